@@ -1,0 +1,69 @@
+cmake_minimum_required(VERSION 3.25)
+project(numweft VERSION 0.1.0 LANGUAGES CXX)
+
+option(NUMWEFT_PYTHON "Build the Python package" ON)
+option(NUMWEFT_TESTS "Build the C++ tests" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+# GCC cannot see that an InlineVector reads only the elements that it has set.
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers
+  $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
+
+include(cmake/dependencies.cmake)
+
+# The C++ tests link these objects directly, to reach what the shared library hides.
+file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.cpp)
+file(GLOB kernel_sources CONFIGURE_DEPENDS
+  include/numweft/cuda/*.cuh src/backends/cuda/kernels/*.cuh)
+add_custom_command(
+  OUTPUT embedded_sources.cpp
+  COMMAND ${CMAKE_COMMAND} -DOUTPUT=embedded_sources.cpp "-DSOURCES=${kernel_sources}"
+          -P ${PROJECT_SOURCE_DIR}/cmake/embed.cmake
+  DEPENDS ${kernel_sources} cmake/embed.cmake
+  VERBATIM)
+add_library(numweft_objects OBJECT ${library_sources} embedded_sources.cpp)
+target_include_directories(numweft_objects PUBLIC include src)
+target_link_libraries(numweft_objects
+  PUBLIC hwy::hwy sleef::sleef fmt::fmt dlpack::dlpack Threads::Threads ${CMAKE_DL_LIBS})
+# Only an explicit fma may fuse, or results would depend on the instruction set.
+target_compile_options(numweft_objects PRIVATE -ffp-contract=off -fno-math-errno -fno-trapping-math)
+target_compile_definitions(numweft_objects PRIVATE
+  NUMWEFT_VERSION="${PROJECT_VERSION}"
+  # Every target is compiled once more, so only AVX-512, AVX2, NEON and the baseline are kept.
+  "HWY_DISABLED_TARGETS=~(HWY_AVX3|HWY_AVX2|HWY_SSE2|HWY_NEON_WITHOUT_AES)")
+file(GLOB vector_loops src/backends/cpu/*_loops.cpp src/backends/cpu/gemm_kernels.cpp
+  src/backends/cpu/strided_copy.cpp)
+set_source_files_properties(${vector_loops} PROPERTIES COMPILE_OPTIONS -O3)
+
+add_library(numweft SHARED)
+add_library(numweft::numweft ALIAS numweft)
+target_link_libraries(numweft PRIVATE numweft_objects)
+target_link_options(numweft PRIVATE -Wl,--no-undefined -Wl,--as-needed)
+target_include_directories(numweft PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_compile_features(numweft PUBLIC cxx_std_20)
+
+file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
+add_executable(numweft_cli ${cli_sources})
+set_target_properties(numweft_cli PROPERTIES OUTPUT_NAME numweft)
+target_link_libraries(numweft_cli PRIVATE numweft CLI11::CLI11 nlohmann_json::nlohmann_json fmt::fmt)
+
+add_executable(demo examples/demo.cpp)
+target_link_libraries(demo PRIVATE numweft)
+
+if(NUMWEFT_PYTHON)
+  add_subdirectory(python)
+endif()
+if(NUMWEFT_TESTS)
+  add_subdirectory(tests/cpp)
+endif()

@@ -1,0 +1,78 @@
+# Fetches what each target needs into .env/, and builds in build/. `make CONDA=` uses the system's
+# packages instead, as does a machine without micromamba, mamba or conda.
+
+CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))) $(MAMBA_EXE))
+ROOT := $(CURDIR)
+SITE := $(ROOT)/build/site
+
+ifneq ($(CONDA),)
+BUILD_ENV := .env/build/.complete
+DEV_ENV := .env/dev/.complete
+export PATH := $(ROOT)/.env/build/bin:$(PATH)
+# The library looks here for NVRTC.
+export CONDA_PREFIX := $(ROOT)/.env/build
+DEV_BIN := $(ROOT)/.env/dev/bin/
+CMAKE_FLAGS := -G Ninja -DCMAKE_CXX_COMPILER_LAUNCHER=ccache "-DCMAKE_PREFIX_PATH=$(CONDA_PREFIX)"
+TEST_FLAGS := "-DNUMWEFT_TEST_PREFIX=$(ROOT)/.env/dev"
+endif
+PYTHON := PYTHONPATH="$(SITE)" "$(DEV_BIN)python3"
+CPP_FILES = $(shell find include src cli python examples tests -name '*.h' -o -name '*.cpp' -o -name '*.cuh')
+
+.PHONY: demo build package test wheel check-wheel bench lint format clean
+
+demo: build/.configured
+	cmake --build build --target demo numweft_cli --parallel $$(nproc)
+	build/demo
+
+build: build/.configured
+	cmake --build build --parallel $$(nproc)
+
+# The Python package, importable with PYTHONPATH=build/site.
+package: build
+	cmake --install build --prefix "$(SITE)" >/dev/null
+
+test: build/.configured-tests
+	$(MAKE) package
+	build/tests/cpp/numweft_tests --gtest_brief=1
+	$(PYTHON) -m pytest -q -n logical --maxprocesses 8 $(PYTEST_FLAGS)
+
+wheel: $(BUILD_ENV)
+	rm -f dist/numweft-*.whl
+	python3 -m pip wheel --quiet --no-build-isolation --no-deps --wheel-dir dist . \
+	  $(if $(CONDA),-C cmake.define.CMAKE_CXX_COMPILER_LAUNCHER=ccache -C "cmake.define.CMAKE_PREFIX_PATH=$(CONDA_PREFIX)")
+
+check-wheel: wheel
+	python3 tests/check_wheel.py dist/numweft-*.whl
+
+bench: package $(DEV_ENV)
+	$(PYTHON) -m bench $(BENCH_FLAGS)
+
+lint: build/.configured-tests
+	$(MAKE) package
+	"$(DEV_BIN)clang-format" --dry-run --Werror $(CPP_FILES)
+	"$(DEV_BIN)ruff" check .
+	"$(DEV_BIN)ruff" format --check .
+	cd "$(SITE)" && "$(DEV_BIN)mypy" --config-file "$(ROOT)/pyproject.toml" --cache-dir "$(ROOT)/build/mypy" -p numweft
+	printf '%s\n' $(filter %.cpp,$(CPP_FILES)) | xargs -n 1 -P $$(nproc) "$(DEV_BIN)clang-tidy" -p build --quiet
+
+format: $(DEV_ENV)
+	"$(DEV_BIN)clang-format" -i $(CPP_FILES)
+	"$(DEV_BIN)ruff" format -q .
+	"$(DEV_BIN)ruff" check -q --fix .
+
+clean:
+	rm -rf build dist
+
+build/.configured: $(BUILD_ENV)
+	cmake -S . -B build $(CMAKE_FLAGS)
+	touch $@
+
+build/.configured-tests: build/.configured $(DEV_ENV)
+	cmake -S . -B build -DNUMWEFT_TESTS=ON $(TEST_FLAGS)
+	touch $@
+
+.PRECIOUS: .env/%/.complete
+.env/%/.complete: environments/%.yml
+	rm -rf .env/$*
+	"$(CONDA)" env create --yes --quiet --prefix "$(ROOT)/.env/$*" --file $<
+	touch $@

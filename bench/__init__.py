@@ -1,0 +1,1 @@
+"""Times numweft beside PyTorch, Triton and NumPy. Run it with `make bench`."""

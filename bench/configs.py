@@ -1,0 +1,54 @@
+"""Times every configuration of a GPU kernel on some shapes, to fit the cost model by.
+
+    python -m bench.configs float16 wgmma 2048x2048x2048 "16x14336x4096 nt"
+"""
+
+import argparse
+import functools
+import os
+import re
+
+import numweft as nw
+import torch
+
+from bench.products import Product
+from bench.rows import contender, peer_device, to_ours
+from bench.timing import Contender, as_graph, race
+
+VARIABLE = "NUMWEFT_MATMUL_CONFIG"
+
+
+def compare(product: Product, device: str) -> None:
+    theirs = product.inputs(device)
+    ours = [[to_ours(x, device) for x in pair] for pair in theirs]
+    os.putenv(VARIABLE, "")
+    chosen = nw.explain_matmul(*ours[0], kernel=product.kernel).detail
+    os.putenv(VARIABLE, "?")
+    try:
+        nw.explain_matmul(*ours[0], kernel=product.kernel)
+    except ValueError as refusal:
+        names = re.findall(r'"(\w[^"]*)"', str(refusal))
+    calls = contender("", functools.partial(nw.matmul, kernel=product.kernel), ours).calls
+    peer = contender("PyTorch", torch.matmul, theirs)
+    peer.calls[0]()
+    contenders = [Contender(name, calls, set_up=functools.partial(os.putenv, VARIABLE, name)) for name in names]
+    times = race([*contenders, as_graph(peer) if peer_device(device) == "cuda" else peer], device, rounds=3)
+    print(product.dtype, product.shape)
+    for name, time in sorted(times.items(), key=lambda item: item[1]):
+        print(f"  {time:9.2f} {name}{' (chosen)' * (name == chosen)}", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("dtype")
+    parser.add_argument("kernel", help='or "any"')
+    parser.add_argument("shapes", nargs="+")
+    parser.add_argument("--device", default="cuda")
+    arguments = parser.parse_args()
+    kernel = None if arguments.kernel == "any" else arguments.kernel
+    for shape in arguments.shapes:
+        compare(Product(arguments.dtype, shape, kernel), arguments.device)
+
+
+if __name__ == "__main__":
+    main()

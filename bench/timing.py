@@ -1,0 +1,72 @@
+"""The method: contenders take turns at batches of calls, and each keeps its median."""
+
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numweft as nw
+import torch
+
+ROUNDS = 7
+ROUND_SECONDS = 0.02
+# Other libraries' threads spin for a while after a call, and would slow the next contender.
+CPU_REST_SECONDS = 0.15
+
+Call = Callable[[], Any]
+
+
+@dataclass
+class Contender:
+    name: str
+    # One for each copy of the inputs.
+    calls: Sequence[Call]
+    # How many times one call does the work.
+    repeats: int = 1
+    # Runs before each batch of calls.
+    set_up: Call = lambda: None
+
+
+def synchronize(device: str) -> None:
+    nw.synchronize(device)
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+
+
+def microseconds(contender: Contender, count: int, device: str) -> float:
+    calls = [contender.calls[i % len(contender.calls)] for i in range(count)]
+    contender.set_up()
+    synchronize(device)
+    start = time.perf_counter()
+    for call in calls:
+        call()
+    synchronize(device)
+    return (time.perf_counter() - start) * 1e6 / count / contender.repeats
+
+
+def as_graph(contender: Contender) -> Contender:
+    """The same PyTorch calls as a CUDA graph, which has no cost for each launch."""
+    calls = list(contender.calls) * -(-50 // len(contender.calls))
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        for call in calls:
+            call()
+    return Contender(f"{contender.name} graph", [graph.replay], len(calls))
+
+
+def race(contenders: Sequence[Contender], device: str, rounds: int = ROUNDS) -> dict[str, float]:
+    """Each contender's median time for one call, in microseconds."""
+    counts = {}
+    for contender in contenders:
+        microseconds(contender, len(contender.calls), device)
+        one_call = microseconds(contender, 3, device) * contender.repeats
+        counts[contender.name] = max(3, min(5000, int(ROUND_SECONDS * 1e6 / one_call)))
+    times: dict[str, list[float]] = {contender.name: [] for contender in contenders}
+    for _ in range(rounds):
+        for contender in contenders:
+            if device == "cpu":
+                time.sleep(CPU_REST_SECONDS)
+                microseconds(contender, 2, device)
+            times[contender.name].append(microseconds(contender, counts[contender.name], device))
+    return {name: statistics.median(values) for name, values in times.items()}

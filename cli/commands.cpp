@@ -1,0 +1,76 @@
+#include "commands.h"
+
+#include <fmt/format.h>
+
+#include <cstdlib>
+#include <nlohmann/json.hpp>
+
+namespace numweft::cli {
+namespace {
+
+constexpr double kGibibyte = 1 << 30;
+
+nlohmann::ordered_json to_json(const DeviceInfo& info) {
+  return {{"device", to_string(info.device)},
+          {"why_absent", info.why_absent},
+          {"name", info.name},
+          {"architecture", info.architecture},
+          {"processors", info.processors},
+          {"memory_bytes", info.memory_bytes},
+          {"peak_float32_tflops", info.peak_float32_tflops},
+          {"peak_float16_tflops", info.peak_float16_tflops}};
+}
+
+}  // namespace
+
+Device ProductFlags::chosen_device() const {
+  if (!device.empty()) return describe_device(device).device;
+  const char* setting = std::getenv("NUMWEFT_DEVICE");
+  return setting != nullptr && *setting != '\0' ? default_device() : best_device();
+}
+
+void list_devices(bool json) {
+  nlohmann::ordered_json entries = nlohmann::ordered_json::array();
+  for (const DeviceInfo& info : describe_devices()) {
+    const std::string name = to_string(info.device);
+    if (json) {
+      entries.push_back(to_json(info));
+    } else if (!info.why_absent.empty()) {
+      fmt::print("{:9} absent: {}\n", name.substr(0, name.find(':')), info.why_absent);
+    } else {
+      fmt::print("{:9} {}, {}, {} {}, {:.0f} GiB\n", name, info.name, info.architecture, info.processors,
+                 info.device.is_cpu() ? "threads" : "multiprocessors",
+                 static_cast<double>(info.memory_bytes) / kGibibyte);
+    }
+  }
+  if (json) fmt::print("{}\n", entries.dump(2, ' ', false, nlohmann::json::error_handler_t::replace));
+}
+
+void multiply_files(const std::string& first, const std::string& second, const std::string& output,
+                    const ProductFlags& flags) {
+  const Device device = flags.chosen_device();
+  AsArrayOptions conversion{.device = device};
+  MatmulOptions options{.kernel = flags.kernel};
+  if (!flags.dtype.empty()) conversion.dtype = dtype_from_string(flags.dtype);
+  // .npy cannot hold these, so their sums are saved as they are.
+  for (const DType narrow : {bfloat16, float8_e4m3fn, float8_e5m2}) {
+    if (conversion.dtype == narrow) options.out_dtype = float32;
+  }
+  const Tensor a = asarray(load(first, Device()), conversion);
+  const Tensor b = asarray(load(second, Device()), conversion);
+  const Tensor product = matmul(a, b, options);
+  save(output, product);
+  fmt::print(stderr, "{} @ {} = {} {}, by {} on {}\n", to_string(a.shape()), to_string(b.shape()),
+             to_string(product.shape()), to_string(product.dtype()), explain_matmul(a, b, options).kernel,
+             to_string(device));
+}
+
+void show_cache(bool clear) {
+  if (clear) clear_kernel_cache();
+  const KernelCacheInfo info = kernel_cache_info();
+  if (info.directory.empty()) return fmt::print("There is no cache; NUMWEFT_CACHE_DIR can name a folder.\n");
+  fmt::print("{}: {} kernels, {:.1f} MiB\n", info.directory, info.entries,
+             static_cast<double>(info.bytes) / (1 << 20));
+}
+
+}  // namespace numweft::cli

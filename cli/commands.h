@@ -1,0 +1,29 @@
+#pragma once
+
+#include <numweft/numweft.h>
+
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace numweft::cli {
+
+/// The flags that say how to multiply. Empty ones were not given.
+struct ProductFlags {
+  std::string device;
+  std::string dtype;
+  std::string kernel;
+
+  /// The flag, or else NUMWEFT_DEVICE, or else the best device.
+  Device chosen_device() const;
+};
+
+void list_devices(bool json);
+void multiply_files(const std::string& first, const std::string& second, const std::string& output,
+                    const ProductFlags& flags);
+void show_cache(bool clear);
+
+/// Without `shapes`, it runs the standard products.
+void run_bench(const std::vector<std::string>& shapes, const ProductFlags& flags, bool json);
+
+}  // namespace numweft::cli

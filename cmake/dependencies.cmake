@@ -1,0 +1,37 @@
+# Finds everything that the build needs, and names all that is missing in one message.
+
+set(missing "")
+macro(need description)
+  find_package(${ARGN} QUIET)
+  if(NOT ${ARGV1}_FOUND)
+    string(APPEND missing "\n  ${description}")
+  endif()
+endmacro()
+
+find_package(Threads REQUIRED)
+need("Highway 1.2 or later (conda-forge: libhwy; Debian: libhwy-dev)" hwy 1.2 CONFIG)
+need("SLEEF 3.6 or later (conda-forge: sleef; Debian: libsleef-dev)" sleef 3.6 CONFIG)
+need("fmt 10 or later (conda-forge: fmt; Debian: libfmt-dev)" fmt 10 CONFIG)
+need("DLPack 1.1 or later (conda-forge: dlpack; Debian: libdlpack-dev)" dlpack CONFIG)
+need("CLI11 2 (conda-forge: cli11; Debian: libcli11-dev)" CLI11 2 CONFIG)
+need("nlohmann_json 3 (conda-forge: nlohmann_json; Debian: nlohmann-json3-dev)"
+  nlohmann_json 3 CONFIG)
+
+if(NUMWEFT_PYTHON)
+  need("Python 3.12 or later with its headers, or -DNUMWEFT_PYTHON=OFF (Debian: python3-dev)"
+    Python 3.12 COMPONENTS Interpreter Development.Module Development.SABIModule)
+  if(Python_FOUND)
+    execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+      OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+    need("nanobind 2, or -DNUMWEFT_PYTHON=OFF (conda-forge and PyPI: nanobind)" nanobind 2 CONFIG)
+  endif()
+endif()
+if(NUMWEFT_TESTS)
+  need("GoogleTest, or -DNUMWEFT_TESTS=OFF (conda-forge: gtest; Debian: libgtest-dev)"
+    GTest CONFIG HINTS ${NUMWEFT_TEST_PREFIX})
+endif()
+
+if(missing)
+  message(FATAL_ERROR "numweft needs these, which were not found:${missing}\n"
+    "With micromamba, mamba or conda on the PATH, make fetches them itself.")
+endif()

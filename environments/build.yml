@@ -1,0 +1,20 @@
+# What building and running need. The compiler is the system's, so that what is built runs
+# outside this environment.
+channels: [conda-forge, nodefaults]
+dependencies:
+  - cmake>=3.26
+  - ninja
+  - ccache
+  - libhwy=1.4
+  - sleef=3.9
+  - fmt=12
+  - cli11=2
+  - nlohmann_json=3
+  - dlpack=1
+  - python=3.12
+  - nanobind=2
+  - scikit-build-core
+  - pip
+  # Opened at run time, to compile kernels.
+  - cuda-version=13.0
+  - cuda-nvrtc

@@ -1,0 +1,23 @@
+# Tests, linters, and the peers of the benchmark.
+channels: [conda-forge, nodefaults]
+dependencies:
+  - python=3.12
+  - gtest
+  - pytest
+  - pytest-xdist
+  - hypothesis
+  - numpy>=2.1
+  - scipy
+  - mpmath
+  - ml_dtypes
+  # A test holds our declarations of the driver's interface to NVIDIA's cuda.h.
+  - cuda-version=13.0
+  - cuda-cudart-dev
+  - ruff
+  - mypy
+  - clang-tools=21
+  - clang-21
+  - pytorch-cpu
+  # MKL is slow on AMD processors, which would flatter us.
+  - libblas=*=*openblas
+  - matplotlib-base

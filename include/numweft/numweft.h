@@ -1,0 +1,18 @@
+#pragma once
+
+#include "numweft/creation.h"
+#include "numweft/device.h"
+#include "numweft/dtype.h"
+#include "numweft/elementwise.h"
+#include "numweft/error.h"
+#include "numweft/exchange.h"
+#include "numweft/io.h"
+#include "numweft/manipulation.h"
+#include "numweft/nn.h"
+#include "numweft/products.h"
+#include "numweft/random.h"
+#include "numweft/reductions.h"
+#include "numweft/runtime.h"
+#include "numweft/scalar.h"
+#include "numweft/shape.h"
+#include "numweft/tensor.h"

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "numweft/device.h"
+
+namespace numweft {
+
+/// The library's version, such as "0.1.0".
+NUMWEFT_API std::string_view version();
+
+/// How many threads work on the CPU. It starts as NUMWEFT_NUM_THREADS, or else the number of
+/// processors that this process may use. Results do not depend on it.
+NUMWEFT_API int get_num_threads();
+NUMWEFT_API void set_num_threads(int count);
+
+/// Sizes are after rounding up to the allocator's size classes.
+struct MemoryStats {
+  int64_t allocated_bytes = 0;
+  /// The most that was allocated at once since the start, or since `empty_cache`.
+  int64_t peak_bytes = 0;
+  /// Freed, and kept for reuse.
+  int64_t cached_bytes = 0;
+};
+
+NUMWEFT_API MemoryStats memory_stats(Device device = default_device());
+
+/// Gives the memory that is kept for reuse back to the system, and resets the peak.
+NUMWEFT_API void empty_cache(Device device = default_device());
+
+/// A queue of work on one device. Work on different streams may overlap; where it touches the
+/// same array, the library orders it. The CPU runs all work at once, whatever the stream.
+class NUMWEFT_API Stream {
+ public:
+  /// Streams come from a fixed set of 31 per device, handed out in turn.
+  explicit Stream(Device device = default_device());
+
+  Device device() const { return device_; }
+  void synchronize() const;
+
+ private:
+  friend class StreamScope;
+  Device device_;
+  int id_;
+};
+
+/// While it lives, this thread's work on the stream's device goes to that stream.
+class NUMWEFT_API StreamScope {
+ public:
+  explicit StreamScope(const Stream& stream);
+  StreamScope(const StreamScope&) = delete;
+  StreamScope& operator=(const StreamScope&) = delete;
+  ~StreamScope();
+
+ private:
+  Device device_;
+  int previous_id_;
+};
+
+/// The compiled GPU kernels that are kept on disk.
+struct KernelCacheInfo {
+  /// Empty if there is no place to keep them.
+  std::string directory;
+  int64_t entries = 0;
+  int64_t bytes = 0;
+};
+
+NUMWEFT_API KernelCacheInfo kernel_cache_info();
+NUMWEFT_API void clear_kernel_cache();
+
+}  // namespace numweft

@@ -1,0 +1,32 @@
+# The Python package. Installing it gives a folder that needs nothing from the build's environment.
+
+file(GLOB binding_sources CONFIGURE_DEPENDS bindings/*.cpp)
+nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS ${binding_sources})
+target_link_libraries(_core PRIVATE numweft dlpack::dlpack)
+
+set(areas nn random)
+set(stubs _core/__init__.pyi)
+foreach(area IN LISTS areas)
+  list(APPEND stubs _core/_${area}.pyi)
+endforeach()
+nanobind_add_stub(stubs MODULE _core RECURSIVE INCLUDE_PRIVATE OUTPUT_PATH . OUTPUT ${stubs}
+  PYTHON_PATH $<TARGET_FILE_DIR:_core> DEPENDS _core)
+
+set_target_properties(numweft numweft_cli _core PROPERTIES INSTALL_RPATH $ORIGIN)
+# With the older kind of search path, Python's own is searched too. In a conda environment that
+# finds conda's libstdc++; loading the system's first would break SciPy and PyTorch there.
+foreach(target numweft _core)
+  target_link_options(${target} PRIVATE -Wl,--disable-new-dtags)
+endforeach()
+install(TARGETS numweft numweft_cli _core DESTINATION numweft)
+install(DIRECTORY numweft ${CMAKE_CURRENT_BINARY_DIR}/_core DESTINATION . PATTERN __pycache__ EXCLUDE)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/include DESTINATION numweft)
+
+# These come as shared libraries only, so they travel with the package, under the names that the
+# loader asks for.
+foreach(library hwy::hwy sleef::sleef fmt::fmt)
+  get_target_property(path ${library} LOCATION)
+  file(REAL_PATH ${path} path)
+  install(FILES ${path} DESTINATION numweft RENAME $<TARGET_SONAME_FILE_NAME:${library}>)
+endforeach()
+install(FILES ${PROJECT_SOURCE_DIR}/THIRD_PARTY.md DESTINATION numweft)

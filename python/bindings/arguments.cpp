@@ -1,0 +1,166 @@
+#include "arguments.h"
+
+#include <array>
+
+namespace numweft::python {
+namespace {
+
+/// Raises the error that a call of Python's C interface has left.
+nb::object checked(PyObject* result) {
+  if (result == nullptr) throw nb::python_error();
+  return nb::steal(result);
+}
+
+Scalar from_integer(nb::handle integer) {
+  int overflow = 0;
+  const int64_t value = PyLong_AsLongLongAndOverflow(integer.ptr(), &overflow);
+  if (overflow == 0) return value;
+  const uint64_t large = PyLong_AsUnsignedLongLong(integer.ptr());
+  if (PyErr_Occurred() == nullptr) return large;
+  PyErr_Clear();
+  return Scalar::huge_integer(PyFloat_AsDouble(checked(PyNumber_Float(integer.ptr())).ptr()));
+}
+
+Scalar integer_of(nb::handle object) {
+  if (PyIndex_Check(object.ptr()) == 0) refuse(object, "an integer");
+  return from_integer(checked(PyNumber_Index(object.ptr())));
+}
+
+bool is_numpy_scalar(nb::handle object) {
+  const nb::object numpy = nb::steal(PyImport_GetModule(nb::str("numpy").ptr()));
+  return numpy.is_valid() && PyObject_IsInstance(object.ptr(), numpy.attr("generic").ptr()) == 1;
+}
+
+}  // namespace
+
+void refuse(nb::handle object, const char* wanted) {
+  std::string message = std::string("expected ") + wanted + ", not " + nb::inst_name(object).c_str();
+  if (std::string_view(wanted).starts_with("a Tensor")) message += "; numweft.asarray converts arrays";
+  throw TypeError(message);
+}
+
+const Tensor* as_tensor(nb::handle object) {
+  static auto* const kType = reinterpret_cast<PyTypeObject*>(nb::type<Tensor>().ptr());
+  const bool is_one = PyObject_TypeCheck(object.ptr(), kType) != 0 && nb::inst_ready(object);
+  return is_one ? nb::inst_ptr<Tensor>(object) : nullptr;
+}
+
+std::optional<Scalar> as_scalar(nb::handle object) {
+  PyObject* const pointer = object.ptr();
+  if (PyBool_Check(pointer)) return pointer == Py_True;
+  if (PyFloat_Check(pointer)) return PyFloat_AsDouble(pointer);
+  if (PyLong_Check(pointer)) return from_integer(object);
+  if (PyComplex_Check(pointer)) {
+    return std::complex(PyComplex_RealAsDouble(pointer), PyComplex_ImagAsDouble(pointer));
+  }
+  if (!is_numpy_scalar(object)) return std::nullopt;
+  // A long double gives itself, and a string or a date no number.
+  const nb::object item = object.attr("item")();
+  return is_numpy_scalar(item) ? std::nullopt : as_scalar(item);
+}
+
+nb::object to_python(DType dtype) {
+  static std::array<nb::handle, kDTypeCount> objects;
+  nb::handle& object = objects[static_cast<size_t>(dtype)];
+  if (!object.is_valid()) object = nb::cast(DTypeObject{dtype}).release();
+  return nb::borrow(object);
+}
+
+nb::tuple to_python(const Dims& dims) {
+  auto result = nb::steal<nb::tuple>(PyTuple_New(dims.size()));
+  for (int d = 0; d < dims.size(); ++d) PyTuple_SetItem(result.ptr(), d, PyLong_FromLongLong(dims[d]));
+  return result;
+}
+
+bool Converter<bool>::convert(nb::handle object) {
+  const std::optional<Scalar> scalar = as_scalar(object);
+  if (!scalar || scalar->kind() > Scalar::Kind::kInteger) refuse(object, "True or False");
+  return scalar->real() != 0;
+}
+
+int64_t Converter<int64_t>::convert(nb::handle object) {
+  const Scalar value = integer_of(object);
+  if (value.is_huge() || value.exceeds_int64()) throw ValueError("an integer is too large for 64 bits");
+  return value.integer();
+}
+
+uint64_t Converter<uint64_t>::convert(nb::handle object) {
+  const Scalar value = integer_of(object);
+  if (value.is_huge() || value.real() < 0) throw ValueError("expected an integer from 0 to 2**64 - 1");
+  return value.integer();
+}
+
+double Converter<double>::convert(nb::handle object) {
+  const std::optional<Scalar> scalar = as_scalar(object);
+  if (!scalar || scalar->kind() == Scalar::Kind::kComplex) refuse(object, "a real number");
+  return scalar->real();
+}
+
+std::string Converter<std::string>::convert(nb::handle object) {
+  if (!nb::isinstance<nb::str>(object)) refuse(object, "a string");
+  Py_ssize_t size = 0;
+  const char* text = PyUnicode_AsUTF8AndSize(object.ptr(), &size);
+  if (text == nullptr) throw nb::python_error();
+  return {text, static_cast<size_t>(size)};
+}
+
+Path Converter<Path>::convert(nb::handle object) {
+  nb::object name = checked(PyOS_FSPath(object.ptr()));
+  if (nb::isinstance<nb::str>(name)) name = checked(PyUnicode_EncodeFSDefault(name.ptr()));
+  const auto bytes = nb::borrow<nb::bytes>(name);
+  return {{bytes.c_str(), bytes.size()}};
+}
+
+Scalar Converter<Scalar>::convert(nb::handle object) {
+  const std::optional<Scalar> scalar = as_scalar(object);
+  if (!scalar) refuse(object, "a number");
+  return *scalar;
+}
+
+Tensor Converter<Tensor>::convert(nb::handle object) {
+  const Tensor* tensor = as_tensor(object);
+  if (tensor == nullptr) refuse(object, "a Tensor");
+  return *tensor;
+}
+
+Operand Converter<Operand>::convert(nb::handle object) {
+  if (const Tensor* tensor = as_tensor(object)) return *tensor;
+  const std::optional<Scalar> scalar = as_scalar(object);
+  if (!scalar) refuse(object, "a Tensor or a number");
+  return *scalar;
+}
+
+DType Converter<DType>::convert(nb::handle object) {
+  if (nb::isinstance<DTypeObject>(object)) return nb::cast<DTypeObject>(object).dtype;
+  if (nb::isinstance<nb::str>(object)) return dtype_from_string(python::convert<std::string>(object));
+  if (object.is(nb::handle(reinterpret_cast<PyObject*>(&PyLong_Type)))) return int64;
+  if (object.is(nb::handle(reinterpret_cast<PyObject*>(&PyFloat_Type)))) return float64;
+  if (object.is(nb::handle(reinterpret_cast<PyObject*>(&PyComplex_Type)))) return complex128;
+  // NumPy's dtypes have a `name`, and its scalar types are named after them.
+  const nb::object name = nb::getattr(object, object.is_type() ? "__name__" : "name", nb::none());
+  if (!nb::isinstance<nb::str>(name)) refuse(object, "a dtype, such as numweft.float32");
+  return dtype_from_string(python::convert<std::string>(name));
+}
+
+Device Converter<Device>::convert(nb::handle object) {
+  if (nb::isinstance<Device>(object)) return nb::cast<Device>(object);
+  if (!nb::isinstance<nb::str>(object)) refuse(object, "a device, such as \"cpu\" or \"cuda\"");
+  return python::convert<std::string>(object);
+}
+
+Dims Converter<Dims>::convert(nb::handle object) {
+  PyObject* const pointer = object.ptr();
+  if (!PyTuple_Check(pointer) && !PyList_Check(pointer) && PyObject_Length(pointer) < 0) {
+    PyErr_Clear();
+    return {python::convert<int64_t>(object)};
+  }
+  Dims dims;
+  for (const nb::handle item : object) dims.push_back(python::convert<int64_t>(item));
+  return dims;
+}
+
+Axes Converter<Axes>::convert(nb::handle object) {
+  return object.is_none() ? Axes() : Axes(python::convert<Dims>(object));
+}
+
+}  // namespace numweft::python

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <tuple>
+#include <type_traits>
+#include <utility>
+
+#include "arguments.h"
+
+namespace numweft::python {
+
+template <class Work>
+auto without_gil(const Work& work) {
+  const nb::gil_scoped_release released;
+  return work();
+}
+
+/// A function that converts its arguments, and then calls `function` without the GIL.
+template <class Result, class... Parameters>
+auto wrap(const char* name, Result (*function)(Parameters...)) {
+  return [name, function](Argument<std::decay_t<Parameters>>... arguments) {
+    const std::tuple<std::decay_t<Parameters>...> values{arguments.get(name)...};
+    return without_gil([&] { return std::apply(function, values); });
+  };
+}
+
+/// Adds a function to a module, or a method to Tensor. `function` captures nothing.
+template <class Scope, class Function, class... Extra>
+void define(Scope& scope, const char* name, const Function& function, const Extra&... extra) {
+  scope.def(name, wrap(name, +function), extra...);
+}
+
+/// A parameter whose default is None.
+inline nb::arg_v optional(const char* name) { return nb::arg(name) = nb::none(); }
+
+using TensorClass = nb::class_<Tensor>;
+using MaybeDType = std::optional<DType>;
+using MaybeDevice = std::optional<Device>;
+using MaybeTensor = std::optional<Tensor>;
+using MaybeBool = std::optional<bool>;
+
+// Each file binds one area.
+void bind_runtime(nb::module_& module);
+TensorClass bind_tensor(nb::module_& module);
+void bind_subscripts(TensorClass& tensor);
+void bind_import(nb::module_& module);
+void bind_export(TensorClass& tensor);
+void bind_dlpack(nb::module_& module, TensorClass& tensor);
+void bind_creation(nb::module_& module);
+void bind_manipulation(nb::module_& module, TensorClass& tensor);
+void bind_elementwise(nb::module_& module, TensorClass& tensor);
+void bind_reductions(nb::module_& module, TensorClass& tensor);
+void bind_products(nb::module_& module, TensorClass& tensor);
+void bind_nn(nb::module_& module);
+void bind_random(nb::module_& module);
+
+/// The submodule of an area, or `module` itself for the empty name. It is private, so that it does
+/// not hide the package's module of that name.
+inline nb::module_ area(nb::module_& module, const std::string& name) {
+  return name.empty() ? module : module.def_submodule(("_" + name).c_str());
+}
+
+}  // namespace numweft::python

@@ -1,0 +1,91 @@
+// Every elementwise function is bound from its record.
+
+#include <algorithm>
+#include <array>
+
+#include "define.h"
+
+namespace numweft::python {
+namespace {
+
+using detail::ElementwiseFunction;
+
+const ElementwiseFunction* find_function(std::string_view name) {
+  const auto functions = detail::elementwise_functions();
+  return &*std::ranges::find_if(functions, [&](const ElementwiseFunction& function) {
+    return function.name == name && function.area.empty();
+  });
+}
+
+template <class... Operands>
+auto caller(const ElementwiseFunction* function) {
+  return [function](Argument<Operands>... given, Argument<MaybeTensor> out) {
+    const char* const name = function->name.data();
+    const std::array operands{given.get(name)...};
+    const MaybeTensor destination = out.get(name);
+    Tensor result = without_gil([&] { return (*function)(operands, destination ? &*destination : nullptr); });
+    return nb::borrow<nb::typed<nb::object, Tensor>>(destination ? nb::borrow(out.object) : nb::cast(std::move(result)));
+  };
+}
+
+void bind_function(nb::module_& module, const ElementwiseFunction& function) {
+  nb::module_ scope = area(module, std::string(function.area));
+  // The records' texts are literals, so they end in a zero.
+  const char* const name = function.name.data();
+  const char* const doc = function.doc.data();
+  const nb::arg unnamed;
+  if (function.arity == 1) {
+    scope.def(name, caller<Operand>(&function), unnamed, nb::kw_only(), optional("out"), doc);
+  } else if (function.arity == 2) {
+    scope.def(name, caller<Operand, Operand>(&function), unnamed, unnamed, nb::kw_only(), optional("out"), doc);
+  } else {
+    scope.def(name, caller<Operand, Operand, Operand>(&function), unnamed, unnamed, unnamed, nb::kw_only(),
+              optional("out"), doc);
+  }
+}
+
+enum class Form : uint8_t { kPlain, kReflected, kInPlace };
+
+void bind_operator(TensorClass& tensor, const std::string& name, const char* function_name, Form form) {
+  const ElementwiseFunction* function = find_function(function_name);
+  const auto method = [function, form](nb::pointer_and_handle<Tensor> self, Argument<Operand> given) {
+    using Result = nb::typed<nb::object, Tensor>;
+    // Another type gets its turn, but NumPy's would copy our array to the host, or compare identities.
+    const nb::handle other = given.object;
+    if (as_tensor(other) == nullptr && !as_scalar(other) && !nb::hasattr(other, "__array__") &&
+        !PyList_Check(other.ptr())) {
+      return nb::borrow<Result>(Py_NotImplemented);
+    }
+    std::array operands{Operand(*self.p), given.get(function->name.data())};
+    if (form == Form::kReflected) std::swap(operands[0], operands[1]);
+    Tensor result = without_gil([&] { return (*function)(operands, form == Form::kInPlace ? self.p : nullptr); });
+    return nb::borrow<Result>(form == Form::kInPlace ? nb::borrow(self.h) : nb::cast(std::move(result)));
+  };
+  tensor.def(("__" + name + "__").c_str(), method, nb::arg().none());
+}
+
+}  // namespace
+
+void bind_elementwise(nb::module_& module, TensorClass& tensor) {
+  for (const ElementwiseFunction& function : detail::elementwise_functions()) bind_function(module, function);
+
+  using Names = std::pair<std::string, const char*>;
+  for (const auto& [name, function] :
+       {Names{"add", "add"}, {"sub", "subtract"}, {"mul", "multiply"}, {"truediv", "divide"}}) {
+    bind_operator(tensor, name, function, Form::kPlain);
+    bind_operator(tensor, "r" + name, function, Form::kReflected);
+    bind_operator(tensor, "i" + name, function, Form::kInPlace);
+  }
+  for (const auto& [name, function] : {Names{"eq", "equal"}, {"ne", "not_equal"}, {"lt", "less"},
+                                       {"le", "less_equal"}, {"gt", "greater"}, {"ge", "greater_equal"}}) {
+    bind_operator(tensor, name, function, Form::kPlain);
+  }
+  tensor.attr("__hash__") = nb::none();
+  for (const auto& [name, function_name] : {Names{"__neg__", "negative"}, {"__pos__", "positive"}, {"__abs__", "abs"}}) {
+    tensor.def(name.c_str(),
+               [function = find_function(function_name)](const Tensor& x) { return (*function)({{Operand(x)}}, nullptr); },
+               nb::call_guard<nb::gil_scoped_release>());
+  }
+}
+
+}  // namespace numweft::python

@@ -1,0 +1,29 @@
+#pragma once
+
+// Shared by the files that move arrays in and out of Python.
+
+#include <memory>
+
+#include "arguments.h"
+
+namespace numweft::python {
+
+/// The slots that give Tensor the buffer protocol.
+const PyType_Slot* buffer_slots();
+
+/// The format character of Python's struct module. Null for the dtypes that it lacks.
+const char* buffer_format(DType dtype);
+
+/// A view of the memory of an object with the buffer protocol, as `dtype` if that is given. `copied`
+/// is set if alignment or byte order made a copy necessary.
+Tensor from_buffer(nb::handle object, std::optional<DType> dtype, bool& copied);
+
+/// A view of the memory of an object with `__dlpack__`.
+Tensor borrow_by_dlpack(nb::handle object);
+
+/// Whether the dtype is one that NumPy has only through the ml_dtypes package.
+constexpr bool needs_ml_dtypes(DType dtype) {
+  return dtype == bfloat16 || dtype == float8_e4m3fn || dtype == float8_e5m2;
+}
+
+}  // namespace numweft::python

@@ -1,0 +1,143 @@
+// `asarray`: from whatever Python calls an array.
+
+#include "define.h"
+#include "host_arrays.h"
+
+namespace numweft::python {
+namespace {
+
+Tensor import_array(nb::handle object, const AsArrayOptions& options);
+
+bool is_sequence(nb::handle object) {
+  PyObject* const pointer = object.ptr();
+  return PyList_Check(pointer) || PyTuple_Check(pointer) || PyRange_Check(pointer);
+}
+
+/// Numbers and arrays in nested sequences.
+class Nest {
+ public:
+  explicit Nest(nb::handle object) { visit(object, 0); }
+
+  Tensor assemble(const AsArrayOptions& options) const {
+    if (arrays_.empty()) return reshape(asarray(scalars_, {options.dtype, options.device}), shape_);
+    DType dtype = options.dtype.value_or(arrays_[0].second.dtype());
+    if (!options.dtype) {
+      for (const auto& entry : arrays_) dtype = result_type(dtype, entry.second.dtype());
+      for (const Scalar& scalar : scalars_) dtype = result_type(dtype, scalar);
+    }
+    const Device device = options.device.value_or(arrays_[0].second.device());
+    // The arrays' places hold zeros until now.
+    const Tensor flat = asarray(scalars_, {dtype, device});
+    for (const auto& [start, array] : arrays_) {
+      const Tensor place = flat[Slice{start, start + array.size()}].reshape(array.shape());
+      setitem(place, {}, array.to_device(device));
+    }
+    return reshape(flat, shape_);
+  }
+
+ private:
+  /// The first item at each depth fixes the size there, and all the others must agree.
+  void expect_size(int depth, int64_t size) {
+    if (!shape_is_known_) return shape_.push_back(size);
+    if (depth >= shape_.size() || shape_[depth] != size) refuse_ragged();
+  }
+
+  void expect_end(int depth) {
+    if (depth != shape_.size()) refuse_ragged();
+    shape_is_known_ = true;
+  }
+
+  [[noreturn]] void refuse_ragged() const {
+    throw ValueError("asarray: the sequences are ragged: the first has shape " + to_string(shape_));
+  }
+
+  void visit(nb::handle object, int depth) {
+    if (is_sequence(object)) {
+      // A list could change while one of its items is converted.
+      const nb::tuple items(object);
+      expect_size(depth, static_cast<int64_t>(items.size()));
+      for (const nb::handle item : items) visit(item, depth + 1);
+      if (items.size() == 0) expect_end(depth + 1);
+    } else if (const std::optional<Scalar> scalar = as_scalar(object)) {
+      expect_end(depth);
+      scalars_.push_back(*scalar);
+    } else {
+      const Tensor array = import_array(object, {});
+      for (const int64_t size : array.shape()) expect_size(depth++, size);
+      expect_end(depth);
+      arrays_.emplace_back(std::ssize(scalars_), array);
+      scalars_.resize(scalars_.size() + array.size(), false);
+    }
+  }
+
+  Dims shape_;
+  bool shape_is_known_ = false;
+  std::vector<Scalar> scalars_;
+  std::vector<std::pair<int64_t, Tensor>> arrays_;
+};
+
+/// NumPy gives no buffer for the dtypes of ml_dtypes, but does for their bits.
+std::optional<DType> ml_dtype_of(nb::handle object) {
+  const nb::object type = nb::getattr(nb::getattr(object, "dtype", nb::none()), "type", nb::none());
+  const bool is_one = nb::getattr(type, "__module__", nb::none()).equal(nb::str("ml_dtypes"));
+  return is_one && nb::hasattr(object, "__array_interface__") ? convert<MaybeDType>(type) : std::nullopt;
+}
+
+void check_copy_allowed(const AsArrayOptions& options, nb::handle object) {
+  if (options.copy == false) {
+    throw ValueError(std::string("asarray: this ") + nb::inst_name(object).c_str() +
+                     " cannot become an array without a copy, but copy is False");
+  }
+}
+
+Tensor import_array(nb::handle object, const AsArrayOptions& options) {
+  PyObject* const pointer = object.ptr();
+  AsArrayOptions conversion = options;
+  Tensor view;
+  if (const Tensor* tensor = as_tensor(object)) {
+    view = *tensor;
+  } else if (PyObject_CheckBuffer(pointer) != 0 && !nb::hasattr(object, "__cuda_array_interface__")) {
+    if (nb::hasattr(object, "mask") && nb::hasattr(object, "filled")) {
+      throw TypeError("asarray: a masked array would lose its mask; pass its filled() values");
+    }
+    const std::optional<DType> dtype = ml_dtype_of(object);
+    bool copied = false;
+    view = from_buffer(dtype ? object.attr("__array__")().attr("view")(itemsize(*dtype) == 1 ? "u1" : "u2")
+                             : nb::borrow(object),
+                       dtype, copied);
+    if (copied) check_copy_allowed(options, object);
+    if (!options.device) conversion.device = default_device();
+  } else if (is_sequence(object) || as_scalar(object)) {
+    check_copy_allowed(options, object);
+    return Nest(object).assemble(options);
+  } else if (nb::hasattr(object, "__dlpack__")) {
+    view = borrow_by_dlpack(object);
+  } else if (nb::hasattr(object, "__array__")) {
+    const nb::object array = object.attr("__array__")();
+    if (PyObject_CheckBuffer(array.ptr()) == 0) throw TypeError("asarray: __array__ gave no array");
+    return import_array(array, options);
+  } else {
+    throw TypeError(std::string("asarray: a ") + nb::inst_name(object).c_str() +
+                    " is not a number, a sequence or an array");
+  }
+  return without_gil([&] { return asarray(view, conversion); });
+}
+
+}  // namespace
+
+void bind_import(nb::module_& module) {
+  module.def(
+      "asarray",
+      [](nb::handle object, Argument<MaybeDType> dtype, Argument<MaybeDevice> device, Argument<MaybeBool> copy) {
+        return import_array(object, {dtype.get("asarray"), device.get("asarray"), copy.get("asarray")});
+      },
+      nb::arg().none(), optional("dtype"), nb::kw_only(), optional("device"), optional("copy"),
+      "An array from numbers, nested sequences or another library's array, whose memory it shares "
+      "unless `copy` is True or the dtype or the device changes.");
+  define(module, "load", [](const Path& path, MaybeDevice device) { return load(path.text, device); },
+         "path"_a, optional("device"), "Reads a .npy file.");
+  define(module, "save", [](const Path& path, const Tensor& x) { save(path.text, x); }, "path"_a, "x"_a,
+         "Writes a .npy file at exactly `path`. An old file stays until the new one is whole.");
+}
+
+}  // namespace numweft::python

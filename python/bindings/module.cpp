@@ -1,0 +1,63 @@
+#include <cstring>
+
+#include "define.h"
+
+namespace numweft::python {
+namespace {
+
+/// A message may quote a file's name, which need not be UTF-8.
+nb::object text_of(const std::exception& error) {
+  const auto size = static_cast<Py_ssize_t>(std::strlen(error.what()));
+  return nb::steal(PyUnicode_DecodeUTF8(error.what(), size, "backslashreplace"));
+}
+
+void translate(const std::exception_ptr& thrown, void* device_error) {
+  const auto raise = [](PyObject* type, const Error& error) { PyErr_SetObject(type, text_of(error).ptr()); };
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const ValueError& error) {
+    raise(PyExc_ValueError, error);
+  } catch (const TypeError& error) {
+    raise(PyExc_TypeError, error);
+  } catch (const IndexError& error) {
+    raise(PyExc_IndexError, error);
+  } catch (const MemoryError& error) {
+    raise(PyExc_MemoryError, error);
+  } catch (const DeviceError& error) {
+    raise(static_cast<PyObject*>(device_error), error);
+  } catch (const OSError& error) {
+    // With the number, Python picks the subclass, such as FileNotFoundError.
+    PyErr_SetObject(PyExc_OSError, nb::make_tuple(error.error_number(), text_of(error)).ptr());
+  }
+}
+
+void bind_errors(nb::module_& module) {
+  PyObject* const device_error =
+      PyErr_NewExceptionWithDoc("numweft._core.DeviceError", "A device is absent, or its driver failed.",
+                                PyExc_RuntimeError, nullptr);
+  module.attr("DeviceError") = nb::handle(device_error);
+  nb::register_exception_translator(translate, device_error);
+}
+
+}  // namespace
+}  // namespace numweft::python
+
+NB_MODULE(_core, module) {
+  using namespace numweft::python;
+  // The dtypes' objects are meant to live until the process ends.
+  nb::set_leak_warnings(false);
+  bind_errors(module);
+  bind_runtime(module);
+  TensorClass tensor = bind_tensor(module);
+  bind_subscripts(tensor);
+  bind_import(module);
+  bind_export(tensor);
+  bind_dlpack(module, tensor);
+  bind_creation(module);
+  bind_manipulation(module, tensor);
+  bind_elementwise(module, tensor);
+  bind_reductions(module, tensor);
+  bind_products(module, tensor);
+  bind_nn(module);
+  bind_random(module);
+}

@@ -1,0 +1,60 @@
+#include "define.h"
+#include "host_arrays.h"
+
+namespace numweft::python {
+namespace {
+
+std::string text_of(const Tensor& x) {
+  return without_gil([&] { return to_string(x); });
+}
+
+std::string represent(const Tensor& x) {
+  constexpr std::string_view kOpening = "Tensor(";
+  std::string text(kOpening);
+  char previous = 0;
+  const std::string elements = text_of(x);
+  for (const char character : elements) {
+    if (previous == '\n' && character != '\n') text.append(kOpening.size(), ' ');
+    text += previous = character;
+  }
+  const bool hides_shape = x.size() == 0 || elements.find("...") != std::string::npos;
+  if (hides_shape) text += ", shape=" + to_string(x.shape());
+  text.append(", dtype=").append(to_string(x.dtype()));
+  if (!x.device().is_cpu()) text += ", device='" + to_string(x.device()) + "'";
+  return text + ")";
+}
+
+int64_t length_of(const Tensor& x) {
+  if (x.ndim() == 0) throw TypeError("an array without dimensions has no length");
+  return x.shape()[0];
+}
+
+}  // namespace
+
+TensorClass bind_tensor(nb::module_& module) {
+  TensorClass tensor(module, "Tensor", nb::type_slots(buffer_slots()), nb::is_weak_referenceable(),
+                     "An n-dimensional array on some device. Make one with `asarray`.");
+  tensor.def_prop_ro("shape", &Tensor::shape)
+      .def_prop_ro("strides", &Tensor::strides, "In elements. They may be negative or zero.")
+      .def_prop_ro("dtype", &Tensor::dtype)
+      .def_prop_ro("device", &Tensor::device)
+      .def_prop_ro("ndim", &Tensor::ndim)
+      .def_prop_ro("size", &Tensor::size)
+      .def_prop_ro("nbytes", &Tensor::nbytes)
+      .def_prop_ro("T", &Tensor::T, "The transpose of a matrix, as a view.")
+      .def_prop_ro("mT", &Tensor::mT, "The view with the last two axes swapped.")
+      .def("__len__", length_of)
+      .def("__iter__",
+           [](nb::pointer_and_handle<Tensor> x) {
+             const nb::dict builtins = nb::builtins();
+             return nb::borrow<nb::typed<nb::iterator, Tensor>>(
+                 builtins["map"](x.h.attr("__getitem__"), builtins["range"](length_of(*x.p))));
+           })
+      .def("__str__", text_of)
+      .def("__repr__", represent);
+  // NumPy's operators then leave a mixed expression to ours, and do not copy it to the host.
+  tensor.attr("__array_priority__") = 100;
+  return tensor;
+}
+
+}  // namespace numweft::python

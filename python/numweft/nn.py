@@ -1,0 +1,3 @@
+"""Layers of neural networks."""
+
+from numweft._core._nn import *  # noqa: F403

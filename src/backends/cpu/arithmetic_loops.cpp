@@ -1,0 +1,175 @@
+#include <cmath>
+#include <cstring>
+
+#include "backends/cpu/loops.h"
+#include "core/dtypes.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/arithmetic_loops.cpp"
+#include <hwy/foreach_target.h>
+
+#include "backends/cpu/loop_shapes-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace numweft::cpu::HWY_NAMESPACE {
+namespace {
+
+using ir::Op;
+
+/// Small unsigned types would be promoted to int, whose overflow is undefined.
+template <class T>
+using Widened = std::conditional_t<(sizeof(T) < sizeof(unsigned)), unsigned, T>;
+
+template <Op kOp>
+struct Binary {
+  template <class T>
+  auto operator()(T a, T b) const {
+    if constexpr (kOp == Op::kAdd) return T(a + b);
+    if constexpr (kOp == Op::kSubtract) return T(a - b);
+    if constexpr (kOp == Op::kMultiply) return T(Widened<T>(a) * b);
+    if constexpr (kOp == Op::kDivide) return T(a / b);
+    if constexpr (kOp == Op::kRemainder) return T(a % b);
+    if constexpr (kOp == Op::kMultiplyHigh) return T(uint64_t{a} * b >> 32);
+    if constexpr (kOp == Op::kMinimum) return (a < b) | (a != T(a)) ? a : b;
+    if constexpr (kOp == Op::kMaximum) return (a > b) | (a != T(a)) ? a : b;
+    if constexpr (kOp == Op::kAnd) return T(a & b);
+    if constexpr (kOp == Op::kOr) return T(a | b);
+    if constexpr (kOp == Op::kXor) return T(a ^ b);
+    if constexpr (kOp == Op::kShiftLeft) return T(Widened<T>(a) << b);
+    if constexpr (kOp == Op::kShiftRight) return T(a >> b);
+    if constexpr (kOp == Op::kEqual) return uint8_t{a == b};
+    if constexpr (kOp == Op::kNotEqual) return uint8_t{a != b};
+    if constexpr (kOp == Op::kLess) return uint8_t{a < b};
+    if constexpr (kOp == Op::kLessEqual) return uint8_t{a <= b};
+  }
+};
+
+struct Negate {
+  auto operator()(auto x) const { return -x; }
+};
+struct Fma {
+  float operator()(float a, float b, float c) const { return __builtin_fmaf(a, b, c); }
+  double operator()(double a, double b, double c) const { return __builtin_fma(a, b, c); }
+};
+struct Select {
+  auto operator()(uint8_t condition, auto a, auto b) const { return condition != 0 ? a : b; }
+};
+
+template <class T>
+struct Parts {
+  T real;
+  T imag;
+};
+struct Join {
+  template <class T>
+  Parts<T> operator()(T real, T imag) const {
+    return {real, imag};
+  }
+};
+template <bool kReal>
+struct Part {
+  auto operator()(const auto& parts) const { return kReal ? parts.real : parts.imag; }
+};
+
+/// Which element types an operation has loops for.
+enum class Types : uint8_t { kAll, kIntegers, kUnsignedOrFloat, kUnsigned };
+
+template <Op kOp, Types kTypes>
+Loop binary_loop(DType dtype) {
+  // Where the sign makes no difference to the bits, the unsigned loop serves both, and wraps.
+  if (kTypes >= Types::kUnsignedOrFloat && is_integer(dtype)) {
+    dtype = unsigned_of_size(itemsize(dtype));
+  }
+  return visit_real_type(dtype, []<class T>(T) -> Loop {
+    constexpr bool kExists = std::is_floating_point_v<T>
+                                 ? kTypes == Types::kAll || kTypes == Types::kUnsignedOrFloat
+                                 : std::is_unsigned_v<T> || kTypes <= Types::kIntegers;
+    if constexpr (kExists) return element_loop<Binary<kOp>, T, T>;
+    return nullptr;
+  });
+}
+
+template <class T>
+Loop float_loop(Op op) {
+  switch (op) {
+    case Op::kNegate: return element_loop<Negate, T>;
+    case Op::kFma: return element_loop<Fma, T, T, T>;
+    case Op::kComplex: return element_loop<Join, T, T>;
+    case Op::kReal: return element_loop<Part<true>, Parts<T>>;
+    case Op::kImag: return element_loop<Part<false>, Parts<T>>;
+    default: return nullptr;
+  }
+}
+
+Loop select_loop(DType dtype) {
+  return visit_real_type(unsigned_of_size(itemsize(dtype)), []<class T>(T) -> Loop {
+    if constexpr (std::is_unsigned_v<T>) return element_loop<Select, uint8_t, T, T>;
+    return nullptr;
+  });
+}
+
+}  // namespace
+
+Loop find_arithmetic_loop(Op op, DType operand) {
+  using enum Types;
+  switch (op) {
+    case Op::kAdd: return binary_loop<Op::kAdd, kUnsignedOrFloat>(operand);
+    case Op::kSubtract: return binary_loop<Op::kSubtract, kUnsignedOrFloat>(operand);
+    case Op::kMultiply: return binary_loop<Op::kMultiply, kUnsignedOrFloat>(operand);
+    case Op::kDivide: return binary_loop<Op::kDivide, kAll>(operand);
+    case Op::kRemainder: return binary_loop<Op::kRemainder, kIntegers>(operand);
+    case Op::kMultiplyHigh: return element_loop<Binary<Op::kMultiplyHigh>, uint32_t, uint32_t>;
+    case Op::kMinimum: return binary_loop<Op::kMinimum, kAll>(operand);
+    case Op::kMaximum: return binary_loop<Op::kMaximum, kAll>(operand);
+    case Op::kAnd: return binary_loop<Op::kAnd, kUnsigned>(operand);
+    case Op::kOr: return binary_loop<Op::kOr, kUnsigned>(operand);
+    case Op::kXor: return binary_loop<Op::kXor, kUnsigned>(operand);
+    case Op::kShiftLeft: return binary_loop<Op::kShiftLeft, kUnsigned>(operand);
+    case Op::kShiftRight: return binary_loop<Op::kShiftRight, kIntegers>(operand);
+    case Op::kEqual: return binary_loop<Op::kEqual, kUnsignedOrFloat>(operand);
+    case Op::kNotEqual: return binary_loop<Op::kNotEqual, kUnsignedOrFloat>(operand);
+    case Op::kLess: return binary_loop<Op::kLess, kAll>(operand);
+    case Op::kLessEqual: return binary_loop<Op::kLessEqual, kAll>(operand);
+    case Op::kSelect: return select_loop(operand);
+    default: return real_dtype(operand) == float32 ? float_loop<float>(op) : float_loop<double>(op);
+  }
+}
+
+}  // namespace numweft::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace numweft::cpu {
+namespace {
+
+HWY_EXPORT(find_arithmetic_loop);
+
+template <int kBytes>
+void copy_elements(void* result, const void* a, const void*, const void*, int64_t count) {
+  std::memmove(result, a, static_cast<size_t>(count) * kBytes);
+}
+
+}  // namespace
+
+Loop copy_loop(DType dtype) {
+  switch (itemsize(dtype)) {
+    case 1: return copy_elements<1>;
+    case 2: return copy_elements<2>;
+    case 4: return copy_elements<4>;
+    case 8: return copy_elements<8>;
+    default: return copy_elements<16>;
+  }
+}
+
+Loop find_loop(const ir::Node& node, DType operand) {
+  switch (node.op) {
+    case ir::Op::kBitcast: return copy_loop(node.type);
+    case ir::Op::kCast: return find_cast_loop(operand, node.type);
+    case ir::Op::kFunction:
+      return find_function_loop(static_cast<ir::Function>(node.immediate), node.type);
+    default: return HWY_DYNAMIC_DISPATCH(find_arithmetic_loop)(node.op, operand);
+  }
+}
+
+}  // namespace numweft::cpu
+#endif

@@ -1,0 +1,144 @@
+#include "backends/cpu/evaluator.h"
+
+#include <algorithm>
+
+#include "backends/cpu/strided_copy.h"
+#include "core/memo_table.h"
+
+namespace numweft::cpu {
+namespace {
+
+class Translator {
+ public:
+  explicit Translator(const ir::Formula& formula)
+      : formula_(formula),
+        program_{{}, {}, {}, formula.input_count(), formula.output_count()},
+        slot_of_(formula.nodes.size()),
+        last_use_(formula.nodes.size()) {
+    for (const DType type : formula.inputs) new_slot(type);
+    for (int i = 0; i < formula.output_count(); ++i) new_slot(formula.output_type(i));
+    for (int id = 0; id < node_count(); ++id) {
+      for (const int arg : formula.nodes[id].args) {
+        last_use_[arg] = id;
+        if (formula.nodes[arg].op == ir::Op::kInput) last_input_read_ = id;
+      }
+    }
+    for (const int id : formula.outputs) {
+      last_use_[id] = node_count();
+      if (formula.nodes[id].op == ir::Op::kInput) last_input_read_ = node_count();
+    }
+  }
+
+  Program translate() {
+    for (int id = 0; id < node_count(); ++id) translate(id);
+    for (int i = 0; i < formula_.output_count(); ++i) {
+      const int slot = program_.input_count + i;
+      const int source = slot_of_[formula_.outputs[i]];
+      if (source != slot) {
+        program_.steps.push_back({copy_loop(formula_.output_type(i)), slot, {source, 0, 0}});
+      }
+    }
+    return program_;
+  }
+
+ private:
+  int node_count() const { return static_cast<int>(formula_.nodes.size()); }
+
+  int new_slot(DType type) {
+    program_.slot_itemsizes.push_back(itemsize(type));
+    return static_cast<int>(program_.slot_itemsizes.size()) - 1;
+  }
+
+  int result_slot(int id) {
+    // An output may share memory with an input, so it is written only once they have all been read.
+    const auto output = std::ranges::find(formula_.outputs, id);
+    if (output != formula_.outputs.end() && id >= last_input_read_) {
+      return program_.input_count + static_cast<int>(output - formula_.outputs.begin());
+    }
+    const DType type = formula_.nodes[id].type;
+    const auto spare = std::ranges::find_if(
+        spare_slots_, [&](int slot) { return program_.slot_itemsizes[slot] == itemsize(type); });
+    if (spare == spare_slots_.end()) return new_slot(type);
+    const int slot = *spare;
+    spare_slots_.erase(spare);
+    return slot;
+  }
+
+  void translate(int id) {
+    const ir::Node& node = formula_.nodes[id];
+    if (node.op == ir::Op::kInput) {
+      slot_of_[id] = static_cast<int>(node.immediate);
+      return;
+    }
+    if (node.op == ir::Op::kConstant) {
+      slot_of_[id] = new_slot(node.type);
+      program_.constants.push_back({slot_of_[id], node.immediate});
+      return;
+    }
+    Program::Step step{find_loop(node, formula_.nodes[node.args.back()].type), 0, {}};
+    ir::require(step.loop != nullptr, "the CPU has a loop for each node of a formula");
+    for (size_t i = 0; i < node.args.size(); ++i) {
+      const int arg = node.args[i];
+      step.operands[i] = slot_of_[arg];
+      if (last_use_[arg] == id && !formula_.nodes[arg].args.empty()) {
+        spare_slots_.push_back(slot_of_[arg]);
+        last_use_[arg] = -1;
+      }
+    }
+    step.result = slot_of_[id] = result_slot(id);
+    program_.steps.push_back(step);
+  }
+
+  const ir::Formula& formula_;
+  Program program_;
+  std::vector<int> slot_of_;
+  std::vector<int> last_use_;
+  std::vector<int> spare_slots_;
+  int last_input_read_ = 0;
+};
+
+int64_t block_bytes(int64_t capacity, int itemsize) { return round_up(capacity * itemsize, 64); }
+
+int64_t all_block_bytes(const Program& program, int64_t capacity) {
+  int64_t bytes = 0;
+  for (const int itemsize : program.slot_itemsizes) bytes += block_bytes(capacity, itemsize);
+  return bytes;
+}
+
+}  // namespace
+
+const Program& program_of(const ir::Formula& formula) {
+  static MemoTable<Program> programs;
+  return programs.get(MemoKey(&formula), [&] { return Translator(formula).translate(); });
+}
+
+Evaluator::Evaluator(const ir::Formula& formula, int64_t capacity)
+    : program_(program_of(formula)),
+      capacity_(capacity),
+      memory_(all_block_bytes(program_, capacity) +
+              std::ssize(program_.slot_itemsizes) * static_cast<int64_t>(sizeof(Slot))),
+      slots_(reinterpret_cast<Slot*>(memory_.data() + all_block_bytes(program_, capacity))) {
+  std::byte* next = memory_.data();
+  for (size_t slot = 0; slot < program_.slot_itemsizes.size(); ++slot) {
+    slots_[slot] = {next, next};
+    next += block_bytes(capacity, program_.slot_itemsizes[slot]);
+  }
+  for (const auto& [slot, bits] : program_.constants) {
+    fill(block(slot), &bits, capacity, program_.slot_itemsizes[slot]);
+  }
+}
+
+void Evaluator::fill_scalars(const Accesses& operands) const {
+  for (int i = 0; i < program_.input_count; ++i) {
+    if (operands[i].kind != Access::Kind::kScalar) continue;
+    fill(block(i), &operands[i].scalar, capacity_, itemsize(operands[i].dtype));
+  }
+}
+
+void Evaluator::bind_inputs(const Accesses& operands, const Tiling& tiling, const Tile& tile) {
+  for (int i = 0; i < program_.input_count; ++i) {
+    if (operands[i].kind != Access::Kind::kScalar) bind(i, tiling.read(i, tile, block(i)));
+  }
+}
+
+}  // namespace numweft::cpu

@@ -1,0 +1,73 @@
+#pragma once
+
+// A formula runs as a sequence of loops over blocks that stay in the L1 cache.
+
+#include <array>
+#include <cstdint>
+#include <vector>
+
+#include "backends/cpu/loops.h"
+#include "backends/cpu/memory.h"
+#include "backends/cpu/tiling.h"
+#include "ir/formula.h"
+
+namespace numweft::cpu {
+
+/// A formula's nodes as loops between numbered slots: its inputs, its outputs, then its own blocks.
+struct Program {
+  struct Step {
+    Loop loop;
+    int result;
+    std::array<int, 3> operands;
+  };
+  struct Constant {
+    int slot;
+    uint64_t bits;
+  };
+
+  std::vector<Step> steps;
+  std::vector<Constant> constants;
+  std::vector<int> slot_itemsizes;
+  int input_count;
+  int output_count;
+};
+
+const Program& program_of(const ir::Formula& formula);
+
+/// Runs a program on up to `capacity` elements at a time. One thread uses it.
+class Evaluator {
+ public:
+  Evaluator(const ir::Formula& formula, int64_t capacity);
+
+  /// The evaluator's own block for an operand. Operands are the inputs, then the outputs.
+  std::byte* block(int operand) const { return slots_[operand].own; }
+  std::byte* bound(int operand) const { return slots_[operand].bound; }
+
+  /// Makes an operand use other memory than its block. An output may be one of the inputs.
+  void bind(int operand, std::byte* data) { slots_[operand].bound = data; }
+
+  /// Sets the inputs that are scalars, once for all tiles.
+  void fill_scalars(const Accesses& operands) const;
+  /// Sets the other inputs.
+  void bind_inputs(const Accesses& operands, const Tiling& tiling, const Tile& tile);
+
+  void run(int64_t count) const {
+    for (const Program::Step& step : program_.steps) {
+      step.loop(slots_[step.result].bound, slots_[step.operands[0]].bound,
+                slots_[step.operands[1]].bound, slots_[step.operands[2]].bound, count);
+    }
+  }
+
+ private:
+  struct Slot {
+    std::byte* own;
+    std::byte* bound;
+  };
+
+  const Program& program_;
+  int64_t capacity_;
+  Buffer memory_;
+  Slot* slots_;
+};
+
+}  // namespace numweft::cpu

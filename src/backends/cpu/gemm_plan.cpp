@@ -1,0 +1,126 @@
+#include "backends/cpu/gemm_plan.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "backends/cpu/kernels.h"
+#include "core/errors.h"
+
+namespace numweft::cpu {
+namespace {
+
+/// The bytes in a row of a block of a. Six of them stay in L1, and the longer they are, the less
+/// often c is read and written.
+constexpr int64_t kPackedDepthBytes = 2048;
+constexpr int64_t kDotDepth = 4096;
+/// The rows of b that are read side by side. The hardware prefetches only so many streams.
+constexpr int64_t kAxpyDepth = 8;
+/// A matrix b of this size stays in L1 as it is.
+constexpr int64_t kTinyBytes = 16 << 10;
+/// The most rows of sums that wait for an epilogue.
+constexpr int64_t kMostBufferedRows = 96 * kTileRows;
+/// The multiply-adds that are worth waking a thread for.
+constexpr int64_t kGrainWork = 1 << 19;
+
+int64_t l2_bytes() {
+  static const int64_t bytes = [] {
+    const int64_t reported = sysconf(_SC_LEVEL2_CACHE_SIZE);
+    return reported > 0 ? std::clamp<int64_t>(reported, 256 << 10, 2 << 20) : 512 << 10;
+  }();
+  return bytes;
+}
+
+MatmulTask with_thin_side_as_rows(MatmulTask task) {
+  if (task.n > kMostDotRows || task.m < 16) return task;
+  std::swap(task.m, task.n);
+  std::swap(task.a, task.b);
+  for (Matrices* matrices : {&task.a, &task.b, &task.c}) *matrices = matrices->transposed();
+  for (Matrices& operand : task.epilogue_operands) operand = operand.transposed();
+  return task;
+}
+
+/// The length of equal blocks that cover `size`, none longer than `most`.
+int64_t even_block(int64_t size, int64_t most, int64_t multiple) {
+  return round_up(ceil_div(size, ceil_div(size, most)), multiple);
+}
+
+}  // namespace
+
+GemmPlan::GemmPlan(const MatmulTask& given)
+    : task(with_thin_side_as_rows(given)),
+      // A sum of zeros and ones in floats never wraps around to zero.
+      work_dtype(given.a.dtype == bool_ ? float32 : given.accumulator()),
+      kernels(gemm_kernels(real_dtype(work_dtype))) {
+  if (task.kernel != MatmulKernel::kAutomatic) {
+    fail<ValueError>("matmul: kernel \"{}\" runs on a GPU, but the arrays are on cpu",
+                     name_of(task.kernel));
+  }
+  a_in_place = task.a.dtype == work_dtype && (task.a.column_stride == 1 || task.k == 1);
+  c_in_place = task.c.dtype == work_dtype && task.c.column_stride == 1 && task.epilogue == nullptr;
+  choose_path();
+  choose_blocks();
+}
+
+void GemmPlan::choose_path() {
+  const Matrices& b = task.b;
+  const int size = itemsize(work_dtype);
+  const bool usable_as_it_is = b.dtype == work_dtype && parts() == 1;
+  const bool along_depth = task.n == 1 || std::abs(b.row_stride) < std::abs(b.column_stride);
+  if (task.m <= kMostDotRows && parts() == 1 && along_depth && task.k >= 32) {
+    path = Path::kDot;
+    b_in_place = usable_as_it_is && b.row_stride == 1;
+    depth = std::min(task.k, kDotDepth);
+    return;
+  }
+  const bool rows_are_usable = usable_as_it_is && (b.column_stride == 1 || task.n == 1);
+  const bool is_tiny = task.k * task.n <= kTinyBytes / size;
+  const bool streams = task.m <= kTileRows && !along_depth && !is_tiny && task.n >= 256;
+  path = streams ? Path::kAxpy : Path::kPacked;
+  b_in_place = rows_are_usable && (is_tiny || task.m <= kTileRows);
+  depth = streams ? kAxpyDepth : even_block(task.k, kPackedDepthBytes / size, 1);
+}
+
+void GemmPlan::choose_blocks() {
+  const int64_t panel = panel_columns();
+  const int64_t column_bytes = depth * parts() * itemsize(work_dtype);
+  int64_t most_columns = path == Path::kPacked ? l2_bytes() / 2 / column_bytes : 4096;
+  if (!c_in_place && path == Path::kPacked) most_columns = std::min<int64_t>(most_columns, 512);
+  columns = even_block(task.n, std::max(most_columns / panel, int64_t{1}) * panel, panel);
+  rows = c_in_place ? task.m : even_block(task.m, kMostBufferedRows, 1);
+
+  // Cut further until the threads get equal shares. Narrower blocks cost little, as they pack
+  // different parts of b; shorter ones pack the same part again.
+  const int64_t threads = get_num_threads();
+  while (grain() == 1 && std::min(rows, task.m) * std::min(columns, task.n) * task.k > kGrainWork) {
+    const int64_t blocks = task.batch_count() * row_blocks() * column_blocks();
+    if (10 * round_up(blocks, threads) <= 11 * blocks) break;
+    const int64_t narrower = round_up(ceil_div(task.n, column_blocks() + 1), panel);
+    if (narrower < columns && (narrower >= 128 || narrower >= rows)) {
+      columns = narrower;
+    } else if (rows > 4 * kTileRows) {
+      rows = std::min(round_up(ceil_div(task.m, row_blocks() + 1), kTileRows), rows - kTileRows);
+    } else if (columns > panel) {
+      columns -= panel;
+    } else {
+      break;
+    }
+  }
+}
+
+int64_t GemmPlan::grain() const {
+  // A thin block costs what reading b does, and any block costs something to set up.
+  const int64_t work = std::max<int64_t>(rows, 8) * std::min(columns, task.n) * task.k;
+  return ceil_div(kGrainWork, work + 2048);
+}
+
+MatmulPlan explain(const MatmulTask& task) {
+  const GemmPlan plan(task);
+  constexpr std::array kPathNames{"packed", "dot", "axpy"};
+  return {kPathNames[static_cast<size_t>(plan.path)],
+          fmt::format("{} sums on {}, blocks of {}x{}x{}", plan.work_dtype,
+                      backend().describe().architecture, plan.rows, plan.columns, plan.depth)};
+}
+
+}  // namespace numweft::cpu

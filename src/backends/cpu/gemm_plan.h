@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstdint>
+
+#include "backends/cpu/gemm_kernels.h"
+#include "core/primitives.h"
+
+namespace numweft::cpu {
+
+/// How a product is cut into blocks. Each element of c is summed in order of depth, `depth` terms
+/// at a time. As `path` and `depth` follow from the problem alone, threads do not change the bits.
+struct GemmPlan {
+  enum class Path : uint8_t {
+    /// Blocks of b are copied into panels that stay in L2, unless b is tiny.
+    kPacked,
+    /// Few rows, and the columns of b are contiguous.
+    kDot,
+    /// Few rows, and the rows of b are contiguous.
+    kAxpy,
+  };
+
+  /// The task, transposed if that makes its thin side the rows.
+  MatmulTask task;
+  Path path;
+  /// What the sums are held in. A complex product runs as a real one of twice the width and depth.
+  DType work_dtype;
+  GemmKernels kernels;
+  bool a_in_place;
+  bool b_in_place;
+  bool c_in_place;
+  int64_t depth;
+  /// The block of c that one thread computes at a time.
+  int64_t rows;
+  int64_t columns;
+
+  explicit GemmPlan(const MatmulTask& given);
+
+  int parts() const { return is_complex(work_dtype) ? 2 : 1; }
+  int64_t panel_columns() const { return kernels.panel_width / parts(); }
+  int64_t row_blocks() const { return ceil_div(task.m, rows); }
+  int64_t column_blocks() const { return ceil_div(task.n, columns); }
+  /// How many blocks are worth a thread.
+  int64_t grain() const;
+
+ private:
+  void choose_path();
+  void choose_blocks();
+};
+
+}  // namespace numweft::cpu

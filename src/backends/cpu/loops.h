@@ -1,0 +1,25 @@
+#pragma once
+
+// The precompiled loops that formulas run on. Each exists for every instruction set, and the best
+// one that the processor has is chosen at run time.
+
+#include <cstdint>
+
+#include "ir/node.h"
+
+namespace numweft::cpu {
+
+/// `count` results from as many contiguous elements of up to three operands. The result may be
+/// one of the operands, if their elements have one size.
+using Loop = void (*)(void* result, const void* a, const void* b, const void* c, int64_t count);
+
+/// For a pure node whose last argument has the type `operand`.
+Loop find_loop(const ir::Node& node, DType operand);
+
+/// The loop that copies elements of `dtype`.
+Loop copy_loop(DType dtype);
+
+Loop find_function_loop(ir::Function function, DType type);
+Loop find_cast_loop(DType from, DType to);
+
+}  // namespace numweft::cpu

@@ -1,0 +1,138 @@
+#include "backends/cpu/memory.h"
+
+#include <pthread.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <mutex>
+
+#include "core/block_pool.h"
+#include "core/errors.h"
+
+namespace numweft::cpu {
+namespace {
+
+using Block = Buffer::Block;
+
+constexpr int64_t kCacheLine = 64;
+constexpr int64_t kHugePage = 2 << 20;
+/// Below this, malloc reuses memory well by itself.
+constexpr int64_t kSmallestPooled = 64 << 10;
+
+struct Heap {
+  std::mutex mutex;
+  BlockPool<Block> pool;
+  MemoryMeter meter;
+  int64_t most_cached = std::min<int64_t>(physical_memory_bytes() / 16, int64_t{2} << 30);
+};
+
+Heap& heap() {
+  static Heap* const instance = [] {
+    const auto lock = [] { heap().mutex.lock(); };
+    const auto unlock = [] { heap().mutex.unlock(); };
+    pthread_atfork(lock, unlock, unlock);
+    return new Heap;
+  }();
+  return *instance;
+}
+
+int64_t alignment_for(int64_t bytes) { return bytes >= kHugePage ? kHugePage : kCacheLine; }
+
+std::byte* aligned_start(const Block& block) {
+  const auto misplaced = static_cast<int64_t>(-reinterpret_cast<uintptr_t>(block.address));
+  return static_cast<std::byte*>(block.address) + (misplaced & (alignment_for(block.bytes) - 1));
+}
+
+// Aligning by hand is several times faster than aligned_alloc for small blocks.
+Block fresh_block(int64_t bytes) {
+  const Block block{std::malloc(static_cast<size_t>(bytes) + alignment_for(bytes)), bytes};
+  if (block.address != nullptr && bytes >= kHugePage) {
+    madvise(aligned_start(block), static_cast<size_t>(bytes), MADV_HUGEPAGE);
+  }
+  return block;
+}
+
+void free_block(const Block& block) { std::free(block.address); }
+
+void free_cached_blocks() {
+  const std::scoped_lock lock(heap().mutex);
+  heap().pool.drain(free_block);
+}
+
+class InlineStorage final : public Storage {
+ public:
+  static constexpr int64_t kCapacity = 256;
+  InlineStorage() : Storage(bytes_) {}
+
+ private:
+  alignas(16) std::byte bytes_[kCapacity];
+};
+
+class BorrowedStorage final : public Storage {
+ public:
+  BorrowedStorage(void* data, std::shared_ptr<const void> owner)
+      : Storage(static_cast<std::byte*>(data)), owner_(std::move(owner)) {}
+
+ private:
+  std::shared_ptr<const void> owner_;
+};
+
+}  // namespace
+
+Buffer::Buffer(Block block) : Storage(aligned_start(block)), block_(block) {
+  heap().meter.add(block.bytes);
+}
+
+Block Buffer::acquire(int64_t bytes) {
+  if (bytes >= kSmallestPooled) {
+    bytes = size_class(bytes);
+    const std::scoped_lock lock(heap().mutex);
+    if (const std::optional<Block> cached = heap().pool.take(bytes)) return *cached;
+  }
+  Block block = fresh_block(bytes);
+  if (block.address == nullptr) {
+    free_cached_blocks();
+    block = fresh_block(bytes);
+  }
+  if (block.address == nullptr) {
+    fail<MemoryError>("cpu is out of memory: cannot allocate {}", format_bytes(bytes));
+  }
+  return block;
+}
+
+Buffer::~Buffer() {
+  Heap& state = heap();
+  state.meter.add(-block_.bytes);
+  if (block_.bytes < kSmallestPooled || block_.bytes > state.most_cached) {
+    free_block(block_);
+    return;
+  }
+  const std::scoped_lock lock(state.mutex);
+  // Starting over lets go of sizes that the program has finished with.
+  if (state.pool.cached_bytes() + block_.bytes > state.most_cached) state.pool.drain(free_block);
+  state.pool.keep(block_);
+}
+
+std::shared_ptr<Storage> allocate(int64_t bytes) {
+  if (bytes <= InlineStorage::kCapacity) return std::make_shared<InlineStorage>();
+  return std::make_shared<Buffer>(bytes);
+}
+
+std::shared_ptr<Storage> borrow(void* data, std::shared_ptr<const void> owner) {
+  return std::make_shared<BorrowedStorage>(data, std::move(owner));
+}
+
+MemoryStats memory_stats() {
+  const std::scoped_lock lock(heap().mutex);
+  return heap().meter.stats(heap().pool.cached_bytes());
+}
+
+void empty_cache() {
+  free_cached_blocks();
+  heap().meter.reset_peak();
+}
+
+int64_t physical_memory_bytes() { return sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE); }
+
+}  // namespace numweft::cpu

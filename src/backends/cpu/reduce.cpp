@@ -1,0 +1,196 @@
+// Reductions work on a block of lanes at a time. The lanes are either neighbouring elements of one
+// output, which are folded together at the end, or neighbouring outputs. Blocks are combined
+// pairwise, in a tree that the shape and strides decide, and that threads have no part in.
+
+#include <algorithm>
+#include <cstdlib>
+#include <bit>
+#include <optional>
+
+#include "backends/cpu/evaluator.h"
+#include "backends/cpu/kernels.h"
+#include "backends/cpu/thread_pool.h"
+
+namespace numweft::cpu {
+namespace {
+
+/// Blocks that are added one after another before the tree takes over.
+constexpr int64_t kRunLength = 16;
+constexpr int64_t kLanesPerOutput = 256;
+/// With fewer tiles of outputs than this, long reductions are cut so that threads can share them.
+constexpr int64_t kEnoughWork = 64;
+
+bool lanes_are_outputs(const ReduceTask& task) {
+  const int64_t outputs = task.outputs();
+  const int64_t length = task.length();
+  if (length < 96) return outputs > length;
+  const Dims& strides = task.operands[0].strides;
+  const int64_t between_outputs = std::abs(strides[task.kept_rank - 1]);
+  return outputs >= 16 && between_outputs != 0 && between_outputs < std::abs(strides.back());
+}
+
+struct Plan {
+  bool across;
+  Tiling kept;
+  Tiling reduced;
+  int64_t lanes;
+  int64_t blocks_per_segment;
+  int64_t segments;
+
+  explicit Plan(const ReduceTask& task)
+      : across(lanes_are_outputs(task)),
+        kept(task.shape, task.operands, 0, task.kept_rank, across ? kBlockSize : 1),
+        reduced(task.shape, task.operands, task.kept_rank, task.shape.size(),
+                across ? 1 : kLanesPerOutput),
+        lanes(kept.largest_tile() * reduced.largest_tile()),
+        blocks_per_segment(
+            std::max({ceil_div(reduced.count(), ceil_div(kEnoughWork, kept.count())),
+                      kGrainSize / lanes, 8 * kRunLength})),
+        segments(ceil_div(reduced.count(), blocks_per_segment)) {}
+};
+
+/// One thread's evaluators and accumulators.
+class Reducer {
+ public:
+  Reducer(const ReduceTask& task, const Plan& plan, const PartialResults* partials)
+      : task_(task),
+        plan_(plan),
+        partials_(partials),
+        reduction_(*task.reduction),
+        parts_(reduction_.combine.output_count()),
+        start_is_identity_(reduction_.start.is_identity()),
+        start_(reduction_.start, plan.lanes),
+        combine_(reduction_.combine, plan.lanes),
+        finish_(reduction_.finish, plan.kept.largest_tile()),
+        part_bytes_(round_up(plan.lanes * 16, 64)),
+        levels_((std::bit_width(static_cast<uint64_t>(plan.reduced.count() / kRunLength)) + 2) *
+                parts_ * part_bytes_) {
+    start_.fill_scalars(task.operands);
+    fill(finish_.block(parts_), &task.parameter, plan.kept.largest_tile(),
+         itemsize(reduction_.finish.inputs.back()));
+    for (int part = 0; part < parts_; ++part) {
+      identity_.push_back(encode("reduce", reduction_.identity[part], type_of(part)));
+    }
+  }
+
+  void reduce(int64_t kept_index, int64_t segment) {
+    Tile outputs;
+    plan_.kept.locate(kept_index, first_offsets(task_.operands), outputs);
+    const int64_t width = plan_.across ? outputs.size() : plan_.lanes;
+    const int64_t begin = segment * plan_.blocks_per_segment;
+    const int64_t end = std::min(begin + plan_.blocks_per_segment, plan_.reduced.count());
+
+    // The levels are a binary counter of runs: two of one height carry into one of the next.
+    int level = 0;
+    for (int64_t run = 0; begin + run * kRunLength < end; ++run, ++level) {
+      const int64_t first = begin + run * kRunLength;
+      accumulate_run(level, outputs, width, first, std::min(first + kRunLength, end));
+      for (int64_t carries = run; (carries & 1) != 0; carries >>= 1, --level) {
+        combine(level - 1, level, 0, width);
+      }
+    }
+    for (--level; level > 0; --level) combine(level - 1, level, 0, width);
+
+    for (int64_t left = plan_.across ? 1 : width; left > 1; left -= left / 2) {
+      combine(0, 0, left - left / 2, left / 2);
+    }
+    partials_ != nullptr ? store_partial(outputs, segment) : finish(outputs);
+  }
+
+ private:
+  DType type_of(int part) const { return reduction_.combine.inputs[part]; }
+
+  std::byte* accumulator(int level, int part) const {
+    return levels_.data() + (level * parts_ + part) * part_bytes_;
+  }
+
+  void combine_into(int level, int64_t count) {
+    for (int part = 0; part < parts_; ++part) {
+      combine_.bind(part, accumulator(level, part));
+      combine_.bind(2 * parts_ + part, accumulator(level, part));
+    }
+    combine_.run(count);
+  }
+
+  void combine(int level, int other_level, int64_t other_lane, int64_t count) {
+    for (int part = 0; part < parts_; ++part) {
+      combine_.bind(parts_ + part,
+                    accumulator(other_level, part) + other_lane * itemsize(type_of(part)));
+    }
+    combine_into(level, count);
+  }
+
+  void accumulate_run(int level, const Tile& outputs, int64_t width, int64_t begin, int64_t end) {
+    for (int part = 0; part < parts_; ++part) {
+      fill(accumulator(level, part), &identity_[part], width, itemsize(type_of(part)));
+    }
+    const int first_started = start_is_identity_ ? 0 : reduction_.start.input_count();
+    Tile block;
+    for (int64_t index = begin; index < end; ++index) {
+      plan_.reduced.locate(index, outputs.offsets, block);
+      if (plan_.across) {
+        block.rows = outputs.rows;
+        block.columns = outputs.columns;
+      }
+      start_.bind_inputs(task_.operands, plan_.across ? plan_.kept : plan_.reduced, block);
+      if (!start_is_identity_) start_.run(block.size());
+      for (int part = 0; part < parts_; ++part) {
+        combine_.bind(parts_ + part, start_.bound(first_started + part));
+      }
+      combine_into(level, block.size());
+    }
+  }
+
+  void finish(const Tile& outputs) {
+    for (int part = 0; part < parts_; ++part) finish_.bind(part, accumulator(0, part));
+    finish_.run(outputs.size());
+    for (int i = 0; i < reduction_.finish.output_count(); ++i) {
+      plan_.kept.write(reduction_.start.input_count() + i, outputs, finish_.block(parts_ + 1 + i));
+    }
+  }
+
+  void store_partial(const Tile& outputs, int64_t segment) const {
+    const int output = reduction_.start.input_count();
+    const int64_t offset =
+        segment * task_.outputs() + outputs.offsets[output] - task_.operands[output].offset;
+    Grid to = plan_.kept.grid_of(output, outputs);
+    for (int part = 0; part < parts_; ++part) {
+      const int size = itemsize(type_of(part));
+      to.data = static_cast<std::byte*>(partials_->buffers[part].data()) + offset * size;
+      strided_copy(to, {accumulator(0, part), outputs.columns, 1}, outputs.rows, outputs.columns,
+                   size);
+    }
+  }
+
+  const ReduceTask& task_;
+  const Plan& plan_;
+  const PartialResults* partials_;
+  const ir::Reduction& reduction_;
+  int parts_;
+  bool start_is_identity_;
+  Evaluator start_;
+  Evaluator combine_;
+  Evaluator finish_;
+  int64_t part_bytes_;
+  Buffer levels_;
+  InlineVector<ElementBits, kMaxOperands> identity_;
+};
+
+}  // namespace
+
+void reduce(const ReduceTask& task) {
+  const Plan plan(task);
+  std::optional<PartialResults> partials;
+  if (plan.segments > 1) partials.emplace(backend(), task, plan.segments);
+  const int64_t item_size = plan.lanes * std::min(plan.blocks_per_segment, plan.reduced.count());
+  parallel_ranges(plan.kept.count() * plan.segments, ceil_div(kGrainSize, item_size),
+                  [&](int64_t begin, int64_t end) {
+                    Reducer reducer(task, plan, partials ? &*partials : nullptr);
+                    for (int64_t item = begin; item < end; ++item) {
+                      reducer.reduce(item % plan.kept.count(), item / plan.kept.count());
+                    }
+                  });
+  if (partials) reduce(partials->merge);
+}
+
+}  // namespace numweft::cpu

@@ -1,0 +1,139 @@
+#include "backends/cpu/strided_copy.h"
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <cstring>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/strided_copy.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace numweft::cpu::HWY_NAMESPACE {
+namespace {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+/// Transposes a square whose rows are 16 bytes long. Shuffling the upper half of the rows into the
+/// lower half, once for each bit of an index, swaps the row's bits with the column's.
+template <class T>
+HWY_INLINE void transpose_square(T* to, int64_t to_stride, const T* from, int64_t from_stride) {
+  constexpr int kSide = 16 / sizeof(T);
+  const hn::Full128<T> tag;
+  std::array<hn::Vec128<T>, kSide> rows;
+  for (int i = 0; i < kSide; ++i) rows[i] = hn::LoadU(tag, from + i * from_stride);
+  for (int bit = 1; bit < kSide; bit *= 2) {
+    const std::array<hn::Vec128<T>, kSide> old = rows;
+    for (int i = 0; i < kSide / 2; ++i) {
+      rows[2 * i] = hn::InterleaveLower(tag, old[i], old[i + kSide / 2]);
+      rows[2 * i + 1] = hn::InterleaveUpper(tag, old[i], old[i + kSide / 2]);
+    }
+  }
+  for (int i = 0; i < kSide; ++i) hn::StoreU(rows[i], tag, to + i * to_stride);
+}
+
+template <class T>
+void copy_one_by_one(T* HWY_RESTRICT out, const Grid& to, const T* HWY_RESTRICT in,
+                     const Grid& from, int64_t rows, int64_t columns) {
+  for (int64_t row = 0; row < rows; ++row, out += to.row_stride, in += from.row_stride) {
+    for (int64_t i = 0; i < columns; ++i) out[i * to.column_stride] = in[i * from.column_stride];
+  }
+}
+
+template <class T>
+void transpose(T* out, const Grid& to, const T* in, const Grid& from, int64_t rows,
+               int64_t columns) {
+  constexpr int64_t kSide = 16 / sizeof(T);
+  const int64_t whole_rows = rows / kSide * kSide;
+  const int64_t whole_columns = columns / kSide * kSide;
+  // A band is a cache line wide, so the lines of both grids are used up while they are in L1.
+  for (int64_t band = 0; band < whole_columns; band += 4 * kSide) {
+    for (int64_t row = 0; row < whole_rows; row += kSide) {
+      for (int64_t i = band; i < std::min(band + 4 * kSide, whole_columns); i += kSide) {
+        transpose_square(out + row * to.row_stride + i, to.row_stride,
+                         in + i * from.column_stride + row, from.column_stride);
+      }
+    }
+  }
+  copy_one_by_one(out + whole_columns, to, in + whole_columns * from.column_stride, from,
+                  whole_rows, columns - whole_columns);
+  copy_one_by_one(out + whole_rows * to.row_stride, to, in + whole_rows, from, rows - whole_rows,
+                  columns);
+}
+
+void copy_rows(const Grid& to, const Grid& from, int64_t rows, int64_t bytes, int itemsize) {
+  const hn::ScalableTag<uint8_t> tag;
+  const auto lanes = static_cast<int64_t>(hn::Lanes(tag));
+  for (int64_t row = 0; row < rows; ++row) {
+    auto* out = reinterpret_cast<uint8_t*>(to.data + row * to.row_stride * itemsize);
+    const auto* in = reinterpret_cast<const uint8_t*>(from.data + row * from.row_stride * itemsize);
+    if (bytes < lanes || bytes > 1024) {
+      std::memcpy(out, in, bytes);
+      continue;
+    }
+    for (int64_t i = 0; i + lanes < bytes; i += lanes) {
+      hn::StoreU(hn::LoadU(tag, in + i), tag, out + i);
+    }
+    hn::StoreU(hn::LoadU(tag, in + bytes - lanes), tag, out + bytes - lanes);
+  }
+}
+
+template <class T>
+void copy_as(const Grid& to, const Grid& from, int64_t rows, int64_t columns) {
+  auto* out = reinterpret_cast<T*>(to.data);
+  const auto* in = reinterpret_cast<const T*>(from.data);
+  if (to.column_stride == 1 && from.column_stride == 1 && columns >= 8) {
+    return copy_rows(to, from, rows, columns * sizeof(T), sizeof(T));
+  }
+  if (to.column_stride == 1 && from.column_stride == 0) {
+    for (int64_t row = 0; row < rows; ++row, out += to.row_stride) {
+      const T value = in[row * from.row_stride];
+      for (int64_t i = 0; i < columns; ++i) out[i] = value;
+    }
+    return;
+  }
+  if constexpr (std::is_integral_v<T>) {
+    if (to.column_stride == 1 && from.row_stride == 1) {
+      return transpose(out, to, in, from, rows, columns);
+    }
+  }
+  copy_one_by_one(out, to, in, from, rows, columns);
+}
+
+}  // namespace
+
+void copy_grid(const Grid& to, const Grid& from, int64_t rows, int64_t columns, int itemsize) {
+  switch (itemsize) {
+    case 1: return copy_as<uint8_t>(to, from, rows, columns);
+    case 2: return copy_as<uint16_t>(to, from, rows, columns);
+    case 4: return copy_as<uint32_t>(to, from, rows, columns);
+    case 8: return copy_as<uint64_t>(to, from, rows, columns);
+    default: return copy_as<std::array<uint64_t, 2>>(to, from, rows, columns);
+  }
+}
+
+}  // namespace numweft::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace numweft::cpu {
+
+HWY_EXPORT(copy_grid);
+
+void strided_copy(const Grid& to, const Grid& from, int64_t rows, int64_t columns, int itemsize) {
+  if (to.row_stride == 1 && to.column_stride != 1) {
+    return strided_copy({to.data, to.column_stride, 1},
+                        {from.data, from.column_stride, from.row_stride}, columns, rows, itemsize);
+  }
+  HWY_DYNAMIC_DISPATCH(copy_grid)(to, from, rows, columns, itemsize);
+}
+
+void fill(void* to, const void* value, int64_t count, int itemsize) {
+  strided_copy({static_cast<std::byte*>(to), 0, 1},
+               {static_cast<std::byte*>(const_cast<void*>(value)), 0, 0}, 1, count, itemsize);
+}
+
+}  // namespace numweft::cpu
+#endif

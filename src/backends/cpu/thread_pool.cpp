@@ -1,0 +1,171 @@
+#include "backends/cpu/thread_pool.h"
+
+#include <hwy/cache_control.h>
+#include <pthread.h>
+#include <sched.h>
+
+#include <algorithm>
+#include <atomic>
+#include <charconv>
+#include <chrono>
+#include <cstdlib>
+#include <cstring>
+#include <exception>
+#include <fstream>
+#include <memory>
+#include <system_error>
+#include <thread>
+
+#include "core/errors.h"
+#include "core/shapes.h"
+#include "numweft/runtime.h"
+
+namespace numweft {
+namespace {
+
+constexpr int kMostThreads = 1024;
+
+/// Waking a sleeping thread takes tens of microseconds, longer than many operations.
+constexpr std::chrono::microseconds kSpinTime{200};
+
+struct Job {
+  FunctionRef<void(int64_t)> task;
+  int64_t count;
+  int helpers;
+  std::atomic<int64_t> next = 0;
+  std::atomic<bool> failed = false;
+  std::exception_ptr error{};
+
+  void drain() {
+    try {
+      for (int64_t i = next++; i < count; i = next++) task(i);
+    } catch (...) {
+      next = count;
+      if (!failed.exchange(true)) error = std::current_exception();
+    }
+  }
+};
+
+class Pool {
+ public:
+  /// False if the pool has a job already.
+  bool try_run(Job& job) {
+    if (busy_.exchange(true, std::memory_order_acquire)) return false;
+    hire(job.helpers);
+    job_ = &job;
+    ++epoch_;
+    epoch_.notify_all();
+    job.drain();
+    // Only workers that have seen the job are waited for, not those that are still waking up.
+    job_ = nullptr;
+    for (int spins = 0; visitors_ != 0; ++spins) {
+      spins < 1000 ? hwy::Pause() : std::this_thread::yield();
+    }
+    busy_.store(false, std::memory_order_release);
+    return true;
+  }
+
+ private:
+  void hire(int count) {
+    try {
+      for (; workers_ < count; ++workers_) {
+        std::thread([this, rank = workers_, seen = epoch_.load()] { work(rank, seen); }).detach();
+      }
+    } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): fewer threads will do
+    }
+  }
+
+  [[noreturn]] void work(int rank, uint32_t seen) {
+    for (bool wanted = true;;) {
+      const auto give_up = std::chrono::steady_clock::now() + kSpinTime;
+      while (wanted && epoch_ == seen && std::chrono::steady_clock::now() < give_up) hwy::Pause();
+      epoch_.wait(seen);
+      seen = epoch_;
+      ++visitors_;
+      if (Job* job = job_; job != nullptr && rank < job->helpers) job->drain();
+      --visitors_;
+      wanted = rank + 1 < get_num_threads();
+    }
+  }
+
+  std::atomic<bool> busy_ = false;
+  int workers_ = 0;
+  std::atomic<Job*> job_ = nullptr;
+  alignas(64) std::atomic<uint32_t> epoch_ = 0;
+  alignas(64) std::atomic<int> visitors_ = 0;
+};
+
+// The workers are detached and the pool has no destructor, so exit waits for nothing.
+constinit Pool pool;
+
+// A forked child has none of the workers, and starts afresh.
+[[maybe_unused]] const int kForkHandler =
+    pthread_atfork(nullptr, nullptr, [] { std::construct_at(&pool); });
+
+std::atomic<int> thread_count = 0;
+
+int available_processors() {
+  cpu_set_t allowed;
+  int64_t count = sched_getaffinity(0, sizeof allowed, &allowed) == 0
+                      ? CPU_COUNT(&allowed)
+                      : std::thread::hardware_concurrency();
+  // A container sees all of its host's processors, but may have time on only a few.
+  int64_t quota = 0;
+  int64_t period = 0;
+  if (std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period && period > 0) {
+    count = std::min(count, ceil_div(quota, period));
+  }
+  return static_cast<int>(std::clamp<int64_t>(count, 1, kMostThreads));
+}
+
+int initial_thread_count() {
+  const char* setting = std::getenv("NUMWEFT_NUM_THREADS");
+  if (setting == nullptr || *setting == '\0') return available_processors();
+  const std::string_view text = setting;
+  int count = 0;
+  if (std::from_chars(text.begin(), text.end(), count).ptr != text.end() || count < 1 ||
+      count > kMostThreads) {
+    fail<ValueError>("NUMWEFT_NUM_THREADS: {} is not a number from 1 to {}", quote(text),
+                     kMostThreads);
+  }
+  return count;
+}
+
+}  // namespace
+
+int get_num_threads() {
+  int count = thread_count.load(std::memory_order_relaxed);
+  if (count == 0) thread_count.compare_exchange_strong(count, initial_thread_count());
+  return thread_count.load(std::memory_order_relaxed);
+}
+
+void set_num_threads(int count) {
+  if (count < 1 || count > kMostThreads) {
+    fail<ValueError>("set_num_threads: {} is not from 1 to {}", count, kMostThreads);
+  }
+  thread_count = count;
+}
+
+void cpu::parallel_for(int64_t count, FunctionRef<void(int64_t)> task) {
+  if (count == 1) return task(0);
+  Job job{task, count, static_cast<int>(std::min<int64_t>(get_num_threads(), count)) - 1};
+  if (job.helpers <= 0 || !pool.try_run(job)) job.drain();
+  if (job.error) std::rethrow_exception(job.error);
+}
+
+void cpu::parallel_ranges(int64_t count, int64_t grain, FunctionRef<void(int64_t, int64_t)> task) {
+  if (count < 2 * grain) return task(0, count);
+  const int64_t ranges = std::min(count / grain, int64_t{4} * get_num_threads());
+  const int64_t length = ceil_div(count, ranges);
+  parallel_for(ceil_div(count, length),
+               [&](int64_t i) { task(i * length, std::min((i + 1) * length, count)); });
+}
+
+void cpu::parallel_copy(void* to, const void* from, int64_t bytes) {
+  if (bytes == 0) return;
+  parallel_ranges(bytes, 128 << 10, [&](int64_t begin, int64_t end) {
+    std::memcpy(static_cast<char*>(to) + begin, static_cast<const char*>(from) + begin, end - begin);
+  });
+}
+
+}  // namespace numweft

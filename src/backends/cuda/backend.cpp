@@ -1,0 +1,145 @@
+#include "backends/cuda/backend.h"
+
+#include <bit>
+#include <utility>
+
+#include "backends/cuda/cards.h"
+#include "backends/cuda/printer.h"
+#include "backends/cuda/tensor_cores.h"
+#include "core/errors.h"
+
+namespace numweft::cuda {
+namespace {
+
+// How the Array API standard numbers streams.
+constexpr intptr_t kUnordered = -1;
+constexpr intptr_t kLegacyStream = 1;
+
+class PortableKernel final : public gpu::CompiledKernel {
+ public:
+  PortableKernel(Context& context, FunctionHandle function, std::vector<ir::Parameter> parameters)
+      : context_(context), function_(function), parameters_(std::move(parameters)) {}
+
+  void launch(int64_t groups, const gpu::Arguments& arguments) const override {
+    ir::require(arguments.items().size() == parameters_.size(), "a launch gives every argument");
+    const Context::Scope scope(context_);
+    // The driver reads as many bytes as each parameter has, and the low ones come first.
+    InlineVector<uint64_t, gpu::Arguments::kCapacity> values;
+    InlineVector<void*, gpu::Arguments::kCapacity> pointers;
+    for (const auto& [bits, storage] : arguments.items()) {
+      if (storage != nullptr) {
+        context_.use(DeviceStorage::of(*storage).usage,
+                     parameters_[values.size()].kind == ir::Parameter::Kind::kWriteBuffer);
+      }
+      values.push_back(bits + (storage != nullptr ? std::bit_cast<uint64_t>(storage->data()) : 0));
+      pointers.push_back(&values.back());
+    }
+    context_.launch(function_, {groups, ir::kGroupSize}, pointers.data());
+  }
+
+ private:
+  Context& context_;
+  FunctionHandle function_;
+  std::vector<ir::Parameter> parameters_;
+};
+
+Usage& usage_of(const Tensor& x) { return DeviceStorage::of(*x.internal().storage).usage; }
+
+}  // namespace
+
+Discovery discover_devices() {
+  try {
+    int version = 0;
+    int count = 0;
+    check(driver().initialize(0), "starting");
+    check(driver().version(&version), "giving its version");
+    check(driver().device_count(&count), "counting cards");
+    if (count == 0) return {{}, "the NVIDIA driver sees no card"};
+    // A driver cannot load what a later major version of the compiler made.
+    static const Compiler* const kCompiler = new Compiler(version / 1000);
+    Discovery found;
+    for (int index = 0; index < std::min(count, kMostDevices); ++index) {
+      found.backends.push_back(new CudaBackend(index, *kCompiler));
+    }
+    return found;
+  } catch (const Error& error) {
+    return {{}, error.what()};
+  }
+}
+
+CudaBackend::CudaBackend(int index, const Compiler& compiler)
+    : GpuBackend(Device(DeviceKind::kCuda, index)),
+      compiler_(compiler),
+      target_(target_of(index, compiler)),
+      hardware_(hardware_of(index, target_)),
+      info_(describe_card(index, target_)),
+      context_(index, target_.capability >= 90),
+      allocator_(context_) {}
+
+void CudaBackend::upload(const void* host, const Tensor& destination) {
+  const Context::Scope scope(context_);
+  context_.use(usage_of(destination), true);
+  staging_.upload(std::bit_cast<DeviceAddress>(destination.data()), host, destination.nbytes(),
+                  context_.stream());
+}
+
+void CudaBackend::download(const Tensor& source, void* host) {
+  const Context::Scope scope(context_);
+  context_.use(usage_of(source), false);
+  staging_.download(host, std::bit_cast<DeviceAddress>(source.data()), source.nbytes(),
+                    context_.stream());
+}
+
+void CudaBackend::synchronize() {
+  const Context::Scope scope(context_);
+  check(driver().synchronize_context(), "waiting for the device");
+}
+
+void CudaBackend::synchronize_stream(int id) {
+  const Context::Scope scope(context_);
+  check(driver().synchronize_stream(context_.stream(id)), "waiting for a stream");
+}
+
+int CudaBackend::next_stream() {
+  const Context::Scope scope(context_);
+  return context_.next_stream();
+}
+
+int CudaBackend::exchange_stream(int id) { return std::exchange(context_.stream_id(), id); }
+
+intptr_t CudaBackend::native_stream() {
+  return context_.stream_id() == 0 ? kLegacyStream : std::bit_cast<intptr_t>(context_.stream());
+}
+
+void CudaBackend::lend(Storage& storage, intptr_t native_stream) {
+  if (native_stream == 0 || native_stream < kUnordered) {
+    fail<ValueError>("to_dlpack: {} is not a CUDA stream; the default stream is 1", native_stream);
+  }
+  const Context::Scope scope(context_);
+  DeviceStorage& lent = DeviceStorage::of(storage);
+  if (native_stream != kUnordered) {
+    context_.make_wait(std::bit_cast<StreamHandle>(native_stream), lent.usage.streams());
+  }
+  if (native_stream == kLegacyStream) {
+    lent.usage.add(0, true);
+  } else {
+    lent.lent_elsewhere = true;
+  }
+}
+
+void CudaBackend::offer_tensor_cores(gpu::GemmChooser& chooser) const {
+  cuda::offer_tensor_cores(chooser);
+}
+
+FunctionHandle CudaBackend::build(const std::string& source, const std::string& name,
+                                  int shared_bytes) {
+  const Context::Scope scope(context_);
+  return context_.load(compiler_.compile(source, target_), name, shared_bytes);
+}
+
+std::unique_ptr<gpu::CompiledKernel> CudaBackend::compile(const ir::Kernel& kernel) {
+  return std::make_unique<PortableKernel>(context_, build(print_kernel(kernel), entry_name(kernel), 0),
+                                          kernel.parameters);
+}
+
+}  // namespace numweft::cuda

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <string>
+
+#include "backends/cuda/compiler.h"
+#include "backends/cuda/context.h"
+#include "backends/cuda/memory.h"
+#include "backends/cuda/staging.h"
+#include "backends/gpu/gpu_backend.h"
+
+namespace numweft::cuda {
+
+/// The cards, or why there are none.
+Discovery discover_devices();
+
+class CudaBackend final : public gpu::GpuBackend {
+ public:
+  CudaBackend(int index, const Compiler& compiler);
+
+  DeviceInfo describe() override { return info_; }
+  const gpu::Hardware& hardware() const override { return hardware_; }
+
+  std::shared_ptr<Storage> allocate(int64_t bytes) override { return allocator_.allocate(bytes); }
+  std::shared_ptr<Storage> borrow(void* data, std::shared_ptr<const void> owner) override {
+    return allocator_.borrow(data, std::move(owner));
+  }
+  MemoryStats memory_stats() override { return allocator_.stats(); }
+  void empty_cache() override { allocator_.empty_cache(); }
+  void upload(const void* host, const Tensor& destination) override;
+  void download(const Tensor& source, void* host) override;
+
+  void synchronize() override;
+  void synchronize_stream(int id) override;
+  int next_stream() override;
+  int exchange_stream(int id) override;
+  intptr_t native_stream() override;
+  void lend(Storage& storage, intptr_t native_stream) override;
+
+  void offer_tensor_cores(gpu::GemmChooser& chooser) const override;
+  void launch_tensor_cores(const MatmulTask& task, const gpu::GemmConfig& config) override;
+
+ private:
+  std::unique_ptr<gpu::CompiledKernel> compile(const ir::Kernel& kernel) override;
+  FunctionHandle build(const std::string& source, const std::string& name, int shared_bytes);
+
+  const Compiler& compiler_;
+  Target target_;
+  gpu::Hardware hardware_;
+  DeviceInfo info_;
+  Context context_;
+  Allocator allocator_;
+  Staging staging_;
+  MemoTable<FunctionHandle> tensor_core_kernels_;
+};
+
+}  // namespace numweft::cuda

@@ -1,0 +1,104 @@
+#include "backends/cuda/context.h"
+
+#include <bit>
+
+#include "core/errors.h"
+
+namespace numweft::cuda {
+
+uint32_t Usage::conflicts(int stream, bool writes) const {
+  const uint32_t own = 1U << stream;
+  if (writes) return streams() & ~own;
+  // A stream that is listed has waited for the writer already.
+  return (streams() & own) != 0 ? 0 : bits_.load(std::memory_order_relaxed) >> 32;
+}
+
+void Usage::add(int stream, bool writes) {
+  const uint32_t own = 1U << stream;
+  if (writes) {
+    bits_.store(uint64_t{own} << 32 | own, std::memory_order_relaxed);
+  } else if ((streams() & own) == 0) {
+    bits_.fetch_or(own, std::memory_order_relaxed);
+  }
+}
+
+Context::Context(int index, bool overlaps_kernels)
+    : index_(index), overlaps_kernels_(overlaps_kernels) {}
+
+ContextHandle Context::handle() {
+  std::call_once(retained_, [&] {
+    int device = 0;
+    check(driver().device(&device, index_), "finding a card");
+    check(driver().retain_primary_context(&handle_, device), "making a context");
+  });
+  return handle_;
+}
+
+Context::Scope::Scope(Context& context) {
+  ContextHandle current = nullptr;
+  check(driver().current_context(&current), "reading the context");
+  if (current == context.handle()) return;
+  check(driver().set_context(context.handle()), "setting the context");
+  to_restore_ = current;
+}
+
+Context::Scope::~Scope() {
+  if (to_restore_ != nullptr) driver().set_context(to_restore_);
+}
+
+int& Context::stream_id() const {
+  thread_local std::array<int, kMostDevices> ids{};
+  return ids[index_];
+}
+
+int Context::next_stream() {
+  const std::lock_guard lock(streams_mutex_);
+  last_stream_ = last_stream_ % (kStreams - 1) + 1;
+  if (streams_[last_stream_] == nullptr) {
+    check(driver().create_stream(&streams_[last_stream_], kStreamNonBlocking), "making a stream");
+  }
+  return last_stream_;
+}
+
+void Context::make_wait(StreamHandle waiter, uint32_t streams) const {
+  for (; streams != 0; streams &= streams - 1) {
+    EventHandle event = nullptr;
+    check(driver().create_event(&event, kEventWithoutTiming), "making an event");
+    Status status = driver().record_event(event, stream(std::countr_zero(streams)));
+    if (status == 0) status = driver().stream_wait(waiter, event, 0);
+    driver().destroy_event(event);
+    check(status, "ordering streams");
+  }
+}
+
+FunctionHandle Context::load(const std::string& binary, const std::string& name,
+                             int shared_bytes) const {
+  ModuleHandle module = nullptr;
+  FunctionHandle function = nullptr;
+  check(driver().load_module(&module, binary.c_str()), "loading a kernel");
+  check(driver().find_function(&function, module, name.c_str()), "finding a kernel");
+  if (shared_bytes > 0) {
+    check(driver().set_function_attribute(function, kMostDynamicSharedBytes, shared_bytes),
+          "reserving shared memory");
+  }
+  return function;
+}
+
+void Context::launch(FunctionHandle function, const LaunchShape& shape, void** arguments) const {
+  if (shape.blocks > INT32_MAX) fail<ValueError>("a launch of {} blocks is too large", shape.blocks);
+  std::array<LaunchAttribute, 2> attributes{};
+  unsigned count = 0;
+  if (overlaps_kernels_) attributes[count++] = {LaunchAttribute::kOverlapEarlierKernel, {1}};
+  if (shape.cluster > 1) {
+    attributes[count++] = {LaunchAttribute::kClusterShape, {static_cast<unsigned>(shape.cluster), 1, 1}};
+  }
+  const LaunchConfig config{{static_cast<unsigned>(shape.blocks), 1, 1},
+                            {static_cast<unsigned>(shape.threads), 1, 1},
+                            static_cast<unsigned>(shape.shared_bytes),
+                            stream(),
+                            attributes.data(),
+                            count};
+  check(driver().launch(&config, function, arguments, nullptr), "launching a kernel");
+}
+
+}  // namespace numweft::cuda

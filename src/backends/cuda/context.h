@@ -1,0 +1,99 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <mutex>
+#include <string>
+
+#include "backends/cuda/driver.h"
+
+namespace numweft::cuda {
+
+/// Which streams have work on a block of memory: the last that wrote it, and all since.
+class Usage {
+ public:
+  Usage() = default;
+  Usage(const Usage& other) : bits_(other.bits_.load()) {}
+  Usage& operator=(const Usage& other) {
+    bits_ = other.bits_.load();
+    return *this;
+  }
+  ~Usage() = default;
+
+  /// A bit for each stream.
+  uint32_t streams() const { return static_cast<uint32_t>(bits_.load(std::memory_order_relaxed)); }
+
+  /// The streams that new work on `stream` must wait for.
+  uint32_t conflicts(int stream, bool writes) const;
+  /// Notes that work, once its waits are queued.
+  void add(int stream, bool writes);
+
+ private:
+  /// The streams, and above them the writer's bit again.
+  std::atomic<uint64_t> bits_ = 0;
+};
+
+struct LaunchShape {
+  int64_t blocks;
+  int threads;
+  int shared_bytes = 0;
+  int cluster = 1;
+};
+
+/// One card's primary context, which other libraries share, and our streams on it.
+class Context {
+ public:
+  static constexpr int kStreams = 32;
+
+  Context(int index, bool overlaps_kernels);
+
+  /// While it lives, the context is this thread's. The methods below that call the driver need one.
+  class Scope {
+   public:
+    explicit Scope(Context& context);
+    Scope(const Scope&) = delete;
+    Scope& operator=(const Scope&) = delete;
+    ~Scope();
+
+   private:
+    ContextHandle to_restore_ = nullptr;
+  };
+
+  int index() const { return index_; }
+
+  /// This thread's stream. Stream 0 is the legacy default stream, where other libraries work too.
+  int& stream_id() const;
+  StreamHandle stream() const { return stream(stream_id()); }
+  StreamHandle stream(int id) const { return streams_[id]; }
+  int next_stream();
+
+  /// Orders the next work on this thread's stream after whatever else uses the memory.
+  void use(Usage& usage, bool writes) const {
+    const int id = stream_id();
+    if (const uint32_t earlier = usage.conflicts(id, writes)) make_wait(stream(id), earlier);
+    usage.add(id, writes);
+  }
+  /// `streams` has a bit for each of ours that `waiter` waits for.
+  void make_wait(StreamHandle waiter, uint32_t streams) const;
+
+  FunctionHandle load(const std::string& binary, const std::string& name, int shared_bytes) const;
+  void launch(FunctionHandle function, const LaunchShape& shape, void** arguments) const;
+
+ private:
+  ContextHandle handle();
+
+  int index_;
+  bool overlaps_kernels_;
+  /// Making a context takes time and memory, so listing devices does not.
+  std::once_flag retained_;
+  ContextHandle handle_ = nullptr;
+  std::mutex streams_mutex_;
+  std::array<StreamHandle, kStreams> streams_{};
+  int last_stream_ = 0;
+};
+
+/// The most cards that one process can use.
+inline constexpr int kMostDevices = 64;
+
+}  // namespace numweft::cuda

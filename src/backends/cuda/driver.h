@@ -1,0 +1,115 @@
+#pragma once
+
+// The part of the CUDA driver's interface that we call. Declaring it here means that building needs
+// no toolkit. A test holds the numbers and layouts to NVIDIA's cuda.h.
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+namespace numweft::cuda {
+
+using Status = int;
+using DeviceAddress = uint64_t;
+using ContextHandle = struct OpaqueContext*;
+using StreamHandle = struct OpaqueStream*;
+using EventHandle = struct OpaqueEvent*;
+using ModuleHandle = struct OpaqueModule*;
+using FunctionHandle = struct OpaqueFunction*;
+
+inline constexpr Status kOutOfMemory = 2;
+inline constexpr unsigned kStreamNonBlocking = 1;
+inline constexpr unsigned kEventWithoutTiming = 2;
+inline constexpr int kMostDynamicSharedBytes = 8;
+
+enum class Attribute : int {  // NOLINT(performance-enum-size): the driver's size
+  kClockKilohertz = 13,
+  kMultiprocessors = 16,
+  kMemoryClockKilohertz = 36,
+  kMemoryBusBits = 37,
+  kCapabilityMajor = 75,
+  kCapabilityMinor = 76,
+  kSharedBytesPerBlock = 97,
+};
+
+struct LaunchAttribute {
+  static constexpr int kClusterShape = 4;
+  static constexpr int kOverlapEarlierKernel = 6;
+
+  int id;
+  alignas(8) std::array<unsigned, 16> value;
+};
+
+struct LaunchConfig {
+  std::array<unsigned, 3> grid;
+  std::array<unsigned, 3> block;
+  unsigned shared_bytes;
+  StreamHandle stream;
+  LaunchAttribute* attributes;
+  unsigned attribute_count;
+};
+
+struct alignas(64) TensorMap {
+  static constexpr int kUint16 = 1;
+  static constexpr int kUint32 = 2;
+  static constexpr int kSwizzle128 = 3;
+  static constexpr int kPromoteTo128 = 2;
+
+  std::array<uint64_t, 16> opaque;
+};
+
+// Our name, the driver's, and the parameters.
+#define NUMWEFT_DRIVER_FUNCTIONS(X)                                                               \
+  X(initialize, cuInit, unsigned)                                                                 \
+  X(version, cuDriverGetVersion, int*)                                                            \
+  X(error_name, cuGetErrorName, Status, const char**)                                             \
+  X(error_text, cuGetErrorString, Status, const char**)                                           \
+  X(device_count, cuDeviceGetCount, int*)                                                         \
+  X(device, cuDeviceGet, int*, int)                                                               \
+  X(device_name, cuDeviceGetName, char*, int, int)                                                \
+  X(device_attribute, cuDeviceGetAttribute, int*, Attribute, int)                                 \
+  X(device_memory, cuDeviceTotalMem_v2, size_t*, int)                                             \
+  X(retain_primary_context, cuDevicePrimaryCtxRetain, ContextHandle*, int)                        \
+  X(current_context, cuCtxGetCurrent, ContextHandle*)                                             \
+  X(set_context, cuCtxSetCurrent, ContextHandle)                                                  \
+  X(synchronize_context, cuCtxSynchronize, void)                                                  \
+  X(allocate, cuMemAlloc_v2, DeviceAddress*, size_t)                                              \
+  X(free, cuMemFree_v2, DeviceAddress)                                                            \
+  X(memory_info, cuMemGetInfo_v2, size_t*, size_t*)                                               \
+  X(allocate_pinned, cuMemHostAlloc, void**, size_t, unsigned)                                    \
+  X(copy_to_device, cuMemcpyHtoDAsync_v2, DeviceAddress, const void*, size_t, StreamHandle)       \
+  X(copy_to_host, cuMemcpyDtoHAsync_v2, void*, DeviceAddress, size_t, StreamHandle)               \
+  X(create_stream, cuStreamCreate, StreamHandle*, unsigned)                                       \
+  X(synchronize_stream, cuStreamSynchronize, StreamHandle)                                        \
+  X(stream_wait, cuStreamWaitEvent, StreamHandle, EventHandle, unsigned)                          \
+  X(create_event, cuEventCreate, EventHandle*, unsigned)                                          \
+  X(destroy_event, cuEventDestroy_v2, EventHandle)                                                \
+  X(record_event, cuEventRecord, EventHandle, StreamHandle)                                       \
+  X(synchronize_event, cuEventSynchronize, EventHandle)                                           \
+  X(load_module, cuModuleLoadData, ModuleHandle*, const void*)                                    \
+  X(find_function, cuModuleGetFunction, FunctionHandle*, ModuleHandle, const char*)               \
+  X(set_function_attribute, cuFuncSetAttribute, FunctionHandle, int, int)                         \
+  X(launch, cuLaunchKernelEx, const LaunchConfig*, FunctionHandle, void**, void**)                \
+  X(encode_tensor_map, cuTensorMapEncodeTiled, TensorMap*, int, unsigned, void*, const uint64_t*, \
+    const uint64_t*, const unsigned*, const unsigned*, int, int, int, int)
+
+struct Driver {
+#define NUMWEFT_MEMBER(name, symbol, ...) Status (*name)(__VA_ARGS__);
+  NUMWEFT_DRIVER_FUNCTIONS(NUMWEFT_MEMBER)
+#undef NUMWEFT_MEMBER
+};
+
+/// Opens the driver on the first call. A DeviceError says why it cannot, as in a forked child.
+const Driver& driver();
+
+/// Whether this process was forked from one that had opened the driver.
+bool is_forked_child();
+
+[[noreturn]] void throw_driver_error(Status status, const char* doing);
+
+/// `doing` follows "while".
+inline void check(Status status, const char* doing) {
+  if (status != 0) throw_driver_error(status, doing);
+}
+
+}  // namespace numweft::cuda

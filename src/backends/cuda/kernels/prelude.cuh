@@ -1,0 +1,103 @@
+#pragma once
+
+// What every generated kernel starts with. Narrow floats are held as their bits.
+
+#define NUMWEFT_DEVICE __device__ __forceinline__
+
+using i8 = signed char;
+using i16 = short;
+using i32 = int;
+using i64 = long long;
+using u8 = unsigned char;
+using u16 = unsigned short;
+using u32 = unsigned;
+using u64 = unsigned long long;
+
+template <class T>
+struct alignas(2 * sizeof(T)) Complex {
+  T real;
+  T imag;
+};
+
+template <class To, class From>
+NUMWEFT_DEVICE To bit_cast(From from) {
+  To to;
+  memcpy(&to, &from, sizeof(To));
+  return to;
+}
+
+/// Adjacent elements that move in one access.
+template <class T, int kCount>
+struct alignas(sizeof(T) * kCount) Pack {
+  T lanes[kCount];
+};
+
+// The compiler splits a copy of a struct into its members, but leaves these types whole.
+// clang-format off
+template <int kBytes> struct Carrier;
+template <> struct Carrier<1> { using Type = u8; };
+template <> struct Carrier<2> { using Type = u16; };
+template <> struct Carrier<4> { using Type = u32; };
+template <> struct Carrier<8> { using Type = uint2; };
+template <> struct Carrier<16> { using Type = uint4; };
+// clang-format on
+
+template <int kCount, class T>
+NUMWEFT_DEVICE Pack<T, kCount> load(const T* from) {
+  if constexpr (kCount == 1 || sizeof(T) >= 4) {
+    return *reinterpret_cast<const Pack<T, kCount>*>(from);
+  } else {
+    using Bits = typename Carrier<sizeof(T) * kCount>::Type;
+    return bit_cast<Pack<T, kCount>>(*reinterpret_cast<const Bits*>(from));
+  }
+}
+
+template <int kCount, class T>
+NUMWEFT_DEVICE void store(T* to, Pack<T, kCount> pack) {
+  if constexpr (kCount == 1 || sizeof(T) >= 4) {
+    *reinterpret_cast<Pack<T, kCount>*>(to) = pack;
+  } else {
+    using Bits = typename Carrier<sizeof(T) * kCount>::Type;
+    *reinterpret_cast<Bits*>(to) = bit_cast<Bits>(pack);
+  }
+}
+
+NUMWEFT_DEVICE float widen_float16(u16 bits) {
+  float x;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits));
+  return x;
+}
+
+NUMWEFT_DEVICE u16 narrow_to_float16(float x) {
+  u16 bits;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x));
+  return bits;
+}
+
+NUMWEFT_DEVICE float widen_bfloat16(u16 bits) { return __uint_as_float(u32{bits} << 16); }
+
+NUMWEFT_DEVICE u16 narrow_to_bfloat16(float x) {
+#if __CUDA_ARCH__ >= 800
+  u16 bits;
+  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(x));
+  return bits;
+#else
+  const u32 bits = __float_as_uint(x);
+  return x != x ? 0x7FFF : (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
+#endif
+}
+
+// From Hopper on, a kernel may start while the one before it is still running. Each must call
+// `wait_for_earlier_kernels` before it touches global memory.
+
+NUMWEFT_DEVICE void wait_for_earlier_kernels() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+NUMWEFT_DEVICE void let_next_kernel_start() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}

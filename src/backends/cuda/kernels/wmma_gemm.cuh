@@ -1,0 +1,228 @@
+#pragma once
+
+// The matrix product on warp-level tensor cores, for sm_75 and later. A ring of steps in shared
+// memory is filled ahead, and each warp reads its next fragments while it multiplies the last.
+
+#include "gemm_tile.cuh"
+
+constexpr int kWarpColumns = 64;
+constexpr int kWarpsAcross = kColumns / kWarpColumns;
+constexpr int kWarpRows = kRows * kWarpsAcross / (kThreads / 32);
+/// A fragment is 16 by 16.
+constexpr int kSlices = kDepth / 16;
+constexpr u32 kStageBytes = (kRows + kColumns) * kDepth * 2;
+
+static_assert(kSlices % 2 == 0, "the two sets of fragments must swap back within a step");
+static_assert(kStages * kStageBytes >= kThreads / 32 * kBoxBytes, "the result's boxes reuse the ring");
+
+/// One step of a factor in shared memory, with its lines as they lie in global memory.
+template <int kOuter, bool kAlongDepth>
+class Factor {
+  static constexpr int kLines = kAlongDepth ? kOuter : kDepth;
+  /// Chunks are 16 bytes.
+  static constexpr int kChunksPerLine = (kAlongDepth ? kDepth : kOuter) / 8;
+  static constexpr int kLinesPerCopy = kThreads / kChunksPerLine;
+
+ public:
+  static constexpr int kCopies = kLines / kLinesPerCopy;
+
+  NUMWEFT_DEVICE Factor(const StridedMatrices& from, const Tile& tile, int first, int size)
+      : pitch_(from.row * 2) {
+    const int line = threadIdx.x / kChunksPerLine + (kAlongDepth ? first : tile.depth_begin);
+    const int along = threadIdx.x % kChunksPerLine * 8 + (kAlongDepth ? tile.depth_begin : first);
+    source_ = from.data + (tile.offset_in(from) + line * from.row + along) * 2;
+    lines_left_ = (kAlongDepth ? size : tile.depth_end) - line;
+    elements_left_ = (kAlongDepth ? tile.depth_end : size) - along;
+  }
+
+  /// Starts one of this thread's copies. What lies outside the matrix becomes zeros.
+  NUMWEFT_DEVICE void copy(int index, char* stage) {
+    const char* from = source_ + index * kLinesPerCopy * pitch_;
+    const int bytes = index * kLinesPerCopy < lines_left_ ? 2 * max(min(elements_left_, 8), 0) : 0;
+#if __CUDA_ARCH__ >= 800
+    const u32 to = __cvta_generic_to_shared(stage) + own_offset(index);
+    asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
+                 "r"(bytes)
+                 : "memory");
+#else
+    Pack<u16, 8> chunk{};
+    if (bytes == 16) {
+      chunk = load<8>(reinterpret_cast<const u16*>(from));
+    } else {
+#pragma unroll
+      for (int i = 0; i < 7; ++i) {
+        if (2 * i < bytes) chunk.lanes[i] = reinterpret_cast<const u16*>(from)[i];
+      }
+    }
+    held_[index] = bit_cast<uint4>(chunk);
+#endif
+  }
+
+  /// Ends a step's copies. Before sm_80 they have waited in registers until now.
+  NUMWEFT_DEVICE void advance(char* stage) {
+#if __CUDA_ARCH__ < 800
+#pragma unroll
+    for (int i = 0; i < kCopies; ++i) *reinterpret_cast<uint4*>(stage + own_offset(i)) = held_[i];
+#endif
+    source_ += kAlongDepth ? kDepth * 2 : kDepth * pitch_;
+    (kAlongDepth ? elements_left_ : lines_left_) -= kDepth;
+  }
+
+  /// Register i holds the quarter that is 8(i % 2) along the outer index and 8(i / 2) along k.
+  NUMWEFT_DEVICE static void read(u32 (&fragment)[4], const char* stage, int outer, int slice) {
+    const int lane = threadIdx.x % 32;
+    const u32 base = __cvta_generic_to_shared(stage);
+    if constexpr (kAlongDepth) {
+      asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                   : "=r"(fragment[0]), "=r"(fragment[1]), "=r"(fragment[2]), "=r"(fragment[3])
+                   : "r"(base + outer * kDepth * 2 + offset(lane % 16, 2 * slice + lane / 16)));
+    } else {
+      asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                   : "=r"(fragment[0]), "=r"(fragment[1]), "=r"(fragment[2]), "=r"(fragment[3])
+                   : "r"(base + slice * 16 * kOuter * 2 +
+                         offset(lane / 16 * 8 + lane % 8, outer / 8 + lane / 8 % 2)));
+    }
+  }
+
+ private:
+  /// The same chunk of eight neighbouring lines lies in eight different sets of banks.
+  NUMWEFT_DEVICE static u32 offset(int line, int chunk) {
+    return (line * kChunksPerLine + (chunk ^ (kChunksPerLine >= 8 ? line & 7 : line >> 1 & 3))) * 16;
+  }
+
+  NUMWEFT_DEVICE static u32 own_offset(int index) {
+    return offset(threadIdx.x / kChunksPerLine + index * kLinesPerCopy, threadIdx.x % kChunksPerLine);
+  }
+
+  const char* source_;
+  i64 pitch_;
+  int lines_left_;
+  int elements_left_;
+#if __CUDA_ARCH__ < 800
+  uint4 held_[kCopies];
+#endif
+};
+
+/// Four sums (+)= a fragment of a, times eight columns of b.
+NUMWEFT_DEVICE void multiply(float* sums, const u32 (&a)[4], u32 b_low, u32 b_high) {
+#if __CUDA_ARCH__ >= 800
+#define NUMWEFT_MMA(type)                                                                   \
+  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                                \
+      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                \
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                          \
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b_low), "r"(b_high))
+  if constexpr (kInputIsBfloat16) {
+    NUMWEFT_MMA("bf16");
+  } else {
+    NUMWEFT_MMA("f16");
+  }
+#else
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32"
+        " {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+        : "r"(a[2 * half]), "r"(a[2 * half + 1]), "r"(half == 0 ? b_low : b_high));
+  }
+#endif
+}
+
+/// Closes a step's copies, and waits until the oldest step in the ring is whole for every thread.
+NUMWEFT_DEVICE void end_copies(bool wait) {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.commit_group;" ::: "memory");
+  if (wait) asm volatile("cp.async.wait_group %0;" ::"n"(kStages - 2) : "memory");
+#endif
+  if (wait) __syncthreads();
+}
+
+extern "C" __global__ void __launch_bounds__(kThreads)
+    matmul_wmma(const __grid_constant__ GemmProblem problem) {
+  extern __shared__ __align__(128) char ring[];
+  using A = Factor<kRows, kAAlongDepth>;
+  using B = Factor<kColumns, kBAlongDepth>;
+  constexpr u32 kABytes = kRows * kDepth * 2;
+  const Tile tile(problem, blockIdx.x, 0);
+  const int warp = threadIdx.x / 32;
+  const int warp_row = warp / kWarpsAcross * kWarpRows;
+  const int warp_column = warp % kWarpsAcross * kWarpColumns;
+  A a(problem.a, tile, tile.row, problem.m);
+  B b(problem.b, tile, tile.column, problem.n);
+  wait_for_earlier_kernels();
+  let_next_kernel_start();
+
+  // A step's copies are spread over `parts` calls, between the products.
+  const auto copy_part = [&](char* stage, int part, int parts) {
+#pragma unroll
+    for (int i = part; i < A::kCopies; i += parts) a.copy(i, stage);
+#pragma unroll
+    for (int i = part; i < B::kCopies; i += parts) b.copy(i, stage + kABytes);
+  };
+  const auto end_step = [&](char* stage, bool wait) {
+    a.advance(stage);
+    b.advance(stage + kABytes);
+    end_copies(wait);
+  };
+  u32 from_a[2][kWarpRows / 16][4];
+  u32 from_b[2][kWarpColumns / 16][4];
+  const auto read_slice = [&](const char* stage, int slice) {
+#pragma unroll
+    for (int i = 0; i < kWarpRows / 16; ++i) A::read(from_a[slice % 2][i], stage, warp_row + 16 * i, slice);
+#pragma unroll
+    for (int j = 0; j < kWarpColumns / 16; ++j) {
+      B::read(from_b[slice % 2][j], stage + kABytes, warp_column + 16 * j, slice);
+    }
+  };
+
+#pragma unroll
+  for (int stage = 0; stage < kStages - 1; ++stage) {
+    copy_part(ring + stage * kStageBytes, 0, 1);
+    end_step(ring + stage * kStageBytes, stage == kStages - 2);
+  }
+  u32 reading = 0;
+  u32 filling = (kStages - 1) * kStageBytes;
+  read_slice(ring, 0);
+
+  float sums[kWarpRows / 16][kWarpColumns / 2] = {};
+#pragma unroll 1
+  for (int steps = tile.steps(); steps > 0; --steps) {
+#pragma unroll
+    for (int slice = 0; slice < kSlices; ++slice) {
+      if (slice == kSlices - 1) {
+        end_step(ring + filling, true);
+        filling = reading;
+        reading = reading == (kStages - 1) * kStageBytes ? 0 : reading + kStageBytes;
+      }
+      read_slice(ring + reading, (slice + 1) % kSlices);
+      if (slice < kSlices - 1) copy_part(ring + filling, slice, kSlices - 1);
+#pragma unroll
+      for (int i = 0; i < kWarpRows / 16; ++i) {
+#pragma unroll
+        for (int j = 0; j < kWarpColumns / 8; ++j) {
+          const u32(&columns)[4] = from_b[slice % 2][j / 2];
+          multiply(sums[i] + 4 * j, from_a[slice % 2][i], columns[j % 2], columns[j % 2 + 2]);
+        }
+      }
+    }
+  }
+
+  // The copies of zeros past the end of k must land before the ring is reused.
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_all;" ::: "memory");
+#endif
+  __syncthreads();
+  char* const box = ring + warp * kBoxBytes;
+#pragma unroll
+  for (int i = 0; i < kWarpRows / 16; ++i) {
+#pragma unroll
+    for (int j = 0; j < kWarpColumns; j += kBoxColumns) {
+      const int row = tile.row + warp_row + 16 * i;
+      const int column = tile.column + warp_column + j;
+      finish_box(sums[i] + j / 2, problem, tile, row, column);
+      fill_box(box, sums[i] + j / 2);
+      __syncwarp();
+      drain_box(box, problem, tile, row, column);
+      __syncwarp();
+    }
+  }
+}

@@ -1,0 +1,187 @@
+#include "backends/cuda/printer.h"
+
+#include <array>
+#include <iterator>
+
+#include "core/errors.h"
+
+namespace numweft::cuda {
+namespace {
+
+using ir::Node;
+using ir::Op;
+
+/// Signed overflow is undefined in C++, so sums and products go through a wide unsigned type.
+std::string_view wrapping_type(DType dtype) { return itemsize(dtype) == 8 ? "u64" : "u32"; }
+
+std::string_view symbol_of(Op op) {
+  switch (op) {
+    case Op::kAdd: return "+";
+    case Op::kSubtract: return "-";
+    case Op::kMultiply: return "*";
+    case Op::kDivide: return "/";
+    case Op::kRemainder: return "%";
+    case Op::kAnd: return "&";
+    case Op::kOr: return "|";
+    case Op::kXor: return "^";
+    case Op::kShiftLeft: return "<<";
+    case Op::kShiftRight: return ">>";
+    case Op::kEqual: return "==";
+    case Op::kNotEqual: return "!=";
+    case Op::kLess:
+    case Op::kMinimum: return "<";
+    case Op::kMaximum: return ">";
+    default: return "<=";
+  }
+}
+
+/// Each node becomes a constant named after its position.
+class Printer {
+ public:
+  explicit Printer(const ir::Nodes& nodes) : nodes_(nodes) {
+    for (int id = 0; id < std::ssize(nodes); ++id) statement(id);
+  }
+
+  const std::string& text() const { return text_; }
+
+  std::string name(int id) const {
+    const Node& node = nodes_[id];
+    return node.op == Op::kInput ? fmt::format("x{}", node.immediate) : fmt::format("v{}", id);
+  }
+
+ private:
+  template <class... Args>
+  void line(fmt::format_string<Args...> format, Args&&... args) {
+    fmt::format_to(std::back_inserter(text_), format, std::forward<Args>(args)...);
+    text_ += '\n';
+  }
+
+  std::string list(const std::vector<int>& ids, size_t first = 0) const {
+    std::string joined;
+    for (size_t i = first; i < ids.size(); ++i) joined += (i > first ? ", " : "") + name(ids[i]);
+    return joined;
+  }
+
+  /// An index never wraps, so a constant can go into the instruction's own offset.
+  std::string address(const Node& access) const {
+    const Node& index = nodes_[access.args[1]];
+    if (index.op == Op::kAdd && nodes_[index.args[1]].op == Op::kConstant) {
+      return fmt::format("{} + {} + {}", name(access.args[0]), name(index.args[0]), name(index.args[1]));
+    }
+    return fmt::format("{} + {}", name(access.args[0]), name(access.args[1]));
+  }
+
+  void statement(int id) {
+    const Node& node = nodes_[id];
+    const std::string_view type = type_name(node.type);
+    const auto arg = [&](int i) { return name(node.args[i]); };
+    switch (node.op) {
+      case Op::kInput: return;
+      case Op::kShared: return line("__shared__ __align__(16) {} v{}[{}];", type, id, node.immediate);
+      case Op::kLoad: return line("const auto v{} = load<{}>({});", id, node.immediate, address(node));
+      case Op::kStore:
+        return line("store<{}>({}, {{{{{}}}}});", node.args.size() - 2, address(node), list(node.args, 2));
+      case Op::kVariable: return line("{} v{} = {};", type, id, arg(0));
+      case Op::kAssign: return line("{} = {};", arg(0), arg(1));
+      case Op::kBarrier: return line("__syncthreads();");
+      case Op::kIf: return line("if ({}) {{", arg(0));
+      case Op::kElse: return line("}} else {{");
+      case Op::kLoop:
+        return line("#pragma unroll {4}\nfor ({0} v{1} = {2}; v{1} < {3}; v{1} += {5}) {{", type, id,
+                    arg(0), arg(1), node.immediate, arg(2));
+      case Op::kEnd: return line("}}");
+      default: return line("const {} v{} = {};", type, id, expression(node));
+    }
+  }
+
+  static std::string constant(const Node& node) {
+    if (node.type == float32) return fmt::format("__uint_as_float({:#x}U)", node.immediate);
+    if (node.type == float64) return fmt::format("__longlong_as_double({:#x}ULL)", node.immediate);
+    return fmt::format("{}({}ULL)", type_name(node.type), node.immediate);
+  }
+
+  std::string expression(const Node& node) const {
+    const std::string_view type = type_name(node.type);
+    const std::string a = node.args.empty() ? "" : name(node.args[0]);
+    const std::string b = node.args.size() < 2 ? "" : name(node.args[1]);
+    const std::string_view suffix = node.type == float32 ? "f" : "";
+    switch (node.op) {
+      case Op::kConstant: return constant(node);
+      case Op::kCast:
+        if (is_half(node.type)) return fmt::format("narrow_to_{}({})", node.type, a);
+        if (const DType from = nodes_[node.args[0]].type; is_half(from)) {
+          return fmt::format("widen_{}({})", from, a);
+        }
+        return fmt::format("{}({})", type, a);
+      case Op::kBitcast: return fmt::format("bit_cast<{}>({})", type, a);
+      case Op::kSelect: return fmt::format("{} ? {} : {}", a, b, name(node.args[2]));
+      case Op::kComplex: return fmt::format("{{{}, {}}}", a, b);
+      case Op::kReal: return a + ".real";
+      case Op::kImag: return a + ".imag";
+      case Op::kMultiplyHigh: return fmt::format("__umulhi({}, {})", a, b);
+      case Op::kFma: return fmt::format("fma{}({})", suffix, list(node.args));
+      case Op::kNegate: return "-" + a;
+      case Op::kMinimum:
+      case Op::kMaximum:
+        return fmt::format("({0} {1} {2}) | ({0} != {0}) ? {0} : {2}", a, symbol_of(node.op), b);
+      case Op::kFunction:
+        return fmt::format("{}{}({})", name_of(static_cast<ir::Function>(node.immediate)), suffix,
+                           list(node.args));
+      case Op::kThread: return "threadIdx.x";
+      case Op::kGroup: return "blockIdx.x";
+      case Op::kLane: return fmt::format("{}.lanes[{}]", a, node.immediate);
+      case Op::kRead: return a;
+      case Op::kAdd:
+      case Op::kSubtract:
+      case Op::kMultiply:
+      case Op::kShiftLeft:
+        if (is_integer(node.type)) {
+          return fmt::format("{0}({1}) {2} {0}({3})", wrapping_type(node.type), a, symbol_of(node.op), b);
+        }
+        [[fallthrough]];
+      default: return fmt::format("{} {} {}", a, symbol_of(node.op), b);
+    }
+  }
+
+  const ir::Nodes& nodes_;
+  std::string text_;
+};
+
+}  // namespace
+
+std::string_view type_name(DType dtype) {
+  constexpr std::array<std::string_view, kDTypeCount> kNames{
+      "bool", "i8", "i16", "i32", "i64",   "u8",     "u16",            "u32",
+      "u64",  "u8", "u8",  "u16", "u16",   "float",  "double", "Complex<float>", "Complex<double>"};
+  return kNames[static_cast<size_t>(dtype)];
+}
+
+std::string print_kernel(const ir::Kernel& kernel) {
+  // No pointer is __restrict__: a result may be an input, and the read-only cache that it allows
+  // is not coherent with an earlier kernel that is still running.
+  std::string parameters;
+  for (size_t i = 0; i < kernel.parameters.size(); ++i) {
+    const auto [kind, type] = kernel.parameters[i];
+    parameters += fmt::format("{}{}{}{} x{}", i > 0 ? ", " : "",
+                              kind == ir::Parameter::Kind::kWriteBuffer ? "" : "const ", type_name(type),
+                              kind == ir::Parameter::Kind::kScalar ? "" : "*", i);
+  }
+  return fmt::format(
+      "#include \"prelude.cuh\"\n"
+      "extern \"C\" __global__ void __launch_bounds__({}{}) {}({}) {{\n"
+      "wait_for_earlier_kernels();\nlet_next_kernel_start();\n{}}}\n",
+      ir::kGroupSize, kernel.resident_groups > 1 ? fmt::format(", {}", kernel.resident_groups) : "",
+      entry_name(kernel), parameters, Printer(kernel.nodes).text());
+}
+
+std::string print_function(std::string_view name, const ir::Formula& formula) {
+  std::string parameters;
+  for (int i = 0; i < formula.input_count(); ++i) {
+    parameters += fmt::format("{}{} x{}", i > 0 ? ", " : "", type_name(formula.inputs[i]), i);
+  }
+  const Printer printer(formula.nodes);
+  return fmt::format("NUMWEFT_DEVICE {} {}({}) {{\n{}return {};\n}}\n", type_name(formula.output_type(0)),
+                     name, parameters, printer.text(), printer.name(formula.outputs[0]));
+}
+
+}  // namespace numweft::cuda

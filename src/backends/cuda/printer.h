@@ -1,0 +1,23 @@
+#pragma once
+
+// The kernel language as CUDA C++.
+
+#include <string>
+#include <string_view>
+
+#include "ir/formula.h"
+#include "ir/kernel.h"
+
+namespace numweft::cuda {
+
+/// As prelude.cuh spells it.
+std::string_view type_name(DType dtype);
+
+/// A whole source file, whose kernel is named `entry_name(kernel)`.
+std::string print_kernel(const ir::Kernel& kernel);
+inline std::string entry_name(const ir::Kernel& kernel) { return "numweft_" + kernel.name; }
+
+/// A device function that returns the formula's only output.
+std::string print_function(std::string_view name, const ir::Formula& formula);
+
+}  // namespace numweft::cuda

@@ -1,0 +1,99 @@
+#include "backends/gpu/fma_gemm.h"
+
+#include <algorithm>
+
+#include "backends/gpu/fma_frame.h"
+
+namespace numweft::gpu {
+namespace {
+
+constexpr GemmConfig kSimple{MatmulKernel::kSimple, 1, 1, 1};
+constexpr GemmConfig kTiled{MatmulKernel::kTiled, kQuad, kQuad, 1};
+
+/// The float32 multiply-adds that one of these sums costs as much as.
+double arithmetic_weight(DType accumulator) {
+  return (itemsize(real_dtype(accumulator)) == 8 ? 2 : 1) * (is_complex(accumulator) ? 4 : 1);
+}
+
+/// Without shared memory, the loads are what takes the time.
+void offer_register_kernel(GemmChooser& chooser, const GemmConfig& config) {
+  if (!chooser.wants(config.kernel)) return;
+  constexpr double kLoadsPerCycle = 12;
+  constexpr double kStepLatency = 60;
+  const MatmulTask& task = chooser.task();
+  const Hardware& hardware = chooser.hardware();
+  const int64_t threads =
+      task.batch_count() * ceil_div(task.m, config.rows) * ceil_div(task.n, config.columns);
+  const int64_t turns = ceil_div(ceil_div(threads, ir::kGroupSize), hardware.processors);
+  const auto loads = static_cast<double>(turns * ir::kGroupSize * (config.rows + config.columns));
+  const double cycles = static_cast<double>(task.k) * std::max(loads / kLoadsPerCycle, kStepLatency);
+  chooser.offer(config, 0.5 + std::max(cycles / hardware.cycles_per_us, 1.2 * chooser.memory_us()));
+}
+
+void offer_shared_kernel(GemmChooser& chooser) {
+  if (!chooser.wants(MatmulKernel::kShared)) return;
+  const DType accumulator = chooser.task().accumulator();
+  const auto offer = [&](int side, int depth, double efficiency, int resident) {
+    constexpr double kMultiplyAddsPerCycle = 128;
+    const double step = side * side * depth * arithmetic_weight(accumulator) /
+                        (kMultiplyAddsPerCycle * efficiency);
+    chooser.offer({MatmulKernel::kShared, side, side, depth, 2},
+                  {.step = step, .step_latency = 500 + step, .overhead = 16.0 * side, .resident = resident});
+  };
+  // Wider sums would not fit in the registers of the larger tile.
+  if (itemsize(accumulator) <= 4) {
+    offer(128, 8, 0.7, 2);
+    offer(128, 16, 0.72, 2);
+  }
+  offer(64, itemsize(accumulator) <= 4 ? 16 : 8, 0.5, itemsize(accumulator) <= 4 ? 4 : 2);
+}
+
+}  // namespace
+
+ir::Kernel build_register_gemm(const FmaForm& form) {
+  FmaFrame frame(form);
+  KernelBuilder& builder = frame.builder;
+  const GemmConfig& config = form.config;
+  const Value position = frame.index(builder.group()) * ir::kGroupSize + frame.index(builder.thread());
+  builder.when(position < frame.tile_count, [&] {
+    const FmaFrame::Tile tile = frame.locate(position);
+    // Past an edge, a thread reads the last row or column again, and drops the result.
+    const auto load = [&](const Operand& factor, Value first, Value size, int count, Value k) {
+      Values values;
+      for (int i = 0; i < count; ++i) {
+        const Value offset = factor.offset(tile.at(ir::minimum(first + i, size - 1), k));
+        values.push_back(ir::cast(factor.load(offset), frame.accumulator()));
+      }
+      return values;
+    };
+    const std::vector<ir::Variables> sums = frame.zeros(config.rows, config.columns);
+    const auto step = [&](Value k) {
+      const Values from_a = load(frame.a, tile.row, frame.m, config.rows, k);
+      FmaFrame::accumulate(sums, from_a, load(frame.b, tile.column, frame.n, config.columns, k));
+    };
+    builder.loop(tile.depth_begin, tile.depth_end, 1, step, /*unroll=*/4);
+    for (int i = 0; i < config.rows; ++i) {
+      frame.store(tile, tile.row + i, tile.column, ir::get(sums[i]));
+    }
+  });
+  return builder.finish("matmul_" + std::string(config.kernel_name()));
+}
+
+void offer_fma_kernels(GemmChooser& chooser) {
+  offer_register_kernel(chooser, kSimple);
+  offer_register_kernel(chooser, kTiled);
+  offer_shared_kernel(chooser);
+}
+
+void launch_fma_kernel(GpuBackend& backend, const MatmulTask& task, const GemmConfig& config) {
+  const FmaForm form(task, config);
+  const Dims tiles{task.batch[0], task.batch[1], ceil_div(task.m, config.rows),
+                   ceil_div(task.n, config.columns)};
+  Arguments arguments;
+  FmaFrame::pass(arguments, form, task, tiles);
+  const bool shared = config.kernel == MatmulKernel::kShared;
+  backend.kernel(form.key(), [&] { return shared ? build_shared_gemm(form) : build_register_gemm(form); })
+      .launch(ceil_div(element_count(tiles), shared ? 1 : ir::kGroupSize), arguments);
+}
+
+}  // namespace numweft::gpu

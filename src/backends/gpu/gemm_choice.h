@@ -1,0 +1,90 @@
+#pragma once
+
+// Choosing a matrix kernel. Each family offers its configurations with an estimate of their time,
+// and the cheapest wins. The choice is a pure function of the problem and the hardware.
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "backends/gpu/gpu_backend.h"
+
+namespace numweft::gpu {
+
+struct GemmConfig {
+  /// `kAutomatic` stands for the reduction of products that serves thin matrices.
+  MatmulKernel kernel = MatmulKernel::kAutomatic;
+  /// The tile of c that one group computes at a time, and how much of k it takes in a step.
+  int rows = 1;
+  int columns = 1;
+  int depth = 1;
+  /// The steps that shared memory holds.
+  int stages = 1;
+  /// The groups, one above another, that share their tile of b.
+  int cluster = 1;
+  /// Whether two sets of warps take tiles in turn, so that one stores while the other multiplies.
+  bool ping_pong = false;
+  /// If not 0, the outer batch dimension counts pieces of k of this length, and not matrices.
+  int64_t split_depth = 0;
+
+  std::string_view kernel_name() const {
+    return kernel == MatmulKernel::kAutomatic ? "dot" : name_of(kernel);
+  }
+  /// Such as "128x256x64 stages=4 cluster=2". NUMWEFT_MATMUL_CONFIG takes the same words.
+  std::string describe(int64_t k) const;
+};
+
+/// What one group costs its multiprocessor, in cycles.
+struct TileCost {
+  /// A step, when the multiprocessor is kept busy.
+  double step;
+  /// A step can take no less, however idle the multiprocessor is.
+  double step_latency;
+  /// Starting and storing a tile.
+  double overhead;
+  /// The groups that a multiprocessor holds at once.
+  int resident = 1;
+  /// Work for the whole product before the kernel starts, in microseconds.
+  double preparation_us = 0;
+};
+
+class GemmChooser {
+ public:
+  GemmChooser(const MatmulTask& task, const Hardware& hardware);
+
+  const MatmulTask& task() const { return task_; }
+  const Hardware& hardware() const { return hardware_; }
+
+  /// Whether the caller allows this kernel.
+  bool wants(MatmulKernel kernel) const {
+    return task_.kernel == MatmulKernel::kAutomatic || task_.kernel == kernel;
+  }
+  /// Throws if the caller forced this kernel.
+  void refuse(MatmulKernel kernel, FunctionRef<std::string()> reason) const;
+
+  /// Considers a tiled kernel, whole and with k split.
+  void offer(GemmConfig config, const TileCost& cost);
+  void offer(const GemmConfig& config, double microseconds);
+
+  /// The time to read the inputs and write the result once.
+  double memory_us() const { return memory_us_; }
+  GemmConfig best() const;
+
+ private:
+  const MatmulTask& task_;
+  const Hardware& hardware_;
+  std::string_view forced_;
+  /// The configurations that were not the forced one, for the error if none is.
+  std::string passed_over_;
+  double memory_us_;
+  std::optional<GemmConfig> best_;
+  double best_us_ = 0;
+};
+
+/// The distinct matrices in a stack: a broadcast one counts once.
+int64_t distinct_matrices(const MatmulTask& task, const Matrices& matrices);
+
+/// Whether a matrix with these rows and columns is best read along its rows.
+bool is_row_major(const Matrices& matrices, int64_t rows, int64_t columns);
+
+}  // namespace numweft::gpu

@@ -1,0 +1,90 @@
+#pragma once
+
+// What all GPUs share: the primitives, written in the kernel language. A back end below this
+// compiles and launches them, and may offer matrix kernels of its own.
+
+#include <cstdint>
+#include <memory>
+
+#include "core/backend.h"
+#include "core/memo_table.h"
+#include "ir/kernel.h"
+
+namespace numweft::gpu {
+
+/// What kernels are chosen by. The rates need only be roughly right.
+struct Hardware {
+  int processors;
+  /// CUDA's compute capability, such as 86. Zero on other GPUs.
+  int capability;
+  /// The most that one group may share.
+  int shared_bytes;
+  double cycles_per_us;
+  double bytes_per_us;
+};
+
+/// A launch's arguments, in the order of the kernel's parameters.
+class Arguments {
+ public:
+  struct Item {
+    /// A scalar, or the offset in bytes at which the kernel's view of `storage` starts.
+    uint64_t bits;
+    Storage* storage;
+  };
+
+  void integer(int64_t value) { items_.push_back({static_cast<uint64_t>(value), nullptr}); }
+  void scalar(const ElementBits& value, DType dtype);
+  void buffer(Storage& storage, int64_t offset, DType dtype) {
+    items_.push_back({static_cast<uint64_t>(offset * itemsize(dtype)), &storage});
+  }
+
+  std::span<const Item> items() const { return items_.span(); }
+
+  /// The most operands of a formula, each with the most dimensions, and room to spare.
+  static constexpr int kCapacity = 768;
+
+ private:
+  InlineVector<Item, kCapacity> items_;
+};
+
+class CompiledKernel {
+ public:
+  CompiledKernel() = default;
+  CompiledKernel(const CompiledKernel&) = delete;
+  CompiledKernel& operator=(const CompiledKernel&) = delete;
+  virtual ~CompiledKernel() = default;
+
+  virtual void launch(int64_t groups, const Arguments& arguments) const = 0;
+};
+
+class GemmChooser;
+struct GemmConfig;
+
+class GpuBackend : public Backend {
+ public:
+  using Backend::Backend;
+
+  virtual const Hardware& hardware() const = 0;
+
+  /// The kernel that `build` gives. It is built once for each key, so it may depend on nothing else.
+  const CompiledKernel& kernel(const MemoKey& key, FunctionRef<ir::Kernel()> build) {
+    return *kernels_.get(key, [&] { return compile(build()); });
+  }
+
+  /// Offers the back end's own matrix kernels, or says why they cannot run.
+  virtual void offer_tensor_cores(GemmChooser& chooser) const = 0;
+  virtual void launch_tensor_cores(const MatmulTask& task, const GemmConfig& config) = 0;
+
+  void map(const MapTask& task) final;
+  void reduce(const ReduceTask& task) final;
+  void matmul(const MatmulTask& task) final;
+  MatmulPlan explain(const MatmulTask& task) final;
+
+ protected:
+  virtual std::unique_ptr<CompiledKernel> compile(const ir::Kernel& kernel) = 0;
+
+ private:
+  MemoTable<std::unique_ptr<CompiledKernel>> kernels_;
+};
+
+}  // namespace numweft::gpu

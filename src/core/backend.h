@@ -1,0 +1,71 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "core/primitives.h"
+#include "numweft/products.h"
+#include "numweft/runtime.h"
+
+namespace numweft {
+
+/// One device: its memory, its streams, and its kernels for the primitives. Work is queued on the
+/// calling thread's stream. Any thread may call any method. A back end is never destroyed, so
+/// tensors may outlive `main`.
+class Backend {
+ public:
+  explicit Backend(Device device) : device_(device) {}
+  Backend(const Backend&) = delete;
+  Backend& operator=(const Backend&) = delete;
+  virtual ~Backend() = default;
+
+  Device device() const { return device_; }
+  virtual DeviceInfo describe() = 0;
+
+  virtual std::shared_ptr<Storage> allocate(int64_t bytes) = 0;
+  /// Storage over someone else's memory, which `owner` keeps alive.
+  virtual std::shared_ptr<Storage> borrow(void* data, std::shared_ptr<const void> owner) = 0;
+  virtual MemoryStats memory_stats() = 0;
+  virtual void empty_cache() = 0;
+
+  /// Each takes contiguous tensors, and is finished with the host's memory when it returns.
+  virtual void upload(const void* host, const Tensor& destination) = 0;
+  virtual void download(const Tensor& source, void* host) = 0;
+
+  // Streams are numbered, and 0 is where a thread starts. The defaults suit a device with one.
+  virtual void synchronize() {}
+  virtual void synchronize_stream(int /*id*/) {}
+  virtual int next_stream() { return 0; }
+  /// Makes `id` this thread's stream, and returns the one before.
+  virtual int exchange_stream(int /*id*/) { return 0; }
+  /// The driver's handle of this thread's stream.
+  virtual intptr_t native_stream() { return 0; }
+  /// Another library is about to use `storage`, on its stream `native_stream`.
+  virtual void lend(Storage& /*storage*/, intptr_t /*native_stream*/) {}
+
+  virtual void map(const MapTask& task) = 0;
+  virtual void reduce(const ReduceTask& task) = 0;
+  virtual void matmul(const MatmulTask& task) = 0;
+  /// Throws what `matmul` would for a kernel that cannot run. It touches no memory.
+  virtual MatmulPlan explain(const MatmulTask& task) = 0;
+
+ private:
+  Device device_;
+};
+
+/// The devices of one kind.
+struct Discovery {
+  std::vector<Backend*> backends;
+  /// Says why, if there are none.
+  std::string why_absent{};
+};
+
+/// Looks for devices the first time that their kind is asked for. The back ends define it.
+const Discovery& discover(DeviceKind kind);
+
+/// A DeviceError that says why, if the device is absent.
+Backend& backend_of(Device device);
+
+}  // namespace numweft

@@ -1,0 +1,92 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <cstring>
+#include <string_view>
+
+#include "numweft/dtype.h"
+#include "numweft/scalar.h"
+
+namespace numweft {
+
+constexpr bool is_signed_integer(DType t) { return t >= int8 && t <= int64; }
+constexpr bool is_unsigned_integer(DType t) { return t >= uint8 && t <= uint64; }
+constexpr bool is_integer(DType t) { return t >= int8 && t <= uint64; }
+constexpr bool is_float8(DType t) { return t == float8_e4m3fn || t == float8_e5m2; }
+constexpr bool is_half(DType t) { return t == float16 || t == bfloat16; }
+/// Narrow floats are for storage: arithmetic on them happens in float32.
+constexpr bool is_narrow_float(DType t) { return is_float8(t) || is_half(t); }
+constexpr bool is_real_float(DType t) { return t >= float8_e4m3fn && t <= float64; }
+constexpr bool is_complex(DType t) { return t >= complex64; }
+constexpr bool is_floating(DType t) { return t >= float8_e4m3fn; }
+
+constexpr int bit_width(DType t) { return 8 * itemsize(t); }
+constexpr DType compute_dtype(DType t) { return is_narrow_float(t) ? float32 : t; }
+constexpr DType real_dtype(DType t) {
+  return t == complex64 ? float32 : t == complex128 ? float64 : t;
+}
+constexpr DType complex_dtype(DType t) { return real_dtype(t) == float64 ? complex128 : complex64; }
+constexpr DType unsigned_of_size(int bytes) {
+  return bytes == 1 ? uint8 : bytes == 2 ? uint16 : bytes == 4 ? uint32 : uint64;
+}
+constexpr DType signed_of_size(int bytes) {
+  return bytes == 1 ? int8 : bytes == 2 ? int16 : bytes == 4 ? int32 : int64;
+}
+
+constexpr Scalar::Kind kind_of(DType t) {
+  using enum Scalar::Kind;
+  return t == bool_ ? kBool : is_integer(t) ? kInteger : is_complex(t) ? kComplex : kReal;
+}
+
+/// The dtype of an array made from a scalar of this kind.
+DType default_dtype_of(Scalar::Kind kind);
+
+/// `result_type`, with errors that name `operation`.
+DType promote(std::string_view operation, DType a, DType b);
+
+/// The dtype of an array of `dtype` combined with a weak scalar.
+DType promote(DType dtype, Scalar::Kind scalar);
+
+/// Refuses to store a result in a dtype of a lower kind, such as a float in an integer.
+void check_same_kind(std::string_view operation, DType from, DType to);
+
+/// The encoding of a narrow float.
+struct FloatFormat {
+  int exponent_bits;
+  int fraction_bits;
+  /// Without infinity, the largest exponent holds numbers too, and only all ones is NaN.
+  bool has_infinity = true;
+
+  constexpr int bias() const { return (1 << (exponent_bits - 1)) - 1; }
+  constexpr uint32_t sign_bit() const { return 1U << (exponent_bits + fraction_bits); }
+  /// The first magnitude that is not finite.
+  constexpr uint32_t overflow() const {
+    return has_infinity ? ((1U << exponent_bits) - 1) << fraction_bits : nan();
+  }
+  constexpr uint32_t nan() const { return sign_bit() - 1; }
+};
+
+constexpr FloatFormat narrow_format(DType t) {
+  if (t == float8_e4m3fn) return {4, 3, false};
+  if (t == float8_e5m2) return {5, 2};
+  return t == float16 ? FloatFormat{5, 10} : FloatFormat{8, 7};
+}
+
+/// One element of any dtype, as it lies in memory.
+struct ElementBits {
+  std::array<uint64_t, 2> words{};
+
+  template <class T>
+  static ElementBits of(const T& value) {
+    ElementBits bits;
+    std::memcpy(bits.words.data(), &value, sizeof value);
+    return bits;
+  }
+};
+
+/// `value` as an element of `dtype`. Floats are truncated to fit an integer dtype; a number out
+/// of its range is a ValueError, and a complex number for a real dtype a TypeError.
+ElementBits encode(std::string_view operation, const Scalar& value, DType dtype);
+
+}  // namespace numweft

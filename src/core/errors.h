@@ -1,0 +1,41 @@
+#pragma once
+
+#include <fmt/format.h>
+
+#include <string>
+#include <string_view>
+
+#include "numweft/device.h"
+#include "numweft/dtype.h"
+#include "numweft/error.h"
+#include "numweft/shape.h"
+
+namespace numweft {
+
+template <class Exception, class... Args>
+[[noreturn, gnu::cold, gnu::noinline]] void fail(fmt::format_string<Args...> message,
+                                                 Args&&... args) {
+  throw Exception(fmt::format(message, std::forward<Args>(args)...));
+}
+
+/// Users' text as it appears in a message: in quotes, on one line, and of bounded length.
+std::string quote(std::string_view text);
+
+/// "1.5 GiB".
+std::string format_bytes(int64_t count);
+
+template <class T>
+struct FormatByToString : fmt::formatter<std::string_view> {
+  auto format(const T& value, fmt::format_context& context) const {
+    return fmt::formatter<std::string_view>::format(numweft::to_string(value), context);
+  }
+};
+
+}  // namespace numweft
+
+template <>
+struct fmt::formatter<numweft::DType> : numweft::FormatByToString<numweft::DType> {};
+template <>
+struct fmt::formatter<numweft::Device> : numweft::FormatByToString<numweft::Device> {};
+template <>
+struct fmt::formatter<numweft::Dims> : numweft::FormatByToString<numweft::Dims> {};

@@ -1,0 +1,161 @@
+#pragma once
+
+// The work that back ends are given. Promotion, broadcasting, overlap and empty results have been
+// dealt with by then, and dimensions merged, so kernels meet only simple cases.
+
+#include <array>
+#include <cstdint>
+#include <string_view>
+
+#include "core/dtypes.h"
+#include "core/storage.h"
+
+namespace numweft {
+
+namespace ir {
+struct Formula;
+struct Reduction;
+}  // namespace ir
+
+inline constexpr int kMaxOperands = 16;
+
+/// Where one input or output of a formula is, for each point of a task's shape.
+struct Access {
+  enum class Kind : uint8_t {
+    kMemory,
+    /// The same value everywhere. It is a kernel argument, so a new one does not recompile.
+    kScalar,
+    /// The offset itself is the value. As it has strides, it survives reordering like the rest.
+    kIndex,
+  };
+
+  Kind kind;
+  DType dtype;
+  Storage* storage = nullptr;
+  int64_t offset = 0;
+  Dims strides;
+  ElementBits scalar{};
+
+  /// `x`, broadcast to `shape`.
+  static Access of(const Tensor& x, const Dims& shape);
+  static Access of(const ElementBits& value, DType dtype, const Dims& shape);
+  /// Each point's row-major position in `shape`.
+  static Access position_in(const Dims& shape, DType dtype);
+
+  bool in_memory() const { return kind == Kind::kMemory; }
+  std::byte* address() const { return storage->data() + offset * itemsize(dtype); }
+};
+
+using Accesses = InlineVector<Access, kMaxOperands>;
+
+/// Drops the dimensions of size 1 from [first, last), orders the rest by the strides of
+/// `operands[leader]`, and merges neighbours that every operand steps through evenly. At least one
+/// is left. Returns how many are.
+int merge_dimensions(Dims& shape, Accesses& operands, int first, int last, int leader);
+
+/// A dimension from [first, last - 1) along which some operand lies closer together in memory than
+/// along the last one, or -1.
+int transposed_dimension(const Accesses& operands, int first, int last);
+
+/// Evaluates a formula at each point of a shape.
+struct MapTask {
+  const ir::Formula* formula;
+  Dims shape;
+  /// The formula's inputs, then its outputs.
+  Accesses operands;
+};
+
+/// Merges the task's dimensions, and runs it unless it is empty.
+void run_map(Backend& backend, MapTask& task);
+
+/// `destination = source`, with a cast. Both are on `backend`, and they do not overlap.
+void run_copy(Backend& backend, const Dims& shape, const Access& source, const Access& destination);
+void run_copy(const Tensor& source, const Tensor& destination);
+
+/// Folds the last dimensions of a shape away.
+struct ReduceTask {
+  const ir::Reduction* reduction;
+  /// The dimensions that are kept, then those that are reduced: one or more of each.
+  Dims shape;
+  int kept_rank;
+  /// The inputs of the reduction's `start`, then the outputs of its `finish`. Outputs are
+  /// contiguous, though perhaps in another order, with strides of 0 where reduced.
+  Accesses operands;
+  /// The last input of `finish`, such as the count that a mean divides by.
+  ElementBits parameter{};
+
+  int64_t outputs() const { return element_count(shape.slice(0, kept_rank)); }
+  int64_t length() const { return element_count(shape.slice(kept_rank, shape.size())); }
+};
+
+/// Merges the task's dimensions, and runs it. Its shape is not empty.
+void run_reduce(Backend& backend, ReduceTask& task);
+
+/// Stands between the two passes of a reduction that is cut into segments.
+struct PartialResults {
+  /// One buffer per accumulator. An output's partial result lies at that output's own offset,
+  /// plus `outputs()` for each segment before its own.
+  std::vector<Tensor> buffers;
+  /// Combines the segments, and finishes.
+  ReduceTask merge;
+
+  PartialResults(Backend& backend, const ReduceTask& task, int64_t segments);
+};
+
+/// A stack of matrices, with two batch dimensions so that a broadcast needs no copy.
+struct Matrices {
+  Storage* storage;
+  DType dtype;
+  int64_t offset;
+  std::array<int64_t, 2> batch_strides;
+  int64_t row_stride;
+  int64_t column_stride;
+
+  /// From strides over [outer batch, inner batch, row, column].
+  static Matrices of(const Access& access);
+  Access access() const;
+  std::byte* address() const { return storage->data() + offset * itemsize(dtype); }
+  Matrices transposed() const {
+    return {storage, dtype, offset, batch_strides, column_stride, row_stride};
+  }
+};
+
+enum class MatmulKernel : uint8_t { kAutomatic, kSimple, kTiled, kShared, kWmma, kWgmma };
+inline constexpr std::array<std::string_view, 6> kMatmulKernelNames{"",       "simple", "tiled",
+                                                                    "shared", "wmma",   "wgmma"};
+constexpr std::string_view name_of(MatmulKernel kernel) {
+  return kMatmulKernelNames[static_cast<size_t>(kernel)];
+}
+
+/// The dtype in which products of `dtype` are summed.
+constexpr DType accumulator_dtype(DType dtype) {
+  if (dtype == bool_ || itemsize(dtype) >= 4) return dtype;
+  return is_floating(dtype) ? float32 : is_signed_integer(dtype) ? int32 : uint32;
+}
+
+inline constexpr int kMaxEpilogueOperands = 8;
+
+/// c = epilogue(a @ b, operands...), where a is m by k and b is k by n. No size is 0.
+struct MatmulTask {
+  std::array<int64_t, 2> batch;
+  int64_t m;
+  int64_t n;
+  int64_t k;
+  /// These two have one dtype.
+  Matrices a;
+  Matrices b;
+  /// Its dtype is that of the inputs or of the accumulator, or a 16-bit float for a float32 one.
+  /// Its columns are adjacent, and its other strides are not negative.
+  Matrices c;
+  /// Takes the accumulator and an element of each operand, and gives a value of the accumulator's
+  /// dtype, which the kernel casts to that of c. Null leaves the accumulator as it is.
+  const ir::Formula* epilogue = nullptr;
+  InlineVector<Matrices, kMaxEpilogueOperands> epilogue_operands{};
+  MatmulKernel kernel = MatmulKernel::kAutomatic;
+
+  int64_t batch_count() const { return batch[0] * batch[1]; }
+  DType accumulator() const { return accumulator_dtype(a.dtype); }
+  Dims result_shape() const { return {batch[0], batch[1], m, n}; }
+};
+
+}  // namespace numweft

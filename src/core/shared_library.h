@@ -1,0 +1,44 @@
+#pragma once
+
+#include <dlfcn.h>
+
+#include <filesystem>
+#include <string>
+
+#include "core/errors.h"
+
+namespace numweft {
+
+/// A library that is opened at run time, and never closed.
+class SharedLibrary {
+ public:
+  explicit SharedLibrary(const std::string& path)
+      : path_(path), handle_(dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL)) {
+    if (handle_ == nullptr) failure_ = dlerror();
+  }
+
+  bool is_open() const { return handle_ != nullptr; }
+  /// The loader's reason, if it is not open.
+  const std::string& failure() const { return failure_; }
+
+  template <class Function>
+  void find(const char* name, Function*& function) const {
+    function = reinterpret_cast<Function*>(dlsym(handle_, name));
+    if (function == nullptr) fail<DeviceError>("{} is too old: it lacks {}", quote(path_), name);
+  }
+
+ private:
+  std::string path_;
+  void* handle_;
+  std::string failure_;
+};
+
+/// The folder of the library that holds `function`.
+template <class Function>
+std::filesystem::path folder_of(Function* function) {
+  Dl_info info{};
+  dladdr(reinterpret_cast<void*>(function), &info);
+  return std::filesystem::path(info.dli_fname != nullptr ? info.dli_fname : "").parent_path();
+}
+
+}  // namespace numweft

@@ -1,0 +1,84 @@
+#pragma once
+
+// What formulas are written with. The operands of one operation have one type, which is not a
+// narrow float; a literal takes the type of the value beside it. Complex arithmetic is lowered to
+// its parts here, so no printer or evaluator knows it.
+
+#include <concepts>
+
+#include "core/dtypes.h"
+#include "ir/builder.h"
+
+namespace numweft::ir {
+
+/// A value or a literal.
+class Term {
+ public:
+  Term(Value value) : value_(value) {}
+  template <std::convertible_to<Scalar> T>
+  Term(T literal) : literal_(literal) {}
+
+  /// The value, or the literal with the type of `other`, which is then a value.
+  Value beside(const Term& other) const;
+
+ private:
+  Value value_;
+  Scalar literal_ = 0;
+};
+
+Value operator+(const Term& a, const Term& b);
+Value operator-(const Term& a, const Term& b);
+Value operator*(const Term& a, const Term& b);
+Value operator/(const Term& a, const Term& b);
+Value operator%(const Term& a, const Term& b);
+Value operator-(Value x);
+
+Value operator&(const Term& a, const Term& b);
+Value operator|(const Term& a, const Term& b);
+Value operator^(const Term& a, const Term& b);
+Value operator<<(const Term& a, const Term& b);
+Value operator>>(const Term& a, const Term& b);
+Value operator!(Value condition);
+
+Value operator==(const Term& a, const Term& b);
+Value operator!=(const Term& a, const Term& b);
+Value operator<(const Term& a, const Term& b);
+Value operator<=(const Term& a, const Term& b);
+inline Value operator>(const Term& a, const Term& b) { return b < a; }
+inline Value operator>=(const Term& a, const Term& b) { return b <= a; }
+
+/// Both sides are computed. It takes narrow floats too.
+Value select(Value condition, const Term& if_true, const Term& if_false);
+Value minimum(const Term& a, const Term& b);
+Value maximum(const Term& a, const Term& b);
+/// a * b + c. Floats are rounded once.
+Value fma(Value a, const Term& b, const Term& c);
+Value multiply_high(const Term& a, const Term& b);
+Value abs(Value x);
+Value isnan(Value x);
+
+Value complex(Value real, Value imag);
+Value real(Value z);
+Value imag(Value z);
+
+/// From any dtype to any other, as `astype` documents. A complex value gives its real part.
+Value cast(Value x, DType type);
+Value bitcast(Value x, DType type);
+
+/// A constant of the type of `x`.
+inline Value like(Value x, const Scalar& value) { return x.builder->constant(x.type(), value); }
+
+Value call(Function function, const Values& args);
+
+// The named functions take real floats.
+#define NUMWEFT_UNARY_CALL(name, ...) \
+  inline Value name(Value x) { return call(Function::name, {x}); }
+#define NUMWEFT_BINARY_CALL(name, ...) \
+  inline Value name(Value x, Value y) { return call(Function::name, {x, y}); }
+NUMWEFT_EXACT_FUNCTIONS(NUMWEFT_UNARY_CALL)
+NUMWEFT_UNARY_FUNCTIONS(NUMWEFT_UNARY_CALL)
+NUMWEFT_BINARY_FUNCTIONS(NUMWEFT_BINARY_CALL)
+#undef NUMWEFT_UNARY_CALL
+#undef NUMWEFT_BINARY_CALL
+
+}  // namespace numweft::ir

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "ir/node.h"
+#include "numweft/scalar.h"
+
+namespace numweft::ir {
+
+class Builder;
+
+/// A node of a program that is being built.
+struct Value {
+  Builder* builder = nullptr;
+  int id = -1;
+
+  const Node& node() const;
+  DType type() const { return node().type; }
+};
+
+using Values = std::vector<Value>;
+
+/// Collects nodes. It simplifies as it goes, and gives equal pure nodes one position.
+class Builder {
+ public:
+  Builder() = default;
+  Builder(const Builder&) = delete;
+  Builder& operator=(const Builder&) = delete;
+
+  Value emit(Op op, DType type, const Values& args = {}, uint64_t immediate = 0);
+  Value constant(DType type, const Scalar& value);
+
+  const Node& node(int id) const { return nodes_[id]; }
+
+  /// The nodes that `results` or an effect depends on. `results` is renumbered to match.
+  Nodes live_nodes(std::vector<int>& results) const;
+
+ private:
+  std::optional<int> simplify(const Node& node) const;
+
+  Nodes nodes_;
+  /// The pure nodes of each open block. What an inner block computes is gone once it closes.
+  std::vector<std::map<Node, int>> scopes_{1};
+};
+
+inline const Node& Value::node() const { return builder->node(id); }
+
+/// Throws on a mistake in the library's own formulas.
+void require(bool condition, const char* rule);
+
+}  // namespace numweft::ir

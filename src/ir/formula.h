@@ -1,0 +1,60 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/dtypes.h"
+#include "core/function_ref.h"
+#include "ir/builder.h"
+
+namespace numweft::ir {
+
+/// A pure function from elements to elements. Back ends cache kernels by a formula's address, so
+/// one that reaches them must never be destroyed: keep it in a MemoTable.
+struct Formula {
+  /// An identifier, which names the kernel in a profile.
+  std::string name;
+  std::vector<DType> inputs;
+  Nodes nodes;
+  /// Positions in `nodes`.
+  std::vector<int> outputs;
+
+  int input_count() const { return static_cast<int>(inputs.size()); }
+  int output_count() const { return static_cast<int>(outputs.size()); }
+  DType output_type(int i) const { return nodes[outputs[i]].type; }
+  /// Whether the outputs are the inputs, untouched.
+  bool is_identity() const;
+
+  /// Writes the formula into another program.
+  Values operator()(Builder& builder, const Values& arguments) const;
+};
+
+using FormulaBody = FunctionRef<Values(const Values& inputs)>;
+
+Formula make_formula(std::string_view name, const std::vector<DType>& inputs, FormulaBody body);
+
+const Formula& cast_formula(DType from, DType to);
+
+/// `formula`, with its first input cast from `first_input` and its only output cast to `output`.
+const Formula& with_casts(const Formula& formula, DType first_input, DType output);
+
+/// Folds many elements into one. The accumulator may be a tuple. Back ends choose the order, so
+/// `combine` is commutative, and associative but for rounding.
+struct Reduction {
+  /// From the inputs at one position to an accumulator.
+  Formula start;
+  /// From two accumulators, one after the other, to one.
+  Formula combine;
+  /// The accumulator that `combine` ignores.
+  std::vector<Scalar> identity;
+  /// From an accumulator and one scalar parameter to the outputs.
+  Formula finish;
+
+  std::vector<DType> accumulators() const;
+};
+
+/// The reduction whose inputs are accumulators of `reduction`.
+const Reduction& merge_of(const Reduction& reduction);
+
+}  // namespace numweft::ir

@@ -1,0 +1,101 @@
+#pragma once
+
+// Portable GPU kernels. C++ loops and arrays run while the kernel is built, and so unroll; `loop`
+// and `when` run on the device. A kernel may not assume that its groups run at the same time.
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/function_ref.h"
+#include "ir/arithmetic.h"
+
+namespace numweft::ir {
+
+/// The threads of every group.
+inline constexpr int kGroupSize = 256;
+
+struct Parameter {
+  enum class Kind : uint8_t { kScalar, kReadBuffer, kWriteBuffer };
+  Kind kind;
+  DType type;
+};
+
+struct Kernel {
+  std::string name;
+  std::vector<Parameter> parameters;
+  Nodes nodes;
+  /// Limits the registers of a thread, so that this many groups fit on a multiprocessor.
+  int resident_groups = 1;
+};
+
+/// A buffer, or an array that a group shares. Indices count elements.
+class Memory {
+ public:
+  Memory() = default;
+  explicit Memory(Value handle) : handle_(handle) {}
+
+  DType type() const { return handle_.type(); }
+  Value load(Value index) const { return load(index, 1)[0]; }
+  void store(Value index, Value value) const { store(index, Values{value}); }
+
+  // One access for a power of two of adjacent elements, which are aligned to their total size.
+  Values load(Value index, int count) const;
+  void store(Value index, const Values& values) const;
+
+ private:
+  Value handle_;
+};
+
+/// A register that can be assigned to.
+class Variable {
+ public:
+  explicit Variable(Value initial);
+
+  Value get() const;
+  void set(Value value) const;
+
+ private:
+  Value handle_;
+};
+
+using Variables = std::vector<Variable>;
+Variables make_variables(const Values& initial);
+Values get(const Variables& variables);
+void set(const Variables& variables, const Values& values);
+
+class KernelBuilder : public Builder {
+ public:
+  // A launch passes its arguments in the order of these calls.
+  Value scalar(DType type);
+  Memory read_buffer(DType type);
+  Memory write_buffer(DType type);
+
+  /// Aligned to 16 bytes.
+  Memory shared(DType type, int length);
+
+  /// This thread's number in its group, and the group's in the launch, as int32.
+  Value thread();
+  Value group();
+
+  /// Every thread of the group must reach it.
+  void barrier();
+  void when(Value condition, FunctionRef<void()> body);
+  void when(Value condition, FunctionRef<void()> body, FunctionRef<void()> otherwise);
+  /// For counter = begin; counter < end; counter += step. Unrolling it lets the loads of several
+  /// rounds be in flight together.
+  void loop(const Term& begin, Value end, const Term& step, FunctionRef<void(Value)> body,
+            int unroll = 1);
+
+  /// The values of `compute` where `condition` holds, without running it elsewhere.
+  Values guarded(Value condition, FunctionRef<Values()> compute, const Values& otherwise);
+
+  Kernel finish(std::string name, int resident_groups = 1);
+
+ private:
+  Value parameter(Parameter::Kind kind, DType type);
+
+  std::vector<Parameter> parameters_;
+};
+
+}  // namespace numweft::ir

@@ -1,0 +1,112 @@
+#pragma once
+
+// The kernel language is a list of typed nodes, each of which names earlier ones. A formula uses
+// the pure nodes alone; a GPU kernel adds memory and structured control flow.
+
+#include <cstdint>
+#include <string_view>
+#include <vector>
+
+#include "numweft/dtype.h"
+
+namespace numweft::ir {
+
+enum class Op : uint8_t {
+  kConstant,  // immediate: the bits
+  kInput,     // immediate: which input of a formula, or which argument of a kernel
+
+  /// Between bool, integers, float32 and float64, and between float32 and the 16-bit floats.
+  /// A float that becomes an integer must be in range.
+  kCast,
+  kBitcast,
+  kSelect,
+
+  // The only nodes that look inside a complex value.
+  kComplex,
+  kReal,
+  kImag,
+
+  // Integers wrap. Integer division truncates, and its caller rules out 0 and overflow.
+  kAdd,
+  kSubtract,
+  kMultiply,
+  kDivide,
+  kRemainder,     // integers
+  kMultiplyHigh,  // uint32
+  kFma,           // floats; nothing else fuses a multiply with an add
+  kNegate,        // floats
+  kMinimum,       // NaN wins
+  kMaximum,
+
+  // Bools and integers. A shift's count is below the width.
+  kAnd,
+  kOr,
+  kXor,
+  kShiftLeft,
+  kShiftRight,
+
+  kEqual,
+  kNotEqual,
+  kLess,
+  kLessEqual,
+
+  kFunction,  // immediate: a Function of float32 or float64
+
+  // Kernels alone have the rest.
+  kThread,
+  kGroup,
+  kLane,  // (load) immediate: which of its elements
+
+  // From here on, two equal nodes may differ in value, so they are never merged.
+  kShared,    // immediate: the length of the array
+  kLoad,      // (memory, index) immediate: how many adjacent elements
+  kVariable,  // (initial value)
+  kRead,      // (variable)
+
+  // From here on, nodes have effects, so they are never dropped.
+  kStore,   // (memory, index, values...)
+  kAssign,  // (variable, value)
+  kBarrier,
+  kIf,  // (condition)
+  kElse,
+  kLoop,  // (begin, end, step) immediate: how far to unroll; its value is the counter
+  kEnd,
+};
+
+constexpr bool is_pure(Op op) { return op < Op::kShared; }
+constexpr bool has_effect(Op op) { return op >= Op::kStore; }
+
+// The named functions, as C's mathematics library spells them. The exact ones are instructions
+// on every device. The others carry the accuracy that the CPU asks of SLEEF: u10 is 1 ULP.
+#define NUMWEFT_EXACT_FUNCTIONS(X) X(fabs) X(sqrt)
+#define NUMWEFT_UNARY_FUNCTIONS(X) \
+  X(exp, u10) X(log, u10) X(sin, u10) X(cos, u10) X(tanh, u10) X(erfc, u15)
+#define NUMWEFT_BINARY_FUNCTIONS(X) X(hypot, u05)
+#define NUMWEFT_FUNCTIONS(X) \
+  NUMWEFT_EXACT_FUNCTIONS(X) NUMWEFT_UNARY_FUNCTIONS(X) NUMWEFT_BINARY_FUNCTIONS(X)
+
+#define NUMWEFT_ENUMERATOR(name, ...) name,
+enum class Function : uint8_t { NUMWEFT_FUNCTIONS(NUMWEFT_ENUMERATOR) };
+#undef NUMWEFT_ENUMERATOR
+
+constexpr std::string_view name_of(Function function) {
+#define NUMWEFT_NAME(name, ...) #name,
+  constexpr std::string_view kNames[] = {NUMWEFT_FUNCTIONS(NUMWEFT_NAME)};
+#undef NUMWEFT_NAME
+  return kNames[static_cast<int>(function)];
+}
+
+struct Node {
+  Op op;
+  /// Of the value, or of the elements of memory.
+  DType type = bool_;
+  /// Positions of earlier nodes.
+  std::vector<int> args{};
+  uint64_t immediate = 0;
+
+  friend auto operator<=>(const Node&, const Node&) = default;
+};
+
+using Nodes = std::vector<Node>;
+
+}  // namespace numweft::ir

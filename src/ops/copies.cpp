@@ -1,0 +1,139 @@
+// Casts, copies, and moves between devices.
+
+#include "ops/copies.h"
+
+#include "core/backend.h"
+#include "core/errors.h"
+#include "numweft/exchange.h"
+#include "numweft/manipulation.h"
+#include "ops/map_operation.h"
+
+namespace numweft {
+namespace {
+
+void transfer_shape_rule(const Call& call, ResultSpecs& results) {
+  const Tensor& x = call.inputs[0];
+  results.push_back({x.shape(), x.dtype(), call.attributes.as<Backend*>()});
+}
+
+Tensor contiguous_on_host(const Tensor& x) {
+  Tensor source = x;
+  if (!x.is_contiguous()) {
+    source = allocate_tensor("to_device", x.shape(), x.dtype(), backend_of(x));
+    run_copy(x, source);
+  }
+  if (x.device().is_cpu()) return source;
+  Tensor host = allocate_tensor("to_device", x.shape(), x.dtype(), backend_of(Device()));
+  backend_of(x).download(source, host.data());
+  return host;
+}
+
+void evaluate_transfer(const Call& call, std::span<const Tensor> results) {
+  const Tensor& x = call.inputs[0];
+  const Tensor& result = results[0];
+  if (result.device().is_cpu() && x.is_contiguous() && result.is_contiguous()) {
+    return backend_of(x).download(x, result.data());
+  }
+  const Tensor host = contiguous_on_host(x);
+  if (result.device().is_cpu()) return run_copy(host, result);
+  backend_of(result).upload(host.data(), result);
+}
+
+constexpr Operation kTransfer{
+    .name = "to_device", .shape_rule = transfer_shape_rule, .evaluate = evaluate_transfer};
+
+/// `out` is on `device`, and contiguous unless that is the CPU.
+Tensor transfer(const Tensor& x, Device device, const Tensor* out = nullptr) {
+  Backend* const target = &backend_of(device);
+  return apply({kTransfer, {&x, 1}, Attributes(target)}, out);
+}
+
+void check_keeps_imaginary_part(std::string_view name, DType from, DType to) {
+  if (is_complex(from) && !is_complex(to) && to != bool_) {
+    fail<TypeError>("{}: a cast from {} to {} would drop the imaginary part", name, from, to);
+  }
+}
+
+Tensor cast(const Tensor& x, DType dtype) {
+  return apply_map("astype", {&ir::cast_formula(x.dtype(), dtype), x.shape(), {MapArgument::tensor()}},
+                   {&x, 1});
+}
+
+/// NumPy lets an assigned array have more dimensions than its destination, if they are ones.
+Tensor fit(std::string_view name, const Tensor& source, const Dims& target) {
+  Dims shape = source.shape();
+  while (shape.size() > target.size() && shape[0] == 1) shape.erase(0);
+  if (!broadcasts_to(shape, target)) {
+    fail<ValueError>("{}: an array of shape {} does not fit a destination of shape {}", name,
+                     source.shape(), target);
+  }
+  return shape.size() == source.ndim() ? source : reshape(source, shape);
+}
+
+}  // namespace
+
+Tensor astype(const Tensor& x, DType dtype, const AsTypeOptions& options) {
+  check_keeps_imaginary_part("astype", x.dtype(), dtype);
+  if (!options.device || *options.device == x.device()) {
+    return options.copy || dtype != x.dtype() ? cast(x, dtype) : x;
+  }
+  if (dtype == x.dtype()) return transfer(x, *options.device);
+  // The bus is the slow part, so the smaller of the two crosses it.
+  return itemsize(dtype) < itemsize(x.dtype()) ? transfer(cast(x, dtype), *options.device)
+                                               : cast(transfer(x, *options.device), dtype);
+}
+
+Tensor ascontiguousarray(const Tensor& x) { return x.is_contiguous() ? x : x.copy(); }
+
+void assign(std::string_view name, const Tensor& destination, const Operand& source) {
+  const DType dtype = destination.dtype();
+  const Tensor* values = source.tensor();
+  if (values == nullptr) {
+    apply_map(name,
+              {&ir::cast_formula(dtype, dtype),
+               destination.shape(),
+               {MapArgument::value(encode(name, source.scalar(), dtype))},
+               &backend_of(destination)},
+              {}, &destination);
+    return;
+  }
+  if (values->device() != destination.device()) {
+    fail<ValueError>("{}: the arrays are on different devices: {} and {}; move one with to_device",
+                     name, destination.device(), values->device());
+  }
+  check_keeps_imaginary_part(name, values->dtype(), dtype);
+  write_in_place(name, destination, fit(name, *values, destination.shape()));
+}
+
+void copyto(const Tensor& destination, const Operand& source) {
+  const Tensor* values = source.tensor();
+  const DType dtype = destination.dtype();
+  check_same_kind(
+      "copyto", values != nullptr ? values->dtype() : promote(dtype, source.scalar().kind()), dtype);
+  if (values == nullptr || values->device() == destination.device()) {
+    return assign("copyto", destination, source);
+  }
+  if (values->shape() == destination.shape() && destination.is_contiguous()) {
+    transfer(astype(*values, dtype, {.copy = false}), destination.device(), &destination);
+  } else {
+    assign("copyto", destination, values->to_device(destination.device()));
+  }
+}
+
+Tensor Tensor::copy() const { return cast(*this, dtype()); }
+Tensor Tensor::astype(DType dtype) const { return numweft::astype(*this, dtype); }
+
+Tensor Tensor::to_device(Device device) const {
+  return device == this->device() ? *this : transfer(*this, device);
+}
+
+void Tensor::read(void* destination, DType dtype) const {
+  check_keeps_imaginary_part("read", this->dtype(), dtype);
+  assign("read", wrap_memory(destination, dtype, shape()), to_device(Device()));
+}
+
+void Tensor::require_one_element() const {
+  if (size() != 1) fail<ValueError>("item: an array of shape {} is not one element", shape());
+}
+
+}  // namespace numweft

@@ -1,0 +1,97 @@
+#pragma once
+
+// An elementwise function is one record. Its C++ function and its Python binding follow from it.
+
+#include <span>
+#include <string_view>
+#include <type_traits>
+
+#include "ir/arithmetic.h"
+#include "numweft/elementwise.h"
+
+namespace numweft {
+
+/// What the operands' common dtype may be.
+enum class Dtypes : uint8_t {
+  kAll,
+  /// All but bool.
+  kNumeric,
+  /// All but complex.
+  kOrdered,
+  /// Bools and integers become the default float.
+  kFloating,
+  /// The same, without complex.
+  kRealFloating,
+};
+
+/// A formula of one to three values, which have the dtype that arithmetic happens in.
+class ElementFormula {
+ public:
+  template <class Lambda>
+  constexpr ElementFormula(Lambda /*stateless*/) {
+    using ir::Value;
+    if constexpr (std::is_invocable_v<Lambda, Value>) {
+      arity_ = 1;
+      call_ = [](const ir::Values& x) { return Lambda()(x[0]); };
+    } else if constexpr (std::is_invocable_v<Lambda, Value, Value>) {
+      arity_ = 2;
+      call_ = [](const ir::Values& x) { return Lambda()(x[0], x[1]); };
+    } else {
+      arity_ = 3;
+      call_ = [](const ir::Values& x) { return Lambda()(x[0], x[1], x[2]); };
+    }
+  }
+
+  int arity() const { return arity_; }
+  ir::Value operator()(const ir::Values& operands) const { return call_(operands); }
+
+ private:
+  int arity_ = 0;
+  ir::Value (*call_)(const ir::Values&) = nullptr;
+};
+
+struct Elementwise {
+  std::string_view name;
+  /// The namespace below numweft, or empty.
+  std::string_view area{};
+  std::string_view doc;
+  Dtypes dtypes;
+  /// If it gives float32 for operands that are narrow floats, that is rounded to their dtype.
+  ElementFormula value;
+};
+
+Tensor apply_elementwise(const Elementwise& record, std::span<const Operand> operands,
+                         const Tensor* out = nullptr);
+
+inline const Tensor* out_of(const OutOptions& options) {
+  return options.out ? &*options.out : nullptr;
+}
+
+/// Lists a record in `detail::elementwise_functions()`.
+bool register_elementwise(const Elementwise& record);
+
+}  // namespace numweft
+
+// Each defines the function that a public header declares, from the fields of its record.
+#define NUMWEFT_RECORD(function, ...)                                   \
+  constexpr Elementwise function##_record{.name = #function, __VA_ARGS__}; \
+  [[maybe_unused]] const bool function##_listed = register_elementwise(function##_record)
+#define NUMWEFT_DEFINE_UNARY(function, ...)                                           \
+  NUMWEFT_RECORD(function, __VA_ARGS__);                                              \
+  Tensor function(const Tensor& x, const OutOptions& options) {                       \
+    return apply_elementwise(function##_record, {{Operand(x)}}, out_of(options));     \
+  }                                                                                   \
+  static_assert(true)
+#define NUMWEFT_DEFINE_BINARY(function, ...)                                          \
+  NUMWEFT_RECORD(function, __VA_ARGS__);                                              \
+  Tensor function(const Operand& x1, const Operand& x2, const OutOptions& options) {  \
+    return apply_elementwise(function##_record, {{x1, x2}}, out_of(options));         \
+  }                                                                                   \
+  static_assert(true)
+#define NUMWEFT_DEFINE_TERNARY(function, ...)                                         \
+  NUMWEFT_RECORD(function, __VA_ARGS__);                                              \
+  Tensor function(const Operand& x1, const Operand& x2, const Operand& x3,            \
+                  const OutOptions& options) {                                        \
+    return apply_elementwise(function##_record, {{x1, x2, x3}}, out_of(options));     \
+  }                                                                                   \
+  static_assert(true)

@@ -1,0 +1,30 @@
+#pragma once
+
+// The basic operation behind every matrix product.
+
+#include <span>
+#include <string_view>
+
+#include "core/apply.h"
+#include "core/primitives.h"
+#include "ir/formula.h"
+#include "numweft/products.h"
+
+namespace numweft {
+
+struct MatmulAttributes {
+  /// Of the result: the batch, then rows and columns.
+  Dims shape;
+  DType out_dtype;
+  /// As MatmulTask has it.
+  const ir::Formula* epilogue = nullptr;
+  MatmulKernel kernel = MatmulKernel::kAutomatic;
+};
+
+// The inputs are two stacks of matrices of one dtype, then the epilogue's operands. The caller has
+// checked that their shapes fit.
+Tensor apply_matmul(std::string_view name, std::span<const Tensor> inputs,
+                    const MatmulAttributes& attributes, const Tensor* out = nullptr);
+MatmulPlan plan_matmul(std::span<const Tensor> inputs, const MatmulAttributes& attributes);
+
+}  // namespace numweft

@@ -1,0 +1,173 @@
+// The four basic views, and the functions that are made of them.
+
+#include "ops/views.h"
+
+#include <utility>
+
+#include "core/apply.h"
+#include "core/errors.h"
+#include "numweft/manipulation.h"
+
+namespace numweft {
+namespace {
+
+const Layout& layout_of(const Call& call) { return call.inputs[0].internal().layout; }
+
+Tensor reshaped(const Call& call) {
+  const Layout& layout = layout_of(call);
+  const auto& shape = call.attributes.as<Dims>();
+  const std::optional<Dims> strides = reshaped_strides(layout.shape, layout.strides, shape);
+  if (!strides) {
+    fail<ValueError>("reshape: shape {} with strides {} cannot become {} without a copy",
+                     layout.shape, layout.strides, shape);
+  }
+  return raw_view(call.inputs[0], {shape, *strides, layout.offset});
+}
+
+Tensor permuted(const Call& call) {
+  const Layout& layout = layout_of(call);
+  Layout result{{}, {}, layout.offset};
+  for (const int64_t axis : call.attributes.as<Dims>()) {
+    result.shape.push_back(layout.shape[static_cast<int>(axis)]);
+    result.strides.push_back(layout.strides[static_cast<int>(axis)]);
+  }
+  return raw_view(call.inputs[0], result);
+}
+
+Tensor broadcast(const Call& call) {
+  const Layout& layout = layout_of(call);
+  const auto& shape = call.attributes.as<Dims>();
+  return raw_view(call.inputs[0],
+                  {shape, broadcast_strides(layout.shape, layout.strides, shape), layout.offset},
+                  /*writable=*/false);
+}
+
+Tensor windowed(const Call& call) {
+  const auto& window = call.attributes.as<Window>();
+  Layout result = layout_of(call);
+  result.shape = window.shape;
+  for (int d = 0; d < window.shape.size(); ++d) {
+    // The start of an empty window, and the step of a single element, may be anything.
+    if (window.shape[d] > 0) result.offset += window.starts[d] * result.strides[d];
+    if (window.shape[d] > 1) result.strides[d] *= window.steps[d];
+  }
+  return raw_view(call.inputs[0], result);
+}
+
+constexpr Operation kReshape{.name = "reshape", .view = reshaped};
+constexpr Operation kPermute{.name = "permute_dims", .view = permuted};
+constexpr Operation kBroadcast{.name = "broadcast_to", .view = broadcast};
+constexpr Operation kWindow{.name = "slice", .view = windowed};
+
+template <class T>
+Tensor view(const Operation& operation, const Tensor& x, const T& attributes) {
+  return apply({operation, {&x, 1}, Attributes(attributes)});
+}
+
+Dims resolve_shape(const Tensor& x, const Dims& given) {
+  Dims shape = given;
+  int64_t* unknown = nullptr;
+  for (int64_t& size : shape) {
+    if (size != -1) continue;
+    if (unknown != nullptr) fail<ValueError>("reshape: only one size in {} may be -1", given);
+    unknown = &size;
+    size = 1;
+  }
+  check_shape("reshape", shape, x.dtype());
+  const int64_t known = element_count(shape);
+  if (unknown != nullptr && known != 0) *unknown = x.size() / known;
+  if (element_count(shape) != x.size() || (unknown != nullptr && known == 0)) {
+    fail<ValueError>("reshape: an array of shape {} cannot become {}", x.shape(), given);
+  }
+  return shape;
+}
+
+}  // namespace
+
+Tensor view_window(const Tensor& x, const Window& window) { return view(kWindow, x, window); }
+
+Tensor reshape(const Tensor& x, const Dims& shape, const CopyOptions& options) {
+  const Dims target = resolve_shape(x, shape);
+  const bool copies = options.copy ? *options.copy : !reshaped_strides(x.shape(), x.strides(), target);
+  return view(kReshape, copies ? x.copy() : x, target);
+}
+
+Tensor permute_dims(const Tensor& x, const Dims& axes) {
+  if (axes.size() != x.ndim()) {
+    fail<ValueError>("permute_dims: {} does not name each of {} axes", axes, x.ndim());
+  }
+  axis_mask("permute_dims", axes, x.ndim());
+  Dims order;
+  for (const int64_t axis : axes) order.push_back(normalize_axis("permute_dims", axis, x.ndim()));
+  return view(kPermute, x, order);
+}
+
+Tensor swapaxes(const Tensor& x, int64_t axis1, int64_t axis2) {
+  Dims order;
+  for (int d = 0; d < x.ndim(); ++d) order.push_back(d);
+  std::swap(order[normalize_axis("swapaxes", axis1, x.ndim())],
+            order[normalize_axis("swapaxes", axis2, x.ndim())]);
+  return view(kPermute, x, order);
+}
+
+Tensor matrix_transpose(const Tensor& x) {
+  if (x.ndim() < 2) {
+    fail<ValueError>("matrix_transpose: needs two or more dimensions, not shape {}", x.shape());
+  }
+  return swapaxes(x, -2, -1);
+}
+
+Tensor expand_dims(const Tensor& x, const Axes& axis) {
+  if (axis.is_all()) fail<ValueError>("expand_dims: needs an axis");
+  const int ndim = x.ndim() + axis.list().size();
+  const uint32_t added = axis_mask("expand_dims", axis, ndim);
+  Dims shape = x.shape();
+  for (int d = 0; d < ndim; ++d) {
+    if (has_axis(added, d)) shape.insert(d, 1);
+  }
+  return view(kReshape, x, shape);
+}
+
+Tensor squeeze(const Tensor& x, const Axes& axis) {
+  const uint32_t named = axis_mask("squeeze", axis, x.ndim());
+  Dims shape;
+  for (int d = 0; d < x.ndim(); ++d) {
+    if (has_axis(named, d) && x.shape()[d] == 1) continue;
+    if (has_axis(named, d) && !axis.is_all()) {
+      fail<ValueError>("squeeze: axis {} of shape {} does not have size 1", d, x.shape());
+    }
+    shape.push_back(x.shape()[d]);
+  }
+  return view(kReshape, x, shape);
+}
+
+Tensor flip(const Tensor& x, const Axes& axis) {
+  const uint32_t flipped = axis_mask("flip", axis, x.ndim());
+  Window window(x.shape());
+  for (int d = 0; d < x.ndim(); ++d) {
+    if (!has_axis(flipped, d)) continue;
+    window.starts[d] = x.shape()[d] - 1;
+    window.steps[d] = -1;
+  }
+  return view_window(x, window);
+}
+
+Tensor broadcast_to(const Tensor& x, const Dims& shape) {
+  check_shape("broadcast_to", shape, x.dtype());
+  if (!broadcasts_to(x.shape(), shape)) {
+    fail<ValueError>("broadcast_to: {} does not broadcast to {}", x.shape(), shape);
+  }
+  return view(kBroadcast, x, shape);
+}
+
+Tensor Tensor::T() const {
+  if (ndim() != 2) {
+    fail<ValueError>("T: is for matrices, not shape {}; use mT or permute_dims", shape());
+  }
+  return mT();
+}
+
+Tensor Tensor::mT() const { return matrix_transpose(*this); }
+Tensor Tensor::reshape(const Dims& shape) const { return numweft::reshape(*this, shape); }
+
+}  // namespace numweft

@@ -1,0 +1,159 @@
+// A draw takes the next run of counters. Each counter gives four float32 values or two float64
+// ones, which go to the four quarters or the two halves of the result, so every write is contiguous.
+
+#include <atomic>
+#include <cmath>
+#include <numbers>
+#include <random>
+
+#include "core/apply.h"
+#include "core/backend.h"
+#include "core/errors.h"
+#include "core/memo_table.h"
+#include "ir/formula.h"
+#include "numweft/random.h"
+#include "random/philox.h"
+
+namespace numweft::random {
+namespace {
+
+using ir::Value;
+using ir::Values;
+
+enum class Distribution : uint8_t { kUniform, kNormal };
+
+int values_per_counter(DType dtype) { return dtype == float64 ? 2 : 4; }
+
+/// Multiples of 2^-bits in [0, 1).
+Values uniforms(const Words& words, DType dtype, int bits) {
+  Values values;
+  for (int i = 0; i < values_per_counter(dtype); ++i) {
+    const Value whole =
+        dtype == float64
+            ? ir::bitcast((ir::cast(words[2 * i], uint64) << 32 | ir::cast(words[2 * i + 1], uint64)) >>
+                              (64 - bits),
+                          int64)
+            : ir::bitcast(words[i] >> (32 - bits), int32);
+    values.push_back(ir::cast(whole, compute_dtype(dtype)) * std::ldexp(1.0, -bits));
+  }
+  return values;
+}
+
+/// Box and Muller's transform.
+Values normals(const Words& words, DType dtype) {
+  const Values u = uniforms(words, dtype, dtype == float64 ? 53 : 24);
+  Values values;
+  for (size_t i = 0; i < u.size(); i += 2) {
+    // All 32 bits of a word go into the radius, so that the tails reach 6.7 standard deviations.
+    const Value open =
+        dtype == float64 ? 1 - u[i] : ir::fma(ir::cast(words[i], float32), 0x1p-32, 0x1p-33);
+    const Value radius = ir::sqrt(-2 * ir::log(open));
+    const Value angle = (u[i + 1] - 0.5) * (2 * std::numbers::pi);
+    values.insert(values.end(), {radius * ir::cos(angle), radius * ir::sin(angle)});
+  }
+  return values;
+}
+
+/// Of the counter's place in the draw, the first counter, the seed, a location and a scale.
+const ir::Formula& draw_formula(Distribution distribution, DType dtype) {
+  static MemoTable<ir::Formula> formulas;
+  const auto body = [&](const Values& x) {
+    const auto halves = [](Value wide) {
+      return std::array{ir::cast(wide, uint32), ir::cast(wide >> 32, uint32)};
+    };
+    const auto [low, high] = halves(ir::bitcast(x[0], uint64) + x[1]);
+    const Words words = philox({low, high, ir::like(low, 0), ir::like(low, 0)}, halves(x[2]));
+    // A narrow float gets no more bits than it holds, or it could round up to 1.
+    const int bits = dtype == float64 ? 53 : dtype == float32 ? 24 : narrow_format(dtype).fraction_bits + 1;
+    const bool is_normal = distribution == Distribution::kNormal;
+    Values values = is_normal ? normals(words, dtype) : uniforms(words, dtype, bits);
+    for (Value& value : values) value = ir::cast(is_normal ? ir::fma(value, x[4], x[3]) : value, dtype);
+    return values;
+  };
+  return formulas.get(MemoKey(distribution, dtype), [&] {
+    const DType real = compute_dtype(dtype);
+    return ir::make_formula("random", {int64, uint64, uint64, real, real}, body);
+  });
+}
+
+struct Draw {
+  const ir::Formula* formula;
+  Backend* backend;
+  int64_t counters;
+  /// The formula's inputs after the first.
+  std::array<ElementBits, 4> scalars;
+};
+
+void draw_shape_rule(const Call& call, ResultSpecs& results) {
+  const auto& draw = call.attributes.as<Draw>();
+  results.push_back(
+      {{draw.counters * draw.formula->output_count()}, draw.formula->output_type(0), draw.backend});
+}
+
+void evaluate_draw(const Call& call, std::span<const Tensor> results) {
+  const auto& draw = call.attributes.as<Draw>();
+  const Dims shape{draw.counters};
+  MapTask task{draw.formula, shape, {Access::position_in(shape, int64)}};
+  for (const ElementBits& scalar : draw.scalars) {
+    task.operands.push_back(Access::of(scalar, draw.formula->inputs[task.operands.size()], shape));
+  }
+  for (int part = 0; part < draw.formula->output_count(); ++part) {
+    task.operands.push_back(Access::of(results[0], shape));
+    task.operands.back().offset += part * draw.counters;
+  }
+  run_map(*draw.backend, task);
+}
+
+constexpr Operation kDraw{.name = "random", .shape_rule = draw_shape_rule, .evaluate = evaluate_draw};
+
+}  // namespace
+
+struct Generator::State {
+  uint64_t seed;
+  Backend* backend;
+  std::atomic<uint64_t> next_counter = 0;
+
+  Tensor draw(std::string_view name, Distribution distribution, const Dims& size,
+              const DrawOptions& options, double loc = 0, double scale = 1) {
+    const DType dtype = options.dtype.value_or(default_dtype());
+    if (!is_real_float(dtype) || is_float8(dtype)) {
+      fail<TypeError>("{}: gives float16, bfloat16, float32 or float64, not {}", name, dtype);
+    }
+    check_shape(name, size, dtype);
+    const int64_t count = element_count(size);
+    const int64_t counters = ceil_div(count, values_per_counter(dtype));
+    const DType real = compute_dtype(dtype);
+    const Draw attributes{&draw_formula(distribution, dtype),
+                          backend,
+                          counters,
+                          {ElementBits::of(next_counter.fetch_add(counters)), ElementBits::of(seed),
+                           encode(name, loc, real), encode(name, scale, real)}};
+    return apply({kDraw, {}, Attributes(attributes), name})[Slice{.stop = count}].reshape(size);
+  }
+};
+
+Generator::Generator(uint64_t seed, Device device)
+    : state_(std::make_shared<State>(seed, &backend_of(device))), device_(device) {}
+
+Tensor Generator::random(const Dims& size, const DrawOptions& options) {
+  return state_->draw("random", Distribution::kUniform, size, options);
+}
+
+Tensor Generator::standard_normal(const Dims& size, const DrawOptions& options) {
+  return state_->draw("standard_normal", Distribution::kNormal, size, options);
+}
+
+Tensor Generator::normal(double loc, double scale, const Dims& size, const DrawOptions& options) {
+  if (!(scale >= 0)) fail<ValueError>("normal: the scale is {}, but must be 0 or more", scale);
+  return state_->draw("normal", Distribution::kNormal, size, options, loc, scale);
+}
+
+Generator default_rng(std::optional<uint64_t> seed, std::optional<Device> device) {
+  if (!seed) {
+    std::random_device entropy;
+    seed = uint64_t{entropy()} << 32 | entropy();
+  }
+  return {*seed, device ? *device : default_device()};
+}
+
+}  // namespace numweft::random

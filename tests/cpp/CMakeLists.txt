@@ -1,0 +1,18 @@
+file(GLOB test_sources CONFIGURE_DEPENDS *.cpp)
+
+# Only the test of our own declarations needs NVIDIA's header.
+find_path(NUMWEFT_CUDA_HEADER_DIR cuda.h
+  HINTS ${NUMWEFT_TEST_PREFIX}/targets/${CMAKE_SYSTEM_PROCESSOR}-linux/include /usr/local/cuda/include)
+if(NUMWEFT_CUDA_HEADER_DIR)
+  set_source_files_properties(driver_interface_test.cpp PROPERTIES
+    COMPILE_OPTIONS "-isystem;${NUMWEFT_CUDA_HEADER_DIR}")
+else()
+  list(FILTER test_sources EXCLUDE REGEX driver_interface_test)
+endif()
+
+add_executable(numweft_tests ${test_sources})
+target_link_libraries(numweft_tests PRIVATE numweft_objects GTest::gtest_main)
+if(NUMWEFT_TEST_PREFIX)
+  # conda's GoogleTest needs conda's libstdc++.
+  target_link_directories(numweft_tests PRIVATE ${NUMWEFT_TEST_PREFIX}/lib)
+endif()

@@ -1,0 +1,142 @@
+// Chooses and compiles kernels for each architecture, with no card.
+
+#include <gtest/gtest.h>
+
+#include <array>
+#include <bit>
+
+#include "backends/cuda/cards.h"
+#include "backends/cuda/printer.h"
+#include "backends/cuda/tensor_cores.h"
+#include "numweft/numweft.h"
+
+namespace numweft::cuda {
+namespace {
+
+/// A card without memory, whose launches do nothing. Its kernels are compiled for real.
+class ImaginaryCard final : public gpu::GpuBackend {
+ public:
+  explicit ImaginaryCard(int capability)
+      : GpuBackend(Device()), hardware_{108, capability, shared_bytes_on(capability), 1500, 1.5e6} {}
+
+  Tensor array(const Dims& shape, DType dtype) { return allocate_tensor("test", shape, dtype, *this); }
+  int compiled() const { return compiled_; }
+
+  DeviceInfo describe() override { return {}; }
+  const gpu::Hardware& hardware() const override { return hardware_; }
+  std::shared_ptr<Storage> allocate(int64_t /*bytes*/) override { return std::make_shared<Nowhere>(); }
+  std::shared_ptr<Storage> borrow(void* /*data*/, std::shared_ptr<const void> /*owner*/) override {
+    return allocate(0);
+  }
+  MemoryStats memory_stats() override { return {}; }
+  void empty_cache() override {}
+  void upload(const void* /*host*/, const Tensor& /*destination*/) override {}
+  void download(const Tensor& /*source*/, void* /*host*/) override {}
+
+  void offer_tensor_cores(gpu::GemmChooser& chooser) const override { cuda::offer_tensor_cores(chooser); }
+  void launch_tensor_cores(const MatmulTask& task, const gpu::GemmConfig& config) override {
+    EXPECT_LE(shared_bytes_of(config), hardware_.shared_bytes);
+    build(TensorCoreKernel(task, config).source());
+  }
+
+ private:
+  struct Nowhere final : Storage {
+    Nowhere() : Storage(std::bit_cast<std::byte*>(uintptr_t{4096})) {}
+  };
+
+  struct Counted final : gpu::CompiledKernel {
+    size_t parameters = 0;
+    void launch(int64_t groups, const gpu::Arguments& arguments) const override {
+      EXPECT_GT(groups, 0);
+      EXPECT_EQ(arguments.items().size(), parameters);
+    }
+  };
+
+  std::unique_ptr<gpu::CompiledKernel> compile(const ir::Kernel& kernel) override {
+    build(print_kernel(kernel));
+    auto result = std::make_unique<Counted>();
+    result->parameters = kernel.parameters.size();
+    return result;
+  }
+
+  void build(const std::string& source) {
+    static const Compiler kCompiler;
+    EXPECT_TRUE(kCompiler.compile(source, {hardware_.capability}).starts_with("\177ELF"));
+    ++compiled_;
+  }
+
+  gpu::Hardware hardware_;
+  int compiled_ = 0;
+};
+
+class OnArchitecture : public testing::TestWithParam<int> {
+ protected:
+  static bool is_hopper() { return GetParam() == 90; }
+  ImaginaryCard card{GetParam()};
+};
+
+TEST_P(OnArchitecture, MapsAndReductionsCompile) {
+  for (const DType dtype : {bool_, int8, uint64, float8_e4m3fn, bfloat16, float32, complex128}) {
+    const Tensor x = card.array({300, 4096}, dtype);
+    x + x;
+    x.mT().astype(complex64);
+    sum(x, {.axis = 0});
+    sum(x[{Slice{}, Slice{1}}]);
+  }
+  card.array({int64_t{1} << 20, 4097}, float16)[{Slice{}, Slice{1}}].copy();
+  EXPECT_GE(card.compiled(), 29);
+}
+
+TEST_P(OnArchitecture, FmaKernelsCompile) {
+  for (const char* kernel : {"simple", "tiled", "shared"}) {
+    for (const DType dtype : {int8, float32, complex128}) {
+      const Tensor x = card.array({2048, 2048}, dtype);
+      matmul(x, x, {.kernel = kernel});
+    }
+  }
+  EXPECT_EQ(card.compiled(), 9);
+}
+
+TEST_P(OnArchitecture, TensorCoreKernelsCompile) {
+  const DType wide_range = GetParam() >= 80 ? bfloat16 : float16;
+  for (const char* kernel : {"wmma", is_hopper() ? "wgmma" : "wmma"}) {
+    const Tensor large = card.array({4096, 4096}, float16);
+    const Tensor ragged = card.array({255, 255}, wide_range);
+    matmul(large, large, {.kernel = kernel});
+    matmul(ragged.mT(), ragged.mT(), {.out_dtype = float32, .kernel = kernel});
+  }
+  const Tensor x = card.array({1024, 1024}, wide_range);
+  nn::linear(x, x, x[0], {.activation = "gelu", .residual = x});
+  EXPECT_EQ(card.compiled(), 5);
+}
+
+TEST_P(OnArchitecture, TheChoiceSuitsTheProblem) {
+  const auto chosen = [&](int64_t m, int64_t n, int64_t k, DType dtype) {
+    return explain_matmul(card.array({m, k}, dtype), card.array({k, n}, dtype));
+  };
+  for (const int64_t size : {512, 2044, 2047, 8192}) {
+    EXPECT_EQ(chosen(size, size, size, float16).kernel, is_hopper() ? "wgmma" : "wmma");
+    EXPECT_EQ(chosen(size, size, size, int32).kernel, "shared");
+  }
+  EXPECT_EQ(chosen(1, 1, 1 << 24, float32).kernel, "dot");
+  EXPECT_NE(chosen(64, 64, 1 << 20, float16).detail.find("splits"), std::string::npos);
+}
+
+TEST_P(OnArchitecture, AKernelThatCannotRunSaysWhy) {
+  const auto refusal = [&](const char* kernel) -> std::string {
+    const Tensor x = card.array({256, 256}, bfloat16);
+    try {
+      return explain_matmul(x, x, {.kernel = kernel}).kernel;
+    } catch (const ValueError& error) {
+      return error.what();
+    }
+  };
+  EXPECT_NE(refusal("wgmma").find(is_hopper() ? "wgmma" : "needs a Hopper card"), std::string::npos);
+  EXPECT_EQ(refusal("wmma").find("needs sm_80") != std::string::npos, GetParam() < 80);
+}
+
+INSTANTIATE_TEST_SUITE_P(Cuda, OnArchitecture, testing::Values(75, 80, 86, 89, 90, 100, 120),
+                         testing::PrintToStringParamName());
+
+}  // namespace
+}  // namespace numweft::cuda

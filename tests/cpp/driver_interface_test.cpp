@@ -1,0 +1,58 @@
+// Holds our declarations of the driver's interface to NVIDIA's.
+
+#include <cuda.h>
+#include <gtest/gtest.h>
+
+#include <vector>
+
+#include "backends/cuda/driver.h"
+
+namespace numweft::cuda {
+namespace {
+
+/// The size of each parameter, negative for a pointer.
+template <class Result, class... Parameters>
+std::vector<int> parameter_sizes(Result (* /*function*/)(Parameters...)) {
+  return {std::is_pointer_v<Parameters> ? -1 : static_cast<int>(sizeof(Parameters))...};  // NOLINT
+}
+
+TEST(DriverInterface, FunctionsTakeTheSameParameters) {
+#define NUMWEFT_COMPARE(name, symbol, ...) \
+  EXPECT_EQ(parameter_sizes(decltype(Driver::name){}), parameter_sizes(decltype(&(symbol)){})) << #symbol;
+  NUMWEFT_DRIVER_FUNCTIONS(NUMWEFT_COMPARE)
+#undef NUMWEFT_COMPARE
+}
+
+TEST(DriverInterface, StructsHaveTheSameLayout) {
+  EXPECT_EQ(sizeof(LaunchAttribute), sizeof(CUlaunchAttribute));
+  EXPECT_EQ(offsetof(LaunchAttribute, value), offsetof(CUlaunchAttribute, value));
+  EXPECT_EQ(sizeof(LaunchConfig), sizeof(CUlaunchConfig));
+  EXPECT_EQ(offsetof(LaunchConfig, shared_bytes), offsetof(CUlaunchConfig, sharedMemBytes));
+  EXPECT_EQ(offsetof(LaunchConfig, stream), offsetof(CUlaunchConfig, hStream));
+  EXPECT_EQ(offsetof(LaunchConfig, attribute_count), offsetof(CUlaunchConfig, numAttrs));
+  EXPECT_EQ(sizeof(TensorMap), sizeof(CUtensorMap));
+}
+
+TEST(DriverInterface, ConstantsHaveTheSameValues) {
+  const auto same = [](auto ours, auto theirs) { EXPECT_EQ(static_cast<int>(ours), static_cast<int>(theirs)); };
+  same(kOutOfMemory, CUDA_ERROR_OUT_OF_MEMORY);
+  same(kStreamNonBlocking, CU_STREAM_NON_BLOCKING);
+  same(kEventWithoutTiming, CU_EVENT_DISABLE_TIMING);
+  same(kMostDynamicSharedBytes, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES);
+  same(Attribute::kClockKilohertz, CU_DEVICE_ATTRIBUTE_CLOCK_RATE);
+  same(Attribute::kMultiprocessors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+  same(Attribute::kMemoryClockKilohertz, CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE);
+  same(Attribute::kMemoryBusBits, CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH);
+  same(Attribute::kCapabilityMajor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
+  same(Attribute::kCapabilityMinor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+  same(Attribute::kSharedBytesPerBlock, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
+  same(LaunchAttribute::kClusterShape, CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION);
+  same(LaunchAttribute::kOverlapEarlierKernel, CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION);
+  same(TensorMap::kUint16, CU_TENSOR_MAP_DATA_TYPE_UINT16);
+  same(TensorMap::kUint32, CU_TENSOR_MAP_DATA_TYPE_UINT32);
+  same(TensorMap::kSwizzle128, CU_TENSOR_MAP_SWIZZLE_128B);
+  same(TensorMap::kPromoteTo128, CU_TENSOR_MAP_L2_PROMOTION_L2_128B);
+}
+
+}  // namespace
+}  // namespace numweft::cuda

@@ -1,0 +1,121 @@
+import numpy as np
+import numweft as nw
+import pytest
+from support import COMPLEX, FLOATS, assert_close, assert_same, normal, numpy_dtype, put, whole
+
+ORDERED = ["int8", "uint16", "int32", "uint64", *FLOATS]
+NUMERIC = [*ORDERED, *COMPLEX]
+# A function, its number of operands, and its dtypes. NumPy has each under the same name.
+EXACT = [
+    *[(name, 2, ["bool", *NUMERIC]) for name in ["add", "equal", "not_equal"]],
+    *[(name, 2, ["bool", *ORDERED]) for name in ["multiply", "maximum", "minimum"]],
+    *[(name, 2, ORDERED) for name in ["less", "less_equal", "greater", "greater_equal"]],
+    *[(name, 1, NUMERIC) for name in ["negative", "positive"]],
+    *[(name, 1, ORDERED) for name in ["abs", "square"]],
+    ("subtract", 2, NUMERIC),
+    ("divide", 2, FLOATS),
+]
+
+
+def awkward_values(dtype):
+    if dtype == "bool":
+        return np.array([False, True])
+    if numpy_dtype(dtype).kind in "iu":
+        limits = np.iinfo(dtype)
+        return np.array([0, 1, 2, 77, limits.max, limits.min, limits.max // 3], dtype)
+    special = np.array([0, -0.0, 1, -2.5, 1e4, np.inf, -np.inf, np.nan]).astype(numpy_dtype(dtype))
+    return np.concatenate([special, normal(0, 20, dtype=dtype)])
+
+
+@pytest.mark.parametrize(("name", "arity", "dtypes"), EXACT, ids=[row[0] for row in EXACT])
+def test_agrees_with_numpy_exactly(device, name, arity, dtypes):
+    for dtype in dtypes:
+        operands = np.meshgrid(*[awkward_values(dtype)] * arity)
+        with np.errstate(all="ignore"):
+            expected = getattr(np, name)(*operands)
+        assert_same(getattr(nw, name)(*(put(a, device) for a in operands)), expected)
+
+
+def test_complex_arithmetic(device):
+    a, b = normal(1, 99, dtype="complex64"), normal(2, 99, dtype="complex64")
+    x, y = put(a, device), put(b, device)
+    assert_close(x * y, a * b)
+    assert_close(x * 1e30 / (y * 1e30), a / b)
+    assert_close(abs(x * 1e30), np.abs(a.astype(np.complex128)) * 1e30)
+
+
+def test_only_fma_fuses(device):
+    x = nw.asarray([1 + 2**-12], device=device)
+    assert nw.fma(x, x, -(1 + 2**-11)).item() == 2**-24
+    assert (x * x - (1 + 2**-11)).item() == 0
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float16", "float32", "complex128"])
+def test_layouts(device, dtype):
+    a, b = whole(3, 6, 140, 150, dtype=dtype), whole(4, 6, 150, 140, dtype=dtype)
+    x, y = put(a, device), put(b, device)
+    for view in [
+        lambda p, q: (p, q.swapaxes(1, 2)),
+        lambda p, q: (p[:, :20, :13], q.swapaxes(1, 2)[:, :20, :13]),
+        lambda p, q: (p[::-1, ::2, ::-3], q[0, :70, :50]),
+        lambda p, q: (p[:, :, :1], q[0, 0]),
+        lambda p, q: (p.reshape(-1)[1:1025], q.reshape(-1)[:1024]),
+        lambda p, q: (p.reshape(-1)[:100003], q.reshape(-1)[:100003]),
+        lambda p, q: (p.swapaxes(0, 2), q[2, 3, 4]),
+        lambda p, q: (p[:0], q[0, 0, 0]),
+    ]:
+        assert_same(nw.add(*view(x, y)), np.add(*view(a, b)))
+
+
+def test_large_arrays(device):
+    count = 65536 * 256 + 77
+    result = nw.arange(count, dtype=nw.int32, device=device) * 3 + 1
+    assert_same(result, np.arange(1, 3 * count, 3, dtype=np.int32))
+
+
+def test_scalars_are_weak(device):
+    a = whole(5, 9, dtype="int8")
+    x = put(a, device)
+    assert_same(100 - x * 100, 100 - a * 100)
+    assert_same(x / 2, (a / 2).astype(np.float32))
+    assert_same(np.float32(2) * x, (2 * a).astype(np.float32))
+    assert_same(x.astype(nw.float32) * 10**30, a.astype(np.float32) * np.float32(1e30))
+    for too_large in (128, 10**30):
+        with pytest.raises(ValueError, match="out of range for int8"):
+            x + too_large
+
+
+def test_in_place_acts_as_if_the_input_were_copied(device):
+    a = whole(6, 301, 301, high=1000)
+    x = put(a, device)
+    x -= x.T
+    a = a - a.T
+    x[1:] += x[:-1]
+    a[1:] += a[:-1].copy()
+    view = x.T
+    view *= view
+    assert_same(x, a * a)
+
+
+def test_out_is_broadcast_into_and_cast(device):
+    out = nw.zeros((2, 3), dtype=nw.float32, device=device)
+    assert nw.add(nw.arange(3, device=device), 1, out=out) is out
+    assert out.tolist() == [[1, 2, 3]] * 2
+
+
+def test_bad_calls_change_nothing(device):
+    x = nw.arange(3, device=device)
+    spread = nw.broadcast_to(x, (5, 3))
+    with pytest.raises(ValueError, match="read-only or a broadcast view"):
+        spread += 1
+    with pytest.raises(TypeError, match="float32 values cannot be stored in a int64"):
+        x += 0.5
+    with pytest.raises(ValueError, match=r"add: a result of shape \(5, 3\) does not fit"):
+        x += spread
+    with pytest.raises(ValueError, match=r"the shapes \(3,\) and \(4,\) do not broadcast"):
+        x + nw.ones(4, device=device)
+    with pytest.raises(TypeError, match=r"numweft\.asarray converts arrays"):
+        np.ones(3) + x
+    with pytest.raises(TypeError, match="subtract: is not defined for bool"):
+        (x > 0) - (x > 1)
+    assert x.tolist() == [0, 1, 2]

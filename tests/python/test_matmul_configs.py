@@ -1,0 +1,61 @@
+"""Each configuration of each GPU kernel, forced by name. The cost model picks only a few of them
+at the sizes that other tests can afford."""
+
+import itertools
+import re
+
+import numweft as nw
+import pytest
+from products import LAYOUTS, assert_exact, kernels_for
+from support import assert_same, put, whole, wide
+
+VARIABLE = "NUMWEFT_MATMUL_CONFIG"
+SHARDS = 8
+
+
+def configurations(monkeypatch, x, y, kernel):
+    """The error for an unknown one lists them."""
+    monkeypatch.setenv(VARIABLE, "?")
+    with pytest.raises(ValueError, match=VARIABLE) as refusal:
+        nw.explain_matmul(x, y, kernel=kernel)
+    return re.findall(r'"(\d[^"]*)"', str(refusal.value))
+
+
+@pytest.mark.parametrize("shard", range(SHARDS))
+@pytest.mark.parametrize("layouts", list(itertools.product(["aligned_rows", "aligned_columns"], repeat=2)))
+def test_whole_products(gpu, monkeypatch, layouts, shard):
+    # Several tiles for each multiprocessor, more steps than stages, and ragged edges.
+    batch = 1 if gpu.startswith("webgpu") else 45
+    a, b = whole(1, batch, 331, 843, dtype="float16"), whole(2, 843, 520, dtype="float16")
+    x, y = LAYOUTS[layouts[0]](a, gpu), LAYOUTS[layouts[1]](b, gpu)
+    expected = (a.astype("float32") @ b.astype("float32")).astype("float16")
+    kernels = kernels_for(gpu, "float16")[1:]
+    cases = [(k, name) for k in kernels for name in configurations(monkeypatch, x, y, k)]
+    assert len(cases) >= len(kernels)
+    for kernel, name in cases[shard::SHARDS]:
+        monkeypatch.setenv(VARIABLE, name)
+        assert nw.explain_matmul(x, y, kernel=kernel).detail == name
+        assert_same(nw.matmul(x, y, kernel=kernel), expected)
+
+
+@pytest.mark.parametrize("shard", range(SHARDS))
+def test_split_products(gpu, monkeypatch, shard):
+    a, b = whole(3, 2, 70, 1400, dtype="float16"), whole(4, 2, 1400, 45, dtype="float16")
+    x, y = put(a, gpu), put(b, gpu)
+    kernels = kernels_for(gpu, "float16")[1:]
+    cases = [(k, name) for k in kernels for name in configurations(monkeypatch, x, y, k)]
+    for kernel, name in [case for case in cases if "splits" in case[1]][shard::SHARDS]:
+        monkeypatch.setenv(VARIABLE, name)
+        assert_exact(nw.matmul(x, y, kernel=kernel), a, b)
+
+
+@pytest.mark.parametrize("shard", range(SHARDS))
+def test_epilogues(gpu, monkeypatch, shard):
+    shapes = [(150, 600), (136, 600), (136,), (150, 136)]
+    arrays = [whole(i, *shape, dtype="float16") for i, shape in enumerate(shapes)]
+    x, weight, bias, residual = (put(a, gpu) for a in arrays)
+    expected = (wide(x) @ wide(weight).T + wide(bias)).clip(min=0) + wide(residual)
+    for name in configurations(monkeypatch, x, weight.T, None)[shard::SHARDS]:
+        monkeypatch.setenv(VARIABLE, name)
+        result = nw.nn.linear(x, weight, bias, activation="relu", residual=residual)
+        assert_same(result, expected.astype("float16"))

@@ -1,0 +1,95 @@
+import itertools
+
+import numpy as np
+import numweft as nw
+import pytest
+from support import assert_close, assert_same, normal, put, whole, wide
+
+SHAPES = [(1,), (7,), (100003,), (3, 5), (2000, 3), (3, 2001), (300, 520), (5, 66, 37), (2, 3, 4, 5)]
+
+
+def every_choice_of_axes(ndim):
+    return [axes for count in range(ndim + 1) for axes in itertools.combinations(range(ndim), count)]
+
+
+@pytest.mark.parametrize("shape", SHAPES, ids=str)
+@pytest.mark.parametrize(("name", "dtype"), [("sum", "float32"), ("sum", "int8"), ("max", "float16")])
+def test_every_choice_of_axes(device, shape, name, dtype):
+    a = whole(1, *shape, dtype=dtype, low=-100, high=100)
+    x = put(a, device)
+    for axes in every_choice_of_axes(len(shape)):
+        assert_same(getattr(nw, name)(x, axis=axes), getattr(np, name)(a, axis=axes))
+
+
+def test_views(device):
+    a = whole(2, 40, 50, 60)
+    x = put(a, device)
+    for view in [lambda v: v[2:31, 4:11, 1:], lambda v: v[::-1, ::3, ::-2], lambda v: v.swapaxes(0, 2)]:
+        for axis in (None, 0, 1, -1, (0, 2)):
+            assert_same(view(x).sum(axis, keepdims=True), view(a).sum(axis, keepdims=True))
+    assert_same(nw.broadcast_to(x[0, 0], (500, 60)).sum(axis=0), 500 * a[0, 0])
+
+
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "int64", "float32", "float64", "complex64"])
+def test_each_reduction(device, dtype):
+    a = whole(3, 9, 11, dtype=dtype, low=-2, high=2)
+    for name in ["sum", "prod", "all", "any", *([] if dtype == "complex64" else ["max", "min"])]:
+        assert_same(getattr(nw, name)(put(a, device), axis=1), getattr(np, name)(a, axis=1))
+    assert_close(nw.mean(put(a, device), axis=1), wide(a).mean(axis=1))
+
+
+def test_empty_axes(device):
+    x = nw.zeros((4, 0), device=device)
+    assert nw.sum(x, axis=1).tolist() == [0] * 4
+    assert nw.prod(x).item() == 1
+    assert np.isnan(nw.mean(x).item())
+    assert nw.max(x, axis=0).shape == (0,)
+    with pytest.raises(ValueError, match="is empty"):
+        nw.max(x, axis=1)
+
+
+@pytest.mark.parametrize("length", [2, 64, 257, 70001])
+def test_nan_wins_wherever_it_is(device, length):
+    for position in (0, length // 2, length - 1):
+        a = normal(4, length)
+        a[position] = np.nan
+        assert np.isnan(nw.max(put(a, device)).item())
+        assert np.isnan(nw.min(put(a, device)).item())
+
+
+def test_extrema_start_from_infinity(device):
+    a = np.array([[-3.3e38, -3.4e38], [-np.inf, -np.inf]], np.float32)
+    assert_same(nw.max(put(a, device), axis=1), a.max(axis=1))
+
+
+def test_narrow_floats_accumulate_in_float32(device):
+    assert nw.mean(nw.full((70000, 3), 3, dtype=nw.float16, device=device), axis=0).tolist() == [3] * 3
+    assert nw.sum(nw.ones(4096, dtype=nw.bfloat16, device=device)).item() == 4096
+
+
+def test_long_sums_are_pairwise_along_every_axis(device):
+    a = normal(5, 3_000_000, 2) + np.float32(290)
+    assert_close(nw.mean(put(a, device), axis=0), wide(a).mean(axis=0), rtol=1e-6)
+    assert_close(nw.mean(put(a.T, device), axis=1), wide(a).mean(axis=0), rtol=1e-6)
+
+
+@pytest.mark.usefixtures("restore_threads")
+@pytest.mark.parametrize("axis", [None, 0, 1])
+def test_bits_depend_on_neither_threads_nor_address(device, axis):
+    a = normal(6, 1500, 1024)
+    results = []
+    for threads in (1, 2, 7):
+        nw.set_num_threads(threads)
+        shifted = nw.empty(a.size + threads - 1, device=device)[threads - 1 :].reshape(a.shape)
+        nw.copyto(shifted, nw.asarray(a))
+        results.append([nw.sum(shifted, axis=axis), nw.prod(shifted * 1e-3 + 1, axis=axis)])
+    for total, product in results[1:]:
+        assert_same(total, results[0][0].numpy())
+        assert_same(product, results[0][1].numpy())
+
+
+def test_bad_axes():
+    with pytest.raises(IndexError, match="sum: axis 2 is out of range for 2 dimensions"):
+        nw.sum(nw.ones((2, 2)), axis=2)
+    with pytest.raises(ValueError, match="named twice"):
+        nw.sum(nw.ones((2, 2)), axis=(1, -1))

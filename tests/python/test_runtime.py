@@ -1,0 +1,130 @@
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numweft as nw
+import pytest
+from products import assert_exact
+from support import put, run_python, whole
+
+
+def test_import_opens_neither_numpy_nor_a_gpu():
+    code = "import sys, numweft; numweft.ones(2); print('numpy' in sys.modules, open('/proc/self/maps').read())"
+    report = run_python(code)
+    assert report.startswith("False")
+    assert "libcuda" not in report
+    assert "libnvrtc" not in report
+
+
+def test_every_back_end_is_present_or_says_why():
+    entries = nw.describe_devices()
+    assert {entry.device.kind for entry in entries} >= {"cpu", "cuda"}
+    assert [entry.device for entry in entries if not entry.why_absent] == nw.devices()
+    assert nw.best_device() in nw.devices()
+
+
+def test_environment_sets_the_defaults(device):
+    code = "import numweft as nw; print(nw.ones(1).device, nw.get_num_threads())"
+    assert run_python(code, NUMWEFT_DEVICE=device, NUMWEFT_NUM_THREADS="3") == f"{device} 3"
+
+
+def test_out_of_memory_leaves_the_device_usable(device):
+    with pytest.raises(MemoryError, match=r"empty: .*shape \(1125899906842624,\)"):
+        nw.empty(2**50, device=device)
+    assert nw.sum(nw.ones(5, device=device)).item() == 5
+
+
+def test_memory_is_counted_and_given_back(device):
+    before = nw.memory_stats(device).allocated_bytes
+    x = nw.empty(2**22, dtype=nw.uint8, device=device)
+    assert nw.memory_stats(device).allocated_bytes - before == x.nbytes
+    del x
+    nw.empty_cache(device)
+    stats = nw.memory_stats(device)
+    assert (stats.allocated_bytes, stats.cached_bytes) == (before, 0)
+
+
+def test_threads_compute_at_once(device):
+    b = whole(1, 200, 200)
+    y = put(b, device)
+
+    def job(seed):
+        with nw.Stream(device):
+            for step in range(10):
+                a = whole(100 * seed + step, 150 + seed, 200)
+                assert_exact(put(a, device) @ y, a, b)
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(job, range(4)))
+
+
+def test_streams_are_ordered_where_they_share_an_array(device):
+    size = 64 if device == "cpu" else 1024
+    x = nw.ones((size, size), device=device)
+    first, second = nw.Stream(device), nw.Stream(device)
+    for step in range(1, 4):
+        with first:
+            product = nw.matmul(x, x, kernel=None if device == "cpu" else "simple")
+        with second:
+            x += 1
+            total = product + 0
+        del product
+        assert nw.min(total).item() == nw.max(total).item() == size * step**2
+
+
+FORK = """
+import os, signal, numweft as nw
+x = nw.ones((512, 512), device="{device}")
+(x @ x).sum().item()
+nw.ones((512, 512)).sum()
+if os.fork() == 0:
+    signal.alarm(20)
+    y = nw.ones((512, 512))
+    print((y @ y).max().item())
+    try:
+        x + 1
+    except nw.DeviceError as error:
+        print(error)
+    del x
+    raise SystemExit
+assert os.wait()[1] == 0
+"""
+
+
+def test_a_forked_child_has_the_cpu_and_is_told_about_the_gpu(device):
+    report = run_python(FORK.format(device=device))
+    assert report.startswith("512.0")
+    assert ("forked" in report) == (device != "cpu")
+
+
+def test_a_damaged_kernel_cache_costs_only_time(cuda, tmp_path):
+    code = f"import numweft as nw; print(nw.arange(4, device='{cuda}').tolist())"
+    assert run_python(code, NUMWEFT_CACHE_DIR=str(tmp_path)) == "[0, 1, 2, 3]"
+    (entry,) = tmp_path.iterdir()
+    entry.write_bytes(entry.read_bytes()[:-100] + bytes(range(100)))
+    assert run_python(code, NUMWEFT_CACHE_DIR=str(tmp_path)) == "[0, 1, 2, 3]"
+
+
+def test_arrays_of_more_than_two_billion_elements(cuda):
+    if nw.describe_device(cuda).memory_bytes < 16 << 30:
+        pytest.skip("the card is too small")
+    count = 2**31 + 11
+    x = nw.ones(count, dtype=nw.int8, device=cuda)
+    x[-1] = 5
+    assert nw.sum(x + 1).item() == 2 * count + 4
+    matrix = x[11:].reshape(2**16, 2**15)
+    product = nw.matmul(matrix, nw.ones((2**15, 8), dtype=nw.int8, device=cuda), out_dtype=nw.int32)
+    assert product[-2:, 0].tolist() == [2**15, 2**15 + 4]
+    del x, matrix
+    nw.empty_cache(cuda)
+
+
+@pytest.mark.parametrize(("name", "flag"), [("AVX2", "avx2"), ("SSE2", "sse2")])
+def test_older_instruction_sets_pass_too(name, flag):
+    if flag not in Path("/proc/cpuinfo").read_text().split():
+        pytest.skip(f"the processor has no {name}")
+    files = [str(Path(__file__).with_name(f"test_{area}.py")) for area in ["matmul", "casts", "elementwise"]]
+    code = (
+        f"import numweft as nw, pytest; assert nw.describe_device('cpu').architecture == '{name}';"
+        f"raise SystemExit(pytest.main(['-q', '-p', 'no:cacheprovider', '-k', 'cpu', *{files}]))"
+    )
+    assert " passed" in run_python(code, NUMWEFT_CPU_ISA=name)

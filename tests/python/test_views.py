@@ -1,0 +1,86 @@
+import numpy as np
+import numweft as nw
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as arrays
+from support import assert_same, put
+
+
+@settings(derandomize=True, deadline=None, database=None, max_examples=150)
+@given(st.data())
+def test_subscripts_read_and_write_as_in_numpy(data):
+    shape = data.draw(arrays.array_shapes(min_dims=0, max_dims=4, min_side=0))
+    first = data.draw(arrays.basic_indices(shape, allow_newaxis=True))
+    for device in nw.devices():
+        a = np.arange(np.prod(shape, dtype=int)).reshape(shape)
+        x = put(a, device)
+        assert_same(x[first], a[first])
+        x[first] = -x[first]
+        a[first] = -a[first]
+        assert_same(x, a)
+
+
+@settings(derandomize=True, deadline=None, database=None, max_examples=300)
+@given(st.data())
+def test_reshape_is_a_view_whenever_numpys_is(data):
+    a = np.arange(4 * 6 * 4).reshape(4, 6, 4)
+    order = data.draw(st.permutations(range(3)))
+    cut = tuple(data.draw(st.sampled_from(np.s_[:, ::2, ::-1, :2, :1])) for _ in range(3))
+    view, x = a[cut].transpose(order), nw.permute_dims(nw.asarray(a)[cut], order)
+    divisors = [d for d in range(1, view.size + 1) if view.size % d == 0]
+    shape = data.draw(st.permutations([data.draw(st.sampled_from(divisors)), -1, 1]))
+    assert_same(x.reshape(shape), view.reshape(shape))
+    assert np.shares_memory(x.reshape(shape).numpy(), a) == np.shares_memory(view.reshape(shape), a)
+
+
+def test_named_views(device):
+    a = np.arange(24).reshape(2, 1, 3, 4)
+    x = put(a, device)
+    assert_same(nw.flip(nw.flip(x, axis=(0, -1))), np.flip(np.flip(a, axis=(0, -1))))
+    assert_same(nw.expand_dims(x, axis=(0, -1)), np.expand_dims(a, (0, -1)))
+    assert_same(nw.squeeze(x, axis=1), a.squeeze(1))
+    assert_same(x.mT, a.swapaxes(2, 3))
+    assert_same(nw.broadcast_to(x, (2, 5, 3, 4)), np.broadcast_to(a, (2, 5, 3, 4)))
+    assert x[::-1, 0, :, ::2].strides == (-12, 4, 2)
+    assert [row.tolist() for row in x] == a.tolist()
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda x: x[2], IndexError, "2 is out of range for axis 0, of size 2"),
+        (lambda x: x[0, -4], IndexError, "-4 is out of range for axis 1"),
+        (lambda x: x[0, 0, 0], IndexError, "too many"),
+        (lambda x: x[..., ...], IndexError, "at most one ellipsis"),
+        (lambda x: x[0.5], IndexError, "not float"),
+        (lambda x: x[::0], ValueError, "step of a slice is 0"),
+        (lambda x: x.reshape(4), ValueError, r"\(2, 3\) cannot become \(4,\)"),
+        (lambda x: nw.reshape(x.T, (6,), copy=False), ValueError, "without a copy"),
+        (lambda x: nw.squeeze(x, axis=0), ValueError, "does not have size 1"),
+        (lambda x: nw.permute_dims(x, (0, 0)), ValueError, "named twice"),
+        (lambda x: nw.broadcast_to(x, (3, 3)), ValueError, "does not broadcast"),
+        (bool, ValueError, "one element"),
+    ],
+)
+def test_bad_calls(call, error, message):
+    with pytest.raises(error, match=message):
+        call(nw.ones((2, 3)))
+
+
+@pytest.mark.parametrize(
+    "a",
+    [
+        np.array([1.5, -20.25, np.nan, 0]),
+        np.array([1e-9, 3.0], np.float32),
+        np.arange(2000).reshape(2, 10, 100),
+        np.array([[True, False]]),
+        np.array([1 + 2j, -0.5j], np.complex64),
+        np.linspace(0, 1, 30),
+    ],
+    ids=lambda a: a.dtype.name,
+)
+def test_text_is_numpys(device, a):
+    expected = np.array2string(a, separator=", ")
+    assert str(put(a, device)).split() == expected.split()
+    assert repr(put(a, device)).startswith("Tensor([")
