@@ -23,7 +23,9 @@ def run(row: Row, device: str) -> Result:
     contenders = list(field.contenders)
     if field.allows_graphs and peer_device(device) == "cuda":
         peers = [each for each in contenders if each.name != OURS]
-        contenders += [as_graph(peer) for peer in peers if microseconds(peer, 20, device) < GRAPH_MICROSECONDS]
+        contenders += [
+            as_graph(peer) for peer in peers if microseconds(peer, 20, device) < GRAPH_MICROSECONDS
+        ]
     times = race(contenders, device)
     return Result(row.group, row.name, times, field.errors, field.note, row.flops, row.bytes_moved)
 
@@ -32,26 +34,41 @@ def main() -> None:
     parser = argparse.ArgumentParser("bench", description="Times numweft beside its peers.")
     parser.add_argument("--device", default=str(nw.best_device()))
     parser.add_argument("--only", default="", help="a regular expression for 'group: row'")
-    parser.add_argument("--output", type=Path, default=Path("build/bench"), help="for the JSON and the chart")
+    parser.add_argument(
+        "--output", type=Path, default=Path("build/bench"), help="for the JSON and the chart"
+    )
     arguments = parser.parse_args()
     info = nw.describe_device(arguments.device)
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
     torch.set_num_threads(nw.get_num_threads())
 
-    rows = [row for row in products.rows(info.device.kind) if re.search(arguments.only, f"{row.group}: {row.name}")]
+    rows = [
+        row
+        for row in products.rows(info.device.kind)
+        if re.search(arguments.only, f"{row.group}: {row.name}")
+    ]
     if not rows:
         parser.error(f"no row matches {arguments.only!r}")
     results = []
     for number, row in enumerate(rows, 1):
         end = "\r" if sys.stderr.isatty() else "\n"
-        print(f"[{number}/{len(rows)}] {row.group}: {row.name:40}", end=end, file=sys.stderr, flush=True)
+        print(
+            f"[{number}/{len(rows)}] {row.group}: {row.name:40}",
+            end=end,
+            file=sys.stderr,
+            flush=True,
+        )
         results.append(run(row, str(info.device)))
 
     title = f"{info.name} ({info.device.kind}), {nw.get_num_threads()} CPU threads"
     print(f"{title:79}\n{table(results)}")
     report = {
         "device": title,
-        "versions": {"numweft": nw.__version__, "torch": torch.__version__, "numpy": np.__version__},
+        "versions": {
+            "numweft": nw.__version__,
+            "torch": torch.__version__,
+            "numpy": np.__version__,
+        },
         "groups": group_ratios(results),
         "rows": [{**dataclasses.asdict(result), "ratio": result.ratio} for result in results],
     }

@@ -1,6 +1,6 @@
 """Times every configuration of a GPU kernel on some shapes, to fit the cost model by.
 
-    python -m bench.configs float16 wgmma 2048x2048x2048 "16x14336x4096 nt"
+python -m bench.configs float16 wgmma 2048x2048x2048 "16x14336x4096 nt"
 """
 
 import argparse
@@ -31,8 +31,13 @@ def compare(product: Product, device: str) -> None:
     calls = contender("", functools.partial(nw.matmul, kernel=product.kernel), ours).calls
     peer = contender("PyTorch", torch.matmul, theirs)
     peer.calls[0]()
-    contenders = [Contender(name, calls, set_up=functools.partial(os.putenv, VARIABLE, name)) for name in names]
-    times = race([*contenders, as_graph(peer) if peer_device(device) == "cuda" else peer], device, rounds=3)
+    contenders = [
+        Contender(name, calls, set_up=functools.partial(os.putenv, VARIABLE, name))
+        for name in names
+    ]
+    times = race(
+        [*contenders, as_graph(peer) if peer_device(device) == "cuda" else peer], device, rounds=3
+    )
     print(product.dtype, product.shape)
     for name, time in sorted(times.items(), key=lambda item: item[1]):
         print(f"  {time:9.2f} {name}{' (chosen)' * (name == chosen)}", flush=True)

@@ -38,8 +38,13 @@ class Product:
     def prepare(self, device: str) -> Field:
         theirs = self.inputs(device)
         ours = [[to_ours(x, device) for x in pair] for pair in theirs]
-        multiply = functools.partial(nw.matmul, kernel=self.kernel) if self.kernel else operator.matmul
-        contenders = [contender(OURS, multiply, ours), contender("PyTorch", operator.matmul, theirs)]
+        multiply = (
+            functools.partial(nw.matmul, kernel=self.kernel) if self.kernel else operator.matmul
+        )
+        contenders = [
+            contender(OURS, multiply, ours),
+            contender("PyTorch", operator.matmul, theirs),
+        ]
         a, b = theirs[0]
         if not a.is_cuda:
             contenders.append(contender("NumPy", operator.matmul, [[a.numpy(), b.numpy()]]))
@@ -51,7 +56,12 @@ class Product:
         return Field(contenders, errors, repr(nw.explain_matmul(*ours[0], kernel=self.kernel)))
 
     def row(self, group: str) -> Row:
-        return Row(group, f"{SHORT_NAMES[self.dtype]} {self.shape}", self.prepare, flops=2.0 * np.prod(self.sizes))
+        return Row(
+            group,
+            f"{SHORT_NAMES[self.dtype]} {self.shape}",
+            self.prepare,
+            flops=2.0 * np.prod(self.sizes),
+        )
 
 
 def round_trip(device: str) -> Field:
@@ -101,7 +111,10 @@ CUDA_GROUPS = {
     "half GEMM": [
         *[Product("float16", shape) for shape in ["64x512x512x64", "64x512x64x512", cube(2048)]],
         *[Product("bfloat16", shape) for shape in [cube(4096), cube(8192)]],
-        *[Product("bfloat16", f"{shape} nt") for shape in ["4096x14336x4096", "16x14336x4096", "1x4096x4096"]],
+        *[
+            Product("bfloat16", f"{shape} nt")
+            for shape in ["4096x14336x4096", "16x14336x4096", "1x4096x4096"]
+        ],
     ],
     "ragged GEMM": [
         Product("float16", cube(2047)),

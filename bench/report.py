@@ -20,7 +20,9 @@ class Result:
     @property
     def peer(self) -> str:
         """The fastest one."""
-        return min((name for name in self.microseconds if name != OURS), key=self.microseconds.__getitem__)
+        return min(
+            (name for name in self.microseconds if name != OURS), key=self.microseconds.__getitem__
+        )
 
     @property
     def ratio(self) -> float:
@@ -31,12 +33,19 @@ class Result:
     def rate(self) -> str:
         if self.flops:
             return f"{self.flops / self.microseconds[OURS] / 1e6:.3g} TFLOPS"
-        return f"{self.bytes_moved / self.microseconds[OURS] / 1e3:.0f} GB/s" if self.bytes_moved else ""
+        return (
+            f"{self.bytes_moved / self.microseconds[OURS] / 1e3:.0f} GB/s"
+            if self.bytes_moved
+            else ""
+        )
 
 
 def group_ratios(results: list[Result]) -> dict[str, float]:
     groups = dict.fromkeys(result.group for result in results)
-    return {group: statistics.geometric_mean(r.ratio for r in results if r.group == group) for group in groups}
+    return {
+        group: statistics.geometric_mean(r.ratio for r in results if r.group == group)
+        for group in groups
+    }
 
 
 def table(results: list[Result]) -> str:

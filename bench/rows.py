@@ -42,7 +42,9 @@ def peer_device(device: str) -> str:
     return "cuda" if device != "cpu" and torch.cuda.is_available() else "cpu"
 
 
-def random_inputs(shapes: Sequence[Sequence[int]], dtype: str, device: str) -> list[list[torch.Tensor]]:
+def random_inputs(
+    shapes: Sequence[Sequence[int]], dtype: str, device: str
+) -> list[list[torch.Tensor]]:
     """Enough copies that a GPU finds none of them in its cache."""
     generator = torch.Generator(peer_device(device)).manual_seed(0)
     copies: list[list[torch.Tensor]] = []
@@ -51,7 +53,9 @@ def random_inputs(shapes: Sequence[Sequence[int]], dtype: str, device: str) -> l
         and len(copies) < MOST_COPIES
         and len(copies) * sum(x.nbytes for x in copies[0]) < ROTATED_BYTES
     ):
-        normals = (torch.randn(shape, generator=generator, device=generator.device) for shape in shapes)
+        normals = (
+            torch.randn(shape, generator=generator, device=generator.device) for shape in shapes
+        )
         copies.append([x.to(getattr(torch, dtype)) for x in normals])
     return copies
 
@@ -63,11 +67,17 @@ def to_ours(x: torch.Tensor, device: str) -> nw.Tensor:
     return nw.from_dlpack(x).to_device(device)
 
 
-def contender(name: str, function: Callable[..., Any], inputs: Sequence[Sequence[Any]]) -> Contender:
-    return Contender(name, [lambda arguments=arguments: function(*arguments) for arguments in inputs])
+def contender(
+    name: str, function: Callable[..., Any], inputs: Sequence[Sequence[Any]]
+) -> Contender:
+    return Contender(
+        name, [lambda arguments=arguments: function(*arguments) for arguments in inputs]
+    )
 
 
-def check(contenders: Sequence[Contender], expected: torch.Tensor, limit: float) -> dict[str, float]:
+def check(
+    contenders: Sequence[Contender], expected: torch.Tensor, limit: float
+) -> dict[str, float]:
     """Each contender's error on the first inputs, relative to the norm of the float64 result."""
     errors = {}
     for each in contenders:

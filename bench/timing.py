@@ -12,7 +12,7 @@ import torch
 ROUNDS = 7
 ROUND_SECONDS = 0.02
 # Other libraries' threads spin for a while after a call, and would slow the next contender.
-CPU_REST_SECONDS = 0.15
+CPU_REST_SECONDS = 0.3
 
 Call = Callable[[], Any]
 

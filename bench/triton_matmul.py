@@ -18,7 +18,9 @@ def kernel(  # noqa: ANN201
 ):  # fmt: skip
     # Bands of eight tile rows share their operands in L2.
     tiles_m, tiles_n = tl.cdiv(m, rows), tl.cdiv(n, columns)
-    tile_m, tile_n = tl.swizzle2d(tl.program_id(0) // tiles_n, tl.program_id(0) % tiles_n, tiles_m, tiles_n, 8)
+    tile_m, tile_n = tl.swizzle2d(
+        tl.program_id(0) // tiles_n, tl.program_id(0) % tiles_n, tiles_m, tiles_n, 8
+    )
     i = (tile_m * rows + tl.arange(0, rows))[:, None]
     j = (tile_n * columns + tl.arange(0, columns))[None, :]
     depth = tl.arange(0, 64)
@@ -39,7 +41,9 @@ def matmul(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
     c = a.new_empty((*batch, m, n))
 
     def grid(tile: dict[str, int]) -> tuple[int, int]:
-        return triton.cdiv(m, tile["rows"]) * triton.cdiv(n, tile["columns"]), batch[0] if batch else 1
+        return triton.cdiv(m, tile["rows"]) * triton.cdiv(n, tile["columns"]), batch[
+            0
+        ] if batch else 1
 
     kernel[grid](a, b, c, m, n, k, *(0, *a.stride())[-3:], *(0, *b.stride())[-3:])
     return c

@@ -25,14 +25,17 @@ Product parse_shape(const std::string& text, DType dtype, const std::string& ker
   }
   if (sizes.size() == 3) sizes.insert(sizes.begin(), 1);
   if (!valid || sizes.size() != 4) {
-    throw ValueError(fmt::format("bench: the shape {:?} is not MxNxK or BxMxNxK with sizes of 1 or more", text));
+    throw ValueError(
+        fmt::format("bench: the shape {:?} is not MxNxK or BxMxNxK with sizes of 1 or more", text));
   }
   return {sizes[0], sizes[1], sizes[2], sizes[3], dtype, kernel};
 }
 
 /// The two products of attention, the first again with FMA, and every kernel on three squares.
 std::vector<Product> standard_products(Device device, const ProductFlags& flags) {
-  const auto dtype_or = [&](DType usual) { return flags.dtype.empty() ? usual : dtype_from_string(flags.dtype); };
+  const auto dtype_or = [&](DType usual) {
+    return flags.dtype.empty() ? usual : dtype_from_string(flags.dtype);
+  };
   std::vector<Product> products{{64, 512, 512, 64, dtype_or(float16), flags.kernel},
                                 {64, 512, 64, 512, dtype_or(float16), flags.kernel}};
   const bool is_free = flags.kernel.empty();
@@ -41,11 +44,13 @@ std::vector<Product> standard_products(Device device, const ProductFlags& flags)
   }
   for (const int64_t size : {2048, 2047, 2044}) {
     if (!is_free || device.is_cpu()) {
-      products.push_back({1, size, size, size, dtype_or(device.is_cpu() ? float32 : float16), flags.kernel});
+      products.push_back(
+          {1, size, size, size, dtype_or(device.is_cpu() ? float32 : float16), flags.kernel});
       continue;
     }
     for (const std::string kernel : kKernels) {
-      const Product product{1, size, size, size, dtype_or(kernel.ends_with("mma") ? float16 : float32), kernel};
+      const Product product{
+          1, size, size, size, dtype_or(kernel.ends_with("mma") ? float16 : float32), kernel};
       if (can_run(product, device)) products.push_back(product);
     }
   }
@@ -77,7 +82,8 @@ void print_row(const Product& product, const Json& row) {
   fmt::print("{:28} {:9} {:7} {:10.4f} {:8.2f} {:>7} {:8.1e}\n",
              fmt::format("[{0}{1},{3}]@[{0}{3},{2}]", batch, product.m, product.n, product.k),
              to_string(product.dtype), row["kernel"].get<std::string>(), row["ms"].get<double>(),
-             row["tflops"].get<double>(), percent.is_null() ? "-" : fmt::format("{:.1f}", percent.get<double>()),
+             row["tflops"].get<double>(),
+             percent.is_null() ? "-" : fmt::format("{:.1f}", percent.get<double>()),
              row["relative_error"].get<double>());
   std::fflush(stdout);
 }
@@ -90,7 +96,8 @@ void run_bench(const std::vector<std::string>& shapes, const ProductFlags& flags
   std::vector<Product> products;
   if (shapes.empty()) products = standard_products(info.device, flags);
   for (const std::string& shape : shapes) {
-    products.push_back(parse_shape(shape, flags.dtype.empty() ? usual : dtype_from_string(flags.dtype), flags.kernel));
+    products.push_back(parse_shape(
+        shape, flags.dtype.empty() ? usual : dtype_from_string(flags.dtype), flags.kernel));
   }
 
   Json report{{"device", to_string(info.device)}, {"name", info.name}, {"rows", Json::array()}};
@@ -99,15 +106,17 @@ void run_bench(const std::vector<std::string>& shapes, const ProductFlags& flags
     rows.push_back(measure_row(product, info));
     if (json) continue;
     if (rows.size() == 1) {
-      fmt::print("{}: {}\n{:28} {:9} {:7} {:>10} {:>8} {:>7} {:>8}\n", to_string(info.device), info.name, "product",
-                 "dtype", "kernel", "ms", "TFLOPS", "% peak", "error");
+      fmt::print("{}: {}\n{:28} {:9} {:7} {:>10} {:>8} {:>7} {:>8}\n", to_string(info.device),
+                 info.name, "product", "dtype", "kernel", "ms", "TFLOPS", "% peak", "error");
     }
     print_row(product, rows.back());
   }
   if (shapes.empty() && flags.dtype.empty() && flags.kernel.empty() && !info.device.is_cpu()) {
     const double speed_up = rows[2]["ms"].get<double>() / rows[0]["ms"].get<double>();
     report["float16_speed_up_over_fma_float32"] = speed_up;
-    if (!json) fmt::print("On the first product, float16 is {:.1f} times as fast as float32 with FMA.\n", speed_up);
+    if (!json)
+      fmt::print("On the first product, float16 is {:.1f} times as fast as float32 with FMA.\n",
+                 speed_up);
   }
   if (json) fmt::print("{}\n", report.dump(2, ' ', false, Json::error_handler_t::replace));
 }

@@ -38,12 +38,13 @@ void list_devices(bool json) {
     } else if (!info.why_absent.empty()) {
       fmt::print("{:9} absent: {}\n", name.substr(0, name.find(':')), info.why_absent);
     } else {
-      fmt::print("{:9} {}, {}, {} {}, {:.0f} GiB\n", name, info.name, info.architecture, info.processors,
-                 info.device.is_cpu() ? "threads" : "multiprocessors",
+      fmt::print("{:9} {}, {}, {} {}, {:.0f} GiB\n", name, info.name, info.architecture,
+                 info.processors, info.device.is_cpu() ? "threads" : "multiprocessors",
                  static_cast<double>(info.memory_bytes) / kGibibyte);
     }
   }
-  if (json) fmt::print("{}\n", entries.dump(2, ' ', false, nlohmann::json::error_handler_t::replace));
+  if (json)
+    fmt::print("{}\n", entries.dump(2, ' ', false, nlohmann::json::error_handler_t::replace));
 }
 
 void multiply_files(const std::string& first, const std::string& second, const std::string& output,
@@ -61,14 +62,15 @@ void multiply_files(const std::string& first, const std::string& second, const s
   const Tensor product = matmul(a, b, options);
   save(output, product);
   fmt::print(stderr, "{} @ {} = {} {}, by {} on {}\n", to_string(a.shape()), to_string(b.shape()),
-             to_string(product.shape()), to_string(product.dtype()), explain_matmul(a, b, options).kernel,
-             to_string(device));
+             to_string(product.shape()), to_string(product.dtype()),
+             explain_matmul(a, b, options).kernel, to_string(device));
 }
 
 void show_cache(bool clear) {
   if (clear) clear_kernel_cache();
   const KernelCacheInfo info = kernel_cache_info();
-  if (info.directory.empty()) return fmt::print("There is no cache; NUMWEFT_CACHE_DIR can name a folder.\n");
+  if (info.directory.empty())
+    return fmt::print("There is no cache; NUMWEFT_CACHE_DIR can name a folder.\n");
   fmt::print("{}: {} kernels, {:.1f} MiB\n", info.directory, info.entries,
              static_cast<double>(info.bytes) / (1 << 20));
 }

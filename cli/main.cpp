@@ -10,7 +10,8 @@ namespace {
 void add_product_flags(CLI::App& command, ProductFlags& flags) {
   command.add_option("--device", flags.device, "cpu, cuda or cuda:1; the default is the fastest");
   command.add_option("--dtype", flags.dtype, "Cast the inputs to this, such as float16");
-  command.add_option("--kernel", flags.kernel, "Force a GPU kernel: simple, tiled, shared, wmma or wgmma");
+  command.add_option("--kernel", flags.kernel,
+                     "Force a GPU kernel: simple, tiled, shared, wmma or wgmma");
 }
 
 int run(int argc, char** argv) {
@@ -20,7 +21,8 @@ int run(int argc, char** argv) {
   bool json = false;
   ProductFlags flags;
 
-  CLI::App* devices = app.add_subcommand("devices", "List the devices, and why a back end is absent");
+  CLI::App* devices =
+      app.add_subcommand("devices", "List the devices, and why a back end is absent");
   devices->add_flag("--json", json, "Print JSON");
   devices->callback([&] { list_devices(json); });
 

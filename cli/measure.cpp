@@ -44,9 +44,11 @@ Measurement measure(const Product& product, Device device) {
   }
   random::Generator generator = random::default_rng(0, device);
   std::vector<std::array<Tensor, 2>> inputs;
-  for (int64_t bytes = 0; bytes < (device.is_cpu() ? 1 : kRotatedBytes) && std::ssize(inputs) < kMostCopies;) {
-    inputs.push_back({random_array(generator, {product.batch, product.m, product.k}, product.dtype),
-                      random_array(generator, {product.batch, product.k, product.n}, product.dtype)});
+  for (int64_t bytes = 0;
+       bytes < (device.is_cpu() ? 1 : kRotatedBytes) && std::ssize(inputs) < kMostCopies;) {
+    inputs.push_back(
+        {random_array(generator, {product.batch, product.m, product.k}, product.dtype),
+         random_array(generator, {product.batch, product.k, product.n}, product.dtype)});
     bytes += inputs.back()[0].nbytes() + inputs.back()[1].nbytes();
   }
   const MatmulOptions options{.kernel = product.kernel};

@@ -111,7 +111,8 @@ class NUMWEFT_API Tensor {
   std::shared_ptr<TensorData> data_;
 };
 
-/// An argument that may be an array or a weak scalar. It refers to the array, so it must not be kept.
+/// An argument that may be an array or a weak scalar. It refers to the array, so it must not be
+/// kept.
 class Operand {
  public:
   Operand(const Tensor& tensor) : tensor_(&tensor) {}

@@ -34,8 +34,10 @@ bool is_numpy_scalar(nb::handle object) {
 }  // namespace
 
 void refuse(nb::handle object, const char* wanted) {
-  std::string message = std::string("expected ") + wanted + ", not " + nb::inst_name(object).c_str();
-  if (std::string_view(wanted).starts_with("a Tensor")) message += "; numweft.asarray converts arrays";
+  std::string message =
+      std::string("expected ") + wanted + ", not " + nb::inst_name(object).c_str();
+  if (std::string_view(wanted).starts_with("a Tensor"))
+    message += "; numweft.asarray converts arrays";
   throw TypeError(message);
 }
 
@@ -68,7 +70,8 @@ nb::object to_python(DType dtype) {
 
 nb::tuple to_python(const Dims& dims) {
   auto result = nb::steal<nb::tuple>(PyTuple_New(dims.size()));
-  for (int d = 0; d < dims.size(); ++d) PyTuple_SetItem(result.ptr(), d, PyLong_FromLongLong(dims[d]));
+  for (int d = 0; d < dims.size(); ++d)
+    PyTuple_SetItem(result.ptr(), d, PyLong_FromLongLong(dims[d]));
   return result;
 }
 
@@ -80,13 +83,15 @@ bool Converter<bool>::convert(nb::handle object) {
 
 int64_t Converter<int64_t>::convert(nb::handle object) {
   const Scalar value = integer_of(object);
-  if (value.is_huge() || value.exceeds_int64()) throw ValueError("an integer is too large for 64 bits");
+  if (value.is_huge() || value.exceeds_int64())
+    throw ValueError("an integer is too large for 64 bits");
   return value.integer();
 }
 
 uint64_t Converter<uint64_t>::convert(nb::handle object) {
   const Scalar value = integer_of(object);
-  if (value.is_huge() || value.real() < 0) throw ValueError("expected an integer from 0 to 2**64 - 1");
+  if (value.is_huge() || value.real() < 0)
+    throw ValueError("expected an integer from 0 to 2**64 - 1");
   return value.integer();
 }
 
@@ -132,7 +137,8 @@ Operand Converter<Operand>::convert(nb::handle object) {
 
 DType Converter<DType>::convert(nb::handle object) {
   if (nb::isinstance<DTypeObject>(object)) return nb::cast<DTypeObject>(object).dtype;
-  if (nb::isinstance<nb::str>(object)) return dtype_from_string(python::convert<std::string>(object));
+  if (nb::isinstance<nb::str>(object))
+    return dtype_from_string(python::convert<std::string>(object));
   if (object.is(nb::handle(reinterpret_cast<PyObject*>(&PyLong_Type)))) return int64;
   if (object.is(nb::handle(reinterpret_cast<PyObject*>(&PyFloat_Type)))) return float64;
   if (object.is(nb::handle(reinterpret_cast<PyObject*>(&PyComplex_Type)))) return complex128;

@@ -114,7 +114,8 @@ template <>
 struct type_caster<numweft::DType> {
   NB_TYPE_CASTER(numweft::DType, const_name("DType"))
 
-  static handle from_cpp(numweft::DType dtype, rv_policy /*policy*/, cleanup_list* /*cleanup*/) noexcept {
+  static handle from_cpp(numweft::DType dtype, rv_policy /*policy*/,
+                         cleanup_list* /*cleanup*/) noexcept {
     return numweft::python::to_python(dtype).release();
   }
 };
@@ -123,7 +124,8 @@ template <>
 struct type_caster<numweft::Dims> {
   NB_TYPE_CASTER(numweft::Dims, const_name("tuple[int, ...]"))
 
-  static handle from_cpp(const numweft::Dims& dims, rv_policy /*policy*/, cleanup_list* /*cleanup*/) noexcept {
+  static handle from_cpp(const numweft::Dims& dims, rv_policy /*policy*/,
+                         cleanup_list* /*cleanup*/) noexcept {
     return numweft::python::to_python(dims).release();
   }
 };

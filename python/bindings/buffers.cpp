@@ -15,8 +15,10 @@ struct Exported {
 
 const char* why_not_exported(const Tensor* x, int flags) {
   if (x == nullptr) return "this Tensor holds no array";
-  if (!x->device().is_cpu()) return "only an array on the CPU is a buffer; use numpy() or to_device";
-  if (buffer_format(x->dtype()) == nullptr) return "the buffer protocol lacks this dtype; use DLPack";
+  if (!x->device().is_cpu())
+    return "only an array on the CPU is a buffer; use numpy() or to_device";
+  if (buffer_format(x->dtype()) == nullptr)
+    return "the buffer protocol lacks this dtype; use DLPack";
   if ((flags & PyBUF_WRITABLE) != 0 && !x->is_writable()) return "the array is read-only";
   return nullptr;
 }
@@ -69,7 +71,9 @@ int get_buffer(PyObject* self, Py_buffer* view, int flags) {
   }
 }
 
-void release_buffer(PyObject* /*self*/, Py_buffer* view) { delete static_cast<Exported*>(view->internal); }
+void release_buffer(PyObject* /*self*/, Py_buffer* view) {
+  delete static_cast<Exported*>(view->internal);
+}
 
 std::shared_ptr<Py_buffer> acquire(nb::handle object) {
   auto view = std::make_unique<Py_buffer>();
@@ -94,21 +98,24 @@ DType dtype_of_buffer(std::string_view format, Py_ssize_t size) {
     const char* ours = buffer_format(dtype);
     if (ours != nullptr && code == ours && size == itemsize(dtype)) return dtype;
   }
-  throw TypeError("asarray: no dtype holds elements of the buffer format \"" + std::string(format) + "\"");
+  throw TypeError("asarray: no dtype holds elements of the buffer format \"" + std::string(format) +
+                  "\"");
 }
 
 }  // namespace
 
 const char* buffer_format(DType dtype) {
-  constexpr std::array<const char*, kDTypeCount> kFormats{
-      "?", "b", "h", "i", "l", "B", "H", "I", "L", nullptr, nullptr, "e", nullptr, "f", "d", "Zf", "Zd"};
+  constexpr std::array<const char*, kDTypeCount> kFormats{"?",     "b", "h", "i",     "l",     "B",
+                                                          "H",     "I", "L", nullptr, nullptr, "e",
+                                                          nullptr, "f", "d", "Zf",    "Zd"};
   return kFormats[static_cast<size_t>(dtype)];
 }
 
 const PyType_Slot* buffer_slots() {
-  static const std::array<PyType_Slot, 3> kSlots{{{Py_bf_getbuffer, reinterpret_cast<void*>(get_buffer)},
-                                                  {Py_bf_releasebuffer, reinterpret_cast<void*>(release_buffer)},
-                                                  {0, nullptr}}};
+  static const std::array<PyType_Slot, 3> kSlots{
+      {{Py_bf_getbuffer, reinterpret_cast<void*>(get_buffer)},
+       {Py_bf_releasebuffer, reinterpret_cast<void*>(release_buffer)},
+       {0, nullptr}}};
   return kSlots.data();
 }
 

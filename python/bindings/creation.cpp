@@ -5,18 +5,22 @@ namespace {
 
 template <auto kFunction, class First>
 void define_filler(nb::module_& module, const char* name, const char* first, const char* doc) {
-  define(module, name,
-         [](const First& argument, MaybeDType dtype, MaybeDevice device) { return kFunction(argument, {dtype, device}); },
-         nb::arg(first), optional("dtype"), nb::kw_only(), optional("device"), doc);
+  define(
+      module, name,
+      [](const First& argument, MaybeDType dtype, MaybeDevice device) {
+        return kFunction(argument, {dtype, device});
+      },
+      nb::arg(first), optional("dtype"), nb::kw_only(), optional("device"), doc);
 }
 
 template <auto kFunction, class First>
 void define_full(nb::module_& module, const char* name, const char* first, const char* doc) {
-  define(module, name,
-         [](const First& argument, Scalar value, MaybeDType dtype, MaybeDevice device) {
-           return kFunction(argument, value, {dtype, device});
-         },
-         nb::arg(first), "fill_value"_a, optional("dtype"), nb::kw_only(), optional("device"), doc);
+  define(
+      module, name,
+      [](const First& argument, Scalar value, MaybeDType dtype, MaybeDevice device) {
+        return kFunction(argument, value, {dtype, device});
+      },
+      nb::arg(first), "fill_value"_a, optional("dtype"), nb::kw_only(), optional("device"), doc);
 }
 
 }  // namespace
@@ -30,18 +34,20 @@ void bind_creation(nb::module_& module) {
   define_filler<zeros_like, Tensor>(module, "zeros_like", "x", "Zeros, like x.");
   define_filler<ones_like, Tensor>(module, "ones_like", "x", "Ones, like x.");
   define_full<full_like, Tensor>(module, "full_like", "x", "One value, like x.");
-  define(module, "arange",
-         [](Scalar start, std::optional<Scalar> stop, Scalar step, MaybeDType dtype, MaybeDevice device) {
-           return arange(stop ? start : 0, stop.value_or(start), step, {dtype, device});
-         },
-         "start"_a, optional("stop"), "step"_a = 1, nb::kw_only(), optional("dtype"), optional("device"),
-         "Evenly spaced values from start up to, but without, stop.");
-  define(module, "eye",
-         [](int64_t rows, std::optional<int64_t> columns, int64_t k, MaybeDType dtype, MaybeDevice device) {
-           return eye(rows, columns, {k, dtype, device});
-         },
-         "n_rows"_a, optional("n_cols"), "k"_a = 0, nb::kw_only(), optional("dtype"), optional("device"),
-         "A matrix with ones on diagonal k.");
+  define(
+      module, "arange",
+      [](Scalar start, std::optional<Scalar> stop, Scalar step, MaybeDType dtype,
+         MaybeDevice device) {
+        return arange(stop ? start : 0, stop.value_or(start), step, {dtype, device});
+      },
+      "start"_a, optional("stop"), "step"_a = 1, nb::kw_only(), optional("dtype"),
+      optional("device"), "Evenly spaced values from start up to, but without, stop.");
+  define(
+      module, "eye",
+      [](int64_t rows, std::optional<int64_t> columns, int64_t k, MaybeDType dtype,
+         MaybeDevice device) { return eye(rows, columns, {k, dtype, device}); },
+      "n_rows"_a, optional("n_cols"), "k"_a = 0, nb::kw_only(), optional("dtype"),
+      optional("device"), "A matrix with ones on diagonal k.");
 }
 
 }  // namespace numweft::python

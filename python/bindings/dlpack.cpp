@@ -14,7 +14,8 @@ constexpr const char* kLegacyName = "dltensor";
 /// A consumer renames the capsule when it takes the tensor over.
 template <class Managed>
 nb::object make_capsule(Managed* managed) {
-  static constexpr const char* kName = std::is_same_v<Managed, DLManagedTensor> ? kLegacyName : kVersionedName;
+  static constexpr const char* kName =
+      std::is_same_v<Managed, DLManagedTensor> ? kLegacyName : kVersionedName;
   return nb::steal(PyCapsule_New(managed, kName, [](PyObject* capsule) {
     if (PyCapsule_IsValid(capsule, kName) == 0) return;
     const nb::error_scope keep_pending_error;
@@ -38,13 +39,15 @@ Outer* adapt(Inner* inner) {
 }
 
 nb::tuple dlpack_device(const Tensor& x) {
-  return nb::make_tuple(static_cast<int>(x.device().is_cpu() ? kDLCPU : kDLCUDA), x.device().index());
+  return nb::make_tuple(static_cast<int>(x.device().is_cpu() ? kDLCPU : kDLCUDA),
+                        x.device().index());
 }
 
 Device device_of(nb::handle pair) {
   const int type = nb::cast<int>(nb::int_(pair[0]));
   if (type == kDLCPU || type == kDLCUDAHost) return {};
-  if (type == kDLCUDA || type == kDLCUDAManaged) return Device(DeviceKind::kCuda, nb::cast<int>(pair[1]));
+  if (type == kDLCUDA || type == kDLCUDAManaged)
+    return Device(DeviceKind::kCuda, nb::cast<int>(pair[1]));
   throw nb::buffer_error("DLPack: the device is neither a CPU nor CUDA");
 }
 
@@ -70,8 +73,9 @@ nb::object request_capsule(nb::handle object) {
   const Device device = device_of(object.attr("__dlpack_device__")());
   const nb::object stream = device.is_cpu() ? nb::none() : nb::cast(dlpack_stream(device));
   try {
-    return object.attr("__dlpack__")("stream"_a = stream,
-                                     "max_version"_a = nb::make_tuple(DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION));
+    return object.attr("__dlpack__")(
+        "stream"_a = stream,
+        "max_version"_a = nb::make_tuple(DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION));
   } catch (const nb::python_error& error) {
     if (!error.matches(PyExc_TypeError)) throw;
     return object.attr("__dlpack__")("stream"_a = stream);
@@ -83,11 +87,13 @@ nb::object request_capsule(nb::handle object) {
 Tensor borrow_by_dlpack(nb::handle object) {
   if (const Tensor* ours = as_tensor(object)) return *ours;
   if (!nb::hasattr(object, "__dlpack__")) {
-    throw TypeError(std::string("from_dlpack: a ") + nb::inst_name(object).c_str() + " has no __dlpack__");
+    throw TypeError(std::string("from_dlpack: a ") + nb::inst_name(object).c_str() +
+                    " has no __dlpack__");
   }
   const nb::object capsule = request_capsule(object);
   const bool versioned = PyCapsule_IsValid(capsule.ptr(), kVersionedName) != 0;
-  void* const pointer = PyCapsule_GetPointer(capsule.ptr(), versioned ? kVersionedName : kLegacyName);
+  void* const pointer =
+      PyCapsule_GetPointer(capsule.ptr(), versioned ? kVersionedName : kLegacyName);
   if (pointer == nullptr) throw nb::python_error();
   PyCapsule_SetName(capsule.ptr(), versioned ? "used_dltensor_versioned" : "used_dltensor");
   if (versioned) return from_dlpack(static_cast<DLManagedTensorVersioned*>(pointer));
@@ -103,7 +109,8 @@ void bind_dlpack(nb::module_& module, TensorClass& tensor) {
   module.def(
       "from_dlpack",
       [](nb::handle object, Argument<MaybeDevice> device, Argument<MaybeBool> copy) {
-        const AsArrayOptions options{.device = device.get("from_dlpack"), .copy = copy.get("from_dlpack")};
+        const AsArrayOptions options{.device = device.get("from_dlpack"),
+                                     .copy = copy.get("from_dlpack")};
         const Tensor view = borrow_by_dlpack(object);
         return without_gil([&] { return asarray(view, options); });
       },

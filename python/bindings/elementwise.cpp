@@ -23,8 +23,10 @@ auto caller(const ElementwiseFunction* function) {
     const char* const name = function->name.data();
     const std::array operands{given.get(name)...};
     const MaybeTensor destination = out.get(name);
-    Tensor result = without_gil([&] { return (*function)(operands, destination ? &*destination : nullptr); });
-    return nb::borrow<nb::typed<nb::object, Tensor>>(destination ? nb::borrow(out.object) : nb::cast(std::move(result)));
+    Tensor result =
+        without_gil([&] { return (*function)(operands, destination ? &*destination : nullptr); });
+    return nb::borrow<nb::typed<nb::object, Tensor>>(destination ? nb::borrow(out.object)
+                                                                 : nb::cast(std::move(result)));
   };
 }
 
@@ -37,20 +39,24 @@ void bind_function(nb::module_& module, const ElementwiseFunction& function) {
   if (function.arity == 1) {
     scope.def(name, caller<Operand>(&function), unnamed, nb::kw_only(), optional("out"), doc);
   } else if (function.arity == 2) {
-    scope.def(name, caller<Operand, Operand>(&function), unnamed, unnamed, nb::kw_only(), optional("out"), doc);
-  } else {
-    scope.def(name, caller<Operand, Operand, Operand>(&function), unnamed, unnamed, unnamed, nb::kw_only(),
+    scope.def(name, caller<Operand, Operand>(&function), unnamed, unnamed, nb::kw_only(),
               optional("out"), doc);
+  } else {
+    scope.def(name, caller<Operand, Operand, Operand>(&function), unnamed, unnamed, unnamed,
+              nb::kw_only(), optional("out"), doc);
   }
 }
 
 enum class Form : uint8_t { kPlain, kReflected, kInPlace };
 
-void bind_operator(TensorClass& tensor, const std::string& name, const char* function_name, Form form) {
+void bind_operator(TensorClass& tensor, const std::string& name, const char* function_name,
+                   Form form) {
   const ElementwiseFunction* function = find_function(function_name);
-  const auto method = [function, form](nb::pointer_and_handle<Tensor> self, Argument<Operand> given) {
+  const auto method = [function, form](nb::pointer_and_handle<Tensor> self,
+                                       Argument<Operand> given) {
     using Result = nb::typed<nb::object, Tensor>;
-    // Another type gets its turn, but NumPy's would copy our array to the host, or compare identities.
+    // Another type gets its turn, but NumPy's would copy our array to the host, or compare
+    // identities.
     const nb::handle other = given.object;
     if (as_tensor(other) == nullptr && !as_scalar(other) && !nb::hasattr(other, "__array__") &&
         !PyList_Check(other.ptr())) {
@@ -58,8 +64,10 @@ void bind_operator(TensorClass& tensor, const std::string& name, const char* fun
     }
     std::array operands{Operand(*self.p), given.get(function->name.data())};
     if (form == Form::kReflected) std::swap(operands[0], operands[1]);
-    Tensor result = without_gil([&] { return (*function)(operands, form == Form::kInPlace ? self.p : nullptr); });
-    return nb::borrow<Result>(form == Form::kInPlace ? nb::borrow(self.h) : nb::cast(std::move(result)));
+    Tensor result = without_gil(
+        [&] { return (*function)(operands, form == Form::kInPlace ? self.p : nullptr); });
+    return nb::borrow<Result>(form == Form::kInPlace ? nb::borrow(self.h)
+                                                     : nb::cast(std::move(result)));
   };
   tensor.def(("__" + name + "__").c_str(), method, nb::arg().none());
 }
@@ -67,7 +75,8 @@ void bind_operator(TensorClass& tensor, const std::string& name, const char* fun
 }  // namespace
 
 void bind_elementwise(nb::module_& module, TensorClass& tensor) {
-  for (const ElementwiseFunction& function : detail::elementwise_functions()) bind_function(module, function);
+  for (const ElementwiseFunction& function : detail::elementwise_functions())
+    bind_function(module, function);
 
   using Names = std::pair<std::string, const char*>;
   for (const auto& [name, function] :
@@ -76,15 +85,23 @@ void bind_elementwise(nb::module_& module, TensorClass& tensor) {
     bind_operator(tensor, "r" + name, function, Form::kReflected);
     bind_operator(tensor, "i" + name, function, Form::kInPlace);
   }
-  for (const auto& [name, function] : {Names{"eq", "equal"}, {"ne", "not_equal"}, {"lt", "less"},
-                                       {"le", "less_equal"}, {"gt", "greater"}, {"ge", "greater_equal"}}) {
+  for (const auto& [name, function] : {Names{"eq", "equal"},
+                                       {"ne", "not_equal"},
+                                       {"lt", "less"},
+                                       {"le", "less_equal"},
+                                       {"gt", "greater"},
+                                       {"ge", "greater_equal"}}) {
     bind_operator(tensor, name, function, Form::kPlain);
   }
   tensor.attr("__hash__") = nb::none();
-  for (const auto& [name, function_name] : {Names{"__neg__", "negative"}, {"__pos__", "positive"}, {"__abs__", "abs"}}) {
-    tensor.def(name.c_str(),
-               [function = find_function(function_name)](const Tensor& x) { return (*function)({{Operand(x)}}, nullptr); },
-               nb::call_guard<nb::gil_scoped_release>());
+  for (const auto& [name, function_name] :
+       {Names{"__neg__", "negative"}, {"__pos__", "positive"}, {"__abs__", "abs"}}) {
+    tensor.def(
+        name.c_str(),
+        [function = find_function(function_name)](const Tensor& x) {
+          return (*function)({{Operand(x)}}, nullptr);
+        },
+        nb::call_guard<nb::gil_scoped_release>());
   }
 }
 

@@ -27,12 +27,14 @@ nb::object to_numpy(const Tensor& x) {
   const nb::object ml_dtypes = nb::steal(PyImport_ImportModule("ml_dtypes"));
   if (!ml_dtypes.is_valid()) {
     PyErr_Clear();
-    throw TypeError("numpy: NumPy has no " + name + "; cast to float32 first, or install ml_dtypes");
+    throw TypeError("numpy: NumPy has no " + name +
+                    "; cast to float32 first, or install ml_dtypes");
   }
-  const Tensor bits = wrap_memory(host.data(), itemsize(x.dtype()) == 1 ? uint8 : uint16, host.shape(),
-                                  {.strides = host.strides(),
-                                   .writable = host.is_writable(),
-                                   .owner = std::make_shared<Tensor>(host)});
+  const Tensor bits =
+      wrap_memory(host.data(), itemsize(x.dtype()) == 1 ? uint8 : uint16, host.shape(),
+                  {.strides = host.strides(),
+                   .writable = host.is_writable(),
+                   .owner = std::make_shared<Tensor>(host)});
   return as_array(bits).attr("view")(ml_dtypes.attr(name.c_str()));
 }
 
@@ -59,7 +61,8 @@ nb::object to_list(const Tensor& x) {
 }
 
 nb::object item(const Tensor& x) {
-  if (x.size() != 1) throw ValueError("an array of shape " + to_string(x.shape()) + " is not one element");
+  if (x.size() != 1)
+    throw ValueError("an array of shape " + to_string(x.shape()) + " is not one element");
   return to_list(x.reshape({}));
 }
 
@@ -83,20 +86,28 @@ void set_state(Tensor& self, const nb::tuple& state) {
 }  // namespace
 
 void bind_export(TensorClass& tensor) {
-  tensor.def("numpy", [](const Tensor& x) { return any(to_numpy(x)); },
-             "A NumPy array: a view of an array on the CPU, and a copy of one elsewhere.")
-      .def("__array__",
-           [](const Tensor& x, nb::handle dtype, Argument<MaybeBool> copy) {
-             const MaybeBool copies = copy.get("__array__");
-             if (copies == false && !x.device().is_cpu()) {
-               throw ValueError("__array__: an array on " + to_string(x.device()) + " needs a copy");
-             }
-             const nb::object array = nb::module_::import_("numpy").attr("asarray")(to_numpy(x), dtype);
-             return any(copies == true && x.device().is_cpu() ? array.attr("copy")() : array);
-           },
-           optional("dtype"), optional("copy"))
-      .def("tolist", [](const Tensor& x) { return any(to_list(x)); }, "Nested lists of Python's numbers.")
-      .def("item", [](const Tensor& x) { return any(item(x)); }, "The only element, as a Python number.")
+  tensor
+      .def(
+          "numpy", [](const Tensor& x) { return any(to_numpy(x)); },
+          "A NumPy array: a view of an array on the CPU, and a copy of one elsewhere.")
+      .def(
+          "__array__",
+          [](const Tensor& x, nb::handle dtype, Argument<MaybeBool> copy) {
+            const MaybeBool copies = copy.get("__array__");
+            if (copies == false && !x.device().is_cpu()) {
+              throw ValueError("__array__: an array on " + to_string(x.device()) + " needs a copy");
+            }
+            const nb::object array =
+                nb::module_::import_("numpy").attr("asarray")(to_numpy(x), dtype);
+            return any(copies == true && x.device().is_cpu() ? array.attr("copy")() : array);
+          },
+          optional("dtype"), optional("copy"))
+      .def(
+          "tolist", [](const Tensor& x) { return any(to_list(x)); },
+          "Nested lists of Python's numbers.")
+      .def(
+          "item", [](const Tensor& x) { return any(item(x)); },
+          "The only element, as a Python number.")
       .def("__bool__", [](const Tensor& x) { return nb::bool_(item(x)); })
       .def("__int__", [](const Tensor& x) { return nb::int_(item(x)); })
       .def("__float__", [](const Tensor& x) { return nb::float_(item(x)); })

@@ -14,8 +14,8 @@ const PyType_Slot* buffer_slots();
 /// The format character of Python's struct module. Null for the dtypes that it lacks.
 const char* buffer_format(DType dtype);
 
-/// A view of the memory of an object with the buffer protocol, as `dtype` if that is given. `copied`
-/// is set if alignment or byte order made a copy necessary.
+/// A view of the memory of an object with the buffer protocol, as `dtype` if that is given.
+/// `copied` is set if alignment or byte order made a copy necessary.
 Tensor from_buffer(nb::handle object, std::optional<DType> dtype, bool& copied);
 
 /// A view of the memory of an object with `__dlpack__`.

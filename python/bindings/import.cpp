@@ -80,7 +80,8 @@ class Nest {
 std::optional<DType> ml_dtype_of(nb::handle object) {
   const nb::object type = nb::getattr(nb::getattr(object, "dtype", nb::none()), "type", nb::none());
   const bool is_one = nb::getattr(type, "__module__", nb::none()).equal(nb::str("ml_dtypes"));
-  return is_one && nb::hasattr(object, "__array_interface__") ? convert<MaybeDType>(type) : std::nullopt;
+  return is_one && nb::hasattr(object, "__array_interface__") ? convert<MaybeDType>(type)
+                                                              : std::nullopt;
 }
 
 void check_copy_allowed(const AsArrayOptions& options, nb::handle object) {
@@ -96,15 +97,17 @@ Tensor import_array(nb::handle object, const AsArrayOptions& options) {
   Tensor view;
   if (const Tensor* tensor = as_tensor(object)) {
     view = *tensor;
-  } else if (PyObject_CheckBuffer(pointer) != 0 && !nb::hasattr(object, "__cuda_array_interface__")) {
+  } else if (PyObject_CheckBuffer(pointer) != 0 &&
+             !nb::hasattr(object, "__cuda_array_interface__")) {
     if (nb::hasattr(object, "mask") && nb::hasattr(object, "filled")) {
       throw TypeError("asarray: a masked array would lose its mask; pass its filled() values");
     }
     const std::optional<DType> dtype = ml_dtype_of(object);
     bool copied = false;
-    view = from_buffer(dtype ? object.attr("__array__")().attr("view")(itemsize(*dtype) == 1 ? "u1" : "u2")
-                             : nb::borrow(object),
-                       dtype, copied);
+    view = from_buffer(
+        dtype ? object.attr("__array__")().attr("view")(itemsize(*dtype) == 1 ? "u1" : "u2")
+              : nb::borrow(object),
+        dtype, copied);
     if (copied) check_copy_allowed(options, object);
     if (!options.device) conversion.device = default_device();
   } else if (is_sequence(object) || as_scalar(object)) {
@@ -128,16 +131,20 @@ Tensor import_array(nb::handle object, const AsArrayOptions& options) {
 void bind_import(nb::module_& module) {
   module.def(
       "asarray",
-      [](nb::handle object, Argument<MaybeDType> dtype, Argument<MaybeDevice> device, Argument<MaybeBool> copy) {
-        return import_array(object, {dtype.get("asarray"), device.get("asarray"), copy.get("asarray")});
+      [](nb::handle object, Argument<MaybeDType> dtype, Argument<MaybeDevice> device,
+         Argument<MaybeBool> copy) {
+        return import_array(object,
+                            {dtype.get("asarray"), device.get("asarray"), copy.get("asarray")});
       },
       nb::arg().none(), optional("dtype"), nb::kw_only(), optional("device"), optional("copy"),
       "An array from numbers, nested sequences or another library's array, whose memory it shares "
       "unless `copy` is True or the dtype or the device changes.");
-  define(module, "load", [](const Path& path, MaybeDevice device) { return load(path.text, device); },
-         "path"_a, optional("device"), "Reads a .npy file.");
-  define(module, "save", [](const Path& path, const Tensor& x) { save(path.text, x); }, "path"_a, "x"_a,
-         "Writes a .npy file at exactly `path`. An old file stays until the new one is whole.");
+  define(
+      module, "load", [](const Path& path, MaybeDevice device) { return load(path.text, device); },
+      "path"_a, optional("device"), "Reads a .npy file.");
+  define(
+      module, "save", [](const Path& path, const Tensor& x) { save(path.text, x); }, "path"_a,
+      "x"_a, "Writes a .npy file at exactly `path`. An old file stays until the new one is whole.");
 }
 
 }  // namespace numweft::python

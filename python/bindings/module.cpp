@@ -12,7 +12,9 @@ nb::object text_of(const std::exception& error) {
 }
 
 void translate(const std::exception_ptr& thrown, void* device_error) {
-  const auto raise = [](PyObject* type, const Error& error) { PyErr_SetObject(type, text_of(error).ptr()); };
+  const auto raise = [](PyObject* type, const Error& error) {
+    PyErr_SetObject(type, text_of(error).ptr());
+  };
   try {
     std::rethrow_exception(thrown);
   } catch (const ValueError& error) {
@@ -32,9 +34,9 @@ void translate(const std::exception_ptr& thrown, void* device_error) {
 }
 
 void bind_errors(nb::module_& module) {
-  PyObject* const device_error =
-      PyErr_NewExceptionWithDoc("numweft._core.DeviceError", "A device is absent, or its driver failed.",
-                                PyExc_RuntimeError, nullptr);
+  PyObject* const device_error = PyErr_NewExceptionWithDoc(
+      "numweft._core.DeviceError", "A device is absent, or its driver failed.", PyExc_RuntimeError,
+      nullptr);
   module.attr("DeviceError") = nb::handle(device_error);
   nb::register_exception_translator(translate, device_error);
 }

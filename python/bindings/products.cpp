@@ -16,7 +16,8 @@ Result multiply(Argument<Tensor> x1, Argument<Tensor> x2, Argument<MaybeTensor> 
                 Argument<MaybeDType> out_dtype, Argument<std::string> precision,
                 Argument<std::optional<std::string>> kernel) {
   Tensor result = wrap("matmul", with_options<matmul>)(x1, x2, out, out_dtype, precision, kernel);
-  return nb::borrow<Result>(out.object.is_none() ? nb::cast(std::move(result)) : nb::borrow(out.object));
+  return nb::borrow<Result>(out.object.is_none() ? nb::cast(std::move(result))
+                                                 : nb::borrow(out.object));
 }
 
 }  // namespace
@@ -25,20 +26,24 @@ void bind_products(nb::module_& module, TensorClass& tensor) {
   nb::class_<MatmulPlan>(module, "MatmulPlan", "How a product is computed.")
       .def_ro("kernel", &MatmulPlan::kernel)
       .def_ro("detail", &MatmulPlan::detail, "For people to read. The wording may change.")
-      .def("__repr__", [](const MatmulPlan& plan) { return plan.kernel + " (" + plan.detail + ")"; });
+      .def("__repr__",
+           [](const MatmulPlan& plan) { return plan.kernel + " (" + plan.detail + ")"; });
 
   const auto define_product = [&](const char* name, const auto& function, const char* doc) {
-    module.def(name, function, nb::arg(), nb::arg(), nb::kw_only(), optional("out"), optional("out_dtype"),
-               "precision"_a = "full", optional("kernel"), doc);
+    module.def(name, function, nb::arg(), nb::arg(), nb::kw_only(), optional("out"),
+               optional("out_dtype"), "precision"_a = "full", optional("kernel"), doc);
   };
-  define_product("matmul", multiply,
-                 "The matrix product, with NumPy's rules for vectors and batches. `kernel` forces a "
-                 "GPU kernel: \"simple\", \"tiled\", \"shared\", \"wmma\" or \"wgmma\".");
+  define_product(
+      "matmul", multiply,
+      "The matrix product, with NumPy's rules for vectors and batches. `kernel` forces a "
+      "GPU kernel: \"simple\", \"tiled\", \"shared\", \"wmma\" or \"wgmma\".");
   define_product("explain_matmul", wrap("explain_matmul", with_options<explain_matmul>),
                  "What `matmul` would do with these arguments.");
 
-  tensor.def("__matmul__", wrap("matmul", +[](const Tensor& a, const Tensor& b) { return matmul(a, b); }));
-  tensor.def("__rmatmul__", wrap("matmul", +[](const Tensor& b, const Tensor& a) { return matmul(a, b); }));
+  tensor.def("__matmul__",
+             wrap("matmul", +[](const Tensor& a, const Tensor& b) { return matmul(a, b); }));
+  tensor.def("__rmatmul__",
+             wrap("matmul", +[](const Tensor& b, const Tensor& a) { return matmul(a, b); }));
   tensor.def("__imatmul__", [](nb::pointer_and_handle<Tensor> a, Argument<Tensor> given) {
     const Tensor b = given.get("matmul");
     without_gil([&] { matmul(*a.p, b, {.out = *a.p}); });

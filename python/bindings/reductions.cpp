@@ -5,8 +5,8 @@ namespace {
 
 /// As a function and as a method.
 template <class Function, class... Extra>
-void define_both(nb::module_& module, TensorClass& tensor, const char* name, const Function& function,
-                 const Extra&... extra) {
+void define_both(nb::module_& module, TensorClass& tensor, const char* name,
+                 const Function& function, const Extra&... extra) {
   define(module, name, function, nb::arg(), optional("axis"), nb::kw_only(), extra...);
   define(tensor, name, function, optional("axis"), nb::kw_only(), extra...);
 }
@@ -29,7 +29,8 @@ void bind_reductions(nb::module_& module, TensorClass& tensor) {
               "The sum, pairwise along every axis. Integers widen to 64 bits.");
   define_both(module, tensor, "prod", accumulate<prod>, optional("dtype"), keepdims,
               "The product. Integers widen to 64 bits.");
-  define_both(module, tensor, "mean", reduce<mean>, keepdims, "The mean. Integers give the default float.");
+  define_both(module, tensor, "mean", reduce<mean>, keepdims,
+              "The mean. Integers give the default float.");
   define_both(module, tensor, "max", reduce<max>, keepdims, "The largest element. NaN wins.");
   define_both(module, tensor, "min", reduce<min>, keepdims, "The smallest element. NaN wins.");
   define_both(module, tensor, "all", reduce<all>, keepdims, "Whether no element is zero.");

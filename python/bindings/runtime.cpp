@@ -19,14 +19,17 @@ bool equals(const T& value, nb::handle other) {
 }
 
 /// As `bool`, it would hide Python's type in the stubs. The package adds that name.
-std::string attribute_name(DType dtype) { return dtype == bool_ ? "bool_" : std::string(to_string(dtype)); }
+std::string attribute_name(DType dtype) {
+  return dtype == bool_ ? "bool_" : std::string(to_string(dtype));
+}
 
 void bind_dtypes(nb::module_& module) {
   nb::class_<DTypeObject>(module, "DType", "The type of an array's elements.")
       .def_prop_ro("name", [](DTypeObject self) { return to_string(self.dtype); })
       .def_prop_ro("itemsize", [](DTypeObject self) { return itemsize(self.dtype); })
       .def("__str__", [](DTypeObject self) { return to_string(self.dtype); })
-      .def("__repr__", [](DTypeObject self) { return "numweft." + std::string(to_string(self.dtype)); })
+      .def("__repr__",
+           [](DTypeObject self) { return "numweft." + std::string(to_string(self.dtype)); })
       .def("__reduce__", [](DTypeObject self) { return attribute_name(self.dtype); });
   for (int i = 0; i < kDTypeCount; ++i) {
     const auto dtype = static_cast<DType>(i);
@@ -39,16 +42,23 @@ void bind_dtypes(nb::module_& module) {
 
 void bind_devices(nb::module_& module) {
   nb::class_<Device>(module, "Device", "Names a device. It equals its name as a string.")
-      .def("__init__", [](Device* self, Argument<Device> name) { new (self) Device(name.get("Device")); }, "name"_a)
-      .def_prop_ro("kind", [](Device self) { return to_string(self).substr(0, to_string(self).find(':')); })
+      .def(
+          "__init__",
+          [](Device* self, Argument<Device> name) { new (self) Device(name.get("Device")); },
+          "name"_a)
+      .def_prop_ro("kind",
+                   [](Device self) { return to_string(self).substr(0, to_string(self).find(':')); })
       .def_prop_ro("index", &Device::index)
       .def("__str__", [](Device self) { return to_string(self); })
       .def("__repr__", [](Device self) { return "Device('" + to_string(self) + "')"; })
       .def("__eq__", equals<Device>, nb::arg().none())
       .def("__hash__", [](Device self) { return nb::hash(nb::cast(to_string(self))); })
-      .def("__reduce__", [](Device self) { return nb::make_tuple(nb::type<Device>(), nb::make_tuple(to_string(self))); });
+      .def("__reduce__", [](Device self) {
+        return nb::make_tuple(nb::type<Device>(), nb::make_tuple(to_string(self)));
+      });
 
-  nb::class_<DeviceInfo>(module, "DeviceInfo", "What was found out about a device, or why it is absent.")
+  nb::class_<DeviceInfo>(module, "DeviceInfo",
+                         "What was found out about a device, or why it is absent.")
       .def_ro("device", &DeviceInfo::device)
       .def_ro("why_absent", &DeviceInfo::why_absent)
       .def_ro("name", &DeviceInfo::name)
@@ -59,41 +69,54 @@ void bind_devices(nb::module_& module) {
       .def_ro("peak_float16_tflops", &DeviceInfo::peak_float16_tflops);
 
   define(module, "devices", devices, "The devices that work, the CPU first.");
-  define(module, "describe_devices", describe_devices, "An entry for each device, and for each back end that has none.");
+  define(module, "describe_devices", describe_devices,
+         "An entry for each device, and for each back end that has none.");
   define(module, "describe_device", describe_device, "device"_a, "The entry of one device.");
   define(module, "best_device", best_device, "The fastest device that works.");
   define(module, "default_device", default_device, "Where new arrays go.");
-  define(module, "set_default_device", set_default_device, "device"_a, "Changes where new arrays go.");
-  define(module, "synchronize", [](MaybeDevice device) { synchronize(or_default(device)); }, optional("device"),
-         "Waits until the device has finished all the work given to it.");
+  define(module, "set_default_device", set_default_device, "device"_a,
+         "Changes where new arrays go.");
+  define(
+      module, "synchronize", [](MaybeDevice device) { synchronize(or_default(device)); },
+      optional("device"), "Waits until the device has finished all the work given to it.");
 }
 
 void bind_streams(nb::module_& module) {
   // `with` blocks end in the reverse of the order in which they began on a thread.
   static thread_local std::vector<std::unique_ptr<StreamScope>> scopes;
-  nb::class_<Stream>(module, "Stream", "A queue of work. Inside `with`, this thread's work goes to it.")
-      .def("__init__", [](Stream* self, Argument<MaybeDevice> device) { new (self) Stream(or_default(device.get("Stream"))); },
-           optional("device"))
+  nb::class_<Stream>(module, "Stream",
+                     "A queue of work. Inside `with`, this thread's work goes to it.")
+      .def(
+          "__init__",
+          [](Stream* self, Argument<MaybeDevice> device) {
+            new (self) Stream(or_default(device.get("Stream")));
+          },
+          optional("device"))
       .def_prop_ro("device", &Stream::device)
       .def("synchronize", &Stream::synchronize, nb::call_guard<nb::gil_scoped_release>())
-      .def("__enter__", [](nb::pointer_and_handle<Stream> self) {
-        scopes.push_back(std::make_unique<StreamScope>(*self.p));
-        return nb::borrow<nb::typed<nb::object, Stream>>(self.h);
-      })
+      .def("__enter__",
+           [](nb::pointer_and_handle<Stream> self) {
+             scopes.push_back(std::make_unique<StreamScope>(*self.p));
+             return nb::borrow<nb::typed<nb::object, Stream>>(self.h);
+           })
       .def("__exit__", [](const Stream& /*self*/, const nb::args& /*error*/) {
         if (!scopes.empty()) scopes.pop_back();
       });
 }
 
 void bind_resources(nb::module_& module) {
-  nb::class_<MemoryStats>(module, "MemoryStats", "A device's memory, in the allocator's size classes.")
+  nb::class_<MemoryStats>(module, "MemoryStats",
+                          "A device's memory, in the allocator's size classes.")
       .def_ro("allocated_bytes", &MemoryStats::allocated_bytes)
       .def_ro("peak_bytes", &MemoryStats::peak_bytes)
       .def_ro("cached_bytes", &MemoryStats::cached_bytes);
-  define(module, "memory_stats", [](MaybeDevice device) { return memory_stats(or_default(device)); }, optional("device"),
-         "The bytes in use, their peak, and the bytes kept for reuse.");
-  define(module, "empty_cache", [](MaybeDevice device) { empty_cache(or_default(device)); }, optional("device"),
-         "Gives the memory that is kept for reuse back to the system, and resets the peak.");
+  define(
+      module, "memory_stats", [](MaybeDevice device) { return memory_stats(or_default(device)); },
+      optional("device"), "The bytes in use, their peak, and the bytes kept for reuse.");
+  define(
+      module, "empty_cache", [](MaybeDevice device) { empty_cache(or_default(device)); },
+      optional("device"),
+      "Gives the memory that is kept for reuse back to the system, and resets the peak.");
   module.def("get_num_threads", get_num_threads, "How many threads work on the CPU.");
   module.def("set_num_threads", set_num_threads, "count"_a, "Results do not depend on the count.");
   module.attr("__version__") = version();

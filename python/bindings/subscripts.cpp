@@ -17,10 +17,12 @@ Index index_of(nb::handle object) {
   if (object.is_none()) return newaxis;
   if (pointer == Py_Ellipsis) return ellipsis;
   if (PySlice_Check(pointer)) {
-    return Slice{slice_part(object, "start"), slice_part(object, "stop"), slice_part(object, "step").value_or(1)};
+    return Slice{slice_part(object, "start"), slice_part(object, "stop"),
+                 slice_part(object, "step").value_or(1)};
   }
   if (PyBool_Check(pointer) || PyIndex_Check(pointer) == 0) {
-    throw IndexError(std::string("index: takes integers, slices, ... and None, not ") + nb::inst_name(object).c_str());
+    throw IndexError(std::string("index: takes integers, slices, ... and None, not ") +
+                     nb::inst_name(object).c_str());
   }
   const Py_ssize_t position = PyNumber_AsSsize_t(pointer, PyExc_IndexError);
   if (position == -1 && PyErr_Occurred() != nullptr) throw nb::python_error();
@@ -37,15 +39,17 @@ std::vector<Index> subscript_of(nb::handle key) {
 }  // namespace
 
 void bind_subscripts(TensorClass& tensor) {
-  tensor.def("__getitem__", [](const Tensor& x, nb::handle key) { return getitem(x, subscript_of(key)); },
-             nb::arg().none());
-  tensor.def("__setitem__",
-             [](const Tensor& x, nb::handle key, Argument<Operand> value) {
-               const std::vector<Index> subscript = subscript_of(key);
-               const Operand source = value.get("setitem");
-               without_gil([&] { setitem(x, subscript, source); });
-             },
-             nb::arg().none(), nb::arg());
+  tensor.def(
+      "__getitem__", [](const Tensor& x, nb::handle key) { return getitem(x, subscript_of(key)); },
+      nb::arg().none());
+  tensor.def(
+      "__setitem__",
+      [](const Tensor& x, nb::handle key, Argument<Operand> value) {
+        const std::vector<Index> subscript = subscript_of(key);
+        const Operand source = value.get("setitem");
+        without_gil([&] { setitem(x, subscript, source); });
+      },
+      nb::arg().none(), nb::arg());
 }
 
 }  // namespace numweft::python

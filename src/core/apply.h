@@ -71,7 +71,8 @@ struct Operation {
   void (*evaluate)(const Call& call, std::span<const Tensor> results) = nullptr;
   /// Checks the call, and gives a view of the first input's storage.
   Tensor (*view)(const Call& call) = nullptr;
-  /// Each result element depends on the inputs at its own position alone, so a result may be an input.
+  /// Each result element depends on the inputs at its own position alone, so a result may be an
+  /// input.
   bool elementwise = false;
 
   /// From the tangents of the inputs to those of the results.

@@ -21,7 +21,8 @@ inline int64_t size_class(int64_t bytes) {
   return round_up(std::max<int64_t>(bytes, 1), std::max<int64_t>(octave / 8, 512));
 }
 
-/// Freed blocks by size, waiting for reuse. `Block` has a member `bytes`. The owner does the locking.
+/// Freed blocks by size, waiting for reuse. `Block` has a member `bytes`. The owner does the
+/// locking.
 template <class Block>
 class BlockPool {
  public:

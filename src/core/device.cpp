@@ -73,9 +73,11 @@ std::vector<Device> devices() {
 Device best_device() {
   // The CPU has no rate and comes first, so it wins only if no GPU works.
   const std::vector<DeviceInfo> entries = describe_devices();
-  return std::ranges::max(entries, {}, [](const DeviceInfo& entry) {
-           return entry.why_absent.empty() ? entry.peak_float32_tflops : -1;
-         }).device;
+  return std::ranges::max(entries, {},
+                          [](const DeviceInfo& entry) {
+                            return entry.why_absent.empty() ? entry.peak_float32_tflops : -1;
+                          })
+      .device;
 }
 
 Device default_device() {

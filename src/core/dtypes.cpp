@@ -31,7 +31,8 @@ uint32_t encode_narrow(double value, FloatFormat format) {
 
 uint64_t encode_integer(std::string_view operation, const Scalar& value, DType dtype) {
   const int value_bits = bit_width(dtype) - (is_signed_integer(dtype) ? 1 : 0);
-  if (value.is_huge()) fail<ValueError>("{}: {} is out of range for {}", operation, value.real(), dtype);
+  if (value.is_huge())
+    fail<ValueError>("{}: {} is out of range for {}", operation, value.real(), dtype);
   if (value.kind() == Scalar::Kind::kReal) {
     const double whole = std::trunc(value.real());
     const double end = std::ldexp(1.0, value_bits);

@@ -25,7 +25,8 @@ io::NpyHeader read_header(InputFile& file) {
   }
   if (file.remaining() < 4) fail<ValueError>("it is truncated inside its header");
   const int version = static_cast<uint8_t>(start[kMagic.size()]);
-  if (version < 1 || version > 3) fail<ValueError>("its format version {} is not 1, 2 or 3", version);
+  if (version < 1 || version > 3)
+    fail<ValueError>("its format version {} is not 1, 2 or 3", version);
   uint32_t length = 0;
   file.read(&length, version == 1 ? 2 : 4);
   if (length > file.remaining()) fail<ValueError>("it is truncated inside its header");
@@ -36,8 +37,8 @@ io::NpyHeader read_header(InputFile& file) {
   check_shape("its header is wrong", header.shape, header.dtype);
   const int64_t bytes = element_count(header.shape) * itemsize(header.dtype);
   if (bytes > file.remaining()) {
-    fail<ValueError>("it is truncated: {} of shape {} takes {} bytes, but it holds {}", header.dtype,
-                     header.shape, bytes, file.remaining());
+    fail<ValueError>("it is truncated: {} of shape {} takes {} bytes, but it holds {}",
+                     header.dtype, header.shape, bytes, file.remaining());
   }
   return header;
 }

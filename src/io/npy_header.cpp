@@ -89,7 +89,8 @@ class Parser {
       header.dtype = static_cast<DType>(i);
       if (code == type_code(header.dtype) || (code == "?" && header.dtype == bool_)) return;
     }
-    fail<TypeError>("its dtype {} is not bool, an integer, or a float of up to 64 bits", quote(text));
+    fail<TypeError>("its dtype {} is not bool, an integer, or a float of up to 64 bits",
+                    quote(text));
   }
 
   Dims shape() {

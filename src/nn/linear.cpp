@@ -28,7 +28,8 @@ const Activation& find_activation(const std::string& name, DType dtype) {
   const auto* found = std::ranges::find(kActivations, name, &Activation::name);
   if (found == kActivations.end()) {
     fail<ValueError>(
-        "linear: unknown activation {}; the names are relu, gelu, gelu_tanh, silu, sigmoid and tanh",
+        "linear: unknown activation {}; the names are relu, gelu, gelu_tanh, silu, sigmoid and "
+        "tanh",
         quote(name));
   }
   if (found->formula != nullptr && !is_real_float(dtype)) {

@@ -55,8 +55,8 @@ void check_keeps_imaginary_part(std::string_view name, DType from, DType to) {
 }
 
 Tensor cast(const Tensor& x, DType dtype) {
-  return apply_map("astype", {&ir::cast_formula(x.dtype(), dtype), x.shape(), {MapArgument::tensor()}},
-                   {&x, 1});
+  return apply_map(
+      "astype", {&ir::cast_formula(x.dtype(), dtype), x.shape(), {MapArgument::tensor()}}, {&x, 1});
 }
 
 /// NumPy lets an assigned array have more dimensions than its destination, if they are ones.
@@ -108,8 +108,9 @@ void assign(std::string_view name, const Tensor& destination, const Operand& sou
 void copyto(const Tensor& destination, const Operand& source) {
   const Tensor* values = source.tensor();
   const DType dtype = destination.dtype();
-  check_same_kind(
-      "copyto", values != nullptr ? values->dtype() : promote(dtype, source.scalar().kind()), dtype);
+  check_same_kind("copyto",
+                  values != nullptr ? values->dtype() : promote(dtype, source.scalar().kind()),
+                  dtype);
   if (values == nullptr || values->device() == destination.device()) {
     return assign("copyto", destination, source);
   }

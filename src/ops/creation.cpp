@@ -123,10 +123,13 @@ Tensor asarray(const std::vector<Scalar>& values, const CreationOptions& options
 Tensor empty(const Dims& shape, const CreationOptions& options) {
   static constexpr Operation kEmpty{
       .name = "empty",
-      .shape_rule = [](const Call& call,
-                       ResultSpecs& results) { results.push_back(call.attributes.as<ResultSpec>()); },
+      .shape_rule =
+          [](const Call& call, ResultSpecs& results) {
+            results.push_back(call.attributes.as<ResultSpec>());
+          },
       .evaluate = [](const Call& /*call*/, std::span<const Tensor> /*results*/) {}};
-  const ResultSpec spec{shape, options.dtype.value_or(default_dtype()), &backend_for(options.device)};
+  const ResultSpec spec{shape, options.dtype.value_or(default_dtype()),
+                        &backend_for(options.device)};
   return apply({kEmpty, {}, Attributes(spec)});
 }
 

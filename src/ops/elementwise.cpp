@@ -67,9 +67,9 @@ const Signature& signature_of(const Elementwise& record, std::span<const Operand
   static MemoTable<Signature> signatures;
   uint64_t types = static_cast<uint64_t>(default_dtype());
   for (const Operand& operand : operands) {
-    types = types << 8 | (operand.tensor() != nullptr
-                              ? static_cast<int>(operand.tensor()->dtype())
-                              : kDTypeCount + static_cast<int>(operand.scalar().kind()));
+    types = types << 8 |
+            (operand.tensor() != nullptr ? static_cast<int>(operand.tensor()->dtype())
+                                         : kDTypeCount + static_cast<int>(operand.scalar().kind()));
   }
   return signatures.get(MemoKey(&record, types), [&] { return make_signature(record, operands); });
 }
@@ -95,7 +95,8 @@ Tensor apply_elementwise(const Elementwise& record, std::span<const Operand> ope
       continue;
     }
     if (const Dims before = map.shape; !broadcast_into(map.shape, x->shape())) {
-      fail<ValueError>("{}: the shapes {} and {} do not broadcast", record.name, before, x->shape());
+      fail<ValueError>("{}: the shapes {} and {} do not broadcast", record.name, before,
+                       x->shape());
     }
     map.arguments.push_back(MapArgument::tensor());
     tensors[tensor_count++] = *x;
@@ -108,7 +109,8 @@ Tensor apply_elementwise(const Elementwise& record, std::span<const Operand> ope
 }
 
 bool register_elementwise(const Elementwise& record) {
-  listed_functions().push_back({record.name, record.area, record.doc, record.value.arity(), &record});
+  listed_functions().push_back(
+      {record.name, record.area, record.doc, record.value.arity(), &record});
   return true;
 }
 

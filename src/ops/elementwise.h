@@ -73,25 +73,25 @@ bool register_elementwise(const Elementwise& record);
 }  // namespace numweft
 
 // Each defines the function that a public header declares, from the fields of its record.
-#define NUMWEFT_RECORD(function, ...)                                   \
+#define NUMWEFT_RECORD(function, ...)                                      \
   constexpr Elementwise function##_record{.name = #function, __VA_ARGS__}; \
   [[maybe_unused]] const bool function##_listed = register_elementwise(function##_record)
-#define NUMWEFT_DEFINE_UNARY(function, ...)                                           \
-  NUMWEFT_RECORD(function, __VA_ARGS__);                                              \
-  Tensor function(const Tensor& x, const OutOptions& options) {                       \
-    return apply_elementwise(function##_record, {{Operand(x)}}, out_of(options));     \
-  }                                                                                   \
+#define NUMWEFT_DEFINE_UNARY(function, ...)                                       \
+  NUMWEFT_RECORD(function, __VA_ARGS__);                                          \
+  Tensor function(const Tensor& x, const OutOptions& options) {                   \
+    return apply_elementwise(function##_record, {{Operand(x)}}, out_of(options)); \
+  }                                                                               \
   static_assert(true)
-#define NUMWEFT_DEFINE_BINARY(function, ...)                                          \
-  NUMWEFT_RECORD(function, __VA_ARGS__);                                              \
-  Tensor function(const Operand& x1, const Operand& x2, const OutOptions& options) {  \
-    return apply_elementwise(function##_record, {{x1, x2}}, out_of(options));         \
-  }                                                                                   \
+#define NUMWEFT_DEFINE_BINARY(function, ...)                                         \
+  NUMWEFT_RECORD(function, __VA_ARGS__);                                             \
+  Tensor function(const Operand& x1, const Operand& x2, const OutOptions& options) { \
+    return apply_elementwise(function##_record, {{x1, x2}}, out_of(options));        \
+  }                                                                                  \
   static_assert(true)
-#define NUMWEFT_DEFINE_TERNARY(function, ...)                                         \
-  NUMWEFT_RECORD(function, __VA_ARGS__);                                              \
-  Tensor function(const Operand& x1, const Operand& x2, const Operand& x3,            \
-                  const OutOptions& options) {                                        \
-    return apply_elementwise(function##_record, {{x1, x2, x3}}, out_of(options));     \
-  }                                                                                   \
+#define NUMWEFT_DEFINE_TERNARY(function, ...)                                     \
+  NUMWEFT_RECORD(function, __VA_ARGS__);                                          \
+  Tensor function(const Operand& x1, const Operand& x2, const Operand& x3,        \
+                  const OutOptions& options) {                                    \
+    return apply_elementwise(function##_record, {{x1, x2, x3}}, out_of(options)); \
+  }                                                                               \
   static_assert(true)

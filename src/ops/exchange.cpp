@@ -30,8 +30,8 @@ DType dtype_from_dlpack(DLDataType given) {
       return static_cast<DType>(i);
     }
   }
-  fail<TypeError>("from_dlpack: no dtype has DLPack's code {} with {} bits and {} lanes", given.code,
-                  given.bits, given.lanes);
+  fail<TypeError>("from_dlpack: no dtype has DLPack's code {} with {} bits and {} lanes",
+                  given.code, given.bits, given.lanes);
 }
 
 Device device_from_dlpack(DLDevice device) {
@@ -65,8 +65,9 @@ Tensor wrap_memory(void* data, DType dtype, const Dims& shape, const WrapOptions
   const int alignment = itemsize(options.device.is_cpu() ? real_dtype(dtype) : dtype);
   if (element_count(shape) > 0 &&
       (data == nullptr || reinterpret_cast<uintptr_t>(data) % alignment != 0)) {
-    fail<ValueError>("wrap_memory: the address is null, or not aligned to the {} bytes that {} needs",
-                     alignment, dtype);
+    fail<ValueError>(
+        "wrap_memory: the address is null, or not aligned to the {} bytes that {} needs", alignment,
+        dtype);
   }
   Backend& backend = backend_of(options.device);
   return Tensor(std::make_shared<TensorData>(backend.borrow(data, options.owner), &backend, dtype,
@@ -80,7 +81,8 @@ DLManagedTensorVersioned* to_dlpack(const Tensor& x, intptr_t stream) {
   loan->managed = {
       .version = {DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION},
       .manager_ctx = loan,
-      .deleter = [](DLManagedTensorVersioned* self) { delete static_cast<Loan*>(self->manager_ctx); },
+      .deleter =
+          [](DLManagedTensorVersioned* self) { delete static_cast<Loan*>(self->manager_ctx); },
       .flags = x.is_writable() ? 0 : DLPACK_FLAG_BITMASK_READ_ONLY,
       .dl_tensor = {.data = data,
                     .device = {x.device().is_cpu() ? kDLCPU : kDLCUDA, x.device().index()},

@@ -45,7 +45,8 @@ int decimals_needed(double value, DType dtype, bool exponents) {
                                        : fmt::format("{:.{}f}", value, decimals);
     double parsed = 0;
     std::from_chars(text.data(), text.data() + text.size(), parsed);
-    if (encode("print", parsed, dtype).words == encode("print", value, dtype).words) return decimals;
+    if (encode("print", parsed, dtype).words == encode("print", value, dtype).words)
+      return decimals;
   }
   return kMostDecimals;
 }

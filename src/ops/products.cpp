@@ -13,8 +13,9 @@ namespace {
 MatmulKernel parse_kernel(const std::string& name) {
   const auto* found = std::ranges::find(kMatmulKernelNames, name);
   if (found == kMatmulKernelNames.end()) {
-    fail<ValueError>("matmul: unknown kernel {}; the names are simple, tiled, shared, wmma and wgmma",
-                     quote(name));
+    fail<ValueError>(
+        "matmul: unknown kernel {}; the names are simple, tiled, shared, wmma and wgmma",
+        quote(name));
   }
   return static_cast<MatmulKernel>(found - kMatmulKernelNames.begin());
 }

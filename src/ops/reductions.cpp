@@ -43,7 +43,8 @@ Scalar one(DType /*accumulator*/) { return 1; }
 constexpr Fold kSum{"sum", plus, zero};
 constexpr Fold kProd{"prod", times, one};
 constexpr Fold kMean{.name = "mean", .combine = plus, .identity = zero, .averages = true};
-constexpr Fold kMax{.name = "max", .combine = larger, .identity = lowest_of, .needs_elements = true};
+constexpr Fold kMax{
+    .name = "max", .combine = larger, .identity = lowest_of, .needs_elements = true};
 constexpr Fold kMin{
     .name = "min", .combine = smaller, .identity = highest_of, .needs_elements = true};
 constexpr Fold kAll{"all", times, one};

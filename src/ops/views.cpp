@@ -88,7 +88,8 @@ Tensor view_window(const Tensor& x, const Window& window) { return view(kWindow,
 
 Tensor reshape(const Tensor& x, const Dims& shape, const CopyOptions& options) {
   const Dims target = resolve_shape(x, shape);
-  const bool copies = options.copy ? *options.copy : !reshaped_strides(x.shape(), x.strides(), target);
+  const bool copies =
+      options.copy ? *options.copy : !reshaped_strides(x.shape(), x.strides(), target);
   return view(kReshape, copies ? x.copy() : x, target);
 }
 

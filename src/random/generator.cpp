@@ -1,5 +1,6 @@
 // A draw takes the next run of counters. Each counter gives four float32 values or two float64
-// ones, which go to the four quarters or the two halves of the result, so every write is contiguous.
+// ones, which go to the four quarters or the two halves of the result, so every write is
+// contiguous.
 
 #include <atomic>
 #include <cmath>
@@ -28,12 +29,11 @@ int values_per_counter(DType dtype) { return dtype == float64 ? 2 : 4; }
 Values uniforms(const Words& words, DType dtype, int bits) {
   Values values;
   for (int i = 0; i < values_per_counter(dtype); ++i) {
-    const Value whole =
-        dtype == float64
-            ? ir::bitcast((ir::cast(words[2 * i], uint64) << 32 | ir::cast(words[2 * i + 1], uint64)) >>
-                              (64 - bits),
-                          int64)
-            : ir::bitcast(words[i] >> (32 - bits), int32);
+    const Value whole = dtype == float64 ? ir::bitcast((ir::cast(words[2 * i], uint64) << 32 |
+                                                        ir::cast(words[2 * i + 1], uint64)) >>
+                                                           (64 - bits),
+                                                       int64)
+                                         : ir::bitcast(words[i] >> (32 - bits), int32);
     values.push_back(ir::cast(whole, compute_dtype(dtype)) * std::ldexp(1.0, -bits));
   }
   return values;
@@ -64,10 +64,13 @@ const ir::Formula& draw_formula(Distribution distribution, DType dtype) {
     const auto [low, high] = halves(ir::bitcast(x[0], uint64) + x[1]);
     const Words words = philox({low, high, ir::like(low, 0), ir::like(low, 0)}, halves(x[2]));
     // A narrow float gets no more bits than it holds, or it could round up to 1.
-    const int bits = dtype == float64 ? 53 : dtype == float32 ? 24 : narrow_format(dtype).fraction_bits + 1;
+    const int bits = dtype == float64   ? 53
+                     : dtype == float32 ? 24
+                                        : narrow_format(dtype).fraction_bits + 1;
     const bool is_normal = distribution == Distribution::kNormal;
     Values values = is_normal ? normals(words, dtype) : uniforms(words, dtype, bits);
-    for (Value& value : values) value = ir::cast(is_normal ? ir::fma(value, x[4], x[3]) : value, dtype);
+    for (Value& value : values)
+      value = ir::cast(is_normal ? ir::fma(value, x[4], x[3]) : value, dtype);
     return values;
   };
   return formulas.get(MemoKey(distribution, dtype), [&] {
@@ -104,7 +107,8 @@ void evaluate_draw(const Call& call, std::span<const Tensor> results) {
   run_map(*draw.backend, task);
 }
 
-constexpr Operation kDraw{.name = "random", .shape_rule = draw_shape_rule, .evaluate = evaluate_draw};
+constexpr Operation kDraw{
+    .name = "random", .shape_rule = draw_shape_rule, .evaluate = evaluate_draw};
 
 }  // namespace
 

@@ -11,7 +11,8 @@ namespace nw = numweft;
 
 TEST(Api, MultipliesOnEveryDevice) {
   for (const nw::Device device : nw::devices()) {
-    const nw::Tensor a = nw::asarray({1.F, 2.F, 3.F, 4.F}).reshape({2, 2}).to_device(device).astype(nw::float16);
+    const nw::Tensor a =
+        nw::asarray({1.F, 2.F, 3.F, 4.F}).reshape({2, 2}).to_device(device).astype(nw::float16);
     const nw::Tensor c = nw::matmul(a, a.mT()) + 1;
     EXPECT_EQ(c.to_vector<float>(), (std::vector<float>{6, 12, 12, 26}));
     EXPECT_EQ((c[{-1, nw::Slice{.step = -1}}].to_vector<int>()), (std::vector{26, 12}));
@@ -33,7 +34,8 @@ TEST(Api, ErrorsShareOneBase) {
 
 TEST(Api, WrappedMemoryIsSharedAndReleasedWithTheLastView) {
   auto memory = std::make_shared<std::array<int, 4>>();
-  nw::Tensor view = nw::wrap_memory(memory->data(), nw::int32, {4}, {.owner = memory})[nw::Slice{1, 3}];
+  nw::Tensor view =
+      nw::wrap_memory(memory->data(), nw::int32, {4}, {.owner = memory})[nw::Slice{1, 3}];
   view += 5;
   EXPECT_EQ(*memory, (std::array{0, 5, 5, 0}));
   EXPECT_EQ(memory.use_count(), 2);

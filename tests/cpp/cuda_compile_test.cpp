@@ -17,14 +17,19 @@ namespace {
 class ImaginaryCard final : public gpu::GpuBackend {
  public:
   explicit ImaginaryCard(int capability)
-      : GpuBackend(Device()), hardware_{108, capability, shared_bytes_on(capability), 1500, 1.5e6} {}
+      : GpuBackend(Device()),
+        hardware_{108, capability, shared_bytes_on(capability), 1500, 1.5e6} {}
 
-  Tensor array(const Dims& shape, DType dtype) { return allocate_tensor("test", shape, dtype, *this); }
+  Tensor array(const Dims& shape, DType dtype) {
+    return allocate_tensor("test", shape, dtype, *this);
+  }
   int compiled() const { return compiled_; }
 
   DeviceInfo describe() override { return {}; }
   const gpu::Hardware& hardware() const override { return hardware_; }
-  std::shared_ptr<Storage> allocate(int64_t /*bytes*/) override { return std::make_shared<Nowhere>(); }
+  std::shared_ptr<Storage> allocate(int64_t /*bytes*/) override {
+    return std::make_shared<Nowhere>();
+  }
   std::shared_ptr<Storage> borrow(void* /*data*/, std::shared_ptr<const void> /*owner*/) override {
     return allocate(0);
   }
@@ -33,7 +38,9 @@ class ImaginaryCard final : public gpu::GpuBackend {
   void upload(const void* /*host*/, const Tensor& /*destination*/) override {}
   void download(const Tensor& /*source*/, void* /*host*/) override {}
 
-  void offer_tensor_cores(gpu::GemmChooser& chooser) const override { cuda::offer_tensor_cores(chooser); }
+  void offer_tensor_cores(gpu::GemmChooser& chooser) const override {
+    cuda::offer_tensor_cores(chooser);
+  }
   void launch_tensor_cores(const MatmulTask& task, const gpu::GemmConfig& config) override {
     EXPECT_LE(shared_bytes_of(config), hardware_.shared_bytes);
     build(TensorCoreKernel(task, config).source());
@@ -131,7 +138,8 @@ TEST_P(OnArchitecture, AKernelThatCannotRunSaysWhy) {
       return error.what();
     }
   };
-  EXPECT_NE(refusal("wgmma").find(is_hopper() ? "wgmma" : "needs a Hopper card"), std::string::npos);
+  EXPECT_NE(refusal("wgmma").find(is_hopper() ? "wgmma" : "needs a Hopper card"),
+            std::string::npos);
   EXPECT_EQ(refusal("wmma").find("needs sm_80") != std::string::npos, GetParam() < 80);
 }
 

@@ -17,8 +17,9 @@ std::vector<int> parameter_sizes(Result (* /*function*/)(Parameters...)) {
 }
 
 TEST(DriverInterface, FunctionsTakeTheSameParameters) {
-#define NUMWEFT_COMPARE(name, symbol, ...) \
-  EXPECT_EQ(parameter_sizes(decltype(Driver::name){}), parameter_sizes(decltype(&(symbol)){})) << #symbol;
+#define NUMWEFT_COMPARE(name, symbol, ...)                                                     \
+  EXPECT_EQ(parameter_sizes(decltype(Driver::name){}), parameter_sizes(decltype(&(symbol)){})) \
+      << #symbol;
   NUMWEFT_DRIVER_FUNCTIONS(NUMWEFT_COMPARE)
 #undef NUMWEFT_COMPARE
 }
@@ -34,7 +35,9 @@ TEST(DriverInterface, StructsHaveTheSameLayout) {
 }
 
 TEST(DriverInterface, ConstantsHaveTheSameValues) {
-  const auto same = [](auto ours, auto theirs) { EXPECT_EQ(static_cast<int>(ours), static_cast<int>(theirs)); };
+  const auto same = [](auto ours, auto theirs) {
+    EXPECT_EQ(static_cast<int>(ours), static_cast<int>(theirs));
+  };
   same(kOutOfMemory, CUDA_ERROR_OUT_OF_MEMORY);
   same(kStreamNonBlocking, CU_STREAM_NON_BLOCKING);
   same(kEventWithoutTiming, CU_EVENT_DISABLE_TIMING);
@@ -47,7 +50,8 @@ TEST(DriverInterface, ConstantsHaveTheSameValues) {
   same(Attribute::kCapabilityMinor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
   same(Attribute::kSharedBytesPerBlock, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
   same(LaunchAttribute::kClusterShape, CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION);
-  same(LaunchAttribute::kOverlapEarlierKernel, CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION);
+  same(LaunchAttribute::kOverlapEarlierKernel,
+       CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION);
   same(TensorMap::kUint16, CU_TENSOR_MAP_DATA_TYPE_UINT16);
   same(TensorMap::kUint32, CU_TENSOR_MAP_DATA_TYPE_UINT32);
   same(TensorMap::kSwizzle128, CU_TENSOR_MAP_SWIZZLE_128B);

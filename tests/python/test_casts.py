@@ -3,7 +3,18 @@ import itertools
 import numpy as np
 import numweft as nw
 import pytest
-from support import COMPLEX, DTYPES, FLOAT8, HALVES, INTEGERS, assert_same, numpy_dtype, put, whole, wide
+from support import (
+    COMPLEX,
+    DTYPES,
+    FLOAT8,
+    HALVES,
+    INTEGERS,
+    assert_same,
+    numpy_dtype,
+    put,
+    whole,
+    wide,
+)
 
 NARROW = [*FLOAT8, *HALVES]
 

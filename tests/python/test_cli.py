@@ -15,7 +15,12 @@ def numweft(tmp_path):
     def run(*arguments, **environment):
         command = [Path(nw.__file__).with_name("numweft"), *arguments]
         return subprocess.run(
-            command, cwd=tmp_path, env={**os.environ, **environment}, capture_output=True, text=True, check=False
+            command,
+            cwd=tmp_path,
+            env={**os.environ, **environment},
+            capture_output=True,
+            text=True,
+            check=False,
         )
 
     np.save(tmp_path / "a.npy", normal(1, 50, 70))
@@ -30,7 +35,9 @@ def test_devices(numweft):
     assert "\ncuda      absent: " in numweft("devices", CUDA_VISIBLE_DEVICES="").stdout
 
 
-@pytest.mark.parametrize(("dtype", "saved"), [("float32",) * 2, ("float16",) * 2, ("bfloat16", "float32")])
+@pytest.mark.parametrize(
+    ("dtype", "saved"), [("float32",) * 2, ("float16",) * 2, ("bfloat16", "float32")]
+)
 def test_matmul(numweft, device, dtype, saved, tmp_path):
     done = numweft("matmul", "a.npy", "b.npy", "-o", "c.npy", "--device", device, "--dtype", dtype)
     assert done.returncode == 0, done.stderr
@@ -70,7 +77,9 @@ def test_bench_reports_consistent_figures(numweft, device):
     assert row["relative_error"] < 1e-3
 
 
-@pytest.mark.parametrize("shape", ["4x4", "4x4x", "0x4x4", "4x4x-4", "4,4,4", "1x2x3x4x5", "9" * 30 + "x1x1"])
+@pytest.mark.parametrize(
+    "shape", ["4x4", "4x4x", "0x4x4", "4x4x-4", "4,4,4", "1x2x3x4x5", "9" * 30 + "x1x1"]
+)
 def test_bench_refuses_bad_shapes(numweft, shape):
     done = numweft("bench", "--shape", shape)
     assert done.returncode == 1

@@ -23,7 +23,13 @@ def test_real_ranges(device):
 
 @pytest.mark.parametrize(
     ("value", "dtype"),
-    [(True, "bool"), ([1, True], "int64"), ([[1], [2.5]], "float32"), ((1j,), "complex64"), ([[]], "float32")],
+    [
+        (True, "bool"),
+        ([1, True], "int64"),
+        ([[1], [2.5]], "float32"),
+        ((1j,), "complex64"),
+        ([[]], "float32"),
+    ],
 )
 def test_python_values_take_the_default_dtypes(device, value, dtype):
     assert_same(nw.asarray(value, device=device), np.asarray(value, dtype))

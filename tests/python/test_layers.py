@@ -10,7 +10,11 @@ BASE = {"numweft", "core", "ir"}
 def includes_in(folder):
     files = [path for path in (ROOT / folder).rglob("*") if path.suffix in {".h", ".cpp"}]
     assert files
-    return [(path, name) for path in files for name in re.findall(r'#include "([^"]+)"', path.read_text())]
+    return [
+        (path, name)
+        for path in files
+        for name in re.findall(r'#include "([^"]+)"', path.read_text())
+    ]
 
 
 def test_each_layer_includes_only_those_below_it():
@@ -24,7 +28,9 @@ def test_each_layer_includes_only_those_below_it():
 
 def test_portable_kernels_know_no_particular_gpu():
     for path, name in includes_in("src/backends/gpu"):
-        assert name.startswith("backends/gpu/") or name.split("/")[0] in BASE, f"{path} includes {name}"
+        assert name.startswith("backends/gpu/") or name.split("/")[0] in BASE, (
+            f"{path} includes {name}"
+        )
 
 
 def test_clients_see_the_public_headers_alone():

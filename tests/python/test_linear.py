@@ -21,7 +21,11 @@ def test_epilogue_is_rounded_once(device, activation, dtype, rtol):
     shapes = [(3, 50, 40), (72, 40), (72,), (3, 50, 72)]
     x, weight, bias, residual = (normal(i, *shape, dtype=dtype) for i, shape in enumerate(shapes))
     result = nw.nn.linear(
-        put(x, device), put(weight, device), put(bias, device), activation=activation, residual=put(residual, device)
+        put(x, device),
+        put(weight, device),
+        put(bias, device),
+        activation=activation,
+        residual=put(residual, device),
     )
     assert result.dtype.name == dtype
     expected = ACTIVATIONS[activation](wide(x) @ wide(weight).T + wide(bias)) + wide(residual)
@@ -29,13 +33,16 @@ def test_epilogue_is_rounded_once(device, activation, dtype, rtol):
 
 
 @pytest.mark.parametrize(
-    ("shape", "outputs"), [((9,), 5), ((1, 300), 700), ((700, 300), 2), ((4, 0), 3), ((40, 5000), 33)]
+    ("shape", "outputs"),
+    [((9,), 5), ((1, 300), 700), ((700, 300), 2), ((4, 0), 3), ((40, 5000), 33)],
 )
 @pytest.mark.parametrize("dtype", ["float32", "int32"])
 def test_bias_on_every_path(device, shape, outputs, dtype):
     x, weight = whole(1, *shape, dtype=dtype), whole(2, outputs, shape[-1], dtype=dtype)
     bias = whole(3, outputs, dtype=dtype)
-    assert_same(nw.nn.linear(put(x, device), put(weight, device), put(bias, device)), x @ weight.T + bias)
+    assert_same(
+        nw.nn.linear(put(x, device), put(weight, device), put(bias, device)), x @ weight.T + bias
+    )
 
 
 def test_bad_calls():

@@ -81,7 +81,13 @@ def test_more_matrices_than_a_grid_dimension_holds(device, dtype, kernel):
 
 
 def test_vectors(device):
-    for left, right in [((9,), (9,)), ((9,), (9, 4)), ((4, 9), (9,)), ((2, 4, 9), (9,)), ((9,), (2, 9, 4))]:
+    for left, right in [
+        ((9,), (9,)),
+        ((9,), (9, 4)),
+        ((4, 9), (9,)),
+        ((2, 4, 9), (9,)),
+        ((9,), (2, 9, 4)),
+    ]:
         a, b = whole(12, *left), whole(13, *right)
         assert_exact(put(a, device) @ put(b, device), a, b)
 
@@ -117,7 +123,10 @@ def test_out_may_be_an_input(device):
 @on_every_kernel(HALVES)
 def test_sums_are_rounded_once_to_out_dtype(device, dtype, kernel):
     for n in (72, 71):
-        a, b = whole(17, 70, 600, dtype=dtype, low=0, high=9), whole(18, 600, n, dtype=dtype, low=0, high=9)
+        a, b = (
+            whole(17, 70, 600, dtype=dtype, low=0, high=9),
+            whole(18, 600, n, dtype=dtype, low=0, high=9),
+        )
         for out_dtype in ["float32", "float16", "bfloat16"]:
             result = nw.matmul(put(a, device), put(b, device), out_dtype=out_dtype, kernel=kernel)
             assert_exact(result, a, b, out_dtype)
@@ -142,7 +151,9 @@ def test_mixed_dtypes_promote(device):
 
 
 @pytest.mark.usefixtures("restore_threads")
-@pytest.mark.parametrize("size", [(700, 650, 1100), (1, 3000, 2000), (3000, 1, 2000), (40, 40, 9000)])
+@pytest.mark.parametrize(
+    "size", [(700, 650, 1100), (1, 3000, 2000), (3000, 1, 2000), (40, 40, 9000)]
+)
 def test_bits_do_not_depend_on_threads(size):
     m, n, k = size
     a, b = normal(22, m, k), normal(23, k, n)

@@ -22,7 +22,9 @@ def configurations(monkeypatch, x, y, kernel):
 
 
 @pytest.mark.parametrize("shard", range(SHARDS))
-@pytest.mark.parametrize("layouts", list(itertools.product(["aligned_rows", "aligned_columns"], repeat=2)))
+@pytest.mark.parametrize(
+    "layouts", list(itertools.product(["aligned_rows", "aligned_columns"], repeat=2))
+)
 def test_whole_products(gpu, monkeypatch, layouts, shard):
     # Several tiles for each multiprocessor, more steps than stages, and ragged edges.
     batch = 1 if gpu.startswith("webgpu") else 45

@@ -24,7 +24,9 @@ def test_reads_what_numpy_writes(device, dtype, tmp_path):
     a = whole(1, 3, 4, 5, dtype=dtype, high=100)
     path = tmp_path / "a.npy"
     for version, byte_order, order in itertools.product([(1, 0), (2, 0), (3, 0)], "<>", "CF"):
-        path.write_bytes(npy_bytes(a.astype(a.dtype.newbyteorder(byte_order), order=order), version))
+        path.write_bytes(
+            npy_bytes(a.astype(a.dtype.newbyteorder(byte_order), order=order), version)
+        )
         loaded = nw.load(path, device=device)
         assert loaded.device == device
         assert_same(loaded, a)

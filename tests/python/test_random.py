@@ -23,7 +23,7 @@ def test_devices_agree(gpu, dtype):
 def test_normal_numbers_are_normal_and_independent(device, dtype):
     generator = nw.random.default_rng(7, device)
     sample = wide(generator.normal(3, 2, 400_000, dtype=dtype))
-    assert stats.kstest(sample, "norm", args=(3, 2)).pvalue > 1e-3
+    assert stats.kstest(sample, stats.norm(3, 2).cdf).pvalue > 1e-3
     quarters = [*sample.reshape(4, -1), wide(generator.standard_normal(100_000))]
     assert np.abs(np.corrcoef(quarters) - np.eye(5)).max() < 0.015
 

@@ -5,15 +5,29 @@ import numweft as nw
 import pytest
 from support import assert_close, assert_same, normal, put, whole, wide
 
-SHAPES = [(1,), (7,), (100003,), (3, 5), (2000, 3), (3, 2001), (300, 520), (5, 66, 37), (2, 3, 4, 5)]
+SHAPES = [
+    (1,),
+    (7,),
+    (100003,),
+    (3, 5),
+    (2000, 3),
+    (3, 2001),
+    (300, 520),
+    (5, 66, 37),
+    (2, 3, 4, 5),
+]
 
 
 def every_choice_of_axes(ndim):
-    return [axes for count in range(ndim + 1) for axes in itertools.combinations(range(ndim), count)]
+    return [
+        axes for count in range(ndim + 1) for axes in itertools.combinations(range(ndim), count)
+    ]
 
 
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
-@pytest.mark.parametrize(("name", "dtype"), [("sum", "float32"), ("sum", "int8"), ("max", "float16")])
+@pytest.mark.parametrize(
+    ("name", "dtype"), [("sum", "float32"), ("sum", "int8"), ("max", "float16")]
+)
 def test_every_choice_of_axes(device, shape, name, dtype):
     a = whole(1, *shape, dtype=dtype, low=-100, high=100)
     x = put(a, device)
@@ -24,7 +38,11 @@ def test_every_choice_of_axes(device, shape, name, dtype):
 def test_views(device):
     a = whole(2, 40, 50, 60)
     x = put(a, device)
-    for view in [lambda v: v[2:31, 4:11, 1:], lambda v: v[::-1, ::3, ::-2], lambda v: v.swapaxes(0, 2)]:
+    for view in [
+        lambda v: v[2:31, 4:11, 1:],
+        lambda v: v[::-1, ::3, ::-2],
+        lambda v: v.swapaxes(0, 2),
+    ]:
         for axis in (None, 0, 1, -1, (0, 2)):
             assert_same(view(x).sum(axis, keepdims=True), view(a).sum(axis, keepdims=True))
     assert_same(nw.broadcast_to(x[0, 0], (500, 60)).sum(axis=0), 500 * a[0, 0])
@@ -63,7 +81,9 @@ def test_extrema_start_from_infinity(device):
 
 
 def test_narrow_floats_accumulate_in_float32(device):
-    assert nw.mean(nw.full((70000, 3), 3, dtype=nw.float16, device=device), axis=0).tolist() == [3] * 3
+    assert (
+        nw.mean(nw.full((70000, 3), 3, dtype=nw.float16, device=device), axis=0).tolist() == [3] * 3
+    )
     assert nw.sum(nw.ones(4096, dtype=nw.bfloat16, device=device)).item() == 4096
 
 

@@ -122,7 +122,10 @@ def test_arrays_of_more_than_two_billion_elements(cuda):
 def test_older_instruction_sets_pass_too(name, flag):
     if flag not in Path("/proc/cpuinfo").read_text().split():
         pytest.skip(f"the processor has no {name}")
-    files = [str(Path(__file__).with_name(f"test_{area}.py")) for area in ["matmul", "casts", "elementwise"]]
+    files = [
+        str(Path(__file__).with_name(f"test_{area}.py"))
+        for area in ["matmul", "casts", "elementwise"]
+    ]
     code = (
         f"import numweft as nw, pytest; assert nw.describe_device('cpu').architecture == '{name}';"
         f"raise SystemExit(pytest.main(['-q', '-p', 'no:cacheprovider', '-k', 'cpu', *{files}]))"

@@ -1,7 +1,8 @@
 #pragma once
 
 // Hopper's instructions for matrix kernels: barriers, the tensor memory accelerator (TMA), clusters
-// and warpgroup products (wgmma). It includes nothing, and compiles under NVRTC and nvcc for sm_90a.
+// and warpgroup products (wgmma). It includes nothing, and compiles under NVRTC and nvcc for
+// sm_90a.
 
 #define NUMWEFT_HOPPER __device__ __forceinline__
 
@@ -57,7 +58,8 @@ struct Barrier {
 
   /// Follow it with `publish_barriers` and a synchronisation of all who use it.
   NUMWEFT_HOPPER void initialize(int arrivals) const {
-    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(arrivals) : "memory");
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(arrivals)
+                 : "memory");
   }
   NUMWEFT_HOPPER void arrive() const {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory");
@@ -171,7 +173,9 @@ struct Descriptor {
 NUMWEFT_HOPPER void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 
 /// Closes a group of products.
-NUMWEFT_HOPPER void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+NUMWEFT_HOPPER void wgmma_commit() {
+  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+}
 
 /// Waits until all but the last `kPending` groups have finished.
 template <int kPending>

@@ -59,7 +59,8 @@ Loop find_cast(DType from, DType to) {
     // Between integers, the result's sign makes no difference to its bits.
     const bool wraps = std::is_integral_v<From> && is_integer(to);
     return visit_real_type(wraps ? unsigned_of_size(itemsize(to)) : to, []<class To>(To) -> Loop {
-      if constexpr (!std::is_integral_v<From> || !std::is_integral_v<To> || std::is_unsigned_v<To>) {
+      if constexpr (!std::is_integral_v<From> || !std::is_integral_v<To> ||
+                    std::is_unsigned_v<To>) {
         return element_loop<Convert<To>, From>;
       }
       return nullptr;

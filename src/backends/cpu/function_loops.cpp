@@ -35,7 +35,7 @@ using Doubles = hn::Vec<hn::ScalableTag<double>>;
 using RawFloats = decltype(Floats::raw);
 using RawDoubles = decltype(Doubles::raw);
 
-#define NUMWEFT_DECLARE_UNARY(name, ulp)                     \
+#define NUMWEFT_DECLARE_UNARY(name, ulp)                        \
   extern "C" RawFloats NUMWEFT_SLEEF_F32(name, ulp)(RawFloats); \
   extern "C" RawDoubles NUMWEFT_SLEEF_F64(name, ulp)(RawDoubles);
 #define NUMWEFT_DECLARE_BINARY(name, ulp)                                  \
@@ -73,9 +73,10 @@ Loop loop_for(DType type) {
 #define NUMWEFT_EXACT_CASE(name) \
   case ir::Function::name:       \
     return loop_for<Exact<ir::Function::name>, Exact<ir::Function::name>, 1>(type);
-#define NUMWEFT_SLEEF_CASE(name, ulp, arity) \
-  case ir::Function::name:                   \
-    return loop_for<Sleef<NUMWEFT_SLEEF_F32(name, ulp)>, Sleef<NUMWEFT_SLEEF_F64(name, ulp)>, arity>(type);
+#define NUMWEFT_SLEEF_CASE(name, ulp, arity)                                                  \
+  case ir::Function::name:                                                                    \
+    return loop_for<Sleef<NUMWEFT_SLEEF_F32(name, ulp)>, Sleef<NUMWEFT_SLEEF_F64(name, ulp)>, \
+                    arity>(type);
 #define NUMWEFT_UNARY_CASE(name, ulp) NUMWEFT_SLEEF_CASE(name, ulp, 1)
 #define NUMWEFT_BINARY_CASE(name, ulp) NUMWEFT_SLEEF_CASE(name, ulp, 2)
 

@@ -68,10 +68,10 @@ class Multiplier {
   }
 
   void multiply(const Region& region) {
-    const Matrices sums = plan_.c_in_place ? from(task_.c, region, region.row, region.column)
-                                           : Matrices{&memory_, plan_.work_dtype,
-                                                      (a_bytes_ + b_bytes_) / size_,
-                                                      {}, plan_.columns, 1};
+    const Matrices sums = plan_.c_in_place
+                              ? from(task_.c, region, region.row, region.column)
+                              : Matrices{&memory_, plan_.work_dtype, (a_bytes_ + b_bytes_) / size_,
+                                         {},       plan_.columns,    1};
     for (int64_t k = 0; k < task_.k; k += plan_.depth) {
       const int64_t depth = std::min(plan_.depth, task_.k - k);
       GemmBlock block{};
@@ -208,19 +208,20 @@ void matmul(const MatmulTask& given) {
   const MatmulTask& task = plan.task;
   const int64_t column_blocks = plan.column_blocks();
   const int64_t blocks_per_item = plan.row_blocks() * column_blocks;
-  parallel_ranges(task.batch_count() * blocks_per_item, plan.grain(), [&](int64_t begin, int64_t end) {
-    Multiplier multiplier(plan);
-    for (int64_t block = begin; block < end; ++block) {
-      const int64_t item = block / blocks_per_item;
-      const int64_t row = block % blocks_per_item / column_blocks * plan.rows;
-      const int64_t column = block % column_blocks * plan.columns;
-      multiplier.multiply({{item / task.batch[1], item % task.batch[1]},
-                           row,
-                           column,
-                           std::min(plan.rows, task.m - row),
-                           std::min(plan.columns, task.n - column)});
-    }
-  });
+  parallel_ranges(task.batch_count() * blocks_per_item, plan.grain(),
+                  [&](int64_t begin, int64_t end) {
+                    Multiplier multiplier(plan);
+                    for (int64_t block = begin; block < end; ++block) {
+                      const int64_t item = block / blocks_per_item;
+                      const int64_t row = block % blocks_per_item / column_blocks * plan.rows;
+                      const int64_t column = block % column_blocks * plan.columns;
+                      multiplier.multiply({{item / task.batch[1], item % task.batch[1]},
+                                           row,
+                                           column,
+                                           std::min(plan.rows, task.m - row),
+                                           std::min(plan.columns, task.n - column)});
+                    }
+                  });
 }
 
 }  // namespace numweft::cpu

@@ -24,12 +24,17 @@ constexpr int64_t kMostBufferedRows = 96 * kTileRows;
 /// The multiply-adds that are worth waking a thread for.
 constexpr int64_t kGrainWork = 1 << 19;
 
-int64_t l2_bytes() {
-  static const int64_t bytes = [] {
-    const int64_t reported = sysconf(_SC_LEVEL2_CACHE_SIZE);
-    return reported > 0 ? std::clamp<int64_t>(reported, 256 << 10, 2 << 20) : 512 << 10;
+/// How much of b a thread packs at a time. The more it is, the less often a is read.
+int64_t packed_bytes() {
+  static const int64_t kBytes = []() -> int64_t {
+#if defined(__x86_64__)
+    // Zen's L3 cache keeps up with the kernel; elsewhere the block must stay in L2.
+    if (__builtin_cpu_is("amd")) return 1 << 20;
+#endif
+    const int64_t l2 = sysconf(_SC_LEVEL2_CACHE_SIZE);
+    return l2 > 0 ? std::clamp<int64_t>(l2 / 2, 128 << 10, 1 << 20) : 256 << 10;
   }();
-  return bytes;
+  return kBytes;
 }
 
 MatmulTask with_thin_side_as_rows(MatmulTask task) {
@@ -85,7 +90,7 @@ void GemmPlan::choose_path() {
 void GemmPlan::choose_blocks() {
   const int64_t panel = panel_columns();
   const int64_t column_bytes = depth * parts() * itemsize(work_dtype);
-  int64_t most_columns = path == Path::kPacked ? l2_bytes() / 2 / column_bytes : 4096;
+  int64_t most_columns = path == Path::kPacked ? packed_bytes() / column_bytes : 4096;
   if (!c_in_place && path == Path::kPacked) most_columns = std::min<int64_t>(most_columns, 512);
   columns = even_block(task.n, std::max(most_columns / panel, int64_t{1}) * panel, panel);
   rows = c_in_place ? task.m : even_block(task.m, kMostBufferedRows, 1);

@@ -3,8 +3,8 @@
 // pairwise, in a tree that the shape and strides decide, and that threads have no part in.
 
 #include <algorithm>
-#include <cstdlib>
 #include <bit>
+#include <cstdlib>
 #include <optional>
 
 #include "backends/cpu/evaluator.h"
@@ -43,9 +43,8 @@ struct Plan {
         reduced(task.shape, task.operands, task.kept_rank, task.shape.size(),
                 across ? 1 : kLanesPerOutput),
         lanes(kept.largest_tile() * reduced.largest_tile()),
-        blocks_per_segment(
-            std::max({ceil_div(reduced.count(), ceil_div(kEnoughWork, kept.count())),
-                      kGrainSize / lanes, 8 * kRunLength})),
+        blocks_per_segment(std::max({ceil_div(reduced.count(), ceil_div(kEnoughWork, kept.count())),
+                                     kGrainSize / lanes, 8 * kRunLength})),
         segments(ceil_div(reduced.count(), blocks_per_segment)) {}
 };
 

@@ -164,7 +164,8 @@ void cpu::parallel_ranges(int64_t count, int64_t grain, FunctionRef<void(int64_t
 void cpu::parallel_copy(void* to, const void* from, int64_t bytes) {
   if (bytes == 0) return;
   parallel_ranges(bytes, 128 << 10, [&](int64_t begin, int64_t end) {
-    std::memcpy(static_cast<char*>(to) + begin, static_cast<const char*>(from) + begin, end - begin);
+    std::memcpy(static_cast<char*>(to) + begin, static_cast<const char*>(from) + begin,
+                end - begin);
   });
 }
 

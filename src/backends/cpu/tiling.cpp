@@ -75,7 +75,8 @@ void Tiling::locate(int64_t index, const Offsets& base, Tile& tile) const {
       position *= tile_rows_;
       tile.rows = std::min(tile_rows_, shape_[d] - position);
     }
-    for (int i = 0; i < operands_.size(); ++i) tile.offsets[i] += position * operands_[i].strides[d];
+    for (int i = 0; i < operands_.size(); ++i)
+      tile.offsets[i] += position * operands_[i].strides[d];
   }
 }
 
@@ -99,8 +100,10 @@ std::byte* Tiling::in_place(int operand, const Tile& tile) const {
 std::byte* Tiling::read(int operand, const Tile& tile, std::byte* block) const {
   const Access& access = operands_[operand];
   if (access.kind == Access::Kind::kIndex) {
-    (itemsize(access.dtype) == 4 ? write_offsets<uint32_t> : write_offsets<uint64_t>)(
-        block, tile, tile.offsets[operand], row_stride(access), access.strides[column_dimension_]);
+    (itemsize(access.dtype) == 4 ? write_offsets<uint32_t>
+                                 : write_offsets<uint64_t>)(block, tile, tile.offsets[operand],
+                                                            row_stride(access),
+                                                            access.strides[column_dimension_]);
     return block;
   }
   if (std::byte* elements = in_place(operand, tile)) return elements;

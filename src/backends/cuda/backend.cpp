@@ -138,8 +138,8 @@ FunctionHandle CudaBackend::build(const std::string& source, const std::string& 
 }
 
 std::unique_ptr<gpu::CompiledKernel> CudaBackend::compile(const ir::Kernel& kernel) {
-  return std::make_unique<PortableKernel>(context_, build(print_kernel(kernel), entry_name(kernel), 0),
-                                          kernel.parameters);
+  return std::make_unique<PortableKernel>(
+      context_, build(print_kernel(kernel), entry_name(kernel), 0), kernel.parameters);
 }
 
 }  // namespace numweft::cuda

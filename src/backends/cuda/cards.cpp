@@ -46,7 +46,8 @@ int attribute(int index, Attribute which) {
 }
 
 int capability_of(int index) {
-  return 10 * attribute(index, Attribute::kCapabilityMajor) + attribute(index, Attribute::kCapabilityMinor);
+  return 10 * attribute(index, Attribute::kCapabilityMajor) +
+         attribute(index, Attribute::kCapabilityMinor);
 }
 
 }  // namespace
@@ -57,8 +58,8 @@ Target target_of(int index, const Compiler& compiler) {
   const int own = capability_of(index);
   if (own < kOldestCapability) {
     fail<DeviceError>(
-        "card {} is sm_{}, and sm_{} is the oldest that works; CUDA_VISIBLE_DEVICES can hide it", index,
-        own, kOldestCapability);
+        "card {} is sm_{}, and sm_{} is the oldest that works; CUDA_VISIBLE_DEVICES can hide it",
+        index, own, kOldestCapability);
   }
   const char* wanted = std::getenv("NUMWEFT_CUDA_ARCH");
   if (wanted == nullptr || *wanted == '\0' || wanted == fmt::format("sm_{}", own)) {
@@ -69,8 +70,9 @@ Target target_of(int index, const Compiler& compiler) {
       return {older.capability, true};
     }
   }
-  fail<DeviceError>("NUMWEFT_CUDA_ARCH: {} is not one of sm_75, sm_80, sm_86 and sm_89 that sm_{} can run",
-                    quote(wanted), own);
+  fail<DeviceError>(
+      "NUMWEFT_CUDA_ARCH: {} is not one of sm_75, sm_80, sm_86 and sm_89 that sm_{} can run",
+      quote(wanted), own);
 }
 
 gpu::Hardware hardware_of(int index, Target target) {

@@ -57,8 +57,8 @@ const Headers& headers() {
 
 std::vector<std::string> options_for(Target target) {
   // Only "90a" has wgmma. Only an explicit fma may fuse, as on the CPU.
-  return {fmt::format("--gpu-architecture={}_{}{}", target.ptx ? "compute" : "sm", target.capability,
-                      target.capability == 90 ? "a" : ""),
+  return {fmt::format("--gpu-architecture={}_{}{}", target.ptx ? "compute" : "sm",
+                      target.capability, target.capability == 90 ? "a" : ""),
           "--std=c++20", "--fmad=false", "--device-as-default-execution-space"};
 }
 
@@ -73,8 +73,8 @@ std::vector<const char*> pointers_to(const std::vector<std::string>& texts) {
 Compiler::Compiler(int newest_major) {
   if (const char* chosen = std::getenv("NUMWEFT_NVRTC"); chosen != nullptr && *chosen != '\0') {
     if (try_open(chosen, newest_major)) return;
-    fail<DeviceError>("NUMWEFT_NVRTC: {} is not an NVRTC library of version {} to {}", quote(chosen),
-                      kOldestMajor, newest_major);
+    fail<DeviceError>("NUMWEFT_NVRTC: {} is not an NVRTC library of version {} to {}",
+                      quote(chosen), kOldestMajor, newest_major);
   }
   for (int major = newest_major; major >= kOldestMajor; --major) {
     for (const fs::path& folder : folders_to_search(major)) {

@@ -85,12 +85,14 @@ FunctionHandle Context::load(const std::string& binary, const std::string& name,
 }
 
 void Context::launch(FunctionHandle function, const LaunchShape& shape, void** arguments) const {
-  if (shape.blocks > INT32_MAX) fail<ValueError>("a launch of {} blocks is too large", shape.blocks);
+  if (shape.blocks > INT32_MAX)
+    fail<ValueError>("a launch of {} blocks is too large", shape.blocks);
   std::array<LaunchAttribute, 2> attributes{};
   unsigned count = 0;
   if (overlaps_kernels_) attributes[count++] = {LaunchAttribute::kOverlapEarlierKernel, {1}};
   if (shape.cluster > 1) {
-    attributes[count++] = {LaunchAttribute::kClusterShape, {static_cast<unsigned>(shape.cluster), 1, 1}};
+    attributes[count++] = {LaunchAttribute::kClusterShape,
+                           {static_cast<unsigned>(shape.cluster), 1, 1}};
   }
   const LaunchConfig config{{static_cast<unsigned>(shape.blocks), 1, 1},
                             {static_cast<unsigned>(shape.threads), 1, 1},

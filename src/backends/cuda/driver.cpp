@@ -25,7 +25,8 @@ Driver open_driver() {
 const Driver& driver() {
   if (forked) {
     fail<DeviceError>(
-        "cuda cannot be used in a process that was forked after its parent had opened it; start the "
+        "cuda cannot be used in a process that was forked after its parent had opened it; start "
+        "the "
         "process with \"spawn\", or fork first");
   }
   static const Driver kDriver = open_driver();
@@ -39,9 +40,9 @@ void throw_driver_error(Status status, const char* doing) {
   const char* text = nullptr;
   driver().error_name(status, &name);
   driver().error_text(status, &text);
-  const std::string message =
-      fmt::format("the CUDA driver failed while {}: {} ({})", doing, text != nullptr ? text : "unknown",
-                  name != nullptr ? name : std::to_string(status));
+  const std::string message = fmt::format("the CUDA driver failed while {}: {} ({})", doing,
+                                          text != nullptr ? text : "unknown",
+                                          name != nullptr ? name : std::to_string(status));
   if (status == kOutOfMemory) throw MemoryError(message);
   throw DeviceError(message);
 }

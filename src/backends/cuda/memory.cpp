@@ -9,7 +9,8 @@
 namespace numweft::cuda {
 namespace {
 
-/// For destructors. At exit or in a forked child the driver is gone, and there is nothing to wait for.
+/// For destructors. At exit or in a forked child the driver is gone, and there is nothing to wait
+/// for.
 template <class Work>
 void if_driver_works(Context& context, const Work& work) noexcept {
   try {
@@ -54,7 +55,9 @@ bool pooling_is_on() {
 class Allocator::Owned final : public DeviceStorage {
  public:
   Owned(Allocator& allocator, const Block& block)
-      : DeviceStorage(std::bit_cast<std::byte*>(block.address)), allocator_(allocator), bytes_(block.bytes) {
+      : DeviceStorage(std::bit_cast<std::byte*>(block.address)),
+        allocator_(allocator),
+        bytes_(block.bytes) {
     usage = block.usage;
   }
   Owned(const Owned&) = delete;
@@ -88,7 +91,9 @@ Allocator::Block Allocator::acquire(int64_t bytes) {
   {
     const std::lock_guard lock(mutex_);
     // A block that another stream has used would tie the two streams together.
-    const auto is_ours = [&](const Block& block) { return (block.usage.streams() & other_streams) == 0; };
+    const auto is_ours = [&](const Block& block) {
+      return (block.usage.streams() & other_streams) == 0;
+    };
     if (const std::optional<Block> block = pool_.take(bytes, is_ours)) return *block;
     if (const std::optional<Block> block = pool_.take_if_several(bytes)) return *block;
   }
@@ -105,7 +110,8 @@ Allocator::Block Allocator::acquire(int64_t bytes) {
   if (status != 0 && api.memory_info(&free, &total) == 0 &&
       (status == kOutOfMemory || static_cast<size_t>(bytes) > total)) {
     fail<MemoryError>("cuda:{} is out of memory: {} are needed, and {} of {} are free",
-                      context_.index(), format_bytes(bytes), format_bytes(static_cast<int64_t>(free)),
+                      context_.index(), format_bytes(bytes),
+                      format_bytes(static_cast<int64_t>(free)),
                       format_bytes(static_cast<int64_t>(total)));
   }
   check(status, "allocating memory");

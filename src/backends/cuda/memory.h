@@ -24,7 +24,8 @@ class DeviceStorage : public Storage {
 };
 
 /// Keeps freed blocks, because the driver's own calls are slow and wait for the device. A block
-/// can be reused at once: it remembers the streams that used it, and its next writer waits for them.
+/// can be reused at once: it remembers the streams that used it, and its next writer waits for
+/// them.
 class Allocator {
  public:
   explicit Allocator(Context& context);

@@ -66,7 +66,8 @@ class Printer {
   std::string address(const Node& access) const {
     const Node& index = nodes_[access.args[1]];
     if (index.op == Op::kAdd && nodes_[index.args[1]].op == Op::kConstant) {
-      return fmt::format("{} + {} + {}", name(access.args[0]), name(index.args[0]), name(index.args[1]));
+      return fmt::format("{} + {} + {}", name(access.args[0]), name(index.args[0]),
+                         name(index.args[1]));
     }
     return fmt::format("{} + {}", name(access.args[0]), name(access.args[1]));
   }
@@ -77,18 +78,21 @@ class Printer {
     const auto arg = [&](int i) { return name(node.args[i]); };
     switch (node.op) {
       case Op::kInput: return;
-      case Op::kShared: return line("__shared__ __align__(16) {} v{}[{}];", type, id, node.immediate);
-      case Op::kLoad: return line("const auto v{} = load<{}>({});", id, node.immediate, address(node));
+      case Op::kShared:
+        return line("__shared__ __align__(16) {} v{}[{}];", type, id, node.immediate);
+      case Op::kLoad:
+        return line("const auto v{} = load<{}>({});", id, node.immediate, address(node));
       case Op::kStore:
-        return line("store<{}>({}, {{{{{}}}}});", node.args.size() - 2, address(node), list(node.args, 2));
+        return line("store<{}>({}, {{{{{}}}}});", node.args.size() - 2, address(node),
+                    list(node.args, 2));
       case Op::kVariable: return line("{} v{} = {};", type, id, arg(0));
       case Op::kAssign: return line("{} = {};", arg(0), arg(1));
       case Op::kBarrier: return line("__syncthreads();");
       case Op::kIf: return line("if ({}) {{", arg(0));
       case Op::kElse: return line("}} else {{");
       case Op::kLoop:
-        return line("#pragma unroll {4}\nfor ({0} v{1} = {2}; v{1} < {3}; v{1} += {5}) {{", type, id,
-                    arg(0), arg(1), node.immediate, arg(2));
+        return line("#pragma unroll {4}\nfor ({0} v{1} = {2}; v{1} < {3}; v{1} += {5}) {{", type,
+                    id, arg(0), arg(1), node.immediate, arg(2));
       case Op::kEnd: return line("}}");
       default: return line("const {} v{} = {};", type, id, expression(node));
     }
@@ -136,7 +140,8 @@ class Printer {
       case Op::kMultiply:
       case Op::kShiftLeft:
         if (is_integer(node.type)) {
-          return fmt::format("{0}({1}) {2} {0}({3})", wrapping_type(node.type), a, symbol_of(node.op), b);
+          return fmt::format("{0}({1}) {2} {0}({3})", wrapping_type(node.type), a,
+                             symbol_of(node.op), b);
         }
         [[fallthrough]];
       default: return fmt::format("{} {} {}", a, symbol_of(node.op), b);
@@ -150,9 +155,23 @@ class Printer {
 }  // namespace
 
 std::string_view type_name(DType dtype) {
-  constexpr std::array<std::string_view, kDTypeCount> kNames{
-      "bool", "i8", "i16", "i32", "i64",   "u8",     "u16",            "u32",
-      "u64",  "u8", "u8",  "u16", "u16",   "float",  "double", "Complex<float>", "Complex<double>"};
+  constexpr std::array<std::string_view, kDTypeCount> kNames{"bool",
+                                                             "i8",
+                                                             "i16",
+                                                             "i32",
+                                                             "i64",
+                                                             "u8",
+                                                             "u16",
+                                                             "u32",
+                                                             "u64",
+                                                             "u8",
+                                                             "u8",
+                                                             "u16",
+                                                             "u16",
+                                                             "float",
+                                                             "double",
+                                                             "Complex<float>",
+                                                             "Complex<double>"};
   return kNames[static_cast<size_t>(dtype)];
 }
 
@@ -163,8 +182,8 @@ std::string print_kernel(const ir::Kernel& kernel) {
   for (size_t i = 0; i < kernel.parameters.size(); ++i) {
     const auto [kind, type] = kernel.parameters[i];
     parameters += fmt::format("{}{}{}{} x{}", i > 0 ? ", " : "",
-                              kind == ir::Parameter::Kind::kWriteBuffer ? "" : "const ", type_name(type),
-                              kind == ir::Parameter::Kind::kScalar ? "" : "*", i);
+                              kind == ir::Parameter::Kind::kWriteBuffer ? "" : "const ",
+                              type_name(type), kind == ir::Parameter::Kind::kScalar ? "" : "*", i);
   }
   return fmt::format(
       "#include \"prelude.cuh\"\n"
@@ -180,8 +199,9 @@ std::string print_function(std::string_view name, const ir::Formula& formula) {
     parameters += fmt::format("{}{} x{}", i > 0 ? ", " : "", type_name(formula.inputs[i]), i);
   }
   const Printer printer(formula.nodes);
-  return fmt::format("NUMWEFT_DEVICE {} {}({}) {{\n{}return {};\n}}\n", type_name(formula.output_type(0)),
-                     name, parameters, printer.text(), printer.name(formula.outputs[0]));
+  return fmt::format("NUMWEFT_DEVICE {} {}({}) {{\n{}return {};\n}}\n",
+                     type_name(formula.output_type(0)), name, parameters, printer.text(),
+                     printer.name(formula.outputs[0]));
 }
 
 }  // namespace numweft::cuda

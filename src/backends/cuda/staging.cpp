@@ -31,7 +31,8 @@ void Staging::upload(DeviceAddress to, const void* from, int64_t bytes, StreamHa
   if (bytes <= kSmallBytes) {
     // The caller's memory might be pinned, and the driver would then read it after returning.
     const std::string unpinned(static_cast<const char*>(from), bytes);
-    return check(driver().copy_to_device(to, unpinned.data(), bytes, stream), "copying to the device");
+    return check(driver().copy_to_device(to, unpinned.data(), bytes, stream),
+                 "copying to the device");
   }
   const std::lock_guard lock(mutex_);
   for (int64_t done = 0; done < bytes; done += kPieceBytes) {
@@ -44,18 +45,22 @@ void Staging::upload(DeviceAddress to, const void* from, int64_t bytes, StreamHa
 }
 
 void Staging::download(void* to, DeviceAddress from, int64_t bytes, StreamHandle stream) {
-  if (bytes <= kSmallBytes) check(driver().copy_to_host(to, from, bytes, stream), "copying to the host");
+  if (bytes <= kSmallBytes)
+    check(driver().copy_to_host(to, from, bytes, stream), "copying to the host");
   // The kernels before a large copy finish outside the lock, so other threads' copies go on.
   check(driver().synchronize_stream(stream), "waiting for a result");
   if (bytes <= kSmallBytes) return;
 
   const std::lock_guard lock(mutex_);
   const int64_t count = ceil_div(bytes, kPieceBytes);
-  const auto size_of = [&](int64_t index) { return std::min(kPieceBytes, bytes - index * kPieceBytes); };
+  const auto size_of = [&](int64_t index) {
+    return std::min(kPieceBytes, bytes - index * kPieceBytes);
+  };
   for (int64_t started = 0, finished = 0; finished < count; ++finished) {
     for (; started < std::min(count, finished + kPieces); ++started) {
       const Piece& piece = take(started);
-      check(driver().copy_to_host(piece.memory, from + started * kPieceBytes, size_of(started), stream),
+      check(driver().copy_to_host(piece.memory, from + started * kPieceBytes, size_of(started),
+                                  stream),
             "copying to the host");
       check(driver().record_event(piece.released, stream), "recording an event");
     }

@@ -33,10 +33,12 @@ constexpr GemmConfig wmma(int rows, int columns, int depth, int stages) {
   return {MatmulKernel::kWmma, rows, columns, depth, stages};
 }
 
-constexpr std::array kWmmaConfigs{wmma(128, 256, 64, 3), wmma(128, 256, 32, 4), wmma(128, 128, 64, 3),
-                                  wmma(128, 128, 32, 3), wmma(128, 64, 32, 4),  wmma(64, 64, 64, 3)};
+constexpr std::array kWmmaConfigs{wmma(128, 256, 64, 3), wmma(128, 256, 32, 4),
+                                  wmma(128, 128, 64, 3), wmma(128, 128, 32, 3),
+                                  wmma(128, 64, 32, 4),  wmma(64, 64, 64, 3)};
 /// sm_75 has no asynchronous copies. Its steps wait in registers, so two stages are all it can use.
-constexpr std::array kTuringConfigs{wmma(128, 128, 32, 2), wmma(128, 64, 32, 2), wmma(64, 64, 64, 2)};
+constexpr std::array kTuringConfigs{wmma(128, 128, 32, 2), wmma(128, 64, 32, 2),
+                                    wmma(64, 64, 64, 2)};
 
 /// Why the problem or the card rules a kernel out. Empty if they do not.
 std::string_view obstacle(MatmulKernel kernel, const MatmulTask& task, int capability) {
@@ -56,7 +58,8 @@ bool can_run(const GemmChooser& chooser, MatmulKernel kernel) {
   const std::string_view why = obstacle(kernel, chooser.task(), capability);
   if (why.empty()) return chooser.wants(kernel);
   chooser.refuse(kernel, [&] {
-    return fmt::format("{}, but this product is {} on sm_{}", why, chooser.task().a.dtype, capability);
+    return fmt::format("{}, but this product is {} on sm_{}", why, chooser.task().a.dtype,
+                       capability);
   });
   return false;
 }
@@ -64,9 +67,11 @@ bool can_run(const GemmChooser& chooser, MatmulKernel kernel) {
 double repacking_us(const GemmChooser& chooser) {
   const MatmulTask& task = chooser.task();
   double total = 0;
-  for (const Lines& lines : {Lines(task.a, task.m, task.k), Lines(task.b.transposed(), task.n, task.k)}) {
+  for (const Lines& lines :
+       {Lines(task.a, task.m, task.k), Lines(task.b.transposed(), task.n, task.k)}) {
     if (lines.is_aligned()) continue;
-    const int64_t elements = gpu::distinct_matrices(task, lines.matrices) * lines.count * lines.length;
+    const int64_t elements =
+        gpu::distinct_matrices(task, lines.matrices) * lines.count * lines.length;
     total += 2 + 4 * static_cast<double>(elements) / chooser.hardware().bytes_per_us;
   }
   return total;
@@ -77,14 +82,16 @@ gpu::TileCost wgmma_cost(const GemmConfig& config) {
   constexpr double kLoadedBytesPerCycle = 56;
   const double area = config.rows * config.columns;
   const double products = area * config.depth / kMultiplyAddsPerCycle;
-  const double loads = 128 * (config.rows + 1.0 * config.columns / config.cluster) / kLoadedBytesPerCycle;
+  const double loads =
+      128 * (config.rows + 1.0 * config.columns / config.cluster) / kLoadedBytesPerCycle;
   const double step = std::max(products, loads) + 0.1 * std::min(products, loads);
   return {.step = step, .step_latency = step, .overhead = config.ping_pong ? 200 : 300 + area / 24};
 }
 
 gpu::TileCost wmma_cost(const GemmConfig& config, const gpu::Hardware& hardware) {
   const int capability = hardware.capability;
-  const double multiply_adds_per_cycle = capability == 80 || capability / 10 == 9 || capability / 10 == 10 ? 1024 : 512;
+  const double multiply_adds_per_cycle =
+      capability == 80 || capability / 10 == 9 || capability / 10 == 10 ? 1024 : 512;
   constexpr double kLoadedBytesPerCycle = 36;
   const double area = config.rows * config.columns;
   const double products = area * config.depth / multiply_adds_per_cycle;

@@ -38,22 +38,25 @@ StridedMatrices describe(const Matrices& matrices) {
 }
 
 /// For boxes of `box_lines` lines of 128 bytes.
-TensorMap tensor_map(const MatmulTask& task, const Matrices& matrices, int64_t lines, int64_t length,
-                     int box_lines) {
+TensorMap tensor_map(const MatmulTask& task, const Matrices& matrices, int64_t lines,
+                     int64_t length, int box_lines) {
   const int size = itemsize(matrices.dtype);
   const auto [outer, inner] = distinct_batch(task, matrices);
   const std::array<int64_t, 4> sizes{length, lines, inner, outer};
-  std::array<int64_t, 3> strides{matrices.row_stride, matrices.batch_strides[1], matrices.batch_strides[0]};
+  std::array<int64_t, 3> strides{matrices.row_stride, matrices.batch_strides[1],
+                                 matrices.batch_strides[0]};
   // A dimension of size 1 still needs a stride that the driver accepts.
-  for (int64_t& stride : strides) stride = stride != 0 ? stride * size : round_up(length * size, 16);
+  for (int64_t& stride : strides)
+    stride = stride != 0 ? stride * size : round_up(length * size, 16);
   const std::array<unsigned, 4> box{static_cast<unsigned>(kSwizzleBytes / size),
                                     static_cast<unsigned>(box_lines), 1, 1};
   const std::array<unsigned, 4> steps{1, 1, 1, 1};
   TensorMap map{};
-  check(driver().encode_tensor_map(&map, size == 2 ? TensorMap::kUint16 : TensorMap::kUint32, 4,
-                                   matrices.address(), reinterpret_cast<const uint64_t*>(sizes.data()),
-                                   reinterpret_cast<const uint64_t*>(strides.data()), box.data(),
-                                   steps.data(), 0, TensorMap::kSwizzle128, TensorMap::kPromoteTo128, 0),
+  check(driver().encode_tensor_map(
+            &map, size == 2 ? TensorMap::kUint16 : TensorMap::kUint32, 4, matrices.address(),
+            reinterpret_cast<const uint64_t*>(sizes.data()),
+            reinterpret_cast<const uint64_t*>(strides.data()), box.data(), steps.data(), 0,
+            TensorMap::kSwizzle128, TensorMap::kPromoteTo128, 0),
         "describing a matrix to TMA");
   return map;
 }
@@ -84,8 +87,9 @@ GemmProblem describe_problem(const MatmulTask& task, const gpu::GemmConfig& conf
 void CudaBackend::launch_tensor_cores(const MatmulTask& task, const gpu::GemmConfig& config) {
   const TensorCoreKernel kernel(task, config);
   LaunchShape shape{0, threads_of(config), shared_bytes_of(config), config.cluster};
-  FunctionHandle function = tensor_core_kernels_.get(
-      kernel.key(), [&] { return build(kernel.source(), kernel.entry_name(), shape.shared_bytes); });
+  FunctionHandle function = tensor_core_kernels_.get(kernel.key(), [&] {
+    return build(kernel.source(), kernel.entry_name(), shape.shared_bytes);
+  });
 
   Lines a(task.a, task.m, task.k);
   Lines b(task.b.transposed(), task.n, task.k);
@@ -104,11 +108,14 @@ void CudaBackend::launch_tensor_cores(const MatmulTask& task, const gpu::GemmCon
   std::array<TensorMap, 3> maps{};
   shape.blocks = problem.tiles;
   if (config.kernel == MatmulKernel::kWgmma) {
-    shape.blocks = std::min<int64_t>(problem.tiles, hardware_.processors / config.cluster) * config.cluster;
-    maps[0] = tensor_map(task, a.matrices, a.count, a.length, a.along_depth ? config.rows : config.depth);
+    shape.blocks =
+        std::min<int64_t>(problem.tiles, hardware_.processors / config.cluster) * config.cluster;
+    maps[0] =
+        tensor_map(task, a.matrices, a.count, a.length, a.along_depth ? config.rows : config.depth);
     maps[1] = tensor_map(task, b.matrices, b.count, b.length,
                          (b.along_depth ? config.columns : config.depth) / config.cluster);
-    if (kernel.store_bytes == 16) maps[2] = tensor_map(task, task.c, task.m, task.n, kResultBoxRows);
+    if (kernel.store_bytes == 16)
+      maps[2] = tensor_map(task, task.c, task.m, task.n, kResultBoxRows);
   }
   std::array<void*, 4> arguments{&problem, maps.data(), &maps[1], &maps[2]};
   context_.launch(function, shape, arguments.data());

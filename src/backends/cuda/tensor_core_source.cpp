@@ -42,6 +42,9 @@ TensorCoreKernel::TensorCoreKernel(const MatmulTask& task, const gpu::GemmConfig
       output(task.c.dtype),
       a_along_depth(gpu::is_row_major(task.a, task.m, task.k)),
       b_along_depth(gpu::is_row_major(task.b.transposed(), task.n, task.k)),
+      whole_chunks(chosen.kernel == MatmulKernel::kWgmma ||
+                   ((a_along_depth ? task.k : task.m) | (b_along_depth ? task.k : task.n)) % 8 ==
+                       0),
       store_bytes(alignment_of(task.c, task.n)),
       epilogue(task.epilogue) {
   for (int i = 0; i < task.epilogue_operands.size(); ++i) {
@@ -52,7 +55,7 @@ TensorCoreKernel::TensorCoreKernel(const MatmulTask& task, const gpu::GemmConfig
 MemoKey TensorCoreKernel::key() const {
   return MemoKey(config.kernel, config.rows, config.columns, config.depth, config.stages,
                  config.cluster, config.ping_pong, input, output, a_along_depth, b_along_depth,
-                 store_bytes, epilogue, varies_by_row);
+                 whole_chunks, store_bytes, epilogue, varies_by_row);
 }
 
 std::string TensorCoreKernel::source() const {
@@ -60,11 +63,11 @@ std::string TensorCoreKernel::source() const {
       "constexpr int kRows = {}, kColumns = {}, kDepth = {}, kStages = {}, kCluster = {};\n"
       "constexpr int kThreads = {}, kOutputBytes = {}, kStoreBytes = {};\n"
       "constexpr bool kPingPong = {}, kAAlongDepth = {}, kBAlongDepth = {};\n"
-      "constexpr bool kInputIsBfloat16 = {}, kOutputIsBfloat16 = {};\n"
+      "constexpr bool kInputIsBfloat16 = {}, kOutputIsBfloat16 = {}, kWholeChunks = {};\n"
       "#include \"{}_gemm.cuh\"\n",
       config.rows, config.columns, config.depth, config.stages, config.cluster, threads_of(config),
-      itemsize(output), store_bytes, config.ping_pong, a_along_depth, b_along_depth, input == bfloat16,
-      output == bfloat16, config.kernel_name());
+      itemsize(output), store_bytes, config.ping_pong, a_along_depth, b_along_depth,
+      input == bfloat16, output == bfloat16, whole_chunks, config.kernel_name());
   std::string result = "sum";
   if (epilogue != nullptr) {
     text += print_function("formula", *epilogue);
@@ -74,9 +77,10 @@ std::string TensorCoreKernel::source() const {
     }
     result = "formula(" + result + ")";
   }
-  return text + fmt::format(
-                    "NUMWEFT_DEVICE float epilogue(float sum, const Element& element) {{ return {}; }}\n",
-                    result);
+  return text +
+         fmt::format(
+             "NUMWEFT_DEVICE float epilogue(float sum, const Element& element) {{ return {}; }}\n",
+             result);
 }
 
 }  // namespace numweft::cuda

@@ -22,7 +22,8 @@ struct Lines {
   /// `factor` is `outer` by k: a as it is, or b transposed.
   Lines(const Matrices& factor, int64_t outer, int64_t k);
 
-  /// Whether every line starts on 16 bytes, as the copy instructions demand. If not, it is repacked.
+  /// Whether every line starts on 16 bytes, as the copy instructions demand. If not, it is
+  /// repacked.
   bool is_aligned() const;
 };
 
@@ -33,6 +34,8 @@ struct TensorCoreKernel {
   DType output;
   bool a_along_depth;
   bool b_along_depth;
+  /// Whether the factors' lines are multiples of 16 bytes. TMA does not care.
+  bool whole_chunks;
   /// The widest piece of the result that is aligned everywhere.
   int store_bytes;
   const ir::Formula* epilogue;

@@ -51,7 +51,8 @@ Values Unravel::operator()(Value position) const {
     Value quotient;
     if (position.type() == int32) {
       const Value bits = ir::bitcast(position, uint32);
-      quotient = ir::bitcast((ir::multiply_high(bits, divisor.multiplier) + bits) >> divisor.shift, int32);
+      quotient =
+          ir::bitcast((ir::multiply_high(bits, divisor.multiplier) + bits) >> divisor.shift, int32);
     } else {
       quotient = position / divisor.size;
     }
@@ -78,7 +79,8 @@ Operand::Operand(KernelBuilder& builder, OperandForm form, Role role, int rank,
                  int chunked_dimension, DType index_type)
     : form_(form), chunked_dimension_(chunked_dimension) {
   if (form.kind == Access::Kind::kMemory) {
-    memory_ = role == Role::kInput ? builder.read_buffer(form.dtype) : builder.write_buffer(form.dtype);
+    memory_ =
+        role == Role::kInput ? builder.read_buffer(form.dtype) : builder.write_buffer(form.dtype);
   } else {
     value_ = builder.scalar(form.dtype);
   }
@@ -117,7 +119,8 @@ Values Operand::load_chunk(Value offset, int width) const {
   if (form_.step == OperandForm::Step::kAligned) return memory_.load(offset, width);
   Values values{load(offset)};
   for (int lane = 1; lane < width; ++lane) {
-    values.push_back(form_.step == OperandForm::Step::kSame ? values[0] : load(further(offset, lane)));
+    values.push_back(form_.step == OperandForm::Step::kSame ? values[0]
+                                                            : load(further(offset, lane)));
   }
   return values;
 }
@@ -132,8 +135,9 @@ std::vector<Operand> declare_operands(KernelBuilder& builder, const OperandForms
   std::vector<Operand> operands;
   operands.reserve(forms.size());
   for (int i = 0; i < forms.size(); ++i) {
-    operands.emplace_back(builder, forms[i], i < inputs ? Operand::Role::kInput : Operand::Role::kOutput,
-                          rank, chunked_dimension, index_type);
+    operands.emplace_back(builder, forms[i],
+                          i < inputs ? Operand::Role::kInput : Operand::Role::kOutput, rank,
+                          chunked_dimension, index_type);
   }
   return operands;
 }

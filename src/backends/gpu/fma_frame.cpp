@@ -29,7 +29,8 @@ DType index_type_of(const MatmulTask& task) {
 }
 
 Operand declare_factor(KernelBuilder& builder, const FactorForm& factor, DType index_type) {
-  return {builder, factor.operand, Operand::Role::kInput, kRank, factor.along_depth ? 3 : 2, index_type};
+  return {builder,   factor.operand, Operand::Role::kInput, kRank, factor.along_depth ? 3 : 2,
+          index_type};
 }
 
 }  // namespace
@@ -62,7 +63,8 @@ FmaFrame::FmaFrame(const FmaForm& given)
       b(declare_factor(builder, form.b, form.index_type)),
       c_(builder, form.c, Operand::Role::kOutput, kRank, 3, form.index_type),
       epilogue_operands_(declare_operands(builder, form.epilogue_operands,
-                                          form.epilogue_operands.size(), kRank, 3, form.index_type)),
+                                          form.epilogue_operands.size(), kRank, 3,
+                                          form.index_type)),
       k_(builder.scalar(form.index_type)),
       piece_length_(builder.scalar(form.index_type)),
       piece_step_(builder.scalar(form.index_type)),
@@ -76,15 +78,20 @@ void FmaFrame::pass(Arguments& arguments, const FmaForm& form, const MatmulTask&
   }
   for (const Matrices& operand : task.epilogue_operands) Operand::pass(arguments, operand.access());
   const int64_t split = form.config.split_depth;
-  for (const int64_t number : {task.k, split > 0 ? split : task.k, split}) arguments.integer(number);
+  for (const int64_t number : {task.k, split > 0 ? split : task.k, split})
+    arguments.integer(number);
   Unravel::pass(arguments, tiles, form.index_type);
 }
 
 FmaFrame::Tile FmaFrame::locate(Value tile) const {
   const Values place = unravel_(tile);
   const Value begin = place[0] * piece_step_;
-  return {place[0], place[1], place[2] * form.config.rows, place[3] * form.config.columns,
-          begin,    ir::minimum(begin + piece_length_, k_)};
+  return {place[0],
+          place[1],
+          place[2] * form.config.rows,
+          place[3] * form.config.columns,
+          begin,
+          ir::minimum(begin + piece_length_, k_)};
 }
 
 std::vector<ir::Variables> FmaFrame::zeros(int rows, int columns) {

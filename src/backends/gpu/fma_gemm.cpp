@@ -26,7 +26,8 @@ void offer_register_kernel(GemmChooser& chooser, const GemmConfig& config) {
       task.batch_count() * ceil_div(task.m, config.rows) * ceil_div(task.n, config.columns);
   const int64_t turns = ceil_div(ceil_div(threads, ir::kGroupSize), hardware.processors);
   const auto loads = static_cast<double>(turns * ir::kGroupSize * (config.rows + config.columns));
-  const double cycles = static_cast<double>(task.k) * std::max(loads / kLoadsPerCycle, kStepLatency);
+  const double cycles =
+      static_cast<double>(task.k) * std::max(loads / kLoadsPerCycle, kStepLatency);
   chooser.offer(config, 0.5 + std::max(cycles / hardware.cycles_per_us, 1.2 * chooser.memory_us()));
 }
 
@@ -35,10 +36,11 @@ void offer_shared_kernel(GemmChooser& chooser) {
   const DType accumulator = chooser.task().accumulator();
   const auto offer = [&](int side, int depth, double efficiency, int resident) {
     constexpr double kMultiplyAddsPerCycle = 128;
-    const double step = side * side * depth * arithmetic_weight(accumulator) /
-                        (kMultiplyAddsPerCycle * efficiency);
-    chooser.offer({MatmulKernel::kShared, side, side, depth, 2},
-                  {.step = step, .step_latency = 500 + step, .overhead = 16.0 * side, .resident = resident});
+    const double step =
+        side * side * depth * arithmetic_weight(accumulator) / (kMultiplyAddsPerCycle * efficiency);
+    chooser.offer(
+        {MatmulKernel::kShared, side, side, depth, 2},
+        {.step = step, .step_latency = 500 + step, .overhead = 16.0 * side, .resident = resident});
   };
   // Wider sums would not fit in the registers of the larger tile.
   if (itemsize(accumulator) <= 4) {
@@ -54,7 +56,8 @@ ir::Kernel build_register_gemm(const FmaForm& form) {
   FmaFrame frame(form);
   KernelBuilder& builder = frame.builder;
   const GemmConfig& config = form.config;
-  const Value position = frame.index(builder.group()) * ir::kGroupSize + frame.index(builder.thread());
+  const Value position =
+      frame.index(builder.group()) * ir::kGroupSize + frame.index(builder.thread());
   builder.when(position < frame.tile_count, [&] {
     const FmaFrame::Tile tile = frame.locate(position);
     // Past an edge, a thread reads the last row or column again, and drops the result.
@@ -92,7 +95,9 @@ void launch_fma_kernel(GpuBackend& backend, const MatmulTask& task, const GemmCo
   Arguments arguments;
   FmaFrame::pass(arguments, form, task, tiles);
   const bool shared = config.kernel == MatmulKernel::kShared;
-  backend.kernel(form.key(), [&] { return shared ? build_shared_gemm(form) : build_register_gemm(form); })
+  backend
+      .kernel(form.key(),
+              [&] { return shared ? build_shared_gemm(form) : build_register_gemm(form); })
       .launch(ceil_div(element_count(tiles), shared ? 1 : ir::kGroupSize), arguments);
 }
 

@@ -49,7 +49,8 @@ bool is_row_major(const Matrices& matrices, int64_t rows, int64_t columns) {
 GemmChooser::GemmChooser(const MatmulTask& task, const Hardware& hardware)
     : task_(task), hardware_(hardware), forced_(forced_config()) {
   const auto bytes = [&](const Matrices& matrices, int64_t rows, int64_t columns) {
-    return static_cast<double>(distinct_matrices(task, matrices) * rows * columns * itemsize(matrices.dtype));
+    return static_cast<double>(distinct_matrices(task, matrices) * rows * columns *
+                               itemsize(matrices.dtype));
   };
   memory_us_ = (bytes(task.a, task.m, task.k) + bytes(task.b, task.k, task.n) +
                 bytes(task.c, task.m, task.n)) /

@@ -66,7 +66,8 @@ class GpuBackend : public Backend {
 
   virtual const Hardware& hardware() const = 0;
 
-  /// The kernel that `build` gives. It is built once for each key, so it may depend on nothing else.
+  /// The kernel that `build` gives. It is built once for each key, so it may depend on nothing
+  /// else.
   const CompiledKernel& kernel(const MemoKey& key, FunctionRef<ir::Kernel()> build) {
     return *kernels_.get(key, [&] { return compile(build()); });
   }

@@ -51,7 +51,8 @@ struct Entry {
 std::vector<Entry> list_entries(const fs::path& directory) {
   std::vector<Entry> entries;
   std::error_code error;
-  for (fs::directory_iterator file(directory, error), end; !error && file != end; file.increment(error)) {
+  for (fs::directory_iterator file(directory, error), end; !error && file != end;
+       file.increment(error)) {
     std::error_code gone;
     const auto bytes = static_cast<int64_t>(file->file_size(gone));
     if (!gone && file->path().extension() == kExtension) {
@@ -127,8 +128,9 @@ KernelCacheInfo kernel_cache_info() {
 void clear_kernel_cache() {
   for (const Entry& entry : list_entries(cache_directory())) {
     if (std::error_code error; !fs::remove(entry.path, error) && error) {
-      throw OSError(fmt::format("clear_kernel_cache: {}: {}", quote(entry.path.string()), error.message()),
-                    error.value());
+      throw OSError(
+          fmt::format("clear_kernel_cache: {}: {}", quote(entry.path.string()), error.message()),
+          error.value());
     }
   }
 }

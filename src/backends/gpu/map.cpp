@@ -35,9 +35,11 @@ MapForm form_of(const MapTask& task, const Hardware& hardware) {
   };
   while (width > 1 && !suits()) width /= 2;
 
-  const bool fills_device = element_count(task.shape) / width >= int64_t{4096} * hardware.processors;
+  const bool fills_device =
+      element_count(task.shape) / width >= int64_t{4096} * hardware.processors;
   const int chunks = !fills_device ? 1 : width * largest <= 4 ? 4 : 2;
-  MapForm form{task.formula, last + 1, index_type_for(task.shape, task.operands), width, chunks, {}};
+  MapForm form{task.formula, last + 1, index_type_for(task.shape, task.operands),
+               width,        chunks,   {}};
   for (const Access& operand : task.operands) {
     form.operands.push_back(OperandForm::of(operand, last, width));
   }
@@ -56,14 +58,15 @@ class MapKernel {
                                    form.index_type)) {}
 
   ir::Kernel build() {
-    const Value first = ir::cast(builder_.group(), form_.index_type) *
-                            (ir::kGroupSize * form_.chunks_per_thread) +
-                        ir::cast(builder_.thread(), form_.index_type);
+    const Value first =
+        ir::cast(builder_.group(), form_.index_type) * (ir::kGroupSize * form_.chunks_per_thread) +
+        ir::cast(builder_.thread(), form_.index_type);
     std::vector<Values> places;
     Value all_whole = first + (form_.chunks_per_thread - 1) * ir::kGroupSize < chunk_count_;
     for (int i = 0; i < form_.chunks_per_thread; ++i) {
       places.push_back(place_of(first + i * ir::kGroupSize));
-      if (form_.width > 1) all_whole = all_whole & (places.back().back() + form_.width <= row_length_);
+      if (form_.width > 1)
+        all_whole = all_whole & (places.back().back() + form_.width <= row_length_);
     }
     builder_.when(all_whole, [&] { whole_chunks(places); }, [&] { single_elements(first); });
     return builder_.finish(form_.formula->name);
@@ -80,7 +83,8 @@ class MapKernel {
     std::vector<std::vector<Values>> loaded(places.size());
     for (size_t chunk = 0; chunk < places.size(); ++chunk) {
       for (int i = 0; i < inputs_; ++i) {
-        loaded[chunk].push_back(operands_[i].load_chunk(operands_[i].offset(places[chunk]), form_.width));
+        loaded[chunk].push_back(
+            operands_[i].load_chunk(operands_[i].offset(places[chunk]), form_.width));
       }
     }
     for (size_t chunk = 0; chunk < places.size(); ++chunk) {
@@ -141,7 +145,8 @@ void GpuBackend::map(const MapTask& task) {
   Unravel::pass(arguments, chunks, form.index_type);
   for (const Access& operand : task.operands) Operand::pass(arguments, operand);
   kernel(key, [&] { return MapKernel(form).build(); })
-      .launch(ceil_div(element_count(chunks), int64_t{ir::kGroupSize} * form.chunks_per_thread), arguments);
+      .launch(ceil_div(element_count(chunks), int64_t{ir::kGroupSize} * form.chunks_per_thread),
+              arguments);
 }
 
 }  // namespace numweft::gpu

@@ -22,8 +22,10 @@ void offer_dot_products(GemmChooser& chooser) {
   const Hardware& hardware = chooser.hardware();
   const double bytes = static_cast<double>(task.batch_count() * task.m * task.n) *
                        static_cast<double>(task.k * itemsize(task.a.dtype));
-  const double cache_us = bytes / (kCacheBytesPerCycle * hardware.processors * hardware.cycles_per_us);
-  chooser.offer({}, 1 + std::max(cache_us, chooser.memory_us()) + (task.epilogue != nullptr ? 2 : 0));
+  const double cache_us =
+      bytes / (kCacheBytesPerCycle * hardware.processors * hardware.cycles_per_us);
+  chooser.offer({},
+                1 + std::max(cache_us, chooser.memory_us()) + (task.epilogue != nullptr ? 2 : 0));
 }
 
 GemmConfig choose(const GpuBackend& backend, const MatmulTask& task) {
@@ -43,7 +45,8 @@ const ir::Reduction& sum_of_products(int factors, DType input, DType output) {
       return Values{factors == 1 ? x[0] : ir::cast(x[0], sums) * ir::cast(x[1], sums)};
     };
     return ir::Reduction{
-        ir::make_formula(factors == 1 ? "matmul_join" : "matmul_dot", std::vector(factors, input), start),
+        ir::make_formula(factors == 1 ? "matmul_join" : "matmul_dot", std::vector(factors, input),
+                         start),
         ir::make_formula("add", {sums, sums}, [](const Values& x) { return Values{x[0] + x[1]}; }),
         {0},
         ir::make_formula("finish", {sums, int32},
@@ -63,7 +66,8 @@ void reduce_into_result(GpuBackend& backend, const MatmulTask& task, const Acces
                         int64_t length) {
   const Dims shape = task.result_shape();
   const bool direct = task.epilogue == nullptr && is_dense(task);
-  const Tensor buffer = direct ? Tensor() : allocate_tensor("matmul", shape, task.accumulator(), backend);
+  const Tensor buffer =
+      direct ? Tensor() : allocate_tensor("matmul", shape, task.accumulator(), backend);
   const Access sums = direct ? task.c.access() : Access::of(buffer, shape);
 
   ReduceTask reduction{&sum_of_products(factors.size(), factors[0].dtype, sums.dtype), shape,
@@ -74,11 +78,13 @@ void reduce_into_result(GpuBackend& backend, const MatmulTask& task, const Acces
   run_reduce(backend, reduction);
   if (direct) return;
 
-  MapTask finish{task.epilogue != nullptr ? &ir::with_casts(*task.epilogue, sums.dtype, task.c.dtype)
-                                          : &ir::cast_formula(sums.dtype, task.c.dtype),
+  MapTask finish{task.epilogue != nullptr
+                     ? &ir::with_casts(*task.epilogue, sums.dtype, task.c.dtype)
+                     : &ir::cast_formula(sums.dtype, task.c.dtype),
                  shape,
                  {sums}};
-  for (const Matrices& operand : task.epilogue_operands) finish.operands.push_back(operand.access());
+  for (const Matrices& operand : task.epilogue_operands)
+    finish.operands.push_back(operand.access());
   finish.operands.push_back(task.c.access());
   run_map(backend, finish);
 }
@@ -94,7 +100,8 @@ void run_dot_products(GpuBackend& backend, const MatmulTask& task) {
 
 void launch(GpuBackend& backend, const MatmulTask& task, const GemmConfig& config) {
   const bool on_tensor_cores = config.kernel >= MatmulKernel::kWmma;
-  on_tensor_cores ? backend.launch_tensor_cores(task, config) : launch_fma_kernel(backend, task, config);
+  on_tensor_cores ? backend.launch_tensor_cores(task, config)
+                  : launch_fma_kernel(backend, task, config);
 }
 
 /// Each piece of k has sums of its own, which are added in a fixed order.
@@ -104,7 +111,8 @@ void run_split(GpuBackend& backend, const MatmulTask& task, const GemmConfig& co
   pieces.a.batch_strides[0] = pieces.b.batch_strides[0] = 0;
   pieces.epilogue = nullptr;
   pieces.epilogue_operands = {};
-  const Tensor buffer = allocate_tensor("matmul", pieces.result_shape(), task.accumulator(), backend);
+  const Tensor buffer =
+      allocate_tensor("matmul", pieces.result_shape(), task.accumulator(), backend);
   Access sums = Access::of(buffer, buffer.shape());
   sums.strides.back() = 1;
   pieces.c = Matrices::of(sums);

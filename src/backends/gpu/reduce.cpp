@@ -88,12 +88,14 @@ class ReduceKernel {
     return reduction_.combine(builder_, first);
   }
 
-  /// `column` is where the chunk starts in its row. Past the row's end, lanes repeat its last element.
+  /// `column` is where the chunk starts in its row. Past the row's end, lanes repeat its last
+  /// element.
   Values load_chunk(const Operand& operand, Value offset, Value column) const {
     if (!form_.ragged) return operand.load_chunk(offset, form_.width);
     Values values;
     for (int lane = 0; lane < form_.width; ++lane) {
-      values.push_back(operand.load(operand.further(offset, ir::minimum(lane, row_length_ - 1 - column))));
+      values.push_back(
+          operand.load(operand.further(offset, ir::minimum(lane, row_length_ - 1 - column))));
     }
     return values;
   }
@@ -114,7 +116,8 @@ class ReduceKernel {
       std::vector<Values> chunks(inputs_);
       for (int i = 0; i < inputs_; ++i) {
         const Operand& input = operands_[i];
-        chunks[i] = load_chunk(input, input.offset(kept) + input.offset(reduced, form_.kept_rank), column);
+        chunks[i] =
+            load_chunk(input, input.offset(kept) + input.offset(reduced, form_.kept_rank), column);
       }
       for (int lane = 0; lane < form_.width; ++lane) {
         Values next = reduction_.start(builder_, lane_of(chunks, lane));
@@ -208,7 +211,8 @@ int64_t power_of_two_above(int64_t count) {
 bool chunks_hold_outputs(const ReduceTask& task) {
   const Dims& strides = task.operands[0].strides;
   const int64_t between_outputs = std::abs(strides[task.kept_rank - 1]);
-  return between_outputs != 0 && (between_outputs < std::abs(strides.back()) || strides.back() == 0);
+  return between_outputs != 0 &&
+         (between_outputs < std::abs(strides.back()) || strides.back() == 0);
 }
 
 int chunk_width(const ReduceTask& task, int dimension) {
@@ -238,7 +242,8 @@ struct Division {
     // A warp's reads stay side by side, and a group has no teams without an output.
     const int64_t useful = std::min<int64_t>(power_of_two_above(length), ir::kGroupSize);
     const int64_t most =
-        across ? std::min(useful, ir::kGroupSize / std::min(power_of_two_above(outputs), kWarp)) : useful;
+        across ? std::min(useful, ir::kGroupSize / std::min(power_of_two_above(outputs), kWarp))
+               : useful;
     team = across ? 1 : std::min(useful, kWarp);
     team = std::min(std::max(team, ir::kGroupSize / power_of_two_above(outputs)), most);
     while (team < most && length / team > kShortestRun &&
@@ -296,7 +301,8 @@ void GpuBackend::reduce(const ReduceTask& task) {
     arguments.integer(number);
   }
   arguments.scalar(task.parameter, task.reduction->finish.inputs.back());
-  for (const Dims* shape : {&groups, &kept, &reduced}) Unravel::pass(arguments, *shape, form.index_type);
+  for (const Dims* shape : {&groups, &kept, &reduced})
+    Unravel::pass(arguments, *shape, form.index_type);
   for (const Access& operand : operands) Operand::pass(arguments, operand);
   kernel(key, [&] { return ReduceKernel(form).build(); }).launch(element_count(groups), arguments);
   if (partials) reduce(partials->merge);

@@ -36,8 +36,8 @@ class Stager {
       const Value line = thread / per_line + i * (ir::kGroupSize / per_line);
       const Value outer = form_.along_depth ? line : along;
       // Past an edge, a thread reads the last row or column again; its results are dropped.
-      chunks_.push_back({outer, form_.along_depth ? along : line,
-                         ir::minimum(first + frame.index(outer), last)});
+      chunks_.push_back(
+          {outer, form_.along_depth ? along : line, ir::minimum(first + frame.index(outer), last)});
     }
   }
 
@@ -90,7 +90,9 @@ class Stager {
     Value source;
   };
 
-  int vector_width() const { return std::min(kQuad, kVectorBytes / itemsize(frame_.accumulator())); }
+  int vector_width() const {
+    return std::min(kQuad, kVectorBytes / itemsize(frame_.accumulator()));
+  }
 
   FmaFrame& frame_;
   const FmaFrame::Tile& tile_;

@@ -33,7 +33,8 @@ class TransposingKernel {
         inputs_(form.formula->input_count()),
         rows_(builder_.scalar(form.index_type)),
         columns_(builder_.scalar(form.index_type)),
-        tile_(Unravel(builder_, form.rank, form.index_type)(ir::cast(builder_.group(), form.index_type))),
+        tile_(Unravel(builder_, form.rank,
+                      form.index_type)(ir::cast(builder_.group(), form.index_type))),
         operands_(declare_operands(builder_, form.operands, inputs_, form.rank, form.rank - 1,
                                    form.index_type)) {}
 

@@ -108,7 +108,8 @@ NUMWEFT_DEVICE void fill_box(char* box, const float* sums) {
   } else {
 #pragma unroll
     for (int i = 0; i < kBoxColumns / 2; i += 2) {
-      char* to = box + box_offset(lane / 4 + (i & 2) * 4, (i / 4 * 8 + lane % 4 * 2) * kOutputBytes);
+      char* to =
+          box + box_offset(lane / 4 + (i & 2) * 4, (i / 4 * 8 + lane % 4 * 2) * kOutputBytes);
       if constexpr (kOutputBytes == 2) {
         *reinterpret_cast<u32*>(to) = pack_pair(sums[i], sums[i + 1]);
       } else {
@@ -119,8 +120,8 @@ NUMWEFT_DEVICE void fill_box(char* box, const float* sums) {
 }
 
 /// Copies a box to the result, in the widest pieces that the result's alignment allows.
-NUMWEFT_DEVICE void drain_box(const char* box, const GemmProblem& problem, const Tile& tile, int row,
-                              int column) {
+NUMWEFT_DEVICE void drain_box(const char* box, const GemmProblem& problem, const Tile& tile,
+                              int row, int column) {
   using Piece = typename Carrier<kStoreBytes>::Type;
   constexpr int kPiecesPerRow = 128 / kStoreBytes;
   char* const corner =

@@ -51,7 +51,8 @@ struct Ring {
 };
 
 /// A broadcast batch has one matrix in its tensor map.
-NUMWEFT_DEVICE hopper::Corner corner(const StridedMatrices& matrices, const Tile& tile, int x, int y) {
+NUMWEFT_DEVICE hopper::Corner corner(const StridedMatrices& matrices, const Tile& tile, int x,
+                                     int y) {
   return {x, y, matrices.inner_batch != 0 ? tile.inner_batch : 0,
           matrices.outer_batch != 0 ? tile.outer_batch : 0};
 }
@@ -83,7 +84,8 @@ NUMWEFT_DEVICE void produce(Ring ring, const GemmProblem& problem, const TensorM
     for (int k = tile.depth_begin; k < tile.depth_end; k += kDepth, ring.advance()) {
       ring.empty().wait(ring.phase ^ 1);
       ring.full().arrive_expecting(kStageBytes);
-      load_factor<kRows, kAAlongDepth, 1>(ring.a(), a, problem.a, tile, tile.row, k, 0, ring.full());
+      load_factor<kRows, kAAlongDepth, 1>(ring.a(), a, problem.a, tile, tile.row, k, 0,
+                                          ring.full());
       load_factor<kColumns, kBAlongDepth, kCluster>(ring.b(), b, problem.b, tile, tile.column, k,
                                                     rank, ring.full());
     }
@@ -93,8 +95,9 @@ NUMWEFT_DEVICE void produce(Ring ring, const GemmProblem& problem, const TensorM
 using Sums = float[kRowBlocks][kColumns / 2];
 
 NUMWEFT_DEVICE void start_step(Sums& sums, const Ring& ring, int first_block, bool accumulate) {
-  using Product = hopper::Wgmma<kInputIsBfloat16 ? hopper::Input::kBfloat16 : hopper::Input::kFloat16,
-                                kColumns>;
+  using Product =
+      hopper::Wgmma<kInputIsBfloat16 ? hopper::Input::kBfloat16 : hopper::Input::kFloat16,
+                    kColumns>;
   constexpr auto kAMajor = kAAlongDepth ? hopper::Major::kDepth : hopper::Major::kOuter;
   constexpr auto kBMajor = kBAlongDepth ? hopper::Major::kDepth : hopper::Major::kOuter;
   const auto a = hopper::Descriptor::at(ring.a() + first_block * kBlockBytes, kBlockBytes);
@@ -104,9 +107,9 @@ NUMWEFT_DEVICE void start_step(Sums& sums, const Ring& ring, int first_block, bo
   for (int k = 0; k < kDepth; k += 16) {
 #pragma unroll
     for (int block = 0; block < kRowBlocks; ++block) {
-      Product::multiply<kAMajor, kBMajor>(
-          sums[block], a + (block * kBlockBytes + k * (kAAlongDepth ? 2 : 128)),
-          b + k * (kBAlongDepth ? 2 : 128), accumulate || k > 0);
+      Product::multiply<kAMajor, kBMajor>(sums[block],
+                                          a + (block * kBlockBytes + k * (kAAlongDepth ? 2 : 128)),
+                                          b + k * (kBAlongDepth ? 2 : 128), accumulate || k > 0);
     }
   }
   hopper::wgmma_commit();

@@ -13,7 +13,8 @@ constexpr int kSlices = kDepth / 16;
 constexpr u32 kStageBytes = (kRows + kColumns) * kDepth * 2;
 
 static_assert(kSlices % 2 == 0, "the two sets of fragments must swap back within a step");
-static_assert(kStages * kStageBytes >= kThreads / 32 * kBoxBytes, "the result's boxes reuse the ring");
+static_assert(kStages * kStageBytes >= kThreads / 32 * kBoxBytes,
+              "the result's boxes reuse the ring");
 
 /// One step of a factor in shared memory, with its lines as they lie in global memory.
 template <int kOuter, bool kAlongDepth>
@@ -41,9 +42,19 @@ class Factor {
     const int bytes = index * kLinesPerCopy < lines_left_ ? 2 * max(min(elements_left_, 8), 0) : 0;
 #if __CUDA_ARCH__ >= 800
     const u32 to = __cvta_generic_to_shared(stage) + own_offset(index);
-    asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
-                 "r"(bytes)
-                 : "memory");
+    if constexpr (kWholeChunks) {
+      // A size that varies costs several more instructions for each copy.
+      const bool inside = index * kLinesPerCopy < lines_left_ && elements_left_ > 0;
+      asm volatile(
+          "{.reg .pred skip; setp.eq.u32 skip, %2, 0;"
+          " cp.async.cg.shared.global.L2::128B [%0], [%1], 16, skip;}" ::"r"(to),
+          "l"(from), "r"(int{inside})
+          : "memory");
+    } else {
+      asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
+                   "r"(bytes)
+                   : "memory");
+    }
 #else
     Pack<u16, 8> chunk{};
     if (bytes == 16) {
@@ -68,30 +79,36 @@ class Factor {
     (kAlongDepth ? elements_left_ : lines_left_) -= kDepth;
   }
 
-  /// Register i holds the quarter that is 8(i % 2) along the outer index and 8(i / 2) along k.
+  /// Each register holds an 8 by 8 quarter, in the order that the product wants for a or for b.
+  template <bool kIsA>
   NUMWEFT_DEVICE static void read(u32 (&fragment)[4], const char* stage, int outer, int slice) {
-    const int lane = threadIdx.x % 32;
+    const int line = threadIdx.x % 8;
+    const int outer_half = threadIdx.x / (kIsA ? 8 : 16) % 2;
+    const int depth_half = threadIdx.x / (kIsA ? 16 : 8) % 2;
     const u32 base = __cvta_generic_to_shared(stage);
     if constexpr (kAlongDepth) {
-      asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                   : "=r"(fragment[0]), "=r"(fragment[1]), "=r"(fragment[2]), "=r"(fragment[3])
-                   : "r"(base + outer * kDepth * 2 + offset(lane % 16, 2 * slice + lane / 16)));
+      asm volatile(
+          "ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+          : "=r"(fragment[0]), "=r"(fragment[1]), "=r"(fragment[2]), "=r"(fragment[3])
+          : "r"(base + outer * kDepth * 2 + offset(8 * outer_half + line, 2 * slice + depth_half)));
     } else {
       asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
                    : "=r"(fragment[0]), "=r"(fragment[1]), "=r"(fragment[2]), "=r"(fragment[3])
                    : "r"(base + slice * 16 * kOuter * 2 +
-                         offset(lane / 16 * 8 + lane % 8, outer / 8 + lane / 8 % 2)));
+                         offset(8 * depth_half + line, outer / 8 + outer_half)));
     }
   }
 
  private:
   /// The same chunk of eight neighbouring lines lies in eight different sets of banks.
   NUMWEFT_DEVICE static u32 offset(int line, int chunk) {
-    return (line * kChunksPerLine + (chunk ^ (kChunksPerLine >= 8 ? line & 7 : line >> 1 & 3))) * 16;
+    return (line * kChunksPerLine + (chunk ^ (kChunksPerLine >= 8 ? line & 7 : line >> 1 & 3))) *
+           16;
   }
 
   NUMWEFT_DEVICE static u32 own_offset(int index) {
-    return offset(threadIdx.x / kChunksPerLine + index * kLinesPerCopy, threadIdx.x % kChunksPerLine);
+    return offset(threadIdx.x / kChunksPerLine + index * kLinesPerCopy,
+                  threadIdx.x % kChunksPerLine);
   }
 
   const char* source_;
@@ -106,10 +123,10 @@ class Factor {
 /// Four sums (+)= a fragment of a, times eight columns of b.
 NUMWEFT_DEVICE void multiply(float* sums, const u32 (&a)[4], u32 b_low, u32 b_high) {
 #if __CUDA_ARCH__ >= 800
-#define NUMWEFT_MMA(type)                                                                   \
-  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                                \
-      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                \
-      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                          \
+#define NUMWEFT_MMA(type)                                                    \
+  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                 \
+      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])           \
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b_low), "r"(b_high))
   if constexpr (kInputIsBfloat16) {
     NUMWEFT_MMA("bf16");
@@ -167,10 +184,11 @@ extern "C" __global__ void __launch_bounds__(kThreads)
   u32 from_b[2][kWarpColumns / 16][4];
   const auto read_slice = [&](const char* stage, int slice) {
 #pragma unroll
-    for (int i = 0; i < kWarpRows / 16; ++i) A::read(from_a[slice % 2][i], stage, warp_row + 16 * i, slice);
+    for (int i = 0; i < kWarpRows / 16; ++i)
+      A::read<true>(from_a[slice % 2][i], stage, warp_row + 16 * i, slice);
 #pragma unroll
     for (int j = 0; j < kWarpColumns / 16; ++j) {
-      B::read(from_b[slice % 2][j], stage + kABytes, warp_column + 16 * j, slice);
+      B::read<false>(from_b[slice % 2][j], stage + kABytes, warp_column + 16 * j, slice);
     }
   };
 
@@ -200,7 +218,8 @@ extern "C" __global__ void __launch_bounds__(kThreads)
 #pragma unroll
         for (int j = 0; j < kWarpColumns / 8; ++j) {
           const u32(&columns)[4] = from_b[slice % 2][j / 2];
-          multiply(sums[i] + 4 * j, from_a[slice % 2][i], columns[j % 2], columns[j % 2 + 2]);
+          multiply(sums[i] + 4 * j, from_a[slice % 2][i], columns[j % 2 * 2],
+                   columns[j % 2 * 2 + 1]);
         }
       }
     }
