@@ -11,6 +11,8 @@ dependencies:
   - cli11=2
   - nlohmann_json=3
   - dlpack=1
+  - wgpu-native=27
+  - webgpu-headers
   - python=3.12
   - nanobind=2
   - scikit-build-core

@@ -13,6 +13,9 @@ dependencies:
   # A test holds our declarations of the driver's interface to NVIDIA's cuda.h.
   - cuda-version=13.0
   - cuda-cudart-dev
+  # A WebGPU adapter in software.
+  - mesa-lavapipe
+  - libvulkan-loader
   - ruff
   - mypy
   - clang-tools=21

@@ -8,7 +8,9 @@ from support import put, run_python, whole
 
 
 def test_import_opens_neither_numpy_nor_a_gpu():
-    code = "import sys, numweft; numweft.ones(2); print('numpy' in sys.modules, open('/proc/self/maps').read())"
+    code = """import sys, numweft
+numweft.ones(2)
+print("numpy" in sys.modules, open("/proc/self/maps").read())"""
     report = run_python(code)
     assert report.startswith("False")
     assert "libcuda" not in report
