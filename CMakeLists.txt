@@ -25,7 +25,7 @@ include(cmake/dependencies.cmake)
 # The C++ tests link these objects directly, to reach what the shared library hides.
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.cpp)
 file(GLOB kernel_sources CONFIGURE_DEPENDS
-  include/numweft/cuda/*.cuh src/backends/cuda/kernels/*.cuh)
+  include/numweft/cuda/*.cuh src/backends/cuda/kernels/*.cuh src/backends/webgpu/kernels/*.wgsl)
 add_custom_command(
   OUTPUT embedded_sources.cpp
   COMMAND ${CMAKE_COMMAND} -DOUTPUT=embedded_sources.cpp "-DSOURCES=${kernel_sources}"
@@ -34,8 +34,9 @@ add_custom_command(
   VERBATIM)
 add_library(numweft_objects OBJECT ${library_sources} embedded_sources.cpp)
 target_include_directories(numweft_objects PUBLIC include src)
+target_include_directories(numweft_objects SYSTEM PUBLIC ${NUMWEFT_WGPU_HEADER_DIR})
 target_link_libraries(numweft_objects
-  PUBLIC hwy::hwy sleef::sleef fmt::fmt dlpack::dlpack Threads::Threads ${CMAKE_DL_LIBS})
+  PUBLIC hwy::hwy hwy::hwy_contrib sleef::sleef fmt::fmt dlpack::dlpack Threads::Threads ${CMAKE_DL_LIBS})
 # Only an explicit fma may fuse, or results would depend on the instruction set.
 target_compile_options(numweft_objects PRIVATE -ffp-contract=off -fno-math-errno -fno-trapping-math)
 target_compile_definitions(numweft_objects PRIVATE
@@ -43,7 +44,7 @@ target_compile_definitions(numweft_objects PRIVATE
   # Every target is compiled once more, so only AVX-512, AVX2, NEON and the baseline are kept.
   "HWY_DISABLED_TARGETS=~(HWY_AVX3|HWY_AVX2|HWY_SSE2|HWY_NEON_WITHOUT_AES)")
 file(GLOB vector_loops src/backends/cpu/*_loops.cpp src/backends/cpu/gemm_kernels.cpp
-  src/backends/cpu/strided_copy.cpp)
+  src/backends/cpu/strided_copy.cpp src/backends/cpu/scan.cpp src/backends/cpu/sort.cpp)
 set_source_files_properties(${vector_loops} PROPERTIES COMPILE_OPTIONS -O3)
 
 add_library(numweft SHARED)

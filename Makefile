@@ -11,6 +11,9 @@ DEV_ENV := .env/dev/.complete
 export PATH := $(ROOT)/.env/build/bin:$(PATH)
 # The library looks here for NVRTC.
 export CONDA_PREFIX := $(ROOT)/.env/build
+# Tests run on the software WebGPU adapter too, and fail without it.
+TEST_ENV := NUMWEFT_REQUIRE_DEVICES=webgpu NUMWEFT_VULKAN_LOADER="$(ROOT)/.env/dev/lib/libvulkan.so.1" \
+  VK_ADD_DRIVER_FILES="$(ROOT)/.env/dev/share/vulkan/icd.d/lvp_icd.$(shell uname -m).json"
 DEV_BIN := $(ROOT)/.env/dev/bin/
 CMAKE_FLAGS := -G Ninja -DCMAKE_CXX_COMPILER_LAUNCHER=ccache "-DCMAKE_PREFIX_PATH=$(CONDA_PREFIX)"
 TEST_FLAGS := "-DNUMWEFT_TEST_PREFIX=$(ROOT)/.env/dev"
@@ -33,8 +36,8 @@ package: build
 
 test: build/.configured-tests
 	$(MAKE) package
-	build/tests/cpp/numweft_tests --gtest_brief=1
-	$(PYTHON) -m pytest -q -n logical --maxprocesses 8 $(PYTEST_FLAGS)
+	$(TEST_ENV) build/tests/cpp/numweft_tests --gtest_brief=1
+	$(TEST_ENV) $(PYTHON) -m pytest -q -n logical --maxprocesses 8 $(PYTEST_FLAGS)
 
 wheel: $(BUILD_ENV)
 	rm -f dist/numweft-*.whl

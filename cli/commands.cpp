@@ -16,7 +16,8 @@ nlohmann::ordered_json to_json(const DeviceInfo& info) {
           {"name", info.name},
           {"architecture", info.architecture},
           {"processors", info.processors},
-          {"memory_bytes", info.memory_bytes},
+          {"is_software", info.is_software},
+{"memory_bytes", info.memory_bytes},
           {"peak_float32_tflops", info.peak_float32_tflops},
           {"peak_float16_tflops", info.peak_float16_tflops}};
 }
@@ -37,6 +38,8 @@ void list_devices(bool json) {
       entries.push_back(to_json(info));
     } else if (!info.why_absent.empty()) {
       fmt::print("{:9} absent: {}\n", name.substr(0, name.find(':')), info.why_absent);
+    } else if (info.processors == 0) {
+      fmt::print("{:9} {}, {}{}\n", name, info.name, info.architecture, info.is_software ? ", in software" : "");
     } else {
       fmt::print("{:9} {}, {}, {} {}, {:.0f} GiB\n", name, info.name, info.architecture,
                  info.processors, info.device.is_cpu() ? "threads" : "multiprocessors",

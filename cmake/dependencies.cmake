@@ -17,6 +17,13 @@ need("CLI11 2 (conda-forge: cli11; Debian: libcli11-dev)" CLI11 2 CONFIG)
 need("nlohmann_json 3 (conda-forge: nlohmann_json; Debian: nlohmann-json3-dev)"
   nlohmann_json 3 CONFIG)
 
+# The library itself is opened at run time.
+find_path(NUMWEFT_WGPU_HEADER_DIR wgpu.h PATH_SUFFIXES webgpu)
+find_library(NUMWEFT_WGPU_LIBRARY wgpu_native)
+if(NOT EXISTS ${NUMWEFT_WGPU_HEADER_DIR}/webgpu.h)
+  string(APPEND missing "\n  wgpu.h and webgpu.h of wgpu-native 27 (conda-forge: wgpu-native, webgpu-headers)")
+endif()
+
 if(NUMWEFT_PYTHON)
   need("Python 3.12 or later with its headers, or -DNUMWEFT_PYTHON=OFF (Debian: python3-dev)"
     Python 3.12 COMPONENTS Interpreter Development.Module Development.SABIModule)

@@ -1,4 +1,4 @@
-# Writes the files in SOURCES into the C++ file OUTPUT, as the table that NVRTC includes from.
+# Writes the files in SOURCES into the C++ file OUTPUT, as a table of names and texts.
 
 set(entries "")
 foreach(path IN LISTS SOURCES)
@@ -7,9 +7,9 @@ foreach(path IN LISTS SOURCES)
   string(APPEND entries "      {\"${name}\", R\"numweft(${text})numweft\"},\n")
 endforeach()
 
-file(WRITE ${OUTPUT} "#include \"backends/cuda/sources.h\"
+file(WRITE ${OUTPUT} "#include \"backends/gpu/sources.h\"
 
-std::span<const numweft::cuda::EmbeddedSource> numweft::cuda::embedded_sources() {
+std::span<const numweft::gpu::EmbeddedSource> numweft::gpu::embedded_sources() {
   static constexpr EmbeddedSource kSources[] = {
 ${entries}  };
   return kSources;

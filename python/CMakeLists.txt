@@ -4,7 +4,7 @@ file(GLOB binding_sources CONFIGURE_DEPENDS bindings/*.cpp)
 nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS ${binding_sources})
 target_link_libraries(_core PRIVATE numweft dlpack::dlpack)
 
-set(areas nn random)
+set(areas nn random special results)
 set(stubs _core/__init__.pyi)
 foreach(area IN LISTS areas)
   list(APPEND stubs _core/_${area}.pyi)
@@ -19,19 +19,24 @@ foreach(target numweft _core)
   target_link_options(${target} PRIVATE -Wl,--disable-new-dtags)
 endforeach()
 install(TARGETS numweft numweft_cli _core DESTINATION numweft)
-install(DIRECTORY numweft ${CMAKE_CURRENT_BINARY_DIR}/_core DESTINATION . PATTERN __pycache__ EXCLUDE)
+install(DIRECTORY numweft DESTINATION . PATTERN __pycache__ EXCLUDE)
+install(DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/_core DESTINATION numweft)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/include DESTINATION numweft)
 
 # These come as shared libraries only, so they travel with the package, under the names that the
 # loader asks for.
-foreach(library hwy::hwy sleef::sleef fmt::fmt)
+foreach(library hwy::hwy hwy::hwy_contrib  sleef::sleef fmt::fmt)
   get_target_property(path ${library} LOCATION)
   file(REAL_PATH ${path} path)
   install(FILES ${path} DESTINATION numweft RENAME $<TARGET_SONAME_FILE_NAME:${library}>)
 endforeach()
 
+if(NUMWEFT_WGPU_LIBRARY)
+  install(FILES ${NUMWEFT_WGPU_LIBRARY} DESTINATION numweft)
+endif()
+
 # So do their licences, and those of what is compiled in. conda keeps them with each package.
-foreach(package libhwy sleef fmt cli11 nlohmann_json nanobind dlpack)
+foreach(package libhwy wgpu-native sleef fmt cli11 nlohmann_json nanobind dlpack)
   file(GLOB record ${hwy_DIR}/../../../conda-meta/${package}-[0-9]*.json)
   if(record)
     file(READ ${record} text)

@@ -3,6 +3,7 @@
 #include <initializer_list>
 #include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "numweft/tensor.h"
@@ -61,6 +62,25 @@ NUMWEFT_API Tensor full_like(const Tensor& x, Scalar fill_value,
 NUMWEFT_API Tensor arange(Scalar start, Scalar stop, Scalar step = 1,
                           const CreationOptions& options = {});
 NUMWEFT_API Tensor arange(Scalar stop, const CreationOptions& options = {});
+
+struct LinspaceOptions {
+  std::optional<DType> dtype{};
+  std::optional<Device> device{};
+  bool endpoint = true;
+};
+
+NUMWEFT_API Tensor linspace(Scalar start, Scalar stop, int64_t num, const LinspaceOptions& options = {});
+
+/// `indexing` is "xy", which swaps the first two axes, or "ij".
+NUMWEFT_API std::vector<Tensor> meshgrid(const std::vector<Tensor>& arrays, const std::string& indexing = "xy");
+
+// Zeros above, or below, diagonal `k` of the last two axes.
+NUMWEFT_API Tensor tril(const Tensor& x, int64_t k = 0);
+NUMWEFT_API Tensor triu(const Tensor& x, int64_t k = 0);
+
+/// Diagonal `k` of a matrix as a read-only view, or the matrix that has a vector there.
+NUMWEFT_API Tensor diag(const Tensor& x, int64_t k = 0);
+NUMWEFT_API Tensor diagflat(const Tensor& x, int64_t k = 0);
 
 struct EyeOptions {
   /// The diagonal that holds the ones: positive is above the main one.

@@ -5,11 +5,12 @@
 #include <string_view>
 #include <vector>
 
+#include "numweft/dtype.h"
 #include "numweft/export.h"
 
 namespace numweft {
 
-enum class DeviceKind : uint8_t { kCpu, kCuda };
+enum class DeviceKind : uint8_t { kCpu, kCuda, kWebGpu };
 
 /// Names a device. Whether it is present is checked when it is first used.
 class NUMWEFT_API Device {
@@ -17,7 +18,7 @@ class NUMWEFT_API Device {
   Device() = default;
   explicit Device(DeviceKind kind, int index = 0) : kind_(kind), index_(index) {}
 
-  /// Takes "cpu", "cuda" or "cuda:1".
+  /// Takes "cpu", "cuda", "cuda:1", "webgpu" or "webgpu:1".
   Device(std::string_view name);
   Device(const char* name) : Device(std::string_view(name)) {}
   Device(const std::string& name) : Device(std::string_view(name)) {}
@@ -51,6 +52,8 @@ struct DeviceInfo {
   /// Dense rates at the highest clock, from the architecture's figures. Zero if unknown.
   double peak_float32_tflops = 0;
   double peak_float16_tflops = 0;
+  /// Whether it is a GPU that the CPU imitates.
+  bool is_software = false;
 };
 
 /// The devices that work, the CPU first.
@@ -61,6 +64,9 @@ NUMWEFT_API std::vector<DeviceInfo> describe_devices();
 
 /// The entry of one device, which must be present.
 NUMWEFT_API DeviceInfo describe_device(Device device);
+
+/// False for float64 and complex128 on WebGPU.
+NUMWEFT_API bool holds_dtype(Device device, DType dtype);
 
 /// The fastest device that works.
 NUMWEFT_API Device best_device();

@@ -51,6 +51,33 @@ NUMWEFT_API DType result_type(DType a, DType b);
 /// The same for an array and a weak scalar.
 NUMWEFT_API DType result_type(DType a, const Scalar& b);
 
+/// Whether promotion would take `from` to `to`, within one kind.
+NUMWEFT_API bool can_cast(DType from, DType to);
+
+/// `kind` is "bool", "signed integer", "unsigned integer", "integral", "real floating",
+/// "complex floating" or "numeric".
+NUMWEFT_API bool isdtype(DType dtype, std::string_view kind);
+
+struct FloatInfo {
+  int bits;
+  double eps;
+  double max;
+  double min;
+  double smallest_normal;
+  DType dtype;
+};
+
+struct IntegerInfo {
+  int bits;
+  uint64_t max;
+  int64_t min;
+  DType dtype;
+};
+
+/// For a complex dtype, those of its parts.
+NUMWEFT_API FloatInfo finfo(DType dtype);
+NUMWEFT_API IntegerInfo iinfo(DType dtype);
+
 /// The real floating dtype of results whose dtype no argument decides. It starts as float32.
 NUMWEFT_API DType default_dtype();
 

@@ -22,6 +22,13 @@ struct MatmulOptions {
 /// The matrix product, with NumPy's rules for vectors and for broadcasting batches.
 NUMWEFT_API Tensor matmul(const Tensor& x1, const Tensor& x2, const MatmulOptions& options = {});
 
+/// Sums over the last `axes` axes of `x1` and the first of `x2`, or over the axes that are listed.
+NUMWEFT_API Tensor tensordot(const Tensor& x1, const Tensor& x2, int64_t axes = 2);
+NUMWEFT_API Tensor tensordot(const Tensor& x1, const Tensor& x2, const Dims& axes1, const Dims& axes2);
+
+/// The sum of `conj(x1) * x2` along an axis.
+NUMWEFT_API Tensor vecdot(const Tensor& x1, const Tensor& x2, int64_t axis = -1);
+
 /// How a product is computed.
 struct MatmulPlan {
   /// On a GPU, one of the names that `kernel` takes, or "dot". On the CPU "packed", "dot" or

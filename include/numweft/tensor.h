@@ -31,8 +31,10 @@ struct Ellipsis {};
 inline constexpr NewAxis newaxis;
 inline constexpr Ellipsis ellipsis;
 
-/// One entry of a subscript.
-using Index = std::variant<int64_t, Slice, NewAxis, Ellipsis>;
+class Tensor;
+
+/// One entry of a subscript. An array holds positions, or is a mask of bools.
+using Index = std::variant<int64_t, Slice, NewAxis, Ellipsis, Tensor>;
 
 /// A handle to an n-dimensional array. Copies of a handle, and views, share the elements; `const`
 /// protects the handle alone.
@@ -62,7 +64,7 @@ class NUMWEFT_API Tensor {
   /// The view with the last two axes swapped.
   Tensor mT() const;
   Tensor reshape(const Dims& shape) const;
-  /// A view: `x[{0, Slice{.step = -1}, newaxis}]`.
+  /// As in NumPy: `x[{0, Slice{.step = -1}, newaxis}]` is a view, and a subscript with arrays copies.
   Tensor operator[](std::initializer_list<Index> subscript) const;
   Tensor operator[](const Index& index) const { return (*this)[{index}]; }
 

@@ -5,6 +5,7 @@
 
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
@@ -75,6 +76,17 @@ struct Converter<std::optional<T>> {
   static constexpr auto kName = Converter<T>::kName;
   static std::optional<T> convert(nb::handle object) {
     return object.is_none() ? std::nullopt : std::optional<T>(Converter<T>::convert(object));
+  }
+};
+
+template <class T>
+struct Converter<std::vector<T>> {
+  static constexpr auto kName = nb::detail::const_name("collections.abc.Sequence[") + Converter<T>::kName + nb::detail::const_name("]");
+  static std::vector<T> convert(nb::handle object) {
+    if (PySequence_Check(object.ptr()) == 0) refuse(object, "a sequence");
+    std::vector<T> items;
+    for (const nb::handle item : object) items.push_back(Converter<T>::convert(item));
+    return items;
   }
 };
 

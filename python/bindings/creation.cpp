@@ -42,6 +42,16 @@ void bind_creation(nb::module_& module) {
       },
       "start"_a, optional("stop"), "step"_a = 1, nb::kw_only(), optional("dtype"),
       optional("device"), "Evenly spaced values from start up to, but without, stop.");
+  define(module, "linspace",
+         [](Scalar start, Scalar stop, int64_t num, MaybeDType dtype, MaybeDevice device, bool endpoint) { return linspace(start, stop, num, {dtype, device, endpoint}); },
+         nb::arg(), nb::arg(), "num"_a, nb::kw_only(), optional("dtype"), optional("device"), "endpoint"_a = true, "num evenly spaced values from start to stop.");
+  module.def("meshgrid", [](const nb::args& arrays, Argument<std::string> indexing) {
+    return to_tuple(wrap("meshgrid", meshgrid)({arrays}, indexing));
+  }, "arrays"_a, "indexing"_a = "xy", "The coordinates of every point of a grid.");
+  define(module, "tril", tril, nb::arg(), "k"_a = 0, "x with zeros above diagonal k.");
+  define(module, "triu", triu, nb::arg(), "k"_a = 0, "x with zeros below diagonal k.");
+  define(module, "diag", diag, nb::arg(), "k"_a = 0, "Diagonal k of a matrix, or the matrix that has a vector there.");
+  define(module, "diagflat", diagflat, nb::arg(), "k"_a = 0, "The matrix that has the elements of x on diagonal k.");
   define(
       module, "eye",
       [](int64_t rows, std::optional<int64_t> columns, int64_t k, MaybeDType dtype,

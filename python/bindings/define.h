@@ -38,6 +38,22 @@ using MaybeDevice = std::optional<Device>;
 using MaybeTensor = std::optional<Tensor>;
 using MaybeBool = std::optional<bool>;
 
+using MaybeInteger = std::optional<int64_t>;
+
+inline nb::typed<nb::tuple, Tensor, nb::ellipsis> to_tuple(const std::vector<Tensor>& arrays) {
+  return nb::tuple(nb::cast(arrays));
+}
+
+/// `asarray`.
+Tensor import_array(nb::handle object, const AsArrayOptions& options);
+
+/// As a function, and as a method of its first argument.
+template <class Function, class... Extra>
+void define_both(nb::module_& module, TensorClass& tensor, const char* name, const Function& function, const Extra&... extra) {
+  define(module, name, function, nb::arg(), extra...);
+  define(tensor, name, function, extra...);
+}
+
 // Each file binds one area.
 void bind_runtime(nb::module_& module);
 TensorClass bind_tensor(nb::module_& module);
@@ -50,6 +66,9 @@ void bind_manipulation(nb::module_& module, TensorClass& tensor);
 void bind_elementwise(nb::module_& module, TensorClass& tensor);
 void bind_reductions(nb::module_& module, TensorClass& tensor);
 void bind_products(nb::module_& module, TensorClass& tensor);
+void bind_sorting(nb::module_& module);
+void bind_indexing(nb::module_& module);
+void bind_dtype_info(nb::module_& module);
 void bind_nn(nb::module_& module);
 void bind_random(nb::module_& module);
 

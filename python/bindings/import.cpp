@@ -6,7 +6,7 @@
 namespace numweft::python {
 namespace {
 
-Tensor import_array(nb::handle object, const AsArrayOptions& options);
+
 
 bool is_sequence(nb::handle object) {
   PyObject* const pointer = object.ptr();
@@ -57,7 +57,7 @@ class Nest {
       const nb::tuple items(object);
       expect_size(depth, static_cast<int64_t>(items.size()));
       for (const nb::handle item : items) visit(item, depth + 1);
-      if (items.size() == 0) expect_end(depth + 1);
+      if (items.empty()) expect_end(depth + 1);
     } else if (const std::optional<Scalar> scalar = as_scalar(object)) {
       expect_end(depth);
       scalars_.push_back(*scalar);
@@ -90,6 +90,8 @@ void check_copy_allowed(const AsArrayOptions& options, nb::handle object) {
                      " cannot become an array without a copy, but copy is False");
   }
 }
+
+}  // namespace
 
 Tensor import_array(nb::handle object, const AsArrayOptions& options) {
   PyObject* const pointer = object.ptr();
@@ -125,8 +127,6 @@ Tensor import_array(nb::handle object, const AsArrayOptions& options) {
   }
   return without_gil([&] { return asarray(view, conversion); });
 }
-
-}  // namespace
 
 void bind_import(nb::module_& module) {
   module.def(

@@ -60,6 +60,9 @@ NB_MODULE(_core, module) {
   bind_elementwise(module, tensor);
   bind_reductions(module, tensor);
   bind_products(module, tensor);
+  bind_sorting(module);
+  bind_indexing(module);
+  bind_dtype_info(module);
   bind_nn(module);
   bind_random(module);
 }

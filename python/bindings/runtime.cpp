@@ -64,6 +64,7 @@ void bind_devices(nb::module_& module) {
       .def_ro("name", &DeviceInfo::name)
       .def_ro("architecture", &DeviceInfo::architecture)
       .def_ro("processors", &DeviceInfo::processors)
+      .def_ro("is_software", &DeviceInfo::is_software)
       .def_ro("memory_bytes", &DeviceInfo::memory_bytes)
       .def_ro("peak_float32_tflops", &DeviceInfo::peak_float32_tflops)
       .def_ro("peak_float16_tflops", &DeviceInfo::peak_float16_tflops);
@@ -72,6 +73,7 @@ void bind_devices(nb::module_& module) {
   define(module, "describe_devices", describe_devices,
          "An entry for each device, and for each back end that has none.");
   define(module, "describe_device", describe_device, "device"_a, "The entry of one device.");
+  define(module, "holds_dtype", holds_dtype, "device"_a, "dtype"_a, "False for float64 and complex128 on WebGPU.");
   define(module, "best_device", best_device, "The fastest device that works.");
   define(module, "default_device", default_device, "Where new arrays go.");
   define(module, "set_default_device", set_default_device, "device"_a,

@@ -1,9 +1,22 @@
-"""Arrays with NumPy's semantics, and fast matrix products on CPUs and NVIDIA GPUs."""
+"""Arrays with NumPy's semantics, and fast matrix products on CPUs, NVIDIA GPUs and WebGPU."""
+
+from math import e as e
+from math import inf as inf
+from math import nan as nan
+from math import pi as pi
 
 from numweft import nn as nn
 from numweft import random as random
+from numweft import special as special
 from numweft._core import *  # noqa: F403
 from numweft._core import __version__ as __version__
 from numweft._core import bool_
+from numweft._named_results import topk as topk
+from numweft._named_results import unique_all as unique_all
+from numweft._named_results import unique_counts as unique_counts
+from numweft._named_results import unique_inverse as unique_inverse
+from numweft._namespace_info import __array_namespace_info__ as __array_namespace_info__
 
+__array_api_version__ = "2025.12"
 bool = bool_
+newaxis = None

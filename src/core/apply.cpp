@@ -4,6 +4,7 @@
 
 #include "core/backend.h"
 #include "core/errors.h"
+#include "core/index_check.h"
 
 namespace numweft {
 namespace {
@@ -50,11 +51,16 @@ Tensor allocate(const Call& call, const ResultSpec& spec) {
 void evaluate(const Call& call, std::span<const Tensor> results) {
   const auto is_empty = [](const Tensor& result) { return result.size() == 0; };
   if (!std::ranges::all_of(results, is_empty)) call.operation.evaluate(call, results);
+  for (const Tensor& input : call.inputs) {
+    if (!input.internal().storage->has_checks()) continue;
+    for (const Tensor& result : results) inherit_checks(result, input);
+  }
 }
 
 bool can_evaluate_into(const Call& call, const ResultSpec& spec, const Tensor& out) {
   const auto conflicts = [&](const Tensor& input) {
-    return may_overlap(input, out) && !(call.operation.elementwise && same_elements(input, out));
+    const bool may_be_out = call.operation.elementwise || (call.operation.updates && &input == call.inputs.data());
+    return may_overlap(input, out) && !(may_be_out && same_elements(input, out));
   };
   return spec.shape == out.shape() && spec.dtype == out.dtype() &&
          std::ranges::none_of(call.inputs, conflicts);
@@ -130,6 +136,7 @@ Tensor apply(const Call& call, const Tensor* out) {
   evaluate(call, {&result, 1});
   if (out == nullptr) return result;
   run_copy(result, *out);
+  inherit_checks(*out, result);
   return *out;
 }
 
@@ -139,6 +146,7 @@ void write_in_place(std::string_view operation, const Tensor& destination, const
   // Python ends `x[i] += y` by assigning x[i] to itself.
   if (source.dtype() == destination.dtype() && same_elements(source, destination)) return;
   destination.internal().storage->note_write();
+  inherit_checks(destination, source);
   if (may_overlap(source, destination)) {
     const Tensor copy =
         allocate_tensor(operation, source.shape(), source.dtype(), backend_of(source));

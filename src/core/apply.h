@@ -74,6 +74,8 @@ struct Operation {
   /// Each result element depends on the inputs at its own position alone, so a result may be an
   /// input.
   bool elementwise = false;
+  /// The result is the first input with some elements changed, so it may be that input.
+  bool updates = false;
 
   /// From the tangents of the inputs to those of the results.
   OptionalTensors (*forward_derivative)(const Call& call, std::span<const Tensor> results,

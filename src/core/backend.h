@@ -24,6 +24,7 @@ class Backend {
   Device device() const { return device_; }
   virtual DeviceInfo describe() = 0;
 
+  virtual bool holds(DType /*dtype*/) const { return true; }
   virtual std::shared_ptr<Storage> allocate(int64_t bytes) = 0;
   /// Storage over someone else's memory, which `owner` keeps alive.
   virtual std::shared_ptr<Storage> borrow(void* data, std::shared_ptr<const void> owner) = 0;
@@ -47,6 +48,16 @@ class Backend {
 
   virtual void map(const MapTask& task) = 0;
   virtual void reduce(const ReduceTask& task) = 0;
+  /// False if a row does not fit on the chip, or does not lie well. The caller then composes it.
+  virtual bool rows(const RowsTask& task) = 0;
+  virtual void scan(const ScanTask& task) = 0;
+  virtual void gather(const IndexTask& task) = 0;
+  virtual void scatter(const IndexTask& task) = 0;
+  virtual void sort(const SortTask& task) = 0;
+  /// The results are shorter than the rows, and get those that would sort first, in their old order.
+  virtual void select(const SortTask& task) = 0;
+  /// Where each query would go in a sorted vector: after its equals if `right`. All are contiguous.
+  virtual void search(const Tensor& sorted, const Tensor& queries, bool right, const Tensor& positions) = 0;
   virtual void matmul(const MatmulTask& task) = 0;
   /// Throws what `matmul` would for a kernel that cannot run. It touches no memory.
   virtual MatmulPlan explain(const MatmulTask& task) = 0;
@@ -58,7 +69,7 @@ class Backend {
 /// The devices of one kind.
 struct Discovery {
   std::vector<Backend*> backends;
-  /// Says why, if there are none.
+  /// Says why, if there are none or one was passed over.
   std::string why_absent{};
 };
 

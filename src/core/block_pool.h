@@ -34,7 +34,7 @@ class BlockPool {
     std::vector<Block>& blocks = bin->second;
     const auto found = std::find_if(blocks.rbegin(), blocks.rend(), suitable);
     if (found == blocks.rend()) return std::nullopt;
-    const Block block = *found;
+    const Block block = std::move(*found);
     blocks.erase(std::next(found).base());
     cached_bytes_ -= bytes;
     return block;

@@ -12,7 +12,7 @@
 namespace numweft {
 namespace {
 
-constexpr std::array<std::string_view, 2> kKindNames{"cpu", "cuda"};
+constexpr std::array<std::string_view, 3> kKindNames{"cpu", "cuda", "webgpu"};
 
 std::atomic<Backend*> default_backend = nullptr;
 
@@ -27,7 +27,7 @@ Device::Device(std::string_view name) {
     valid = error == std::errc() && end == name.end() && index_ >= 0;
   }
   if (!valid) {
-    fail<ValueError>(R"(unknown device {}; the names are like "cpu", "cuda" and "cuda:1")",
+    fail<ValueError>(R"(unknown device {}; the names are like "cpu", "cuda", "cuda:1" and "webgpu")",
                      quote(name));
   }
   kind_ = static_cast<DeviceKind>(kind - kKindNames.begin());
@@ -51,13 +51,17 @@ Backend& backend_of(Device device) {
 
 DeviceInfo describe_device(Device device) { return backend_of(device).describe(); }
 
+bool holds_dtype(Device device, DType dtype) { return backend_of(device).holds(dtype); }
+
 std::vector<DeviceInfo> describe_devices() {
   std::vector<DeviceInfo> entries;
   for (size_t i = 0; i < kKindNames.size(); ++i) {
     const auto kind = static_cast<DeviceKind>(i);
     const Discovery& found = discover(kind);
-    if (found.backends.empty()) entries.push_back({Device(kind), found.why_absent});
     for (Backend* backend : found.backends) entries.push_back(backend->describe());
+    if (!found.why_absent.empty()) {
+      entries.push_back({Device(kind, static_cast<int>(found.backends.size())), found.why_absent});
+    }
   }
   return entries;
 }
@@ -71,13 +75,15 @@ std::vector<Device> devices() {
 }
 
 Device best_device() {
-  // The CPU has no rate and comes first, so it wins only if no GPU works.
-  const std::vector<DeviceInfo> entries = describe_devices();
-  return std::ranges::max(entries, {},
-                          [](const DeviceInfo& entry) {
-                            return entry.why_absent.empty() ? entry.peak_float32_tflops : -1;
-                          })
-      .device;
+  for (const DeviceKind kind : {DeviceKind::kCuda, DeviceKind::kWebGpu}) {
+    std::optional<DeviceInfo> best;
+    for (Backend* backend : discover(kind).backends) {
+      const DeviceInfo info = backend->describe();
+      if (!info.is_software && (!best || info.peak_float32_tflops > best->peak_float32_tflops)) best = info;
+    }
+    if (best) return best->device;
+  }
+  return {};
 }
 
 Device default_device() {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cmath>
+#include <limits>
 
 #include "core/errors.h"
 
@@ -80,6 +81,16 @@ DType default_dtype_of(Scalar::Kind kind) {
     case Scalar::Kind::kReal: return default_dtype();
     default: return complex_dtype(default_dtype());
   }
+}
+
+Scalar highest_of(DType dtype) {
+  if (is_floating(dtype)) return std::numeric_limits<double>::infinity();
+  return ~uint64_t{0} >> (64 - bit_width(dtype) + (is_signed_integer(dtype) ? 1 : 0));
+}
+
+Scalar lowest_of(DType dtype) {
+  if (is_floating(dtype)) return -std::numeric_limits<double>::infinity();
+  return is_signed_integer(dtype) ? ~highest_of(dtype).integer() : 0;
 }
 
 DType result_type(DType a, DType b) { return promote("result_type", a, b); }

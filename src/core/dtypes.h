@@ -27,6 +27,8 @@ constexpr DType real_dtype(DType t) {
   return t == complex64 ? float32 : t == complex128 ? float64 : t;
 }
 constexpr DType complex_dtype(DType t) { return real_dtype(t) == float64 ? complex128 : complex64; }
+/// That of a sum or a product of many.
+constexpr DType total_dtype(DType t) { return is_floating(t) ? t : is_unsigned_integer(t) ? uint64 : int64; }
 constexpr DType unsigned_of_size(int bytes) {
   return bytes == 1 ? uint8 : bytes == 2 ? uint16 : bytes == 4 ? uint32 : uint64;
 }
@@ -38,6 +40,10 @@ constexpr Scalar::Kind kind_of(DType t) {
   using enum Scalar::Kind;
   return t == bool_ ? kBool : is_integer(t) ? kInteger : is_complex(t) ? kComplex : kReal;
 }
+
+/// The ends of a real dtype, which for floats are the infinities.
+Scalar highest_of(DType dtype);
+Scalar lowest_of(DType dtype);
 
 /// The dtype of an array made from a scalar of this kind.
 DType default_dtype_of(Scalar::Kind kind);
@@ -71,6 +77,12 @@ constexpr FloatFormat narrow_format(DType t) {
   if (t == float8_e4m3fn) return {4, 3, false};
   if (t == float8_e5m2) return {5, 2};
   return t == float16 ? FloatFormat{5, 10} : FloatFormat{8, 7};
+}
+
+/// The bits of the largest magnitude of a real float that is not NaN.
+constexpr uint64_t largest_number_bits(DType t) {
+  if (!is_narrow_float(t)) return t == float32 ? 0x7F800000 : 0x7FF0000000000000;
+  return narrow_format(t).overflow() - (narrow_format(t).has_infinity ? 0 : 1);
 }
 
 /// One element of any dtype, as it lies in memory.

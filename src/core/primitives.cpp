@@ -118,6 +118,33 @@ PartialResults::PartialResults(Backend& backend, const ReduceTask& task, int64_t
   }
 }
 
+void run_scan(Backend& backend, ScanTask& task) {
+  if (element_count(task.shape) == 0) return;
+  merge_dimensions(task.shape, task.operands, 0, task.shape.size() - 1, 1);
+  backend.scan(task);
+}
+
+namespace {
+
+/// Keeps the row-major order of the points.
+bool merge_in_order(IndexTask& task) {
+  if (element_count(task.shape) == 0) return false;
+  task.operands.push_back(Access::position_in(task.shape, int64));
+  merge_dimensions(task.shape, task.operands, 0, task.shape.size(), task.operands.size() - 1);
+  task.operands.pop_back();
+  return true;
+}
+
+}  // namespace
+
+void run_gather(Backend& backend, IndexTask& task) {
+  if (merge_in_order(task)) backend.gather(task);
+}
+
+void run_scatter(Backend& backend, IndexTask& task) {
+  if (merge_in_order(task)) backend.scatter(task);
+}
+
 Matrices Matrices::of(const Access& access) {
   const Dims& strides = access.strides;
   return {access.storage,           access.dtype, access.offset,

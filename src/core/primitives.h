@@ -5,10 +5,12 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <string_view>
 
 #include "core/dtypes.h"
 #include "core/storage.h"
+#include "ir/node.h"
 
 namespace numweft {
 
@@ -100,6 +102,70 @@ struct PartialResults {
   ReduceTask merge;
 
   PartialResults(Backend& backend, const ReduceTask& task, int64_t segments);
+};
+
+/// A map whose formula may sum over a row, or take its maximum. Outputs overlap no input.
+struct RowsTask : MapTask {
+  /// The last dimensions make up a row.
+  int row_rank;
+
+  int outer_rank() const { return shape.size() - row_rank; }
+  int64_t row_length() const { return element_count(shape.slice(outer_rank(), shape.size())); }
+};
+
+/// Merges the task's dimensions, and runs it. Its shape is not empty.
+void run_rows(Backend& backend, RowsTask& task);
+
+using ir::Fold;
+
+/// Running totals along the last dimension, each with its own element included.
+struct ScanTask {
+  Fold fold;
+  Dims shape;
+  /// The input, which is cast to the output's dtype; the output; and perhaps bools that mark the
+  /// elements at which the total starts afresh.
+  Accesses operands;
+
+  bool has_heads() const { return operands.size() == 3; }
+  Dims lines() const { return shape.slice(0, shape.size() - 1); }
+};
+
+/// Merges the other dimensions, and runs the task unless it is empty.
+void run_scan(Backend& backend, ScanTask& task);
+
+/// Moves elements between a dense array and an indexed one, of one dtype.
+struct IndexTask {
+  // Positions among the operands. The int64 offsets are added to those of the indexed array.
+  static constexpr int kIndexed = 0;
+  static constexpr int kOffsets = 1;
+  static constexpr int kDense = 2;
+  /// The offset of an element that a scatter leaves out.
+  static constexpr int64_t kSkip = INT64_MIN;
+
+  Dims shape;
+  Accesses operands;
+  /// What every offset is a multiple of, and is smaller than in magnitude.
+  int64_t offset_unit;
+  int64_t offset_limit;
+  /// If a scatter may write one place twice, the last write in row-major order wins. Dimensions along
+  /// which the offsets are the same never lead to one place twice.
+  bool may_repeat = false;
+};
+
+// Each merges the task's dimensions, and runs it unless it is empty.
+void run_gather(Backend& backend, IndexTask& task);
+void run_scatter(Backend& backend, IndexTask& task);
+
+/// Sorts each row of `input` stably, in the order of `ir::sort_key`. All are contiguous, and not empty.
+struct SortTask {
+  Tensor input;
+  bool descending;
+  /// One of the two may be left out of a sort.
+  std::optional<Tensor> values;
+  std::optional<Tensor> indices;
+
+  int64_t length() const { return input.shape().back(); }
+  int64_t rows() const { return input.size() / length(); }
 };
 
 /// A stack of matrices, with two batch dimensions so that a broadcast needs no copy.

@@ -115,6 +115,22 @@ bool may_overlap_itself(const Dims& shape, const Dims& strides) {
   return false;
 }
 
+Dims axes_last(int ndim, uint32_t mask) {
+  Dims order;
+  for (const bool named : {false, true}) {
+    for (int d = 0; d < ndim; ++d) {
+      if (has_axis(mask, d) == named) order.push_back(d);
+    }
+  }
+  return order;
+}
+
+Dims permuted(const Dims& dims, const Dims& order) {
+  Dims result;
+  for (const int64_t axis : order) result.push_back(dims[static_cast<int>(axis)]);
+  return result;
+}
+
 int normalize_axis(std::string_view operation, int64_t axis, int ndim) {
   if (axis < -ndim || axis >= ndim) {
     fail<IndexError>("{}: axis {} is out of range for {} dimensions", operation, axis, ndim);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bit>
 #include <cstdint>
 #include <optional>
 #include <string_view>
@@ -13,6 +14,11 @@ using detail::InlineVector;
 
 constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 constexpr int64_t round_up(int64_t a, int64_t multiple) { return ceil_div(a, multiple) * multiple; }
+
+/// The first one that is not below `count`.
+constexpr int64_t power_of_two_above(int64_t count) {
+  return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(count)));
+}
 
 /// For a shape that has passed `check_shape`.
 inline int64_t element_count(const Dims& shape) {
@@ -62,6 +68,10 @@ int normalize_axis(std::string_view operation, int64_t axis, int ndim);
 
 /// A bit for each axis that is named. Naming one twice is a ValueError.
 uint32_t axis_mask(std::string_view operation, const Axes& axes, int ndim);
+
+/// The order that puts the axes in `mask` after the others.
+Dims axes_last(int ndim, uint32_t mask);
+Dims permuted(const Dims& dims, const Dims& order);
 
 constexpr bool has_axis(uint32_t mask, int axis) { return (mask >> axis & 1) != 0; }
 

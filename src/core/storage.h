@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <memory>
 #include <string_view>
+#include <vector>
 
 #include "core/shapes.h"
 #include "numweft/tensor.h"
@@ -12,6 +13,8 @@
 namespace numweft {
 
 class Backend;
+class IndexCheck;
+using IndexChecks = std::vector<std::shared_ptr<IndexCheck>>;
 
 /// Memory on one device. Each back end derives from it, and gives the memory back on destruction.
 class Storage {
@@ -27,12 +30,23 @@ class Storage {
   uint64_t version() const { return version_.load(std::memory_order_relaxed); }
   void note_write() { version_.fetch_add(1, std::memory_order_relaxed); }
 
+ /// The checks that must pass before the elements may be read. See index_check.h.
+  bool has_checks() const { return has_checks_.load(std::memory_order_acquire); }
+  std::shared_ptr<const IndexChecks> checks() const { return checks_.load(); }
+  void set_checks(std::shared_ptr<const IndexChecks> checks) {
+    const bool any = checks != nullptr;
+    checks_ = std::move(checks);
+    has_checks_ = any;
+  }
+
  protected:
   explicit Storage(std::byte* data) : data_(data) {}
 
  private:
   std::byte* data_;
   std::atomic<uint64_t> version_ = 0;
+  std::atomic<bool> has_checks_ = false;
+  std::atomic<std::shared_ptr<const IndexChecks>> checks_;
 };
 
 /// Where an array's elements lie in its storage, counted in elements.

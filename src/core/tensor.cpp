@@ -46,6 +46,10 @@ Tensor make_tensor(std::shared_ptr<Storage> storage, Backend* backend, DType dty
 Tensor allocate_tensor(std::string_view operation, const Dims& shape, DType dtype,
                        Backend& backend) {
   check_shape(operation, shape, dtype);
+  if (!backend.holds(dtype)) {
+    fail<TypeError>("{}: {} has no {}; use {} there", operation, backend.device(), dtype,
+                    is_complex(dtype) ? complex64 : float32);
+  }
   std::shared_ptr<Storage> storage;
   try {
     storage = backend.allocate(element_count(shape) * itemsize(dtype));

@@ -127,14 +127,37 @@ Value fma(Value a, const Term& b, const Term& c) {
   return a.builder->emit(Op::kFma, a.type(), {a, factor, addend});
 }
 
+Value apply_fold(Fold fold, Value a, Value b) {
+  if (fold == Fold::kSum || fold == Fold::kProduct) return fold == Fold::kSum ? a + b : a * b;
+  return fold == Fold::kMaximum ? maximum(a, b) : minimum(a, b);
+}
+
 Value abs(Value x) {
   if (is_complex(x.type())) return hypot(real(x), imag(x));
   if (is_real_float(x.type())) return fabs(x);
   return is_signed_integer(x.type()) ? maximum(x, -x) : x;
 }
 
-// A comparison with itself is the test on the CPU and on CUDA, which do not reorder floats.
+// WGSL compilers would fold this comparison away, so its printer tests the bits.
 Value isnan(Value x) { return x != Value(x); }
+
+Value isinf(Value x) {
+  if (is_complex(x.type())) return isinf(real(x)) | isinf(imag(x));
+  return is_floating(x.type()) ? abs(x) == highest_of(x.type()) : x.builder->constant(bool_, false);
+}
+
+Value isfinite(Value x) {
+  if (is_complex(x.type())) return isfinite(real(x)) & isfinite(imag(x));
+  return is_floating(x.type()) ? abs(x) < highest_of(x.type()) : x.builder->constant(bool_, true);
+}
+
+Value signbit(Value x) { return bitcast(x, signed_of_size(itemsize(x.type()))) < 0; }
+
+Value copysign(const Term& magnitude, Value sign) {
+  const DType bits = unsigned_of_size(itemsize(sign.type()));
+  const uint64_t sign_bit = uint64_t{1} << (bit_width(bits) - 1);
+  return bitcast(bitcast(abs(magnitude.beside(sign)), bits) | (bitcast(sign, bits) & sign_bit), sign.type());
+}
 
 Value complex(Value real, Value imag) {
   return real.builder->emit(Op::kComplex, complex_dtype(Pair(real, imag).type), {real, imag});

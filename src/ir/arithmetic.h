@@ -56,6 +56,14 @@ Value fma(Value a, const Term& b, const Term& c);
 Value multiply_high(const Term& a, const Term& b);
 Value abs(Value x);
 Value isnan(Value x);
+// These take any dtype but a narrow float. A complex value is infinite if either part is.
+Value isinf(Value x);
+Value isfinite(Value x);
+// These take real floats.
+Value signbit(Value x);
+Value copysign(const Term& magnitude, Value sign);
+
+Value apply_fold(Fold fold, Value a, Value b);
 
 Value complex(Value real, Value imag);
 Value real(Value z);
@@ -65,8 +73,18 @@ Value imag(Value z);
 Value cast(Value x, DType type);
 Value bitcast(Value x, DType type);
 
+/// An unsigned integer of 32 or 64 bits that sorts as the real `x` does, with NaN as the largest and
+/// the two zeros equal. Only as many of its low bits as `x` has are used.
+Value sort_key(Value x, bool descending);
+
 /// A constant of the type of `x`.
 inline Value like(Value x, const Scalar& value) { return x.builder->constant(x.type(), value); }
+
+// For formulas over rows, of real floats. NaN wins the maximum.
+inline Value row_sum(Value x) { return x.builder->emit(Op::kRowSum, x.type(), {x}); }
+inline Value row_max(Value x) { return x.builder->emit(Op::kRowMax, x.type(), {x}); }
+/// Promises that `x` is the same all along a row, so that what follows from it is computed once.
+inline Value uniform(Value x) { return x.builder->emit(Op::kUniform, x.type(), {x}); }
 
 Value call(Function function, const Values& args);
 

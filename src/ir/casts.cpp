@@ -1,5 +1,6 @@
 // Every cast, written with the few that devices have, so that all of them give the same bits.
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 
@@ -71,6 +72,20 @@ Value bitcast(Value x, DType type) {
   require(itemsize(x.type()) == itemsize(type) && !is_complex(type) && !is_complex(x.type()),
           "a bitcast is between real types of one size");
   return x.builder->emit(Op::kBitcast, type, {x});
+}
+
+Value sort_key(Value x, bool descending) {
+  const DType type = x.type();
+  const DType bits_type = unsigned_of_size(itemsize(type));
+  const uint64_t sign = uint64_t{1} << (bit_width(type) - 1);
+  const uint64_t all = sign | (sign - 1);
+  Value key = cast(type == bool_ ? x : bitcast(x, bits_type), std::max(bits_type, uint32));
+  if (is_signed_integer(type)) key = key ^ sign;
+  if (is_floating(type)) {
+    const Value magnitude = key & (sign - 1);
+    key = select(magnitude > largest_number_bits(type), all, select(key < sign, sign + magnitude, sign - magnitude));
+  }
+  return descending ? key ^ all : key;
 }
 
 Value cast(Value x, DType type) {

@@ -1,5 +1,7 @@
 #include "ir/formula.h"
 
+#include <algorithm>
+
 #include "core/memo_table.h"
 #include "ir/arithmetic.h"
 
@@ -12,6 +14,17 @@ bool Formula::is_identity() const {
     if (output.op != Op::kInput || output.immediate != i) return false;
   }
   return true;
+}
+
+std::vector<bool> Formula::uniform_nodes() const {
+  std::vector<bool> uniform;
+  for (const Node& node : nodes) {
+    const auto is_uniform = [&](int arg) -> bool { return uniform[arg]; };
+    const auto is_fixed = [&](int arg) { return uniform[arg] || nodes[arg].op == Op::kConstant; };
+    uniform.push_back(reduces_row(node.op) || node.op == Op::kUniform ||
+                      (std::ranges::any_of(node.args, is_uniform) && std::ranges::all_of(node.args, is_fixed)));
+  }
+  return uniform;
 }
 
 Values Formula::operator()(Builder& builder, const Values& arguments) const {

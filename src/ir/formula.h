@@ -26,6 +26,9 @@ struct Formula {
   /// Whether the outputs are the inputs, untouched.
   bool is_identity() const;
 
+  /// Which nodes are computed from the values of a whole row, and from constants, alone.
+  std::vector<bool> uniform_nodes() const;
+
   /// Writes the formula into another program.
   Values operator()(Builder& builder, const Values& arguments) const;
 };

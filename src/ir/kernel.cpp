@@ -23,6 +23,10 @@ void Memory::store(Value index, const Values& values) const {
   handle_.builder->emit(Op::kStore, type(), args);
 }
 
+void Memory::atomic_add(Value index, Value amount) const {
+  handle_.builder->emit(Op::kAtomicAdd, type(), {handle_, index, amount});
+}
+
 Variable::Variable(Value initial)
     : handle_(initial.builder->emit(Op::kVariable, initial.type(), {initial})) {}
 
@@ -71,6 +75,20 @@ Memory KernelBuilder::shared(DType type, int length) {
 Value KernelBuilder::thread() { return emit(Op::kThread, int32); }
 Value KernelBuilder::group() { return emit(Op::kGroup, int32); }
 void KernelBuilder::barrier() { emit(Op::kBarrier, bool_); }
+
+Value KernelBuilder::shuffle(Value value, int lanes) {
+  const DType type = value.type();
+  if (type == uint32) return emit(Op::kShuffle, uint32, {value}, lanes);
+  if (is_complex(type)) {
+    const Value first = shuffle(real(value), lanes);
+    return complex(first, shuffle(imag(value), lanes));
+  }
+  if (itemsize(type) < 4) return cast(shuffle(cast(value, is_floating(type) ? float32 : int32), lanes), type);
+  if (itemsize(type) == 4) return bitcast(shuffle(bitcast(value, uint32), lanes), type);
+  const Value bits = bitcast(value, uint64);
+  const Value low = cast(shuffle(cast(bits, uint32), lanes), uint64);
+  return bitcast(cast(shuffle(cast(bits >> 32, uint32), lanes), uint64) << 32 | low, type);
+}
 
 void KernelBuilder::when(Value condition, FunctionRef<void()> body) {
   require(condition.type() == bool_, "a condition is a bool");

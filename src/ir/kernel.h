@@ -43,6 +43,9 @@ class Memory {
   Values load(Value index, int count) const;
   void store(Value index, const Values& values) const;
 
+  /// For shared arrays of int32.
+  void atomic_add(Value index, Value amount) const;
+
  private:
   Value handle_;
 };
@@ -77,6 +80,10 @@ class KernelBuilder : public Builder {
   /// This thread's number in its group, and the group's in the launch, as int32.
   Value thread();
   Value group();
+
+  /// The value that the thread `thread() ^ lanes` has, which is in the same subgroup. Every thread
+  /// must reach it.
+  Value shuffle(Value value, int lanes);
 
   /// Every thread of the group must reach it.
   void barrier();

@@ -52,12 +52,18 @@ enum class Op : uint8_t {
 
   kFunction,  // immediate: a Function of float32 or float64
 
+  // Formulas over rows alone have these. Their values are the same all along a row.
+  kRowSum,
+  kRowMax,
+  kUniform,  // its argument, which is known to be so
+
   // Kernels alone have the rest.
   kThread,
   kGroup,
   kLane,  // (load) immediate: which of its elements
 
   // From here on, two equal nodes may differ in value, so they are never merged.
+  kShuffle,  // (uint32) immediate: the bits that tell the source's lane from this one
   kShared,    // immediate: the length of the array
   kLoad,      // (memory, index) immediate: how many adjacent elements
   kVariable,  // (initial value)
@@ -65,6 +71,7 @@ enum class Op : uint8_t {
 
   // From here on, nodes have effects, so they are never dropped.
   kStore,   // (memory, index, values...)
+  kAtomicAdd,  // (shared memory, index, int32)
   kAssign,  // (variable, value)
   kBarrier,
   kIf,  // (condition)
@@ -73,15 +80,43 @@ enum class Op : uint8_t {
   kEnd,
 };
 
+constexpr bool reduces_row(Op op) { return op == Op::kRowSum || op == Op::kRowMax; }
 constexpr bool is_pure(Op op) { return op < Op::kShared; }
 constexpr bool has_effect(Op op) { return op >= Op::kStore; }
 
+/// The operator of a binary node, which C++ and WGSL spell alike. For a minimum or a maximum, the
+/// comparison that picks the first.
+constexpr std::string_view symbol_of(Op op) {
+  switch (op) {
+    case Op::kAdd: return "+";
+    case Op::kSubtract: return "-";
+    case Op::kMultiply: return "*";
+    case Op::kDivide: return "/";
+    case Op::kRemainder: return "%";
+    case Op::kAnd: return "&";
+    case Op::kOr: return "|";
+    case Op::kXor: return "^";
+    case Op::kShiftLeft: return "<<";
+    case Op::kShiftRight: return ">>";
+    case Op::kEqual: return "==";
+    case Op::kNotEqual: return "!=";
+    case Op::kLess:
+    case Op::kMinimum: return "<";
+    case Op::kMaximum: return ">";
+    default: return "<=";
+  }
+}
+
+/// The ways to join two values that scans and scatters have.
+enum class Fold : uint8_t { kSum, kProduct, kMaximum, kMinimum };
+
 // The named functions, as C's mathematics library spells them. The exact ones are instructions
 // on every device. The others carry the accuracy that the CPU asks of SLEEF: u10 is 1 ULP.
-#define NUMWEFT_EXACT_FUNCTIONS(X) X(fabs) X(sqrt)
+#define NUMWEFT_EXACT_FUNCTIONS(X) X(fabs) X(sqrt) X(floor) X(ceil) X(trunc) X(rint)
 #define NUMWEFT_UNARY_FUNCTIONS(X) \
-  X(exp, u10) X(log, u10) X(sin, u10) X(cos, u10) X(tanh, u10) X(erfc, u15)
-#define NUMWEFT_BINARY_FUNCTIONS(X) X(hypot, u05)
+  X(exp, u10) X(exp2, u10) X(expm1, u10) X(log, u10) X(log2, u10) X(log10, u10) X(log1p, u10) X(cbrt, u10) \
+  X(sin, u10) X(cos, u10) X(tan, u10) X(asin, u10) X(acos, u10) X(atan, u10) X(tanh, u10) X(erfc, u15)
+#define NUMWEFT_BINARY_FUNCTIONS(X) X(hypot, u05) X(atan2, u10) X(pow, u10) X(fmod, )
 #define NUMWEFT_FUNCTIONS(X) \
   NUMWEFT_EXACT_FUNCTIONS(X) NUMWEFT_UNARY_FUNCTIONS(X) NUMWEFT_BINARY_FUNCTIONS(X)
 

@@ -62,6 +62,11 @@ NUMWEFT_DEFINE_TERNARY(fma,
     .dtypes = Dtypes::kNumeric,
     .value = [](Value a, Value b, Value c) { return ir::fma(a, b, c); });
 
+NUMWEFT_DEFINE_TERNARY(add_mul,
+    .doc = "(x1 + x2) * x3, in one pass.",
+    .dtypes = Dtypes::kNumeric,
+    .value = [](Value a, Value b, Value c) { return (a + b) * c; });
+
 NUMWEFT_DEFINE_BINARY(equal,
     .doc = "x1 == x2.",
     .dtypes = Dtypes::kAll,

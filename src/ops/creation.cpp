@@ -81,10 +81,11 @@ Tensor real_range(double start, double stop, double step, DType dtype, Backend& 
   // An infinite step still gives the start.
   const bool has_start = step > 0 ? start < stop : start > stop;
   const auto length = has_start ? std::max<int64_t>(static_cast<int64_t>(count), 1) : 0;
-  return apply_map("arange", {&progression(float64, dtype),
+  const DType work = backend.holds(float64) ? float64 : float32;
+  return apply_map("arange", {&progression(work, dtype),
                               {length},
-                              {MapArgument::index(0), MapArgument::value(ElementBits::of(start)),
-                               MapArgument::value(ElementBits::of(length > 1 ? step : 0.0))},
+                              {MapArgument::index(0), MapArgument::value(encode("arange", start, work)),
+                               MapArgument::value(encode("arange", length > 1 ? step : 0.0, work))},
                               &backend});
 }
 
@@ -180,6 +181,33 @@ Tensor arange(Scalar start, Scalar stop, Scalar step, const CreationOptions& opt
 }
 
 Tensor arange(Scalar stop, const CreationOptions& options) { return arange(0, stop, 1, options); }
+
+Tensor linspace(Scalar start, Scalar stop, int64_t num, const LinspaceOptions& options) {
+  static MemoTable<ir::Formula> formulas;
+  const Scalar::Kind kind = std::max({start.kind(), stop.kind(), Scalar::Kind::kReal});
+  const DType dtype = options.dtype.value_or(default_dtype_of(kind));
+  if (kind == Scalar::Kind::kComplex) check_same_kind("linspace", complex64, dtype);
+  Backend& backend = backend_for(options.device);
+  const DType real = backend.holds(float64) ? float64 : float32;
+  const DType work = kind == Scalar::Kind::kComplex ? complex_dtype(real) : real;
+  // The second half is counted back from the end, so both ends are exact.
+  const ir::Formula& formula = formulas.get(MemoKey(work, dtype), [&] {
+    return ir::make_formula("linspace", {int64, int64, work, work, work}, [&](const Values& x) {
+      const ir::Value is_early = 2 * x[0] <= x[1];
+      const ir::Value end = ir::select(is_early, x[2], x[3]);
+      const ir::Value steps = ir::select(is_early, x[0], x[0] - x[1]);
+      const ir::Value value = ir::select(steps == 0, end, ir::fma(ir::cast(steps, work), x[4], end));
+      return Values{ir::cast(is_integer(dtype) ? ir::floor(value) : value, dtype)};
+    });
+  });
+  const int64_t intervals = std::max<int64_t>(options.endpoint ? num - 1 : num, 1);
+  const std::complex<double> step = (stop.complex() / 2.0 - start.complex() / 2.0) / (0.5 * static_cast<double>(intervals));
+  const auto value = [&](const Scalar& number) { return MapArgument::value(encode("linspace", number, work)); };
+  return apply_map("linspace", {&formula, {num},
+                                {MapArgument::index(0), MapArgument::value(ElementBits::of(intervals)), value(start), value(stop),
+                                 value(is_complex(work) ? Scalar(step) : step.real())},
+                                &backend});
+}
 
 Tensor eye(int64_t n_rows, std::optional<int64_t> n_cols, const EyeOptions& options) {
   static MemoTable<ir::Formula> formulas;

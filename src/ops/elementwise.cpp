@@ -19,14 +19,15 @@ struct Signature {
   DType common;
 };
 
-DType promoted_dtype(std::string_view name, std::span<const Operand> operands) {
+DType promoted_dtype(std::string_view name, std::span<const Operand> operands, bool has_condition) {
   std::optional<DType> common;
   for (const Operand& operand : operands) {
     if (const Tensor* x = operand.tensor()) {
       common = common ? promote(name, *common, x->dtype()) : x->dtype();
     }
   }
-  if (!common) fail<TypeError>("{}: at least one operand must be an array", name);
+  if (!common && !has_condition) fail<TypeError>("{}: at least one operand must be an array", name);
+  if (!common) common = bool_;
   for (const Operand& operand : operands) {
     if (operand.tensor() == nullptr) common = promote(*common, operand.scalar().kind());
   }
@@ -36,6 +37,9 @@ DType promoted_dtype(std::string_view name, std::span<const Operand> operands) {
 bool accepts(Dtypes rule, DType dtype) {
   switch (rule) {
     case Dtypes::kNumeric: return dtype != bool_;
+    case Dtypes::kReal: return dtype != bool_ && !is_complex(dtype);
+    case Dtypes::kInteger: return is_integer(dtype);
+    case Dtypes::kIntegerOrBool: return !is_floating(dtype);
     case Dtypes::kOrdered:
     case Dtypes::kRealFloating: return !is_complex(dtype);
     default: return true;
@@ -43,7 +47,8 @@ bool accepts(Dtypes rule, DType dtype) {
 }
 
 Signature make_signature(const Elementwise& record, std::span<const Operand> operands) {
-  DType common = promoted_dtype(record.name, operands);
+  const size_t conditions = record.has_condition ? 1 : 0;
+  DType common = record.dtypes == Dtypes::kLogical ? bool_ : promoted_dtype(record.name, operands.subspan(conditions), record.has_condition);
   if (!accepts(record.dtypes, common)) {
     fail<TypeError>("{}: is not defined for {}", record.name, common);
   }
@@ -56,7 +61,10 @@ Signature make_signature(const Elementwise& record, std::span<const Operand> ope
     inputs.push_back(operand.tensor() != nullptr ? operand.tensor()->dtype() : common);
   }
   const auto body = [&](ir::Values x) {
-    for (ir::Value& value : x) value = ir::cast(ir::cast(value, common), compute_dtype(common));
+    for (size_t i = 0; i < x.size(); ++i) {
+      x[i] = ir::cast(x[i], i < conditions ? bool_ : common);
+      if (!record.takes_narrow_floats) x[i] = ir::cast(x[i], compute_dtype(x[i].type()));
+    }
     const ir::Value result = record.value(x);
     return ir::Values{result.type() == compute_dtype(common) ? ir::cast(result, common) : result};
   };
@@ -83,7 +91,8 @@ std::vector<detail::ElementwiseFunction>& listed_functions() {
 
 Tensor apply_elementwise(const Elementwise& record, std::span<const Operand> operands,
                          const Tensor* out) {
-  const Signature& signature = signature_of(record, operands);
+  const Elementwise* cheaper = record.shortcut != nullptr ? record.shortcut(operands) : nullptr;
+  const Signature& signature = signature_of(cheaper != nullptr ? *cheaper : record, operands);
   MapAttributes map{&signature.formula, {}};
   std::array<Tensor, kMostOperands> tensors;
   size_t tensor_count = 0;
@@ -101,6 +110,7 @@ Tensor apply_elementwise(const Elementwise& record, std::span<const Operand> ope
     map.arguments.push_back(MapArgument::tensor());
     tensors[tensor_count++] = *x;
   }
+  if (tensor_count == 0) fail<TypeError>("{}: at least one operand must be an array", record.name);
   if (out != nullptr) {
     check_out(record.name, map.shape, signature.formula.output_type(0), *out);
     map.shape = out->shape();

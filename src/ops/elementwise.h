@@ -18,6 +18,12 @@ enum class Dtypes : uint8_t {
   kNumeric,
   /// All but complex.
   kOrdered,
+  /// All but bool and complex.
+  kReal,
+  kInteger,
+  kIntegerOrBool,
+  /// Anything, which becomes bool.
+  kLogical,
   /// Bools and integers become the default float.
   kFloating,
   /// The same, without complex.
@@ -58,6 +64,12 @@ struct Elementwise {
   Dtypes dtypes;
   /// If it gives float32 for operands that are narrow floats, that is rounded to their dtype.
   ElementFormula value;
+  /// Whether the first operand is a condition, which becomes bool and takes no part in promotion.
+  bool has_condition = false;
+  /// Whether the formula takes narrow floats as they are.
+  bool takes_narrow_floats = false;
+  /// May give a record that does the same for these operands at less cost.
+  const Elementwise* (*shortcut)(std::span<const Operand> operands) = nullptr;
 };
 
 Tensor apply_elementwise(const Elementwise& record, std::span<const Operand> operands,

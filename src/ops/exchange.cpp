@@ -7,6 +7,7 @@
 
 #include "core/backend.h"
 #include "core/errors.h"
+#include "core/index_check.h"
 
 namespace numweft {
 namespace {
@@ -69,12 +70,19 @@ Tensor wrap_memory(void* data, DType dtype, const Dims& shape, const WrapOptions
         "wrap_memory: the address is null, or not aligned to the {} bytes that {} needs", alignment,
         dtype);
   }
+  if (options.device.kind() == DeviceKind::kWebGpu) {
+    fail<DeviceError>("wrap_memory: the memory of {} has no addresses", options.device);
+  }
   Backend& backend = backend_of(options.device);
   return Tensor(std::make_shared<TensorData>(backend.borrow(data, options.owner), &backend, dtype,
                                              options.writable, Layout{shape, strides}));
 }
 
 DLManagedTensorVersioned* to_dlpack(const Tensor& x, intptr_t stream) {
+  if (x.device().kind() == DeviceKind::kWebGpu) {
+    fail<DeviceError>("to_dlpack: an array on {} cannot be lent; move it with to_device", x.device());
+  }
+  enforce_checks(x);
   void* const data = x.data();
   backend_of(x).lend(*x.internal().storage, stream);
   auto* loan = new Loan{x, x.shape(), x.strides()};

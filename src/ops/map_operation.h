@@ -31,10 +31,15 @@ struct MapAttributes {
   InlineVector<MapArgument, kMaxOperands> arguments{};
   /// The device, if no tensor says it.
   Backend* backend = nullptr;
+  /// For a formula over rows, a bit for each axis that a row runs along.
+  uint32_t row_axes = 0;
 };
 
 Tensor apply_map(std::string_view name, const MapAttributes& attributes,
                  std::span<const Tensor> tensors = {}, const Tensor* out = nullptr);
+
+/// For a formula over rows.
+Tensors apply_rows(std::string_view name, const MapAttributes& attributes, std::span<const Tensor> tensors);
 
 /// Refuses an `out` that a result of this shape and dtype cannot be stored in.
 void check_out(std::string_view name, const Dims& shape, DType dtype, const Tensor& out);

@@ -1,6 +1,10 @@
 #include "ops/reduce_operation.h"
 
+#include <algorithm>
+#include <bit>
+
 #include "core/primitives.h"
+#include "ir/arithmetic.h"
 
 namespace numweft {
 namespace {
@@ -37,21 +41,20 @@ void evaluate_reduce(const Call& call, std::span<const Tensor> results) {
   const Tensor& x = call.inputs[0];
   if (x.size() == 0) return finish_identity(reduce, results[0]);
 
-  ReduceTask task{reduce.reduction, {}, 0, {}, reduce.parameter};
-  Access input = Access::of(x, x.shape());
-  Access output = Access::of(results[0], results[0].shape());
-  input.strides = {};
-  for (const bool folded : {false, true}) {
-    for (int d = 0; d < x.ndim(); ++d) {
-      if (has_axis(reduce.axes, d) != folded) continue;
-      task.shape.push_back(x.shape()[d]);
-      input.strides.push_back(x.strides()[d]);
-    }
-    if (!folded) task.kept_rank = task.shape.size();
+  const Dims order = axes_last(x.ndim(), reduce.axes);
+  ReduceTask task{reduce.reduction, permuted(x.shape(), order), x.ndim() - std::popcount(reduce.axes), {}, reduce.parameter};
+  for (const Tensor& input : call.inputs) {
+    task.operands.push_back(Access::of(input, x.shape()));
+    task.operands.back().strides = permuted(task.operands.back().strides, order);
   }
+  if (reduce.takes_position) {
+    task.operands.push_back(Access::position_in(task.shape, int64));
+    std::fill_n(task.operands.back().strides.begin(), task.kept_rank, 0);
+  }
+  Access output = Access::of(results[0], results[0].shape());
   output.strides = contiguous_strides(task.shape.slice(0, task.kept_rank));
   while (output.strides.size() < x.ndim()) output.strides.push_back(0);
-  task.operands = {input, output};
+  task.operands.push_back(output);
   run_reduce(backend_of(x), task);
 }
 
@@ -60,8 +63,13 @@ constexpr Operation kReduce{
 
 }  // namespace
 
-Tensor apply_reduce(std::string_view name, const Tensor& x, const ReduceAttributes& attributes) {
-  return apply({kReduce, {&x, 1}, Attributes(attributes), name});
+Tensor apply_reduce(std::string_view name, std::span<const Tensor> inputs, const ReduceAttributes& attributes) {
+  return apply({kReduce, inputs, Attributes(attributes), name});
+}
+
+ir::Reduction sum_reduction(ir::Formula start, ir::Formula finish) {
+  const DType type = start.output_type(0);
+  return {std::move(start), ir::make_formula("add", {type, type}, [](const ir::Values& x) { return ir::Values{x[0] + x[1]}; }), {0}, std::move(finish)};
 }
 
 int64_t reduced_count(const Dims& shape, uint32_t axes) {

@@ -7,21 +7,30 @@
 #include "core/apply.h"
 #include "core/dtypes.h"
 #include "ir/formula.h"
+#include "numweft/reductions.h"
 
 namespace numweft {
 
 struct ReduceAttributes {
-  /// Its `start` takes an element.
+  /// Its `start` takes an element of each input, and then perhaps their position.
   const ir::Reduction* reduction;
   /// A bit for each axis that is folded.
   uint32_t axes;
   bool keepdims;
   /// The last input of the reduction's `finish`.
   ElementBits parameter{};
+  /// Whether `start` takes the row-major position among the folded axes, as int64.
+  bool takes_position = false;
 };
 
-/// Over an empty axis, it finishes the reduction's identity.
-Tensor apply_reduce(std::string_view name, const Tensor& x, const ReduceAttributes& attributes);
+/// The inputs broadcast to the shape of the first. Over an empty axis, it finishes the identity.
+Tensor apply_reduce(std::string_view name, std::span<const Tensor> inputs, const ReduceAttributes& attributes);
+
+/// Adds up what `start` gives.
+ir::Reduction sum_reduction(ir::Formula start, ir::Formula finish);
+
+/// `mean`, with a result of `dtype`.
+Tensor mean_in(DType dtype, const Tensor& x, const ReduceOptions& options);
 
 /// How many elements go into each result.
 int64_t reduced_count(const Dims& shape, uint32_t axes);

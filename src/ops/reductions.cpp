@@ -14,7 +14,7 @@ using ir::Value;
 using ir::Values;
 
 /// A reduction with one accumulator, of the dtype that arithmetic on the result happens in.
-struct Fold {
+struct Rule {
   std::string_view name;
   Value (*combine)(Value, Value);
   Scalar (*identity)(DType accumulator);
@@ -23,16 +23,6 @@ struct Fold {
   bool needs_elements = false;
 };
 
-Scalar highest_of(DType dtype) {
-  if (is_floating(dtype)) return std::numeric_limits<double>::infinity();
-  return ~uint64_t{0} >> (64 - bit_width(dtype) + (is_signed_integer(dtype) ? 1 : 0));
-}
-
-Scalar lowest_of(DType dtype) {
-  if (is_floating(dtype)) return -std::numeric_limits<double>::infinity();
-  return is_signed_integer(dtype) ? ~highest_of(dtype).integer() : 0;
-}
-
 Value plus(Value a, Value b) { return a + b; }
 Value times(Value a, Value b) { return a * b; }
 Value larger(Value a, Value b) { return ir::maximum(a, b); }
@@ -40,55 +30,54 @@ Value smaller(Value a, Value b) { return ir::minimum(a, b); }
 Scalar zero(DType /*accumulator*/) { return 0; }
 Scalar one(DType /*accumulator*/) { return 1; }
 
-constexpr Fold kSum{"sum", plus, zero};
-constexpr Fold kProd{"prod", times, one};
-constexpr Fold kMean{.name = "mean", .combine = plus, .identity = zero, .averages = true};
-constexpr Fold kMax{
+constexpr Rule kSum{"sum", plus, zero};
+constexpr Rule kProd{"prod", times, one};
+constexpr Rule kMean{.name = "mean", .combine = plus, .identity = zero, .averages = true};
+constexpr Rule kMax{
     .name = "max", .combine = larger, .identity = lowest_of, .needs_elements = true};
-constexpr Fold kMin{
+constexpr Rule kMin{
     .name = "min", .combine = smaller, .identity = highest_of, .needs_elements = true};
-constexpr Fold kAll{"all", times, one};
-constexpr Fold kAny{"any", plus, zero};
+constexpr Rule kAll{"all", times, one};
+constexpr Rule kAny{"any", plus, zero};
 
-ir::Reduction make_reduction(const Fold& fold, DType input, DType result) {
+ir::Reduction make_reduction(const Rule& rule, DType input, DType result) {
   const DType accumulator = compute_dtype(result);
   const auto start = [&](const Values& x) {
     return Values{ir::cast(ir::cast(x[0], result), accumulator)};
   };
-  const auto combine = [&](const Values& x) { return Values{fold.combine(x[0], x[1])}; };
+  const auto combine = [&](const Values& x) { return Values{rule.combine(x[0], x[1])}; };
   const auto finish = [&](const Values& x) {
-    if (!fold.averages) return Values{ir::cast(x[0], result)};
+    if (!rule.averages) return Values{ir::cast(x[0], result)};
     if (!is_complex(result)) return Values{ir::cast(x[0] / x[1], result)};
     return Values{ir::complex(ir::real(x[0]) / x[1], ir::imag(x[0]) / x[1])};
   };
-  return {ir::make_formula(fold.name, {input}, start),
-          ir::make_formula(fold.name, {accumulator, accumulator}, combine),
-          {fold.identity(accumulator)},
-          ir::make_formula(fold.name, {accumulator, real_dtype(accumulator)}, finish)};
+  return {ir::make_formula(rule.name, {input}, start),
+          ir::make_formula(rule.name, {accumulator, accumulator}, combine),
+          {rule.identity(accumulator)},
+          ir::make_formula(rule.name, {accumulator, real_dtype(accumulator)}, finish)};
 }
 
-Tensor reduce(const Fold& fold, const Tensor& x, DType result, const Axes& axis, bool keepdims) {
+Tensor reduce(const Rule& rule, const Tensor& x, DType result, const Axes& axis, bool keepdims) {
   static MemoTable<ir::Reduction> reductions;
-  if (is_complex(x.dtype()) && (fold.needs_elements || (!is_complex(result) && result != bool_))) {
-    fail<TypeError>("{}: cannot give {} from {}", fold.name,
-                    fold.needs_elements ? "an order" : to_string(result), x.dtype());
+  if (is_complex(x.dtype()) && (rule.needs_elements || (!is_complex(result) && result != bool_))) {
+    fail<TypeError>("{}: cannot give {} from {}", rule.name,
+                    rule.needs_elements ? "an order" : to_string(result), x.dtype());
   }
-  const uint32_t axes = axis_mask(fold.name, axis, x.ndim());
+  const uint32_t axes = axis_mask(rule.name, axis, x.ndim());
   const int64_t count = reduced_count(x.shape(), axes);
-  if (count == 0 && fold.needs_elements) {
-    fail<ValueError>("{}: an axis of shape {} that is reduced is empty", fold.name, x.shape());
+  if (count == 0 && rule.needs_elements) {
+    fail<ValueError>("{}: an axis of shape {} that is reduced is empty", rule.name, x.shape());
   }
   const ir::Reduction& reduction = reductions.get(
-      MemoKey(&fold, x.dtype(), result), [&] { return make_reduction(fold, x.dtype(), result); });
+      MemoKey(&rule, x.dtype(), result), [&] { return make_reduction(rule, x.dtype(), result); });
   const ElementBits divisor =
-      fold.averages ? encode(fold.name, count, reduction.finish.inputs.back()) : ElementBits();
-  return apply_reduce(fold.name, x, {&reduction, axes, keepdims, divisor});
+      rule.averages ? encode(rule.name, count, reduction.finish.inputs.back()) : ElementBits();
+  return apply_reduce(rule.name, {&x, 1}, {&reduction, axes, keepdims, divisor});
 }
 
-Tensor accumulate(const Fold& fold, const Tensor& x, const SumOptions& options) {
-  const DType dtype = x.dtype();
-  const DType widened = is_floating(dtype) ? dtype : is_unsigned_integer(dtype) ? uint64 : int64;
-  return reduce(fold, x, options.dtype.value_or(widened), options.axis, options.keepdims);
+Tensor accumulate(const Rule& rule, const Tensor& x, const SumOptions& options) {
+  
+  return reduce(rule, x, options.dtype.value_or(total_dtype(x.dtype())), options.axis, options.keepdims);
 }
 
 }  // namespace
@@ -96,9 +85,12 @@ Tensor accumulate(const Fold& fold, const Tensor& x, const SumOptions& options) 
 Tensor sum(const Tensor& x, const SumOptions& options) { return accumulate(kSum, x, options); }
 Tensor prod(const Tensor& x, const SumOptions& options) { return accumulate(kProd, x, options); }
 
+Tensor mean_in(DType dtype, const Tensor& x, const ReduceOptions& options) {
+  return reduce(kMean, x, dtype, options.axis, options.keepdims);
+}
+
 Tensor mean(const Tensor& x, const ReduceOptions& options) {
-  return reduce(kMean, x, is_floating(x.dtype()) ? x.dtype() : default_dtype(), options.axis,
-                options.keepdims);
+  return mean_in(is_floating(x.dtype()) ? x.dtype() : default_dtype(), x, options);
 }
 
 Tensor max(const Tensor& x, const ReduceOptions& options) {

@@ -1,4 +1,4 @@
-// The four basic views, and the functions that are made of them.
+// The basic views, and the functions that are made of them.
 
 #include "ops/views.h"
 
@@ -24,14 +24,21 @@ Tensor reshaped(const Call& call) {
   return raw_view(call.inputs[0], {shape, *strides, layout.offset});
 }
 
-Tensor permuted(const Call& call) {
+Tensor reordered(const Call& call) {
   const Layout& layout = layout_of(call);
-  Layout result{{}, {}, layout.offset};
-  for (const int64_t axis : call.attributes.as<Dims>()) {
-    result.shape.push_back(layout.shape[static_cast<int>(axis)]);
-    result.strides.push_back(layout.strides[static_cast<int>(axis)]);
+  const auto& order = call.attributes.as<Dims>();
+  return raw_view(call.inputs[0], {permuted(layout.shape, order), permuted(layout.strides, order), layout.offset});
+}
+
+Tensor walked(const Call& call) {
+  const auto& walk = call.attributes.as<Walk>();
+  const Layout& layout = layout_of(call);
+  Layout result{walk.shape, {}, layout.offset};
+  for (const int64_t axes : walk.axes) {
+    result.strides.push_back(0);
+    for (int d = 0; d < layout.shape.size(); ++d) result.strides.back() += has_axis(axes, d) ? layout.strides[d] : 0;
   }
-  return raw_view(call.inputs[0], result);
+  return raw_view(call.inputs[0], result, walk.writable);
 }
 
 Tensor broadcast(const Call& call) {
@@ -55,8 +62,9 @@ Tensor windowed(const Call& call) {
 }
 
 constexpr Operation kReshape{.name = "reshape", .view = reshaped};
-constexpr Operation kPermute{.name = "permute_dims", .view = permuted};
+constexpr Operation kPermute{.name = "permute_dims", .view = reordered};
 constexpr Operation kBroadcast{.name = "broadcast_to", .view = broadcast};
+constexpr Operation kWalk{.name = "walk", .view = walked};
 constexpr Operation kWindow{.name = "slice", .view = windowed};
 
 template <class T>
@@ -85,6 +93,15 @@ Dims resolve_shape(const Tensor& x, const Dims& given) {
 }  // namespace
 
 Tensor view_window(const Tensor& x, const Window& window) { return view(kWindow, x, window); }
+
+Tensor view_walk(const Tensor& x, const Walk& walk) { return view(kWalk, x, walk); }
+
+Tensor view_range(const Tensor& x, int axis, int64_t start, int64_t stop) {
+  Window window(x.shape());
+  window.starts[axis] = start;
+  window.shape[axis] = stop - start;
+  return view_window(x, window);
+}
 
 Tensor reshape(const Tensor& x, const Dims& shape, const CopyOptions& options) {
   const Dims target = resolve_shape(x, shape);

@@ -94,6 +94,16 @@ TEST_P(OnArchitecture, MapsAndReductionsCompile) {
   EXPECT_GE(card.compiled(), 29);
 }
 
+TEST_P(OnArchitecture, TheOtherPrimitivesCompile) {
+  const Tensor x = card.array({4, 4096}, bfloat16);
+  nn::softmax(x);
+  cumulative_sum(x, {.axis = 1});
+  argsort(x);
+  topk(x, 5);
+  searchsorted(x[0], x);
+  EXPECT_GE(card.compiled(), 10);
+}
+
 TEST_P(OnArchitecture, FmaKernelsCompile) {
   for (const char* kernel : {"simple", "tiled", "shared"}) {
     for (const DType dtype : {int8, float32, complex128}) {

@@ -9,6 +9,22 @@ os.environ.setdefault("NUMWEFT_MATMUL_CONFIG", "")
 DEVICES = [str(device) for device in nw.devices()]
 
 
+def pytest_sessionstart():
+    for kind in os.environ.get("NUMWEFT_REQUIRE_DEVICES", "").split():
+        nw.describe_device(kind)
+
+
+def pytest_collection_modifyitems(items):
+    """Leaves out the cases that pair a device with a dtype that it is meant to refuse."""
+
+    def is_possible(item):
+        parameters = item.callspec.params if hasattr(item, "callspec") else {}
+        device = parameters.get("device", parameters.get("gpu", "cpu"))
+        return device not in DEVICES or nw.holds_dtype(device, parameters.get("dtype", "bool"))
+
+    items[:] = filter(is_possible, items)
+
+
 @pytest.fixture(params=DEVICES)
 def device(request):
     return request.param

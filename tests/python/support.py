@@ -20,6 +20,10 @@ def numpy_dtype(name):
     return np.dtype(getattr(ml_dtypes, name, name))
 
 
+def held(device, dtypes):
+    return [dtype for dtype in dtypes if nw.holds_dtype(device, dtype)]
+
+
 def wide(a):
     """As float64 or complex128."""
     a = a.numpy() if isinstance(a, nw.Tensor) else np.asarray(a)

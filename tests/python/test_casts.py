@@ -9,7 +9,7 @@ from support import (
     FLOAT8,
     HALVES,
     INTEGERS,
-    assert_same,
+    assert_same, held,
     numpy_dtype,
     put,
     whole,
@@ -24,12 +24,12 @@ def every_value(dtype):
     return np.arange(256**size).astype(f"u{size}").view(numpy_dtype(dtype))
 
 
-@pytest.mark.parametrize("source", DTYPES)
-def test_every_pair(device, source):
-    a = whole(1, 67, dtype=source, low=0)
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_every_pair(device, dtype):
+    a = whole(1, 67, dtype=dtype, low=0)
     x = put(a, device)
-    for target in DTYPES:
-        if source in COMPLEX and target not in [*COMPLEX, "bool"]:
+    for target in held(device, DTYPES):
+        if dtype in COMPLEX and target not in [*COMPLEX, "bool"]:
             with pytest.raises(TypeError, match="imaginary part"):
                 x.astype(target)
         else:
@@ -53,8 +53,9 @@ def test_narrowing_rounds_to_nearest_even(device, dtype):
         assert_same(put(a, device).astype(dtype), a.astype(numpy_dtype(dtype)))
 
 
-def test_float64_is_rounded_once(device):
-    just_above_a_tie = np.array([1 + 2.0**-11 + 2.0**-40])
+@pytest.mark.parametrize("dtype", ["float64"])
+def test_float64_is_rounded_once(device, dtype):
+    just_above_a_tie = np.array([1 + 2.0**-11 + 2.0**-40], dtype)
     assert put(just_above_a_tie, device).astype(nw.float16).item() == 1 + 2.0**-10
 
 

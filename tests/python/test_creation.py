@@ -17,6 +17,24 @@ def test_integer_ranges(device, bounds):
     assert nw.arange(*bounds, device=device).tolist() == list(range(*bounds))
 
 
+def test_grids_and_triangles(device):
+    a = np.arange(20).reshape(4, 5)
+    x = nw.asarray(a, device=device)
+    for name in ["tril", "triu", "diag", "diagflat"]:
+        for k in (-9, -1, 0, 2):
+            assert_same(getattr(nw, name)(x, k=k), getattr(np, name)(a, k=k))
+    for indexing in ["xy", "ij"]:
+        grids = nw.meshgrid(x[0], x[:, 0], x[1, :2], indexing=indexing)
+        assert_same(nw.stack(grids), np.stack(np.meshgrid(a[0], a[:, 0], a[1, :2], indexing=indexing)))
+
+
+@pytest.mark.parametrize("endpoint", [True, False])
+@pytest.mark.parametrize("num", [0, 1, 2, 11])
+def test_linspace(device, num, endpoint):
+    result = nw.linspace(-1, 0.3, num, endpoint=endpoint, device=device)
+    assert_close(result, np.linspace(-1, 0.3, num, endpoint=endpoint), atol=1e-7)
+
+
 def test_real_ranges(device):
     assert_close(nw.arange(-1, 1, 0.3, device=device), np.arange(-1, 1, 0.3), atol=1e-7)
 

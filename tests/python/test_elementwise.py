@@ -1,9 +1,10 @@
 import numpy as np
 import numweft as nw
 import pytest
-from support import COMPLEX, FLOATS, assert_close, assert_same, normal, numpy_dtype, put, whole
+from support import COMPLEX, FLOATS, assert_close, assert_same, held, normal, numpy_dtype, put, whole
 
-ORDERED = ["int8", "uint16", "int32", "uint64", *FLOATS]
+WHOLE = ["int8", "uint16", "int32", "int64", "uint64"]
+ORDERED = [*WHOLE, *FLOATS]
 NUMERIC = [*ORDERED, *COMPLEX]
 # A function, its number of operands, and its dtypes. NumPy has each under the same name.
 EXACT = [
@@ -14,6 +15,18 @@ EXACT = [
     *[(name, 1, ORDERED) for name in ["abs", "square"]],
     ("subtract", 2, NUMERIC),
     ("divide", 2, FLOATS),
+    *[(name, 2, ["bool", *WHOLE]) for name in ["bitwise_and", "bitwise_or", "bitwise_xor"]],
+    *[(name, 2, WHOLE) for name in ["bitwise_left_shift", "bitwise_right_shift", "floor_divide"]],
+    *[(name, 2, ["bool", "float32"]) for name in ["logical_and", "logical_or", "logical_xor"]],
+    *[(name, 1, FLOATS) for name in ["ceil", "floor", "trunc", "signbit"]],
+    *[(name, 1, ["int32", "float32", *COMPLEX]) for name in ["round", "real", "imag", "conj"]],
+    *[(name, 1, NUMERIC) for name in ["isnan", "isinf", "isfinite"]],
+    *[(name, 2, ["float16", "float32", "float64"]) for name in ["copysign", "nextafter"]],
+    ("remainder", 2, [*WHOLE, "float32", "float64"]),
+    ("bitwise_invert", 1, ["bool", *WHOLE]),
+    ("logical_not", 1, ["bool", "int8"]),
+    ("sign", 1, ORDERED),
+    ("where", 3, ["bool", "int8", "float16", "complex64"]),
 ]
 
 
@@ -22,18 +35,24 @@ def awkward_values(dtype):
         return np.array([False, True])
     if numpy_dtype(dtype).kind in "iu":
         limits = np.iinfo(dtype)
-        return np.array([0, 1, 2, 77, limits.max, limits.min, limits.max // 3], dtype)
+        values = [0, 1, 2, 7, 8, 32, 77, limits.max, limits.min, limits.max // 3]
+        return np.concatenate([np.array(values, dtype), np.array([-1, -13]).astype(dtype)])
     special = np.array([0, -0.0, 1, -2.5, 1e4, np.inf, -np.inf, np.nan]).astype(numpy_dtype(dtype))
     return np.concatenate([special, normal(0, 20, dtype=dtype)])
 
 
 @pytest.mark.parametrize(("name", "arity", "dtypes"), EXACT, ids=[row[0] for row in EXACT])
 def test_agrees_with_numpy_exactly(device, name, arity, dtypes):
-    for dtype in dtypes:
+    for dtype in held(device, dtypes):
         operands = np.meshgrid(*[awkward_values(dtype)] * arity)
         with np.errstate(all="ignore"):
             expected = getattr(np, name)(*operands)
-        assert_same(getattr(nw, name)(*(put(a, device) for a in operands)), expected)
+        result = getattr(nw, name)(*(put(a, device) for a in operands))
+        if (name, dtype, result.device.kind) == ("divide", "float32", "webgpu"):
+            # WGSL does not promise the last bit of a quotient.
+            assert_close(result, expected, rtol=2**-23)
+        else:
+            assert_same(result, expected)
 
 
 def test_complex_arithmetic(device):
@@ -45,6 +64,8 @@ def test_complex_arithmetic(device):
 
 
 def test_only_fma_fuses(device):
+    if device.startswith("webgpu"):
+        pytest.skip("WGSL leaves fusing to the driver")
     x = nw.asarray([1 + 2**-12], device=device)
     assert nw.fma(x, x, -(1 + 2**-11)).item() == 2**-24
     assert (x * x - (1 + 2**-11)).item() == 0
@@ -65,6 +86,35 @@ def test_layouts(device, dtype):
         lambda p, q: (p[:0], q[0, 0, 0]),
     ]:
         assert_same(nw.add(*view(x, y)), np.add(*view(a, b)))
+
+
+def test_floor_division_of_floats(device):
+    a, b = np.meshgrid(np.float32([-7.5, -6, -0.0, 1, 6, 1e7]), np.float32([-2, -0.1, 0.1, 3]))
+    assert_close(put(a, device) // put(b, device), a // b, rtol=2**-23)
+    assert (nw.asarray([np.inf, 1], device=device) // 2).tolist() == [np.inf, 0]
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int64", "uint32"])
+def test_integer_powers_wrap(device, dtype):
+    a, b = np.meshgrid(np.arange(-3, 8).astype(dtype), np.array([0, 1, 2, 5, 39, 127], dtype))
+    assert_same(put(a, device) ** put(b, device), a**b)
+    for exponent in (0, 2, 7, 8):
+        assert_same(put(a, device) ** exponent, a**exponent)
+
+
+def test_clip_fill_and_closeness(device):
+    a = np.float32([-np.inf, -2, 0.5, 3, np.inf, np.nan])
+    x = put(a, device)
+    assert_same(nw.clip(x, -1, 1), a.clip(-1, 1))
+    assert_same(x.clip(max=x[::-1]), a.clip(max=a[::-1]))
+    assert nw.clip(nw.arange(3, dtype=nw.uint8, device=device), -5, 999).tolist() == [0, 1, 2]
+    assert_same(nw.nan_to_num(x, nan=7), np.nan_to_num(a, nan=7))
+    assert_same(nw.masked_fill(x, x > 0, 9), np.where(a > 0, np.float32(9), a))
+    assert_same(nw.add_mul(x[1:4], 1, x[1:4]), (a[1:4] + 1) * a[1:4])
+    for options in [{}, {"rtol": 1e-3, "equal_nan": True}]:
+        assert_same(nw.isclose(x, x + 1e-4, **options), np.isclose(a, a + 1e-4, **options))
+    assert nw.allclose(x[:5], x[:5])
+    assert not nw.allclose(x, x)
 
 
 def test_large_arrays(device):

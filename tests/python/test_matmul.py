@@ -145,6 +145,14 @@ def test_large_integers_wrap_exactly(device):
     assert_same(put(a, device) @ put(b, device), a @ b)
 
 
+def test_tensordot_and_vecdot(device):
+    a, b = whole(26, 3, 4, 5, dtype="complex64"), whole(27, 4, 5, 3, dtype="complex64")
+    x, y = put(a, device), put(b, device)
+    for axes in [0, 2, ([2, 0], [1, -1])]:
+        assert_same(nw.tensordot(x, y, axes=axes), np.tensordot(a, b, axes))
+    assert_same(nw.vecdot(x, y[..., 0], axis=-2), np.vecdot(a, b[..., 0], axis=-2))
+
+
 def test_mixed_dtypes_promote(device):
     a, b = whole(20, 9, 8, dtype="int16"), whole(21, 8, 7)
     assert_exact(put(a, device) @ put(b, device), a, b, "float32")

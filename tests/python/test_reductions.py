@@ -108,6 +108,57 @@ def test_bits_depend_on_neither_threads_nor_address(device, axis):
         assert_same(product, results[0][1].numpy())
 
 
+@pytest.mark.parametrize("dtype", ["bool", "int8", "uint64", "float16", "float32", "float64"])
+@pytest.mark.parametrize("shape", [(7,), (70001,), (300, 5), (3, 40, 130)], ids=str)
+def test_positions_of_extrema(device, dtype, shape):
+    a = whole(7, *shape, dtype=dtype, low=-90, high=90)
+    if dtype.startswith("float"):
+        a.flat[[a.size // 2, -1]] = np.nan
+    for axis in [None, *range(a.ndim)]:
+        assert_same(nw.argmax(put(a, device), axis=axis), np.argmax(a, axis=axis))
+        assert_same(nw.argmin(put(a, device)[::-1], axis=axis), np.argmin(a[::-1], axis=axis))
+
+
+def test_variance_far_from_zero(device):
+    a = normal(8, 50, 96) + np.float32(3000)
+    x = put(a, device)
+    assert_close(nw.var(x, axis=1), wide(a).var(axis=1), rtol=1e-4)
+    assert_close(nw.std(x, axis=0, correction=1), wide(a).std(axis=0, ddof=1), rtol=1e-4)
+    assert np.isnan(nw.var(x[0, :1], correction=1).item())
+
+
+def test_logsumexp(device):
+    a = 300 * normal(9, 5, 70)
+    a[0], a[1, 3], a[2, 3] = -np.inf, np.inf, np.nan
+    with np.errstate(all="ignore"):
+        expected = np.logaddexp.reduce(wide(a), axis=1)
+    assert_close(nw.special.logsumexp(put(a, device), axis=1), expected)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float32", "complex64"])
+@pytest.mark.parametrize("shape", [*SHAPES, (0, 3), (40000, 20), (3, 2**16)], ids=str)
+def test_cumulative_sums(device, dtype, shape):
+    a = whole(10, *shape, dtype=dtype)
+    for axis in range(a.ndim):
+        assert_same(nw.cumulative_sum(put(a, device), axis=axis), np.cumsum(a, axis=axis))
+
+
+def test_cumulative_options(device):
+    a = whole(11, 6, 9, dtype="int16", low=1)
+    x = put(a, device)
+    for name in ["cumulative_sum", "cumulative_prod"]:
+        for dtype in [None, "int8", "float16"]:
+            options = {"axis": 0, "dtype": dtype, "include_initial": True}
+            assert_same(getattr(nw, name)(x.T[::-1], **options), getattr(np, name)(a.T[::-1], **options))
+    assert_same(nw.diff(x, n=2, prepend=x[:, :1]), np.diff(a, n=2, prepend=a[:, :1]))
+    assert_same(nw.count_nonzero(x - 1, axis=0), np.count_nonzero(a - 1, axis=0))
+
+
+def test_long_cumulative_sums_do_not_drift(device):
+    a = normal(12, 5_000_000) + np.float32(290)
+    assert_close(nw.cumulative_sum(put(a, device)), wide(a).cumsum(), rtol=2e-6)
+
+
 def test_bad_axes():
     with pytest.raises(IndexError, match="sum: axis 2 is out of range for 2 dimensions"):
         nw.sum(nw.ones((2, 2)), axis=2)

@@ -19,7 +19,7 @@ print("numpy" in sys.modules, open("/proc/self/maps").read())"""
 
 def test_every_back_end_is_present_or_says_why():
     entries = nw.describe_devices()
-    assert {entry.device.kind for entry in entries} >= {"cpu", "cuda"}
+    assert {entry.device.kind for entry in entries} >= {"cpu", "cuda", "webgpu"}
     assert [entry.device for entry in entries if not entry.why_absent] == nw.devices()
     assert nw.best_device() in nw.devices()
 
@@ -33,6 +33,14 @@ def test_out_of_memory_leaves_the_device_usable(device):
     with pytest.raises(MemoryError, match=r"empty: .*shape \(1125899906842624,\)"):
         nw.empty(2**50, device=device)
     assert nw.sum(nw.ones(5, device=device)).item() == 5
+
+
+@pytest.mark.parametrize("name", ["float64", "complex128"])
+def test_webgpu_refuses_double_precision_by_name(name):
+    for device in [device for device in nw.devices() if device.kind == "webgpu"]:
+        with pytest.raises(TypeError, match=f"{device} has no {name}"):
+            nw.ones(3, dtype=name).to_device(device)
+        assert nw.ones(3, dtype=name).astype(nw.complex64, device=device).tolist() == [1, 1, 1]
 
 
 def test_memory_is_counted_and_given_back(device):
@@ -60,7 +68,7 @@ def test_threads_compute_at_once(device):
 
 
 def test_streams_are_ordered_where_they_share_an_array(device):
-    size = 64 if device == "cpu" else 1024
+    size = 1024 if device.startswith("cuda") else 64
     x = nw.ones((size, size), device=device)
     first, second = nw.Stream(device), nw.Stream(device)
     for step in range(1, 4):

@@ -34,6 +34,41 @@ def test_reshape_is_a_view_whenever_numpys_is(data):
     assert np.shares_memory(x.reshape(shape).numpy(), a) == np.shares_memory(view.reshape(shape), a)
 
 
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda xp, x: xp.concat([x, x[:, :1], x[:, :0]] * 9, axis=1),
+        lambda xp, x: xp.concat([x, x[0]], axis=None),
+        lambda xp, x: xp.stack(xp.unstack(x, axis=1), axis=-1),
+        lambda xp, x: xp.stack(xp.broadcast_arrays(x[:, :1], x[0])),
+        lambda xp, x: xp.moveaxis(x, (0, 1), (-1, 0)),
+        lambda xp, x: xp.repeat(x, 2, axis=1),
+        lambda xp, x: xp.repeat(x, x[0, 0], axis=-1),
+        lambda xp, x: xp.roll(x, 7),
+        lambda xp, x: xp.roll(x, (1, -6), axis=(0, 2)),
+        lambda xp, x: xp.tile(x, (2, 1, 0, 3)),
+        lambda xp, x: xp.tile(x, (2, 3)),
+        lambda xp, x: xp.split(x, 2, axis=2)[1],
+        lambda xp, x: xp.split(x, [1, -1], axis=2)[1],
+        lambda xp, x: xp.array_split(x, 3, axis=2)[0],
+        lambda xp, x: xp.pad(x, (1, 2), constant_values=7),
+        *[
+            lambda xp, x, mode=mode: xp.pad(x, [(0, 1), (7, 0), (2, 9)], mode)
+            for mode in ["edge", "reflect", "symmetric", "wrap"]
+        ],
+    ],
+)
+def test_rearranging_agrees_with_numpy(device, call):
+    a = np.arange(24, dtype=np.int16).reshape(2, 3, 4)
+    assert_same(call(nw, put(a, device)), call(np, a))
+
+
+def test_sliding_windows(device):
+    a = np.arange(20).reshape(4, 5)
+    expected = np.lib.stride_tricks.sliding_window_view(a, (2, 3))
+    assert_same(nw.sliding_window_view(put(a, device), (2, 3)), expected)
+
+
 def test_named_views(device):
     a = np.arange(24).reshape(2, 1, 3, 4)
     x = put(a, device)

@@ -1,8 +1,12 @@
 #include <cmath>
+#include <array>
+#include <bit>
 #include <cstring>
 
 #include "backends/cpu/loops.h"
+#include "backends/cpu/strided_copy.h"
 #include "core/dtypes.h"
+#include "ir/builder.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/arithmetic_loops.cpp"
@@ -149,6 +153,13 @@ void copy_elements(void* result, const void* a, const void*, const void*, int64_
   std::memmove(result, a, static_cast<size_t>(count) * kBytes);
 }
 
+template <int kBytes>
+void spread_element(void* result, const void* a, const void*, const void*, int64_t count) {
+  uint64_t value = 0;
+  std::memcpy(&value, a, kBytes);
+  fill(result, &value, count, kBytes);
+}
+
 }  // namespace
 
 Loop copy_loop(DType dtype) {
@@ -161,8 +172,17 @@ Loop copy_loop(DType dtype) {
   }
 }
 
+Loop spread_loop(DType dtype) {
+  ir::require(itemsize(dtype) <= 8, "a row's value is real");
+  constexpr std::array kLoops{spread_element<1>, spread_element<2>, spread_element<4>, spread_element<8>};
+  return kLoops[std::countr_zero(static_cast<unsigned>(itemsize(dtype)))];
+}
+
 Loop find_loop(const ir::Node& node, DType operand) {
   switch (node.op) {
+    case ir::Op::kRowSum:
+    case ir::Op::kRowMax: return find_row_loop(node.op, node.type);
+    case ir::Op::kUniform:
     case ir::Op::kBitcast: return copy_loop(node.type);
     case ir::Op::kCast: return find_cast_loop(operand, node.type);
     case ir::Op::kFunction:

@@ -72,6 +72,15 @@ class CpuBackend final : public Backend {
 
   void map(const MapTask& task) override { cpu::map(task); }
   void reduce(const ReduceTask& task) override { cpu::reduce(task); }
+  bool rows(const RowsTask& task) override { return cpu::rows(task); }
+  void scan(const ScanTask& task) override { cpu::scan(task); }
+  void gather(const IndexTask& task) override { cpu::gather(task); }
+  void scatter(const IndexTask& task) override { cpu::scatter(task); }
+  void sort(const SortTask& task) override { cpu::sort(task); }
+  void select(const SortTask& task) override { cpu::select(task); }
+  void search(const Tensor& sorted, const Tensor& queries, bool right, const Tensor& positions) override {
+    cpu::search(sorted, queries, right, positions);
+  }
   void matmul(const MatmulTask& task) override { cpu::matmul(task); }
   MatmulPlan explain(const MatmulTask& task) override { return cpu::explain(task); }
 

@@ -14,7 +14,7 @@ class Translator {
       : formula_(formula),
         program_{{}, {}, {}, formula.input_count(), formula.output_count()},
         slot_of_(formula.nodes.size()),
-        last_use_(formula.nodes.size()) {
+        last_use_(formula.nodes.size()), is_uniform_(formula.uniform_nodes()) {
     for (const DType type : formula.inputs) new_slot(type);
     for (int i = 0; i < formula.output_count(); ++i) new_slot(formula.output_type(i));
     for (int id = 0; id < node_count(); ++id) {
@@ -86,13 +86,27 @@ class Translator {
       }
     }
     step.result = slot_of_[id] = result_slot(id);
+    step.once = is_uniform_[id] && !ir::reduces_row(node.op);
     program_.steps.push_back(step);
+    if (is_uniform_[id] && is_needed_everywhere(id)) {
+      program_.steps.push_back({spread_loop(node.type), step.result, {step.result, 0, 0}});
+    }
+  }
+
+  bool is_needed_everywhere(int id) const {
+    for (int user = id + 1; user < node_count(); ++user) {
+      const ir::Node& node = formula_.nodes[user];
+      const bool takes_all = !is_uniform_[user] || ir::reduces_row(node.op);
+      if (takes_all && std::ranges::count(node.args, id) > 0) return true;
+    }
+    return std::ranges::count(formula_.outputs, id) > 0;
   }
 
   const ir::Formula& formula_;
   Program program_;
   std::vector<int> slot_of_;
   std::vector<int> last_use_;
+  std::vector<bool> is_uniform_;
   std::vector<int> spare_slots_;
   int last_input_read_ = 0;
 };

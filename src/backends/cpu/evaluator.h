@@ -19,6 +19,8 @@ struct Program {
     Loop loop;
     int result;
     std::array<int, 3> operands;
+    /// Whether one element will do, as the value is the same all along a row.
+    bool once = false;
   };
   struct Constant {
     int slot;
@@ -54,7 +56,7 @@ class Evaluator {
   void run(int64_t count) const {
     for (const Program::Step& step : program_.steps) {
       step.loop(slots_[step.result].bound, slots_[step.operands[0]].bound,
-                slots_[step.operands[1]].bound, slots_[step.operands[2]].bound, count);
+                slots_[step.operands[1]].bound, slots_[step.operands[2]].bound, step.once ? 1 : count);
     }
   }
 

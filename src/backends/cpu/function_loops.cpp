@@ -1,5 +1,7 @@
 // The named functions. Highway's own are wrong for NaN and out of range, so these are SLEEF's.
 
+#include <limits>
+
 #include "backends/cpu/loops.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -51,6 +53,10 @@ struct Exact {
   auto operator()(auto /*tag*/, auto x) const {
     if constexpr (kFunction == ir::Function::fabs) return hn::Abs(x);
     if constexpr (kFunction == ir::Function::sqrt) return hn::Sqrt(x);
+    if constexpr (kFunction == ir::Function::floor) return hn::Floor(x);
+    if constexpr (kFunction == ir::Function::ceil) return hn::Ceil(x);
+    if constexpr (kFunction == ir::Function::trunc) return hn::Trunc(x);
+    if constexpr (kFunction == ir::Function::rint) return hn::Round(x);
   }
 };
 
@@ -61,6 +67,36 @@ struct Sleef {
     return hn::Vec<Tag>{kFunction(x.raw...)};
   }
 };
+
+/// Leaves the sum or the maximum of the elements in the first element of the result.
+template <class T, bool kSums>
+void row_loop(void* result, const void* a, const void* /*b*/, const void* /*c*/, int64_t count) {
+  const hn::ScalableTag<T> tag;
+  const auto lanes = static_cast<int64_t>(hn::Lanes(tag));
+  const T* x = static_cast<const T*>(a);
+  const auto identity = hn::Set(tag, kSums ? T{0} : -std::numeric_limits<T>::infinity());
+  // A vector maximum may drop NaN, so it is looked for apart.
+  auto is_nan = hn::MaskFalse(tag);
+  const auto fold = [&](auto total, auto next) HWY_ATTR {
+    if constexpr (!kSums) is_nan = hn::Or(is_nan, hn::IsNaN(next));
+    return kSums ? hn::Add(total, next) : hn::Max(total, next);
+  };
+  auto first = identity;
+  auto second = identity;
+  auto third = identity;
+  auto fourth = identity;
+  int64_t i = 0;
+  for (; i + 4 * lanes <= count; i += 4 * lanes) {
+    first = fold(first, hn::LoadU(tag, x + i));
+    second = fold(second, hn::LoadU(tag, x + i + lanes));
+    third = fold(third, hn::LoadU(tag, x + i + 2 * lanes));
+    fourth = fold(fourth, hn::LoadU(tag, x + i + 3 * lanes));
+  }
+  for (; i < count; i += lanes) first = fold(first, hn::LoadNOr(identity, tag, x + i, count - i));
+  const auto total = fold(fold(first, second), fold(third, fourth));
+  const T value = kSums ? hn::ReduceSum(tag, total) : hn::ReduceMax(tag, total);
+  *static_cast<T*>(result) = hn::AllFalse(tag, is_nan) ? value : std::numeric_limits<T>::quiet_NaN();
+}
 
 template <class ForFloats, class ForDoubles, int kArity>
 Loop loop_for(DType type) {
@@ -80,6 +116,11 @@ Loop loop_for(DType type) {
 #define NUMWEFT_UNARY_CASE(name, ulp) NUMWEFT_SLEEF_CASE(name, ulp, 1)
 #define NUMWEFT_BINARY_CASE(name, ulp) NUMWEFT_SLEEF_CASE(name, ulp, 2)
 
+Loop find_row_reduction(ir::Op op, DType type) {
+  if (op == ir::Op::kRowSum) return type == float32 ? row_loop<float, true> : row_loop<double, true>;
+  return type == float32 ? row_loop<float, false> : row_loop<double, false>;
+}
+
 Loop find_function(ir::Function function, DType type) {
   switch (function) {
     NUMWEFT_EXACT_FUNCTIONS(NUMWEFT_EXACT_CASE)
@@ -96,6 +137,9 @@ HWY_AFTER_NAMESPACE();
 namespace numweft::cpu {
 
 HWY_EXPORT(find_function);
+HWY_EXPORT(find_row_reduction);
+
+Loop find_row_loop(ir::Op op, DType type) { return HWY_DYNAMIC_DISPATCH(find_row_reduction)(op, type); }
 
 Loop find_function_loop(ir::Function function, DType type) {
   return HWY_DYNAMIC_DISPATCH(find_function)(function, type);

@@ -6,6 +6,13 @@ namespace numweft::cpu {
 
 void map(const MapTask& task);
 void reduce(const ReduceTask& task);
+bool rows(const RowsTask& task);
+void scan(const ScanTask& task);
+void gather(const IndexTask& task);
+void scatter(const IndexTask& task);
+void sort(const SortTask& task);
+void select(const SortTask& task);
+void search(const Tensor& sorted, const Tensor& queries, bool right, const Tensor& positions);
 void matmul(const MatmulTask& task);
 MatmulPlan explain(const MatmulTask& task);
 

@@ -18,8 +18,11 @@ Loop find_loop(const ir::Node& node, DType operand);
 
 /// The loop that copies elements of `dtype`.
 Loop copy_loop(DType dtype);
+/// The loop that repeats the first element of its operand.
+Loop spread_loop(DType dtype);
 
 Loop find_function_loop(ir::Function function, DType type);
+Loop find_row_loop(ir::Op op, DType type);
 Loop find_cast_loop(DType from, DType to);
 
 }  // namespace numweft::cpu

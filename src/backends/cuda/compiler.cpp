@@ -7,7 +7,7 @@
 #include <sstream>
 #include <vector>
 
-#include "backends/cuda/sources.h"
+#include "backends/gpu/sources.h"
 #include "backends/gpu/kernel_cache.h"
 #include "core/shared_library.h"
 
@@ -20,7 +20,7 @@ constexpr int kOldestMajor = 12;
 
 /// The loader's own search first, then where pip, conda and NVIDIA's installer put it.
 std::vector<fs::path> folders_to_search(int major) {
-  const fs::path packages = folder_of(&embedded_sources).parent_path();
+  const fs::path packages = folder_of(&gpu::embedded_sources).parent_path();
   std::vector<fs::path> folders{"", packages / fmt::format("nvidia/cu{}/lib", major),
                                 packages / "nvidia/cuda_nvrtc/lib"};
   for (const auto& [variable, below] : {std::pair{"CONDA_PREFIX", "lib"}, {"CUDA_HOME", "lib64"}}) {
@@ -39,7 +39,8 @@ struct Headers {
   /// A file in NUMWEFT_KERNEL_DIR takes the place of the built-in one of its name.
   Headers() {
     const char* folder = std::getenv("NUMWEFT_KERNEL_DIR");
-    for (const EmbeddedSource& source : embedded_sources()) {
+    for (const gpu::EmbeddedSource& source : gpu::embedded_sources()) {
+      if (!std::string_view(source.name).ends_with(".cuh")) continue;
       names.push_back(source.name);
       texts.emplace_back(source.text);
       if (folder == nullptr) continue;

@@ -14,27 +14,6 @@ using ir::Op;
 /// Signed overflow is undefined in C++, so sums and products go through a wide unsigned type.
 std::string_view wrapping_type(DType dtype) { return itemsize(dtype) == 8 ? "u64" : "u32"; }
 
-std::string_view symbol_of(Op op) {
-  switch (op) {
-    case Op::kAdd: return "+";
-    case Op::kSubtract: return "-";
-    case Op::kMultiply: return "*";
-    case Op::kDivide: return "/";
-    case Op::kRemainder: return "%";
-    case Op::kAnd: return "&";
-    case Op::kOr: return "|";
-    case Op::kXor: return "^";
-    case Op::kShiftLeft: return "<<";
-    case Op::kShiftRight: return ">>";
-    case Op::kEqual: return "==";
-    case Op::kNotEqual: return "!=";
-    case Op::kLess:
-    case Op::kMinimum: return "<";
-    case Op::kMaximum: return ">";
-    default: return "<=";
-  }
-}
-
 /// Each node becomes a constant named after its position.
 class Printer {
  public:
@@ -85,6 +64,7 @@ class Printer {
       case Op::kStore:
         return line("store<{}>({}, {{{{{}}}}});", node.args.size() - 2, address(node),
                     list(node.args, 2));
+      case Op::kAtomicAdd: return line("atomicAdd({}, {});", address(node), arg(2));
       case Op::kVariable: return line("{} v{} = {};", type, id, arg(0));
       case Op::kAssign: return line("{} = {};", arg(0), arg(1));
       case Op::kBarrier: return line("__syncthreads();");
@@ -131,6 +111,7 @@ class Printer {
       case Op::kFunction:
         return fmt::format("{}{}({})", name_of(static_cast<ir::Function>(node.immediate)), suffix,
                            list(node.args));
+      case Op::kShuffle: return fmt::format("__shfl_xor_sync(~0U, {}, {})", a, node.immediate);
       case Op::kThread: return "threadIdx.x";
       case Op::kGroup: return "blockIdx.x";
       case Op::kLane: return fmt::format("{}.lanes[{}]", a, node.immediate);

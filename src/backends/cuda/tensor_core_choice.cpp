@@ -24,10 +24,9 @@ constexpr GemmConfig wgmma(int rows, int columns, int cluster, bool ping_pong) {
 
 constexpr std::array kWgmmaConfigs{
     wgmma(128, 256, 1, false), wgmma(128, 256, 2, false), wgmma(256, 128, 1, false),
-    wgmma(128, 192, 1, false), wgmma(128, 192, 2, false), wgmma(128, 128, 1, false),
-    wgmma(128, 128, 1, true),  wgmma(128, 128, 2, true),  wgmma(128, 64, 1, false),
-    wgmma(128, 64, 1, true),   wgmma(256, 64, 1, false),  wgmma(64, 256, 1, true),
-    wgmma(64, 256, 2, true),   wgmma(64, 128, 1, true),   wgmma(64, 64, 1, true)};
+    wgmma(128, 192, 1, false), wgmma(128, 128, 1, false), wgmma(128, 128, 1, true),
+    wgmma(128, 64, 1, false),  wgmma(64, 256, 1, true),   wgmma(64, 128, 1, true),
+    wgmma(64, 64, 1, true)};
 
 constexpr GemmConfig wmma(int rows, int columns, int depth, int stages) {
   return {MatmulKernel::kWmma, rows, columns, depth, stages};
@@ -77,15 +76,19 @@ double repacking_us(const GemmChooser& chooser) {
   return total;
 }
 
-gpu::TileCost wgmma_cost(const GemmConfig& config) {
+// Fitted to `python -m bench.configs` on an H100.
+gpu::TileCost wgmma_cost(const GemmConfig& config, const MatmulTask& task) {
   constexpr double kMultiplyAddsPerCycle = 2048;
-  constexpr double kLoadedBytesPerCycle = 56;
+  constexpr double kLoadedBytesPerCycle = 64;
   const double area = config.rows * config.columns;
   const double products = area * config.depth / kMultiplyAddsPerCycle;
-  const double loads =
-      128 * (config.rows + 1.0 * config.columns / config.cluster) / kLoadedBytesPerCycle;
-  const double step = std::max(products, loads) + 0.1 * std::min(products, loads);
-  return {.step = step, .step_latency = step, .overhead = config.ping_pong ? 200 : 300 + area / 24};
+  const double loads = 128 * (config.rows + config.columns) / kLoadedBytesPerCycle;
+  // Two blocks that wait for each other lose a little. Sharing b pays for that only in long products,
+  // where the card runs at its limit of power.
+  const bool is_long = static_cast<double>(task.m * task.n) * static_cast<double>(task.k) > 2e11;
+  const double pairing = config.cluster == 1 ? 1 : is_long ? 0.99 : 1.04;
+  const double step = (std::max(products, loads) + 0.25 * loads) * pairing;
+  return {.step = step, .step_latency = step, .overhead = config.ping_pong ? 900 : 300 + area / 24};
 }
 
 gpu::TileCost wmma_cost(const GemmConfig& config, const gpu::Hardware& hardware) {
@@ -97,7 +100,7 @@ gpu::TileCost wmma_cost(const GemmConfig& config, const gpu::Hardware& hardware)
   const double products = area * config.depth / multiply_adds_per_cycle;
   const double loads = 2 * config.depth * (config.rows + config.columns) / kLoadedBytesPerCycle;
   const int by_registers = area >= 128 * 256 ? 1 : area >= 128 * 128 ? 2 : 3;
-  return {.step = std::max(products, loads) + 0.25 * std::min(products, loads) + 40,
+  return {.step = std::max(products, loads) + 0.1 * std::min(products, loads) + 40,
           .step_latency = products + 700.0 / (config.stages - 1),
           .overhead = 1500 + area / 16,
           .resident = std::clamp(hardware.shared_bytes / shared_bytes_of(config), 1, by_registers)};
@@ -124,7 +127,7 @@ void offer_tensor_cores(GemmChooser& chooser) {
   const auto offer_all = [&](std::span<const GemmConfig> configs) {
     for (const GemmConfig& config : configs) {
       if (shared_bytes_of(config) > hardware.shared_bytes) continue;
-      gpu::TileCost cost = wgmma_runs ? wgmma_cost(config) : wmma_cost(config, hardware);
+      gpu::TileCost cost = wgmma_runs ? wgmma_cost(config, chooser.task()) : wmma_cost(config, hardware);
       cost.preparation_us = preparation_us;
       chooser.offer(config, cost);
     }

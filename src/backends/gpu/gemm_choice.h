@@ -74,6 +74,8 @@ class GemmChooser {
   const MatmulTask& task_;
   const Hardware& hardware_;
   std::string_view forced_;
+  int forced_rows_ = 0;
+  int forced_columns_ = 0;
   /// The configurations that were not the forced one, for the error if none is.
   std::string passed_over_;
   double memory_us_;

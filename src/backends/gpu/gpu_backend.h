@@ -21,6 +21,8 @@ struct Hardware {
   int shared_bytes;
   double cycles_per_us;
   double bytes_per_us;
+  /// Threads in aligned runs of this many can exchange values without shared memory.
+  int subgroup = 32;
 };
 
 /// A launch's arguments, in the order of the kernel's parameters.
@@ -37,6 +39,8 @@ class Arguments {
   void buffer(Storage& storage, int64_t offset, DType dtype) {
     items_.push_back({static_cast<uint64_t>(offset * itemsize(dtype)), &storage});
   }
+
+  void buffer(const Tensor& x) { buffer(*x.internal().storage, x.internal().layout.offset, x.dtype()); }
 
   std::span<const Item> items() const { return items_.span(); }
 
@@ -78,6 +82,13 @@ class GpuBackend : public Backend {
 
   void map(const MapTask& task) final;
   void reduce(const ReduceTask& task) final;
+  bool rows(const RowsTask& task) final;
+  void scan(const ScanTask& task) final;
+  void gather(const IndexTask& task) final;
+  void scatter(const IndexTask& task) final;
+  void sort(const SortTask& task) final;
+  void select(const SortTask& task) final;
+  void search(const Tensor& sorted, const Tensor& queries, bool right, const Tensor& positions) final;
   void matmul(const MatmulTask& task) final;
   MatmulPlan explain(const MatmulTask& task) final;
 

@@ -9,6 +9,7 @@
 #include <optional>
 
 #include "backends/gpu/addressing.h"
+#include "backends/gpu/team.h"
 #include "ir/formula.h"
 
 namespace numweft::gpu {
@@ -40,8 +41,7 @@ struct ReduceForm {
 
 class ReduceKernel {
  public:
-  explicit ReduceKernel(const ReduceForm& form)
-      : form_(form),
+  ReduceKernel(const ReduceForm& form, int subgroup) : form_(form), subgroup_(subgroup),
         reduction_(*form.reduction),
         inputs_(reduction_.start.input_count()),
         kept_chunks_(index_parameter()),
@@ -75,7 +75,11 @@ class ReduceKernel {
       }
       sums.resize(left / 2);
     }
-    if (form_.team > 1) join_team(sums, member, form_.across ? teams : 1);
+    if (!form_.across) {
+      sums[0] = Team(builder_, form_.team, subgroup_).total(sums[0], [&](const Values& a, const Values& b) { return combine(a, b); });
+    } else if (form_.team > 1) {
+      join_team(sums, member, teams);
+    }
     builder_.when((member == 0) & (output < kept_chunks_), [&] { store(place, segment, sums); });
     return builder_.finish(reduction_.start.name);
   }
@@ -135,7 +139,7 @@ class ReduceKernel {
     return values;
   }
 
-  /// Leaves the team's total with its first member. Members are `spacing` threads apart.
+  /// Leaves the total with the first member of a team whose members are `spacing` threads apart.
   void join_team(std::vector<Values>& sums, Value member, int spacing) {
     std::vector<ir::Memory> parts;
     for (const DType type : reduction_.accumulators()) {
@@ -189,6 +193,7 @@ class ReduceKernel {
   }
 
   const ReduceForm& form_;
+  int subgroup_;
   const ir::Reduction& reduction_;
   int inputs_;
   KernelBuilder builder_;
@@ -203,10 +208,6 @@ class ReduceKernel {
   Unravel unravel_reduced_;
   std::vector<Operand> operands_;
 };
-
-int64_t power_of_two_above(int64_t count) {
-  return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(count)));
-}
 
 bool chunks_hold_outputs(const ReduceTask& task) {
   const Dims& strides = task.operands[0].strides;
@@ -304,7 +305,7 @@ void GpuBackend::reduce(const ReduceTask& task) {
   for (const Dims* shape : {&groups, &kept, &reduced})
     Unravel::pass(arguments, *shape, form.index_type);
   for (const Access& operand : operands) Operand::pass(arguments, operand);
-  kernel(key, [&] { return ReduceKernel(form).build(); }).launch(element_count(groups), arguments);
+  kernel(key, [&] { return ReduceKernel(form, hardware().subgroup).build(); }).launch(element_count(groups), arguments);
   if (partials) reduce(partials->merge);
 }
 

@@ -39,33 +39,20 @@ class Factor {
   /// Starts one of this thread's copies. What lies outside the matrix becomes zeros.
   NUMWEFT_DEVICE void copy(int index, char* stage) {
     const char* from = source_ + index * kLinesPerCopy * pitch_;
-    const int bytes = index * kLinesPerCopy < lines_left_ ? 2 * max(min(elements_left_, 8), 0) : 0;
+    const int count = index * kLinesPerCopy < lines_left_ ? elements_left_ : 0;
 #if __CUDA_ARCH__ >= 800
-    const u32 to = __cvta_generic_to_shared(stage) + own_offset(index);
-    if constexpr (kWholeChunks) {
-      // A size that varies costs several more instructions for each copy.
-      const bool inside = index * kLinesPerCopy < lines_left_ && elements_left_ > 0;
-      asm volatile(
-          "{.reg .pred skip; setp.eq.u32 skip, %2, 0;"
-          " cp.async.cg.shared.global.L2::128B [%0], [%1], 16, skip;}" ::"r"(to),
-          "l"(from), "r"(int{inside})
-          : "memory");
-    } else {
-      asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
-                   "r"(bytes)
-                   : "memory");
+    if (!kWholeChunks && count > 0 && count < 8) {
+      *reinterpret_cast<uint4*>(stage + own_offset(index)) = load_part(from, count);
+      return;
     }
+    asm volatile(
+        "{.reg .pred outside; setp.le.s32 outside, %2, 0;"
+        " cp.async.cg.shared.global.L2::128B [%0], [%1], 16, outside;}" ::"r"(
+            u32(__cvta_generic_to_shared(stage)) + own_offset(index)),
+        "l"(from), "r"(count)
+        : "memory");
 #else
-    Pack<u16, 8> chunk{};
-    if (bytes == 16) {
-      chunk = load<8>(reinterpret_cast<const u16*>(from));
-    } else {
-#pragma unroll
-      for (int i = 0; i < 7; ++i) {
-        if (2 * i < bytes) chunk.lanes[i] = reinterpret_cast<const u16*>(from)[i];
-      }
-    }
-    held_[index] = bit_cast<uint4>(chunk);
+    held_[index] = count >= 8 ? *reinterpret_cast<const uint4*>(from) : load_part(from, kWholeChunks ? 0 : count);
 #endif
   }
 
@@ -100,6 +87,16 @@ class Factor {
   }
 
  private:
+  /// The end of a line that is not whole chunks long.
+  NUMWEFT_DEVICE static uint4 load_part(const char* from, int count) {
+    Pack<u16, 8> chunk{};
+#pragma unroll
+    for (int i = 0; i < 7; ++i) {
+      if (i < count) chunk.lanes[i] = reinterpret_cast<const u16*>(from)[i];
+    }
+    return bit_cast<uint4>(chunk);
+  }
+
   /// The same chunk of eight neighbouring lines lies in eight different sets of banks.
   NUMWEFT_DEVICE static u32 offset(int line, int chunk) {
     return (line * kChunksPerLine + (chunk ^ (kChunksPerLine >= 8 ? line & 7 : line >> 1 & 3))) *

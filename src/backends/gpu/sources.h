@@ -2,9 +2,9 @@
 
 #include <span>
 
-namespace numweft::cuda {
+namespace numweft::gpu {
 
-/// A header that kernels include. The build makes the table from the .cuh files.
+/// A file that kernels include. The build makes the table from the .cuh and .wgsl files.
 struct EmbeddedSource {
   const char* name;
   const char* text;
@@ -12,4 +12,4 @@ struct EmbeddedSource {
 
 std::span<const EmbeddedSource> embedded_sources();
 
-}  // namespace numweft::cuda
+}  // namespace numweft::gpu

@@ -1,0 +1,3 @@
+"""Special functions."""
+
+from numweft._core._special import *  # noqa: F403

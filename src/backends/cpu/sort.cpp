@@ -1,0 +1,184 @@
+// Sorting, selecting and searching, on unsigned keys that are ordered as the elements are.
+
+#include <hwy/contrib/sort/vqsort.h>
+
+#include <algorithm>
+#include <vector>
+
+#include "backends/cpu/kernels.h"
+#include "backends/cpu/memory.h"
+#include "backends/cpu/thread_pool.h"
+
+namespace numweft::cpu {
+namespace {
+
+/// `ir::sort_key`, for elements that are held as `Bits`.
+template <class Bits>
+class Keys {
+ public:
+  Keys(DType dtype, bool descending)
+      : is_float_(is_floating(dtype)),
+        largest_number_(is_float_ ? largest_number_bits(dtype) : 0),
+        flipped_((descending ? kAll : 0) ^ (is_signed_integer(dtype) ? kSign : 0)) {}
+
+  Bits operator()(Bits bits) const {
+    const Bits magnitude = bits & (kSign - 1);
+    const Bits ordered = bits < kSign ? kSign + magnitude : kSign - magnitude;
+    return (!is_float_ ? bits : magnitude > largest_number_ ? kAll : ordered) ^ flipped_;
+  }
+
+  /// The inverse, but for the signs of zeros and the bits of NaN.
+  Bits element(Bits key) const {
+    const Bits plain = key ^ flipped_;
+    return !is_float_ ? plain : plain >= kSign ? plain - kSign : kSign | (kSign - plain);
+  }
+
+  bool is_float() const { return is_float_; }
+
+ private:
+  static constexpr Bits kAll = ~Bits{0};
+  static constexpr Bits kSign = kAll / 2 + 1;
+
+  bool is_float_;
+  Bits largest_number_;
+  Bits flipped_;
+};
+
+template <class Visit>
+void visit_bits(DType dtype, const Visit& visit) {
+  switch (itemsize(dtype)) {
+    case 1: return visit(uint8_t{});
+    case 2: return visit(uint16_t{});
+    case 4: return visit(uint32_t{});
+    default: return visit(uint64_t{});
+  }
+}
+
+template <class T>
+T* row_of(const Tensor& x, int64_t row) {
+  return static_cast<T*>(x.data()) + row * x.shape().back();
+}
+
+/// Equal keys are the same element, except zeros and NaNs, which get their old order back.
+template <class Bits>
+void sort_values(const Bits* from, Bits* to, int64_t length, const Keys<Bits> keys, void* scratch) {
+  // The vector sort has no 8-bit keys.
+  using Key = std::conditional_t<sizeof(Bits) == 1, uint16_t, Bits>;
+  Key* const sorted = static_cast<Key*>(sizeof(Bits) == 1 ? scratch : to);
+  std::transform(from, from + length, sorted, keys);
+  hwy::VQSort(sorted, length, hwy::SortAscending());
+  const std::array<Bits, 2> ambiguous{keys(0), keys(~Bits{0})};
+  std::array<std::pair<Key*, Key*>, 2> runs;
+  for (int i = 0; i < 2; ++i) runs[i] = std::equal_range(sorted, sorted + length, ambiguous[i]);
+  std::transform(sorted, sorted + length, to, [keys](Key key) { return keys.element(key); });
+  for (int i = 0; i < 2 && keys.is_float(); ++i) {
+    if (runs[i].first == runs[i].second) continue;
+    std::copy_if(from, from + length, to + (runs[i].first - sorted), [&](Bits bits) { return keys(bits) == ambiguous[i]; });
+  }
+}
+
+/// With the index as the low half of a pair, no two are equal, so any sort is stable.
+template <class Bits>
+void sort_indices(const Bits* from, int64_t* indices, int64_t length, const Keys<Bits> keys, void* scratch) {
+  if (sizeof(Bits) <= 4 && length <= UINT32_MAX) {
+    auto* const pairs = reinterpret_cast<uint64_t*>(indices);
+    for (int64_t i = 0; i < length; ++i) pairs[i] = uint64_t{keys(from[i])} << 32 | i;
+    hwy::VQSort(pairs, length, hwy::SortAscending());
+    for (int64_t i = 0; i < length; ++i) pairs[i] &= UINT32_MAX;
+    return;
+  }
+  auto* const pairs = static_cast<hwy::uint128_t*>(scratch);
+  for (int64_t i = 0; i < length; ++i) pairs[i] = {static_cast<uint64_t>(i), keys(from[i])};
+  hwy::VQSort(pairs, length, hwy::SortAscending());
+  for (int64_t i = 0; i < length; ++i) indices[i] = static_cast<int64_t>(pairs[i].lo);
+}
+
+/// Keeps what beats the last of the best so far, and halves that list whenever it has doubled.
+template <class Bits>
+void select_indices(const Bits* from, int64_t length, int64_t* indices, int64_t count, const Keys<Bits> keys) {
+  constexpr int64_t kBlock = 32;
+  std::vector<std::pair<Bits, int64_t>> best;
+  const auto keep_best = [&] {
+    std::ranges::nth_element(best, best.begin() + count - 1);
+    best.resize(count);
+    return best.back().first;
+  };
+  for (int64_t i = 0; i < count; ++i) best.emplace_back(keys(from[i]), i);
+  Bits bar = keep_best();
+  for (int64_t first = count; first < length; first += kBlock) {
+    const int64_t end = std::min(first + kBlock, length);
+    // Most blocks hold nothing, which this loop finds out in vectors.
+    Bits beats = 0;
+    for (int64_t i = first; i < end; ++i) beats |= keys(from[i]) < bar ? 1 : 0;
+    for (int64_t i = first; beats != 0 && i < end; ++i) {
+      if (keys(from[i]) < bar) best.emplace_back(keys(from[i]), i);
+    }
+    if (std::ssize(best) >= 2 * count) bar = keep_best();
+  }
+  keep_best();
+  std::ranges::transform(best, indices, &std::pair<Bits, int64_t>::second);
+  std::sort(indices, indices + count);
+}
+
+template <class Bits>
+void fetch_values(const SortTask& task, int64_t row) {
+  const Bits* from = row_of<Bits>(task.input, row);
+  const int64_t* indices = row_of<int64_t>(*task.indices, row);
+  std::transform(indices, indices + task.indices->shape().back(), row_of<Bits>(*task.values, row),
+                 [&](int64_t index) { return from[index]; });
+}
+
+int64_t grain_of(const SortTask& task) { return ceil_div(kGrainSize / 8, task.length()); }
+
+}  // namespace
+
+void sort(const SortTask& task) {
+  const int64_t length = task.length();
+  visit_bits(task.input.dtype(), [&]<class Bits>(Bits) {
+    const Keys<Bits> keys(task.input.dtype(), task.descending);
+    const bool wide_pairs = task.indices && (sizeof(Bits) > 4 || length > UINT32_MAX);
+    parallel_ranges(task.rows(), grain_of(task), [&](int64_t begin, int64_t end) {
+      const Buffer scratch(wide_pairs ? 16 * length : sizeof(Bits) == 1 ? 2 * length : 0);
+      for (int64_t row = begin; row < end; ++row) {
+        const Bits* from = row_of<Bits>(task.input, row);
+        if (!task.indices) {
+          sort_values(from, row_of<Bits>(*task.values, row), length, keys, scratch.data());
+          continue;
+        }
+        sort_indices(from, row_of<int64_t>(*task.indices, row), length, keys, scratch.data());
+        if (task.values) fetch_values<Bits>(task, row);
+      }
+    });
+  });
+}
+
+void select(const SortTask& task) {
+  visit_bits(task.input.dtype(), [&]<class Bits>(Bits) {
+    const Keys<Bits> keys(task.input.dtype(), task.descending);
+    parallel_ranges(task.rows(), grain_of(task), [&](int64_t begin, int64_t end) {
+      for (int64_t row = begin; row < end; ++row) {
+        select_indices(row_of<Bits>(task.input, row), task.length(), row_of<int64_t>(*task.indices, row),
+                       task.indices->shape().back(), keys);
+        fetch_values<Bits>(task, row);
+      }
+    });
+  });
+}
+
+void search(const Tensor& sorted, const Tensor& queries, bool right, const Tensor& positions) {
+  visit_bits(sorted.dtype(), [&]<class Bits>(Bits) {
+    const Keys<Bits> keys(sorted.dtype(), false);
+    const std::span haystack(static_cast<const Bits*>(sorted.data()), sorted.size());
+    const auto* const needles = static_cast<const Bits*>(queries.data());
+    auto* const results = static_cast<int64_t*>(positions.data());
+    parallel_ranges(queries.size(), kGrainSize / 32, [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) {
+        const Bits key = keys(needles[i]);
+        const auto is_before = [&](Bits bits) { return right ? keys(bits) <= key : keys(bits) < key; };
+        results[i] = std::ranges::partition_point(haystack, is_before) - haystack.begin();
+      }
+    });
+  });
+}
+
+}  // namespace numweft::cpu

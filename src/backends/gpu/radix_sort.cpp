@@ -1,0 +1,229 @@
+// A pass for each four bits of the key, lowest first. One kernel counts each tile's digits, a scan
+// turns the counts into places, and another kernel orders each tile in shared memory and writes it
+// out in runs. No group waits for another.
+
+#include <array>
+
+#include "backends/gpu/sorts.h"
+#include "backends/gpu/team.h"
+
+namespace numweft::gpu {
+namespace {
+
+constexpr int kDigitBits = 4;
+constexpr int kDigits = 1 << kDigitBits;
+
+/// The indices that a pass reads and writes.
+struct Payload {
+  bool reads;
+  bool writes;
+  /// The last pass widens them.
+  DType written;
+};
+
+struct RadixForm {
+  DType dtype;
+  bool descending;
+  DType index_type;
+  /// At most 15, so that a thread's count of a digit fits in four bits. Being odd, it spreads the
+  /// threads' runs over the banks.
+  int per_thread;
+
+  int tile() const { return per_thread * ir::kGroupSize; }
+};
+
+class RadixKernel {
+ public:
+  RadixKernel(const RadixForm& form, int subgroup)
+      : form_(form),
+        team_(builder_, ir::kGroupSize, subgroup),
+        length_(builder_.scalar(form.index_type)),
+        tiles_(builder_.scalar(form.index_type)),
+        shift_(builder_.scalar(itemsize(form.dtype) == 8 ? uint64 : uint32)),
+        input_(builder_.read_buffer(form.dtype)),
+        row_(index(builder_.group()) / tiles_),
+        tile_(index(builder_.group()) - row_ * tiles_),
+        size_(ir::cast(ir::minimum(length_ - tile_ * form.tile(), form.tile()), int32)),
+        first_(row_ * length_ + tile_ * form.tile()) {}
+
+  ir::Kernel build_counting() {
+    const ir::Memory counts = builder_.write_buffer(form_.index_type);
+    Value tally = builder_.constant(uint64, 0);
+    const Values elements = load_striped();
+    for (int i = 0; i < form_.per_thread; ++i) {
+      tally = tally + ir::select(striped(i) < size_, tally_of(digit_of(elements[i])), 0);
+    }
+    const Values totals = team_.total(spread(tally), &add_each);
+    builder_.when(builder_.thread() < kDigits, [&] {
+      counts.store(count_place(), index(field_of(totals, builder_.thread())));
+    });
+    return builder_.finish("radix_count");
+  }
+
+  ir::Kernel build_moving(const Payload& payload) {
+    const ir::Memory places = builder_.read_buffer(form_.index_type);
+    const ir::Memory output = builder_.write_buffer(form_.dtype);
+    const ir::Memory old_indices = payload.reads ? builder_.read_buffer(form_.index_type) : ir::Memory();
+    const ir::Memory new_indices = payload.writes ? builder_.write_buffer(payload.written) : ir::Memory();
+    const ir::Memory elements = builder_.shared(form_.dtype, form_.tile());
+    const ir::Memory sources = payload.writes ? builder_.shared(int32, form_.tile()) : ir::Memory();
+    // For each digit, what turns a place in the ordered tile into one in the row.
+    const ir::Memory moves = builder_.shared(form_.index_type, kDigits);
+
+    const Values loaded = load_striped();
+    for (int i = 0; i < form_.per_thread; ++i) elements.store(striped(i), loaded[i]);
+    builder_.barrier();
+    Values own;
+    for (int i = 0; i < form_.per_thread; ++i) own.push_back(elements.load(blocked(i)));
+    const Values ranks = rank(own, places, moves);
+    builder_.barrier();
+    for (int i = 0; i < form_.per_thread; ++i) {
+      elements.store(ranks[i], own[i]);
+      if (payload.writes) sources.store(ranks[i], blocked(i));
+    }
+    builder_.barrier();
+
+    for (int i = 0; i < form_.per_thread; ++i) {
+      builder_.when(striped(i) < size_, [&] {
+        const Value element = elements.load(striped(i));
+        const Value place = moves.load(digit_of(element)) + index(striped(i));
+        output.store(place, element);
+        if (!payload.writes) return;
+        const Value source = index(sources.load(striped(i)));
+        new_indices.store(place, ir::cast(payload.reads ? old_indices.load(first_ + source) : tile_ * form_.tile() + source,
+                                          payload.written));
+      });
+    }
+    return builder_.finish("radix_move", 3);
+  }
+
+ private:
+  Value index(Value small) const { return ir::cast(small, form_.index_type); }
+  Value striped(int i) { return builder_.thread() + i * ir::kGroupSize; }
+  Value blocked(int i) { return builder_.thread() * form_.per_thread + i; }
+  /// Of the digit that this thread's number is.
+  Value count_place() { return (row_ * kDigits + index(builder_.thread())) * tiles_ + tile_; }
+
+  Values load_striped() {
+    Values elements;
+    for (int i = 0; i < form_.per_thread; ++i) {
+      elements.push_back(input_.load(first_ + index(ir::minimum(striped(i), size_ - 1))));
+    }
+    return elements;
+  }
+
+  Value digit_of(Value element) const {
+    return ir::cast(ir::sort_key(element, form_.descending) >> shift_, int32) & (kDigits - 1);
+  }
+
+  /// A tally has four bits for each digit.
+  static Value tally_of(Value digit) { return 1 << ir::cast(digit * 4, uint64); }
+
+  /// To eight words of two 16-bit fields: word i has the digits i and i + 8.
+  static Values spread(Value tally) {
+    const Value low = ir::cast(tally, uint32);
+    const Value high = ir::cast(tally >> 32, uint32);
+    Values words;
+    for (int i = 0; i < kDigits / 2; ++i) words.push_back((low >> 4 * i & 15) | (high >> 4 * i & 15) << 16);
+    return words;
+  }
+
+  static Value half_of(Value word, Value digit) {
+    return ir::bitcast(ir::select(digit < kDigits / 2, word & 0xFFFF, word >> 16), int32);
+  }
+
+  static Value field_of(const Values& words, Value digit) {
+    Value word = words[0];
+    for (int i = 1; i < kDigits / 2; ++i) word = ir::select((digit & 7) == i, words[i], word);
+    return half_of(word, digit);
+  }
+
+  /// Each element's place in the ordered tile. Those past the end count as the last digit.
+  Values rank(const Values& own, const ir::Memory& places, const ir::Memory& moves) {
+    Values digits;
+    Values ranks;
+    Value tally = builder_.constant(uint64, 0);
+    for (int i = 0; i < form_.per_thread; ++i) {
+      digits.push_back(ir::select(blocked(i) < size_, digit_of(own[i]), kDigits - 1));
+      ranks.push_back(ir::cast(tally >> ir::cast(digits[i] * 4, uint64), int32) & 15);
+      tally = tally + tally_of(digits[i]);
+    }
+    const Value zero = builder_.constant(uint32, 0);
+    const Team::Scan pooled = team_.scan(spread(tally), Values(kDigits / 2, zero), &add_each);
+    Values starts{zero};
+    for (const Value total : pooled.total) starts.push_back(starts.back() + total);
+    // The upper eight digits come after all of the lower eight.
+    for (int i = 0; i < kDigits / 2; ++i) starts[i] = starts[i] + (starts.back() << 16);
+
+    builder_.when(builder_.thread() < kDigits, [&] {
+      const Value is_first = (builder_.thread() == 0) & (tile_ == 0);
+      const Value before = ir::select(is_first, 0, places.load(ir::maximum(count_place() - 1, 0)));
+      moves.store(builder_.thread(), row_ * length_ + before - index(field_of(starts, builder_.thread())));
+    });
+    // Registers cannot be indexed by a digit, so each thread looks its own words up here.
+    const ir::Memory words = builder_.shared(uint32, kDigits / 2 * ir::kGroupSize);
+    for (int i = 0; i < kDigits / 2; ++i) words.store(striped(i), starts[i] + pooled.before[i]);
+    for (int i = 0; i < form_.per_thread; ++i) {
+      ranks[i] = ranks[i] + half_of(words.load((digits[i] & 7) * ir::kGroupSize + builder_.thread()), digits[i]);
+    }
+    return ranks;
+  }
+
+  const RadixForm& form_;
+  KernelBuilder builder_;
+  Team team_;
+  Value length_;
+  Value tiles_;
+  Value shift_;
+  ir::Memory input_;
+  Value row_;
+  Value tile_;
+  Value size_;
+  Value first_;
+};
+
+}  // namespace
+
+void radix_sort(GpuBackend& backend, const SortTask& task) {
+  const DType dtype = task.input.dtype();
+  const DType index_type = index_type_for(task.input);
+  // The tile must fit in 32 KiB of shared memory.
+  const int slot_bytes = std::max(itemsize(dtype), 4) + (task.indices ? 4 : 0);
+  const RadixForm form{dtype, task.descending, index_type, slot_bytes == 4 ? 15 : slot_bytes == 8 ? 9 : 5};
+  const int subgroup = backend.hardware().subgroup;
+  const int64_t tiles = ceil_div(task.length(), form.tile());
+  const auto allocate = [&](const Dims& shape, DType type) { return allocate_tensor("sort", shape, type, backend); };
+  const Dims& shape = task.input.shape();
+  const Tensor counts = allocate({task.rows(), kDigits * tiles}, index_type);
+  const Tensor places = allocate(counts.shape(), index_type);
+  // There is an even number of passes, so the last one writes to the second of these.
+  const std::array values{allocate(shape, dtype), task.values ? *task.values : allocate(shape, dtype)};
+  std::array<Tensor, 2> indices;
+  if (task.indices) indices = {allocate(shape, index_type), allocate(shape, index_type)};
+
+  const int passes = bit_width(dtype) / kDigitBits;
+  for (int pass = 0; pass < passes; ++pass) {
+    Arguments common;
+    for (const int64_t number : {task.length(), tiles, int64_t{pass} * kDigitBits}) common.integer(number);
+    common.buffer(pass == 0 ? task.input : values[1 - pass % 2]);
+    MemoKey key("radix", dtype, form.descending, index_type, form.per_thread);
+    Arguments arguments = common;
+    arguments.buffer(counts);
+    backend.kernel(key, [&] { return RadixKernel(form, subgroup).build_counting(); }).launch(task.rows() * tiles, arguments);
+
+    ScanTask scan{Fold::kSum, counts.shape(), {Access::of(counts, counts.shape()), Access::of(places, counts.shape())}};
+    run_scan(backend, scan);
+
+    const bool is_last = pass == passes - 1;
+    const Payload payload{task.indices && pass > 0, task.indices.has_value(), is_last && task.indices ? int64 : index_type};
+    key.add(payload.reads, payload.writes, payload.written);
+    arguments = common;
+    arguments.buffer(places);
+    arguments.buffer(values[pass % 2]);
+    if (payload.reads) arguments.buffer(indices[1 - pass % 2]);
+    if (payload.writes) arguments.buffer(is_last ? *task.indices : indices[pass % 2]);
+    backend.kernel(key, [&] { return RadixKernel(form, subgroup).build_moving(payload); }).launch(task.rows() * tiles, arguments);
+  }
+}
+
+}  // namespace numweft::gpu

@@ -1,0 +1,71 @@
+#include "backends/webgpu/adapters.h"
+
+#include <algorithm>
+
+#include "core/errors.h"
+
+namespace numweft::webgpu {
+namespace {
+
+/// WebGPU does not tell a subgroup's size before a kernel runs, so this is the least that each maker
+/// has. The standard promises 4.
+int least_subgroup(uint32_t vendor) {
+  constexpr uint32_t kAmd = 0x1002;
+  constexpr uint32_t kNvidia = 0x10DE;
+  constexpr uint32_t kIntel = 0x8086;
+  return vendor == kAmd || vendor == kNvidia ? 32 : vendor == kIntel ? 8 : 4;
+}
+
+Adapter describe(WGPUAdapter handle) {
+  const auto has = [&](WGPUNativeFeature feature) {
+    return api().AdapterHasFeature(handle, static_cast<WGPUFeatureName>(feature)) != 0;
+  };
+  Adapter adapter{handle};
+  WGPUAdapterInfo info{};
+  api().AdapterGetInfo(handle, &info);
+  api().AdapterGetLimits(handle, &adapter.limits);
+  adapter.type = info.adapterType;
+  // Nor does it tell a card's size, so these are of a large card, a small one, and a few cores.
+  const bool is_discrete = info.adapterType == WGPUAdapterType_DiscreteGPU;
+  const bool is_software = info.adapterType == WGPUAdapterType_CPU;
+  adapter.hardware = {.processors = is_discrete ? 128 : is_software ? 4 : 16,
+                      .capability = 0,
+                      .shared_bytes = static_cast<int>(adapter.limits.maxComputeWorkgroupStorageSize),
+                      .cycles_per_us = 1700,
+                      .bytes_per_us = is_discrete ? 1.5e6 : 8e4,
+                      .subgroup = has(WGPUNativeFeature_Subgroup) ? least_subgroup(info.vendorID) : 1};
+  adapter.info = {.name = from_view(info.device),
+                  .architecture = from_view(info.description),
+                  .memory_bytes = 0,
+                  .is_software = is_software};
+  api().AdapterInfoFreeMembers(info);
+
+  const WGPULimits& limits = adapter.limits;
+  if (!has(WGPUNativeFeature_ShaderInt64)) {
+    adapter.info.why_absent = "it has no 64-bit integers";
+  } else if (limits.maxComputeWorkgroupStorageSize < (32 << 10) || limits.maxStorageBuffersPerShaderStage < kMaxOperands) {
+    adapter.info.why_absent = "it has under 32 KiB of workgroup memory, or under 16 storage buffers";
+  }
+  return adapter;
+}
+
+}  // namespace
+
+std::vector<Adapter> list_adapters() {
+  // Leaving OpenGL out here keeps its drivers from being loaded at all.
+  WGPUInstanceExtras extras{};
+  extras.chain.sType = static_cast<WGPUSType>(WGPUSType_InstanceExtras);
+  extras.backends = WGPUInstanceBackend_Primary;
+  extras.flags = WGPUInstanceFlag_DiscardHalLabels;
+  const WGPUInstanceDescriptor descriptor{.nextInChain = &extras.chain};
+  WGPUInstance instance = api().CreateInstance(&descriptor);
+  if (instance == nullptr) fail<DeviceError>("wgpu-native could not start");
+  std::vector<WGPUAdapter> handles(api().InstanceEnumerateAdapters(instance, nullptr, nullptr));
+  if (!handles.empty()) api().InstanceEnumerateAdapters(instance, nullptr, handles.data());
+  std::vector<Adapter> adapters(handles.size());
+  std::ranges::transform(handles, adapters.begin(), describe);
+  std::ranges::stable_sort(adapters, {}, &Adapter::type);
+  return adapters;
+}
+
+}  // namespace numweft::webgpu

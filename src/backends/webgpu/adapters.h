@@ -1,0 +1,23 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "backends/gpu/gpu_backend.h"
+#include "backends/webgpu/api.h"
+
+namespace numweft::webgpu {
+
+struct Adapter {
+  WGPUAdapter handle;
+  WGPULimits limits;
+  WGPUAdapterType type;
+  gpu::Hardware hardware;
+  /// Its device is not numbered yet.
+  DeviceInfo info;
+};
+
+/// Discrete cards first, and software last. `why_absent` is set in those that cannot work.
+std::vector<Adapter> list_adapters();
+
+}  // namespace numweft::webgpu

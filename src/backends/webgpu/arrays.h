@@ -1,0 +1,45 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "numweft/dtype.h"
+
+namespace numweft::webgpu {
+
+/// A buffer or a shared array in WGSL. Its declaration follows from all the accesses to it.
+///
+/// A buffer is an array of words, or of vectors of them as wide as its widest access. Part of a word
+/// is stored with atomics, as other threads may own the rest. A shared array gives each element a
+/// slot of its own.
+class Array {
+ public:
+  Array(std::string name, DType dtype, bool is_shared) : name_(std::move(name)), dtype_(dtype), is_shared_(is_shared) {}
+
+  void note_access(int count, bool writes);
+  void note_atomic() { is_atomic_ = true; }
+
+  /// `number` is a shared array's length, or a buffer's binding.
+  std::string declaration(int number) const;
+
+  /// Statements that define `result`_0, `result`_1 and so on. `index` names a u32.
+  std::string load(const std::string& result, const std::string& index, int count) const;
+  std::string store(const std::string& index, std::span<const std::string> values) const;
+  std::string atomic_add(const std::string& index, const std::string& amount) const;
+
+ private:
+  /// The units, which are words or slots, that `count` elements take, and where they start.
+  int units(int count) const;
+  std::string first_unit(const std::string& index) const;
+  std::string unit_at(const std::string& first, int offset) const;
+  std::string bit_offset(const std::string& index) const;
+
+  std::string name_;
+  DType dtype_;
+  bool is_shared_;
+  bool is_atomic_ = false;
+  int widest_ = 1;
+};
+
+}  // namespace numweft::webgpu

@@ -1,0 +1,239 @@
+#include "backends/webgpu/backend.h"
+
+#include <atomic>
+#include <bit>
+#include <functional>
+#include <optional>
+
+#include "backends/gpu/gemm_choice.h"
+#include "backends/webgpu/adapters.h"
+#include "backends/webgpu/printer.h"
+#include "backends/webgpu/queue.h"
+#include "core/block_pool.h"
+#include "core/errors.h"
+
+namespace numweft::webgpu {
+namespace {
+
+struct Block {
+  WGPUBuffer buffer;
+  int64_t bytes;
+};
+
+/// Buffers have no addresses. The made-up ones serve the checks of overlap and of alignment.
+std::byte* invent_address(int64_t bytes) {
+  static std::atomic<uintptr_t> next = 4096;
+  return std::bit_cast<std::byte*>(next.fetch_add(round_up(bytes + 1, 256)));
+}
+
+class BufferStorage final : public Storage {
+ public:
+  using Release = std::function<void(const Block&)>;
+
+  BufferStorage(const Block& block, int64_t used_bytes, Release release)
+      : Storage(invent_address(block.bytes)), block(block), used_bytes(used_bytes), release_(std::move(release)) {}
+  BufferStorage(const BufferStorage&) = delete;
+  BufferStorage& operator=(const BufferStorage&) = delete;
+  ~BufferStorage() override {
+    if (release_ && !is_forked_child()) release_(block);
+  }
+
+  static const BufferStorage& of(const Storage& storage) { return static_cast<const BufferStorage&>(storage); }
+
+  Block block;
+  int64_t used_bytes;
+
+ private:
+  Release release_;
+};
+
+class Shader final : public gpu::CompiledKernel {
+ public:
+  Shader(Queue& queue, const ir::Kernel& kernel, bool is_software) : queue_(queue), parameters_(kernel.parameters) {
+    const auto is_buffer = [](const ir::Parameter& parameter) { return parameter.kind != ir::Parameter::Kind::kScalar; };
+    pipeline_ = queue.create_pipeline(print_kernel(kernel, is_software), static_cast<int>(std::ranges::count_if(parameters_, is_buffer)));
+  }
+
+  void launch(int64_t groups, const gpu::Arguments& arguments) const override {
+    ir::require(arguments.items().size() == parameters_.size(), "a launch gives every argument");
+    if (groups > INT32_MAX) fail<ValueError>("a launch of {} workgroups is too large", groups);
+    std::vector<uint32_t> words(kFirstArgumentWord);
+    words[kGroupCountWord] = static_cast<uint32_t>(groups);
+    std::vector<WGPUBuffer> buffers;
+    const ir::Parameter* parameter = parameters_.data();
+    for (const auto& [bits, storage] : arguments.items()) {
+      if (storage != nullptr) buffers.push_back(BufferStorage::of(*storage).block.buffer);
+      words.push_back(static_cast<uint32_t>(storage != nullptr ? bits / itemsize(parameter->type) : bits));
+      if (words_of(*parameter++) == 2) words.push_back(bits >> 32);
+    }
+    words.resize(round_up(std::ssize(words), 4));
+    queue_.dispatch(pipeline_, groups, words, buffers);
+  }
+
+ private:
+  Queue& queue_;
+  std::vector<ir::Parameter> parameters_;
+  Pipeline pipeline_{};
+};
+
+class WebGpuBackend final : public gpu::GpuBackend {
+ public:
+  WebGpuBackend(int index, Adapter adapter) : GpuBackend(Device(DeviceKind::kWebGpu, index)), adapter_(std::move(adapter)) {
+    adapter_.info.device = device();
+  }
+
+  DeviceInfo describe() override { return adapter_.info; }
+  const gpu::Hardware& hardware() const override { return adapter_.hardware; }
+  bool holds(DType dtype) const override { return real_dtype(dtype) != float64; }
+
+  std::shared_ptr<Storage> allocate(int64_t bytes) override {
+    const Block block = acquire(bytes);
+    meter_.add(block.bytes);
+    // There is one queue, so a block may be reused while work on it is still waiting.
+    return std::make_shared<BufferStorage>(block, bytes, [this](const Block& freed) {
+      meter_.add(-freed.bytes);
+      const std::lock_guard lock(pool_mutex_);
+      pool_.keep(freed);
+    });
+  }
+
+  /// Only planning asks for this, and it touches no memory.
+  std::shared_ptr<Storage> borrow(void* /*data*/, std::shared_ptr<const void> /*owner*/) override {
+    return std::make_shared<BufferStorage>(Block{}, 0, nullptr);
+  }
+
+  MemoryStats memory_stats() override {
+    api();
+    const std::lock_guard lock(pool_mutex_);
+    return meter_.stats(pool_.cached_bytes());
+  }
+
+  void empty_cache() override {
+    free_cached_blocks();
+    meter_.reset_peak();
+  }
+
+  void upload(const void* host, const Tensor& destination) override {
+    const BufferStorage& storage = BufferStorage::of(*destination.internal().storage);
+    const int64_t offset = destination.internal().layout.offset * itemsize(destination.dtype());
+    const int64_t end = offset + destination.nbytes();
+    if (offset % 4 == 0 && (end % 4 == 0 || end == storage.used_bytes)) {
+      return queue().write(storage.block.buffer, offset, host, destination.nbytes());
+    }
+    // Copies are of whole words, and these share theirs with other elements.
+    const Tensor whole = allocate_tensor("to_device", destination.shape(), destination.dtype(), *this);
+    upload(host, whole);
+    run_copy(whole, destination);
+  }
+
+  void download(const Tensor& source, void* host) override {
+    queue().read(host, BufferStorage::of(*source.internal().storage).block.buffer,
+                 source.internal().layout.offset * itemsize(source.dtype()), source.nbytes());
+  }
+
+  void synchronize() override { queue().synchronize(); }
+  void synchronize_stream(int /*id*/) override { synchronize(); }
+
+  void offer_tensor_cores(gpu::GemmChooser& chooser) const override {
+    for (const MatmulKernel kernel : {MatmulKernel::kWmma, MatmulKernel::kWgmma}) {
+      chooser.refuse(kernel, [&] { return fmt::format("needs CUDA's tensor cores, but the arrays are on {}", device()); });
+    }
+  }
+  void launch_tensor_cores(const MatmulTask& /*task*/, const gpu::GemmConfig& /*config*/) override {
+    ir::require(false, "WebGPU offers no kernel of its own");
+  }
+
+  /// Mesa's lavapipe 22 silently stops a shader after 65,535 rounds of its loops.
+  bool finishes_long_loops() {
+    constexpr int kRounds = 70000;
+    ir::KernelBuilder builder;
+    const ir::Value rounds = builder.scalar(int32);
+    const ir::Memory result = builder.write_buffer(int32);
+    builder.when(builder.thread() == 0, [&] {
+      builder.loop(0, rounds, 1, [&](ir::Value round) { result.store(ir::like(round, 0), round + 1); });
+    });
+    const Tensor count = allocate_tensor("webgpu", {}, int32, *this);
+    gpu::Arguments arguments;
+    arguments.integer(kRounds);
+    arguments.buffer(count);
+    compile(builder.finish("long_loop"))->launch(1, arguments);
+    int32_t counted = 0;
+    download(count, &counted);
+    return counted == kRounds;
+  }
+
+ private:
+  Queue& queue() {
+    api();
+    std::call_once(opened_, [&] { queue_.emplace(adapter_.handle, adapter_.limits, hardware().subgroup > 1); });
+    return *queue_;
+  }
+
+  std::unique_ptr<gpu::CompiledKernel> compile(const ir::Kernel& kernel) override {
+    return std::make_unique<Shader>(queue(), kernel, adapter_.info.is_software);
+  }
+
+  Block acquire(int64_t bytes) {
+    const auto limit = static_cast<int64_t>(std::min(adapter_.limits.maxStorageBufferBindingSize, adapter_.limits.maxBufferSize)) & -16;
+    if (bytes > limit) {
+      fail<MemoryError>("{} are needed, but one array on {} holds at most {}", format_bytes(bytes), device(), format_bytes(limit));
+    }
+    Block block{nullptr, std::min(size_class(bytes), limit)};
+    Queue& device_queue = queue();
+    {
+      const std::lock_guard lock(pool_mutex_);
+      if (const std::optional<Block> cached = pool_.take(block.bytes)) return *cached;
+    }
+    block.buffer = device_queue.create_buffer(block.bytes);
+    if (block.buffer == nullptr) {
+      free_cached_blocks();
+      block.buffer = device_queue.create_buffer(block.bytes);
+    }
+    if (block.buffer == nullptr) fail<MemoryError>("{} is out of memory: {} are needed", device(), format_bytes(bytes));
+    return block;
+  }
+
+  void free_cached_blocks() {
+    const auto release = api().BufferRelease;
+    {
+      const std::lock_guard lock(pool_mutex_);
+      pool_.drain([&](const Block& block) { release(block.buffer); });
+    }
+    synchronize();
+  }
+
+  Adapter adapter_;
+  std::once_flag opened_;
+  std::optional<Queue> queue_;
+  std::mutex pool_mutex_;
+  BlockPool<Block> pool_;
+  MemoryMeter meter_;
+};
+
+}  // namespace
+
+Discovery discover_devices() {
+  Discovery found;
+  try {
+    for (const Adapter& adapter : list_adapters()) {
+      std::string why = adapter.info.why_absent;
+      auto backend = std::make_unique<WebGpuBackend>(found.backends.size(), adapter);
+      if (why.empty() && adapter.info.is_software && !backend->finishes_long_loops()) {
+        why = "it cuts long loops short; a newer Mesa does not";
+      }
+      if (why.empty()) {
+        found.backends.push_back(backend.release());
+      } else {
+        found.why_absent += fmt::format("{}{} is unusable: {}", found.why_absent.empty() ? "" : "; ", adapter.info.name, why);
+      }
+    }
+  } catch (const Error& error) {
+    found.why_absent = error.what();
+  }
+  if (found.backends.empty() && found.why_absent.empty()) {
+    found.why_absent = "no adapter was found; it needs a Vulkan driver and libvulkan.so.1";
+  }
+  return found;
+}
+
+}  // namespace numweft::webgpu

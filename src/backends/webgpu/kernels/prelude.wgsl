@@ -1,0 +1,70 @@
+// What every generated kernel starts with. WGSL compilers assume that there is no NaN, no infinity
+// and no signed zero, so whatever depends on those looks at the bits.
+
+const SIGN = 0x80000000u;
+const INFINITY = 0x7F800000u;
+const NAN = 0x7FC00000u;
+
+// A float whose value the compiler cannot see: the first argument word is always 0.
+fn opaque(bits: u32) -> f32 { return bitcast<f32>(bits | arguments[0][0]); }
+
+fn magnitude_bits(x: f32) -> u32 { return bitcast<u32>(x) & ~SIGN; }
+fn sign_bit(x: f32) -> u32 { return bitcast<u32>(x) & SIGN; }
+fn is_nan(x: f32) -> bool { return magnitude_bits(x) > INFINITY; }
+fn is_finite(x: f32) -> bool { return magnitude_bits(x) < INFINITY; }
+fn negate(x: f32) -> f32 { return bitcast<f32>(bitcast<u32>(x) ^ SIGN); }
+fn with_sign(x: f32, sign: u32) -> f32 { return bitcast<f32>(magnitude_bits(x) | sign); }
+
+fn choose(if_false: f32, if_true: f32, condition: bool) -> f32 {
+  return bitcast<f32>(select(bitcast<u32>(if_false), bitcast<u32>(if_true), condition));
+}
+
+// An integer that is ordered as the float is. Comparing floats would flush subnormals to zero.
+fn rank(x: f32) -> i32 {
+  let magnitude = i32(magnitude_bits(x));
+  return select(magnitude, -magnitude, sign_bit(x) != 0u);
+}
+
+fn are_numbers(a: f32, b: f32) -> bool { return max(magnitude_bits(a), magnitude_bits(b)) <= INFINITY; }
+fn is_equal(a: f32, b: f32) -> bool { return are_numbers(a, b) & (rank(a) == rank(b)); }
+fn is_less(a: f32, b: f32) -> bool { return are_numbers(a, b) & (rank(a) < rank(b)); }
+fn is_less_or_equal(a: f32, b: f32) -> bool { return are_numbers(a, b) & (rank(a) <= rank(b)); }
+fn minimum(a: f32, b: f32) -> f32 { return choose(b, a, is_less(a, b) | is_nan(a)); }
+fn maximum(a: f32, b: f32) -> f32 { return choose(b, a, is_less(b, a) | is_nan(a)); }
+
+// A card multiplies by a rounded reciprocal, which is 0 for the largest divisors. One Newton step
+// then makes the quotient exact wherever it can be.
+fn divide(a: f32, b: f32) -> f32 {
+  if (IS_SOFTWARE) { return a / bitcast<f32>(bitcast<u32>(b) | arguments[0][0]); }
+  let scale = select(1.0, 0.25, magnitude_bits(b) >= 0x7E000000u);
+  let x = bitcast<f32>(bitcast<u32>(a * scale) | arguments[0][0]);
+  let y = bitcast<f32>(bitcast<u32>(b * scale) | arguments[0][0]);
+  let reciprocal = 1.0 / y;
+  let rough = bitcast<f32>(bitcast<u32>(x * reciprocal) | arguments[0][0]);
+  let better = fma(fma(-rough, y, x), reciprocal, rough);
+  return choose(rough, better, is_finite(better) & (magnitude_bits(rough) != 0u));
+}
+
+fn widen_bfloat16(bits: u32) -> f32 { return bitcast<f32>(bits << 16u); }
+
+fn narrow_to_bfloat16(x: f32) -> u32 {
+  let bits = bitcast<u32>(x);
+  return select(bits + 0x7FFFu + ((bits >> 16u) & 1u), bits | NAN, is_nan(x)) >> 16u;
+}
+
+fn widen_float16(bits: u32) -> f32 {
+  let magnitude = bits & 0x7FFFu;
+  let normal = (magnitude << 13u) + select(112u << 23u, 224u << 23u, magnitude >= 0x7C00u);
+  let subnormal = bitcast<u32>(f32(magnitude) * 0x1p-24f);
+  return bitcast<f32>(select(normal, subnormal, magnitude < 0x400u) | ((bits & 0x8000u) << 16u));
+}
+
+// pack2x16float may round either way, and is undefined out of range.
+fn narrow_to_float16(x: f32) -> u32 {
+  let magnitude = magnitude_bits(x);
+  let normal = ((magnitude + 0xFFFu + ((magnitude >> 13u) & 1u)) >> 13u) - (112u << 10u);
+  // The last place of 0.5 is the smallest subnormal, so the adder does the rounding.
+  let subnormal = bitcast<u32>(bitcast<f32>(magnitude) + 0.5) - 0x3F000000u;
+  let number = select(min(normal, 0x7C00u), subnormal, magnitude < (113u << 23u));
+  return select(number, 0x7E00u, is_nan(x)) | (sign_bit(x) >> 16u);
+}

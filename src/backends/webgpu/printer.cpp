@@ -1,0 +1,152 @@
+#include "backends/webgpu/printer.h"
+
+#include <algorithm>
+#include <map>
+
+#include "backends/gpu/sources.h"
+#include "backends/webgpu/arrays.h"
+#include "backends/webgpu/values.h"
+#include "core/errors.h"
+
+namespace numweft::webgpu {
+namespace {
+
+using ir::Node;
+using ir::Op;
+
+std::string_view embedded(std::string_view name) {
+  return std::ranges::find_if(gpu::embedded_sources(), [&](const auto& source) { return source.name == name; })->text;
+}
+
+std::string word(int position) { return fmt::format("arguments[{}][{}]", position / 4, position % 4); }
+
+/// Each node becomes a constant named after its position.
+class Printer {
+ public:
+  explicit Printer(const ir::Kernel& kernel) : nodes_(kernel.nodes) {
+    int next_word = kFirstArgumentWord;
+    int binding = 0;
+    for (const ir::Parameter& parameter : kernel.parameters) {
+      words_.push_back(next_word);
+      bindings_.push_back(parameter.kind == ir::Parameter::Kind::kScalar ? 0 : ++binding);
+      next_word += words_of(parameter);
+    }
+    declarations_ = fmt::format("@group(0) @binding(0) var<uniform> arguments: array<vec4<u32>, {}>;\n", (next_word + 3) / 4);
+    find_arrays();
+  }
+
+  std::string module(bool is_software) {
+    int id = 0;
+    const std::string body = block(id);
+    const bool calls_functions = std::ranges::count(nodes_, Op::kFunction, &Node::op) > 0;
+    return fmt::format(
+        "const IS_SOFTWARE = {};\n{}{}{}"
+        "@compute @workgroup_size({})\n"
+        "fn main(@builtin(local_invocation_index) thread: u32, @builtin(workgroup_id) place: vec3<u32>,\n"
+        "        @builtin(num_workgroups) grid: vec3<u32>) {{\n"
+        "let group = place.x + place.y * grid.x;\nif (group >= {}) {{ return; }}\n{}}}\n",
+        is_software, declarations_, embedded("prelude.wgsl"), calls_functions ? embedded("functions.wgsl") : "",
+        ir::kGroupSize, word(kGroupCountWord), body);
+  }
+
+ private:
+  static std::string name(int id) { return fmt::format("v{}", id); }
+
+  void find_arrays() {
+    for (int id = 0; id < std::ssize(nodes_); ++id) {
+      const Node& node = nodes_[id];
+      if (node.op == Op::kShared || (node.op == Op::kInput && bindings_[node.immediate] != 0)) {
+        arrays_.emplace(id, Array(name(id), node.type, node.op == Op::kShared));
+      }
+      if (node.op == Op::kLoad) arrays_.at(node.args[0]).note_access(static_cast<int>(node.immediate), false);
+      if (node.op == Op::kStore) arrays_.at(node.args[0]).note_access(static_cast<int>(node.args.size()) - 2, true);
+      if (node.op == Op::kAtomicAdd) arrays_.at(node.args[0]).note_atomic();
+    }
+    for (const auto& [id, array] : arrays_) {
+      const Node& node = nodes_[id];
+      declarations_ += array.declaration(node.op == Op::kShared ? static_cast<int>(node.immediate) : bindings_[node.immediate]);
+    }
+  }
+
+  /// The statements from `id` to the end of their block, where it leaves `id`.
+  std::string block(int& id) {
+    std::string text;
+    for (; id < std::ssize(nodes_) && nodes_[id].op != Op::kEnd && nodes_[id].op != Op::kElse; ++id) {
+      const Node& node = nodes_[id];
+      if (node.op == Op::kIf) {
+        text += fmt::format("if ({}) {{\n", name(node.args[0]));
+        text += block(++id);
+        if (nodes_[id].op == Op::kElse) text += "} else {\n" + block(++id);
+        text += "}\n";
+      } else if (node.op == Op::kLoop) {
+        const int counter = id;
+        text += loop(counter, block(++id));
+      } else {
+        text += statement(id);
+      }
+    }
+    return text;
+  }
+
+  /// wgpu puts a guard into every loop, which keeps the driver from unrolling it.
+  std::string loop(int id, const std::string& body) const {
+    const Node& node = nodes_[id];
+    const std::string end = name(node.args[1]);
+    const std::string step = name(node.args[2]);
+    const std::string round = fmt::format("{{\nlet v{0} = next{0};\n{1}next{0} += {2};\n}}\n", id, body, step);
+    std::string text = fmt::format("var next{} = {};\n", id, name(node.args[0]));
+    if (node.immediate > 1) {
+      text += fmt::format("while (next{} + {} * {} < {}) {{\n", id, step, node.immediate - 1, end);
+      for (uint64_t i = 0; i < node.immediate; ++i) text += round;
+      text += "}\n";
+    }
+    return text + fmt::format("while (next{} < {}) {}", id, end, round);
+  }
+
+  std::string access(int id, const std::vector<std::string>& args) const {
+    const Node& node = nodes_[id];
+    const Node& memory = nodes_[node.args[0]];
+    const Array& array = arrays_.at(node.args[0]);
+    const std::string index = fmt::format("at{}", id);
+    const std::string text = fmt::format("let {} = u32({}){};\n", index, args[1],
+                                         memory.op == Op::kShared ? "" : " + " + word(words_[memory.immediate]));
+    if (node.op == Op::kLoad) return text + array.load(name(id), index, static_cast<int>(node.immediate));
+    return text + (node.op == Op::kStore ? array.store(index, std::span(args).subspan(2)) : array.atomic_add(index, args[2]));
+  }
+
+  std::string statement(int id) const {
+    const Node& node = nodes_[id];
+    std::vector<std::string> args(node.args.size());
+    std::ranges::transform(node.args, args.begin(), name);
+    const auto define = [&](const std::string& value) { return fmt::format("let v{} = {};\n", id, value); };
+    if (arrays_.contains(id)) return "";
+    switch (node.op) {
+      case Op::kInput: return define(from_words(node.type, word(words_[node.immediate]), word(words_[node.immediate] + 1)));
+      case Op::kThread: return define("i32(thread)");
+      case Op::kGroup: return define("i32(group)");
+      case Op::kShuffle: return define(fmt::format("subgroupShuffleXor({}, {}u)", args[0], node.immediate));
+      case Op::kLoad:
+      case Op::kStore:
+      case Op::kAtomicAdd: return access(id, args);
+      case Op::kLane: return define(fmt::format("{}_{}", args[0], node.immediate));
+      case Op::kVariable: return fmt::format("var v{} = {};\n", id, args[0]);
+      case Op::kRead: return define(args[0]);
+      case Op::kAssign: return fmt::format("{} = {};\n", args[0], args[1]);
+      case Op::kBarrier: return "workgroupBarrier();\n";
+      default: return define(print_expression(node, node.args.empty() ? node.type : nodes_[node.args.back()].type, args));
+    }
+  }
+
+  const ir::Nodes& nodes_;
+  // For each parameter: its first word, and its binding or 0.
+  std::vector<int> words_;
+  std::vector<int> bindings_;
+  std::map<int, Array> arrays_;
+  std::string declarations_;
+};
+
+}  // namespace
+
+std::string print_kernel(const ir::Kernel& kernel, bool is_software) { return Printer(kernel).module(is_software); }
+
+}  // namespace numweft::webgpu

@@ -1,0 +1,226 @@
+#include "backends/webgpu/queue.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <utility>
+
+#include "backends/cpu/thread_pool.h"
+#include "core/errors.h"
+#include "core/shapes.h"
+
+namespace numweft::webgpu {
+namespace {
+
+constexpr uint64_t kUniformBytes = 256 << 10;
+/// The largest alignment that an adapter may ask of a uniform binding.
+constexpr int64_t kUniformWords = 256 / 4;
+constexpr int64_t kMostGroupsInADimension = 65535;
+/// A batch goes when it has this weight. A dispatch weighs its groups, and 64 more.
+constexpr int64_t kFullBatch = 2048;
+/// The host runs no further ahead, as each batch holds memory until it has finished.
+constexpr size_t kMostInFlight = 64;
+constexpr int64_t kMostStagedBytes = 32 << 20;
+constexpr int64_t kSmallWriteBytes = 256 << 10;
+
+/// wgpu-native reports an error from inside the call that caused it.
+thread_local std::string last_error;
+
+void check(const char* doing) {
+  if (last_error.empty()) return;
+  fail<DeviceError>("WebGPU failed while {}: {}", doing, std::exchange(last_error, {}));
+}
+
+}  // namespace
+
+Queue::Queue(WGPUAdapter adapter, const WGPULimits& limits, bool subgroups) {
+  const std::array features{static_cast<WGPUFeatureName>(WGPUNativeFeature_ShaderInt64),
+                            static_cast<WGPUFeatureName>(WGPUNativeFeature_Subgroup)};
+  WGPUDeviceDescriptor descriptor{};
+  descriptor.requiredFeatures = features.data();
+  descriptor.requiredFeatureCount = subgroups ? 2 : 1;
+  descriptor.requiredLimits = &limits;
+  descriptor.uncapturedErrorCallbackInfo.callback = [](const WGPUDevice*, WGPUErrorType, WGPUStringView message, void*, void*) {
+    if (last_error.empty()) last_error = from_view(message);
+  };
+  descriptor.deviceLostCallbackInfo.callback = [](const WGPUDevice*, WGPUDeviceLostReason, WGPUStringView message, void*, void*) {
+    last_error = "the device was lost: " + from_view(message);
+  };
+  const auto receive = [](WGPURequestDeviceStatus, WGPUDevice device, WGPUStringView message, void* result, void*) {
+    *static_cast<WGPUDevice*>(result) = device;
+    if (device == nullptr) last_error = "refused: " + from_view(message);
+  };
+  api().AdapterRequestDevice(adapter, &descriptor,
+                             {.mode = WGPUCallbackMode_AllowSpontaneous, .callback = receive, .userdata1 = static_cast<void*>(&device_)});
+  check("opening the device");
+  queue_ = api().DeviceGetQueue(device_);
+  uniforms_ = try_buffer(kUniformBytes, WGPUBufferUsage_Uniform | WGPUBufferUsage_CopyDst);
+  if (uniforms_ == nullptr) fail<MemoryError>("webgpu has no memory left to start with");
+}
+
+std::unique_lock<std::mutex> Queue::lock() {
+  // In a forked child this throws, before a lock that the parent may have held.
+  api();
+  return std::unique_lock(mutex_);
+}
+
+WGPUBuffer Queue::try_buffer(uint64_t bytes, WGPUBufferUsage usage) {
+  const WGPUBufferDescriptor descriptor{.usage = usage, .size = bytes};
+  WGPUBuffer buffer = api().DeviceCreateBuffer(device_, &descriptor);
+  if (std::exchange(last_error, {}).empty()) return buffer;
+  api().BufferRelease(buffer);
+  return nullptr;
+}
+
+WGPUBuffer Queue::create_buffer(uint64_t bytes) {
+  return try_buffer(bytes, WGPUBufferUsage_Storage | WGPUBufferUsage_CopySrc | WGPUBufferUsage_CopyDst);
+}
+
+Pipeline Queue::create_pipeline(const std::string& source, int storage_buffers) {
+  const WGPUShaderSourceWGSL text{{nullptr, WGPUSType_ShaderSourceWGSL}, to_view(source)};
+  const WGPUShaderModuleDescriptor module_descriptor{.nextInChain = &text.chain};
+  WGPUShaderModule module = api().DeviceCreateShaderModule(device_, &module_descriptor);
+  check("compiling a kernel");
+
+  // Every buffer is writable: one that is bound for reading as well would make the batch invalid.
+  std::vector<WGPUBindGroupLayoutEntry> entries(1 + storage_buffers);
+  for (uint32_t i = 0; i < entries.size(); ++i) {
+    entries[i].binding = i;
+    entries[i].visibility = WGPUShaderStage_Compute;
+    entries[i].buffer.type = i == 0 ? WGPUBufferBindingType_Uniform : WGPUBufferBindingType_Storage;
+  }
+  const WGPUBindGroupLayoutDescriptor group{.entryCount = entries.size(), .entries = entries.data()};
+  Pipeline pipeline{nullptr, api().DeviceCreateBindGroupLayout(device_, &group)};
+  const WGPUPipelineLayoutDescriptor layout{.bindGroupLayoutCount = 1, .bindGroupLayouts = &pipeline.layout};
+  const WGPUComputePipelineDescriptor descriptor{.layout = api().DeviceCreatePipelineLayout(device_, &layout),
+                                                 .compute = {.module = module, .entryPoint = to_view("main")}};
+  pipeline.handle = api().DeviceCreateComputePipeline(device_, &descriptor);
+  api().PipelineLayoutRelease(descriptor.layout);
+  api().ShaderModuleRelease(module);
+  check("making a pipeline");
+  return pipeline;
+}
+
+WGPUCommandEncoder Queue::encoder() {
+  if (encoder_ == nullptr) encoder_ = api().DeviceCreateCommandEncoder(device_, nullptr);
+  return encoder_;
+}
+
+void Queue::dispatch(const Pipeline& pipeline, int64_t groups, std::span<const uint32_t> arguments,
+                     std::span<const WGPUBuffer> buffers) {
+  const auto held = lock();
+  if ((arguments_.size() + arguments.size()) * 4 > kUniformBytes) submit();
+  std::vector<WGPUBindGroupEntry> entries{{.buffer = uniforms_, .offset = arguments_.size() * 4, .size = arguments.size_bytes()}};
+  for (WGPUBuffer buffer : buffers) {
+    entries.push_back({.binding = static_cast<uint32_t>(entries.size()), .buffer = buffer, .size = WGPU_WHOLE_SIZE});
+  }
+  const WGPUBindGroupDescriptor descriptor{.layout = pipeline.layout, .entryCount = entries.size(), .entries = entries.data()};
+  const std::unique_ptr<WGPUBindGroupImpl, void (*)(WGPUBindGroup)> bindings(
+      api().DeviceCreateBindGroup(device_, &descriptor), api().BindGroupRelease);
+  check("binding a kernel's arrays");
+  arguments_.insert(arguments_.end(), arguments.begin(), arguments.end());
+  arguments_.resize(round_up(std::ssize(arguments_), kUniformWords));
+
+  if (pass_ == nullptr) pass_ = api().CommandEncoderBeginComputePass(encoder(), nullptr);
+  api().ComputePassEncoderSetPipeline(pass_, pipeline.handle);
+  api().ComputePassEncoderSetBindGroup(pass_, 0, bindings.get(), 0, nullptr);
+  const int64_t rows = ceil_div(groups, kMostGroupsInADimension);
+  api().ComputePassEncoderDispatchWorkgroups(pass_, ceil_div(groups, rows), rows, 1);
+  batch_weight_ += groups + 64;
+  if (batch_weight_ >= kFullBatch) submit();
+}
+
+void Queue::end_pass() {
+  if (pass_ == nullptr) return;
+  api().ComputePassEncoderEnd(pass_);
+  api().ComputePassEncoderRelease(std::exchange(pass_, nullptr));
+}
+
+void Queue::submit() {
+  end_pass();
+  // A write runs before the next batch and after the last, so each batch can reuse the buffer.
+  if (!arguments_.empty()) api().QueueWriteBuffer(queue_, uniforms_, 0, arguments_.data(), arguments_.size() * 4);
+  arguments_.clear();
+  batch_weight_ = 0;
+  WGPUCommandBuffer commands = api().CommandEncoderFinish(encoder(), nullptr);
+  api().CommandEncoderRelease(std::exchange(encoder_, nullptr));
+  if (last_error.empty()) in_flight_.push_back(api().QueueSubmitForIndex(queue_, 1, &commands));
+  api().CommandBufferRelease(commands);
+  check("submitting work");
+  if (in_flight_.size() > kMostInFlight) {
+    api().DevicePoll(device_, 1, &in_flight_.front());
+    in_flight_.pop_front();
+  }
+}
+
+void Queue::synchronize() {
+  const auto held = lock();
+  submit();
+  api().DevicePoll(device_, 1, nullptr);
+  in_flight_.clear();
+  check("waiting for the device");
+}
+
+void Queue::reserve(Staging& staging, uint64_t bytes, WGPUBufferUsage usage) {
+  if (bytes <= staging.bytes) return;
+  const uint64_t size = std::bit_ceil(bytes);
+  WGPUBuffer larger = try_buffer(size, usage);
+  if (larger == nullptr) fail<MemoryError>("webgpu has no room to stage a copy of {}", format_bytes(size));
+  if (staging.buffer != nullptr) api().BufferRelease(staging.buffer);
+  staging = {larger, size};
+}
+
+std::byte* Queue::map(const Staging& staging, uint64_t bytes, WGPUMapMode mode) {
+  bool done = false;
+  const auto receive = [](WGPUMapAsyncStatus status, WGPUStringView message, void* flag, void*) {
+    *static_cast<bool*>(flag) = true;
+    if (status != WGPUMapAsyncStatus_Success) last_error = "refused: " + from_view(message);
+  };
+  api().BufferMapAsync(staging.buffer, mode, 0, bytes,
+                       {.mode = WGPUCallbackMode_AllowSpontaneous, .callback = receive, .userdata1 = &done});
+  while (!done) api().DevicePoll(device_, 1, nullptr);
+  in_flight_.clear();
+  check("mapping a buffer");
+  return static_cast<std::byte*>(api().BufferGetMappedRange(staging.buffer, 0, bytes));
+}
+
+void Queue::write(WGPUBuffer to, int64_t offset, const void* from, int64_t bytes) {
+  const auto held = lock();
+  const auto* source = static_cast<const std::byte*>(from);
+  if (bytes <= kSmallWriteBytes) {
+    // This write would overtake the open batch, which may still use the memory.
+    if (encoder_ != nullptr) submit();
+    std::vector<std::byte> padded(round_up(bytes, 4));
+    std::memcpy(padded.data(), source, bytes);
+    api().QueueWriteBuffer(queue_, to, offset, padded.data(), padded.size());
+    return check("copying to the device");
+  }
+  for (int64_t done = 0; done < bytes; done += kMostStagedBytes) {
+    const int64_t size = std::min(kMostStagedBytes, bytes - done);
+    const int64_t words = round_up(size, 4);
+    reserve(uploads_, words, WGPUBufferUsage_MapWrite | WGPUBufferUsage_CopySrc);
+    cpu::parallel_copy(map(uploads_, words, WGPUMapMode_Write), source + done, size);
+    api().BufferUnmap(uploads_.buffer);
+    end_pass();
+    api().CommandEncoderCopyBufferToBuffer(encoder(), uploads_.buffer, 0, to, offset + done, words);
+    submit();
+  }
+}
+
+void Queue::read(void* to, WGPUBuffer from, int64_t offset, int64_t bytes) {
+  const auto held = lock();
+  for (int64_t done = 0; done < bytes;) {
+    const int64_t skipped = (offset + done) % 4;
+    const int64_t size = std::min(kMostStagedBytes - skipped, bytes - done);
+    const int64_t words = round_up(skipped + size, 4);
+    reserve(downloads_, words, WGPUBufferUsage_MapRead | WGPUBufferUsage_CopyDst);
+    end_pass();
+    api().CommandEncoderCopyBufferToBuffer(encoder(), from, offset + done - skipped, downloads_.buffer, 0, words);
+    submit();
+    cpu::parallel_copy(static_cast<std::byte*>(to) + done, map(downloads_, words, WGPUMapMode_Read) + skipped, size);
+    api().BufferUnmap(downloads_.buffer);
+    done += size;
+  }
+}
+
+}  // namespace numweft::webgpu

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <mutex>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "backends/webgpu/api.h"
+
+namespace numweft::webgpu {
+
+struct Pipeline {
+  WGPUComputePipeline handle;
+  /// The arguments' uniform buffer, then the storage buffers.
+  WGPUBindGroupLayout layout;
+};
+
+/// An open device and its queue. A submission is dear, so dispatches gather in a batch until there
+/// is enough to keep the device busy, or someone waits. Threads may share it.
+///
+/// wgpu-native aborts the process if an invalid batch is submitted, so every object is checked as it
+/// is made, and every batch before it goes.
+class Queue {
+ public:
+  Queue(WGPUAdapter adapter, const WGPULimits& limits, bool subgroups);
+
+  /// Null if there is no room.
+  WGPUBuffer create_buffer(uint64_t bytes);
+  Pipeline create_pipeline(const std::string& source, int storage_buffers);
+  void dispatch(const Pipeline& pipeline, int64_t groups, std::span<const uint32_t> arguments,
+                std::span<const WGPUBuffer> buffers);
+
+  /// The offset is a multiple of 4. The rest of the last word is overwritten too.
+  void write(WGPUBuffer to, int64_t offset, const void* from, int64_t bytes);
+  void read(void* to, WGPUBuffer from, int64_t offset, int64_t bytes);
+  void synchronize();
+
+ private:
+  /// A buffer that the host maps, through which copies go.
+  struct Staging {
+    WGPUBuffer buffer = nullptr;
+    uint64_t bytes = 0;
+  };
+
+  std::unique_lock<std::mutex> lock();
+  WGPUBuffer try_buffer(uint64_t bytes, WGPUBufferUsage usage);
+  void reserve(Staging& staging, uint64_t bytes, WGPUBufferUsage usage);
+  std::byte* map(const Staging& staging, uint64_t bytes, WGPUMapMode mode);
+  WGPUCommandEncoder encoder();
+  void end_pass();
+  void submit();
+
+  WGPUDevice device_ = nullptr;
+  WGPUQueue queue_ = nullptr;
+  WGPUBuffer uniforms_ = nullptr;
+  std::mutex mutex_;
+  Staging uploads_;
+  Staging downloads_;
+
+  // The open batch.
+  WGPUCommandEncoder encoder_ = nullptr;
+  WGPUComputePassEncoder pass_ = nullptr;
+  std::vector<uint32_t> arguments_;
+  int64_t batch_weight_ = 0;
+  std::deque<WGPUSubmissionIndex> in_flight_;
+};
+
+}  // namespace numweft::webgpu

@@ -1,0 +1,24 @@
+#pragma once
+
+// How values are held in WGSL, which has no type of under 32 bits. A narrow integer is kept
+// extended, a narrow float as its bits, and a complex number as a vector.
+
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "ir/node.h"
+
+namespace numweft::webgpu {
+
+std::string_view type_name(DType dtype);
+
+/// From one word, or two for 8 bytes. Bits above the dtype's own are ignored.
+std::string from_words(DType dtype, const std::string& low, const std::string& high = "");
+/// Word 0 or 1 of a value, with zeros above the dtype's own bits.
+std::string to_word(DType dtype, const std::string& value, int word = 0);
+
+/// For a pure node of a formula, from the names of its arguments. `operand` is the last one's type.
+std::string print_expression(const ir::Node& node, DType operand, std::span<const std::string> args);
+
+}  // namespace numweft::webgpu

@@ -1,0 +1,42 @@
+#pragma once
+
+// Finding out on the host whether a GPU's indices were in range would make every gather wait. So the
+// answer stays on the device, and travels with the result and all that is computed from it until
+// someone reads one of them.
+
+#include <atomic>
+#include <optional>
+#include <string>
+
+#include "core/storage.h"
+
+namespace numweft {
+
+class IndexCheck {
+ public:
+  /// `offender` is one int64: an index that is out of range for `size`, or 0 if there is none.
+  IndexCheck(std::string_view operation, Tensor offender, int64_t size)
+      : operation_(operation), offender_(std::move(offender)), size_(size) {}
+
+  /// Waits for the device, and throws the IndexError if there is one.
+  void enforce();
+  /// Waits likewise.
+  bool passes();
+  bool is_known_to_pass() const { return found_ == 0; }
+
+ private:
+  static constexpr int64_t kUnknown = INT64_MIN;
+
+  std::string operation_;
+  Tensor offender_;
+  int64_t size_;
+  std::atomic<int64_t> found_ = kUnknown;
+};
+
+/// Enforces the check at once on the CPU, and otherwise leaves it with `result`.
+void defer_check(const Tensor& result, std::shared_ptr<IndexCheck> check);
+
+void inherit_checks(const Tensor& result, const Tensor& input);
+void enforce_checks(const Tensor& x);
+
+}  // namespace numweft

@@ -1,0 +1,156 @@
+// Softmax and the norms. Each is one formula over rows.
+
+#include <algorithm>
+
+#include "core/errors.h"
+#include "core/memo_table.h"
+#include "ir/arithmetic.h"
+#include "numweft/nn.h"
+#include "ops/map_operation.h"
+#include "ops/reduce_operation.h"
+
+namespace numweft::nn {
+namespace {
+
+using ir::Value;
+using ir::Values;
+using MaybeTensor = std::optional<Tensor>;
+
+/// What a formula knows of its row.
+struct Row {
+  Value length;
+  Value eps;
+
+  Value mean(Value x) const { return ir::row_sum(x) / length; }
+};
+
+struct RowFunction {
+  std::string_view name;
+  Value (*formula)(Value x, const Row& row);
+  /// Whether the input plus its addend is rounded, and is a second result.
+  bool gives_sum = false;
+};
+
+Value softmax_of(Value x, const Row& /*row*/) {
+  const Value power = ir::exp(x - ir::row_max(x));
+  return power * (1 / ir::row_sum(power));
+}
+
+Value log_softmax_of(Value x, const Row& /*row*/) {
+  const Value shifted = x - ir::row_max(x);
+  return shifted - ir::log(ir::row_sum(ir::exp(shifted)));
+}
+
+Value scaled(Value x, const Row& row) { return x * (1 / ir::sqrt(row.mean(x * x) + row.eps)); }
+Value standardized(Value x, const Row& row) { return scaled(x - row.mean(x), row); }
+
+constexpr RowFunction kSoftmax{"softmax", softmax_of};
+constexpr RowFunction kLogSoftmax{"log_softmax", log_softmax_of};
+constexpr RowFunction kLayerNorm{"layer_norm", standardized};
+constexpr RowFunction kGroupNorm{"group_norm", standardized};
+constexpr RowFunction kRmsNorm{"rms_norm", scaled};
+constexpr RowFunction kAddLayerNorm{"add_layer_norm", standardized, true};
+constexpr RowFunction kAddRmsNorm{"add_rms_norm", scaled, true};
+
+/// The results are function(x + addend) * weight + bias, and perhaps the sum.
+struct RowCall {
+  const RowFunction& function;
+  Tensor x;
+  MaybeTensor addend{};
+  MaybeTensor weight{};
+  MaybeTensor bias{};
+  double eps = 0;
+
+  ir::Formula make_formula(const Tensors& tensors, DType dtype) const {
+    const DType work = compute_dtype(dtype);
+    std::vector<DType> inputs;
+    for (const Tensor& tensor : tensors) inputs.push_back(tensor.dtype());
+    inputs.insert(inputs.end(), 2, work);
+    return ir::make_formula(function.name, inputs, [&](const Values& v) {
+      auto next = v.begin();
+      const auto take = [&] { return ir::cast(*next++, work); };
+      Value input = take();
+      if (addend) input = input + take();
+      const Value sum = ir::cast(input, dtype);
+      Value y = function.formula(function.gives_sum ? ir::cast(sum, work) : input,
+                                 {ir::uniform(v[v.size() - 2]), ir::uniform(v.back())});
+      if (weight) y = y * take();
+      if (bias) y = y + take();
+      return function.gives_sum ? Values{ir::cast(y, dtype), sum} : Values{ir::cast(y, dtype)};
+    });
+  }
+
+  Tensors run(uint32_t axes) const {
+    static MemoTable<ir::Formula> formulas;
+    const std::string_view name = function.name;
+    if (!(eps >= 0)) fail<ValueError>("{}: eps is {}, but must be 0 or more", name, eps);
+    DType dtype = function.gives_sum ? promote(name, x.dtype(), addend->dtype()) : x.dtype();
+    if (!is_floating(dtype)) dtype = default_dtype();
+    MemoKey key(&function, dtype, addend.has_value(), weight.has_value(), bias.has_value());
+    MapAttributes map{.formula = nullptr, .shape = x.shape(), .row_axes = axes};
+    Tensors tensors;
+    for (const MaybeTensor& given : {MaybeTensor(x), addend, weight, bias}) {
+      if (!given) continue;
+      if (is_complex(given->dtype())) fail<TypeError>("{}: is not defined for {}", name, given->dtype());
+      if (!broadcasts_to(given->shape(), x.shape())) {
+        fail<ValueError>("{}: an operand of shape {} does not fit x, of shape {}", name, given->shape(), x.shape());
+      }
+      tensors.push_back(*given);
+      key.add(given->dtype());
+      map.arguments.push_back(MapArgument::tensor());
+    }
+    map.formula = &formulas.get(key, [&] { return make_formula(tensors, dtype); });
+    for (const Scalar& number : {Scalar(reduced_count(x.shape(), axes)), Scalar(eps)}) {
+      map.arguments.push_back(MapArgument::value(encode(name, number, compute_dtype(dtype))));
+    }
+    return apply_rows(name, map, tensors);
+  }
+
+  Tensor along(int64_t axis) const { return run(axis_mask(function.name, axis, x.ndim()))[0]; }
+
+  AddNormResult over_last_axes() const {
+    const int rank = std::max({1, weight ? weight->ndim() : 0, bias ? bias->ndim() : 0});
+    Dims axes;
+    for (int d = -rank; d < 0; ++d) axes.push_back(d);
+    const Tensors results = run(axis_mask(function.name, axes, x.ndim()));
+    return {results.front(), results.back()};
+  }
+};
+
+}  // namespace
+
+Tensor softmax(const Tensor& x, int64_t axis, const MaybeTensor& bias) { return RowCall{kSoftmax, x, bias}.along(axis); }
+Tensor log_softmax(const Tensor& x, int64_t axis, const MaybeTensor& bias) { return RowCall{kLogSoftmax, x, bias}.along(axis); }
+
+Tensor layer_norm(const Tensor& x, const MaybeTensor& weight, const MaybeTensor& bias, double eps) {
+  return RowCall{kLayerNorm, x, {}, weight, bias, eps}.over_last_axes().normalized;
+}
+
+Tensor rms_norm(const Tensor& x, const MaybeTensor& weight, double eps) {
+  return RowCall{kRmsNorm, x, {}, weight, {}, eps}.over_last_axes().normalized;
+}
+
+AddNormResult add_layer_norm(const Tensor& x, const Tensor& residual, const MaybeTensor& weight, const MaybeTensor& bias, double eps) {
+  return RowCall{kAddLayerNorm, x, residual, weight, bias, eps}.over_last_axes();
+}
+
+AddNormResult add_rms_norm(const Tensor& x, const Tensor& residual, const MaybeTensor& weight, double eps) {
+  return RowCall{kAddRmsNorm, x, residual, weight, {}, eps}.over_last_axes();
+}
+
+Tensor group_norm(const Tensor& x, int64_t groups, const MaybeTensor& weight, const MaybeTensor& bias, double eps) {
+  if (x.ndim() < 2 || groups < 1 || x.shape()[1] % groups != 0) {
+    fail<ValueError>("group_norm: axis 1 of shape {} does not make {} equal groups", x.shape(), groups);
+  }
+  const int64_t channels = x.shape()[1];
+  const auto grouped = [&](const MaybeTensor& given) -> MaybeTensor {
+    if (given && given->shape() != Dims{channels}) {
+      fail<ValueError>("group_norm: a weight or bias of shape {} does not fit {} channels", given->shape(), channels);
+    }
+    return given ? MaybeTensor(given->reshape({groups, channels / groups, 1})) : std::nullopt;
+  };
+  const Dims shape{x.shape()[0], groups, channels / groups, element_count(x.shape().slice(2, x.ndim()))};
+  return RowCall{kGroupNorm, x.reshape(shape), {}, grouped(weight), grouped(bias), eps}.run(0b1100)[0].reshape(x.shape());
+}
+
+}  // namespace numweft::nn

@@ -1,0 +1,207 @@
+#include "ops/index_operation.h"
+
+#include <numeric>
+#include <utility>
+
+#include "core/backend.h"
+#include "core/errors.h"
+#include "core/index_check.h"
+#include "core/memo_table.h"
+#include "ir/arithmetic.h"
+#include "ir/formula.h"
+#include "ops/copies.h"
+
+namespace numweft {
+namespace {
+
+using ir::Value;
+using ir::Values;
+
+/// The index arrays are the last inputs of a call, so its selection holds none.
+std::span<const Tensor> indices_of(const Call& call) {
+  return call.inputs.last(call.attributes.as<Selection>().axes.size());
+}
+
+Value widen(Value index) { return ir::cast(index.type() == uint64 ? ir::minimum(index, INT64_MAX) : index, int64); }
+
+Value is_in_range(Value index, Value size, Bounds bounds) {
+  return (index < size) & (bounds == Bounds::kWrapping ? index >= -size : index >= 0);
+}
+
+const ir::Reduction& offender_reduction(DType dtype, Bounds bounds) {
+  static MemoTable<ir::Reduction> reductions;
+  return reductions.get(MemoKey(dtype, bounds), [&] {
+    const auto start = [&](const Values& x) {
+      return Values{ir::select(is_in_range(widen(x[0]), x[1], bounds), 0, ir::maximum(widen(x[0]), -INT64_MAX))};
+    };
+    const auto combine = [](const Values& x) {
+      return Values{ir::select((x[0] == 0) | (x[1] == 0), x[0] | x[1], ir::maximum(x[0], x[1]))};
+    };
+    return ir::Reduction{ir::make_formula("check_indices", {dtype, int64}, start),
+                         ir::make_formula("combine", {int64, int64}, combine), {0},
+                         ir::make_formula("finish", {int64, int32}, [](const Values& x) { return Values{x[0]}; })};
+  });
+}
+
+std::shared_ptr<IndexCheck> start_check(const Call& call, const Tensor& indices, int64_t size, Bounds bounds) {
+  Backend& backend = backend_of(indices);
+  const Dims& shape = indices.shape();
+  Tensor offender = allocate_tensor(call.name(), {}, int64, backend);
+  ReduceTask task{&offender_reduction(indices.dtype(), bounds), shape, 0,
+                  {Access::of(indices, shape), Access::of(ElementBits::of(size), int64, shape), Access::of(offender, shape)}};
+  run_reduce(backend, task);
+  return std::make_shared<IndexCheck>(call.name(), std::move(offender), size);
+}
+
+/// Of the offset so far, an index, its axis's size, and its stride. A bad index counts as 0.
+const ir::Formula& offset_formula(DType dtype, Bounds bounds) {
+  static MemoTable<ir::Formula> formulas;
+  return formulas.get(MemoKey(dtype, bounds), [&] {
+    return ir::make_formula("offsets", {int64, dtype, int64, int64}, [&](const Values& x) {
+      const Value index = widen(x[1]);
+      if (bounds == Bounds::kTrusted) return Values{ir::select(index == IndexTask::kSkip, index, x[0] + index * x[3])};
+      return Values{x[0] + ir::select(is_in_range(index, x[2], bounds), ir::select(index < 0, index + x[2], index), 0) * x[3]};
+    });
+  });
+}
+
+/// A task, and the offsets that it refers to.
+struct Work {
+  Tensor offsets;
+  IndexTask task;
+
+  Work(const Call& call, const Tensor& indexed, const Tensor& dense) {
+    const auto& selection = call.attributes.as<Selection>();
+    Dims shape;
+    for (const Tensor& indices : indices_of(call)) broadcast_into(shape, indices.shape());
+    const Extent extent = extent_of(indexed.shape(), indexed.strides());
+    task = {selection.shape, {}, 0, extent.highest - extent.lowest + 1, selection.bounds != Bounds::kTrusted && element_count(shape) > 1};
+
+    for (int i = 0; i < selection.axes.size(); ++i) {
+      const Tensor& indices = indices_of(call)[i];
+      const int axis = static_cast<int>(selection.axes[i]);
+      const int64_t stride = indexed.strides()[axis];
+      task.offset_unit = std::gcd(task.offset_unit, stride);
+      if (selection.axes.size() == 1 && selection.bounds == Bounds::kTrusted && stride == 1 && indices.dtype() == int64) {
+        offsets = indices;
+        break;
+      }
+      if (i == 0) offsets = allocate_tensor(call.name(), shape, int64, backend_of(indexed));
+      const auto scalar = [&](int64_t value) { return Access::of(ElementBits::of(value), int64, shape); };
+      MapTask step{&offset_formula(indices.dtype(), selection.bounds), shape,
+                   {i == 0 ? scalar(0) : Access::of(offsets, shape), Access::of(indices, shape), scalar(indexed.shape()[axis]),
+                    scalar(stride), Access::of(offsets, shape)}};
+      run_map(backend_of(indexed), step);
+    }
+
+    const Access whole = Access::of(indexed, indexed.shape());
+    task.operands = {whole, Access::of(offsets, task.shape), Access::of(dense, task.shape)};
+    task.operands[IndexTask::kIndexed].strides = {};
+    for (const int64_t axis : selection.walked) {
+      task.operands[IndexTask::kIndexed].strides.push_back(axis < 0 ? 0 : whole.strides[static_cast<int>(axis)]);
+    }
+  }
+};
+
+void check_selection(const Call& call) {
+  const auto& selection = call.attributes.as<Selection>();
+  bool selects = true;
+  for (const Tensor& indices : indices_of(call)) {
+    if (!is_integer(indices.dtype())) fail<IndexError>("{}: indices are integers, not {}", call.name(), indices.dtype());
+    selects = selects && indices.size() > 0;
+  }
+  for (const int64_t axis : selection.axes) {
+    if (selects && selection.bounds != Bounds::kTrusted && call.inputs[0].shape()[static_cast<int>(axis)] == 0) {
+      fail<IndexError>("{}: any index is out of range for an axis of size 0", call.name());
+    }
+  }
+}
+
+IndexChecks start_checks(const Call& call) {
+  const auto& selection = call.attributes.as<Selection>();
+  IndexChecks checks;
+  for (int i = 0; i < selection.axes.size() && selection.bounds != Bounds::kTrusted; ++i) {
+    checks.push_back(start_check(call, indices_of(call)[i], call.inputs[0].shape()[static_cast<int>(selection.axes[i])], selection.bounds));
+  }
+  return checks;
+}
+
+void gather_shape_rule(const Call& call, ResultSpecs& results) {
+  check_selection(call);
+  results.push_back({call.attributes.as<Selection>().shape, call.inputs[0].dtype()});
+}
+
+void evaluate_gather(const Call& call, std::span<const Tensor> results) {
+  for (const std::shared_ptr<IndexCheck>& check : start_checks(call)) defer_check(results[0], check);
+  Work work(call, call.inputs[0], results[0]);
+  run_gather(backend_of(results[0]), work.task);
+}
+
+void scatter_shape_rule(const Call& call, ResultSpecs& results) {
+  check_selection(call);
+  results.push_back({call.inputs[0].shape(), call.inputs[0].dtype()});
+}
+
+void evaluate_scatter(const Call& call, std::span<const Tensor> results) {
+  const Tensor& result = results[0];
+  if (result.data() != call.inputs[0].data()) run_copy(call.inputs[0], result);
+  if (element_count(call.attributes.as<Selection>().shape) == 0) return;
+  // Waiting here spares the array, which a bad index would otherwise spoil for good.
+  for (const std::shared_ptr<IndexCheck>& check : start_checks(call)) check->enforce();
+  Work work(call, result, call.inputs[1]);
+  // Copies of one value may land in any order.
+  if (call.inputs[1].size() == 1) work.task.may_repeat = false;
+  run_scatter(backend_of(result), work.task);
+}
+
+constexpr Operation kGather{.name = "gather", .shape_rule = gather_shape_rule, .evaluate = evaluate_gather};
+constexpr Operation kScatter{.name = "scatter", .shape_rule = scatter_shape_rule, .evaluate = evaluate_scatter, .updates = true};
+
+Tensor apply_indexed(const Operation& operation, std::string_view name, Tensors inputs, Selection selection, const Tensor* out) {
+  for (const Tensor& indices : std::exchange(selection.indices, {})) inputs.push_back(indices);
+  return apply({operation, inputs, Attributes(selection), name}, out);
+}
+
+}  // namespace
+
+Selection Selection::taking(const Tensor& x, const Tensor& indices, int axis, Bounds bounds) {
+  Selection selection{.axes = {axis}, .bounds = bounds};
+  Dims aligned = indices.shape();
+  for (int d = 0; d < axis; ++d) selection.add_dimension(x.shape()[d], d);
+  for (const int64_t size : indices.shape()) selection.add_dimension(size, -1);
+  for (int d = axis + 1; d < x.ndim(); ++d) {
+    selection.add_dimension(x.shape()[d], d);
+    aligned.push_back(1);
+  }
+  selection.indices = {indices.reshape(aligned)};
+  return selection;
+}
+
+Selection Selection::along(std::string_view name, const Tensor& x, const Tensor& indices, int64_t axis, Bounds bounds) {
+  const int indexed = normalize_axis(name, axis, x.ndim());
+  Selection selection{.shape = x.shape(), .axes = {indexed}, .indices = {indices}, .bounds = bounds};
+  selection.shape[indexed] = 1;
+  if (indices.ndim() != x.ndim() || !broadcast_into(selection.shape, indices.shape())) {
+    fail<ValueError>("{}: indices of shape {} do not fit shape {} along axis {}", name, indices.shape(), x.shape(), axis);
+  }
+  for (int d = 0; d < x.ndim(); ++d) selection.walked.push_back(d == indexed ? -1 : d);
+  return selection;
+}
+
+Tensor gather(std::string_view name, const Tensor& x, const Selection& selection) {
+  return apply_indexed(kGather, name, {x}, selection, nullptr);
+}
+
+void scatter(std::string_view name, const Tensor& x, const Selection& selection, const Operand& values) {
+  apply_indexed(kScatter, name, {x, as_values_for(name, x, values, selection.shape)}, selection, &x);
+}
+
+Tensor gather_vector(const Tensor& x, const Tensor& indices) {
+  return gather("take", x, Selection::taking(x, indices, 0, Bounds::kTrusted));
+}
+
+void scatter_vector(const Tensor& x, const Tensor& indices, const Operand& values) {
+  scatter("scatter", x, Selection::taking(x, indices, 0, Bounds::kTrusted), values);
+}
+
+}  // namespace numweft

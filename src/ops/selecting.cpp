@@ -1,0 +1,98 @@
+// Taking, putting and combining at given positions.
+
+#include <algorithm>
+#include <array>
+
+#include "core/errors.h"
+#include "numweft/creation.h"
+#include "numweft/elementwise.h"
+#include "numweft/indexing.h"
+#include "numweft/manipulation.h"
+#include "numweft/reductions.h"
+#include "ops/copies.h"
+#include "ops/index_operation.h"
+#include "ops/scans.h"
+#include "ops/sort_operation.h"
+
+namespace numweft {
+namespace {
+
+struct Combiner {
+  std::string_view name;
+  Fold fold;
+  Tensor (*combine)(const Operand&, const Operand&, const OutOptions&);
+};
+
+constexpr std::array<Combiner, 5> kCombiners{{{"sum", Fold::kSum, add},
+                                              {"prod", Fold::kProduct, multiply},
+                                              {"mean", Fold::kSum, add},
+                                              {"max", Fold::kMaximum, maximum},
+                                              {"min", Fold::kMinimum, minimum}}};
+
+const Combiner& find_combiner(const std::string& name, DType dtype) {
+  const auto* found = std::ranges::find(kCombiners, name, &Combiner::name);
+  if (found == kCombiners.end()) {
+    fail<ValueError>("scatter_reduce: unknown op {}; the names are sum, prod, mean, max and min", quote(name));
+  }
+  if (is_complex(dtype) && found->fold >= Fold::kMaximum) fail<TypeError>("scatter_reduce: {} has no order", dtype);
+  return *found;
+}
+
+}  // namespace
+
+Tensor take(const Tensor& x, const Tensor& indices, std::optional<int64_t> axis) {
+  const Tensor source = axis ? x : x.reshape({-1});
+  return gather("take", source, Selection::taking(source, indices, normalize_axis("take", axis.value_or(0), source.ndim()), Bounds::kWrapping));
+}
+
+Tensor take_along_axis(const Tensor& x, const Tensor& indices, int64_t axis) {
+  return gather("take_along_axis", x, Selection::along("take_along_axis", x, indices, axis, Bounds::kWrapping));
+}
+
+void put_along_axis(const Tensor& x, const Tensor& indices, const Operand& values, int64_t axis) {
+  Selection selection = Selection::along("put_along_axis", x, indices, axis, Bounds::kWrapping);
+  // One index for many values is a repeated position too.
+  selection.indices[0] = broadcast_to(indices, selection.shape);
+  scatter("put_along_axis", x, selection, values);
+}
+
+// Atomics would add in a different order each time. So the values are sorted by where they go, each
+// run is scanned, and the last of a run is written.
+Tensor scatter_reduce(const Tensor& x, const Tensor& indices, const Operand& values, const ScatterReduceOptions& options) {
+  constexpr std::string_view kName = "scatter_reduce";
+  const Combiner& combiner = find_combiner(options.op, x.dtype());
+  const bool averages = options.op == "mean";
+  const DType dtype = averages && !is_floating(x.dtype()) ? default_dtype() : x.dtype();
+  if (values.tensor() != nullptr) check_same_kind(kName, values.tensor()->dtype(), dtype);
+  const Tensor result = x.astype(compute_dtype(dtype)).reshape({-1});
+  const Tensor all_places = arange(x.size(), {int64, x.device()}).reshape(x.shape());
+  const Tensor places = gather(kName, all_places, Selection::along(kName, x, indices, options.axis, Bounds::kWrapping));
+  const Tensor spread = broadcast_to(as_values_for(kName, result, values, places.shape()), places.shape());
+
+  if (places.size() > 0) {
+    const auto [sorted, order] = sort_with_indices(places.reshape({-1}), false);
+    const Tensor heads = starts_of_runs(sorted);
+    const Tensor runs = segmented_scan(combiner.fold, gather_vector(spread.reshape({-1}), order), heads);
+    Tensor totals = combiner.combine(gather_vector(result, sorted), runs, {});
+    if (averages) totals = totals / (segmented_scan(Fold::kSum, ones_like(sorted), heads) + 1);
+    scatter_vector(result, where(roll(heads, {-1}), sorted, IndexTask::kSkip), totals);
+  }
+  return astype(result.reshape(x.shape()), dtype, {.copy = false});
+}
+
+std::vector<Tensor> nonzero(const Tensor& x) {
+  if (x.ndim() == 0) fail<ValueError>("nonzero: an array without dimensions has no positions");
+  const Tensor is_set = astype(x, bool_, {.copy = false}).reshape({-1});
+  const Tensor seen = cumulative_sum(is_set);
+  Tensor flat = empty({x.size() > 0 ? seen[-1].item<int64_t>() : 0}, {int64, x.device()});
+  scatter_vector(flat, where(is_set, seen - 1, IndexTask::kSkip), arange(x.size(), {int64, x.device()}));
+  std::vector<Tensor> positions(x.ndim());
+  for (int d = x.ndim() - 1; d > 0; --d) {
+    positions[d] = flat % x.shape()[d];
+    flat = floor_divide(flat, x.shape()[d]);
+  }
+  positions[0] = flat;
+  return positions;
+}
+
+}  // namespace numweft

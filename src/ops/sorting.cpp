@@ -1,0 +1,111 @@
+#include "numweft/sorting.h"
+
+#include "core/errors.h"
+#include "numweft/creation.h"
+#include "numweft/elementwise.h"
+#include "numweft/indexing.h"
+#include "numweft/manipulation.h"
+#include "numweft/reductions.h"
+#include "ops/copies.h"
+#include "ops/index_operation.h"
+#include "ops/scans.h"
+#include "ops/sort_operation.h"
+
+namespace numweft {
+namespace {
+
+Tensor reorder(const Tensor& x, const Tensor& order) {
+  return gather("sort", x, Selection::along("sort", x, order, -1, Bounds::kTrusted));
+}
+
+/// Along the last axis. Two stable sorts order complex numbers.
+Tensor order_of(const Tensor& x, bool descending) {
+  if (!is_complex(x.dtype())) return sort_indices(x, descending);
+  const Tensor by_imaginary_part = sort_indices(imag(x), descending);
+  return reorder(by_imaginary_part, sort_indices(reorder(real(x), by_imaginary_part), descending));
+}
+
+/// Swaps an axis with the last, which also undoes that.
+Tensor swap_with_last(std::string_view name, const Tensor& x, int64_t axis) {
+  const int position = normalize_axis(name, axis, x.ndim());
+  return position == x.ndim() - 1 ? x : swapaxes(x, position, -1).copy();
+}
+
+UniqueResult find_unique(const Tensor& x, bool wants_indices, bool wants_inverse, bool wants_counts) {
+  const Tensor flat = x.reshape({-1});
+  const CreationOptions integers{int64, x.device()};
+  if (x.size() == 0) return {flat.copy(), empty({0}, integers), empty(x.shape(), integers), empty({0}, integers)};
+  const bool needs_order = wants_indices || wants_inverse;
+  const Tensor order = needs_order ? order_of(flat, false) : Tensor();
+  const Tensor sorted = needs_order ? gather_vector(flat, order) : sort(flat);
+  const Tensor heads = starts_of_runs(sorted);
+  const Tensor starts = nonzero(heads)[0];
+  UniqueResult result{gather_vector(sorted, starts)};
+  if (wants_indices) result.indices = gather_vector(order, starts);
+  if (wants_counts) result.counts = diff(starts, {.append = full({1}, x.size(), integers)});
+  if (wants_inverse) {
+    result.inverse_indices = empty(x.shape(), integers);
+    scatter_vector(result.inverse_indices.reshape({-1}), order, cumulative_sum(heads) - 1);
+  }
+  return result;
+}
+
+}  // namespace
+
+Tensor sort(const Tensor& x, const SortOptions& options) {
+  const Tensor rows = swap_with_last("sort", x, options.axis);
+  const Tensor sorted = is_complex(x.dtype()) ? reorder(rows, order_of(rows, options.descending)) : sort_values(rows, options.descending);
+  return swap_with_last("sort", sorted, options.axis);
+}
+
+Tensor argsort(const Tensor& x, const SortOptions& options) {
+  return swap_with_last("argsort", order_of(swap_with_last("argsort", x, options.axis), options.descending), options.axis);
+}
+
+TopKResult topk(const Tensor& x, int64_t k, const TopKOptions& options) {
+  if (is_complex(x.dtype())) fail<TypeError>("topk: is not defined for {}", x.dtype());
+  const Tensor rows = swap_with_last("topk", x, options.axis);
+  const int64_t length = rows.shape().back();
+  if (k < 0 || k > length) fail<ValueError>("topk: k is {}, but the axis has {} elements", k, length);
+  // Selecting pays only if it leaves much less to sort.
+  constexpr int64_t kShortRow = 256;
+  const bool selects = length > kShortRow && k <= length / 4;
+  const TopKResult chosen = selects ? select_first(rows, k, options.largest) : TopKResult{rows, {}};
+  const TopKResult sorted = sort_with_indices(chosen.values, options.largest);
+  const auto finish = [&](const Tensor& all) {
+    return ascontiguousarray(swap_with_last("topk", all[{ellipsis, Slice{.stop = k}}], options.axis));
+  };
+  return {finish(sorted.values), finish(selects ? reorder(chosen.indices, sorted.indices) : sorted.indices)};
+}
+
+Tensor searchsorted(const Tensor& x1, const Operand& x2, const SearchSortedOptions& options) {
+  if (x1.ndim() != 1) fail<ValueError>("searchsorted: searches a vector, not shape {}", x1.shape());
+  if (options.side != "left" && options.side != "right") {
+    fail<ValueError>(R"(searchsorted: side is "left" or "right", not {})", quote(options.side));
+  }
+  if (options.sorter && options.sorter->shape() != x1.shape()) {
+    fail<ValueError>("searchsorted: a sorter of shape {} does not fit shape {}", options.sorter->shape(), x1.shape());
+  }
+  const auto [sorted, queries] = promote_operands("searchsorted", options.sorter ? take(x1, *options.sorter) : x1, x2);
+  if (is_complex(sorted.dtype())) fail<TypeError>("searchsorted: is not defined for {}", sorted.dtype());
+  return sorted.size() == 0 ? zeros_like(queries, {int64}) : search(sorted, queries, options.side == "right");
+}
+
+Tensor isin(const Operand& x1, const Operand& x2, bool invert) {
+  const auto [queries, members] = promote_operands("isin", x1, x2);
+  if (members.size() == 0) return full_like(queries, invert, {bool_});
+  if (is_complex(queries.dtype())) {
+    const Tensor labels = unique_inverse(concat({queries, members}, std::nullopt)).inverse_indices;
+    return isin(labels[Slice{.stop = queries.size()}].reshape(queries.shape()), labels[Slice{queries.size()}], invert);
+  }
+  const Tensor sorted = sort(members.reshape({-1}));
+  const Tensor nearest = gather_vector(sorted, minimum(search(sorted, queries, false), sorted.size() - 1));
+  return invert ? nearest != queries : nearest == queries;
+}
+
+UniqueResult unique_all(const Tensor& x) { return find_unique(x, true, true, true); }
+UniqueResult unique_counts(const Tensor& x) { return find_unique(x, false, false, true); }
+UniqueResult unique_inverse(const Tensor& x) { return find_unique(x, false, true, false); }
+Tensor unique_values(const Tensor& x) { return find_unique(x, false, false, false).values; }
+
+}  // namespace numweft

@@ -1,0 +1,34 @@
+#include <limits>
+
+#include "core/errors.h"
+#include "core/memo_table.h"
+#include "ir/arithmetic.h"
+#include "numweft/creation.h"
+#include "numweft/elementwise.h"
+#include "numweft/manipulation.h"
+#include "numweft/special.h"
+#include "ops/reduce_operation.h"
+
+namespace numweft::special {
+
+Tensor logsumexp(const Tensor& x, const ReduceOptions& options) {
+  using ir::Values;
+  static MemoTable<ir::Reduction> reductions;
+  if (is_complex(x.dtype())) fail<TypeError>("logsumexp: is not defined for {}", x.dtype());
+  const DType dtype = is_floating(x.dtype()) ? x.dtype() : default_dtype();
+  const DType work = compute_dtype(dtype);
+  const uint32_t axes = axis_mask("logsumexp", options.axis, x.ndim());
+  if (x.size() == 0) return log(sum(x, {options.axis, dtype, options.keepdims}));
+
+  const ir::Reduction& reduction = reductions.get(MemoKey(x.dtype(), work), [&] {
+    const auto start = [&](const Values& v) { return Values{ir::exp(ir::cast(v[0], work) - v[1])}; };
+    return sum_reduction(ir::make_formula("logsumexp", {x.dtype(), work}, start),
+                         ir::make_formula("log", {work, work}, [](const Values& v) { return Values{ir::log(v[0])}; }));
+  });
+  // An infinite shift would turn itself into NaN.
+  const Tensor shift = nan_to_num(max(x, {options.axis, true}).astype(work), {.posinf = 0, .neginf = 0});
+  const Tensor logarithm = apply_reduce("logsumexp", {{x, shift}}, {&reduction, axes, options.keepdims});
+  return astype(logarithm + shift.reshape(logarithm.shape()), dtype, {.copy = false});
+}
+
+}  // namespace numweft::special

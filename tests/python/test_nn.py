@@ -1,0 +1,106 @@
+import numpy as np
+import numweft as nw
+import pytest
+from scipy import special
+from support import assert_close, assert_same, normal, put, wide
+
+ACTIVATIONS = {
+    "relu": lambda x: np.maximum(x, 0),
+    "leaky_relu": lambda x: np.where(x > 0, x, 0.01 * x),
+    "elu": lambda x: np.where(x > 0, x, np.expm1(np.minimum(x, 0))),
+    "sigmoid": special.expit,
+    "silu": lambda x: x * special.expit(x),
+    "gelu": lambda x: x * special.ndtr(x),
+    "softplus": lambda x: np.logaddexp(0, x),
+}
+LENGTHS = [1, 5, 32, 127, 768, 4099, 8192, 20001]
+TOLERANCES = {"float16": 2e-3, "float32": 1e-5, "float64": 1e-12}
+
+
+@pytest.mark.parametrize("name", ACTIVATIONS)
+def test_activations(device, name):
+    a = np.concatenate([3 * normal(1, 999), np.float32([0, 45, -45, 1e15, -1e15, np.nan])])
+    x = put(a, device)
+    with np.errstate(invalid="ignore"):
+        expected = ACTIVATIONS[name](wide(a))
+    assert_close(getattr(nw.nn, name)(x), expected, rtol=2e-5, atol=1e-36)
+    if hasattr(nw.nn, f"{name}_mul"):
+        assert_close(getattr(nw.nn, f"{name}_mul")(x, x), expected * a, rtol=2e-5, atol=1e-36)
+
+
+def test_prelu_weights_run_along_channels(device):
+    a, weight = normal(2, 2, 3, 4), normal(3, 3)
+    assert_same(nw.nn.prelu(put(a, device), put(weight, device)), np.where(a > 0, a, a * weight[:, None]))
+
+
+def standardized(a, axis=-1, eps=1e-5):
+    return (a - a.mean(axis, keepdims=True)) / np.sqrt(a.var(axis, keepdims=True) + eps)
+
+
+def scaled(a):
+    return a / np.sqrt((a**2).mean(-1, keepdims=True) + 1e-6)
+
+
+@pytest.mark.parametrize("dtype", TOLERANCES)
+@pytest.mark.parametrize("length", LENGTHS)
+def test_rows_of_every_length(device, dtype, length):
+    arrays = [normal(4, 11, length, dtype=dtype), normal(5, length, dtype=dtype), normal(6, length, dtype=dtype)]
+    (x, weight, bias), (a, w, b) = (put(v, device) for v in arrays), map(wide, arrays)
+    limits = {"rtol": TOLERANCES[dtype], "atol": TOLERANCES[dtype]}
+    assert_close(nw.nn.softmax(x, bias=bias) * 64, 64 * special.softmax(a + b, axis=-1), **limits)
+    assert_close(nw.nn.log_softmax(x), special.log_softmax(a, axis=-1), **limits)
+    assert_close(nw.nn.layer_norm(x, weight, bias), standardized(a) * w + b, **limits)
+    assert_close(nw.nn.rms_norm(x, weight), scaled(a) * w, **limits)
+
+
+@pytest.mark.parametrize("length", [96, 20001])
+def test_added_norms_return_the_sum(device, length):
+    a, b = normal(7, 5, length), normal(8, 5, length)
+    for function, reference in [(nw.nn.add_layer_norm, standardized), (nw.nn.add_rms_norm, scaled)]:
+        result, total = function(put(a, device), put(b, device))
+        assert_same(total, a + b)
+        assert_close(result, reference(wide(a + b)), atol=1e-6)
+
+
+def test_other_axes_and_views(device):
+    a = normal(9, 40, 6, 50)
+    x = put(a, device)
+    for axis in range(3):
+        assert_close(nw.nn.softmax(x[:, ::-1, 3:], axis=axis), special.softmax(wide(a[:, ::-1, 3:]), axis=axis))
+    assert_close(nw.nn.layer_norm(x, x[0]), standardized(wide(a), (1, 2)) * a[0], atol=1e-6)
+    grouped = standardized(wide(a).reshape(40, 2, -1)).reshape(a.shape)
+    assert_close(nw.nn.group_norm(x, 2, x[0, :, 0], x[1, :, 0]), grouped * a[0, :, :1] + a[1, :, :1], atol=1e-6)
+
+
+@pytest.mark.parametrize("length", [5, 128, 4099, 20001])
+def test_softmax_of_masked_rows(device, length):
+    a = np.full((4, length), -np.inf, np.float32)
+    a[0, -2:], a[1, 0], a[3, :2] = -20000, 300, (np.nan, 1)
+    expected = np.zeros(a.shape)
+    expected[0, -2:], expected[1, 0], expected[2:] = 0.5, 1, np.nan
+    assert_close(nw.nn.softmax(put(a, device)), expected)
+
+
+def test_layer_norm_far_from_zero(device):
+    a = normal(10, 5, 96) + np.float32(3000)
+    assert_close(nw.nn.layer_norm(put(a, device)), standardized(wide(a)), atol=2e-3)
+
+
+def test_lookups(device):
+    weight, indices = normal(11, 9, 8), np.array([[8, 0], [3, 3]])
+    assert_same(nw.nn.embedding(put(indices, device), put(weight, device)), weight[indices])
+    assert_same(nw.nn.one_hot(put(indices, device)), np.eye(9, dtype=np.int64)[indices])
+    with pytest.raises(IndexError, match="embedding: -1 is out of range"):
+        nw.nn.embedding(put(indices - 1, device), put(weight, device)).numpy()
+    with pytest.raises(IndexError, match="one_hot: 8 is out of range"):
+        nw.nn.one_hot(put(indices, device), 8)
+
+
+def test_bad_calls():
+    x = nw.ones((2, 6))
+    with pytest.raises(ValueError, match=r"shape \(5,\) does not fit"):
+        nw.nn.layer_norm(x, nw.ones(5))
+    with pytest.raises(ValueError, match="does not make 4 equal groups"):
+        nw.nn.group_norm(x, 4)
+    with pytest.raises(ValueError, match='not "fast"'):
+        nw.nn.gelu(x, "fast")

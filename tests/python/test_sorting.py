@@ -1,0 +1,87 @@
+import numpy as np
+import numweft as nw
+import pytest
+from support import assert_same, normal, numpy_dtype, put, whole, wide
+
+SORTED_DTYPES = ["bool", "int8", "uint32", "int64", "float8_e4m3fn", "bfloat16", "float32", "float64"]
+
+
+def with_ties(seed, shape, dtype):
+    if numpy_dtype(dtype).kind in "iu":
+        limits = np.iinfo(dtype)
+        pool = np.random.default_rng(seed).integers(limits.min, limits.max, 500, dtype, endpoint=True)
+    elif dtype == "bool":
+        pool = np.array([False, True])
+    else:
+        special = [0.0, -0.0, np.inf, -np.inf, np.nan, -np.nan] * 5
+        pool = np.concatenate([special, normal(seed, 500)]).astype(numpy_dtype(dtype))
+    return np.random.default_rng(seed).choice(pool, shape)
+
+
+def stable_order(a, descending):
+    keys = a if a.dtype.kind in "iub" else wide(a)
+    if not descending:
+        return np.argsort(keys, axis=-1, kind="stable")
+    return a.shape[-1] - 1 - np.argsort(keys[..., ::-1], axis=-1, kind="stable")[..., ::-1]
+
+
+def assert_same_bits(actual, expected):
+    assert_same(actual.numpy().view(f"u{expected.itemsize}"), expected.view(f"u{expected.itemsize}"))
+
+
+@pytest.mark.parametrize("dtype", SORTED_DTYPES)
+@pytest.mark.parametrize("descending", [False, True])
+def test_sorts_are_stable_at_every_length(device, dtype, descending):
+    for shape in [(0,), (1,), (700, 5), (3, 513), (2048,), (2, 2049), (40003,)]:
+        a = with_ties(1, shape, dtype)
+        order = stable_order(a, descending)
+        assert_same(nw.argsort(put(a, device), descending=descending), order)
+        assert_same_bits(nw.sort(put(a, device), descending=descending), np.take_along_axis(a, order, -1))
+
+
+def test_any_axis_and_complex_numbers(device):
+    for dtype in ["float32", "complex64"]:
+        a = whole(2, 9, 30, 4, dtype=dtype)
+        for axis in range(3):
+            assert_same(nw.sort(put(a, device), axis=axis), np.sort(a, axis=axis))
+            assert_same(nw.argsort(put(a, device), axis=axis), np.argsort(a, axis=axis, kind="stable"))
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int64", "bfloat16", "float32"])
+@pytest.mark.parametrize("largest", [False, True])
+def test_topk_takes_the_first_of_equals(device, dtype, largest):
+    for shape, k in [((3, 9), 9), ((5, 300), 0), ((5, 300), 1), ((3, 50257), 50), ((200003,), 3000)]:
+        a = with_ties(3, shape, dtype)
+        order = stable_order(a, largest)[..., :k]
+        values, indices = nw.topk(put(a, device), k, largest=largest)
+        assert_same(indices, order)
+        assert_same(values, np.take_along_axis(a, order, -1))
+
+
+@pytest.mark.parametrize("dtype", ["int64", "float32"])
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_searchsorted(device, dtype, side):
+    queries = with_ties(4, (30, 20), dtype)
+    for length in (0, 1, 64, 1000):
+        a = with_ties(4, length, dtype)
+        result = nw.searchsorted(put(np.sort(a), device), put(queries, device), side=side)
+        assert_same(result, np.searchsorted(np.sort(a), queries, side=side))
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int16", "float32", "complex64"])
+def test_sets(device, dtype):
+    a = whole(5, 40, 70, dtype=dtype, high=9)
+    x = put(a, device)
+    for ours, expected in zip(nw.unique_all(x), np.unique_all(a), strict=True):
+        assert_same(ours, expected)
+    assert_same(nw.unique_values(x), np.unique(a))
+    assert_same(nw.unique_counts(x).counts, np.unique_counts(a).counts)
+    assert_same(nw.unique_inverse(x).inverse_indices, np.unique_inverse(a).inverse_indices)
+    assert_same(nw.isin(x, x[0, :4], invert=True), np.isin(a, a[0, :4], invert=True))
+
+
+def test_bad_calls():
+    with pytest.raises(ValueError, match="k is 4, but the axis has 3 elements"):
+        nw.topk(nw.ones(3), 4)
+    with pytest.raises(ValueError, match='not "middle"'):
+        nw.searchsorted(nw.ones(3), 1, side="middle")
