@@ -134,8 +134,11 @@ CPU_GROUPS = {
 }
 
 
+WEBGPU_GROUPS = {"float32 GEMM": [Product("float32", shape) for shape in FLOAT32_SHAPES]}
+
+
 def rows(kind: str) -> list[Row]:
-    groups = {"cpu": CPU_GROUPS, "cuda": CUDA_GROUPS}[kind]
+    groups = {"cpu": CPU_GROUPS, "cuda": CUDA_GROUPS, "webgpu": WEBGPU_GROUPS}[kind]
     listed = [product.row(group) for group, products in groups.items() for product in products]
     listed += [call_cost("add", (16,)), call_cost("matmul", (16, 16))]
     if kind == "cuda":

@@ -106,12 +106,12 @@ def test_bad_calls(call, error, message):
 @pytest.mark.parametrize(
     "a",
     [
-        np.array([1.5, -20.25, np.nan, 0]),
+        np.float32([1.5, -20.25, np.nan, 0]),
         np.array([1e-9, 3.0], np.float32),
         np.arange(2000).reshape(2, 10, 100),
         np.array([[True, False]]),
         np.array([1 + 2j, -0.5j], np.complex64),
-        np.linspace(0, 1, 30),
+        np.linspace(0, 1, 30, dtype=np.float32),
     ],
     ids=lambda a: a.dtype.name,
 )

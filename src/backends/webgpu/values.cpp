@@ -24,7 +24,7 @@ std::string constant(DType dtype, uint64_t bits) {
   if (dtype == float32) {
     // A compiler refuses a constant that is not finite, and would simplify sums and products with 0.
     const auto value = std::bit_cast<float>(static_cast<uint32_t>(bits));
-    return std::isnormal(value) ? fmt::format("f32({:e})", value) : fmt::format("opaque({}u)", bits);
+    return std::isnormal(value) ? fmt::format("f32({:.9e})", value) : fmt::format("opaque({}u)", bits);
   }
   if (!is_signed_integer(dtype)) return fmt::format("{}{}", bits, itemsize(dtype) == 8 ? "lu" : "u");
   const int unused = 64 - bit_width(dtype);
