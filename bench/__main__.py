@@ -43,9 +43,7 @@ def main() -> None:
     torch.set_num_threads(nw.get_num_threads())
 
     listed = products.rows(info.device.kind) + streaming.rows(info.device.kind)
-    rows = [row for row in listed
-        if re.search(arguments.only, f"{row.group}: {row.name}")
-    ]
+    rows = [row for row in listed if re.search(arguments.only, f"{row.group}: {row.name}")]
     if not rows:
         parser.error(f"no row matches {arguments.only!r}")
     results = []

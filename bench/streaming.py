@@ -38,7 +38,9 @@ class Work:
         if device.startswith("cuda") and self.compiles:
             contenders.append(contender("torch.compile", torch.compile(self.pytorch), theirs))
         expected = self.pytorch(*(x.double() for x in theirs[0]))
-        return Field(contenders, check(contenders, expected, 1e-5 if self.dtype == "float32" else 6e-3))
+        return Field(
+            contenders, check(contenders, expected, 1e-5 if self.dtype == "float32" else 6e-3)
+        )
 
     def row(self, group: str) -> Row:
         elements = sum(map(np.prod, self.shapes)) + self.writes * np.prod(self.shapes[0])
@@ -62,10 +64,31 @@ def streaming(kind: str) -> list[Work]:
         Work("exp", [shape], nw.exp, torch.exp, np.exp),
         Work("row sums", [shape], *[lambda x: x.sum(1)] * 3, writes=False),
         Work("column sums", [shape], *[lambda x: x.sum(0)] * 3, writes=False),
-        Work("row cumsum", [shape], lambda x: nw.cumulative_sum(x, axis=1), *[lambda x: x.cumsum(1)] * 2),
-        Work("softmax", [shape], nw.nn.softmax, lambda x: x.softmax(-1), dtype=narrow, compiles=True),
-        Work("layer_norm", [shape, (columns,), (columns,)], nw.nn.layer_norm, layer_norm, dtype=narrow, compiles=True),
-        Work("silu_mul", [shape, shape], nw.nn.silu_mul, lambda a, b: functional.silu(a) * b, dtype=narrow, compiles=True),
+        Work(
+            "row cumsum",
+            [shape],
+            lambda x: nw.cumulative_sum(x, axis=1),
+            *[lambda x: x.cumsum(1)] * 2,
+        ),
+        Work(
+            "softmax", [shape], nw.nn.softmax, lambda x: x.softmax(-1), dtype=narrow, compiles=True
+        ),
+        Work(
+            "layer_norm",
+            [shape, (columns,), (columns,)],
+            nw.nn.layer_norm,
+            layer_norm,
+            dtype=narrow,
+            compiles=True,
+        ),
+        Work(
+            "silu_mul",
+            [shape, shape],
+            nw.nn.silu_mul,
+            lambda a, b: functional.silu(a) * b,
+            dtype=narrow,
+            compiles=True,
+        ),
     ]
 
 
@@ -73,9 +96,17 @@ def algorithms(kind: str) -> list[Work]:
     power, rows = (22, 16) if kind == "cpu" else (25, 256)
     return [
         Work(f"sort 2^{power}", [(2**power,)], nw.sort, lambda x: x.sort().values, np.sort),
-        Work(f"top 50 of {rows}x50257", [(rows, 50257)], lambda x: nw.topk(x, 50).values, lambda x: x.topk(50).values, writes=False),
+        Work(
+            f"top 50 of {rows}x50257",
+            [(rows, 50257)],
+            lambda x: nw.topk(x, 50).values,
+            lambda x: x.topk(50).values,
+            writes=False,
+        ),
     ]
 
 
 def rows(kind: str) -> list[Row]:
-    return [work.row("streaming") for work in streaming(kind)] + [work.row("algorithms") for work in algorithms(kind)]
+    return [work.row("streaming") for work in streaming(kind)] + [
+        work.row("algorithms") for work in algorithms(kind)
+    ]

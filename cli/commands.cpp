@@ -17,7 +17,7 @@ nlohmann::ordered_json to_json(const DeviceInfo& info) {
           {"architecture", info.architecture},
           {"processors", info.processors},
           {"is_software", info.is_software},
-{"memory_bytes", info.memory_bytes},
+          {"memory_bytes", info.memory_bytes},
           {"peak_float32_tflops", info.peak_float32_tflops},
           {"peak_float16_tflops", info.peak_float16_tflops}};
 }
@@ -39,7 +39,8 @@ void list_devices(bool json) {
     } else if (!info.why_absent.empty()) {
       fmt::print("{:9} absent: {}\n", name.substr(0, name.find(':')), info.why_absent);
     } else if (info.processors == 0) {
-      fmt::print("{:9} {}, {}{}\n", name, info.name, info.architecture, info.is_software ? ", in software" : "");
+      fmt::print("{:9} {}, {}{}\n", name, info.name, info.architecture,
+                 info.is_software ? ", in software" : "");
     } else {
       fmt::print("{:9} {}, {}, {} {}, {:.0f} GiB\n", name, info.name, info.architecture,
                  info.processors, info.device.is_cpu() ? "threads" : "multiprocessors",

@@ -8,7 +8,8 @@ namespace numweft::cli {
 namespace {
 
 void add_product_flags(CLI::App& command, ProductFlags& flags) {
-  command.add_option("--device", flags.device, "cpu, cuda, cuda:1 or webgpu; the default is the fastest");
+  command.add_option("--device", flags.device,
+                     "cpu, cuda, cuda:1 or webgpu; the default is the fastest");
   command.add_option("--dtype", flags.dtype, "Cast the inputs to this, such as float16");
   command.add_option("--kernel", flags.kernel,
                      "Force a GPU kernel: simple, tiled, shared, wmma or wgmma");

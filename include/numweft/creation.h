@@ -69,10 +69,12 @@ struct LinspaceOptions {
   bool endpoint = true;
 };
 
-NUMWEFT_API Tensor linspace(Scalar start, Scalar stop, int64_t num, const LinspaceOptions& options = {});
+NUMWEFT_API Tensor linspace(Scalar start, Scalar stop, int64_t num,
+                            const LinspaceOptions& options = {});
 
 /// `indexing` is "xy", which swaps the first two axes, or "ij".
-NUMWEFT_API std::vector<Tensor> meshgrid(const std::vector<Tensor>& arrays, const std::string& indexing = "xy");
+NUMWEFT_API std::vector<Tensor> meshgrid(const std::vector<Tensor>& arrays,
+                                         const std::string& indexing = "xy");
 
 // Zeros above, or below, diagonal `k` of the last two axes.
 NUMWEFT_API Tensor tril(const Tensor& x, int64_t k = 0);

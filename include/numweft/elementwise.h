@@ -101,7 +101,8 @@ NUMWEFT_BINARY(greater);
 NUMWEFT_BINARY(greater_equal);
 
 /// `x`, brought within the bounds that are given. NaN wins, and the dtype stays.
-NUMWEFT_API Tensor clip(const Tensor& x, const std::optional<Operand>& min = {}, const std::optional<Operand>& max = {}, const OutOptions& options = {});
+NUMWEFT_API Tensor clip(const Tensor& x, const std::optional<Operand>& min = {},
+                        const std::optional<Operand>& max = {}, const OutOptions& options = {});
 
 /// `value` where `mask` holds, and `x` elsewhere, with the dtype and the shape of `x`.
 NUMWEFT_API Tensor masked_fill(const Tensor& x, const Tensor& mask, const Operand& value);

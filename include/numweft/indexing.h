@@ -2,9 +2,9 @@
 
 // Reading and writing at positions that arrays give. A negative position counts from the end.
 //
-// One that is out of range is an IndexError. A write raises it at once, and writes nothing. On a GPU
-// a read does not wait for the check: its result, and all that is computed from it, raise when they
-// are read.
+// One that is out of range is an IndexError. A write raises it at once, and writes nothing. On a
+// GPU a read does not wait for the check: its result, and all that is computed from it, raise when
+// they are read.
 
 #include <optional>
 #include <string>
@@ -21,7 +21,8 @@ NUMWEFT_API Tensor take(const Tensor& x, const Tensor& indices, std::optional<in
 NUMWEFT_API Tensor take_along_axis(const Tensor& x, const Tensor& indices, int64_t axis = -1);
 
 /// Writes in place. Where a position repeats, the last value wins.
-NUMWEFT_API void put_along_axis(const Tensor& x, const Tensor& indices, const Operand& values, int64_t axis);
+NUMWEFT_API void put_along_axis(const Tensor& x, const Tensor& indices, const Operand& values,
+                                int64_t axis);
 
 struct ScatterReduceOptions {
   /// "sum", "prod", "mean", "max" or "min".

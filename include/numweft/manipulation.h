@@ -32,17 +32,20 @@ NUMWEFT_API Tensor moveaxis(const Tensor& x, const Axes& source, const Axes& des
 NUMWEFT_API std::vector<Tensor> unstack(const Tensor& x, int64_t axis = 0);
 /// Into equal parts, or at these positions.
 NUMWEFT_API std::vector<Tensor> split(const Tensor& x, int64_t sections, int64_t axis = 0);
-NUMWEFT_API std::vector<Tensor> split(const Tensor& x, const std::vector<int64_t>& indices, int64_t axis = 0);
+NUMWEFT_API std::vector<Tensor> split(const Tensor& x, const std::vector<int64_t>& indices,
+                                      int64_t axis = 0);
 /// Where the parts cannot be equal, the first ones are longer.
 NUMWEFT_API std::vector<Tensor> array_split(const Tensor& x, int64_t sections, int64_t axis = 0);
 /// A read-only view with one more axis for each window, at the end.
-NUMWEFT_API Tensor sliding_window_view(const Tensor& x, const Dims& window_shape, const Axes& axis = {});
+NUMWEFT_API Tensor sliding_window_view(const Tensor& x, const Dims& window_shape,
+                                       const Axes& axis = {});
 
 // These copy. Where an axis is unset, they work on the flattened array.
 NUMWEFT_API Tensor concat(const std::vector<Tensor>& arrays, std::optional<int64_t> axis = 0);
 NUMWEFT_API Tensor stack(const std::vector<Tensor>& arrays, int64_t axis = 0);
 /// `repeats` is one count, or one for each element along the axis. An array waits for the device.
-NUMWEFT_API Tensor repeat(const Tensor& x, const Operand& repeats, std::optional<int64_t> axis = {});
+NUMWEFT_API Tensor repeat(const Tensor& x, const Operand& repeats,
+                          std::optional<int64_t> axis = {});
 NUMWEFT_API Tensor roll(const Tensor& x, const Dims& shift, const Axes& axis = {});
 NUMWEFT_API Tensor tile(const Tensor& x, const Dims& repetitions);
 
@@ -53,7 +56,8 @@ struct PadOptions {
 };
 
 /// `pad_width` is what goes before and after: one pair for all axes, or one for each.
-NUMWEFT_API Tensor pad(const Tensor& x, const std::vector<std::pair<int64_t, int64_t>>& pad_width, const PadOptions& options = {});
+NUMWEFT_API Tensor pad(const Tensor& x, const std::vector<std::pair<int64_t, int64_t>>& pad_width,
+                       const PadOptions& options = {});
 
 /// `x[subscript]`, for a subscript that is put together at run time.
 NUMWEFT_API Tensor getitem(const Tensor& x, std::span<const Index> subscript);

@@ -39,18 +39,23 @@ NUMWEFT_API Tensor gelu(const Tensor& x, const std::string& approximate = "none"
 NUMWEFT_BINARY(relu_mul);
 NUMWEFT_BINARY(sigmoid_mul);
 NUMWEFT_BINARY(silu_mul);
-NUMWEFT_API Tensor gelu_mul(const Operand& x1, const Operand& x2, const std::string& approximate = "none");
+NUMWEFT_API Tensor gelu_mul(const Operand& x1, const Operand& x2,
+                            const std::string& approximate = "none");
 
 // Each of the functions below is one kernel for rows of up to 8192 elements.
 
 /// `bias` is added first. A row of nothing but -infinity gives NaN.
-NUMWEFT_API Tensor softmax(const Tensor& x, int64_t axis = -1, const std::optional<Tensor>& bias = {});
-NUMWEFT_API Tensor log_softmax(const Tensor& x, int64_t axis = -1, const std::optional<Tensor>& bias = {});
+NUMWEFT_API Tensor softmax(const Tensor& x, int64_t axis = -1,
+                           const std::optional<Tensor>& bias = {});
+NUMWEFT_API Tensor log_softmax(const Tensor& x, int64_t axis = -1,
+                               const std::optional<Tensor>& bias = {});
 
 // These normalise over the last axis, or over as many as the weight or the bias has. The result has
 // the dtype of `x`.
-NUMWEFT_API Tensor layer_norm(const Tensor& x, const std::optional<Tensor>& weight = {}, const std::optional<Tensor>& bias = {}, double eps = 1e-5);
-NUMWEFT_API Tensor rms_norm(const Tensor& x, const std::optional<Tensor>& weight = {}, double eps = 1e-6);
+NUMWEFT_API Tensor layer_norm(const Tensor& x, const std::optional<Tensor>& weight = {},
+                              const std::optional<Tensor>& bias = {}, double eps = 1e-5);
+NUMWEFT_API Tensor rms_norm(const Tensor& x, const std::optional<Tensor>& weight = {},
+                            double eps = 1e-6);
 
 struct AddNormResult {
   Tensor normalized;
@@ -58,15 +63,21 @@ struct AddNormResult {
 };
 
 // The same, of `x + residual`.
-NUMWEFT_API AddNormResult add_layer_norm(const Tensor& x, const Tensor& residual, const std::optional<Tensor>& weight = {}, const std::optional<Tensor>& bias = {}, double eps = 1e-5);
-NUMWEFT_API AddNormResult add_rms_norm(const Tensor& x, const Tensor& residual, const std::optional<Tensor>& weight = {}, double eps = 1e-6);
+NUMWEFT_API AddNormResult add_layer_norm(const Tensor& x, const Tensor& residual,
+                                         const std::optional<Tensor>& weight = {},
+                                         const std::optional<Tensor>& bias = {}, double eps = 1e-5);
+NUMWEFT_API AddNormResult add_rms_norm(const Tensor& x, const Tensor& residual,
+                                       const std::optional<Tensor>& weight = {}, double eps = 1e-6);
 
 /// For `x` of shape [batch, channels, ...], with a weight and a bias for each channel.
-NUMWEFT_API Tensor group_norm(const Tensor& x, int64_t groups, const std::optional<Tensor>& weight = {}, const std::optional<Tensor>& bias = {}, double eps = 1e-5);
+NUMWEFT_API Tensor group_norm(const Tensor& x, int64_t groups,
+                              const std::optional<Tensor>& weight = {},
+                              const std::optional<Tensor>& bias = {}, double eps = 1e-5);
 
 // A negative index is out of range for these two.
 NUMWEFT_API Tensor embedding(const Tensor& indices, const Tensor& weight);
 /// Without `num_classes`, it is one more than the largest index.
-NUMWEFT_API Tensor one_hot(const Tensor& indices, std::optional<int64_t> num_classes = {}, DType dtype = int64);
+NUMWEFT_API Tensor one_hot(const Tensor& indices, std::optional<int64_t> num_classes = {},
+                           DType dtype = int64);
 
 }  // namespace numweft::nn

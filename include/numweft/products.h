@@ -24,7 +24,8 @@ NUMWEFT_API Tensor matmul(const Tensor& x1, const Tensor& x2, const MatmulOption
 
 /// Sums over the last `axes` axes of `x1` and the first of `x2`, or over the axes that are listed.
 NUMWEFT_API Tensor tensordot(const Tensor& x1, const Tensor& x2, int64_t axes = 2);
-NUMWEFT_API Tensor tensordot(const Tensor& x1, const Tensor& x2, const Dims& axes1, const Dims& axes2);
+NUMWEFT_API Tensor tensordot(const Tensor& x1, const Tensor& x2, const Dims& axes1,
+                             const Dims& axes2);
 
 /// The sum of `conj(x1) * x2` along an axis.
 NUMWEFT_API Tensor vecdot(const Tensor& x1, const Tensor& x2, int64_t axis = -1);

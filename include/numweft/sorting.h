@@ -39,7 +39,8 @@ struct SearchSortedOptions {
   std::optional<Tensor> sorter{};
 };
 
-NUMWEFT_API Tensor searchsorted(const Tensor& x1, const Operand& x2, const SearchSortedOptions& options = {});
+NUMWEFT_API Tensor searchsorted(const Tensor& x1, const Operand& x2,
+                                const SearchSortedOptions& options = {});
 
 /// Whether each element of `x1` is among those of `x2`.
 NUMWEFT_API Tensor isin(const Operand& x1, const Operand& x2, bool invert = false);

@@ -64,7 +64,8 @@ class NUMWEFT_API Tensor {
   /// The view with the last two axes swapped.
   Tensor mT() const;
   Tensor reshape(const Dims& shape) const;
-  /// As in NumPy: `x[{0, Slice{.step = -1}, newaxis}]` is a view, and a subscript with arrays copies.
+  /// As in NumPy: `x[{0, Slice{.step = -1}, newaxis}]` is a view, and a subscript with arrays
+  /// copies.
   Tensor operator[](std::initializer_list<Index> subscript) const;
   Tensor operator[](const Index& index) const { return (*this)[{index}]; }
 

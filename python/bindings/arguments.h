@@ -81,7 +81,8 @@ struct Converter<std::optional<T>> {
 
 template <class T>
 struct Converter<std::vector<T>> {
-  static constexpr auto kName = nb::detail::const_name("collections.abc.Sequence[") + Converter<T>::kName + nb::detail::const_name("]");
+  static constexpr auto kName = nb::detail::const_name("collections.abc.Sequence[") +
+                                Converter<T>::kName + nb::detail::const_name("]");
   static std::vector<T> convert(nb::handle object) {
     if (PySequence_Check(object.ptr()) == 0) refuse(object, "a sequence");
     std::vector<T> items;

@@ -3,6 +3,12 @@
 namespace numweft::python {
 namespace {
 
+/// A diagonal too far out for 64 bits is as empty as any other outside the matrix.
+int64_t diagonal_number(const Scalar& k) {
+  if (k.kind() != Scalar::Kind::kInteger) throw TypeError("the diagonal k must be an integer");
+  return !k.is_huge() && !k.exceeds_int64() ? k.integer() : k.real() > 0 ? INT64_MAX : INT64_MIN;
+}
+
 template <auto kFunction, class First>
 void define_filler(nb::module_& module, const char* name, const char* first, const char* doc) {
   define(
@@ -42,20 +48,28 @@ void bind_creation(nb::module_& module) {
       },
       "start"_a, optional("stop"), "step"_a = 1, nb::kw_only(), optional("dtype"),
       optional("device"), "Evenly spaced values from start up to, but without, stop.");
-  define(module, "linspace",
-         [](Scalar start, Scalar stop, int64_t num, MaybeDType dtype, MaybeDevice device, bool endpoint) { return linspace(start, stop, num, {dtype, device, endpoint}); },
-         nb::arg(), nb::arg(), "num"_a, nb::kw_only(), optional("dtype"), optional("device"), "endpoint"_a = true, "num evenly spaced values from start to stop.");
-  module.def("meshgrid", [](const nb::args& arrays, Argument<std::string> indexing) {
-    return to_tuple(wrap("meshgrid", meshgrid)({arrays}, indexing));
-  }, "arrays"_a, "indexing"_a = "xy", "The coordinates of every point of a grid.");
-  define(module, "tril", tril, nb::arg(), "k"_a = 0, "x with zeros above diagonal k.");
-  define(module, "triu", triu, nb::arg(), "k"_a = 0, "x with zeros below diagonal k.");
-  define(module, "diag", diag, nb::arg(), "k"_a = 0, "Diagonal k of a matrix, or the matrix that has a vector there.");
-  define(module, "diagflat", diagflat, nb::arg(), "k"_a = 0, "The matrix that has the elements of x on diagonal k.");
+  define(
+      module, "linspace",
+      [](Scalar start, Scalar stop, int64_t num, MaybeDType dtype, MaybeDevice device,
+         bool endpoint) { return linspace(start, stop, num, {dtype, device, endpoint}); },
+      nb::arg(), nb::arg(), "num"_a, nb::kw_only(), optional("dtype"), optional("device"),
+      "endpoint"_a = true, "num evenly spaced values from start to stop.");
+  module.def(
+      "meshgrid",
+      [](const nb::args& arrays, Argument<std::string> indexing) {
+        return to_tuple(wrap("meshgrid", meshgrid)({arrays}, indexing));
+      },
+      "arrays"_a, "indexing"_a = "xy", "The coordinates of every point of a grid.");
+  define(module, "tril", [](const Tensor& x, Scalar k) { return tril(x, diagonal_number(k)); }, nb::arg(), "k"_a = 0, "x with zeros above diagonal k.");
+  define(module, "triu", [](const Tensor& x, Scalar k) { return triu(x, diagonal_number(k)); }, nb::arg(), "k"_a = 0, "x with zeros below diagonal k.");
+  define(module, "diag", diag, nb::arg(), "k"_a = 0,
+         "Diagonal k of a matrix, or the matrix that has a vector there.");
+  define(module, "diagflat", diagflat, nb::arg(), "k"_a = 0,
+         "The matrix that has the elements of x on diagonal k.");
   define(
       module, "eye",
-      [](int64_t rows, std::optional<int64_t> columns, int64_t k, MaybeDType dtype,
-         MaybeDevice device) { return eye(rows, columns, {k, dtype, device}); },
+      [](int64_t rows, std::optional<int64_t> columns, Scalar k, MaybeDType dtype,
+         MaybeDevice device) { return eye(rows, columns, {diagonal_number(k), dtype, device}); },
       "n_rows"_a, optional("n_cols"), "k"_a = 0, nb::kw_only(), optional("dtype"),
       optional("device"), "A matrix with ones on diagonal k.");
 }

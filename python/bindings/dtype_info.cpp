@@ -51,12 +51,22 @@ void bind_dtype_info(nb::module_& module) {
       .def_ro("max", &IntegerInfo::max)
       .def_ro("min", &IntegerInfo::min)
       .def_ro("dtype", &IntegerInfo::dtype);
-  module.def("finfo", [](nb::handle type) { return finfo(dtype_in("finfo", type)); }, "The limits of a floating dtype or array.");
-  module.def("iinfo", [](nb::handle type) { return iinfo(dtype_in("iinfo", type)); }, "The limits of an integer dtype or array.");
-  module.def("can_cast", [](nb::handle from, Argument<DType> to) { return can_cast(dtype_in("can_cast", from), to.get("can_cast")); },
-             "Whether promotion takes the first dtype to the second, within one kind.");
-  module.def("isdtype", is_of_kind, "dtype"_a, "kind"_a, "Whether a dtype is of a kind, such as \"integral\", or of one of several.");
-  module.def("result_type", common_dtype, "The dtype that these arrays, dtypes and scalars promote to.");
+  module.def(
+      "finfo", [](nb::handle type) { return finfo(dtype_in("finfo", type)); },
+      "The limits of a floating dtype or array.");
+  module.def(
+      "iinfo", [](nb::handle type) { return iinfo(dtype_in("iinfo", type)); },
+      "The limits of an integer dtype or array.");
+  module.def(
+      "can_cast",
+      [](nb::handle from, Argument<DType> to) {
+        return can_cast(dtype_in("can_cast", from), to.get("can_cast"));
+      },
+      "Whether promotion takes the first dtype to the second, within one kind.");
+  module.def("isdtype", is_of_kind, "dtype"_a, "kind"_a,
+             "Whether a dtype is of a kind, such as \"integral\", or of one of several.");
+  module.def("result_type", common_dtype,
+             "The dtype that these arrays, dtypes and scalars promote to.");
 }
 
 }  // namespace numweft::python

@@ -76,19 +76,37 @@ void bind_operator(TensorClass& tensor, const std::string& name, const char* fun
 void bind_bounds(nb::module_& module, TensorClass& tensor) {
   using Bound = std::optional<Operand>;
   using Number = std::optional<double>;
-  define_both(module, tensor, "clip", [](const Tensor& x, const Bound& min, const Bound& max, const MaybeTensor& out) { return clip(x, min, max, {out}); },
-              optional("min"), optional("max"), nb::kw_only(), optional("out"), "x, brought within the bounds that are given. NaN wins.");
-  define(module, "masked_fill", masked_fill, "x"_a, "mask"_a, "value"_a, "value where mask holds, and x elsewhere.");
-  define(module, "nan_to_num",
-         [](const Tensor& x, double nan, Number posinf, Number neginf, const MaybeTensor& out) { return nan_to_num(x, {nan, posinf, neginf, out}); },
-         nb::arg(), nb::kw_only(), "nan"_a = 0.0, optional("posinf"), optional("neginf"), optional("out"),
-         "x with numbers in place of NaN and the infinities: 0 and the ends of the dtype, unless given.");
-  define(module, "isclose",
-         [](const Operand& a, const Operand& b, double rtol, double atol, bool equal_nan, const MaybeTensor& out) { return isclose(a, b, {rtol, atol, equal_nan, out}); },
-         "a"_a, "b"_a, "rtol"_a = 1e-5, "atol"_a = 1e-8, "equal_nan"_a = false, nb::kw_only(), optional("out"), "Whether abs(a - b) <= atol + rtol * abs(b).");
-  define(module, "allclose",
-         [](const Operand& a, const Operand& b, double rtol, double atol, bool equal_nan) { return allclose(a, b, {rtol, atol, equal_nan}); },
-         "a"_a, "b"_a, "rtol"_a = 1e-5, "atol"_a = 1e-8, "equal_nan"_a = false, "Whether isclose holds everywhere.");
+  define_both(
+      module, tensor, "clip",
+      [](const Tensor& x, const Bound& min, const Bound& max, const MaybeTensor& out) {
+        return clip(x, min, max, {out});
+      },
+      optional("min"), optional("max"), nb::kw_only(), optional("out"),
+      "x, brought within the bounds that are given. NaN wins.");
+  define(module, "masked_fill", masked_fill, "x"_a, "mask"_a, "value"_a,
+         "value where mask holds, and x elsewhere.");
+  define(
+      module, "nan_to_num",
+      [](const Tensor& x, double nan, Number posinf, Number neginf, const MaybeTensor& out) {
+        return nan_to_num(x, {nan, posinf, neginf, out});
+      },
+      nb::arg(), nb::kw_only(), "nan"_a = 0.0, optional("posinf"), optional("neginf"),
+      optional("out"),
+      "x with numbers in place of NaN and the infinities: 0 and the ends of the dtype, unless "
+      "given.");
+  define(
+      module, "isclose",
+      [](const Operand& a, const Operand& b, double rtol, double atol, bool equal_nan,
+         const MaybeTensor& out) { return isclose(a, b, {rtol, atol, equal_nan, out}); },
+      "a"_a, "b"_a, "rtol"_a = 1e-5, "atol"_a = 1e-8, "equal_nan"_a = false, nb::kw_only(),
+      optional("out"), "Whether abs(a - b) <= atol + rtol * abs(b).");
+  define(
+      module, "allclose",
+      [](const Operand& a, const Operand& b, double rtol, double atol, bool equal_nan) {
+        return allclose(a, b, {rtol, atol, equal_nan});
+      },
+      "a"_a, "b"_a, "rtol"_a = 1e-5, "atol"_a = 1e-8, "equal_nan"_a = false,
+      "Whether isclose holds everywhere.");
 }
 
 }  // namespace
@@ -100,8 +118,18 @@ void bind_elementwise(nb::module_& module, TensorClass& tensor) {
   bind_bounds(module, tensor);
 
   using Names = std::pair<std::string, const char*>;
-  for (const auto& [name, function] :
-       {Names{"add", "add"}, {"sub", "subtract"}, {"mul", "multiply"}, {"truediv", "divide"}, {"floordiv", "floor_divide"}, {"mod", "remainder"}, {"pow", "pow"}, {"and", "bitwise_and"}, {"or", "bitwise_or"}, {"xor", "bitwise_xor"}, {"lshift", "bitwise_left_shift"}, {"rshift", "bitwise_right_shift"}}) {
+  for (const auto& [name, function] : {Names{"add", "add"},
+                                       {"sub", "subtract"},
+                                       {"mul", "multiply"},
+                                       {"truediv", "divide"},
+                                       {"floordiv", "floor_divide"},
+                                       {"mod", "remainder"},
+                                       {"pow", "pow"},
+                                       {"and", "bitwise_and"},
+                                       {"or", "bitwise_or"},
+                                       {"xor", "bitwise_xor"},
+                                       {"lshift", "bitwise_left_shift"},
+                                       {"rshift", "bitwise_right_shift"}}) {
     bind_operator(tensor, name, function, Form::kPlain);
     bind_operator(tensor, "r" + name, function, Form::kReflected);
     bind_operator(tensor, "i" + name, function, Form::kInPlace);
@@ -115,8 +143,10 @@ void bind_elementwise(nb::module_& module, TensorClass& tensor) {
     bind_operator(tensor, name, function, Form::kPlain);
   }
   tensor.attr("__hash__") = nb::none();
-  for (const auto& [name, function_name] :
-       {Names{"__neg__", "negative"}, {"__pos__", "positive"}, {"__abs__", "abs"}, {"__invert__", "bitwise_invert"}}) {
+  for (const auto& [name, function_name] : {Names{"__neg__", "negative"},
+                                            {"__pos__", "positive"},
+                                            {"__abs__", "abs"},
+                                            {"__invert__", "bitwise_invert"}}) {
     tensor.def(
         name.c_str(),
         [function = find_function(function_name)](const Tensor& x) {

@@ -6,8 +6,6 @@
 namespace numweft::python {
 namespace {
 
-
-
 bool is_sequence(nb::handle object) {
   PyObject* const pointer = object.ptr();
   return PyList_Check(pointer) || PyTuple_Check(pointer) || PyRange_Check(pointer);

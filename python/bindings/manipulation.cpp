@@ -8,10 +8,13 @@ using Widths = std::vector<std::pair<int64_t, int64_t>>;
 
 /// NumPy takes one number, one pair, or a pair for each axis.
 Widths widths_of(nb::handle given) {
-  const bool is_nested = PySequence_Check(given.ptr()) != 0 && nb::len(given) > 0 && PySequence_Check(nb::object(given[0]).ptr()) != 0;
+  const bool is_nested = PySequence_Check(given.ptr()) != 0 && nb::len(given) > 0 &&
+                         PySequence_Check(nb::object(given[0]).ptr()) != 0;
   Widths widths;
-  for (const Dims& pair : is_nested ? Argument<std::vector<Dims>>{given}.get("pad") : std::vector{Argument<Dims>{given}.get("pad")}) {
-    if (pair.size() != 1 && pair.size() != 2) throw ValueError("pad: widths come singly or in pairs, not as " + to_string(pair));
+  for (const Dims& pair : is_nested ? Argument<std::vector<Dims>>{given}.get("pad")
+                                    : std::vector{Argument<Dims>{given}.get("pad")}) {
+    if (pair.size() != 1 && pair.size() != 2)
+      throw ValueError("pad: widths come singly or in pairs, not as " + to_string(pair));
     widths.emplace_back(pair[0], pair.back());
   }
   return widths;
@@ -20,36 +23,61 @@ Widths widths_of(nb::handle given) {
 template <bool kEqualParts>
 Tensors split_by(Argument<Tensor> x, nb::handle where, Argument<int64_t> axis) {
   const char* const name = kEqualParts ? "split" : "array_split";
-  if (!as_scalar(where)) return split(x.get(name), Argument<std::vector<int64_t>>{where}.get(name), axis.get(name));
+  if (!as_scalar(where))
+    return split(x.get(name), Argument<std::vector<int64_t>>{where}.get(name), axis.get(name));
   const int64_t sections = Argument<int64_t>{where}.get(name);
-  return kEqualParts ? split(x.get(name), sections, axis.get(name)) : array_split(x.get(name), sections, axis.get(name));
+  return kEqualParts ? split(x.get(name), sections, axis.get(name))
+                     : array_split(x.get(name), sections, axis.get(name));
 }
 
 void bind_rearranging(nb::module_& module) {
-  module.def("broadcast_arrays", [](const nb::args& arrays) { return to_tuple(broadcast_arrays(Argument<Tensors>{arrays}.get("broadcast_arrays"))); },
-             "Read-only views with one shape.");
-  module.def("broadcast_shapes", [](const nb::args& shapes) {
-    Dims common;
-    for (const nb::handle shape : shapes) common = broadcast_shapes(common, Argument<Dims>{shape}.get("broadcast_shapes"));
-    return common;
-  }, "The shape that arrays of these shapes broadcast to.");
-  module.def("unstack", [](Argument<Tensor> x, Argument<int64_t> axis) { return to_tuple(unstack(x.get("unstack"), axis.get("unstack"))); },
-             nb::arg(), nb::kw_only(), "axis"_a = 0, "A view for each position along an axis.");
-  module.def("split", split_by<true>, nb::arg(), "indices_or_sections"_a, "axis"_a = 0, "Views of equal parts, or of the parts between positions.");
-  module.def("array_split", split_by<false>, nb::arg(), "indices_or_sections"_a, "axis"_a = 0, "As split, but the parts may differ in size by one.");
-  module.def("pad", [](Argument<Tensor> x, nb::handle pad_width, Argument<std::string> mode, Argument<Scalar> value) {
-    const Tensor array = x.get("pad");
-    const Widths widths = widths_of(pad_width);
-    const PadOptions options{mode.get("pad"), value.get("pad")};
-    return without_gil([&] { return pad(array, widths, options); });
-  }, nb::arg(), "pad_width"_a, "mode"_a = "constant", nb::kw_only(), "constant_values"_a = 0,
-  "x with margins. The modes are constant, edge, reflect, symmetric and wrap.");
-  define(module, "moveaxis", moveaxis, nb::arg(), "source"_a, "destination"_a, "A view with some axes in new places.");
-  define(module, "sliding_window_view", sliding_window_view, nb::arg(), "window_shape"_a, optional("axis"), "A read-only view of every window.");
-  define(module, "concat", concat, nb::arg(), "axis"_a.none() = 0, "Joins arrays along an axis that they have.");
+  module.def(
+      "broadcast_arrays",
+      [](const nb::args& arrays) {
+        return to_tuple(broadcast_arrays(Argument<Tensors>{arrays}.get("broadcast_arrays")));
+      },
+      "Read-only views with one shape.");
+  module.def(
+      "broadcast_shapes",
+      [](const nb::args& shapes) {
+        Dims common;
+        for (const nb::handle shape : shapes)
+          common = broadcast_shapes(common, Argument<Dims>{shape}.get("broadcast_shapes"));
+        return common;
+      },
+      "The shape that arrays of these shapes broadcast to.");
+  module.def(
+      "unstack",
+      [](Argument<Tensor> x, Argument<int64_t> axis) {
+        return to_tuple(unstack(x.get("unstack"), axis.get("unstack")));
+      },
+      nb::arg(), nb::kw_only(), "axis"_a = 0, "A view for each position along an axis.");
+  module.def("split", split_by<true>, nb::arg(), "indices_or_sections"_a, "axis"_a = 0,
+             "Views of equal parts, or of the parts between positions.");
+  module.def("array_split", split_by<false>, nb::arg(), "indices_or_sections"_a, "axis"_a = 0,
+             "As split, but the parts may differ in size by one.");
+  module.def(
+      "pad",
+      [](Argument<Tensor> x, nb::handle pad_width, Argument<std::string> mode,
+         Argument<Scalar> value) {
+        const Tensor array = x.get("pad");
+        const Widths widths = widths_of(pad_width);
+        const PadOptions options{mode.get("pad"), value.get("pad")};
+        return without_gil([&] { return pad(array, widths, options); });
+      },
+      nb::arg(), "pad_width"_a, "mode"_a = "constant", nb::kw_only(), "constant_values"_a = 0,
+      "x with margins. The modes are constant, edge, reflect, symmetric and wrap.");
+  define(module, "moveaxis", moveaxis, nb::arg(), "source"_a, "destination"_a,
+         "A view with some axes in new places.");
+  define(module, "sliding_window_view", sliding_window_view, nb::arg(), "window_shape"_a,
+         optional("axis"), "A read-only view of every window.");
+  define(module, "concat", concat, nb::arg(), "axis"_a.none() = 0,
+         "Joins arrays along an axis that they have.");
   define(module, "stack", stack, nb::arg(), "axis"_a = 0, "Joins arrays along a new axis.");
-  define(module, "repeat", repeat, nb::arg(), "repeats"_a, optional("axis"), "Each element, so many times in a row.");
-  define(module, "roll", roll, nb::arg(), "shift"_a, optional("axis"), "Moves the elements along, and around the end.");
+  define(module, "repeat", repeat, nb::arg(), "repeats"_a, optional("axis"),
+         "Each element, so many times in a row.");
+  define(module, "roll", roll, nb::arg(), "shift"_a, optional("axis"),
+         "Moves the elements along, and around the end.");
   define(module, "tile", tile, nb::arg(), "repetitions"_a, "Copies of x, side by side.");
 }
 
@@ -89,11 +117,17 @@ void bind_manipulation(nb::module_& module, TensorClass& tensor) {
          cast_doc);
   define(tensor, "copy", [](const Tensor& x) { return x.copy(); }, "A contiguous copy.");
   define(
-      tensor, "to_device", [](const Tensor& x, Device device, MaybeInteger stream) {
-    if (stream) throw ValueError("to_device: takes no stream; call it inside `with Stream(device)`");
-    return x.to_device(device);
-  }, "device"_a, nb::kw_only(), optional("stream"), "This array if it is on the device, and otherwise a copy there.");
-  define(tensor, "flatten", [](const Tensor& x) { return reshape(x, {-1}, {true}); }, "A copy with one dimension.");
+      tensor, "to_device",
+      [](const Tensor& x, Device device, MaybeInteger stream) {
+        if (stream)
+          throw ValueError("to_device: takes no stream; call it inside `with Stream(device)`");
+        return x.to_device(device);
+      },
+      "device"_a, nb::kw_only(), optional("stream"),
+      "This array if it is on the device, and otherwise a copy there.");
+  define(
+      tensor, "flatten", [](const Tensor& x) { return reshape(x, {-1}, {true}); },
+      "A copy with one dimension.");
   define(tensor, "squeeze", squeeze, optional("axis"), "A view without these axes of size 1.");
   define(tensor, "swapaxes", swapaxes, "axis1"_a, "axis2"_a, "A view with two axes swapped.");
   tensor.def(

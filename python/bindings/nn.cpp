@@ -14,37 +14,56 @@ void bind_nn(nb::module_& module) {
       optional("residual"),
       "activation(x @ weight.T + bias) + residual, in the product's own kernel.");
 
-  define(scope, "leaky_relu", nn::leaky_relu, "x"_a, "negative_slope"_a = 0.01, "x, or x * negative_slope below zero.");
-  define(scope, "prelu", nn::prelu, "x"_a, "weight"_a, "x, or x * weight below zero. A vector runs along axis 1.");
+  define(scope, "leaky_relu", nn::leaky_relu, "x"_a, "negative_slope"_a = 0.01,
+         "x, or x * negative_slope below zero.");
+  define(scope, "prelu", nn::prelu, "x"_a, "weight"_a,
+         "x, or x * weight below zero. A vector runs along axis 1.");
   define(scope, "elu", nn::elu, "x"_a, "alpha"_a = 1.0, "x, or alpha * expm1(x) below zero.");
   define(scope, "softplus", nn::softplus, "x"_a, "beta"_a = 1.0, "log(1 + exp(beta * x)) / beta.");
-  define(scope, "gelu", nn::gelu, "x"_a, "approximate"_a = "none", "x times the normal distribution function, or its tanh fit.");
-  define(scope, "gelu_mul", nn::gelu_mul, nb::arg(), nb::arg(), "approximate"_a = "none", "gelu(x1) * x2, in one pass.");
+  define(scope, "gelu", nn::gelu, "x"_a, "approximate"_a = "none",
+         "x times the normal distribution function, or its tanh fit.");
+  define(scope, "gelu_mul", nn::gelu_mul, nb::arg(), nb::arg(), "approximate"_a = "none",
+         "gelu(x1) * x2, in one pass.");
 
-  define(scope, "softmax", nn::softmax, "x"_a, "axis"_a = -1, optional("bias"), "exp(x + bias), scaled to sum to 1 along an axis.");
-  define(scope, "log_softmax", nn::log_softmax, "x"_a, "axis"_a = -1, optional("bias"), "The logarithm of softmax, without underflow.");
-  define(scope, "layer_norm", nn::layer_norm, "x"_a, optional("weight"), optional("bias"), "eps"_a = 1e-5,
+  define(scope, "softmax", nn::softmax, "x"_a, "axis"_a = -1, optional("bias"),
+         "exp(x + bias), scaled to sum to 1 along an axis.");
+  define(scope, "log_softmax", nn::log_softmax, "x"_a, "axis"_a = -1, optional("bias"),
+         "The logarithm of softmax, without underflow.");
+  define(scope, "layer_norm", nn::layer_norm, "x"_a, optional("weight"), optional("bias"),
+         "eps"_a = 1e-5,
          "Mean 0 and variance 1 over the last axis, or over the axes of the weight.");
   define(scope, "rms_norm", nn::rms_norm, "x"_a, optional("weight"), "eps"_a = 1e-6,
          "A mean square of 1 over the last axis, or over the axes of the weight.");
-  define(scope, "group_norm", nn::group_norm, "x"_a, "groups"_a, optional("weight"), optional("bias"), "eps"_a = 1e-5,
+  define(scope, "group_norm", nn::group_norm, "x"_a, "groups"_a, optional("weight"),
+         optional("bias"), "eps"_a = 1e-5,
          "Mean 0 and variance 1 in each group of channels of [batch, channels, ...].");
-  define(scope, "add_layer_norm",
-         [](const Tensor& x, const Tensor& residual, const MaybeTensor& weight, const MaybeTensor& bias, double eps) {
-           const auto [normalized, sum] = nn::add_layer_norm(x, residual, weight, bias, eps);
-           return std::pair(normalized, sum);
-         },
-         "x"_a, "residual"_a, optional("weight"), optional("bias"), "eps"_a = 1e-5, "layer_norm(x + residual), and that sum.");
-  define(scope, "add_rms_norm",
-         [](const Tensor& x, const Tensor& residual, const MaybeTensor& weight, double eps) {
-           const auto [normalized, sum] = nn::add_rms_norm(x, residual, weight, eps);
-           return std::pair(normalized, sum);
-         },
-         "x"_a, "residual"_a, optional("weight"), "eps"_a = 1e-6, "rms_norm(x + residual), and that sum.");
+  define(
+      scope, "add_layer_norm",
+      [](const Tensor& x, const Tensor& residual, const MaybeTensor& weight,
+         const MaybeTensor& bias, double eps) {
+        const auto [normalized, sum] = nn::add_layer_norm(x, residual, weight, bias, eps);
+        return std::pair(normalized, sum);
+      },
+      "x"_a, "residual"_a, optional("weight"), optional("bias"), "eps"_a = 1e-5,
+      "layer_norm(x + residual), and that sum.");
+  define(
+      scope, "add_rms_norm",
+      [](const Tensor& x, const Tensor& residual, const MaybeTensor& weight, double eps) {
+        const auto [normalized, sum] = nn::add_rms_norm(x, residual, weight, eps);
+        return std::pair(normalized, sum);
+      },
+      "x"_a, "residual"_a, optional("weight"), "eps"_a = 1e-6,
+      "rms_norm(x + residual), and that sum.");
 
-  define(scope, "embedding", nn::embedding, "indices"_a, "weight"_a, "The rows of weight at the indices.");
-  define(scope, "one_hot", [](const Tensor& indices, MaybeInteger classes, MaybeDType dtype) { return nn::one_hot(indices, classes, dtype.value_or(int64)); },
-         "indices"_a, optional("num_classes"), nb::kw_only(), optional("dtype"), "A new last axis, with a 1 at each index.");
+  define(scope, "embedding", nn::embedding, "indices"_a, "weight"_a,
+         "The rows of weight at the indices.");
+  define(
+      scope, "one_hot",
+      [](const Tensor& indices, MaybeInteger classes, MaybeDType dtype) {
+        return nn::one_hot(indices, classes, dtype.value_or(int64));
+      },
+      "indices"_a, optional("num_classes"), nb::kw_only(), optional("dtype"),
+      "A new last axis, with a 1 at each index.");
 }
 
 }  // namespace numweft::python

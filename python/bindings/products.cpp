@@ -40,18 +40,23 @@ void bind_products(nb::module_& module, TensorClass& tensor) {
   define_product("explain_matmul", wrap("explain_matmul", with_options<explain_matmul>),
                  "What `matmul` would do with these arguments.");
 
-  module.def("tensordot", [](Argument<Tensor> x1, Argument<Tensor> x2, nb::handle axes) {
-    const Tensor a = x1.get("tensordot");
-    const Tensor b = x2.get("tensordot");
-    if (as_scalar(axes)) {
-      const int64_t count = Argument<int64_t>{axes}.get("tensordot");
-      return without_gil([&] { return tensordot(a, b, count); });
-    }
-    const std::vector<Dims> lists = Argument<std::vector<Dims>>{axes}.get("tensordot");
-    if (lists.size() != 2) throw ValueError("tensordot: axes is a count, or two lists of axes");
-    return without_gil([&] { return tensordot(a, b, lists[0], lists[1]); });
-  }, nb::arg(), nb::arg(), nb::kw_only(), "axes"_a = 2, "Sums products over some axes of each array.");
-  define(module, "vecdot", vecdot, nb::arg(), nb::arg(), nb::kw_only(), "axis"_a = -1, "The sum of conj(x1) * x2 along an axis.");
+  module.def(
+      "tensordot",
+      [](Argument<Tensor> x1, Argument<Tensor> x2, nb::handle axes) {
+        const Tensor a = x1.get("tensordot");
+        const Tensor b = x2.get("tensordot");
+        if (as_scalar(axes)) {
+          const int64_t count = Argument<int64_t>{axes}.get("tensordot");
+          return without_gil([&] { return tensordot(a, b, count); });
+        }
+        const std::vector<Dims> lists = Argument<std::vector<Dims>>{axes}.get("tensordot");
+        if (lists.size() != 2) throw ValueError("tensordot: axes is a count, or two lists of axes");
+        return without_gil([&] { return tensordot(a, b, lists[0], lists[1]); });
+      },
+      nb::arg(), nb::arg(), nb::kw_only(), "axes"_a = 2,
+      "Sums products over some axes of each array.");
+  define(module, "vecdot", vecdot, nb::arg(), nb::arg(), nb::kw_only(), "axis"_a = -1,
+         "The sum of conj(x1) * x2 along an axis.");
 
   tensor.def("__matmul__",
              wrap("matmul", +[](const Tensor& a, const Tensor& b) { return matmul(a, b); }));

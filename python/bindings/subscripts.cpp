@@ -16,7 +16,8 @@ std::optional<int64_t> slice_part(nb::handle slice, const char* name) {
 Tensor index_array(nb::handle object, Device device) {
   if (const Tensor* tensor = as_tensor(object)) return *tensor;
   const Tensor host = import_array(object, {.device = Device()});
-  return astype(host, host.size() == 0 && host.dtype() != bool_ ? int64 : host.dtype(), {.copy = false, .device = device});
+  return astype(host, host.size() == 0 && host.dtype() != bool_ ? int64 : host.dtype(),
+                {.copy = false, .device = device});
 }
 
 Index index_of(nb::handle object, Device device) {
@@ -24,14 +25,19 @@ Index index_of(nb::handle object, Device device) {
   if (object.is_none()) return newaxis;
   if (pointer == Py_Ellipsis) return ellipsis;
   if (PySlice_Check(pointer)) {
-    return Slice{slice_part(object, "start"), slice_part(object, "stop"), slice_part(object, "step").value_or(1)};
+    return Slice{slice_part(object, "start"), slice_part(object, "stop"),
+                 slice_part(object, "step").value_or(1)};
   }
-  const std::optional<Scalar> scalar = as_tensor(object) == nullptr ? as_scalar(object) : std::nullopt;
-  if (scalar ? scalar->kind() == Scalar::Kind::kBool : PyList_Check(pointer) || PyTuple_Check(pointer) || PyRange_Check(pointer) || nb::hasattr(object, "__array__")) {
+  const std::optional<Scalar> scalar =
+      as_tensor(object) == nullptr ? as_scalar(object) : std::nullopt;
+  if (scalar ? scalar->kind() == Scalar::Kind::kBool
+             : PyList_Check(pointer) || PyTuple_Check(pointer) || PyRange_Check(pointer) ||
+                   nb::hasattr(object, "__array__")) {
     return index_array(object, device);
   }
   if (PyIndex_Check(pointer) == 0) {
-    throw IndexError(std::string("index: takes integers, slices, arrays, ... and None, not ") + nb::inst_name(object).c_str());
+    throw IndexError(std::string("index: takes integers, slices, arrays, ... and None, not ") +
+                     nb::inst_name(object).c_str());
   }
   const Py_ssize_t position = PyNumber_AsSsize_t(pointer, PyExc_IndexError);
   if (position == -1 && PyErr_Occurred() != nullptr) throw nb::python_error();
@@ -49,16 +55,20 @@ std::vector<Index> subscript_of(nb::handle key, Device device) {
 
 void bind_subscripts(TensorClass& tensor) {
   tensor.def(
-      "__getitem__", [](const Tensor& x, nb::handle key) { const std::vector<Index> subscript = subscript_of(key, x.device());
- return without_gil([&] { return getitem(x, subscript); }); },
+      "__getitem__",
+      [](const Tensor& x, nb::handle key) {
+        const std::vector<Index> subscript = subscript_of(key, x.device());
+        return without_gil([&] { return getitem(x, subscript); });
+      },
       nb::arg().none());
   tensor.def(
       "__setitem__",
       [](const Tensor& x, nb::handle key, Argument<Operand> value) {
         const std::vector<Index> subscript = subscript_of(key, x.device());
         const bool is_foreign = as_tensor(value.object) == nullptr && !as_scalar(value.object);
-const Tensor imported = is_foreign ? import_array(value.object, {x.dtype(), x.device()}) : Tensor();
-const Operand source = is_foreign ? Operand(imported) : value.get("setitem");
+        const Tensor imported =
+            is_foreign ? import_array(value.object, {x.dtype(), x.device()}) : Tensor();
+        const Operand source = is_foreign ? Operand(imported) : value.get("setitem");
         without_gil([&] { setitem(x, subscript, source); });
       },
       nb::arg().none(), nb::arg());

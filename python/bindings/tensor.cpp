@@ -53,13 +53,17 @@ TensorClass bind_tensor(nb::module_& module) {
              return nb::borrow<nb::typed<nb::iterator, Tensor>>(
                  builtins["map"](x.h.attr("__getitem__"), builtins["range"](length_of(*x.p))));
            })
-      .def("__array_namespace__", [](const Tensor& /*self*/, const std::optional<std::string>& version) {
-        constexpr std::array kVersions{"2021.12", "2022.12", "2023.12", "2024.12", "2025.12"};
-        if (version && std::ranges::count(kVersions, *version) == 0) {
-          throw ValueError("__array_namespace__: the versions are 2021.12 to 2025.12, not " + *version);
-        }
-        return nb::borrow<nb::any>(nb::module_::import_("numweft"));
-      }, nb::kw_only(), optional("api_version"))
+      .def(
+          "__array_namespace__",
+          [](const Tensor& /*self*/, const std::optional<std::string>& version) {
+            constexpr std::array kVersions{"2021.12", "2022.12", "2023.12", "2024.12", "2025.12"};
+            if (version && std::ranges::count(kVersions, *version) == 0) {
+              throw ValueError("__array_namespace__: the versions are 2021.12 to 2025.12, not " +
+                               *version);
+            }
+            return nb::borrow<nb::any>(nb::module_::import_("numweft"));
+          },
+          nb::kw_only(), optional("api_version"))
       .def("__str__", text_of)
       .def("__repr__", represent);
   // NumPy's operators then leave a mixed expression to ours, and do not copy it to the host.

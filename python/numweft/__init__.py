@@ -5,6 +5,7 @@ from math import inf as inf
 from math import nan as nan
 from math import pi as pi
 
+from numweft import _signatures
 from numweft import nn as nn
 from numweft import random as random
 from numweft import special as special
@@ -20,3 +21,5 @@ from numweft._namespace_info import __array_namespace_info__ as __array_namespac
 __array_api_version__ = "2025.12"
 bool = bool_
 newaxis = None
+
+_signatures.install(__name__, nn.__name__, random.__name__, special.__name__)

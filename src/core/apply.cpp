@@ -59,7 +59,8 @@ void evaluate(const Call& call, std::span<const Tensor> results) {
 
 bool can_evaluate_into(const Call& call, const ResultSpec& spec, const Tensor& out) {
   const auto conflicts = [&](const Tensor& input) {
-    const bool may_be_out = call.operation.elementwise || (call.operation.updates && &input == call.inputs.data());
+    const bool may_be_out =
+        call.operation.elementwise || (call.operation.updates && &input == call.inputs.data());
     return may_overlap(input, out) && !(may_be_out && same_elements(input, out));
   };
   return spec.shape == out.shape() && spec.dtype == out.dtype() &&

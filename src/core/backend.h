@@ -54,10 +54,12 @@ class Backend {
   virtual void gather(const IndexTask& task) = 0;
   virtual void scatter(const IndexTask& task) = 0;
   virtual void sort(const SortTask& task) = 0;
-  /// The results are shorter than the rows, and get those that would sort first, in their old order.
+  /// The results are shorter than the rows, and get those that would sort first, in their old
+  /// order.
   virtual void select(const SortTask& task) = 0;
   /// Where each query would go in a sorted vector: after its equals if `right`. All are contiguous.
-  virtual void search(const Tensor& sorted, const Tensor& queries, bool right, const Tensor& positions) = 0;
+  virtual void search(const Tensor& sorted, const Tensor& queries, bool right,
+                      const Tensor& positions) = 0;
   virtual void matmul(const MatmulTask& task) = 0;
   /// Throws what `matmul` would for a kernel that cannot run. It touches no memory.
   virtual MatmulPlan explain(const MatmulTask& task) = 0;

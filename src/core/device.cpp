@@ -27,8 +27,9 @@ Device::Device(std::string_view name) {
     valid = error == std::errc() && end == name.end() && index_ >= 0;
   }
   if (!valid) {
-    fail<ValueError>(R"(unknown device {}; the names are like "cpu", "cuda", "cuda:1" and "webgpu")",
-                     quote(name));
+    fail<ValueError>(
+        R"(unknown device {}; the names are like "cpu", "cuda", "cuda:1" and "webgpu")",
+        quote(name));
   }
   kind_ = static_cast<DeviceKind>(kind - kKindNames.begin());
 }
@@ -79,7 +80,8 @@ Device best_device() {
     std::optional<DeviceInfo> best;
     for (Backend* backend : discover(kind).backends) {
       const DeviceInfo info = backend->describe();
-      if (!info.is_software && (!best || info.peak_float32_tflops > best->peak_float32_tflops)) best = info;
+      if (!info.is_software && (!best || info.peak_float32_tflops > best->peak_float32_tflops))
+        best = info;
     }
     if (best) return best->device;
   }

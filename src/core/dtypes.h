@@ -28,7 +28,9 @@ constexpr DType real_dtype(DType t) {
 }
 constexpr DType complex_dtype(DType t) { return real_dtype(t) == float64 ? complex128 : complex64; }
 /// That of a sum or a product of many.
-constexpr DType total_dtype(DType t) { return is_floating(t) ? t : is_unsigned_integer(t) ? uint64 : int64; }
+constexpr DType total_dtype(DType t) {
+  return is_floating(t) ? t : is_unsigned_integer(t) ? uint64 : int64;
+}
 constexpr DType unsigned_of_size(int bytes) {
   return bytes == 1 ? uint8 : bytes == 2 ? uint16 : bytes == 4 ? uint32 : uint64;
 }

@@ -8,7 +8,8 @@
 namespace numweft {
 namespace {
 
-/// A loop that never reads its arrays would gather checks without end. At this many they are settled.
+/// A loop that never reads its arrays would gather checks without end. At this many they are
+/// settled.
 constexpr size_t kMostPendingChecks = 64;
 
 void add_checks(Storage& storage, const IndexChecks& added) {
@@ -18,9 +19,12 @@ void add_checks(Storage& storage, const IndexChecks& added) {
     if (std::ranges::find(checks, check) == checks.end()) checks.push_back(check);
   }
   const bool settles = checks.size() > kMostPendingChecks;
-  std::erase_if(checks, [&](const auto& check) { return settles ? check->passes() : check->is_known_to_pass(); });
+  std::erase_if(checks, [&](const auto& check) {
+    return settles ? check->passes() : check->is_known_to_pass();
+  });
   if (settles && !checks.empty()) checks.resize(1);
-  storage.set_checks(checks.empty() ? nullptr : std::make_shared<const IndexChecks>(std::move(checks)));
+  storage.set_checks(checks.empty() ? nullptr
+                                    : std::make_shared<const IndexChecks>(std::move(checks)));
 }
 
 }  // namespace
@@ -36,11 +40,13 @@ bool IndexCheck::passes() {
 
 void IndexCheck::enforce() {
   if (passes()) return;
-  fail<IndexError>("{}: {} is out of range for an axis of size {}", operation_, found_.load(), size_);
+  fail<IndexError>("{}: {} is out of range for an axis of size {}", operation_, found_.load(),
+                   size_);
 }
 
 void defer_check(const Tensor& result, std::shared_ptr<IndexCheck> check) {
-  result.device().is_cpu() ? check->enforce() : add_checks(*result.internal().storage, {std::move(check)});
+  result.device().is_cpu() ? check->enforce()
+                           : add_checks(*result.internal().storage, {std::move(check)});
 }
 
 void inherit_checks(const Tensor& result, const Tensor& input) {

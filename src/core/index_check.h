@@ -1,8 +1,8 @@
 #pragma once
 
-// Finding out on the host whether a GPU's indices were in range would make every gather wait. So the
-// answer stays on the device, and travels with the result and all that is computed from it until
-// someone reads one of them.
+// Finding out on the host whether a GPU's indices were in range would make every gather wait. So
+// the answer stays on the device, and travels with the result and all that is computed from it
+// until someone reads one of them.
 
 #include <atomic>
 #include <optional>

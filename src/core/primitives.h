@@ -147,8 +147,8 @@ struct IndexTask {
   /// What every offset is a multiple of, and is smaller than in magnitude.
   int64_t offset_unit;
   int64_t offset_limit;
-  /// If a scatter may write one place twice, the last write in row-major order wins. Dimensions along
-  /// which the offsets are the same never lead to one place twice.
+  /// If a scatter may write one place twice, the last write in row-major order wins. Dimensions
+  /// along which the offsets are the same never lead to one place twice.
   bool may_repeat = false;
 };
 
@@ -156,7 +156,8 @@ struct IndexTask {
 void run_gather(Backend& backend, IndexTask& task);
 void run_scatter(Backend& backend, IndexTask& task);
 
-/// Sorts each row of `input` stably, in the order of `ir::sort_key`. All are contiguous, and not empty.
+/// Sorts each row of `input` stably, in the order of `ir::sort_key`. All are contiguous, and not
+/// empty.
 struct SortTask {
   Tensor input;
   bool descending;

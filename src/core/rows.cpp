@@ -19,7 +19,8 @@ struct Composition {
   ir::Formula last;
 };
 
-ir::Formula cut(const ir::Formula& formula, const std::vector<DType>& inputs, const std::vector<int>& outputs) {
+ir::Formula cut(const ir::Formula& formula, const std::vector<DType>& inputs,
+                const std::vector<int>& outputs) {
   return ir::make_formula(formula.name, inputs, [&](const Values& x) {
     Values values;
     size_t next_input = formula.inputs.size();
@@ -48,12 +49,15 @@ Composition compose(const ir::Formula& formula) {
   for (const ir::Node& node : formula.nodes) {
     if (!ir::reduces_row(node.op)) continue;
     const bool sums = node.op == ir::Op::kRowSum;
-    const auto combine = [&](const Values& x) { return Values{sums ? x[0] + x[1] : ir::maximum(x[0], x[1])}; };
+    const auto combine = [&](const Values& x) {
+      return Values{sums ? x[0] + x[1] : ir::maximum(x[0], x[1])};
+    };
     composition.reductions.push_back(
         {cut(formula, inputs, node.args),
          ir::make_formula("combine", {node.type, node.type}, combine),
          {sums ? 0 : -std::numeric_limits<double>::infinity()},
-         ir::make_formula("finish", {node.type, int32}, [](const Values& x) { return Values{x[0]}; })});
+         ir::make_formula("finish", {node.type, int32},
+                          [](const Values& x) { return Values{x[0]}; })});
     inputs.push_back(node.type);
   }
   composition.last = cut(formula, inputs, formula.outputs);
@@ -62,7 +66,8 @@ Composition compose(const ir::Formula& formula) {
 
 void run_composed(Backend& backend, const RowsTask& task) {
   static MemoTable<Composition> compositions;
-  const Composition& composition = compositions.get(MemoKey(task.formula), [&] { return compose(*task.formula); });
+  const Composition& composition =
+      compositions.get(MemoKey(task.formula), [&] { return compose(*task.formula); });
   Dims per_row = task.shape;
   for (int d = task.outer_rank(); d < per_row.size(); ++d) per_row[d] = 1;
 
@@ -70,7 +75,8 @@ void run_composed(Backend& backend, const RowsTask& task) {
   Accesses operands = task.operands.slice(0, inputs);
   std::vector<Tensor> results;
   for (const ir::Reduction& reduction : composition.reductions) {
-    results.push_back(allocate_tensor(task.formula->name, per_row, reduction.finish.output_type(0), backend));
+    results.push_back(
+        allocate_tensor(task.formula->name, per_row, reduction.finish.output_type(0), backend));
     operands.push_back(Access::of(results.back(), task.shape));
     ReduceTask pass{&reduction, task.shape, task.outer_rank(), operands};
     run_reduce(backend, pass);
@@ -84,9 +90,11 @@ void run_composed(Backend& backend, const RowsTask& task) {
 
 void run_rows(Backend& backend, RowsTask& task) {
   const int leader = task.operands.size() - 1;
-  task.row_rank = merge_dimensions(task.shape, task.operands, task.outer_rank(), task.shape.size(), leader);
+  task.row_rank =
+      merge_dimensions(task.shape, task.operands, task.outer_rank(), task.shape.size(), leader);
   merge_dimensions(task.shape, task.operands, 0, task.outer_rank(), leader);
-  const bool rows_lie_together = transposed_dimension({task.operands[0], task.operands[leader]}, 0, task.shape.size()) < 0;
+  const bool rows_lie_together =
+      transposed_dimension({task.operands[0], task.operands[leader]}, 0, task.shape.size()) < 0;
   if (!rows_lie_together || !backend.rows(task)) run_composed(backend, task);
 }
 

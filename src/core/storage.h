@@ -30,7 +30,7 @@ class Storage {
   uint64_t version() const { return version_.load(std::memory_order_relaxed); }
   void note_write() { version_.fetch_add(1, std::memory_order_relaxed); }
 
- /// The checks that must pass before the elements may be read. See index_check.h.
+  /// The checks that must pass before the elements may be read. See index_check.h.
   bool has_checks() const { return has_checks_.load(std::memory_order_acquire); }
   std::shared_ptr<const IndexChecks> checks() const { return checks_.load(); }
   void set_checks(std::shared_ptr<const IndexChecks> checks) {

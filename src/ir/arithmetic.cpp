@@ -156,7 +156,8 @@ Value signbit(Value x) { return bitcast(x, signed_of_size(itemsize(x.type()))) <
 Value copysign(const Term& magnitude, Value sign) {
   const DType bits = unsigned_of_size(itemsize(sign.type()));
   const uint64_t sign_bit = uint64_t{1} << (bit_width(bits) - 1);
-  return bitcast(bitcast(abs(magnitude.beside(sign)), bits) | (bitcast(sign, bits) & sign_bit), sign.type());
+  return bitcast(bitcast(abs(magnitude.beside(sign)), bits) | (bitcast(sign, bits) & sign_bit),
+                 sign.type());
 }
 
 Value complex(Value real, Value imag) {

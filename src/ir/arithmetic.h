@@ -73,8 +73,8 @@ Value imag(Value z);
 Value cast(Value x, DType type);
 Value bitcast(Value x, DType type);
 
-/// An unsigned integer of 32 or 64 bits that sorts as the real `x` does, with NaN as the largest and
-/// the two zeros equal. Only as many of its low bits as `x` has are used.
+/// An unsigned integer of 32 or 64 bits that sorts as the real `x` does, with NaN as the largest
+/// and the two zeros equal. Only as many of its low bits as `x` has are used.
 Value sort_key(Value x, bool descending);
 
 /// A constant of the type of `x`.

@@ -83,7 +83,8 @@ Value sort_key(Value x, bool descending) {
   if (is_signed_integer(type)) key = key ^ sign;
   if (is_floating(type)) {
     const Value magnitude = key & (sign - 1);
-    key = select(magnitude > largest_number_bits(type), all, select(key < sign, sign + magnitude, sign - magnitude));
+    key = select(magnitude > largest_number_bits(type), all,
+                 select(key < sign, sign + magnitude, sign - magnitude));
   }
   return descending ? key ^ all : key;
 }

@@ -21,8 +21,9 @@ std::vector<bool> Formula::uniform_nodes() const {
   for (const Node& node : nodes) {
     const auto is_uniform = [&](int arg) -> bool { return uniform[arg]; };
     const auto is_fixed = [&](int arg) { return uniform[arg] || nodes[arg].op == Op::kConstant; };
-    uniform.push_back(reduces_row(node.op) || node.op == Op::kUniform ||
-                      (std::ranges::any_of(node.args, is_uniform) && std::ranges::all_of(node.args, is_fixed)));
+    uniform.push_back(
+        reduces_row(node.op) || node.op == Op::kUniform ||
+        (std::ranges::any_of(node.args, is_uniform) && std::ranges::all_of(node.args, is_fixed)));
   }
   return uniform;
 }

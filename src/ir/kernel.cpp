@@ -83,7 +83,8 @@ Value KernelBuilder::shuffle(Value value, int lanes) {
     const Value first = shuffle(real(value), lanes);
     return complex(first, shuffle(imag(value), lanes));
   }
-  if (itemsize(type) < 4) return cast(shuffle(cast(value, is_floating(type) ? float32 : int32), lanes), type);
+  if (itemsize(type) < 4)
+    return cast(shuffle(cast(value, is_floating(type) ? float32 : int32), lanes), type);
   if (itemsize(type) == 4) return bitcast(shuffle(bitcast(value, uint32), lanes), type);
   const Value bits = bitcast(value, uint64);
   const Value low = cast(shuffle(cast(bits, uint32), lanes), uint64);

@@ -17,14 +17,17 @@ constexpr Elementwise unlisted(std::string_view name, ElementFormula value) {
 constexpr auto kLeaky = [](Value x, Value slope) { return ir::select(x > 0, x, x * slope); };
 constexpr Elementwise kLeakyRelu = unlisted("leaky_relu", kLeaky);
 constexpr Elementwise kPrelu = unlisted("prelu", kLeaky);
-constexpr Elementwise kElu = unlisted("elu", [](Value x, Value alpha) { return ir::select(x > 0, x, alpha * ir::expm1(x)); });
+constexpr Elementwise kElu = unlisted(
+    "elu", [](Value x, Value alpha) { return ir::select(x > 0, x, alpha * ir::expm1(x)); });
 constexpr Elementwise kSoftplus = unlisted("softplus", [](Value x, Value beta) {
   return ir::select(x * beta > 0, x, 0) + ir::log1p(ir::exp(-ir::abs(x * beta))) / beta;
 });
 constexpr Elementwise kGelu = unlisted("gelu", [](Value x) { return formulas::gelu(x); });
 constexpr Elementwise kGeluTanh = unlisted("gelu", [](Value x) { return formulas::gelu_tanh(x); });
-constexpr Elementwise kGeluMul = unlisted("gelu_mul", [](Value a, Value b) { return formulas::gelu(a) * b; });
-constexpr Elementwise kGeluTanhMul = unlisted("gelu_mul", [](Value a, Value b) { return formulas::gelu_tanh(a) * b; });
+constexpr Elementwise kGeluMul =
+    unlisted("gelu_mul", [](Value a, Value b) { return formulas::gelu(a) * b; });
+constexpr Elementwise kGeluTanhMul =
+    unlisted("gelu_mul", [](Value a, Value b) { return formulas::gelu_tanh(a) * b; });
 
 bool uses_tanh(std::string_view name, const std::string& approximate) {
   if (approximate != "none" && approximate != "tanh") {
@@ -73,7 +76,9 @@ NUMWEFT_DEFINE_BINARY(silu_mul,
     .value = [](Value a, Value b) { return formulas::silu(a) * b; });
 // clang-format on
 
-Tensor leaky_relu(const Tensor& x, double negative_slope) { return apply_elementwise(kLeakyRelu, {{x, negative_slope}}); }
+Tensor leaky_relu(const Tensor& x, double negative_slope) {
+  return apply_elementwise(kLeakyRelu, {{x, negative_slope}});
+}
 Tensor elu(const Tensor& x, double alpha) { return apply_elementwise(kElu, {{x, alpha}}); }
 
 Tensor softplus(const Tensor& x, double beta) {
@@ -92,7 +97,8 @@ Tensor gelu(const Tensor& x, const std::string& approximate) {
 }
 
 Tensor gelu_mul(const Operand& x1, const Operand& x2, const std::string& approximate) {
-  return apply_elementwise(uses_tanh("gelu_mul", approximate) ? kGeluTanhMul : kGeluMul, {{x1, x2}});
+  return apply_elementwise(uses_tanh("gelu_mul", approximate) ? kGeluTanhMul : kGeluMul,
+                           {{x1, x2}});
 }
 
 }  // namespace numweft::nn

@@ -91,9 +91,11 @@ struct RowCall {
     Tensors tensors;
     for (const MaybeTensor& given : {MaybeTensor(x), addend, weight, bias}) {
       if (!given) continue;
-      if (is_complex(given->dtype())) fail<TypeError>("{}: is not defined for {}", name, given->dtype());
+      if (is_complex(given->dtype()))
+        fail<TypeError>("{}: is not defined for {}", name, given->dtype());
       if (!broadcasts_to(given->shape(), x.shape())) {
-        fail<ValueError>("{}: an operand of shape {} does not fit x, of shape {}", name, given->shape(), x.shape());
+        fail<ValueError>("{}: an operand of shape {} does not fit x, of shape {}", name,
+                         given->shape(), x.shape());
       }
       tensors.push_back(*given);
       key.add(given->dtype());
@@ -119,8 +121,12 @@ struct RowCall {
 
 }  // namespace
 
-Tensor softmax(const Tensor& x, int64_t axis, const MaybeTensor& bias) { return RowCall{kSoftmax, x, bias}.along(axis); }
-Tensor log_softmax(const Tensor& x, int64_t axis, const MaybeTensor& bias) { return RowCall{kLogSoftmax, x, bias}.along(axis); }
+Tensor softmax(const Tensor& x, int64_t axis, const MaybeTensor& bias) {
+  return RowCall{kSoftmax, x, bias}.along(axis);
+}
+Tensor log_softmax(const Tensor& x, int64_t axis, const MaybeTensor& bias) {
+  return RowCall{kLogSoftmax, x, bias}.along(axis);
+}
 
 Tensor layer_norm(const Tensor& x, const MaybeTensor& weight, const MaybeTensor& bias, double eps) {
   return RowCall{kLayerNorm, x, {}, weight, bias, eps}.over_last_axes().normalized;
@@ -130,27 +136,35 @@ Tensor rms_norm(const Tensor& x, const MaybeTensor& weight, double eps) {
   return RowCall{kRmsNorm, x, {}, weight, {}, eps}.over_last_axes().normalized;
 }
 
-AddNormResult add_layer_norm(const Tensor& x, const Tensor& residual, const MaybeTensor& weight, const MaybeTensor& bias, double eps) {
+AddNormResult add_layer_norm(const Tensor& x, const Tensor& residual, const MaybeTensor& weight,
+                             const MaybeTensor& bias, double eps) {
   return RowCall{kAddLayerNorm, x, residual, weight, bias, eps}.over_last_axes();
 }
 
-AddNormResult add_rms_norm(const Tensor& x, const Tensor& residual, const MaybeTensor& weight, double eps) {
+AddNormResult add_rms_norm(const Tensor& x, const Tensor& residual, const MaybeTensor& weight,
+                           double eps) {
   return RowCall{kAddRmsNorm, x, residual, weight, {}, eps}.over_last_axes();
 }
 
-Tensor group_norm(const Tensor& x, int64_t groups, const MaybeTensor& weight, const MaybeTensor& bias, double eps) {
+Tensor group_norm(const Tensor& x, int64_t groups, const MaybeTensor& weight,
+                  const MaybeTensor& bias, double eps) {
   if (x.ndim() < 2 || groups < 1 || x.shape()[1] % groups != 0) {
-    fail<ValueError>("group_norm: axis 1 of shape {} does not make {} equal groups", x.shape(), groups);
+    fail<ValueError>("group_norm: axis 1 of shape {} does not make {} equal groups", x.shape(),
+                     groups);
   }
   const int64_t channels = x.shape()[1];
   const auto grouped = [&](const MaybeTensor& given) -> MaybeTensor {
     if (given && given->shape() != Dims{channels}) {
-      fail<ValueError>("group_norm: a weight or bias of shape {} does not fit {} channels", given->shape(), channels);
+      fail<ValueError>("group_norm: a weight or bias of shape {} does not fit {} channels",
+                       given->shape(), channels);
     }
     return given ? MaybeTensor(given->reshape({groups, channels / groups, 1})) : std::nullopt;
   };
-  const Dims shape{x.shape()[0], groups, channels / groups, element_count(x.shape().slice(2, x.ndim()))};
-  return RowCall{kGroupNorm, x.reshape(shape), {}, grouped(weight), grouped(bias), eps}.run(0b1100)[0].reshape(x.shape());
+  const Dims shape{x.shape()[0], groups, channels / groups,
+                   element_count(x.shape().slice(2, x.ndim()))};
+  return RowCall{kGroupNorm, x.reshape(shape), {}, grouped(weight), grouped(bias), eps}
+      .run(0b1100)[0]
+      .reshape(x.shape());
 }
 
 }  // namespace numweft::nn

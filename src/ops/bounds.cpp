@@ -18,26 +18,34 @@ namespace {
 using ir::Value;
 using ir::Values;
 
-constexpr Elementwise kClip{.name = "clip", .doc = "", .dtypes = Dtypes::kOrdered,
-                            .value = [](Value x, Value low, Value high) { return ir::minimum(ir::maximum(x, low), high); }};
+constexpr Elementwise kClip{
+    .name = "clip",
+    .doc = "",
+    .dtypes = Dtypes::kOrdered,
+    .value = [](Value x, Value low, Value high) { return ir::minimum(ir::maximum(x, low), high); }};
 
 /// A number that the dtype cannot hold bounds no more than the dtype's own end does.
 Scalar within(const Scalar& bound, DType dtype) {
-  if (is_floating(dtype)) return is_float8(dtype) ? std::clamp(bound.real(), finfo(dtype).min, finfo(dtype).max) : bound;
+  if (is_floating(dtype))
+    return is_float8(dtype) ? std::clamp(bound.real(), finfo(dtype).min, finfo(dtype).max) : bound;
   if (bound.real() > highest_of(dtype).real()) return highest_of(dtype);
   return bound.real() < lowest_of(dtype).real() ? lowest_of(dtype) : bound;
 }
 
 Value replace_special(Value x, const Values& replacements) {
-  return ir::select(ir::isnan(x), replacements[0], ir::select(ir::isinf(x), ir::select(x > 0, replacements[1], replacements[2]), x));
+  return ir::select(
+      ir::isnan(x), replacements[0],
+      ir::select(ir::isinf(x), ir::select(x > 0, replacements[1], replacements[2]), x));
 }
 
 }  // namespace
 
-Tensor clip(const Tensor& x, const std::optional<Operand>& min, const std::optional<Operand>& max, const OutOptions& options) {
+Tensor clip(const Tensor& x, const std::optional<Operand>& min, const std::optional<Operand>& max,
+            const OutOptions& options) {
   const DType dtype = x.dtype();
   std::array<Tensor, 2> arrays;
-  const auto bound = [&](const std::optional<Operand>& given, const Scalar& end, Tensor& array) -> Operand {
+  const auto bound = [&](const std::optional<Operand>& given, const Scalar& end,
+                         Tensor& array) -> Operand {
     if (!given) return within(end, real_dtype(dtype));
     if (given->tensor() == nullptr) {
       check_same_kind("clip", promote(dtype, given->scalar().kind()), dtype);
@@ -45,7 +53,8 @@ Tensor clip(const Tensor& x, const std::optional<Operand>& min, const std::optio
     }
     check_same_kind("clip", given->tensor()->dtype(), dtype);
     // Rounding a bound changes nothing, but an integer one would wrap, so those are promoted.
-    array = is_floating(dtype) ? astype(*given->tensor(), dtype, {.copy = false}) : *given->tensor();
+    array =
+        is_floating(dtype) ? astype(*given->tensor(), dtype, {.copy = false}) : *given->tensor();
     return array;
   };
   const std::array<Operand, 3> operands{x, bound(min, lowest_of(real_dtype(dtype)), arrays[0]),
@@ -57,9 +66,11 @@ Tensor clip(const Tensor& x, const std::optional<Operand>& min, const std::optio
 Tensor masked_fill(const Tensor& x, const Tensor& mask, const Operand& value) {
   if (mask.dtype() != bool_) fail<TypeError>("masked_fill: the mask is {}, not bool", mask.dtype());
   if (!broadcasts_to(mask.shape(), x.shape())) {
-    fail<ValueError>("masked_fill: a mask of shape {} does not fit shape {}", mask.shape(), x.shape());
+    fail<ValueError>("masked_fill: a mask of shape {} does not fit shape {}", mask.shape(),
+                     x.shape());
   }
-  if (value.tensor() == nullptr && promote(x.dtype(), value.scalar().kind()) == x.dtype()) return where(mask, value, x);
+  if (value.tensor() == nullptr && promote(x.dtype(), value.scalar().kind()) == x.dtype())
+    return where(mask, value, x);
   return where(mask, as_values_for("masked_fill", x, value, x.shape()), x);
 }
 
@@ -73,11 +84,13 @@ Tensor nan_to_num(const Tensor& x, const NanToNumOptions& options) {
     return ir::make_formula("nan_to_num", {part, part, part, dtype}, [&](const Values& v) {
       const Value z = ir::cast(v[3], compute_dtype(dtype));
       const Value real = replace_special(ir::real(z), v);
-      return Values{is_complex(dtype) ? ir::complex(real, replace_special(ir::imag(z), v)) : ir::cast(real, dtype)};
+      return Values{is_complex(dtype) ? ir::complex(real, replace_special(ir::imag(z), v))
+                                      : ir::cast(real, dtype)};
     });
   });
   MapAttributes map{&formula, x.shape()};
-  for (const double value : {options.nan, options.posinf.value_or(finfo(dtype).max), options.neginf.value_or(finfo(dtype).min)}) {
+  for (const double value : {options.nan, options.posinf.value_or(finfo(dtype).max),
+                             options.neginf.value_or(finfo(dtype).min)}) {
     map.arguments.push_back(MapArgument::value(encode("nan_to_num", value, part)));
   }
   map.arguments.push_back(MapArgument::tensor());
@@ -91,24 +104,34 @@ Tensor isclose(const Operand& a, const Operand& b, const CloseOptions& options) 
   const DType work = is_floating(x.dtype()) ? compute_dtype(x.dtype()) : default_dtype();
   const DType real = real_dtype(work);
   const ir::Formula& formula = formulas.get(MemoKey(x.dtype(), work), [&] {
-    return ir::make_formula("isclose", {x.dtype(), x.dtype(), real, real, bool_}, [&](const Values& v) {
-      const Value p = ir::cast(v[0], work);
-      const Value q = ir::cast(v[1], work);
-      // The difference of integers is taken before they are rounded.
-      const Value gap = is_integer(v[0].type())
-          ? ir::cast(ir::cast(ir::maximum(v[0], v[1]) - ir::minimum(v[0], v[1]), unsigned_of_size(itemsize(v[0].type()))), work)
-          : ir::abs(p - q);
-      const Value is_near = ir::select(ir::isfinite(p) & ir::isfinite(q), gap <= v[3] + v[2] * ir::abs(q), p == q);
-      return Values{is_near | (v[4] & ir::isnan(p) & ir::isnan(q))};
-    });
+    return ir::make_formula(
+        "isclose", {x.dtype(), x.dtype(), real, real, bool_}, [&](const Values& v) {
+          const Value p = ir::cast(v[0], work);
+          const Value q = ir::cast(v[1], work);
+          // The difference of integers is taken before they are rounded.
+          const Value gap =
+              is_integer(v[0].type())
+                  ? ir::cast(ir::cast(ir::maximum(v[0], v[1]) - ir::minimum(v[0], v[1]),
+                                      unsigned_of_size(itemsize(v[0].type()))),
+                             work)
+                  : ir::abs(p - q);
+          const Value is_near = ir::select(ir::isfinite(p) & ir::isfinite(q),
+                                           gap <= v[3] + v[2] * ir::abs(q), p == q);
+          return Values{is_near | (v[4] & ir::isnan(p) & ir::isnan(q))};
+        });
   });
-  const MapAttributes map{&formula, broadcast_shapes(x.shape(), y.shape()),
-                          {MapArgument::tensor(), MapArgument::tensor(), MapArgument::value(encode("isclose", options.rtol, real)),
-                           MapArgument::value(encode("isclose", options.atol, real)), MapArgument::value(ElementBits::of(options.equal_nan))}};
+  const MapAttributes map{&formula,
+                          broadcast_shapes(x.shape(), y.shape()),
+                          {MapArgument::tensor(), MapArgument::tensor(),
+                           MapArgument::value(encode("isclose", options.rtol, real)),
+                           MapArgument::value(encode("isclose", options.atol, real)),
+                           MapArgument::value(ElementBits::of(options.equal_nan))}};
   if (options.out) check_out("isclose", map.shape, bool_, *options.out);
   return apply_map("isclose", map, {{x, y}}, options.out ? &*options.out : nullptr);
 }
 
-bool allclose(const Operand& a, const Operand& b, const CloseOptions& options) { return all(isclose(a, b, options)).item<bool>(); }
+bool allclose(const Operand& a, const Operand& b, const CloseOptions& options) {
+  return all(isclose(a, b, options)).item<bool>();
+}
 
 }  // namespace numweft

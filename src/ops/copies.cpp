@@ -82,9 +82,9 @@ Tensor astype(const Tensor& x, DType dtype, const AsTypeOptions& options) {
   if (dtype == x.dtype()) return transfer(x, *options.device);
   // The bus is the slow part, so the smaller of the two crosses it.
   const bool casts_first = !backend_of(*options.device).holds(x.dtype()) ||
-(itemsize(dtype) < itemsize(x.dtype()) && backend_of(x).holds(dtype));
+                           (itemsize(dtype) < itemsize(x.dtype()) && backend_of(x).holds(dtype));
   return casts_first ? transfer(cast(x, dtype), *options.device)
-                                               : cast(transfer(x, *options.device), dtype);
+                     : cast(transfer(x, *options.device), dtype);
 }
 
 Tensor ascontiguousarray(const Tensor& x) { return x.is_contiguous() ? x : x.copy(); }
@@ -109,23 +109,30 @@ void assign(std::string_view name, const Tensor& destination, const Operand& sou
   write_in_place(name, destination, fit(name, *values, destination.shape()));
 }
 
-Tensor as_values_for(std::string_view name, const Tensor& x, const Operand& source, const Dims& shape) {
+Tensor as_values_for(std::string_view name, const Tensor& x, const Operand& source,
+                     const Dims& shape) {
   const Tensor* values = source.tensor();
   if (values == nullptr) {
-    return apply_map(name, {&ir::cast_formula(x.dtype(), x.dtype()), {}, {MapArgument::value(encode(name, source.scalar(), x.dtype()))}, &backend_of(x)});
+    return apply_map(name, {&ir::cast_formula(x.dtype(), x.dtype()),
+                            {},
+                            {MapArgument::value(encode(name, source.scalar(), x.dtype()))},
+                            &backend_of(x)});
   }
   check_keeps_imaginary_part(name, values->dtype(), x.dtype());
   return astype(fit(name, *values, shape), x.dtype(), {.copy = false});
 }
 
-std::pair<Tensor, Tensor> promote_operands(std::string_view name, const Operand& a, const Operand& b) {
+std::pair<Tensor, Tensor> promote_operands(std::string_view name, const Operand& a,
+                                           const Operand& b) {
   const Tensor* array = a.tensor() != nullptr ? a.tensor() : b.tensor();
   if (array == nullptr) fail<TypeError>("{}: at least one operand must be an array", name);
   const Operand& other = array == a.tensor() ? b : a;
-  const DType dtype = other.tensor() != nullptr ? promote(name, array->dtype(), other.tensor()->dtype())
-                                                : promote(array->dtype(), other.scalar().kind());
+  const DType dtype = other.tensor() != nullptr
+                          ? promote(name, array->dtype(), other.tensor()->dtype())
+                          : promote(array->dtype(), other.scalar().kind());
   const Tensor first = astype(*array, dtype, {.copy = false});
-  const Tensor second = as_values_for(name, first, other, other.tensor() != nullptr ? other.tensor()->shape() : Dims());
+  const Tensor second = as_values_for(name, first, other,
+                                      other.tensor() != nullptr ? other.tensor()->shape() : Dims());
   return array == a.tensor() ? std::pair(first, second) : std::pair(second, first);
 }
 

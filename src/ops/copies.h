@@ -11,9 +11,11 @@ namespace numweft {
 void assign(std::string_view name, const Tensor& destination, const Operand& source);
 
 /// `source` as an array that has the dtype and the device of `x`, and that broadcasts to `shape`.
-Tensor as_values_for(std::string_view name, const Tensor& x, const Operand& source, const Dims& shape);
+Tensor as_values_for(std::string_view name, const Tensor& x, const Operand& source,
+                     const Dims& shape);
 
 /// Two operands, of which one is an array, as arrays of their common dtype.
-std::pair<Tensor, Tensor> promote_operands(std::string_view name, const Operand& a, const Operand& b);
+std::pair<Tensor, Tensor> promote_operands(std::string_view name, const Operand& a,
+                                           const Operand& b);
 
 }  // namespace numweft

@@ -82,11 +82,12 @@ Tensor real_range(double start, double stop, double step, DType dtype, Backend& 
   const bool has_start = step > 0 ? start < stop : start > stop;
   const auto length = has_start ? std::max<int64_t>(static_cast<int64_t>(count), 1) : 0;
   const DType work = backend.holds(float64) ? float64 : float32;
-  return apply_map("arange", {&progression(work, dtype),
-                              {length},
-                              {MapArgument::index(0), MapArgument::value(encode("arange", start, work)),
-                               MapArgument::value(encode("arange", length > 1 ? step : 0.0, work))},
-                              &backend});
+  return apply_map("arange",
+                   {&progression(work, dtype),
+                    {length},
+                    {MapArgument::index(0), MapArgument::value(encode("arange", start, work)),
+                     MapArgument::value(encode("arange", length > 1 ? step : 0.0, work))},
+                    &backend});
 }
 
 }  // namespace
@@ -196,16 +197,22 @@ Tensor linspace(Scalar start, Scalar stop, int64_t num, const LinspaceOptions& o
       const ir::Value is_early = 2 * x[0] <= x[1];
       const ir::Value end = ir::select(is_early, x[2], x[3]);
       const ir::Value steps = ir::select(is_early, x[0], x[0] - x[1]);
-      const ir::Value value = ir::select(steps == 0, end, ir::fma(ir::cast(steps, work), x[4], end));
+      const ir::Value value =
+          ir::select(steps == 0, end, ir::fma(ir::cast(steps, work), x[4], end));
       return Values{ir::cast(is_integer(dtype) ? ir::floor(value) : value, dtype)};
     });
   });
   const int64_t intervals = std::max<int64_t>(options.endpoint ? num - 1 : num, 1);
-  const std::complex<double> step = (stop.complex() / 2.0 - start.complex() / 2.0) / (0.5 * static_cast<double>(intervals));
-  const auto value = [&](const Scalar& number) { return MapArgument::value(encode("linspace", number, work)); };
-  return apply_map("linspace", {&formula, {num},
-                                {MapArgument::index(0), MapArgument::value(ElementBits::of(intervals)), value(start), value(stop),
-                                 value(is_complex(work) ? Scalar(step) : step.real())},
+  const std::complex<double> step =
+      (stop.complex() / 2.0 - start.complex() / 2.0) / (0.5 * static_cast<double>(intervals));
+  const auto value = [&](const Scalar& number) {
+    return MapArgument::value(encode("linspace", number, work));
+  };
+  return apply_map("linspace", {&formula,
+                                {num},
+                                {MapArgument::index(0),
+                                 MapArgument::value(ElementBits::of(intervals)), value(start),
+                                 value(stop), value(is_complex(work) ? Scalar(step) : step.real())},
                                 &backend});
 }
 

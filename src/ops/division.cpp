@@ -20,7 +20,8 @@ Division divide_integers(Value a, Value b) {
   const Value rest = a % divisor;
   if (!is_signed) return {ir::select(b == 0, 0, a / divisor), rest};
   const Value overshoots = (rest != 0) & ((rest ^ b) < 0);
-  return {ir::select(divisor != b, a * b, a / divisor - ir::cast(overshoots, a.type())), ir::select(overshoots, rest + b, rest)};
+  return {ir::select(divisor != b, a * b, a / divisor - ir::cast(overshoots, a.type())),
+          ir::select(overshoots, rest + b, rest)};
 }
 
 /// fmod is exact, so the quotient is found from it, and not by rounding a / b down.
@@ -33,7 +34,9 @@ Division divide_floats(Value a, Value b) {
           ir::select(rest == 0, ir::copysign(0, b), ir::select(overshoots, rest + b, rest))};
 }
 
-Division floored(Value a, Value b) { return is_integer(a.type()) ? divide_integers(a, b) : divide_floats(a, b); }
+Division floored(Value a, Value b) {
+  return is_integer(a.type()) ? divide_integers(a, b) : divide_floats(a, b);
+}
 
 /// By squaring, for exponents of `bits` bits. It wraps, as products do.
 Value integer_power(Value base, Value exponent, int bits) {
@@ -47,7 +50,8 @@ Value integer_power(Value base, Value exponent, int bits) {
 Value power_of(Value a, Value b) {
   if (is_real_float(a.type())) return ir::pow(a, b);
   if (is_complex(a.type())) {
-    const Value general = ir::select((a == 0) & (ir::real(b) > 0), 0, formulas::exp(b * formulas::log(a)));
+    const Value general =
+        ir::select((a == 0) & (ir::real(b) > 0), 0, formulas::exp(b * formulas::log(a)));
     return ir::select(b == 0, 1, ir::select(b == 1, a, ir::select(b == 2, a * a, general)));
   }
   const Value power = integer_power(a, b, bit_width(a.type()));
@@ -56,15 +60,20 @@ Value power_of(Value a, Value b) {
 
 constexpr int kSmallExponentBits = 3;
 constexpr Elementwise kSquare{
-    .name = "pow", .doc = "", .dtypes = Dtypes::kNumeric, .value = [](Value a, Value /*two*/) { return a * a; }};
+    .name = "pow", .doc = "", .dtypes = Dtypes::kNumeric, .value = [](Value a, Value /*two*/) {
+      return a * a;
+    }};
 constexpr Elementwise kSmallPower{
-    .name = "pow", .doc = "", .dtypes = Dtypes::kInteger, .value = [](Value a, Value b) { return integer_power(a, b, kSmallExponentBits); }};
+    .name = "pow", .doc = "", .dtypes = Dtypes::kInteger, .value = [](Value a, Value b) {
+      return integer_power(a, b, kSmallExponentBits);
+    }};
 
 const Elementwise* cheaper_power(std::span<const Operand> operands) {
   if (operands[0].tensor() == nullptr || operands[1].tensor() != nullptr) return nullptr;
   const Scalar& exponent = operands[1].scalar();
   if (exponent.complex() == 2.0) return &kSquare;
-  const bool is_small = exponent.kind() == Scalar::Kind::kInteger && exponent.real() >= 0 && exponent.real() < (1 << kSmallExponentBits);
+  const bool is_small = exponent.kind() == Scalar::Kind::kInteger && exponent.real() >= 0 &&
+                        exponent.real() < (1 << kSmallExponentBits);
   return is_small && is_integer(operands[0].tensor()->dtype()) ? &kSmallPower : nullptr;
 }
 

@@ -48,7 +48,10 @@ bool accepts(Dtypes rule, DType dtype) {
 
 Signature make_signature(const Elementwise& record, std::span<const Operand> operands) {
   const size_t conditions = record.has_condition ? 1 : 0;
-  DType common = record.dtypes == Dtypes::kLogical ? bool_ : promoted_dtype(record.name, operands.subspan(conditions), record.has_condition);
+  DType common =
+      record.dtypes == Dtypes::kLogical
+          ? bool_
+          : promoted_dtype(record.name, operands.subspan(conditions), record.has_condition);
   if (!accepts(record.dtypes, common)) {
     fail<TypeError>("{}: is not defined for {}", record.name, common);
   }

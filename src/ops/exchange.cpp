@@ -80,7 +80,8 @@ Tensor wrap_memory(void* data, DType dtype, const Dims& shape, const WrapOptions
 
 DLManagedTensorVersioned* to_dlpack(const Tensor& x, intptr_t stream) {
   if (x.device().kind() == DeviceKind::kWebGpu) {
-    fail<DeviceError>("to_dlpack: an array on {} cannot be lent; move it with to_device", x.device());
+    fail<DeviceError>("to_dlpack: an array on {} cannot be lent; move it with to_device",
+                      x.device());
   }
   enforce_checks(x);
   void* const data = x.data();

@@ -17,7 +17,8 @@ using std::numbers::ln2;
 using std::numbers::pi;
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
-/// Beyond this, 1 is lost beside a square in either precision, and the square does not yet overflow.
+/// Beyond this, 1 is lost beside a square in either precision, and the square does not yet
+/// overflow.
 constexpr double kLarge = 0x1p28;
 
 bool is_real(Value z) { return !is_complex(z.type()); }
@@ -41,14 +42,17 @@ Value log_magnitude(Value x, Value y) {
   const Value small = ir::minimum(ir::abs(x), ir::abs(y));
   const Value is_huge = large > kLarge;
   const Value factor = select(is_huge, 0.5, ir::like(x, 1));
-  const Value plain = ir::log(ir::hypot(x * factor, y * factor)) + select(is_huge, ln2, ir::like(x, 0));
-  return select((large > 0.5) & (large < 2), 0.5 * ir::log1p(ir::fma(small, small, (large - 1) * (large + 1))), plain);
+  const Value plain =
+      ir::log(ir::hypot(x * factor, y * factor)) + select(is_huge, ln2, ir::like(x, 0));
+  return select((large > 0.5) & (large < 2),
+                0.5 * ir::log1p(ir::fma(small, small, (large - 1) * (large + 1))), plain);
 }
 
 Value real_sinh(Value x) {
   const Value a = ir::abs(x);
   const Value t = ir::expm1(a);
-  return copysign(select(a > exp_limit(x), exp_times(a, ir::like(x, 0.5)), 0.5 * (t + t / (t + 1))), x);
+  return copysign(select(a > exp_limit(x), exp_times(a, ir::like(x, 0.5)), 0.5 * (t + t / (t + 1))),
+                  x);
 }
 
 Value real_cosh(Value x) {
@@ -74,7 +78,8 @@ struct Arcs {
     const Value below = formulas::sqrt(complex(1 - x, -y));
     const Value above = formulas::sqrt(complex(1 + x, y));
     const Value is_large = (ir::abs(x) > kLarge) | (ir::abs(y) > kLarge);
-    real_asin = ir::atan2(x, select(is_large, ir::abs(y), real(below) * real(above) - imag(below) * imag(above)));
+    real_asin = ir::atan2(
+        x, select(is_large, ir::abs(y), real(below) * real(above) - imag(below) * imag(above)));
     real_asin = select(x == 0, x, real_asin);
     real_acos = select(is_large, ir::atan2(ir::abs(y), x), 2 * ir::atan2(real(below), real(above)));
     real_acos = select(x == 0, pi / 2, real_acos);
@@ -95,7 +100,8 @@ Value sqrt(Value z) {
   const Value larger = ir::sqrt(0.5 * (ir::abs(x) * factor + ir::hypot(x * factor, y * factor))) *
                        select(is_large, 2, ir::like(x, 0x1p-30));
   const Value smaller = select(larger == 0, 0, ir::abs(y) / (2 * larger));
-  const Value result = complex(select(x < 0, smaller, larger), copysign(select(x < 0, larger, smaller), y));
+  const Value result =
+      complex(select(x < 0, smaller, larger), copysign(select(x < 0, larger, smaller), y));
   return select(isinf(y), complex(ir::abs(y), y), result);
 }
 
@@ -103,7 +109,8 @@ Value exp(Value z) {
   if (is_real(z)) return ir::exp(z);
   const Value x = real(z);
   const Value y = imag(z);
-  const Value result = complex(exp_times(x, ir::cos(y)), select(y == 0, y, exp_times(x, ir::sin(y))));
+  const Value result =
+      complex(exp_times(x, ir::cos(y)), select(y == 0, y, exp_times(x, ir::sin(y))));
   const Value lost = complex(select(x < 0, 0, x), select(x < 0, copysign(0, y), imag(result)));
   return select(isinf(x) & !isfinite(y), lost, result);
 }
@@ -118,7 +125,8 @@ Value expm1(Value z) {
 }
 
 Value log(Value z) {
-  return is_real(z) ? ir::log(z) : complex(log_magnitude(real(z), imag(z)), ir::atan2(imag(z), real(z)));
+  return is_real(z) ? ir::log(z)
+                    : complex(log_magnitude(real(z), imag(z)), ir::atan2(imag(z), real(z)));
 }
 
 Value log1p(Value z) {
@@ -126,7 +134,9 @@ Value log1p(Value z) {
   const Value x = real(z);
   const Value y = imag(z);
   const Value is_small = (ir::abs(x) < 0.5) & (ir::abs(y) < 0.5);
-  return complex(select(is_small, 0.5 * ir::log1p(ir::fma(y, y, x * (2 + x))), log_magnitude(1 + x, y)), ir::atan2(y, 1 + x));
+  return complex(
+      select(is_small, 0.5 * ir::log1p(ir::fma(y, y, x * (2 + x))), log_magnitude(1 + x, y)),
+      ir::atan2(y, 1 + x));
 }
 
 Value sinh(Value z) {
@@ -134,7 +144,8 @@ Value sinh(Value z) {
   const Value x = real(z);
   const Value y = imag(z);
   const Value keeps_x = (!isfinite(y)) & ((x == 0) | isinf(x));
-  return complex(select(keeps_x, x, real_sinh(x) * ir::cos(y)), select(y == 0, y, real_cosh(x) * ir::sin(y)));
+  return complex(select(keeps_x, x, real_sinh(x) * ir::cos(y)),
+                 select(y == 0, y, real_cosh(x) * ir::sin(y)));
 }
 
 Value cosh(Value z) {
@@ -155,8 +166,10 @@ Value tanh(Value z) {
   const Value sine = real_sinh(x);
   // Dividing through by the secant's square keeps the products in range.
   const Value divisor = ir::fma(sine, sine, 1 / secant_squared);
-  const Value moderate = complex(select(x == 0, x, sine * real_cosh(x) / divisor), tangent / secant_squared / divisor);
-  const Value tail = select(isinf(x), copysign(0, y), 4 * tangent / secant_squared * ir::exp(-2 * ir::abs(x)));
+  const Value moderate =
+      complex(select(x == 0, x, sine * real_cosh(x) / divisor), tangent / secant_squared / divisor);
+  const Value tail =
+      select(isinf(x), copysign(0, y), 4 * tangent / secant_squared * ir::exp(-2 * ir::abs(x)));
   const Value is_saturated = (ir::abs(x) > 20) & (isinf(x) | isfinite(y));
   const Value result = select(is_saturated, complex(copysign(1, x), tail), moderate);
   return complex(real(result), select(y == 0, y, imag(result)));
@@ -168,11 +181,13 @@ Value atanh(Value z) {
   if (is_real(z)) return copysign(0.5 * ir::log1p(2 * a / (1 - a)), x);
   const Value y = imag(z);
   const Value distance = ir::hypot(1 - a, y);
-  const Value moderate = select(distance < 0.25, 0.5 * (log_magnitude(1 + a, y) - ir::log(distance)),
-                                0.25 * ir::log1p(4 * a / distance / distance));
+  const Value moderate =
+      select(distance < 0.25, 0.5 * (log_magnitude(1 + a, y) - ir::log(distance)),
+             0.25 * ir::log1p(4 * a / distance / distance));
   const Value is_large = (a > kLarge) | (ir::abs(y) > kLarge);
-  const Value angle = select(is_large & !ir::isnan(y) & (isinf(y) | !ir::isnan(x)), copysign(pi / 2, y),
-                             0.5 * ir::atan2(2 * y, (1 - a) * (1 + a) - y * y));
+  const Value angle =
+      select(is_large & !ir::isnan(y) & (isinf(y) | !ir::isnan(x)), copysign(pi / 2, y),
+             0.5 * ir::atan2(2 * y, (1 - a) * (1 + a) - y * y));
   const Value magnitude = select(is_large, a / distance / distance, moderate);
   return complex(copysign(select(isinf(z) | (a == 0), 0, magnitude), x), angle);
 }
@@ -201,7 +216,8 @@ Value acosh(Value z) {
     return complex(ir::abs(arcs.imag_asin), copysign(arcs.real_acos, imag(z)));
   }
   const Value t = z - 1;
-  return select(z > kLarge, ir::log(z) + ln2, ir::log1p(t + ir::sqrt(t * ir::abs(z + 1) - select(t < 0, 1, ir::like(z, 0)))));
+  return select(z > kLarge, ir::log(z) + ln2,
+                ir::log1p(t + ir::sqrt(t * ir::abs(z + 1) - select(t < 0, 1, ir::like(z, 0)))));
 }
 
 }  // namespace numweft::formulas

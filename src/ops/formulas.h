@@ -1,7 +1,7 @@
 #pragma once
 
-// The elementary functions, of real or complex floats, made of the named ones. Complex values follow
-// annex G of the C standard at zeros, infinities and NaN.
+// The elementary functions, of real or complex floats, made of the named ones. Complex values
+// follow annex G of the C standard at zeros, infinities and NaN.
 
 #include "ir/arithmetic.h"
 
@@ -29,7 +29,8 @@ Value atanh(Value z);
 
 /// Each part times a real number, which keeps an infinity in one part out of the other.
 inline Value scale(Value z, double factor) {
-  return is_complex(z.type()) ? ir::complex(ir::real(z) * factor, ir::imag(z) * factor) : z * factor;
+  return is_complex(z.type()) ? ir::complex(ir::real(z) * factor, ir::imag(z) * factor)
+                              : z * factor;
 }
 
 }  // namespace numweft::formulas

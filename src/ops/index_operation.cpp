@@ -22,7 +22,9 @@ std::span<const Tensor> indices_of(const Call& call) {
   return call.inputs.last(call.attributes.as<Selection>().axes.size());
 }
 
-Value widen(Value index) { return ir::cast(index.type() == uint64 ? ir::minimum(index, INT64_MAX) : index, int64); }
+Value widen(Value index) {
+  return ir::cast(index.type() == uint64 ? ir::minimum(index, INT64_MAX) : index, int64);
+}
 
 Value is_in_range(Value index, Value size, Bounds bounds) {
   return (index < size) & (bounds == Bounds::kWrapping ? index >= -size : index >= 0);
@@ -32,23 +34,30 @@ const ir::Reduction& offender_reduction(DType dtype, Bounds bounds) {
   static MemoTable<ir::Reduction> reductions;
   return reductions.get(MemoKey(dtype, bounds), [&] {
     const auto start = [&](const Values& x) {
-      return Values{ir::select(is_in_range(widen(x[0]), x[1], bounds), 0, ir::maximum(widen(x[0]), -INT64_MAX))};
+      return Values{ir::select(is_in_range(widen(x[0]), x[1], bounds), 0,
+                               ir::maximum(widen(x[0]), -INT64_MAX))};
     };
     const auto combine = [](const Values& x) {
       return Values{ir::select((x[0] == 0) | (x[1] == 0), x[0] | x[1], ir::maximum(x[0], x[1]))};
     };
-    return ir::Reduction{ir::make_formula("check_indices", {dtype, int64}, start),
-                         ir::make_formula("combine", {int64, int64}, combine), {0},
-                         ir::make_formula("finish", {int64, int32}, [](const Values& x) { return Values{x[0]}; })};
+    return ir::Reduction{
+        ir::make_formula("check_indices", {dtype, int64}, start),
+        ir::make_formula("combine", {int64, int64}, combine),
+        {0},
+        ir::make_formula("finish", {int64, int32}, [](const Values& x) { return Values{x[0]}; })};
   });
 }
 
-std::shared_ptr<IndexCheck> start_check(const Call& call, const Tensor& indices, int64_t size, Bounds bounds) {
+std::shared_ptr<IndexCheck> start_check(const Call& call, const Tensor& indices, int64_t size,
+                                        Bounds bounds) {
   Backend& backend = backend_of(indices);
   const Dims& shape = indices.shape();
   Tensor offender = allocate_tensor(call.name(), {}, int64, backend);
-  ReduceTask task{&offender_reduction(indices.dtype(), bounds), shape, 0,
-                  {Access::of(indices, shape), Access::of(ElementBits::of(size), int64, shape), Access::of(offender, shape)}};
+  ReduceTask task{&offender_reduction(indices.dtype(), bounds),
+                  shape,
+                  0,
+                  {Access::of(indices, shape), Access::of(ElementBits::of(size), int64, shape),
+                   Access::of(offender, shape)}};
   run_reduce(backend, task);
   return std::make_shared<IndexCheck>(call.name(), std::move(offender), size);
 }
@@ -59,8 +68,11 @@ const ir::Formula& offset_formula(DType dtype, Bounds bounds) {
   return formulas.get(MemoKey(dtype, bounds), [&] {
     return ir::make_formula("offsets", {int64, dtype, int64, int64}, [&](const Values& x) {
       const Value index = widen(x[1]);
-      if (bounds == Bounds::kTrusted) return Values{ir::select(index == IndexTask::kSkip, index, x[0] + index * x[3])};
-      return Values{x[0] + ir::select(is_in_range(index, x[2], bounds), ir::select(index < 0, index + x[2], index), 0) * x[3]};
+      if (bounds == Bounds::kTrusted)
+        return Values{ir::select(index == IndexTask::kSkip, index, x[0] + index * x[3])};
+      return Values{x[0] + ir::select(is_in_range(index, x[2], bounds),
+                                      ir::select(index < 0, index + x[2], index), 0) *
+                               x[3]};
     });
   });
 }
@@ -75,22 +87,30 @@ struct Work {
     Dims shape;
     for (const Tensor& indices : indices_of(call)) broadcast_into(shape, indices.shape());
     const Extent extent = extent_of(indexed.shape(), indexed.strides());
-    task = {selection.shape, {}, 0, extent.highest - extent.lowest + 1, selection.bounds != Bounds::kTrusted && element_count(shape) > 1};
+    task = {selection.shape,
+            {},
+            0,
+            extent.highest - extent.lowest + 1,
+            selection.bounds != Bounds::kTrusted && element_count(shape) > 1};
 
     for (int i = 0; i < selection.axes.size(); ++i) {
       const Tensor& indices = indices_of(call)[i];
       const int axis = static_cast<int>(selection.axes[i]);
       const int64_t stride = indexed.strides()[axis];
       task.offset_unit = std::gcd(task.offset_unit, stride);
-      if (selection.axes.size() == 1 && selection.bounds == Bounds::kTrusted && stride == 1 && indices.dtype() == int64) {
+      if (selection.axes.size() == 1 && selection.bounds == Bounds::kTrusted && stride == 1 &&
+          indices.dtype() == int64) {
         offsets = indices;
         break;
       }
       if (i == 0) offsets = allocate_tensor(call.name(), shape, int64, backend_of(indexed));
-      const auto scalar = [&](int64_t value) { return Access::of(ElementBits::of(value), int64, shape); };
-      MapTask step{&offset_formula(indices.dtype(), selection.bounds), shape,
-                   {i == 0 ? scalar(0) : Access::of(offsets, shape), Access::of(indices, shape), scalar(indexed.shape()[axis]),
-                    scalar(stride), Access::of(offsets, shape)}};
+      const auto scalar = [&](int64_t value) {
+        return Access::of(ElementBits::of(value), int64, shape);
+      };
+      MapTask step{&offset_formula(indices.dtype(), selection.bounds),
+                   shape,
+                   {i == 0 ? scalar(0) : Access::of(offsets, shape), Access::of(indices, shape),
+                    scalar(indexed.shape()[axis]), scalar(stride), Access::of(offsets, shape)}};
       run_map(backend_of(indexed), step);
     }
 
@@ -98,7 +118,8 @@ struct Work {
     task.operands = {whole, Access::of(offsets, task.shape), Access::of(dense, task.shape)};
     task.operands[IndexTask::kIndexed].strides = {};
     for (const int64_t axis : selection.walked) {
-      task.operands[IndexTask::kIndexed].strides.push_back(axis < 0 ? 0 : whole.strides[static_cast<int>(axis)]);
+      task.operands[IndexTask::kIndexed].strides.push_back(
+          axis < 0 ? 0 : whole.strides[static_cast<int>(axis)]);
     }
   }
 };
@@ -107,11 +128,13 @@ void check_selection(const Call& call) {
   const auto& selection = call.attributes.as<Selection>();
   bool selects = true;
   for (const Tensor& indices : indices_of(call)) {
-    if (!is_integer(indices.dtype())) fail<IndexError>("{}: indices are integers, not {}", call.name(), indices.dtype());
+    if (!is_integer(indices.dtype()))
+      fail<IndexError>("{}: indices are integers, not {}", call.name(), indices.dtype());
     selects = selects && indices.size() > 0;
   }
   for (const int64_t axis : selection.axes) {
-    if (selects && selection.bounds != Bounds::kTrusted && call.inputs[0].shape()[static_cast<int>(axis)] == 0) {
+    if (selects && selection.bounds != Bounds::kTrusted &&
+        call.inputs[0].shape()[static_cast<int>(axis)] == 0) {
       fail<IndexError>("{}: any index is out of range for an axis of size 0", call.name());
     }
   }
@@ -121,7 +144,9 @@ IndexChecks start_checks(const Call& call) {
   const auto& selection = call.attributes.as<Selection>();
   IndexChecks checks;
   for (int i = 0; i < selection.axes.size() && selection.bounds != Bounds::kTrusted; ++i) {
-    checks.push_back(start_check(call, indices_of(call)[i], call.inputs[0].shape()[static_cast<int>(selection.axes[i])], selection.bounds));
+    checks.push_back(start_check(call, indices_of(call)[i],
+                                 call.inputs[0].shape()[static_cast<int>(selection.axes[i])],
+                                 selection.bounds));
   }
   return checks;
 }
@@ -132,7 +157,8 @@ void gather_shape_rule(const Call& call, ResultSpecs& results) {
 }
 
 void evaluate_gather(const Call& call, std::span<const Tensor> results) {
-  for (const std::shared_ptr<IndexCheck>& check : start_checks(call)) defer_check(results[0], check);
+  for (const std::shared_ptr<IndexCheck>& check : start_checks(call))
+    defer_check(results[0], check);
   Work work(call, call.inputs[0], results[0]);
   run_gather(backend_of(results[0]), work.task);
 }
@@ -154,10 +180,15 @@ void evaluate_scatter(const Call& call, std::span<const Tensor> results) {
   run_scatter(backend_of(result), work.task);
 }
 
-constexpr Operation kGather{.name = "gather", .shape_rule = gather_shape_rule, .evaluate = evaluate_gather};
-constexpr Operation kScatter{.name = "scatter", .shape_rule = scatter_shape_rule, .evaluate = evaluate_scatter, .updates = true};
+constexpr Operation kGather{
+    .name = "gather", .shape_rule = gather_shape_rule, .evaluate = evaluate_gather};
+constexpr Operation kScatter{.name = "scatter",
+                             .shape_rule = scatter_shape_rule,
+                             .evaluate = evaluate_scatter,
+                             .updates = true};
 
-Tensor apply_indexed(const Operation& operation, std::string_view name, Tensors inputs, Selection selection, const Tensor* out) {
+Tensor apply_indexed(const Operation& operation, std::string_view name, Tensors inputs,
+                     Selection selection, const Tensor* out) {
   for (const Tensor& indices : std::exchange(selection.indices, {})) inputs.push_back(indices);
   return apply({operation, inputs, Attributes(selection), name}, out);
 }
@@ -177,12 +208,15 @@ Selection Selection::taking(const Tensor& x, const Tensor& indices, int axis, Bo
   return selection;
 }
 
-Selection Selection::along(std::string_view name, const Tensor& x, const Tensor& indices, int64_t axis, Bounds bounds) {
+Selection Selection::along(std::string_view name, const Tensor& x, const Tensor& indices,
+                           int64_t axis, Bounds bounds) {
   const int indexed = normalize_axis(name, axis, x.ndim());
-  Selection selection{.shape = x.shape(), .axes = {indexed}, .indices = {indices}, .bounds = bounds};
+  Selection selection{
+      .shape = x.shape(), .axes = {indexed}, .indices = {indices}, .bounds = bounds};
   selection.shape[indexed] = 1;
   if (indices.ndim() != x.ndim() || !broadcast_into(selection.shape, indices.shape())) {
-    fail<ValueError>("{}: indices of shape {} do not fit shape {} along axis {}", name, indices.shape(), x.shape(), axis);
+    fail<ValueError>("{}: indices of shape {} do not fit shape {} along axis {}", name,
+                     indices.shape(), x.shape(), axis);
   }
   for (int d = 0; d < x.ndim(); ++d) selection.walked.push_back(d == indexed ? -1 : d);
   return selection;
@@ -192,8 +226,10 @@ Tensor gather(std::string_view name, const Tensor& x, const Selection& selection
   return apply_indexed(kGather, name, {x}, selection, nullptr);
 }
 
-void scatter(std::string_view name, const Tensor& x, const Selection& selection, const Operand& values) {
-  apply_indexed(kScatter, name, {x, as_values_for(name, x, values, selection.shape)}, selection, &x);
+void scatter(std::string_view name, const Tensor& x, const Selection& selection,
+             const Operand& values) {
+  apply_indexed(kScatter, name, {x, as_values_for(name, x, values, selection.shape)}, selection,
+                &x);
 }
 
 Tensor gather_vector(const Tensor& x, const Tensor& indices) {

@@ -36,13 +36,15 @@ struct Selection {
   /// As `take` selects.
   static Selection taking(const Tensor& x, const Tensor& indices, int axis, Bounds bounds);
   /// As `take_along_axis` selects.
-  static Selection along(std::string_view name, const Tensor& x, const Tensor& indices, int64_t axis, Bounds bounds);
+  static Selection along(std::string_view name, const Tensor& x, const Tensor& indices,
+                         int64_t axis, Bounds bounds);
 };
 
 Tensor gather(std::string_view name, const Tensor& x, const Selection& selection);
 
 /// Writes into `x`. The values are broadcast and cast.
-void scatter(std::string_view name, const Tensor& x, const Selection& selection, const Operand& values);
+void scatter(std::string_view name, const Tensor& x, const Selection& selection,
+             const Operand& values);
 
 // For vectors, and for indices that the library has made.
 Tensor gather_vector(const Tensor& x, const Tensor& indices);

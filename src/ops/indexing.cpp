@@ -54,7 +54,8 @@ int unnamed_axes(const Tensor& x, std::span<const Index> subscript) {
     }
   }
   if (ellipses > 1) fail<IndexError>("index: a subscript has at most one ellipsis");
-  if (named > x.ndim()) fail<IndexError>("index: {} indices are too many for shape {}", named, x.shape());
+  if (named > x.ndim())
+    fail<IndexError>("index: {} indices are too many for shape {}", named, x.shape());
   return x.ndim() - static_cast<int>(named);
 }
 
@@ -83,15 +84,18 @@ class Subscript {
     if (shape_ != window_.shape) view = reshape(view, shape_);
   }
 
-  /// The arrays' dimensions stand where the arrays did if those were neighbours, and otherwise first.
+  /// The arrays' dimensions stand where the arrays did if those were neighbours, and otherwise
+  /// first.
   Selection selection() const {
     Dims common;
     for (const Tensor& array : arrays_) {
       if (const Dims before = common; !broadcast_into(common, array.shape())) {
-        fail<IndexError>("index: arrays of shapes {} and {} do not broadcast", before, array.shape());
+        fail<IndexError>("index: arrays of shapes {} and {} do not broadcast", before,
+                         array.shape());
       }
     }
-    Selection result{.axes = axes_, .bounds = all_are_masks_ ? Bounds::kTrusted : Bounds::kWrapping};
+    Selection result{.axes = axes_,
+                     .bounds = all_are_masks_ ? Bounds::kTrusted : Bounds::kWrapping};
     for (int d = 0; d < shape_.size(); ++d) {
       if (std::ranges::count(axes_, d) == 0) result.add_dimension(shape_[d], d);
     }
@@ -134,10 +138,12 @@ class Subscript {
     const Dims sizes = window_.shape.slice(axis_, axis_ + mask.ndim());
     for (int d = 0; d < mask.ndim(); ++d) {
       if (mask.shape()[d] != sizes[d] && mask.shape()[d] != 0) {
-        fail<IndexError>("index: a mask of shape {} does not fit axes of sizes {}", mask.shape(), sizes);
+        fail<IndexError>("index: a mask of shape {} does not fit axes of sizes {}", mask.shape(),
+                         sizes);
       }
     }
-    for (const Tensor& positions : nonzero(mask)) add_array(positions, window_.shape[axis_++], true);
+    for (const Tensor& positions : nonzero(mask))
+      add_array(positions, window_.shape[axis_++], true);
   }
 
   Window window_;
@@ -168,7 +174,8 @@ void setitem(const Tensor& x, std::span<const Index> subscript, const Operand& v
     return;
   }
   const Subscript parsed(x, subscript);
-  parsed.has_arrays() ? scatter("setitem", parsed.view, parsed.selection(), value) : assign("setitem", parsed.view, value);
+  parsed.has_arrays() ? scatter("setitem", parsed.view, parsed.selection(), value)
+                      : assign("setitem", parsed.view, value);
 }
 
 Tensor Tensor::operator[](std::initializer_list<Index> subscript) const {

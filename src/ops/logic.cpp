@@ -8,7 +8,9 @@ namespace {
 using ir::Value;
 
 /// A negative count is as large as any.
-Value is_within_width(Value count) { return ir::cast(count, unsigned_of_size(itemsize(count.type()))) < bit_width(count.type()); }
+Value is_within_width(Value count) {
+  return ir::cast(count, unsigned_of_size(itemsize(count.type()))) < bit_width(count.type());
+}
 
 Value shift_right(Value x, Value count) {
   const Value shifted = x >> ir::select(is_within_width(count), count, bit_width(x.type()) - 1);

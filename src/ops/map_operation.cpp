@@ -26,7 +26,7 @@ void add_operands(MapTask& task, const Call& call, std::span<const Tensor> resul
     if (argument.kind == Access::Kind::kIndex) task.operands.back().strides[argument.axis] = 1;
   }
   for (const Tensor& result : results) task.operands.push_back(Access::of(result, map.shape));
-  }
+}
 
 void evaluate_map(const Call& call, std::span<const Tensor> results) {
   const auto& map = call.attributes.as<MapAttributes>();
@@ -56,7 +56,8 @@ Tensor apply_map(std::string_view name, const MapAttributes& attributes,
   return apply({kMap, tensors, Attributes(attributes), name}, out);
 }
 
-Tensors apply_rows(std::string_view name, const MapAttributes& attributes, std::span<const Tensor> tensors) {
+Tensors apply_rows(std::string_view name, const MapAttributes& attributes,
+                   std::span<const Tensor> tensors) {
   return apply_many({kRows, tensors, Attributes(attributes), name});
 }
 

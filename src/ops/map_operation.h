@@ -39,7 +39,8 @@ Tensor apply_map(std::string_view name, const MapAttributes& attributes,
                  std::span<const Tensor> tensors = {}, const Tensor* out = nullptr);
 
 /// For a formula over rows.
-Tensors apply_rows(std::string_view name, const MapAttributes& attributes, std::span<const Tensor> tensors);
+Tensors apply_rows(std::string_view name, const MapAttributes& attributes,
+                   std::span<const Tensor> tensors);
 
 /// Refuses an `out` that a result of this shape and dtype cannot be stored in.
 void check_out(std::string_view name, const Dims& shape, DType dtype, const Tensor& out);

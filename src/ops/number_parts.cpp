@@ -9,14 +9,15 @@ using ir::Value;
 
 /// Integers are whole already.
 Value rounded(ir::Function function, Value x) {
-  if (is_complex(x.type())) return ir::complex(rounded(function, ir::real(x)), rounded(function, ir::imag(x)));
+  if (is_complex(x.type()))
+    return ir::complex(rounded(function, ir::real(x)), rounded(function, ir::imag(x)));
   return is_floating(x.type()) ? ir::call(function, {x}) : x;
 }
 
 Value sign_of(Value x) {
   if (is_complex(x.type())) {
-    const Value size = ir::select(x == 0, 1, ir::abs(x));
-    return ir::complex(ir::real(x) / size, ir::imag(x) / size);
+    const Value size = ir::abs(x);
+    return ir::select(x == 0, 0, ir::complex(ir::real(x) / size, ir::imag(x) / size));
   }
   const Value sign = ir::cast(x > 0, x.type()) - ir::cast(x < 0, x.type());
   return ir::select(ir::isnan(x), x, sign);
@@ -28,7 +29,8 @@ Value next_after(Value from, Value toward) {
   const DType bits = unsigned_of_size(itemsize(type));
   const Value a = ir::cast(from, compute_dtype(type));
   const Value b = ir::cast(toward, compute_dtype(type));
-  const Value stepped = ir::select((a < b) ^ (a < 0), ir::bitcast(from, bits) + 1, ir::bitcast(from, bits) - 1);
+  const Value stepped =
+      ir::select((a < b) ^ (a < 0), ir::bitcast(from, bits) + 1, ir::bitcast(from, bits) - 1);
   const Value tiniest = (ir::bitcast(toward, bits) & uint64_t{1} << (bit_width(type) - 1)) | 1;
   const Value next = ir::bitcast(ir::select(a == 0, tiniest, stepped), type);
   return ir::select(ir::isnan(a), from, ir::select((a == b) | ir::isnan(b), toward, next));

@@ -12,7 +12,8 @@
 namespace numweft {
 namespace {
 
-constexpr std::array<std::string_view, 5> kModes{"constant", "edge", "reflect", "symmetric", "wrap"};
+constexpr std::array<std::string_view, 5> kModes{"constant", "edge", "reflect", "symmetric",
+                                                 "wrap"};
 
 /// Where each position, inside an axis of `size` or beyond its ends, takes its element from.
 Tensor origins_of(const Tensor& positions, int64_t size, const std::string& mode) {
@@ -25,9 +26,12 @@ Tensor origins_of(const Tensor& positions, int64_t size, const std::string& mode
 
 }  // namespace
 
-Tensor pad(const Tensor& x, const std::vector<std::pair<int64_t, int64_t>>& pad_width, const PadOptions& options) {
+Tensor pad(const Tensor& x, const std::vector<std::pair<int64_t, int64_t>>& pad_width,
+           const PadOptions& options) {
   if (std::ranges::count(kModes, options.mode) == 0) {
-    fail<ValueError>("pad: unknown mode {}; the modes are constant, edge, reflect, symmetric and wrap", quote(options.mode));
+    fail<ValueError>(
+        "pad: unknown mode {}; the modes are constant, edge, reflect, symmetric and wrap",
+        quote(options.mode));
   }
   if (pad_width.size() != 1 && std::ssize(pad_width) != x.ndim()) {
     fail<ValueError>("pad: {} pairs of widths do not fit shape {}", pad_width.size(), x.shape());
@@ -51,8 +55,11 @@ Tensor pad(const Tensor& x, const std::vector<std::pair<int64_t, int64_t>>& pad_
   for (int d = 0; d < x.ndim(); ++d) {
     if (shape[d] == x.shape()[d]) continue;
     if (x.shape()[d] == 0) fail<ValueError>("pad: only a constant can extend the empty axis {}", d);
-    const Tensor positions = arange(-inside.starts[d], shape[d] - inside.starts[d], 1, {int64, x.device()});
-    result = gather("pad", result, Selection::taking(result, origins_of(positions, x.shape()[d], options.mode), d, Bounds::kTrusted));
+    const Tensor positions =
+        arange(-inside.starts[d], shape[d] - inside.starts[d], 1, {int64, x.device()});
+    result = gather("pad", result,
+                    Selection::taking(result, origins_of(positions, x.shape()[d], options.mode), d,
+                                      Bounds::kTrusted));
   }
   return result;
 }

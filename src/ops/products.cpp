@@ -106,7 +106,8 @@ Tensor matmul(const Tensor& x1, const Tensor& x2, const MatmulOptions& options) 
 Tensor tensordot(const Tensor& x1, const Tensor& x2, const Dims& axes1, const Dims& axes2) {
   // With the named axes last, in the order in which they are named.
   const auto arrange = [](const Tensor& x, const Dims& axes) {
-    Dims order = axes_last(x.ndim(), axis_mask("tensordot", axes, x.ndim())).slice(0, x.ndim() - axes.size());
+    Dims order = axes_last(x.ndim(), axis_mask("tensordot", axes, x.ndim()))
+                     .slice(0, x.ndim() - axes.size());
     for (const int64_t axis : axes) order.push_back(normalize_axis("tensordot", axis, x.ndim()));
     return permute_dims(x, order);
   };
@@ -116,7 +117,8 @@ Tensor tensordot(const Tensor& x1, const Tensor& x2, const Dims& axes1, const Di
   const Dims columns = b.shape().slice(0, b.ndim() - axes2.size());
   const Dims summed = a.shape().slice(rows.size(), a.ndim());
   if (summed != b.shape().slice(columns.size(), b.ndim())) {
-    fail<ValueError>("tensordot: axes {} of {} and axes {} of {} differ in size", axes1, x1.shape(), axes2, x2.shape());
+    fail<ValueError>("tensordot: axes {} of {} and axes {} of {} differ in size", axes1, x1.shape(),
+                     axes2, x2.shape());
   }
   const Tensor product = matmul(a.reshape({element_count(rows), element_count(summed)}),
                                 b.reshape({element_count(columns), element_count(summed)}).mT());
@@ -126,7 +128,8 @@ Tensor tensordot(const Tensor& x1, const Tensor& x2, const Dims& axes1, const Di
 
 Tensor tensordot(const Tensor& x1, const Tensor& x2, int64_t axes) {
   if (axes < 0 || axes > std::min(x1.ndim(), x2.ndim())) {
-    fail<ValueError>("tensordot: cannot sum over {} axes of {} and {}", axes, x1.shape(), x2.shape());
+    fail<ValueError>("tensordot: cannot sum over {} axes of {} and {}", axes, x1.shape(),
+                     x2.shape());
   }
   Dims last;
   Dims first;
@@ -141,9 +144,11 @@ Tensor vecdot(const Tensor& x1, const Tensor& x2, int64_t axis) {
   const Tensor a = moveaxis(x1, normalize_axis("vecdot", axis, x1.ndim()), -1);
   const Tensor b = moveaxis(x2, normalize_axis("vecdot", axis, x2.ndim()), -1);
   if (a.shape().back() != b.shape().back()) {
-    fail<ValueError>("vecdot: axis {} of {} and of {} differs in size", axis, x1.shape(), x2.shape());
+    fail<ValueError>("vecdot: axis {} of {} and of {} differs in size", axis, x1.shape(),
+                     x2.shape());
   }
-  return squeeze(matmul(expand_dims(is_complex(a.dtype()) ? conj(a) : a, -2), expand_dims(b, -1)), {-2, -1});
+  return squeeze(matmul(expand_dims(is_complex(a.dtype()) ? conj(a) : a, -2), expand_dims(b, -1)),
+                 {-2, -1});
 }
 
 MatmulPlan explain_matmul(const Tensor& x1, const Tensor& x2, const MatmulOptions& options) {

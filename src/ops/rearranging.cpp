@@ -20,7 +20,8 @@ namespace {
 int64_t checked_product(std::string_view name, int64_t size, int64_t count) {
   if (count < 0) fail<ValueError>("{}: the count {} is negative", name, count);
   int64_t product = 0;
-  if (__builtin_mul_overflow(size, count, &product)) fail<ValueError>("{}: the result is too large", name);
+  if (__builtin_mul_overflow(size, count, &product))
+    fail<ValueError>("{}: the result is too large", name);
   return product;
 }
 
@@ -45,8 +46,10 @@ std::vector<Tensor> broadcast_arrays(const std::vector<Tensor>& arrays) {
 }
 
 Tensor moveaxis(const Tensor& x, const Axes& source, const Axes& destination) {
-  if (source.is_all() || destination.is_all() || source.list().size() != destination.list().size()) {
-    fail<ValueError>("moveaxis: {} and {} do not name as many axes", source.list(), destination.list());
+  if (source.is_all() || destination.is_all() ||
+      source.list().size() != destination.list().size()) {
+    fail<ValueError>("moveaxis: {} and {} do not name as many axes", source.list(),
+                     destination.list());
   }
   const Dims others = axes_last(x.ndim(), axis_mask("moveaxis", source, x.ndim()));
   const Dims free_places = axes_last(x.ndim(), axis_mask("moveaxis", destination, x.ndim()));
@@ -69,7 +72,8 @@ std::vector<Tensor> split(const Tensor& x, const std::vector<int64_t>& indices, 
   std::vector<Index> subscript(normalize_axis("split", axis, x.ndim()) + 1, Slice{});
   Tensors parts;
   for (size_t i = 0; i <= indices.size(); ++i) {
-    subscript.back() = Slice{i > 0 ? indices[i - 1] : 0, i < indices.size() ? indices[i] : INT64_MAX};
+    subscript.back() =
+        Slice{i > 0 ? indices[i - 1] : 0, i < indices.size() ? indices[i] : INT64_MAX};
     parts.push_back(getitem(x, subscript));
   }
   return parts;
@@ -82,14 +86,16 @@ std::vector<Tensor> array_split(const Tensor& x, int64_t sections, int64_t axis)
     fail<ValueError>("array_split: cannot cut {} elements into {} parts", size, sections);
   }
   std::vector<int64_t> indices;
-  for (int64_t i = 1; i < sections; ++i) indices.push_back(i * (size / sections) + std::min(i, size % sections));
+  for (int64_t i = 1; i < sections; ++i)
+    indices.push_back(i * (size / sections) + std::min(i, size % sections));
   return split(x, indices, axis);
 }
 
 std::vector<Tensor> split(const Tensor& x, int64_t sections, int64_t axis) {
   const int64_t size = x.shape()[normalize_axis("split", axis, x.ndim())];
   if (sections < 1 || size % sections != 0) {
-    fail<ValueError>("split: {} elements do not make {} equal parts; array_split allows that", size, sections);
+    fail<ValueError>("split: {} elements do not make {} equal parts; array_split allows that", size,
+                     sections);
   }
   return array_split(x, sections, axis);
 }
@@ -97,7 +103,8 @@ std::vector<Tensor> split(const Tensor& x, int64_t sections, int64_t axis) {
 Tensor sliding_window_view(const Tensor& x, const Dims& window_shape, const Axes& axis) {
   constexpr std::string_view kName = "sliding_window_view";
   const Dims axes = axis.is_all() ? axes_last(x.ndim(), 0) : axis.list();
-  if (axes.size() != window_shape.size()) fail<ValueError>("{}: the window {} does not fit the axes {}", kName, window_shape, axes);
+  if (axes.size() != window_shape.size())
+    fail<ValueError>("{}: the window {} does not fit the axes {}", kName, window_shape, axes);
   Walk walk{x.shape(), {}};
   for (int d = 0; d < x.ndim(); ++d) walk.axes.push_back(int64_t{1} << d);
   for (int i = 0; i < axes.size(); ++i) {
@@ -124,7 +131,8 @@ Tensor concat(const std::vector<Tensor>& arrays, std::optional<int64_t> axis) {
   for (const Tensor& part : parts) {
     if (part.ndim() == shape.size()) shape[d] = part.shape()[d];
     if (part.shape() != shape || __builtin_add_overflow(length, shape[d], &length)) {
-      fail<ValueError>("concat: shapes {} and {} do not fit along axis {}", parts[0].shape(), part.shape(), d);
+      fail<ValueError>("concat: shapes {} and {} do not fit along axis {}", parts[0].shape(),
+                       part.shape(), d);
     }
     dtype = promote("concat", dtype, part.dtype());
   }
@@ -141,7 +149,8 @@ Tensor concat(const std::vector<Tensor>& arrays, std::optional<int64_t> axis) {
 Tensor stack(const std::vector<Tensor>& arrays, int64_t axis) {
   Tensors parts;
   for (const Tensor& array : arrays) {
-    if (array.shape() != arrays[0].shape()) fail<ValueError>("stack: the shapes {} and {} differ", arrays[0].shape(), array.shape());
+    if (array.shape() != arrays[0].shape())
+      fail<ValueError>("stack: the shapes {} and {} differ", arrays[0].shape(), array.shape());
     parts.push_back(expand_dims(array, normalize_axis("stack", axis, array.ndim() + 1)));
   }
   return concat(parts, axis);
@@ -151,27 +160,33 @@ Tensor repeat(const Tensor& x, const Operand& repeats, std::optional<int64_t> ax
   const Tensor source = axis ? x : x.reshape({-1});
   const int d = normalize_axis("repeat", axis.value_or(0), source.ndim());
   const Tensor* counts = repeats.tensor();
-  if (counts != nullptr ? !is_integer(counts->dtype()) : repeats.scalar().kind() != Scalar::Kind::kInteger) {
+  if (counts != nullptr ? !is_integer(counts->dtype())
+                        : repeats.scalar().kind() != Scalar::Kind::kInteger) {
     fail<TypeError>("repeat: the counts must be integers");
   }
   if (counts == nullptr) {
-    return copies_along("repeat", source, d, static_cast<int64_t>(encode("repeat", repeats.scalar(), int64).words[0]), true);
+    return copies_along("repeat", source, d,
+                        static_cast<int64_t>(encode("repeat", repeats.scalar(), int64).words[0]),
+                        true);
   }
   const int64_t size = source.shape()[d];
-  if (!broadcasts_to(counts->shape(), {size})) fail<ValueError>("repeat: counts of shape {} do not fit {} elements", counts->shape(), size);
+  if (!broadcasts_to(counts->shape(), {size}))
+    fail<ValueError>("repeat: counts of shape {} do not fit {} elements", counts->shape(), size);
   if (size == 0) return source.copy();
   const Tensor each = broadcast_to(counts->astype(int64), {size});
   checked_product("repeat", 1, min(each).item<int64_t>());
   checked_product("repeat", size, max(each).item<int64_t>());
   const Tensor ends = cumulative_sum(each);
-  const Tensor origins = searchsorted(ends, arange(ends[-1].item<int64_t>(), {int64, x.device()}), {.side = "right"});
+  const Tensor origins =
+      searchsorted(ends, arange(ends[-1].item<int64_t>(), {int64, x.device()}), {.side = "right"});
   return gather("repeat", source, Selection::taking(source, origins, d, Bounds::kTrusted));
 }
 
 Tensor roll(const Tensor& x, const Dims& shift, const Axes& axis) {
   if (axis.is_all()) return roll(x.reshape({-1}), shift, 0).reshape(x.shape());
   Dims count{shift.size()};
-  if (!broadcast_into(count, {axis.list().size()})) fail<ValueError>("roll: the shifts {} do not fit the axes {}", shift, axis.list());
+  if (!broadcast_into(count, {axis.list().size()}))
+    fail<ValueError>("roll: the shifts {} do not fit the axes {}", shift, axis.list());
   Tensor result = count[0] == 0 ? x.copy() : x;
   for (int i = 0; i < count[0]; ++i) {
     const int d = normalize_axis("roll", axis.list()[i % axis.list().size()], x.ndim());

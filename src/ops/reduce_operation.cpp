@@ -42,7 +42,11 @@ void evaluate_reduce(const Call& call, std::span<const Tensor> results) {
   if (x.size() == 0) return finish_identity(reduce, results[0]);
 
   const Dims order = axes_last(x.ndim(), reduce.axes);
-  ReduceTask task{reduce.reduction, permuted(x.shape(), order), x.ndim() - std::popcount(reduce.axes), {}, reduce.parameter};
+  ReduceTask task{reduce.reduction,
+                  permuted(x.shape(), order),
+                  x.ndim() - std::popcount(reduce.axes),
+                  {},
+                  reduce.parameter};
   for (const Tensor& input : call.inputs) {
     task.operands.push_back(Access::of(input, x.shape()));
     task.operands.back().strides = permuted(task.operands.back().strides, order);
@@ -63,13 +67,18 @@ constexpr Operation kReduce{
 
 }  // namespace
 
-Tensor apply_reduce(std::string_view name, std::span<const Tensor> inputs, const ReduceAttributes& attributes) {
+Tensor apply_reduce(std::string_view name, std::span<const Tensor> inputs,
+                    const ReduceAttributes& attributes) {
   return apply({kReduce, inputs, Attributes(attributes), name});
 }
 
 ir::Reduction sum_reduction(ir::Formula start, ir::Formula finish) {
   const DType type = start.output_type(0);
-  return {std::move(start), ir::make_formula("add", {type, type}, [](const ir::Values& x) { return ir::Values{x[0] + x[1]}; }), {0}, std::move(finish)};
+  return {std::move(start),
+          ir::make_formula("add", {type, type},
+                           [](const ir::Values& x) { return ir::Values{x[0] + x[1]}; }),
+          {0},
+          std::move(finish)};
 }
 
 int64_t reduced_count(const Dims& shape, uint32_t axes) {

@@ -24,7 +24,8 @@ struct ReduceAttributes {
 };
 
 /// The inputs broadcast to the shape of the first. Over an empty axis, it finishes the identity.
-Tensor apply_reduce(std::string_view name, std::span<const Tensor> inputs, const ReduceAttributes& attributes);
+Tensor apply_reduce(std::string_view name, std::span<const Tensor> inputs,
+                    const ReduceAttributes& attributes);
 
 /// Adds up what `start` gives.
 ir::Reduction sum_reduction(ir::Formula start, ir::Formula finish);

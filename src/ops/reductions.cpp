@@ -76,8 +76,8 @@ Tensor reduce(const Rule& rule, const Tensor& x, DType result, const Axes& axis,
 }
 
 Tensor accumulate(const Rule& rule, const Tensor& x, const SumOptions& options) {
-  
-  return reduce(rule, x, options.dtype.value_or(total_dtype(x.dtype())), options.axis, options.keepdims);
+  return reduce(rule, x, options.dtype.value_or(total_dtype(x.dtype())), options.axis,
+                options.keepdims);
 }
 
 }  // namespace

@@ -25,7 +25,9 @@ void evaluate_scan(const Call& call, std::span<const Tensor> results) {
   const auto& scan = call.attributes.as<ScanAttributes>();
   const Dims& shape = results[0].shape();
   const Dims order = axes_last(shape.size(), 1U << scan.axis);
-  ScanTask task{scan.fold, permuted(shape, order), {Access::of(call.inputs[0], shape), Access::of(results[0], shape)}};
+  ScanTask task{scan.fold,
+                permuted(shape, order),
+                {Access::of(call.inputs[0], shape), Access::of(results[0], shape)}};
   if (call.inputs.size() > 1) task.operands.push_back(Access::of(call.inputs[1], shape));
   for (Access& operand : task.operands) operand.strides = permuted(operand.strides, order);
   run_scan(backend_of(results[0]), task);
@@ -33,10 +35,13 @@ void evaluate_scan(const Call& call, std::span<const Tensor> results) {
 
 constexpr Operation kScan{.name = "scan", .shape_rule = scan_shape_rule, .evaluate = evaluate_scan};
 
-Tensor cumulative(std::string_view name, Fold fold, const Tensor& given, const CumulativeOptions& options) {
-  if (!options.axis && given.ndim() > 1) fail<ValueError>("{}: an array of shape {} needs an axis", name, given.shape());
+Tensor cumulative(std::string_view name, Fold fold, const Tensor& given,
+                  const CumulativeOptions& options) {
+  if (!options.axis && given.ndim() > 1)
+    fail<ValueError>("{}: an array of shape {} needs an axis", name, given.shape());
   const Tensor x = given.ndim() == 0 ? given.reshape({1}) : given;
-  const ScanAttributes scan{fold, normalize_axis(name, options.axis.value_or(0), x.ndim()), options.dtype.value_or(total_dtype(x.dtype()))};
+  const ScanAttributes scan{fold, normalize_axis(name, options.axis.value_or(0), x.ndim()),
+                            options.dtype.value_or(total_dtype(x.dtype()))};
   if (scan.dtype == bool_ || (is_complex(x.dtype()) && !is_complex(scan.dtype))) {
     fail<TypeError>("{}: cannot give {} from {}", name, scan.dtype, x.dtype());
   }
@@ -44,7 +49,8 @@ Tensor cumulative(std::string_view name, Fold fold, const Tensor& given, const C
   if (!options.include_initial) return totals;
   Dims shape = x.shape();
   shape[scan.axis] = 1;
-  return concat({full(shape, fold == Fold::kSum ? 0 : 1, {scan.dtype, x.device()}), totals}, scan.axis);
+  return concat({full(shape, fold == Fold::kSum ? 0 : 1, {scan.dtype, x.device()}), totals},
+                scan.axis);
 }
 
 }  // namespace
@@ -60,8 +66,12 @@ Tensor starts_of_runs(const Tensor& sorted) {
   return starts;
 }
 
-Tensor cumulative_sum(const Tensor& x, const CumulativeOptions& options) { return cumulative("cumulative_sum", Fold::kSum, x, options); }
-Tensor cumulative_prod(const Tensor& x, const CumulativeOptions& options) { return cumulative("cumulative_prod", Fold::kProduct, x, options); }
+Tensor cumulative_sum(const Tensor& x, const CumulativeOptions& options) {
+  return cumulative("cumulative_sum", Fold::kSum, x, options);
+}
+Tensor cumulative_prod(const Tensor& x, const CumulativeOptions& options) {
+  return cumulative("cumulative_prod", Fold::kProduct, x, options);
+}
 
 Tensor diff(const Tensor& x, const DiffOptions& options) {
   const int axis = normalize_axis("diff", options.axis, x.ndim());

@@ -32,9 +32,11 @@ constexpr std::array<Combiner, 5> kCombiners{{{"sum", Fold::kSum, add},
 const Combiner& find_combiner(const std::string& name, DType dtype) {
   const auto* found = std::ranges::find(kCombiners, name, &Combiner::name);
   if (found == kCombiners.end()) {
-    fail<ValueError>("scatter_reduce: unknown op {}; the names are sum, prod, mean, max and min", quote(name));
+    fail<ValueError>("scatter_reduce: unknown op {}; the names are sum, prod, mean, max and min",
+                     quote(name));
   }
-  if (is_complex(dtype) && found->fold >= Fold::kMaximum) fail<TypeError>("scatter_reduce: {} has no order", dtype);
+  if (is_complex(dtype) && found->fold >= Fold::kMaximum)
+    fail<TypeError>("scatter_reduce: {} has no order", dtype);
   return *found;
 }
 
@@ -42,11 +44,15 @@ const Combiner& find_combiner(const std::string& name, DType dtype) {
 
 Tensor take(const Tensor& x, const Tensor& indices, std::optional<int64_t> axis) {
   const Tensor source = axis ? x : x.reshape({-1});
-  return gather("take", source, Selection::taking(source, indices, normalize_axis("take", axis.value_or(0), source.ndim()), Bounds::kWrapping));
+  return gather(
+      "take", source,
+      Selection::taking(source, indices, normalize_axis("take", axis.value_or(0), source.ndim()),
+                        Bounds::kWrapping));
 }
 
 Tensor take_along_axis(const Tensor& x, const Tensor& indices, int64_t axis) {
-  return gather("take_along_axis", x, Selection::along("take_along_axis", x, indices, axis, Bounds::kWrapping));
+  return gather("take_along_axis", x,
+                Selection::along("take_along_axis", x, indices, axis, Bounds::kWrapping));
 }
 
 void put_along_axis(const Tensor& x, const Tensor& indices, const Operand& values, int64_t axis) {
@@ -58,7 +64,8 @@ void put_along_axis(const Tensor& x, const Tensor& indices, const Operand& value
 
 // Atomics would add in a different order each time. So the values are sorted by where they go, each
 // run is scanned, and the last of a run is written.
-Tensor scatter_reduce(const Tensor& x, const Tensor& indices, const Operand& values, const ScatterReduceOptions& options) {
+Tensor scatter_reduce(const Tensor& x, const Tensor& indices, const Operand& values,
+                      const ScatterReduceOptions& options) {
   constexpr std::string_view kName = "scatter_reduce";
   const Combiner& combiner = find_combiner(options.op, x.dtype());
   const bool averages = options.op == "mean";
@@ -66,13 +73,16 @@ Tensor scatter_reduce(const Tensor& x, const Tensor& indices, const Operand& val
   if (values.tensor() != nullptr) check_same_kind(kName, values.tensor()->dtype(), dtype);
   const Tensor result = x.astype(compute_dtype(dtype)).reshape({-1});
   const Tensor all_places = arange(x.size(), {int64, x.device()}).reshape(x.shape());
-  const Tensor places = gather(kName, all_places, Selection::along(kName, x, indices, options.axis, Bounds::kWrapping));
-  const Tensor spread = broadcast_to(as_values_for(kName, result, values, places.shape()), places.shape());
+  const Tensor places = gather(
+      kName, all_places, Selection::along(kName, x, indices, options.axis, Bounds::kWrapping));
+  const Tensor spread =
+      broadcast_to(as_values_for(kName, result, values, places.shape()), places.shape());
 
   if (places.size() > 0) {
     const auto [sorted, order] = sort_with_indices(places.reshape({-1}), false);
     const Tensor heads = starts_of_runs(sorted);
-    const Tensor runs = segmented_scan(combiner.fold, gather_vector(spread.reshape({-1}), order), heads);
+    const Tensor runs =
+        segmented_scan(combiner.fold, gather_vector(spread.reshape({-1}), order), heads);
     Tensor totals = combiner.combine(gather_vector(result, sorted), runs, {});
     if (averages) totals = totals / (segmented_scan(Fold::kSum, ones_like(sorted), heads) + 1);
     scatter_vector(result, where(roll(heads, {-1}), sorted, IndexTask::kSkip), totals);
@@ -85,7 +95,8 @@ std::vector<Tensor> nonzero(const Tensor& x) {
   const Tensor is_set = astype(x, bool_, {.copy = false}).reshape({-1});
   const Tensor seen = cumulative_sum(is_set);
   Tensor flat = empty({x.size() > 0 ? seen[-1].item<int64_t>() : 0}, {int64, x.device()});
-  scatter_vector(flat, where(is_set, seen - 1, IndexTask::kSkip), arange(x.size(), {int64, x.device()}));
+  scatter_vector(flat, where(is_set, seen - 1, IndexTask::kSkip),
+                 arange(x.size(), {int64, x.device()}));
   std::vector<Tensor> positions(x.ndim());
   for (int d = x.ndim() - 1; d > 0; --d) {
     positions[d] = flat % x.shape()[d];

@@ -35,10 +35,13 @@ constexpr Operation kSort{.name = "sort", .shape_rule = sort_shape_rule, .evalua
 
 constexpr Operation kSearch{
     .name = "searchsorted",
-    .shape_rule = [](const Call& call, ResultSpecs& results) { results.push_back({call.inputs[1].shape(), int64}); },
-    .evaluate = [](const Call& call, std::span<const Tensor> results) {
-      backend_of(results[0]).search(call.inputs[0], call.inputs[1], call.attributes.as<bool>(), results[0]);
-    }};
+    .shape_rule = [](const Call& call,
+                     ResultSpecs& results) { results.push_back({call.inputs[1].shape(), int64}); },
+    .evaluate =
+        [](const Call& call, std::span<const Tensor> results) {
+          backend_of(results[0])
+              .search(call.inputs[0], call.inputs[1], call.attributes.as<bool>(), results[0]);
+        }};
 
 TopKResult apply_sort(const Tensor& x, const SortAttributes& attributes) {
   const Tensors results = apply_many({kSort, {{ascontiguousarray(x)}}, Attributes(attributes)});
@@ -47,13 +50,22 @@ TopKResult apply_sort(const Tensor& x, const SortAttributes& attributes) {
 
 }  // namespace
 
-Tensor sort_values(const Tensor& x, bool descending) { return apply_sort(x, {descending, true, false}).values; }
-Tensor sort_indices(const Tensor& x, bool descending) { return apply_sort(x, {descending, false, true}).indices; }
-TopKResult sort_with_indices(const Tensor& x, bool descending) { return apply_sort(x, {descending, true, true}); }
-TopKResult select_first(const Tensor& x, int64_t count, bool descending) { return apply_sort(x, {descending, true, true, count}); }
+Tensor sort_values(const Tensor& x, bool descending) {
+  return apply_sort(x, {descending, true, false}).values;
+}
+Tensor sort_indices(const Tensor& x, bool descending) {
+  return apply_sort(x, {descending, false, true}).indices;
+}
+TopKResult sort_with_indices(const Tensor& x, bool descending) {
+  return apply_sort(x, {descending, true, true});
+}
+TopKResult select_first(const Tensor& x, int64_t count, bool descending) {
+  return apply_sort(x, {descending, true, true, count});
+}
 
 Tensor search(const Tensor& sorted, const Tensor& queries, bool right) {
-  return apply({kSearch, {{ascontiguousarray(sorted), ascontiguousarray(queries)}}, Attributes(right)});
+  return apply(
+      {kSearch, {{ascontiguousarray(sorted), ascontiguousarray(queries)}}, Attributes(right)});
 }
 
 }  // namespace numweft

@@ -31,10 +31,12 @@ Tensor swap_with_last(std::string_view name, const Tensor& x, int64_t axis) {
   return position == x.ndim() - 1 ? x : swapaxes(x, position, -1).copy();
 }
 
-UniqueResult find_unique(const Tensor& x, bool wants_indices, bool wants_inverse, bool wants_counts) {
+UniqueResult find_unique(const Tensor& x, bool wants_indices, bool wants_inverse,
+                         bool wants_counts) {
   const Tensor flat = x.reshape({-1});
   const CreationOptions integers{int64, x.device()};
-  if (x.size() == 0) return {flat.copy(), empty({0}, integers), empty(x.shape(), integers), empty({0}, integers)};
+  if (x.size() == 0)
+    return {flat.copy(), empty({0}, integers), empty(x.shape(), integers), empty({0}, integers)};
   const bool needs_order = wants_indices || wants_inverse;
   const Tensor order = needs_order ? order_of(flat, false) : Tensor();
   const Tensor sorted = needs_order ? gather_vector(flat, order) : sort(flat);
@@ -54,28 +56,34 @@ UniqueResult find_unique(const Tensor& x, bool wants_indices, bool wants_inverse
 
 Tensor sort(const Tensor& x, const SortOptions& options) {
   const Tensor rows = swap_with_last("sort", x, options.axis);
-  const Tensor sorted = is_complex(x.dtype()) ? reorder(rows, order_of(rows, options.descending)) : sort_values(rows, options.descending);
+  const Tensor sorted = is_complex(x.dtype()) ? reorder(rows, order_of(rows, options.descending))
+                                              : sort_values(rows, options.descending);
   return swap_with_last("sort", sorted, options.axis);
 }
 
 Tensor argsort(const Tensor& x, const SortOptions& options) {
-  return swap_with_last("argsort", order_of(swap_with_last("argsort", x, options.axis), options.descending), options.axis);
+  return swap_with_last("argsort",
+                        order_of(swap_with_last("argsort", x, options.axis), options.descending),
+                        options.axis);
 }
 
 TopKResult topk(const Tensor& x, int64_t k, const TopKOptions& options) {
   if (is_complex(x.dtype())) fail<TypeError>("topk: is not defined for {}", x.dtype());
   const Tensor rows = swap_with_last("topk", x, options.axis);
   const int64_t length = rows.shape().back();
-  if (k < 0 || k > length) fail<ValueError>("topk: k is {}, but the axis has {} elements", k, length);
+  if (k < 0 || k > length)
+    fail<ValueError>("topk: k is {}, but the axis has {} elements", k, length);
   // Selecting pays only if it leaves much less to sort.
   constexpr int64_t kShortRow = 256;
   const bool selects = length > kShortRow && k <= length / 4;
   const TopKResult chosen = selects ? select_first(rows, k, options.largest) : TopKResult{rows, {}};
   const TopKResult sorted = sort_with_indices(chosen.values, options.largest);
   const auto finish = [&](const Tensor& all) {
-    return ascontiguousarray(swap_with_last("topk", all[{ellipsis, Slice{.stop = k}}], options.axis));
+    return ascontiguousarray(
+        swap_with_last("topk", all[{ellipsis, Slice{.stop = k}}], options.axis));
   };
-  return {finish(sorted.values), finish(selects ? reorder(chosen.indices, sorted.indices) : sorted.indices)};
+  return {finish(sorted.values),
+          finish(selects ? reorder(chosen.indices, sorted.indices) : sorted.indices)};
 }
 
 Tensor searchsorted(const Tensor& x1, const Operand& x2, const SearchSortedOptions& options) {
@@ -84,11 +92,15 @@ Tensor searchsorted(const Tensor& x1, const Operand& x2, const SearchSortedOptio
     fail<ValueError>(R"(searchsorted: side is "left" or "right", not {})", quote(options.side));
   }
   if (options.sorter && options.sorter->shape() != x1.shape()) {
-    fail<ValueError>("searchsorted: a sorter of shape {} does not fit shape {}", options.sorter->shape(), x1.shape());
+    fail<ValueError>("searchsorted: a sorter of shape {} does not fit shape {}",
+                     options.sorter->shape(), x1.shape());
   }
-  const auto [sorted, queries] = promote_operands("searchsorted", options.sorter ? take(x1, *options.sorter) : x1, x2);
-  if (is_complex(sorted.dtype())) fail<TypeError>("searchsorted: is not defined for {}", sorted.dtype());
-  return sorted.size() == 0 ? zeros_like(queries, {int64}) : search(sorted, queries, options.side == "right");
+  const auto [sorted, queries] =
+      promote_operands("searchsorted", options.sorter ? take(x1, *options.sorter) : x1, x2);
+  if (is_complex(sorted.dtype()))
+    fail<TypeError>("searchsorted: is not defined for {}", sorted.dtype());
+  return sorted.size() == 0 ? zeros_like(queries, {int64})
+                            : search(sorted, queries, options.side == "right");
 }
 
 Tensor isin(const Operand& x1, const Operand& x2, bool invert) {
@@ -96,10 +108,12 @@ Tensor isin(const Operand& x1, const Operand& x2, bool invert) {
   if (members.size() == 0) return full_like(queries, invert, {bool_});
   if (is_complex(queries.dtype())) {
     const Tensor labels = unique_inverse(concat({queries, members}, std::nullopt)).inverse_indices;
-    return isin(labels[Slice{.stop = queries.size()}].reshape(queries.shape()), labels[Slice{queries.size()}], invert);
+    return isin(labels[Slice{.stop = queries.size()}].reshape(queries.shape()),
+                labels[Slice{queries.size()}], invert);
   }
   const Tensor sorted = sort(members.reshape({-1}));
-  const Tensor nearest = gather_vector(sorted, minimum(search(sorted, queries, false), sorted.size() - 1));
+  const Tensor nearest =
+      gather_vector(sorted, minimum(search(sorted, queries, false), sorted.size() - 1));
   return invert ? nearest != queries : nearest == queries;
 }
 

@@ -21,14 +21,20 @@ ir::Reduction position_reduction(std::string_view name, DType dtype, bool larges
   const DType key = itemsize(dtype) == 8 ? uint64 : uint32;
   const auto start = [&](const Values& x) {
     const Value ordered = ir::sort_key(x[0], largest);
-    return Values{largest || !is_floating(dtype) ? ordered : ir::select(ir::isnan(ir::cast(x[0], compute_dtype(dtype))), 0, ordered), x[1]};
+    return Values{largest || !is_floating(dtype)
+                      ? ordered
+                      : ir::select(ir::isnan(ir::cast(x[0], compute_dtype(dtype))), 0, ordered),
+                  x[1]};
   };
   const auto combine = [](const Values& x) {
     const Value first_wins = (x[0] < x[2]) | ((x[0] == x[2]) & (x[1] < x[3]));
     return Values{ir::minimum(x[0], x[2]), ir::select(first_wins, x[1], x[3])};
   };
-  return {ir::make_formula(name, {dtype, int64}, start), ir::make_formula(name, {key, int64, key, int64}, combine),
-          {highest_of(key), INT64_MAX}, ir::make_formula(name, {key, int64, int32}, [](const Values& x) { return Values{x[1]}; })};
+  return {
+      ir::make_formula(name, {dtype, int64}, start),
+      ir::make_formula(name, {key, int64, key, int64}, combine),
+      {highest_of(key), INT64_MAX},
+      ir::make_formula(name, {key, int64, int32}, [](const Values& x) { return Values{x[1]}; })};
 }
 
 Tensor position_of(const Tensor& x, bool largest, const ArgOptions& options) {
@@ -36,9 +42,15 @@ Tensor position_of(const Tensor& x, bool largest, const ArgOptions& options) {
   const std::string_view name = largest ? "argmax" : "argmin";
   if (is_complex(x.dtype())) fail<TypeError>("{}: {} has no order", name, x.dtype());
   const uint32_t axes = axis_mask(name, options.axis ? Axes(*options.axis) : Axes(), x.ndim());
-  if (reduced_count(x.shape(), axes) == 0) fail<ValueError>("{}: an axis of shape {} that is reduced is empty", name, x.shape());
-  const ir::Reduction& reduction = reductions.get(MemoKey(x.dtype(), largest), [&] { return position_reduction(name, x.dtype(), largest); });
-  return apply_reduce(name, {&x, 1}, {.reduction = &reduction, .axes = axes, .keepdims = options.keepdims, .takes_position = true});
+  if (reduced_count(x.shape(), axes) == 0)
+    fail<ValueError>("{}: an axis of shape {} that is reduced is empty", name, x.shape());
+  const ir::Reduction& reduction = reductions.get(
+      MemoKey(x.dtype(), largest), [&] { return position_reduction(name, x.dtype(), largest); });
+  return apply_reduce(name, {&x, 1},
+                      {.reduction = &reduction,
+                       .axes = axes,
+                       .keepdims = options.keepdims,
+                       .takes_position = true});
 }
 
 /// Two passes: the mean of squares less the squared mean would cancel.
@@ -53,16 +65,20 @@ Tensor spread_of(const Tensor& x, bool takes_root, const VarianceOptions& option
   const ir::Reduction& reduction = reductions.get(MemoKey(x.dtype(), floating, takes_root), [&] {
     const auto start = [&](const Values& v) {
       const Value gap = ir::cast(v[0], work) - v[1];
-      return Values{is_complex(work) ? ir::real(gap) * ir::real(gap) + ir::imag(gap) * ir::imag(gap) : gap * gap};
+      return Values{is_complex(work) ? ir::real(gap) * ir::real(gap) + ir::imag(gap) * ir::imag(gap)
+                                     : gap * gap};
     };
     const auto finish = [&](const Values& v) {
-      return Values{ir::cast(takes_root ? ir::sqrt(v[0] / v[1]) : v[0] / v[1], real_dtype(floating))};
+      return Values{
+          ir::cast(takes_root ? ir::sqrt(v[0] / v[1]) : v[0] / v[1], real_dtype(floating))};
     };
-    return sum_reduction(ir::make_formula(name, {x.dtype(), work}, start), ir::make_formula(name, {real, real}, finish));
+    return sum_reduction(ir::make_formula(name, {x.dtype(), work}, start),
+                         ir::make_formula(name, {real, real}, finish));
   });
   const Tensor centre = mean_in(work, x, {options.axis, true});
   const double divisor = count > options.correction && count > 0 ? count - options.correction : NAN;
-  return apply_reduce(name, {{x, centre}}, {&reduction, axes, options.keepdims, encode(name, divisor, real)});
+  return apply_reduce(name, {{x, centre}},
+                      {&reduction, axes, options.keepdims, encode(name, divisor, real)});
 }
 
 }  // namespace
@@ -73,7 +89,8 @@ Tensor var(const Tensor& x, const VarianceOptions& options) { return spread_of(x
 Tensor std_(const Tensor& x, const VarianceOptions& options) { return spread_of(x, true, options); }
 
 Tensor count_nonzero(const Tensor& x, const ReduceOptions& options) {
-  return sum(astype(x, bool_, {.copy = false}), {.axis = options.axis, .keepdims = options.keepdims});
+  return sum(astype(x, bool_, {.copy = false}),
+             {.axis = options.axis, .keepdims = options.keepdims});
 }
 
 }  // namespace numweft

@@ -27,7 +27,8 @@ Tensor reshaped(const Call& call) {
 Tensor reordered(const Call& call) {
   const Layout& layout = layout_of(call);
   const auto& order = call.attributes.as<Dims>();
-  return raw_view(call.inputs[0], {permuted(layout.shape, order), permuted(layout.strides, order), layout.offset});
+  return raw_view(call.inputs[0],
+                  {permuted(layout.shape, order), permuted(layout.strides, order), layout.offset});
 }
 
 Tensor walked(const Call& call) {
@@ -36,7 +37,8 @@ Tensor walked(const Call& call) {
   Layout result{walk.shape, {}, layout.offset};
   for (const int64_t axes : walk.axes) {
     result.strides.push_back(0);
-    for (int d = 0; d < layout.shape.size(); ++d) result.strides.back() += has_axis(axes, d) ? layout.strides[d] : 0;
+    for (int d = 0; d < layout.shape.size(); ++d)
+      result.strides.back() += has_axis(axes, d) ? layout.strides[d] : 0;
   }
   return raw_view(call.inputs[0], result, walk.writable);
 }

@@ -21,13 +21,18 @@ Tensor logsumexp(const Tensor& x, const ReduceOptions& options) {
   if (x.size() == 0) return log(sum(x, {options.axis, dtype, options.keepdims}));
 
   const ir::Reduction& reduction = reductions.get(MemoKey(x.dtype(), work), [&] {
-    const auto start = [&](const Values& v) { return Values{ir::exp(ir::cast(v[0], work) - v[1])}; };
+    const auto start = [&](const Values& v) {
+      return Values{ir::exp(ir::cast(v[0], work) - v[1])};
+    };
     return sum_reduction(ir::make_formula("logsumexp", {x.dtype(), work}, start),
-                         ir::make_formula("log", {work, work}, [](const Values& v) { return Values{ir::log(v[0])}; }));
+                         ir::make_formula("log", {work, work},
+                                          [](const Values& v) { return Values{ir::log(v[0])}; }));
   });
   // An infinite shift would turn itself into NaN.
-  const Tensor shift = nan_to_num(max(x, {options.axis, true}).astype(work), {.posinf = 0, .neginf = 0});
-  const Tensor logarithm = apply_reduce("logsumexp", {{x, shift}}, {&reduction, axes, options.keepdims});
+  const Tensor shift =
+      nan_to_num(max(x, {options.axis, true}).astype(work), {.posinf = 0, .neginf = 0});
+  const Tensor logarithm =
+      apply_reduce("logsumexp", {{x, shift}}, {&reduction, axes, options.keepdims});
   return astype(logarithm + shift.reshape(logarithm.shape()), dtype, {.copy = false});
 }
 

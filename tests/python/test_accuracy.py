@@ -36,7 +36,9 @@ def samples(seed, dtype, count):
         1 + rng.uniform(-1, 1, count) * 2.0 ** rng.uniform(-limits.nmant, 0, count),
         rng.uniform(0, limits.maxexp, count),
     ]
-    return (rng.permutation(np.concatenate(magnitudes)) * rng.choice([-1, 1], 4 * count)).astype(dtype)
+    return (rng.permutation(np.concatenate(magnitudes)) * rng.choice([-1, 1], 4 * count)).astype(
+        dtype
+    )
 
 
 def ulps(name, result, operands):
@@ -73,7 +75,9 @@ def test_zeros_infinities_and_nan(device, name):
     with np.errstate(all="ignore"):
         expected = numpy_function(name)(*map(wide, operands))
     assert_close(result, expected, rtol=2e-6)
-    np.testing.assert_array_equal(np.signbit(result[expected == 0]), np.signbit(expected[expected == 0]))
+    np.testing.assert_array_equal(
+        np.signbit(result[expected == 0]), np.signbit(expected[expected == 0])
+    )
 
 
 @pytest.mark.parametrize("dtype", ["complex64", "complex128"])
@@ -86,10 +90,17 @@ def test_complex_functions(device, dtype, name):
     z = (parts[:, None] + 1j * parts).astype(dtype)
     with mpmath.workdps(120):
         expected = [[complex(UNARY[name](mpmath.mpc(v))) for v in row] for row in z.tolist()]
-    assert_close(getattr(nw, name)(put(z, device)), np.array(expected), rtol=24 * np.finfo(dtype).eps, atol=1e-37)
+    assert_close(
+        getattr(nw, name)(put(z, device)),
+        np.array(expected),
+        rtol=24 * np.finfo(dtype).eps,
+        atol=1e-37,
+    )
 
 
-@pytest.mark.parametrize("name", ["sqrt", "exp", "log", "asin", "acos", "sinh", "cosh", "tanh", "atanh"])
+@pytest.mark.parametrize(
+    "name", ["sqrt", "exp", "log", "asin", "acos", "sinh", "cosh", "tanh", "atanh"]
+)
 def test_complex_infinities(device, name):
     z = np.empty((len(SPECIAL),) * 2, np.complex64)
     z.real, z.imag = np.meshgrid(SPECIAL, SPECIAL)

@@ -25,7 +25,9 @@ def test_grids_and_triangles(device):
             assert_same(getattr(nw, name)(x, k=k), getattr(np, name)(a, k=k))
     for indexing in ["xy", "ij"]:
         grids = nw.meshgrid(x[0], x[:, 0], x[1, :2], indexing=indexing)
-        assert_same(nw.stack(grids), np.stack(np.meshgrid(a[0], a[:, 0], a[1, :2], indexing=indexing)))
+        assert_same(
+            nw.stack(grids), np.stack(np.meshgrid(a[0], a[:, 0], a[1, :2], indexing=indexing))
+        )
 
 
 @pytest.mark.parametrize("endpoint", [True, False])

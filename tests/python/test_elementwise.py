@@ -1,7 +1,17 @@
 import numpy as np
 import numweft as nw
 import pytest
-from support import COMPLEX, FLOATS, assert_close, assert_same, held, normal, numpy_dtype, put, whole
+from support import (
+    COMPLEX,
+    FLOATS,
+    assert_close,
+    assert_same,
+    held,
+    normal,
+    numpy_dtype,
+    put,
+    whole,
+)
 
 WHOLE = ["int8", "uint16", "int32", "int64", "uint64"]
 ORDERED = [*WHOLE, *FLOATS]

@@ -18,10 +18,19 @@ def subscripts(draw, shape):
         if masked:
             array = arrays.arrays(bool, size)
         else:
-            array = arrays.arrays("int32", arrays.broadcastable_shapes(common, max_dims=2).filter(
-                lambda other: np.broadcast_shapes(other, common) == common), elements=positions)
+            array = arrays.arrays(
+                "int32",
+                arrays.broadcastable_shapes(common, max_dims=2).filter(
+                    lambda other: np.broadcast_shapes(other, common) == common
+                ),
+                elements=positions,
+            )
         entry = draw(st.one_of(positions, st.slices(size), array))
-        if masked and any(isinstance(e, np.ndarray) for e in entries) and isinstance(entry, np.ndarray):
+        if (
+            masked
+            and any(isinstance(e, np.ndarray) for e in entries)
+            and isinstance(entry, np.ndarray)
+        ):
             entry = slice(None)
         entries += [None] * draw(st.integers(0, 1)) + [entry]
     return tuple(entries)
@@ -41,7 +50,9 @@ def test_subscripts_with_arrays_read_and_write_as_in_numpy(data):
         values = whole(2, *np.shape(a[key]), dtype=dtype, high=100)
         x[ours] = put(values, device)
         # NumPy may write repeated places in any order, so it is told them one by one.
-        for place, value in zip(np.arange(a.size).reshape(shape)[key].flat, values.flat, strict=True):
+        for place, value in zip(
+            np.arange(a.size).reshape(shape)[key].flat, values.flat, strict=True
+        ):
             a.flat[place] = value
         assert_same(x, a)
 
@@ -49,7 +60,17 @@ def test_subscripts_with_arrays_read_and_write_as_in_numpy(data):
 def test_masks_and_lists(device):
     a = whole(3, 6, 5, 4)
     x = put(a, device)
-    for key in [a > 0, a[..., 0] > 0, (..., a[0] > 0), a > 99, True, (0, False), [4, -1], ([], 1), ([0], ..., [1])]:
+    for key in [
+        a > 0,
+        a[..., 0] > 0,
+        (..., a[0] > 0),
+        a > 99,
+        True,
+        (0, False),
+        [4, -1],
+        ([], 1),
+        ([0], ..., [1]),
+    ]:
         assert_same(x[key], a[key])
     x[x > 1], a[a > 1] = 7, 7
     x[[0, 2], 1], a[[0, 2], 1] = [1, 2, 3, 4], [1, 2, 3, 4]
@@ -63,8 +84,12 @@ def test_take_and_put(device, dtype):
     x = put(a, device)
     indices = np.random.default_rng(5).integers(-64, 64, (300, 70))
     for axis in (None, 0, 1):
-        assert_same(nw.take(x, put(indices[:9], device), axis=axis), np.take(a, indices[:9], axis=axis))
-    assert_same(nw.take_along_axis(x, put(indices, device), axis=1), np.take_along_axis(a, indices, axis=1))
+        assert_same(
+            nw.take(x, put(indices[:9], device), axis=axis), np.take(a, indices[:9], axis=axis)
+        )
+    assert_same(
+        nw.take_along_axis(x, put(indices, device), axis=1), np.take_along_axis(a, indices, axis=1)
+    )
     values = whole(6, 300, 70, dtype=dtype, high=99)
     nw.put_along_axis(x, put(indices, device), put(values, device), axis=1)
     for column in range(70):
@@ -73,7 +98,9 @@ def test_take_and_put(device, dtype):
 
 
 @pytest.mark.parametrize("dtype", ["int16", "float32"])
-@pytest.mark.parametrize(("op", "ufunc"), [("sum", np.add), ("max", np.maximum), ("min", np.minimum)])
+@pytest.mark.parametrize(
+    ("op", "ufunc"), [("sum", np.add), ("max", np.maximum), ("min", np.minimum)]
+)
 def test_scatter_reduce_with_heavy_repeats(device, dtype, op, ufunc):
     a, values = whole(7, 6, 2, dtype=dtype), whole(8, 40000, 2, dtype=dtype)
     indices = np.random.default_rng(9).integers(0, 4, (40000, 2))

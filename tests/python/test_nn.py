@@ -30,7 +30,9 @@ def test_activations(device, name):
 
 def test_prelu_weights_run_along_channels(device):
     a, weight = normal(2, 2, 3, 4), normal(3, 3)
-    assert_same(nw.nn.prelu(put(a, device), put(weight, device)), np.where(a > 0, a, a * weight[:, None]))
+    assert_same(
+        nw.nn.prelu(put(a, device), put(weight, device)), np.where(a > 0, a, a * weight[:, None])
+    )
 
 
 def standardized(a, axis=-1, eps=1e-5):
@@ -44,7 +46,11 @@ def scaled(a):
 @pytest.mark.parametrize("dtype", TOLERANCES)
 @pytest.mark.parametrize("length", LENGTHS)
 def test_rows_of_every_length(device, dtype, length):
-    arrays = [normal(4, 11, length, dtype=dtype), normal(5, length, dtype=dtype), normal(6, length, dtype=dtype)]
+    arrays = [
+        normal(4, 11, length, dtype=dtype),
+        normal(5, length, dtype=dtype),
+        normal(6, length, dtype=dtype),
+    ]
     (x, weight, bias), (a, w, b) = (put(v, device) for v in arrays), map(wide, arrays)
     limits = {"rtol": TOLERANCES[dtype], "atol": TOLERANCES[dtype]}
     assert_close(nw.nn.softmax(x, bias=bias) * 64, 64 * special.softmax(a + b, axis=-1), **limits)
@@ -66,10 +72,17 @@ def test_other_axes_and_views(device):
     a = normal(9, 40, 6, 50)
     x = put(a, device)
     for axis in range(3):
-        assert_close(nw.nn.softmax(x[:, ::-1, 3:], axis=axis), special.softmax(wide(a[:, ::-1, 3:]), axis=axis))
+        assert_close(
+            nw.nn.softmax(x[:, ::-1, 3:], axis=axis),
+            special.softmax(wide(a[:, ::-1, 3:]), axis=axis),
+        )
     assert_close(nw.nn.layer_norm(x, x[0]), standardized(wide(a), (1, 2)) * a[0], atol=1e-6)
     grouped = standardized(wide(a).reshape(40, 2, -1)).reshape(a.shape)
-    assert_close(nw.nn.group_norm(x, 2, x[0, :, 0], x[1, :, 0]), grouped * a[0, :, :1] + a[1, :, :1], atol=1e-6)
+    assert_close(
+        nw.nn.group_norm(x, 2, x[0, :, 0], x[1, :, 0]),
+        grouped * a[0, :, :1] + a[1, :, :1],
+        atol=1e-6,
+    )
 
 
 @pytest.mark.parametrize("length", [5, 128, 4099, 20001])

@@ -149,7 +149,9 @@ def test_cumulative_options(device):
     for name in ["cumulative_sum", "cumulative_prod"]:
         for dtype in [None, "int8", "float16"]:
             options = {"axis": 0, "dtype": dtype, "include_initial": True}
-            assert_same(getattr(nw, name)(x.T[::-1], **options), getattr(np, name)(a.T[::-1], **options))
+            assert_same(
+                getattr(nw, name)(x.T[::-1], **options), getattr(np, name)(a.T[::-1], **options)
+            )
     assert_same(nw.diff(x, n=2, prepend=x[:, :1]), np.diff(a, n=2, prepend=a[:, :1]))
     assert_same(nw.count_nonzero(x - 1, axis=0), np.count_nonzero(a - 1, axis=0))
 

@@ -1,3 +1,5 @@
+import inspect
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -141,3 +143,9 @@ def test_older_instruction_sets_pass_too(name, flag):
         f"raise SystemExit(pytest.main(['-q', '-p', 'no:cacheprovider', '-k', 'cpu', *{files}]))"
     )
     assert " passed" in run_python(code, NUMWEFT_CPU_ISA=name)
+
+
+def test_compiled_functions_have_signatures():
+    assert str(inspect.signature(nw.nn.softmax)) == "(x, axis=-1, bias=None)"
+    assert str(inspect.signature(nw.ones(1).to_device)) == "(device, *, stream=None)"
+    assert pickle.loads(pickle.dumps(nw.exp)) is nw.exp

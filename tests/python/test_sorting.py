@@ -3,13 +3,24 @@ import numweft as nw
 import pytest
 from support import assert_same, normal, numpy_dtype, put, whole, wide
 
-SORTED_DTYPES = ["bool", "int8", "uint32", "int64", "float8_e4m3fn", "bfloat16", "float32", "float64"]
+SORTED_DTYPES = [
+    "bool",
+    "int8",
+    "uint32",
+    "int64",
+    "float8_e4m3fn",
+    "bfloat16",
+    "float32",
+    "float64",
+]
 
 
 def with_ties(seed, shape, dtype):
     if numpy_dtype(dtype).kind in "iu":
         limits = np.iinfo(dtype)
-        pool = np.random.default_rng(seed).integers(limits.min, limits.max, 500, dtype, endpoint=True)
+        pool = np.random.default_rng(seed).integers(
+            limits.min, limits.max, 500, dtype, endpoint=True
+        )
     elif dtype == "bool":
         pool = np.array([False, True])
     else:
@@ -26,7 +37,9 @@ def stable_order(a, descending):
 
 
 def assert_same_bits(actual, expected):
-    assert_same(actual.numpy().view(f"u{expected.itemsize}"), expected.view(f"u{expected.itemsize}"))
+    assert_same(
+        actual.numpy().view(f"u{expected.itemsize}"), expected.view(f"u{expected.itemsize}")
+    )
 
 
 @pytest.mark.parametrize("dtype", SORTED_DTYPES)
@@ -36,7 +49,9 @@ def test_sorts_are_stable_at_every_length(device, dtype, descending):
         a = with_ties(1, shape, dtype)
         order = stable_order(a, descending)
         assert_same(nw.argsort(put(a, device), descending=descending), order)
-        assert_same_bits(nw.sort(put(a, device), descending=descending), np.take_along_axis(a, order, -1))
+        assert_same_bits(
+            nw.sort(put(a, device), descending=descending), np.take_along_axis(a, order, -1)
+        )
 
 
 def test_any_axis_and_complex_numbers(device):
@@ -44,13 +59,21 @@ def test_any_axis_and_complex_numbers(device):
         a = whole(2, 9, 30, 4, dtype=dtype)
         for axis in range(3):
             assert_same(nw.sort(put(a, device), axis=axis), np.sort(a, axis=axis))
-            assert_same(nw.argsort(put(a, device), axis=axis), np.argsort(a, axis=axis, kind="stable"))
+            assert_same(
+                nw.argsort(put(a, device), axis=axis), np.argsort(a, axis=axis, kind="stable")
+            )
 
 
 @pytest.mark.parametrize("dtype", ["int8", "int64", "bfloat16", "float32"])
 @pytest.mark.parametrize("largest", [False, True])
 def test_topk_takes_the_first_of_equals(device, dtype, largest):
-    for shape, k in [((3, 9), 9), ((5, 300), 0), ((5, 300), 1), ((3, 50257), 50), ((200003,), 3000)]:
+    for shape, k in [
+        ((3, 9), 9),
+        ((5, 300), 0),
+        ((5, 300), 1),
+        ((3, 50257), 50),
+        ((200003,), 3000),
+    ]:
         a = with_ties(3, shape, dtype)
         order = stable_order(a, largest)[..., :k]
         values, indices = nw.topk(put(a, device), k, largest=largest)

@@ -1,6 +1,6 @@
-#include <cmath>
 #include <array>
 #include <bit>
+#include <cmath>
 #include <cstring>
 
 #include "backends/cpu/loops.h"
@@ -174,7 +174,8 @@ Loop copy_loop(DType dtype) {
 
 Loop spread_loop(DType dtype) {
   ir::require(itemsize(dtype) <= 8, "a row's value is real");
-  constexpr std::array kLoops{spread_element<1>, spread_element<2>, spread_element<4>, spread_element<8>};
+  constexpr std::array kLoops{spread_element<1>, spread_element<2>, spread_element<4>,
+                              spread_element<8>};
   return kLoops[std::countr_zero(static_cast<unsigned>(itemsize(dtype)))];
 }
 

@@ -78,7 +78,8 @@ class CpuBackend final : public Backend {
   void scatter(const IndexTask& task) override { cpu::scatter(task); }
   void sort(const SortTask& task) override { cpu::sort(task); }
   void select(const SortTask& task) override { cpu::select(task); }
-  void search(const Tensor& sorted, const Tensor& queries, bool right, const Tensor& positions) override {
+  void search(const Tensor& sorted, const Tensor& queries, bool right,
+              const Tensor& positions) override {
     cpu::search(sorted, queries, right, positions);
   }
   void matmul(const MatmulTask& task) override { cpu::matmul(task); }

@@ -14,7 +14,8 @@ class Translator {
       : formula_(formula),
         program_{{}, {}, {}, formula.input_count(), formula.output_count()},
         slot_of_(formula.nodes.size()),
-        last_use_(formula.nodes.size()), is_uniform_(formula.uniform_nodes()) {
+        last_use_(formula.nodes.size()),
+        is_uniform_(formula.uniform_nodes()) {
     for (const DType type : formula.inputs) new_slot(type);
     for (int i = 0; i < formula.output_count(); ++i) new_slot(formula.output_type(i));
     for (int id = 0; id < node_count(); ++id) {

@@ -56,7 +56,8 @@ class Evaluator {
   void run(int64_t count) const {
     for (const Program::Step& step : program_.steps) {
       step.loop(slots_[step.result].bound, slots_[step.operands[0]].bound,
-                slots_[step.operands[1]].bound, slots_[step.operands[2]].bound, step.once ? 1 : count);
+                slots_[step.operands[1]].bound, slots_[step.operands[2]].bound,
+                step.once ? 1 : count);
     }
   }
 

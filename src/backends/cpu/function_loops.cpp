@@ -95,7 +95,8 @@ void row_loop(void* result, const void* a, const void* /*b*/, const void* /*c*/,
   for (; i < count; i += lanes) first = fold(first, hn::LoadNOr(identity, tag, x + i, count - i));
   const auto total = fold(fold(first, second), fold(third, fourth));
   const T value = kSums ? hn::ReduceSum(tag, total) : hn::ReduceMax(tag, total);
-  *static_cast<T*>(result) = hn::AllFalse(tag, is_nan) ? value : std::numeric_limits<T>::quiet_NaN();
+  *static_cast<T*>(result) =
+      hn::AllFalse(tag, is_nan) ? value : std::numeric_limits<T>::quiet_NaN();
 }
 
 template <class ForFloats, class ForDoubles, int kArity>
@@ -117,7 +118,8 @@ Loop loop_for(DType type) {
 #define NUMWEFT_BINARY_CASE(name, ulp) NUMWEFT_SLEEF_CASE(name, ulp, 2)
 
 Loop find_row_reduction(ir::Op op, DType type) {
-  if (op == ir::Op::kRowSum) return type == float32 ? row_loop<float, true> : row_loop<double, true>;
+  if (op == ir::Op::kRowSum)
+    return type == float32 ? row_loop<float, true> : row_loop<double, true>;
   return type == float32 ? row_loop<float, false> : row_loop<double, false>;
 }
 
@@ -139,7 +141,9 @@ namespace numweft::cpu {
 HWY_EXPORT(find_function);
 HWY_EXPORT(find_row_reduction);
 
-Loop find_row_loop(ir::Op op, DType type) { return HWY_DYNAMIC_DISPATCH(find_row_reduction)(op, type); }
+Loop find_row_loop(ir::Op op, DType type) {
+  return HWY_DYNAMIC_DISPATCH(find_row_reduction)(op, type);
+}
 
 Loop find_function_loop(ir::Function function, DType type) {
   return HWY_DYNAMIC_DISPATCH(find_function)(function, type);

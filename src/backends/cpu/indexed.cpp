@@ -25,7 +25,8 @@ void move_elements(const IndexTask& task, int64_t begin, int64_t end) {
     const auto at = [&](int operand) {
       const Access& access = operands[operand];
       if (!access.in_memory()) return reinterpret_cast<std::byte*>(&scalar);
-      return access.address() + offset_at(begin, task.shape, access.strides) * itemsize(access.dtype);
+      return access.address() +
+             offset_at(begin, task.shape, access.strides) * itemsize(access.dtype);
     };
     std::byte* const indexed = at(IndexTask::kIndexed);
     std::byte* const dense = at(IndexTask::kDense);
@@ -46,9 +47,11 @@ void move_elements(const IndexTask& task, int64_t begin, int64_t end) {
 
 template <bool kScatters>
 void move_all(const IndexTask& task) {
-  constexpr std::array kMoves{move_elements<1, kScatters>, move_elements<2, kScatters>, move_elements<4, kScatters>,
-                              move_elements<8, kScatters>, move_elements<16, kScatters>};
-  const auto move = kMoves[std::countr_zero(static_cast<unsigned>(itemsize(task.operands[0].dtype)))];
+  constexpr std::array kMoves{move_elements<1, kScatters>, move_elements<2, kScatters>,
+                              move_elements<4, kScatters>, move_elements<8, kScatters>,
+                              move_elements<16, kScatters>};
+  const auto move =
+      kMoves[std::countr_zero(static_cast<unsigned>(itemsize(task.operands[0].dtype)))];
   const int64_t count = element_count(task.shape);
   // One thread keeps the order in which repeated places are written.
   parallel_ranges(count, task.may_repeat ? count : kGrainSize / 2,

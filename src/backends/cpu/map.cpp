@@ -42,7 +42,8 @@ void copy_tiles(const MapTask& task, const Tiling& tiling, int64_t begin, int64_
   }
 }
 
-void evaluate_tile(Evaluator& evaluator, const MapTask& task, const Tiling& tiling, const Tile& tile) {
+void evaluate_tile(Evaluator& evaluator, const MapTask& task, const Tiling& tiling,
+                   const Tile& tile) {
   const int inputs = task.formula->input_count();
   evaluator.bind_inputs(task.operands, tiling, tile);
   for (int i = inputs; i < task.operands.size(); ++i) {

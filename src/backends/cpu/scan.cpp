@@ -35,24 +35,28 @@ class Scanner {
     const int64_t bundle = adjacent ? kNeighbours : kInterleaved;
     const int64_t per_row = ceil_div(lines_.back(), bundle);
     const int64_t count = element_count(lines_) / lines_.back() * per_row;
-    parallel_ranges(count, ceil_div(kGrainSize, bundle * task_.shape.back()), [&](int64_t begin, int64_t end) {
-      for (int64_t item = begin; item < end; ++item) {
-        const int64_t column = item % per_row * bundle;
-        const int64_t first = item / per_row * lines_.back() + column;
-        const int64_t size = std::min(bundle, lines_.back() - column);
-        if (adjacent && !task_.has_heads()) {
-          scan<kNeighbours>(first, size, 1, 1);
-        } else if (size == kInterleaved && !task_.has_heads()) {
-          scan<kInterleaved>(first, kInterleaved, line_stride(0), line_stride(1));
-        } else {
-          for (int64_t line = first; line < first + size; ++line) scan<1>(line, 1, 0, 0);
-        }
-      }
-    });
+    parallel_ranges(count, ceil_div(kGrainSize, bundle * task_.shape.back()),
+                    [&](int64_t begin, int64_t end) {
+                      for (int64_t item = begin; item < end; ++item) {
+                        const int64_t column = item % per_row * bundle;
+                        const int64_t first = item / per_row * lines_.back() + column;
+                        const int64_t size = std::min(bundle, lines_.back() - column);
+                        if (adjacent && !task_.has_heads()) {
+                          scan<kNeighbours>(first, size, 1, 1);
+                        } else if (size == kInterleaved && !task_.has_heads()) {
+                          scan<kInterleaved>(first, kInterleaved, line_stride(0), line_stride(1));
+                        } else {
+                          for (int64_t line = first; line < first + size; ++line)
+                            scan<1>(line, 1, 0, 0);
+                        }
+                      }
+                    });
   }
 
  private:
-  int64_t line_stride(int operand) const { return task_.operands[operand].strides[lines_.size() - 1]; }
+  int64_t line_stride(int operand) const {
+    return task_.operands[operand].strides[lines_.size() - 1];
+  }
 
   template <class Element>
   Element* start(int operand, int64_t line) const {
@@ -61,7 +65,8 @@ class Scanner {
   }
 
   template <int64_t kMostLines>
-  [[gnu::always_inline]] void scan(int64_t first, int64_t count, int64_t from_stride, int64_t to_stride) const {
+  [[gnu::always_inline]] void scan(int64_t first, int64_t count, int64_t from_stride,
+                                   int64_t to_stride) const {
     const T* from = start<T>(0, first);
     T* to = start<T>(1, first);
     const bool* head = kMostLines == 1 && task_.has_heads() ? start<bool>(2, first) : nullptr;
@@ -70,7 +75,8 @@ class Scanner {
     const int64_t head_step = task_.operands.back().strides.back();
     const int64_t length = task_.shape.back();
     std::array<Total, kMostLines> totals{};
-    for (int64_t line = 0; line < count; ++line) totals[line] = to[line * to_stride] = from[line * from_stride];
+    for (int64_t line = 0; line < count; ++line)
+      totals[line] = to[line * to_stride] = from[line * from_stride];
     for (int64_t i = 1; i < length; ++i) {
       from += from_step;
       to += to_step;
@@ -96,16 +102,18 @@ void scan_with(const ScanTask& task) {
   if constexpr (kOrders) {
     if (dtype == int64) return Scanner<kFold, int64_t, int64_t>(task).run();
   } else {
-    if (dtype == complex64) return Scanner<kFold, std::complex<float>, std::complex<double>>(task).run();
-    if (dtype == complex128) return Scanner<kFold, std::complex<double>, std::complex<double>>(task).run();
+    if (dtype == complex64)
+      return Scanner<kFold, std::complex<float>, std::complex<double>>(task).run();
+    if (dtype == complex128)
+      return Scanner<kFold, std::complex<double>, std::complex<double>>(task).run();
   }
   // Unsigned sums and products wrap, and have the bits of signed ones.
   Scanner<kFold, uint64_t, uint64_t>(task).run();
 }
 
 void scan_directly(const ScanTask& task) {
-  constexpr std::array kScans{scan_with<Fold::kSum>, scan_with<Fold::kProduct>, scan_with<Fold::kMaximum>,
-                              scan_with<Fold::kMinimum>};
+  constexpr std::array kScans{scan_with<Fold::kSum>, scan_with<Fold::kProduct>,
+                              scan_with<Fold::kMaximum>, scan_with<Fold::kMinimum>};
   kScans[static_cast<size_t>(task.fold)](task);
 }
 
@@ -121,8 +129,10 @@ void scan(const ScanTask& task) {
   // The elements are cast into the output, and scanned there or in a wider copy.
   ScanTask in_place = task;
   run_copy(backend(), task.shape, input, output);
-  const Tensor wider = dtype == work ? Tensor() : allocate_tensor("scan", task.shape, work, backend());
-  in_place.operands[0] = in_place.operands[1] = dtype == work ? output : Access::of(wider, task.shape);
+  const Tensor wider =
+      dtype == work ? Tensor() : allocate_tensor("scan", task.shape, work, backend());
+  in_place.operands[0] = in_place.operands[1] =
+      dtype == work ? output : Access::of(wider, task.shape);
   if (dtype != work) run_copy(backend(), task.shape, output, in_place.operands[0]);
   scan_directly(in_place);
   if (dtype != work) run_copy(backend(), task.shape, in_place.operands[1], output);

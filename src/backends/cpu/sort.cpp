@@ -73,13 +73,15 @@ void sort_values(const Bits* from, Bits* to, int64_t length, const Keys<Bits> ke
   std::transform(sorted, sorted + length, to, [keys](Key key) { return keys.element(key); });
   for (int i = 0; i < 2 && keys.is_float(); ++i) {
     if (runs[i].first == runs[i].second) continue;
-    std::copy_if(from, from + length, to + (runs[i].first - sorted), [&](Bits bits) { return keys(bits) == ambiguous[i]; });
+    std::copy_if(from, from + length, to + (runs[i].first - sorted),
+                 [&](Bits bits) { return keys(bits) == ambiguous[i]; });
   }
 }
 
 /// With the index as the low half of a pair, no two are equal, so any sort is stable.
 template <class Bits>
-void sort_indices(const Bits* from, int64_t* indices, int64_t length, const Keys<Bits> keys, void* scratch) {
+void sort_indices(const Bits* from, int64_t* indices, int64_t length, const Keys<Bits> keys,
+                  void* scratch) {
   if (sizeof(Bits) <= 4 && length <= UINT32_MAX) {
     auto* const pairs = reinterpret_cast<uint64_t*>(indices);
     for (int64_t i = 0; i < length; ++i) pairs[i] = uint64_t{keys(from[i])} << 32 | i;
@@ -95,7 +97,8 @@ void sort_indices(const Bits* from, int64_t* indices, int64_t length, const Keys
 
 /// Keeps what beats the last of the best so far, and halves that list whenever it has doubled.
 template <class Bits>
-void select_indices(const Bits* from, int64_t length, int64_t* indices, int64_t count, const Keys<Bits> keys) {
+void select_indices(const Bits* from, int64_t length, int64_t* indices, int64_t count,
+                    const Keys<Bits> keys) {
   constexpr int64_t kBlock = 32;
   std::vector<std::pair<Bits, int64_t>> best;
   const auto keep_best = [&] {
@@ -157,8 +160,8 @@ void select(const SortTask& task) {
     const Keys<Bits> keys(task.input.dtype(), task.descending);
     parallel_ranges(task.rows(), grain_of(task), [&](int64_t begin, int64_t end) {
       for (int64_t row = begin; row < end; ++row) {
-        select_indices(row_of<Bits>(task.input, row), task.length(), row_of<int64_t>(*task.indices, row),
-                       task.indices->shape().back(), keys);
+        select_indices(row_of<Bits>(task.input, row), task.length(),
+                       row_of<int64_t>(*task.indices, row), task.indices->shape().back(), keys);
         fetch_values<Bits>(task, row);
       }
     });
@@ -174,7 +177,9 @@ void search(const Tensor& sorted, const Tensor& queries, bool right, const Tenso
     parallel_ranges(queries.size(), kGrainSize / 32, [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i) {
         const Bits key = keys(needles[i]);
-        const auto is_before = [&](Bits bits) { return right ? keys(bits) <= key : keys(bits) < key; };
+        const auto is_before = [&](Bits bits) {
+          return right ? keys(bits) <= key : keys(bits) < key;
+        };
         results[i] = std::ranges::partition_point(haystack, is_before) - haystack.begin();
       }
     });

@@ -7,8 +7,8 @@
 #include <sstream>
 #include <vector>
 
-#include "backends/gpu/sources.h"
 #include "backends/gpu/kernel_cache.h"
+#include "backends/gpu/sources.h"
 #include "core/shared_library.h"
 
 namespace numweft::cuda {

@@ -22,11 +22,11 @@ constexpr GemmConfig wgmma(int rows, int columns, int cluster, bool ping_pong) {
   return {MatmulKernel::kWgmma, rows, columns, 64, stages, cluster, ping_pong};
 }
 
-constexpr std::array kWgmmaConfigs{
-    wgmma(128, 256, 1, false), wgmma(128, 256, 2, false), wgmma(256, 128, 1, false),
-    wgmma(128, 192, 1, false), wgmma(128, 128, 1, false), wgmma(128, 128, 1, true),
-    wgmma(128, 64, 1, false),  wgmma(64, 256, 1, true),   wgmma(64, 128, 1, true),
-    wgmma(64, 64, 1, true)};
+constexpr std::array kWgmmaConfigs{wgmma(128, 256, 1, false), wgmma(128, 256, 2, false),
+                                   wgmma(256, 128, 1, false), wgmma(128, 192, 1, false),
+                                   wgmma(128, 128, 1, false), wgmma(128, 128, 1, true),
+                                   wgmma(128, 64, 1, false),  wgmma(64, 256, 1, true),
+                                   wgmma(64, 128, 1, true),   wgmma(64, 64, 1, true)};
 
 constexpr GemmConfig wmma(int rows, int columns, int depth, int stages) {
   return {MatmulKernel::kWmma, rows, columns, depth, stages};
@@ -83,8 +83,8 @@ gpu::TileCost wgmma_cost(const GemmConfig& config, const MatmulTask& task) {
   const double area = config.rows * config.columns;
   const double products = area * config.depth / kMultiplyAddsPerCycle;
   const double loads = 128 * (config.rows + config.columns) / kLoadedBytesPerCycle;
-  // Two blocks that wait for each other lose a little. Sharing b pays for that only in long products,
-  // where the card runs at its limit of power.
+  // Two blocks that wait for each other lose a little. Sharing b pays for that only in long
+  // products, where the card runs at its limit of power.
   const bool is_long = static_cast<double>(task.m * task.n) * static_cast<double>(task.k) > 2e11;
   const double pairing = config.cluster == 1 ? 1 : is_long ? 0.99 : 1.04;
   const double step = (std::max(products, loads) + 0.25 * loads) * pairing;
@@ -127,7 +127,8 @@ void offer_tensor_cores(GemmChooser& chooser) {
   const auto offer_all = [&](std::span<const GemmConfig> configs) {
     for (const GemmConfig& config : configs) {
       if (shared_bytes_of(config) > hardware.shared_bytes) continue;
-      gpu::TileCost cost = wgmma_runs ? wgmma_cost(config, chooser.task()) : wmma_cost(config, hardware);
+      gpu::TileCost cost =
+          wgmma_runs ? wgmma_cost(config, chooser.task()) : wmma_cost(config, hardware);
       cost.preparation_us = preparation_us;
       chooser.offer(config, cost);
     }

@@ -22,17 +22,25 @@ ir::Kernel build_bitonic(const SortTask& task, DType index_type, int capacity) {
   const ir::Memory positions = builder.shared(int32, capacity);
   const Value padded = 1 << levels;
 
-  const auto for_each_slot = [&](FunctionRef<void(Value slot, Value row_start, Value column, Value inside)> visit) {
-    builder.loop(builder.thread(), builder.constant(int32, capacity), ir::kGroupSize, [&](Value slot) {
-      const Value row = ir::cast(builder.group(), index_type) * ir::cast(capacity >> levels, index_type) +
-                        ir::cast(slot >> levels, index_type);
-      const Value column = slot & (padded - 1);
-      visit(slot, row * ir::cast(length, index_type), column, (row < rows) & (column < length));
-    });
-  };
+  const auto for_each_slot =
+      [&](FunctionRef<void(Value slot, Value row_start, Value column, Value inside)> visit) {
+        builder.loop(
+            builder.thread(), builder.constant(int32, capacity), ir::kGroupSize, [&](Value slot) {
+              const Value row =
+                  ir::cast(builder.group(), index_type) * ir::cast(capacity >> levels, index_type) +
+                  ir::cast(slot >> levels, index_type);
+              const Value column = slot & (padded - 1);
+              visit(slot, row * ir::cast(length, index_type), column,
+                    (row < rows) & (column < length));
+            });
+      };
   for_each_slot([&](Value slot, Value row_start, Value column, Value inside) {
-    const auto load = [&] { return Values{ir::sort_key(input.load(row_start + ir::cast(column, index_type)), task.descending)}; };
-    keys.store(slot, builder.guarded(inside, load, {builder.constant(keys.type(), highest_of(keys.type()))})[0]);
+    const auto load = [&] {
+      return Values{
+          ir::sort_key(input.load(row_start + ir::cast(column, index_type)), task.descending)};
+    };
+    keys.store(slot, builder.guarded(inside, load,
+                                     {builder.constant(keys.type(), highest_of(keys.type()))})[0]);
     positions.store(slot, column);
   });
   builder.barrier();
@@ -47,12 +55,13 @@ ir::Kernel build_bitonic(const SortTask& task, DType index_type, int capacity) {
         const Value high = low ^ ir::select(step == 0, 2 * distance - 1, distance);
         const Values first{keys.load(low), positions.load(low)};
         const Values second{keys.load(high), positions.load(high)};
-        builder.when((second[0] < first[0]) | ((second[0] == first[0]) & (second[1] < first[1])), [&] {
-          keys.store(low, second[0]);
-          positions.store(low, second[1]);
-          keys.store(high, first[0]);
-          positions.store(high, first[1]);
-        });
+        builder.when((second[0] < first[0]) | ((second[0] == first[0]) & (second[1] < first[1])),
+                     [&] {
+                       keys.store(low, second[0]);
+                       positions.store(low, second[1]);
+                       keys.store(high, first[0]);
+                       positions.store(high, first[1]);
+                     });
       }
       builder.barrier();
     });

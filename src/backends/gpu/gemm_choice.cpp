@@ -49,7 +49,8 @@ bool is_row_major(const Matrices& matrices, int64_t rows, int64_t columns) {
 
 GemmChooser::GemmChooser(const MatmulTask& task, const Hardware& hardware)
     : task_(task), hardware_(hardware), forced_(forced_config()) {
-  if (!forced_.empty()) std::sscanf(forced_.data(), "%dx%d", &forced_rows_, &forced_columns_);  // NOLINT
+  if (!forced_.empty())
+    std::sscanf(forced_.data(), "%dx%d", &forced_rows_, &forced_columns_);  // NOLINT
   const auto bytes = [&](const Matrices& matrices, int64_t rows, int64_t columns) {
     return static_cast<double>(distinct_matrices(task, matrices) * rows * columns *
                                itemsize(matrices.dtype));
@@ -96,7 +97,8 @@ void GemmChooser::offer(GemmConfig config, const TileCost& cost) {
 
 void GemmChooser::offer(const GemmConfig& config, double microseconds) {
   // Writing every name for each product would take longer than a small product does.
-  if (forced_rows_ > 0 && (config.rows != forced_rows_ || config.columns != forced_columns_)) return;
+  if (forced_rows_ > 0 && (config.rows != forced_rows_ || config.columns != forced_columns_))
+    return;
   if (!forced_.empty() && config.describe(task_.k) != forced_) {
     passed_over_ += fmt::format(" \"{}\"", config.describe(task_.k));
     return;

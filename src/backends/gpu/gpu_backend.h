@@ -40,7 +40,9 @@ class Arguments {
     items_.push_back({static_cast<uint64_t>(offset * itemsize(dtype)), &storage});
   }
 
-  void buffer(const Tensor& x) { buffer(*x.internal().storage, x.internal().layout.offset, x.dtype()); }
+  void buffer(const Tensor& x) {
+    buffer(*x.internal().storage, x.internal().layout.offset, x.dtype());
+  }
 
   std::span<const Item> items() const { return items_.span(); }
 
@@ -88,7 +90,8 @@ class GpuBackend : public Backend {
   void scatter(const IndexTask& task) final;
   void sort(const SortTask& task) final;
   void select(const SortTask& task) final;
-  void search(const Tensor& sorted, const Tensor& queries, bool right, const Tensor& positions) final;
+  void search(const Tensor& sorted, const Tensor& queries, bool right,
+              const Tensor& positions) final;
   void matmul(const MatmulTask& task) final;
   MatmulPlan explain(const MatmulTask& task) final;
 

@@ -12,12 +12,15 @@ namespace {
 
 constexpr int kChunksPerThread = 2;
 
-ir::Kernel build_indexed(bool scatters, const OperandForms& forms, int rank, DType index_type, int width) {
+ir::Kernel build_indexed(bool scatters, const OperandForms& forms, int rank, DType index_type,
+                         int width) {
   KernelBuilder builder;
   const Value count = builder.scalar(index_type);
   const Unravel unravel(builder, rank, index_type);
   const auto declare = [&](int operand, bool written) {
-    return Operand(builder, forms[operand], written ? Operand::Role::kOutput : Operand::Role::kInput, rank, rank - 1, index_type);
+    return Operand(builder, forms[operand],
+                   written ? Operand::Role::kOutput : Operand::Role::kInput, rank, rank - 1,
+                   index_type);
   };
   const Operand indexed = declare(IndexTask::kIndexed, scatters);
   const Operand offsets = declare(IndexTask::kOffsets, false);
@@ -30,20 +33,23 @@ ir::Kernel build_indexed(bool scatters, const OperandForms& forms, int rank, DTy
   };
   std::vector<Move> moves;
   for (int i = 0; i < kChunksPerThread; ++i) {
-    const Value chunk = (ir::cast(builder.group(), index_type) * kChunksPerThread + i) * ir::kGroupSize +
-                        ir::cast(builder.thread(), index_type);
+    const Value chunk =
+        (ir::cast(builder.group(), index_type) * kChunksPerThread + i) * ir::kGroupSize +
+        ir::cast(builder.thread(), index_type);
     Values place = unravel(ir::minimum(chunk, count - 1));
     place.back() = place.back() * width;
     const Value offset = offsets.load(offsets.offset(place));
     const Value in_indexed = indexed.offset(place) + ir::cast(offset, index_type);
     if (scatters) {
-      moves.push_back({(chunk < count) & (offset != IndexTask::kSkip), in_indexed, dense.load_chunk(dense.offset(place), width)});
+      moves.push_back({(chunk < count) & (offset != IndexTask::kSkip), in_indexed,
+                       dense.load_chunk(dense.offset(place), width)});
     } else {
       moves.push_back({chunk < count, dense.offset(place), indexed.load_chunk(in_indexed, width)});
     }
   }
   for (const Move& move : moves) {
-    builder.when(move.wanted, [&] { (scatters ? indexed : dense).store_chunk(move.destination, move.values); });
+    builder.when(move.wanted,
+                 [&] { (scatters ? indexed : dense).store_chunk(move.destination, move.values); });
   }
   return builder.finish(scatters ? "scatter" : "gather");
 }
@@ -53,7 +59,8 @@ void launch_indexed(GpuBackend& backend, const IndexTask& task, bool scatters) {
   const bool moves_runs = task.operands[IndexTask::kOffsets].strides[last] == 0;
   int width = moves_runs ? std::min(kVectorBytes / itemsize(task.operands[0].dtype), 8) : 1;
   while (task.shape[last] % width != 0 || task.offset_unit % width != 0) width /= 2;
-  const DType index_type = task.offset_limit < (1 << 30) ? index_type_for(task.shape, task.operands) : int64;
+  const DType index_type =
+      task.offset_limit < (1 << 30) ? index_type_for(task.shape, task.operands) : int64;
 
   Dims chunks = task.shape;
   chunks[last] /= width;
@@ -68,18 +75,20 @@ void launch_indexed(GpuBackend& backend, const IndexTask& task, bool scatters) {
     Operand::pass(arguments, operand);
   }
   backend.kernel(key, [&] { return build_indexed(scatters, forms, last + 1, index_type, width); })
-      .launch(ceil_div(element_count(chunks), int64_t{kChunksPerThread} * ir::kGroupSize), arguments);
+      .launch(ceil_div(element_count(chunks), int64_t{kChunksPerThread} * ir::kGroupSize),
+              arguments);
 }
 
 /// Threads write in no order. So the places are sorted, and all but the last of each become skips.
 /// Afterwards the offsets are the whole of the place along the dimensions where they vary.
 Tensor drop_overwritten(GpuBackend& backend, IndexTask& task) {
-  static const ir::Formula kSum = ir::make_formula("scatter_places", {int64, int64}, [](const Values& x) {
-    return Values{ir::select(x[0] == IndexTask::kSkip, x[0], x[0] + x[1])};
-  });
-  static const ir::Formula kKeepLast = ir::make_formula("scatter_last", {int64, int64}, [](const Values& x) {
-    return Values{ir::select(x[0] == x[1], IndexTask::kSkip, x[0])};
-  });
+  static const ir::Formula kSum =
+      ir::make_formula("scatter_places", {int64, int64}, [](const Values& x) {
+        return Values{ir::select(x[0] == IndexTask::kSkip, x[0], x[0] + x[1])};
+      });
+  static const ir::Formula kKeepLast = ir::make_formula(
+      "scatter_last", {int64, int64},
+      [](const Values& x) { return Values{ir::select(x[0] == x[1], IndexTask::kSkip, x[0])}; });
   Access& offsets = task.operands[IndexTask::kOffsets];
   Access walked{Access::Kind::kIndex, int64, nullptr, 0, Dims::filled(task.shape.size(), 0)};
   Dims shape = task.shape;
@@ -109,9 +118,11 @@ Tensor drop_overwritten(GpuBackend& backend, IndexTask& task) {
   const auto from = [&](const Tensor& x, int64_t first) {
     return Access{Access::Kind::kMemory, int64, x.internal().storage.get(), first, {1}};
   };
-  MapTask keep{&kKeepLast, {count - 1}, {from(*sorted.values, 0), from(*sorted.values, 1), from(kept, 0)}};
+  MapTask keep{
+      &kKeepLast, {count - 1}, {from(*sorted.values, 0), from(*sorted.values, 1), from(kept, 0)}};
   run_map(backend, keep);
-  IndexTask unsort{{count - 1}, {from(places, 0), from(*sorted.indices, 0), from(kept, 0)}, 1, count};
+  IndexTask unsort{
+      {count - 1}, {from(places, 0), from(*sorted.indices, 0), from(kept, 0)}, 1, count};
   unsort.operands[IndexTask::kIndexed].strides = {0};
   run_scatter(backend, unsort);
   return places;
@@ -122,7 +133,8 @@ Tensor drop_overwritten(GpuBackend& backend, IndexTask& task) {
 void GpuBackend::gather(const IndexTask& task) { launch_indexed(*this, task, false); }
 
 void GpuBackend::scatter(const IndexTask& task) {
-  if (!task.may_repeat || !task.operands[IndexTask::kDense].in_memory()) return launch_indexed(*this, task, true);
+  if (!task.may_repeat || !task.operands[IndexTask::kDense].in_memory())
+    return launch_indexed(*this, task, true);
   IndexTask unique = task;
   const Tensor offsets = drop_overwritten(*this, unique);
   launch_indexed(*this, unique, true);

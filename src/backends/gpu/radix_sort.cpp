@@ -54,17 +54,18 @@ class RadixKernel {
       tally = tally + ir::select(striped(i) < size_, tally_of(digit_of(elements[i])), 0);
     }
     const Values totals = team_.total(spread(tally), &add_each);
-    builder_.when(builder_.thread() < kDigits, [&] {
-      counts.store(count_place(), index(field_of(totals, builder_.thread())));
-    });
+    builder_.when(builder_.thread() < kDigits,
+                  [&] { counts.store(count_place(), index(field_of(totals, builder_.thread()))); });
     return builder_.finish("radix_count");
   }
 
   ir::Kernel build_moving(const Payload& payload) {
     const ir::Memory places = builder_.read_buffer(form_.index_type);
     const ir::Memory output = builder_.write_buffer(form_.dtype);
-    const ir::Memory old_indices = payload.reads ? builder_.read_buffer(form_.index_type) : ir::Memory();
-    const ir::Memory new_indices = payload.writes ? builder_.write_buffer(payload.written) : ir::Memory();
+    const ir::Memory old_indices =
+        payload.reads ? builder_.read_buffer(form_.index_type) : ir::Memory();
+    const ir::Memory new_indices =
+        payload.writes ? builder_.write_buffer(payload.written) : ir::Memory();
     const ir::Memory elements = builder_.shared(form_.dtype, form_.tile());
     const ir::Memory sources = payload.writes ? builder_.shared(int32, form_.tile()) : ir::Memory();
     // For each digit, what turns a place in the ordered tile into one in the row.
@@ -90,7 +91,8 @@ class RadixKernel {
         output.store(place, element);
         if (!payload.writes) return;
         const Value source = index(sources.load(striped(i)));
-        new_indices.store(place, ir::cast(payload.reads ? old_indices.load(first_ + source) : tile_ * form_.tile() + source,
+        new_indices.store(place, ir::cast(payload.reads ? old_indices.load(first_ + source)
+                                                        : tile_ * form_.tile() + source,
                                           payload.written));
       });
     }
@@ -124,7 +126,8 @@ class RadixKernel {
     const Value low = ir::cast(tally, uint32);
     const Value high = ir::cast(tally >> 32, uint32);
     Values words;
-    for (int i = 0; i < kDigits / 2; ++i) words.push_back((low >> 4 * i & 15) | (high >> 4 * i & 15) << 16);
+    for (int i = 0; i < kDigits / 2; ++i)
+      words.push_back((low >> 4 * i & 15) | (high >> 4 * i & 15) << 16);
     return words;
   }
 
@@ -158,13 +161,16 @@ class RadixKernel {
     builder_.when(builder_.thread() < kDigits, [&] {
       const Value is_first = (builder_.thread() == 0) & (tile_ == 0);
       const Value before = ir::select(is_first, 0, places.load(ir::maximum(count_place() - 1, 0)));
-      moves.store(builder_.thread(), row_ * length_ + before - index(field_of(starts, builder_.thread())));
+      moves.store(builder_.thread(),
+                  row_ * length_ + before - index(field_of(starts, builder_.thread())));
     });
     // Registers cannot be indexed by a digit, so each thread looks its own words up here.
     const ir::Memory words = builder_.shared(uint32, kDigits / 2 * ir::kGroupSize);
     for (int i = 0; i < kDigits / 2; ++i) words.store(striped(i), starts[i] + pooled.before[i]);
     for (int i = 0; i < form_.per_thread; ++i) {
-      ranks[i] = ranks[i] + half_of(words.load((digits[i] & 7) * ir::kGroupSize + builder_.thread()), digits[i]);
+      ranks[i] =
+          ranks[i] +
+          half_of(words.load((digits[i] & 7) * ir::kGroupSize + builder_.thread()), digits[i]);
     }
     return ranks;
   }
@@ -189,40 +195,52 @@ void radix_sort(GpuBackend& backend, const SortTask& task) {
   const DType index_type = index_type_for(task.input);
   // The tile must fit in 32 KiB of shared memory.
   const int slot_bytes = std::max(itemsize(dtype), 4) + (task.indices ? 4 : 0);
-  const RadixForm form{dtype, task.descending, index_type, slot_bytes == 4 ? 15 : slot_bytes == 8 ? 9 : 5};
+  const RadixForm form{dtype, task.descending, index_type,
+                       slot_bytes == 4   ? 15
+                       : slot_bytes == 8 ? 9
+                                         : 5};
   const int subgroup = backend.hardware().subgroup;
   const int64_t tiles = ceil_div(task.length(), form.tile());
-  const auto allocate = [&](const Dims& shape, DType type) { return allocate_tensor("sort", shape, type, backend); };
+  const auto allocate = [&](const Dims& shape, DType type) {
+    return allocate_tensor("sort", shape, type, backend);
+  };
   const Dims& shape = task.input.shape();
   const Tensor counts = allocate({task.rows(), kDigits * tiles}, index_type);
   const Tensor places = allocate(counts.shape(), index_type);
   // There is an even number of passes, so the last one writes to the second of these.
-  const std::array values{allocate(shape, dtype), task.values ? *task.values : allocate(shape, dtype)};
+  const std::array values{allocate(shape, dtype),
+                          task.values ? *task.values : allocate(shape, dtype)};
   std::array<Tensor, 2> indices;
   if (task.indices) indices = {allocate(shape, index_type), allocate(shape, index_type)};
 
   const int passes = bit_width(dtype) / kDigitBits;
   for (int pass = 0; pass < passes; ++pass) {
     Arguments common;
-    for (const int64_t number : {task.length(), tiles, int64_t{pass} * kDigitBits}) common.integer(number);
+    for (const int64_t number : {task.length(), tiles, int64_t{pass} * kDigitBits})
+      common.integer(number);
     common.buffer(pass == 0 ? task.input : values[1 - pass % 2]);
     MemoKey key("radix", dtype, form.descending, index_type, form.per_thread);
     Arguments arguments = common;
     arguments.buffer(counts);
-    backend.kernel(key, [&] { return RadixKernel(form, subgroup).build_counting(); }).launch(task.rows() * tiles, arguments);
+    backend.kernel(key, [&] { return RadixKernel(form, subgroup).build_counting(); })
+        .launch(task.rows() * tiles, arguments);
 
-    ScanTask scan{Fold::kSum, counts.shape(), {Access::of(counts, counts.shape()), Access::of(places, counts.shape())}};
+    ScanTask scan{Fold::kSum,
+                  counts.shape(),
+                  {Access::of(counts, counts.shape()), Access::of(places, counts.shape())}};
     run_scan(backend, scan);
 
     const bool is_last = pass == passes - 1;
-    const Payload payload{task.indices && pass > 0, task.indices.has_value(), is_last && task.indices ? int64 : index_type};
+    const Payload payload{task.indices && pass > 0, task.indices.has_value(),
+                          is_last && task.indices ? int64 : index_type};
     key.add(payload.reads, payload.writes, payload.written);
     arguments = common;
     arguments.buffer(places);
     arguments.buffer(values[pass % 2]);
     if (payload.reads) arguments.buffer(indices[1 - pass % 2]);
     if (payload.writes) arguments.buffer(is_last ? *task.indices : indices[pass % 2]);
-    backend.kernel(key, [&] { return RadixKernel(form, subgroup).build_moving(payload); }).launch(task.rows() * tiles, arguments);
+    backend.kernel(key, [&] { return RadixKernel(form, subgroup).build_moving(payload); })
+        .launch(task.rows() * tiles, arguments);
   }
 }
 

@@ -41,7 +41,9 @@ struct ReduceForm {
 
 class ReduceKernel {
  public:
-  ReduceKernel(const ReduceForm& form, int subgroup) : form_(form), subgroup_(subgroup),
+  ReduceKernel(const ReduceForm& form, int subgroup)
+      : form_(form),
+        subgroup_(subgroup),
         reduction_(*form.reduction),
         inputs_(reduction_.start.input_count()),
         kept_chunks_(index_parameter()),
@@ -76,7 +78,9 @@ class ReduceKernel {
       sums.resize(left / 2);
     }
     if (!form_.across) {
-      sums[0] = Team(builder_, form_.team, subgroup_).total(sums[0], [&](const Values& a, const Values& b) { return combine(a, b); });
+      sums[0] =
+          Team(builder_, form_.team, subgroup_)
+              .total(sums[0], [&](const Values& a, const Values& b) { return combine(a, b); });
     } else if (form_.team > 1) {
       join_team(sums, member, teams);
     }
@@ -305,7 +309,9 @@ void GpuBackend::reduce(const ReduceTask& task) {
   for (const Dims* shape : {&groups, &kept, &reduced})
     Unravel::pass(arguments, *shape, form.index_type);
   for (const Access& operand : operands) Operand::pass(arguments, operand);
-  kernel(key, [&] { return ReduceKernel(form, hardware().subgroup).build(); }).launch(element_count(groups), arguments);
+  kernel(key, [&] {
+    return ReduceKernel(form, hardware().subgroup).build();
+  }).launch(element_count(groups), arguments);
   if (partials) reduce(partials->merge);
 }
 

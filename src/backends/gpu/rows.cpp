@@ -46,7 +46,8 @@ class RowsKernel {
       const Value chunk = ir::cast(team_.member(), form_.index_type) + i * form_.team;
       inside_.push_back(form_.ragged ? chunk < chunks_in_row_ : builder_.constant(bool_, true));
       places_.push_back(outer);
-      for (const Value coordinate : unravel_chunk_(form_.ragged ? ir::minimum(chunk, chunks_in_row_ - 1) : chunk)) {
+      for (const Value coordinate :
+           unravel_chunk_(form_.ragged ? ir::minimum(chunk, chunks_in_row_ - 1) : chunk)) {
         places_.back().push_back(coordinate);
       }
       places_.back().back() = places_.back().back() * form_.width;
@@ -61,8 +62,9 @@ class RowsKernel {
       const Operand& output = operands_[formula.input_count() + i];
       auto next = lanes_of(formula.outputs[i]).begin();
       for (size_t chunk = 0; chunk < places_.size(); ++chunk, next += form_.width) {
-        builder_.when(inside_[chunk] & (row < rows_),
-                      [&] { output.store_chunk(output.offset(places_[chunk]), {next, next + form_.width}); });
+        builder_.when(inside_[chunk] & (row < rows_), [&] {
+          output.store_chunk(output.offset(places_[chunk]), {next, next + form_.width});
+        });
       }
     }
     return builder_.finish(formula.name);
@@ -75,7 +77,8 @@ class RowsKernel {
     if (!values_[id].empty()) return values_[id];
     const Operand& input = operands_[form_.formula->nodes[id].immediate];
     for (const Values& place : places_) {
-      for (const Value value : input.load_chunk(input.offset(place), form_.width)) values_[id].push_back(value);
+      for (const Value value : input.load_chunk(input.offset(place), form_.width))
+        values_[id].push_back(value);
     }
     return values_[id];
   }
@@ -84,11 +87,14 @@ class RowsKernel {
   void compute(int id) {
     const ir::Node& node = form_.formula->nodes[id];
     const int count = form_.width * form_.chunks_per_thread;
-    if (ir::reduces_row(node.op)) return values_[id].assign(count, reduce(node.op, lanes_of(node.args[0])));
+    if (ir::reduces_row(node.op))
+      return values_[id].assign(count, reduce(node.op, lanes_of(node.args[0])));
     for (int lane = 0; lane < count; ++lane) {
       Values args;
       for (const int arg : node.args) args.push_back(lanes_of(arg)[lane]);
-      values_[id].push_back(node.op == ir::Op::kUniform ? args[0] : builder_.emit(node.op, node.type, args, node.immediate));
+      values_[id].push_back(node.op == ir::Op::kUniform
+                                ? args[0]
+                                : builder_.emit(node.op, node.type, args, node.immediate));
     }
   }
 
@@ -98,14 +104,16 @@ class RowsKernel {
     };
     const auto tree = [&](Values values) {
       for (size_t left = values.size(); left > 1; left -= left / 2) {
-        for (size_t i = 0; i < left / 2; ++i) values[i] = combine({values[i]}, {values[left - 1 - i]})[0];
+        for (size_t i = 0; i < left / 2; ++i)
+          values[i] = combine({values[i]}, {values[left - 1 - i]})[0];
       }
       return values[0];
     };
     const double identity = op == ir::Op::kRowSum ? 0 : -std::numeric_limits<double>::infinity();
     Values chunks;
     for (auto first = lanes.begin(); first != lanes.end(); first += form_.width) {
-      chunks.push_back(ir::select(inside_[chunks.size()], tree({first, first + form_.width}), identity));
+      chunks.push_back(
+          ir::select(inside_[chunks.size()], tree({first, first + form_.width}), identity));
     }
     return team_.total({tree(chunks)}, combine)[0];
   }
@@ -135,8 +143,9 @@ bool GpuBackend::rows(const RowsTask& task) {
   chunks.back() /= width;
   const int64_t count = element_count(chunks);
   // Up to a warp, a larger team costs little and keeps neighbouring threads on neighbouring chunks.
-  const int64_t team = std::clamp<int64_t>(power_of_two_above(ceil_div(count, width == 8 ? 2 : kUsualChunksPerThread)),
-                                           std::min<int64_t>(power_of_two_above(count), 32), ir::kGroupSize);
+  const int64_t team = std::clamp<int64_t>(
+      power_of_two_above(ceil_div(count, width == 8 ? 2 : kUsualChunksPerThread)),
+      std::min<int64_t>(power_of_two_above(count), 32), ir::kGroupSize);
 
   RowsForm form{.formula = task.formula,
                 .rank = task.shape.size(),
@@ -158,8 +167,9 @@ bool GpuBackend::rows(const RowsTask& task) {
     key.add(form.operands.back().code());
     Operand::pass(arguments, operand);
   }
-  kernel(key, [&] { return RowsKernel(form, hardware().subgroup).build(); })
-      .launch(ceil_div(element_count(outer), ir::kGroupSize / team), arguments);
+  kernel(key, [&] {
+    return RowsKernel(form, hardware().subgroup).build();
+  }).launch(ceil_div(element_count(outer), ir::kGroupSize / team), arguments);
   return true;
 }
 

@@ -14,7 +14,8 @@ namespace {
 
 /// The chunks that a thread loads before it needs the first.
 constexpr int kChunksPerStep = 4;
-/// The most steps whose totals are added one after another. It bounds the growth of rounding errors.
+/// The most steps whose totals are added one after another. It bounds the growth of rounding
+/// errors.
 constexpr int64_t kMostSteps = 64;
 
 enum class Pass : uint8_t { kWhole, kTotals, kCarried };
@@ -50,8 +51,9 @@ class ScanKernel {
         unravel_group_(builder_, 2, form.index_type),
         unravel_line_(builder_, form.rank - 1, form.index_type) {
     for (int i = 0; i < form.operands.size(); ++i) {
-      operands_.emplace_back(builder_, form.operands[i], i == 1 ? Operand::Role::kOutput : Operand::Role::kInput,
-                             form.rank, form.rank - 1, form.index_type);
+      operands_.emplace_back(builder_, form.operands[i],
+                             i == 1 ? Operand::Role::kOutput : Operand::Role::kInput, form.rank,
+                             form.rank - 1, form.index_type);
     }
     identity_ = {builder_.constant(compute_dtype(form.dtype), identity_of(form.fold, form.dtype))};
     if (form.has_heads()) identity_.push_back(builder_.constant(bool_, false));
@@ -63,22 +65,26 @@ class ScanKernel {
   ir::Kernel build() {
     const Values group = unravel_group_(ir::cast(builder_.group(), form_.index_type));
     const Value segment = group[0];
-    const Value given_line = group[1] * (ir::kGroupSize / form_.team) + ir::cast(team_.index(), form_.index_type);
+    const Value given_line =
+        group[1] * (ir::kGroupSize / form_.team) + ir::cast(team_.index(), form_.index_type);
     const Value line = ir::minimum(given_line, lines_ - 1);
     is_real_line_ = given_line < lines_;
     place_ = unravel_line_(line);
 
     Values first = identity_;
     for (size_t i = 0; form_.pass == Pass::kCarried && i < first.size(); ++i) {
-      first[i] = ir::select(segment > 0, totals_[i].load(ir::maximum(segment - 1, 0) * lines_ + line), first[i]);
+      first[i] = ir::select(segment > 0,
+                            totals_[i].load(ir::maximum(segment - 1, 0) * lines_ + line), first[i]);
     }
     const ir::Variables carry = ir::make_variables(first);
     const Value begin = segment * segment_length_;
-    builder_.loop(begin, ir::minimum(begin + segment_length_, length_), kChunksPerStep * form_.team * form_.width,
+    builder_.loop(begin, ir::minimum(begin + segment_length_, length_),
+                  kChunksPerStep * form_.team * form_.width,
                   [&](Value start) { ir::set(carry, step(start, ir::get(carry))); });
     if (form_.pass == Pass::kTotals) {
       builder_.when(is_real_line_ & (team_.member() == 0), [&] {
-        for (size_t i = 0; i < totals_.size(); ++i) totals_[i].store(segment * lines_ + line, carry[i].get());
+        for (size_t i = 0; i < totals_.size(); ++i)
+          totals_[i].store(segment * lines_ + line, carry[i].get());
       });
     }
     return builder_.finish("scan");
@@ -103,11 +109,15 @@ class ScanKernel {
   /// The running totals within one chunk.
   std::vector<Values> load_chunk(Value position) const {
     const Value clamped = ir::minimum(position, length_ - form_.width);
-    std::vector<Values> parts{operands_[0].load_chunk(offset_in(operands_[0], clamped), form_.width)};
-    for (Value& value : parts[0]) value = ir::cast(ir::cast(value, form_.dtype), identity_[0].type());
-    if (form_.has_heads()) parts.push_back(operands_[2].load_chunk(offset_in(operands_[2], clamped), form_.width));
+    std::vector<Values> parts{
+        operands_[0].load_chunk(offset_in(operands_[0], clamped), form_.width)};
+    for (Value& value : parts[0])
+      value = ir::cast(ir::cast(value, form_.dtype), identity_[0].type());
+    if (form_.has_heads())
+      parts.push_back(operands_[2].load_chunk(offset_in(operands_[2], clamped), form_.width));
     std::vector<Values> running{lane_of(parts, 0)};
-    for (int lane = 1; lane < form_.width; ++lane) running.push_back(combine(running.back(), lane_of(parts, lane)));
+    for (int lane = 1; lane < form_.width; ++lane)
+      running.push_back(combine(running.back(), lane_of(parts, lane)));
     return running;
   }
 
@@ -117,18 +127,23 @@ class ScanKernel {
     Values totals;
     Values identities;
     for (int i = 0; i < kChunksPerStep; ++i) {
-      positions.push_back(start + (ir::cast(team_.member(), form_.index_type) + i * form_.team) * form_.width);
+      positions.push_back(start + (ir::cast(team_.member(), form_.index_type) + i * form_.team) *
+                                      form_.width);
       chunks.push_back(load_chunk(positions.back()));
-      for (const Value part : select_each(positions.back() < length_, chunks.back().back(), identity_)) totals.push_back(part);
+      for (const Value part :
+           select_each(positions.back() < length_, chunks.back().back(), identity_))
+        totals.push_back(part);
       identities.insert(identities.end(), identity_.begin(), identity_.end());
     }
-    const Team::Scan pooled = team_.scan(totals, identities, [&](const Values& a, const Values& b) { return combine(a, b); });
+    const Team::Scan pooled = team_.scan(
+        totals, identities, [&](const Values& a, const Values& b) { return combine(a, b); });
     for (int i = 0; i < kChunksPerStep; ++i) {
       const auto part_of = [&](const Values& all) {
         const auto first = all.begin() + i * std::ssize(identity_);
         return Values(first, first + std::ssize(identity_));
       };
-      if (form_.pass != Pass::kTotals) store_chunk(positions[i], combine(carry, part_of(pooled.before)), chunks[i]);
+      if (form_.pass != Pass::kTotals)
+        store_chunk(positions[i], combine(carry, part_of(pooled.before)), chunks[i]);
       carry = combine(carry, part_of(pooled.total));
     }
     if (form_.team > 1) builder_.barrier();
@@ -138,7 +153,8 @@ class ScanKernel {
   void store_chunk(Value position, const Values& before, const std::vector<Values>& running) {
     builder_.when(is_real_line_ & (position < length_), [&] {
       Values results;
-      for (const Values& element : running) results.push_back(ir::cast(combine(before, element)[0], form_.dtype));
+      for (const Values& element : running)
+        results.push_back(ir::cast(combine(before, element)[0], form_.dtype));
       operands_[1].store_chunk(offset_in(operands_[1], position), results);
     });
   }
@@ -162,13 +178,24 @@ ScanForm form_of(const ScanTask& task) {
   const Access& output = task.operands[1];
   const int last = task.shape.size() - 1;
   const int64_t length = task.shape[last];
-  const bool across = task.shape[last - 1] >= 16 && std::abs(output.strides[last - 1]) < std::abs(output.strides[last]);
+  const bool across = task.shape[last - 1] >= 16 &&
+                      std::abs(output.strides[last - 1]) < std::abs(output.strides[last]);
   int width = across ? 1 : std::min(kVectorBytes / itemsize(output.dtype), 8);
   while (length % width != 0) width /= 2;
-  const int64_t team = across ? 1 : std::min<int64_t>(power_of_two_above(ceil_div(length / width, kChunksPerStep)), ir::kGroupSize);
-  ScanForm form{task.fold, Pass::kWhole, output.dtype, last + 1, index_type_for(task.shape, task.operands),
-                width,     static_cast<int>(team), {}};
-  for (const Access& operand : task.operands) form.operands.push_back(OperandForm::of(operand, last, width));
+  const int64_t team =
+      across ? 1
+             : std::min<int64_t>(power_of_two_above(ceil_div(length / width, kChunksPerStep)),
+                                 ir::kGroupSize);
+  ScanForm form{task.fold,
+                Pass::kWhole,
+                output.dtype,
+                last + 1,
+                index_type_for(task.shape, task.operands),
+                width,
+                static_cast<int>(team),
+                {}};
+  for (const Access& operand : task.operands)
+    form.operands.push_back(OperandForm::of(operand, last, width));
   return form;
 }
 
@@ -179,14 +206,17 @@ void GpuBackend::scan(const ScanTask& task) {
   const int64_t lines = element_count(task.lines());
   const int64_t length = task.shape.back();
   const int64_t step = int64_t{kChunksPerStep} * form.team * form.width;
-  const int64_t wanted_segments = std::max<int64_t>(int64_t{1024} * hardware().processors / (lines * form.team), 1);
-  const int64_t segment_length = step * std::clamp<int64_t>(ceil_div(length, step * wanted_segments), 4, kMostSteps);
+  const int64_t wanted_segments =
+      std::max<int64_t>(int64_t{1024} * hardware().processors / (lines * form.team), 1);
+  const int64_t segment_length =
+      step * std::clamp<int64_t>(ceil_div(length, step * wanted_segments), 4, kMostSteps);
   const Dims groups{ceil_div(length, segment_length), ceil_div(lines, ir::kGroupSize / form.team)};
 
   std::vector<Tensor> totals;
   const auto launch = [&](Pass pass) {
     form.pass = pass;
-    MemoKey key("scan", form.fold, pass, form.dtype, form.rank, form.index_type, form.width, form.team);
+    MemoKey key("scan", form.fold, pass, form.dtype, form.rank, form.index_type, form.width,
+                form.team);
     for (const OperandForm& operand : form.operands) key.add(operand.code());
     Arguments arguments;
     for (const int64_t number : {lines, length, segment_length}) arguments.integer(number);
@@ -194,7 +224,9 @@ void GpuBackend::scan(const ScanTask& task) {
     Unravel::pass(arguments, task.lines(), form.index_type);
     for (const Access& operand : task.operands) Operand::pass(arguments, operand);
     for (const Tensor& buffer : totals) arguments.buffer(buffer);
-    kernel(key, [&] { return ScanKernel(form, hardware().subgroup).build(); }).launch(element_count(groups), arguments);
+    kernel(key, [&] {
+      return ScanKernel(form, hardware().subgroup).build();
+    }).launch(element_count(groups), arguments);
   };
   if (groups[0] == 1) return launch(Pass::kWhole);
 

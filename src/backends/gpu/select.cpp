@@ -1,8 +1,8 @@
 // Radix select, and binary search.
 //
-// A group finds the key of the last element that it keeps, a byte at a time from the top, by counting
-// those that agree with the bytes found so far. Long rows are cut into segments, whose choices are
-// chosen from again.
+// A group finds the key of the last element that it keeps, a byte at a time from the top, by
+// counting those that agree with the bytes found so far. Long rows are cut into segments, whose
+// choices are chosen from again.
 
 #include <algorithm>
 
@@ -38,7 +38,8 @@ class SelectKernel {
     const Value segment = group % segments;
     column_ = segment * (length / segments);
     first_ = group / segments * length + column_;
-    size_ = ir::cast(ir::select(segment == segments - 1, length - column_, length / segments), int32);
+    size_ =
+        ir::cast(ir::select(segment == segments - 1, length - column_, length / segments), int32);
   }
 
   ir::Kernel build() {
@@ -49,7 +50,9 @@ class SelectKernel {
 
  private:
   Value index(Value small) const { return ir::cast(small, index_type_); }
-  Value element_at(Value position) const { return input_.load(first_ + index(ir::minimum(position, size_ - 1))); }
+  Value element_at(Value position) const {
+    return input_.load(first_ + index(ir::minimum(position, size_ - 1)));
+  }
 
   /// That key, and how many of the elements that have it are kept.
   std::pair<Value, Value> find_last_key() {
@@ -67,11 +70,13 @@ class SelectKernel {
       builder_.barrier();
       builder_.loop(thread, size_, kPerThread * ir::kGroupSize, [&](Value start) {
         Values elements;
-        for (int i = 0; i < kPerThread; ++i) elements.push_back(element_at(start + i * ir::kGroupSize));
+        for (int i = 0; i < kPerThread; ++i)
+          elements.push_back(element_at(start + i * ir::kGroupSize));
         for (int i = 0; i < kPerThread; ++i) {
           const Value top = ir::sort_key(elements[i], descending_) >> shift;
-          builder_.when((top >> 8 == known) & (start + i * ir::kGroupSize < size_),
-                        [&] { histogram.atomic_add(ir::cast(top, int32) & 255, ir::like(zero, 1)); });
+          builder_.when((top >> 8 == known) & (start + i * ir::kGroupSize < size_), [&] {
+            histogram.atomic_add(ir::cast(top, int32) & 255, ir::like(zero, 1));
+          });
         }
       });
       builder_.barrier();
@@ -101,16 +106,19 @@ class SelectKernel {
         elements.push_back(element_at(first + i));
         const Value key = ir::sort_key(elements[i], descending_);
         const Value inside = first + i < size_;
-        flags.push_back({ir::cast(inside & (key < last_key), int32), ir::cast(inside & (key == last_key), int32)});
+        flags.push_back({ir::cast(inside & (key < last_key), int32),
+                         ir::cast(inside & (key == last_key), int32)});
         own = add_each(own, flags[i]);
       }
       const Team::Scan pooled = team_.scan(own, zeros, &add_each);
       Values before = add_each(ir::get(seen), pooled.before);
       for (int i = 0; i < kPerThread; ++i) {
         builder_.when((flags[i][0] != 0) | ((flags[i][1] != 0) & (before[1] < ties)), [&] {
-          const Value place = index(builder_.group()) * index(count_) + index(before[0] + ir::minimum(before[1], ties));
+          const Value place = index(builder_.group()) * index(count_) +
+                              index(before[0] + ir::minimum(before[1], ties));
           values_.store(place, elements[i]);
-          indices_.store(place, relabels_ ? labels_.load(first_ + index(first + i)) : ir::cast(column_ + index(first + i), int64));
+          indices_.store(place, relabels_ ? labels_.load(first_ + index(first + i))
+                                          : ir::cast(column_ + index(first + i), int64));
         });
         before = add_each(before, flags[i]);
       }
@@ -139,13 +147,17 @@ class SelectKernel {
 void select_in_segments(GpuBackend& backend, const SortTask& task, const Tensor* labels) {
   const int64_t count = task.values->shape().back();
   const int64_t most = std::max<int64_t>(task.length() / std::max(kShortestSegment, 8 * count), 1);
-  const int64_t wanted = std::max(int64_t{8} * backend.hardware().processors / task.rows(), ceil_div(task.length(), kLongestSegment));
+  const int64_t wanted = std::max(int64_t{8} * backend.hardware().processors / task.rows(),
+                                  ceil_div(task.length(), kLongestSegment));
   const int64_t segments = std::min(wanted, most);
   if (task.length() / segments > 2 * kLongestSegment) {
-    fail<ValueError>("topk: k is {}, which is too large for rows of {}; use sort", count, task.length());
+    fail<ValueError>("topk: k is {}, which is too large for rows of {}; use sort", count,
+                     task.length());
   }
   const auto partial = [&](const Tensor& result) {
-    return segments == 1 ? result : allocate_tensor("topk", {task.rows(), segments * count}, result.dtype(), backend);
+    return segments == 1
+               ? result
+               : allocate_tensor("topk", {task.rows(), segments * count}, result.dtype(), backend);
   };
   const Tensor values = partial(*task.values);
   const Tensor indices = partial(*task.indices);
@@ -157,10 +169,16 @@ void select_in_segments(GpuBackend& backend, const SortTask& task, const Tensor*
   }
   arguments.integer(task.length());
   arguments.integer(segments);
-  const MemoKey key("select", task.input.dtype(), task.descending, index_type_for(task.input), labels != nullptr);
-  backend.kernel(key, [&] { return SelectKernel(task, labels != nullptr, backend.hardware().subgroup).build(); })
+  const MemoKey key("select", task.input.dtype(), task.descending, index_type_for(task.input),
+                    labels != nullptr);
+  backend
+      .kernel(key,
+              [&] {
+                return SelectKernel(task, labels != nullptr, backend.hardware().subgroup).build();
+              })
       .launch(task.rows() * segments, arguments);
-  if (segments > 1) select_in_segments(backend, {values, task.descending, task.values, task.indices}, &indices);
+  if (segments > 1)
+    select_in_segments(backend, {values, task.descending, task.values, task.indices}, &indices);
 }
 
 ir::Kernel build_search(DType dtype, bool right, DType index_type) {
@@ -171,7 +189,8 @@ ir::Kernel build_search(DType dtype, bool right, DType index_type) {
   const ir::Memory sorted = builder.read_buffer(dtype);
   const ir::Memory queries = builder.read_buffer(dtype);
   const ir::Memory positions = builder.write_buffer(int64);
-  const Value query = ir::cast(builder.group(), index_type) * ir::kGroupSize + ir::cast(builder.thread(), index_type);
+  const Value query = ir::cast(builder.group(), index_type) * ir::kGroupSize +
+                      ir::cast(builder.thread(), index_type);
   builder.when(query < count, [&] {
     const Value key = ir::sort_key(queries.load(query), false);
     const ir::Variable before(ir::like(length, 0));
@@ -189,15 +208,17 @@ ir::Kernel build_search(DType dtype, bool right, DType index_type) {
 
 void GpuBackend::select(const SortTask& task) { select_in_segments(*this, task, nullptr); }
 
-void GpuBackend::search(const Tensor& sorted, const Tensor& queries, bool right, const Tensor& positions) {
+void GpuBackend::search(const Tensor& sorted, const Tensor& queries, bool right,
+                        const Tensor& positions) {
   const DType index_type = sorted.size() < (1 << 29) ? index_type_for(queries) : int64;
   Arguments arguments;
   arguments.integer(sorted.size());
   arguments.integer(queries.size());
   arguments.integer(static_cast<int64_t>(std::bit_width(static_cast<uint64_t>(sorted.size()))));
   for (const Tensor* buffer : {&sorted, &queries, &positions}) arguments.buffer(*buffer);
-  kernel(MemoKey("search", sorted.dtype(), right, index_type), [&] { return build_search(sorted.dtype(), right, index_type); })
-      .launch(ceil_div(queries.size(), ir::kGroupSize), arguments);
+  kernel(MemoKey("search", sorted.dtype(), right, index_type), [&] {
+    return build_search(sorted.dtype(), right, index_type);
+  }).launch(ceil_div(queries.size(), ir::kGroupSize), arguments);
 }
 
 }  // namespace numweft::gpu

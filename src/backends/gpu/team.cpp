@@ -12,7 +12,8 @@ Values add_each(const Values& a, const Values& b) {
 
 Values select_each(Value condition, const Values& if_true, const Values& if_false) {
   Values chosen;
-  for (size_t i = 0; i < if_true.size(); ++i) chosen.push_back(ir::select(condition, if_true[i], if_false[i]));
+  for (size_t i = 0; i < if_true.size(); ++i)
+    chosen.push_back(ir::select(condition, if_true[i], if_false[i]));
   return chosen;
 }
 
@@ -32,14 +33,16 @@ Team::Scan Team::pool(const Values& values, const Values& identity, Combine comb
     }
     const Value is_later = (thread & span) != 0;
     known.before = select_each(is_later, combine(other, known.before), known.before);
-    known.total = combine(select_each(is_later, other, known.total), select_each(is_later, known.total, other));
+    known.total = combine(select_each(is_later, other, known.total),
+                          select_each(is_later, known.total, other));
   }
 
   for (int spans = 0; span < size_; span *= spans) {
     spans = std::min(kMostSpansInARound, size_ / span);
     const Value own = thread / span;
     std::vector<ir::Memory> totals;
-    for (const Value value : known.total) totals.push_back(builder_.shared(value.type(), ir::kGroupSize / span));
+    for (const Value value : known.total)
+      totals.push_back(builder_.shared(value.type(), ir::kGroupSize / span));
     builder_.when((thread & (span - 1)) == 0, [&] {
       for (size_t i = 0; i < totals.size(); ++i) totals[i].store(own, known.total[i]);
     });
@@ -48,7 +51,8 @@ Team::Scan Team::pool(const Values& values, const Values& identity, Combine comb
     for (int other = 0; other < spans; ++other) {
       Values next;
       for (const ir::Memory& part : totals) next.push_back(part.load((own & -spans) + other));
-      if (scans && other > 0) earlier = select_each((own & (spans - 1)) == other, known.total, earlier);
+      if (scans && other > 0)
+        earlier = select_each((own & (spans - 1)) == other, known.total, earlier);
       known.total = other == 0 ? next : combine(known.total, next);
     }
     if (scans) known.before = combine(earlier, known.before);

@@ -8,18 +8,21 @@ namespace numweft::gpu {
 using Combine = FunctionRef<Values(const Values&, const Values&)>;
 
 /// Neighbouring threads, a power of two of them, that pool their values: by shuffles within a
-/// subgroup, and through shared memory beyond it. The whole group must make each call, and in a loop
-/// a barrier must stand between one round's call and the next.
+/// subgroup, and through shared memory beyond it. The whole group must make each call, and in a
+/// loop a barrier must stand between one round's call and the next.
 class Team {
  public:
-  Team(KernelBuilder& builder, int size, int subgroup) : builder_(builder), size_(size), subgroup_(subgroup) {}
+  Team(KernelBuilder& builder, int size, int subgroup)
+      : builder_(builder), size_(size), subgroup_(subgroup) {}
 
   /// This thread's number in its team, and the team's in the group.
   Value member() const { return builder_.thread() & (size_ - 1); }
   Value index() const { return builder_.thread() / size_; }
 
   /// Every member gets the total. `combine` is commutative.
-  Values total(const Values& values, Combine combine) const { return pool(values, {}, combine).total; }
+  Values total(const Values& values, Combine combine) const {
+    return pool(values, {}, combine).total;
+  }
 
   struct Scan {
     /// Of the members before this one.

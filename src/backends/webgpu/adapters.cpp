@@ -7,8 +7,8 @@
 namespace numweft::webgpu {
 namespace {
 
-/// WebGPU does not tell a subgroup's size before a kernel runs, so this is the least that each maker
-/// has. The standard promises 4.
+/// WebGPU does not tell a subgroup's size before a kernel runs, so this is the least that each
+/// maker has. The standard promises 4.
 int least_subgroup(uint32_t vendor) {
   constexpr uint32_t kAmd = 0x1002;
   constexpr uint32_t kNvidia = 0x10DE;
@@ -28,12 +28,15 @@ Adapter describe(WGPUAdapter handle) {
   // Nor does it tell a card's size, so these are of a large card, a small one, and a few cores.
   const bool is_discrete = info.adapterType == WGPUAdapterType_DiscreteGPU;
   const bool is_software = info.adapterType == WGPUAdapterType_CPU;
-  adapter.hardware = {.processors = is_discrete ? 128 : is_software ? 4 : 16,
-                      .capability = 0,
-                      .shared_bytes = static_cast<int>(adapter.limits.maxComputeWorkgroupStorageSize),
-                      .cycles_per_us = 1700,
-                      .bytes_per_us = is_discrete ? 1.5e6 : 8e4,
-                      .subgroup = has(WGPUNativeFeature_Subgroup) ? least_subgroup(info.vendorID) : 1};
+  adapter.hardware = {
+      .processors = is_discrete   ? 128
+                    : is_software ? 4
+                                  : 16,
+      .capability = 0,
+      .shared_bytes = static_cast<int>(adapter.limits.maxComputeWorkgroupStorageSize),
+      .cycles_per_us = 1700,
+      .bytes_per_us = is_discrete ? 1.5e6 : 8e4,
+      .subgroup = has(WGPUNativeFeature_Subgroup) ? least_subgroup(info.vendorID) : 1};
   adapter.info = {.name = from_view(info.device),
                   .architecture = from_view(info.description),
                   .memory_bytes = 0,
@@ -43,8 +46,10 @@ Adapter describe(WGPUAdapter handle) {
   const WGPULimits& limits = adapter.limits;
   if (!has(WGPUNativeFeature_ShaderInt64)) {
     adapter.info.why_absent = "it has no 64-bit integers";
-  } else if (limits.maxComputeWorkgroupStorageSize < (32 << 10) || limits.maxStorageBuffersPerShaderStage < kMaxOperands) {
-    adapter.info.why_absent = "it has under 32 KiB of workgroup memory, or under 16 storage buffers";
+  } else if (limits.maxComputeWorkgroupStorageSize < (32 << 10) ||
+             limits.maxStorageBuffersPerShaderStage < kMaxOperands) {
+    adapter.info.why_absent =
+        "it has under 32 KiB of workgroup memory, or under 16 storage buffers";
   }
   return adapter;
 }

@@ -9,7 +9,9 @@
 
 namespace numweft::webgpu {
 
-int Array::units(int count) const { return is_shared_ ? count : std::max(count * itemsize(dtype_) / 4, 1); }
+int Array::units(int count) const {
+  return is_shared_ ? count : std::max(count * itemsize(dtype_) / 4, 1);
+}
 
 void Array::note_access(int count, bool writes) {
   if (!is_shared_ && writes && count * itemsize(dtype_) < 4) is_atomic_ = true;
@@ -22,8 +24,11 @@ std::string Array::declaration(int number) const {
   std::string unit(is_shared_ ? type_name(dtype_) : "u32");
   if (is_atomic_) unit = fmt::format("atomic<{}>", unit);
   if (width > 1) unit = fmt::format("vec{}<{}>", width, unit);
-  if (is_shared_) return fmt::format("var<workgroup> {}: array<{}, {}>;\n", name_, unit, (number + width - 1) / width);
-  return fmt::format("@group(0) @binding({}) var<storage, read_write> {}: array<{}>;\n", number, name_, unit);
+  if (is_shared_)
+    return fmt::format("var<workgroup> {}: array<{}, {}>;\n", name_, unit,
+                       (number + width - 1) / width);
+  return fmt::format("@group(0) @binding({}) var<storage, read_write> {}: array<{}>;\n", number,
+                     name_, unit);
 }
 
 std::string Array::first_unit(const std::string& index) const {
@@ -44,7 +49,8 @@ std::string Array::bit_offset(const std::string& index) const {
 std::string Array::load(const std::string& result, const std::string& index, int count) const {
   const std::string first = first_unit(index);
   const bool whole_vector = !is_atomic_ && widest_ > 1 && units(count) == widest_;
-  std::string text = whole_vector ? fmt::format("let {} = {}[{} / {}u];\n", result, name_, first, widest_) : "";
+  std::string text =
+      whole_vector ? fmt::format("let {} = {}[{} / {}u];\n", result, name_, first, widest_) : "";
   const auto unit = [&](int i) {
     if (whole_vector) return fmt::format("{}[{}]", result, i);
     return is_atomic_ ? fmt::format("atomicLoad(&{})", unit_at(first, i)) : unit_at(first, i);
@@ -53,7 +59,8 @@ std::string Array::load(const std::string& result, const std::string& index, int
   for (int lane = 0; lane < count; ++lane) {
     std::string value = unit(is_shared_ ? lane : lane * bits / 32);
     if (!is_shared_ && bits < 32) {
-      value = fmt::format("({} >> ({} + {}u))", value, count * bits < 32 ? bit_offset(index) : "0u", lane * bits % 32);
+      value = fmt::format("({} >> ({} + {}u))", value, count * bits < 32 ? bit_offset(index) : "0u",
+                          lane * bits % 32);
     }
     if (!is_shared_) value = from_words(dtype_, value, bits == 64 ? unit(2 * lane + 1) : "");
     text += fmt::format("let {}_{} = {};\n", result, lane, value);
@@ -69,17 +76,19 @@ std::string Array::store(const std::string& index, std::span<const std::string> 
     words.assign(units(count), "");
     for (int lane = 0; lane < count; ++lane) {
       std::string& word = words[lane * bits / 32];
-      word += fmt::format("{}({} << {}u)", word.empty() ? "" : " | ", to_word(dtype_, values[lane]), lane * bits % 32);
+      word += fmt::format("{}({} << {}u)", word.empty() ? "" : " | ", to_word(dtype_, values[lane]),
+                          lane * bits % 32);
       if (bits == 64) words[2 * lane + 1] = to_word(dtype_, values[lane], 1);
     }
   }
   const std::string first = first_unit(index);
   if (!is_shared_ && count * bits < 32) {
-    return fmt::format("atomicAnd(&{0}, ~({1}u << {2}));\natomicOr(&{0}, ({3}) << {2});\n", unit_at(first, 0),
-                       (1U << count * bits) - 1, bit_offset(index), words[0]);
+    return fmt::format("atomicAnd(&{0}, ~({1}u << {2}));\natomicOr(&{0}, ({3}) << {2});\n",
+                       unit_at(first, 0), (1U << count * bits) - 1, bit_offset(index), words[0]);
   }
   if (!is_atomic_ && widest_ > 1 && units(count) == widest_) {
-    return fmt::format("{0}[{1} / {2}u] = vec{2}({3});\n", name_, first, widest_, fmt::join(words, ", "));
+    return fmt::format("{0}[{1} / {2}u] = vec{2}({3});\n", name_, first, widest_,
+                       fmt::join(words, ", "));
   }
   std::string text;
   for (int i = 0; i < std::ssize(words); ++i) {

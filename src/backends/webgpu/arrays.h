@@ -10,12 +10,13 @@ namespace numweft::webgpu {
 
 /// A buffer or a shared array in WGSL. Its declaration follows from all the accesses to it.
 ///
-/// A buffer is an array of words, or of vectors of them as wide as its widest access. Part of a word
-/// is stored with atomics, as other threads may own the rest. A shared array gives each element a
-/// slot of its own.
+/// A buffer is an array of words, or of vectors of them as wide as its widest access. Part of a
+/// word is stored with atomics, as other threads may own the rest. A shared array gives each
+/// element a slot of its own.
 class Array {
  public:
-  Array(std::string name, DType dtype, bool is_shared) : name_(std::move(name)), dtype_(dtype), is_shared_(is_shared) {}
+  Array(std::string name, DType dtype, bool is_shared)
+      : name_(std::move(name)), dtype_(dtype), is_shared_(is_shared) {}
 
   void note_access(int count, bool writes);
   void note_atomic() { is_atomic_ = true; }

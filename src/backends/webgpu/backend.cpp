@@ -31,14 +31,19 @@ class BufferStorage final : public Storage {
   using Release = std::function<void(const Block&)>;
 
   BufferStorage(const Block& block, int64_t used_bytes, Release release)
-      : Storage(invent_address(block.bytes)), block(block), used_bytes(used_bytes), release_(std::move(release)) {}
+      : Storage(invent_address(block.bytes)),
+        block(block),
+        used_bytes(used_bytes),
+        release_(std::move(release)) {}
   BufferStorage(const BufferStorage&) = delete;
   BufferStorage& operator=(const BufferStorage&) = delete;
   ~BufferStorage() override {
     if (release_ && !is_forked_child()) release_(block);
   }
 
-  static const BufferStorage& of(const Storage& storage) { return static_cast<const BufferStorage&>(storage); }
+  static const BufferStorage& of(const Storage& storage) {
+    return static_cast<const BufferStorage&>(storage);
+  }
 
   Block block;
   int64_t used_bytes;
@@ -49,9 +54,14 @@ class BufferStorage final : public Storage {
 
 class Shader final : public gpu::CompiledKernel {
  public:
-  Shader(Queue& queue, const ir::Kernel& kernel, bool is_software) : queue_(queue), parameters_(kernel.parameters) {
-    const auto is_buffer = [](const ir::Parameter& parameter) { return parameter.kind != ir::Parameter::Kind::kScalar; };
-    pipeline_ = queue.create_pipeline(print_kernel(kernel, is_software), static_cast<int>(std::ranges::count_if(parameters_, is_buffer)));
+  Shader(Queue& queue, const ir::Kernel& kernel, bool is_software)
+      : queue_(queue), parameters_(kernel.parameters) {
+    const auto is_buffer = [](const ir::Parameter& parameter) {
+      return parameter.kind != ir::Parameter::Kind::kScalar;
+    };
+    pipeline_ =
+        queue.create_pipeline(print_kernel(kernel, is_software),
+                              static_cast<int>(std::ranges::count_if(parameters_, is_buffer)));
   }
 
   void launch(int64_t groups, const gpu::Arguments& arguments) const override {
@@ -63,7 +73,8 @@ class Shader final : public gpu::CompiledKernel {
     const ir::Parameter* parameter = parameters_.data();
     for (const auto& [bits, storage] : arguments.items()) {
       if (storage != nullptr) buffers.push_back(BufferStorage::of(*storage).block.buffer);
-      words.push_back(static_cast<uint32_t>(storage != nullptr ? bits / itemsize(parameter->type) : bits));
+      words.push_back(
+          static_cast<uint32_t>(storage != nullptr ? bits / itemsize(parameter->type) : bits));
       if (words_of(*parameter++) == 2) words.push_back(bits >> 32);
     }
     words.resize(round_up(std::ssize(words), 4));
@@ -78,7 +89,8 @@ class Shader final : public gpu::CompiledKernel {
 
 class WebGpuBackend final : public gpu::GpuBackend {
  public:
-  WebGpuBackend(int index, Adapter adapter) : GpuBackend(Device(DeviceKind::kWebGpu, index)), adapter_(std::move(adapter)) {
+  WebGpuBackend(int index, Adapter adapter)
+      : GpuBackend(Device(DeviceKind::kWebGpu, index)), adapter_(std::move(adapter)) {
     adapter_.info.device = device();
   }
 
@@ -121,7 +133,8 @@ class WebGpuBackend final : public gpu::GpuBackend {
       return queue().write(storage.block.buffer, offset, host, destination.nbytes());
     }
     // Copies are of whole words, and these share theirs with other elements.
-    const Tensor whole = allocate_tensor("to_device", destination.shape(), destination.dtype(), *this);
+    const Tensor whole =
+        allocate_tensor("to_device", destination.shape(), destination.dtype(), *this);
     upload(host, whole);
     run_copy(whole, destination);
   }
@@ -136,7 +149,9 @@ class WebGpuBackend final : public gpu::GpuBackend {
 
   void offer_tensor_cores(gpu::GemmChooser& chooser) const override {
     for (const MatmulKernel kernel : {MatmulKernel::kWmma, MatmulKernel::kWgmma}) {
-      chooser.refuse(kernel, [&] { return fmt::format("needs CUDA's tensor cores, but the arrays are on {}", device()); });
+      chooser.refuse(kernel, [&] {
+        return fmt::format("needs CUDA's tensor cores, but the arrays are on {}", device());
+      });
     }
   }
   void launch_tensor_cores(const MatmulTask& /*task*/, const gpu::GemmConfig& /*config*/) override {
@@ -150,7 +165,8 @@ class WebGpuBackend final : public gpu::GpuBackend {
     const ir::Value rounds = builder.scalar(int32);
     const ir::Memory result = builder.write_buffer(int32);
     builder.when(builder.thread() == 0, [&] {
-      builder.loop(0, rounds, 1, [&](ir::Value round) { result.store(ir::like(round, 0), round + 1); });
+      builder.loop(0, rounds, 1,
+                   [&](ir::Value round) { result.store(ir::like(round, 0), round + 1); });
     });
     const Tensor count = allocate_tensor("webgpu", {}, int32, *this);
     gpu::Arguments arguments;
@@ -165,7 +181,9 @@ class WebGpuBackend final : public gpu::GpuBackend {
  private:
   Queue& queue() {
     api();
-    std::call_once(opened_, [&] { queue_.emplace(adapter_.handle, adapter_.limits, hardware().subgroup > 1); });
+    std::call_once(opened_, [&] {
+      queue_.emplace(adapter_.handle, adapter_.limits, hardware().subgroup > 1);
+    });
     return *queue_;
   }
 
@@ -174,9 +192,12 @@ class WebGpuBackend final : public gpu::GpuBackend {
   }
 
   Block acquire(int64_t bytes) {
-    const auto limit = static_cast<int64_t>(std::min(adapter_.limits.maxStorageBufferBindingSize, adapter_.limits.maxBufferSize)) & -16;
+    const auto limit = static_cast<int64_t>(std::min(adapter_.limits.maxStorageBufferBindingSize,
+                                                     adapter_.limits.maxBufferSize)) &
+                       -16;
     if (bytes > limit) {
-      fail<MemoryError>("{} are needed, but one array on {} holds at most {}", format_bytes(bytes), device(), format_bytes(limit));
+      fail<MemoryError>("{} are needed, but one array on {} holds at most {}", format_bytes(bytes),
+                        device(), format_bytes(limit));
     }
     Block block{nullptr, std::min(size_class(bytes), limit)};
     Queue& device_queue = queue();
@@ -189,7 +210,8 @@ class WebGpuBackend final : public gpu::GpuBackend {
       free_cached_blocks();
       block.buffer = device_queue.create_buffer(block.bytes);
     }
-    if (block.buffer == nullptr) fail<MemoryError>("{} is out of memory: {} are needed", device(), format_bytes(bytes));
+    if (block.buffer == nullptr)
+      fail<MemoryError>("{} is out of memory: {} are needed", device(), format_bytes(bytes));
     return block;
   }
 
@@ -224,7 +246,8 @@ Discovery discover_devices() {
       if (why.empty()) {
         found.backends.push_back(backend.release());
       } else {
-        found.why_absent += fmt::format("{}{} is unusable: {}", found.why_absent.empty() ? "" : "; ", adapter.info.name, why);
+        found.why_absent += fmt::format(
+            "{}{} is unusable: {}", found.why_absent.empty() ? "" : "; ", adapter.info.name, why);
       }
     }
   } catch (const Error& error) {

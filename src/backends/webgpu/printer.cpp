@@ -15,10 +15,14 @@ using ir::Node;
 using ir::Op;
 
 std::string_view embedded(std::string_view name) {
-  return std::ranges::find_if(gpu::embedded_sources(), [&](const auto& source) { return source.name == name; })->text;
+  return std::ranges::find_if(gpu::embedded_sources(),
+                              [&](const auto& source) { return source.name == name; })
+      ->text;
 }
 
-std::string word(int position) { return fmt::format("arguments[{}][{}]", position / 4, position % 4); }
+std::string word(int position) {
+  return fmt::format("arguments[{}][{}]", position / 4, position % 4);
+}
 
 /// Each node becomes a constant named after its position.
 class Printer {
@@ -31,7 +35,9 @@ class Printer {
       bindings_.push_back(parameter.kind == ir::Parameter::Kind::kScalar ? 0 : ++binding);
       next_word += words_of(parameter);
     }
-    declarations_ = fmt::format("@group(0) @binding(0) var<uniform> arguments: array<vec4<u32>, {}>;\n", (next_word + 3) / 4);
+    declarations_ =
+        fmt::format("@group(0) @binding(0) var<uniform> arguments: array<vec4<u32>, {}>;\n",
+                    (next_word + 3) / 4);
     find_arrays();
   }
 
@@ -42,11 +48,13 @@ class Printer {
     return fmt::format(
         "const IS_SOFTWARE = {};\n{}{}{}"
         "@compute @workgroup_size({})\n"
-        "fn main(@builtin(local_invocation_index) thread: u32, @builtin(workgroup_id) place: vec3<u32>,\n"
+        "fn main(@builtin(local_invocation_index) thread: u32, @builtin(workgroup_id) place: "
+        "vec3<u32>,\n"
         "        @builtin(num_workgroups) grid: vec3<u32>) {{\n"
         "let group = place.x + place.y * grid.x;\nif (group >= {}) {{ return; }}\n{}}}\n",
-        is_software, declarations_, embedded("prelude.wgsl"), calls_functions ? embedded("functions.wgsl") : "",
-        ir::kGroupSize, word(kGroupCountWord), body);
+        is_software, declarations_, embedded("prelude.wgsl"),
+        calls_functions ? embedded("functions.wgsl") : "", ir::kGroupSize, word(kGroupCountWord),
+        body);
   }
 
  private:
@@ -58,20 +66,24 @@ class Printer {
       if (node.op == Op::kShared || (node.op == Op::kInput && bindings_[node.immediate] != 0)) {
         arrays_.emplace(id, Array(name(id), node.type, node.op == Op::kShared));
       }
-      if (node.op == Op::kLoad) arrays_.at(node.args[0]).note_access(static_cast<int>(node.immediate), false);
-      if (node.op == Op::kStore) arrays_.at(node.args[0]).note_access(static_cast<int>(node.args.size()) - 2, true);
+      if (node.op == Op::kLoad)
+        arrays_.at(node.args[0]).note_access(static_cast<int>(node.immediate), false);
+      if (node.op == Op::kStore)
+        arrays_.at(node.args[0]).note_access(static_cast<int>(node.args.size()) - 2, true);
       if (node.op == Op::kAtomicAdd) arrays_.at(node.args[0]).note_atomic();
     }
     for (const auto& [id, array] : arrays_) {
       const Node& node = nodes_[id];
-      declarations_ += array.declaration(node.op == Op::kShared ? static_cast<int>(node.immediate) : bindings_[node.immediate]);
+      declarations_ += array.declaration(node.op == Op::kShared ? static_cast<int>(node.immediate)
+                                                                : bindings_[node.immediate]);
     }
   }
 
   /// The statements from `id` to the end of their block, where it leaves `id`.
   std::string block(int& id) {
     std::string text;
-    for (; id < std::ssize(nodes_) && nodes_[id].op != Op::kEnd && nodes_[id].op != Op::kElse; ++id) {
+    for (; id < std::ssize(nodes_) && nodes_[id].op != Op::kEnd && nodes_[id].op != Op::kElse;
+         ++id) {
       const Node& node = nodes_[id];
       if (node.op == Op::kIf) {
         text += fmt::format("if ({}) {{\n", name(node.args[0]));
@@ -93,7 +105,8 @@ class Printer {
     const Node& node = nodes_[id];
     const std::string end = name(node.args[1]);
     const std::string step = name(node.args[2]);
-    const std::string round = fmt::format("{{\nlet v{0} = next{0};\n{1}next{0} += {2};\n}}\n", id, body, step);
+    const std::string round =
+        fmt::format("{{\nlet v{0} = next{0};\n{1}next{0} += {2};\n}}\n", id, body, step);
     std::string text = fmt::format("var next{} = {};\n", id, name(node.args[0]));
     if (node.immediate > 1) {
       text += fmt::format("while (next{} + {} * {} < {}) {{\n", id, step, node.immediate - 1, end);
@@ -108,23 +121,31 @@ class Printer {
     const Node& memory = nodes_[node.args[0]];
     const Array& array = arrays_.at(node.args[0]);
     const std::string index = fmt::format("at{}", id);
-    const std::string text = fmt::format("let {} = u32({}){};\n", index, args[1],
-                                         memory.op == Op::kShared ? "" : " + " + word(words_[memory.immediate]));
-    if (node.op == Op::kLoad) return text + array.load(name(id), index, static_cast<int>(node.immediate));
-    return text + (node.op == Op::kStore ? array.store(index, std::span(args).subspan(2)) : array.atomic_add(index, args[2]));
+    const std::string text =
+        fmt::format("let {} = u32({}){};\n", index, args[1],
+                    memory.op == Op::kShared ? "" : " + " + word(words_[memory.immediate]));
+    if (node.op == Op::kLoad)
+      return text + array.load(name(id), index, static_cast<int>(node.immediate));
+    return text + (node.op == Op::kStore ? array.store(index, std::span(args).subspan(2))
+                                         : array.atomic_add(index, args[2]));
   }
 
   std::string statement(int id) const {
     const Node& node = nodes_[id];
     std::vector<std::string> args(node.args.size());
     std::ranges::transform(node.args, args.begin(), name);
-    const auto define = [&](const std::string& value) { return fmt::format("let v{} = {};\n", id, value); };
+    const auto define = [&](const std::string& value) {
+      return fmt::format("let v{} = {};\n", id, value);
+    };
     if (arrays_.contains(id)) return "";
     switch (node.op) {
-      case Op::kInput: return define(from_words(node.type, word(words_[node.immediate]), word(words_[node.immediate] + 1)));
+      case Op::kInput:
+        return define(
+            from_words(node.type, word(words_[node.immediate]), word(words_[node.immediate] + 1)));
       case Op::kThread: return define("i32(thread)");
       case Op::kGroup: return define("i32(group)");
-      case Op::kShuffle: return define(fmt::format("subgroupShuffleXor({}, {}u)", args[0], node.immediate));
+      case Op::kShuffle:
+        return define(fmt::format("subgroupShuffleXor({}, {}u)", args[0], node.immediate));
       case Op::kLoad:
       case Op::kStore:
       case Op::kAtomicAdd: return access(id, args);
@@ -133,7 +154,9 @@ class Printer {
       case Op::kRead: return define(args[0]);
       case Op::kAssign: return fmt::format("{} = {};\n", args[0], args[1]);
       case Op::kBarrier: return "workgroupBarrier();\n";
-      default: return define(print_expression(node, node.args.empty() ? node.type : nodes_[node.args.back()].type, args));
+      default:
+        return define(print_expression(
+            node, node.args.empty() ? node.type : nodes_[node.args.back()].type, args));
     }
   }
 
@@ -147,6 +170,8 @@ class Printer {
 
 }  // namespace
 
-std::string print_kernel(const ir::Kernel& kernel, bool is_software) { return Printer(kernel).module(is_software); }
+std::string print_kernel(const ir::Kernel& kernel, bool is_software) {
+  return Printer(kernel).module(is_software);
+}
 
 }  // namespace numweft::webgpu

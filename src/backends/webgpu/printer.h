@@ -18,7 +18,8 @@ inline int words_of(const ir::Parameter& parameter) {
   return parameter.kind == ir::Parameter::Kind::kScalar && itemsize(parameter.type) == 8 ? 2 : 1;
 }
 
-/// A whole module, whose entry point is "main". A software adapter divides exactly, and may split fma.
+/// A whole module, whose entry point is "main". A software adapter divides exactly, and may split
+/// fma.
 std::string print_kernel(const ir::Kernel& kernel, bool is_software);
 
 }  // namespace numweft::webgpu

@@ -40,18 +40,23 @@ Queue::Queue(WGPUAdapter adapter, const WGPULimits& limits, bool subgroups) {
   descriptor.requiredFeatures = features.data();
   descriptor.requiredFeatureCount = subgroups ? 2 : 1;
   descriptor.requiredLimits = &limits;
-  descriptor.uncapturedErrorCallbackInfo.callback = [](const WGPUDevice*, WGPUErrorType, WGPUStringView message, void*, void*) {
+  descriptor.uncapturedErrorCallbackInfo.callback = [](const WGPUDevice*, WGPUErrorType,
+                                                       WGPUStringView message, void*, void*) {
     if (last_error.empty()) last_error = from_view(message);
   };
-  descriptor.deviceLostCallbackInfo.callback = [](const WGPUDevice*, WGPUDeviceLostReason, WGPUStringView message, void*, void*) {
+  descriptor.deviceLostCallbackInfo.callback = [](const WGPUDevice*, WGPUDeviceLostReason,
+                                                  WGPUStringView message, void*, void*) {
     last_error = "the device was lost: " + from_view(message);
   };
-  const auto receive = [](WGPURequestDeviceStatus, WGPUDevice device, WGPUStringView message, void* result, void*) {
+  const auto receive = [](WGPURequestDeviceStatus, WGPUDevice device, WGPUStringView message,
+                          void* result, void*) {
     *static_cast<WGPUDevice*>(result) = device;
     if (device == nullptr) last_error = "refused: " + from_view(message);
   };
   api().AdapterRequestDevice(adapter, &descriptor,
-                             {.mode = WGPUCallbackMode_AllowSpontaneous, .callback = receive, .userdata1 = static_cast<void*>(&device_)});
+                             {.mode = WGPUCallbackMode_AllowSpontaneous,
+                              .callback = receive,
+                              .userdata1 = static_cast<void*>(&device_)});
   check("opening the device");
   queue_ = api().DeviceGetQueue(device_);
   uniforms_ = try_buffer(kUniformBytes, WGPUBufferUsage_Uniform | WGPUBufferUsage_CopyDst);
@@ -73,7 +78,8 @@ WGPUBuffer Queue::try_buffer(uint64_t bytes, WGPUBufferUsage usage) {
 }
 
 WGPUBuffer Queue::create_buffer(uint64_t bytes) {
-  return try_buffer(bytes, WGPUBufferUsage_Storage | WGPUBufferUsage_CopySrc | WGPUBufferUsage_CopyDst);
+  return try_buffer(bytes,
+                    WGPUBufferUsage_Storage | WGPUBufferUsage_CopySrc | WGPUBufferUsage_CopyDst);
 }
 
 Pipeline Queue::create_pipeline(const std::string& source, int storage_buffers) {
@@ -89,11 +95,14 @@ Pipeline Queue::create_pipeline(const std::string& source, int storage_buffers) 
     entries[i].visibility = WGPUShaderStage_Compute;
     entries[i].buffer.type = i == 0 ? WGPUBufferBindingType_Uniform : WGPUBufferBindingType_Storage;
   }
-  const WGPUBindGroupLayoutDescriptor group{.entryCount = entries.size(), .entries = entries.data()};
+  const WGPUBindGroupLayoutDescriptor group{.entryCount = entries.size(),
+                                            .entries = entries.data()};
   Pipeline pipeline{nullptr, api().DeviceCreateBindGroupLayout(device_, &group)};
-  const WGPUPipelineLayoutDescriptor layout{.bindGroupLayoutCount = 1, .bindGroupLayouts = &pipeline.layout};
-  const WGPUComputePipelineDescriptor descriptor{.layout = api().DeviceCreatePipelineLayout(device_, &layout),
-                                                 .compute = {.module = module, .entryPoint = to_view("main")}};
+  const WGPUPipelineLayoutDescriptor layout{.bindGroupLayoutCount = 1,
+                                            .bindGroupLayouts = &pipeline.layout};
+  const WGPUComputePipelineDescriptor descriptor{
+      .layout = api().DeviceCreatePipelineLayout(device_, &layout),
+      .compute = {.module = module, .entryPoint = to_view("main")}};
   pipeline.handle = api().DeviceCreateComputePipeline(device_, &descriptor);
   api().PipelineLayoutRelease(descriptor.layout);
   api().ShaderModuleRelease(module);
@@ -110,11 +119,15 @@ void Queue::dispatch(const Pipeline& pipeline, int64_t groups, std::span<const u
                      std::span<const WGPUBuffer> buffers) {
   const auto held = lock();
   if ((arguments_.size() + arguments.size()) * 4 > kUniformBytes) submit();
-  std::vector<WGPUBindGroupEntry> entries{{.buffer = uniforms_, .offset = arguments_.size() * 4, .size = arguments.size_bytes()}};
+  std::vector<WGPUBindGroupEntry> entries{
+      {.buffer = uniforms_, .offset = arguments_.size() * 4, .size = arguments.size_bytes()}};
   for (WGPUBuffer buffer : buffers) {
-    entries.push_back({.binding = static_cast<uint32_t>(entries.size()), .buffer = buffer, .size = WGPU_WHOLE_SIZE});
+    entries.push_back({.binding = static_cast<uint32_t>(entries.size()),
+                       .buffer = buffer,
+                       .size = WGPU_WHOLE_SIZE});
   }
-  const WGPUBindGroupDescriptor descriptor{.layout = pipeline.layout, .entryCount = entries.size(), .entries = entries.data()};
+  const WGPUBindGroupDescriptor descriptor{
+      .layout = pipeline.layout, .entryCount = entries.size(), .entries = entries.data()};
   const std::unique_ptr<WGPUBindGroupImpl, void (*)(WGPUBindGroup)> bindings(
       api().DeviceCreateBindGroup(device_, &descriptor), api().BindGroupRelease);
   check("binding a kernel's arrays");
@@ -139,7 +152,8 @@ void Queue::end_pass() {
 void Queue::submit() {
   end_pass();
   // A write runs before the next batch and after the last, so each batch can reuse the buffer.
-  if (!arguments_.empty()) api().QueueWriteBuffer(queue_, uniforms_, 0, arguments_.data(), arguments_.size() * 4);
+  if (!arguments_.empty())
+    api().QueueWriteBuffer(queue_, uniforms_, 0, arguments_.data(), arguments_.size() * 4);
   arguments_.clear();
   batch_weight_ = 0;
   WGPUCommandBuffer commands = api().CommandEncoderFinish(encoder(), nullptr);
@@ -165,7 +179,8 @@ void Queue::reserve(Staging& staging, uint64_t bytes, WGPUBufferUsage usage) {
   if (bytes <= staging.bytes) return;
   const uint64_t size = std::bit_ceil(bytes);
   WGPUBuffer larger = try_buffer(size, usage);
-  if (larger == nullptr) fail<MemoryError>("webgpu has no room to stage a copy of {}", format_bytes(size));
+  if (larger == nullptr)
+    fail<MemoryError>("webgpu has no room to stage a copy of {}", format_bytes(size));
   if (staging.buffer != nullptr) api().BufferRelease(staging.buffer);
   staging = {larger, size};
 }
@@ -176,8 +191,9 @@ std::byte* Queue::map(const Staging& staging, uint64_t bytes, WGPUMapMode mode) 
     *static_cast<bool*>(flag) = true;
     if (status != WGPUMapAsyncStatus_Success) last_error = "refused: " + from_view(message);
   };
-  api().BufferMapAsync(staging.buffer, mode, 0, bytes,
-                       {.mode = WGPUCallbackMode_AllowSpontaneous, .callback = receive, .userdata1 = &done});
+  api().BufferMapAsync(
+      staging.buffer, mode, 0, bytes,
+      {.mode = WGPUCallbackMode_AllowSpontaneous, .callback = receive, .userdata1 = &done});
   while (!done) api().DevicePoll(device_, 1, nullptr);
   in_flight_.clear();
   check("mapping a buffer");
@@ -215,9 +231,11 @@ void Queue::read(void* to, WGPUBuffer from, int64_t offset, int64_t bytes) {
     const int64_t words = round_up(skipped + size, 4);
     reserve(downloads_, words, WGPUBufferUsage_MapRead | WGPUBufferUsage_CopyDst);
     end_pass();
-    api().CommandEncoderCopyBufferToBuffer(encoder(), from, offset + done - skipped, downloads_.buffer, 0, words);
+    api().CommandEncoderCopyBufferToBuffer(encoder(), from, offset + done - skipped,
+                                           downloads_.buffer, 0, words);
     submit();
-    cpu::parallel_copy(static_cast<std::byte*>(to) + done, map(downloads_, words, WGPUMapMode_Read) + skipped, size);
+    cpu::parallel_copy(static_cast<std::byte*>(to) + done,
+                       map(downloads_, words, WGPUMapMode_Read) + skipped, size);
     api().BufferUnmap(downloads_.buffer);
     done += size;
   }

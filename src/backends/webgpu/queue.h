@@ -20,8 +20,8 @@ struct Pipeline {
 /// An open device and its queue. A submission is dear, so dispatches gather in a batch until there
 /// is enough to keep the device busy, or someone waits. Threads may share it.
 ///
-/// wgpu-native aborts the process if an invalid batch is submitted, so every object is checked as it
-/// is made, and every batch before it goes.
+/// wgpu-native aborts the process if an invalid batch is submitted, so every object is checked as
+/// it is made, and every batch before it goes.
 class Queue {
  public:
   Queue(WGPUAdapter adapter, const WGPULimits& limits, bool subgroups);

@@ -22,14 +22,18 @@ std::string wrapped(DType dtype, const std::string& value) {
 std::string constant(DType dtype, uint64_t bits) {
   if (dtype == bool_) return bits != 0 ? "true" : "false";
   if (dtype == float32) {
-    // A compiler refuses a constant that is not finite, and would simplify sums and products with 0.
+    // A compiler refuses a constant that is not finite, and would simplify sums and products with
+    // 0.
     const auto value = std::bit_cast<float>(static_cast<uint32_t>(bits));
-    return std::isnormal(value) ? fmt::format("f32({:.9e})", value) : fmt::format("opaque({}u)", bits);
+    return std::isnormal(value) ? fmt::format("f32({:.9e})", value)
+                                : fmt::format("opaque({}u)", bits);
   }
-  if (!is_signed_integer(dtype)) return fmt::format("{}{}", bits, itemsize(dtype) == 8 ? "lu" : "u");
+  if (!is_signed_integer(dtype))
+    return fmt::format("{}{}", bits, itemsize(dtype) == 8 ? "lu" : "u");
   const int unused = 64 - bit_width(dtype);
   const int64_t value = static_cast<int64_t>(bits << unused) >> unused;
-  return value == INT64_MIN ? "(-9223372036854775807li - 1li)" : fmt::format("{}({})", type_name(dtype), value);
+  return value == INT64_MIN ? "(-9223372036854775807li - 1li)"
+                            : fmt::format("{}({})", type_name(dtype), value);
 }
 
 std::string cast(DType from, DType to, const std::string& x) {
@@ -38,7 +42,8 @@ std::string cast(DType from, DType to, const std::string& x) {
   if (from == bool_) return fmt::format("{}(u32({}))", type_name(to), x);
   // Widening extends by the sign of the source.
   if (is_integer(from) && is_integer(to) && itemsize(to) == 8) {
-    return fmt::format("bitcast<{}>({}({}))", type_name(to), is_signed_integer(from) ? "i64" : "u64", x);
+    return fmt::format("bitcast<{}>({}({}))", type_name(to),
+                       is_signed_integer(from) ? "i64" : "u64", x);
   }
   return wrapped(to, fmt::format("{}({})", type_name(to), x));
 }
@@ -66,14 +71,21 @@ std::string_view careful_name(Op op) {
 
 std::string binary(Op op, DType type, const std::string& a, const std::string& b) {
   const bool is_ordering = op == Op::kLess || op == Op::kLessEqual;
-  if (type == bool_ && is_ordering) return fmt::format("u32({}) {} u32({})", a, ir::symbol_of(op), b);
+  if (type == bool_ && is_ordering)
+    return fmt::format("u32({}) {} u32({})", a, ir::symbol_of(op), b);
   if (type == bool_ && op != Op::kEqual) {
     const bool is_and = op == Op::kAnd || op == Op::kMinimum;
-    return fmt::format("{} {} {}", a, is_and ? "&" : op == Op::kOr || op == Op::kMaximum ? "|" : "!=", b);
+    return fmt::format("{} {} {}", a,
+                       is_and                                ? "&"
+                       : op == Op::kOr || op == Op::kMaximum ? "|"
+                                                             : "!=",
+                       b);
   }
-  if (op == Op::kMinimum || op == Op::kMaximum) return fmt::format("{}({}, {})", op == Op::kMinimum ? "min" : "max", a, b);
+  if (op == Op::kMinimum || op == Op::kMaximum)
+    return fmt::format("{}({}, {})", op == Op::kMinimum ? "min" : "max", a, b);
   const bool shifts = op == Op::kShiftLeft || op == Op::kShiftRight;
-  const std::string text = fmt::format("{} {} {}", a, ir::symbol_of(op), shifts ? "u32(" + b + ")" : b);
+  const std::string text =
+      fmt::format("{} {} {}", a, ir::symbol_of(op), shifts ? "u32(" + b + ")" : b);
   return is_ordering || op == Op::kEqual || op == Op::kNotEqual ? text : wrapped(type, text);
 }
 
@@ -91,7 +103,8 @@ std::string_view type_name(DType dtype) {
 std::string from_words(DType dtype, const std::string& low, const std::string& high) {
   if (dtype == bool_) return fmt::format("(({} & 255u) != 0u)", low);
   if (dtype == complex64) return fmt::format("bitcast<vec2<f32>>(vec2({}, {}))", low, high);
-  if (itemsize(dtype) == 8) return fmt::format("bitcast<{}>(u64({}) | (u64({}) << 32u))", type_name(dtype), low, high);
+  if (itemsize(dtype) == 8)
+    return fmt::format("bitcast<{}>(u64({}) | (u64({}) << 32u))", type_name(dtype), low, high);
   if (is_narrow_float(dtype)) return wrapped(unsigned_of_size(itemsize(dtype)), low);
   return wrapped(dtype, fmt::format("bitcast<{}>({})", type_name(dtype), low));
 }
@@ -104,7 +117,8 @@ std::string to_word(DType dtype, const std::string& value, int word) {
   return is_signed_integer(dtype) ? wrapped(unsigned_of_size(itemsize(dtype)), bits) : bits;
 }
 
-std::string print_expression(const ir::Node& node, DType operand, std::span<const std::string> args) {
+std::string print_expression(const ir::Node& node, DType operand,
+                             std::span<const std::string> args) {
   if (operand == float32 && !careful_name(node.op).empty()) {
     return fmt::format("{}({})", careful_name(node.op), fmt::join(args, ", "));
   }
@@ -112,18 +126,21 @@ std::string print_expression(const ir::Node& node, DType operand, std::span<cons
     case Op::kConstant: return constant(node.type, node.immediate);
     case Op::kCast: return cast(operand, node.type, args[0]);
     case Op::kBitcast:
-      return itemsize(node.type) == 8 ? fmt::format("bitcast<{}>({})", type_name(node.type), args[0])
-                                      : from_words(node.type, to_word(operand, args[0]));
+      return itemsize(node.type) == 8
+                 ? fmt::format("bitcast<{}>({})", type_name(node.type), args[0])
+                 : from_words(node.type, to_word(operand, args[0]));
     case Op::kSelect:
       // A choice between floats may be rewritten as a minimum or a product, and lose NaN or a sign.
-      return fmt::format("{}({}, {}, {})", node.type == float32 ? "choose" : "select", args[2], args[1], args[0]);
+      return fmt::format("{}({}, {}, {})", node.type == float32 ? "choose" : "select", args[2],
+                         args[1], args[0]);
     case Op::kComplex: return fmt::format("vec2({}, {})", args[0], args[1]);
     case Op::kReal: return args[0] + ".x";
     case Op::kImag: return args[0] + ".y";
     case Op::kMultiplyHigh: return fmt::format("u32((u64({}) * u64({})) >> 32u)", args[0], args[1]);
     case Op::kFma: return fmt::format("fma({})", fmt::join(args, ", "));
     case Op::kFunction:
-      return fmt::format("{}_f32({})", function_name(static_cast<ir::Function>(node.immediate)), fmt::join(args, ", "));
+      return fmt::format("{}_f32({})", function_name(static_cast<ir::Function>(node.immediate)),
+                         fmt::join(args, ", "));
     default: return binary(node.op, operand, args[0], args[1]);
   }
 }

@@ -19,6 +19,7 @@ std::string from_words(DType dtype, const std::string& low, const std::string& h
 std::string to_word(DType dtype, const std::string& value, int word = 0);
 
 /// For a pure node of a formula, from the names of its arguments. `operand` is the last one's type.
-std::string print_expression(const ir::Node& node, DType operand, std::span<const std::string> args);
+std::string print_expression(const ir::Node& node, DType operand,
+                             std::span<const std::string> args);
 
 }  // namespace numweft::webgpu

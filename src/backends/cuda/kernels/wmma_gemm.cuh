@@ -52,7 +52,8 @@ class Factor {
         "l"(from), "r"(count)
         : "memory");
 #else
-    held_[index] = count >= 8 ? *reinterpret_cast<const uint4*>(from) : load_part(from, kWholeChunks ? 0 : count);
+    held_[index] = count >= 8 ? *reinterpret_cast<const uint4*>(from)
+                              : load_part(from, kWholeChunks ? 0 : count);
 #endif
   }
 
