@@ -91,8 +91,8 @@ void print_row(const Product& product, const Json& row) {
 }  // namespace
 
 void run_bench(const std::vector<std::string>& shapes, const ProductFlags& flags, bool json) {
-  const DeviceInfo info = describe_device(flags.chosen_device());
-  const DType usual = info.device.is_cpu() ? float32 : float16;
+  const DeviceInfo info = describe_device(flags.chosen_device(float32));
+  const DType usual = info.device.kind() == DeviceKind::kCuda ? float16 : float32;
   std::vector<Product> products;
   if (shapes.empty()) products = standard_products(info.device, flags);
   for (const std::string& shape : shapes) {

@@ -24,10 +24,13 @@ nlohmann::ordered_json to_json(const DeviceInfo& info) {
 
 }  // namespace
 
-Device ProductFlags::chosen_device() const {
+Device ProductFlags::chosen_device(DType usual_dtype) const {
   if (!device.empty()) return describe_device(device).device;
   const char* setting = std::getenv("NUMWEFT_DEVICE");
-  return setting != nullptr && *setting != '\0' ? default_device() : best_device();
+  if (setting != nullptr && *setting != '\0') return default_device();
+  return holds_dtype(best_device(), dtype.empty() ? usual_dtype : dtype_from_string(dtype))
+             ? best_device()
+             : Device();
 }
 
 void list_devices(bool json) {
@@ -53,7 +56,9 @@ void list_devices(bool json) {
 
 void multiply_files(const std::string& first, const std::string& second, const std::string& output,
                     const ProductFlags& flags) {
-  const Device device = flags.chosen_device();
+  const Tensor left = load(first, Device());
+  const Tensor right = load(second, Device());
+  const Device device = flags.chosen_device(result_type(left.dtype(), right.dtype()));
   AsArrayOptions conversion{.device = device};
   MatmulOptions options{.kernel = flags.kernel};
   if (!flags.dtype.empty()) conversion.dtype = dtype_from_string(flags.dtype);
@@ -61,8 +66,8 @@ void multiply_files(const std::string& first, const std::string& second, const s
   for (const DType narrow : {bfloat16, float8_e4m3fn, float8_e5m2}) {
     if (conversion.dtype == narrow) options.out_dtype = float32;
   }
-  const Tensor a = asarray(load(first, Device()), conversion);
-  const Tensor b = asarray(load(second, Device()), conversion);
+  const Tensor a = asarray(left, conversion);
+  const Tensor b = asarray(right, conversion);
   const Tensor product = matmul(a, b, options);
   save(output, product);
   fmt::print(stderr, "{} @ {} = {} {}, by {} on {}\n", to_string(a.shape()), to_string(b.shape()),

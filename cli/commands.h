@@ -14,8 +14,8 @@ struct ProductFlags {
   std::string dtype;
   std::string kernel;
 
-  /// The flag, or else NUMWEFT_DEVICE, or else the best device.
-  Device chosen_device() const;
+  /// The flag, or else NUMWEFT_DEVICE, or else the best device that holds the dtype.
+  Device chosen_device(DType usual_dtype) const;
 };
 
 void list_devices(bool json);

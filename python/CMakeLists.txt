@@ -4,13 +4,9 @@ file(GLOB binding_sources CONFIGURE_DEPENDS bindings/*.cpp)
 nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS ${binding_sources})
 target_link_libraries(_core PRIVATE numweft dlpack::dlpack)
 
-set(areas nn random special results)
-set(stubs _core/__init__.pyi)
-foreach(area IN LISTS areas)
-  list(APPEND stubs _core/_${area}.pyi)
-endforeach()
-nanobind_add_stub(stubs MODULE _core RECURSIVE INCLUDE_PRIVATE OUTPUT_PATH . OUTPUT ${stubs}
-  PYTHON_PATH $<TARGET_FILE_DIR:_core> DEPENDS _core)
+add_custom_command(TARGET _core POST_BUILD
+  COMMAND Python::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/write_stubs.py $<TARGET_FILE_DIR:_core>
+  VERBATIM)
 
 set_target_properties(numweft numweft_cli _core PROPERTIES INSTALL_RPATH $ORIGIN)
 # With the older kind of search path, Python's own is searched too. In a conda environment that
@@ -20,7 +16,7 @@ foreach(target numweft _core)
 endforeach()
 install(TARGETS numweft numweft_cli _core DESTINATION numweft)
 install(DIRECTORY numweft DESTINATION . PATTERN __pycache__ EXCLUDE)
-install(DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/_core DESTINATION numweft)
+install(DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/stubs/ DESTINATION numweft/_core)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/include DESTINATION numweft)
 
 # These come as shared libraries only, so they travel with the package, under the names that the

@@ -60,8 +60,12 @@ void bind_creation(nb::module_& module) {
         return to_tuple(wrap("meshgrid", meshgrid)({arrays}, indexing));
       },
       "arrays"_a, "indexing"_a = "xy", "The coordinates of every point of a grid.");
-  define(module, "tril", [](const Tensor& x, Scalar k) { return tril(x, diagonal_number(k)); }, nb::arg(), "k"_a = 0, "x with zeros above diagonal k.");
-  define(module, "triu", [](const Tensor& x, Scalar k) { return triu(x, diagonal_number(k)); }, nb::arg(), "k"_a = 0, "x with zeros below diagonal k.");
+  define(
+      module, "tril", [](const Tensor& x, Scalar k) { return tril(x, diagonal_number(k)); },
+      nb::arg(), "k"_a = 0, "x with zeros above diagonal k.");
+  define(
+      module, "triu", [](const Tensor& x, Scalar k) { return triu(x, diagonal_number(k)); },
+      nb::arg(), "k"_a = 0, "x with zeros below diagonal k.");
   define(module, "diag", diag, nb::arg(), "k"_a = 0,
          "Diagonal k of a matrix, or the matrix that has a vector there.");
   define(module, "diagflat", diagflat, nb::arg(), "k"_a = 0,

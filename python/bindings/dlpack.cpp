@@ -39,8 +39,11 @@ Outer* adapt(Inner* inner) {
 }
 
 nb::tuple dlpack_device(const Tensor& x) {
-  return nb::make_tuple(static_cast<int>(x.device().is_cpu() ? kDLCPU : kDLCUDA),
-                        x.device().index());
+  const DeviceKind kind = x.device().kind();
+  const DLDeviceType type = kind == DeviceKind::kCpu    ? kDLCPU
+                            : kind == DeviceKind::kCuda ? kDLCUDA
+                                                        : kDLWebGPU;
+  return nb::make_tuple(static_cast<int>(type), x.device().index());
 }
 
 Device device_of(nb::handle pair) {
@@ -55,6 +58,9 @@ nb::object lend(const Tensor& self, Argument<std::optional<int64_t>> stream, nb:
                 nb::handle dl_device, Argument<MaybeBool> copy) {
   const MaybeBool copies = copy.get("__dlpack__");
   const Device device = dl_device.is_none() ? self.device() : device_of(dl_device);
+  if (device.kind() == DeviceKind::kWebGpu) {
+    throw nb::buffer_error("__dlpack__: an array on webgpu cannot be lent; move it with to_device");
+  }
   if (copies == false && device != self.device()) {
     throw nb::buffer_error("__dlpack__: another device needs a copy, but copy is False");
   }

@@ -74,8 +74,9 @@ struct RowCall {
       const Value sum = ir::cast(input, dtype);
       Value y = function.formula(function.gives_sum ? ir::cast(sum, work) : input,
                                  {ir::uniform(v[v.size() - 2]), ir::uniform(v.back())});
-      if (weight) y = y * take();
-      if (bias) y = y + take();
+      const Value factor = weight ? take() : Value();
+      if (weight) y = bias ? ir::fma(y, factor, take()) : y * factor;
+      if (bias && !weight) y = y + take();
       return function.gives_sum ? Values{ir::cast(y, dtype), sum} : Values{ir::cast(y, dtype)};
     });
   }

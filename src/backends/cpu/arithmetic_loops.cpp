@@ -105,6 +105,24 @@ Loop float_loop(Op op) {
   }
 }
 
+template <Op kOp, class T>
+void scalar_loop(void* result, const void* a, const void* b, const void* /*c*/, int64_t count) {
+  const T scalar = *static_cast<const T*>(b);
+#pragma GCC ivdep
+  for (int64_t i = 0; i < count; ++i)
+    static_cast<T*>(result)[i] = Binary<kOp>()(static_cast<const T*>(a)[i], scalar);
+}
+
+template <class T>
+Loop scalar_loop_for(Op op) {
+  switch (op) {
+    case Op::kAdd: return scalar_loop<Op::kAdd, T>;
+    case Op::kSubtract: return scalar_loop<Op::kSubtract, T>;
+    case Op::kMultiply: return scalar_loop<Op::kMultiply, T>;
+    default: return nullptr;
+  }
+}
+
 Loop select_loop(DType dtype) {
   return visit_real_type(unsigned_of_size(itemsize(dtype)), []<class T>(T) -> Loop {
     if constexpr (std::is_unsigned_v<T>) return element_loop<Select, uint8_t, T, T>;
@@ -113,6 +131,12 @@ Loop select_loop(DType dtype) {
 }
 
 }  // namespace
+
+Loop find_scalar_arithmetic(Op op, DType dtype) {
+  return dtype == float32   ? scalar_loop_for<float>(op)
+         : dtype == float64 ? scalar_loop_for<double>(op)
+                            : nullptr;
+}
 
 Loop find_arithmetic_loop(Op op, DType operand) {
   using enum Types;
@@ -147,6 +171,7 @@ namespace numweft::cpu {
 namespace {
 
 HWY_EXPORT(find_arithmetic_loop);
+HWY_EXPORT(find_scalar_arithmetic);
 
 template <int kBytes>
 void copy_elements(void* result, const void* a, const void*, const void*, int64_t count) {
@@ -170,6 +195,10 @@ Loop copy_loop(DType dtype) {
     case 8: return copy_elements<8>;
     default: return copy_elements<16>;
   }
+}
+
+Loop find_scalar_loop(ir::Op op, DType dtype) {
+  return HWY_DYNAMIC_DISPATCH(find_scalar_arithmetic)(op, dtype);
 }
 
 Loop spread_loop(DType dtype) {

@@ -76,7 +76,9 @@ class Translator {
       program_.constants.push_back({slot_of_[id], node.immediate});
       return;
     }
+    const bool sums_squares = is_sum_of_squares(id);
     Program::Step step{find_loop(node, formula_.nodes[node.args.back()].type), 0, {}};
+    if (takes_scalar(node)) step.loop = find_scalar_loop(node.op, node.type);
     ir::require(step.loop != nullptr, "the CPU has a loop for each node of a formula");
     for (size_t i = 0; i < node.args.size(); ++i) {
       const int arg = node.args[i];
@@ -86,6 +88,10 @@ class Translator {
         last_use_[arg] = -1;
       }
     }
+    if (sums_squares) {
+      step = {find_row_loop(node.op, node.type, true), 0, program_.steps.back().operands};
+      program_.steps.pop_back();
+    }
     step.result = slot_of_[id] = result_slot(id);
     step.once = is_uniform_[id] && !ir::reduces_row(node.op);
     program_.steps.push_back(step);
@@ -94,11 +100,29 @@ class Translator {
     }
   }
 
+  /// Whether the node sums the squares that the step before it made for nothing else.
+  bool is_sum_of_squares(int id) const {
+    const ir::Node& node = formula_.nodes[id];
+    if (node.op != ir::Op::kRowSum || node.args[0] != id - 1 || last_use_[id - 1] != id)
+      return false;
+    const ir::Node& summed = formula_.nodes[id - 1];
+    return summed.op == ir::Op::kMultiply && summed.args[0] == summed.args[1] &&
+           !is_uniform_[id - 1];
+  }
+
+  /// Reading one element of an operand that is all alike spares the L1 cache a block.
+  bool takes_scalar(const ir::Node& node) const {
+    return find_scalar_loop(node.op, node.type) != nullptr && node.args[0] != node.args[1] &&
+           (is_uniform_[node.args[1]] || formula_.nodes[node.args[1]].op == ir::Op::kConstant);
+  }
+
   bool is_needed_everywhere(int id) const {
     for (int user = id + 1; user < node_count(); ++user) {
       const ir::Node& node = formula_.nodes[user];
       const bool takes_all = !is_uniform_[user] || ir::reduces_row(node.op);
-      if (takes_all && std::ranges::count(node.args, id) > 0) return true;
+      if (takes_all && std::ranges::count(node.args, id) > 0 &&
+          !(takes_scalar(node) && node.args[1] == id))
+        return true;
     }
     return std::ranges::count(formula_.outputs, id) > 0;
   }
@@ -112,7 +136,11 @@ class Translator {
   int last_input_read_ = 0;
 };
 
-int64_t block_bytes(int64_t capacity, int itemsize) { return round_up(capacity * itemsize, 64); }
+/// Blocks that lie a multiple of 4096 bytes apart would make loads wait for unrelated stores.
+int64_t block_bytes(int64_t capacity, int itemsize) {
+  const int64_t bytes = round_up(capacity * itemsize, 64);
+  return bytes % 4096 == 0 ? bytes + 320 : bytes;
+}
 
 int64_t all_block_bytes(const Program& program, int64_t capacity) {
   int64_t bytes = 0;

@@ -1,6 +1,7 @@
 // The named functions. Highway's own are wrong for NaN and out of range, so these are SLEEF's.
 
 #include <limits>
+#include <numbers>
 
 #include "backends/cpu/loops.h"
 
@@ -68,8 +69,37 @@ struct Sleef {
   }
 };
 
-/// Leaves the sum or the maximum of the elements in the first element of the result.
-template <class T, bool kSums>
+/// SLEEF's exp is a call for each vector, and takes twice as long as this does inlined.
+struct FloatExp {
+  HWY_INLINE Floats operator()(hn::ScalableTag<float> tag, Floats x) const {
+    const auto constant = [&](double value)
+                              HWY_ATTR { return hn::Set(tag, static_cast<float>(value)); };
+    const Floats bounded = hn::Min(hn::Max(x, constant(-105)), constant(89));
+    const auto n = hn::NearestInt(hn::Mul(bounded, constant(std::numbers::log2e)));
+    const Floats whole = hn::ConvertTo(tag, n);
+    // The first part of ln 2 has so few bits that its product is exact.
+    constexpr double kShortLn2 = 0.693359375;
+    const Floats r = hn::MulAdd(whole, constant(kShortLn2 - std::numbers::ln2),
+                                hn::NegMulAdd(whole, constant(kShortLn2), bounded));
+    Floats series = constant(1.0 / 5040);
+#pragma GCC unroll 8
+    for (const double factorial : {720, 120, 24, 6, 2, 1, 1})
+      series = hn::MulAdd(series, r, constant(1 / factorial));
+    // Two factors reach the subnormals and infinity, which one exponent field cannot.
+    const auto half = hn::ShiftRight<1>(n);
+    const auto power_of_two = [&](auto exponent) HWY_ATTR {
+      return hn::BitCast(tag, hn::ShiftLeft<23>(hn::Add(
+                                  exponent, hn::Set(hn::RebindToSigned<decltype(tag)>(), 127))));
+    };
+    return hn::IfThenElse(
+        hn::IsNaN(x), x,
+        hn::Mul(hn::Mul(series, power_of_two(half)), power_of_two(hn::Sub(n, half))));
+  }
+};
+
+/// Leaves the sum or the maximum of the elements, or the sum of their squares, in the first element
+/// of the result.
+template <class T, bool kSums, bool kSquares = false>
 void row_loop(void* result, const void* a, const void* /*b*/, const void* /*c*/, int64_t count) {
   const hn::ScalableTag<T> tag;
   const auto lanes = static_cast<int64_t>(hn::Lanes(tag));
@@ -77,10 +107,12 @@ void row_loop(void* result, const void* a, const void* /*b*/, const void* /*c*/,
   const auto identity = hn::Set(tag, kSums ? T{0} : -std::numeric_limits<T>::infinity());
   // A vector maximum may drop NaN, so it is looked for apart.
   auto is_nan = hn::MaskFalse(tag);
-  const auto fold = [&](auto total, auto next) HWY_ATTR {
+  const auto join = [&](auto total, auto next) HWY_ATTR {
     if constexpr (!kSums) is_nan = hn::Or(is_nan, hn::IsNaN(next));
     return kSums ? hn::Add(total, next) : hn::Max(total, next);
   };
+  const auto fold = [&](auto total, auto next)
+                        HWY_ATTR { return join(total, kSquares ? hn::Mul(next, next) : next); };
   auto first = identity;
   auto second = identity;
   auto third = identity;
@@ -93,7 +125,7 @@ void row_loop(void* result, const void* a, const void* /*b*/, const void* /*c*/,
     fourth = fold(fourth, hn::LoadU(tag, x + i + 3 * lanes));
   }
   for (; i < count; i += lanes) first = fold(first, hn::LoadNOr(identity, tag, x + i, count - i));
-  const auto total = fold(fold(first, second), fold(third, fourth));
+  const auto total = join(join(first, second), join(third, fourth));
   const T value = kSums ? hn::ReduceSum(tag, total) : hn::ReduceMax(tag, total);
   *static_cast<T*>(result) =
       hn::AllFalse(tag, is_nan) ? value : std::numeric_limits<T>::quiet_NaN();
@@ -117,13 +149,16 @@ Loop loop_for(DType type) {
 #define NUMWEFT_UNARY_CASE(name, ulp) NUMWEFT_SLEEF_CASE(name, ulp, 1)
 #define NUMWEFT_BINARY_CASE(name, ulp) NUMWEFT_SLEEF_CASE(name, ulp, 2)
 
-Loop find_row_reduction(ir::Op op, DType type) {
+Loop find_row_reduction(ir::Op op, DType type, bool squares) {
+  if (squares) return type == float32 ? row_loop<float, true, true> : row_loop<double, true, true>;
   if (op == ir::Op::kRowSum)
     return type == float32 ? row_loop<float, true> : row_loop<double, true>;
   return type == float32 ? row_loop<float, false> : row_loop<double, false>;
 }
 
 Loop find_function(ir::Function function, DType type) {
+  if (function == ir::Function::exp && type == float32)
+    return vector_loop<FloatExp, hn::ScalableTag<float>, float, float>;
   switch (function) {
     NUMWEFT_EXACT_FUNCTIONS(NUMWEFT_EXACT_CASE)
     NUMWEFT_UNARY_FUNCTIONS(NUMWEFT_UNARY_CASE)
@@ -141,8 +176,8 @@ namespace numweft::cpu {
 HWY_EXPORT(find_function);
 HWY_EXPORT(find_row_reduction);
 
-Loop find_row_loop(ir::Op op, DType type) {
-  return HWY_DYNAMIC_DISPATCH(find_row_reduction)(op, type);
+Loop find_row_loop(ir::Op op, DType type, bool squares) {
+  return HWY_DYNAMIC_DISPATCH(find_row_reduction)(op, type, squares);
 }
 
 Loop find_function_loop(ir::Function function, DType type) {

@@ -39,7 +39,8 @@ void element_loop(void* result, const void* a, const void* b, const void* c, int
 
 /// From a function of vectors. `Tag` counts the lanes, and `Function` gets it before the operands.
 template <class Function, class Tag, class From, class To, int kArity = 1>
-void vector_loop(void* result, const void* a, const void* b, const void* /*c*/, int64_t count) {
+HWY_FLATTEN void vector_loop(void* result, const void* a, const void* b, const void* /*c*/,
+                             int64_t count) {
   const hn::Rebind<From, Tag> from;
   const hn::Rebind<To, Tag> to;
   const auto* x = static_cast<const From*>(a);

@@ -16,13 +16,16 @@ using Loop = void (*)(void* result, const void* a, const void* b, const void* c,
 /// For a pure node whose last argument has the type `operand`.
 Loop find_loop(const ir::Node& node, DType operand);
 
+/// The same for a second operand of which only the first element is read. Null if there is none.
+Loop find_scalar_loop(ir::Op op, DType dtype);
+
 /// The loop that copies elements of `dtype`.
 Loop copy_loop(DType dtype);
 /// The loop that repeats the first element of its operand.
 Loop spread_loop(DType dtype);
 
 Loop find_function_loop(ir::Function function, DType type);
-Loop find_row_loop(ir::Op op, DType type);
+Loop find_row_loop(ir::Op op, DType type, bool squares = false);
 Loop find_cast_loop(DType from, DType to);
 
 }  // namespace numweft::cpu

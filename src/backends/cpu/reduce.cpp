@@ -17,6 +17,7 @@ namespace {
 /// Blocks that are added one after another before the tree takes over.
 constexpr int64_t kRunLength = 16;
 constexpr int64_t kLanesPerOutput = 256;
+constexpr int64_t kRowsPerTile = 32;
 /// With fewer tiles of outputs than this, long reductions are cut so that threads can share them.
 constexpr int64_t kEnoughWork = 64;
 
@@ -29,8 +30,20 @@ bool lanes_are_outputs(const ReduceTask& task) {
   return outputs >= 16 && between_outputs != 0 && between_outputs < std::abs(strides.back());
 }
 
+/// The loop that folds a whole block to one element, for a plain sum or maximum of floats.
+Loop block_folder(const ReduceTask& task) {
+  const ir::Formula& combine = task.reduction->combine;
+  const ir::Node& node = combine.nodes.back();
+  const bool is_plain = combine.nodes.size() == 3 && (node.type == float32 || node.type == float64);
+  if (!is_plain || (node.op != ir::Op::kAdd && node.op != ir::Op::kMaximum)) return nullptr;
+  return find_row_loop(node.op == ir::Op::kAdd ? ir::Op::kRowSum : ir::Op::kRowMax, node.type);
+}
+
 struct Plan {
   bool across;
+  Loop folder;
+  /// Whether each output is one call of the folder on the input as it lies.
+  bool whole_rows;
   Tiling kept;
   Tiling reduced;
   int64_t lanes;
@@ -39,10 +52,19 @@ struct Plan {
 
   explicit Plan(const ReduceTask& task)
       : across(lanes_are_outputs(task)),
-        kept(task.shape, task.operands, 0, task.kept_rank, across ? kBlockSize : 1),
+        folder(across ? nullptr : block_folder(task)),
+        whole_rows(folder != nullptr && task.reduction->start.is_identity() &&
+                   task.shape.size() == task.kept_rank + 1 &&
+                   task.operands[0].strides.back() == 1 && task.length() <= 2 * kBlockSize),
+        kept(task.shape, task.operands, 0, task.kept_rank,
+             across       ? kBlockSize
+             : whole_rows ? kRowsPerTile
+                          : 1),
         reduced(task.shape, task.operands, task.kept_rank, task.shape.size(),
-                across ? 1 : kLanesPerOutput),
-        lanes(kept.largest_tile() * reduced.largest_tile()),
+                across              ? 1
+                : folder != nullptr ? 2 * kBlockSize
+                                    : kLanesPerOutput),
+        lanes(std::max(kept.largest_tile(), reduced.largest_tile())),
         blocks_per_segment(std::max({ceil_div(reduced.count(), ceil_div(kEnoughWork, kept.count())),
                                      kGrainSize / lanes, 8 * kRunLength})),
         segments(ceil_div(reduced.count(), blocks_per_segment)) {}
@@ -75,7 +97,8 @@ class Reducer {
   void reduce(int64_t kept_index, int64_t segment) {
     Tile outputs;
     plan_.kept.locate(kept_index, first_offsets(task_.operands), outputs);
-    const int64_t width = plan_.across ? outputs.size() : plan_.lanes;
+    if (plan_.whole_rows) return fold_rows(outputs);
+    const int64_t width = plan_.across ? outputs.size() : plan_.folder != nullptr ? 1 : plan_.lanes;
     const int64_t begin = segment * plan_.blocks_per_segment;
     const int64_t end = std::min(begin + plan_.blocks_per_segment, plan_.reduced.count());
 
@@ -136,8 +159,25 @@ class Reducer {
       for (int part = 0; part < parts_; ++part) {
         combine_.bind(parts_ + part, start_.bound(first_started + part));
       }
-      combine_into(level, block.size());
+      if (plan_.folder != nullptr) {
+        plan_.folder(combine_.block(1), combine_.bound(1), nullptr, nullptr, block.size());
+        combine_.bind(1, combine_.block(1));
+      }
+      combine_into(level, plan_.folder != nullptr ? 1 : block.size());
     }
+  }
+
+  void fold_rows(const Tile& outputs) {
+    const Grid rows = plan_.kept.grid_of(0, outputs);
+    const int size = itemsize(type_of(0));
+    std::byte* total = accumulator(0, 0);
+    for (int64_t i = 0; i < outputs.rows; ++i) {
+      for (int64_t j = 0; j < outputs.columns; ++j, total += size) {
+        plan_.folder(total, rows.data + (i * rows.row_stride + j * rows.column_stride) * size,
+                     nullptr, nullptr, task_.shape.back());
+      }
+    }
+    finish(outputs);
   }
 
   void finish(const Tile& outputs) {
@@ -181,7 +221,8 @@ void reduce(const ReduceTask& task) {
   const Plan plan(task);
   std::optional<PartialResults> partials;
   if (plan.segments > 1) partials.emplace(backend(), task, plan.segments);
-  const int64_t item_size = plan.lanes * std::min(plan.blocks_per_segment, plan.reduced.count());
+  const int64_t item_size = plan.kept.largest_tile() * plan.reduced.largest_tile() *
+                            std::min(plan.blocks_per_segment, plan.reduced.count());
   parallel_ranges(plan.kept.count() * plan.segments, ceil_div(kGrainSize, item_size),
                   [&](int64_t begin, int64_t end) {
                     Reducer reducer(task, plan, partials ? &*partials : nullptr);

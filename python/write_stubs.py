@@ -1,0 +1,41 @@
+"""Writes the type stubs of the compiled module, which lies in the folder that is given."""
+
+import importlib
+import re
+import sys
+from pathlib import Path
+from types import ModuleType
+
+from nanobind.stubgen import StubGen
+
+# The signatures name these as text, so the generator does not know to import them.
+IMPORTS = "import collections.abc\nimport os\n"
+CLASSES = "from numweft._core import Device, DType, Tensor\n"
+# An array's comparisons give arrays, unlike those of `object`.
+ELEMENTWISE_METHODS = r"^(    def __(?:eq|ne)__\(.* -> Tensor: \.\.\.|    __hash__: None.*)$"
+
+
+def stub_of(module: ModuleType) -> str:
+    generator = StubGen(module, include_docstrings=True)
+    generator.put(module)
+    text = re.sub(r"\b_core\.(_\w+\.)?|^import _core\n", "", generator.get(), flags=re.MULTILINE)
+    text = re.sub(r"(?<=[( ])(\*\w+|flags|buffer)(?=, /\):|[,)].* -> )", r"\1: object", text)
+    text = re.sub(r"(?<=: object, /\)):", " -> object:", text)
+    text = re.sub(r"(?:(?<=: )|(?<=-> ))tuple(?=[,:])", "tuple[object, ...]", text)
+    return re.sub(ELEMENTWISE_METHODS, r"\1  # type: ignore", text, flags=re.MULTILINE)
+
+
+def main(folder: Path) -> None:
+    sys.path.insert(0, str(folder))
+    core = importlib.import_module("_core")
+    stubs = folder / "stubs"
+    stubs.mkdir(exist_ok=True)
+    areas = {name: area for name, area in vars(core).items() if isinstance(area, ModuleType)}
+    for name, area in areas.items():
+        (stubs / f"{name}.pyi").write_text(IMPORTS + CLASSES + stub_of(area))
+    (stubs / "__init__.pyi").write_text(
+        f"{IMPORTS}{stub_of(core)}\n__version__: str\nbool_: DType\n"
+    )
+
+
+main(Path(sys.argv[1]))
