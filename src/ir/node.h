@@ -112,15 +112,14 @@ enum class Fold : uint8_t { kSum, kProduct, kMaximum, kMinimum };
 
 // The named functions, as C's mathematics library spells them. The exact ones are instructions
 // on every device. The others carry the accuracy that the CPU asks of SLEEF: u10 is 1 ULP.
+// clang-format off
 #define NUMWEFT_EXACT_FUNCTIONS(X) X(fabs) X(sqrt) X(floor) X(ceil) X(trunc) X(rint)
-#define NUMWEFT_UNARY_FUNCTIONS(X)                                                          \
-  X(exp, u10)                                                                               \
-  X(exp2, u10)                                                                              \
-  X(expm1, u10)                                                                             \
-  X(log, u10)                                                                               \
-  X(log2, u10) X(log10, u10) X(log1p, u10) X(cbrt, u10) X(sin, u10) X(cos, u10) X(tan, u10) \
-      X(asin, u10) X(acos, u10) X(atan, u10) X(tanh, u10) X(erfc, u15)
+#define NUMWEFT_UNARY_FUNCTIONS(X)                                                             \
+  X(exp, u10) X(exp2, u10) X(expm1, u10) X(log, u10) X(log2, u10) X(log10, u10) X(log1p, u10)  \
+  X(cbrt, u10) X(sin, u10) X(cos, u10) X(tan, u10) X(asin, u10) X(acos, u10) X(atan, u10)      \
+  X(tanh, u10) X(erfc, u15)
 #define NUMWEFT_BINARY_FUNCTIONS(X) X(hypot, u05) X(atan2, u10) X(pow, u10) X(fmod, )
+// clang-format on
 #define NUMWEFT_FUNCTIONS(X) \
   NUMWEFT_EXACT_FUNCTIONS(X) NUMWEFT_UNARY_FUNCTIONS(X) NUMWEFT_BINARY_FUNCTIONS(X)
 
