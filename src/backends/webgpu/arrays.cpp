@@ -21,7 +21,7 @@ void Array::note_access(int count, bool writes) {
 
 std::string Array::declaration(int number) const {
   const int width = is_atomic_ ? 1 : widest_;
-  std::string unit(is_shared_ ? type_name(dtype_) : "u32");
+  std::string unit(holds_values() ? type_name(dtype_) : "u32");
   if (is_atomic_) unit = fmt::format("atomic<{}>", unit);
   if (width > 1) unit = fmt::format("vec{}<{}>", width, unit);
   if (is_shared_)
@@ -62,7 +62,7 @@ std::string Array::load(const std::string& result, const std::string& index, int
       value = fmt::format("({} >> ({} + {}u))", value, count * bits < 32 ? bit_offset(index) : "0u",
                           lane * bits % 32);
     }
-    if (!is_shared_) value = from_words(dtype_, value, bits == 64 ? unit(2 * lane + 1) : "");
+    if (!holds_values()) value = from_words(dtype_, value, bits == 64 ? unit(2 * lane + 1) : "");
     text += fmt::format("let {}_{} = {};\n", result, lane, value);
   }
   return text;
@@ -72,6 +72,9 @@ std::string Array::store(const std::string& index, std::span<const std::string> 
   const int count = static_cast<int>(values.size());
   const int bits = bit_width(dtype_);
   std::vector<std::string> words(values.begin(), values.end());
+  if (is_shared_ && !holds_values()) {
+    for (std::string& word : words) word = to_word(dtype_, word);
+  }
   if (!is_shared_) {
     words.assign(units(count), "");
     for (int lane = 0; lane < count; ++lane) {

@@ -30,6 +30,9 @@ class Array {
   std::string atomic_add(const std::string& index, const std::string& amount) const;
 
  private:
+  /// Bools in workgroup memory are words, as NVIDIA's driver loses them otherwise.
+  bool holds_values() const { return is_shared_ && dtype_ != bool_; }
+
   /// The units, which are words or slots, that `count` elements take, and where they start.
   int units(int count) const;
   std::string first_unit(const std::string& index) const;

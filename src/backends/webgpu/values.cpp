@@ -83,6 +83,9 @@ std::string binary(Op op, DType type, const std::string& a, const std::string& b
   }
   if (op == Op::kMinimum || op == Op::kMaximum)
     return fmt::format("{}({}, {})", op == Op::kMinimum ? "min" : "max", a, b);
+  // Vulkan leaves the remainder of a negative number undefined, and NVIDIA's is unsigned.
+  if (op == Op::kRemainder && is_signed_integer(type))
+    return fmt::format("{0} - {0} / {1} * {1}", a, b);
   const bool shifts = op == Op::kShiftLeft || op == Op::kShiftRight;
   const std::string text =
       fmt::format("{} {} {}", a, ir::symbol_of(op), shifts ? "u32(" + b + ")" : b);
