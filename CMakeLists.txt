@@ -34,9 +34,11 @@ add_custom_command(
   VERBATIM)
 add_library(numweft_objects OBJECT ${library_sources} embedded_sources.cpp)
 target_include_directories(numweft_objects PUBLIC include src)
-target_include_directories(numweft_objects SYSTEM PUBLIC ${NUMWEFT_WGPU_HEADER_DIR})
+target_include_directories(numweft_objects SYSTEM PUBLIC
+  ${NUMWEFT_WGPU_HEADER_DIR} ${NUMWEFT_NVTX_HEADER_DIR})
 target_link_libraries(numweft_objects
-  PUBLIC hwy::hwy hwy::hwy_contrib sleef::sleef fmt::fmt dlpack::dlpack Threads::Threads ${CMAKE_DL_LIBS})
+  PUBLIC hwy::hwy hwy::hwy_contrib sleef::sleef fmt::fmt dlpack::dlpack nlohmann_json::nlohmann_json
+  Threads::Threads ${CMAKE_DL_LIBS})
 # Only an explicit fma may fuse, or results would depend on the instruction set.
 target_compile_options(numweft_objects PRIVATE -ffp-contract=off -fno-math-errno -fno-trapping-math)
 target_compile_definitions(numweft_objects PRIVATE

@@ -24,6 +24,12 @@ if(NOT EXISTS ${NUMWEFT_WGPU_HEADER_DIR}/webgpu.h)
   string(APPEND missing "\n  wgpu.h and webgpu.h of wgpu-native 27 (conda-forge: wgpu-native, webgpu-headers)")
 endif()
 
+find_path(NUMWEFT_NVTX_HEADER_DIR nvtx3/nvToolsExt.h
+  PATH_SUFFIXES targets/x86_64-linux/include targets/sbsa-linux/include)
+if(NOT NUMWEFT_NVTX_HEADER_DIR)
+  string(APPEND missing "\n  the headers of NVTX 3 (conda-forge: cuda-nvtx-dev; PyPI: nvidia-nvtx)")
+endif()
+
 if(NUMWEFT_PYTHON)
   need("Python 3.12 or later with its headers, or -DNUMWEFT_PYTHON=OFF (Debian: python3-dev)"
     Python 3.12 COMPONENTS Interpreter Development.Module Development.SABIModule)

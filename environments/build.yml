@@ -20,3 +20,5 @@ dependencies:
   # Opened at run time, to compile kernels.
   - cuda-version=13.0
   - cuda-nvrtc
+  # Headers alone, for the ranges that profilers show.
+  - cuda-nvtx-dev

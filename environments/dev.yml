@@ -10,6 +10,8 @@ dependencies:
   - scipy
   - mpmath
   - ml_dtypes
+  # The digits of the example that trains a classifier.
+  - scikit-learn
   # A test holds our declarations of the driver's interface to NVIDIA's cuda.h.
   - cuda-version=13.0
   - cuda-cudart-dev

@@ -1,5 +1,7 @@
 #pragma once
 
+#include "numweft/autograd.h"
+#include "numweft/compile.h"
 #include "numweft/creation.h"
 #include "numweft/device.h"
 #include "numweft/dtype.h"
@@ -11,6 +13,7 @@
 #include "numweft/manipulation.h"
 #include "numweft/nn.h"
 #include "numweft/products.h"
+#include "numweft/profile.h"
 #include "numweft/random.h"
 #include "numweft/reductions.h"
 #include "numweft/runtime.h"

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <string_view>
 
@@ -57,6 +58,25 @@ class NUMWEFT_API StreamScope {
  private:
   Device device_;
   int previous_id_;
+};
+
+class Timestamp;
+
+/// The end of the work that this thread's stream had when the event was made. On CUDA, making one
+/// does not wait for that work.
+class NUMWEFT_API Event {
+ public:
+  explicit Event(Device device = default_device());
+
+  Device device() const { return device_; }
+  /// Waits until the device has reached it.
+  void synchronize() const;
+  /// The device's time between the two. It waits for both.
+  double seconds_since(const Event& earlier) const;
+
+ private:
+  Device device_;
+  std::shared_ptr<const Timestamp> timestamp_;
 };
 
 /// The compiled GPU kernels that are kept on disk.

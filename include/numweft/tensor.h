@@ -2,6 +2,7 @@
 
 #include <concepts>
 #include <cstdint>
+#include <functional>
 #include <initializer_list>
 #include <iosfwd>
 #include <memory>
@@ -35,6 +36,17 @@ class Tensor;
 
 /// One entry of a subscript. An array holds positions, or is a mask of bools.
 using Index = std::variant<int64_t, Slice, NewAxis, Ellipsis, Tensor>;
+
+using Tensors = std::vector<Tensor>;
+/// Derivatives, of which an empty one is zero.
+using OptionalTensors = std::vector<std::optional<Tensor>>;
+using ArrayFunction = std::function<Tensors(const Tensors&)>;
+using GradientHook = std::function<std::optional<Tensor>(const Tensor& gradient)>;
+
+struct HookHandle {
+  /// Takes the hook away again.
+  std::function<void()> remove;
+};
 
 /// A handle to an n-dimensional array. Copies of a handle, and views, share the elements; `const`
 /// protects the handle alone.
@@ -104,8 +116,23 @@ class NUMWEFT_API Tensor {
     return element;
   }
 
-  /// For the library's own use.
+  /// Whether the operations on this array are being recorded, for a gradient.
+  bool requires_grad() const;
+  /// Makes it an array whose `grad` receives what `backward` finds.
+  void set_requires_grad(bool required) const;
+  /// The sum of the gradients that `backward` has found for it, if there are any.
+  std::optional<Tensor> grad() const;
+  void set_grad(const std::optional<Tensor>& gradient) const;
+  /// Adds the gradient of this array to the `grad` of each that it was computed from. An array of
+  /// more than one element needs its own `gradient`. What was saved for the pass is released,
+  /// unless `retain_graph`.
+  void backward(const std::optional<Tensor>& gradient = {}, bool retain_graph = false) const;
+  /// `hook` is called as soon as this array's gradient is whole, and may give another in its place.
+  HookHandle register_hook(GradientHook hook) const;
+
+  // For the library's own use.
   const TensorData& internal() const;
+  const std::shared_ptr<TensorData>& shared_internal() const;
 
  private:
   void read(void* destination, DType dtype) const;

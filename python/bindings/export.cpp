@@ -15,7 +15,9 @@ constexpr int kPickleVersion = 1;
 nb::any any(const nb::object& object) { return nb::borrow<nb::any>(object); }
 
 Tensor on_host(const Tensor& x) {
-  return without_gil([&] { return x.to_device(Device()); });
+  // This refuses an array that has no elements, as inside a trace.
+  x.data();
+  return without_gil([&] { return stop_gradient(x).to_device(Device()); });
 }
 
 nb::object to_numpy(const Tensor& x) {

@@ -65,4 +65,6 @@ NB_MODULE(_core, module) {
   bind_dtype_info(module);
   bind_nn(module);
   bind_random(module);
+  bind_transforms(module, tensor);
+  bind_profile(module);
 }

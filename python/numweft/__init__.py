@@ -9,9 +9,24 @@ from numweft import _signatures
 from numweft import nn as nn
 from numweft import random as random
 from numweft import special as special
+from numweft._compilation import Graph as Graph
+from numweft._compilation import capture as capture
+from numweft._compilation import compile as compile
 from numweft._core import *  # noqa: F403
 from numweft._core import __version__ as __version__
 from numweft._core import bool_
+from numweft._gradients import checkpoint as checkpoint
+from numweft._gradients import custom_vjp as custom_vjp
+from numweft._gradients import grad as grad
+from numweft._gradients import hessian as hessian
+from numweft._gradients import hvp as hvp
+from numweft._gradients import jacfwd as jacfwd
+from numweft._gradients import jacrev as jacrev
+from numweft._gradients import jvp as jvp
+from numweft._gradients import no_grad as no_grad
+from numweft._gradients import value_and_grad as value_and_grad
+from numweft._gradients import vjp as vjp
+from numweft._gradients import vmap as vmap
 from numweft._named_results import topk as topk
 from numweft._named_results import unique_all as unique_all
 from numweft._named_results import unique_counts as unique_counts

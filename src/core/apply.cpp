@@ -5,11 +5,12 @@
 #include "core/backend.h"
 #include "core/errors.h"
 #include "core/index_check.h"
+#include "core/observers.h"
+#include "core/recording.h"
+#include "core/transform.h"
 
 namespace numweft {
 namespace {
-
-thread_local Interceptor* innermost = nullptr;
 
 void check_writable(std::string_view operation, const Tensor& destination) {
   if (!destination.is_writable()) {
@@ -20,11 +21,6 @@ void check_writable(std::string_view operation, const Tensor& destination) {
     fail<ValueError>("{}: elements of the destination share memory: shape {}, strides {}",
                      operation, destination.shape(), destination.strides());
   }
-}
-
-bool same_elements(const Tensor& a, const Tensor& b) {
-  return a.data() == b.data() && itemsize(a.dtype()) == itemsize(b.dtype()) &&
-         a.shape() == b.shape() && a.strides() == b.strides();
 }
 
 void check_same_device(const Call& call, const Backend& first, const Backend& second) {
@@ -44,17 +40,21 @@ void infer(const Call& call, ResultSpecs& specs) {
   }
 }
 
-Tensor allocate(const Call& call, const ResultSpec& spec) {
-  return allocate_tensor(call.name(), spec.shape, spec.dtype, *spec.backend);
+Tensor allocate(std::string_view operation, const ResultSpec& spec) {
+  Tracer* const tracer = Tracer::active();
+  return tracer != nullptr ? tracer->allocate(operation, spec)
+                           : allocate_tensor(operation, spec.shape, spec.dtype, *spec.backend);
 }
 
-void evaluate(const Call& call, std::span<const Tensor> results) {
-  const auto is_empty = [](const Tensor& result) { return result.size() == 0; };
-  if (!std::ranges::all_of(results, is_empty)) call.operation.evaluate(call, results);
-  for (const Tensor& input : call.inputs) {
-    if (!input.internal().storage->has_checks()) continue;
-    for (const Tensor& result : results) inherit_checks(result, input);
-  }
+void run(const Call& call, std::span<const Tensor> results) {
+  if (Tracer* const tracer = Tracer::active()) return tracer->record(call, results);
+  for (const Tensor& input : call.inputs) require_memory(call.name(), input);
+  require_memory(call.name(), results[0]);
+  evaluate(call, results);
+}
+
+void run_write(std::string_view operation, const Tensor& source, const Tensor& destination) {
+  run({kWrite, {&source, 1}, Attributes(kWrite), operation}, {&destination, 1});
 }
 
 bool can_evaluate_into(const Call& call, const ResultSpec& spec, const Tensor& out) {
@@ -67,26 +67,33 @@ bool can_evaluate_into(const Call& call, const ResultSpec& spec, const Tensor& o
          std::ranges::none_of(call.inputs, conflicts);
 }
 
+Tensor apply_into_marked(Transform& transform, const Call& call, const Tensor& out) {
+  check_writable(call.name(), out);
+  if (!transform.takes_part(call.name())) {
+    const Tensor inner = transform.unwrap(out);
+    apply(call.with_inputs(transform.unwrap(call.inputs)), &inner);
+    return out;
+  }
+  Call announced = call;
+  announced.overwritten = out.internal().storage.get();
+  const Tensor result = apply_many(announced)[0];
+  check_same_device(call, backend_of(result), backend_of(out));
+  write_in_place(call.name(), out, result);
+  return out;
+}
+
 }  // namespace
 
-/// Hides the innermost interceptor while it runs.
-class BelowInterceptor {
- public:
-  BelowInterceptor() : hidden_(innermost) { innermost = hidden_->below_; }
-  BelowInterceptor(const BelowInterceptor&) = delete;
-  BelowInterceptor& operator=(const BelowInterceptor&) = delete;
-  ~BelowInterceptor() { innermost = hidden_; }
-
-  Interceptor* operator->() const { return hidden_; }
-
- private:
-  Interceptor* hidden_;
-};
+const Operation kWrite{
+    .name = "write",
+    .evaluate = [](const Call& call,
+                   std::span<const Tensor> results) { run_copy(call.inputs[0], results[0]); },
+    .elementwise = true};
 
 Attributes Attributes::retained() const {
   Attributes result = *this;
   if (value_ != nullptr && !owned_) {
-    result.owned_ = copy_(value_);
+    result.owned_ = type_->copy(value_);
     result.value_ = result.owned_.get();
   }
   return result;
@@ -94,34 +101,34 @@ Attributes Attributes::retained() const {
 
 std::string_view Call::name() const { return alias.empty() ? operation.name : alias; }
 
-Interceptor::Interceptor() : below_(innermost) { innermost = this; }
-Interceptor::~Interceptor() { innermost = below_; }
-
-void Interceptor::intercept_write(const Tensor& destination, const Tensor& source) {
-  write_in_place("write", destination, source);
+void evaluate(const Call& call, std::span<const Tensor> results) {
+  const auto is_empty = [](const Tensor& result) { return result.size() == 0; };
+  if (!std::ranges::all_of(results, is_empty)) {
+    is_observed() ? evaluate_observed(call, results) : call.operation.evaluate(call, results);
+  }
+  for (const Tensor& input : call.inputs) {
+    if (!input.internal().storage->has_checks()) continue;
+    for (const Tensor& result : results) inherit_checks(result, input);
+  }
 }
 
 Tensors apply_many(const Call& call) {
-  if (innermost != nullptr) return BelowInterceptor()->intercept(call);
-  if (call.operation.view != nullptr) return {call.operation.view(call)};
+  if (Transform* const transform = innermost_transform(call.inputs)) {
+    if (transform->takes_part(call.name())) return transform->apply(call);
+    return apply_many(call.with_inputs(transform->unwrap(call.inputs)));
+  }
   ResultSpecs specs;
   infer(call, specs);
   Tensors results;
-  for (const ResultSpec& spec : specs) results.push_back(allocate(call, spec));
-  evaluate(call, results);
+  for (const ResultSpec& spec : specs) results.push_back(allocate(call.name(), spec));
+  run(call, results);
   return results;
 }
 
 Tensor apply(const Call& call, const Tensor* out) {
-  if (innermost != nullptr) {
-    Tensor result = apply_many(call)[0];
-    if (out == nullptr) return result;
-    check_same_device(call, backend_of(result), backend_of(*out));
-    write_in_place(call.name(), *out, result);
-    return *out;
+  if (Transform* const transform = innermost_transform(call.inputs, out)) {
+    return out != nullptr ? apply_into_marked(*transform, call, *out) : apply_many(call)[0];
   }
-  if (call.operation.view != nullptr) return call.operation.view(call);
-
   ResultSpecs specs;
   infer(call, specs);
   if (out != nullptr) {
@@ -129,33 +136,33 @@ Tensor apply(const Call& call, const Tensor* out) {
     check_writable(call.name(), *out);
     out->internal().storage->note_write();
     if (can_evaluate_into(call, specs[0], *out)) {
-      evaluate(call, {out, 1});
+      run(call, {out, 1});
       return *out;
     }
   }
-  Tensor result = allocate(call, specs[0]);
-  evaluate(call, {&result, 1});
+  Tensor result = allocate(call.name(), specs[0]);
+  run(call, {&result, 1});
   if (out == nullptr) return result;
-  run_copy(result, *out);
-  inherit_checks(*out, result);
+  run_write(call.name(), result, *out);
   return *out;
 }
 
 void write_in_place(std::string_view operation, const Tensor& destination, const Tensor& source) {
   check_writable(operation, destination);
-  if (innermost != nullptr) return BelowInterceptor()->intercept_write(destination, source);
   // Python ends `x[i] += y` by assigning x[i] to itself.
-  if (source.dtype() == destination.dtype() && same_elements(source, destination)) return;
-  destination.internal().storage->note_write();
-  inherit_checks(destination, source);
-  if (may_overlap(source, destination)) {
-    const Tensor copy =
-        allocate_tensor(operation, source.shape(), source.dtype(), backend_of(source));
-    run_copy(source, copy);
-    run_copy(copy, destination);
-  } else {
-    run_copy(source, destination);
+  const bool changes_nothing =
+      source.dtype() == destination.dtype() && same_elements(source, destination);
+  if (changes_nothing && &root_of(source) == &root_of(destination)) return;
+  if (Transform* const transform = innermost_transform({&source, 1}, &destination)) {
+    if (transform->takes_part(operation)) return transform->write(operation, destination, source);
+    return write_in_place(operation, transform->unwrap(destination), transform->unwrap(source));
   }
+  if (changes_nothing) return;
+  destination.internal().storage->note_write();
+  if (!may_overlap(source, destination)) return run_write(operation, source, destination);
+  const Tensor copy = allocate(operation, {source.shape(), source.dtype(), &backend_of(source)});
+  run_write(operation, source, copy);
+  run_write(operation, copy, destination);
 }
 
 }  // namespace numweft

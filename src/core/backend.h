@@ -5,11 +5,40 @@
 #include <string>
 #include <vector>
 
+#include "core/function_ref.h"
 #include "core/primitives.h"
 #include "numweft/products.h"
 #include "numweft/runtime.h"
 
 namespace numweft {
+
+/// A point in the work of a stream.
+class Timestamp {
+ public:
+  Timestamp() = default;
+  Timestamp(const Timestamp&) = delete;
+  Timestamp& operator=(const Timestamp&) = delete;
+  virtual ~Timestamp() = default;
+
+  /// Until the device has reached it.
+  virtual void wait() const = 0;
+  /// For two of one device. It waits for both.
+  virtual double microseconds_since(const Timestamp& earlier) const = 0;
+};
+
+/// Launches that are written down once, and then start together at the cost of one.
+class LaunchGraph {
+ public:
+  LaunchGraph() = default;
+  LaunchGraph(const LaunchGraph&) = delete;
+  LaunchGraph& operator=(const LaunchGraph&) = delete;
+  virtual ~LaunchGraph() = default;
+
+  /// The launches that `work` makes take the place of those that this step had, and do not run yet.
+  virtual void rehearse(size_t step, FunctionRef<void()> work) = 0;
+  /// Runs all steps in order, on this thread's stream. They touch no memory but this.
+  virtual void launch(std::span<Storage* const> read, std::span<Storage* const> written) = 0;
+};
 
 /// One device: its memory, its streams, and its kernels for the primitives. Work is queued on the
 /// calling thread's stream. Any thread may call any method. A back end is never destroyed, so
@@ -45,6 +74,12 @@ class Backend {
   virtual intptr_t native_stream() { return 0; }
   /// Another library is about to use `storage`, on its stream `native_stream`.
   virtual void lend(Storage& /*storage*/, intptr_t /*native_stream*/) {}
+
+  /// The end of the work that this thread's stream has so far. The default waits for it, and reads
+  /// the host's clock.
+  virtual std::unique_ptr<Timestamp> timestamp();
+  /// Null if the device has nothing faster than launching one kernel after another.
+  virtual std::unique_ptr<LaunchGraph> make_graph() { return nullptr; }
 
   virtual void map(const MapTask& task) = 0;
   virtual void reduce(const ReduceTask& task) = 0;

@@ -4,6 +4,7 @@
 #include <array>
 #include <atomic>
 #include <charconv>
+#include <chrono>
 #include <cstdlib>
 
 #include "core/backend.h"
@@ -15,6 +16,18 @@ namespace {
 constexpr std::array<std::string_view, 3> kKindNames{"cpu", "cuda", "webgpu"};
 
 std::atomic<Backend*> default_backend = nullptr;
+
+class HostTimestamp final : public Timestamp {
+ public:
+  void wait() const override {}
+  double microseconds_since(const Timestamp& earlier) const override {
+    const auto gap = time_ - static_cast<const HostTimestamp&>(earlier).time_;
+    return std::chrono::duration<double, std::micro>(gap).count();
+  }
+
+ private:
+  std::chrono::steady_clock::time_point time_ = std::chrono::steady_clock::now();
+};
 
 }  // namespace
 
@@ -115,6 +128,23 @@ void Stream::synchronize() const { backend_of(device_).synchronize_stream(id_); 
 StreamScope::StreamScope(const Stream& stream)
     : device_(stream.device_), previous_id_(backend_of(device_).exchange_stream(stream.id_)) {}
 StreamScope::~StreamScope() { backend_of(device_).exchange_stream(previous_id_); }
+
+std::unique_ptr<Timestamp> Backend::timestamp() {
+  synchronize();
+  return std::make_unique<HostTimestamp>();
+}
+
+Event::Event(Device device) : device_(device), timestamp_(backend_of(device).timestamp()) {}
+
+void Event::synchronize() const { timestamp_->wait(); }
+
+double Event::seconds_since(const Event& earlier) const {
+  if (earlier.device_ != device_) {
+    fail<ValueError>("seconds_since: the events are on different devices: {} and {}", device_,
+                     earlier.device_);
+  }
+  return timestamp_->microseconds_since(*earlier.timestamp_) / 1e6;
+}
 
 std::string_view version() { return NUMWEFT_VERSION; }
 

@@ -91,6 +91,8 @@ constexpr uint64_t largest_number_bits(DType t) {
 struct ElementBits {
   std::array<uint64_t, 2> words{};
 
+  friend bool operator==(const ElementBits&, const ElementBits&) = default;
+
   template <class T>
   static ElementBits of(const T& value) {
     ElementBits bits;

@@ -4,6 +4,7 @@
 
 #include "core/backend.h"
 #include "core/errors.h"
+#include "core/recording.h"
 
 namespace numweft {
 namespace {
@@ -13,7 +14,13 @@ namespace {
 constexpr size_t kMostPendingChecks = 64;
 
 void add_checks(Storage& storage, const IndexChecks& added) {
-  const std::shared_ptr<const IndexChecks> before = storage.checks();
+  storage.set_checks(joined_checks(storage.checks(), added));
+}
+
+}  // namespace
+
+std::shared_ptr<const IndexChecks> joined_checks(const std::shared_ptr<const IndexChecks>& before,
+                                                 const IndexChecks& added) {
   IndexChecks checks = before ? *before : IndexChecks();
   for (const std::shared_ptr<IndexCheck>& check : added) {
     if (std::ranges::find(checks, check) == checks.end()) checks.push_back(check);
@@ -23,11 +30,19 @@ void add_checks(Storage& storage, const IndexChecks& added) {
     return settles ? check->passes() : check->is_known_to_pass();
   });
   if (settles && !checks.empty()) checks.resize(1);
-  storage.set_checks(checks.empty() ? nullptr
-                                    : std::make_shared<const IndexChecks>(std::move(checks)));
+  return checks.empty() ? nullptr : std::make_shared<const IndexChecks>(std::move(checks));
 }
 
-}  // namespace
+std::shared_ptr<IndexCheck> IndexCheck::renewed() const {
+  Tensor copy = allocate_tensor(operation_, {}, int64, backend_of(offender_));
+  run_copy(offender_, copy);
+  return std::make_shared<IndexCheck>(operation_, std::move(copy), size_);
+}
+
+void wait_for_check(std::shared_ptr<IndexCheck> check) {
+  Rehearsal* const rehearsal = Rehearsal::active();
+  rehearsal != nullptr ? rehearsal->postpone(std::move(check)) : check->enforce();
+}
 
 bool IndexCheck::passes() {
   if (found_ == kUnknown) {
@@ -45,8 +60,9 @@ void IndexCheck::enforce() {
 }
 
 void defer_check(const Tensor& result, std::shared_ptr<IndexCheck> check) {
-  result.device().is_cpu() ? check->enforce()
-                           : add_checks(*result.internal().storage, {std::move(check)});
+  result.device().is_cpu() || Rehearsal::active() != nullptr
+      ? wait_for_check(std::move(check))
+      : add_checks(*result.internal().storage, {std::move(check)});
 }
 
 void inherit_checks(const Tensor& result, const Tensor& input) {

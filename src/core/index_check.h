@@ -23,6 +23,8 @@ class IndexCheck {
   /// Waits likewise.
   bool passes();
   bool is_known_to_pass() const { return found_ == 0; }
+  /// A check of what the offender holds now, for one that a replay will overwrite.
+  std::shared_ptr<IndexCheck> renewed() const;
 
  private:
   static constexpr int64_t kUnknown = INT64_MIN;
@@ -36,6 +38,11 @@ class IndexCheck {
 /// Enforces the check at once on the CPU, and otherwise leaves it with `result`.
 void defer_check(const Tensor& result, std::shared_ptr<IndexCheck> check);
 
+/// Enforces the check at once, unless its kernel is only being rehearsed.
+void wait_for_check(std::shared_ptr<IndexCheck> check);
+/// `before` and `added` together, less those that are known to pass. Null is none.
+std::shared_ptr<const IndexChecks> joined_checks(const std::shared_ptr<const IndexChecks>& before,
+                                                 const IndexChecks& added);
 void inherit_checks(const Tensor& result, const Tensor& input);
 void enforce_checks(const Tensor& x);
 

@@ -19,7 +19,9 @@ struct Formula;
 struct Reduction;
 }  // namespace ir
 
-inline constexpr int kMaxOperands = 16;
+/// Of a task. WebGPU adapters bind no more than 16 buffers, but scalars take none.
+inline constexpr int kMaxOperands = 24;
+inline constexpr int kMaxMemoryOperands = 16;
 
 /// Where one input or output of a formula is, for each point of a task's shape.
 struct Access {
@@ -108,6 +110,8 @@ struct PartialResults {
 struct RowsTask : MapTask {
   /// The last dimensions make up a row.
   int row_rank;
+  /// A bit for each output that has one element for a row, and so strides of 0 along it.
+  uint32_t per_row_outputs = 0;
 
   int outer_rank() const { return shape.size() - row_rank; }
   int64_t row_length() const { return element_count(shape.slice(outer_rank(), shape.size())); }

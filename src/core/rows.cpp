@@ -1,7 +1,9 @@
 // Formulas over rows, and their default: a reduction for each sum or maximum, and then a map.
 
-#include <cstdlib>
+#include <algorithm>
 #include <limits>
+#include <map>
+#include <set>
 
 #include "core/backend.h"
 #include "core/memo_table.h"
@@ -13,77 +15,158 @@ namespace {
 
 using ir::Values;
 
-/// Each part takes the formula's inputs, and then the results of the reductions before it.
-struct Composition {
-  std::vector<ir::Reduction> reductions;
-  ir::Formula last;
-};
+/// The formula as passes, each of which reads its inputs and what earlier passes have left.
+class Composition {
+ public:
+  Composition(const ir::Formula& formula, uint32_t per_row_outputs)
+      : formula_(formula), is_uniform_(formula.uniform_nodes()), is_stored_(formula.nodes.size()) {
+    for (int id = 0; id < std::ssize(formula.nodes); ++id) {
+      if (ir::reduces_row(formula.nodes[id].op)) add_reduction(id);
+    }
+    for (const bool per_row : {false, true}) {
+      Pass pass{.is_per_row = per_row};
+      std::vector<int> nodes;
+      for (int i = 0; i < formula.output_count(); ++i) {
+        if (has_axis(per_row_outputs, i) != per_row) continue;
+        pass.outputs.push_back(i);
+        nodes.push_back(formula.outputs[i]);
+      }
+      if (nodes.empty()) continue;
+      pass.part = cut(nodes);
+      passes_.push_back(std::move(pass));
+    }
+  }
 
-ir::Formula cut(const ir::Formula& formula, const std::vector<DType>& inputs,
-                const std::vector<int>& outputs) {
-  return ir::make_formula(formula.name, inputs, [&](const Values& x) {
-    Values values;
-    size_t next_input = formula.inputs.size();
-    for (const ir::Node& node : formula.nodes) {
-      Values args;
-      for (const int arg : node.args) args.push_back(values[arg]);
-      if (node.op == ir::Op::kInput) {
-        values.push_back(x[node.immediate]);
-      } else if (ir::reduces_row(node.op) && next_input < x.size()) {
-        values.push_back(x[next_input++]);
-      } else if (node.op == ir::Op::kUniform) {
-        values.push_back(args[0]);
+  void run(Backend& backend, const RowsTask& task) const {
+    Dims per_row = task.shape;
+    for (int d = task.outer_rank(); d < per_row.size(); ++d) per_row[d] = 1;
+    std::map<int, Tensor> stored;
+    for (const Pass& pass : passes_) {
+      Accesses operands;
+      for (const int id : pass.part.sources) {
+        operands.push_back(is_stored_[id]
+                               ? Access::of(stored.at(id), task.shape)
+                               : task.operands[static_cast<int>(formula_.nodes[id].immediate)]);
+      }
+      for (const int i : pass.outputs)
+        operands.push_back(task.operands[formula_.input_count() + i]);
+      if (pass.stored_node >= 0) {
+        Tensor& result = stored[pass.stored_node];
+        result = allocate_tensor(formula_.name, pass.is_per_row ? per_row : task.shape,
+                                 formula_.nodes[pass.stored_node].type, backend);
+        operands.push_back(Access::of(result, task.shape));
+      }
+      if (pass.reduction) {
+        ReduceTask reduce{&*pass.reduction, task.shape, task.outer_rank(), operands};
+        run_reduce(backend, reduce);
       } else {
-        values.push_back(x[0].builder->emit(node.op, node.type, args, node.immediate));
+        MapTask map{&pass.part.formula, pass.is_per_row ? per_row : task.shape, operands};
+        run_map(backend, map);
       }
     }
-    Values results;
-    for (const int id : outputs) results.push_back(values[id]);
-    return results;
-  });
-}
+  }
 
-Composition compose(const ir::Formula& formula) {
-  Composition composition;
-  std::vector<DType> inputs = formula.inputs;
-  for (const ir::Node& node : formula.nodes) {
-    if (!ir::reduces_row(node.op)) continue;
+ private:
+  struct Pass {
+    ir::Part part{};
+    std::optional<ir::Reduction> reduction{};
+    bool is_per_row;
+    /// It gives either a node for later passes, or some of the task's outputs.
+    int stored_node = -1;
+    std::vector<int> outputs{};
+  };
+
+  /// Where the nodes depend on more arrays than a kernel takes, passes before store some of their
+  /// terms.
+  ir::Part cut(const std::vector<int>& nodes) {
+    const auto room = kMaxMemoryOperands - std::ssize(nodes);
+    while (true) {
+      ir::Part part = ir::part_of(formula_, formula_.name, nodes, is_stored_);
+      const int candidate = std::ssize(part.sources) <= room ? -1 : widest_term(nodes);
+      if (candidate < 0) return plain(std::move(part));
+      passes_.push_back({plain(ir::part_of(formula_, formula_.name, {candidate}, is_stored_)),
+                         {},
+                         is_uniform_[candidate],
+                         candidate});
+      is_stored_[candidate] = true;
+    }
+  }
+
+  /// Of the nodes that `nodes` depend on and that one kernel can compute, that with the most
+  /// sources. -1 if none has more than one.
+  int widest_term(const std::vector<int>& nodes) const {
+    std::vector<bool> is_needed(formula_.nodes.size());
+    for (const int id : nodes) is_needed[id] = true;
+    for (size_t id = is_needed.size(); id-- > 0;) {
+      for (const int arg :
+           is_needed[id] && !is_stored_[id] ? formula_.nodes[id].args : std::vector<int>())
+        is_needed[arg] = true;
+    }
+    std::vector<std::set<int>> sources(is_needed.size());
+    int widest = -1;
+    size_t most = 1;
+    for (int id = 0; id < std::ssize(sources); ++id) {
+      if (!is_needed[id]) continue;
+      if (is_stored_[id] || formula_.nodes[id].op == ir::Op::kInput) {
+        sources[id] = {id};
+        continue;
+      }
+      for (const int arg : formula_.nodes[id].args)
+        sources[id].insert(sources[arg].begin(), sources[arg].end());
+      if (sources[id].size() > most && sources[id].size() < kMaxMemoryOperands)
+        most = sources[widest = id].size();
+    }
+    return widest;
+  }
+
+  /// Without the promises about rows, which a map does not take.
+  static ir::Part plain(ir::Part part) {
+    const ir::Formula whole = std::move(part.formula);
+    part.formula = ir::make_plain_formula(whole.name, whole.inputs, [&](const Values& x) {
+      Values values;
+      for (const ir::Node& node : whole.nodes) {
+        Values args;
+        for (const int arg : node.args) args.push_back(values[arg]);
+        values.push_back(node.op == ir::Op::kInput ? x[node.immediate]
+                         : node.op == ir::Op::kUniform
+                             ? args[0]
+                             : x[0].builder->emit(node.op, node.type, args, node.immediate));
+      }
+      Values results;
+      for (const int id : whole.outputs) results.push_back(values[id]);
+      return results;
+    });
+    return part;
+  }
+
+  void add_reduction(int id) {
+    const ir::Node& node = formula_.nodes[id];
     const bool sums = node.op == ir::Op::kRowSum;
     const auto combine = [&](const Values& x) {
       return Values{sums ? x[0] + x[1] : ir::maximum(x[0], x[1])};
     };
-    composition.reductions.push_back(
-        {cut(formula, inputs, node.args),
-         ir::make_formula("combine", {node.type, node.type}, combine),
-         {sums ? 0 : -std::numeric_limits<double>::infinity()},
-         ir::make_formula("finish", {node.type, int32},
-                          [](const Values& x) { return Values{x[0]}; })});
-    inputs.push_back(node.type);
+    ir::Part part = cut(node.args);
+    ir::Reduction reduction{part.formula,
+                            ir::make_formula("combine", {node.type, node.type}, combine),
+                            {sums ? 0 : -std::numeric_limits<double>::infinity()},
+                            ir::make_formula("finish", {node.type, int32},
+                                             [](const Values& x) { return Values{x[0]}; })};
+    passes_.push_back({std::move(part), std::move(reduction), true, id});
+    is_stored_[id] = true;
   }
-  composition.last = cut(formula, inputs, formula.outputs);
-  return composition;
-}
+
+  const ir::Formula& formula_;
+  std::vector<bool> is_uniform_;
+  std::vector<bool> is_stored_;
+  std::vector<Pass> passes_;
+};
 
 void run_composed(Backend& backend, const RowsTask& task) {
   static MemoTable<Composition> compositions;
-  const Composition& composition =
-      compositions.get(MemoKey(task.formula), [&] { return compose(*task.formula); });
-  Dims per_row = task.shape;
-  for (int d = task.outer_rank(); d < per_row.size(); ++d) per_row[d] = 1;
-
-  const int inputs = task.formula->input_count();
-  Accesses operands = task.operands.slice(0, inputs);
-  std::vector<Tensor> results;
-  for (const ir::Reduction& reduction : composition.reductions) {
-    results.push_back(
-        allocate_tensor(task.formula->name, per_row, reduction.finish.output_type(0), backend));
-    operands.push_back(Access::of(results.back(), task.shape));
-    ReduceTask pass{&reduction, task.shape, task.outer_rank(), operands};
-    run_reduce(backend, pass);
-  }
-  operands.append(task.operands.span().subspan(inputs));
-  MapTask last{&composition.last, task.shape, operands};
-  run_map(backend, last);
+  compositions
+      .get(MemoKey(task.formula, task.per_row_outputs),
+           [&] { return Composition(*task.formula, task.per_row_outputs); })
+      .run(backend, task);
 }
 
 }  // namespace

@@ -131,6 +131,12 @@ Dims permuted(const Dims& dims, const Dims& order) {
   return result;
 }
 
+Dims inverse_of(const Dims& order) {
+  Dims inverse = order;
+  for (int d = 0; d < order.size(); ++d) inverse[static_cast<int>(order[d])] = d;
+  return inverse;
+}
+
 int normalize_axis(std::string_view operation, int64_t axis, int ndim) {
   if (axis < -ndim || axis >= ndim) {
     fail<IndexError>("{}: axis {} is out of range for {} dimensions", operation, axis, ndim);

@@ -72,6 +72,8 @@ uint32_t axis_mask(std::string_view operation, const Axes& axes, int ndim);
 /// The order that puts the axes in `mask` after the others.
 Dims axes_last(int ndim, uint32_t mask);
 Dims permuted(const Dims& dims, const Dims& order);
+/// The order that undoes `order`.
+Dims inverse_of(const Dims& order);
 
 constexpr bool has_axis(uint32_t mask, int axis) { return (mask >> axis & 1) != 0; }
 

@@ -2,7 +2,9 @@
 
 #include "core/backend.h"
 #include "core/errors.h"
+#include "core/recording.h"
 #include "core/storage.h"
+#include "core/transform.h"
 
 namespace numweft {
 
@@ -29,50 +31,70 @@ bool Tensor::is_contiguous() const {
 }
 
 void* Tensor::data() const {
-  const TensorData& self = internal();
-  if (!self.storage) fail<ValueError>("data: a traced tensor has no elements");
-  return self.storage->data() + self.layout.offset * itemsize(self.dtype);
+  require_readable("reading the elements", *this);
+  return address_of(*this);
 }
 
-namespace {
-
-Tensor make_tensor(std::shared_ptr<Storage> storage, Backend* backend, DType dtype, bool writable,
-                   const Layout& layout) {
-  return Tensor(std::make_shared<TensorData>(std::move(storage), backend, dtype, writable, layout));
+const std::shared_ptr<TensorData>& Tensor::shared_internal() const {
+  internal();
+  return data_;
 }
 
-}  // namespace
+Tensor make_tensor(std::shared_ptr<Storage> storage, Backend& backend, DType dtype,
+                   const Layout& layout, bool writable) {
+  return Tensor(
+      std::make_shared<TensorData>(std::move(storage), &backend, dtype, writable, layout));
+}
 
-Tensor allocate_tensor(std::string_view operation, const Dims& shape, DType dtype,
-                       Backend& backend) {
+Tensor stand_in_for(const Tensor& x) {
+  return make_tensor(nullptr, backend_of(x), x.dtype(), x.internal().layout);
+}
+
+void check_allocation(std::string_view operation, const Dims& shape, DType dtype,
+                      const Backend& backend) {
   check_shape(operation, shape, dtype);
   if (!backend.holds(dtype)) {
     fail<TypeError>("{}: {} has no {}; use {} there", operation, backend.device(), dtype,
                     is_complex(dtype) ? complex64 : float32);
   }
+}
+
+Tensor allocate_tensor(std::string_view operation, const Dims& shape, DType dtype,
+                       Backend& backend) {
+  check_allocation(operation, shape, dtype, backend);
+  const int64_t bytes = element_count(shape) * itemsize(dtype);
   std::shared_ptr<Storage> storage;
   try {
-    storage = backend.allocate(element_count(shape) * itemsize(dtype));
+    Rehearsal* const rehearsal = Rehearsal::active();
+    storage = rehearsal != nullptr ? rehearsal->allocate(backend, bytes) : backend.allocate(bytes);
   } catch (const MemoryError& error) {
     fail<MemoryError>("{}: {} (shape {}, {})", operation, error.what(), shape, dtype);
   }
-  return make_tensor(std::move(storage), &backend, dtype, true, {shape, contiguous_strides(shape)});
+  return make_tensor(std::move(storage), backend, dtype, {shape, contiguous_strides(shape)});
 }
 
 Tensor raw_view(const Tensor& base, const Layout& layout, bool writable) {
-  const TensorData& data = base.internal();
-  return make_tensor(data.storage, data.backend, data.dtype, data.writable && writable, layout);
+  const std::shared_ptr<TensorData>& data = base.shared_internal();
+  return Tensor(std::make_shared<TensorData>(data->storage, data->backend, data->dtype,
+                                             data->writable && writable, layout,
+                                             data->root ? data->root : data));
 }
 
+bool same_elements(const Tensor& a, const Tensor& b) {
+  return address_of(a) == address_of(b) && itemsize(a.dtype()) == itemsize(b.dtype()) &&
+         a.shape() == b.shape() && a.strides() == b.strides();
+}
+
+Extent bytes_of(const Tensor& x) {
+  const Extent extent = extent_of(x.shape(), x.strides());
+  const auto first = reinterpret_cast<intptr_t>(address_of(x));
+  const int size = itemsize(x.dtype());
+  return {first + extent.lowest * size, first + (extent.highest + 1) * size - 1};
+}
+
+// Addresses, not storages: the same memory may have been lent to us twice.
 bool may_overlap(const Tensor& a, const Tensor& b) {
   if (&backend_of(a) != &backend_of(b) || a.size() == 0 || b.size() == 0) return false;
-  // Addresses, not storages: the same memory may have been lent to us twice.
-  const auto bytes_of = [](const Tensor& x) {
-    const Extent extent = extent_of(x.shape(), x.strides());
-    const auto first = reinterpret_cast<intptr_t>(x.data());
-    const int size = itemsize(x.dtype());
-    return Extent{first + extent.lowest * size, first + (extent.highest + 1) * size - 1};
-  };
   const Extent in_a = bytes_of(a);
   const Extent in_b = bytes_of(b);
   return in_a.lowest <= in_b.highest && in_b.lowest <= in_a.highest;

@@ -67,7 +67,9 @@ Value operator*(const Term& a, const Term& b) {
 
 Value operator/(const Term& a, const Term& b) {
   const Pair p(a, b);
-  return is_complex(p.type) ? divide_complex(p.x, p.y) : p.emit(Op::kDivide);
+  if (!is_complex(p.type)) return p.emit(Op::kDivide);
+  return stated(divide_complex(p.x, p.y), {p.x, p.y},
+                [](const Values& x) { return Values{1 / x[1], -(x[0] / x[1]) / x[1]}; });
 }
 
 Value operator-(Value x) {
@@ -156,8 +158,10 @@ Value signbit(Value x) { return bitcast(x, signed_of_size(itemsize(x.type()))) <
 Value copysign(const Term& magnitude, Value sign) {
   const DType bits = unsigned_of_size(itemsize(sign.type()));
   const uint64_t sign_bit = uint64_t{1} << (bit_width(bits) - 1);
-  return bitcast(bitcast(abs(magnitude.beside(sign)), bits) | (bitcast(sign, bits) & sign_bit),
-                 sign.type());
+  const Value size = abs(magnitude.beside(sign));
+  return differentiated_as(
+      bitcast(bitcast(size, bits) | (bitcast(sign, bits) & sign_bit), sign.type()),
+      select(signbit(sign), -size, size));
 }
 
 Value complex(Value real, Value imag) {
@@ -171,6 +175,17 @@ Value real(Value z) {
 Value imag(Value z) {
   return is_complex(z.type()) ? z.builder->emit(Op::kImag, real_dtype(z.type()), {z}) : like(z, 0);
 }
+
+Value stated(Value value, const Values& operands, Slopes slopes) {
+  if (!is_floating(value.type())) return value;
+  Values args{value};
+  args.insert(args.end(), operands.begin(), operands.end());
+  return value.builder->emit(Op::kStated, value.type(), args, reinterpret_cast<uintptr_t>(slopes));
+}
+
+Value differentiated_as(Value value, Value twin) { return stated(value, {twin}, nullptr); }
+
+Value held_constant(Value value) { return stated(value, {}, nullptr); }
 
 Value call(Function function, const Values& args) {
   const DType type = Pair(args.front(), args.back()).type;

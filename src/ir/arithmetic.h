@@ -86,6 +86,17 @@ inline Value row_max(Value x) { return x.builder->emit(Op::kRowMax, x.type(), {x
 /// Promises that `x` is the same all along a row, so that what follows from it is computed once.
 inline Value uniform(Value x) { return x.builder->emit(Op::kUniform, x.type(), {x}); }
 
+/// The derivatives of a function with respect to each operand. One that is left empty is zero. For
+/// complex operands they are the complex derivatives.
+using Slopes = Values (*)(const Values& operands);
+
+/// `value`, to be differentiated by `slopes` and not by the way it was computed.
+Value stated(Value value, const Values& operands, Slopes slopes);
+/// `value`, to be differentiated as `twin` is.
+Value differentiated_as(Value value, Value twin);
+/// `value`, whose derivative is zero, or cancels in what follows.
+Value held_constant(Value value);
+
 Value call(Function function, const Values& args);
 
 // The named functions take real floats.

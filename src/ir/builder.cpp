@@ -46,6 +46,9 @@ std::optional<int> Builder::simplify(const Node& node) const {
     return operand.op == Op::kConstant && !is_floating(operand.type) && operand.immediate == bits;
   };
   switch (node.op) {
+    case Op::kStated:
+      if (!keeps_stated_) return args[0];
+      break;
     case Op::kCast:
     case Op::kBitcast:
       if (nodes_[args[0]].type == node.type) return args[0];

@@ -16,6 +16,8 @@ struct Value {
   Builder* builder = nullptr;
   int id = -1;
 
+  /// False for one that stands for nothing, such as a derivative that is zero.
+  bool exists() const { return builder != nullptr; }
   const Node& node() const;
   DType type() const { return node().type; }
 };
@@ -25,7 +27,7 @@ using Values = std::vector<Value>;
 /// Collects nodes. It simplifies as it goes, and gives equal pure nodes one position.
 class Builder {
  public:
-  Builder() = default;
+  explicit Builder(bool keeps_stated = false) : keeps_stated_(keeps_stated) {}
   Builder(const Builder&) = delete;
   Builder& operator=(const Builder&) = delete;
 
@@ -33,6 +35,8 @@ class Builder {
   Value constant(DType type, const Scalar& value);
 
   const Node& node(int id) const { return nodes_[id]; }
+  /// If not, a stated derivative is dropped, and its value is left.
+  bool keeps_stated() const { return keeps_stated_; }
 
   /// The nodes that `results` or an effect depends on. `results` is renumbered to match.
   Nodes live_nodes(std::vector<int>& results) const;
@@ -40,6 +44,7 @@ class Builder {
  private:
   std::optional<int> simplify(const Node& node) const;
 
+  bool keeps_stated_;
   Nodes nodes_;
   /// The pure nodes of each open block. What an inner block computes is gone once it closes.
   std::vector<std::map<Node, int>> scopes_{1};

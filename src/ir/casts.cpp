@@ -93,7 +93,8 @@ Value cast(Value x, DType type) {
   const DType from = x.type();
   if (from == type) return x;
   if (is_narrow_float(from)) {
-    return cast(is_float8(from) ? widen_float8(x) : native_cast(x, float32), type);
+    return cast(is_float8(from) ? differentiated_as(widen_float8(x), x) : native_cast(x, float32),
+                type);
   }
   if (type == bool_) return x != 0;
   if (is_complex(type)) {
@@ -103,7 +104,9 @@ Value cast(Value x, DType type) {
   if (is_complex(from)) return cast(real(x), type);
   if (is_narrow_float(type)) {
     const Value single = from == float64 ? round_to_odd_float32(x) : cast(x, float32);
-    return is_float8(type) ? narrow_to_float8(single, type) : native_cast(single, type);
+    const Value narrow =
+        is_float8(type) ? narrow_to_float8(single, type) : native_cast(single, type);
+    return from == float64 || is_float8(type) ? differentiated_as(narrow, x) : narrow;
   }
   if (is_floating(from) && is_integer(type)) return saturate_to_integer(x, type);
   return native_cast(x, type);

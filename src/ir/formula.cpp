@@ -28,26 +28,37 @@ std::vector<bool> Formula::uniform_nodes() const {
   return uniform;
 }
 
-Values Formula::operator()(Builder& builder, const Values& arguments) const {
+Values Formula::emit_nodes(Builder& builder, const Values& arguments, Values known) const {
   require(arguments.size() == inputs.size(), "a formula gets all of its inputs");
-  Values values;
-  for (const Node& node : nodes) {
+  known.resize(nodes.size());
+  for (size_t id = 0; id < nodes.size(); ++id) {
+    const Node& node = nodes[id];
+    if (known[id].exists()) continue;
     if (node.op == Op::kInput) {
-      values.push_back(arguments[node.immediate]);
-      require(values.back().type() == node.type, "a formula's inputs have its types");
+      known[id] = arguments[node.immediate];
+      require(known[id].type() == node.type, "a formula's inputs have its types");
       continue;
     }
     Values args;
-    for (const int arg : node.args) args.push_back(values[arg]);
-    values.push_back(builder.emit(node.op, node.type, args, node.immediate));
+    for (const int arg : node.args) args.push_back(known[arg]);
+    known[id] = builder.emit(node.op, node.type, args, node.immediate);
   }
+  return known;
+}
+
+Values Formula::operator()(Builder& builder, const Values& arguments) const {
+  if (stated && builder.keeps_stated()) return (*stated)(builder, arguments);
+  const Values values = emit_nodes(builder, arguments);
   Values results;
   for (const int output : outputs) results.push_back(values[output]);
   return results;
 }
 
-Formula make_formula(std::string_view name, const std::vector<DType>& inputs, FormulaBody body) {
-  Builder builder;
+namespace {
+
+Formula build(std::string_view name, const std::vector<DType>& inputs, FormulaBody body,
+              bool keeps_stated) {
+  Builder builder(keeps_stated);
   Values arguments;
   for (const DType type : inputs) {
     arguments.push_back(builder.emit(Op::kInput, type, {}, arguments.size()));
@@ -56,6 +67,64 @@ Formula make_formula(std::string_view name, const std::vector<DType>& inputs, Fo
   for (const Value result : body(arguments)) formula.outputs.push_back(result.id);
   formula.nodes = builder.live_nodes(formula.outputs);
   return formula;
+}
+
+}  // namespace
+
+Formula make_plain_formula(std::string_view name, const std::vector<DType>& inputs,
+                           FormulaBody body) {
+  return build(name, inputs, body, false);
+}
+
+Formula make_formula(std::string_view name, const std::vector<DType>& inputs, FormulaBody body) {
+  Formula whole = build(name, inputs, body, true);
+  if (std::ranges::count(whole.nodes, Op::kStated, &Node::op) == 0) return whole;
+  Formula plain =
+      build(name, inputs, [&](const Values& x) { return whole(*x[0].builder, x); }, false);
+  plain.stated = std::make_shared<const Formula>(std::move(whole));
+  return plain;
+}
+
+Part part_of(const Formula& whole, std::string_view name, const std::vector<int>& outputs,
+             const std::vector<bool>& is_given) {
+  std::vector<bool> is_needed(whole.nodes.size());
+  for (const int id : outputs) is_needed[id] = true;
+  Part part;
+  for (int id = static_cast<int>(whole.nodes.size()) - 1; id >= 0; --id) {
+    if (!is_needed[id]) continue;
+    if (whole.nodes[id].op == Op::kInput || (!is_given.empty() && is_given[id])) {
+      part.sources.insert(part.sources.begin(), id);
+    } else {
+      for (const int arg : whole.nodes[id].args) is_needed[arg] = true;
+    }
+  }
+  // A kernel has to have an operand, even for a constant.
+  if (part.sources.empty()) {
+    part.sources = {static_cast<int>(std::ranges::find(whole.nodes, Op::kInput, &Node::op) -
+                                     whole.nodes.begin())};
+  }
+  std::vector<DType> inputs;
+  for (const int id : part.sources) inputs.push_back(whole.nodes[id].type);
+  part.formula = make_formula(name, inputs, [&](const Values& x) {
+    // What is not needed may be anything.
+    Values known(whole.nodes.size());
+    for (size_t id = 0; id < known.size(); ++id) known[id] = is_needed[id] ? Value() : x[0];
+    for (size_t i = 0; i < x.size(); ++i) known[part.sources[i]] = x[i];
+    known = whole.emit_nodes(*x[0].builder, Values(whole.inputs.size()), known);
+    Values results;
+    for (const int id : outputs) results.push_back(known[id]);
+    return results;
+  });
+  return part;
+}
+
+Formula with_input_first(const Formula& formula, int input) {
+  std::vector<DType> inputs = formula.inputs;
+  std::swap(inputs[0], inputs[input]);
+  return make_formula(formula.name, inputs, [&](Values x) {
+    std::swap(x[0], x[input]);
+    return formula(*x[0].builder, x);
+  });
 }
 
 const Formula& cast_formula(DType from, DType to) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -19,6 +20,10 @@ struct Formula {
   Nodes nodes;
   /// Positions in `nodes`.
   std::vector<int> outputs;
+  /// The same with its stated derivatives, if it has any. Back ends never see those.
+  std::shared_ptr<const Formula> stated{};
+
+  const Formula& with_stated() const { return stated ? *stated : *this; }
 
   int input_count() const { return static_cast<int>(inputs.size()); }
   int output_count() const { return static_cast<int>(outputs.size()); }
@@ -31,11 +36,31 @@ struct Formula {
 
   /// Writes the formula into another program.
   Values operator()(Builder& builder, const Values& arguments) const;
+  /// The same, but it gives the value of every node. `known` has some already, or nothing.
+  Values emit_nodes(Builder& builder, const Values& arguments, Values known = {}) const;
 };
 
 using FormulaBody = FunctionRef<Values(const Values& inputs)>;
 
 Formula make_formula(std::string_view name, const std::vector<DType>& inputs, FormulaBody body);
+
+/// For a formula that will not be differentiated.
+Formula make_plain_formula(std::string_view name, const std::vector<DType>& inputs,
+                           FormulaBody body);
+
+/// Some of a formula's nodes, as a formula of what they depend on.
+struct Part {
+  Formula formula;
+  /// The nodes of the whole that its inputs are.
+  std::vector<int> sources;
+};
+
+/// Its inputs are inputs of `whole`, and nodes at which `is_given` stops the search.
+Part part_of(const Formula& whole, std::string_view name, const std::vector<int>& outputs,
+             const std::vector<bool>& is_given = {});
+
+/// `formula`, with an input and the first one exchanged.
+Formula with_input_first(const Formula& formula, int input);
 
 const Formula& cast_formula(DType from, DType to);
 

@@ -57,6 +57,9 @@ enum class Op : uint8_t {
   kRowMax,
   kUniform,  // its argument, which is known to be so
 
+  /// (value, operands...) immediate: the Slopes that give its derivative. Only derivatives see it.
+  kStated,
+
   // Kernels alone have the rest.
   kThread,
   kGroup,

@@ -10,18 +10,27 @@ namespace {
 using ir::Value;
 
 /// For a function whose parameters are not all operands, and so is bound by hand.
-constexpr Elementwise unlisted(std::string_view name, ElementFormula value) {
-  return {.name = name, .doc = "", .dtypes = Dtypes::kRealFloating, .value = value};
+constexpr Elementwise unlisted(std::string_view name, ElementFormula value,
+                               ElementSlopes derivative = {}) {
+  return {.name = name,
+          .doc = "",
+          .dtypes = Dtypes::kRealFloating,
+          .value = value,
+          .derivative = derivative};
 }
 
 constexpr auto kLeaky = [](Value x, Value slope) { return ir::select(x > 0, x, x * slope); };
 constexpr Elementwise kLeakyRelu = unlisted("leaky_relu", kLeaky);
 constexpr Elementwise kPrelu = unlisted("prelu", kLeaky);
-constexpr Elementwise kElu = unlisted(
-    "elu", [](Value x, Value alpha) { return ir::select(x > 0, x, alpha * ir::expm1(x)); });
-constexpr Elementwise kSoftplus = unlisted("softplus", [](Value x, Value beta) {
-  return ir::select(x * beta > 0, x, 0) + ir::log1p(ir::exp(-ir::abs(x * beta))) / beta;
+constexpr Elementwise kElu = unlisted("elu", [](Value x, Value alpha) {
+  return ir::select(x > 0, x, alpha * ir::expm1(ir::select(x > 0, 0, x)));
 });
+constexpr Elementwise kSoftplus = unlisted(
+    "softplus",
+    [](Value x, Value beta) {
+      return ir::select(x * beta > 0, x, 0) + ir::log1p(ir::exp(-ir::abs(x * beta))) / beta;
+    },
+    [](Value x, Value beta) { return ir::Values{formulas::sigmoid(x * beta), {}}; });
 constexpr Elementwise kGelu = unlisted("gelu", [](Value x) { return formulas::gelu(x); });
 constexpr Elementwise kGeluTanh = unlisted("gelu", [](Value x) { return formulas::gelu_tanh(x); });
 constexpr Elementwise kGeluMul =

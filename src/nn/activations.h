@@ -5,27 +5,50 @@
 #include <numbers>
 
 #include "ir/arithmetic.h"
+#include "ops/elementwise.h"
+#include "ops/formulas.h"
 
 namespace numweft::nn::formulas {
 
 using ir::Value;
+using numweft::formulas::sigmoid;
 
-inline Value relu(Value x) { return ir::maximum(x, 0); }
-inline Value sigmoid(Value x) { return 1 / (ir::exp(-x) + 1); }
+inline Value relu(Value x) {
+  return ir::differentiated_as(ir::maximum(x, 0), ir::select(x > 0, x, 0));
+}
 
 /// x times a gate from 0 to 1. Where the gate has closed, x may be infinite.
 inline Value gated(Value x, Value gate) { return ir::select(gate == 0, -0.0, x * gate); }
 
-// The bound keeps -infinity from being divided by infinity.
-inline Value silu(Value x) { return ir::maximum(x, -1e30) / (ir::exp(-x) + 1); }
+inline Value silu(Value x) {
+  const ElementSlopes slope = [](Value z) {
+    return sigmoid(z) + gated(z, sigmoid(z) * sigmoid(-z));
+  };
+  // The bound keeps -infinity from being divided by infinity.
+  return slope.attach(ir::maximum(x, -1e30) / (ir::exp(-x) + 1), {x});
+}
 
 // erfc, not 1 + erf, which cancels below zero.
-inline Value gelu(Value x) { return gated(x, 0.5 * ir::erfc(x * -(std::numbers::sqrt2 / 2))); }
+inline Value normal_below(Value x) { return 0.5 * ir::erfc(x * -(std::numbers::sqrt2 / 2)); }
+
+inline Value gelu(Value x) {
+  const ElementSlopes slope = [](Value z) {
+    constexpr double kPeak = std::numbers::inv_sqrtpi / std::numbers::sqrt2;
+    return normal_below(z) + gated(z, ir::exp(z * z * -0.5) * kPeak);
+  };
+  return slope.attach(gated(x, normal_below(x)), {x});
+}
 
 // (1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel either.
 inline Value gelu_tanh(Value x) {
-  constexpr double kScale = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
-  return gated(x, sigmoid(x * ir::fma(x * x, 0.044715 * kScale, kScale)));
+  static constexpr double kLinear = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+  static constexpr double kCubic = 0.044715 * kLinear;
+  static constexpr auto kTwiceU = [](Value z) { return z * ir::fma(z * z, kCubic, kLinear); };
+  const ElementSlopes slope = [](Value z) {
+    const Value gate = sigmoid(kTwiceU(z));
+    return gate + gated(z * ir::fma(z * z, 3 * kCubic, kLinear), gate * (1 - gate));
+  };
+  return slope.attach(gated(x, sigmoid(kTwiceU(x))), {x});
 }
 
 }  // namespace numweft::nn::formulas

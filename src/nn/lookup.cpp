@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "core/errors.h"
+#include "core/transform.h"
 #include "numweft/creation.h"
 #include "numweft/manipulation.h"
 #include "numweft/nn.h"
@@ -18,6 +19,7 @@ Tensor embedding(const Tensor& indices, const Tensor& weight) {
 Tensor one_hot(const Tensor& indices, std::optional<int64_t> num_classes, DType dtype) {
   if (!num_classes && indices.size() == 0)
     fail<ValueError>("one_hot: without indices, it needs num_classes");
+  if (!num_classes) require_readable("one_hot without num_classes", indices);
   Dims shape = indices.shape();
   shape.push_back(num_classes
                       ? *num_classes

@@ -31,13 +31,16 @@ struct RowFunction {
   bool gives_sum = false;
 };
 
+/// The shift cancels in what is made of it.
+Value below_maximum(Value x) { return x - ir::held_constant(ir::row_max(x)); }
+
 Value softmax_of(Value x, const Row& /*row*/) {
-  const Value power = ir::exp(x - ir::row_max(x));
+  const Value power = ir::exp(below_maximum(x));
   return power * (1 / ir::row_sum(power));
 }
 
 Value log_softmax_of(Value x, const Row& /*row*/) {
-  const Value shifted = x - ir::row_max(x);
+  const Value shifted = below_maximum(x);
   return shifted - ir::log(ir::row_sum(ir::exp(shifted)));
 }
 
@@ -106,7 +109,7 @@ struct RowCall {
     for (const Scalar& number : {Scalar(reduced_count(x.shape(), axes)), Scalar(eps)}) {
       map.arguments.push_back(MapArgument::value(encode(name, number, compute_dtype(dtype))));
     }
-    return apply_rows(name, map, tensors);
+    return apply_formula(name, map, tensors);
   }
 
   Tensor along(int64_t axis) const { return run(axis_mask(function.name, axis, x.ndim()))[0]; }

@@ -5,6 +5,7 @@
 
 #include "core/errors.h"
 #include "core/memo_table.h"
+#include "core/transform.h"
 #include "numweft/creation.h"
 #include "numweft/manipulation.h"
 #include "numweft/reductions.h"
@@ -22,7 +23,11 @@ constexpr Elementwise kClip{
     .name = "clip",
     .doc = "",
     .dtypes = Dtypes::kOrdered,
-    .value = [](Value x, Value low, Value high) { return ir::minimum(ir::maximum(x, low), high); }};
+    .value = [](Value x, Value low, Value high) {  // On a bound, x has the whole derivative.
+      return ir::differentiated_as(
+          ir::minimum(ir::maximum(x, low), high),
+          ir::select(ir::maximum(x, low) > high, high, ir::select(x < low, low, x)));
+    }};
 
 /// A number that the dtype cannot hold bounds no more than the dtype's own end does.
 Scalar within(const Scalar& bound, DType dtype) {
@@ -131,7 +136,9 @@ Tensor isclose(const Operand& a, const Operand& b, const CloseOptions& options) 
 }
 
 bool allclose(const Operand& a, const Operand& b, const CloseOptions& options) {
-  return all(isclose(a, b, options)).item<bool>();
+  const Tensor answer = all(isclose(a, b, options));
+  require_readable("allclose", answer);
+  return answer.item<bool>();
 }
 
 }  // namespace numweft

@@ -5,6 +5,8 @@
 #include "core/backend.h"
 #include "core/errors.h"
 #include "core/index_check.h"
+#include "core/recording.h"
+#include "core/transform.h"
 #include "numweft/exchange.h"
 #include "numweft/manipulation.h"
 #include "ops/map_operation.h"
@@ -41,14 +43,24 @@ void evaluate_transfer(const Call& call, std::span<const Tensor> results) {
   backend_of(result).upload(host.data(), result);
 }
 
-constexpr Operation kTransfer{
-    .name = "to_device", .shape_rule = transfer_shape_rule, .evaluate = evaluate_transfer};
-
 /// `out` is on `device`, and contiguous unless that is the CPU.
 Tensor transfer(const Tensor& x, Device device, const Tensor* out = nullptr) {
   Backend* const target = &backend_of(device);
   return apply({kTransfer, {&x, 1}, Attributes(target)}, out);
 }
+
+Device target_of(const Call& call) { return call.attributes.as<Backend*>()->device(); }
+
+constexpr Derivatives kTransferDerivatives{
+    .forward =
+        [](const Call& call, std::span<const Tensor> /*results*/, const OptionalTensors& tangents) {
+          return OptionalTensors{transfer(*tangents[0], target_of(call))};
+        },
+    .reverse =
+        [](const Call& call, std::span<const Tensor> /*results*/, const OptionalTensors& cotangents,
+           const Flags& /*wanted*/) {
+          return OptionalTensors{transfer(*cotangents[0], call.inputs[0].device())};
+        }};
 
 void check_keeps_imaginary_part(std::string_view name, DType from, DType to) {
   if (is_complex(from) && !is_complex(to) && to != bool_) {
@@ -73,6 +85,13 @@ Tensor fit(std::string_view name, const Tensor& source, const Dims& target) {
 }
 
 }  // namespace
+
+const Operation kTransfer{.name = "to_device",
+                          .shape_rule = transfer_shape_rule,
+                          .evaluate = evaluate_transfer,
+                          .derivatives = &kTransferDerivatives,
+                          .batching_rule = [](const Call& call, const Flags& /*batched*/,
+                                              int64_t /*size*/) { return apply_many(call); }};
 
 Tensor astype(const Tensor& x, DType dtype, const AsTypeOptions& options) {
   check_keeps_imaginary_part("astype", x.dtype(), dtype);
@@ -161,10 +180,14 @@ Tensor Tensor::to_device(Device device) const {
 
 void Tensor::read(void* destination, DType dtype) const {
   check_keeps_imaginary_part("read", this->dtype(), dtype);
-  assign("read", wrap_memory(destination, dtype, shape()), to_device(Device()));
+  require_readable("reading the elements", *this);
+  const PausedTracer paused;
+  assign("read", wrap_memory(destination, dtype, shape()),
+         without_marks(*this).to_device(Device()));
 }
 
 void Tensor::require_one_element() const {
+  require_readable("item", *this);
   if (size() != 1) fail<ValueError>("item: an array of shape {} is not one element", shape());
 }
 

@@ -3,9 +3,13 @@
 #include <string_view>
 #include <utility>
 
+#include "core/apply.h"
 #include "numweft/tensor.h"
 
 namespace numweft {
+
+/// A copy on the device whose Backend* is the attribute.
+extern const Operation kTransfer;
 
 /// `destination[...] = source`, with any cast but complex to real. Both are on one device.
 void assign(std::string_view name, const Tensor& destination, const Operand& source);

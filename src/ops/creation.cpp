@@ -6,6 +6,7 @@
 #include "core/backend.h"
 #include "core/errors.h"
 #include "core/memo_table.h"
+#include "core/recording.h"
 #include "ir/arithmetic.h"
 #include "numweft/exchange.h"
 #include "numweft/manipulation.h"
@@ -119,7 +120,10 @@ Tensor asarray(const std::vector<Scalar>& values, const CreationOptions& options
     std::memcpy(next, encode("asarray", value, dtype).words.data(), itemsize(dtype));
     next += itemsize(dtype);
   }
-  return host.to_device(backend_for(options.device).device());
+  // Each replay of a trace needs an array of its own, which it may write to.
+  return astype(
+      host, dtype,
+      {.copy = Tracer::active() != nullptr, .device = backend_for(options.device).device()});
 }
 
 Tensor empty(const Dims& shape, const CreationOptions& options) {

@@ -35,7 +35,10 @@ Division divide_floats(Value a, Value b) {
 }
 
 Division floored(Value a, Value b) {
-  return is_integer(a.type()) ? divide_integers(a, b) : divide_floats(a, b);
+  if (is_integer(a.type())) return divide_integers(a, b);
+  const auto [quotient, remainder] = divide_floats(a, b);
+  const Value whole = ir::held_constant(quotient);
+  return {whole, ir::differentiated_as(remainder, a - whole * b)};
 }
 
 /// By squaring, for exponents of `bits` bits. It wraps, as products do.
@@ -52,7 +55,12 @@ Value power_of(Value a, Value b) {
   if (is_complex(a.type())) {
     const Value general =
         ir::select((a == 0) & (ir::real(b) > 0), 0, formulas::exp(b * formulas::log(a)));
-    return ir::select(b == 0, 1, ir::select(b == 1, a, ir::select(b == 2, a * a, general)));
+    const ElementSlopes slopes = [](Value x, Value y) {
+      return ir::Values{y * power_of(ir::select((x == 0) & (y == 0), 1, x), y - 1),
+                        power_of(x, y) * formulas::log(ir::select(x == 0, 1, x))};
+    };
+    return slopes.attach(
+        ir::select(b == 0, 1, ir::select(b == 1, a, ir::select(b == 2, a * a, general))), {a, b});
   }
   const Value power = integer_power(a, b, bit_width(a.type()));
   return is_signed_integer(a.type()) ? ir::select((b < 0) & (ir::abs(a) != 1), 0, power) : power;

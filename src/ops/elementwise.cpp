@@ -68,7 +68,7 @@ Signature make_signature(const Elementwise& record, std::span<const Operand> ope
       x[i] = ir::cast(x[i], i < conditions ? bool_ : common);
       if (!record.takes_narrow_floats) x[i] = ir::cast(x[i], compute_dtype(x[i].type()));
     }
-    const ir::Value result = record.value(x);
+    const ir::Value result = record.derivative.attach(record.value(x), x);
     return ir::Values{result.type() == compute_dtype(common) ? ir::cast(result, common) : result};
   };
   return {ir::make_formula(record.name, inputs, body), common};

@@ -56,6 +56,31 @@ class ElementFormula {
   ir::Value (*call_)(const ir::Values&) = nullptr;
 };
 
+/// The derivatives of such a formula: a Value for one operand, or Values for several.
+class ElementSlopes {
+ public:
+  ElementSlopes() = default;
+  template <class Lambda>
+  constexpr ElementSlopes(Lambda /*stateless*/) {
+    using ir::Value;
+    if constexpr (std::is_invocable_v<Lambda, Value>) {
+      slopes_ = [](const ir::Values& x) { return ir::Values{Lambda()(x[0])}; };
+    } else if constexpr (std::is_invocable_v<Lambda, Value, Value>) {
+      slopes_ = [](const ir::Values& x) { return Lambda()(x[0], x[1]); };
+    } else {
+      slopes_ = [](const ir::Values& x) { return Lambda()(x[0], x[1], x[2]); };
+    }
+  }
+
+  /// `value`, which is the function's at `operands`, with these derivatives if there are any.
+  ir::Value attach(ir::Value value, const ir::Values& operands) const {
+    return slopes_ != nullptr ? ir::stated(value, operands, slopes_) : value;
+  }
+
+ private:
+  ir::Slopes slopes_ = nullptr;
+};
+
 struct Elementwise {
   std::string_view name;
   /// The namespace below numweft, or empty.
@@ -64,6 +89,9 @@ struct Elementwise {
   Dtypes dtypes;
   /// If it gives float32 for operands that are narrow floats, that is rounded to their dtype.
   ElementFormula value;
+  /// Left out, it is the chain rule on `value`. That is right unless the formula approximates,
+  /// plays with bits, or selects around a point where it is smooth.
+  ElementSlopes derivative{};
   /// Whether the first operand is a condition, which becomes bool and takes no part in promotion.
   bool has_condition = false;
   /// Whether the formula takes narrow floats as they are.

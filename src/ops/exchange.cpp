@@ -8,6 +8,7 @@
 #include "core/backend.h"
 #include "core/errors.h"
 #include "core/index_check.h"
+#include "core/transform.h"
 
 namespace numweft {
 namespace {
@@ -74,8 +75,8 @@ Tensor wrap_memory(void* data, DType dtype, const Dims& shape, const WrapOptions
     fail<DeviceError>("wrap_memory: the memory of {} has no addresses", options.device);
   }
   Backend& backend = backend_of(options.device);
-  return Tensor(std::make_shared<TensorData>(backend.borrow(data, options.owner), &backend, dtype,
-                                             options.writable, Layout{shape, strides}));
+  return make_tensor(backend.borrow(data, options.owner), backend, dtype, {shape, strides},
+                     options.writable);
 }
 
 DLManagedTensorVersioned* to_dlpack(const Tensor& x, intptr_t stream) {
@@ -83,6 +84,7 @@ DLManagedTensorVersioned* to_dlpack(const Tensor& x, intptr_t stream) {
     fail<DeviceError>("to_dlpack: an array on {} cannot be lent; move it with to_device",
                       x.device());
   }
+  require_readable("to_dlpack", x);
   enforce_checks(x);
   void* const data = x.data();
   backend_of(x).lend(*x.internal().storage, stream);

@@ -1,7 +1,6 @@
 #pragma once
 
-// The elementary functions, of real or complex floats, made of the named ones. Complex values
-// follow annex G of the C standard at zeros, infinities and NaN.
+// The elementary functions of plain_formulas.h, each with its derivative.
 
 #include "ir/arithmetic.h"
 
@@ -26,6 +25,9 @@ Value tanh(Value z);
 Value asinh(Value z);
 Value acosh(Value z);
 Value atanh(Value z);
+
+/// Of real floats.
+Value sigmoid(Value x);
 
 /// Each part times a real number, which keeps an infinity in one part out of the other.
 inline Value scale(Value z, double factor) {

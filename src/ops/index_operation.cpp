@@ -10,6 +10,7 @@
 #include "ir/arithmetic.h"
 #include "ir/formula.h"
 #include "ops/copies.h"
+#include "ops/rule_helpers.h"
 
 namespace numweft {
 namespace {
@@ -62,36 +63,41 @@ std::shared_ptr<IndexCheck> start_check(const Call& call, const Tensor& indices,
   return std::make_shared<IndexCheck>(call.name(), std::move(offender), size);
 }
 
-/// Of the offset so far, an index, its axis's size, and its stride. A bad index counts as 0.
-const ir::Formula& offset_formula(DType dtype, Bounds bounds) {
+/// Of the offset so far, an index, its axis's size, and its stride. A bad index is skipped by a
+/// scatter, and counts as 0 in a gather.
+const ir::Formula& offset_formula(DType dtype, Bounds bounds, bool scatters) {
   static MemoTable<ir::Formula> formulas;
-  return formulas.get(MemoKey(dtype, bounds), [&] {
+  return formulas.get(MemoKey(dtype, bounds, scatters), [&] {
     return ir::make_formula("offsets", {int64, dtype, int64, int64}, [&](const Values& x) {
       const Value index = widen(x[1]);
-      if (bounds == Bounds::kTrusted)
-        return Values{ir::select(index == IndexTask::kSkip, index, x[0] + index * x[3])};
-      return Values{x[0] + ir::select(is_in_range(index, x[2], bounds),
-                                      ir::select(index < 0, index + x[2], index), 0) *
-                               x[3]};
+      const bool is_trusted = bounds == Bounds::kTrusted;
+      const Value is_good =
+          is_trusted ? index != IndexTask::kSkip : is_in_range(index, x[2], bounds);
+      const Value offset =
+          x[0] + (is_trusted ? index : ir::select(index < 0, index + x[2], index)) * x[3];
+      return Values{scatters
+                        ? ir::select(is_good & (x[0] != IndexTask::kSkip), offset, IndexTask::kSkip)
+                        : ir::select(is_good, offset, x[0])};
     });
   });
 }
 
 /// A task, and the offsets that it refers to.
-struct Work {
+struct Moves {
   Tensor offsets;
   IndexTask task;
 
-  Work(const Call& call, const Tensor& indexed, const Tensor& dense) {
+  Moves(const Call& call, const Tensor& indexed, const Tensor& dense, bool scatters) {
     const auto& selection = call.attributes.as<Selection>();
     Dims shape;
     for (const Tensor& indices : indices_of(call)) broadcast_into(shape, indices.shape());
     const Extent extent = extent_of(indexed.shape(), indexed.strides());
-    task = {selection.shape,
-            {},
-            0,
-            extent.highest - extent.lowest + 1,
-            selection.bounds != Bounds::kTrusted && element_count(shape) > 1};
+    task = {
+        selection.shape,
+        {},
+        0,
+        extent.highest - extent.lowest + 1,
+        selection.bounds != Bounds::kTrusted && !selection.is_distinct && element_count(shape) > 1};
 
     for (int i = 0; i < selection.axes.size(); ++i) {
       const Tensor& indices = indices_of(call)[i];
@@ -107,7 +113,7 @@ struct Work {
       const auto scalar = [&](int64_t value) {
         return Access::of(ElementBits::of(value), int64, shape);
       };
-      MapTask step{&offset_formula(indices.dtype(), selection.bounds),
+      MapTask step{&offset_formula(indices.dtype(), selection.bounds, scatters),
                    shape,
                    {i == 0 ? scalar(0) : Access::of(offsets, shape), Access::of(indices, shape),
                     scalar(indexed.shape()[axis]), scalar(stride), Access::of(offsets, shape)}};
@@ -159,8 +165,8 @@ void gather_shape_rule(const Call& call, ResultSpecs& results) {
 void evaluate_gather(const Call& call, std::span<const Tensor> results) {
   for (const std::shared_ptr<IndexCheck>& check : start_checks(call))
     defer_check(results[0], check);
-  Work work(call, call.inputs[0], results[0]);
-  run_gather(backend_of(results[0]), work.task);
+  Moves moves(call, call.inputs[0], results[0], false);
+  run_gather(backend_of(results[0]), moves.task);
 }
 
 void scatter_shape_rule(const Call& call, ResultSpecs& results) {
@@ -170,22 +176,66 @@ void scatter_shape_rule(const Call& call, ResultSpecs& results) {
 
 void evaluate_scatter(const Call& call, std::span<const Tensor> results) {
   const Tensor& result = results[0];
-  if (result.data() != call.inputs[0].data()) run_copy(call.inputs[0], result);
+  if (!same_elements(result, call.inputs[0])) run_copy(call.inputs[0], result);
   if (element_count(call.attributes.as<Selection>().shape) == 0) return;
   // Waiting here spares the array, which a bad index would otherwise spoil for good.
-  for (const std::shared_ptr<IndexCheck>& check : start_checks(call)) check->enforce();
-  Work work(call, result, call.inputs[1]);
+  for (const std::shared_ptr<IndexCheck>& check : start_checks(call)) {
+    call.attributes.as<Selection>().defers_check ? defer_check(result, check)
+                                                 : wait_for_check(check);
+  }
+  Moves moves(call, result, call.inputs[1], true);
   // Copies of one value may land in any order.
-  if (call.inputs[1].size() == 1) work.task.may_repeat = false;
-  run_scatter(backend_of(result), work.task);
+  if (call.inputs[1].size() == 1) moves.task.may_repeat = false;
+  run_scatter(backend_of(result), moves.task);
 }
 
-constexpr Operation kGather{
-    .name = "gather", .shape_rule = gather_shape_rule, .evaluate = evaluate_gather};
+/// The call's selection with a batch in front, which runs along that of the array if it has one.
+Selection batched_selection(const Call& call, const Flags& batched, int64_t size,
+                            bool walks_batch) {
+  Selection selection = selection_of(call);
+  selection.indices =
+      aligned_batches(selection.indices, {batched.end() - selection.axes.size(), batched.end()},
+                      selection.shape.size());
+  for (int64_t& axis : selection.axes) axis += walks_batch ? 1 : 0;
+  for (int64_t& axis : selection.walked) axis += walks_batch && axis >= 0 ? 1 : 0;
+  selection.shape.insert(0, size);
+  selection.walked.insert(0, walks_batch ? 0 : -1);
+  selection.is_distinct = selection.is_distinct && walks_batch;
+  return selection;
+}
+
+Tensors batch_gather(const Call& call, const Flags& batched, int64_t size) {
+  return {gather(call.name(), call.inputs[0], batched_selection(call, batched, size, batched[0]))};
+}
+
+Tensors batch_scatter(const Call& call, const Flags& batched, int64_t size) {
+  const Selection selection = batched_selection(call, batched, size, true);
+  return {scattered(
+      call.name(), as_batch(call.inputs[0], batched[0], size), selection,
+      aligned_batches(call.inputs.subspan(1, 1), {batched[1]}, selection.shape.size() - 1)[0])};
+}
+
+/// Of the indexed array, only what is selected is moved.
+void count_selected(const Call& call, std::span<const Tensor> /*results*/, Work& work) {
+  const auto count = static_cast<double>(element_count(call.attributes.as<Selection>().shape));
+  work.bytes = 2 * count * itemsize(call.inputs[0].dtype());
+  for (const Tensor& indices : indices_of(call))
+    work.bytes += static_cast<double>(indices.nbytes());
+}
+
+constexpr Operation kGather{.name = "gather",
+                            .shape_rule = gather_shape_rule,
+                            .evaluate = evaluate_gather,
+                            .derivatives = &kGatherDerivatives,
+                            .batching_rule = batch_gather,
+                            .work = count_selected};
 constexpr Operation kScatter{.name = "scatter",
                              .shape_rule = scatter_shape_rule,
                              .evaluate = evaluate_scatter,
-                             .updates = true};
+                             .updates = true,
+                             .derivatives = &kScatterDerivatives,
+                             .batching_rule = batch_scatter,
+                             .work = count_selected};
 
 Tensor apply_indexed(const Operation& operation, std::string_view name, Tensors inputs,
                      Selection selection, const Tensor* out) {
@@ -230,6 +280,17 @@ void scatter(std::string_view name, const Tensor& x, const Selection& selection,
              const Operand& values) {
   apply_indexed(kScatter, name, {x, as_values_for(name, x, values, selection.shape)}, selection,
                 &x);
+}
+
+Tensor scattered(std::string_view name, const Tensor& x, const Selection& selection,
+                 const Tensor& values) {
+  return apply_indexed(kScatter, name, {x, values}, selection, nullptr);
+}
+
+Selection selection_of(const Call& call) {
+  Selection selection = call.attributes.as<Selection>();
+  selection.indices.assign(indices_of(call).begin(), indices_of(call).end());
+  return selection;
 }
 
 Tensor gather_vector(const Tensor& x, const Tensor& indices) {

@@ -4,6 +4,7 @@
 
 #include <string_view>
 
+#include <tuple>
 #include "core/apply.h"
 
 namespace numweft {
@@ -27,6 +28,17 @@ struct Selection {
   Dims axes{};
   Tensors indices{};
   Bounds bounds = Bounds::kWrapping;
+  /// Whether it is known that no element is meant twice.
+  bool is_distinct = false;
+  /// Whether a scatter skips a bad index and leaves the check with its result, and so need not
+  /// wait.
+  bool defers_check = false;
+
+  /// For those of calls, which hold no indices.
+  friend bool operator==(const Selection& a, const Selection& b) {
+    return std::tie(a.shape, a.walked, a.axes, a.bounds, a.is_distinct, a.defers_check) ==
+           std::tie(b.shape, b.walked, b.axes, b.bounds, b.is_distinct, b.defers_check);
+  }
 
   void add_dimension(int64_t size, int walked_axis) {
     shape.push_back(size);
@@ -45,6 +57,19 @@ Tensor gather(std::string_view name, const Tensor& x, const Selection& selection
 /// Writes into `x`. The values are broadcast and cast.
 void scatter(std::string_view name, const Tensor& x, const Selection& selection,
              const Operand& values);
+
+/// A copy of `x` with the values, which have its dtype.
+Tensor scattered(std::string_view name, const Tensor& x, const Selection& selection,
+                 const Tensor& values);
+
+/// The selection of a gather or a scatter, with its indices.
+Selection selection_of(const Call& call);
+/// The cotangent of an array like `x`, from that of its selected elements: zeros, to which each is
+/// added.
+Tensor added_at(const Tensor& x, Selection selection, const Tensor& values);
+
+extern const Derivatives kGatherDerivatives;
+extern const Derivatives kScatterDerivatives;
 
 // For vectors, and for indices that the library has made.
 Tensor gather_vector(const Tensor& x, const Tensor& indices);

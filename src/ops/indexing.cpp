@@ -2,6 +2,7 @@
 
 #include "core/errors.h"
 #include "core/shapes.h"
+#include "core/transform.h"
 #include "numweft/elementwise.h"
 #include "numweft/indexing.h"
 #include "numweft/manipulation.h"
@@ -134,6 +135,7 @@ class Subscript {
   }
 
   void add_mask(const Tensor& mask) {
+    require_readable("indexing with a mask", mask);
     if (mask.ndim() == 0) return add_array(nonzero(mask.reshape({1}))[0], 1, true);
     const Dims sizes = window_.shape.slice(axis_, axis_ + mask.ndim());
     for (int d = 0; d < mask.ndim(); ++d) {

@@ -5,6 +5,7 @@
 
 #include "core/backend.h"
 #include "core/function_ref.h"
+#include "ops/rule_helpers.h"
 
 namespace numweft {
 namespace {
@@ -120,10 +121,27 @@ void matmul_shape_rule(const Call& call, ResultSpecs& results) {
   results.push_back({attributes.shape, attributes.out_dtype});
 }
 
-constexpr Operation kMatmul{
-    .name = "matmul", .shape_rule = matmul_shape_rule, .evaluate = evaluate_matmul};
+Tensors batch_matmul(const Call& call, const Flags& batched, int64_t size) {
+  MatmulAttributes attributes = call.attributes.as<MatmulAttributes>();
+  const Tensors inputs = aligned_batches(call.inputs, batched, attributes.shape.size());
+  attributes.shape.insert(0, size);
+  return {apply_matmul(call.name(), inputs, attributes)};
+}
+
+void count_flops(const Call& call, std::span<const Tensor> results, Work& work) {
+  const double per_term = is_complex(call.inputs[kA].dtype()) ? 8 : 2;
+  work.flops = per_term * static_cast<double>(results[0].size()) *
+               static_cast<double>(call.inputs[kA].shape().back());
+}
 
 }  // namespace
+
+const Operation kMatmul{.name = "matmul",
+                        .shape_rule = matmul_shape_rule,
+                        .evaluate = evaluate_matmul,
+                        .derivatives = &kMatmulDerivatives,
+                        .batching_rule = batch_matmul,
+                        .work = count_flops};
 
 Tensor apply_matmul(std::string_view name, std::span<const Tensor> inputs,
                     const MatmulAttributes& attributes, const Tensor* out) {

@@ -19,7 +19,12 @@ struct MatmulAttributes {
   /// As MatmulTask has it.
   const ir::Formula* epilogue = nullptr;
   MatmulKernel kernel = MatmulKernel::kAutomatic;
+
+  friend bool operator==(const MatmulAttributes&, const MatmulAttributes&) = default;
 };
+
+extern const Operation kMatmul;
+extern const Derivatives kMatmulDerivatives;
 
 // The inputs are two stacks of matrices of one dtype, then the epilogue's operands. The caller has
 // checked that their shapes fit.

@@ -16,7 +16,7 @@ Value rounded(ir::Function function, Value x) {
 
 Value sign_of(Value x) {
   if (is_complex(x.type())) {
-    const Value size = ir::abs(x);
+    const Value size = ir::select(x == 0, 1, ir::abs(x));
     return ir::select(x == 0, 0, ir::complex(ir::real(x) / size, ir::imag(x) / size));
   }
   const Value sign = ir::cast(x > 0, x.type()) - ir::cast(x < 0, x.type());

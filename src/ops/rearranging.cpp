@@ -5,11 +5,13 @@
 
 #include "core/dtypes.h"
 #include "core/errors.h"
+#include "core/transform.h"
 #include "numweft/creation.h"
 #include "numweft/elementwise.h"
 #include "numweft/manipulation.h"
 #include "numweft/reductions.h"
 #include "numweft/sorting.h"
+#include "ops/concat_operation.h"
 #include "ops/copies.h"
 #include "ops/index_operation.h"
 #include "ops/views.h"
@@ -137,13 +139,7 @@ Tensor concat(const std::vector<Tensor>& arrays, std::optional<int64_t> axis) {
     dtype = promote("concat", dtype, part.dtype());
   }
   shape[d] = length;
-  Tensor result = empty(shape, {dtype, parts[0].device()});
-  int64_t start = 0;
-  for (const Tensor& part : parts) {
-    assign("concat", view_range(result, d, start, start + part.shape()[d]), part);
-    start += part.shape()[d];
-  }
-  return result;
+  return apply_concat(parts, d, dtype);
 }
 
 Tensor stack(const std::vector<Tensor>& arrays, int64_t axis) {
@@ -169,6 +165,7 @@ Tensor repeat(const Tensor& x, const Operand& repeats, std::optional<int64_t> ax
                         static_cast<int64_t>(encode("repeat", repeats.scalar(), int64).words[0]),
                         true);
   }
+  require_readable("repeat", *counts);
   const int64_t size = source.shape()[d];
   if (!broadcasts_to(counts->shape(), {size}))
     fail<ValueError>("repeat: counts of shape {} do not fit {} elements", counts->shape(), size);

@@ -16,36 +16,34 @@ using ir::Values;
 /// A reduction with one accumulator, of the dtype that arithmetic on the result happens in.
 struct Rule {
   std::string_view name;
-  Value (*combine)(Value, Value);
+  Fold fold;
   Scalar (*identity)(DType accumulator);
   /// Whether the result is divided by the number of elements.
   bool averages = false;
   bool needs_elements = false;
 };
 
-Value plus(Value a, Value b) { return a + b; }
-Value times(Value a, Value b) { return a * b; }
-Value larger(Value a, Value b) { return ir::maximum(a, b); }
-Value smaller(Value a, Value b) { return ir::minimum(a, b); }
 Scalar zero(DType /*accumulator*/) { return 0; }
 Scalar one(DType /*accumulator*/) { return 1; }
 
-constexpr Rule kSum{"sum", plus, zero};
-constexpr Rule kProd{"prod", times, one};
-constexpr Rule kMean{.name = "mean", .combine = plus, .identity = zero, .averages = true};
+constexpr Rule kSum{"sum", Fold::kSum, zero};
+constexpr Rule kProd{"prod", Fold::kProduct, one};
+constexpr Rule kMean{.name = "mean", .fold = Fold::kSum, .identity = zero, .averages = true};
 constexpr Rule kMax{
-    .name = "max", .combine = larger, .identity = lowest_of, .needs_elements = true};
+    .name = "max", .fold = Fold::kMaximum, .identity = lowest_of, .needs_elements = true};
 constexpr Rule kMin{
-    .name = "min", .combine = smaller, .identity = highest_of, .needs_elements = true};
-constexpr Rule kAll{"all", times, one};
-constexpr Rule kAny{"any", plus, zero};
+    .name = "min", .fold = Fold::kMinimum, .identity = highest_of, .needs_elements = true};
+constexpr Rule kAll{"all", Fold::kProduct, one};
+constexpr Rule kAny{"any", Fold::kSum, zero};
 
 ir::Reduction make_reduction(const Rule& rule, DType input, DType result) {
   const DType accumulator = compute_dtype(result);
   const auto start = [&](const Values& x) {
     return Values{ir::cast(ir::cast(x[0], result), accumulator)};
   };
-  const auto combine = [&](const Values& x) { return Values{rule.combine(x[0], x[1])}; };
+  const auto combine = [&](const Values& x) {
+    return Values{ir::apply_fold(rule.fold, x[0], x[1])};
+  };
   const auto finish = [&](const Values& x) {
     if (!rule.averages) return Values{ir::cast(x[0], result)};
     if (!is_complex(result)) return Values{ir::cast(x[0] / x[1], result)};
@@ -72,7 +70,13 @@ Tensor reduce(const Rule& rule, const Tensor& x, DType result, const Axes& axis,
       MemoKey(&rule, x.dtype(), result), [&] { return make_reduction(rule, x.dtype(), result); });
   const ElementBits divisor =
       rule.averages ? encode(rule.name, count, reduction.finish.inputs.back()) : ElementBits();
-  return apply_reduce(rule.name, {&x, 1}, {&reduction, axes, keepdims, divisor});
+  return apply_reduce(rule.name, {&x, 1},
+                      {.reduction = &reduction,
+                       .axes = axes,
+                       .keepdims = keepdims,
+                       .parameter = divisor,
+                       .fold = rule.fold,
+                       .averages = rule.averages});
 }
 
 Tensor accumulate(const Rule& rule, const Tensor& x, const SumOptions& options) {

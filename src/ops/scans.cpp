@@ -6,16 +6,11 @@
 #include "numweft/elementwise.h"
 #include "numweft/manipulation.h"
 #include "numweft/reductions.h"
+#include "ops/rule_helpers.h"
 #include "ops/views.h"
 
 namespace numweft {
 namespace {
-
-struct ScanAttributes {
-  Fold fold;
-  int axis;
-  DType dtype;
-};
 
 void scan_shape_rule(const Call& call, ResultSpecs& results) {
   results.push_back({call.inputs[0].shape(), call.attributes.as<ScanAttributes>().dtype});
@@ -33,7 +28,20 @@ void evaluate_scan(const Call& call, std::span<const Tensor> results) {
   run_scan(backend_of(results[0]), task);
 }
 
-constexpr Operation kScan{.name = "scan", .shape_rule = scan_shape_rule, .evaluate = evaluate_scan};
+Tensors batch_scan(const Call& call, const Flags& batched, int64_t size) {
+  ScanAttributes scan = call.attributes.as<ScanAttributes>();
+  Tensors inputs =
+      aligned_batches(call.inputs, batched, call.inputs[0].ndim() - (batched[0] ? 1 : 0));
+  inputs[0] = as_batch(inputs[0], batched[0], size);
+  ++scan.axis;
+  return {apply_scan(inputs, scan, call.alias)};
+}
+
+constexpr Operation kScan{.name = "scan",
+                          .shape_rule = scan_shape_rule,
+                          .evaluate = evaluate_scan,
+                          .derivatives = &kScanDerivatives,
+                          .batching_rule = batch_scan};
 
 Tensor cumulative(std::string_view name, Fold fold, const Tensor& given,
                   const CumulativeOptions& options) {
@@ -45,7 +53,7 @@ Tensor cumulative(std::string_view name, Fold fold, const Tensor& given,
   if (scan.dtype == bool_ || (is_complex(x.dtype()) && !is_complex(scan.dtype))) {
     fail<TypeError>("{}: cannot give {} from {}", name, scan.dtype, x.dtype());
   }
-  const Tensor totals = apply({kScan, {&x, 1}, Attributes(scan), name});
+  const Tensor totals = apply_scan({&x, 1}, scan, name);
   if (!options.include_initial) return totals;
   Dims shape = x.shape();
   shape[scan.axis] = 1;
@@ -55,9 +63,13 @@ Tensor cumulative(std::string_view name, Fold fold, const Tensor& given,
 
 }  // namespace
 
+Tensor apply_scan(std::span<const Tensor> inputs, const ScanAttributes& attributes,
+                  std::string_view name) {
+  return apply({kScan, inputs, Attributes(attributes), name});
+}
+
 Tensor segmented_scan(Fold fold, const Tensor& values, const Tensor& heads) {
-  const ScanAttributes scan{fold, 0, values.dtype()};
-  return apply({kScan, {{values, heads}}, Attributes(scan)});
+  return apply_scan({{values, heads}}, {fold, 0, values.dtype()});
 }
 
 Tensor starts_of_runs(const Tensor& sorted) {

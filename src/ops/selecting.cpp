@@ -4,6 +4,7 @@
 #include <array>
 
 #include "core/errors.h"
+#include "core/transform.h"
 #include "numweft/creation.h"
 #include "numweft/elementwise.h"
 #include "numweft/indexing.h"
@@ -91,6 +92,7 @@ Tensor scatter_reduce(const Tensor& x, const Tensor& indices, const Operand& val
 }
 
 std::vector<Tensor> nonzero(const Tensor& x) {
+  require_readable("nonzero", x);
   if (x.ndim() == 0) fail<ValueError>("nonzero: an array without dimensions has no positions");
   const Tensor is_set = astype(x, bool_, {.copy = false}).reshape({-1});
   const Tensor seen = cumulative_sum(is_set);

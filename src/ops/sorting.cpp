@@ -1,6 +1,7 @@
 #include "numweft/sorting.h"
 
 #include "core/errors.h"
+#include "core/transform.h"
 #include "numweft/creation.h"
 #include "numweft/elementwise.h"
 #include "numweft/indexing.h"
@@ -33,6 +34,7 @@ Tensor swap_with_last(std::string_view name, const Tensor& x, int64_t axis) {
 
 UniqueResult find_unique(const Tensor& x, bool wants_indices, bool wants_inverse,
                          bool wants_counts) {
+  require_readable("unique", x);
   const Tensor flat = x.reshape({-1});
   const CreationOptions integers{int64, x.device()};
   if (x.size() == 0)

@@ -145,6 +145,10 @@ NUMWEFT_DEFINE_BINARY(logaddexp,
     .value = [](Value a, Value b) {
       const Value gap = ir::select(a == b, 0, ir::abs(a - b));
       return ir::maximum(a, b) + ir::log1p(ir::exp(-gap));
+    },
+    .derivative = [](Value a, Value b) {
+      const Value gap = ir::differentiated_as(ir::select(a == b, 0, a - b), a - b);
+      return ir::Values{formulas::sigmoid(gap), formulas::sigmoid(-gap)};
     });
 // clang-format on
 

@@ -1,77 +1,30 @@
-// The basic views, and the functions that are made of them.
+// The functions that give another layout to the same elements.
 
 #include "ops/views.h"
 
 #include <utility>
 
-#include "core/apply.h"
 #include "core/errors.h"
+#include "core/storage.h"
 #include "numweft/manipulation.h"
 
 namespace numweft {
 namespace {
 
-const Layout& layout_of(const Call& call) { return call.inputs[0].internal().layout; }
-
-Tensor reshaped(const Call& call) {
-  const Layout& layout = layout_of(call);
-  const auto& shape = call.attributes.as<Dims>();
+Tensor reshaped(const Tensor& x, const Dims& shape) {
+  const Layout& layout = x.internal().layout;
   const std::optional<Dims> strides = reshaped_strides(layout.shape, layout.strides, shape);
   if (!strides) {
     fail<ValueError>("reshape: shape {} with strides {} cannot become {} without a copy",
                      layout.shape, layout.strides, shape);
   }
-  return raw_view(call.inputs[0], {shape, *strides, layout.offset});
+  return raw_view(x, {shape, *strides, layout.offset});
 }
 
-Tensor reordered(const Call& call) {
-  const Layout& layout = layout_of(call);
-  const auto& order = call.attributes.as<Dims>();
-  return raw_view(call.inputs[0],
+Tensor reordered(const Tensor& x, const Dims& order) {
+  const Layout& layout = x.internal().layout;
+  return raw_view(x,
                   {permuted(layout.shape, order), permuted(layout.strides, order), layout.offset});
-}
-
-Tensor walked(const Call& call) {
-  const auto& walk = call.attributes.as<Walk>();
-  const Layout& layout = layout_of(call);
-  Layout result{walk.shape, {}, layout.offset};
-  for (const int64_t axes : walk.axes) {
-    result.strides.push_back(0);
-    for (int d = 0; d < layout.shape.size(); ++d)
-      result.strides.back() += has_axis(axes, d) ? layout.strides[d] : 0;
-  }
-  return raw_view(call.inputs[0], result, walk.writable);
-}
-
-Tensor broadcast(const Call& call) {
-  const Layout& layout = layout_of(call);
-  const auto& shape = call.attributes.as<Dims>();
-  return raw_view(call.inputs[0],
-                  {shape, broadcast_strides(layout.shape, layout.strides, shape), layout.offset},
-                  /*writable=*/false);
-}
-
-Tensor windowed(const Call& call) {
-  const auto& window = call.attributes.as<Window>();
-  Layout result = layout_of(call);
-  result.shape = window.shape;
-  for (int d = 0; d < window.shape.size(); ++d) {
-    // The start of an empty window, and the step of a single element, may be anything.
-    if (window.shape[d] > 0) result.offset += window.starts[d] * result.strides[d];
-    if (window.shape[d] > 1) result.strides[d] *= window.steps[d];
-  }
-  return raw_view(call.inputs[0], result);
-}
-
-constexpr Operation kReshape{.name = "reshape", .view = reshaped};
-constexpr Operation kPermute{.name = "permute_dims", .view = reordered};
-constexpr Operation kBroadcast{.name = "broadcast_to", .view = broadcast};
-constexpr Operation kWalk{.name = "walk", .view = walked};
-constexpr Operation kWindow{.name = "slice", .view = windowed};
-
-template <class T>
-Tensor view(const Operation& operation, const Tensor& x, const T& attributes) {
-  return apply({operation, {&x, 1}, Attributes(attributes)});
 }
 
 Dims resolve_shape(const Tensor& x, const Dims& given) {
@@ -94,9 +47,27 @@ Dims resolve_shape(const Tensor& x, const Dims& given) {
 
 }  // namespace
 
-Tensor view_window(const Tensor& x, const Window& window) { return view(kWindow, x, window); }
+Tensor view_window(const Tensor& x, const Window& window) {
+  Layout result = x.internal().layout;
+  result.shape = window.shape;
+  for (int d = 0; d < window.shape.size(); ++d) {
+    // The start of an empty window, and the step of a single element, may be anything.
+    if (window.shape[d] > 0) result.offset += window.starts[d] * result.strides[d];
+    if (window.shape[d] > 1) result.strides[d] *= window.steps[d];
+  }
+  return raw_view(x, result);
+}
 
-Tensor view_walk(const Tensor& x, const Walk& walk) { return view(kWalk, x, walk); }
+Tensor view_walk(const Tensor& x, const Walk& walk) {
+  const Layout& layout = x.internal().layout;
+  Layout result{walk.shape, {}, layout.offset};
+  for (const int64_t axes : walk.axes) {
+    result.strides.push_back(0);
+    for (int d = 0; d < layout.shape.size(); ++d)
+      result.strides.back() += has_axis(axes, d) ? layout.strides[d] : 0;
+  }
+  return raw_view(x, result, walk.writable);
+}
 
 Tensor view_range(const Tensor& x, int axis, int64_t start, int64_t stop) {
   Window window(x.shape());
@@ -109,7 +80,7 @@ Tensor reshape(const Tensor& x, const Dims& shape, const CopyOptions& options) {
   const Dims target = resolve_shape(x, shape);
   const bool copies =
       options.copy ? *options.copy : !reshaped_strides(x.shape(), x.strides(), target);
-  return view(kReshape, copies ? x.copy() : x, target);
+  return reshaped(copies ? x.copy() : x, target);
 }
 
 Tensor permute_dims(const Tensor& x, const Dims& axes) {
@@ -119,7 +90,7 @@ Tensor permute_dims(const Tensor& x, const Dims& axes) {
   axis_mask("permute_dims", axes, x.ndim());
   Dims order;
   for (const int64_t axis : axes) order.push_back(normalize_axis("permute_dims", axis, x.ndim()));
-  return view(kPermute, x, order);
+  return reordered(x, order);
 }
 
 Tensor swapaxes(const Tensor& x, int64_t axis1, int64_t axis2) {
@@ -127,7 +98,7 @@ Tensor swapaxes(const Tensor& x, int64_t axis1, int64_t axis2) {
   for (int d = 0; d < x.ndim(); ++d) order.push_back(d);
   std::swap(order[normalize_axis("swapaxes", axis1, x.ndim())],
             order[normalize_axis("swapaxes", axis2, x.ndim())]);
-  return view(kPermute, x, order);
+  return reordered(x, order);
 }
 
 Tensor matrix_transpose(const Tensor& x) {
@@ -145,7 +116,7 @@ Tensor expand_dims(const Tensor& x, const Axes& axis) {
   for (int d = 0; d < ndim; ++d) {
     if (has_axis(added, d)) shape.insert(d, 1);
   }
-  return view(kReshape, x, shape);
+  return reshaped(x, shape);
 }
 
 Tensor squeeze(const Tensor& x, const Axes& axis) {
@@ -158,7 +129,7 @@ Tensor squeeze(const Tensor& x, const Axes& axis) {
     }
     shape.push_back(x.shape()[d]);
   }
-  return view(kReshape, x, shape);
+  return reshaped(x, shape);
 }
 
 Tensor flip(const Tensor& x, const Axes& axis) {
@@ -177,7 +148,9 @@ Tensor broadcast_to(const Tensor& x, const Dims& shape) {
   if (!broadcasts_to(x.shape(), shape)) {
     fail<ValueError>("broadcast_to: {} does not broadcast to {}", x.shape(), shape);
   }
-  return view(kBroadcast, x, shape);
+  const Layout& layout = x.internal().layout;
+  return raw_view(x, {shape, broadcast_strides(layout.shape, layout.strides, shape), layout.offset},
+                  /*writable=*/false);
 }
 
 Tensor Tensor::T() const {

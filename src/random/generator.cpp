@@ -11,7 +11,9 @@
 #include "core/backend.h"
 #include "core/errors.h"
 #include "core/memo_table.h"
+#include "core/recording.h"
 #include "ir/formula.h"
+#include "numweft/creation.h"
 #include "numweft/random.h"
 #include "random/philox.h"
 
@@ -83,7 +85,7 @@ struct Draw {
   const ir::Formula* formula;
   Backend* backend;
   int64_t counters;
-  /// The formula's inputs after the first.
+  /// The formula's inputs after the first. If the call has an input, that is the first counter.
   std::array<ElementBits, 4> scalars;
 };
 
@@ -100,6 +102,7 @@ void evaluate_draw(const Call& call, std::span<const Tensor> results) {
   for (const ElementBits& scalar : draw.scalars) {
     task.operands.push_back(Access::of(scalar, draw.formula->inputs[task.operands.size()], shape));
   }
+  if (!call.inputs.empty()) task.operands[1] = Access::of(call.inputs[0], shape);
   for (int part = 0; part < draw.formula->output_count(); ++part) {
     task.operands.push_back(Access::of(results[0], shape));
     task.operands.back().offset += part * draw.counters;
@@ -115,7 +118,15 @@ constexpr Operation kDraw{
 struct Generator::State {
   uint64_t seed;
   Backend* backend;
-  std::atomic<uint64_t> next_counter = 0;
+  std::shared_ptr<std::atomic<uint64_t>> next_counter = std::make_shared<std::atomic<uint64_t>>(0);
+
+  /// A trace takes no counters, and each of its replays takes the next ones.
+  Tensor counter_of_each_replay(Tracer& tracer, int64_t counters) const {
+    return tracer.feed({{}, uint64, backend},
+                       [next = next_counter, counters, device = backend->device()] {
+                         return full({}, next->fetch_add(counters), {uint64, device});
+                       });
+  }
 
   Tensor draw(std::string_view name, Distribution distribution, const Dims& size,
               const DrawOptions& options, double loc = 0, double scale = 1) {
@@ -127,12 +138,16 @@ struct Generator::State {
     const int64_t count = element_count(size);
     const int64_t counters = ceil_div(count, values_per_counter(dtype));
     const DType real = compute_dtype(dtype);
-    const Draw attributes{&draw_formula(distribution, dtype),
-                          backend,
-                          counters,
-                          {ElementBits::of(next_counter.fetch_add(counters)), ElementBits::of(seed),
-                           encode(name, loc, real), encode(name, scale, real)}};
-    return apply({kDraw, {}, Attributes(attributes), name})[Slice{.stop = count}].reshape(size);
+    Tracer* const tracer = Tracer::active();
+    const Tensors inputs =
+        tracer != nullptr ? Tensors{counter_of_each_replay(*tracer, counters)} : Tensors();
+    const Draw attributes{
+        &draw_formula(distribution, dtype),
+        backend,
+        counters,
+        {ElementBits::of(tracer != nullptr ? 0 : next_counter->fetch_add(counters)),
+         ElementBits::of(seed), encode(name, loc, real), encode(name, scale, real)}};
+    return apply({kDraw, inputs, Attributes(attributes), name})[Slice{.stop = count}].reshape(size);
   }
 };
 

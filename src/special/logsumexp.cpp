@@ -3,6 +3,7 @@
 #include "core/errors.h"
 #include "core/memo_table.h"
 #include "ir/arithmetic.h"
+#include "numweft/autograd.h"
 #include "numweft/creation.h"
 #include "numweft/elementwise.h"
 #include "numweft/manipulation.h"
@@ -28,9 +29,9 @@ Tensor logsumexp(const Tensor& x, const ReduceOptions& options) {
                          ir::make_formula("log", {work, work},
                                           [](const Values& v) { return Values{ir::log(v[0])}; }));
   });
-  // An infinite shift would turn itself into NaN.
-  const Tensor shift =
-      nan_to_num(max(x, {options.axis, true}).astype(work), {.posinf = 0, .neginf = 0});
+  // An infinite shift would turn itself into NaN. The result does not depend on the shift.
+  const Tensor shift = nan_to_num(max(stop_gradient(x), {options.axis, true}).astype(work),
+                                  {.posinf = 0, .neginf = 0});
   const Tensor logarithm =
       apply_reduce("logsumexp", {{x, shift}}, {&reduction, axes, options.keepdims});
   return astype(logarithm + shift.reshape(logarithm.shape()), dtype, {.copy = false});

@@ -32,6 +32,10 @@ TEST(DriverInterface, StructsHaveTheSameLayout) {
   EXPECT_EQ(offsetof(LaunchConfig, stream), offsetof(CUlaunchConfig, hStream));
   EXPECT_EQ(offsetof(LaunchConfig, attribute_count), offsetof(CUlaunchConfig, numAttrs));
   EXPECT_EQ(sizeof(TensorMap), sizeof(CUtensorMap));
+  EXPECT_EQ(sizeof(KernelNode), sizeof(CUDA_KERNEL_NODE_PARAMS_v2));
+  EXPECT_EQ(offsetof(KernelNode, shared_bytes),
+            offsetof(CUDA_KERNEL_NODE_PARAMS_v2, sharedMemBytes));
+  EXPECT_EQ(offsetof(KernelNode, arguments), offsetof(CUDA_KERNEL_NODE_PARAMS_v2, kernelParams));
 }
 
 TEST(DriverInterface, ConstantsHaveTheSameValues) {

@@ -113,7 +113,8 @@ std::byte* Tiling::read(int operand, const Tile& tile, std::byte* block) const {
 }
 
 void Tiling::write(int operand, const Tile& tile, std::byte* block) const {
-  strided_copy(grid_of(operand, tile), {block, tile.columns, 1}, tile.rows, tile.columns,
+  const Grid to = grid_of(operand, tile);
+  strided_copy(to, {block, tile.columns, 1}, tile.rows, to.column_stride == 0 ? 1 : tile.columns,
                itemsize(operands_[operand].dtype));
 }
 

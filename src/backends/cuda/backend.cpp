@@ -34,13 +34,47 @@ class PortableKernel final : public gpu::CompiledKernel {
       values.push_back(bits + (storage != nullptr ? std::bit_cast<uint64_t>(storage->data()) : 0));
       pointers.push_back(&values.back());
     }
-    context_.launch(function_, {groups, ir::kGroupSize}, pointers.data());
+    context_.launch(function_, {groups, ir::kGroupSize}, {{pointers.begin(), pointers.end()}});
   }
 
  private:
   Context& context_;
   FunctionHandle function_;
   std::vector<ir::Parameter> parameters_;
+};
+
+class EventTimestamp final : public Timestamp {
+ public:
+  explicit EventTimestamp(Context& context) : context_(context) {
+    const Context::Scope scope(context_);
+    check(driver().create_event(&event_, 0), "making an event");
+    check(driver().record_event(event_, context_.stream()), "recording an event");
+  }
+  EventTimestamp(const EventTimestamp&) = delete;
+  EventTimestamp& operator=(const EventTimestamp&) = delete;
+  ~EventTimestamp() override {
+    if_driver_works(context_, [&] { driver().destroy_event(event_); });
+  }
+
+  void wait() const override {
+    const Context::Scope scope(context_);
+    check(driver().synchronize_event(event_), "waiting for an event");
+  }
+
+  double microseconds_since(const Timestamp& earlier) const override {
+    earlier.wait();
+    wait();
+    const Context::Scope scope(context_);
+    float milliseconds = 0;
+    check(driver().time_between(&milliseconds, static_cast<const EventTimestamp&>(earlier).event_,
+                                event_),
+          "timing events");
+    return 1e3 * milliseconds;
+  }
+
+ private:
+  Context& context_;
+  EventHandle event_ = nullptr;
 };
 
 Usage& usage_of(const Tensor& x) { return DeviceStorage::of(*x.internal().storage).usage; }
@@ -125,6 +159,10 @@ void CudaBackend::lend(Storage& storage, intptr_t native_stream) {
   } else {
     lent.lent_elsewhere = true;
   }
+}
+
+std::unique_ptr<Timestamp> CudaBackend::timestamp() {
+  return std::make_unique<EventTimestamp>(context_);
 }
 
 void CudaBackend::offer_tensor_cores(gpu::GemmChooser& chooser) const {

@@ -36,6 +36,9 @@ class CudaBackend final : public gpu::GpuBackend {
   intptr_t native_stream() override;
   void lend(Storage& storage, intptr_t native_stream) override;
 
+  std::unique_ptr<Timestamp> timestamp() override;
+  std::unique_ptr<LaunchGraph> make_graph() override;
+
   void offer_tensor_cores(gpu::GemmChooser& chooser) const override;
   void launch_tensor_cores(const MatmulTask& task, const gpu::GemmConfig& config) override;
 

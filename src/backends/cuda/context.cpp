@@ -1,8 +1,10 @@
 #include "backends/cuda/context.h"
 
 #include <bit>
+#include <cstring>
 
 #include "core/errors.h"
+#include "core/observers.h"
 
 namespace numweft::cuda {
 
@@ -84,9 +86,21 @@ FunctionHandle Context::load(const std::string& binary, const std::string& name,
   return function;
 }
 
-void Context::launch(FunctionHandle function, const LaunchShape& shape, void** arguments) const {
+void Context::launch(FunctionHandle function, const LaunchShape& shape,
+                     const LaunchArguments& arguments) const {
   if (shape.blocks > INT32_MAX)
     fail<ValueError>("a launch of {} blocks is too large", shape.blocks);
+  if (diverted_launches != nullptr) {
+    Launch& launch = diverted_launches->emplace_back(function, shape);
+    for (size_t i = 0; i < arguments.pointers.size(); ++i) {
+      const size_t size = arguments.sizes.empty() ? 8 : arguments.sizes[i];
+      launch.starts.push_back(launch.words.size());
+      launch.words.resize(launch.words.size() + (size + 7) / 8);
+      std::memcpy(&launch.words[launch.starts.back()], arguments.pointers[i], size);
+    }
+    return;
+  }
+  ++launch_count;
   std::array<LaunchAttribute, 2> attributes{};
   unsigned count = 0;
   if (overlaps_kernels_) attributes[count++] = {LaunchAttribute::kOverlapEarlierKernel, {1}};
@@ -100,7 +114,8 @@ void Context::launch(FunctionHandle function, const LaunchShape& shape, void** a
                             stream(),
                             attributes.data(),
                             count};
-  check(driver().launch(&config, function, arguments, nullptr), "launching a kernel");
+  check(driver().launch(&config, function, arguments.pointers.data(), nullptr),
+        "launching a kernel");
 }
 
 }  // namespace numweft::cuda

@@ -4,7 +4,9 @@
 #include <atomic>
 #include <cstdint>
 #include <mutex>
+#include <span>
 #include <string>
+#include <vector>
 
 #include "backends/cuda/driver.h"
 
@@ -39,7 +41,29 @@ struct LaunchShape {
   int threads;
   int shared_bytes = 0;
   int cluster = 1;
+
+  friend bool operator==(const LaunchShape&, const LaunchShape&) = default;
 };
+
+struct LaunchArguments {
+  std::span<void*> pointers;
+  /// Of what each points to. Empty if all have 8 bytes.
+  std::span<const size_t> sizes{};
+};
+
+/// A launch that has been written down.
+struct Launch {
+  FunctionHandle function;
+  LaunchShape shape;
+  std::vector<uint64_t> words{};
+  /// The word at which each argument starts.
+  std::vector<size_t> starts{};
+
+  friend bool operator==(const Launch&, const Launch&) = default;
+};
+
+/// While it is set, this thread's launches go here, and not to the device.
+inline thread_local std::vector<Launch>* diverted_launches = nullptr;
 
 /// One card's primary context, which other libraries share, and our streams on it.
 class Context {
@@ -78,7 +102,8 @@ class Context {
   void make_wait(StreamHandle waiter, uint32_t streams) const;
 
   FunctionHandle load(const std::string& binary, const std::string& name, int shared_bytes) const;
-  void launch(FunctionHandle function, const LaunchShape& shape, void** arguments) const;
+  void launch(FunctionHandle function, const LaunchShape& shape,
+              const LaunchArguments& arguments) const;
 
  private:
   ContextHandle handle();
@@ -92,6 +117,17 @@ class Context {
   std::array<StreamHandle, kStreams> streams_{};
   int last_stream_ = 0;
 };
+
+/// For destructors. At exit or in a forked child the driver is gone, and there is nothing to wait
+/// for or to free.
+template <class Work>
+void if_driver_works(Context& context, const Work& work) noexcept {
+  try {
+    const Context::Scope scope(context);
+    work();
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the next call reports it
+  }
+}
 
 /// The most cards that one process can use.
 inline constexpr int kMostDevices = 64;

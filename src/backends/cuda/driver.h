@@ -16,6 +16,9 @@ using StreamHandle = struct OpaqueStream*;
 using EventHandle = struct OpaqueEvent*;
 using ModuleHandle = struct OpaqueModule*;
 using FunctionHandle = struct OpaqueFunction*;
+using GraphHandle = struct OpaqueGraph*;
+using GraphNodeHandle = struct OpaqueGraphNode*;
+using ExecutableHandle = struct OpaqueExecutable*;
 
 inline constexpr Status kOutOfMemory = 2;
 inline constexpr unsigned kStreamNonBlocking = 1;
@@ -47,6 +50,17 @@ struct LaunchConfig {
   StreamHandle stream;
   LaunchAttribute* attributes;
   unsigned attribute_count;
+};
+
+struct KernelNode {
+  FunctionHandle function;
+  std::array<unsigned, 3> grid;
+  std::array<unsigned, 3> block;
+  unsigned shared_bytes;
+  void** arguments;
+  void** extra = nullptr;
+  void* kernel = nullptr;
+  ContextHandle context = nullptr;
 };
 
 struct alignas(64) TensorMap {
@@ -86,6 +100,17 @@ struct alignas(64) TensorMap {
   X(destroy_event, cuEventDestroy_v2, EventHandle)                                                \
   X(record_event, cuEventRecord, EventHandle, StreamHandle)                                       \
   X(synchronize_event, cuEventSynchronize, EventHandle)                                           \
+  X(time_between, cuEventElapsedTime, float*, EventHandle, EventHandle)                           \
+  X(create_graph, cuGraphCreate, GraphHandle*, unsigned)                                          \
+  X(destroy_graph, cuGraphDestroy, GraphHandle)                                                   \
+  X(add_kernel_node, cuGraphAddKernelNode_v2, GraphNodeHandle*, GraphHandle,                      \
+    const GraphNodeHandle*, size_t, const KernelNode*)                                            \
+  X(set_node_attribute, cuGraphKernelNodeSetAttribute, GraphNodeHandle, int, const void*)         \
+  X(instantiate_graph, cuGraphInstantiateWithFlags, ExecutableHandle*, GraphHandle, uint64_t)     \
+  X(update_kernel_node, cuGraphExecKernelNodeSetParams_v2, ExecutableHandle, GraphNodeHandle,     \
+    const KernelNode*)                                                                            \
+  X(launch_graph, cuGraphLaunch, ExecutableHandle, StreamHandle)                                  \
+  X(destroy_executable, cuGraphExecDestroy, ExecutableHandle)                                     \
   X(load_module, cuModuleLoadData, ModuleHandle*, const void*)                                    \
   X(find_function, cuModuleGetFunction, FunctionHandle*, ModuleHandle, const char*)               \
   X(set_function_attribute, cuFuncSetAttribute, FunctionHandle, int, int)                         \

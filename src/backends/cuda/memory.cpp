@@ -9,17 +9,6 @@
 namespace numweft::cuda {
 namespace {
 
-/// For destructors. At exit or in a forked child the driver is gone, and there is nothing to wait
-/// for.
-template <class Work>
-void if_driver_works(Context& context, const Work& work) noexcept {
-  try {
-    const Context::Scope scope(context);
-    work();
-  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the next call reports it
-  }
-}
-
 class Borrowed final : public DeviceStorage {
  public:
   Borrowed(Context& context, void* data, std::shared_ptr<const void> owner)

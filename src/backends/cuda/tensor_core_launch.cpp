@@ -118,7 +118,9 @@ void CudaBackend::launch_tensor_cores(const MatmulTask& task, const gpu::GemmCon
       maps[2] = tensor_map(task, task.c, task.m, task.n, kResultBoxRows);
   }
   std::array<void*, 4> arguments{&problem, maps.data(), &maps[1], &maps[2]};
-  context_.launch(function, shape, arguments.data());
+  static constexpr std::array kSizes{sizeof problem, sizeof(TensorMap), sizeof(TensorMap),
+                                     sizeof(TensorMap)};
+  context_.launch(function, shape, {arguments, kSizes});
 }
 
 }  // namespace numweft::cuda

@@ -47,7 +47,7 @@ class Arguments {
   std::span<const Item> items() const { return items_.span(); }
 
   /// The most operands of a formula, each with the most dimensions, and room to spare.
-  static constexpr int kCapacity = 768;
+  static constexpr int kCapacity = 1024;
 
  private:
   InlineVector<Item, kCapacity> items_;

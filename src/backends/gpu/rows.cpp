@@ -23,6 +23,7 @@ struct RowsForm {
   int chunks_per_thread;
   /// Whether some threads have chunks past the end of the row.
   bool ragged;
+  uint32_t per_row_outputs;
   OperandForms operands;
 };
 
@@ -61,6 +62,11 @@ class RowsKernel {
     for (int i = 0; i < formula.output_count(); ++i) {
       const Operand& output = operands_[formula.input_count() + i];
       auto next = lanes_of(formula.outputs[i]).begin();
+      if (has_axis(form_.per_row_outputs, i)) {
+        builder_.when((team_.member() == 0) & (row < rows_),
+                      [&] { output.store(output.offset(outer), *next); });
+        continue;
+      }
       for (size_t chunk = 0; chunk < places_.size(); ++chunk, next += form_.width) {
         builder_.when(inside_[chunk] & (row < rows_), [&] {
           output.store_chunk(output.offset(places_[chunk]), {next, next + form_.width});
@@ -154,9 +160,10 @@ bool GpuBackend::rows(const RowsTask& task) {
                 .width = width,
                 .team = static_cast<int>(team),
                 .chunks_per_thread = static_cast<int>(ceil_div(count, team)),
-                .ragged = count % team != 0};
+                .ragged = count % team != 0,
+                .per_row_outputs = task.per_row_outputs};
   MemoKey key("rows", form.formula, form.rank, form.row_rank, form.index_type, width, team,
-              form.chunks_per_thread, form.ragged);
+              form.chunks_per_thread, form.ragged, form.per_row_outputs);
   Arguments arguments;
   arguments.integer(element_count(outer));
   arguments.integer(count);

@@ -47,7 +47,7 @@ Adapter describe(WGPUAdapter handle) {
   if (!has(WGPUNativeFeature_ShaderInt64)) {
     adapter.info.why_absent = "it has no 64-bit integers";
   } else if (limits.maxComputeWorkgroupStorageSize < (32 << 10) ||
-             limits.maxStorageBuffersPerShaderStage < kMaxOperands) {
+             limits.maxStorageBuffersPerShaderStage < kMaxMemoryOperands) {
     adapter.info.why_absent =
         "it has under 32 KiB of workgroup memory, or under 16 storage buffers";
   }

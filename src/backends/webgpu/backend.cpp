@@ -11,6 +11,7 @@
 #include "backends/webgpu/queue.h"
 #include "core/block_pool.h"
 #include "core/errors.h"
+#include "core/observers.h"
 
 namespace numweft::webgpu {
 namespace {
@@ -78,6 +79,7 @@ class Shader final : public gpu::CompiledKernel {
       if (words_of(*parameter++) == 2) words.push_back(bits >> 32);
     }
     words.resize(round_up(std::ssize(words), 4));
+    ++launch_count;
     queue_.dispatch(pipeline_, groups, words, buffers);
   }
 

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "numweft/tensor.h"
+
+namespace numweft {
+
+/// `f`, traced once for each signature of its arguments and then replayed with fewer kernels. The
+/// signature is their shapes, strides, dtypes and devices. Other arrays that `f` uses are read and
+/// written where they are, at each call; whatever else it does happens only while it is traced.
+NUMWEFT_API ArrayFunction compile(ArrayFunction f);
+
+/// A function's work on fixed arrays.
+class NUMWEFT_API Graph {
+ public:
+  /// Does the work on what the inputs hold now, and gives `outputs()`.
+  const Tensors& replay() const;
+  const Tensors& inputs() const;
+  /// Each replay overwrites them. Before the first they are not set.
+  const Tensors& outputs() const;
+
+  struct State;
+  explicit Graph(std::shared_ptr<State> state) : state_(std::move(state)) {}
+
+ private:
+  std::shared_ptr<State> state_;
+};
+
+/// Traces `f`, without doing its work.
+NUMWEFT_API Graph capture(const ArrayFunction& f, const Tensors& inputs);
+
+namespace detail {
+
+/// What `compile` keeps, for a language binding that has results besides arrays.
+class NUMWEFT_API PlanCache {
+ public:
+  struct Results {
+    Tensors arrays;
+    /// Is kept with the plan, and given back by each replay.
+    std::shared_ptr<const void> rest{};
+  };
+  using Body = std::function<Results(const Tensors&)>;
+
+  PlanCache();
+  Results operator()(const Body& body, const Tensors& arguments) const;
+
+ private:
+  struct State;
+  std::shared_ptr<State> state_;
+};
+
+}  // namespace detail
+}  // namespace numweft

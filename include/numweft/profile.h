@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "numweft/device.h"
+#include "numweft/export.h"
+
+namespace numweft {
+
+/// The calls of one kernel on one device.
+struct ProfileRow {
+  /// The operation's. A fused kernel has the names of its parts.
+  std::string name;
+  Device device;
+  int64_t calls = 0;
+  /// More than `calls` where a GPU takes several passes.
+  int64_t launches = 0;
+  /// On the device.
+  double seconds = 0;
+  /// Of the inputs and the results, each counted once.
+  double bytes = 0;
+  /// Counted for matrix products alone.
+  double flops = 0;
+};
+
+class Profile;
+
+/// Starts a profile. Only one runs at a time.
+NUMWEFT_API Profile profile();
+
+/// Times every operation of every thread, from `profile()` until `stop` or its end. Meanwhile a
+/// compiled function launches its kernels one by one, and WebGPU waits after each operation.
+class NUMWEFT_API Profile {
+ public:
+  void stop();
+
+  // These stop it, and wait for the devices.
+  /// The dearest first.
+  std::vector<ProfileRow> rows();
+  std::string table();
+  /// Writes the JSON that chrome://tracing and Perfetto open.
+  void save_trace(const std::string& path);
+
+  struct Log;
+
+ private:
+  friend Profile profile();
+  explicit Profile(std::shared_ptr<Log> log) : log_(std::move(log)) {}
+
+  std::shared_ptr<Log> log_;
+};
+
+}  // namespace numweft

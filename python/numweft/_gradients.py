@@ -1,0 +1,278 @@
+"""Transforms of functions, over nested lists, tuples and dicts. The names are JAX's."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from numweft._core import Tensor, _transforms, asarray, moveaxis, zeros_like
+from numweft._trees import (
+    Structure,
+    Tree,
+    count_arrays,
+    flatten,
+    flatten_numbers,
+    spread,
+    unflatten,
+)
+
+type Function = Callable[..., Any]
+type Positions = int | Sequence[int]
+
+
+class _Flat:
+    """A function of a tree as one of lists. It remembers the structure of the result."""
+
+    def __init__(self, function: Callable[[Tree], Tree], structure: Structure) -> None:
+        self.function = function
+        self.structure = structure
+        self.result: Structure = None
+
+    def __call__(self, arrays: Sequence[Tensor]) -> list[Tensor]:
+        results: list[Tensor] = []
+        self.result = flatten(self.function(unflatten(self.structure, arrays)), results)
+        return results
+
+
+def _choose(
+    name: str, f: Function, argnums: Positions, args: Sequence[Tree], kwargs: dict[str, Tree]
+) -> tuple[_Flat, list[Tensor]]:
+    """`f` as a function of the chosen arguments alone, and their arrays."""
+    single = isinstance(argnums, int)
+    given = [argnums] if isinstance(argnums, int) else list(argnums)
+    if not all(-len(args) <= position < len(args) for position in given):
+        raise TypeError(f"{name}: argnums is {argnums}, but {len(args)} arguments were given")
+    positions = [position % len(args) for position in given]
+    if len(set(positions)) < len(positions):
+        raise ValueError(f"{name}: argnums {argnums} names an argument twice")
+
+    def of_chosen(chosen: Tree) -> Tree:
+        replaced = dict(zip(positions, [chosen] if single else chosen, strict=True))
+        return f(*(replaced.get(i, each) for i, each in enumerate(args)), **kwargs)
+
+    arrays: list[Tensor] = []
+    chosen = args[positions[0]] if single else tuple(args[i] for i in positions)
+    return _Flat(of_chosen, flatten_numbers(chosen, arrays, name)), arrays
+
+
+def _check_pair(name: str, result: Tree) -> None:
+    if not isinstance(result, (tuple, list)) or len(result) != 2:
+        raise TypeError(f"{name}: with has_aux, the function must return a pair")
+
+
+def _derivatives(
+    what: str, structure: Structure, tree: Tree, like: Sequence[Tensor]
+) -> list[Tensor | None]:
+    """One for each array of `structure`. Numbers become arrays, and None is zero."""
+    found: list[Tensor | None] = []
+    for leaf, array in zip(spread(structure, tree, what), like, strict=True):
+        if isinstance(leaf, (int, float, complex)):
+            found.append(asarray(leaf, dtype=array.dtype, device=array.device))
+        elif leaf is None or isinstance(leaf, Tensor):
+            found.append(leaf)
+        else:
+            raise TypeError(
+                f"{what} holds a {type(leaf).__name__}; numweft.asarray converts arrays"
+            )
+    return found
+
+
+def value_and_grad(f: Function, argnums: Positions = 0, has_aux: bool = False) -> Function:
+    """The function that gives the value of `f`, which is one real number, and its gradient."""
+
+    def checked(*args: Tree, **kwargs: Tree) -> Tree:
+        result = f(*args, **kwargs)
+        if has_aux:
+            _check_pair("grad", result)
+        value = result[0] if has_aux else result
+        if not isinstance(value, Tensor):
+            raise TypeError(
+                f"grad: the function must return an array, not a {type(value).__name__}"
+            )
+        return result
+
+    @functools.wraps(f)
+    def both(*args: Tree, **kwargs: Tree) -> Tree:
+        flat, primals = _choose("grad", checked, argnums, args, kwargs)
+        results, gradients = _transforms.value_and_grad(flat, primals)
+        return unflatten(flat.result, results), unflatten(flat.structure, gradients)
+
+    return both
+
+
+def grad(f: Function, argnums: Positions = 0, has_aux: bool = False) -> Function:
+    """The gradient of `f`. With `has_aux`, `f` returns a pair, and its second item is passed on."""
+    both = value_and_grad(f, argnums, has_aux)
+
+    @functools.wraps(f)
+    def gradient(*args: Tree, **kwargs: Tree) -> Tree:
+        value, gradients = both(*args, **kwargs)
+        return (gradients, value[1]) if has_aux else gradients
+
+    return gradient
+
+
+def vjp(f: Function, *primals: Tree, has_aux: bool = False) -> tuple[Tree, ...]:
+    """The result of `f`, and the function from its cotangent to a tuple of the primals' own."""
+    flat, arrays = _choose("vjp", f, range(len(primals)), primals, {})
+    outputs, flat_pullback = _transforms.vjp(flat, arrays)
+    result = unflatten(flat.result, outputs)
+    if has_aux:
+        _check_pair("vjp", result)
+
+    def pullback(cotangent: Tree) -> Tree:
+        whole = (cotangent, None) if has_aux else cotangent
+        given = _derivatives("vjp: the cotangent", flat.result, whole, outputs)
+        return unflatten(flat.structure, flat_pullback(given))
+
+    return (result[0], pullback, result[1]) if has_aux else (result, pullback)
+
+
+def jvp(f: Function, primals: Sequence[Tree], tangents: Sequence[Tree]) -> tuple[Tree, Tree]:
+    """The result of `f(*primals)`, and its derivative along `tangents`."""
+    if not isinstance(primals, (tuple, list)) or not isinstance(tangents, (tuple, list)):
+        raise TypeError("jvp: primals and tangents are tuples, with an item for each argument")
+    flat, arrays = _choose("jvp", f, range(len(primals)), primals, {})
+    given = _derivatives("jvp: tangents", flat.structure, tangents, arrays)
+    seeds = [zeros_like(x) if seed is None else seed for x, seed in zip(arrays, given, strict=True)]
+    outputs, found = _transforms.jvp(flat, arrays, seeds)
+    return unflatten(flat.result, outputs), unflatten(flat.result, found)
+
+
+def hvp(f: Function, x: Tree, v: Tree) -> Tree:
+    """The Hessian of `f` at `x`, times `v`."""
+    return jvp(grad(f), (x,), (v,))[1]
+
+
+def _jacobian(name: str, f: Function, argnums: Positions) -> Function:
+    @functools.wraps(f)
+    def jacobian(*args: Tree, **kwargs: Tree) -> Tree:
+        flat, primals = _choose(name, f, argnums, args, kwargs)
+        if not primals:
+            raise ValueError(f"{name}: the arguments hold no array")
+        blocks = iter(getattr(_transforms, name)(flat, primals))
+        rows = [unflatten(flat.structure, blocks) for _ in range(count_arrays(flat.result))]
+        return unflatten(flat.result, rows)
+
+    return jacobian
+
+
+def jacfwd(f: Function, argnums: Positions = 0) -> Function:
+    """The Jacobian, a column at a time. It has the axes of the result, then of the argument."""
+    return _jacobian("jacfwd", f, argnums)
+
+
+def jacrev(f: Function, argnums: Positions = 0) -> Function:
+    """The Jacobian, a row at a time. It has the axes of the result, then of the argument."""
+    return _jacobian("jacrev", f, argnums)
+
+
+def hessian(f: Function, argnums: Positions = 0) -> Function:
+    """The second derivatives of `f`."""
+    return jacfwd(jacrev(f, argnums), argnums)
+
+
+def vmap(f: Function, in_axes: Tree = 0, out_axes: Tree = 0) -> Function:
+    """`f` for each item of a batch. An argument whose axis is None is shared by all items."""
+
+    @functools.wraps(f)
+    def batched(*args: Tree, **kwargs: Tree) -> Tree:
+        arrays: list[Tensor] = []
+        flat = _Flat(lambda both: f(*both[0], **both[1]), flatten((args, kwargs), arrays))
+        axes = spread(flat.structure, (in_axes, 0), "vmap: in_axes")
+        if not all(axis is None or isinstance(axis, int) for axis in axes):
+            raise TypeError(f"vmap: in_axes holds integers and None, not {in_axes!r}")
+        results = _transforms.vmap(flat, arrays, axes)
+        places = zip(results, spread(flat.result, out_axes, "vmap: out_axes"), strict=True)
+        return unflatten(
+            flat.result, [moveaxis(x, 0, axis) if axis != 0 else x for x, axis in places]
+        )
+
+    return batched
+
+
+def checkpoint(f: Function) -> Function:
+    """`f`, whose inner results are not kept for a backward pass, but computed again in it."""
+
+    @functools.wraps(f)
+    def checkpointed(*args: Tree, **kwargs: Tree) -> Tree:
+        results = []
+
+        def call(_: Sequence[Tensor]) -> list[Tensor]:
+            results.append(f(*args, **kwargs))
+            return []
+
+        _transforms.checkpoint(call)
+        return results.pop()
+
+    return checkpointed
+
+
+class custom_vjp:
+    """A function with a derivative of your own, which `defvjp` gives."""
+
+    def __init__(self, f: Function, nondiff_argnums: Sequence[int] = ()) -> None:
+        functools.update_wrapper(self, f)
+        self._function = f
+        self._fixed = sorted(nondiff_argnums)
+        self._rules: tuple[Function, Function] | None = None
+
+    def defvjp(self, forward: Function, backward: Function) -> None:
+        """`forward(*args)` gives the result and residuals. `backward(residuals, cotangent)` gives a
+        tuple with a cotangent or None for each argument, and first gets those of `nondiff_argnums`.
+        """
+        self._rules = forward, backward
+
+    def __call__(self, *args: Tree) -> Tree:
+        if self._rules is None:
+            raise ValueError("custom_vjp: call defvjp before the function")
+        forward, backward = self._rules
+        fixed = [args[i] for i in self._fixed]
+        free = [i for i in range(len(args)) if i not in self._fixed]
+        arrays: list[Tensor] = []
+        structure = flatten(tuple(args[i] for i in free), arrays)
+        # The node that keeps these functions must not keep the arrays.
+        others = [each if i in self._fixed else None for i, each in enumerate(args)]
+        kept: list[Structure] = []
+
+        def call(function: Function, chosen: Tree) -> Tree:
+            replaced = dict(zip(free, chosen, strict=True))
+            return function(*(replaced.get(i, each) for i, each in enumerate(others)))
+
+        flat = _Flat(functools.partial(call, self._function), structure)
+
+        def flat_forward(inputs: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+            pair = call(forward, unflatten(structure, inputs))
+            if not isinstance(pair, tuple) or len(pair) != 2:
+                raise TypeError("custom_vjp: forward must return the result and the residuals")
+            outputs: list[Tensor] = []
+            residuals: list[Tensor] = []
+            flat.result = flatten(pair[0], outputs)
+            kept[:] = [flatten(pair[1], residuals)]
+            return outputs, residuals
+
+        def flat_backward(residuals: Sequence[Tensor], given: Sequence[Tensor]) -> list[Tree]:
+            found = backward(*fixed, unflatten(kept[0], residuals), unflatten(flat.result, given))
+            leaves = (
+                spread(structure, found, "custom_vjp: the result of backward")
+                if isinstance(found, tuple)
+                else [found]
+            )
+            if not isinstance(found, tuple) or not all(
+                isinstance(x, Tensor | None) for x in leaves
+            ):
+                raise TypeError("custom_vjp: backward must return a tuple of arrays and None")
+            return leaves
+
+        outputs = _transforms.custom_vjp(flat, flat_forward, flat_backward, arrays)
+        return unflatten(flat.result, outputs)
+
+
+class no_grad(contextlib.ContextDecorator):
+    """Inside `with`, this thread records nothing for `backward`, nor for a `grad` that has begun."""
+
+    def __enter__(self) -> None:
+        _transforms.pause()
+
+    def __exit__(self, *error: object) -> None:
+        _transforms.resume()

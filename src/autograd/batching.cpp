@@ -1,0 +1,156 @@
+// `vmap`: a marked tensor has the shape of one item, and stands for the whole batch.
+
+#include "autograd/custom.h"
+#include "autograd/shadow.h"
+#include "core/errors.h"
+#include "numweft/manipulation.h"
+#include "ops/rule_helpers.h"
+
+namespace numweft {
+namespace {
+
+using namespace autograd;
+
+/// The function over a batch in front of every input and result.
+Custom batched(const Custom& custom) {
+  const auto forward = [custom](const Tensors& inputs) {
+    std::ptrdiff_t count = 0;
+    const Tensors all = vmap([&](const Tensors& items) {
+      auto [outputs, residuals] = custom.forward(items);
+      count = std::ssize(outputs);
+      outputs.insert(outputs.end(), residuals.begin(), residuals.end());
+      return outputs;
+    })(inputs);
+    return CustomForward{{all.begin(), all.begin() + count}, {all.begin() + count, all.end()}};
+  };
+  const auto backward = [custom](const Tensors& residuals, const Tensors& cotangents) {
+    Tensors all = residuals;
+    all.insert(all.end(), cotangents.begin(), cotangents.end());
+    OptionalTensors found;
+    const Tensors present = vmap([&](const Tensors& items) {
+      const auto middle = items.begin() + std::ssize(residuals);
+      found = custom.backward({items.begin(), middle}, {middle, items.end()});
+      Tensors results;
+      for (const std::optional<Tensor>& x : found) {
+        if (x) results.push_back(*x);
+      }
+      return results;
+    })(all);
+    auto next = present.begin();
+    for (std::optional<Tensor>& x : found) {
+      if (x) x = *next++;
+    }
+    return found;
+  };
+  return {vmap(custom.function), forward, backward};
+}
+
+class Batch final : public FunctionTransform {
+ public:
+  explicit Batch(int64_t size) : size_(size) {}
+
+  bool takes_part(std::string_view operation) const override {
+    if (is_open()) return true;
+    fail<ValueError>(
+        "{}: this array was made inside a vmap that has ended; return it from the function",
+        operation);
+  }
+
+  bool is_batching() const override { return true; }
+
+  /// `batch` has the batch in front.
+  Tensor item_of(const Tensor& batch) { return wrap(batch, std::make_shared<Mark>()); }
+  Tensor batch_of(const Tensor& x) const { return as_batch(unwrap(x), owns(x), size_); }
+
+  Tensors apply(const Call& call) override {
+    if (call.operation.batching_rule == nullptr)
+      fail<TypeError>("{}: cannot be used inside vmap", call.name());
+    Flags flags;
+    for (const Tensor& input : call.inputs) flags.push_back(owns(input));
+    return items_of(
+        call.operation.batching_rule(call.with_inputs(unwrap(call.inputs)), flags, size_));
+  }
+
+  void write(std::string_view operation, const Tensor& destination, const Tensor& source) override {
+    if (!owns(destination)) widen(operation, destination);
+    write_in_place(operation, unwrap(destination),
+                   aligned_batches({{unwrap(source)}}, {owns(source)}, destination.ndim())[0]);
+  }
+
+  Tensors apply_custom(const Custom& custom, const Tensors& inputs) override {
+    Tensors batches;
+    for (const Tensor& input : inputs) batches.push_back(batch_of(input));
+    const Tensors results = call_custom(batched(custom), batches);
+    check_closure(*this, results);
+    return items_of(results);
+  }
+
+ private:
+  Tensors items_of(Tensors batches) {
+    for (Tensor& batch : batches) batch = item_of(batch);
+    return batches;
+  }
+
+  /// Gives each item a copy of its own of an array that they have shared until now.
+  void widen(std::string_view operation, const Tensor& x) {
+    const TensorData& root = root_of(x);
+    if (!root.storage->is_newer_than(level())) {
+      fail<ValueError>(
+          "{}: inside vmap, each item of the batch would write to the same array from outside; "
+          "pass it as a batched argument",
+          operation);
+    }
+    auto mark = std::make_shared<Mark>();
+    mark->inner = zero_shadow(root, size_);
+    write_in_place(operation, mark->inner, Tensor(std::make_shared<TensorData>(root)));
+    adopt(x, std::move(mark));
+  }
+
+  int64_t size_;
+};
+
+}  // namespace
+
+ArrayFunction vmap(ArrayFunction f, const VmapOptions& options) {
+  return [f = std::move(f), options](const Tensors& arguments) {
+    if (!options.in_axes.empty() && options.in_axes.size() != arguments.size()) {
+      fail<ValueError>("vmap: {} axes were given for {} arrays", options.in_axes.size(),
+                       arguments.size());
+    }
+    const auto axis_of = [&](size_t i) { return options.in_axes.empty() ? 0 : options.in_axes[i]; };
+    Tensors inputs = arguments;
+    std::optional<int64_t> size;
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      if (!axis_of(i)) continue;
+      inputs[i] = moveaxis(inputs[i], normalize_axis("vmap", *axis_of(i), inputs[i].ndim()), 0);
+      if (size && *size != inputs[i].shape()[0])
+        fail<ValueError>("vmap: the batches have different sizes: {} and {}", *size,
+                         inputs[i].shape()[0]);
+      size = inputs[i].shape()[0];
+    }
+    if (!size) fail<ValueError>("vmap: at least one array must have a batch");
+    const Opened<Batch> batch(*size);
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      if (axis_of(i)) inputs[i] = batch->item_of(inputs[i]);
+    }
+    Tensors results = f(inputs);
+    for (Tensor& result : results) {
+      result = without_idle_marks("vmap", result);
+      result = batch->owns(result) ? batch->batch_of(result) : batch->batch_of(result).copy();
+      result = moveaxis(result, 0, normalize_axis("vmap", options.out_axis, result.ndim()));
+    }
+    return results;
+  };
+}
+
+Tensor stop_gradient(const Tensor& x) {
+  Transform* const transform = innermost_transform({&x, 1});
+  if (transform == nullptr)
+    return make_tensor(x.internal().storage, backend_of(x), x.dtype(), x.internal().layout,
+                       x.is_writable());
+  const bool batches = transform->takes_part("stop_gradient") && transform->is_batching();
+  const Tensor inner = stop_gradient(transform->unwrap(x));
+  return batches ? static_cast<Batch*>(transform)->item_of(inner) : inner;
+}
+
+}  // namespace numweft

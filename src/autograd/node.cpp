@@ -1,0 +1,177 @@
+#include "autograd/node.h"
+
+#include <algorithm>
+#include <queue>
+#include <unordered_map>
+
+#include "autograd/shadow.h"
+#include "core/errors.h"
+#include "core/transform.h"
+#include "numweft/elementwise.h"
+
+namespace numweft::autograd {
+namespace {
+
+std::atomic<uint64_t> next_sequence = 0;
+
+class Pass {
+ public:
+  explicit Pass(const std::vector<Seed>& seeds) {
+    std::vector<Node*> unexplored;
+    const auto count = [&](const Edge& edge) {
+      if (edge.node && waiting_[edge.node.get()].missing++ == 0)
+        unexplored.push_back(edge.node.get());
+    };
+    for (const Seed& seed : seeds) count(seed.edge);
+    while (!unexplored.empty()) {
+      const Node* const node = unexplored.back();
+      unexplored.pop_back();
+      std::ranges::for_each(node->edges(), count);
+    }
+    for (const Seed& seed : seeds) send(seed.edge, seed.cotangent);
+  }
+
+  void run(bool releases, FunctionRef<void(Leaf&, Tensor&&)> deliver) {
+    while (!ready_.empty()) {
+      Node& node = *ready_.top().second;
+      ready_.pop();
+      OptionalTensors cotangents = std::move(waiting_.extract(&node).mapped().cotangents);
+      node.run_hooks(cotangents);
+      if (node.edges().empty()) {
+        if (!cotangents.empty()) deliver(static_cast<Leaf&>(node), std::move(*cotangents[0]));
+        continue;
+      }
+      OptionalTensors found = cotangents.empty() ? OptionalTensors() : node.pull_back(cotangents);
+      if (releases) {
+        node.release();
+        node.is_spent = true;
+      }
+      found.resize(node.edges().size());
+      for (size_t i = 0; i < found.size(); ++i) send(node.edges()[i], std::move(found[i]));
+    }
+  }
+
+ private:
+  struct Waiting {
+    int64_t missing = 0;
+    /// Empty until the first arrives.
+    OptionalTensors cotangents;
+  };
+
+  void send(const Edge& edge, std::optional<Tensor> cotangent) {
+    if (!edge.node) return;
+    Waiting& waiting = waiting_.at(edge.node.get());
+    if (cotangent) {
+      waiting.cotangents.resize(edge.node->outputs());
+      std::optional<Tensor>& sum = waiting.cotangents[edge.output];
+      sum = sum ? *sum + *cotangent : std::move(*cotangent);
+    }
+    // A leaf goes at once. The rest go latest first, which fixes the order of every sum.
+    if (--waiting.missing == 0)
+      ready_.emplace(edge.node->edges().empty() ? UINT64_MAX : edge.node->sequence(),
+                     edge.node.get());
+  }
+
+  using Entry = std::pair<uint64_t, Node*>;
+  struct IsEarlier {
+    bool operator()(const Entry& a, const Entry& b) const {
+      return std::pair(a.first, a.second->sequence()) < std::pair(b.first, b.second->sequence());
+    }
+  };
+
+  std::unordered_map<const Node*, Waiting> waiting_;
+  std::priority_queue<Entry, std::vector<Entry>, IsEarlier> ready_;
+};
+
+}  // namespace
+
+// A snapshot, as the root of `x` may later be marked with a node that leads back here.
+Saved::Saved(const Tensor& x, bool keeps_elements)
+    : tensor_(keeps_elements ? snapshot(x) : stand_in_for(x)),
+      version_(keeps_elements ? version_of(x) : 0) {}
+
+const Tensor& Saved::get(std::string_view operation) const {
+  if (was_released_) {
+    fail<ValueError>(
+        "backward: what {} saved was released by an earlier pass; give that one retain_graph",
+        operation);
+  }
+  if (tensor_.internal().storage && version_of(tensor_) != version_) {
+    fail<ValueError>(
+        "backward: an array of shape {} that {} needs was overwritten in place after it was used; "
+        "write to a copy",
+        tensor_.shape(), operation);
+  }
+  return tensor_;
+}
+
+void Saved::release() {
+  if (!tensor_.internal().storage) return;
+  tensor_ = stand_in_for(tensor_);
+  was_released_ = true;
+}
+
+Node::Node(std::vector<Edge> edges, int outputs)
+    : edges_(std::move(edges)), outputs_(outputs), sequence_(next_sequence++) {}
+
+Node::~Node() {
+  std::vector<Edge> doomed = std::move(edges_);
+  while (!doomed.empty()) {
+    const std::shared_ptr<Node> node = std::move(doomed.back().node);
+    doomed.pop_back();
+    if (node.use_count() == 1)
+      std::ranges::move(std::exchange(node->edges_, {}), std::back_inserter(doomed));
+  }
+}
+
+int Node::add_hook(int output, GradientHook hook) {
+  const std::lock_guard lock(mutex_);
+  hooks_.emplace(hooks_made_, std::pair(output, std::move(hook)));
+  return hooks_made_++;
+}
+
+void Node::remove_hook(int number) {
+  // Destroying a hook may run any code, so that is left until after the lock.
+  decltype(hooks_)::node_type removed;
+  const std::lock_guard lock(mutex_);
+  removed = hooks_.extract(number);
+}
+
+void Node::run_hooks(OptionalTensors& cotangents) {
+  std::unique_lock lock(mutex_);
+  const auto hooks = hooks_;
+  lock.unlock();
+  for (const auto& [number, entry] : hooks) {
+    if (cotangents.empty() || !cotangents[entry.first]) continue;
+    if (std::optional<Tensor> other = entry.second(*cotangents[entry.first]))
+      cotangents[entry.first] = std::move(other);
+  }
+}
+
+std::optional<Tensor> Leaf::get() {
+  const std::lock_guard lock(mutex_);
+  return gradient_;
+}
+
+void Leaf::set(std::optional<Tensor> gradient) {
+  const std::lock_guard lock(mutex_);
+  gradient_.swap(gradient);
+}
+
+Leaf& Leaf::touched(bool reads) {
+  if (Tracer* const tracer = Tracer::active()) tracer->touch(shared_from_this(), reads);
+  return *this;
+}
+
+void Leaf::add_gradient(Tensor&& gradient) {
+  touched(true);
+  const std::lock_guard lock(mutex_);
+  gradient_ = gradient_ ? * gradient_ += gradient : exclusive(std::move(gradient));
+}
+
+void run_backward(const std::vector<Seed>& seeds, bool releases,
+                  FunctionRef<void(Leaf&, Tensor&&)> deliver) {
+  Pass(seeds).run(releases, deliver);
+}
+
+}  // namespace numweft::autograd

@@ -1,0 +1,137 @@
+// `requires_grad` and `backward`: the methods of Tensor that use the outermost tape.
+
+#include "autograd/checks.h"
+#include "autograd/shadow.h"
+#include "autograd/tape.h"
+#include "numweft/creation.h"
+
+namespace numweft {
+namespace {
+
+using autograd::Leaf;
+using autograd::Tape;
+
+/// `x` without the marks of transforms that have ended.
+Tensor current(Tensor x) {
+  for (Transform* transform;
+       (transform = innermost_transform({&x, 1})) != nullptr && !transform->is_open();) {
+    transform->takes_part("requires_grad");
+    x = transform->unwrap(x);
+  }
+  return x;
+}
+
+/// Null unless `x` itself was made a parameter.
+Leaf* leaf_of(const Tensor& x) {
+  const bool is_parameter = Tape::outermost().owns(x) && !Tape::mark_of(x).version &&
+                            autograd::is_whole(x.internal().layout, root_of(x).layout);
+  return is_parameter ? static_cast<Leaf*>(Tape::mark_of(x).edge.node.get()) : nullptr;
+}
+
+}  // namespace
+
+bool Tensor::requires_grad() const {
+  for (const Mark* mark = root_of(*this).mark.get(); mark != nullptr;
+       mark = root_of(mark->inner).mark.get()) {
+    if (mark->transform->is_open() && dynamic_cast<const Tape*>(mark->transform.get()) != nullptr)
+      return true;
+  }
+  return false;
+}
+
+void Tensor::set_requires_grad(bool required) const {
+  if (leaf_of(*this) != nullptr) {
+    if (!required) root_of(*this).mark = nullptr;
+    return;
+  }
+  const Tensor plain = current(*this);
+  if (root_of(plain).mark) {
+    if (required == requires_grad()) return;
+    fail<ValueError>(
+        "requires_grad: can be set only on an array that was not computed from one being "
+        "differentiated or batched; use stop_gradient first");
+  }
+  if (!required) return;
+  autograd::require_floating("requires_grad", "the array", *this);
+  autograd::check_can_follow("requires_grad", internal());
+  // Its gradient has its own shape, whatever it is a view of.
+  data_->root = nullptr;
+  data_->mark = nullptr;
+  Tape::outermost().make_parameter(*this);
+}
+
+std::optional<Tensor> Tensor::grad() const {
+  Leaf* const leaf = leaf_of(*this);
+  if (leaf != nullptr) return leaf->touched(true).get();
+  // An argument of a traced function may stand for a parameter.
+  if (Tracer* const tracer = Tracer::active()) tracer->give_up("reads the grad of an argument");
+  return std::nullopt;
+}
+
+void Tensor::set_grad(const std::optional<Tensor>& gradient) const {
+  Leaf* const leaf = leaf_of(*this);
+  if (leaf == nullptr && gradient)
+    fail<ValueError>("grad: only an array on which requires_grad was set has one");
+  if (leaf != nullptr)
+    leaf->touched(false).set(
+        gradient ? std::optional(autograd::fitted("grad", stop_gradient(*gradient), *this))
+                 : std::nullopt);
+}
+
+void Tensor::backward(const std::optional<Tensor>& gradient, bool retain_graph) const {
+  const Tensor self = current(*this);
+  const Tape& tape = Tape::outermost();
+  if (!tape.owns(self)) {
+    if (root_of(self).mark)
+      fail<ValueError>("backward: cannot run inside grad, jvp or vmap; use grad there");
+    autograd::require_floating("backward", "the array", self);
+    fail<ValueError>(
+        "backward: this array was not computed from one with requires_grad, or was under no_grad");
+  }
+  if (!gradient && (size() != 1 || is_complex(dtype()))) {
+    fail<ValueError>(
+        "backward: an array of shape {} and dtype {} is not one real number, so it needs its "
+        "gradient",
+        shape(), dtype());
+  }
+  const NoGrad paused;
+  const Tensor seed =
+      gradient ? autograd::fitted("backward", stop_gradient(*gradient), self) : ones_like(self);
+  autograd::run_backward({{tape.edge_of("backward", self), seed}}, !retain_graph,
+                         [](Leaf& leaf, Tensor&& found) { leaf.add_gradient(std::move(found)); });
+}
+
+HookHandle Tensor::register_hook(GradientHook hook) const {
+  Tensor self = current(*this);
+  const auto* const tape = dynamic_cast<const Tape*>(innermost_transform({&self, 1}));
+  if (tape == nullptr)
+    fail<ValueError>("register_hook: no gradient is being recorded for this array");
+  const TensorData& root = root_of(self);
+  const autograd::Edge edge = Tape::mark_of(self).edge;
+
+  // The graph has the root's gradient, of which that of a view is a part.
+  const auto for_root = [hook = std::move(hook),
+                         whole = TensorData{nullptr, root.backend, root.dtype, true, root.layout},
+                         view =
+                             stand_in_for(self)](const Tensor& gradient) -> std::optional<Tensor> {
+    const Layout& layout = view.internal().layout;
+    const bool is_whole = autograd::is_whole(layout, whole.layout);
+    const Tensor part = is_whole ? gradient
+                                 : autograd::view_of_shadow(autograd::as_shadow(gradient, whole),
+                                                            whole.layout, layout);
+    const std::optional<Tensor> other =
+        hook(raw_view(part, part.internal().layout, /*writable=*/false));
+    if (!other) return std::nullopt;
+    if (is_whole) return autograd::fitted("register_hook", *other, view);
+    const Tensor changed = autograd::as_shadow(gradient.copy(), whole);
+    write_in_place("register_hook", autograd::view_of_shadow(changed, whole.layout, layout),
+                   autograd::fitted("register_hook", *other, view));
+    return changed;
+  };
+  const int number = edge.node->add_hook(edge.output, for_root);
+  return {[node = std::weak_ptr(edge.node), number] {
+    if (const auto alive = node.lock()) alive->remove_hook(number);
+  }};
+}
+
+}  // namespace numweft

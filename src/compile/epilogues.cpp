@@ -1,0 +1,101 @@
+// Moves a map into the kernel of the product that only it reads.
+
+#include <algorithm>
+
+#include "compile/fusion_parts.h"
+#include "ir/arithmetic.h"
+#include "ops/map_operation.h"
+#include "ops/matmul_operation.h"
+
+namespace numweft::tracing {
+namespace {
+
+/// The epilogue is written out for each of a thread's many sums.
+constexpr size_t kMostNodes = 96;
+
+/// The map as a product, if it can be one. It reads the result of `product` and nothing else does.
+std::optional<Step> with_epilogue(const Step& product, const Step& step) {
+  const auto& map = step.attributes.as<MapAttributes>();
+  MatmulAttributes attributes = product.attributes.as<MatmulAttributes>();
+  const DType sums = accumulator_dtype(product.inputs[0].dtype);
+  const int64_t count = element_count(attributes.shape);
+  const Place& result = step.results[0];
+  const bool can_store = result.dtype == sums || (sums == float32 && is_half(result.dtype));
+  if (!is_real_float(sums) || !can_store || count == 0 ||
+      !is_in_order({map.shape, result.layout.strides}, count) ||
+      map.formula->nodes.size() > kMostNodes ||
+      std::ranges::count(map.arguments, Access::Kind::kIndex, &MapArgument::kind) > 0) {
+    return std::nullopt;
+  }
+
+  Step fused = product;
+  const Layout view{attributes.shape, contiguous_strides(attributes.shape)};
+  fused.results = {{result.buffer, result.dtype, {view.shape, view.strides, result.layout.offset}}};
+  const auto is_product = [&](const Place& input) {
+    return input.buffer == product.results[0].buffer;
+  };
+  for (const Place& input : step.inputs) {
+    const Layout spread = broadcast_layout(input.layout, map.shape);
+    const std::optional<Layout> moved = follow_view(spread, view);
+    if (is_product(input) ? !is_in_order(spread, count) : !moved || is_complex(input.dtype))
+      return std::nullopt;
+    if (!is_product(input)) fused.inputs.push_back({input.buffer, input.dtype, *moved});
+  }
+  if (fused.inputs.size() > 2 + kMaxEpilogueOperands ||
+      std::ranges::count(fused.inputs, result.buffer, &Place::buffer) > 0)
+    return std::nullopt;
+
+  std::vector<DType> types{sums};
+  for (size_t i = 2; i < fused.inputs.size(); ++i) types.push_back(fused.inputs[i].dtype);
+  const ir::Formula& epilogue = interned(ir::make_plain_formula(
+      fused_name({product.name, step.name}), types, [&](const ir::Values& x) {
+        ir::Builder& builder = *x[0].builder;
+        auto operand = x.begin() + std::ssize(product.inputs) - 1;
+        const ir::Value own = attributes.epilogue != nullptr
+                                  ? (*attributes.epilogue)(builder, {x.begin(), operand})[0]
+                                  : x[0];
+        ir::Values arguments;
+        auto input = step.inputs.begin();
+        for (const MapArgument& argument : map.arguments) {
+          arguments.push_back(
+              !argument.is_tensor()
+                  ? constant_of(builder, argument.scalar, map.formula->inputs[arguments.size()])
+              : is_product(*input++) ? ir::cast(own, attributes.out_dtype)
+                                     : *operand++);
+        }
+        return ir::Values{ir::cast((*map.formula)(builder, arguments)[0], sums)};
+      }));
+  attributes.epilogue = epilogue.is_identity() ? nullptr : &epilogue;
+  attributes.out_dtype = result.dtype;
+  fused.set_attributes(attributes);
+  fused.name = epilogue.name;
+  return fused;
+}
+
+}  // namespace
+
+void fuse_epilogues(Program& program) {
+  const Uses uses(program);
+  for (int i = 0; i < std::ssize(program.steps); ++i) {
+    const Step& step = program.steps[i];
+    if (step.operation != &kMap || step.results.size() != 1) continue;
+    for (const Place& input : step.inputs) {
+      if (!uses.is_value(input.buffer) || uses.is_output[input.buffer] ||
+          uses.readers[input.buffer].size() != 1)
+        continue;
+      const int writer = uses.writers[input.buffer][0];
+      const Step& product = program.steps[writer];
+      const auto has_changed = [&](const Place& x) {
+        return uses.is_written_between(x.buffer, writer, i);
+      };
+      if (product.operation != &kMatmul || std::ranges::any_of(product.inputs, has_changed))
+        continue;
+      if (std::optional<Step> fused = with_epilogue(product, step)) {
+        program.steps[i] = std::move(*fused);
+        break;
+      }
+    }
+  }
+}
+
+}  // namespace numweft::tracing

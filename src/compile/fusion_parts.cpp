@@ -1,0 +1,112 @@
+#include "compile/fusion_parts.h"
+
+#include <algorithm>
+#include <mutex>
+#include <set>
+
+#include "core/memo_table.h"
+#include "ir/arithmetic.h"
+
+namespace numweft::tracing {
+
+Layout broadcast_layout(const Layout& layout, const Dims& shape) {
+  return {shape, broadcast_strides(layout.shape, layout.strides, shape), layout.offset};
+}
+
+bool is_in_order(const Layout& layout, int64_t count) {
+  const Dims& shape = layout.shape;
+  return element_count(shape) == count &&
+         broadcast_layout(layout, shape) ==
+             broadcast_layout({shape, contiguous_strides(shape)}, shape);
+}
+
+std::optional<Layout> follow_view(const Layout& operand, const Layout& view) {
+  /// Neighbouring dimensions through which the operand steps evenly.
+  struct Run {
+    /// In the contiguous array.
+    int64_t pitch;
+    int64_t length;
+    int64_t stride;
+    /// The positions along it that the view reaches.
+    int64_t lowest = 0;
+    int64_t highest = 0;
+  };
+  std::vector<Run> runs;
+  int64_t pitch = 1;
+  for (int d = operand.shape.size() - 1; d >= 0; pitch *= operand.shape[d--]) {
+    if (operand.shape[d] == 1) continue;
+    if (!runs.empty() && operand.strides[d] == runs.back().stride * runs.back().length) {
+      runs.back().length *= operand.shape[d];
+    } else {
+      runs.push_back({pitch, operand.shape[d], operand.strides[d]});
+    }
+  }
+  Layout result{view.shape, Dims::filled(view.shape.size(), 0), operand.offset};
+  for (Run& run : runs) {
+    run.lowest = run.highest = view.offset / run.pitch % run.length;
+    result.offset += run.lowest * run.stride;
+  }
+  for (int d = 0; d < view.shape.size(); ++d) {
+    const int64_t stride = view.strides[d];
+    if (view.shape[d] == 1 || stride == 0) continue;
+    const auto run = std::find_if(runs.rbegin(), runs.rend(),
+                                  [&](const Run& each) { return each.pitch <= std::abs(stride); });
+    if (stride % run->pitch != 0) return std::nullopt;
+    (stride < 0 ? run->lowest : run->highest) += stride / run->pitch * (view.shape[d] - 1);
+    if (run->lowest < 0 || run->highest >= run->length) return std::nullopt;
+    result.strides[d] = stride / run->pitch * run->stride;
+  }
+  return result;
+}
+
+bool can_share(const Place& input, const Place& result) {
+  if (input.buffer != result.buffer) return true;
+  const Dims& shape = result.layout.shape;
+  return input.layout.shape == shape &&
+         broadcast_layout(input.layout, shape) == broadcast_layout(result.layout, shape);
+}
+
+ir::Value constant_of(ir::Builder& builder, const ElementBits& bits, DType dtype) {
+  const auto real = [&](uint64_t word) {
+    return builder.emit(ir::Op::kConstant, real_dtype(dtype), {}, word);
+  };
+  if (!is_complex(dtype)) return real(bits.words[0]);
+  const ir::Value first = real(dtype == complex64 ? bits.words[0] & UINT32_MAX : bits.words[0]);
+  return ir::complex(first, real(dtype == complex64 ? bits.words[0] >> 32 : bits.words[1]));
+}
+
+std::string fused_name(const std::vector<std::string_view>& names) {
+  constexpr size_t kLongest = 48;
+  std::string name;
+  for (size_t i = 0; i + 1 < names.size(); ++i) {
+    if (std::find(names.begin(), names.end(), names[i]) != names.begin() + i ||
+        names[i] == names.back())
+      continue;
+    if (name.size() + names[i].size() > kLongest) break;
+    name.append(names[i]).append("_");
+  }
+  return name.append(names.back());
+}
+
+const ir::Formula& interned(ir::Formula formula) {
+  struct Order {
+    bool operator()(const ir::Formula& a, const ir::Formula& b) const {
+      return std::tie(a.name, a.inputs, a.outputs, a.nodes) <
+             std::tie(b.name, b.inputs, b.outputs, b.nodes);
+    }
+  };
+  static auto* const kFormulas = new std::set<ir::Formula, Order>;
+  static std::mutex mutex;
+  formula.stated = nullptr;
+  const std::lock_guard lock(mutex);
+  return *kFormulas->insert(std::move(formula)).first;
+}
+
+const ir::Reduction& with_start(const ir::Reduction& reduction, const ir::Formula& interned_start) {
+  static MemoTable<ir::Reduction> reductions;
+  return reductions.get(MemoKey(&reduction, &interned_start), [&] {
+    return ir::Reduction{interned_start, reduction.combine, reduction.identity, reduction.finish};
+  });
+}
+
+}  // namespace numweft::tracing

@@ -1,0 +1,183 @@
+#include "compile/plan.h"
+
+#include <algorithm>
+#include <set>
+
+#include "core/observers.h"
+
+namespace numweft::tracing {
+namespace {
+
+Program optimized(Program program) {
+  merge_repeats(program);
+  drop_dead_steps(program);
+  fuse_formulas(program);
+  fuse_epilogues(program);
+  drop_dead_steps(program);
+  return program;
+}
+
+}  // namespace
+
+Lifetimes::Lifetimes(const Program& program)
+    : born(program.steps.size()), dead(program.steps.size()) {
+  const Uses uses(program);
+  for (int buffer = 0; buffer < std::ssize(program.buffers); ++buffer) {
+    const std::vector<int>& readers = uses.readers[buffer];
+    const std::vector<int>& writers = uses.writers[buffer];
+    const bool is_local = program.buffers[buffer].is_local();
+    if (is_local && uses.is_output[buffer]) local_outputs.push_back(buffer);
+    if (readers.empty() && writers.empty()) continue;
+    if (!is_local || uses.is_output[buffer]) {
+      (writers.empty() ? read : written).push_back(buffer);
+    } else {
+      born[writers.front()].push_back(buffer);
+      dead[std::max(writers.back(), readers.empty() ? 0 : readers.back())].push_back(buffer);
+    }
+  }
+}
+
+Tensors tensors_at(const Program& program, const std::vector<Place>& places,
+                   const Bindings& bindings) {
+  Tensors tensors;
+  tensors.reserve(places.size());
+  for (const auto& [buffer, dtype, layout] : places) {
+    const Binding& binding = bindings[buffer];
+    tensors.push_back(make_tensor(binding.storage, *program.buffers[buffer].backend, dtype,
+                                  {layout.shape, layout.strides, layout.offset + binding.offset}));
+  }
+  return tensors;
+}
+
+std::shared_ptr<Storage> allocate(const Buffer& local) {
+  return allocate_tensor("compile", {local.bytes}, uint8, *local.backend).internal().storage;
+}
+
+Plan::Plan(Program program, bool fixes_outputs)
+    : program_(optimized(std::move(program))),
+      lifetimes_(program_),
+      extents_(program_.buffers.size()),
+      fixed_(program_.buffers.size()) {
+  std::set<Backend*> backends;
+  for (const Step& step : program_.steps) {
+    for (const std::vector<Place>* places : {&step.inputs, &step.results}) {
+      for (const auto& [buffer, dtype, layout] : *places) {
+        backends.insert(program_.buffers[buffer].backend);
+        if (element_count(layout.shape) == 0) continue;
+        const Extent reach = extent_of(layout.shape, layout.strides);
+        const Extent bytes{(layout.offset + reach.lowest) * itemsize(dtype),
+                           (layout.offset + reach.highest + 1) * itemsize(dtype) - 1};
+        const Extent before = extents_[buffer].value_or(bytes);
+        extents_[buffer] = {std::min(before.lowest, bytes.lowest),
+                            std::max(before.highest, bytes.highest)};
+      }
+    }
+  }
+  for (size_t i = 0; i < fixed_.size(); ++i) fixed_[i].storage = program_.buffers[i].captured;
+  for (const int buffer : fixes_outputs ? lifetimes_.local_outputs : std::vector<int>())
+    fixed_[buffer].storage = allocate(program_.buffers[buffer]);
+  // One kernel starts sooner by itself.
+  if (backends.size() == 1 && program_.steps.size() > 1) {
+    if (std::unique_ptr<LaunchGraph> graph = (*backends.begin())->make_graph())
+      graph_.emplace(program_, lifetimes_, std::move(graph));
+  }
+}
+
+bool Plan::is_outdated() const {
+  return std::ranges::any_of(program_.buffers, [](const Buffer& x) {
+    return x.captured && x.captured->adoptions() != x.adoptions;
+  });
+}
+
+const char* Plan::obstacle_for(const Tensors& arguments) const {
+  if (std::ranges::any_of(program_.slots, [](const SlotUse& use) {
+        return use.must_be_empty && use.slot->get();
+      })) {
+    return "uses a grad that was there before it began";
+  }
+  struct Span {
+    const Backend* backend;
+    Extent bytes;
+    bool is_written;
+  };
+  std::vector<Span> spans;
+  for (const bool is_written : {true, false}) {
+    for (const int i : is_written ? lifetimes_.written : lifetimes_.read) {
+      const Buffer& buffer = program_.buffers[i];
+      if (!extents_[i] || (buffer.kind != Buffer::Kind::kArgument && !buffer.captured)) continue;
+      const auto start = reinterpret_cast<intptr_t>(buffer.captured ? buffer.captured->data()
+                                                                    : address_of(arguments[i]));
+      spans.push_back({buffer.backend,
+                       {start + extents_[i]->lowest, start + extents_[i]->highest},
+                       is_written});
+    }
+    if (spans.empty()) return nullptr;
+  }
+  std::ranges::sort(spans, {},
+                    [](const Span& span) { return std::pair(span.backend, span.bytes.lowest); });
+  for (auto span = spans.begin(); span != spans.end(); ++span) {
+    for (auto next = span + 1; next != spans.end() && next->backend == span->backend &&
+                               next->bytes.lowest <= span->bytes.highest;
+         ++next) {
+      if (span->is_written || next->is_written)
+        return "writes to an array that shares memory with another that it uses";
+    }
+  }
+  return nullptr;
+}
+
+Bindings Plan::bind(const Tensors& arguments) const {
+  Bindings bindings = fixed_;
+  for (size_t i = 0; i < bindings.size(); ++i) {
+    const Buffer& buffer = program_.buffers[i];
+    if (buffer.kind != Buffer::Kind::kArgument && buffer.kind != Buffer::Kind::kFeed) continue;
+    const Tensor given = buffer.feed ? buffer.feed() : arguments[i];
+    bindings[i] = {given.internal().storage, given.internal().layout.offset};
+  }
+  for (const int buffer : lifetimes_.local_outputs) {
+    bindings[buffer].storage ? bindings[buffer].storage->set_checks(nullptr)
+                             : void(bindings[buffer].storage = allocate(program_.buffers[buffer]));
+  }
+  for (const int buffer : lifetimes_.written) bindings[buffer].storage->note_write();
+  return bindings;
+}
+
+void Plan::run_steps(Bindings& bindings) const {
+  for (size_t i = 0; i < program_.steps.size(); ++i) {
+    const Step& step = program_.steps[i];
+    for (const int buffer : lifetimes_.born[i])
+      bindings[buffer].storage = allocate(program_.buffers[buffer]);
+    evaluate(
+        {*step.operation, tensors_at(program_, step.inputs, bindings), step.attributes, step.name},
+        tensors_at(program_, step.results, bindings));
+    for (const int buffer : lifetimes_.dead[i]) bindings[buffer] = {};
+  }
+}
+
+Tensors Plan::outputs_at(const Bindings& bindings) const {
+  Tensors outputs;
+  for (const Output& output : program_.outputs) {
+    outputs.push_back(tensors_at(program_, {output.place}, bindings)[0]);
+    root_of(outputs.back()).writable = output.writable;
+  }
+  return outputs;
+}
+
+Tensors Plan::fixed_outputs() const {
+  Tensors outputs = outputs_at(fixed_);
+  outputs.resize(outputs.size() - std::ranges::count(program_.slots, true, &SlotUse::is_filled));
+  return outputs;
+}
+
+Tensors Plan::run(const Tensors& arguments) {
+  Bindings bindings = bind(arguments);
+  graph_ && !is_profiled() ? graph_->run(bindings) : run_steps(bindings);
+  Tensors outputs = outputs_at(bindings);
+  for (auto use = program_.slots.rbegin(); use != program_.slots.rend(); ++use) {
+    use->slot->set(use->is_filled ? std::optional(outputs.back()) : std::nullopt);
+    if (use->is_filled) outputs.pop_back();
+  }
+  return outputs;
+}
+
+}  // namespace numweft::tracing

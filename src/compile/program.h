@@ -1,0 +1,101 @@
+#pragma once
+
+// A trace: calls of basic operations, in order, on views of numbered buffers.
+
+#include <functional>
+
+#include "core/apply.h"
+#include "core/recording.h"
+
+namespace numweft::tracing {
+
+/// A tensor of a program. The offset of an argument's view counts from that argument's own.
+struct Place {
+  int buffer;
+  DType dtype;
+  Layout layout;
+
+  friend bool operator==(const Place&, const Place&) = default;
+};
+
+struct Buffer {
+  enum class Kind : uint8_t { kLocal, kArgument, kFeed, kCaptured };
+
+  Kind kind;
+  Backend* backend;
+  /// Of a local.
+  int64_t bytes = 0;
+  std::function<Tensor()> feed{};
+  std::shared_ptr<Storage> captured{};
+  /// Of the captured storage, when the trace ended.
+  uint64_t adoptions = 0;
+
+  bool is_local() const { return kind == Kind::kLocal; }
+};
+
+struct Step {
+  const Operation* operation;
+  Attributes attributes;
+  std::string_view name;
+  std::vector<Place> inputs;
+  std::vector<Place> results;
+  /// Steps of different rounds are not merged as repeats.
+  int round = 0;
+
+  template <class T>
+  void set_attributes(const T& value) {
+    attributes = Attributes(value).retained();
+  }
+};
+
+struct Output {
+  Place place;
+  bool writable;
+};
+
+struct SlotUse {
+  std::shared_ptr<Slot> slot;
+  /// Whether the function found it empty, and went by that.
+  bool must_be_empty;
+  /// Whether it gets the next output after the function's own, or is left empty.
+  bool is_filled = false;
+};
+
+struct Program {
+  /// The arguments come first, in order.
+  std::vector<Buffer> buffers;
+  std::vector<Step> steps;
+  std::vector<Output> outputs;
+  std::vector<SlotUse> slots;
+  /// Why a replay would not do what the function does, if it would not.
+  std::string obstacle;
+};
+
+/// Calls `f` on symbolic tensors like the arguments, which have no marks.
+Program trace(const ArrayFunction& f, const Tensors& arguments);
+
+/// Which steps read and write each buffer, in order.
+class Uses {
+ public:
+  explicit Uses(const Program& program);
+
+  /// Whether it is a local that one step writes once.
+  bool is_value(int buffer) const { return is_local_[buffer] && writers[buffer].size() == 1; }
+  /// Whether a step after `first` and before `last` writes it.
+  bool is_written_between(int buffer, int first, int last) const;
+
+  std::vector<std::vector<int>> readers;
+  std::vector<std::vector<int>> writers;
+  std::vector<bool> is_output;
+
+ private:
+  std::vector<bool> is_local_;
+};
+
+// The passes, in the order in which they run. Each may leave steps that nothing needs.
+void merge_repeats(Program& program);
+void drop_dead_steps(Program& program);
+void fuse_formulas(Program& program);
+void fuse_epilogues(Program& program);
+
+}  // namespace numweft::tracing

@@ -1,0 +1,204 @@
+#include <algorithm>
+#include <bit>
+#include <map>
+
+#include "compile/program.h"
+#include "core/errors.h"
+#include "core/transform.h"
+#include "ir/formula.h"
+#include "ops/copies.h"
+#include "ops/map_operation.h"
+
+namespace numweft::tracing {
+namespace {
+
+class SymbolicStorage final : public Storage {
+ public:
+  SymbolicStorage(uintptr_t address, uint64_t level, int buffer)
+      : Storage(std::bit_cast<std::byte*>(address), true), level(level), buffer(buffer) {}
+
+  /// Of its tracer.
+  const uint64_t level;
+  /// The one that has its values now.
+  int buffer;
+};
+
+class Recorder final : public Tracer {
+ public:
+  Recorder() = default;
+  Recorder(const Recorder&) = delete;
+  Recorder& operator=(const Recorder&) = delete;
+  ~Recorder() override {
+    for (size_t i = 0; i < slot_values_.size(); ++i) slots_[i].slot->set(slot_values_[i]);
+  }
+
+  Tensor stand_for(const Tensor& argument) {
+    const Layout layout{argument.shape(), argument.strides()};
+    return symbol({Buffer::Kind::kArgument, &backend_of(argument)}, argument.dtype(), layout,
+                  argument.is_writable());
+  }
+
+  Tensor allocate(std::string_view operation, const ResultSpec& spec) override {
+    check_allocation(operation, spec.shape, spec.dtype, *spec.backend);
+    const Buffer buffer{Buffer::Kind::kLocal, spec.backend,
+                        element_count(spec.shape) * itemsize(spec.dtype)};
+    return symbol(buffer, spec.dtype, {spec.shape, contiguous_strides(spec.shape)});
+  }
+
+  Tensor feed(const ResultSpec& spec, std::function<Tensor()> source) override {
+    return symbol({Buffer::Kind::kFeed, spec.backend, 0, std::move(source)}, spec.dtype,
+                  {spec.shape, contiguous_strides(spec.shape)});
+  }
+
+  void record(const Call& call, std::span<const Tensor> results) override {
+    if (&call.operation == &kTransfer) {
+      // A constant from the host crosses the bus once, and not at each replay.
+      if (const std::optional<Tensor> constant =
+              constant_at(place_of(call.name(), call.inputs[0]))) {
+        return record_write(call.name(), computed(call.with_inputs({&*constant, 1})), results[0]);
+      }
+    }
+    if (&call.operation == &kWrite) return record_write(call.name(), call.inputs[0], results[0]);
+    Step step{&call.operation, call.attributes.retained(), call.name(), {}, {}, round_};
+    for (const Tensor& input : call.inputs) step.inputs.push_back(place_of(call.name(), input));
+    for (const Tensor& result : results) step.results.push_back(place_to_write(call, result));
+    program_.steps.push_back(std::move(step));
+  }
+
+  void expect_repeats() override { ++round_; }
+
+  void touch(std::shared_ptr<Slot> slot, bool reads) override {
+    if (std::ranges::count(slots_, slot, &SlotUse::slot) > 0) return;
+    slot_values_.push_back(slot->get());
+    if (reads && slot_values_.back()) give_up("uses a grad that was there before it began");
+    slots_.push_back({std::move(slot), reads});
+  }
+
+  void give_up(std::string_view reason) override { program_.obstacle = reason; }
+
+  Program finish(Tensors results) {
+    for (SlotUse& use : slots_) {
+      const std::optional<Tensor> value = use.slot->get();
+      use.is_filled = value.has_value();
+      if (value) results.push_back(*value);
+    }
+    for (const Tensor& result : results) {
+      const Tensor live = without_idle_marks("compile", result);
+      if (const Mark* mark = root_of(live).mark.get(); mark != nullptr && !mark->is_spent()) {
+        give_up("gives a result that is being differentiated or batched");
+      }
+      program_.outputs.push_back({place_of("compile", without_marks(live)), result.is_writable()});
+    }
+    for (Buffer& buffer : program_.buffers)
+      buffer.adoptions = buffer.captured ? buffer.captured->adoptions() : 0;
+    program_.slots = slots_;
+    return std::move(program_);
+  }
+
+ private:
+  int add(Buffer buffer) {
+    program_.buffers.push_back(std::move(buffer));
+    definitions_.push_back(kUndefined);
+    return static_cast<int>(program_.buffers.size()) - 1;
+  }
+
+  Tensor symbol(const Buffer& buffer, DType dtype, const Layout& layout, bool writable = true) {
+    const Extent extent = extent_of(layout.shape, layout.strides);
+    const uintptr_t address = next_address_ - extent.lowest * itemsize(dtype);
+    next_address_ = address + (extent.highest + 1) * itemsize(dtype);
+    return make_tensor(std::make_shared<SymbolicStorage>(address, level(), add(buffer)),
+                       *buffer.backend, dtype, layout, writable);
+  }
+
+  Place place_of(std::string_view operation, const Tensor& x) {
+    const TensorData& data = x.internal();
+    if (data.storage->is_symbolic()) {
+      const auto& storage = static_cast<const SymbolicStorage&>(*data.storage);
+      if (storage.level != level()) throw_escaped(operation);
+      return {storage.buffer, data.dtype, data.layout};
+    }
+    const auto [entry, is_new] = captured_.emplace(data.storage.get(), 0);
+    if (is_new)
+      entry->second =
+          add({.kind = Buffer::Kind::kCaptured, .backend = data.backend, .captured = data.storage});
+    return {entry->second, data.dtype, data.layout};
+  }
+
+  bool is_constant(const Buffer& buffer) const {
+    return buffer.captured && buffer.captured->is_newer_than(level());
+  }
+
+  Place place_to_write(const Call& call, const Tensor& result) {
+    Place place = place_of(call.name(), result);
+    const Buffer buffer = program_.buffers[place.buffer];
+    if (is_constant(buffer)) {
+      fail<ValueError>(
+          "{}: the destination is memory from outside that a traced function brought in, which is "
+          "a constant there; write to a copy",
+          call.name());
+    }
+    // A local that is overwritten whole becomes a new one, so that each holds one value, and can be
+    // fused.
+    const bool is_whole = buffer.is_local() && result.nbytes() == buffer.bytes &&
+                          result.is_contiguous() && !call.operation.updates;
+    if (is_whole && definitions_[place.buffer] != kUndefined) {
+      place.buffer = static_cast<SymbolicStorage&>(*result.internal().storage).buffer = add(buffer);
+    }
+    definitions_[place.buffer] = definitions_[place.buffer] == kUndefined
+                                     ? static_cast<int>(program_.steps.size())
+                                     : kRewritten;
+    return place;
+  }
+
+  void record_write(std::string_view name, const Tensor& source, const Tensor& destination) {
+    const MapAttributes map{&ir::cast_formula(source.dtype(), destination.dtype()),
+                            destination.shape(),
+                            {MapArgument::tensor()}};
+    record({kMap, {&source, 1}, Attributes(map), name}, {&destination, 1});
+  }
+
+  static Tensor computed(const Call& call) {
+    const PausedTracer paused;
+    return apply(call);
+  }
+
+  /// The values, if they are a constant, or a few copies and casts away from one.
+  std::optional<Tensor> constant_at(const Place& place, int most_steps = 4) const {
+    const Buffer& buffer = program_.buffers[place.buffer];
+    if (is_constant(buffer))
+      return make_tensor(buffer.captured, *buffer.backend, place.dtype, place.layout);
+    if (!buffer.is_local() || definitions_[place.buffer] < 0 || most_steps == 0)
+      return std::nullopt;
+    const Step& step = program_.steps[definitions_[place.buffer]];
+    if (step.operation != &kMap || step.inputs.size() != 1 || step.results.size() != 1)
+      return std::nullopt;
+    const std::optional<Tensor> input = constant_at(step.inputs[0], most_steps - 1);
+    if (!input) return std::nullopt;
+    return raw_view(computed({kMap, {&*input, 1}, step.attributes, step.name}), place.layout);
+  }
+
+  static constexpr int kUndefined = -1;
+  static constexpr int kRewritten = -2;
+
+  Program program_;
+  /// For each buffer, the only step that has written it.
+  std::vector<int> definitions_;
+  std::map<const Storage*, int> captured_;
+  std::vector<SlotUse> slots_;
+  /// What they held before, and get back.
+  OptionalTensors slot_values_;
+  int round_ = 0;
+  /// Above all real ones, for the checks of overlap.
+  uintptr_t next_address_ = uintptr_t{1} << 60;
+};
+
+}  // namespace
+
+Program trace(const ArrayFunction& f, const Tensors& arguments) {
+  Recorder recorder;
+  Tensors symbols;
+  for (const Tensor& argument : arguments) symbols.push_back(recorder.stand_for(argument));
+  return recorder.finish(f(symbols));
+}
+
+}  // namespace numweft::tracing

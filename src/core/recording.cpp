@@ -1,0 +1,40 @@
+#include "core/recording.h"
+
+#include "core/backend.h"
+#include "core/errors.h"
+
+namespace numweft {
+
+Tracer::Tracer() {
+  if (active_ != nullptr)
+    fail<ValueError>("capture: cannot begin while a function is being traced");
+  active_ = this;
+}
+
+Tracer::~Tracer() { active_ = nullptr; }
+
+void throw_escaped(std::string_view operation) {
+  fail<ValueError>(
+      "{}: this array was made while compile or capture traced a function, and has no elements; "
+      "return it from that function, or write it into an array that existed before",
+      operation);
+}
+
+Rehearsal::Rehearsal(std::vector<Workspace>& workspaces, IndexChecks& checks)
+    : workspaces_(workspaces), checks_(checks) {
+  active_ = this;
+}
+
+// The launches run one after another, so one that has finished with a workspace can pass it on.
+std::shared_ptr<Storage> Rehearsal::allocate(Backend& backend, int64_t bytes) {
+  const Workspace* best = nullptr;
+  for (const Workspace& workspace : workspaces_) {
+    const bool fits = workspace.storage.use_count() == 1 && workspace.bytes >= bytes;
+    if (fits && (best == nullptr || workspace.bytes < best->bytes)) best = &workspace;
+  }
+  if (best != nullptr) return best->storage;
+  workspaces_.push_back({backend.allocate(bytes), bytes});
+  return workspaces_.back().storage;
+}
+
+}  // namespace numweft

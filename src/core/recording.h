@@ -1,0 +1,102 @@
+#pragma once
+
+// Two ways for a thread to go through work without doing it.
+
+#include <functional>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "core/apply.h"
+
+namespace numweft {
+
+/// A place outside a function that holds a tensor or none, such as the `grad` of a parameter.
+class Slot {
+ public:
+  Slot() = default;
+  Slot(const Slot&) = delete;
+  Slot& operator=(const Slot&) = delete;
+  virtual ~Slot() = default;
+
+  virtual std::optional<Tensor> get() = 0;
+  virtual void set(std::optional<Tensor> value) = 0;
+};
+
+/// While it lives, it stands in for every device on this thread, below all transforms.
+class Tracer {
+ public:
+  Tracer();
+  Tracer(const Tracer&) = delete;
+  Tracer& operator=(const Tracer&) = delete;
+  virtual ~Tracer();
+
+  static Tracer* active() { return active_; }
+  uint64_t level() const { return level_; }
+
+  /// A tensor whose storage is symbolic.
+  virtual Tensor allocate(std::string_view operation, const ResultSpec& spec) = 0;
+  /// In place of `evaluate`.
+  virtual void record(const Call& call, std::span<const Tensor> results) = 0;
+  /// A tensor that `source` makes anew for each replay.
+  virtual Tensor feed(const ResultSpec& spec, std::function<Tensor()> source) = 0;
+  /// The work that follows repeats earlier work on purpose, so that less is kept in memory.
+  virtual void expect_repeats() = 0;
+  /// The function is about to use a slot. Each replay will leave in it what the function does.
+  virtual void touch(std::shared_ptr<Slot> slot, bool reads) = 0;
+  /// The function depends on something that a replay would not see. `reason` follows "the
+  /// function".
+  virtual void give_up(std::string_view reason) = 0;
+
+ private:
+  friend class PausedTracer;
+  static inline thread_local Tracer* active_ = nullptr;
+  uint64_t level_ = ++latest_level;
+};
+
+/// While it lives, this thread's work is done and not traced.
+class PausedTracer {
+ public:
+  PausedTracer() = default;
+  PausedTracer(const PausedTracer&) = delete;
+  PausedTracer& operator=(const PausedTracer&) = delete;
+  ~PausedTracer() { Tracer::active_ = paused_; }
+
+ private:
+  Tracer* paused_ = std::exchange(Tracer::active_, nullptr);
+};
+
+[[noreturn]] void throw_escaped(std::string_view operation);
+
+/// Refuses a symbolic tensor that has outlived its trace.
+inline void require_memory(std::string_view operation, const Tensor& x) {
+  if (x.internal().storage->is_symbolic()) throw_escaped(operation);
+}
+
+/// While it lives, this thread's launches are only written down, to be run later and often. So
+/// their workspaces must last, and their checks cannot be waited for.
+class Rehearsal {
+ public:
+  struct Workspace {
+    std::shared_ptr<Storage> storage;
+    int64_t bytes;
+  };
+
+  /// It takes from `workspaces` and adds to them, and adds to `checks`.
+  Rehearsal(std::vector<Workspace>& workspaces, IndexChecks& checks);
+  Rehearsal(const Rehearsal&) = delete;
+  Rehearsal& operator=(const Rehearsal&) = delete;
+  ~Rehearsal() { active_ = nullptr; }
+
+  static Rehearsal* active() { return active_; }
+
+  std::shared_ptr<Storage> allocate(Backend& backend, int64_t bytes);
+  void postpone(std::shared_ptr<IndexCheck> check) { checks_.push_back(std::move(check)); }
+
+ private:
+  static inline thread_local Rehearsal* active_ = nullptr;
+  std::vector<Workspace>& workspaces_;
+  IndexChecks& checks_;
+};
+
+}  // namespace numweft

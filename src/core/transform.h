@@ -1,0 +1,118 @@
+#pragma once
+
+// Gradients and batching follow the tensors that they have marked. A mark sits on a root, and so
+// covers all its views, whenever they were taken; a view needs no rules, as its layout says which
+// elements it is. A call goes to the innermost transform among its inputs. That one unwraps them,
+// which leaves the marks of outer transforms, and applies what it needs in turn.
+
+#include <atomic>
+#include <memory>
+
+#include "core/apply.h"
+
+namespace numweft {
+
+class Transform;
+
+/// A transform derives from it, to add what it knows.
+struct Mark {
+  Mark() = default;
+  Mark(const Mark&) = delete;
+  Mark& operator=(const Mark&) = delete;
+  virtual ~Mark() = default;
+
+  /// Whether the transform has finished with the tensor, though it goes on with others.
+  virtual bool is_spent() const { return false; }
+
+  std::shared_ptr<Transform> transform;
+  /// The root as outer transforms see it. It has the same strides, after any batch dimension.
+  Tensor inner;
+};
+
+class Transform : public std::enable_shared_from_this<Transform> {
+ public:
+  explicit Transform(uint64_t level = ++latest_level) : level_(level) {}
+  Transform(const Transform&) = delete;
+  Transform& operator=(const Transform&) = delete;
+  virtual ~Transform() = default;
+
+  uint64_t level() const { return level_; }
+  bool is_open() const { return is_open_.load(std::memory_order_relaxed); }
+  void close() { is_open_ = false; }
+
+  /// If not, its marks are passed over. It throws where that would give a wrong result.
+  virtual bool takes_part(std::string_view /*operation*/) const { return is_open(); }
+  /// Whether a marked tensor stands for a batch, and so has no elements of its own.
+  virtual bool is_batching() const { return false; }
+
+  /// One or more of the tensors have its mark, and none has a higher one.
+  virtual Tensors apply(const Call& call) = 0;
+  virtual void write(std::string_view operation, const Tensor& destination,
+                     const Tensor& source) = 0;
+
+  bool owns(const Tensor& x) const {
+    const Mark* const mark = root_of(x).mark.get();
+    return mark != nullptr && mark->transform.get() == this;
+  }
+  /// `x` itself, if it lacks this transform's mark.
+  Tensor unwrap(const Tensor& x) const;
+  Tensors unwrap(std::span<const Tensor> tensors) const;
+
+ protected:
+  /// A new root that has `mark`, and the elements of `inner`.
+  Tensor wrap(const Tensor& inner, std::shared_ptr<Mark> mark, bool writable = true);
+  /// Puts `mark` on the root of `x`, above the marks that it has.
+  void adopt(const Tensor& x, std::shared_ptr<Mark> mark);
+  /// Puts it in the place of this transform's earlier one.
+  static void replace_mark(const Tensor& x, std::shared_ptr<Mark> mark);
+
+ private:
+  uint64_t level_;
+  std::atomic<bool> is_open_ = true;
+};
+
+/// Opens a transform, and closes it at the end of the scope.
+template <class T>
+class Opened {
+ public:
+  template <class... Arguments>
+  explicit Opened(const Arguments&... arguments) : transform_(std::make_shared<T>(arguments...)) {}
+  Opened(const Opened&) = delete;
+  Opened& operator=(const Opened&) = delete;
+  ~Opened() { transform_->close(); }
+
+  T* operator->() const { return transform_.get(); }
+
+ private:
+  std::shared_ptr<T> transform_;
+};
+
+/// Null if none of the tensors has a mark.
+inline Transform* innermost_transform(std::span<const Tensor> tensors,
+                                      const Tensor* also = nullptr) {
+  Transform* innermost = nullptr;
+  const auto consider = [&](const Tensor& x) {
+    const Mark* const mark = root_of(x).mark.get();
+    if (mark != nullptr &&
+        (innermost == nullptr || mark->transform->level() > innermost->level())) {
+      innermost = mark->transform.get();
+    }
+  };
+  for (const Tensor& x : tensors) consider(x);
+  if (also != nullptr) consider(*also);
+  return innermost;
+}
+
+/// `x` without the marks on top that take no part now.
+Tensor without_idle_marks(std::string_view operation, Tensor x);
+/// `x` without any mark. It has the batch dimensions in front.
+Tensor without_marks(Tensor x);
+/// The same elements under a root of their own, which keeps the mark that `x` has now.
+Tensor snapshot(const Tensor& x);
+/// The count of the writes to the memory of `x`.
+uint64_t version_of(const Tensor& x);
+
+/// Refuses to let the host see the elements of a batched or a traced tensor.
+void require_readable(std::string_view operation, const Tensor& x);
+
+}  // namespace numweft

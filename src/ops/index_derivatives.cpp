@@ -1,0 +1,140 @@
+#include "numweft/creation.h"
+#include "numweft/elementwise.h"
+#include "numweft/manipulation.h"
+#include "ops/index_operation.h"
+#include "ops/rule_helpers.h"
+#include "ops/scans.h"
+#include "ops/sort_operation.h"
+
+namespace numweft {
+namespace {
+
+constexpr std::string_view kName = "index_backward";
+
+Tensor positions_in(const Dims& shape, Device device) {
+  return arange(element_count(shape), {int64, device}).reshape(shape);
+}
+
+/// Whether the indices are the same all along each dimension of a selection, where a step is one
+/// along the array too. The elements along those travel together, as a row.
+uint32_t row_dimensions(const Tensor& x, const Selection& selection) {
+  Dims varying = Dims::filled(selection.shape.size(), 1);
+  for (const Tensor& indices : selection.indices) broadcast_into(varying, indices.shape());
+  uint32_t mask = 0;
+  for (int d = 0; d < varying.size(); ++d) {
+    const auto axis = static_cast<int>(selection.walked[d]);
+    if (axis >= 0 && varying[d] == 1 && x.shape()[axis] == selection.shape[d]) mask |= 1U << d;
+  }
+  return mask;
+}
+
+bool may_repeat(const Tensor& x, const Selection& selection) {
+  for (int d = 0; d < selection.shape.size() && !selection.is_distinct; ++d) {
+    const auto axis = static_cast<int>(selection.walked[d]);
+    if (selection.shape[d] != (axis < 0 ? 1 : x.shape()[axis])) return true;
+  }
+  return false;
+}
+
+Flags reads_indices(const Call& call, const Flags& /*wanted*/) {
+  Flags flags(call.inputs.size(), true);
+  std::fill(flags.begin(), flags.end() - call.attributes.as<Selection>().axes.size(), false);
+  return flags;
+}
+
+OptionalTensors gather_forward(const Call& call, std::span<const Tensor> /*results*/,
+                               const OptionalTensors& tangents) {
+  return {gather(call.name(), *tangents[0], selection_of(call))};
+}
+
+OptionalTensors gather_reverse(const Call& call, std::span<const Tensor> /*results*/,
+                               const OptionalTensors& cotangents, const Flags& /*wanted*/) {
+  return {added_at(call.inputs[0], selection_of(call), *cotangents[0])};
+}
+
+OptionalTensors scatter_forward(const Call& call, std::span<const Tensor> /*results*/,
+                                const OptionalTensors& tangents) {
+  const auto tangent = [&](int i) {
+    return tangents[i] ? *tangents[i] : zeros_like(call.inputs[i]);
+  };
+  Selection selection = selection_of(call);
+  selection.defers_check = true;
+  return {scattered(call.name(), tangent(0), selection, tangent(1))};
+}
+
+/// The cotangent of each value. One that was skipped, or overwritten by a later one, has none.
+Tensor landed_part(const Tensor& g, Selection selection) {
+  if (g.size() == 0) return zeros(selection.shape, {g.dtype(), g.device()});
+  if (selection.bounds == Bounds::kTrusted && selection.indices.size() == 1) {
+    const Tensor landed = selection.indices[0] != IndexTask::kSkip;
+    selection.indices[0] = where(landed, selection.indices[0], 0);
+    selection.is_distinct = false;
+    return where(landed, gather(kName, g, selection), 0);
+  }
+  if (selection.bounds == Bounds::kTrusted || !may_repeat(g, selection))
+    return gather(kName, g, selection);
+  const Tensor numbers = positions_in(selection.shape, g.device());
+  const Tensor winners = scattered(kName, zeros_like(g, {int64}), selection, numbers);
+  return where(gather(kName, winners, selection) == numbers, gather(kName, g, selection), 0);
+}
+
+OptionalTensors scatter_reverse(const Call& call, std::span<const Tensor> /*results*/,
+                                const OptionalTensors& cotangents, const Flags& wanted) {
+  const Tensor& g = *cotangents[0];
+  Selection selection = selection_of(call);
+  selection.defers_check = true;
+  OptionalTensors found(2);
+  if (wanted[0]) found[0] = scattered(kName, g, selection, zeros({}, {g.dtype(), g.device()}));
+  if (wanted[1]) found[1] = summed_like(landed_part(g, selection), call.inputs[1]);
+  return found;
+}
+
+}  // namespace
+
+// Atomics would add in a different order each time. So the rows are sorted by where they go, each
+// run is scanned, and the last of a run is written.
+Tensor added_at(const Tensor& x, Selection selection, const Tensor& values) {
+  if (values.size() == 0) return zeros_like(x);
+  if (!may_repeat(x, selection)) {
+    selection.is_distinct = selection.defers_check = true;
+    const Tensor result = zeros_like(x);
+    scatter(kName, result, selection, values);
+    return result;
+  }
+  const uint32_t along_row = row_dimensions(x, selection);
+  uint32_t row_axes = 0;
+
+  int64_t row_length = 1;
+  for (int d = 0; d < selection.shape.size(); ++d) {
+    if (!has_axis(along_row, d)) continue;
+    row_axes |= 1U << selection.walked[d];
+    row_length *= std::exchange(selection.shape[d], 1);
+  }
+  const Tensor places =
+      gather(kName, positions_in(collapsed(x.shape(), row_axes), x.device()), selection);
+  const Tensor rows = permute_dims(widened(values), axes_last(values.ndim(), along_row))
+                          .reshape({places.size(), row_length});
+
+  const auto [sorted, origins] = sort_with_indices(places.reshape({-1}), false);
+  const Tensor heads = starts_of_runs(sorted);
+  Selection in_order = Selection::taking(rows, origins, 0, Bounds::kTrusted);
+  in_order.is_distinct = true;
+  const Tensor runs =
+      segmented_scan(Fold::kSum, gather(kName, rows, in_order), expand_dims(heads, 1));
+  const Tensor totals = zeros({x.size() / row_length, row_length}, {x.dtype(), x.device()});
+  scatter(kName, totals,
+          Selection::taking(totals, where(roll(heads, {-1}), sorted, IndexTask::kSkip), 0,
+                            Bounds::kTrusted),
+          runs);
+
+  // A selection keeps the order of the axes that it walks along.
+  const Dims order = axes_last(x.ndim(), row_axes);
+  return permute_dims(totals.reshape(permuted(x.shape(), order)), inverse_of(order));
+}
+
+const Derivatives kGatherDerivatives{
+    .forward = gather_forward, .reverse = gather_reverse, .reads = reads_indices};
+const Derivatives kScatterDerivatives{
+    .forward = scatter_forward, .reverse = scatter_reverse, .reads = reads_indices};
+
+}  // namespace numweft

@@ -1,0 +1,30 @@
+#pragma once
+
+// What the derivatives and the batching rules of operations share.
+
+#include "core/apply.h"
+
+namespace numweft {
+
+/// `x` itself if it has that dtype. A complex number may become its real part.
+Tensor converted(const Tensor& x, DType dtype);
+/// With the dtype that arithmetic on it happens in.
+inline Tensor widened(const Tensor& x) { return converted(x, compute_dtype(x.dtype())); }
+Tensor conjugated(const Tensor& x);
+
+/// A bit for each axis of `whole` along which an array of shape `part` is broadcast.
+uint32_t broadcast_axes(const Dims& part, const Dims& whole);
+Axes axes_in(uint32_t mask);
+/// `shape`, with ones at these axes.
+Dims collapsed(Dims shape, uint32_t axes);
+/// The cotangent of `like`, from that of a broadcast and a cast of it.
+Tensor summed_like(const Tensor& cotangent, const Tensor& like);
+
+Dims with_batch(int64_t size, Dims shape);
+/// With the batch in front, as a broadcast if it had none.
+Tensor as_batch(const Tensor& x, bool is_batched, int64_t size);
+/// Puts ones after the batch of those that have it, so that each broadcasts against `rank` more
+/// axes.
+Tensors aligned_batches(std::span<const Tensor> tensors, const Flags& batched, int rank);
+
+}  // namespace numweft

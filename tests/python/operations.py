@@ -1,0 +1,220 @@
+"""Every public function, as calls that have derivatives or as one that has none."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import numweft as nw
+from numweft import nn
+
+
+@dataclass
+class Case:
+    name: str
+    function: Callable
+    shapes: list
+    # The inputs are drawn from here, and the imaginary parts from around 0.
+    low: float = -2
+    high: float = 2
+    takes_complex: bool = True
+
+    def inputs(self, dtype, seed=0):
+        rng = np.random.default_rng(seed)
+        arrays = [rng.uniform(self.low, self.high, shape) for shape in self.shapes]
+        if dtype.startswith("complex"):
+            arrays = [a + 1j * rng.uniform(-1, 1, np.shape(a)) for a in arrays]
+        return [np.asarray(a, dtype) for a in arrays]
+
+
+def like(x, values):
+    return nw.asarray(values, device=x.device)
+
+
+def written(write):
+    def function(x, *values):
+        y = x.copy()
+        write(y, *values)
+        return y
+
+    return function
+
+
+def setting(subscript):
+    return written(lambda y, values: y.__setitem__(subscript, values))
+
+
+def cases_of(module, names, arity=1, **options):
+    shapes = [(2, 3), (3,), (2, 1)][:arity]
+    return [Case(name, getattr(module, name), shapes, **options) for name in names.split()]
+
+
+def real(name, function, *shapes, **options):
+    return Case(name, function, list(shapes), takes_complex=False, **options)
+
+
+def both(name, function, *shapes, **options):
+    return Case(name, function, list(shapes), **options)
+
+
+M = (3, 4)
+T = (2, 3, 4)
+REAL = {"takes_complex": False}
+POSITIVE = {"low": 0.3, "high": 2.5}
+ROWS = [[0, 2, 2, 0], [1, 1, 2, 0]]
+
+CASES = [
+    *cases_of(nw, "negative positive abs square sign real imag conj angle round nan_to_num"),
+    *cases_of(nw, "exp exp2 expm1 sin cos sinh cosh tanh asinh atan"),
+    *cases_of(nw, "sqrt log log1p log2 log10 reciprocal", **POSITIVE),
+    *cases_of(nw, "tan asin acos atanh", low=-0.9, high=0.9),
+    *cases_of(nw, "acosh", low=1.2, high=3),
+    *cases_of(nw, "ceil floor trunc cbrt", **REAL),
+    *cases_of(nw, "rsqrt", **POSITIVE, **REAL),
+    *cases_of(nw, "add subtract multiply", 2),
+    *cases_of(nw, "divide pow", 2, **POSITIVE),
+    *cases_of(nw, "maximum minimum atan2 hypot logaddexp copysign", 2, **REAL),
+    *cases_of(nw, "floor_divide remainder", 2, **REAL),
+    *cases_of(nw, "fma add_mul", 3),
+    *cases_of(nw, "clip", 3, **REAL),
+    *cases_of(nn, "relu sigmoid silu gelu elu leaky_relu softplus softmax log_softmax", **REAL),
+    *cases_of(nn, "relu_mul sigmoid_mul silu_mul gelu_mul prelu layer_norm rms_norm", 2, **REAL),
+    both("pow", lambda x: x**2 + x**3 + 2**x, M),
+    both("where", lambda x, y: nw.where(nw.real(x) > 0, x, y), M, (4,)),
+    both("masked_fill", lambda x, y: nw.masked_fill(x, nw.real(x) > 0, y), M, ()),
+    real("gelu", lambda x: nn.gelu(x, "tanh"), M),
+    real("gelu_mul", lambda x, y: nn.gelu_mul(x, y, "tanh"), M, M),
+    real("softplus", lambda x: nn.softplus(x, -2), M),
+    real("softmax", lambda x, bias: nn.softmax(x, 1, bias), T, (3, 1)),
+    real("log_softmax", lambda x, bias: nn.log_softmax(x, -1, bias), (2, 40), (40,)),
+    real("layer_norm", nn.layer_norm, (2, 2, 36), (36,), (36,)),
+    real("layer_norm", nn.layer_norm, T, M, (4,)),
+    real("add_layer_norm", nn.add_layer_norm, (2, 33), (2, 33), (33,), (33,)),
+    real("add_rms_norm", nn.add_rms_norm, M, M, (4,)),
+    real("group_norm", lambda x, w, b: nn.group_norm(x, 2, w, b), (2, 4, 3), (4,), (4,)),
+    both("linear", nn.linear, T, (5, 4), (5,)),
+    both("linear", lambda x, w, r: nn.linear(x, w, residual=r), (4,), (5, 4), (5,)),
+    *[
+        real(
+            "linear",
+            lambda x, w, b, r, name=name: nn.linear(x, w, b, activation=name, residual=r),
+            *(M, (2, 4), (2,), (3, 2)),
+        )
+        for name in ["relu", "gelu", "gelu_tanh", "silu", "sigmoid", "tanh"]
+    ],
+    both("embedding", lambda w: nn.embedding(like(w, ROWS), w), M),
+    both("matmul", nw.matmul, M, (4, 2)),
+    both("matmul", nw.matmul, (4,), (4,)),
+    both("matmul", nw.matmul, (2, 1, 3, 4), (3, 4, 2)),
+    both("matmul", lambda a, b: a @ b.mT, M, (2, 5, 4)),
+    both("matmul", nw.matmul, (2, 0), (0, 3)),
+    both("tensordot", nw.tensordot, T, (3, 4, 2)),
+    both("vecdot", nw.vecdot, T, M),
+    *[
+        Case(name, function, [T], takes_complex=name not in ["max", "min", "logsumexp"])
+        for name in ["sum", "prod", "mean", "max", "min", "var", "std", "logsumexp"]
+        for reduce in [getattr(nw.special if name == "logsumexp" else nw, name)]
+        for function in [
+            reduce,
+            lambda x, reduce=reduce: reduce(x, axis=1),
+            lambda x, reduce=reduce: reduce(x, axis=(0, 2), keepdims=True),
+        ]
+    ],
+    both("cumulative_sum", lambda x: nw.cumulative_sum(x, axis=1, include_initial=True), T),
+    both("cumulative_prod", lambda x: nw.cumulative_prod(x, axis=0), (7, 2)),
+    both("diff", lambda x, y: nw.diff(x, n=2, append=y), M, (3, 1)),
+    both("sort", lambda x: nw.sort(x, axis=0, descending=True), M),
+    real("topk", lambda x: nw.topk(x, 2).values, (2, 300), low=-500, high=500),
+    both("take", lambda x: nw.take(x, like(x, ROWS), axis=1), T),
+    both("take_along_axis", lambda x: nw.take_along_axis(x, like(x, ROWS), axis=0), M),
+    both("take_along_axis", lambda x: nw.take_along_axis(x, like(x, [[1], [3]]), axis=1), (2, 4)),
+    both("take_along_axis", lambda x: nw.take_along_axis(x, like(x, [[1], [1]]), axis=1), (1, 4)),
+    both(
+        "put_along_axis", written(lambda y, v: nw.put_along_axis(y, like(y, ROWS), v, 0)), M, (2, 4)
+    ),
+    *[
+        Case(
+            "scatter_reduce",
+            lambda x, v, op=op: nw.scatter_reduce(x, like(x, ROWS), v, op=op, axis=0),
+            [M, (2, 4)],
+            takes_complex=op not in ["max", "min"],
+        )
+        for op in ["sum", "prod", "mean", "max", "min"]
+    ],
+    both("getitem", lambda x: x[::-1, None, 1:, ::2], T),
+    both("getitem", lambda x: x[[1, 1, 0], :, [3, 3, -1]], T),
+    both("getitem", lambda x: x[:, 3:], T),
+    both("setitem", setting((slice(None, None, -1), 1)), T, (4,)),
+    both("setitem", setting(([1, 1, 0], slice(1, 3))), M, (3, 2)),
+    both("setitem", setting(([1, 0], slice(None), [3, 3])), T, ()),
+    both("copyto", written(lambda y, v: nw.copyto(y.T, v)), M, (3,)),
+    both("asarray", lambda x, y: nw.asarray([x, [y, 1, y, 2]]), (4,), ()),
+    both("astype", lambda x: nw.astype(x, nw.result_type(x, 1j)), M),
+    both("ascontiguousarray", lambda x: nw.ascontiguousarray(x.T), M),
+    both("reshape", lambda x: (nw.reshape(x, (6, 4)), nw.reshape(x.mT, (4, 6))), T),
+    both("permute_dims", lambda x: nw.permute_dims(x, (2, 0, 1)), T),
+    both("matrix_transpose", nw.matrix_transpose, T),
+    both("swapaxes", lambda x: nw.swapaxes(x, 0, 2), T),
+    both("moveaxis", lambda x: nw.moveaxis(x, 0, 2), T),
+    both("expand_dims", lambda x: nw.expand_dims(x, axis=1), M),
+    both("squeeze", lambda x: nw.squeeze(x, 1), (3, 1)),
+    both("flip", nw.flip, T),
+    both("broadcast_to", lambda x: nw.broadcast_to(x, T), (3, 1)),
+    both("broadcast_arrays", nw.broadcast_arrays, (3, 1), (4,)),
+    both("meshgrid", nw.meshgrid, (3,), (4,)),
+    both("unstack", nw.unstack, M),
+    both("split", lambda x: nw.split(x, 2, axis=1), M),
+    both("array_split", lambda x: nw.array_split(x, 2), M),
+    both("sliding_window_view", lambda x: nw.sliding_window_view(x[::-1], (2, 2)), M),
+    both("concat", lambda x, y: nw.concat([x, y, x], axis=1), M, (3, 1)),
+    both("stack", lambda x, y: nw.stack([x, y], axis=1), M, M),
+    both("repeat", lambda x: nw.repeat(x, 2, axis=0), M),
+    both("roll", lambda x: nw.roll(x, 1, axis=1), M),
+    both("tile", lambda x: nw.tile(x, (2, 1, 2)), M),
+    *[
+        both("pad", lambda x, mode=mode: nw.pad(x, (1, 4), mode=mode), M)
+        for mode in ["constant", "edge", "reflect", "wrap"]
+    ],
+    both("tril", nw.tril, T),
+    both("triu", lambda x: nw.triu(x, k=1), T),
+    both("diag", lambda x, y: (nw.diag(x, k=1), nw.diag(y, k=-1)), M, (3,)),
+    both("diagflat", nw.diagflat, (2, 2)),
+]
+
+# Their shapes depend on values, so they can be neither batched nor compiled.
+VALUE_SHAPED = [
+    both("getitem", lambda x: x[nw.real(x) > 0], M),
+    both("setitem", written(lambda y, v: y.__setitem__(nw.real(y[:, 0]) > 0, v)), M, (4,)),
+    both("repeat", lambda x: nw.repeat(x, like(x, [2, 0, 3]), axis=0), M),
+    both("unique_values", nw.unique_values, M),
+    both("unique_counts", lambda x: nw.unique_counts(x).values, M),
+    both("unique_inverse", lambda x: nw.unique_inverse(x).values, M),
+    both("unique_all", lambda x: nw.unique_all(x).values, M),
+]
+
+# Of floats, they give integers or bools.
+DISCRETE = [
+    *cases_of(nw, "isfinite isinf isnan signbit logical_not all any count_nonzero"),
+    *cases_of(nw, "argmax argmin argsort"),
+    *cases_of(nw, "equal not_equal less less_equal greater greater_equal isclose isin", 2),
+    *cases_of(nw, "logical_and logical_or logical_xor", 2),
+    real("searchsorted", lambda x, y: nw.searchsorted(nw.sort(x), y), (5,), M),
+    real(
+        "searchsorted",
+        lambda x, y: nw.searchsorted(nw.sort(nw.round(x)), nw.round(y), side="right"),
+        (4,),
+        M,
+    ),
+    real("one_hot", lambda x: nn.one_hot(nw.argmax(x, axis=1), 4), M),
+]
+
+# They take no floats, make arrays from nothing, give no array, or have tests of their own.
+OTHERS = """
+    bitwise_and bitwise_or bitwise_xor bitwise_invert bitwise_left_shift bitwise_right_shift
+    arange empty empty_like eye full full_like linspace ones ones_like zeros zeros_like
+    from_dlpack load save allclose nonzero nextafter stop_gradient default_rng
+    broadcast_shapes can_cast finfo iinfo isdtype result_type explain_matmul
+    best_device default_device default_dtype describe_device describe_devices devices holds_dtype
+    empty_cache get_num_threads memory_stats set_default_device set_default_dtype set_num_threads
+    synchronize profile capture checkpoint compile grad hessian hvp jacfwd jacrev jvp
+    value_and_grad vjp vmap
+"""
