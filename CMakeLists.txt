@@ -61,8 +61,10 @@ add_executable(numweft_cli ${cli_sources})
 set_target_properties(numweft_cli PROPERTIES OUTPUT_NAME numweft)
 target_link_libraries(numweft_cli PRIVATE numweft CLI11::CLI11 nlohmann_json::nlohmann_json fmt::fmt)
 
-add_executable(demo examples/demo.cpp)
-target_link_libraries(demo PRIVATE numweft)
+foreach(example demo fit)
+  add_executable(${example} examples/${example}.cpp)
+  target_link_libraries(${example} PRIVATE numweft)
+endforeach()
 
 if(NUMWEFT_PYTHON)
   add_subdirectory(python)

@@ -37,6 +37,7 @@ package: build
 test: build/.configured-tests
 	$(MAKE) package
 	$(TEST_ENV) build/tests/cpp/numweft_tests --gtest_brief=1
+	$(TEST_ENV) build/fit
 	$(TEST_ENV) $(PYTHON) -m pytest -q -n logical --maxprocesses 8 $(PYTEST_FLAGS)
 
 wheel: $(BUILD_ENV)

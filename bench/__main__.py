@@ -9,7 +9,7 @@ import numpy as np
 import numweft as nw
 import torch
 
-from bench import products, streaming
+from bench import products, streaming, training
 from bench.report import Result, draw_chart, group_ratios, table
 from bench.rows import OURS, Row, peer_device
 from bench.timing import as_graph, microseconds, race
@@ -42,7 +42,9 @@ def main() -> None:
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
     torch.set_num_threads(nw.get_num_threads())
 
-    listed = products.rows(info.device.kind) + streaming.rows(info.device.kind)
+    listed = [
+        row for area in (products, streaming, training) for row in area.rows(info.device.kind)
+    ]
     rows = [row for row in listed if re.search(arguments.only, f"{row.group}: {row.name}")]
     if not rows:
         parser.error(f"no row matches {arguments.only!r}")

@@ -35,7 +35,7 @@ class Work:
         contenders = [contender(OURS, self.ours, ours), contender("PyTorch", self.pytorch, theirs)]
         if device == "cpu" and self.numpy:
             contenders.append(contender("NumPy", self.numpy, [[x.numpy() for x in theirs[0]]]))
-        if device.startswith("cuda") and self.compiles:
+        if self.compiles:
             contenders.append(contender("torch.compile", torch.compile(self.pytorch), theirs))
         expected = self.pytorch(*(x.double() for x in theirs[0]))
         return Field(
@@ -69,6 +69,13 @@ def streaming(kind: str) -> list[Work]:
             [shape],
             lambda x: nw.cumulative_sum(x, axis=1),
             *[lambda x: x.cumsum(1)] * 2,
+        ),
+        Work(
+            "compiled tanh-GELU(a*b+c)",
+            [shape] * 3,
+            nw.compile(lambda a, b, c: nw.nn.gelu(a * b + c, approximate="tanh")),
+            lambda a, b, c: functional.gelu(a * b + c, approximate="tanh"),
+            compiles=True,
         ),
         Work(
             "softmax", [shape], nw.nn.softmax, lambda x: x.softmax(-1), dtype=narrow, compiles=True

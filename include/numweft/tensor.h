@@ -102,7 +102,7 @@ class NUMWEFT_API Tensor {
       return {bytes.begin(), bytes.end()};
     } else {
       std::vector<Element> elements(static_cast<size_t>(size()));
-      read(elements.data(), dtype_of<Element>());
+      read("to_vector", elements.data(), dtype_of<Element>());
       return elements;
     }
   }
@@ -112,7 +112,7 @@ class NUMWEFT_API Tensor {
   Element item() const {
     require_one_element();
     Element element{};
-    read(&element, dtype_of<Element>());
+    read("item", &element, dtype_of<Element>());
     return element;
   }
 
@@ -135,7 +135,7 @@ class NUMWEFT_API Tensor {
   const std::shared_ptr<TensorData>& shared_internal() const;
 
  private:
-  void read(void* destination, DType dtype) const;
+  void read(const char* reader, void* destination, DType dtype) const;
   void require_one_element() const;
 
   std::shared_ptr<TensorData> data_;
@@ -162,4 +162,10 @@ class Operand {
 NUMWEFT_API std::string to_string(const Tensor& x);
 NUMWEFT_API std::ostream& operator<<(std::ostream& stream, const Tensor& x);
 
+namespace detail {
+
+/// For a language binding: throws, in the name of `reader`, inside a trace or a vmap.
+NUMWEFT_API void require_elements(const char* reader, const Tensor& x);
+
+}  // namespace detail
 }  // namespace numweft

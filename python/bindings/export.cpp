@@ -14,14 +14,13 @@ constexpr int kPickleVersion = 1;
 /// For a result whose type the stubs leave open.
 nb::any any(const nb::object& object) { return nb::borrow<nb::any>(object); }
 
-Tensor on_host(const Tensor& x) {
-  // This refuses an array that has no elements, as inside a trace.
-  x.data();
+Tensor on_host(const char* reader, const Tensor& x) {
+  detail::require_elements(reader, x);
   return without_gil([&] { return stop_gradient(x).to_device(Device()); });
 }
 
 nb::object to_numpy(const Tensor& x) {
-  const Tensor host = on_host(x);
+  const Tensor host = on_host("numpy", x);
   const nb::object as_array = nb::module_::import_("numpy").attr("asarray");
   if (!needs_ml_dtypes(x.dtype())) return as_array(host);
 
@@ -54,7 +53,8 @@ nb::object to_list_of(const Tensor& x) {
   return nest(without_gil([&] { return x.to_vector<Element>(); }), x.shape(), 0, next);
 }
 
-nb::object to_list(const Tensor& x) {
+nb::object to_list(const char* reader, const Tensor& x) {
+  detail::require_elements(reader, x);
   const DType dtype = x.dtype();
   if (dtype == bool_) return to_list_of<bool>(x);
   if (dtype == uint64) return to_list_of<uint64_t>(x);
@@ -62,14 +62,14 @@ nb::object to_list(const Tensor& x) {
   return dtype < complex64 ? to_list_of<double>(x) : to_list_of<std::complex<double>>(x);
 }
 
-nb::object item(const Tensor& x) {
+nb::object item(const char* reader, const Tensor& x) {
   if (x.size() != 1)
     throw ValueError("an array of shape " + to_string(x.shape()) + " is not one element");
-  return to_list(x.reshape({}));
+  return to_list(reader, x.reshape({}));
 }
 
 nb::tuple get_state(const Tensor& x) {
-  const Tensor host = ascontiguousarray(on_host(x));
+  const Tensor host = ascontiguousarray(on_host("pickle", x));
   return nb::make_tuple(kPickleVersion, to_string(x.dtype()), x.shape(), to_string(x.device()),
                         nb::bytes(host.data(), host.nbytes()));
 }
@@ -105,26 +105,28 @@ void bind_export(TensorClass& tensor) {
           },
           optional("dtype"), optional("copy"))
       .def(
-          "tolist", [](const Tensor& x) { return any(to_list(x)); },
+          "tolist", [](const Tensor& x) { return any(to_list("tolist", x)); },
           "Nested lists of Python's numbers.")
       .def(
-          "item", [](const Tensor& x) { return any(item(x)); },
+          "item", [](const Tensor& x) { return any(item("item", x)); },
           "The only element, as a Python number.")
-      .def("__bool__", [](const Tensor& x) { return nb::bool_(item(x)); })
-      .def("__int__", [](const Tensor& x) { return nb::int_(item(x)); })
-      .def("__float__", [](const Tensor& x) { return nb::float_(item(x)); })
-      .def("__complex__", [](const Tensor& x) { return nb::cast<std::complex<double>>(item(x)); })
+      .def("__bool__", [](const Tensor& x) { return nb::bool_(item("bool", x)); })
+      .def("__int__", [](const Tensor& x) { return nb::int_(item("int", x)); })
+      .def("__float__", [](const Tensor& x) { return nb::float_(item("float", x)); })
+      .def("__complex__",
+           [](const Tensor& x) { return nb::cast<std::complex<double>>(item("complex", x)); })
       .def("__index__",
            [](const Tensor& x) {
              if (x.ndim() != 0 || x.dtype() == bool_ || x.dtype() > uint64) {
                throw TypeError("only an integer array without dimensions is an index");
              }
-             return nb::int_(item(x));
+             return nb::int_(item("int", x));
            })
       .def("__format__",
            [](nb::pointer_and_handle<Tensor> x, const nb::str& format) {
              const bool is_plain = nb::len(format) == 0;
-             return nb::str(is_plain ? nb::borrow(x.h) : item(*x.p).attr("__format__")(format));
+             return nb::str(is_plain ? nb::borrow(x.h)
+                                     : item("format", *x.p).attr("__format__")(format));
            })
       .def("__getstate__", get_state)
       .def("__setstate__", set_state);

@@ -103,14 +103,16 @@ void CallNode::recompute_segment() {
   // Backwards from this one: which nodes the pass will reach, and whose results it will need.
   std::set<const CallNode*> reached{this};
   std::set<const CallNode*> applied;
+  std::map<const CallNode*, const CallNode*> last_reader;
   for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
     if (!reached.contains(node->get())) continue;
     if ((*node)->reads_a_result()) applied.insert(node->get());
     for (size_t i = 0; i < (*node)->origins_.size(); ++i) {
       const std::optional<Origin>& origin = (*node)->origins_[i];
-      if (origin) reached.insert(origin->node);
-      if (origin && ((*node)->reads(i) || applied.contains(node->get())))
-        applied.insert(origin->node);
+      if (!origin) continue;
+      reached.insert(origin->node);
+      last_reader.emplace(origin->node, node->get());
+      if ((*node)->reads(i) || applied.contains(node->get())) applied.insert(origin->node);
     }
   }
   Values values;
@@ -119,13 +121,18 @@ void CallNode::recompute_segment() {
       values[node.get()] = apply_many(
           {node->operation_, node->inputs_from(values, true), node->attributes_, node->name_});
     }
-    if (!reached.contains(node.get()) || !node->needs_recomputing()) continue;
-    node->recomputed_ = node->inputs_from(values, false);
-    for (size_t i = node->edges().size(); i < node->saved_.size(); ++i) {
-      node->recomputed_.push_back(node->reads(i) ? values.at(node.get())[i - node->edges().size()]
-                                                 : node->saved_[i].stand_in());
+    if (!reached.contains(node.get())) continue;
+    if (node->needs_recomputing()) node->take_recomputed(values);
+    for (const std::optional<Origin>& origin : node->origins_) {
+      if (origin && last_reader.at(origin->node) == node.get()) values.erase(origin->node);
     }
   }
+}
+
+void CallNode::take_recomputed(const Values& values) {
+  recomputed_ = inputs_from(values, false);
+  for (size_t i = edges().size(); i < saved_.size(); ++i)
+    recomputed_.push_back(reads(i) ? values.at(this)[i - edges().size()] : saved_[i].stand_in());
 }
 
 OptionalTensors CallNode::pull_back(const OptionalTensors& cotangents) {

@@ -46,6 +46,7 @@ class CallNode final : public Node {
   bool needs_recomputing() const;
   /// Gives this node, and the earlier ones of its segment, what they need.
   void recompute_segment();
+  void take_recomputed(const Values& values);
   Tensors inputs_from(const Values& values, bool all) const;
 
   const Operation& operation_;

@@ -31,7 +31,7 @@ bool Tensor::is_contiguous() const {
 }
 
 void* Tensor::data() const {
-  require_readable("reading the elements", *this);
+  require_readable("data", *this);
   return address_of(*this);
 }
 

@@ -178,9 +178,11 @@ Tensor Tensor::to_device(Device device) const {
   return device == this->device() ? *this : transfer(*this, device);
 }
 
-void Tensor::read(void* destination, DType dtype) const {
-  check_keeps_imaginary_part("read", this->dtype(), dtype);
-  require_readable("reading the elements", *this);
+void detail::require_elements(const char* reader, const Tensor& x) { require_readable(reader, x); }
+
+void Tensor::read(const char* reader, void* destination, DType dtype) const {
+  check_keeps_imaginary_part(reader, this->dtype(), dtype);
+  require_readable(reader, *this);
   const PausedTracer paused;
   assign("read", wrap_memory(destination, dtype, shape()),
          without_marks(*this).to_device(Device()));

@@ -32,9 +32,9 @@ Tensor swap_with_last(std::string_view name, const Tensor& x, int64_t axis) {
   return position == x.ndim() - 1 ? x : swapaxes(x, position, -1).copy();
 }
 
-UniqueResult find_unique(const Tensor& x, bool wants_indices, bool wants_inverse,
-                         bool wants_counts) {
-  require_readable("unique", x);
+UniqueResult find_unique(std::string_view name, const Tensor& x, bool wants_indices,
+                         bool wants_inverse, bool wants_counts) {
+  require_readable(name, x);
   const Tensor flat = x.reshape({-1});
   const CreationOptions integers{int64, x.device()};
   if (x.size() == 0)
@@ -119,9 +119,15 @@ Tensor isin(const Operand& x1, const Operand& x2, bool invert) {
   return invert ? nearest != queries : nearest == queries;
 }
 
-UniqueResult unique_all(const Tensor& x) { return find_unique(x, true, true, true); }
-UniqueResult unique_counts(const Tensor& x) { return find_unique(x, false, false, true); }
-UniqueResult unique_inverse(const Tensor& x) { return find_unique(x, false, true, false); }
-Tensor unique_values(const Tensor& x) { return find_unique(x, false, false, false).values; }
+UniqueResult unique_all(const Tensor& x) { return find_unique("unique_all", x, true, true, true); }
+UniqueResult unique_counts(const Tensor& x) {
+  return find_unique("unique_counts", x, false, false, true);
+}
+UniqueResult unique_inverse(const Tensor& x) {
+  return find_unique("unique_inverse", x, false, true, false);
+}
+Tensor unique_values(const Tensor& x) {
+  return find_unique("unique_values", x, false, false, false).values;
+}
 
 }  // namespace numweft

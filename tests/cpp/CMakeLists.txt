@@ -1,4 +1,4 @@
-file(GLOB test_sources CONFIGURE_DEPENDS *.cpp)
+file(GLOB test_sources CONFIGURE_DEPENDS *_test.cpp)
 
 # Only the test of our own declarations needs NVIDIA's header.
 find_path(NUMWEFT_CUDA_HEADER_DIR cuda.h
@@ -16,3 +16,6 @@ if(NUMWEFT_TEST_PREFIX)
   # conda's GoogleTest needs conda's libstdc++.
   target_link_directories(numweft_tests PRIVATE ${NUMWEFT_TEST_PREFIX}/lib)
 endif()
+
+add_library(nvtx_tool MODULE nvtx_tool.cpp)
+target_include_directories(nvtx_tool SYSTEM PRIVATE ${NUMWEFT_NVTX_HEADER_DIR})

@@ -1,5 +1,6 @@
 """Inputs and comparisons that the tests share. References come from NumPy and ml_dtypes."""
 
+import gc
 import os
 import subprocess
 import sys
@@ -82,3 +83,22 @@ def run_python(code, **environment):
     )
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout.strip()
+
+
+def kernels(work):
+    with nw.profile() as profile:
+        work()
+    return profile.rows()
+
+
+def launches(work):
+    return sum(row.launches for row in kernels(work))
+
+
+def peak_bytes(work, device):
+    """The most that `work` has allocated at once."""
+    gc.collect()
+    nw.empty_cache(device)
+    before = nw.memory_stats(device).allocated_bytes
+    work()
+    return nw.memory_stats(device).peak_bytes - before

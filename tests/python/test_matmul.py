@@ -5,7 +5,19 @@ import numweft as nw
 import pytest
 from conftest import DEVICES
 from products import LAYOUTS, assert_exact, assert_within_bound, exact_product, kernels_for
-from support import COMPLEX, DTYPES, FLOAT8, FLOATS, HALVES, assert_same, normal, put, whole, wide
+from support import (
+    COMPLEX,
+    DTYPES,
+    FLOAT8,
+    FLOATS,
+    HALVES,
+    assert_same,
+    normal,
+    peak_bytes,
+    put,
+    whole,
+    wide,
+)
 
 
 def on_every_kernel(dtypes):
@@ -186,12 +198,11 @@ def test_ragged_sizes_stay_on_tensor_cores(cuda, size):
 def test_transposed_views_are_not_copied(device):
     x = nw.ones((1024, 1024), dtype=nw.float32 if device == "cpu" else nw.float16, device=device)
     out = nw.empty_like(x)
-    nw.empty_cache(device)
-    nw.matmul(x.T, x.T, out=out)
-    stats = nw.memory_stats(device)
-    # The CPU packs a block at a time for each thread.
-    allowed = 0 if device != "cpu" else nw.get_num_threads() * x.nbytes // 3
-    assert stats.peak_bytes - stats.allocated_bytes <= allowed
+    # The CPU packs a block at a time for each thread, and a GPU may keep partial sums.
+    allowed = nw.get_num_threads() * x.nbytes // 3
+    if device != "cpu":
+        allowed = peak_bytes(lambda: nw.matmul(x, x, out=out), device)
+    assert peak_bytes(lambda: nw.matmul(x.T, x.T, out=out), device) <= allowed
 
 
 @pytest.mark.parametrize(

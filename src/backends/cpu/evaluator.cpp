@@ -171,6 +171,29 @@ Evaluator::Evaluator(const ir::Formula& formula, int64_t capacity)
   }
 }
 
+void Evaluator::run_and_fetch_ahead(int64_t count) const {
+  constexpr int64_t kLine = 64;
+  struct Stream {
+    const std::byte* next;
+    int64_t lines_per_step;
+  };
+  const auto steps = std::ranges::count(program_.steps, false, &Program::Step::once);
+  InlineVector<Stream, kMaxOperands> streams;
+  for (int i = 0; steps > 1 && i < program_.input_count + program_.output_count; ++i) {
+    Slot& slot = slots_[i];
+    const int64_t bytes = count * program_.slot_itemsizes[i];
+    if (std::exchange(slot.end, slot.bound + bytes) == slot.bound)
+      streams.push_back({slot.end, ceil_div(bytes, kLine * steps)});
+  }
+  for (const Program::Step& step : program_.steps) {
+    for (Stream& stream : streams) {
+      for (int64_t i = 0; !step.once && i < stream.lines_per_step; ++i, stream.next += kLine)
+        __builtin_prefetch(stream.next, 0, 2);
+    }
+    run_step(step, count);
+  }
+}
+
 void Evaluator::fill_scalars(const Accesses& operands) const {
   for (int i = 0; i < program_.input_count; ++i) {
     if (operands[i].kind != Access::Kind::kScalar) continue;

@@ -54,18 +54,26 @@ class Evaluator {
   void bind_inputs(const Accesses& operands, const Tiling& tiling, const Tile& tile);
 
   void run(int64_t count) const {
-    for (const Program::Step& step : program_.steps) {
-      step.loop(slots_[step.result].bound, slots_[step.operands[0]].bound,
-                slots_[step.operands[1]].bound, slots_[step.operands[2]].bound,
-                step.once ? 1 : count);
-    }
+    for (const Program::Step& step : program_.steps) run_step(step, count);
   }
+
+  /// `run`, with the memory that follows each operand's own fetched a part at a time between the
+  /// steps. Otherwise the memory would idle during all but the first and the last of them.
+  void run_and_fetch_ahead(int64_t count) const;
 
  private:
   struct Slot {
     std::byte* own;
     std::byte* bound;
+    /// Where the last tile ended, if the operand lay in memory.
+    const std::byte* end = nullptr;
   };
+
+  void run_step(const Program::Step& step, int64_t count) const {
+    step.loop(slots_[step.result].bound, slots_[step.operands[0]].bound,
+              slots_[step.operands[1]].bound, slots_[step.operands[2]].bound,
+              step.once ? 1 : count);
+  }
 
   const Program& program_;
   int64_t capacity_;

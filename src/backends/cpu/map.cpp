@@ -50,7 +50,7 @@ void evaluate_tile(Evaluator& evaluator, const MapTask& task, const Tiling& tili
     std::byte* in_place = tiling.in_place(i, tile);
     evaluator.bind(i, in_place != nullptr ? in_place : evaluator.block(i));
   }
-  evaluator.run(tile.size());
+  evaluator.run_and_fetch_ahead(tile.size());
   for (int i = inputs; i < task.operands.size(); ++i) {
     if (tiling.in_place(i, tile) == nullptr) tiling.write(i, tile, evaluator.block(i));
   }

@@ -1,0 +1,242 @@
+"""compile and capture: what they fuse, and that they do what the function does."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import numweft as nw
+import pytest
+from numweft import nn
+from support import assert_close, assert_same, kernels, normal, put, whole
+
+
+def test_a_function_is_traced_once_for_each_signature(device):
+    traces = []
+
+    @nw.compile
+    def scaled(tree, factor):
+        traces.append(factor)
+        return {"product": tree["x"] * factor + 1, "note": "kept"}
+
+    x = whole(0, 4, 4)
+    for _ in range(2):
+        for view in (lambda a: a, lambda a: a.T, lambda a: a[:2], lambda a: a[2:]):
+            for factor in (2, 3):
+                result = scaled({"x": view(put(x, device))}, factor)
+                assert_same(result["product"], view(x) * factor + 1)
+                assert result["note"] == "kept"
+    assert len(traces) == 6
+
+
+def test_numbers_that_are_equal_but_differ_are_traced_apart():
+    times = nw.compile(nw.multiply)
+    assert [times(nw.arange(2), k).dtype for k in (1, 1.0)] == [nw.int64, nw.float32]
+    assert [nw.signbit(times(nw.ones(()), k)).item() for k in (0.0, -0.0)] == [False, True]
+
+
+def test_results_outlive_the_next_call(device):
+    f = nw.compile(lambda x: nw.cumulative_sum(x * 2) + 1)
+    results = [f(nw.full(3, float(i), device=device)) for i in range(5)]
+    assert [x.tolist() for x in results] == [[2 * i + 1, 4 * i + 1, 6 * i + 1] for i in range(5)]
+
+
+@pytest.mark.parametrize(
+    ("function", "count"),
+    [
+        (lambda a, b: nn.gelu(a * b + a[0], approximate="tanh"), 1),
+        (lambda a, b: nw.exp(a.T - b) * nw.arange(64.0, device=a.device), 1),
+        (lambda a, b: nw.sum((a - b) ** 2, axis=1), 1),
+        (lambda a, b: nw.argmax(nw.abs(a) + b, axis=1), 1),
+        (lambda a, b: nn.softmax(a / 8 + b), 1),
+        (lambda a, b: nn.relu(a @ b + b[0]) * 2 + a, 1),
+        (lambda a, b: [nw.sort(a), a + b][1], 1),
+        (lambda a, b: nw.sort(a) + nw.sort(a), 2),
+    ],
+)
+def test_work_is_fused_or_dropped(device, function, count):
+    a, b = (put(normal(seed, 64, 64), device) for seed in range(2))
+    compiled = nw.compile(function)
+    assert_close(compiled(a, b), function(a, b).numpy(), atol=1e-5)
+    assert sum(row.calls for row in kernels(lambda: compiled(a, b))) == count
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "int32"])
+@pytest.mark.parametrize("shape", [(1, 256, 512), (67, 129, 31), (2048, 2048, 128), (64, 64, 8192)])
+def test_an_epilogue_is_right_on_every_kind_of_product(device, dtype, shape):
+    m, n, k = shape
+    if m * n > 1 << 20 and "llvmpipe" in nw.describe_device(device).name:
+        m = n = 256
+    a, b = whole(0, m, k, dtype=dtype, low=-1, high=1), whole(1, k, n, dtype=dtype, low=-1, high=1)
+    bias, scale = whole(2, n, dtype=dtype), whole(3, m, 1, dtype=dtype)
+    product = (a.astype("float32") @ b.astype("float32")).astype(a.dtype)
+    expected = np.maximum(product + bias, a.dtype.type(0)) * scale
+
+    def f(a, b, bias, scale):
+        return nw.maximum(a @ b + bias, 0) * scale, bias + 1
+
+    compiled = nw.compile(f)
+    for _ in range(3):
+        assert_same(compiled(*(put(x, device) for x in (a, b, bias, scale)))[0], expected)
+
+
+def test_writes_to_arguments_and_captured_arrays_are_replayed(device):
+    total = nw.zeros(3, device=device)
+
+    @nw.compile
+    def step(x):
+        before = x * 1
+        x[1:] = x[:-1]
+        total[...] += x
+        return before, x[0]
+
+    x = nw.asarray([1.0, 2.0, 3.0], device=device)
+    assert [step(x)[0].tolist() for _ in range(3)] == [[1, 2, 3], [1, 1, 2], [1, 1, 1]]
+    assert total.tolist() == [3, 3, 4]
+    step(x)[1][...] = 7
+    assert x.tolist() == [7, 1, 1]
+
+
+def test_arguments_may_share_memory(device):
+    @nw.compile
+    def f(a, b):
+        doubled = b * 2
+        a += 1
+        return doubled + b
+
+    x = nw.zeros(4, device=device)
+    assert f(x[:2], x[2:]).tolist() == [0, 0]
+    assert f(x[:2], x[1:3]).tolist() == [4, 0]
+    assert f(x[:2], x[:2]).tolist() == [7, 7]
+
+
+def test_each_replay_draws_new_numbers(device):
+    ours, plain = (nw.random.default_rng(5, device=device) for _ in range(2))
+    draw = nw.compile(lambda: (ours.standard_normal(7) * 2, ours.standard_normal(7)))
+    for _ in range(3):
+        first, second = draw()
+        assert_same(first, (plain.standard_normal(7) * 2).numpy())
+        assert_same(second, plain.standard_normal(7).numpy())
+
+
+@pytest.mark.parametrize("uses_backward", [False, True])
+def test_a_training_step_is_replayed(device, uses_backward):
+    a, target = normal(0, 32, 8), normal(1, 32)
+    x, y, w = put(a, device), put(target, device), nw.zeros(8, device=device)
+    w.requires_grad = uses_backward
+    traces = []
+
+    def loss(w):
+        return nw.mean((x @ w - y) ** 2)
+
+    @nw.compile
+    def step():
+        traces.append(None)
+        if uses_backward:
+            loss(w).backward()
+        gradient = w.grad if uses_backward else nw.grad(loss)(w)
+        with nw.no_grad():
+            w[...] -= 0.1 * gradient
+        if uses_backward:
+            w.grad = None
+
+    expected = np.zeros(8)
+    for _ in range(10):
+        step()
+        expected -= 0.1 * 2 * a.T @ (a @ expected - target) / 32
+    assert_close(nw.stop_gradient(w), expected, atol=1e-5)
+    assert len(traces) == 1
+
+
+def test_a_compiled_function_can_be_differentiated_and_batched(device):
+    cube = nw.compile(lambda x: nw.sum(x * x * x))
+    x = nw.asarray([1.0, 2.0], device=device)
+    assert cube(x).item() == 9
+    assert nw.grad(cube)(x).tolist() == [3, 12]
+    assert nw.compile(nw.grad(cube))(x).tolist() == [3, 12]
+    assert nw.vmap(cube)(x).tolist() == [1, 8]
+    x.requires_grad = True
+    cube(x).backward()
+    assert x.grad.tolist() == [3, 12]
+
+
+def test_a_captured_array_can_start_to_need_a_gradient(device):
+    w = nw.asarray([2.0], device=device)
+    f = nw.compile(lambda x: nw.sum(w * x))
+    x = nw.asarray([5.0], device=device)
+    assert f(x).item() == 10
+    w.requires_grad = True
+    f(x).backward()
+    assert w.grad.tolist() == [5]
+
+
+def test_a_bad_index_is_found_in_a_replay(device):
+    f = nw.compile(lambda x, i: nw.cumulative_sum(x[i] * 2))
+    x = nw.arange(4.0, device=device)
+    for _ in range(2):
+        assert f(x, nw.asarray([1, 3], device=device)).tolist() == [2, 8]
+        with pytest.raises(IndexError, match="9"):
+            f(x, nw.asarray([1, 9], device=device)).tolist()
+
+
+def test_threads_share_a_compiled_function(device):
+    f = nw.compile(lambda x: nw.sum(nw.sort(x) * 2, axis=0) + 1)
+    together = threading.Barrier(4)
+
+    def work(seed):
+        together.wait()
+        for step in range(10):
+            x = whole(10 * seed + step, 8, 16)
+            assert_same(f(put(x, device)), (np.sort(x) * 2).sum(0) + 1)
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, range(4)))
+
+
+@pytest.mark.parametrize(
+    ("function", "name"),
+    [
+        (lambda x: x.sum().item(), "item"),
+        (lambda x: bool(x[0] > 0), "bool"),
+        (lambda x: float(x[0]), "float"),
+        (lambda x: x.tolist(), "tolist"),
+        (lambda x: x.numpy(), "numpy"),
+        (nw.nonzero, "nonzero"),
+        (nw.unique_values, "unique_values"),
+        (lambda x: x[x > 0], "mask"),
+        (lambda x: nw.repeat(x, x.astype(nw.int64)), "repeat"),
+        (lambda x: nw.allclose(x, x), "allclose"),
+    ],
+)
+def test_reading_a_value_in_a_trace_names_the_operation(device, function, name):
+    x = nw.ones(3, device=device)
+    with pytest.raises(ValueError, match=f"{name}.*not known while compile or capture traces"):
+        nw.compile(function)(x)
+    assert (x + 1).tolist() == [2, 2, 2]
+
+
+def test_an_array_that_escapes_a_trace_says_so():
+    escaped = []
+    nw.compile(lambda x: escaped.append(x + 1))(nw.ones(2))
+    with pytest.raises(ValueError, match="was made while compile or capture traced"):
+        escaped[0] * 2
+
+
+def test_numpy_arguments_are_refused():
+    with pytest.raises(TypeError, match=r"numweft\.asarray converts"):
+        nw.compile(nw.exp)(np.ones(2))
+
+
+def test_a_graph_replays_on_fixed_arrays(device):
+    x, calls = nw.zeros((4, 4), device=device), nw.zeros((), device=device)
+
+    def f(x):
+        calls[...] += 1
+        return {"square": x @ x}
+
+    graph = nw.capture(f, x)
+    for seed in range(3):
+        a = whole(seed, 4, 4)
+        nw.copyto(x, put(a, device))
+        assert graph.replay()["square"] is graph.outputs["square"]
+        assert_same(graph.outputs["square"], a @ a)
+    assert calls.item() == 3
