@@ -14,9 +14,9 @@ MOST_VARIANTS = 64
 def compile[**P, R](f: Callable[P, R]) -> Callable[P, R]:
     """`f`, traced once for each signature and then replayed with fewer kernels.
 
-    The signature is the shapes, strides, dtypes and devices of the arrays, and the values of the other
-    arguments. Arrays that `f` uses from outside are read and written where they are, at each call.
-    Whatever else it does happens only while it is traced.
+    The signature is the shapes, strides, dtypes and devices of the arrays, and the values of the
+    other arguments. Arrays that `f` uses from outside are read and written where they are, at each
+    call. Whatever else it does happens only while it is traced.
     """
 
     @functools.lru_cache(MOST_VARIANTS)

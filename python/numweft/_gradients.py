@@ -269,7 +269,7 @@ class custom_vjp:
 
 
 class no_grad(contextlib.ContextDecorator):
-    """Inside `with`, this thread records nothing for `backward`, nor for a `grad` that has begun."""
+    """In it, this thread records nothing for `backward`, nor for a `grad` that has begun."""
 
     def __enter__(self) -> None:
         _transforms.pause()

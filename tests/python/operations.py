@@ -1,5 +1,6 @@
 """Every public function, as calls that have derivatives or as one that has none."""
 
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -69,7 +70,6 @@ CASES = [
     *cases_of(nw, "tan asin acos atanh", low=-0.9, high=0.9),
     *cases_of(nw, "acosh", low=1.2, high=3),
     *cases_of(nw, "ceil floor trunc cbrt", **REAL),
-    *cases_of(nw, "rsqrt", **POSITIVE, **REAL),
     *cases_of(nw, "add subtract multiply", 2),
     *cases_of(nw, "divide pow", 2, **POSITIVE),
     *cases_of(nw, "maximum minimum atan2 hypot logaddexp copysign", 2, **REAL),
@@ -218,3 +218,18 @@ OTHERS = """
     synchronize profile capture checkpoint compile grad hessian hvp jacfwd jacrev jvp
     value_and_grad vjp vmap
 """
+
+LISTED = {case.name for case in [*CASES, *VALUE_SHAPED, *DISCRETE]} | set(OTHERS.split())
+PUBLIC = {
+    name: module
+    for module in [nw, nn, nw.special, nw.random]
+    for name, member in vars(module).items()
+    if callable(member) and not isinstance(member, type) and not name.startswith("_")
+}
+
+# An elementwise function needs no entry.
+for name in sorted(PUBLIC.keys() - LISTED):
+    *operands, last = inspect.signature(getattr(PUBLIC[name], name)).parameters
+    if last == "out" and len(operands) <= 3:
+        CASES += cases_of(PUBLIC[name], name, len(operands), **POSITIVE, **REAL)
+        LISTED.add(name)

@@ -3,7 +3,7 @@
 import numpy as np
 import numweft as nw
 import pytest
-from operations import CASES, DISCRETE, OTHERS, VALUE_SHAPED
+from operations import CASES, DISCRETE, LISTED, PUBLIC, VALUE_SHAPED
 from support import assert_close, normal, put
 
 STEP = 1e-6
@@ -81,14 +81,7 @@ def both_derivatives(function):
 
 
 def test_every_public_function_is_listed():
-    public = {
-        name
-        for module in [nw, nw.nn, nw.special, nw.random]
-        for name, member in vars(module).items()
-        if callable(member) and not isinstance(member, type) and not name.startswith("_")
-    }
-    known = {case.name for case in [*CASES, *VALUE_SHAPED, *DISCRETE]} | set(OTHERS.split())
-    assert public == known - {"getitem", "setitem"}
+    assert set(PUBLIC) == LISTED - {"getitem", "setitem"}
 
 
 @each_in_double([*CASES, *VALUE_SHAPED])

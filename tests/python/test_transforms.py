@@ -1,4 +1,4 @@
-"""grad, vjp, jvp, Jacobians, vmap, checkpoint and custom_vjp, against derivatives worked by hand."""
+"""The transforms of functions, against derivatives worked by hand."""
 
 import gc
 import threading
