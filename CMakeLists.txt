@@ -45,7 +45,7 @@ target_compile_definitions(numweft_objects PRIVATE
   NUMWEFT_VERSION="${PROJECT_VERSION}"
   # Every target is compiled once more, so only AVX-512, AVX2, NEON and the baseline are kept.
   "HWY_DISABLED_TARGETS=~(HWY_AVX3|HWY_AVX2|HWY_SSE2|HWY_NEON_WITHOUT_AES)")
-file(GLOB vector_loops src/backends/cpu/*_loops.cpp src/backends/cpu/gemm_kernels.cpp
+file(GLOB vector_loops src/backends/cpu/*_loops.cpp src/backends/cpu/*_kernels.cpp
   src/backends/cpu/strided_copy.cpp src/backends/cpu/scan.cpp src/backends/cpu/sort.cpp)
 set_source_files_properties(${vector_loops} PROPERTIES COMPILE_OPTIONS -O3)
 

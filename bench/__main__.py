@@ -9,13 +9,10 @@ import numpy as np
 import numweft as nw
 import torch
 
-from bench import products, streaming, training
+from bench import other_products, products, streaming, training
 from bench.report import Result, draw_chart, group_ratios, table
 from bench.rows import OURS, Row, peer_device
-from bench.timing import as_graph, microseconds, race
-
-# Below this, a launch from Python is a large part of a peer's time.
-GRAPH_MICROSECONDS = 100
+from bench.timing import GRAPH_MICROSECONDS, as_graph, microseconds, race
 
 
 def run(row: Row, device: str) -> Result:
@@ -43,7 +40,9 @@ def main() -> None:
     torch.set_num_threads(nw.get_num_threads())
 
     listed = [
-        row for area in (products, streaming, training) for row in area.rows(info.device.kind)
+        row
+        for area in (products, other_products, streaming, training)
+        for row in area.rows(info.device.kind)
     ]
     rows = [row for row in listed if re.search(arguments.only, f"{row.group}: {row.name}")]
     if not rows:

@@ -14,6 +14,15 @@ from bench.rows import OURS, SHORT_NAMES, Field, Row, check, contender, random_i
 ERROR_LIMITS = {"float16": 1e-3, "bfloat16": 6e-3, "float32": 1e-5, "float64": 1e-13}
 
 
+def triton_matmul(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+    from numweft._triton import launch
+
+    c = a.new_empty((*a.shape[:-1], b.shape[-1]))
+    stacks = [x if x.ndim == 3 else x[None] for x in (a, b, c)]
+    launch(tuple(stacks), (*stacks[0].stride(), *stacks[1].stride()))
+    return c
+
+
 @dataclass
 class Product:
     dtype: str
@@ -49,9 +58,7 @@ class Product:
         if not a.is_cuda:
             contenders.append(contender("NumPy", operator.matmul, [[a.numpy(), b.numpy()]]))
         elif a.itemsize == 2 and importlib.util.find_spec("triton"):
-            from bench.triton_matmul import matmul
-
-            contenders.append(contender("Triton", matmul, theirs))
+            contenders.append(contender("Triton", triton_matmul, theirs))
         errors = check(contenders, a.double() @ b.double(), ERROR_LIMITS[self.dtype])
         return Field(contenders, errors, repr(nw.explain_matmul(*ours[0], kernel=self.kernel)))
 

@@ -11,6 +11,8 @@ import torch
 
 ROUNDS = 7
 ROUND_SECONDS = 0.02
+# Below this, a launch from Python is a large part of a peer's time.
+GRAPH_MICROSECONDS = 100
 # Other libraries' threads spin for a while after a call, and would slow the next contender.
 CPU_REST_SECONDS = 0.3
 
@@ -55,13 +57,18 @@ def as_graph(contender: Contender) -> Contender:
     return Contender(f"{contender.name} graph", [graph.replay], len(calls))
 
 
-def race(contenders: Sequence[Contender], device: str, rounds: int = ROUNDS) -> dict[str, float]:
+def race(
+    contenders: Sequence[Contender],
+    device: str,
+    rounds: int = ROUNDS,
+    round_seconds: float = ROUND_SECONDS,
+) -> dict[str, float]:
     """Each contender's median time for one call, in microseconds."""
     counts = {}
     for contender in contenders:
         microseconds(contender, len(contender.calls), device)
         one_call = microseconds(contender, 3, device) * contender.repeats
-        counts[contender.name] = max(3, min(5000, int(ROUND_SECONDS * 1e6 / one_call)))
+        counts[contender.name] = max(3, min(5000, int(round_seconds * 1e6 / one_call)))
     times: dict[str, list[float]] = {contender.name: [] for contender in contenders}
     for _ in range(rounds):
         for contender in contenders:

@@ -62,7 +62,8 @@ Json measure_row(const Product& product, const DeviceInfo& info) {
   const double tflops = 2e-9 * static_cast<double>(product.batch * product.m) *
                         static_cast<double>(product.n * product.k) / result.milliseconds;
   double peak = itemsize(product.dtype) == 2 ? info.peak_float16_tflops : info.peak_float32_tflops;
-  if (product.dtype == float64) peak = 0;
+  const bool is_on_tensor_cores = result.plan.kernel.ends_with("mma");
+  if (product.dtype == float64 || (is_on_tensor_cores && itemsize(product.dtype) != 2)) peak = 0;
   return {{"batch", product.batch},
           {"m", product.m},
           {"n", product.n},

@@ -10,6 +10,7 @@
 #include "numweft/exchange.h"
 #include "numweft/indexing.h"
 #include "numweft/io.h"
+#include "numweft/kernels.h"
 #include "numweft/manipulation.h"
 #include "numweft/nn.h"
 #include "numweft/products.h"

@@ -73,6 +73,7 @@ void bind_dtype_info(nb::module_& module);
 void bind_nn(nb::module_& module);
 void bind_random(nb::module_& module);
 void bind_transforms(nb::module_& module, TensorClass& tensor);
+void bind_kernels(nb::module_& module, TensorClass& tensor);
 void bind_profile(nb::module_& module);
 
 /// The submodule of an area, or `module` itself for the empty name. It is private, so that it does

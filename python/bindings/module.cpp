@@ -67,4 +67,5 @@ NB_MODULE(_core, module) {
   bind_random(module);
   bind_transforms(module, tensor);
   bind_profile(module);
+  bind_kernels(module, tensor);
 }

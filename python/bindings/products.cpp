@@ -20,6 +20,61 @@ Result multiply(Argument<Tensor> x1, Argument<Tensor> x2, Argument<MaybeTensor> 
                                                  : nb::borrow(out.object));
 }
 
+EinsumOptions einsum_options(nb::handle optimize) {
+  if (nb::isinstance<nb::bool_>(optimize)) return {nb::cast<bool>(optimize)};
+  if (optimize.equal(nb::str("greedy")) || optimize.equal(nb::str("optimal"))) return {};
+  const char* const advice =
+      R"(einsum: optimize is a bool, "greedy", or a list of pairs of positions)";
+  if (!nb::isinstance<nb::list>(optimize) && !nb::isinstance<nb::tuple>(optimize))
+    throw ValueError(advice);
+  EinsumOptions options;
+  for (const nb::handle item : optimize) {
+    if (nb::isinstance<nb::str>(item) && item.equal(nb::str("einsum_path"))) continue;
+    const Dims pair = Argument<Dims>{item}.get("einsum");
+    if (pair.size() != 2) throw ValueError(advice);
+    options.path.emplace_back(pair[0], pair[1]);
+  }
+  return options;
+}
+
+void bind_other_products(nb::module_& module) {
+  module.def(
+      "register_matmul",
+      [](Argument<std::string> name,
+         const nb::typed<nb::callable, Tensor(Tensor, Tensor)>& function) {
+        register_matmul(name.get("register_matmul"), [function](const Tensor& a, const Tensor& b) {
+          const nb::gil_scoped_acquire acquired;
+          return Argument<Tensor>{function(a, b)}.get("matmul: the registered product's result");
+        });
+      },
+      "name"_a, "fn"_a,
+      "Makes `kernel=name` call `fn(a, b)`, on two stacks of matrices of one dtype.");
+  define(
+      module, "scaled_matmul",
+      [](const Tensor& a, const Tensor& b, const Operand& scale_a, const Operand& scale_b,
+         DType out_dtype) { return scaled_matmul(a, b, scale_a, scale_b, {out_dtype}); },
+      "a"_a, "b"_a, "scale_a"_a, "scale_b"_a, nb::kw_only(), "out_dtype"_a,
+      "(a @ b) * scale_a * scale_b, for 8-bit floats above all. A scale is one number, or has "
+      "shape [rows, 1] for a and [1, columns] for b.");
+  define(module, "grouped_matmul", grouped_matmul, "a"_a, "b"_a, "offsets"_a,
+         "Rows offsets[g - 1] up to offsets[g] of a, times b[g]. The first run starts at 0, which "
+         "offsets may hold as well.");
+  define(
+      module, "semiring_matmul", semiring_matmul, "a"_a, "b"_a, "semiring"_a,
+      "A product with other operations: min_plus, max_plus, max_min, min_max, or_and or plus_max.");
+  define(module, "kron", kron, "a"_a, "b"_a, "The Kronecker product.");
+  module.def(
+      "einsum",
+      [](Argument<std::string> subscripts, const nb::args& given, nb::handle optimize) {
+        const std::string text = subscripts.get("einsum");
+        const Tensors operands = Argument<Tensors>{given}.get("einsum");
+        const EinsumOptions options = einsum_options(optimize);
+        return without_gil([&] { return einsum(text, operands, options); });
+      },
+      "subscripts"_a, "operands"_a, "optimize"_a = true,
+      "Sums of products over labelled axes. `optimize` may give their order, as a list of pairs.");
+}
+
 }  // namespace
 
 void bind_products(nb::module_& module, TensorClass& tensor) {
@@ -57,6 +112,8 @@ void bind_products(nb::module_& module, TensorClass& tensor) {
       "Sums products over some axes of each array.");
   define(module, "vecdot", vecdot, nb::arg(), nb::arg(), nb::kw_only(), "axis"_a = -1,
          "The sum of conj(x1) * x2 along an axis.");
+
+  bind_other_products(module);
 
   tensor.def("__matmul__",
              wrap("matmul", +[](const Tensor& a, const Tensor& b) { return matmul(a, b); }));

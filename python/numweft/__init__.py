@@ -5,10 +5,12 @@ from math import inf as inf
 from math import nan as nan
 from math import pi as pi
 
-from numweft import _signatures
+from numweft import _core, _signatures
+from numweft import cuda as cuda
 from numweft import nn as nn
 from numweft import random as random
 from numweft import special as special
+from numweft import webgpu as webgpu
 from numweft._compilation import Graph as Graph
 from numweft._compilation import capture as capture
 from numweft._compilation import compile as compile
@@ -37,4 +39,14 @@ __array_api_version__ = "2025.12"
 bool = bool_
 newaxis = None
 
+
+def _multiply_in_triton(a: _core.Tensor, b: _core.Tensor) -> _core.Tensor:
+    if a.device.kind != "cuda":
+        raise ValueError(f'matmul: kernel "triton" runs on CUDA, but the arrays are on {a.device}')
+    from numweft._triton import matmul
+
+    return matmul(a, b)
+
+
+_core.register_matmul("triton", _multiply_in_triton)
 _signatures.install(__name__, nn.__name__, random.__name__, special.__name__)

@@ -36,7 +36,7 @@ std::shared_ptr<const IndexChecks> joined_checks(const std::shared_ptr<const Ind
 std::shared_ptr<IndexCheck> IndexCheck::renewed() const {
   Tensor copy = allocate_tensor(operation_, {}, int64, backend_of(offender_));
   run_copy(offender_, copy);
-  return std::make_shared<IndexCheck>(operation_, std::move(copy), size_);
+  return std::make_shared<IndexCheck>(operation_, std::move(copy), size_, refusal_);
 }
 
 void wait_for_check(std::shared_ptr<IndexCheck> check) {
@@ -55,6 +55,7 @@ bool IndexCheck::passes() {
 
 void IndexCheck::enforce() {
   if (passes()) return;
+  if (refusal_ != nullptr) refusal_(operation_, found_, size_);
   fail<IndexError>("{}: {} is out of range for an axis of size {}", operation_, found_.load(),
                    size_);
 }

@@ -14,9 +14,12 @@ namespace numweft {
 
 class IndexCheck {
  public:
-  /// `offender` is one int64: an index that is out of range for `size`, or 0 if there is none.
-  IndexCheck(std::string_view operation, Tensor offender, int64_t size)
-      : operation_(operation), offender_(std::move(offender)), size_(size) {}
+  using Refusal = void (*)(std::string_view operation, int64_t offender, int64_t size);
+
+  /// `offender` is one int64: an index that is out of range for `size`, or 0 if there is none. It
+  /// may mean something else to a `refusal`, which then throws in place of the IndexError.
+  IndexCheck(std::string_view operation, Tensor offender, int64_t size, Refusal refusal = nullptr)
+      : operation_(operation), offender_(std::move(offender)), size_(size), refusal_(refusal) {}
 
   /// Waits for the device, and throws the IndexError if there is one.
   void enforce();
@@ -32,6 +35,7 @@ class IndexCheck {
   std::string operation_;
   Tensor offender_;
   int64_t size_;
+  Refusal refusal_;
   std::atomic<int64_t> found_ = kUnknown;
 };
 

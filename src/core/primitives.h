@@ -204,6 +204,52 @@ constexpr DType accumulator_dtype(DType dtype) {
   return is_floating(dtype) ? float32 : is_signed_integer(dtype) ? int32 : uint32;
 }
 
+enum class Precision : uint8_t {
+  kFull,
+  kFma,
+  /// Tensor cores may round float32 to 10 bits, and keep about 14 in short sums of 8-bit floats.
+  kReduced,
+};
+
+/// Each names what joins the terms, and then what makes one.
+enum class Semiring : uint8_t { kPlusTimes, kMinPlus, kMaxPlus, kMaxMin, kMinMax, kPlusMax };
+
+struct SemiringFolds {
+  ir::Fold across;
+  ir::Fold within;
+};
+
+constexpr SemiringFolds folds_of(Semiring semiring) {
+  using enum ir::Fold;
+  constexpr std::array<SemiringFolds, 6> kFolds{{{kSum, kProduct},
+                                                 {kMinimum, kSum},
+                                                 {kMaximum, kSum},
+                                                 {kMaximum, kMinimum},
+                                                 {kMinimum, kMaximum},
+                                                 {kSum, kMaximum}}};
+  return kFolds[static_cast<size_t>(semiring)];
+}
+
+/// The total of no terms. With a zero, it also makes a term that changes nothing.
+inline Scalar identity_of(Semiring semiring, DType dtype) {
+  const ir::Fold fold = folds_of(semiring).across;
+  return fold == ir::Fold::kMinimum   ? highest_of(dtype)
+         : fold == ir::Fold::kMaximum ? lowest_of(dtype)
+                                      : Scalar(0);
+}
+
+/// Cuts the rows of a and c into runs, one for each item of the inner batch, which only b has. The
+/// rows after the last run become zeros.
+struct RowGroups {
+  /// int32 or int64. They should rise from 0 to at most m, but no others may do harm.
+  Tensor ends;
+  /// Whether the element before them is a start, which should be 0.
+  bool follows_zero;
+  /// One int64. It gets the position of the first that is not as it should be, from 1, or else 0.
+  Tensor offender;
+};
+
+inline constexpr int kMostGroups = 1'000'000;
 inline constexpr int kMaxEpilogueOperands = 8;
 
 /// c = epilogue(a @ b, operands...), where a is m by k and b is k by n. No size is 0.
@@ -223,6 +269,10 @@ struct MatmulTask {
   const ir::Formula* epilogue = nullptr;
   InlineVector<Matrices, kMaxEpilogueOperands> epilogue_operands{};
   MatmulKernel kernel = MatmulKernel::kAutomatic;
+  Precision precision = Precision::kFull;
+  /// Any but the first takes real dtypes of 32 and 64 bits.
+  Semiring semiring = Semiring::kPlusTimes;
+  const RowGroups* groups = nullptr;
 
   int64_t batch_count() const { return batch[0] * batch[1]; }
   DType accumulator() const { return accumulator_dtype(a.dtype); }

@@ -83,6 +83,9 @@ enum class Op : uint8_t {
   kEnd,
 };
 
+/// The immediate of a minimum or a maximum that may give either of two zeros.
+inline constexpr uint64_t kEitherZero = 1;
+
 constexpr bool reduces_row(Op op) { return op == Op::kRowSum || op == Op::kRowMax; }
 constexpr bool is_pure(Op op) { return op < Op::kShared; }
 constexpr bool has_effect(Op op) { return op >= Op::kStore; }

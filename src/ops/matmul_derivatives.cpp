@@ -3,6 +3,7 @@
 #include "ir/formula.h"
 #include "numweft/elementwise.h"
 #include "numweft/manipulation.h"
+#include "numweft/reductions.h"
 #include "ops/map_operation.h"
 #include "ops/matmul_operation.h"
 #include "ops/rule_helpers.h"
@@ -48,9 +49,26 @@ Tensor product(std::string_view name, const Tensor& a, const Tensor& b, DType dt
   return apply_matmul(name, {{a, b}}, {shape, dtype});
 }
 
+/// With all of its terms in memory.
+Tensor semiring_product(const Tensor& a, const Tensor& b, Semiring semiring) {
+  const auto [across, within] = folds_of(semiring);
+  const Tensor left = expand_dims(a, -1);
+  const Tensor right = expand_dims(b, -3);
+  const Tensor terms = within == ir::Fold::kSum       ? left + right
+                       : within == ir::Fold::kMinimum ? minimum(left, right)
+                                                      : maximum(left, right);
+  if (a.shape().back() == 0) return sum(terms, {.axis = -2}) + identity_of(semiring, a.dtype());
+  return across == ir::Fold::kSum       ? sum(terms, {.axis = -2})
+         : across == ir::Fold::kMinimum ? min(terms, {.axis = -2})
+                                        : max(terms, {.axis = -2});
+}
+
 /// The derivative of an activation needs the sums, which the product's kernel does not keep.
 std::optional<Tensors> composition(const Call& call) {
   const auto& attributes = call.attributes.as<MatmulAttributes>();
+  if (attributes.semiring != Semiring::kPlusTimes)
+    return Tensors{converted(semiring_product(call.inputs[0], call.inputs[1], attributes.semiring),
+                             attributes.out_dtype)};
   if (attributes.epilogue == nullptr) return std::nullopt;
   const DType sums = accumulator_dtype(call.inputs[0].dtype());
   Epilogue epilogue(call, sums);
@@ -58,8 +76,9 @@ std::optional<Tensors> composition(const Call& call) {
   for (const Tensor& x : epilogue.inputs) floats.push_back(is_floating(x.dtype()));
   if (std::ranges::count(kMapDerivatives.reads(epilogue.call(), floats), true) == 0)
     return std::nullopt;
-  epilogue.inputs[0] = apply_matmul(call.name(), call.inputs.first(2),
-                                    {attributes.shape, sums, nullptr, attributes.kernel});
+  epilogue.inputs[0] =
+      apply_matmul(call.name(), call.inputs.first(2),
+                   {attributes.shape, sums, nullptr, attributes.kernel, attributes.precision});
   return apply_many(epilogue.call());
 }
 

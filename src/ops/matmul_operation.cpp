@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "core/backend.h"
+#include "core/errors.h"
 #include "core/function_ref.h"
 #include "ops/rule_helpers.h"
 
@@ -80,22 +81,24 @@ void for_each_task(std::span<const Tensor> inputs, const MatmulAttributes& attri
                     .b = matrices(kB),
                     .c = matrices(kC),
                     .epilogue = attributes.epilogue,
-                    .kernel = attributes.kernel};
+                    .kernel = attributes.kernel,
+                    .precision = attributes.precision,
+                    .semiring = attributes.semiring};
     for (int i = kC + 1; i < operands.size(); ++i) task.epilogue_operands.push_back(matrices(i));
     run(task);
   }
 }
 
-/// With no inner dimension every sum is 0, and only the epilogue is left.
+/// With no inner dimension every sum is of no terms, and only the epilogue is left.
 void finish_empty_sums(const Call& call, const Tensor& result) {
   const auto& attributes = call.attributes.as<MatmulAttributes>();
   const DType sums = accumulator_dtype(call.inputs[kA].dtype());
   const Dims& shape = result.shape();
-  MapTask task{attributes.epilogue != nullptr
-                   ? &ir::with_casts(*attributes.epilogue, sums, result.dtype())
-                   : &ir::cast_formula(sums, result.dtype()),
-               shape,
-               {Access::of(ElementBits(), sums, shape)}};
+  MapTask task{
+      attributes.epilogue != nullptr ? &ir::with_casts(*attributes.epilogue, sums, result.dtype())
+                                     : &ir::cast_formula(sums, result.dtype()),
+      shape,
+      {Access::of(encode(call.name(), identity_of(attributes.semiring, sums), sums), sums, shape)}};
   for (const Tensor& operand : call.inputs.subspan(2)) {
     task.operands.push_back(Access::of(operand, shape));
   }
@@ -106,6 +109,9 @@ void finish_empty_sums(const Call& call, const Tensor& result) {
 void evaluate_matmul(const Call& call, std::span<const Tensor> results) {
   const Tensor& result = results[0];
   if (call.inputs[kA].shape().back() == 0) return finish_empty_sums(call, result);
+
+  if (call.attributes.as<MatmulAttributes>().outside != nullptr)
+    return run_copy(multiply_outside(call.inputs, call.attributes.as<MatmulAttributes>()), result);
 
   Backend& backend = backend_of(result);
   const DType dtype = stored_dtype(call.inputs[kA].dtype(), result.dtype());
@@ -146,6 +152,15 @@ const Operation kMatmul{.name = "matmul",
 Tensor apply_matmul(std::string_view name, std::span<const Tensor> inputs,
                     const MatmulAttributes& attributes, const Tensor* out) {
   return apply({kMatmul, inputs, Attributes(attributes), name}, out);
+}
+
+Tensor multiply_outside(std::span<const Tensor> inputs, const MatmulAttributes& attributes) {
+  Tensor result = (*attributes.outside)(inputs[kA], inputs[kB]);
+  if (result.shape() != attributes.shape || result.device() != inputs[kA].device()) {
+    fail<ValueError>("matmul: the registered product gave shape {} on {}, not {} on {}",
+                     result.shape(), result.device(), attributes.shape, inputs[kA].device());
+  }
+  return result;
 }
 
 MatmulPlan plan_matmul(std::span<const Tensor> inputs, const MatmulAttributes& attributes) {

@@ -19,6 +19,10 @@ struct MatmulAttributes {
   /// As MatmulTask has it.
   const ir::Formula* epilogue = nullptr;
   MatmulKernel kernel = MatmulKernel::kAutomatic;
+  Precision precision = Precision::kFull;
+  Semiring semiring = Semiring::kPlusTimes;
+  /// A registered product, which takes the place of the kernels. It lives for ever.
+  const MatmulFunction* outside = nullptr;
 
   friend bool operator==(const MatmulAttributes&, const MatmulAttributes&) = default;
 };
@@ -30,6 +34,8 @@ extern const Derivatives kMatmulDerivatives;
 // checked that their shapes fit.
 Tensor apply_matmul(std::string_view name, std::span<const Tensor> inputs,
                     const MatmulAttributes& attributes, const Tensor* out = nullptr);
+/// The result of `attributes.outside`, checked.
+Tensor multiply_outside(std::span<const Tensor> inputs, const MatmulAttributes& attributes);
 MatmulPlan plan_matmul(std::span<const Tensor> inputs, const MatmulAttributes& attributes);
 
 }  // namespace numweft

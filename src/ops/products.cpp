@@ -4,27 +4,39 @@
 #include <array>
 
 #include "core/errors.h"
+#include "core/memo_table.h"
+#include "core/recording.h"
+#include "core/transform.h"
+#include "ir/arithmetic.h"
+#include "numweft/creation.h"
 #include "numweft/elementwise.h"
 #include "numweft/manipulation.h"
+#include "ops/matmul_names.h"
 #include "ops/matmul_operation.h"
+#include "ops/rule_helpers.h"
 
 namespace numweft {
 namespace {
 
-MatmulKernel parse_kernel(const std::string& name) {
-  const auto* found = std::ranges::find(kMatmulKernelNames, name);
-  if (found == kMatmulKernelNames.end()) {
-    fail<ValueError>(
-        "matmul: unknown kernel {}; the names are simple, tiled, shared, wmma and wgmma",
-        quote(name));
-  }
-  return static_cast<MatmulKernel>(found - kMatmulKernelNames.begin());
-}
-
-void check_precision(const std::string& name) {
+Precision parse_precision(const std::string& name) {
   if (name != "full" && name != "fma" && name != "tf32") {
     fail<ValueError>("matmul: unknown precision {}; the names are full, fma and tf32", quote(name));
   }
+  return name == "full" ? Precision::kFull : name == "fma" ? Precision::kFma : Precision::kReduced;
+}
+
+Semiring parse_semiring(const std::string& name) {
+  // On bools, the plain product is the first.
+  constexpr std::array<std::string_view, 6> kNames{"or_and",  "min_plus", "max_plus",
+                                                   "max_min", "min_max",  "plus_max"};
+  const auto* found = std::ranges::find(kNames, name);
+  if (found == kNames.end()) {
+    fail<ValueError>(
+        "semiring_matmul: unknown semiring {}; the names are min_plus, max_plus, max_min, min_max, "
+        "or_and and plus_max",
+        quote(name));
+  }
+  return static_cast<Semiring>(found - kNames.begin());
 }
 
 /// The dtype that the inputs need for their sums to be as wide as a result of `out_dtype`.
@@ -45,8 +57,9 @@ struct Product {
   Dims result_shape;
 
   Product(const Tensor& x1, const Tensor& x2, const MatmulOptions& options)
-      : attributes{.shape = {}, .out_dtype = bool_, .kernel = parse_kernel(options.kernel)} {
-    check_precision(options.precision);
+      : attributes{
+            .shape = {}, .out_dtype = bool_, .precision = parse_precision(options.precision)} {
+    parse_kernel(options.kernel, attributes);
     if (&backend_of(x1) != &backend_of(x2)) {
       fail<ValueError>(
           "matmul: the arrays are on different devices: {} and {}; move one with to_device",
@@ -60,6 +73,17 @@ struct Product {
     inputs = {astype(x1, dtype, {.copy = false}), astype(x2, dtype, {.copy = false})};
     if (x1.ndim() == 1) inputs[0] = expand_dims(inputs[0], 0);
     if (x2.ndim() == 1) inputs[1] = expand_dims(inputs[1], 1);
+  }
+
+  Tensor without_vector_axes(const Tensor& result) const {
+    return result_shape.size() != attributes.shape.size() ? reshape(result, result_shape) : result;
+  }
+
+  /// Whether a registered product can be called with no copy of its result.
+  bool goes_straight_outside() const {
+    return attributes.outside != nullptr && Tracer::active() == nullptr &&
+           std::ranges::all_of(inputs,
+                               [](const Tensor& x) { return x.size() > 0 && !root_of(x).mark; });
   }
 
  private:
@@ -83,15 +107,90 @@ struct Product {
   }
 };
 
+/// A scale as an array that has a size of 1 along `other_axis` of the result.
+Tensor scale_for(std::string_view name, const Operand& scale, const Dims& shape, int other_axis,
+                 const Tensor& like) {
+  if (scale.tensor() == nullptr)
+    return full({}, scale.scalar(), {like.dtype() == float64 ? float64 : float32, like.device()});
+  const Tensor& x = *scale.tensor();
+  Dims wanted = shape;
+  wanted[shape.size() + other_axis] = 1;
+  if (!is_real_float(x.dtype()))
+    fail<TypeError>("scaled_matmul: {} must be a real float, not {}", name, x.dtype());
+  if (!broadcasts_to(x.shape(), wanted))
+    fail<ValueError>("scaled_matmul: {} has shape {}, but must be one number or broadcast to {}",
+                     name, x.shape(), wanted);
+  return x;
+}
+
+const ir::Formula& scaling(DType sums, DType scale_a, DType scale_b) {
+  static MemoTable<ir::Formula> formulas;
+  return formulas.get(MemoKey(sums, scale_a, scale_b), [&] {
+    return ir::make_formula("scaled_matmul", {sums, scale_a, scale_b}, [&](const ir::Values& x) {
+      return ir::Values{x[0] * ir::cast(x[1], sums) * ir::cast(x[2], sums)};
+    });
+  });
+}
+
 }  // namespace
+
+Tensor scaled_matmul(const Tensor& a, const Tensor& b, const Operand& scale_a,
+                     const Operand& scale_b, const ScaledMatmulOptions& options) {
+  if (a.ndim() < 2 || b.ndim() < 2)
+    fail<ValueError>("scaled_matmul: takes matrices, not {} and {}", a.shape(), b.shape());
+  if (is_complex(a.dtype()) || is_complex(b.dtype()) || !is_real_float(options.out_dtype))
+    fail<TypeError>("scaled_matmul: takes real factors and gives a real float, not {}, {} and {}",
+                    a.dtype(), b.dtype(), options.out_dtype);
+  const auto is_float8 = [](const Tensor& x) {
+    return is_real_float(x.dtype()) && itemsize(x.dtype()) == 1;
+  };
+  // float16 holds every 8-bit float.
+  const auto factor = [&](const Tensor& x) {
+    return is_float8(x) && a.dtype() != b.dtype() ? x.astype(float16) : x;
+  };
+  const bool has_floats = is_floating(a.dtype()) || is_floating(b.dtype());
+  Product product(factor(a), factor(b), {.out_dtype = has_floats ? options.out_dtype : int32});
+  const Tensors inputs{product.inputs[0], product.inputs[1],
+                       scale_for("scale_a", scale_a, product.result_shape, -1, product.inputs[0]),
+                       scale_for("scale_b", scale_b, product.result_shape, -2, product.inputs[0])};
+  if (!has_floats) {
+    const Tensor sums = apply_matmul("scaled_matmul", product.inputs, product.attributes);
+    return converted(sums.astype(float32) * widened(inputs[2]) * widened(inputs[3]),
+                     options.out_dtype);
+  }
+  if (is_float8(inputs[0])) product.attributes.precision = Precision::kReduced;
+  product.attributes.epilogue =
+      &scaling(accumulator_dtype(inputs[0].dtype()), inputs[2].dtype(), inputs[3].dtype());
+  return apply_matmul("scaled_matmul", inputs, product.attributes);
+}
+
+Tensor semiring_matmul(const Tensor& a, const Tensor& b, const std::string& semiring) {
+  const Semiring chosen = parse_semiring(semiring);
+  if (chosen == Semiring::kPlusTimes) return matmul(converted(a, bool_), converted(b, bool_));
+  const DType dtype = promote("semiring_matmul", a.dtype(), b.dtype());
+  if (dtype == bool_ || is_complex(dtype))
+    fail<TypeError>("semiring_matmul: {} takes integers and real floats, not {}", semiring, dtype);
+  const DType work = accumulator_dtype(dtype);
+  Product product(converted(a, work), converted(b, work), {});
+  product.attributes.semiring = chosen;
+  Tensor result = apply_matmul("semiring_matmul", product.inputs, product.attributes);
+  // The total of no terms is the end of the narrow dtype's range.
+  if (a.shape().back() == 0) result = full_like(result, identity_of(chosen, dtype));
+  return product.without_vector_axes(converted(result, dtype));
+}
 
 Tensor matmul(const Tensor& x1, const Tensor& x2, const MatmulOptions& options) {
   const Product product(x1, x2, options);
-  const bool has_vector = product.result_shape.size() != product.attributes.shape.size();
+  if (product.attributes.outside != nullptr && Tracer::active() != nullptr)
+    Tracer::active()->give_up("calls a registered product");
   if (!options.out) {
-    const Tensor result = apply_matmul("matmul", product.inputs, product.attributes);
-    return has_vector ? reshape(result, product.result_shape) : result;
+    return product.without_vector_axes(
+        product.goes_straight_outside()
+            ? converted(multiply_outside(product.inputs, product.attributes),
+                        product.attributes.out_dtype)
+            : apply_matmul("matmul", product.inputs, product.attributes));
   }
+  const bool has_vector = product.result_shape.size() != product.attributes.shape.size();
   const Tensor& out = *options.out;
   if (out.shape() != product.result_shape) {
     fail<ValueError>("matmul: out has shape {}, but {} @ {} gives {}", out.shape(), x1.shape(),
@@ -153,6 +252,7 @@ Tensor vecdot(const Tensor& x1, const Tensor& x2, int64_t axis) {
 
 MatmulPlan explain_matmul(const Tensor& x1, const Tensor& x2, const MatmulOptions& options) {
   const Product product(x1, x2, options);
+  if (product.attributes.outside != nullptr) return {options.kernel, "a registered product"};
   return plan_matmul(product.inputs, product.attributes);
 }
 

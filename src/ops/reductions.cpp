@@ -10,7 +10,6 @@
 namespace numweft {
 namespace {
 
-using ir::Value;
 using ir::Values;
 
 /// A reduction with one accumulator, of the dtype that arithmetic on the result happens in.

@@ -8,6 +8,8 @@
 #include "backends/cuda/cards.h"
 #include "backends/cuda/printer.h"
 #include "backends/cuda/tensor_cores.h"
+#include "backends/cuda/user_kernel.h"
+#include "backends/gpu/fma_gemm.h"
 #include "numweft/numweft.h"
 
 namespace numweft::cuda {
@@ -42,8 +44,12 @@ class ImaginaryCard final : public gpu::GpuBackend {
     cuda::offer_tensor_cores(chooser);
   }
   void launch_tensor_cores(const MatmulTask& task, const gpu::GemmConfig& config) override {
-    EXPECT_LE(shared_bytes_of(config), hardware_.shared_bytes);
-    build(TensorCoreKernel(task, config).source());
+    EXPECT_LE(config.shared_bytes, hardware_.shared_bytes);
+    const TensorCoreKernel kernel(task, config);
+    build(kernel.source());
+    if (kernel.input.parts == 1) return;
+    build(kSplitSource);
+    gpu::launch_fma_kernel_if(array({1}, int32), *this, task, config.split_depth);
   }
 
  private:
@@ -127,12 +133,50 @@ TEST_P(OnArchitecture, TensorCoreKernelsCompile) {
   EXPECT_EQ(card.compiled(), 5);
 }
 
+TEST_P(OnArchitecture, OtherProductsCompile) {
+  const Tensor x = card.array({2048, 2048}, float32);
+  semiring_matmul(x, x, "min_plus");
+  for (const DType dtype : {float16, float32, float64}) {
+    const Tensor a = card.array({2048, 1024}, dtype);
+    matmul(a, a.mT());
+    grouped_matmul(a, card.array({4, 1024, 1024}, dtype), card.array({4}, int32));
+  }
+  const Tensor bytes = card.array({2048, 2048}, float8_e4m3fn);
+  scaled_matmul(bytes, bytes.mT(), x[{Slice{}, Slice{0, 1}}], x[0], {bfloat16});
+  if (is_hopper()) {
+    matmul(x, x.mT(), {.precision = "tf32"});
+    matmul(card.array({2047, 2048}, int8), card.array({2047, 2048}, int8).mT(),
+           {.out_dtype = int32});
+  }
+  EXPECT_GE(card.compiled(), 8);
+}
+
+TEST_P(OnArchitecture, AUsersKernelCompiles) {
+  const std::string source = with_description(R"(
+      #include <numweft/cuda/hopper.cuh>
+      extern "C" __global__ void own(const float* __restrict__ x, void* y, const int n,
+                                     const __grid_constant__ numweft::hopper::TensorMap map) {})",
+                                              "own");
+  try {
+    Compiler().compile(source, {GetParam()});
+    EXPECT_TRUE(is_hopper());
+  } catch (const DeviceError& error) {
+    EXPECT_NE(std::string(error.what()).find("needs a Hopper card"), std::string::npos)
+        << error.what();
+    EXPECT_FALSE(is_hopper());
+  }
+}
+
 TEST_P(OnArchitecture, TheChoiceSuitsTheProblem) {
   const auto chosen = [&](int64_t m, int64_t n, int64_t k, DType dtype) {
     return explain_matmul(card.array({m, k}, dtype), card.array({k, n}, dtype));
   };
   for (const int64_t size : {512, 2044, 2047, 8192}) {
     EXPECT_EQ(chosen(size, size, size, float16).kernel, is_hopper() ? "wgmma" : "wmma");
+    if (size > 512) {
+      EXPECT_EQ(chosen(size, size, size, float32).kernel, is_hopper() ? "wgmma" : "shared");
+      EXPECT_EQ(chosen(size, size, size, complex64).kernel, is_hopper() ? "wgmma" : "shared");
+    }
     EXPECT_EQ(chosen(size, size, size, int32).kernel, "shared");
   }
   EXPECT_EQ(chosen(1, 1, 1 << 24, float32).kernel, "dot");

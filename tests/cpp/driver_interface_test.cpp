@@ -31,7 +31,7 @@ TEST(DriverInterface, StructsHaveTheSameLayout) {
   EXPECT_EQ(offsetof(LaunchConfig, shared_bytes), offsetof(CUlaunchConfig, sharedMemBytes));
   EXPECT_EQ(offsetof(LaunchConfig, stream), offsetof(CUlaunchConfig, hStream));
   EXPECT_EQ(offsetof(LaunchConfig, attribute_count), offsetof(CUlaunchConfig, numAttrs));
-  EXPECT_EQ(sizeof(TensorMap), sizeof(CUtensorMap));
+  EXPECT_EQ(sizeof(RawTensorMap), sizeof(CUtensorMap));
   EXPECT_EQ(sizeof(KernelNode), sizeof(CUDA_KERNEL_NODE_PARAMS_v2));
   EXPECT_EQ(offsetof(KernelNode, shared_bytes),
             offsetof(CUDA_KERNEL_NODE_PARAMS_v2, sharedMemBytes));
@@ -45,6 +45,7 @@ TEST(DriverInterface, ConstantsHaveTheSameValues) {
   same(kOutOfMemory, CUDA_ERROR_OUT_OF_MEMORY);
   same(kStreamNonBlocking, CU_STREAM_NON_BLOCKING);
   same(kEventWithoutTiming, CU_EVENT_DISABLE_TIMING);
+  same(kStaticSharedBytes, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES);
   same(kMostDynamicSharedBytes, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES);
   same(Attribute::kClockKilohertz, CU_DEVICE_ATTRIBUTE_CLOCK_RATE);
   same(Attribute::kMultiprocessors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
@@ -56,10 +57,13 @@ TEST(DriverInterface, ConstantsHaveTheSameValues) {
   same(LaunchAttribute::kClusterShape, CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION);
   same(LaunchAttribute::kOverlapEarlierKernel,
        CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION);
-  same(TensorMap::kUint16, CU_TENSOR_MAP_DATA_TYPE_UINT16);
-  same(TensorMap::kUint32, CU_TENSOR_MAP_DATA_TYPE_UINT32);
-  same(TensorMap::kSwizzle128, CU_TENSOR_MAP_SWIZZLE_128B);
-  same(TensorMap::kPromoteTo128, CU_TENSOR_MAP_L2_PROMOTION_L2_128B);
+  same(RawTensorMap::kUint16, CU_TENSOR_MAP_DATA_TYPE_UINT16);
+  same(RawTensorMap::kUint32, CU_TENSOR_MAP_DATA_TYPE_UINT32);
+  same(RawTensorMap::kUint8, CU_TENSOR_MAP_DATA_TYPE_UINT8);
+  same(RawTensorMap::kUint64, CU_TENSOR_MAP_DATA_TYPE_UINT64);
+  same(RawTensorMap::kTf32, CU_TENSOR_MAP_DATA_TYPE_TFLOAT32);
+  same(RawTensorMap::kSwizzle128, CU_TENSOR_MAP_SWIZZLE_128B);
+  same(RawTensorMap::kPromoteTo128, CU_TENSOR_MAP_L2_PROMOTION_L2_128B);
 }
 
 }  // namespace

@@ -40,6 +40,11 @@ def cuda(request):
     return request.param
 
 
+@pytest.fixture(params=[d for d in DEVICES if nw.describe_device(d).architecture == "sm_90"])
+def hopper(request):
+    return request.param
+
+
 @pytest.fixture
 def restore_threads():
     before = nw.get_num_threads()

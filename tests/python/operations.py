@@ -174,6 +174,19 @@ CASES = [
         both("pad", lambda x, mode=mode: nw.pad(x, (1, 4), mode=mode), M)
         for mode in ["constant", "edge", "reflect", "wrap"]
     ],
+    both("kron", nw.kron, M, (2,)),
+    both("einsum", lambda x, y, z: nw.einsum("iij,...jk,l->k...i", x, y, z), (2, 2, 3), T, (2,)),
+    both("grouped_matmul", lambda x, y: nw.grouped_matmul(x, y, like(x, [2, 4])), (5, 3), T),
+    real(
+        "scaled_matmul",
+        lambda *x: nw.scaled_matmul(*x, out_dtype=x[0].dtype),
+        (2, 3),
+        M,
+        (2, 1),
+        (4,),
+    ),
+    real("semiring_matmul", lambda x, y: nw.semiring_matmul(x, y, "min_plus"), (2, 3), T),
+    real("semiring_matmul", lambda x, y: nw.semiring_matmul(x, y, "plus_max"), (3,), M),
     both("tril", nw.tril, T),
     both("triu", lambda x: nw.triu(x, k=1), T),
     both("diag", lambda x, y: (nw.diag(x, k=1), nw.diag(y, k=-1)), M, (3,)),
@@ -212,7 +225,7 @@ OTHERS = """
     bitwise_and bitwise_or bitwise_xor bitwise_invert bitwise_left_shift bitwise_right_shift
     arange empty empty_like eye full full_like linspace ones ones_like zeros zeros_like
     from_dlpack load save allclose nonzero nextafter stop_gradient default_rng
-    broadcast_shapes can_cast finfo iinfo isdtype result_type explain_matmul
+    broadcast_shapes can_cast finfo iinfo isdtype result_type explain_matmul register_matmul
     best_device default_device default_dtype describe_device describe_devices devices holds_dtype
     empty_cache get_num_threads memory_stats set_default_device set_default_dtype set_num_threads
     synchronize profile capture checkpoint compile grad hessian hvp jacfwd jacrev jvp

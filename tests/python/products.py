@@ -14,11 +14,21 @@ def kernels_for(device, dtype):
         return [None]
     kernels = [None, *FMA_KERNELS]
     architecture = nw.describe_device(device).architecture
-    if device.startswith("cuda") and dtype in HALVES:
-        if dtype == "float16" or architecture != "sm_75":
-            kernels.append("wmma")
-        if architecture == "sm_90":
-            kernels.append("wgmma")
+    if not device.startswith("cuda"):
+        return kernels
+    if dtype in [*FLOAT8, "float16"] or (dtype == "bfloat16" and architecture != "sm_75"):
+        kernels.append("wmma")
+    if dtype in ["float64", "complex128"] and architecture in ["sm_80", "sm_90", "sm_100"]:
+        kernels.append("wmma")
+    if architecture == "sm_90" and dtype in [
+        *FLOAT8,
+        *HALVES,
+        "int8",
+        "uint8",
+        "float32",
+        "complex64",
+    ]:
+        kernels.append("wgmma")
     return kernels
 
 

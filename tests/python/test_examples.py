@@ -1,8 +1,30 @@
 import runpy
 from pathlib import Path
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
+import numpy as np
+import numweft as nw
+import pytest
+from scipy.sparse import csgraph
+from support import assert_same, put, whole, wide
+
+
+def example(name):
+    return runpy.run_path(str(Path(__file__).parents[2] / "examples" / f"{name}.py"))
 
 
 def test_the_classifier_learns_the_digits(device):
-    assert runpy.run_path(str(EXAMPLES / "digits.py"))["train"](device) > 0.95
+    assert example("digits")["train"](device) > 0.95
+
+
+def test_shortest_paths_agree_with_scipy(device):
+    rng = np.random.default_rng(0)
+    lengths = np.where(rng.random((150, 150)) < 0.02, rng.integers(1, 99, (150, 150)), np.inf)
+    found = example("shortest_paths")["shortest_paths"](put(lengths.astype("float32"), device))
+    assert_same(found, csgraph.shortest_path(lengths).astype("float32"))
+
+
+@pytest.mark.parametrize("shape", nw.cuda.WgmmaShape.all(), ids=lambda s: f"{s.input}-{s.n}")
+def test_each_wgmma_shape_multiplies(hopper, shape):
+    a, b = whole(0, 100, 208, dtype=shape.input.name), whole(1, 300, 208, dtype=shape.input.name)
+    result = example("wgmma_gemm")["multiply"](put(a, hopper), put(b, hopper), shape)
+    assert_same(result, (wide(a) @ wide(b).T).astype(shape.accumulator.name))

@@ -53,3 +53,24 @@ def test_bad_calls():
         nw.nn.linear(x, weight, nw.ones(3))
     with pytest.raises(ValueError, match='unknown activation "swish"'):
         nw.nn.linear(x, weight, activation="swish")
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
+@pytest.mark.parametrize("activation", ["gelu_tanh", "silu", "sigmoid"])
+def test_activations_of_large_products_reach_their_limits(device, dtype, activation):
+    side = 64 if "llvmpipe" in nw.describe_device(device).name else 1000
+    x, weight = (put(whole(seed, side, 128, dtype=dtype), device) for seed in (0, 1))
+    bias = put(
+        np.resize(np.float32([0.3, -np.inf, np.inf, np.nan, -7, 1e30, -1e30]), side), device
+    ).astype(dtype)
+    sums = nw.asarray(wide(x) @ wide(weight).T + wide(bias))
+    function = {
+        "gelu_tanh": lambda z: nw.nn.gelu(z, "tanh"),
+        "silu": nw.nn.silu,
+        "sigmoid": nw.nn.sigmoid,
+    }
+    result = nw.nn.linear(x, weight, bias, activation=activation)
+    rtol = 2**-8 + 2**-14 if dtype == "bfloat16" else 2**-14
+    np.testing.assert_allclose(
+        wide(result), wide(function[activation](sums)), rtol=rtol, atol=2e-36
+    )

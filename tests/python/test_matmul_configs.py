@@ -6,18 +6,18 @@ import re
 
 import numweft as nw
 import pytest
-from products import LAYOUTS, assert_exact, kernels_for
+from products import LAYOUTS, assert_exact, exact_product, kernels_for
 from support import assert_same, put, whole, wide
 
 VARIABLE = "NUMWEFT_MATMUL_CONFIG"
 SHARDS = 8
 
 
-def configurations(monkeypatch, x, y, kernel):
+def configurations(monkeypatch, x, y, kernel, **options):
     """The error for an unknown one lists them."""
     monkeypatch.setenv(VARIABLE, "?")
     with pytest.raises(ValueError, match=VARIABLE) as refusal:
-        nw.explain_matmul(x, y, kernel=kernel)
+        nw.explain_matmul(x, y, kernel=kernel, **options)
     return re.findall(r'"(\d[^"]*)"', str(refusal.value))
 
 
@@ -61,3 +61,27 @@ def test_epilogues(gpu, monkeypatch, shard):
         monkeypatch.setenv(VARIABLE, name)
         result = nw.nn.linear(x, weight, bias, activation="relu", residual=residual)
         assert_same(result, expected.astype("float16"))
+
+
+@pytest.mark.parametrize("shard", range(4))
+@pytest.mark.parametrize(
+    ("dtype", "options"),
+    [
+        ("float32", {}),
+        ("float32", {"precision": "tf32"}),
+        ("float8_e4m3fn", {"precision": "tf32", "out_dtype": "float32"}),
+        ("int8", {"out_dtype": "int32"}),
+        ("float64", {}),
+        ("bfloat16", {}),
+    ],
+)
+def test_other_inputs_and_ragged_results(hopper, monkeypatch, dtype, options, shard):
+    kernel = "wmma" if dtype == "float64" else "wgmma"
+    for batch, m, n, k in [(12, 331, 519, 843), (1, 21, 136, 1400)]:
+        a, b = whole(5, batch, m, k, dtype=dtype), whole(6, batch, k, n, dtype=dtype)
+        x, y = put(a, hopper), put(b, hopper)
+        expected = exact_product(a, b, options.get("out_dtype"))
+        for name in configurations(monkeypatch, x, y, kernel, **options)[shard::4]:
+            monkeypatch.setenv(VARIABLE, name)
+            result = nw.matmul(x, y, kernel=kernel, **options)
+            assert nw.all(result == put(expected, hopper)), name

@@ -4,6 +4,10 @@
 // and warpgroup products (wgmma). It includes nothing, and compiles under NVRTC and nvcc for
 // sm_90a.
 
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ != 900
+#error "hopper.cuh needs a Hopper card (sm_90a); on this one, use mma.sync and cp.async"
+#endif
+
 #define NUMWEFT_HOPPER __device__ __forceinline__
 
 namespace numweft::hopper {
@@ -149,9 +153,11 @@ NUMWEFT_HOPPER void wait_for_stores() {
 
 // wgmma
 
-enum class Input { kFloat16, kBfloat16 };
+/// `kTf32` is float32 in memory, of which the low 13 bits are ignored.
+enum class Input { kFloat16, kBfloat16, kFloat8E4m3, kFloat8E5m2, kInt8, kUint8, kTf32 };
 
 /// Which index of an operand runs along its 128-byte rows in shared memory: k, or m or n.
+/// Only inputs of 16 bits have the choice.
 enum class Major { kDepth, kOuter };
 
 /// Says where an operand lies: in rows of 128 bytes, swizzled as TMA's 128-byte mode leaves them,
@@ -190,9 +196,16 @@ NUMWEFT_HOPPER void acquire(float (&sums)[kCount]) {
   for (int i = 0; i < kCount; ++i) asm volatile("" : "+f"(sums[i])::"memory");
 }
 
+template <int kCount>
+NUMWEFT_HOPPER void acquire(int (&sums)[kCount]) {
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) asm volatile("" : "+r"(sums[i])::"memory");
+}
+
 /// `Wgmma<input, n>::multiply(sums, a, b, accumulate)` starts sums (+)= a @ b, of 64 by n, over 32
 /// bytes of k. Thread t of the warpgroup holds, in sums[4j] to sums[4j + 3], the columns
 /// 8j + 2(t % 4) and the next, of the row 16(t / 32) + (t % 32) / 4 and of the one 8 below it.
+/// Sums are float, or int for integers. Those of 8-bit floats keep only about 14 bits.
 template <Input kInput, int kColumns>
 struct Wgmma;
 
@@ -209,13 +222,13 @@ struct Wgmma;
 #define NUMWEFT_SLOTS_128 NUMWEFT_SLOTS_96 ", " \
   "%96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111, " \
   "%112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
-#define NUMWEFT_SUMS_4(i) "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3])
-#define NUMWEFT_SUMS_16(i) \
-  NUMWEFT_SUMS_4(i), NUMWEFT_SUMS_4(i + 4), NUMWEFT_SUMS_4(i + 8), NUMWEFT_SUMS_4(i + 12)
-#define NUMWEFT_SUMS_32 NUMWEFT_SUMS_16(0), NUMWEFT_SUMS_16(16)
-#define NUMWEFT_SUMS_64 NUMWEFT_SUMS_32, NUMWEFT_SUMS_16(32), NUMWEFT_SUMS_16(48)
-#define NUMWEFT_SUMS_96 NUMWEFT_SUMS_64, NUMWEFT_SUMS_16(64), NUMWEFT_SUMS_16(80)
-#define NUMWEFT_SUMS_128 NUMWEFT_SUMS_96, NUMWEFT_SUMS_16(96), NUMWEFT_SUMS_16(112)
+#define NUMWEFT_SUMS_4(as, i) as(sums[i]), as(sums[i + 1]), as(sums[i + 2]), as(sums[i + 3])
+#define NUMWEFT_SUMS_16(as, i) NUMWEFT_SUMS_4(as, i), NUMWEFT_SUMS_4(as, i + 4), \
+  NUMWEFT_SUMS_4(as, i + 8), NUMWEFT_SUMS_4(as, i + 12)
+#define NUMWEFT_SUMS_32(as) NUMWEFT_SUMS_16(as, 0), NUMWEFT_SUMS_16(as, 16)
+#define NUMWEFT_SUMS_64(as) NUMWEFT_SUMS_32(as), NUMWEFT_SUMS_16(as, 32), NUMWEFT_SUMS_16(as, 48)
+#define NUMWEFT_SUMS_96(as) NUMWEFT_SUMS_64(as), NUMWEFT_SUMS_16(as, 64), NUMWEFT_SUMS_16(as, 80)
+#define NUMWEFT_SUMS_128(as) NUMWEFT_SUMS_96(as), NUMWEFT_SUMS_16(as, 96), NUMWEFT_SUMS_16(as, 112)
 
 // The operands after the sums: the two descriptors, whether to accumulate, and the two layouts.
 #define NUMWEFT_AFTER_32 "%32, %33", "%34", ", %35, %36"
@@ -223,32 +236,64 @@ struct Wgmma;
 #define NUMWEFT_AFTER_96 "%96, %97", "%98", ", %99, %100"
 #define NUMWEFT_AFTER_128 "%128, %129", "%130", ", %131, %132"
 
-#define NUMWEFT_WGMMA_TEXT(instruction, slots, descriptors, accumulate, layouts)                   \
-  "{.reg .pred p; setp.ne.b32 p, " accumulate ", 0; wgmma.mma_async.sync.aligned." instruction     \
-  " {" slots "}, " descriptors ", p, 1, 1" layouts ";}"
-#define NUMWEFT_EXPAND(macro, ...) macro(__VA_ARGS__)
-#define NUMWEFT_WGMMA(input, columns, count, instruction)                                          \
+// The three forms of the instruction: the sums' type and constraint, whether it takes layouts, and
+// how it ends.
+#define NUMWEFT_FORM_16_BIT float, "+f", true, NUMWEFT_SCALES_AND_LAYOUTS
+#define NUMWEFT_FORM_FLOAT float, "+f", false, NUMWEFT_SCALES
+#define NUMWEFT_FORM_INTEGER int, "+r", false, NUMWEFT_NOTHING
+#define NUMWEFT_SCALES_AND_LAYOUTS(layouts) ", 1, 1" layouts
+#define NUMWEFT_SCALES(layouts) ", 1, 1"
+#define NUMWEFT_NOTHING(layouts) ""
+
+#define NUMWEFT_DEFINE_WGMMA(input, columns, instruction, slots, operands, descriptors, flag,      \
+                             layouts, Sum, constraint, takes_layouts, ending)                      \
   template <>                                                                                      \
   struct Wgmma<Input::input, columns> {                                                            \
     template <Major kA = Major::kDepth, Major kB = Major::kDepth>                                  \
-    NUMWEFT_HOPPER static void multiply(float (&sums)[count], Descriptor a, Descriptor b,          \
+    NUMWEFT_HOPPER static void multiply(Sum (&sums)[columns / 2], Descriptor a, Descriptor b,      \
                                         bool accumulate) {                                         \
-      asm volatile(NUMWEFT_EXPAND(NUMWEFT_WGMMA_TEXT, instruction, NUMWEFT_SLOTS_##count,          \
-                                  NUMWEFT_AFTER_##count)                                           \
-                   : NUMWEFT_SUMS_##count                                                          \
+      static_assert(takes_layouts || (kA == Major::kDepth && kB == Major::kDepth),                 \
+                    "only inputs of 16 bits can be transposed");                                   \
+      asm volatile("{.reg .pred p; setp.ne.b32 p, " flag ", 0; wgmma.mma_async.sync.aligned."      \
+                   instruction " {" slots "}, " descriptors ", p" ending(layouts) ";}"             \
+                   : operands(constraint)                                                          \
                    : "l"(a.bits), "l"(b.bits), "r"(int{accumulate}), "n"(static_cast<int>(kA)),    \
                      "n"(static_cast<int>(kB)));                                                   \
     }                                                                                              \
   }
+#define NUMWEFT_EXPAND(macro, ...) macro(__VA_ARGS__)
+#define NUMWEFT_WGMMA(input, columns, count, form, instruction)                                    \
+  NUMWEFT_EXPAND(NUMWEFT_DEFINE_WGMMA, input, columns, instruction, NUMWEFT_SLOTS_##count,         \
+                 NUMWEFT_SUMS_##count, NUMWEFT_AFTER_##count, NUMWEFT_FORM_##form)
 
-NUMWEFT_WGMMA(kFloat16, 64, 32, "m64n64k16.f32.f16.f16");
-NUMWEFT_WGMMA(kFloat16, 128, 64, "m64n128k16.f32.f16.f16");
-NUMWEFT_WGMMA(kFloat16, 192, 96, "m64n192k16.f32.f16.f16");
-NUMWEFT_WGMMA(kFloat16, 256, 128, "m64n256k16.f32.f16.f16");
-NUMWEFT_WGMMA(kBfloat16, 64, 32, "m64n64k16.f32.bf16.bf16");
-NUMWEFT_WGMMA(kBfloat16, 128, 64, "m64n128k16.f32.bf16.bf16");
-NUMWEFT_WGMMA(kBfloat16, 192, 96, "m64n192k16.f32.bf16.bf16");
-NUMWEFT_WGMMA(kBfloat16, 256, 128, "m64n256k16.f32.bf16.bf16");
+NUMWEFT_WGMMA(kFloat16, 64, 32, 16_BIT, "m64n64k16.f32.f16.f16");
+NUMWEFT_WGMMA(kFloat16, 128, 64, 16_BIT, "m64n128k16.f32.f16.f16");
+NUMWEFT_WGMMA(kFloat16, 192, 96, 16_BIT, "m64n192k16.f32.f16.f16");
+NUMWEFT_WGMMA(kFloat16, 256, 128, 16_BIT, "m64n256k16.f32.f16.f16");
+NUMWEFT_WGMMA(kBfloat16, 64, 32, 16_BIT, "m64n64k16.f32.bf16.bf16");
+NUMWEFT_WGMMA(kBfloat16, 128, 64, 16_BIT, "m64n128k16.f32.bf16.bf16");
+NUMWEFT_WGMMA(kBfloat16, 192, 96, 16_BIT, "m64n192k16.f32.bf16.bf16");
+NUMWEFT_WGMMA(kBfloat16, 256, 128, 16_BIT, "m64n256k16.f32.bf16.bf16");
+NUMWEFT_WGMMA(kFloat8E4m3, 64, 32, FLOAT, "m64n64k32.f32.e4m3.e4m3");
+NUMWEFT_WGMMA(kFloat8E4m3, 128, 64, FLOAT, "m64n128k32.f32.e4m3.e4m3");
+NUMWEFT_WGMMA(kFloat8E4m3, 192, 96, FLOAT, "m64n192k32.f32.e4m3.e4m3");
+NUMWEFT_WGMMA(kFloat8E4m3, 256, 128, FLOAT, "m64n256k32.f32.e4m3.e4m3");
+NUMWEFT_WGMMA(kFloat8E5m2, 64, 32, FLOAT, "m64n64k32.f32.e5m2.e5m2");
+NUMWEFT_WGMMA(kFloat8E5m2, 128, 64, FLOAT, "m64n128k32.f32.e5m2.e5m2");
+NUMWEFT_WGMMA(kFloat8E5m2, 192, 96, FLOAT, "m64n192k32.f32.e5m2.e5m2");
+NUMWEFT_WGMMA(kFloat8E5m2, 256, 128, FLOAT, "m64n256k32.f32.e5m2.e5m2");
+NUMWEFT_WGMMA(kInt8, 64, 32, INTEGER, "m64n64k32.s32.s8.s8");
+NUMWEFT_WGMMA(kInt8, 128, 64, INTEGER, "m64n128k32.s32.s8.s8");
+NUMWEFT_WGMMA(kInt8, 192, 96, INTEGER, "m64n192k32.s32.s8.s8");
+NUMWEFT_WGMMA(kInt8, 256, 128, INTEGER, "m64n256k32.s32.s8.s8");
+NUMWEFT_WGMMA(kUint8, 64, 32, INTEGER, "m64n64k32.s32.u8.u8");
+NUMWEFT_WGMMA(kUint8, 128, 64, INTEGER, "m64n128k32.s32.u8.u8");
+NUMWEFT_WGMMA(kUint8, 192, 96, INTEGER, "m64n192k32.s32.u8.u8");
+NUMWEFT_WGMMA(kUint8, 256, 128, INTEGER, "m64n256k32.s32.u8.u8");
+NUMWEFT_WGMMA(kTf32, 64, 32, FLOAT, "m64n64k8.f32.tf32.tf32");
+NUMWEFT_WGMMA(kTf32, 128, 64, FLOAT, "m64n128k8.f32.tf32.tf32");
+NUMWEFT_WGMMA(kTf32, 192, 96, FLOAT, "m64n192k8.f32.tf32.tf32");
+NUMWEFT_WGMMA(kTf32, 256, 128, FLOAT, "m64n256k8.f32.tf32.tf32");
 // clang-format on
 
 }  // namespace numweft::hopper

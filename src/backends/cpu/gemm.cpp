@@ -201,9 +201,41 @@ class Multiplier {
   std::optional<Evaluator> converter_;
 };
 
+void multiply_groups(const MatmulTask& task) {
+  const RowGroups& groups = *task.groups;
+  const auto end_of = [&](int64_t group) -> int64_t {
+    const std::byte* at =
+        address_of(groups.ends) + group * groups.ends.strides()[0] * itemsize(groups.ends.dtype());
+    return groups.ends.dtype() == int32 ? *reinterpret_cast<const int32_t*>(at)
+                                        : *reinterpret_cast<const int64_t*>(at);
+  };
+  int64_t& offender = *reinterpret_cast<int64_t*>(address_of(groups.offender));
+  offender = groups.follows_zero && end_of(-1) != 0 ? 1 : 0;
+  int64_t row = 0;
+  for (int64_t group = 0; group < task.batch[1] && offender == 0; ++group) {
+    const int64_t end = end_of(group);
+    if (end < row || end > task.m) offender = group + (groups.follows_zero ? 2 : 1);
+    if (offender != 0 || end == row) continue;
+    const Region item{{0, group}, 0, 0, 0, 0};
+    matmul({{1, 1},
+            end - row,
+            task.n,
+            task.k,
+            from(task.a, item, row, 0),
+            from(task.b, item, 0, 0),
+            from(task.c, item, row, 0)});
+    row = end;
+  }
+  const Dims rest{task.m - row, task.n};
+  if (row < task.m)
+    run_copy(backend(), rest, Access::of(ElementBits(), task.c.dtype, rest),
+             access_2d(from(task.c, {}, row, 0)));
+}
+
 }  // namespace
 
 void matmul(const MatmulTask& given) {
+  if (given.groups != nullptr) return multiply_groups(given);
   const GemmPlan plan(given);
   const MatmulTask& task = plan.task;
   const int64_t column_blocks = plan.column_blocks();

@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-#include "numweft/dtype.h"
+#include "core/primitives.h"
 
 namespace numweft::cpu {
 
@@ -39,5 +39,7 @@ struct GemmKernels {
 
 /// For float32, float64, and integers of 32 and 64 bits.
 GemmKernels gemm_kernels(DType dtype);
+/// These have no `dot_products`, and need b packed.
+GemmKernels semiring_kernels(DType dtype, Semiring semiring);
 
 }  // namespace numweft::cpu

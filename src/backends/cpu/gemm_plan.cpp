@@ -57,7 +57,9 @@ GemmPlan::GemmPlan(const MatmulTask& given)
     : task(with_thin_side_as_rows(given)),
       // A sum of zeros and ones in floats never wraps around to zero.
       work_dtype(given.a.dtype == bool_ ? float32 : given.accumulator()),
-      kernels(gemm_kernels(real_dtype(work_dtype))) {
+      kernels(given.semiring == Semiring::kPlusTimes
+                  ? gemm_kernels(real_dtype(work_dtype))
+                  : semiring_kernels(work_dtype, given.semiring)) {
   if (task.kernel != MatmulKernel::kAutomatic) {
     fail<ValueError>("matmul: kernel \"{}\" runs on a GPU, but the arrays are on cpu",
                      name_of(task.kernel));
@@ -71,9 +73,10 @@ GemmPlan::GemmPlan(const MatmulTask& given)
 void GemmPlan::choose_path() {
   const Matrices& b = task.b;
   const int size = itemsize(work_dtype);
-  const bool usable_as_it_is = b.dtype == work_dtype && parts() == 1;
+  const bool is_plain = task.semiring == Semiring::kPlusTimes && parts() == 1;
+  const bool usable_as_it_is = b.dtype == work_dtype && is_plain;
   const bool along_depth = task.n == 1 || std::abs(b.row_stride) < std::abs(b.column_stride);
-  if (task.m <= kMostDotRows && parts() == 1 && along_depth && task.k >= 32) {
+  if (task.m <= kMostDotRows && is_plain && along_depth && task.k >= 32) {
     path = Path::kDot;
     b_in_place = usable_as_it_is && b.row_stride == 1;
     depth = std::min(task.k, kDotDepth);

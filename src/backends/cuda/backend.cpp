@@ -172,7 +172,7 @@ void CudaBackend::offer_tensor_cores(gpu::GemmChooser& chooser) const {
 FunctionHandle CudaBackend::build(const std::string& source, const std::string& name,
                                   int shared_bytes) {
   const Context::Scope scope(context_);
-  return context_.load(compiler_.compile(source, target_), name, shared_bytes);
+  return context_.load(compile_source(source), name, shared_bytes);
 }
 
 std::unique_ptr<gpu::CompiledKernel> CudaBackend::compile(const ir::Kernel& kernel) {

@@ -4,6 +4,7 @@
 
 #include "backends/cuda/compiler.h"
 #include "backends/cuda/context.h"
+#include "backends/cuda/kernels/gemm_problem.cuh"
 #include "backends/cuda/memory.h"
 #include "backends/cuda/staging.h"
 #include "backends/gpu/gpu_backend.h"
@@ -42,9 +43,16 @@ class CudaBackend final : public gpu::GpuBackend {
   void offer_tensor_cores(gpu::GemmChooser& chooser) const override;
   void launch_tensor_cores(const MatmulTask& task, const gpu::GemmConfig& config) override;
 
+  Context& context() { return context_; }
+  std::string compile_source(const std::string& source) const {
+    return compiler_.compile(source, target_);
+  }
+
  private:
   std::unique_ptr<gpu::CompiledKernel> compile(const ir::Kernel& kernel) override;
   FunctionHandle build(const std::string& source, const std::string& name, int shared_bytes);
+  /// Sets `ranges`, and gives its memory, which starts with `needs_fma`.
+  Tensor split_into_parts(SplitFactor a, SplitFactor b, ExponentRanges& ranges);
 
   const Compiler& compiler_;
   Target target_;

@@ -118,4 +118,14 @@ void Context::launch(FunctionHandle function, const LaunchShape& shape,
         "launching a kernel");
 }
 
+void Context::launch_plainly(FunctionHandle function, LaunchConfig config, unsigned cluster,
+                             void** arguments) const {
+  ++launch_count;
+  LaunchAttribute attribute{LaunchAttribute::kClusterShape, {cluster, 1, 1}};
+  config.stream = stream();
+  config.attributes = &attribute;
+  config.attribute_count = cluster > 1 ? 1 : 0;
+  check(driver().launch(&config, function, arguments, nullptr), "launching a kernel");
+}
+
 }  // namespace numweft::cuda

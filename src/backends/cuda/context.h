@@ -104,6 +104,9 @@ class Context {
   FunctionHandle load(const std::string& binary, const std::string& name, int shared_bytes) const;
   void launch(FunctionHandle function, const LaunchShape& shape,
               const LaunchArguments& arguments) const;
+  /// For a kernel that does not wait for earlier ones by itself. `config` has the sizes alone.
+  void launch_plainly(FunctionHandle function, LaunchConfig config, unsigned cluster,
+                      void** arguments) const;
 
  private:
   ContextHandle handle();

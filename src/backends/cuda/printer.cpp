@@ -1,7 +1,9 @@
 #include "backends/cuda/printer.h"
 
 #include <array>
+#include <bit>
 #include <iterator>
+#include <optional>
 
 #include "core/errors.h"
 
@@ -17,7 +19,8 @@ std::string_view wrapping_type(DType dtype) { return itemsize(dtype) == 8 ? "u64
 /// Each node becomes a constant named after its position.
 class Printer {
  public:
-  explicit Printer(const ir::Nodes& nodes) : nodes_(nodes) {
+  explicit Printer(const ir::Nodes& nodes, std::optional<DType> epilogue_of = {})
+      : nodes_(nodes), epilogue_of_(epilogue_of) {
     for (int id = 0; id < std::ssize(nodes); ++id) statement(id);
   }
 
@@ -84,11 +87,31 @@ class Printer {
     return fmt::format("{}({}ULL)", type_name(node.type), node.immediate);
   }
 
+  bool is_one(int id) const {
+    return nodes_[id].op == Op::kConstant && nodes_[id].immediate == std::bit_cast<uint32_t>(1.0F);
+  }
+
+  /// Few warps run an epilogue, while the tensor cores wait, so each instruction counts.
+  std::string quotient_in_epilogue(const Node& node) const {
+    const std::string dividend = name(node.args[0]);
+    const Node& divisor = nodes_[node.args[1]];
+    if (is_half(*epilogue_of_) && divisor.op == Op::kAdd && is_one(divisor.args[1])) {
+      const Node& power = nodes_[divisor.args[0]];
+      if (power.op == Op::kFunction && power.immediate == static_cast<uint64_t>(ir::Function::exp))
+        return fmt::format("{} * quick_sigmoid(-{})", dividend, name(power.args[0]));
+    }
+    return is_one(node.args[0])
+               ? fmt::format("invert_in_line({})", name(node.args[1]))
+               : fmt::format("divide_in_line({}, {})", dividend, name(node.args[1]));
+  }
+
   std::string expression(const Node& node) const {
     const std::string_view type = type_name(node.type);
     const std::string a = node.args.empty() ? "" : name(node.args[0]);
     const std::string b = node.args.size() < 2 ? "" : name(node.args[1]);
     const std::string_view suffix = node.type == float32 ? "f" : "";
+    if (node.op == Op::kDivide && node.type == float32 && epilogue_of_)
+      return quotient_in_epilogue(node);
     switch (node.op) {
       case Op::kConstant: return constant(node);
       case Op::kCast:
@@ -107,6 +130,8 @@ class Printer {
       case Op::kNegate: return "-" + a;
       case Op::kMinimum:
       case Op::kMaximum:
+        if (node.type == float32 && node.immediate == ir::kEitherZero)
+          return fmt::format("loose_{}imum({}, {})", node.op == Op::kMinimum ? "min" : "max", a, b);
         return fmt::format("({0} {1} {2}) | ({0} != {0}) ? {0} : {2}", a, symbol_of(node.op), b);
       case Op::kFunction:
         return fmt::format("{}{}({})", name_of(static_cast<ir::Function>(node.immediate)), suffix,
@@ -130,6 +155,7 @@ class Printer {
   }
 
   const ir::Nodes& nodes_;
+  std::optional<DType> epilogue_of_;
   std::string text_;
 };
 
@@ -174,12 +200,12 @@ std::string print_kernel(const ir::Kernel& kernel) {
       entry_name(kernel), parameters, Printer(kernel.nodes).text());
 }
 
-std::string print_function(std::string_view name, const ir::Formula& formula) {
+std::string print_epilogue(std::string_view name, const ir::Formula& formula, DType stored) {
   std::string parameters;
   for (int i = 0; i < formula.input_count(); ++i) {
     parameters += fmt::format("{}{} x{}", i > 0 ? ", " : "", type_name(formula.inputs[i]), i);
   }
-  const Printer printer(formula.nodes);
+  const Printer printer(formula.nodes, stored);
   return fmt::format("NUMWEFT_DEVICE {} {}({}) {{\n{}return {};\n}}\n",
                      type_name(formula.output_type(0)), name, parameters, printer.text(),
                      printer.name(formula.outputs[0]));

@@ -17,7 +17,7 @@ std::string_view type_name(DType dtype);
 std::string print_kernel(const ir::Kernel& kernel);
 inline std::string entry_name(const ir::Kernel& kernel) { return "numweft_" + kernel.name; }
 
-/// A device function that returns the formula's only output.
-std::string print_function(std::string_view name, const ir::Formula& formula);
+/// A device function that returns the formula's only output, which will be rounded to `stored`.
+std::string print_epilogue(std::string_view name, const ir::Formula& formula, DType stored);
 
 }  // namespace numweft::cuda

@@ -2,9 +2,12 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
+#include <numeric>
 
 #include "backends/cuda/tensor_cores.h"
 #include "core/errors.h"
+#include "ir/formula.h"
 
 namespace numweft::cuda {
 namespace {
@@ -13,23 +16,34 @@ using gpu::GemmChooser;
 using gpu::GemmConfig;
 
 constexpr int kHopper = 90;
-constexpr int kWgmmaSharedBytes = 227 << 10;
-/// Room to align the ring, two boxes for each of eight warps, and the barriers.
-constexpr int kWgmmaFixedBytes = 1024 + 16 * 2048 + 256;
 
+/// Its depth is that of 16-bit inputs.
 constexpr GemmConfig wgmma(int rows, int columns, int cluster, bool ping_pong) {
-  const int stages = (kWgmmaSharedBytes - kWgmmaFixedBytes) / ((rows + columns) * 128);
-  return {MatmulKernel::kWgmma, rows, columns, 64, stages, cluster, ping_pong};
+  // Room to align the ring, two boxes for each of eight warps, and the barriers.
+  constexpr int kFixedBytes = 1024 + 16 * 2048 + 256;
+  const int stage = (rows + columns) * 128;
+  const int stages = ((227 << 10) - kFixedBytes) / stage;
+  return {MatmulKernel::kWgmma,        rows, columns, 64, stages, cluster, ping_pong, 384,
+          stages * stage + kFixedBytes};
 }
 
-constexpr std::array kWgmmaConfigs{wgmma(128, 256, 1, false), wgmma(128, 256, 2, false),
-                                   wgmma(256, 128, 1, false), wgmma(128, 192, 1, false),
-                                   wgmma(128, 128, 1, false), wgmma(128, 128, 1, true),
-                                   wgmma(128, 64, 1, false),  wgmma(64, 256, 1, true),
-                                   wgmma(64, 128, 1, true),   wgmma(64, 64, 1, true)};
+constexpr std::array kWgmmaConfigs{
+    wgmma(128, 256, 1, false), wgmma(128, 256, 2, false), wgmma(256, 128, 1, false),
+    wgmma(256, 128, 2, false), wgmma(128, 192, 1, false), wgmma(128, 192, 2, false),
+    wgmma(128, 128, 1, false), wgmma(128, 128, 2, false), wgmma(128, 128, 1, true),
+    wgmma(128, 128, 2, true),  wgmma(128, 64, 1, false),  wgmma(64, 256, 1, true),
+    wgmma(64, 128, 1, true),   wgmma(64, 64, 1, true)};
 
 constexpr GemmConfig wmma(int rows, int columns, int depth, int stages) {
-  return {MatmulKernel::kWmma, rows, columns, depth, stages};
+  return {MatmulKernel::kWmma,
+          rows,
+          columns,
+          depth,
+          stages,
+          1,
+          false,
+          rows * columns > 128 * 128 ? 256 : 128,
+          stages * (rows + columns) * depth * 2};
 }
 
 constexpr std::array kWmmaConfigs{wmma(128, 256, 64, 3), wmma(128, 256, 32, 4),
@@ -39,62 +53,134 @@ constexpr std::array kWmmaConfigs{wmma(128, 256, 64, 3), wmma(128, 256, 32, 4),
 constexpr std::array kTuringConfigs{wmma(128, 128, 32, 2), wmma(128, 64, 32, 2),
                                     wmma(64, 64, 64, 2)};
 
+constexpr GemmConfig wide_wmma(int rows, int columns, int stages, int threads) {
+  constexpr int kDepth = 16;
+  constexpr int kPadding = 4;
+  return {MatmulKernel::kWmma,
+          rows,
+          columns,
+          kDepth,
+          stages,
+          1,
+          false,
+          threads,
+          stages * (rows + columns) * (kDepth + kPadding) * 8};
+}
+
+constexpr std::array kFloat64Configs{wide_wmma(128, 128, 4, 256), wide_wmma(128, 64, 3, 128),
+                                     wide_wmma(64, 64, 3, 128)};
+
+/// The cards for data centres. The others' tensor cores are half as fast, and poor at float64.
+bool has_full_tensor_cores(int capability) {
+  return capability == 80 || capability / 10 == 9 || capability == 100;
+}
+
 /// Why the problem or the card rules a kernel out. Empty if they do not.
 std::string_view obstacle(MatmulKernel kernel, const MatmulTask& task, int capability) {
   constexpr int64_t kLimit = int64_t{1} << 30;
-  if (!is_half(task.a.dtype)) return "takes float16 and bfloat16";
-  if (kernel == MatmulKernel::kWgmma && capability != kHopper) return "needs a Hopper card (sm_90)";
-  if (task.a.dtype == bfloat16 && capability < 80) return "needs sm_80 or later for bfloat16";
+  const DType dtype = task.a.dtype;
+  if (task.semiring != Semiring::kPlusTimes) return "only multiplies and adds";
+  if (kernel == MatmulKernel::kWgmma) {
+    if (wgmma_input_name(dtype).empty()) return "takes floats of up to 32 bits, int8 and uint8";
+    if (capability != kHopper) return "needs a Hopper card (sm_90)";
+    if (dtype == float32 && task.precision == Precision::kFma)
+      return "does not give precision \"fma\"";
+  } else if (dtype == float64) {
+    if (!has_full_tensor_cores(capability)) return "needs sm_80, sm_90 or sm_100 for float64";
+  } else {
+    if (!is_narrow_float(dtype)) return "takes floats of 8, 16 and 64 bits";
+    if (dtype == bfloat16 && capability < 80) return "needs sm_80 or later for bfloat16";
+  }
   if (std::max({task.m, task.n, task.k}) > kLimit ||
-      task.batch_count() * ceil_div(task.m, 64) * ceil_div(task.n, 64) > kLimit) {
+      gpu::rows_of_tiles(task, 64) * ceil_div(task.n, 64) > kLimit)
     return "takes sizes of up to 2^30";
+  const InputForm form(task, kernel);
+  for (const Lines& lines : {Lines::of_a(task, form), Lines::of_b(task, form)}) {
+    if (form.parts > 1 &&
+        gpu::distinct_matrices(task, lines.matrices) * lines.count * ceil_div(lines.length, 8) >
+            kLimit)
+      return "takes float32 factors of up to 2^33 elements";
   }
   return "";
 }
 
 bool can_run(const GemmChooser& chooser, MatmulKernel kernel) {
   const int capability = chooser.hardware().capability;
-  const std::string_view why = obstacle(kernel, chooser.task(), capability);
+  const MatmulTask& task = chooser.task();
+  const std::string_view why = obstacle(kernel, task, capability);
+  // Over a few terms, fused multiply-adds round less than tensor cores do.
+  constexpr int64_t kShortestOfParts = 64;
+  if (task.kernel != kernel && InputForm(task, kernel).parts > 1 && task.k < kShortestOfParts)
+    return false;
   if (why.empty()) return chooser.wants(kernel);
   chooser.refuse(kernel, [&] {
-    return fmt::format("{}, but this product is {} on sm_{}", why, chooser.task().a.dtype,
-                       capability);
+    return fmt::format("{}, but this product is {} on sm_{}", why, task.a.dtype, capability);
   });
   return false;
 }
 
-double repacking_us(const GemmChooser& chooser) {
+double repacking_us(const GemmChooser& chooser, const InputForm& form) {
   const MatmulTask& task = chooser.task();
-  double total = 0;
-  for (const Lines& lines :
-       {Lines(task.a, task.m, task.k), Lines(task.b.transposed(), task.n, task.k)}) {
-    if (lines.is_aligned()) continue;
+  // Parts need a launch after the product too.
+  double total = form.parts > 1 ? 3 : 0;
+  for (const Lines& lines : {Lines::of_a(task, form), Lines::of_b(task, form)}) {
+    if (!lines.needs_repacking(form)) continue;
     const int64_t elements =
         gpu::distinct_matrices(task, lines.matrices) * lines.count * lines.length;
-    total += 2 + 4 * static_cast<double>(elements) / chooser.hardware().bytes_per_us;
+    // The product reads the copy in place of the original, so only the copy's bytes are extra.
+    const int64_t bytes = 2 * elements * form.parts * itemsize(form.dtype);
+    total += 2 + static_cast<double>(bytes) / chooser.hardware().bytes_per_us;
   }
   return total;
 }
 
-// Fitted to `python -m bench.configs` on an H100.
-gpu::TileCost wgmma_cost(const GemmConfig& config, const MatmulTask& task) {
-  constexpr double kMultiplyAddsPerCycle = 2048;
+bool suits(const GemmConfig& config, const MatmulTask& task, const InputForm& form) {
+  if (config.cluster > 1 && task.groups != nullptr) return false;
+  // A step's own sums need registers beside the totals, and the ring must hold two steps.
+  const int row_blocks = config.rows / (config.ping_pong ? 64 : 128);
+  return !form.promotes() ||
+         ((row_blocks + 1) * config.columns <= 384 && config.stages >= 2 * form.parts);
+}
+
+/// The cache lines that 128 bytes of a line touch, on average.
+double straddling(const Lines& lines, const InputForm& form) {
+  if (lines.needs_repacking(form)) return 1;
+  const int64_t common = std::gcd(lines.matrices.row_stride * itemsize(form.dtype), int64_t{128});
+  return 2 - static_cast<double>(common) / 128;
+}
+
+// Fitted to `python -m bench.configs` on an H100 and an H200.
+gpu::TileCost wgmma_cost(const GemmConfig& config, const MatmulTask& task, const InputForm& form,
+                         std::array<double, 2> straddlings) {
+  constexpr double kCyclesPerElement = 64.0 / 2048;
   constexpr double kLoadedBytesPerCycle = 64;
   const double area = config.rows * config.columns;
-  const double products = area * config.depth / kMultiplyAddsPerCycle;
-  const double loads = 128 * (config.rows + config.columns) / kLoadedBytesPerCycle;
+  // One warpgroup alone leaves the tensor cores idle while it promotes.
+  const double idling = form.promotes() && config.ping_pong ? (form.parts > 1 ? 1.1 : 1.6) : 1;
+  const double products = area * kCyclesPerElement * (form.parts > 1 ? 6 : 1) * idling;
+  const double loads = form.parts * 128 * (config.rows + config.columns) / kLoadedBytesPerCycle;
+  // TMA asks for a cache line every other cycle, and the blocks of a cluster share that work.
+  const double requests =
+      2.2 * form.parts *
+      (static_cast<double>(std::min<int64_t>(config.rows, task.m)) * straddlings[0] +
+       config.columns * straddlings[1] / config.cluster);
   // Two blocks that wait for each other lose a little. Sharing b pays for that only in long
   // products, where the card runs at its limit of power.
-  const bool is_long = static_cast<double>(task.m * task.n) * static_cast<double>(task.k) > 2e11;
+  const bool is_long = static_cast<double>(task.m * task.n) * static_cast<double>(task.k) >
+                       (form.promotes() ? 8e9 : 2e11);
   const double pairing = config.cluster == 1 ? 1 : is_long ? 0.99 : 1.04;
-  const double step = (std::max(products, loads) + 0.25 * loads) * pairing;
-  return {.step = step, .step_latency = step, .overhead = config.ping_pong ? 900 : 300 + area / 24};
+  const double step =
+      (std::max({products, loads, requests - 0.1 * loads}) + 0.25 * loads) * pairing;
+  // In ping-pong, the other warpgroup's products hide the epilogue.
+  const double epilogue =
+      task.epilogue != nullptr ? area * static_cast<double>(task.epilogue->nodes.size()) / 64 : 0;
+  return {.step = step,
+          .step_latency = step,
+          .overhead = config.ping_pong ? 900 + epilogue / 8 : 300 + area / 24 + epilogue};
 }
 
 gpu::TileCost wmma_cost(const GemmConfig& config, const gpu::Hardware& hardware) {
-  const int capability = hardware.capability;
-  const double multiply_adds_per_cycle =
-      capability == 80 || capability / 10 == 9 || capability / 10 == 10 ? 1024 : 512;
+  const double multiply_adds_per_cycle = has_full_tensor_cores(hardware.capability) ? 1024 : 512;
   constexpr double kLoadedBytesPerCycle = 36;
   const double area = config.rows * config.columns;
   const double products = area * config.depth / multiply_adds_per_cycle;
@@ -103,37 +189,46 @@ gpu::TileCost wmma_cost(const GemmConfig& config, const gpu::Hardware& hardware)
   return {.step = std::max(products, loads) + 0.1 * std::min(products, loads) + 40,
           .step_latency = products + 700.0 / (config.stages - 1),
           .overhead = 1500 + area / 16,
-          .resident = std::clamp(hardware.shared_bytes / shared_bytes_of(config), 1, by_registers)};
+          .resident = std::clamp(hardware.shared_bytes / config.shared_bytes, 1, by_registers)};
+}
+
+gpu::TileCost float64_cost(const GemmConfig& config, const gpu::Hardware& hardware) {
+  const double area = config.rows * config.columns;
+  const double products = area * config.depth / (hardware.capability == kHopper ? 128 : 64);
+  const int by_registers = area >= 128 * 128 ? 1 : area >= 128 * 64 ? 2 : 3;
+  // The more blocks share a multiprocessor, the better they fill one another's waits.
+  const double step = products * (1.15 + 0.2 / by_registers);
+  return {.step = step,
+          .step_latency = step + 100,
+          .overhead = 1500 + area / 8,
+          .resident = std::clamp(hardware.shared_bytes / config.shared_bytes, 1, by_registers)};
 }
 
 }  // namespace
-
-int threads_of(const GemmConfig& config) {
-  if (config.kernel == MatmulKernel::kWgmma) return 384;
-  return config.rows * config.columns > 128 * 128 ? 256 : 128;
-}
-
-int shared_bytes_of(const GemmConfig& config) {
-  const int ring = config.stages * (config.rows + config.columns) * config.depth * 2;
-  return ring + (config.kernel == MatmulKernel::kWgmma ? kWgmmaFixedBytes : 0);
-}
 
 void offer_tensor_cores(GemmChooser& chooser) {
   const bool wgmma_runs = can_run(chooser, MatmulKernel::kWgmma);
   const bool wmma_runs = can_run(chooser, MatmulKernel::kWmma);
   if (!wgmma_runs && !wmma_runs) return;
   const gpu::Hardware& hardware = chooser.hardware();
-  const double preparation_us = repacking_us(chooser);
+  const MatmulTask& task = chooser.task();
+  const InputForm form(task, wgmma_runs ? MatmulKernel::kWgmma : MatmulKernel::kWmma);
+  const double preparation_us = repacking_us(chooser, form);
+  const std::array straddlings{straddling(Lines::of_a(task, form), form),
+                               straddling(Lines::of_b(task, form), form)};
   const auto offer_all = [&](std::span<const GemmConfig> configs) {
-    for (const GemmConfig& config : configs) {
-      if (shared_bytes_of(config) > hardware.shared_bytes) continue;
-      gpu::TileCost cost =
-          wgmma_runs ? wgmma_cost(config, chooser.task()) : wmma_cost(config, hardware);
+    for (GemmConfig config : configs) {
+      if (config.shared_bytes > hardware.shared_bytes || !suits(config, task, form)) continue;
+      if (wgmma_runs) config.depth = 128 / itemsize(form.dtype);
+      gpu::TileCost cost = wgmma_runs              ? wgmma_cost(config, task, form, straddlings)
+                           : form.dtype == float64 ? float64_cost(config, hardware)
+                                                   : wmma_cost(config, hardware);
       cost.preparation_us = preparation_us;
       chooser.offer(config, cost);
     }
   };
   if (wgmma_runs) return offer_all(kWgmmaConfigs);
+  if (form.dtype == float64) return offer_all(kFloat64Configs);
   hardware.capability < 80 ? offer_all(kTuringConfigs) : offer_all(kWmmaConfigs);
 }
 

@@ -35,13 +35,18 @@ Operand declare_factor(KernelBuilder& builder, const FactorForm& factor, DType i
 
 }  // namespace
 
-FmaForm::FmaForm(const MatmulTask& task, const GemmConfig& chosen)
+FmaForm::FmaForm(const MatmulTask& task, const GemmConfig& chosen, bool conditional)
     : config(chosen),
       index_type(index_type_of(task)),
       a(factor_form(task.a, task.m, task.k)),
       b(factor_form(task.b.transposed(), task.n, task.k)),
       c(form_along(task.c, 3, task.n)),
-      epilogue(task.epilogue) {
+      epilogue(task.epilogue),
+      semiring(task.semiring),
+      group_end(task.groups != nullptr ? task.groups->ends.dtype() : bool_),
+      is_conditional(conditional) {
+  // A group may start on any row.
+  if (task.groups != nullptr && !a.along_depth) a.operand = OperandForm::of(task.a.access(), 2, 1);
   for (const Matrices& operand : task.epilogue_operands) {
     epilogue_operands.push_back(OperandForm::of(operand.access(), 3, 1));
   }
@@ -49,7 +54,8 @@ FmaForm::FmaForm(const MatmulTask& task, const GemmConfig& chosen)
 
 MemoKey FmaForm::key() const {
   MemoKey key("fma gemm", config.kernel, config.rows, config.columns, config.depth, index_type,
-              a.operand.code(), a.along_depth, b.operand.code(), b.along_depth, c.code(), epilogue);
+              a.operand.code(), a.along_depth, b.operand.code(), b.along_depth, c.code(), epilogue,
+              semiring, group_end, is_conditional);
   for (const OperandForm& operand : epilogue_operands) key.add(operand.code());
   return key;
 }
@@ -68,7 +74,12 @@ FmaFrame::FmaFrame(const FmaForm& given)
       k_(builder.scalar(form.index_type)),
       piece_length_(builder.scalar(form.index_type)),
       piece_step_(builder.scalar(form.index_type)),
-      unravel_(builder, kRank, form.index_type) {}
+      unravel_(builder, kRank, form.index_type) {
+  if (form.group_end == bool_) return;
+  groups_ = {builder.read_buffer(form.group_end), builder.scalar(form.index_type),
+             builder.scalar(form.index_type),     builder.scalar(form.index_type),
+             builder.scalar(form.index_type),     builder.write_buffer(int64)};
+}
 
 void FmaFrame::pass(Arguments& arguments, const FmaForm& form, const MatmulTask& task,
                     const Dims& tiles) {
@@ -81,32 +92,86 @@ void FmaFrame::pass(Arguments& arguments, const FmaForm& form, const MatmulTask&
   for (const int64_t number : {task.k, split > 0 ? split : task.k, split})
     arguments.integer(number);
   Unravel::pass(arguments, tiles, form.index_type);
+  if (task.groups == nullptr) return;
+  const Tensor& ends = task.groups->ends;
+  arguments.buffer(*ends.internal().storage, 0, ends.dtype());
+  for (const int64_t number : {ends.internal().layout.offset, ends.strides()[0], ends.size(),
+                               int64_t{task.groups->follows_zero}})
+    arguments.integer(number);
+  arguments.buffer(task.groups->offender);
 }
 
-FmaFrame::Tile FmaFrame::locate(Value tile) const {
+FmaFrame::Tile FmaFrame::locate(Value tile) {
   const Values place = unravel_(tile);
   const Value begin = place[0] * piece_step_;
-  return {place[0],
-          place[1],
-          place[2] * form.config.rows,
-          place[3] * form.config.columns,
-          begin,
-          ir::minimum(begin + piece_length_, k_)};
+  Tile found{
+      place[0], place[1], place[2] * form.config.rows,           place[3] * form.config.columns,
+      m,        begin,    ir::minimum(begin + piece_length_, k_)};
+  if (form.group_end != bool_) move_to_group(found, place[2], tile == 0);
+  return found;
 }
 
-std::vector<ir::Variables> FmaFrame::zeros(int rows, int columns) {
+// Group g has the rows of tiles from its first row / rows + g on. That is room for all that it
+// needs, and takes no running sum to find.
+void FmaFrame::move_to_group(Tile& tile, Value tile_row, Value is_first) {
+  const Value zero = ir::like(m, 0);
+  builder.when(is_first & (builder.thread() == 0), [&] {
+    const Value shift = groups_.follows_zero;
+    const ir::Variable before(builder.constant(int64, 0));
+    const ir::Variable offender(
+        ir::select((shift != 0) & (groups_.end_of(zero - shift) != 0), 1, zero));
+    builder.loop(zero, groups_.count, 1, [&](Value group) {
+      const Value end = groups_.end_of(group);
+      const Value is_bad = (end < before.get()) | (end > ir::cast(m, int64));
+      offender.set(ir::select(is_bad & (offender.get() == 0), group + 1 + shift, offender.get()));
+      before.set(end);
+    });
+    groups_.offender.store(zero, ir::cast(offender.get(), int64));
+  });
+
+  const int rows = form.config.rows;
+  const auto first_row = [&](Value group) {
+    const Value given = groups_.end_of(ir::minimum(ir::maximum(group, 1), groups_.count) - 1);
+    return ir::select(group == 0, 0, index(ir::minimum(ir::maximum(given, 0), ir::cast(m, int64))));
+  };
+  const ir::Variable found(zero);
+  constexpr int kMostGroupBits = 20;
+  static_assert(kMostGroups < 1 << kMostGroupBits);
+  builder.loop(zero, zero + kMostGroupBits, 1, [&](Value bit) {
+    const Value further = found.get() + (ir::like(m, 1 << (kMostGroupBits - 1)) >> bit);
+    builder.when(further <= groups_.count, [&] {
+      found.set(ir::select(first_row(further) / rows + further <= tile_row, further, found.get()));
+    });
+  });
+  const Value group = found.get();
+  const Value is_spare = group == groups_.count;
+  tile.inner_batch = ir::minimum(group, groups_.count - 1);
+  tile.row = (tile_row - group) * rows + first_row(group) % rows;
+  tile.row_end = ir::select(is_spare, m, first_row(group + 1));
+  tile.depth_end = ir::select(is_spare | (tile.row >= tile.row_end), 0, tile.depth_end);
+}
+
+std::vector<ir::Variables> FmaFrame::new_sums(int rows, int columns) {
+  const Value start = builder.constant(accumulator(), identity_of(form.semiring, accumulator()));
   std::vector<ir::Variables> sums(rows);
-  for (ir::Variables& row : sums) {
-    row = ir::make_variables(Values(columns, builder.constant(accumulator(), 0)));
-  }
+  for (ir::Variables& row : sums) row = ir::make_variables(Values(columns, start));
   return sums;
 }
 
 void FmaFrame::accumulate(const std::vector<ir::Variables>& sums, const Values& from_a,
-                          const Values& from_b) {
+                          const Values& from_b) const {
+  const auto fold = [](ir::Fold how, Value x, Value y) {
+    if (how == ir::Fold::kSum) return x + y;
+    return x.builder->emit(how == ir::Fold::kMinimum ? ir::Op::kMinimum : ir::Op::kMaximum,
+                           x.type(), {x, y}, ir::kEitherZero);
+  };
+  const auto [across, within] = folds_of(form.semiring);
   for (size_t i = 0; i < from_a.size(); ++i) {
     for (size_t j = 0; j < from_b.size(); ++j) {
-      sums[i][j].set(ir::fma(from_a[i], from_b[j], sums[i][j].get()));
+      const Value before = sums[i][j].get();
+      sums[i][j].set(form.semiring == Semiring::kPlusTimes
+                         ? ir::fma(from_a[i], from_b[j], before)
+                         : fold(across, before, fold(within, from_a[i], from_b[j])));
     }
   }
 }
@@ -126,7 +191,7 @@ void FmaFrame::store(const Tile& tile, Value row, Value column, const Values& su
   const bool whole = form.c.step == OperandForm::Step::kAligned && sums.size() == kQuad;
   const size_t width = whole ? kQuad : 1;
   for (size_t first = 0; first < sums.size(); first += width) {
-    builder.when((row < m) & (column + first < n), [&] {
+    builder.when((row < tile.row_end) & (column + first < n), [&] {
       Values results;
       for (size_t j = first; j < first + width; ++j) {
         results.push_back(finish(tile.at(row, column + j), sums[j]));

@@ -28,8 +28,13 @@ struct FmaForm {
   OperandForm c;
   const ir::Formula* epilogue;
   OperandForms epilogue_operands;
+  Semiring semiring;
+  /// Of the ends of the groups. bool if there are none.
+  DType group_end;
+  /// Whether the last parameter is an int32 that must be set for anything to happen.
+  bool is_conditional;
 
-  FmaForm(const MatmulTask& task, const GemmConfig& chosen);
+  FmaForm(const MatmulTask& task, const GemmConfig& chosen, bool conditional);
   MemoKey key() const;
 };
 
@@ -46,22 +51,23 @@ class FmaFrame {
     Value inner_batch;
     Value row;
     Value column;
+    Value row_end;
     /// The part of k that it sums.
     Value depth_begin;
     Value depth_end;
 
     Values at(Value first, Value second) const { return {outer_batch, inner_batch, first, second}; }
   };
-  Tile locate(Value tile) const;
+  Tile locate(Value tile);
 
   Value index(Value small) const { return ir::cast(small, form.index_type); }
   DType accumulator() const { return accumulator_dtype(form.a.operand.dtype); }
 
   /// Rows of `columns` accumulators.
-  std::vector<ir::Variables> zeros(int rows, int columns);
+  std::vector<ir::Variables> new_sums(int rows, int columns);
   /// sums += the outer product of a column of a and a row of b.
-  static void accumulate(const std::vector<ir::Variables>& sums, const Values& from_a,
-                         const Values& from_b);
+  void accumulate(const std::vector<ir::Variables>& sums, const Values& from_a,
+                  const Values& from_b) const;
   /// Finishes and stores the sums from `column` on, as far as they lie inside the result.
   void store(const Tile& tile, Value row, Value column, const Values& sums);
 
@@ -74,6 +80,7 @@ class FmaFrame {
   Operand b;
 
  private:
+  void move_to_group(Tile& tile, Value tile_row, Value is_first);
   Value finish(const Values& place, Value sum);
 
   Operand c_;
@@ -82,6 +89,18 @@ class FmaFrame {
   Value piece_length_;
   Value piece_step_;
   Unravel unravel_;
+  struct Groups {
+    ir::Memory offsets;
+    Value first;
+    Value stride;
+    Value count;
+    Value follows_zero;
+    ir::Memory offender;
+
+    Value end_of(Value group) const {
+      return ir::cast(offsets.load(first + group * stride), int64);
+    }
+  } groups_;
 };
 
 /// "simple" and "tiled": each thread has a tile of its own, and reads straight from memory.

@@ -17,7 +17,7 @@ double arithmetic_weight(DType accumulator) {
 
 /// Without shared memory, the loads are what takes the time.
 void offer_register_kernel(GemmChooser& chooser, const GemmConfig& config) {
-  if (!chooser.wants(config.kernel)) return;
+  if (!chooser.wants(config.kernel) || chooser.task().groups != nullptr) return;
   constexpr double kLoadsPerCycle = 12;
   constexpr double kStepLatency = 60;
   const MatmulTask& task = chooser.task();
@@ -34,20 +34,46 @@ void offer_register_kernel(GemmChooser& chooser, const GemmConfig& config) {
 void offer_shared_kernel(GemmChooser& chooser) {
   if (!chooser.wants(MatmulKernel::kShared)) return;
   const DType accumulator = chooser.task().accumulator();
-  const auto offer = [&](int side, int depth, double efficiency, int resident) {
+  const auto offer = [&](int rows, int columns, int depth, double efficiency, int resident) {
     constexpr double kMultiplyAddsPerCycle = 128;
-    const double step =
-        side * side * depth * arithmetic_weight(accumulator) / (kMultiplyAddsPerCycle * efficiency);
-    chooser.offer(
-        {MatmulKernel::kShared, side, side, depth, 2},
-        {.step = step, .step_latency = 500 + step, .overhead = 16.0 * side, .resident = resident});
+    if (2 * depth * (rows + columns + 2 * kQuad) * itemsize(accumulator) >
+        chooser.hardware().shared_bytes)
+      return;
+    const double step = rows * columns * depth * arithmetic_weight(accumulator) /
+                        (kMultiplyAddsPerCycle * efficiency);
+    chooser.offer({MatmulKernel::kShared, rows, columns, depth, 2},
+                  {.step = step,
+                   .step_latency = 500 + step,
+                   .overhead = 8.0 * (rows + columns),
+                   .resident = resident});
   };
   // Wider sums would not fit in the registers of the larger tile.
-  if (itemsize(accumulator) <= 4) {
-    offer(128, 8, 0.7, 2);
-    offer(128, 16, 0.72, 2);
-  }
-  offer(64, itemsize(accumulator) <= 4 ? 16 : 8, 0.5, itemsize(accumulator) <= 4 ? 4 : 2);
+  if (itemsize(accumulator) > 4) return offer(64, 64, 8, 0.5, 2);
+  offer(128, 128, 8, 0.7, 2);
+  offer(128, 128, 16, 0.72, 2);
+  offer(64, 64, 16, 0.5, 4);
+  offer(128, 32, 16, 0.44, 4);
+  offer(32, 128, 16, 0.44, 4);
+  offer(256, 16, 16, 0.38, 3);
+  offer(16, 256, 16, 0.38, 3);
+}
+
+void launch(GpuBackend& backend, const MatmulTask& task, const GemmConfig& config,
+            const Tensor* condition) {
+  const FmaForm form(task, config, condition != nullptr);
+  const Dims tiles =
+      task.groups != nullptr
+          ? Dims{1, 1, rows_of_tiles(task, config.rows), ceil_div(task.n, config.columns)}
+          : Dims{task.batch[0], task.batch[1], ceil_div(task.m, config.rows),
+                 ceil_div(task.n, config.columns)};
+  Arguments arguments;
+  FmaFrame::pass(arguments, form, task, tiles);
+  if (condition != nullptr) arguments.buffer(*condition);
+  const bool shared = config.kernel == MatmulKernel::kShared;
+  backend
+      .kernel(form.key(),
+              [&] { return shared ? build_shared_gemm(form) : build_register_gemm(form); })
+      .launch(ceil_div(element_count(tiles), shared ? 1 : ir::kGroupSize), arguments);
 }
 
 }  // namespace
@@ -69,10 +95,10 @@ ir::Kernel build_register_gemm(const FmaForm& form) {
       }
       return values;
     };
-    const std::vector<ir::Variables> sums = frame.zeros(config.rows, config.columns);
+    const std::vector<ir::Variables> sums = frame.new_sums(config.rows, config.columns);
     const auto step = [&](Value k) {
       const Values from_a = load(frame.a, tile.row, frame.m, config.rows, k);
-      FmaFrame::accumulate(sums, from_a, load(frame.b, tile.column, frame.n, config.columns, k));
+      frame.accumulate(sums, from_a, load(frame.b, tile.column, frame.n, config.columns, k));
     };
     builder.loop(tile.depth_begin, tile.depth_end, 1, step, /*unroll=*/4);
     for (int i = 0; i < config.rows; ++i) {
@@ -89,16 +115,18 @@ void offer_fma_kernels(GemmChooser& chooser) {
 }
 
 void launch_fma_kernel(GpuBackend& backend, const MatmulTask& task, const GemmConfig& config) {
-  const FmaForm form(task, config);
-  const Dims tiles{task.batch[0], task.batch[1], ceil_div(task.m, config.rows),
-                   ceil_div(task.n, config.columns)};
-  Arguments arguments;
-  FmaFrame::pass(arguments, form, task, tiles);
-  const bool shared = config.kernel == MatmulKernel::kShared;
-  backend
-      .kernel(form.key(),
-              [&] { return shared ? build_shared_gemm(form) : build_register_gemm(form); })
-      .launch(ceil_div(element_count(tiles), shared ? 1 : ir::kGroupSize), arguments);
+  launch(backend, task, config, nullptr);
+}
+
+void launch_fma_kernel_if(const Tensor& condition, GpuBackend& backend, const MatmulTask& task,
+                          int64_t split_depth) {
+  launch(backend, task,
+         {.kernel = MatmulKernel::kShared,
+          .rows = 128,
+          .columns = 128,
+          .depth = 16,
+          .split_depth = split_depth},
+         &condition);
 }
 
 }  // namespace numweft::gpu

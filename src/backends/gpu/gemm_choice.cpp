@@ -41,6 +41,12 @@ int64_t distinct_matrices(const MatmulTask& task, const Matrices& matrices) {
          (matrices.batch_strides[1] != 0 ? task.batch[1] : 1);
 }
 
+int64_t rows_of_tiles(const MatmulTask& task, int64_t tile_rows) {
+  // Each group may waste one, and so may the rows after the last.
+  return task.groups != nullptr ? task.m / tile_rows + task.batch[1] + 1
+                                : task.batch_count() * ceil_div(task.m, tile_rows);
+}
+
 bool is_row_major(const Matrices& matrices, int64_t rows, int64_t columns) {
   if (rows == 1) return matrices.column_stride == 1 || matrices.column_stride % 8 != 0;
   if (columns == 1) return matrices.row_stride != 1 && matrices.row_stride % 8 == 0;
@@ -66,8 +72,8 @@ void GemmChooser::refuse(MatmulKernel kernel, FunctionRef<std::string()> reason)
 }
 
 void GemmChooser::offer(GemmConfig config, const TileCost& cost) {
-  const int64_t tiles = task_.batch_count() * ceil_div(task_.n, config.columns) *
-                        round_up(ceil_div(task_.m, config.rows), config.cluster);
+  const int64_t tiles = rows_of_tiles(task_, int64_t{config.rows} * config.cluster) *
+                        config.cluster * ceil_div(task_.n, config.columns);
   const auto offer_pieces = [&](int64_t pieces, int64_t depth, double extra_us) {
     const int64_t turns = ceil_div(tiles * pieces, hardware_.processors);
     const auto steps = static_cast<double>(ceil_div(depth, config.depth));
@@ -83,7 +89,8 @@ void GemmChooser::offer(GemmConfig config, const TileCost& cost) {
   offer_pieces(1, task_.k, 0);
 
   const int64_t room = int64_t{hardware_.processors} * cost.resident / tiles;
-  if (task_.batch[0] > 1) return;
+  if (task_.batch[0] > 1 || task_.groups != nullptr || task_.semiring != Semiring::kPlusTimes)
+    return;
   const auto sums_bytes =
       static_cast<double>(task_.batch_count() * task_.m * task_.n * itemsize(task_.accumulator()));
   for (int64_t wanted = std::min(room, task_.k / kShortestSplit); wanted > 1; wanted /= 2) {

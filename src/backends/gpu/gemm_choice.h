@@ -24,6 +24,9 @@ struct GemmConfig {
   int cluster = 1;
   /// Whether two sets of warps take tiles in turn, so that one stores while the other multiplies.
   bool ping_pong = false;
+  // For the kernels that are not in the kernel language.
+  int threads = 0;
+  int shared_bytes = 0;
   /// If not 0, the outer batch dimension counts pieces of k of this length, and not matrices.
   int64_t split_depth = 0;
 
@@ -85,6 +88,9 @@ class GemmChooser {
 
 /// The distinct matrices in a stack: a broadcast one counts once.
 int64_t distinct_matrices(const MatmulTask& task, const Matrices& matrices);
+
+/// Of all matrices or groups together.
+int64_t rows_of_tiles(const MatmulTask& task, int64_t tile_rows);
 
 /// Whether a matrix with these rows and columns is best read along its rows.
 bool is_row_major(const Matrices& matrices, int64_t rows, int64_t columns);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "backends/gpu/complex_gemm.h"
 #include "backends/gpu/fma_gemm.h"
 #include "backends/gpu/gemm_choice.h"
 #include "ir/formula.h"
@@ -18,6 +19,7 @@ constexpr int64_t kThinSide = 4;
 void offer_dot_products(GemmChooser& chooser) {
   const MatmulTask& task = chooser.task();
   if (!chooser.wants(MatmulKernel::kAutomatic) || std::min(task.m, task.n) > kThinSide) return;
+  if (task.groups != nullptr || task.semiring != Semiring::kPlusTimes) return;
   constexpr double kCacheBytesPerCycle = 32;
   const Hardware& hardware = chooser.hardware();
   const double bytes = static_cast<double>(task.batch_count() * task.m * task.n) *
@@ -34,6 +36,19 @@ GemmConfig choose(const GpuBackend& backend, const MatmulTask& task) {
   offer_fma_kernels(chooser);
   backend.offer_tensor_cores(chooser);
   return chooser.best();
+}
+
+bool uses_tensor_cores(const GemmConfig& config) { return config.kernel >= MatmulKernel::kWmma; }
+
+/// The choice for the real form of a complex product, if that is the one to run.
+std::optional<GemmConfig> choose_real_form(const GpuBackend& backend, const MatmulTask& task) {
+  // With fewer rows, doubling b takes longer than the product.
+  constexpr int64_t kFewestRows = 64;
+  const bool may_pay = task.kernel == MatmulKernel::kAutomatic ? task.m >= kFewestRows
+                                                               : task.kernel >= MatmulKernel::kWmma;
+  if (!is_complex(task.a.dtype) || task.epilogue != nullptr || !may_pay) return std::nullopt;
+  const GemmConfig config = choose(backend, real_form_of(task));
+  return uses_tensor_cores(config) ? std::optional(config) : std::nullopt;
 }
 
 /// The sum of the products of `factors` inputs.
@@ -99,9 +114,16 @@ void run_dot_products(GpuBackend& backend, const MatmulTask& task) {
 }
 
 void launch(GpuBackend& backend, const MatmulTask& task, const GemmConfig& config) {
-  const bool on_tensor_cores = config.kernel >= MatmulKernel::kWmma;
-  on_tensor_cores ? backend.launch_tensor_cores(task, config)
-                  : launch_fma_kernel(backend, task, config);
+  if (!uses_tensor_cores(config)) return launch_fma_kernel(backend, task, config);
+  if (itemsize(task.c.dtype) > 1) return backend.launch_tensor_cores(task, config);
+  // Those kernels store no single bytes.
+  const Dims shape{task.batch[0], task.groups != nullptr ? 1 : task.batch[1], task.m, task.n};
+  const Tensor buffer = allocate_tensor("matmul", shape, task.accumulator(), backend);
+  const Access sums = Access::of(buffer, shape);
+  MatmulTask wide = task;
+  wide.c = Matrices::of(sums);
+  backend.launch_tensor_cores(wide, config);
+  run_copy(backend, shape, sums, task.c.access());
 }
 
 /// Each piece of k has sums of its own, which are added in a fixed order.
@@ -125,14 +147,16 @@ void run_split(GpuBackend& backend, const MatmulTask& task, const GemmConfig& co
 }  // namespace
 
 void GpuBackend::matmul(const MatmulTask& task) {
+  if (choose_real_form(*this, task)) return run_as_real(*this, task);
   const GemmConfig config = choose(*this, task);
   if (config.kernel == MatmulKernel::kAutomatic) return run_dot_products(*this, task);
   config.split_depth > 0 ? run_split(*this, task, config) : launch(*this, task, config);
 }
 
 MatmulPlan GpuBackend::explain(const MatmulTask& task) {
-  const GemmConfig config = choose(*this, task);
-  return {std::string(config.kernel_name()), config.describe(task.k)};
+  const std::optional<GemmConfig> real = choose_real_form(*this, task);
+  const GemmConfig config = real ? *real : choose(*this, task);
+  return {std::string(config.kernel_name()), config.describe(real ? 2 * task.k : task.k)};
 }
 
 }  // namespace numweft::gpu

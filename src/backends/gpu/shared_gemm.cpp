@@ -1,4 +1,4 @@
-// The group's threads form a 16 by 16 square, and each keeps a few 4 by 4 blocks of the tile in
+// The group's threads form a rectangle, and each keeps a few 4 by 4 blocks of the tile in
 // registers. While they multiply one step from shared memory, the next is on its way to the other
 // half of it.
 
@@ -9,9 +9,10 @@
 namespace numweft::gpu {
 namespace {
 
-constexpr int kThreadsPerSide = 16;
-/// The rows or columns that the threads cover with one block each.
-constexpr int kBand = kThreadsPerSide * kQuad;
+/// The threads along one side of a tile. In a thin one, each has a single block.
+int threads_along(int side, const GemmConfig& config) {
+  return config.rows == config.columns ? 16 : side / kQuad;
+}
 
 /// One factor's way from memory to registers. Shared memory holds it with k as the slow index.
 class Stager {
@@ -21,6 +22,7 @@ class Stager {
         tile_(tile),
         operand_(is_a ? frame.a : frame.b),
         form_(is_a ? frame.form.a : frame.form.b),
+        padding_(is_a ? identity_of(frame.form.semiring, form_.operand.dtype) : Scalar(0)),
         side_(is_a ? frame.form.config.rows : frame.form.config.columns),
         depth_(frame.form.config.depth),
         // The padding spreads the stores of a factor that lies along k over the banks.
@@ -41,16 +43,16 @@ class Stager {
     }
   }
 
-  /// Past the end of k, both factors are zeros, so no infinity meets the padding.
+  /// Past the end of k, both factors are padded, so no infinity meets the padding.
   std::vector<Values> fetch(Value first_k) const {
-    const Values zeros(width_, frame_.builder.constant(form_.operand.dtype, 0));
+    const Values padding(width_, frame_.builder.constant(form_.operand.dtype, padding_));
     std::vector<Values> fetched;
     for (const Chunk& chunk : chunks_) {
       const Value k = first_k + frame_.index(chunk.depth);
       const auto load = [&] {
         return operand_.load_chunk(operand_.offset(tile_.at(chunk.source, k)), width_);
       };
-      fetched.push_back(frame_.builder.guarded(k < tile_.depth_end, load, zeros));
+      fetched.push_back(frame_.builder.guarded(k < tile_.depth_end, load, padding));
     }
     return fetched;
   }
@@ -72,7 +74,7 @@ class Stager {
   Values fragment(Value half, Value position, int k) const {
     const Value start = half * (depth_ * pitch_) + position * kQuad;
     Values values;
-    for (int band = 0; band < side_; band += kBand) {
+    for (int band = 0; band < side_; band += kQuad * threads_along(side_, frame_.form.config)) {
       for (int lane = 0; lane < kQuad; lane += vector_width()) {
         const Values run = shared_.load(start + (k * pitch_ + band + lane), vector_width());
         values.insert(values.end(), run.begin(), run.end());
@@ -98,6 +100,7 @@ class Stager {
   const FmaFrame::Tile& tile_;
   const Operand& operand_;
   FactorForm form_;
+  Scalar padding_;
   int side_;
   int depth_;
   int pitch_;
@@ -106,22 +109,23 @@ class Stager {
   std::vector<Chunk> chunks_;
 };
 
-}  // namespace
-
-ir::Kernel build_shared_gemm(const FmaForm& form) {
-  FmaFrame frame(form);
+void multiply_tile(FmaFrame& frame) {
   KernelBuilder& builder = frame.builder;
-  const GemmConfig& config = form.config;
+  const GemmConfig& config = frame.form.config;
   const FmaFrame::Tile tile = frame.locate(frame.index(builder.group()));
   const Stager a(frame, tile, true);
   const Stager b(frame, tile, false);
-  // A warp covers 4 by 8 threads of the square, so each of its reads is at most 128 bytes.
+  // A warp covers 4 by 8 threads, or 8 by 4, so each of its reads is at most 128 bytes.
+  const int down = threads_along(config.rows, config);
+  const int across = threads_along(config.columns, config);
+  const int lanes_across = std::min(across, 8);
+  const int warps_across = across / lanes_across;
   const Value thread = builder.thread();
-  const Value y = (thread >> 6) * 4 + (thread >> 3 & 3);
-  const Value x = (thread >> 5 & 1) * 8 + (thread & 7);
+  const Value y = (thread >> 5) / warps_across * (32 / lanes_across) + (thread & 31) / lanes_across;
+  const Value x = (thread >> 5 & (warps_across - 1)) * lanes_across + (thread & (lanes_across - 1));
 
   const std::vector<ir::Variables> sums =
-      frame.zeros(config.rows / kThreadsPerSide, config.columns / kThreadsPerSide);
+      frame.new_sums(config.rows / down, config.columns / across);
   const ir::Variable current(builder.constant(int32, 0));
   const auto stage_around = [&](Value k, Value half, FunctionRef<void()> work) {
     const std::vector<Values> from_a = a.fetch(k);
@@ -137,19 +141,32 @@ ir::Kernel build_shared_gemm(const FmaForm& form) {
     stage_around(first_k + config.depth, half ^ 1, [&] {
       for (int k = 0; k < config.depth; ++k) {
         const Values from_a = a.fragment(half, y, k);
-        FmaFrame::accumulate(sums, from_a, b.fragment(half, x, k));
+        frame.accumulate(sums, from_a, b.fragment(half, x, k));
       }
     });
     current.set(half ^ 1);
   });
 
   for (int i = 0; i < std::ssize(sums); ++i) {
-    const Value row = tile.row + frame.index(y * kQuad + (i / kQuad * kBand + i % kQuad));
+    const Value row = tile.row + frame.index(y * kQuad + (i / kQuad * kQuad * down + i % kQuad));
     const Values values = ir::get(sums[i]);
     for (int j = 0; j < std::ssize(values); j += kQuad) {
-      frame.store(tile, row, tile.column + frame.index(x * kQuad + j / kQuad * kBand),
+      frame.store(tile, row, tile.column + frame.index(x * kQuad + j * across),
                   {values.begin() + j, values.begin() + j + kQuad});
     }
+  }
+}
+
+}  // namespace
+
+ir::Kernel build_shared_gemm(const FmaForm& form) {
+  FmaFrame frame(form);
+  KernelBuilder& builder = frame.builder;
+  if (form.is_conditional) {
+    builder.when(builder.read_buffer(int32).load(builder.constant(int32, 0)) != 0,
+                 [&] { multiply_tile(frame); });
+  } else {
+    multiply_tile(frame);
   }
   return builder.finish("matmul_shared", 2);
 }

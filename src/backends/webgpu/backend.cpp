@@ -60,9 +60,11 @@ class Shader final : public gpu::CompiledKernel {
     const auto is_buffer = [](const ir::Parameter& parameter) {
       return parameter.kind != ir::Parameter::Kind::kScalar;
     };
-    pipeline_ =
-        queue.create_pipeline(print_kernel(kernel, is_software),
-                              static_cast<int>(std::ranges::count_if(parameters_, is_buffer)));
+    // Every buffer is writable: one that is bound for reading as well would make the batch invalid.
+    std::vector bindings(1 + std::ranges::count_if(parameters_, is_buffer),
+                         WGPUBufferBindingType_Storage);
+    bindings[0] = WGPUBufferBindingType_Uniform;
+    pipeline_ = queue.create_pipeline(print_kernel(kernel, is_software), "main", bindings);
   }
 
   void launch(int64_t groups, const gpu::Arguments& arguments) const override {
@@ -180,7 +182,6 @@ class WebGpuBackend final : public gpu::GpuBackend {
     return counted == kRounds;
   }
 
- private:
   Queue& queue() {
     api();
     std::call_once(opened_, [&] {
@@ -189,6 +190,7 @@ class WebGpuBackend final : public gpu::GpuBackend {
     return *queue_;
   }
 
+ private:
   std::unique_ptr<gpu::CompiledKernel> compile(const ir::Kernel& kernel) override {
     return std::make_unique<Shader>(queue(), kernel, adapter_.info.is_software);
   }
@@ -235,6 +237,11 @@ class WebGpuBackend final : public gpu::GpuBackend {
 };
 
 }  // namespace
+
+Queue& queue_of(Backend& backend) { return static_cast<WebGpuBackend&>(backend).queue(); }
+WGPUBuffer buffer_of(const Tensor& x) {
+  return BufferStorage::of(*x.internal().storage).block.buffer;
+}
 
 Discovery discover_devices() {
   Discovery found;

@@ -78,22 +78,22 @@ WGPUBuffer Queue::try_buffer(uint64_t bytes, WGPUBufferUsage usage) {
 }
 
 WGPUBuffer Queue::create_buffer(uint64_t bytes) {
-  return try_buffer(bytes,
-                    WGPUBufferUsage_Storage | WGPUBufferUsage_CopySrc | WGPUBufferUsage_CopyDst);
+  return try_buffer(bytes, WGPUBufferUsage_Storage | WGPUBufferUsage_Uniform |
+                               WGPUBufferUsage_CopySrc | WGPUBufferUsage_CopyDst);
 }
 
-Pipeline Queue::create_pipeline(const std::string& source, int storage_buffers) {
+Pipeline Queue::create_pipeline(const std::string& source, std::string_view entry,
+                                std::span<const WGPUBufferBindingType> bindings) {
   const WGPUShaderSourceWGSL text{{nullptr, WGPUSType_ShaderSourceWGSL}, to_view(source)};
   const WGPUShaderModuleDescriptor module_descriptor{.nextInChain = &text.chain};
   WGPUShaderModule module = api().DeviceCreateShaderModule(device_, &module_descriptor);
   check("compiling a kernel");
 
-  // Every buffer is writable: one that is bound for reading as well would make the batch invalid.
-  std::vector<WGPUBindGroupLayoutEntry> entries(1 + storage_buffers);
+  std::vector<WGPUBindGroupLayoutEntry> entries(bindings.size());
   for (uint32_t i = 0; i < entries.size(); ++i) {
     entries[i].binding = i;
     entries[i].visibility = WGPUShaderStage_Compute;
-    entries[i].buffer.type = i == 0 ? WGPUBufferBindingType_Uniform : WGPUBufferBindingType_Storage;
+    entries[i].buffer.type = bindings[i];
   }
   const WGPUBindGroupLayoutDescriptor group{.entryCount = entries.size(),
                                             .entries = entries.data()};
@@ -102,7 +102,7 @@ Pipeline Queue::create_pipeline(const std::string& source, int storage_buffers) 
                                             .bindGroupLayouts = &pipeline.layout};
   const WGPUComputePipelineDescriptor descriptor{
       .layout = api().DeviceCreatePipelineLayout(device_, &layout),
-      .compute = {.module = module, .entryPoint = to_view("main")}};
+      .compute = {.module = module, .entryPoint = to_view(entry)}};
   pipeline.handle = api().DeviceCreateComputePipeline(device_, &descriptor);
   api().PipelineLayoutRelease(descriptor.layout);
   api().ShaderModuleRelease(module);
@@ -113,6 +113,26 @@ Pipeline Queue::create_pipeline(const std::string& source, int storage_buffers) 
 WGPUCommandEncoder Queue::encoder() {
   if (encoder_ == nullptr) encoder_ = api().DeviceCreateCommandEncoder(device_, nullptr);
   return encoder_;
+}
+
+void Queue::bind(const Pipeline& pipeline, std::span<const WGPUBindGroupEntry> entries) {
+  const WGPUBindGroupDescriptor descriptor{
+      .layout = pipeline.layout, .entryCount = entries.size(), .entries = entries.data()};
+  const std::unique_ptr<WGPUBindGroupImpl, void (*)(WGPUBindGroup)> bindings(
+      api().DeviceCreateBindGroup(device_, &descriptor), api().BindGroupRelease);
+  check("binding a kernel's arrays");
+  if (pass_ == nullptr) pass_ = api().CommandEncoderBeginComputePass(encoder(), nullptr);
+  api().ComputePassEncoderSetPipeline(pass_, pipeline.handle);
+  api().ComputePassEncoderSetBindGroup(pass_, 0, bindings.get(), 0, nullptr);
+}
+
+void Queue::dispatch_alone(const Pipeline& pipeline, const std::array<unsigned, 3>& groups,
+                           std::span<const WGPUBindGroupEntry> entries) {
+  const auto held = lock();
+  if (encoder_ != nullptr) submit();
+  bind(pipeline, entries);
+  api().ComputePassEncoderDispatchWorkgroups(pass_, groups[0], groups[1], groups[2]);
+  submit();
 }
 
 void Queue::dispatch(const Pipeline& pipeline, int64_t groups, std::span<const uint32_t> arguments,
@@ -126,17 +146,10 @@ void Queue::dispatch(const Pipeline& pipeline, int64_t groups, std::span<const u
                        .buffer = buffer,
                        .size = WGPU_WHOLE_SIZE});
   }
-  const WGPUBindGroupDescriptor descriptor{
-      .layout = pipeline.layout, .entryCount = entries.size(), .entries = entries.data()};
-  const std::unique_ptr<WGPUBindGroupImpl, void (*)(WGPUBindGroup)> bindings(
-      api().DeviceCreateBindGroup(device_, &descriptor), api().BindGroupRelease);
-  check("binding a kernel's arrays");
+  bind(pipeline, entries);
   arguments_.insert(arguments_.end(), arguments.begin(), arguments.end());
   arguments_.resize(round_up(std::ssize(arguments_), kUniformWords));
 
-  if (pass_ == nullptr) pass_ = api().CommandEncoderBeginComputePass(encoder(), nullptr);
-  api().ComputePassEncoderSetPipeline(pass_, pipeline.handle);
-  api().ComputePassEncoderSetBindGroup(pass_, 0, bindings.get(), 0, nullptr);
   const int64_t rows = ceil_div(groups, kMostGroupsInADimension);
   api().ComputePassEncoderDispatchWorkgroups(pass_, ceil_div(groups, rows), rows, 1);
   batch_weight_ += groups + 64;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <deque>
 #include <mutex>
@@ -13,7 +14,6 @@ namespace numweft::webgpu {
 
 struct Pipeline {
   WGPUComputePipeline handle;
-  /// The arguments' uniform buffer, then the storage buffers.
   WGPUBindGroupLayout layout;
 };
 
@@ -28,7 +28,12 @@ class Queue {
 
   /// Null if there is no room.
   WGPUBuffer create_buffer(uint64_t bytes);
-  Pipeline create_pipeline(const std::string& source, int storage_buffers);
+  Pipeline create_pipeline(const std::string& source, std::string_view entry,
+                           std::span<const WGPUBufferBindingType> bindings);
+  /// In a batch of its own, so that no other work is lost if it is invalid.
+  void dispatch_alone(const Pipeline& pipeline, const std::array<unsigned, 3>& groups,
+                      std::span<const WGPUBindGroupEntry> entries);
+  /// For a pipeline with a uniform buffer of arguments, and then storage buffers.
   void dispatch(const Pipeline& pipeline, int64_t groups, std::span<const uint32_t> arguments,
                 std::span<const WGPUBuffer> buffers);
 
@@ -49,6 +54,8 @@ class Queue {
   void reserve(Staging& staging, uint64_t bytes, WGPUBufferUsage usage);
   std::byte* map(const Staging& staging, uint64_t bytes, WGPUMapMode mode);
   WGPUCommandEncoder encoder();
+  /// Leaves the pass ready for a dispatch.
+  void bind(const Pipeline& pipeline, std::span<const WGPUBindGroupEntry> entries);
   void end_pass();
   void submit();
 

@@ -13,6 +13,36 @@ struct StridedMatrices {
   long long column;
 };
 
+/// Rows of a that each have a matrix of b. MatmulTask has the meaning.
+struct Groups {
+  const char* ends;
+  long long stride;
+  int count;
+  bool follows_zero;
+  long long* offender;
+};
+
+/// Where the kernel that splits float32 leaves the exponents that each of its blocks has seen.
+struct ExponentRanges {
+  /// The largest, and above it 255 less the smallest. Those of a come first.
+  unsigned* of_blocks;
+  int a_blocks;
+  int blocks;
+  /// Set to whether they rule out a product of parts.
+  int* needs_fma;
+};
+
+/// A factor of float32, and the buffer for its three parts. Each line is cut into chunks of eight.
+struct SplitFactor {
+  StridedMatrices from;
+  char* parts;
+  unsigned inner_batch;
+  unsigned lines;
+  unsigned length;
+  unsigned pitch;
+  unsigned chunks;
+};
+
 struct GemmProblem {
   int m;
   int n;
@@ -25,11 +55,15 @@ struct GemmProblem {
   /// Outer batch item i sums `piece_length` of k, from i * `piece_step` on.
   int piece_length;
   int piece_step;
+  /// Of a step of a. Where a has few rows, only those are loaded.
+  int a_step_bytes;
   /// The rows of these two are their lines in memory, whichever way round that is.
   StridedMatrices a;
   StridedMatrices b;
   StridedMatrices c;
   StridedMatrices epilogue_operands[8];  // NOLINT(modernize-avoid-c-arrays): NVRTC has no <array>
+  Groups groups;
+  ExponentRanges ranges;
 };
 
 }  // namespace numweft::cuda

@@ -1,21 +1,44 @@
 #pragma once
 
-// Where a tile lies, and how its sums reach the result. The generated source defines the
+// Where a tile lies, and what its epilogue sees. The generated source defines the
 // configuration's constants before it includes this file, and `epilogue` after.
 
 #include "gemm_problem.cuh"
 #include "prelude.cuh"
 
 using numweft::cuda::GemmProblem;
+using numweft::cuda::Groups;
 using numweft::cuda::StridedMatrices;
+
+NUMWEFT_DEVICE i64 given_end(const Groups& groups, int group) {
+  return reinterpret_cast<const GroupEnd*>(groups.ends)[group * groups.stride];
+}
+
+/// One thread of a grouped product calls it.
+NUMWEFT_DEVICE void check_groups(const GemmProblem& problem) {
+  const Groups& groups = problem.groups;
+  i64 offender = groups.follows_zero && given_end(groups, -1) != 0 ? 1 : 0;
+  i64 before = 0;
+#pragma unroll 8
+  for (int group = 0; group < groups.count; ++group) {
+    const i64 end = given_end(groups, group);
+    if (offender == 0 && (end < before || end > problem.m))
+      offender = group + 1 + groups.follows_zero;
+    before = end;
+  }
+  *groups.offender = offender;
+}
 
 struct Tile {
   int outer_batch;
   int inner_batch;
   int row;
   int column;
+  int row_end;
   int depth_begin;
   int depth_end;
+  /// Whether it lies after the last group, where the sums are zeros.
+  bool is_spare = false;
 
   /// Tiles are numbered down bands of rows, so that those in flight share their factors in L2.
   NUMWEFT_DEVICE Tile(const GemmProblem& problem, u32 index, int cluster_rank) {
@@ -26,12 +49,35 @@ struct Tile {
     const u32 first_row = index % per_matrix / per_band * kBand;
     const u32 in_band = index % per_matrix % per_band;
     const u32 band_rows = min(kBand, problem.tile_rows - first_row);
+    const int tile_row = first_row + in_band % band_rows;
     outer_batch = matrix / problem.inner_batch;
     inner_batch = matrix % problem.inner_batch;
-    row = ((first_row + in_band % band_rows) * kCluster + cluster_rank) * kRows;
+    row = (tile_row * kCluster + cluster_rank) * kRows;
     column = in_band / band_rows * kColumns;
+    row_end = problem.m;
     depth_begin = outer_batch * problem.piece_step;
     depth_end = min(depth_begin + problem.piece_length, problem.k);
+    if constexpr (kIsGrouped) move_to_group(problem, tile_row);
+  }
+
+  /// Group g has the rows of tiles from its first row / kRows + g on. That is room for all that it
+  /// needs, and takes no running sum to find. One that it does not need has no steps.
+  NUMWEFT_DEVICE void move_to_group(const GemmProblem& problem, int tile_row) {
+    const auto first_row = [&](int group) {
+      return group == 0 ? 0
+                        : int(min(max(given_end(problem.groups, group - 1), 0LL), i64{problem.m}));
+    };
+    const int count = problem.groups.count;
+    int group = 0;
+    for (int step = 1 << (31 - __clz(count)); step > 0; step /= 2) {
+      const int further = group + step;
+      if (further <= count && first_row(further) / kRows + further <= tile_row) group = further;
+    }
+    is_spare = group == count;
+    inner_batch = min(group, count - 1);
+    row = (tile_row - group) * kRows + first_row(group) % kRows;
+    if (!is_spare) row_end = first_row(group + 1);
+    if (row >= row_end) depth_end = 0;
   }
 
   NUMWEFT_DEVICE int steps() const { return (depth_end - depth_begin + kDepth - 1) / kDepth; }
@@ -41,6 +87,15 @@ struct Tile {
   }
 };
 
+/// How a kernel begins whose blocks have a tile each.
+NUMWEFT_DEVICE Tile start_only_tile(const GemmProblem& problem) {
+  wait_for_earlier_kernels();
+  let_next_kernel_start();
+  if (kIsGrouped && blockIdx.x == 0 && threadIdx.x == 0) check_groups(problem);
+  __syncwarp();
+  return Tile(problem, blockIdx.x, 0);
+}
+
 /// One element of the result, as the epilogue sees it.
 struct Element {
   const GemmProblem& problem;
@@ -48,92 +103,31 @@ struct Element {
   int row;
   int column;
 
-  /// Knowing that an operand is the same in every row lets the compiler read it once.
-  template <class T, bool kVariesByRow>
+  /// Knowing that an operand is the same in every row or column lets the compiler read it once.
+  template <class T, bool kVariesByRow, bool kVariesByColumn>
   NUMWEFT_DEVICE T operand(int index) const {
     const StridedMatrices& from = problem.epilogue_operands[index];
     const i64 down = kVariesByRow ? min(row, problem.m - 1) * from.row : 0;
-    return reinterpret_cast<const T*>(
-        from.data)[tile.offset_in(from) + down + min(column, problem.n - 1) * from.column];
+    const i64 across = kVariesByColumn ? min(column, problem.n - 1) * from.column : 0;
+    return reinterpret_cast<const T*>(from.data)[tile.offset_in(from) + down + across];
   }
 };
 
-NUMWEFT_DEVICE float epilogue(float sum, const Element& element);
+NUMWEFT_DEVICE Sum epilogue(Sum sum, const Element& element);
 
-// A warp's results pass through a box in shared memory: 16 rows of 128 bytes, swizzled as TMA does.
-constexpr int kBoxRows = 16;
-constexpr int kBoxColumns = 128 / kOutputBytes;
-constexpr u32 kBoxBytes = kBoxRows * 128;
-
-NUMWEFT_DEVICE u32 box_offset(int row, int byte) { return row * 128 + (byte ^ (row & 7) << 4); }
-
-NUMWEFT_DEVICE u32 pack_pair(float low, float high) {
-#if __CUDA_ARCH__ >= 800
-  u32 pair;
-  if constexpr (kOutputIsBfloat16) {
-    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
-  } else {
-    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
-  }
-  return pair;
-#else
-  return kOutputIsBfloat16 ? narrow_to_bfloat16(low) | u32{narrow_to_bfloat16(high)} << 16
-                           : narrow_to_float16(low) | u32{narrow_to_float16(high)} << 16;
-#endif
+NUMWEFT_DEVICE Sum finish(Sum sum, const Element& element) {
+  return epilogue(kIsGrouped && element.tile.is_spare ? 0 : sum, element);
 }
 
-/// Runs the epilogue on the sums of one box, which are laid out as tensor cores leave them.
-NUMWEFT_DEVICE void finish_box(float* sums, const GemmProblem& problem, const Tile& tile, int row,
-                               int column) {
-  const int lane = threadIdx.x % 32;
+/// Brings what the epilogue will read in every row into the L1 cache. A whole warp calls it.
+NUMWEFT_DEVICE void prefetch_operands(const GemmProblem& problem, const Tile& tile) {
+  const int column = min(tile.column + int(threadIdx.x % 32) * kColumns / 32, problem.n - 1);
 #pragma unroll
-  for (int i = 0; i < kBoxColumns / 2; ++i) {
-    sums[i] = epilogue(sums[i], {problem, tile, row + lane / 4 + (i & 2) * 4,
-                                 column + i / 4 * 8 + lane % 4 * 2 + i % 2});
-  }
-}
-
-NUMWEFT_DEVICE void fill_box(char* box, const float* sums) {
-  const int lane = threadIdx.x % 32;
-  if constexpr (__CUDA_ARCH__ >= 900 && kOutputBytes == 2) {
-    const u32 address = __cvta_generic_to_shared(box);
-#pragma unroll
-    for (int i = 0; i < 4; ++i, sums += 8) {
-      asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
-                       address + box_offset(lane % 16, i * 32 + lane / 16 * 16)),
-                   "r"(pack_pair(sums[0], sums[1])), "r"(pack_pair(sums[2], sums[3])),
-                   "r"(pack_pair(sums[4], sums[5])), "r"(pack_pair(sums[6], sums[7]))
-                   : "memory");
-    }
-  } else {
-#pragma unroll
-    for (int i = 0; i < kBoxColumns / 2; i += 2) {
-      char* to =
-          box + box_offset(lane / 4 + (i & 2) * 4, (i / 4 * 8 + lane % 4 * 2) * kOutputBytes);
-      if constexpr (kOutputBytes == 2) {
-        *reinterpret_cast<u32*>(to) = pack_pair(sums[i], sums[i + 1]);
-      } else {
-        *reinterpret_cast<float2*>(to) = {sums[i], sums[i + 1]};
-      }
-    }
-  }
-}
-
-/// Copies a box to the result, in the widest pieces that the result's alignment allows.
-NUMWEFT_DEVICE void drain_box(const char* box, const GemmProblem& problem, const Tile& tile,
-                              int row, int column) {
-  using Piece = typename Carrier<kStoreBytes>::Type;
-  constexpr int kPiecesPerRow = 128 / kStoreBytes;
-  char* const corner =
-      problem.c.data + (tile.offset_in(problem.c) + row * problem.c.row + column) * kOutputBytes;
-#pragma unroll 8
-  for (int first = 0; first < kBoxRows * kPiecesPerRow; first += 32) {
-    const int piece = first + threadIdx.x % 32;
-    const int down = piece / kPiecesPerRow;
-    const int byte = piece % kPiecesPerRow * kStoreBytes;
-    const Piece value = *reinterpret_cast<const Piece*>(box + box_offset(down, byte));
-    if (row + down < problem.m && column + byte / kOutputBytes < problem.n) {
-      *reinterpret_cast<Piece*>(corner + down * problem.c.row * kOutputBytes + byte) = value;
-    }
+  for (int i = 0; i < 8; ++i) {
+    const int bytes = kColumnOperandBytes >> 4 * i & 15;
+    const StridedMatrices& from = problem.epilogue_operands[i];
+    if (bytes == 0) continue;
+    asm volatile("prefetch.global.L1 [%0];" ::"l"(
+        from.data + (tile.offset_in(from) + column * from.column) * bytes));
   }
 }

@@ -87,6 +87,49 @@ NUMWEFT_DEVICE u16 narrow_to_bfloat16(float x) {
 #endif
 }
 
+/// The quotient without the branch that `/` has, which would keep the divisions of an epilogue from
+/// overlapping. It is within 2 units at the ends of the range, and elsewhere nearly always rounded
+/// correctly: always, where it is exact.
+NUMWEFT_DEVICE float divide_in_line(float a, float b) {
+  float rough;
+  float reciprocal;
+  asm("div.full.f32 %0, %1, %2;" : "=f"(rough) : "f"(a), "f"(b));
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(reciprocal) : "f"(b));
+  const float correction = fmaf(-rough, b, a) * reciprocal;
+  return fabsf(correction) < fabsf(rough) ? rough + correction : rough;
+}
+
+NUMWEFT_DEVICE float invert_in_line(float x) {
+  float rough;
+  asm("rcp.approx.f32 %0, %1;" : "=f"(rough) : "f"(x));
+  const float residual = fmaf(-rough, x, 1);
+  return fabsf(residual) < 1 ? fmaf(rough, residual, rough) : rough;
+}
+
+/// For a result of 16 bits. Its error is about what the rounding of x causes, and below 2^-126 it
+/// is 0.
+NUMWEFT_DEVICE float quick_sigmoid(float x) {
+  x *= -1.4426950408889634F;
+  asm("ex2.approx.ftz.f32 %0, %0; add.f32 %0, %0, 0f3F800000; rcp.approx.ftz.f32 %0, %0;"
+      : "+f"(x));
+  return x;
+}
+
+// NaN wins. Of two zeros, either may come out.
+#if __CUDA_ARCH__ >= 800
+NUMWEFT_DEVICE float loose_minimum(float a, float b) {
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+NUMWEFT_DEVICE float loose_maximum(float a, float b) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+#else
+NUMWEFT_DEVICE float loose_minimum(float a, float b) { return (a < b) | (a != a) ? a : b; }
+NUMWEFT_DEVICE float loose_maximum(float a, float b) { return (a > b) | (a != a) ? a : b; }
+#endif
+
 // From Hopper on, a kernel may start while the one before it is still running. Each must call
 // `wait_for_earlier_kernels` before it touches global memory.
 

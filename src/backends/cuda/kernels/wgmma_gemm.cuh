@@ -2,10 +2,12 @@
 
 // The matrix product on Hopper. A block stays on its multiprocessor and takes one tile after
 // another. One thread keeps a ring of steps full by TMA, and two warpgroups multiply: half of each
-// tile apiece, or in ping-pong whole tiles in turn.
+// tile apiece, or in ping-pong whole tiles in turn. A float32 factor comes as three parts in
+// bfloat16, so that a step has three stages.
 
-#include "gemm_tile.cuh"
+#include "exponent_ranges.cuh"
 #include "numweft/cuda/hopper.cuh"
+#include "result_boxes.cuh"
 
 namespace hopper = numweft::hopper;
 using hopper::Barrier;
@@ -21,8 +23,10 @@ constexpr u32 kABytes = kRows * 128;
 constexpr u32 kStageBytes = kABytes + kColumns * 128;
 constexpr int kConsumerWarps = 8;
 
-static_assert(kDepth == 64, "a step is one 128-byte swizzled row of k");
-static_assert(kRowBlocks * kColumns <= 256, "the sums must fit in a thread's registers");
+constexpr bool kStoresByTma = kStoreBytes == 16 && !kIsGrouped;
+
+static_assert((kRowBlocks + kPromotes) * kColumns <= (kPromotes ? 384 : 256),
+              "the sums must fit in a thread's registers");
 
 /// A place in the ring. Shared memory holds the steps, two boxes for each warp, then the barriers.
 struct Ring {
@@ -52,21 +56,23 @@ struct Ring {
 
 /// A broadcast batch has one matrix in its tensor map.
 NUMWEFT_DEVICE hopper::Corner corner(const StridedMatrices& matrices, const Tile& tile, int x,
-                                     int y) {
-  return {x, y, matrices.inner_batch != 0 ? tile.inner_batch : 0,
+                                     int y, int parts = 1, int part = 0) {
+  return {x, y, (matrices.inner_batch != 0 ? tile.inner_batch * parts : 0) + part,
           matrices.outer_batch != 0 ? tile.outer_batch : 0};
 }
 
 /// Loads one step of a factor. Each of `kSharers` blocks loads some of the lines, for all of them.
 template <int kOuter, bool kAlongDepth, int kSharers>
 NUMWEFT_DEVICE void load_factor(SharedAddress to, const TensorMap& map, const StridedMatrices& from,
-                                const Tile& tile, int outer, int k, int rank, Barrier full) {
+                                const Tile& tile, int outer, int k, int part, int rank,
+                                Barrier full) {
   const int line = rank * ((kAlongDepth ? kOuter : kDepth) / kSharers);
 #pragma unroll
   for (int block = 0; block < (kAlongDepth ? 1 : kOuter / 64); ++block) {
     const SharedAddress box = to + block * kBlockBytes + line * 128;
-    const hopper::Corner at = kAlongDepth ? corner(from, tile, k, outer + line)
-                                          : corner(from, tile, outer + 64 * block, k + line);
+    const hopper::Corner at = kAlongDepth
+                                  ? corner(from, tile, k, outer + line, kParts, part)
+                                  : corner(from, tile, outer + 64 * block, k + line, kParts, part);
     if constexpr (kSharers == 1) {
       hopper::load_box(box, map, at, full);
     } else {
@@ -78,41 +84,38 @@ NUMWEFT_DEVICE void load_factor(SharedAddress to, const TensorMap& map, const St
 NUMWEFT_DEVICE void produce(Ring ring, const GemmProblem& problem, const TensorMap& a,
                             const TensorMap& b, int rank) {
   const u32 first = blockIdx.x / kCluster;
+  if (kIsGrouped) wait_for_earlier_kernels();
   for (u32 index = first; index < problem.tiles; index += gridDim.x / kCluster) {
     const Tile tile(problem, index, rank);
     if (index == first) wait_for_earlier_kernels();
-    for (int k = tile.depth_begin; k < tile.depth_end; k += kDepth, ring.advance()) {
-      ring.empty().wait(ring.phase ^ 1);
-      ring.full().arrive_expecting(kStageBytes);
-      load_factor<kRows, kAAlongDepth, 1>(ring.a(), a, problem.a, tile, tile.row, k, 0,
-                                          ring.full());
-      load_factor<kColumns, kBAlongDepth, kCluster>(ring.b(), b, problem.b, tile, tile.column, k,
-                                                    rank, ring.full());
+    for (int k = tile.depth_begin; k < tile.depth_end; k += kDepth) {
+#pragma unroll 1
+      for (int part = 0; part < kParts; ++part, ring.advance()) {
+        ring.empty().wait(ring.phase ^ 1);
+        ring.full().arrive_expecting(problem.a_step_bytes + kColumns * 128);
+        load_factor<kRows, kAAlongDepth, 1>(ring.a(), a, problem.a, tile, tile.row, k, part, 0,
+                                            ring.full());
+        load_factor<kColumns, kBAlongDepth, kCluster>(ring.b(), b, problem.b, tile, tile.column, k,
+                                                      part, rank, ring.full());
+      }
     }
   }
 }
 
-using Sums = float[kRowBlocks][kColumns / 2];
+using BlockSums = Sum[kColumns / 2];
+using Sums = BlockSums[kRowBlocks];
 
-NUMWEFT_DEVICE void start_step(Sums& sums, const Ring& ring, int first_block, bool accumulate) {
-  using Product =
-      hopper::Wgmma<kInputIsBfloat16 ? hopper::Input::kBfloat16 : hopper::Input::kFloat16,
-                    kColumns>;
+/// Starts a quarter of a step, for 64 rows.
+NUMWEFT_DEVICE void start_slice(BlockSums& sums, const Ring& a, const Ring& b, int block, int slice,
+                                bool accumulate) {
   constexpr auto kAMajor = kAAlongDepth ? hopper::Major::kDepth : hopper::Major::kOuter;
   constexpr auto kBMajor = kBAlongDepth ? hopper::Major::kDepth : hopper::Major::kOuter;
-  const auto a = hopper::Descriptor::at(ring.a() + first_block * kBlockBytes, kBlockBytes);
-  const auto b = hopper::Descriptor::at(ring.b(), kBlockBytes);
-  hopper::wgmma_fence();
-#pragma unroll
-  for (int k = 0; k < kDepth; k += 16) {
-#pragma unroll
-    for (int block = 0; block < kRowBlocks; ++block) {
-      Product::multiply<kAMajor, kBMajor>(sums[block],
-                                          a + (block * kBlockBytes + k * (kAAlongDepth ? 2 : 128)),
-                                          b + k * (kBAlongDepth ? 2 : 128), accumulate || k > 0);
-    }
-  }
-  hopper::wgmma_commit();
+  hopper::Wgmma<hopper::Input::NUMWEFT_INPUT, kColumns>::multiply<kAMajor, kBMajor>(
+      sums,
+      hopper::Descriptor::at(a.a(), kBlockBytes) + block * kBlockBytes +
+          slice * (kAAlongDepth ? 32 : 16 * 128),
+      hopper::Descriptor::at(b.b(), kBlockBytes) + slice * (kBAlongDepth ? 32 : 16 * 128),
+      accumulate);
 }
 
 /// Tells every producer that writes to a stage that this warp has finished with it.
@@ -121,31 +124,119 @@ NUMWEFT_DEVICE void release(Barrier empty) {
   if (lane < kCluster) kCluster == 1 ? empty.arrive() : empty.arrive_in(lane);
 }
 
+/// The tensor cores keep the sums. `pass_on` is called once the last product has been started.
+NUMWEFT_DEVICE void multiply_directly(Sums& sums, Ring& ring, int steps, int first_block,
+                                      auto pass_on) {
+  Barrier previous{};
+  for (int step = 0; step < steps; ++step, ring.advance()) {
+    ring.full().wait(ring.phase);
+    hopper::wgmma_fence();
+#pragma unroll
+    for (int slice = 0; slice < 4; ++slice) {
+#pragma unroll
+      for (int block = 0; block < kRowBlocks; ++block)
+        start_slice(sums[block], ring, ring, first_block + block, slice, step > 0 || slice > 0);
+    }
+    hopper::wgmma_commit();
+    hopper::wgmma_wait<1>();
+    if (step > 0) release(previous);
+    previous = ring.empty();
+  }
+  pass_on();
+  hopper::wgmma_wait<0>();
+#pragma unroll
+  for (int block = 0; block < kRowBlocks; ++block) hopper::acquire(sums[block]);
+  if (!kIsGrouped || steps > 0) release(previous);
+}
+
+/// One step for 64 rows. The last block of rows releases each stage as soon as it can.
+NUMWEFT_DEVICE void multiply_step(BlockSums& sums, const Ring (&parts)[kParts], int block,
+                                  bool is_last) {
+  const auto start = [&](int of_a, int of_b, bool is_first = false) {
+#pragma unroll
+    for (int slice = 0; slice < 4; ++slice)
+      start_slice(sums, parts[of_a], parts[of_b], block, slice, !is_first || slice > 0);
+  };
+  constexpr int kHigh = kParts - 1;
+  hopper::wgmma_fence();
+  if constexpr (kParts == 3) {
+    // Small terms go first, as a large sum would cut them short. The other three are below its last
+    // bit.
+    constexpr int kLow = 0;
+    constexpr int kMiddle = kParts / 2;
+    start(kLow, kHigh, true);
+    start(kHigh, kLow);
+    hopper::wgmma_commit();
+    start(kMiddle, kMiddle);
+    start(kMiddle, kHigh);
+    start(kHigh, kMiddle);
+    hopper::wgmma_commit();
+    start(kHigh, kHigh);
+    hopper::wgmma_commit();
+    hopper::wgmma_wait<2>();
+    if (is_last) release(parts[kLow].empty());
+    hopper::wgmma_wait<1>();
+    if (is_last) release(parts[kMiddle].empty());
+  } else {
+    start(kHigh, kHigh, true);
+    hopper::wgmma_commit();
+  }
+  hopper::wgmma_wait<0>();
+  hopper::acquire(sums);
+  if (is_last) release(parts[kHigh].empty());
+}
+
+/// Tensor cores truncate as they add, so here they sum one step, and ordinary additions the rest.
+NUMWEFT_DEVICE void multiply_and_promote(Sums& sums, Ring& ring, int steps, int first_block) {
+#pragma unroll
+  for (int i = 0; i < kRowBlocks * kColumns / 2; ++i)
+    sums[i / (kColumns / 2)][i % (kColumns / 2)] = 0;
+  BlockSums of_step;
+#pragma unroll 1
+  for (int step = 0; step < steps; ++step) {
+    Ring parts[kParts];
+#pragma unroll
+    for (int part = 0; part < kParts; ++part, ring.advance()) {
+      ring.full().wait(ring.phase);
+      parts[part] = ring;
+    }
+#pragma unroll
+    for (int block = 0; block < kRowBlocks; ++block) {
+      multiply_step(of_step, parts, first_block + block, block == kRowBlocks - 1);
+#pragma unroll
+      for (int i = 0; i < kColumns / 2; ++i) sums[block][i] += of_step[i];
+    }
+  }
+}
+
 /// Each warp stores its own rows, through two boxes in turn, and waits for no other warp.
 NUMWEFT_DEVICE void store_tile(Sums& sums, char* boxes, u32& turn, const GemmProblem& problem,
                                const TensorMap& c, const Tile& tile, int first_row) {
+  constexpr int kBoxesAcross = kColumns / kBoxColumns;
+  constexpr int kBoxes = kRowBlocks * kBoxesAcross;
+  constexpr int kPerBox = kBoxColumns / 2;
   const bool leads = threadIdx.x % 32 == 0;
 #pragma unroll
-  for (int block = 0; block < kRowBlocks; ++block) {
-#pragma unroll
-    for (int j = 0; j < kColumns; j += kBoxColumns) {
-      const int row = tile.row + first_row + 64 * block;
-      const int column = tile.column + j;
-      if (row >= problem.m || column >= problem.n) continue;
+  for (int index = 0; index < kBoxes; ++index) {
+    const int row = tile.row + first_row + index / kBoxesAcross * 64;
+    const int column = tile.column + index % kBoxesAcross * kBoxColumns;
+    if (row >= tile.row_end || column >= problem.n) continue;
+    Sum* const own = sums[index / kBoxesAcross] + index % kBoxesAcross * kPerBox;
+    finish_box(own, problem, tile, row, column);
+    if constexpr (kStoresByTma) {
       char* const box = boxes + (turn ^= kBoxBytes);
-      finish_box(sums[block] + j / 2, problem, tile, row, column);
-      if (kStoreBytes == 16 && leads) hopper::wait_for_stores<1>();
+      if (leads) hopper::wait_for_stores<1>();
       __syncwarp();
-      fill_box(box, sums[block] + j / 2);
-      if (kStoreBytes == 16) hopper::fence_async();
+      fill_box(box, own);
+      hopper::fence_async();
       __syncwarp();
-      if constexpr (kStoreBytes < 16) {
-        drain_box(box, problem, tile, row, column);
-      } else if (leads) {
+      if (leads)
         hopper::store_box(c, corner(problem.c, tile, column, row), hopper::shared_address(box));
-      }
     }
   }
+#pragma unroll
+  for (int block = 0; block < (kStoresByTma ? 0 : kRowBlocks); ++block)
+    store_long_rows(boxes, sums[block], problem, tile, tile.row + first_row + 64 * block);
 }
 
 NUMWEFT_DEVICE void consume(Ring ring, char* boxes, const GemmProblem& problem, const TensorMap& c,
@@ -160,27 +251,24 @@ NUMWEFT_DEVICE void consume(Ring ring, char* boxes, const GemmProblem& problem, 
   for (u32 index = first, owner = 0; index < problem.tiles; index += stride, owner ^= 1) {
     const Tile tile(problem, index, rank);
     if (kPingPong && owner != group) {
-      ring.skip(tile.steps());
+      ring.skip(tile.steps() * kParts);
       continue;
     }
     // A barrier has only two phases, so a warpgroup must not look at it a whole tile early.
     if (kPingPong && index != first) hopper::named_sync(1 + group, 256);
-    Barrier previous{};
-    for (int step = 0, steps = tile.steps(); step < steps; ++step, ring.advance()) {
-      ring.full().wait(ring.phase);
-      start_step(sums, ring, first_block, step > 0);
-      hopper::wgmma_wait<1>();
-      if (step > 0) release(previous);
-      previous = ring.empty();
+    const auto pass_on = [&] {
+      if (kPingPong && index + stride < problem.tiles) hopper::named_signal(2 - group, 256);
+    };
+    prefetch_operands(problem, tile);
+    if constexpr (kPromotes) {
+      multiply_and_promote(sums, ring, tile.steps(), first_block);
+      pass_on();
+    } else {
+      multiply_directly(sums, ring, tile.steps(), first_block, pass_on);
     }
-    if (kPingPong && index + stride < problem.tiles) hopper::named_signal(2 - group, 256);
-    hopper::wgmma_wait<0>();
-#pragma unroll
-    for (int block = 0; block < kRowBlocks; ++block) hopper::acquire(sums[block]);
-    release(previous);
     store_tile(sums, boxes, turn, problem, c, tile, first_block * 64 + warp % 4 * 16);
   }
-  if (kStoreBytes == 16 && threadIdx.x % 32 == 0) hopper::wait_for_stores<0>();
+  if (kStoresByTma && threadIdx.x % 32 == 0) hopper::wait_for_stores<0>();
 }
 
 extern "C" __global__ void __launch_bounds__(kThreads, 1)
@@ -200,7 +288,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, 1)
   } else if (threadIdx.x == 32) {
     hopper::prefetch(a);
     hopper::prefetch(b);
-    if (kStoreBytes == 16) hopper::prefetch(c);
+    if (kStoresByTma) hopper::prefetch(c);
   }
   kCluster == 1 ? __syncthreads() : hopper::cluster_sync();
   let_next_kernel_start();
@@ -208,6 +296,11 @@ extern "C" __global__ void __launch_bounds__(kThreads, 1)
   if (warp >= kConsumerWarps) {
     hopper::shrink_registers<40>();
     if (threadIdx.x == 32 * kConsumerWarps) produce(ring, problem, a, b, rank);
+    if ((kParts == 3 || kIsGrouped) && blockIdx.x == 0 && warp == kConsumerWarps + 1) {
+      wait_for_earlier_kernels();
+      if (kParts == 3) judge_exponents(problem.ranges, problem.k);
+      if (kIsGrouped && threadIdx.x % 32 == 0) check_groups(problem);
+    }
     __syncwarp();
   } else {
     hopper::grow_registers<232>();

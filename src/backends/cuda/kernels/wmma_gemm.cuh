@@ -3,7 +3,7 @@
 // The matrix product on warp-level tensor cores, for sm_75 and later. A ring of steps in shared
 // memory is filled ahead, and each warp reads its next fragments while it multiplies the last.
 
-#include "gemm_tile.cuh"
+#include "result_boxes.cuh"
 
 constexpr int kWarpColumns = 64;
 constexpr int kWarpsAcross = kColumns / kWarpColumns;
@@ -157,14 +157,13 @@ extern "C" __global__ void __launch_bounds__(kThreads)
   using A = Factor<kRows, kAAlongDepth>;
   using B = Factor<kColumns, kBAlongDepth>;
   constexpr u32 kABytes = kRows * kDepth * 2;
-  const Tile tile(problem, blockIdx.x, 0);
+  const Tile tile = start_only_tile(problem);
+  if (kIsGrouped && tile.steps() == 0) return;
   const int warp = threadIdx.x / 32;
   const int warp_row = warp / kWarpsAcross * kWarpRows;
   const int warp_column = warp % kWarpsAcross * kWarpColumns;
   A a(problem.a, tile, tile.row, problem.m);
   B b(problem.b, tile, tile.column, problem.n);
-  wait_for_earlier_kernels();
-  let_next_kernel_start();
 
   // A step's copies are spread over `parts` calls, between the products.
   const auto copy_part = [&](char* stage, int part, int parts) {

@@ -1,0 +1,128 @@
+#pragma once
+
+// How sums of four bytes reach the result.
+
+#include "gemm_tile.cuh"
+
+// A warp's results pass through a box in shared memory: 16 rows of 128 bytes, swizzled as TMA does.
+constexpr int kBoxRows = 16;
+constexpr int kBoxColumns = 128 / kOutputBytes;
+constexpr u32 kBoxBytes = kBoxRows * 128;
+
+NUMWEFT_DEVICE u32 box_offset(int row, int byte) { return row * 128 + (byte ^ (row & 7) << 4); }
+
+NUMWEFT_DEVICE u32 pack_pair(float low, float high) {
+#if __CUDA_ARCH__ >= 800
+  u32 pair;
+  if constexpr (kOutputIsBfloat16) {
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  } else {
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  }
+  return pair;
+#else
+  return kOutputIsBfloat16 ? narrow_to_bfloat16(low) | u32{narrow_to_bfloat16(high)} << 16
+                           : narrow_to_float16(low) | u32{narrow_to_float16(high)} << 16;
+#endif
+}
+
+NUMWEFT_DEVICE void store_pair(char* to, const Sum* sums) {
+  if constexpr (kOutputBytes == 2) {
+    *reinterpret_cast<u32*>(to) = pack_pair(sums[0], sums[1]);
+  } else {
+    *reinterpret_cast<uint2*>(to) = {bit_cast<u32>(sums[0]), bit_cast<u32>(sums[1])};
+  }
+}
+
+/// Runs the epilogue on the sums of one box, which are laid out as tensor cores leave them.
+NUMWEFT_DEVICE void finish_box(Sum* sums, const GemmProblem& problem, const Tile& tile, int row,
+                               int column) {
+  const int lane = threadIdx.x % 32;
+#pragma unroll
+  for (int i = 0; i < kBoxColumns / 2; ++i) {
+    sums[i] = finish(sums[i], {problem, tile, row + lane / 4 + (i & 2) * 4,
+                               column + i / 4 * 8 + lane % 4 * 2 + i % 2});
+  }
+}
+
+NUMWEFT_DEVICE void fill_box(char* box, const Sum* sums) {
+  const int lane = threadIdx.x % 32;
+  if constexpr (__CUDA_ARCH__ >= 900 && kOutputBytes == 2) {
+    const u32 address = __cvta_generic_to_shared(box);
+#pragma unroll
+    for (int i = 0; i < 4; ++i, sums += 8) {
+      asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
+                       address + box_offset(lane % 16, i * 32 + lane / 16 * 16)),
+                   "r"(pack_pair(sums[0], sums[1])), "r"(pack_pair(sums[2], sums[3])),
+                   "r"(pack_pair(sums[4], sums[5])), "r"(pack_pair(sums[6], sums[7]))
+                   : "memory");
+    }
+  } else {
+#pragma unroll
+    for (int i = 0; i < kBoxColumns / 2; i += 2) {
+      store_pair(
+          box + box_offset(lane / 4 + (i & 2) * 4, (i / 4 * 8 + lane % 4 * 2) * kOutputBytes),
+          sums + i);
+    }
+  }
+}
+
+/// Copies a box to the result, in the widest pieces that the result's alignment allows.
+NUMWEFT_DEVICE void drain_box(const char* box, const GemmProblem& problem, const Tile& tile,
+                              int row, int column) {
+  using Piece = typename Carrier<kStoreBytes>::Type;
+  constexpr int kPiecesPerRow = 128 / kStoreBytes;
+  char* const corner =
+      problem.c.data + (tile.offset_in(problem.c) + row * problem.c.row + column) * kOutputBytes;
+#pragma unroll 8
+  for (int first = 0; first < kBoxRows * kPiecesPerRow; first += 32) {
+    const int piece = first + threadIdx.x % 32;
+    const int down = piece / kPiecesPerRow;
+    const int byte = piece % kPiecesPerRow * kStoreBytes;
+    const Piece value = *reinterpret_cast<const Piece*>(box + box_offset(down, byte));
+    if (row + down < tile.row_end && column + byte / kOutputBytes < problem.n) {
+      *reinterpret_cast<Piece*>(corner + down * problem.c.row * kOutputBytes + byte) = value;
+    }
+  }
+}
+
+/// Stores a warp's 16 finished rows through two boxes, 512 bytes of eight rows at a time. Writing a
+/// part of a 32-byte sector is slow, so each store starts on one, wherever the row starts.
+NUMWEFT_DEVICE void store_long_rows(char* boxes, const Sum* sums, const GemmProblem& problem,
+                                    const Tile& tile, int first_row) {
+  using Piece = typename Carrier<kStoreBytes>::Type;
+  constexpr int kSpan = 512 / kOutputBytes;
+  const int lane = threadIdx.x % 32;
+  const auto place = [&](int row, int byte) {
+    return boxes + row * 512 + (byte ^ (row * 8 * kOutputBytes & 127));
+  };
+#pragma unroll
+  for (int first = 0; first < kColumns; first += kSpan) {
+    const int columns = min(kSpan, kColumns - first);
+    const int bytes = max(min(columns, problem.n - tile.column - first), 0) * kOutputBytes;
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      __syncwarp();
+#pragma unroll
+      for (int j = 0; j < columns; j += 8) {
+        store_pair(place(lane / 4, (j + lane % 4 * 2) * kOutputBytes),
+                   sums + (first + j) / 2 + 2 * half);
+      }
+      __syncwarp();
+      const int row = first_row + 8 * half;
+      char* line =
+          problem.c.data +
+          (tile.offset_in(problem.c) + row * problem.c.row + tile.column + first) * kOutputBytes;
+#pragma unroll 1
+      for (int down = 0; down < min(8, tile.row_end - row);
+           ++down, line += problem.c.row * kOutputBytes) {
+        const int own = lane * kStoreBytes - int(reinterpret_cast<u64>(line) % 32);
+#pragma unroll
+        for (int start = 0; start < columns * kOutputBytes + 32; start += 32 * kStoreBytes) {
+          const Piece value = *reinterpret_cast<const Piece*>(place(down, (start + own) & 511));
+          if (u32(start + own) < u32(bytes)) *reinterpret_cast<Piece*>(line + start + own) = value;
+        }
+      }
+    }
+  }
+}

@@ -1,0 +1,136 @@
+"""scaled_matmul, grouped_matmul, semiring_matmul and kron."""
+
+import itertools
+
+import numpy as np
+import numweft as nw
+import pytest
+from products import LAYOUTS, exact_product
+from support import FLOAT8, assert_same, launches, normal, numpy_dtype, put, whole, wide
+
+SEMIRINGS = {
+    "min_plus": (np.min, np.add),
+    "max_plus": (np.max, np.add),
+    "max_min": (np.max, np.minimum),
+    "min_max": (np.min, np.maximum),
+    "plus_max": (np.sum, np.maximum),
+    "or_and": (np.any, np.logical_and),
+}
+
+
+@pytest.mark.parametrize("dtypes", [*itertools.product(FLOAT8, FLOAT8), ("int8", "int8")])
+@pytest.mark.parametrize("shape", [(5, 7, 3), (300, 264, 528)])
+def test_scales_apply_to_rows_and_columns(device, dtypes, shape):
+    m, n, k = shape
+    a, b = whole(0, m, k, dtype=dtypes[0]), whole(1, k, n, dtype=dtypes[1])
+    rows, columns = 2 ** whole(2, m, 1), 2 ** whole(3, 1, n)
+    x, y = put(a, device), LAYOUTS["columns"](b, device)
+    exact = wide(a) @ wide(b)
+    result = nw.scaled_matmul(x, y, put(rows, device), put(columns, device), out_dtype="bfloat16")
+    assert_same(result, (exact * rows * columns).astype(numpy_dtype("bfloat16")))
+    result = nw.scaled_matmul(
+        x, put(b, device), 0.25, put(np.float32(3), device), out_dtype="float32"
+    )
+    assert_same(result, (exact * 0.75).astype("float32"))
+
+
+def test_long_sums_of_8_bit_floats_are_promoted(device):
+    a, b = (
+        np.abs(wide(normal(seed, 128, 16384))).astype(numpy_dtype(FLOAT8[0])) for seed in (0, 1)
+    )
+    result = nw.scaled_matmul(put(a, device), put(b, device).T, 1, 1, out_dtype="float32")
+    np.testing.assert_allclose(wide(result), wide(a) @ wide(b).T, rtol=2**-9)
+
+
+def test_a_scale_along_the_wrong_axis_is_refused():
+    x = nw.ones((4, 4), dtype=nw.float8_e4m3fn)
+    with pytest.raises(ValueError, match=r"scale_a has shape \(4,\), but .* to \(4, 1\)"):
+        nw.scaled_matmul(x, x, nw.ones(4), 1, out_dtype=nw.float32)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float16", "float32", "float64", "complex64"])
+@pytest.mark.parametrize("layouts", [("rows", "columns"), ("columns", "rows")])
+@pytest.mark.parametrize(
+    ("ends", "rows"),
+    [([3], 3), ([0, 0, 130, 131, 131, 640, 701], 1000), ([0, 0], 8), (range(5, 200, 5), 195)],
+)
+def test_groups_have_their_own_matrices(device, dtype, layouts, ends, rows):
+    a, b = whole(0, rows, 200, dtype=dtype), whole(1, len(ends), 200, 136, dtype=dtype)
+    expected = np.zeros((rows, 136), a.dtype)
+    for matrix, (start, end) in zip(b, itertools.pairwise([0, *ends]), strict=True):
+        expected[start:end] = exact_product(a[start:end], matrix)
+    x, y = LAYOUTS[layouts[0]](a, device), LAYOUTS[layouts[1]](b, device)
+    assert_same(nw.grouped_matmul(x, y, put(np.int32(list(ends)), device)), expected)
+    assert_same(
+        nw.grouped_matmul(x, y, put(np.int32([*reversed(ends), 0]), device)[::-1]), expected
+    )
+
+
+def test_many_groups_are_one_launch(device):
+    a, b = whole(0, 4096, 128, dtype="float16"), whole(1, 64, 128, 1024, dtype="float16")
+    x, y, ends = put(a, device), put(b, device), nw.arange(64, 4097, 64, device=device)
+    assert launches(lambda: nw.grouped_matmul(x, y, ends)) == 1
+    expected = exact_product(a.reshape(64, 64, 128), b).reshape(4096, 1024)
+    assert_same(nw.grouped_matmul(x, y, ends), expected)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "int32"])
+@pytest.mark.parametrize(
+    ("offsets", "bad"),
+    [
+        ([200, 100, 300], 1),
+        ([-1, 5, 9], 0),
+        ([5, 9, 2**40], 2),
+        ([1, 2, 3, 4], 0),
+        ([0, 2, 1, 4], 2),
+    ],
+)
+def test_bad_offsets_are_named(device, dtype, offsets, bad):
+    a, b = (
+        nw.ones((300, 512), dtype=dtype, device=device),
+        nw.ones((3, 512, 64), dtype=dtype, device=device),
+    )
+    with pytest.raises(ValueError, match=rf"offsets\[{bad}\] is out of order or range.* 300"):
+        nw.grouped_matmul(a, b, nw.asarray(offsets, device=device)).numpy()
+    assert nw.grouped_matmul(a, b, nw.asarray([1, 2, 300], device=device)).min().item() == 512
+
+
+def in_semiring(a, b, name):
+    across, within = SEMIRINGS[name]
+    return across(within(a[..., None], b[..., None, :, :]), axis=-2)
+
+
+@pytest.mark.parametrize("name", SEMIRINGS)
+@pytest.mark.parametrize("dtype", ["int8", "uint32", "int64", "float16", "float32", "float64"])
+def test_semirings(device, name, dtype):
+    for m, n, k in [(1, 3, 1), (70, 1, 35), (67, 131, 601)]:
+        a = whole(0, 2, m, k, dtype=dtype, low=-60, high=60)
+        b = whole(1, k, n, dtype=dtype, low=-60, high=60)
+        expected = in_semiring(wide(a), wide(b), name).astype("int64")
+        result = nw.semiring_matmul(put(a, device), LAYOUTS["columns"](b, device), name)
+        assert_same(result, expected.astype("bool" if name == "or_and" else dtype))
+
+
+@pytest.mark.parametrize("name", list(SEMIRINGS)[:5])
+def test_semirings_keep_infinities_and_nan(device, name):
+    a, b = whole(0, 40, 21), whole(1, 21, 300)
+    a[3], a[5, 20], a[7, 0], b[4, 9], b[:, 11] = np.inf, np.nan, -np.inf, np.nan, -np.inf
+    with np.errstate(invalid="ignore"):
+        expected = in_semiring(a, b, name)
+    assert_same(nw.semiring_matmul(put(a, device), put(b, device), name), expected)
+
+
+def test_a_semiring_without_terms_gives_its_identity(device):
+    for dtype, identity in [("float32", np.inf), ("int8", 127)]:
+        x = nw.ones((1, 0), dtype=dtype, device=device)
+        assert nw.semiring_matmul(x, x.T, "min_plus").item() == identity
+    with pytest.raises(ValueError, match="the names are min_plus"):
+        nw.semiring_matmul(x, x.T, "tropical")
+
+
+@pytest.mark.parametrize(
+    "shapes", [[(2, 3), (4, 5)], [(3,), (2, 1, 2)], [(), (2,)], [(0, 2), (2, 2)]]
+)
+def test_kron(device, shapes):
+    a, b = whole(0, *shapes[0]), whole(1, *shapes[1])
+    assert_same(nw.kron(put(a, device), put(b, device)), np.kron(a, b))
