@@ -20,8 +20,8 @@ dependencies:
   - libvulkan-loader
   - ruff
   - mypy
-  - clang-tools=21
-  - clang-21
+  - clang-tools=22
+  - clang-22
   - pytorch-cpu
   # MKL is slow on AMD processors, which would flatter us.
   - libblas=*=*openblas

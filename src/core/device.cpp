@@ -127,6 +127,7 @@ void Stream::synchronize() const { backend_of(device_).synchronize_stream(id_); 
 
 StreamScope::StreamScope(const Stream& stream)
     : device_(stream.device_), previous_id_(backend_of(device_).exchange_stream(stream.id_)) {}
+// NOLINTNEXTLINE(bugprone-exception-escape): the constructor has found this device.
 StreamScope::~StreamScope() { backend_of(device_).exchange_stream(previous_id_); }
 
 std::unique_ptr<Timestamp> Backend::timestamp() {

@@ -57,7 +57,7 @@ struct Plan {
                    task.shape.size() == task.kept_rank + 1 &&
                    task.operands[0].strides.back() == 1 && task.length() <= 2 * kBlockSize),
         kept(task.shape, task.operands, 0, task.kept_rank,
-             across ? (task.reduction->start.is_identity() ? 2 : 1) * kBlockSize
+             across       ? (task.reduction->start.is_identity() ? 2 : 1) * kBlockSize
              : whole_rows ? kRowsPerTile
                           : 1),
         reduced(task.shape, task.operands, task.kept_rank, task.shape.size(),

@@ -23,10 +23,10 @@ struct Parameter {
   std::optional<DType> dtype() const {
     for (const DType each :
          {bool_, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float32, float64}) {
-      const int letter = each == bool_             ? 'b'
-                         : is_signed_integer(each) ? 'i'
-                         : is_integer(each)        ? 'u'
-                                                   : 'f';
+      const char letter = each == bool_             ? 'b'
+                          : is_signed_integer(each) ? 'i'
+                          : is_integer(each)        ? 'u'
+                                                    : 'f';
       if (letter == kind && itemsize(each) == bytes) return each;
     }
     return std::nullopt;
@@ -87,7 +87,7 @@ struct Kernel::State {
     fail<TypeError>("{}: argument {} must be {}", name, position,
                     parameter.is_pointer() ? "an array"
                     : parameter.dtype()    ? "a number"
-                    : takes_map            ? "a TensorMap"
+                    : takes_map ? "a TensorMap"
                                 : "of a type that cannot be passed; use pointers and numbers");
   }
 };

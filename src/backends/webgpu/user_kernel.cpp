@@ -81,7 +81,7 @@ struct Kernel::State {
       if (type != WGPUBufferBindingType_Uniform || !dtype)
         fail<TypeError>("{}: argument {} must be an array", name, position);
       number_for_kernel(name, position, *number, *dtype);
-      return full({}, *number, {*dtype, backend.device()});
+      return full({}, *number, {dtype, backend.device()});
     }
     const auto& x = std::get<Tensor>(argument);
     // WGSL has no small types, so u32 may hold anything.
