@@ -22,6 +22,10 @@ template <ir::Fold kFold, class Vector>
 HWY_INLINE Vector fold(Vector a, Vector b) {
   if constexpr (kFold == ir::Fold::kSum) {
     return hn::Add(a, b);
+  } else if constexpr (hwy::IsFloat<hn::TFromV<Vector>>() && HWY_ARCH_X86) {
+    // These give their second operand if either is NaN, and more bits leave a NaN one.
+    return kFold == ir::Fold::kMinimum ? hn::Or(hn::Min(a, b), hn::Min(b, a))
+                                       : hn::Or(hn::Max(a, b), hn::Max(b, a));
   } else if constexpr (hwy::IsFloat<hn::TFromV<Vector>>()) {
     return hn::IfThenElse(
         hn::Or(kFold == ir::Fold::kMinimum ? hn::Lt(a, b) : hn::Gt(a, b), hn::IsNaN(a)), a, b);

@@ -25,7 +25,9 @@ void offer_register_kernel(GemmChooser& chooser, const GemmConfig& config) {
   const int64_t threads =
       task.batch_count() * ceil_div(task.m, config.rows) * ceil_div(task.n, config.columns);
   const int64_t turns = ceil_div(ceil_div(threads, ir::kGroupSize), hardware.processors);
-  const auto loads = static_cast<double>(turns * ir::kGroupSize * (config.rows + config.columns));
+  const int words = std::max(itemsize(task.a.dtype) / 4, 1);
+  const auto loads =
+      static_cast<double>(turns * ir::kGroupSize * (config.rows + config.columns) * words);
   const double cycles =
       static_cast<double>(task.k) * std::max(loads / kLoadsPerCycle, kStepLatency);
   chooser.offer(config, 0.5 + std::max(cycles / hardware.cycles_per_us, 1.2 * chooser.memory_us()));
