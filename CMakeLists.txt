@@ -38,7 +38,7 @@ target_include_directories(numweft_objects SYSTEM PUBLIC
   ${NUMWEFT_WGPU_HEADER_DIR} ${NUMWEFT_NVTX_HEADER_DIR})
 target_link_libraries(numweft_objects
   PUBLIC hwy::hwy hwy::hwy_contrib sleef::sleef fmt::fmt dlpack::dlpack nlohmann_json::nlohmann_json
-  Threads::Threads ${CMAKE_DL_LIBS})
+  miniz::miniz Threads::Threads ${CMAKE_DL_LIBS})
 # Only an explicit fma may fuse, or results would depend on the instruction set.
 target_compile_options(numweft_objects PRIVATE -ffp-contract=off -fno-math-errno -fno-trapping-math)
 target_compile_definitions(numweft_objects PRIVATE
@@ -48,6 +48,10 @@ target_compile_definitions(numweft_objects PRIVATE
 file(GLOB vector_loops src/backends/cpu/*_loops.cpp src/backends/cpu/*_kernels.cpp
   src/backends/cpu/strided_copy.cpp src/backends/cpu/scan.cpp src/backends/cpu/sort.cpp)
 set_source_files_properties(${vector_loops} PROPERTIES COMPILE_OPTIONS -O3)
+# Reading these takes a third of the time of most files.
+set(standard_headers <algorithm> <array> <atomic> <complex> <functional> <map> <memory> <mutex>
+  <numeric> <optional> <set> <span> <string> <variant> <vector>)
+target_precompile_headers(numweft_objects PRIVATE ${standard_headers} <fmt/format.h>)
 
 add_library(numweft SHARED)
 add_library(numweft::numweft ALIAS numweft)
@@ -61,7 +65,7 @@ add_executable(numweft_cli ${cli_sources})
 set_target_properties(numweft_cli PROPERTIES OUTPUT_NAME numweft)
 target_link_libraries(numweft_cli PRIVATE numweft CLI11::CLI11 nlohmann_json::nlohmann_json fmt::fmt)
 
-foreach(example demo fit)
+foreach(example demo fit resnet)
   add_executable(${example} examples/${example}.cpp)
   target_link_libraries(${example} PRIVATE numweft)
 endforeach()

@@ -11,6 +11,8 @@ DEV_ENV := .env/dev/.complete
 export PATH := $(ROOT)/.env/build/bin:$(PATH)
 # The library looks here for NVRTC.
 export CONDA_PREFIX := $(ROOT)/.env/build
+# Without these, ccache passes over files that use a precompiled header.
+export CCACHE_SLOPPINESS := pch_defines,time_macros
 # Tests run on the software WebGPU adapter too, and fail without it.
 TEST_ENV := NUMWEFT_REQUIRE_DEVICES=webgpu NUMWEFT_VULKAN_LOADER="$(ROOT)/.env/dev/lib/libvulkan.so.1" \
   VK_ADD_DRIVER_FILES="$(ROOT)/.env/dev/share/vulkan/icd.d/lvp_icd.$(shell uname -m).json"
@@ -36,14 +38,15 @@ package: build
 
 test: build/.configured-tests
 	$(MAKE) package
-	$(TEST_ENV) build/tests/cpp/numweft_tests --gtest_brief=1
+	seq 0 $$(($$(nproc) - 1)) | $(TEST_ENV) GTEST_TOTAL_SHARDS=$$(nproc) xargs -P 0 -I SHARD_NUMBER \
+	  env GTEST_SHARD_INDEX=SHARD_NUMBER build/tests/cpp/numweft_tests --gtest_brief=1
 	$(TEST_ENV) build/fit
 	$(TEST_ENV) $(PYTHON) -m pytest -q -n logical --maxprocesses 8 $(PYTEST_FLAGS)
 
-wheel: $(BUILD_ENV)
+wheel: build/.configured
 	rm -f dist/numweft-*.whl
 	python3 -m pip wheel --quiet --no-build-isolation --no-deps --wheel-dir dist . \
-	  $(if $(CONDA),-C cmake.define.CMAKE_CXX_COMPILER_LAUNCHER=ccache -C "cmake.define.CMAKE_PREFIX_PATH=$(CONDA_PREFIX)")
+	  $(if $(CONDA),-C build-dir=build)
 
 check-wheel: wheel
 	python3 tests/check_wheel.py dist/numweft-*.whl
@@ -57,7 +60,8 @@ lint: build/.configured-tests
 	"$(DEV_BIN)ruff" check .
 	"$(DEV_BIN)ruff" format --check .
 	cd "$(SITE)" && "$(DEV_BIN)mypy" --config-file "$(ROOT)/pyproject.toml" --cache-dir "$(ROOT)/build/mypy" -p numweft
-	printf '%s\n' $(filter %.cpp,$(CPP_FILES)) | xargs -n 1 -P $$(nproc) "$(DEV_BIN)clang-tidy" -p build --quiet
+	printf '%s\n' $(filter %.cpp,$(CPP_FILES)) | xargs -n 1 -P $$(nproc) "$(DEV_BIN)clang-tidy" -p build --quiet \
+	  --extra-arg=-Wno-ignored-gch
 
 format: $(DEV_ENV)
 	"$(DEV_BIN)clang-format" -i $(CPP_FILES)

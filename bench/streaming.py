@@ -28,6 +28,8 @@ class Work:
     writes: bool = True
     # For a peer that can fuse what PyTorch does in several kernels.
     compiles: bool = False
+    # For work that is bound by arithmetic.
+    flops: float = 0
 
     def prepare(self, device: str) -> Field:
         theirs = random_inputs(self.shapes, self.dtype, device)
@@ -45,7 +47,8 @@ class Work:
     def row(self, group: str) -> Row:
         elements = sum(map(np.prod, self.shapes)) + self.writes * np.prod(self.shapes[0])
         moved = float(elements * getattr(torch, self.dtype).itemsize)
-        return Row(group, f"{SHORT_NAMES[self.dtype]} {self.name}", self.prepare, bytes_moved=moved)
+        name = f"{SHORT_NAMES[self.dtype]} {self.name}"
+        return Row(group, name, self.prepare, self.flops, 0 if self.flops else moved)
 
 
 def streaming(kind: str) -> list[Work]:

@@ -10,6 +10,7 @@ dependencies:
   - fmt=12
   - cli11=2
   - nlohmann_json=3
+  - miniz=3
   - dlpack=1
   - wgpu-native=27
   - webgpu-headers

@@ -10,6 +10,7 @@ dependencies:
   - scipy
   - mpmath
   - ml_dtypes
+  - safetensors
   # The digits of the example that trains a classifier.
   - scikit-learn
   # A test holds our declarations of the driver's interface to NVIDIA's cuda.h.

@@ -23,8 +23,7 @@ def predict(layers: Layers, x: nw.Tensor) -> nw.Tensor:
 
 
 def loss(layers: Layers, x: nw.Tensor, labels: nw.Tensor) -> nw.Tensor:
-    scores = nn.log_softmax(predict(layers, x))
-    return -nw.mean(nw.take_along_axis(scores, labels[:, None], axis=1))
+    return nn.cross_entropy(predict(layers, x), labels)
 
 
 @nw.compile

@@ -3,6 +3,7 @@
 file(GLOB binding_sources CONFIGURE_DEPENDS bindings/*.cpp)
 nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS ${binding_sources})
 target_link_libraries(_core PRIVATE numweft dlpack::dlpack)
+target_precompile_headers(_core PRIVATE ${standard_headers} <nanobind/nanobind.h>)
 
 add_custom_command(TARGET _core POST_BUILD
   COMMAND Python::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/write_stubs.py $<TARGET_FILE_DIR:_core>
@@ -21,7 +22,7 @@ install(DIRECTORY ${PROJECT_SOURCE_DIR}/include DESTINATION numweft)
 
 # These come as shared libraries only, so they travel with the package, under the names that the
 # loader asks for.
-foreach(library hwy::hwy hwy::hwy_contrib  sleef::sleef fmt::fmt)
+foreach(library hwy::hwy hwy::hwy_contrib sleef::sleef fmt::fmt miniz::miniz)
   get_target_property(path ${library} LOCATION)
   file(REAL_PATH ${path} path)
   install(FILES ${path} DESTINATION numweft RENAME $<TARGET_SONAME_FILE_NAME:${library}>)
@@ -32,7 +33,7 @@ if(NUMWEFT_WGPU_LIBRARY)
 endif()
 
 # So do their licences, and those of what is compiled in. conda keeps them with each package.
-foreach(package libhwy wgpu-native sleef fmt cli11 nlohmann_json nanobind dlpack cuda-nvtx-dev)
+foreach(package libhwy wgpu-native sleef fmt miniz cli11 nlohmann_json nanobind dlpack cuda-nvtx-dev)
   file(GLOB record ${hwy_DIR}/../../../conda-meta/${package}-[0-9]*.json)
   if(record)
     file(READ ${record} text)

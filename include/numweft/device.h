@@ -54,6 +54,8 @@ struct DeviceInfo {
   double peak_float16_tflops = 0;
   /// Whether it is a GPU that the CPU imitates.
   bool is_software = false;
+  /// The most that one array may take. Zero if memory is the only limit.
+  int64_t largest_array_bytes = 0;
 };
 
 /// The devices that work, the CPU first.

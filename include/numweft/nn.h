@@ -4,6 +4,7 @@
 #include <string>
 
 #include "numweft/elementwise.h"
+#include "numweft/random.h"
 #include "numweft/tensor.h"
 
 namespace numweft::nn {
@@ -73,6 +74,78 @@ NUMWEFT_API AddNormResult add_rms_norm(const Tensor& x, const Tensor& residual,
 NUMWEFT_API Tensor group_norm(const Tensor& x, int64_t groups,
                               const std::optional<Tensor>& weight = {},
                               const std::optional<Tensor>& bias = {}, double eps = 1e-5);
+
+struct BatchNormOptions {
+  /// Whether to normalise by the statistics of `x`, and move the running ones toward them in place.
+  bool training = false;
+  double momentum = 0.1;
+  double eps = 1e-5;
+};
+
+/// For `x` of shape [batch, channels, ...]. The others have an element for each channel.
+NUMWEFT_API Tensor batch_norm(const Tensor& x, const std::optional<Tensor>& running_mean,
+                              const std::optional<Tensor>& running_var,
+                              const std::optional<Tensor>& weight = {},
+                              const std::optional<Tensor>& bias = {},
+                              const BatchNormOptions& options = {});
+
+struct InstanceNormOptions {
+  /// If not, the running statistics are used.
+  bool use_input_stats = true;
+  double momentum = 0.1;
+  double eps = 1e-5;
+};
+
+/// The same, for each item of the batch by itself.
+NUMWEFT_API Tensor instance_norm(const Tensor& x, const std::optional<Tensor>& running_mean = {},
+                                 const std::optional<Tensor>& running_var = {},
+                                 const std::optional<Tensor>& weight = {},
+                                 const std::optional<Tensor>& bias = {},
+                                 const InstanceNormOptions& options = {});
+
+struct AttentionOptions {
+  /// Bools, which are true where a query may see a key, or floats that are added to the scores. It
+  /// broadcasts to [batch, heads, queries, keys].
+  std::optional<Tensor> mask{};
+  /// The last query sees the last key, and each one before it sees one fewer.
+  bool causal = false;
+  /// Unset, it is 1 / sqrt(width).
+  std::optional<double> scale{};
+  /// How many keys each item of the batch has. The rest are never read.
+  std::optional<Tensor> key_lengths{};
+};
+
+/// softmax(q @ k.mT * scale) @ v for arrays of [batch, heads, length, width], without the scores in
+/// memory. Runs of query heads may share a head of keys. A query that sees no key gives zeros.
+NUMWEFT_API Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v,
+                             const AttentionOptions& options = {});
+
+struct DropoutOptions {
+  /// If not, `x` is returned.
+  bool training = true;
+};
+
+/// Zeros each element with probability `p`, and divides the rest by 1 - p. Without a generator, the
+/// operating system seeds one.
+NUMWEFT_API Tensor dropout(const Tensor& x, double p = 0.5,
+                           std::optional<random::Generator> generator = {},
+                           const DropoutOptions& options = {});
+
+struct CrossEntropyOptions {
+  /// For each class.
+  std::optional<Tensor> weight{};
+  /// A label that counts for nothing.
+  int64_t ignore_index = -100;
+  /// "mean", "sum" or "none".
+  std::string reduction = "mean";
+  double label_smoothing = 0;
+  /// That of the classes. Unset, it is 1, or 0 for a vector.
+  std::optional<int64_t> axis{};
+};
+
+/// `target` is integer labels, without the axis of the classes, or probabilities, with it.
+NUMWEFT_API Tensor cross_entropy(const Tensor& logits, const Tensor& target,
+                                 const CrossEntropyOptions& options = {});
 
 // A negative index is out of range for these two.
 NUMWEFT_API Tensor embedding(const Tensor& indices, const Tensor& weight);

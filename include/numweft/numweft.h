@@ -8,6 +8,7 @@
 #include "numweft/elementwise.h"
 #include "numweft/error.h"
 #include "numweft/exchange.h"
+#include "numweft/images.h"
 #include "numweft/indexing.h"
 #include "numweft/io.h"
 #include "numweft/kernels.h"

@@ -44,6 +44,15 @@ inline nb::typed<nb::tuple, Tensor, nb::ellipsis> to_tuple(const std::vector<Ten
   return nb::tuple(nb::cast(arrays));
 }
 
+template <>
+struct Converter<random::Generator> {
+  static constexpr auto kName = nb::detail::const_name("Generator");
+  static random::Generator convert(nb::handle object) {
+    if (!nb::isinstance<random::Generator>(object)) refuse(object, "a Generator");
+    return nb::cast<random::Generator>(object);
+  }
+};
+
 /// `asarray`.
 Tensor import_array(nb::handle object, const AsArrayOptions& options);
 
@@ -62,6 +71,7 @@ void bind_subscripts(TensorClass& tensor);
 void bind_import(nb::module_& module);
 void bind_export(TensorClass& tensor);
 void bind_dlpack(nb::module_& module, TensorClass& tensor);
+void bind_io(nb::module_& module);
 void bind_creation(nb::module_& module);
 void bind_manipulation(nb::module_& module, TensorClass& tensor);
 void bind_elementwise(nb::module_& module, TensorClass& tensor);
@@ -71,6 +81,7 @@ void bind_sorting(nb::module_& module);
 void bind_indexing(nb::module_& module);
 void bind_dtype_info(nb::module_& module);
 void bind_nn(nb::module_& module);
+void bind_images(nb::module_& module);
 void bind_random(nb::module_& module);
 void bind_transforms(nb::module_& module, TensorClass& tensor);
 void bind_kernels(nb::module_& module, TensorClass& tensor);

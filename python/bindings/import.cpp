@@ -137,12 +137,6 @@ void bind_import(nb::module_& module) {
       nb::arg().none(), optional("dtype"), nb::kw_only(), optional("device"), optional("copy"),
       "An array from numbers, nested sequences or another library's array, whose memory it shares "
       "unless `copy` is True or the dtype or the device changes.");
-  define(
-      module, "load", [](const Path& path, MaybeDevice device) { return load(path.text, device); },
-      "path"_a, optional("device"), "Reads a .npy file.");
-  define(
-      module, "save", [](const Path& path, const Tensor& x) { save(path.text, x); }, "path"_a,
-      "x"_a, "Writes a .npy file at exactly `path`. An old file stays until the new one is whole.");
 }
 
 }  // namespace numweft::python

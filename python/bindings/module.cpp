@@ -55,6 +55,7 @@ NB_MODULE(_core, module) {
   bind_import(module);
   bind_export(tensor);
   bind_dlpack(module, tensor);
+  bind_io(module);
   bind_creation(module);
   bind_manipulation(module, tensor);
   bind_elementwise(module, tensor);
@@ -64,6 +65,7 @@ NB_MODULE(_core, module) {
   bind_indexing(module);
   bind_dtype_info(module);
   bind_nn(module);
+  bind_images(module);
   bind_random(module);
   bind_transforms(module, tensor);
   bind_profile(module);

@@ -55,6 +55,57 @@ void bind_nn(nb::module_& module) {
       "x"_a, "residual"_a, optional("weight"), "eps"_a = 1e-6,
       "rms_norm(x + residual), and that sum.");
 
+  define(
+      scope, "batch_norm",
+      [](const Tensor& x, const MaybeTensor& mean, const MaybeTensor& var,
+         const MaybeTensor& weight, const MaybeTensor& bias, bool training, double momentum,
+         double eps) {
+        return nn::batch_norm(x, mean, var, weight, bias, {training, momentum, eps});
+      },
+      "x"_a, optional("running_mean"), optional("running_var"), optional("weight"),
+      optional("bias"), "training"_a = false, "momentum"_a = 0.1, "eps"_a = 1e-5,
+      "Normalises each channel by the running statistics, or in training by its own, which then "
+      "update those in place.");
+  define(
+      scope, "instance_norm",
+      [](const Tensor& x, const MaybeTensor& mean, const MaybeTensor& var,
+         const MaybeTensor& weight, const MaybeTensor& bias, bool use_input_stats, double momentum,
+         double eps) {
+        return nn::instance_norm(x, mean, var, weight, bias, {use_input_stats, momentum, eps});
+      },
+      "x"_a, optional("running_mean"), optional("running_var"), optional("weight"),
+      optional("bias"), "use_input_stats"_a = true, "momentum"_a = 0.1, "eps"_a = 1e-5,
+      "Mean 0 and variance 1 in each channel of each item of [batch, channels, ...].");
+
+  define(
+      scope, "attention",
+      [](const Tensor& q, const Tensor& k, const Tensor& v, const MaybeTensor& mask, bool causal,
+         std::optional<double> scale, const MaybeTensor& key_lengths) {
+        return nn::attention(q, k, v, {mask, causal, scale, key_lengths});
+      },
+      "q"_a, "k"_a, "v"_a, nb::kw_only(), optional("mask"), "causal"_a = false, optional("scale"),
+      optional("key_lengths"),
+      "softmax(q @ k.mT * scale) @ v on [batch, heads, length, width], without the scores in "
+      "memory.");
+  define(
+      scope, "dropout",
+      [](const Tensor& x, double p, const std::optional<random::Generator>& generator,
+         bool training) { return nn::dropout(x, p, generator, {training}); },
+      "x"_a, "p"_a = 0.5, optional("generator"), nb::kw_only(), "training"_a = true,
+      "Zeros each element with probability p, and divides the rest by 1 - p.");
+  define(
+      scope, "cross_entropy",
+      [](const Tensor& logits, const Tensor& target, const MaybeTensor& weight,
+         int64_t ignore_index, const std::string& reduction, double label_smoothing,
+         MaybeInteger axis) {
+        return nn::cross_entropy(logits, target,
+                                 {weight, ignore_index, reduction, label_smoothing, axis});
+      },
+      "logits"_a, "target"_a, optional("weight"), nb::kw_only(), "ignore_index"_a = -100,
+      "reduction"_a = "mean", "label_smoothing"_a = 0.0, optional("axis"),
+      "The loss for integer labels or for probabilities. The classes are on axis 1, unless `axis` "
+      "says otherwise.");
+
   define(scope, "embedding", nn::embedding, "indices"_a, "weight"_a,
          "The rows of weight at the indices.");
   define(

@@ -4,15 +4,6 @@ namespace numweft::python {
 
 using random::Generator;
 
-template <>
-struct Converter<Generator> {
-  static constexpr auto kName = nb::detail::const_name("Generator");
-  static Generator convert(nb::handle object) {
-    if (!nb::isinstance<Generator>(object)) refuse(object, "a Generator");
-    return nb::cast<Generator>(object);
-  }
-};
-
 void bind_random(nb::module_& module) {
   using Size = std::optional<Dims>;
   nb::module_ scope = area(module, "random");

@@ -66,6 +66,7 @@ void bind_devices(nb::module_& module) {
       .def_ro("processors", &DeviceInfo::processors)
       .def_ro("is_software", &DeviceInfo::is_software)
       .def_ro("memory_bytes", &DeviceInfo::memory_bytes)
+      .def_ro("largest_array_bytes", &DeviceInfo::largest_array_bytes)
       .def_ro("peak_float32_tflops", &DeviceInfo::peak_float32_tflops)
       .def_ro("peak_float16_tflops", &DeviceInfo::peak_float16_tflops);
 

@@ -12,6 +12,9 @@
 
 namespace numweft {
 
+struct AttentionGradients;
+struct AttentionTask;
+
 /// A point in the work of a stream.
 class Timestamp {
  public:
@@ -98,6 +101,9 @@ class Backend {
   virtual void matmul(const MatmulTask& task) = 0;
   /// Throws what `matmul` would for a kernel that cannot run. It touches no memory.
   virtual MatmulPlan explain(const MatmulTask& task) = 0;
+  /// Fills `result`, and the task's peaks and inverses.
+  virtual void attend(const AttentionTask& task, const Tensor& result) = 0;
+  virtual void attend_backward(const AttentionTask& task, const AttentionGradients& gradients) = 0;
 
  private:
   Device device_;

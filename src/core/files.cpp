@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <sys/mman.h>
 #include <cerrno>
 #include <filesystem>
 #include <random>
@@ -30,14 +31,20 @@ const char* checked_path(std::string_view operation, const std::string& path) {
 }
 
 /// Closes the descriptor, and returns the first errno, or 0.
-int write_and_close(int descriptor, std::initializer_list<std::string_view> pieces, bool sync) {
+int write_and_close(int descriptor, FunctionRef<void(ByteSink)> produce, bool sync) {
   int error = 0;
-  for (std::string_view piece : pieces) {
+  const auto write = [&](std::string_view piece) {
     while (error == 0 && !piece.empty()) {
       const ssize_t written = ::write(descriptor, piece.data(), piece.size());
       if (written >= 0) piece.remove_prefix(static_cast<size_t>(written));
       if (written < 0 && errno != EINTR) error = errno;
     }
+  };
+  try {
+    produce(write);
+  } catch (...) {
+    ::close(descriptor);
+    throw;
   }
   if (error == 0 && sync && ::fsync(descriptor) != 0) error = errno;
   if (::close(descriptor) != 0 && error == 0) error = errno;
@@ -70,23 +77,35 @@ InputFile::InputFile(std::string_view operation, const std::string& path)
     if (S_ISDIR(status.st_mode)) fail_on(operation, path, EISDIR);
     fail_on(operation, path, EINVAL, "not a regular file");
   }
-  remaining_ = status.st_size;
+  size_ = status.st_size;
 }
 
-InputFile::~InputFile() { ::close(descriptor_); }
+InputFile::~InputFile() {
+  if (mapping_ != nullptr) ::munmap(mapping_, size_);
+  ::close(descriptor_);
+}
+
+std::string_view InputFile::mapped() {
+  if (mapping_ == nullptr && size_ > 0) {
+    void* const address = ::mmap(nullptr, size_, PROT_READ, MAP_PRIVATE, descriptor_, 0);
+    if (address == MAP_FAILED) fail_on(operation_, path_, errno);
+    mapping_ = address;
+  }
+  return {static_cast<const char*>(mapping_), static_cast<size_t>(size_)};
+}
 
 void InputFile::read(void* destination, int64_t bytes) {
   for (int64_t done = 0; done < bytes;) {
-    const ssize_t got = ::read(descriptor_, static_cast<char*>(destination) + done,
-                               static_cast<size_t>(bytes - done));
+    const ssize_t got = ::pread(descriptor_, static_cast<char*>(destination) + done,
+                                static_cast<size_t>(bytes - done), position_ + done);
     if (got == 0) fail_on(operation_, path_, EIO, "the file shrank while it was read");
     if (got < 0 && errno != EINTR) fail_on(operation_, path_, errno);
     if (got > 0) done += got;
   }
-  remaining_ -= bytes;
+  position_ += bytes;
 }
 
-std::string InputFile::read_text(int64_t bytes) {
+std::string ByteReader::read_text(int64_t bytes) {
   std::string text(static_cast<size_t>(bytes), '\0');
   read(text.data(), bytes);
   return text;
@@ -94,13 +113,23 @@ std::string InputFile::read_text(int64_t bytes) {
 
 void replace_file(std::string_view operation, const std::string& path,
                   std::initializer_list<std::string_view> pieces, Durability durability) {
+  replace_file(
+      operation, path,
+      [&](ByteSink write) {
+        for (const std::string_view piece : pieces) write(piece);
+      },
+      durability);
+}
+
+void replace_file(std::string_view operation, const std::string& path,
+                  FunctionRef<void(ByteSink)> produce, Durability durability) {
   struct stat old{};
   const bool exists = ::stat(checked_path(operation, path), &old) == 0;
   if (!exists && errno != ENOENT) fail_on(operation, path, errno);
   if (exists && !S_ISREG(old.st_mode)) {
     // A pipe or a device is written to; a rename would put a file in its place.
     const int descriptor = ::open(path.c_str(), O_WRONLY | O_CLOEXEC);
-    const int error = descriptor < 0 ? errno : write_and_close(descriptor, pieces, false);
+    const int error = descriptor < 0 ? errno : write_and_close(descriptor, produce, false);
     if (error != 0) fail_on(operation, path, error);
     return;
   }
@@ -116,11 +145,13 @@ void replace_file(std::string_view operation, const std::string& path,
       ::open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, permissions);
   if (descriptor < 0) fail_on(operation, path, errno);
   if (exists) ::fchmod(descriptor, permissions);
-  int error = write_and_close(descriptor, pieces, durability == Durability::kSynced);
-  if (error == 0 && ::rename(temporary.c_str(), target.c_str()) != 0) error = errno;
-  if (error != 0) {
+  try {
+    int error = write_and_close(descriptor, produce, durability == Durability::kSynced);
+    if (error == 0 && ::rename(temporary.c_str(), target.c_str()) != 0) error = errno;
+    if (error != 0) fail_on(operation, path, error);
+  } catch (...) {
     ::unlink(temporary.c_str());
-    fail_on(operation, path, error);
+    throw;
   }
 }
 

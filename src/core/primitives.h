@@ -249,6 +249,35 @@ struct RowGroups {
   Tensor offender;
 };
 
+/// Makes b the matrix of a convolution, which is never stored. A row is a channel and a tap of the
+/// filter, and a column is an image and a place in the output. The strides of b's rows and columns
+/// are those of channels and images. Outside an image, elements are zeros.
+struct Patches {
+  /// Along it, tap `t` of output `o` reads element `o * stride + t * dilation - padding`.
+  struct Axis {
+    int64_t taps;
+    int64_t dilation;
+    int64_t outputs;
+    int64_t stride;
+    int64_t padding;
+    /// Of the image, and between its elements in memory.
+    int64_t size;
+    int64_t step;
+  };
+  Axis down;
+  Axis across;
+
+  /// Those of b's transpose.
+  Patches transposed() const {
+    const auto turned = [](const Axis& a) {
+      return Axis{a.outputs, a.stride, a.taps, a.dilation, a.padding, a.size, a.step};
+    };
+    return {turned(down), turned(across)};
+  }
+  /// Whether runs along an image's rows are longer down a column of b than along a row of it.
+  bool runs_along_depth() const { return across.taps > across.outputs; }
+};
+
 inline constexpr int kMostGroups = 1'000'000;
 inline constexpr int kMaxEpilogueOperands = 8;
 
@@ -273,6 +302,8 @@ struct MatmulTask {
   /// Any but the first takes real dtypes of 32 and 64 bits.
   Semiring semiring = Semiring::kPlusTimes;
   const RowGroups* groups = nullptr;
+  /// For real floats.
+  const Patches* patches = nullptr;
 
   int64_t batch_count() const { return batch[0] * batch[1]; }
   DType accumulator() const { return accumulator_dtype(a.dtype); }

@@ -3,28 +3,26 @@
 
 #include "core/backend.h"
 #include "core/errors.h"
-#include "core/files.h"
+#include "io/formats.h"
 #include "io/npy_header.h"
-#include "numweft/io.h"
 #include "numweft/manipulation.h"
 
-namespace numweft {
+namespace numweft::io {
 namespace {
 
 static_assert(std::endian::native == std::endian::little);
 
-constexpr std::string_view kMagic = "\x93NUMPY";
 /// NumPy itself refuses headers over 10,000 bytes.
 constexpr int64_t kMostHeaderBytes = 1 << 16;
 
-io::NpyHeader read_header(InputFile& file) {
-  const std::string start = file.read_text(std::min<int64_t>(file.remaining(), kMagic.size() + 2));
-  if (start.starts_with("PK")) fail<ValueError>("it is a zip archive, not a .npy file");
-  if (!start.starts_with(kMagic)) {
+NpyHeader read_header(ByteReader& file) {
+  const std::string start =
+      file.read_text(std::min<int64_t>(file.remaining(), kNpyMagic.size() + 2));
+  if (!start.starts_with(kNpyMagic)) {
     fail<ValueError>("it is {}", start.empty() ? "empty" : "not a .npy file");
   }
   if (file.remaining() < 4) fail<ValueError>("it is truncated inside its header");
-  const int version = static_cast<uint8_t>(start[kMagic.size()]);
+  const int version = static_cast<uint8_t>(start[kNpyMagic.size()]);
   if (version < 1 || version > 3)
     fail<ValueError>("its format version {} is not 1, 2 or 3", version);
   uint32_t length = 0;
@@ -33,7 +31,7 @@ io::NpyHeader read_header(InputFile& file) {
   if (length > kMostHeaderBytes) {
     fail<ValueError>("its header has {} bytes, and the limit is {}", length, kMostHeaderBytes);
   }
-  const io::NpyHeader header = io::parse_npy_header(file.read_text(length));
+  const NpyHeader header = parse_npy_header(file.read_text(length));
   check_shape("its header is wrong", header.shape, header.dtype);
   const int64_t bytes = element_count(header.shape) * itemsize(header.dtype);
   if (bytes > file.remaining()) {
@@ -43,7 +41,7 @@ io::NpyHeader read_header(InputFile& file) {
   return header;
 }
 
-void make_native(const Tensor& x, const io::NpyHeader& header) {
+void make_native(const Tensor& x, const NpyHeader& header) {
   const std::span bytes(static_cast<uint8_t*>(x.data()), static_cast<size_t>(x.nbytes()));
   // Kernels rely on a bool being 0 or 1.
   if (x.dtype() == bool_) {
@@ -57,39 +55,28 @@ void make_native(const Tensor& x, const io::NpyHeader& header) {
 
 }  // namespace
 
-Tensor load(const std::string& path, std::optional<Device> device) {
-  const Device target = backend_of(device ? *device : default_device()).device();
-  InputFile file("load", path);
-  io::NpyHeader header;
-  try {
-    header = read_header(file);
-  } catch (const ValueError& error) {
-    fail<ValueError>("load: {}: {}", quote(path), error.what());
-  } catch (const TypeError& error) {
-    fail<TypeError>("load: {}: {}", quote(path), error.what());
-  }
+Tensor read_npy(ByteReader& file, Device device) {
+  NpyHeader header = read_header(file);
   if (header.fortran_order) std::ranges::reverse(header.shape);
   const Tensor host = allocate_tensor("load", header.shape, header.dtype, backend_of(Device()));
   file.read(host.data(), host.nbytes());
   make_native(host, header);
 
-  const Tensor result = host.to_device(target);
+  const Tensor result = host.to_device(device);
   Dims reversed;
   for (int d = result.ndim() - 1; d >= 0; --d) reversed.push_back(d);
   return header.fortran_order ? permute_dims(result, reversed) : result;
 }
 
-void save(const std::string& path, const Tensor& x) {
-  std::string dict = io::format_npy_header(x.dtype(), x.shape());
+std::string npy_preamble(const Tensor& x) {
+  std::string dict = format_npy_header(x.dtype(), x.shape());
   // The elements start on a multiple of 64 bytes. Version 1 has room for any shape of ours.
-  const int64_t prefix = kMagic.size() + 4;
+  const int64_t prefix = kNpyMagic.size() + 4;
   dict.resize(round_up(prefix + std::ssize(dict) + 1, 64) - prefix, ' ');
   dict.back() = '\n';
   const std::string version_and_length{1, 0, static_cast<char>(dict.size() & 0xFF),
                                        static_cast<char>(dict.size() >> 8)};
-  const Tensor host = ascontiguousarray(x.to_device(Device()));
-  const std::string_view elements(static_cast<const char*>(host.data()), host.nbytes());
-  replace_file("save", path, {kMagic, version_and_length, dict, elements}, Durability::kSynced);
+  return std::string(kNpyMagic) + version_and_length + dict;
 }
 
-}  // namespace numweft
+}  // namespace numweft::io

@@ -89,6 +89,8 @@ class Parser {
       header.dtype = static_cast<DType>(i);
       if (code == type_code(header.dtype) || (code == "?" && header.dtype == bool_)) return;
     }
+    if (text.ends_with('O'))
+      fail<TypeError>("its dtype {} holds pickled objects, which could run any code", quote(text));
     fail<TypeError>("its dtype {} is not bool, an integer, or a float of up to 64 bits",
                     quote(text));
   }
@@ -118,7 +120,8 @@ NpyHeader parse_npy_header(std::string_view text) { return Parser(text).parse();
 
 std::string format_npy_header(DType dtype, const Dims& shape) {
   const std::string code = type_code(dtype);
-  if (code.empty()) fail<TypeError>("save: .npy has no {}; cast to float32 first", dtype);
+  if (code.empty())
+    fail<TypeError>(".npy has no {}; cast to float32 first, or save as .safetensors", dtype);
   return fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': {}, }}",
                      itemsize(dtype) == 1 ? '|' : '<', code, shape);
 }

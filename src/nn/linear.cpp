@@ -1,62 +1,10 @@
-#include <algorithm>
-#include <array>
-
 #include "core/errors.h"
-#include "core/memo_table.h"
-#include "nn/activations.h"
+#include "nn/epilogue.h"
 #include "numweft/manipulation.h"
 #include "numweft/nn.h"
 #include "ops/matmul_operation.h"
 
 namespace numweft::nn {
-namespace {
-
-struct Activation {
-  std::string_view name;
-  ir::Value (*formula)(ir::Value);
-};
-
-constexpr std::array<Activation, 7> kActivations{{{"", nullptr},
-                                                  {"relu", formulas::relu},
-                                                  {"gelu", formulas::gelu},
-                                                  {"gelu_tanh", formulas::gelu_tanh},
-                                                  {"silu", formulas::silu},
-                                                  {"sigmoid", formulas::sigmoid},
-                                                  {"tanh", ir::tanh}}};
-
-const Activation& find_activation(const std::string& name, DType dtype) {
-  const auto* found = std::ranges::find(kActivations, name, &Activation::name);
-  if (found == kActivations.end()) {
-    fail<ValueError>(
-        "linear: unknown activation {}; the names are relu, gelu, gelu_tanh, silu, sigmoid and "
-        "tanh",
-        quote(name));
-  }
-  if (found->formula != nullptr && !is_real_float(dtype)) {
-    fail<TypeError>("linear: the activation {} takes real floats, not {}", name, dtype);
-  }
-  return *found;
-}
-
-/// `operands` are the bias, if there is one, and then the residual, if there is one.
-const ir::Formula& epilogue_for(DType accumulator, const Activation& activation, bool has_bias,
-                                std::span<const Tensor> operands) {
-  static MemoTable<ir::Formula> formulas;
-  MemoKey key(accumulator, &activation, has_bias);
-  for (const Tensor& operand : operands) key.add(operand.dtype());
-  return formulas.get(key, [&] {
-    std::vector<DType> inputs{accumulator};
-    for (const Tensor& operand : operands) inputs.push_back(operand.dtype());
-    return ir::make_formula("linear", inputs, [&](const ir::Values& x) {
-      ir::Value y = has_bias ? x[0] + ir::cast(x[1], accumulator) : x[0];
-      if (activation.formula != nullptr) y = activation.formula(y);
-      const bool has_residual = x.size() > (has_bias ? 2 : 1);
-      return ir::Values{has_residual ? y + ir::cast(x.back(), accumulator) : y};
-    });
-  });
-}
-
-}  // namespace
 
 Tensor linear(const Tensor& x, const Tensor& weight, const std::optional<Tensor>& bias,
               const LinearOptions& options) {
@@ -83,13 +31,10 @@ Tensor linear(const Tensor& x, const Tensor& weight, const std::optional<Tensor>
   inputs[0] = astype(x.ndim() == 1 ? expand_dims(x, 0) : x, dtype, {.copy = false});
   inputs[1] = astype(weight, dtype, {.copy = false}).mT();
 
-  const Activation& activation = find_activation(options.activation, result);
   MatmulAttributes attributes{shape, result};
   if (x.ndim() == 1) attributes.shape.insert(0, 1);
-  if (inputs.size() > 2 || activation.formula != nullptr) {
-    attributes.epilogue = &epilogue_for(accumulator_dtype(dtype), activation, bias.has_value(),
-                                        std::span(inputs).subspan(2));
-  }
+  attributes.epilogue = layer_epilogue("linear", accumulator_dtype(dtype), options.activation,
+                                       bias.has_value(), std::span(inputs).subspan(2));
   const Tensor y = apply_matmul("linear", inputs, attributes);
   return x.ndim() == 1 ? reshape(y, shape) : y;
 }

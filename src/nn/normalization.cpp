@@ -5,9 +5,13 @@
 #include "core/errors.h"
 #include "core/memo_table.h"
 #include "ir/arithmetic.h"
+#include "numweft/autograd.h"
+#include "numweft/manipulation.h"
 #include "numweft/nn.h"
+#include "ops/copies.h"
 #include "ops/map_operation.h"
 #include "ops/reduce_operation.h"
+#include "ops/rule_helpers.h"
 
 namespace numweft::nn {
 namespace {
@@ -51,6 +55,8 @@ constexpr RowFunction kSoftmax{"softmax", softmax_of};
 constexpr RowFunction kLogSoftmax{"log_softmax", log_softmax_of};
 constexpr RowFunction kLayerNorm{"layer_norm", standardized};
 constexpr RowFunction kGroupNorm{"group_norm", standardized};
+constexpr RowFunction kBatchNorm{"batch_norm", standardized};
+constexpr RowFunction kInstanceNorm{"instance_norm", standardized};
 constexpr RowFunction kRmsNorm{"rms_norm", scaled};
 constexpr RowFunction kAddLayerNorm{"add_layer_norm", standardized, true};
 constexpr RowFunction kAddRmsNorm{"add_rms_norm", scaled, true};
@@ -123,7 +129,70 @@ struct RowCall {
   }
 };
 
+/// Normalises each channel of [batch, channels, ...] over the other axes, or over all but the
+/// batch.
+Tensor channel_norm(const RowFunction& function, const Tensor& x,
+                    std::array<MaybeTensor, 4> operands, const BatchNormOptions& options) {
+  const std::string_view name = function.name;
+  if (x.ndim() < 2)
+    fail<ValueError>("{}: x has shape {}, but must be [batch, channels, ...]", name, x.shape());
+  const MaybeTensor running_mean = operands[0];
+  const MaybeTensor running_var = operands[1];
+  Dims along = Dims::filled(x.ndim() - 1, 1);
+  along[0] = x.shape()[1];
+  for (MaybeTensor& operand : operands) {
+    if (operand && operand->shape() != Dims{along[0]})
+      fail<ValueError>("{}: an operand of shape {} does not fit {} channels", name,
+                       operand->shape(), along[0]);
+    if (operand) operand = operand->reshape(along);
+  }
+  const auto& [mean_of_channel, var_of_channel, weight, bias] = operands;
+  if (running_mean.has_value() != running_var.has_value() || (!options.training && !running_mean))
+    fail<ValueError>(
+        "{}: needs both running_mean and running_var, or neither and the statistics of x", name);
+  const DType dtype = real_float_for(name, x.dtype());
+  const DType work = compute_dtype(dtype);
+  if (!options.training) {
+    if (!(options.eps >= 0))
+      fail<ValueError>("{}: eps is {}, but must be 0 or more", name, options.eps);
+    Tensor factor = rsqrt(converted(*var_of_channel, work) + options.eps);
+    if (weight) factor = factor * converted(*weight, work);
+    const Tensor centered = x - converted(*mean_of_channel, work);
+    return converted(bias ? fma(centered, factor, converted(*bias, work)) : centered * factor,
+                     dtype);
+  }
+  const uint32_t axes =
+      axis_mask(name, {}, x.ndim()) & (&function == &kBatchNorm ? ~0b10U : ~0b11U);
+  if (reduced_count(x.shape(), axes) == 1)
+    fail<ValueError>("{}: x of shape {} has one value for each statistic, and needs more", name,
+                     x.shape());
+  Tensor y = RowCall{function, x, {}, weight, bias, options.eps}.run(axes)[0];
+  if (!running_mean || x.size() == 0) return y;
+  const Tensor values = converted(stop_gradient(x), work);
+  const auto move_toward = [&](const Tensor& running, const Tensor& found) {
+    assign(name, running,
+           widened(stop_gradient(running)) * (1 - options.momentum) +
+               (found.ndim() > 1 ? found.mean(0) : found) * options.momentum);
+  };
+  move_toward(*running_mean, values.mean(axes_in(axes)));
+  move_toward(*running_var, var(values, {axes_in(axes), 1}));
+  return y;
+}
+
 }  // namespace
+
+Tensor batch_norm(const Tensor& x, const MaybeTensor& running_mean, const MaybeTensor& running_var,
+                  const MaybeTensor& weight, const MaybeTensor& bias,
+                  const BatchNormOptions& options) {
+  return channel_norm(kBatchNorm, x, {running_mean, running_var, weight, bias}, options);
+}
+
+Tensor instance_norm(const Tensor& x, const MaybeTensor& running_mean,
+                     const MaybeTensor& running_var, const MaybeTensor& weight,
+                     const MaybeTensor& bias, const InstanceNormOptions& options) {
+  return channel_norm(kInstanceNorm, x, {running_mean, running_var, weight, bias},
+                      {options.use_input_stats, options.momentum, options.eps});
+}
 
 Tensor softmax(const Tensor& x, int64_t axis, const MaybeTensor& bias) {
   return RowCall{kSoftmax, x, bias}.along(axis);

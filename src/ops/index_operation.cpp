@@ -9,6 +9,7 @@
 #include "core/memo_table.h"
 #include "ir/arithmetic.h"
 #include "ir/formula.h"
+#include "numweft/creation.h"
 #include "ops/copies.h"
 #include "ops/rule_helpers.h"
 
@@ -291,6 +292,11 @@ Selection selection_of(const Call& call) {
   Selection selection = call.attributes.as<Selection>();
   selection.indices.assign(indices_of(call).begin(), indices_of(call).end());
   return selection;
+}
+
+Tensor checked_below(std::string_view name, const Tensor& integers, int64_t limit) {
+  const Tensor allowed = arange(limit, {int64, integers.device()});
+  return gather(name, allowed, Selection::taking(allowed, integers, 0, Bounds::kFromZero));
 }
 
 Tensor gather_vector(const Tensor& x, const Tensor& indices) {

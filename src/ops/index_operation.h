@@ -71,6 +71,10 @@ Tensor added_at(const Tensor& x, Selection selection, const Tensor& values);
 extern const Derivatives kGatherDerivatives;
 extern const Derivatives kScatterDerivatives;
 
+/// The integers as int64. One that is negative or not below `limit` is an IndexError, as for a
+/// gather.
+Tensor checked_below(std::string_view name, const Tensor& integers, int64_t limit);
+
 // For vectors, and for indices that the library has made.
 Tensor gather_vector(const Tensor& x, const Tensor& indices);
 void scatter_vector(const Tensor& x, const Tensor& indices, const Operand& values);

@@ -1,5 +1,6 @@
 #include "ops/rule_helpers.h"
 
+#include "core/errors.h"
 #include "ir/formula.h"
 #include "numweft/elementwise.h"
 #include "numweft/manipulation.h"
@@ -15,6 +16,11 @@ Tensor converted(const Tensor& x, DType dtype) {
 }
 
 Tensor conjugated(const Tensor& x) { return is_complex(x.dtype()) ? conj(x) : x; }
+
+DType real_float_for(std::string_view name, DType dtype) {
+  if (is_complex(dtype)) fail<TypeError>("{}: is not defined for {}", name, dtype);
+  return is_floating(dtype) ? dtype : default_dtype();
+}
 
 uint32_t broadcast_axes(const Dims& part, const Dims& whole) {
   const int missing = whole.size() - part.size();

@@ -11,6 +11,8 @@ Tensor converted(const Tensor& x, DType dtype);
 /// With the dtype that arithmetic on it happens in.
 inline Tensor widened(const Tensor& x) { return converted(x, compute_dtype(x.dtype())); }
 Tensor conjugated(const Tensor& x);
+/// For a function of real floats: `dtype` itself, or the default float for bools and integers.
+DType real_float_for(std::string_view name, DType dtype);
 
 /// A bit for each axis of `whole` along which an array of shape `part` is broadcast.
 uint32_t broadcast_axes(const Dims& part, const Dims& whole);

@@ -9,14 +9,14 @@
 #include "numweft/manipulation.h"
 #include "numweft/special.h"
 #include "ops/reduce_operation.h"
+#include "ops/rule_helpers.h"
 
 namespace numweft::special {
 
 Tensor logsumexp(const Tensor& x, const ReduceOptions& options) {
   using ir::Values;
   static MemoTable<ir::Reduction> reductions;
-  if (is_complex(x.dtype())) fail<TypeError>("logsumexp: is not defined for {}", x.dtype());
-  const DType dtype = is_floating(x.dtype()) ? x.dtype() : default_dtype();
+  const DType dtype = real_float_for("logsumexp", x.dtype());
   const DType work = compute_dtype(dtype);
   const uint32_t axes = axis_mask("logsumexp", options.axis, x.ndim());
   if (x.size() == 0) return log(sum(x, {options.axis, dtype, options.keepdims}));

@@ -151,6 +151,18 @@ TEST_P(OnArchitecture, OtherProductsCompile) {
   EXPECT_GE(card.compiled(), 8);
 }
 
+TEST_P(OnArchitecture, AttentionAndConvolutionCompile) {
+  const Tensor x = card.array({2, 4, 1024, 64}, is_hopper() ? bfloat16 : float32);
+  nn::attention(x[{ellipsis, Slice{0, 1}, Slice{}}], x, x);
+  nn::conv2d(x, card.array({64, 4, 3, 3}, x.dtype()));
+  EXPECT_EQ(card.compiled(), 3);
+  if (!is_hopper()) return;
+  // The widest of the widest dtype has the most shared memory.
+  const Tensor wide = card.array({2, 4, 256, 256}, float64);
+  grad([](const Tensor& y) { return sum(nn::attention(y, y, y, {.causal = true})); })(wide);
+  nn::attention(wide[{ellipsis, Slice{0, 1}, Slice{}}], wide, wide);
+}
+
 TEST_P(OnArchitecture, AUsersKernelCompiles) {
   const std::string source = with_description(R"(
       #include <numweft/cuda/hopper.cuh>

@@ -101,6 +101,38 @@ CASES = [
         )
         for name in ["relu", "gelu", "gelu_tanh", "silu", "sigmoid", "tanh"]
     ],
+    real("attention", lambda *x: nn.attention(*x, causal=True), (1, 2, 3, 2), *[(1, 1, 4, 2)] * 2),
+    real(
+        "attention",
+        lambda q, k, v, mask: nn.attention(q, k, v, mask=mask, key_lengths=like(q, [3, 2])),
+        *[(2, 1, 3, 2)] * 3,
+        (3, 3),
+    ),
+    real(
+        "conv1d",
+        lambda *x: nn.conv1d(*x, 2, 1, groups=2, activation="tanh"),
+        (2, 2, 5),
+        (4, 1, 3),
+        (4,),
+    ),
+    real("conv2d", lambda *x: nn.conv2d(*x, dilation=(2, 1)), (2, 2, 4, 3), (3, 2, 2, 2)),
+    real("conv_transpose1d", lambda *x: nn.conv_transpose1d(*x, 3), (2, 3), (2, 2, 2), (2,)),
+    real("conv_transpose2d", nn.conv_transpose2d, (1, 2, 2, 3), (2, 1, 2, 2)),
+    real("max_pool2d", lambda x: nn.max_pool2d(x, (5, 2), 1, 1), (1, 5, 3)),
+    real("avg_pool2d", lambda x: nn.avg_pool2d(x, (5, 2), 1, 1, True), (1, 5, 3)),
+    real("interpolate", lambda x: nn.interpolate(x, 5, mode="linear"), T),
+    both("pixel_shuffle", lambda x: nn.pixel_shuffle(x, 2), (4, 2, 1)),
+    real("batch_norm", lambda x, w: nn.batch_norm(x, weight=w, training=True), T, (3,)),
+    real("batch_norm", lambda x, m, v: nn.batch_norm(x, m, v * v + 1), T, (3,), (3,)),
+    real("instance_norm", lambda x, b: nn.instance_norm(x, bias=b), T, (3,)),
+    real(
+        "cross_entropy",
+        lambda x, w: nn.cross_entropy(x, like(x, [1, -100, 3]), w),
+        M,
+        (4,),
+        **POSITIVE,
+    ),
+    real("cross_entropy", nn.cross_entropy, M, M),
     both("embedding", lambda w: nn.embedding(like(w, ROWS), w), M),
     both("matmul", nw.matmul, M, (4, 2)),
     both("matmul", nw.matmul, (4,), (4,)),
@@ -224,7 +256,7 @@ DISCRETE = [
 OTHERS = """
     bitwise_and bitwise_or bitwise_xor bitwise_invert bitwise_left_shift bitwise_right_shift
     arange empty empty_like eye full full_like linspace ones ones_like zeros zeros_like
-    from_dlpack load save allclose nonzero nextafter stop_gradient default_rng
+    from_dlpack load load_metadata save dropout allclose nonzero nextafter stop_gradient default_rng
     broadcast_shapes can_cast finfo iinfo isdtype result_type explain_matmul register_matmul
     best_device default_device default_dtype describe_device describe_devices devices holds_dtype
     empty_cache get_num_threads memory_stats set_default_device set_default_dtype set_num_threads

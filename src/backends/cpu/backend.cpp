@@ -84,6 +84,12 @@ class CpuBackend final : public Backend {
   }
   void matmul(const MatmulTask& task) override { cpu::matmul(task); }
   MatmulPlan explain(const MatmulTask& task) override { return cpu::explain(task); }
+  void attend(const AttentionTask& task, const Tensor& result) override {
+    cpu::attend(task, result);
+  }
+  void attend_backward(const AttentionTask& task, const AttentionGradients& gradients) override {
+    cpu::attend_backward(task, gradients);
+  }
 
  private:
   std::string_view instruction_set_;

@@ -6,6 +6,7 @@
 #include "backends/cpu/evaluator.h"
 #include "backends/cpu/gemm_plan.h"
 #include "backends/cpu/kernels.h"
+#include "backends/cpu/patches.h"
 #include "backends/cpu/thread_pool.h"
 
 namespace numweft::cpu {
@@ -14,6 +15,9 @@ namespace {
 /// How many rows of a, or columns of b in a dot product, are converted at a time.
 constexpr int64_t kConvertedRows = 4 * kTileRows;
 constexpr int64_t kConvertedColumns = 8;
+/// How many rows of a row-major b are packed at a time, across all panels, so that it is read in
+/// long runs.
+constexpr int64_t kPackedRows = 8;
 
 struct Region {
   std::array<int64_t, 2> batch;
@@ -65,6 +69,9 @@ class Multiplier {
     if (task_.a.dtype != plan.work_dtype) {
       converter_.emplace(ir::cast_formula(task_.a.dtype, plan.work_dtype), kConverterCapacity);
     }
+    if (task_.patches != nullptr)
+      gathered_.emplace(std::max(kPackedRows * plan.columns, plan.depth * plan.panel_columns()) *
+                        size_);
   }
 
   void multiply(const Region& region) {
@@ -78,9 +85,9 @@ class Multiplier {
       block.columns = region.columns * plan_.parts();
       block.depth = depth * plan_.parts();
       block.c_stride = sums.row_stride * plan_.parts();
-      block.accumulate = k > 0;
+      block.accumulate = k > 0 || plan_.accumulates;
       const Matrices b = from(task_.b, region, k, region.column);
-      if (plan_.path != GemmPlan::Path::kDot) prepare_panels(block, b, depth, region.columns);
+      if (plan_.path != GemmPlan::Path::kDot) prepare_panels(block, region, k, depth);
 
       const int64_t step = plan_.a_in_place ? region.rows : kConvertedRows;
       for (int64_t row = 0; row < region.rows; row += step) {
@@ -137,26 +144,43 @@ class Multiplier {
     block.a_stride = (plan_.a_in_place ? a.row_stride : a_stride_) * plan_.parts();
   }
 
-  void prepare_panels(GemmBlock& block, const Matrices& b, int64_t depth, int64_t columns) {
+  /// The matrices from the first element of a part of b on. Patches are gathered first.
+  Matrices part_of_b(const Region& region, const Rectangle& part) {
+    if (!gathered_) return from(task_.b, region, part.row, part.column);
+    const Matrices images = from(task_.b, region, 0, 0);
+    const Patches& patches = *task_.patches;
+    if (!patches.runs_along_depth()) {
+      gather_patches(gathered_->data(), images, patches, part);
+      return {&*gathered_, images.dtype, 0, {}, part.columns, 1};
+    }
+    gather_patches(gathered_->data(), images.transposed(), patches.transposed(), part.transposed());
+    return {&*gathered_, images.dtype, 0, {}, 1, part.rows};
+  }
+
+  void prepare_panels(GemmBlock& block, const Region& region, int64_t first_k, int64_t depth) {
     const int64_t width = plan_.kernels.panel_width;
     std::byte* const panels = memory_.data() + a_bytes_;
-    block.b = plan_.b_in_place ? b.address() : panels;
-    block.b_stride = plan_.b_in_place ? b.row_stride : width;
+    block.b = plan_.b_in_place ? from(task_.b, region, first_k, region.column).address() : panels;
+    block.b_stride = plan_.b_in_place ? task_.b.row_stride : width;
     block.panel_stride = plan_.b_in_place ? width : block.depth * width;
     if (plan_.b_in_place) return;
 
-    // A few rows at a time across all panels, so that a row-major b is read in long runs.
-    const int64_t step = b.column_stride == 1 ? 8 : depth;
-    for (int64_t k = 0; k < depth; k += step) {
-      const int64_t rows = std::min(step, depth - k);
+    const auto pack = [&](int64_t k, int64_t rows, int64_t first, int64_t columns) {
+      const Matrices b = part_of_b(region, {first_k + k, region.column + first, rows, columns});
       for (int64_t column = 0; column < columns; column += plan_.panel_columns()) {
         const int64_t count = std::min(plan_.panel_columns(), columns - column);
-        std::byte* to = panels + (column * plan_.parts() * depth + k * width) * size_;
-        load(to, width, from(b, {}, k, column), rows, count);
+        std::byte* to = panels + ((first + column) * plan_.parts() * depth + k * width) * size_;
+        load(to, width, from(b, {}, 0, column), rows, count);
         if (plan_.work_dtype == complex64) add_rotated_rows<float>(to, rows, count, width);
         if (plan_.work_dtype == complex128) add_rotated_rows<double>(to, rows, count, width);
       }
-    }
+    };
+    const bool by_rows =
+        gathered_ ? !task_.patches->runs_along_depth() : task_.b.column_stride == 1;
+    for (int64_t k = 0; by_rows && k < depth; k += kPackedRows)
+      pack(k, std::min(kPackedRows, depth - k), 0, region.columns);
+    for (int64_t column = 0; !by_rows && column < region.columns; column += plan_.panel_columns())
+      pack(0, depth, column, std::min(plan_.panel_columns(), region.columns - column));
   }
 
   void dot_products(GemmBlock block, const Matrices& b) {
@@ -199,6 +223,7 @@ class Multiplier {
   /// Converted rows of a, then packed b, then the sums that wait for the epilogue.
   Buffer memory_;
   std::optional<Evaluator> converter_;
+  std::optional<Buffer> gathered_;
 };
 
 void multiply_groups(const MatmulTask& task) {
@@ -234,9 +259,9 @@ void multiply_groups(const MatmulTask& task) {
 
 }  // namespace
 
-void matmul(const MatmulTask& given) {
+void matmul(const MatmulTask& given, bool accumulates) {
   if (given.groups != nullptr) return multiply_groups(given);
-  const GemmPlan plan(given);
+  const GemmPlan plan(given, accumulates);
   const MatmulTask& task = plan.task;
   const int64_t column_blocks = plan.column_blocks();
   const int64_t blocks_per_item = plan.row_blocks() * column_blocks;

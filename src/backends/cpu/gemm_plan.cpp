@@ -38,7 +38,7 @@ int64_t packed_bytes() {
 }
 
 MatmulTask with_thin_side_as_rows(MatmulTask task) {
-  if (task.n > kMostDotRows || task.m < 16) return task;
+  if (task.n > kMostDotRows || task.m < 16 || task.patches != nullptr) return task;
   std::swap(task.m, task.n);
   std::swap(task.a, task.b);
   for (Matrices* matrices : {&task.a, &task.b, &task.c}) *matrices = matrices->transposed();
@@ -53,13 +53,14 @@ int64_t even_block(int64_t size, int64_t most, int64_t multiple) {
 
 }  // namespace
 
-GemmPlan::GemmPlan(const MatmulTask& given)
-    : task(with_thin_side_as_rows(given)),
+GemmPlan::GemmPlan(const MatmulTask& given, bool adds_to_c)
+    : task(adds_to_c ? given : with_thin_side_as_rows(given)),
       // A sum of zeros and ones in floats never wraps around to zero.
       work_dtype(given.a.dtype == bool_ ? float32 : given.accumulator()),
       kernels(given.semiring == Semiring::kPlusTimes
                   ? gemm_kernels(real_dtype(work_dtype))
-                  : semiring_kernels(work_dtype, given.semiring)) {
+                  : semiring_kernels(work_dtype, given.semiring)),
+      accumulates(adds_to_c) {
   if (task.kernel != MatmulKernel::kAutomatic) {
     fail<ValueError>("matmul: kernel \"{}\" runs on a GPU, but the arrays are on cpu",
                      name_of(task.kernel));
@@ -73,7 +74,8 @@ GemmPlan::GemmPlan(const MatmulTask& given)
 void GemmPlan::choose_path() {
   const Matrices& b = task.b;
   const int size = itemsize(work_dtype);
-  const bool is_plain = task.semiring == Semiring::kPlusTimes && parts() == 1;
+  const bool is_plain =
+      task.semiring == Semiring::kPlusTimes && parts() == 1 && task.patches == nullptr;
   const bool usable_as_it_is = b.dtype == work_dtype && is_plain;
   const bool along_depth = task.n == 1 || std::abs(b.row_stride) < std::abs(b.column_stride);
   if (task.m <= kMostDotRows && is_plain && along_depth && task.k >= 32) {
@@ -84,7 +86,8 @@ void GemmPlan::choose_path() {
   }
   const bool rows_are_usable = usable_as_it_is && (b.column_stride == 1 || task.n == 1);
   const bool is_tiny = task.k * task.n <= kTinyBytes / size;
-  const bool streams = task.m <= kTileRows && !along_depth && !is_tiny && task.n >= 256;
+  const bool streams =
+      task.patches == nullptr && task.m <= kTileRows && !along_depth && !is_tiny && task.n >= 256;
   path = streams ? Path::kAxpy : Path::kPacked;
   b_in_place = rows_are_usable && (is_tiny || task.m <= kTileRows);
   depth = streams ? kAxpyDepth : even_block(task.k, kPackedDepthBytes / size, 1);

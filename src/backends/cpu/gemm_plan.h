@@ -25,6 +25,7 @@ struct GemmPlan {
   /// What the sums are held in. A complex product runs as a real one of twice the width and depth.
   DType work_dtype;
   GemmKernels kernels;
+  bool accumulates;
   bool a_in_place;
   bool b_in_place;
   bool c_in_place;
@@ -33,7 +34,7 @@ struct GemmPlan {
   int64_t rows;
   int64_t columns;
 
-  explicit GemmPlan(const MatmulTask& given);
+  explicit GemmPlan(const MatmulTask& given, bool adds_to_c = false);
 
   int parts() const { return is_complex(work_dtype) ? 2 : 1; }
   int64_t panel_columns() const { return kernels.panel_width / parts(); }

@@ -13,8 +13,11 @@ void scatter(const IndexTask& task);
 void sort(const SortTask& task);
 void select(const SortTask& task);
 void search(const Tensor& sorted, const Tensor& queries, bool right, const Tensor& positions);
-void matmul(const MatmulTask& task);
+/// If it `accumulates`, it adds to c, which then has the accumulator's dtype and no epilogue.
+void matmul(const MatmulTask& task, bool accumulates = false);
 MatmulPlan explain(const MatmulTask& task);
+void attend(const AttentionTask& task, const Tensor& result);
+void attend_backward(const AttentionTask& task, const AttentionGradients& gradients);
 
 /// The elements that an evaluator takes at a time: a few blocks of them fit in L1.
 inline constexpr int64_t kBlockSize = 1024;

@@ -24,7 +24,9 @@ DType index_type_of(const MatmulTask& task) {
   Accesses results{task.c.access()};
   for (const Matrices& operand : task.epilogue_operands) results.push_back(operand.access());
   return std::max({index_type_for({result[0], result[1], task.m, task.k}, {task.a.access()}),
-                   index_type_for({result[0], result[1], task.k, task.n}, {task.b.access()}),
+                   task.patches != nullptr
+                       ? PatchReader::index_type(task)
+                       : index_type_for({result[0], result[1], task.k, task.n}, {task.b.access()}),
                    index_type_for(result, results)});
 }
 
@@ -44,7 +46,11 @@ FmaForm::FmaForm(const MatmulTask& task, const GemmConfig& chosen, bool conditio
       epilogue(task.epilogue),
       semiring(task.semiring),
       group_end(task.groups != nullptr ? task.groups->ends.dtype() : bool_),
-      is_conditional(conditional) {
+      is_conditional(conditional),
+      has_patches(task.patches != nullptr) {
+  if (has_patches)
+    b = {{Access::Kind::kMemory, task.b.dtype, OperandForm::Step::kStrided},
+         task.patches->runs_along_depth()};
   // A group may start on any row.
   if (task.groups != nullptr && !a.along_depth) a.operand = OperandForm::of(task.a.access(), 2, 1);
   for (const Matrices& operand : task.epilogue_operands) {
@@ -55,7 +61,7 @@ FmaForm::FmaForm(const MatmulTask& task, const GemmConfig& chosen, bool conditio
 MemoKey FmaForm::key() const {
   MemoKey key("fma gemm", config.kernel, config.rows, config.columns, config.depth, index_type,
               a.operand.code(), a.along_depth, b.operand.code(), b.along_depth, c.code(), epilogue,
-              semiring, group_end, is_conditional);
+              semiring, group_end, is_conditional, has_patches);
   for (const OperandForm& operand : epilogue_operands) key.add(operand.code());
   return key;
 }
@@ -65,8 +71,8 @@ FmaFrame::FmaFrame(const FmaForm& given)
       tile_count(builder.scalar(form.index_type)),
       m(builder.scalar(form.index_type)),
       n(builder.scalar(form.index_type)),
-      a(declare_factor(builder, form.a, form.index_type)),
-      b(declare_factor(builder, form.b, form.index_type)),
+      a_(declare_factor(builder, form.a, form.index_type)),
+      b_(declare_factor(builder, form.b, form.index_type)),
       c_(builder, form.c, Operand::Role::kOutput, kRank, 3, form.index_type),
       epilogue_operands_(declare_operands(builder, form.epilogue_operands,
                                           form.epilogue_operands.size(), kRank, 3,
@@ -75,6 +81,7 @@ FmaFrame::FmaFrame(const FmaForm& given)
       piece_length_(builder.scalar(form.index_type)),
       piece_step_(builder.scalar(form.index_type)),
       unravel_(builder, kRank, form.index_type) {
+  if (form.has_patches) patches_.emplace(builder, form.index_type);
   if (form.group_end == bool_) return;
   groups_ = {builder.read_buffer(form.group_end), builder.scalar(form.index_type),
              builder.scalar(form.index_type),     builder.scalar(form.index_type),
@@ -92,6 +99,7 @@ void FmaFrame::pass(Arguments& arguments, const FmaForm& form, const MatmulTask&
   for (const int64_t number : {task.k, split > 0 ? split : task.k, split})
     arguments.integer(number);
   Unravel::pass(arguments, tiles, form.index_type);
+  if (task.patches != nullptr) PatchReader::pass(arguments, *task.patches, form.index_type);
   if (task.groups == nullptr) return;
   const Tensor& ends = task.groups->ends;
   arguments.buffer(*ends.internal().storage, 0, ends.dtype());
@@ -149,6 +157,16 @@ void FmaFrame::move_to_group(Tile& tile, Value tile_row, Value is_first) {
   tile.row = (tile_row - group) * rows + first_row(group) % rows;
   tile.row_end = ir::select(is_spare, m, first_row(group + 1));
   tile.depth_end = ir::select(is_spare | (tile.row >= tile.row_end), 0, tile.depth_end);
+}
+
+Values FmaFrame::load(bool from_a, const Tile& tile, Value outer, Value k, int width) {
+  const Operand& factor = from_a ? a_ : b_;
+  if (from_a || !patches_) return factor.load_chunk(factor.offset(tile.at(outer, k)), width);
+  const PatchReader::Place place = patches_->locate(k, outer);
+  const auto inside = [&] {
+    return Values{b_.load(b_.offset(tile.at(place.image, place.channel)) + place.offset)};
+  };
+  return builder.guarded(place.is_inside, inside, {builder.constant(form.b.operand.dtype, 0)});
 }
 
 std::vector<ir::Variables> FmaFrame::new_sums(int rows, int columns) {

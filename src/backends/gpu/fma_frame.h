@@ -4,6 +4,7 @@
 
 #include "backends/gpu/addressing.h"
 #include "backends/gpu/gemm_choice.h"
+#include "backends/gpu/patch_reader.h"
 
 namespace numweft::gpu {
 
@@ -33,6 +34,7 @@ struct FmaForm {
   DType group_end;
   /// Whether the last parameter is an int32 that must be set for anything to happen.
   bool is_conditional;
+  bool has_patches;
 
   FmaForm(const MatmulTask& task, const GemmConfig& chosen, bool conditional);
   MemoKey key() const;
@@ -63,6 +65,9 @@ class FmaFrame {
   Value index(Value small) const { return ir::cast(small, form.index_type); }
   DType accumulator() const { return accumulator_dtype(form.a.operand.dtype); }
 
+  /// Adjacent elements of a factor, from one place in it on.
+  Values load(bool from_a, const Tile& tile, Value outer, Value k, int width);
+
   /// Rows of `columns` accumulators.
   std::vector<ir::Variables> new_sums(int rows, int columns);
   /// sums += the outer product of a column of a and a row of b.
@@ -76,13 +81,13 @@ class FmaFrame {
   Value tile_count;
   Value m;
   Value n;
-  Operand a;
-  Operand b;
 
  private:
   void move_to_group(Tile& tile, Value tile_row, Value is_first);
   Value finish(const Values& place, Value sum);
 
+  Operand a_;
+  Operand b_;
   Operand c_;
   std::vector<Operand> epilogue_operands_;
   Value k_;
@@ -101,6 +106,7 @@ class FmaFrame {
       return ir::cast(offsets.load(first + group * stride), int64);
     }
   } groups_;
+  std::optional<PatchReader> patches_;
 };
 
 /// "simple" and "tiled": each thread has a tile of its own, and reads straight from memory.

@@ -89,18 +89,18 @@ ir::Kernel build_register_gemm(const FmaForm& form) {
   builder.when(position < frame.tile_count, [&] {
     const FmaFrame::Tile tile = frame.locate(position);
     // Past an edge, a thread reads the last row or column again, and drops the result.
-    const auto load = [&](const Operand& factor, Value first, Value size, int count, Value k) {
+    const auto load = [&](bool from_a, Value first, Value size, int count, Value k) {
       Values values;
       for (int i = 0; i < count; ++i) {
-        const Value offset = factor.offset(tile.at(ir::minimum(first + i, size - 1), k));
-        values.push_back(ir::cast(factor.load(offset), frame.accumulator()));
+        const Value outer = ir::minimum(first + i, size - 1);
+        values.push_back(ir::cast(frame.load(from_a, tile, outer, k, 1)[0], frame.accumulator()));
       }
       return values;
     };
     const std::vector<ir::Variables> sums = frame.new_sums(config.rows, config.columns);
     const auto step = [&](Value k) {
-      const Values from_a = load(frame.a, tile.row, frame.m, config.rows, k);
-      frame.accumulate(sums, from_a, load(frame.b, tile.column, frame.n, config.columns, k));
+      const Values from_a = load(true, tile.row, frame.m, config.rows, k);
+      frame.accumulate(sums, from_a, load(false, tile.column, frame.n, config.columns, k));
     };
     builder.loop(tile.depth_begin, tile.depth_end, 1, step, /*unroll=*/4);
     for (int i = 0; i < config.rows; ++i) {

@@ -23,6 +23,8 @@ struct Hardware {
   double bytes_per_us;
   /// Threads in aligned runs of this many can exchange values without shared memory.
   int subgroup = 32;
+  /// Whether the CPU imitates it. Its compiler then takes minutes over a long kernel.
+  bool is_software = false;
 };
 
 /// A launch's arguments, in the order of the kernel's parameters.
@@ -94,6 +96,8 @@ class GpuBackend : public Backend {
               const Tensor& positions) final;
   void matmul(const MatmulTask& task) final;
   MatmulPlan explain(const MatmulTask& task) final;
+  void attend(const AttentionTask& task, const Tensor& result) final;
+  void attend_backward(const AttentionTask& task, const AttentionGradients& gradients) final;
 
  protected:
   virtual std::unique_ptr<CompiledKernel> compile(const ir::Kernel& kernel) = 0;

@@ -20,7 +20,7 @@ class Stager {
   Stager(FmaFrame& frame, const FmaFrame::Tile& tile, bool is_a)
       : frame_(frame),
         tile_(tile),
-        operand_(is_a ? frame.a : frame.b),
+        is_a_(is_a),
         form_(is_a ? frame.form.a : frame.form.b),
         padding_(is_a ? identity_of(frame.form.semiring, form_.operand.dtype) : Scalar(0)),
         side_(is_a ? frame.form.config.rows : frame.form.config.columns),
@@ -49,9 +49,7 @@ class Stager {
     std::vector<Values> fetched;
     for (const Chunk& chunk : chunks_) {
       const Value k = first_k + frame_.index(chunk.depth);
-      const auto load = [&] {
-        return operand_.load_chunk(operand_.offset(tile_.at(chunk.source, k)), width_);
-      };
+      const auto load = [&] { return frame_.load(is_a_, tile_, chunk.source, k, width_); };
       fetched.push_back(frame_.builder.guarded(k < tile_.depth_end, load, padding));
     }
     return fetched;
@@ -98,7 +96,7 @@ class Stager {
 
   FmaFrame& frame_;
   const FmaFrame::Tile& tile_;
-  const Operand& operand_;
+  bool is_a_;
   FactorForm form_;
   Scalar padding_;
   int side_;

@@ -10,6 +10,12 @@ Values add_each(const Values& a, const Values& b) {
   return sums;
 }
 
+Values maximum_each(const Values& a, const Values& b) {
+  Values larger;
+  for (size_t i = 0; i < a.size(); ++i) larger.push_back(ir::maximum(a[i], b[i]));
+  return larger;
+}
+
 Values select_each(Value condition, const Values& if_true, const Values& if_false) {
   Values chosen;
   for (size_t i = 0; i < if_true.size(); ++i)

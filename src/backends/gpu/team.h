@@ -43,6 +43,7 @@ class Team {
 
 /// Element by element.
 Values add_each(const Values& a, const Values& b);
+Values maximum_each(const Values& a, const Values& b);
 Values select_each(Value condition, const Values& if_true, const Values& if_false);
 
 }  // namespace numweft::gpu

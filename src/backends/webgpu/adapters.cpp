@@ -36,11 +36,16 @@ Adapter describe(WGPUAdapter handle) {
       .shared_bytes = static_cast<int>(adapter.limits.maxComputeWorkgroupStorageSize),
       .cycles_per_us = 1700,
       .bytes_per_us = is_discrete ? 1.5e6 : 8e4,
-      .subgroup = has(WGPUNativeFeature_Subgroup) ? least_subgroup(info.vendorID) : 1};
+      .subgroup = has(WGPUNativeFeature_Subgroup) ? least_subgroup(info.vendorID) : 1,
+      .is_software = is_software};
   adapter.info = {.name = from_view(info.device),
                   .architecture = from_view(info.description),
                   .memory_bytes = 0,
-                  .is_software = is_software};
+                  .is_software = is_software,
+                  .largest_array_bytes =
+                      static_cast<int64_t>(std::min(adapter.limits.maxStorageBufferBindingSize,
+                                                    adapter.limits.maxBufferSize)) &
+                      -16};
   api().AdapterInfoFreeMembers(info);
 
   const WGPULimits& limits = adapter.limits;

@@ -196,9 +196,7 @@ class WebGpuBackend final : public gpu::GpuBackend {
   }
 
   Block acquire(int64_t bytes) {
-    const auto limit = static_cast<int64_t>(std::min(adapter_.limits.maxStorageBufferBindingSize,
-                                                     adapter_.limits.maxBufferSize)) &
-                       -16;
+    const int64_t limit = adapter_.info.largest_array_bytes;
     if (bytes > limit) {
       fail<MemoryError>("{} are needed, but one array on {} holds at most {}", format_bytes(bytes),
                         device(), format_bytes(limit));

@@ -1,0 +1,98 @@
+#pragma once
+
+// Layers over [batch, channels, height, width], or without the height for those in one dimension.
+// The batch may be left out, except for `interpolate`. Their arguments mean what PyTorch's do.
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "numweft/tensor.h"
+
+namespace numweft::nn {
+
+/// A number for each spatial axis, or one for all of them.
+struct Sizes : Dims {
+  Sizes(int64_t all) : Dims{all} {}
+  Sizes(std::initializer_list<int64_t> each) : Dims(each) {}
+  Sizes(const Dims& each) : Dims(each) {}
+};
+
+struct ConvOptions {
+  Sizes stride = 1;
+  /// Zeros at both ends.
+  Sizes padding = 0;
+  Sizes dilation = 1;
+  int64_t groups = 1;
+  /// As `linear` takes it. It runs in the convolution's own kernel, with the bias.
+  std::string activation{};
+  /// In place of `padding`, as much as makes the result the input's size over the stride, rounded
+  /// up.
+  bool same_padding = false;
+};
+
+// The weight is [out, in / groups, taps...].
+NUMWEFT_API Tensor conv1d(const Tensor& x, const Tensor& weight,
+                          const std::optional<Tensor>& bias = {}, const ConvOptions& options = {});
+NUMWEFT_API Tensor conv2d(const Tensor& x, const Tensor& weight,
+                          const std::optional<Tensor>& bias = {}, const ConvOptions& options = {});
+
+struct ConvTransposeOptions {
+  Sizes stride = 1;
+  /// Taken off both ends of the result.
+  Sizes padding = 0;
+  /// Added to its far end.
+  Sizes output_padding = 0;
+  int64_t groups = 1;
+  Sizes dilation = 1;
+  std::string activation{};
+};
+
+// The weight is [in, out / groups, taps...].
+NUMWEFT_API Tensor conv_transpose1d(const Tensor& x, const Tensor& weight,
+                                    const std::optional<Tensor>& bias = {},
+                                    const ConvTransposeOptions& options = {});
+NUMWEFT_API Tensor conv_transpose2d(const Tensor& x, const Tensor& weight,
+                                    const std::optional<Tensor>& bias = {},
+                                    const ConvTransposeOptions& options = {});
+
+struct MaxPoolOptions {
+  /// Unset, it is the kernel's size.
+  std::optional<Sizes> stride{};
+  Sizes padding = 0;
+  Sizes dilation = 1;
+  /// Whether a last window may hang over the end.
+  bool ceil_mode = false;
+};
+
+/// NaN wins. The gradient goes to the first of equals.
+NUMWEFT_API Tensor max_pool2d(const Tensor& x, const Sizes& kernel_size,
+                              const MaxPoolOptions& options = {});
+
+struct AvgPoolOptions {
+  std::optional<Sizes> stride{};
+  Sizes padding = 0;
+  bool ceil_mode = false;
+  bool count_include_pad = true;
+  std::optional<int64_t> divisor_override{};
+};
+
+NUMWEFT_API Tensor avg_pool2d(const Tensor& x, const Sizes& kernel_size,
+                              const AvgPoolOptions& options = {});
+
+struct InterpolateOptions {
+  /// One of these two is given.
+  std::optional<Sizes> size{};
+  std::vector<double> scale_factor{};
+  /// "nearest", "nearest-exact", "linear", "bilinear", "trilinear" or "bicubic".
+  std::string mode = "nearest";
+  bool align_corners = false;
+};
+
+/// Resamples every axis after the second.
+NUMWEFT_API Tensor interpolate(const Tensor& x, const InterpolateOptions& options);
+
+/// From [..., channels * r * r, height, width] to [..., channels, height * r, width * r].
+NUMWEFT_API Tensor pixel_shuffle(const Tensor& x, int64_t upscale_factor);
+
+}  // namespace numweft::nn

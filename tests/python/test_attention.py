@@ -1,0 +1,158 @@
+import numpy as np
+import numweft as nw
+import pytest
+import torch
+from against_pytorch import check
+from numweft import nn
+from support import FLOATS, assert_close, assert_same, normal, peak_bytes, put
+from torch.nn import functional
+
+
+def shapes(batch, heads, key_heads, queries, keys, width, value_width=None):
+    return [
+        (batch, heads, queries, width),
+        (batch, key_heads, keys, width),
+        (batch, key_heads, keys, value_width or width),
+    ]
+
+
+def reference(q, k, v, mask=None, causal=False, scale=None, key_lengths=None):
+    queries, keys = q.shape[2], k.shape[2]
+    lengths = torch.tensor([keys] if key_lengths is None else key_lengths).reshape(-1, 1, 1, 1)
+    seen = lengths + (torch.arange(1 - queries, 1)[:, None] if causal else 0)
+    added = torch.where(torch.arange(keys) < seen, 0.0, -np.inf).double()
+    if mask is not None:
+        mask = torch.as_tensor(mask)
+        added = added + (torch.where(mask, 0.0, -np.inf) if mask.dtype == torch.bool else mask)
+    return functional.scaled_dot_product_attention(q, k, v, added, scale=scale, enable_gqa=True)
+
+
+def check_attention(arrays, device, dtype="float32", **options):
+    moved = {
+        name: put(x, device) if isinstance(x, (np.ndarray, list)) else x
+        for name, x in options.items()
+    }
+    check(
+        lambda *x: nn.attention(*x, **moved),
+        lambda *x: reference(*x, **options),
+        arrays,
+        device,
+        dtype,
+    )
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_lengths_and_shared_heads(device, causal):
+    for queries, keys in [(1, 1), (3, 70), (64, 64), (65, 129), (130, 40), (1, 1500), (9, 600)]:
+        check_attention(shapes(1, 2, 1, queries, keys, 16), device, causal=causal)
+    check_attention(shapes(2, 6, 3, 100, 100, 16, 24), device, causal=causal, scale=0.7)
+
+
+@pytest.mark.parametrize(("width", "value_width"), [(1, 1), (67, 5), (256, 256), (8, 300)])
+def test_widths(device, width, value_width):
+    for queries in (2, 20):
+        check_attention(shapes(1, 2, 2, queries, 70, width, value_width), device)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_dtypes(device, dtype):
+    check_attention(shapes(2, 2, 1, 70, 90, 32), device, dtype, causal=True)
+    check_attention(shapes(1, 1, 1, 1, 9000, 32), device, dtype, causal=True)
+
+
+def test_masks(device):
+    seen = np.random.default_rng(0).random((2, 1, 70, 90)) < 0.6
+    seen[0, 0, 5] = False
+    seen[1, :, :, :64] = False
+    for mask in [seen, seen[1, 0, 3], np.where(seen, normal(5, 3, 70, 90), -np.inf)]:
+        check_attention(shapes(2, 3, 1, 70, 90, 16), device, mask=mask)
+    check_attention(shapes(2, 3, 1, 1, 90, 16), device, mask=seen[:, :, 5:6])
+
+
+def test_a_learnt_mask_has_a_gradient(device):
+    check(
+        lambda q, k, v, mask: nn.attention(q, k, v, mask=mask),
+        reference,
+        [*shapes(2, 2, 2, 5, 7, 8), (2, 5, 7)],
+        device,
+    )
+
+
+def test_a_row_of_the_lowest_float_keeps_its_gradient(device):
+    q, k, v = (put(normal(i, 1, 1, 8, 16), device) for i in range(3))
+    mask = nw.full((8, 8), nw.finfo(nw.float32).min, device=device)
+    gradient = nw.grad(lambda v: nn.attention(q, k, v, mask=mask).sum())(v)
+    assert_close(gradient, np.ones(v.shape))
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_keys_past_their_length_are_never_read(device, causal):
+    lengths = [0, 2, 333, 600]
+    for queries in (1, 3, 70):
+        arrays = [normal(i, *s) for i, s in enumerate(shapes(4, 1, 1, queries, 600, 16))]
+        check_attention(arrays, device, causal=causal, key_lengths=lengths)
+        options = {"causal": causal, "key_lengths": put(lengths, device)}
+        both = nw.value_and_grad(lambda x, options=options: nn.attention(*x, **options).sum())
+        clean = both([put(a, device) for a in arrays])
+        for item, length in enumerate(lengths):
+            arrays[1][item, :, length:] = arrays[2][item, :, length:] = np.nan
+        dirty = both([put(a, device) for a in arrays])
+        for found, expected in zip([dirty[0], *dirty[1]], [clean[0], *clean[1]], strict=True):
+            assert_same(found, expected.numpy())
+
+
+def test_views_and_lower_ranks(device):
+    def parts(xp, x):
+        heads = [xp.swapaxes(x[:, :, i], 1, 2) for i in range(3)]
+        return heads[0][..., 1:], heads[1][:1, ..., ::2][..., :3].mT.mT, heads[2][:1]
+
+    check(
+        lambda x: nn.attention(*(p[..., :3] for p in parts(nw, x))),
+        lambda x: functional.scaled_dot_product_attention(*(p[..., :3] for p in parts(torch, x))),
+        [(2, 33, 3, 2, 8)],
+        device,
+    )
+    for shape in [(9, 8), (3, 9, 8)]:
+        check(nn.attention, functional.scaled_dot_product_attention, [shape] * 3, device)
+
+
+def test_empty_arrays(device):
+    for sizes in [(0, 2, 2, 3, 4, 8), (1, 2, 2, 0, 4, 8), (1, 2, 1, 3, 0, 8)]:
+        arrays = [nw.ones(shape, device=device) for shape in shapes(*sizes)]
+        assert_same(nn.attention(*arrays), np.zeros(arrays[0].shape, "float32"))
+
+
+def test_the_scores_are_never_stored(device, restore_threads):
+    # Each of the CPU's threads holds the scores of a few queries.
+    nw.set_num_threads(1)
+    x = nw.ones((1, 1, 2048, 16), device=device)
+    gradient = nw.grad(lambda x: nn.attention(x, x, x).sum())
+    assert peak_bytes(lambda: gradient(x), device) < 4 * 2048**2 / 4
+
+
+def test_threads_do_not_change_the_bits(restore_threads):
+    x = nw.asarray(normal(0, 1, 3, 300, 32))
+    results = []
+    for threads in (1, 2, 7):
+        nw.set_num_threads(threads)
+        results.append(nw.grad(lambda x: (nn.attention(x, x, x, causal=True) ** 2).sum())(x))
+        assert_same(results[-1], results[0].numpy())
+
+
+def test_bad_input(device):
+    q, k, v = (nw.ones(shape, device=device) for shape in shapes(2, 4, 2, 3, 5, 8))
+    for arrays, message in [
+        ((q, k[..., :4], v), "one width"),
+        ((q, k, v[:, :, :4]), "same heads and length"),
+        ((q[:, :3], k, v), "must divide"),
+        ((q[0], k, v), "each array is"),
+    ]:
+        with pytest.raises(ValueError, match=f"attention: .*{message}"):
+            nn.attention(*arrays)
+    with pytest.raises(ValueError, match=r"mask of shape \(5, 3\)"):
+        nn.attention(q, k, v, mask=nw.ones((5, 3), device=device))
+    with pytest.raises(TypeError, match="the mask is int64"):
+        nn.attention(q, k, v, mask=nw.arange(5, device=device))
+    for length in (-1, 6):
+        with pytest.raises(IndexError, match=f"key_lengths.* {length} is out of range"):
+            nn.attention(q, k, v, key_lengths=put([5, length], device)).numpy()
