@@ -15,6 +15,8 @@ ROUND_SECONDS = 0.02
 GRAPH_MICROSECONDS = 100
 # Other libraries' threads spin for a while after a call, and would slow the next contender.
 CPU_REST_SECONDS = 0.3
+# A call that takes longer is a batch by itself.
+LONG_MICROSECONDS = 3e5
 
 Call = Callable[[], Any]
 
@@ -67,6 +69,9 @@ def race(
     counts = {}
     for contender in contenders:
         microseconds(contender, len(contender.calls), device)
+        if microseconds(contender, 1, device) > LONG_MICROSECONDS:
+            counts[contender.name] = 1
+            continue
         one_call = microseconds(contender, 3, device) * contender.repeats
         counts[contender.name] = max(3, min(5000, int(round_seconds * 1e6 / one_call)))
     times: dict[str, list[float]] = {contender.name: [] for contender in contenders}
@@ -74,6 +79,7 @@ def race(
         for contender in contenders:
             if device == "cpu":
                 time.sleep(CPU_REST_SECONDS)
-                microseconds(contender, 2, device)
+                if counts[contender.name] > 1:
+                    microseconds(contender, 2, device)
             times[contender.name].append(microseconds(contender, counts[contender.name], device))
     return {name: statistics.median(values) for name, values in times.items()}
