@@ -47,7 +47,8 @@ target_compile_definitions(numweft_objects PRIVATE
   "HWY_DISABLED_TARGETS=~(HWY_AVX3|HWY_AVX2|HWY_SSE2|HWY_NEON_WITHOUT_AES)")
 file(GLOB vector_loops src/backends/cpu/*_loops.cpp src/backends/cpu/*_kernels.cpp
   src/backends/cpu/strided_copy.cpp src/backends/cpu/scan.cpp src/backends/cpu/sort.cpp)
-set_source_files_properties(${vector_loops} PROPERTIES COMPILE_OPTIONS -O3)
+set_source_files_properties(${vector_loops} src/backends/cpu/panel.cpp src/linalg/host_schur.cpp src/linalg/host_triangular.cpp
+  PROPERTIES COMPILE_OPTIONS -O3)
 # Reading these takes a third of the time of most files.
 set(standard_headers <algorithm> <array> <atomic> <complex> <functional> <map> <memory> <mutex>
   <numeric> <optional> <set> <span> <string> <variant> <vector>)

@@ -19,6 +19,16 @@ class NUMWEFT_API ValueError : public Error {
   using Error::Error;
 };
 
+namespace linalg {
+
+/// A matrix is singular or not positive definite, or an iteration did not converge.
+class NUMWEFT_API LinAlgError : public ValueError {
+ public:
+  using ValueError::ValueError;
+};
+
+}  // namespace linalg
+
 /// An operation does not take this dtype, or these dtypes together.
 class NUMWEFT_API TypeError : public Error {
  public:

@@ -11,12 +11,20 @@ nb::object text_of(const std::exception& error) {
   return nb::steal(PyUnicode_DecodeUTF8(error.what(), size, "backslashreplace"));
 }
 
-void translate(const std::exception_ptr& thrown, void* device_error) {
+struct OwnErrors {
+  PyObject* device;
+  PyObject* linalg;
+};
+
+void translate(const std::exception_ptr& thrown, void* payload) {
+  const auto& own = *static_cast<const OwnErrors*>(payload);
   const auto raise = [](PyObject* type, const Error& error) {
     PyErr_SetObject(type, text_of(error).ptr());
   };
   try {
     std::rethrow_exception(thrown);
+  } catch (const linalg::LinAlgError& error) {
+    raise(own.linalg, error);
   } catch (const ValueError& error) {
     raise(PyExc_ValueError, error);
   } catch (const TypeError& error) {
@@ -26,7 +34,7 @@ void translate(const std::exception_ptr& thrown, void* device_error) {
   } catch (const MemoryError& error) {
     raise(PyExc_MemoryError, error);
   } catch (const DeviceError& error) {
-    raise(static_cast<PyObject*>(device_error), error);
+    raise(own.device, error);
   } catch (const OSError& error) {
     // With the number, Python picks the subclass, such as FileNotFoundError.
     PyErr_SetObject(PyExc_OSError, nb::make_tuple(error.error_number(), text_of(error)).ptr());
@@ -34,11 +42,17 @@ void translate(const std::exception_ptr& thrown, void* device_error) {
 }
 
 void bind_errors(nb::module_& module) {
-  PyObject* const device_error = PyErr_NewExceptionWithDoc(
-      "numweft._core.DeviceError", "A device is absent, or its driver failed.", PyExc_RuntimeError,
+  static OwnErrors own;
+  own.device = PyErr_NewExceptionWithDoc("numweft._core.DeviceError",
+                                         "A device is absent, or its driver failed.",
+                                         PyExc_RuntimeError, nullptr);
+  own.linalg = PyErr_NewExceptionWithDoc(
+      "numweft._core._linalg.LinAlgError",
+      "A matrix is singular or indefinite, or an iteration did not converge.", PyExc_ValueError,
       nullptr);
-  module.attr("DeviceError") = nb::handle(device_error);
-  nb::register_exception_translator(translate, device_error);
+  module.attr("DeviceError") = nb::handle(own.device);
+  area(module, "linalg").attr("LinAlgError") = nb::handle(own.linalg);
+  nb::register_exception_translator(translate, &own);
 }
 
 }  // namespace
@@ -66,6 +80,8 @@ NB_MODULE(_core, module) {
   bind_dtype_info(module);
   bind_nn(module);
   bind_images(module);
+  bind_fft(module);
+  bind_linalg(module);
   bind_random(module);
   bind_transforms(module, tensor);
   bind_profile(module);

@@ -7,6 +7,8 @@ from math import pi as pi
 
 from numweft import _core, _signatures
 from numweft import cuda as cuda
+from numweft import fft as fft
+from numweft import linalg as linalg
 from numweft import nn as nn
 from numweft import random as random
 from numweft import special as special
@@ -49,4 +51,6 @@ def _multiply_in_triton(a: _core.Tensor, b: _core.Tensor) -> _core.Tensor:
 
 
 _core.register_matmul("triton", _multiply_in_triton)
-_signatures.install(__name__, nn.__name__, random.__name__, special.__name__)
+_signatures.install(
+    __name__, *(area.__name__ for area in (fft, linalg, linalg.tensor, nn, random, special))
+)

@@ -14,6 +14,8 @@ namespace numweft {
 
 struct AttentionGradients;
 struct AttentionTask;
+struct FftTask;
+struct PanelTask;
 
 /// A point in the work of a stream.
 class Timestamp {
@@ -104,6 +106,8 @@ class Backend {
   /// Fills `result`, and the task's peaks and inverses.
   virtual void attend(const AttentionTask& task, const Tensor& result) = 0;
   virtual void attend_backward(const AttentionTask& task, const AttentionGradients& gradients) = 0;
+  virtual void fft(const FftTask& task) = 0;
+  virtual void panel(const PanelTask& task) = 0;
 
  private:
   Device device_;

@@ -115,6 +115,10 @@ bool is_profiled() {
 }
 
 void evaluate_observed(const Call& call, std::span<const Tensor> results) {
+  // The operations that another is computed from count as that one.
+  thread_local int depth = 0;
+  if (depth > 0) return call.operation.evaluate(call, results);
+  const std::unique_ptr<int, decltype([](int* entered) { --*entered; })> leaves(&++depth);
   const ToolRange range(call.name());
   const std::shared_ptr<Profile::Log> log = is_profiled() ? running_log() : nullptr;
   if (!log) return call.operation.evaluate(call, results);

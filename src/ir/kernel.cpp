@@ -75,6 +75,7 @@ Memory KernelBuilder::shared(DType type, int length) {
 Value KernelBuilder::thread() { return emit(Op::kThread, int32); }
 Value KernelBuilder::group() { return emit(Op::kGroup, int32); }
 void KernelBuilder::barrier() { emit(Op::kBarrier, bool_); }
+void KernelBuilder::buffer_barrier() { emit(Op::kBarrier, bool_, {}, 1); }
 
 Value KernelBuilder::shuffle(Value value, int lanes) {
   const DType type = value.type();

@@ -87,6 +87,8 @@ class KernelBuilder : public Builder {
 
   /// Every thread of the group must reach it.
   void barrier();
+  /// The same, after which the group sees its own writes to buffers too.
+  void buffer_barrier();
   void when(Value condition, FunctionRef<void()> body);
   void when(Value condition, FunctionRef<void()> body, FunctionRef<void()> otherwise);
   /// For counter = begin; counter < end; counter += step. Unrolling it lets the loads of several

@@ -76,8 +76,8 @@ enum class Op : uint8_t {
   kStore,      // (memory, index, values...)
   kAtomicAdd,  // (shared memory, index, int32)
   kAssign,     // (variable, value)
-  kBarrier,
-  kIf,  // (condition)
+  kBarrier,    // immediate: 1 if it orders accesses to buffers too
+  kIf,         // (condition)
   kElse,
   kLoop,  // (begin, end, step) immediate: how far to unroll; its value is the counter
   kEnd,

@@ -10,6 +10,8 @@
 #include "backends/cuda/tensor_cores.h"
 #include "backends/cuda/user_kernel.h"
 #include "backends/gpu/fma_gemm.h"
+#include "core/fft.h"
+#include "core/panel.h"
 #include "numweft/numweft.h"
 
 namespace numweft::cuda {
@@ -161,6 +163,19 @@ TEST_P(OnArchitecture, AttentionAndConvolutionCompile) {
   const Tensor wide = card.array({2, 4, 256, 256}, float64);
   grad([](const Tensor& y) { return sum(nn::attention(y, y, y, {.causal = true})); })(wide);
   nn::attention(wide[{ellipsis, Slice{0, 1}, Slice{}}], wide, wide);
+}
+
+TEST_P(OnArchitecture, PanelStepsAndTransformsCompile) {
+  const DType dtype = is_hopper() ? complex128 : float32;
+  const int last = static_cast<int>(is_hopper() ? PanelStep::kDiagonalize : PanelStep::kLu);
+  for (int i = 0; i <= last; ++i) {
+    const auto step = static_cast<PanelStep>(i);
+    card.panel({step, card.array({2, 64, 8}, dtype),
+                card.array({2, 8, 8}, step <= PanelStep::kExchange ? int32 : dtype)});
+  }
+  const Tensor line = card.array({840}, complex_dtype(dtype));
+  card.fft({FftKind::kComplex, false, 840, 1, 1, line, line, line});
+  EXPECT_EQ(card.compiled(), last + 2);
 }
 
 TEST_P(OnArchitecture, AUsersKernelCompiles) {

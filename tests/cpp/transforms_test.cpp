@@ -55,6 +55,23 @@ TEST_P(Transforms, TraceOnceAndReplay) {
   EXPECT_EQ(traces, 2);
 }
 
+TEST_P(Transforms, ATraceKeepsItsOwnCopyOfHostValues) {
+  Floats values{5, 7};
+  const nw::ArrayFunction compiled = nw::compile([&](const nw::Tensors& v) {
+    return nw::Tensors{v[0] * nw::asarray(values, {.device = x.device()})};
+  });
+  compiled({x});
+  std::ranges::fill(values, 0);
+  EXPECT_EQ(compiled({x})[0].to_vector<float>(), (Floats{5, 14}));
+}
+
+TEST_P(Transforms, ReachThroughLinearAlgebra) {
+  const auto volume = [](const nw::Tensor& v) { return nw::linalg::det(nw::diag(v)); };
+  EXPECT_EQ(nw::grad(volume)(x).to_vector<float>(), (Floats{2, 1}));
+  EXPECT_EQ(nw::real(nw::fft::rfft(x)).to_vector<float>(), (Floats{3, -1}));
+  EXPECT_THROW(nw::linalg::inv(nw::linalg::outer(x, x)), nw::linalg::LinAlgError);
+}
+
 INSTANTIATE_TEST_SUITE_P(OnEachDevice, Transforms, testing::ValuesIn(nw::devices()));
 
 }  // namespace

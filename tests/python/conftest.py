@@ -9,6 +9,10 @@ os.environ.setdefault("NUMWEFT_MATMUL_CONFIG", "")
 DEVICES = [str(device) for device in nw.devices()]
 
 
+def pytest_addoption(parser):
+    parser.addoption("--large", action="store_true", help="factor matrices of up to 1000 rows")
+
+
 def pytest_sessionstart():
     for kind in os.environ.get("NUMWEFT_REQUIRE_DEVICES", "").split():
         nw.describe_device(kind)

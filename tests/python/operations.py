@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import numweft as nw
-from numweft import nn
+from numweft import fft, linalg, nn
 
 
 @dataclass
@@ -225,8 +225,100 @@ CASES = [
     both("diagflat", nw.diagflat, (2, 2)),
 ]
 
-# Their shapes depend on values, so they can be neither batched nor compiled.
+S = (2, 3, 3)
+
+
+def regular(x):
+    return x + 6 * nw.eye(*x.shape[-2:], dtype=x.dtype, device=x.device)
+
+
+def hermitian(x):
+    return regular((x + nw.conj(x.mT)) / 2)
+
+
+def magnitudes(parts):
+    """Free of the phase that each singular vector or eigenvector may have."""
+    return tuple(nw.real(part * nw.conj(part)) for part in parts)
+
+
+def spare_columns(q):
+    return q[:, 2:] @ nw.conj(q[:, 2:].mT)
+
+
+CASES += [
+    *[
+        both(name, getattr(fft, name), M)
+        for name in [
+            "fft",
+            "ifft",
+            "irfft",
+            "hfft",
+            "fwht",
+            "fftn",
+            "ifftn",
+            "irfftn",
+            "fft2",
+            "ifft2",
+            "irfft2",
+            "fftshift",
+            "ifftshift",
+        ]
+    ],
+    *[real(name, getattr(fft, name), M) for name in ["rfft", "ihfft", "rfftn", "rfft2"]],
+    real("rfft", lambda x: fft.irfft(fft.rfft(x, 5, 0, "ortho") ** 2, 5, 0), M),
+    both("fft", lambda x: fft.fft(x, 17), (5,)),
+    *[
+        both(name, lambda x, name=name: getattr(linalg, name)(regular(x)), S)
+        for name in ["inv", "det", "slogdet", "cond"]
+    ],
+    both("det", lambda x: linalg.det(x), (2, 2)),
+    both("solve", lambda a, b: linalg.solve(regular(a[::-1])[::-1], b), (3, 3), (2, 3, 2)),
+    both("solve_triangular", lambda a, b: linalg.solve_triangular(regular(a), b, "C"), S, (3,)),
+    both("solve_triangular", lambda a, b: linalg.solve_triangular(a, b, 0, True, True), S, M),
+    both("solve_banded", lambda ab, b: linalg.solve_banded((0, 1), ab + 4, b), (2, 3), (3,)),
+    both("cholesky", lambda x: linalg.cholesky(hermitian(x)), S),
+    both("cho_factor", lambda x: linalg.cho_factor(hermitian(x))[0], (3, 3)),
+    both("cho_solve", lambda c, b: linalg.cho_solve((regular(c), False), b), (3, 3), M),
+    both("lu", lambda x: linalg.lu(regular(x)[::-1], True), (4, 3)),
+    both("lu_factor", lambda x: linalg.lu_factor(regular(x))[0], M),
+    both(
+        "lu_solve",
+        lambda lu, b: linalg.lu_solve((regular(lu), like(b, [2, 2, 2])), b, 2),
+        (3, 3),
+        (3,),
+    ),
+    both("qr", lambda x: tuple(linalg.qr(regular(x))), (2, 4, 2)),
+    both("qr", lambda x: linalg.qr(regular(x), "r"), M),
+    both("qr", lambda x: spare_columns(linalg.qr(regular(x), "complete").Q), (4, 2)),
+    both("eigh", lambda x: magnitudes(linalg.eigh(hermitian(x))), (3, 3)),
+    both("eigvalsh", lambda x: linalg.eigvalsh(hermitian(x), "U"), S),
+    both("svd", lambda x: magnitudes(linalg.svd(x, False)), (2, 3)),
+    both("svd", lambda x: spare_columns(linalg.svd(x).U), (4, 2)),
+    both("svdvals", linalg.svdvals, T),
+    both("polar", lambda x: linalg.polar(regular(x)), (3, 2)),
+    both("pinv", lambda x: linalg.pinv(regular(x)), M),
+    both("lstsq", lambda a, b: linalg.lstsq(regular(a), b)[:2], (1, 4, 2), (4,)),
+    both("expm", linalg.expm, (2, 2)),
+    both("matrix_power", lambda x: linalg.matrix_power(regular(x) / 6, -3), (3, 3)),
+    both("vector_norm", lambda x: (linalg.vector_norm(x), linalg.vector_norm(x, axis=0, ord=3)), M),
+    both("matrix_norm", lambda x: tuple(linalg.matrix_norm(x, ord=p) for p in ["nuc", -1]), T),
+    both("norm", linalg.norm, M),
+    both("cross", linalg.cross, (2, 3), (3,)),
+    both("outer", linalg.outer, (2,), (3,)),
+    both("khatri_rao", linalg.khatri_rao, M, (2, 4)),
+    both("diagonal", lambda x: linalg.diagonal(x, offset=1), T),
+    both("trace", linalg.trace, T),
+    both("unfold", lambda x: linalg.tensor.unfold(x, 1), T),
+    both("fold", lambda x: linalg.tensor.fold(x, 1, (2, 3, 2)), M),
+    both("mode_dot", lambda x, m: linalg.tensor.mode_dot(x, m, 1), T, (2, 3)),
+    both("hosvd", lambda x: magnitudes([linalg.tensor.hosvd(x, 1)[0]]), (2, 2, 2)),
+    both("tensor_train", lambda x: magnitudes(linalg.tensor.tensor_train(x, 1)), (2, 2, 2)),
+]
+
+# Their shapes depend on values, or they run on the host, so they are neither batched nor compiled.
 VALUE_SHAPED = [
+    both("eig", lambda x: tuple(linalg.eig(x + nw.diag(like(x, [0.0, 8, 16])))), (3, 3)),
+    both("eigvals", lambda x: nw.exp(linalg.eigvals(x)).sum(), S),
     both("getitem", lambda x: x[nw.real(x) > 0], M),
     both("setitem", written(lambda y, v: y.__setitem__(nw.real(y[:, 0]) > 0, v)), M, (4,)),
     both("repeat", lambda x: nw.repeat(x, like(x, [2, 0, 3]), axis=0), M),
@@ -249,6 +341,7 @@ DISCRETE = [
         (4,),
         M,
     ),
+    both("matrix_rank", linalg.matrix_rank, T),
     real("one_hot", lambda x: nn.one_hot(nw.argmax(x, axis=1), 4), M),
 ]
 
@@ -262,14 +355,16 @@ OTHERS = """
     empty_cache get_num_threads memory_stats set_default_device set_default_dtype set_num_threads
     synchronize profile capture checkpoint compile grad hessian hvp jacfwd jacrev jvp
     value_and_grad vjp vmap
+    fftfreq rfftfreq schur rsf2csf qz sqrtm logm signm funm fractional_matrix_power tucker parafac
 """
 
 LISTED = {case.name for case in [*CASES, *VALUE_SHAPED, *DISCRETE]} | set(OTHERS.split())
 PUBLIC = {
     name: module
-    for module in [nw, nn, nw.special, nw.random]
+    for module in [nw, nn, nw.special, nw.random, fft, linalg, linalg.tensor]
     for name, member in vars(module).items()
     if callable(member) and not isinstance(member, type) and not name.startswith("_")
+    if member.__module__.startswith("numweft")
 }
 
 # An elementwise function needs no entry.

@@ -90,6 +90,8 @@ class CpuBackend final : public Backend {
   void attend_backward(const AttentionTask& task, const AttentionGradients& gradients) override {
     cpu::attend_backward(task, gradients);
   }
+  void fft(const FftTask& task) override { cpu::fft(task); }
+  void panel(const PanelTask& task) override { cpu::panel(task); }
 
  private:
   std::string_view instruction_set_;

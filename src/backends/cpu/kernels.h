@@ -18,6 +18,8 @@ void matmul(const MatmulTask& task, bool accumulates = false);
 MatmulPlan explain(const MatmulTask& task);
 void attend(const AttentionTask& task, const Tensor& result);
 void attend_backward(const AttentionTask& task, const AttentionGradients& gradients);
+void fft(const FftTask& task);
+void panel(const PanelTask& task);
 
 /// The elements that an evaluator takes at a time: a few blocks of them fit in L1.
 inline constexpr int64_t kBlockSize = 1024;

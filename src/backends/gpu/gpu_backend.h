@@ -98,6 +98,8 @@ class GpuBackend : public Backend {
   MatmulPlan explain(const MatmulTask& task) final;
   void attend(const AttentionTask& task, const Tensor& result) final;
   void attend_backward(const AttentionTask& task, const AttentionGradients& gradients) final;
+  void fft(const FftTask& task) final;
+  void panel(const PanelTask& task) final;
 
  protected:
   virtual std::unique_ptr<CompiledKernel> compile(const ir::Kernel& kernel) = 0;

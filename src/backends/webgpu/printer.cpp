@@ -153,7 +153,9 @@ class Printer {
       case Op::kVariable: return fmt::format("var v{} = {};\n", id, args[0]);
       case Op::kRead: return define(args[0]);
       case Op::kAssign: return fmt::format("{} = {};\n", args[0], args[1]);
-      case Op::kBarrier: return "workgroupBarrier();\n";
+      case Op::kBarrier:
+        return node.immediate != 0 ? "storageBarrier();\nworkgroupBarrier();\n"
+                                   : "workgroupBarrier();\n";
       default:
         return define(print_expression(
             node, node.args.empty() ? node.type : nodes_[node.args.back()].type, args));

@@ -1,0 +1,3 @@
+"""Fourier transforms."""
+
+from numweft._core._fft import *  # noqa: F403

@@ -1,0 +1,185 @@
+// Runs the panel steps. A thread takes whole matrices, with their columns contiguous.
+
+#include <algorithm>
+#include <complex>
+#include <limits>
+
+#include "backends/cpu/kernels.h"
+#include "backends/cpu/memory.h"
+#include "backends/cpu/strided_copy.h"
+#include "backends/cpu/thread_pool.h"
+#include "core/panel_steps.h"
+
+namespace numweft::cpu {
+namespace {
+
+template <class T>
+struct Machine {
+  using Real = decltype(std::real(T()));
+  static constexpr bool kIsComplex = !std::is_same_v<T, Real>;
+  static constexpr int64_t zero = 0;
+
+  T* elements;
+  int64_t column_stride;
+  int64_t rows;
+  int64_t columns;
+  Grid side_grid;
+  int64_t side_rows;
+  int64_t origin;
+  bool has_changed = false;
+
+  T at(int64_t r, int64_t c) const { return elements[r + c * column_stride]; }
+  void set(int64_t r, int64_t c, T value) const { elements[r + c * column_stride] = value; }
+  template <class U>
+  U& side_at(int64_t r, int64_t c) const {
+    return reinterpret_cast<U*>(
+        side_grid.data)[r * side_grid.row_stride + c * side_grid.column_stride];
+  }
+  T side(int64_t r, int64_t c) const { return side_at<T>(r, c); }
+  void set_side(int64_t j, T value) const { side_at<T>(j, 0) = value; }
+  int64_t pivot(int64_t j) const {
+    return std::clamp<int64_t>(side_at<int32_t>(j, 0) - origin, 0, columns - 1);
+  }
+  void set_pivot(int64_t j, int64_t row) const {
+    side_at<int32_t>(j, 0) = static_cast<int32_t>(row + origin);
+  }
+
+  static void loop(int64_t begin, int64_t end, const auto& body) {
+    for (int64_t i = begin; i < end; ++i) body(i);
+  }
+  static void each(int64_t begin, int64_t end, const auto& body) { loop(begin, end, body); }
+  static void when(bool condition, const auto& body) {
+    if (condition) body();
+  }
+  static void sync() {}
+
+  static auto sum(int64_t begin, int64_t end, const auto& term) {
+    // Several sums fill a vector, and lose less than one.
+    constexpr int kWays = 16;
+    using Sum = decltype(term(begin));
+    Sum total{};
+    if (end - begin >= 2 * kWays) {
+      std::array<Sum, kWays> sums{};
+      for (; begin + kWays <= end; begin += kWays) {
+        for (int i = 0; i < kWays; ++i) sums[i] += term(begin + i);
+      }
+      for (const Sum part : sums) total += part;
+    }
+    for (; begin < end; ++begin) total += term(begin);
+    return total;
+  }
+
+  static std::pair<Real, int64_t> largest(int64_t begin, int64_t end, const auto& measure) {
+    std::pair best(measure(begin), begin);
+    for (int64_t i = begin + 1; i < end; ++i) {
+      if (const Real next = measure(i); next > best.first) best = {next, i};
+    }
+    return best;
+  }
+
+  void subtract(int64_t first_row, int64_t end_row, int64_t first, int64_t end, int64_t j,
+                const auto& factor_of) const {
+    const T* const source = elements + j * column_stride;
+    for (int64_t c = first; c < end; ++c) {
+      const T factor = factor_of(c);
+      T* const column = elements + c * column_stride;
+#pragma GCC ivdep
+      for (int64_t r = first_row; r < end_row; ++r) column[r] -= times(source[r], factor);
+    }
+  }
+
+  void note_change(bool changes) { has_changed = has_changed || changes; }
+  void until_still(int most, const auto& body) {
+    do {
+      has_changed = false;
+      body();
+    } while (has_changed && --most > 0);
+  }
+
+  static int64_t least(int64_t a, int64_t b) { return std::min(a, b); }
+  static auto choose(bool condition, auto a, auto b) { return condition ? a : b; }
+  static T number(int value) { return static_cast<Real>(value); }
+  static T widen(Real x) { return x; }
+  static Real real(T x) { return std::real(x); }
+  static Real imag(T x) { return std::imag(x); }
+  static Real abs(auto x) { return std::abs(x); }
+  static Real sqrt(Real x) { return std::sqrt(x); }
+  static Real hypot(Real x, Real y) { return std::hypot(x, y); }
+  static T over(T x, Real divisor) { return x / divisor; }
+  static Real size(T x) {
+    return kIsComplex ? std::abs(real(x)) / 2 + std::abs(imag(x)) / 2 : std::abs(real(x));
+  }
+  static Real square(T x) { return real(times(conj(x), x)); }
+  static T conj(T x) {
+    if constexpr (kIsComplex) return std::conj(x);
+    return x;
+  }
+  /// The library's complex product calls a function to look for infinities.
+  static T times(T a, T b) {
+    if constexpr (kIsComplex) {
+      return {a.real() * b.real() - a.imag() * b.imag(), a.real() * b.imag() + a.imag() * b.real()};
+    } else {
+      return a * b;
+    }
+  }
+  static Real nan() { return std::numeric_limits<Real>::quiet_NaN(); }
+  static Real epsilon() { return std::numeric_limits<Real>::epsilon(); }
+  static Real tiny() { return std::numeric_limits<Real>::min() / epsilon(); }
+};
+
+Grid grid_of(const Tensor& x, int64_t item, int64_t row) {
+  const Dims& strides = x.strides();
+  return {address_of(x) + (item * strides[0] + row * strides[1]) * itemsize(x.dtype()), strides[1],
+          strides[2]};
+}
+
+template <class T>
+void run_as(const PanelTask& task) {
+  constexpr int64_t kIndependentRows = 256;
+  const Dims& shape = task.panel.shape();
+  const int64_t columns = shape[2];
+  const int64_t height =
+      task.has_independent_rows() ? std::min(shape[1], kIndependentRows) : shape[1];
+  const int64_t pieces = ceil_div(shape[1], height);
+  const int64_t side_rows = task.side ? task.side->shape()[1] : 0;
+  const bool packs = task.panel.strides()[1] != 1 && height > 1;
+  // Columns a power of two apart would share cache sets.
+  const int64_t pitch = height < 64 ? height : round_up(height, 32) + 16;
+  const int64_t work =
+      height * (task.step == PanelStep::kExchange ? side_rows : columns * columns) + 64;
+  parallel_ranges(
+      shape[0] * pieces, ceil_div(2 * kGrainSize, work), [&](int64_t begin, int64_t end) {
+        const Buffer packed(packs ? pitch * columns * sizeof(T) : 0);
+        for (int64_t i = begin; i < end; ++i) {
+          const int64_t first = i % pieces * height;
+          const int64_t rows = std::min(height, shape[1] - first);
+          const Grid given = grid_of(task.panel, i / pieces, first);
+          const Grid used = packs ? Grid{packed.data(), 1, pitch} : given;
+          if (packs)
+            strided_copy({used.data, pitch, 1}, {given.data, given.column_stride, given.row_stride},
+                         columns, rows, sizeof(T));
+          Machine<T> machine{reinterpret_cast<T*>(used.data),
+                             used.column_stride,
+                             rows,
+                             columns,
+                             task.side ? grid_of(*task.side, i / pieces, 0) : Grid{},
+                             side_rows,
+                             task.origin};
+          panel_steps::run(machine, task.step);
+          if (packs) strided_copy(given, used, rows, columns, sizeof(T));
+        }
+      });
+}
+
+}  // namespace
+
+void panel(const PanelTask& task) {
+  switch (task.panel.dtype()) {
+    case float32: return run_as<float>(task);
+    case float64: return run_as<double>(task);
+    case complex64: return run_as<std::complex<float>>(task);
+    default: return run_as<std::complex<double>>(task);
+  }
+}
+
+}  // namespace numweft::cpu

@@ -1,0 +1,127 @@
+#pragma once
+
+// The FFT primitive, and the arithmetic of Stockham's passes, for any type that has + - and *.
+
+#include <array>
+#include <cmath>
+#include <numbers>
+
+#include "core/primitives.h"
+
+namespace numweft {
+
+/// In the order of the passes.
+inline constexpr std::array kFftRadices{4, 2, 3, 5, 7};
+
+/// Two copies of a line this long fit in the 32 KiB that a GPU's group can share.
+constexpr int64_t longest_fft(DType complex) { return (16 << 10) / itemsize(complex); }
+
+enum class FftKind : uint8_t { kComplex, kFromReal, kToReal };
+
+/// Transforms each line of a contiguous array into one of another. A real line is taken as half
+/// as many complex numbers, and its spectrum has one more than those.
+struct FftTask {
+  FftKind kind;
+  /// A real line is transformed forward, and to one backward.
+  bool is_inverse;
+  /// Of the complex transform. It is a product of the radices, and at most the longest.
+  int64_t length;
+  int64_t lines;
+  double scale;
+  Tensor input;
+  /// exp(-2 pi i k / n) for k below n, which is the length, or that of the real line.
+  Tensor roots;
+  Tensor output;
+};
+
+/// How many passes of each radix make up a length, and what is left of it.
+struct FftPasses {
+  std::array<int, kFftRadices.size()> counts{};
+  int64_t rest;
+
+  explicit FftPasses(int64_t length) : rest(length) {
+    for (size_t i = 0; i < counts.size(); ++i) {
+      for (; rest % kFftRadices[i] == 0; rest /= kFftRadices[i]) ++counts[i];
+    }
+  }
+};
+
+namespace stockham {
+
+// Inlined, these are compiled for the instruction set of the loop that calls them.
+#define NUMWEFT_INLINE [[gnu::always_inline]] inline
+
+template <class V>
+struct Complex {
+  V re;
+  V im;
+};
+
+template <class V>
+NUMWEFT_INLINE Complex<V> operator+(const Complex<V>& a, const Complex<V>& b) {
+  return {a.re + b.re, a.im + b.im};
+}
+template <class V>
+NUMWEFT_INLINE Complex<V> operator-(const Complex<V>& a, const Complex<V>& b) {
+  return {a.re - b.re, a.im - b.im};
+}
+template <class V, class W>
+NUMWEFT_INLINE Complex<V> operator*(const Complex<V>& a, const Complex<W>& b) {
+  return {a.re * b.re - a.im * b.im, a.re * b.im + a.im * b.re};
+}
+template <class V, class W>
+NUMWEFT_INLINE Complex<V> scaled(const Complex<V>& a, const W& factor) {
+  return {a.re * factor, a.im * factor};
+}
+/// Times -i.
+template <class V>
+NUMWEFT_INLINE Complex<V> turned(const Complex<V>& a) {
+  return {a.im, -a.re};
+}
+
+/// The forward transform of `kRadix` numbers, in place. Constants are of type `Real`.
+template <class Real, class V, size_t kRadix>
+NUMWEFT_INLINE void butterfly(std::array<Complex<V>, kRadix>& a) {
+  if constexpr (kRadix == 2) {
+    a = {a[0] + a[1], a[0] - a[1]};
+  } else if constexpr (kRadix == 4) {
+    const Complex<V> even = a[0] + a[2];
+    const Complex<V> odd = a[1] + a[3];
+    const Complex<V> across = a[0] - a[2];
+    const Complex<V> around = turned(a[1] - a[3]);
+    a = {even + odd, across + around, even - odd, across - around};
+  } else {
+    const std::array given = a;
+#pragma GCC unroll 4
+    for (size_t k = 1; k <= kRadix / 2; ++k) {
+      a[0] = a[0] + (given[k] + given[kRadix - k]);
+      Complex<V> cosines = given[0];
+      Complex<V> sines{};
+#pragma GCC unroll 4
+      for (size_t j = 1; j <= kRadix / 2; ++j) {
+        const double angle = 2 * std::numbers::pi * static_cast<double>(j * k % kRadix) / kRadix;
+        cosines =
+            cosines + scaled(given[j] + given[kRadix - j], static_cast<Real>(std::cos(angle)));
+        const Complex<V> term =
+            scaled(given[j] - given[kRadix - j], static_cast<Real>(std::sin(angle)));
+        sines = j == 1 ? term : sines + term;
+      }
+      a[k] = cosines + turned(sines);
+      a[kRadix - k] = cosines - turned(sines);
+    }
+  }
+}
+
+/// Twice element k of a real line's spectrum, from elements k and length - k of the spectrum of its
+/// pairs, and root k. With minus the root's conjugate, it goes the other way.
+template <class V, class W>
+NUMWEFT_INLINE Complex<V> untangled(const Complex<V>& own, const Complex<V>& mirror,
+                                    const Complex<W>& root) {
+  const Complex<V> other{mirror.re, -mirror.im};
+  return (own + other) + turned((own - other) * root);
+}
+
+#undef NUMWEFT_INLINE
+
+}  // namespace stockham
+}  // namespace numweft

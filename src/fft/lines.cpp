@@ -1,0 +1,224 @@
+// The primitive takes short lines whose lengths have small factors. All others are composed of it.
+
+#include "fft/lines.h"
+
+#include <algorithm>
+
+#include "core/backend.h"
+#include "core/fft.h"
+#include "core/memo_table.h"
+#include "fft/tables.h"
+#include "ir/arithmetic.h"
+#include "numweft/creation.h"
+#include "numweft/elementwise.h"
+#include "numweft/manipulation.h"
+#include "ops/map_operation.h"
+#include "ops/rule_helpers.h"
+#include "ops/views.h"
+
+namespace numweft::fft {
+namespace {
+
+using Complex = std::complex<double>;
+
+struct FftAttributes {
+  FftKind kind;
+  bool is_inverse;
+  int64_t length;
+  double scale;
+
+  friend bool operator==(const FftAttributes&, const FftAttributes&) = default;
+};
+
+Dims with_last(const Tensor& x, const Dims& last) {
+  Dims shape = x.shape().slice(0, x.ndim() - 1);
+  shape.append(last.span());
+  return shape;
+}
+
+Tensor part(const Tensor& x, int64_t begin, int64_t end) {
+  return view_range(x, x.ndim() - 1, begin, end);
+}
+
+Tensor roots_for(const Tensor& x, int64_t n) {
+  return cached_table("roots", n, x,
+                      [&] { return tabulate(n, [&](int64_t k) { return root_of_unity(k, n); }); });
+}
+
+void evaluate_fft(const Call& call, std::span<const Tensor> results) {
+  const auto& [kind, is_inverse, length, scale] = call.attributes.as<FftAttributes>();
+  Backend& backend = backend_of(results[0]);
+  const auto dense = [&](const Tensor& x) {
+    return x.is_contiguous() ? x : allocate_tensor(call.name(), x.shape(), x.dtype(), backend);
+  };
+  const Tensor input = dense(call.inputs[0]);
+  const Tensor output = dense(results[0]);
+  if (!call.inputs[0].is_contiguous()) run_copy(call.inputs[0], input);
+  backend.fft({kind, is_inverse, length, input.size() / input.shape().back(), scale, input,
+               call.inputs[1], output});
+  if (!results[0].is_contiguous()) run_copy(output, results[0]);
+}
+
+OptionalTensors reverse(const Call& call, std::span<const Tensor> /*results*/,
+                        const OptionalTensors& cotangents, const Flags& /*wanted*/) {
+  const auto& fft = call.attributes.as<FftAttributes>();
+  const Tensor& cotangent = *cotangents[0];
+  if (fft.kind == FftKind::kComplex)
+    return {transform_complex(cotangent, !fft.is_inverse, fft.scale)};
+  // Each term but the two at the ends stands for itself and its mirror image.
+  const Tensor k = arange(fft.length + 1, {int64, cotangent.device()});
+  const Tensor counts = converted(where(k % fft.length == 0, 1, 2), real_dtype(cotangent.dtype()));
+  return {fft.kind == FftKind::kFromReal
+              ? transform_to_real(cotangent / counts, 2 * fft.length, fft.scale)
+              : transform_from_real(cotangent, fft.scale) * counts};
+}
+
+constexpr Derivatives kFftDerivatives{
+    .forward =
+        [](const Call& call, std::span<const Tensor> /*results*/, const OptionalTensors& tangents) {
+          return OptionalTensors{apply(call.with_inputs({{*tangents[0], call.inputs[1]}}))};
+        },
+    .reverse = reverse};
+
+constexpr Operation kFft{
+    .name = "fft",
+    .shape_rule =
+        [](const Call& call, ResultSpecs& results) {
+          const auto& fft = call.attributes.as<FftAttributes>();
+          const DType complex = call.inputs[1].dtype();
+          const bool to_real = fft.kind == FftKind::kToReal;
+          results.push_back(
+              {with_last(call.inputs[0],
+                         {to_real ? 2 * fft.length
+                                  : fft.length + (fft.kind == FftKind::kFromReal ? 1 : 0)}),
+               to_real ? real_dtype(complex) : complex});
+        },
+    .evaluate = evaluate_fft,
+    .derivatives = &kFftDerivatives,
+    .batching_rule = [](const Call& call, const Flags& /*batched*/,
+                        int64_t /*size*/) { return apply_many(call); }};
+
+Tensor apply_fft(const Tensor& x, const FftAttributes& fft) {
+  return apply({kFft,
+                {{x, roots_for(x, fft.kind == FftKind::kComplex ? fft.length : 2 * fft.length)}},
+                Attributes(fft)});
+}
+
+bool is_smooth(int64_t n) { return FftPasses(n).rest == 1; }
+bool fits_primitive(const Tensor& x, int64_t n) {
+  return is_smooth(n) && n <= longest_fft(complex_dtype(x.dtype()));
+}
+
+/// A long line is a matrix, whose columns and then rows are transformed.
+Tensor transform_as_matrix(const Tensor& x, bool is_inverse, double scale) {
+  const int64_t n = x.shape().back();
+  int64_t rows = std::min(static_cast<int64_t>(std::sqrt(n)), longest_fft(x.dtype()));
+  while (n % rows != 0) --rows;
+  const Tensor twiddles = cached_table(is_inverse ? "inverse twiddles" : "twiddles", n, x, [&] {
+    return tabulate(n, [&](int64_t i) {
+      const int64_t k = i / rows * (i % rows);
+      return root_of_unity(is_inverse ? n - k : k, n);
+    });
+  });
+  const Tensor columns =
+      transform_complex(x.reshape(with_last(x, {rows, n / rows})).mT(), is_inverse);
+  return transform_complex((columns * twiddles.reshape({n / rows, rows})).mT(), is_inverse, scale)
+      .mT()
+      .reshape(x.shape());
+}
+
+/// Bluestein's: the transform is a convolution with a chirp, which may be padded to a smooth
+/// length.
+Tensor transform_by_chirp(const Tensor& x, bool is_inverse, double scale) {
+  const int64_t n = x.shape().back();
+  int64_t padded = power_of_two_above(2 * n - 1);
+  for (const int64_t odd : {3, 5, 9, 15, 25, 27})
+    padded = std::min(padded, odd * power_of_two_above(ceil_div(2 * n - 1, odd)));
+  const auto chirp_at = [&](int64_t k) {
+    // Reduced as an integer, the phase keeps its digits.
+    const Complex root =
+        root_of_unity(static_cast<int64_t>(static_cast<__int128>(k) * k % (2 * n)), 2 * n);
+    return is_inverse ? std::conj(root) : root;
+  };
+  const Tensor chirp = cached_table(is_inverse ? "inverse chirp" : "chirp", n, x,
+                                    [&] { return tabulate(n, chirp_at); });
+  const Tensor filter = cached_table(is_inverse ? "inverse filter" : "filter", n, x, [&] {
+    return transform_complex(tabulate(padded,
+                                      [&](int64_t k) {
+                                        return std::min(k, padded - k) < n
+                                                   ? std::conj(chirp_at(std::min(k, padded - k)))
+                                                   : 0;
+                                      }),
+                             false);
+  });
+  const Tensor spectrum = transform_complex(resized(x * chirp, padded), false);
+  return part(transform_complex(spectrum * filter, true, scale / static_cast<double>(padded)), 0,
+              n) *
+         chirp;
+}
+
+Tensor make_complex(const Tensor& re, const Tensor& im) {
+  static MemoTable<ir::Formula> formulas;
+  const ir::Formula& formula = formulas.get(MemoKey(re.dtype()), [&] {
+    return ir::make_formula("complex", {re.dtype(), re.dtype()}, [](const ir::Values& x) {
+      return ir::Values{ir::complex(x[0], x[1])};
+    });
+  });
+  return apply_map("fft", {&formula, re.shape(), MapArguments::filled(2, MapArgument::tensor())},
+                   {{re, im}});
+}
+
+/// `stockham::untangled`, for all of a line of length + 1.
+Tensor untangled(const Tensor& z, bool is_inverse) {
+  const int64_t count = z.shape().back();
+  const Tensor factors = cached_table(is_inverse ? "tangling" : "untangling", count, z, [&] {
+    return tabulate(count, [&](int64_t k) {
+      const Complex factor = Complex(0, -1) * root_of_unity(k, 2 * (count - 1));
+      return is_inverse ? std::conj(factor) : factor;
+    });
+  });
+  const Tensor other = conj(flip(z, -1));
+  return fma(z - other, factors, z + other);
+}
+
+}  // namespace
+
+Tensor resized(const Tensor& x, int64_t n) {
+  const int64_t length = x.shape().back();
+  if (n <= length) return part(x, 0, n);
+  std::vector<std::pair<int64_t, int64_t>> widths(x.ndim());
+  widths.back().second = n - length;
+  return pad(x, widths);
+}
+
+Tensor transform_complex(const Tensor& x, bool is_inverse, double scale) {
+  const int64_t n = x.shape().back();
+  if (fits_primitive(x, n)) return apply_fft(x, {FftKind::kComplex, is_inverse, n, scale});
+  return (is_smooth(n) ? transform_as_matrix : transform_by_chirp)(x, is_inverse, scale);
+}
+
+Tensor transform_from_real(const Tensor& x, double scale) {
+  const int64_t n = x.shape().back();
+  if (n % 2 != 0)
+    return part(transform_complex(converted(x, complex_dtype(x.dtype())), false, scale), 0,
+                n / 2 + 1);
+  if (fits_primitive(x, n / 2)) return apply_fft(x, {FftKind::kFromReal, false, n / 2, scale});
+  const Tensor z = transform_complex(
+      make_complex(x[{ellipsis, Slice{0, {}, 2}}], x[{ellipsis, Slice{1, {}, 2}}]), false,
+      scale / 2);
+  return untangled(concat({z, part(z, 0, 1)}, -1), false);
+}
+
+Tensor transform_to_real(const Tensor& x, int64_t n, double scale) {
+  const int64_t half = n / 2;
+  if (n % 2 != 0)
+    return real(
+        transform_complex(concat({x, conj(flip(part(x, 1, half + 1), -1))}, -1), true, scale));
+  if (fits_primitive(x, half)) return apply_fft(x, {FftKind::kToReal, true, half, scale});
+  const Tensor spectrum =
+      concat({real(part(x, 0, 1)), part(x, 1, half), real(part(x, half, half + 1))}, -1);
+  const Tensor pairs = transform_complex(part(untangled(spectrum, true), 0, half), true, scale);
+  return stack({real(pairs), imag(pairs)}, -1).reshape(with_last(x, {n}));
+}
+
+}  // namespace numweft::fft

@@ -1,0 +1,69 @@
+#include "fft/tables.h"
+
+#include <algorithm>
+#include <list>
+#include <mutex>
+#include <numbers>
+
+#include "core/memo_table.h"
+#include "core/recording.h"
+#include "numweft/creation.h"
+#include "numweft/manipulation.h"
+
+namespace numweft::fft {
+namespace {
+
+constexpr size_t kMostTables = 64;
+constexpr int64_t kMostBytes = 256 << 20;
+
+struct Entry {
+  MemoKey key;
+  Tensor table;
+};
+
+}  // namespace
+
+std::complex<double> root_of_unity(int64_t k, int64_t n) {
+  const int64_t quarters = (4 * k + n / 2) / n;
+  std::complex<double> root =
+      std::polar(1.0, std::numbers::pi / 2 * static_cast<double>(quarters * n - 4 * k) /
+                          static_cast<double>(n));
+  for (int64_t i = 0; i < quarters % 4; ++i) root = {root.imag(), -root.real()};
+  return root;
+}
+
+Tensor tabulate(int64_t count, FunctionRef<std::complex<double>(int64_t)> element) {
+  Tensor table = empty({count}, {complex128, Device()});
+  auto* const elements = static_cast<std::complex<double>*>(table.data());
+  for (int64_t i = 0; i < count; ++i) elements[i] = element(i);
+  return table;
+}
+
+Tensor cached_table(const char* kind, int64_t n, const Tensor& like, FunctionRef<Tensor()> make) {
+  static std::mutex mutex;
+  // The most recent first. It is never destroyed, as a device may be gone by then.
+  static auto& entries = *new std::list<Entry>;
+  const DType dtype = complex_dtype(like.dtype());
+  const MemoKey key(kind, n, dtype, &backend_of(like));
+  // The cache is passed over when it is busy, so a fork that catches it locked does no harm.
+  if (const std::unique_lock lock(mutex, std::try_to_lock); lock) {
+    const auto found = std::ranges::find(entries, key, &Entry::key);
+    if (found != entries.end()) {
+      entries.splice(entries.begin(), entries, found);
+      return found->table;
+    }
+  }
+  const PausedTracer paused;
+  Tensor table = astype(make(), dtype, {.copy = false}).to_device(like.device());
+  if (const std::unique_lock lock(mutex, std::try_to_lock); lock) {
+    int64_t bytes = 0;
+    size_t count = 1;
+    entries.remove_if([&](const Entry& entry) {
+      return (bytes += entry.table.nbytes()) > kMostBytes || ++count > kMostTables;
+    });
+    entries.push_front({key, table});
+  }
+  return table;
+}
+
+}  // namespace numweft::fft

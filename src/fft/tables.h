@@ -1,0 +1,23 @@
+#pragma once
+
+// What transforms of one length share. A table is worked out on the host in double precision, and
+// the most recent ones are kept on their devices.
+
+#include <complex>
+
+#include "core/function_ref.h"
+#include "numweft/tensor.h"
+
+namespace numweft::fft {
+
+/// exp(-2 pi i k / n), exact on the axes.
+std::complex<double> root_of_unity(int64_t k, int64_t n);
+
+/// The table that the literal `kind` and `n` name, with the complex dtype and the device of `like`.
+/// `make` gives it on the CPU.
+Tensor cached_table(const char* kind, int64_t n, const Tensor& like, FunctionRef<Tensor()> make);
+
+/// On the CPU.
+Tensor tabulate(int64_t count, FunctionRef<std::complex<double>(int64_t)> element);
+
+}  // namespace numweft::fft

@@ -1,0 +1,137 @@
+#include "linalg/blocked.h"
+
+#include "core/backend.h"
+
+namespace numweft::linalg::blocked {
+namespace {
+
+/// The most reflectors that are applied at once. More would add work faster than speed.
+constexpr int64_t kReflectorBlock = 128;
+
+/// The widest panel. On a GPU, each halving costs launches, and on the CPU none.
+int64_t leaf_of(const Tensor& x) { return x.device().is_cpu() && rows_of(x) > 32 ? 16 : 32; }
+
+/// A multiple of the narrowest panel, or else all.
+int64_t half_of(int64_t size) { return std::min(size, round_up(ceil_div(size, 2), 16)); }
+
+struct Quarters {
+  Quarters(const Tensor& x, int64_t split)
+      : top_left(columns(rows(x, 0, split), 0, split)),
+        top_right(columns(rows(x, 0, split), split)),
+        bottom_left(columns(rows(x, split), 0, split)),
+        bottom_right(columns(rows(x, split), split)) {}
+
+  Tensor top_left;
+  Tensor top_right;
+  Tensor bottom_left;
+  Tensor bottom_right;
+};
+
+/// The lower triangle of c -= a @ b, and perhaps more.
+void subtract_lower_product(const Tensor& c, const Tensor& a, const Tensor& b) {
+  if (rows_of(c) <= (c.device().is_cpu() ? 128 : 1024)) return subtract_product(c, a, b);
+  const int64_t half = half_of(rows_of(c));
+  const Quarters parts(c, half);
+  subtract_lower_product(parts.top_left, rows(a, 0, half), columns(b, 0, half));
+  subtract_product(parts.bottom_left, rows(a, half), columns(b, 0, half));
+  subtract_lower_product(parts.bottom_right, rows(a, half), columns(b, half));
+}
+
+// The product of reflectors is I - V T Vᴴ, and the inverse of T is diag(1 / tau) plus the part of
+// Vᴴ V above the diagonal. Solving with that needs no recurrence for T.
+void reflect(const Tensor& packed, const Tensor& tau, const Tensor& x, bool is_adjoint) {
+  if (x.size() == 0) return;
+  const Tensor v = unit_lower(packed);
+  const Tensor vh = adjoint(v);
+  const Tensor factors = is_adjoint ? conjugated(tau) : tau;
+  const Tensor weights = matmul(vh, x) * factors;
+  substitute(matmul(vh, v) * factors, weights, is_adjoint, true);
+  subtract_product(x, v, weights);
+}
+
+void householder(const Tensor& a, const Tensor& tau) {
+  if (columns_of(a) <= leaf_of(a) || rows_of(a) == 0)
+    return step({PanelStep::kHouseholder, a, tau});
+  const int64_t half = std::min(half_of(shorter_side(a)), kReflectorBlock);
+  householder(columns(a, 0, half), rows(tau, 0, half));
+  reflect(columns(a, 0, half), rows(tau, 0, half), columns(a, half), true);
+  householder(Quarters(a, half).bottom_right, rows(tau, half));
+}
+
+void apply_blocks(const Reflectors& q, const Tensor& x, bool is_identity) {
+  for (int64_t block = ceil_div(rows_of(q.tau), kReflectorBlock) - 1; block >= 0; --block) {
+    const int64_t first = block * kReflectorBlock;
+    const int64_t end = std::min(first + kReflectorBlock, rows_of(q.tau));
+    reflect(columns(rows(q.packed, first), first, end), rows(q.tau, first, end),
+            columns(rows(x, first), is_identity ? first : 0), false);
+  }
+}
+
+}  // namespace
+
+void step(const PanelTask& task) {
+  if (task.panel.size() > 0) backend_of(task.panel).panel(task);
+}
+
+void subtract_product(const Tensor& c, const Tensor& a, const Tensor& b) {
+  if (c.size() == 0 || columns_of(a) == 0) return;
+  const bool is_column_major = std::abs(c.strides()[1]) < std::abs(c.strides()[2]);
+  is_column_major ? c.mT() -= matmul(b.mT(), a.mT()) : c -= matmul(a, b);
+}
+
+void substitute(const Tensor& a, const Tensor& x, bool is_lower, bool is_unit) {
+  if (x.size() == 0) return;
+  if (rows_of(a) <= (a.device().is_cpu() && columns_of(x) > 16 ? 16 : 32)) {
+    // Read backwards, an upper triangle is a lower one.
+    return step({is_unit ? PanelStep::kSubstituteUnit : PanelStep::kSubstitute,
+                 (is_lower ? x : flip(x, 1)).mT(), is_lower ? a : flip(a, {1, 2})});
+  }
+  const int64_t half = half_of(rows_of(a));
+  const Quarters parts(a, half);
+  const Tensor first = is_lower ? rows(x, 0, half) : rows(x, half);
+  const Tensor second = is_lower ? rows(x, half) : rows(x, 0, half);
+  substitute(is_lower ? parts.top_left : parts.bottom_right, first, is_lower, is_unit);
+  subtract_product(second, is_lower ? parts.bottom_left : parts.top_right, first);
+  substitute(is_lower ? parts.bottom_right : parts.top_left, second, is_lower, is_unit);
+}
+
+void cholesky(const Tensor& a) {
+  if (rows_of(a) <= 32) return step({PanelStep::kCholesky, a});
+  const Quarters parts(a, half_of(rows_of(a)));
+  cholesky(parts.top_left);
+  substitute(conjugated(parts.top_left), parts.bottom_left.mT(), true, false);
+  subtract_lower_product(parts.bottom_right, parts.bottom_left, adjoint(parts.bottom_left));
+  cholesky(parts.bottom_right);
+}
+
+void exchange_rows(const Tensor& x, const Tensor& pivots, int64_t origin) {
+  if (pivots.size() > 0) step({PanelStep::kExchange, x.mT(), pivots, origin});
+}
+
+void lu(const Tensor& a, const Tensor& pivots, int64_t origin) {
+  if (columns_of(a) <= leaf_of(a) || rows_of(a) == 0)
+    return step({PanelStep::kLu, a, pivots, origin});
+  const int64_t half = half_of(shorter_side(a));
+  const Quarters parts(a, half);
+  lu(columns(a, 0, half), rows(pivots, 0, half), origin);
+  exchange_rows(columns(a, half), rows(pivots, 0, half), origin);
+  substitute(parts.top_left, parts.top_right, true, true);
+  subtract_product(parts.bottom_right, parts.bottom_left, parts.top_right);
+  lu(parts.bottom_right, rows(pivots, half), origin + half);
+  exchange_rows(parts.bottom_left, rows(pivots, half), origin + half);
+}
+
+Reflectors Reflectors::of(const Tensor& a) {
+  const Tensor tau = empty({count_of(a), shorter_side(a), 1}, same_kind(a));
+  householder(a, tau);
+  return {a, tau};
+}
+
+void Reflectors::apply(const Tensor& x) const { apply_blocks(*this, x, false); }
+
+void Reflectors::form(const Tensor& q) const {
+  copyto(q, identity(q, rows_of(q), columns_of(q)));
+  apply_blocks(*this, q, true);
+}
+
+}  // namespace numweft::linalg::blocked

@@ -1,0 +1,156 @@
+// Cuppen's method for a symmetric tridiagonal matrix, with the vectors of Gu and Eisenstat. All the
+// merges of one level are one batch.
+//
+// Deflation would make sizes depend on values. In its place, the problem is moved by a rounding
+// error to one that needs none: each pole is a `hair` further from the one before, and no weight is
+// below a hair. The poles themselves could not hold so small a change, so it is added to their
+// differences.
+
+#include "core/memo_table.h"
+#include "ir/arithmetic.h"
+#include "linalg/spectral.h"
+#include "numweft/sorting.h"
+#include "ops/map_operation.h"
+
+namespace numweft::linalg::spectral {
+namespace {
+
+using ir::Value;
+using ir::Values;
+
+/// Above any eigenvalue of a tridiagonal matrix whose elements are within 1.
+constexpr double kPadding = 4;
+
+/// Poles lie along a row, and roots down a column.
+struct Pole {
+  Tensor place;
+  /// A hair times its position in order.
+  Tensor nudge;
+};
+
+Tensor distance(const Pole& to, const Pole& from) {
+  return (to.place - from.place) + (to.nudge - from.nudge);
+}
+
+/// Tries one more bit of each root's distance from its origin, and keeps it if the root is further.
+const ir::Formula& bisection_formula(DType dtype) {
+  static MemoTable<ir::Formula> formulas;
+  return formulas.get(MemoKey(dtype), [&] {
+    const DType bits = signed_of_size(itemsize(dtype));
+    return ir::make_formula("bisect", {dtype, dtype, dtype, dtype, bits}, [&](const Values& v) {
+      const Value known = ir::uniform(v[2]);
+      const Value limit = ir::uniform(v[3]);
+      const Value trial = ir::bitcast(ir::bitcast(known, bits) | ir::uniform(v[4]), dtype);
+      const Value secular = ir::row_sum(v[0] / (v[1] - trial)) + 1;
+      return Values{ir::select((ir::abs(trial) <= limit) & ((secular < 0) != ir::signbit(known)),
+                               trial, known)};
+    });
+  });
+}
+
+/// `known` starts as zeros with the roots' signs.
+Tensor bisected(const Tensor& weights, const Tensor& distances, Tensor known, const Tensor& limit) {
+  const DType dtype = known.dtype();
+  MapAttributes map{.formula = &bisection_formula(dtype),
+                    .shape = distances.shape(),
+                    .arguments = MapArguments::filled(5, MapArgument::tensor()),
+                    .row_axes = 0b100,
+                    .per_row_outputs = 1};
+  for (int bit = bit_width(dtype) - 2; bit >= 0; --bit) {
+    map.arguments.back() =
+        MapArgument::value(encode("eigh", int64_t{1} << bit, signed_of_size(itemsize(dtype))));
+    known = apply_formula("eigh", map, Tensors{weights, distances, known, limit})[0];
+  }
+  return known;
+}
+
+/// It also keeps subnormal numbers, which are slow, out of the products.
+Tensor without_dust(const Tensor& x, double hair) { return where(abs(x) < hair, 0, x); }
+
+/// Of diag(d) + zᵀ z. The vectors are rows.
+EigResult rank_one_update(const Tensor& d, const Tensor& given_z, double hair, bool wants_vectors) {
+  const int64_t size = columns_of(d);
+  const Tensor z = copysign(maximum(abs(given_z), hair), given_z);
+  const Tensor weights = z * z;
+  const Tensor position = argsort(argsort(d));
+  const Pole poles{d, converted(position, d.dtype()) * hair};
+  const Tensor root = expand_dims(arange(size, same_kind(position)), 1);
+  const Pole below{sort(d).mT(), converted(root, d.dtype()) * hair};
+  const Pole above{roll(below.place, {-1}, 1), below.nudge + hair};
+
+  // A root is measured from the nearer of its two poles, which keeps all the digits of that
+  // distance.
+  const Tensor is_last = root == size - 1;
+  const Tensor half_gap = distance(above, below) * 0.5;
+  const Tensor from_below = distance(poles, below);
+  const Tensor is_high = ((weights / (from_below - half_gap)).sum(2, true) < -1) & ~is_last;
+  const Pole origin{where(is_high, above.place, below.place),
+                    where(is_high, above.nudge, below.nudge)};
+  const Tensor distances = distance(poles, origin);
+  const Tensor shift = bisected(weights, distances, where(is_high, -0.0, zeros_like(half_gap)),
+                                where(is_last, weights.sum(2, true) * 2, half_gap));
+  const Tensor values = (origin.place + shift).mT();
+  if (!wants_vectors) return {values, {}};
+
+  // Löwner's formula gives the z for which these roots are exact. Its vectors are orthogonal.
+  const Tensor gaps = distances - shift;
+  const Tensor exact_z =
+      copysign(sqrt((gaps / where(position == root, -1, from_below)).prod(1, true)), z);
+  const Tensor vectors = exact_z * (abs(shift) / gaps);
+  const Tensor scaled = without_dust(vectors / abs(vectors).max(2, true), hair);
+  return {values, scaled * rsqrt((scaled * scaled).sum(2, true))};
+}
+
+/// `e` has a zero at its end. Each leaf gives up the elements that link it to its neighbours.
+EigResult solve_leaves(const Tensor& d, const Tensor& e, int64_t leaf) {
+  const Dims shape{d.size() / leaf, 1, leaf};
+  const Tensor beside = e.reshape(shape);
+  const Tensor matrices = zeros({shape[0], leaf, leaf}, same_kind(d));
+  const Tensor middle = diagonal_row(matrices);
+  copyto(middle, d.reshape(shape));
+  copyto(diagonal_row(rows(matrices, 1)), columns(beside, 0, leaf - 1));
+  copyto(diagonal_row(columns(matrices, 1)), columns(beside, 0, leaf - 1));
+  const Tensor links = abs(columns(beside, leaf - 1));
+  columns(middle, leaf - 1) -= links;
+  columns(middle, 0, 1) -= roll(links, {1}, 0);
+  return jacobi_eigh(matrices);
+}
+
+}  // namespace
+
+EigResult tridiagonal_eigh(const Tensor& d, const Tensor& e, bool wants_vectors) {
+  const int64_t n = columns_of(d);
+  const int64_t leaves = power_of_two_above(ceil_div(n, kJacobiSide));
+  const int64_t leaf = ceil_div(n, leaves);
+  const int64_t whole = leaf * leaves;
+  const Tensor unit = unit_of(concat({d, e}, 2)) * 2;
+  const Tensor beside = pad(e / unit, {{0, 0}, {0, 0}, {0, whole - n + 1}});
+  auto [values, vectors] = solve_leaves(
+      pad(d / unit, {{0, 0}, {0, 0}, {0, whole - n}}, {.constant_values = kPadding}), beside, leaf);
+  double hair = 0;
+  for (int64_t half = leaf; half < whole; half *= 2) {
+    const int64_t size = 2 * half;
+    const int64_t merges = beside.size() / size;
+    hair = epsilon_of(d) / static_cast<double>(power_of_two_above(size));
+    // The values depend on the first and the last rows alone.
+    if (!wants_vectors) vectors = vectors[{Slice{}, Slice{.step = rows_of(vectors) - 1}}];
+    const int64_t height = rows_of(vectors);
+    const Tensor halves = without_dust(vectors, hair).reshape({merges, 2, height, half});
+    const Tensor link = columns(beside.reshape({merges, 1, size}), half - 1, half);
+    const Tensor root = sqrt(abs(link));
+    const Tensor z = concat({rows(halves[{Slice{}, 0}], height - 1) * root,
+                             rows(halves[{Slice{}, 1}], 0, 1) * copysign(root, link)},
+                            2);
+    const bool goes_on = wants_vectors || size < whole;
+    const EigResult merged = rank_one_update(values.reshape({merges, 1, size}), z, hair, goes_on);
+    values = merged.eigenvalues;
+    if (goes_on)
+      vectors = matmul(halves, merged.eigenvectors.mT().reshape({merges, 2, half, size}))
+                    .reshape({merges, 2 * height, size});
+  }
+  values = without_dust(columns(values, 0, n), hair) * unit;
+  return {values,
+          wants_vectors ? without_dust(columns(rows(vectors, 0, n), 0, n), hair) : Tensor()};
+}
+
+}  // namespace numweft::linalg::spectral

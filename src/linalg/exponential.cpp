@@ -1,0 +1,82 @@
+// Scaling and squaring, with the Padé approximants and bounds of Higham (2005).
+
+#include "core/recording.h"
+#include "linalg/factors.h"
+#include "numweft/autograd.h"
+
+namespace numweft::linalg {
+namespace {
+
+/// A replayed graph cannot ask how many squarings it needs. It makes this many, and gives NaN to a
+/// matrix that needs more.
+constexpr int64_t kRehearsedSquarings = 64;
+
+Tensor pade(const Tensor& x, int degree) {
+  const Tensor squared = matmul(x, x);
+  Tensor power = identity(x, rows_of(x));
+  Tensor even = power;
+  Tensor odd = power * 0.5;
+  double coefficient = 0.5;
+  for (int k = 2; k <= degree; ++k) {
+    if (k % 2 == 0) power = k == 2 ? squared : matmul(power, squared);
+    coefficient *= static_cast<double>(degree - k + 1) / (k * (2 * degree - k + 1));
+    Tensor& part = k % 2 == 0 ? even : odd;
+    part = fma(power, coefficient, part);
+  }
+  odd = matmul(x, odd);
+  const Tensor denominator = even - odd;
+  return solve_factored(denominator, factor_lu("expm", denominator), even + odd);
+}
+
+void run_exponential(const RoutineCall& call) {
+  const Tensor& a = call.in[0];
+  const bool is_double = real_dtype(a.dtype()) == float64;
+  // Powers bound the error more tightly than the norm does, and squaring too often loses digits.
+  const Tensor unit = unit_of(a);
+  const Tensor scaled = a / unit;
+  const Tensor second = matmul(scaled, scaled);
+  const auto size_of = [](const Tensor& x) { return abs(x).sum(1, true).max(2, true); };
+  const Tensor reach = maximum(sqrt(size_of(second)), cbrt(size_of(matmul(second, scaled))));
+  const Tensor needed = maximum(ceil(log2(reach / (is_double ? 5.37 : 3.92)) + log2(unit)), 0);
+  const int64_t most = Rehearsal::active() != nullptr
+                           ? kRehearsedSquarings
+                           : where(isfinite(needed), needed, 0).max().item<int64_t>();
+  Tensor x = pade(a * exp2(-needed), is_double ? 13 : 7);
+  for (int64_t done = 0; done < most; ++done) x = where(needed > done, matmul(x, x), x);
+  where(needed <= most, x, NAN, {call.out[0]});
+}
+
+Tensor exponential(const Tensor& a);
+
+/// The derivative of the exponential at `a`, along `change`.
+Tensor frechet(const Tensor& a, const Tensor& change) {
+  if (a.size() == 0) return change.copy();
+  const int64_t n = rows_of(a);
+  const Tensor unit = unit_of(stop_gradient(change));
+  const Tensor block = concat({concat({a, change / unit}, 2), concat({zeros_like(a), a}, 2)}, 1);
+  return columns(rows(exponential(block), 0, n), n) * unit;
+}
+
+constexpr Routine kExponential{
+    .run = run_exponential,
+    .tangents =
+        [](const RoutineCall& call, const OptionalTensors& given) {
+          return OptionalTensors{frechet(call.in[0], *given[0])};
+        },
+    .cotangents =
+        [](const RoutineCall& call, const Tensor& given, const Flags& /*wanted*/) {
+          return OptionalTensors{frechet(adjoint(call.in[0]), given)};
+        }};
+
+Tensor exponential(const Tensor& a) {
+  return apply_routine(kExponential, "expm", {a}, {MatrixSpec::of(a)})[0];
+}
+
+}  // namespace
+
+Tensor expm(const Tensor& a) {
+  const Stack stack = Stack::square("expm", a);
+  return stack.restored(exponential(stack.matrices));
+}
+
+}  // namespace numweft::linalg

@@ -1,0 +1,135 @@
+#include "linalg/matrices.h"
+
+#include <fmt/ranges.h>
+
+namespace numweft::linalg {
+namespace {
+
+Tensor range_along(const Tensor& x, int axis, int64_t begin, int64_t end) {
+  const int64_t size = x.shape()[axis];
+  return view_range(x, axis, std::min(begin, size), std::min(end, size));
+}
+
+Dims batch_of(const Tensor& x) { return x.shape().slice(0, x.ndim() - 2); }
+
+Dims joined(Dims batch, const Dims& rest) {
+  batch.append(rest.span());
+  return batch;
+}
+
+DType common_float(std::string_view name, const Tensor& a, const Tensor& b) {
+  return float_for(promote(name, compute_dtype(a.dtype()), compute_dtype(b.dtype())));
+}
+
+Tensor right_sides(std::string_view name, const Tensor& matrix, const Tensor& right,
+                   int64_t equations) {
+  const Tensor b = right.ndim() == 1 ? expand_dims(right, 1) : right;
+  Dims batch = batch_of(matrix);
+  if (b.ndim() == 0 || rows_of(b) != equations || !broadcast_into(batch, batch_of(b))) {
+    fail<ValueError>("{}: a right side of shape {} does not fit a matrix of shape {}", name,
+                     right.shape(), matrix.shape());
+  }
+  return broadcast_to(converted(b, common_float(name, matrix, b)),
+                      joined(batch, {equations, columns_of(b)}));
+}
+
+int64_t side_of_square(std::string_view name, const Tensor& x) {
+  require_square(name, x);
+  return columns_of(x);
+}
+
+}  // namespace
+
+Tensor rows(const Tensor& x, int64_t begin, int64_t end) {
+  return range_along(x, x.ndim() - 2, begin, end);
+}
+Tensor columns(const Tensor& x, int64_t begin, int64_t end) {
+  return range_along(x, x.ndim() - 1, begin, end);
+}
+
+Tensor diagonal_row(const Tensor& x) {
+  return view_walk(x, {{count_of(x), 1, shorter_side(x)}, {0b001, 0, 0b110}, x.is_writable()});
+}
+
+Tensor hermitian_part(const Tensor& x) { return add_mul(x, adjoint(x), 0.5); }
+
+Tensor identity(const Tensor& like, int64_t height, int64_t width) {
+  return broadcast_to(eye(height, width, {0, like.dtype(), like.device()}),
+                      {count_of(like), height, width});
+}
+
+Tensor identity(const Tensor& like, int64_t side) { return identity(like, side, side); }
+
+Tensor on_diagonal(const Tensor& x) {
+  return eye(rows_of(x), columns_of(x), {0, bool_, x.device()});
+}
+
+Tensor unit_lower(const Tensor& x) { return where(on_diagonal(x), 1, tril(x)); }
+
+Tensor unit_of(const Tensor& x) {
+  const Tensor peak = abs(x).max({1, 2}, true);
+  // The logarithm of the very largest numbers is rounded up to one that overflows.
+  const double highest = std::ilogb(finfo(x.dtype()).max);
+  return where(peak == 0, 1, exp2(minimum(floor(log2(peak)), highest)));
+}
+
+DType float_for(DType dtype) { return is_floating(dtype) ? compute_dtype(dtype) : default_dtype(); }
+
+int choice_of(std::string_view name, std::string_view parameter, std::string_view word,
+              std::initializer_list<std::string_view> words) {
+  const auto* const found = std::ranges::find(words, word);
+  if (found == words.end())
+    fail<ValueError>("{}: unknown {} {}; the names are {}", name, parameter, quote(word),
+                     fmt::join(words.begin(), words.end(), ", "));
+  return static_cast<int>(found - words.begin());
+}
+
+void require_matrices(std::string_view name, const Tensor& x) {
+  if (x.ndim() < 2)
+    fail<ValueError>("{}: takes a matrix or a stack of them, not shape {}", name, x.shape());
+}
+
+void require_square(std::string_view name, const Tensor& x) {
+  require_matrices(name, x);
+  if (rows_of(x) != columns_of(x))
+    fail<LinAlgError>("{}: takes square matrices, not shape {}", name, x.shape());
+}
+
+Stack::Stack(std::string_view name, const Tensor& x) {
+  require_matrices(name, x);
+  batch = batch_of(x);
+  matrices =
+      converted(x, float_for(x.dtype())).reshape({element_count(batch), rows_of(x), columns_of(x)});
+}
+
+Stack Stack::square(std::string_view name, const Tensor& x) {
+  require_square(name, x);
+  return {name, x};
+}
+
+Tensor Stack::restored(const Tensor& result) const {
+  return result.reshape(joined(batch, result.shape().slice(1, 3)));
+}
+Tensor Stack::as_vectors(const Tensor& result) const {
+  return result.reshape(joined(batch, {rows_of(result) * columns_of(result)}));
+}
+
+System::System(std::string_view name, const Tensor& matrix, const Tensor& right, int64_t equations)
+    : is_vector(right.ndim() == 1),
+      a(name, converted(matrix, common_float(name, matrix, right))),
+      b(name, right_sides(name, matrix, right, equations)) {}
+
+System::System(std::string_view name, const Tensor& matrix, const Tensor& right)
+    : System(name, matrix, right, side_of_square(name, matrix)) {}
+
+Tensor System::spread(const Tensor& x) const {
+  const Dims matrix = x.shape().slice(1, 3);
+  return broadcast_to(a.restored(x), joined(b.batch, matrix))
+      .reshape(with_batch(count_of(b.matrices), matrix));
+}
+
+Tensor System::restored(const Tensor& solution) const {
+  return is_vector ? b.as_vectors(solution) : b.restored(solution);
+}
+
+}  // namespace numweft::linalg

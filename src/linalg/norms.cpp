@@ -1,0 +1,111 @@
+#include <cmath>
+
+#include "linalg/factors.h"
+#include "numweft/autograd.h"
+
+namespace numweft::linalg {
+namespace {
+
+/// The largest of magnitudes, of which there may be none, or the least.
+Tensor extreme(std::string_view name, const Tensor& sizes, const Axes& axes, bool is_largest) {
+  if (sizes.size() > 0) return is_largest ? sizes.max(axes, true) : sizes.min(axes, true);
+  Tensor zero = sizes.sum(axes, true);
+  if (!is_largest && zero.size() > 0)
+    fail<ValueError>("{}: a negative order needs elements, but the shape is {}", name,
+                     sizes.shape());
+  return zero;
+}
+
+Tensor kept_vector_norm(std::string_view name, const Tensor& x, const Axes& axes, double order) {
+  if (std::isnan(order)) fail<ValueError>("{}: the order is NaN", name);
+  const Tensor sizes = abs(x);
+  if (order == 0) return converted(sizes != 0, sizes.dtype()).sum(axes, true);
+  if (order == 1) return sizes.sum(axes, true);
+  if (std::isinf(order)) return extreme(name, sizes, axes, order > 0);
+  // In units of the term that counts most, no power overflows, and not all vanish.
+  const Tensor peak = extreme(name, stop_gradient(sizes), axes, order > 0);
+  const Tensor is_scaled = (peak > 0) & isfinite(peak);
+  const Tensor unit = where(is_scaled, peak, 1);
+  const Tensor ratios = where(is_scaled, sizes / unit, 1);
+  const Tensor total = (order == 2 ? square(ratios) : pow(ratios, order)).sum(axes, true);
+  return where(is_scaled, (order == 2 ? sqrt(total) : pow(total, 1 / order)) * unit, peak);
+}
+
+Tensor kept_matrix_norm(std::string_view name, const Tensor& x, const Order& order) {
+  const auto singular_values = [&] { return expand_dims(svdvals(x), -1); };
+  require_matrices(name, x);
+  if (const auto* const word = std::get_if<std::string>(&order)) {
+    return choice_of(name, "order", *word, {"fro", "nuc"}) == 0
+               ? kept_vector_norm(name, x, {-2, -1}, 2)
+               : singular_values().sum(-2, true);
+  }
+  const double p = std::get<double>(order);
+  if (std::abs(p) == 2) return extreme(name, singular_values(), -2, p > 0);
+  if (std::abs(p) != 1 && !std::isinf(p))
+    fail<ValueError>(
+        "{}: {} is no order of a matrix norm; they are 1, 2, inf, their negatives, fro and nuc",
+        name, p);
+  return extreme(name, abs(x).sum(std::isinf(p) ? -1 : -2, true), {-2, -1}, p > 0);
+}
+
+Tensor as_floats(const Tensor& x) { return converted(x, float_for(x.dtype())); }
+
+/// A norm of narrow floats has their dtype, as their sum does.
+Tensor finished(const Tensor& kept, const Tensor& x, const Axes& axes, bool keepdims) {
+  const Tensor result = is_narrow_float(x.dtype()) ? converted(kept, x.dtype()) : kept;
+  return keepdims ? result : squeeze(result, axes);
+}
+
+Tensor vector_norm_as(std::string_view name, const Tensor& x, const VectorNormOptions& options) {
+  const Axes axes = axes_in(axis_mask(name, options.axis, x.ndim()));
+  return finished(kept_vector_norm(name, as_floats(x), axes, options.ord), x, axes,
+                  options.keepdims);
+}
+
+}  // namespace
+
+Tensor vector_norm(const Tensor& x, const VectorNormOptions& options) {
+  return vector_norm_as("vector_norm", x, options);
+}
+
+Tensor matrix_norm(const Tensor& x, const MatrixNormOptions& options) {
+  return finished(kept_matrix_norm("matrix_norm", as_floats(x), options.ord), x, {-2, -1},
+                  options.keepdims);
+}
+
+Tensor norm(const Tensor& x, const NormOptions& options) {
+  const Axes all_axes = axes_in(axis_mask("norm", options.axis, x.ndim()));
+  const Axes axes = options.axis.is_all() ? all_axes : options.axis;
+  const int rank = axes.list().size();
+  if (!options.ord) return vector_norm_as("norm", x, {axes, options.keepdims});
+  if (rank == 1 && std::holds_alternative<double>(*options.ord))
+    return vector_norm_as("norm", x, {axes, options.keepdims, std::get<double>(*options.ord)});
+  if (rank != 2)
+    fail<ValueError>(
+        "norm: this order does not fit {} axes; numbers take one or two, and fro and nuc take two",
+        rank);
+  const Tensor kept =
+      kept_matrix_norm("norm", moveaxis(as_floats(x), axes, {-2, -1}), *options.ord);
+  return finished(moveaxis(kept, {-2, -1}, axes), x, axes, options.keepdims);
+}
+
+Tensor cond(const Tensor& x, const Order& p) {
+  const Stack a("cond", x);
+  const Tensor& matrices = a.matrices;
+  if (shorter_side(x) == 0) fail<LinAlgError>("cond: is not defined for shape {}", x.shape());
+  Tensor ratio;
+  if (p == Order(2.0) || p == Order(-2.0)) {
+    const Tensor s = factor_svd("cond", matrices, false).s;
+    const Tensor largest = columns(s, 0, 1);
+    const Tensor least = columns(s, columns_of(s) - 1);
+    ratio = p == Order(2.0) ? largest / least : least / largest;
+  } else {
+    require_square("cond", x);
+    const Tensor inverse = solve_factored(matrices, factor_lu("cond", stop_gradient(matrices)),
+                                          identity(matrices, rows_of(x)));
+    ratio = kept_matrix_norm("cond", matrices, p) * kept_matrix_norm("cond", inverse, p);
+  }
+  return a.as_numbers(where(isnan(ratio) & ~any(isnan(matrices), {{1, 2}, true}), INFINITY, ratio));
+}
+
+}  // namespace numweft::linalg

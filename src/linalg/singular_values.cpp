@@ -1,0 +1,109 @@
+// The singular value decomposition, from the eigenvectors of the Hermitian polar factor. The other
+// factor comes from the dynamically weighted Halley iteration of Nakatsukasa, Bai and Gygi.
+
+#include <cmath>
+
+#include "linalg/blocked.h"
+#include "linalg/spectral.h"
+#include "numweft/random.h"
+#include "numweft/sorting.h"
+
+namespace numweft::linalg::spectral {
+namespace {
+
+/// An orthogonal matrix that is random, but the same in each call.
+Tensor mixing_for(const Tensor& a) {
+  const int64_t n = columns_of(a);
+  const Tensor draws =
+      random::default_rng(0, a.device()).standard_normal({1, n, n}, {real_dtype(a.dtype())});
+  const Tensor q = empty_like(draws);
+  blocked::Reflectors::of(draws.mT()).form(q);
+  return broadcast_to(converted(q, a.dtype()), a.shape());
+}
+
+/// x (I + c xᴴ x)⁻¹.
+Tensor damped(const Tensor& x, double c, const Tensor& mixing) {
+  // Above this, forming that matrix would lose too many digits.
+  constexpr double kMostForCholesky = 100;
+  const int64_t n = columns_of(x);
+  if (c > kMostForCholesky) {
+    // Q spans the columns of [√c x; I]. Mixing them does what pivoting would: it keeps the rounding
+    // of
+    // the large rows out of the small ones.
+    const Tensor stacked = concat({matmul(mixing, x.mT()) * std::sqrt(c), mixing}, 2).mT();
+    const Tensor q = empty_like(stacked);
+    blocked::Reflectors::of(stacked).form(q);
+    return matmul(rows(q, 0, n), adjoint(rows(q, n))) / std::sqrt(c);
+  }
+  // The transpose of the matrix has contiguous columns, and is what the transpose of x needs.
+  const Tensor l = fma(matmul(adjoint(x), x), c, identity(x, n)).mT();
+  blocked::cholesky(l);
+  const Tensor y = x.mT().copy();
+  blocked::substitute(l, y, true, false);
+  blocked::substitute(adjoint(l), y, false, false);
+  return y.mT();
+}
+
+/// Takes to 1 each singular value that is not lost in rounding.
+Tensor unitary_factor(const Tensor& a) {
+  const Tensor length = sqrt(square(abs(a)).sum({1, 2}, true));
+  Tensor x = a / where(length == 0, 1, length);
+  const Tensor mixing = mixing_for(a);
+  for (double least = epsilon_of(a) / 8; 1 - least > 2 * epsilon_of(a);) {
+    const double squared = least * least;
+    const double d = std::cbrt(4 * (1 - squared) / (squared * squared));
+    const double root = std::sqrt(1 + d);
+    const double linear = root + std::sqrt(8 - 4 * d + 8 * (2 - squared) / (squared * root)) / 2;
+    const double cubic = (linear - 1) * (linear - 1) / 4;
+    const double c = linear + cubic - 1;
+    x = fma(x, cubic / c, damped(x, c, mixing) * (linear - cubic / c));
+    least *= (linear + cubic * squared) / (1 + c * squared);
+  }
+  return x;
+}
+
+// These two give columns that point along those of U, where the singular value is above rounding.
+SvdResult by_rotations(const Tensor& a) {
+  const int64_t n = rows_of(a);
+  const Tensor work = concat({a.mT(), identity(a, n)}, 2).mT();
+  blocked::step({PanelStep::kOrthogonalize, work});
+  const Tensor lengths = vector_norm(rows(work, 0, n), {1, true});
+  const Tensor ordered = take_along_axis(work, argsort(lengths, {.descending = true}), 2);
+  return {rows(ordered, 0, n), lengths, rows(ordered, n)};
+}
+
+SvdResult by_polar_factor(const Tensor& a, bool wants_vectors) {
+  const Tensor unitary = unitary_factor(a);
+  const EigResult found = eigh(hermitian_part(matmul(adjoint(unitary), a)), wants_vectors);
+  if (!wants_vectors) return {{}, abs(found.eigenvalues), {}};
+  const Tensor v = flip(found.eigenvectors, 2).copy();
+  return {matmul(unitary, v), abs(found.eigenvalues), v};
+}
+
+}  // namespace
+
+SvdResult svd(const Tensor& a, bool wants_vectors) {
+  const int64_t n = columns_of(a);
+  const Tensor unit = unit_of(a);
+  Tensor square = a / unit;
+  std::optional<blocked::Reflectors> tall;
+  if (rows_of(a) > n) {
+    tall = blocked::Reflectors::of(column_major(square));
+    square = triu(rows(tall->packed, 0, n));
+  }
+  SvdResult result =
+      n <= kJacobiSide ? by_rotations(square) : by_polar_factor(square, wants_vectors);
+  result.s =
+      sort(result.s, {.descending = true}) * where(all(isfinite(a), {{1, 2}, true}), unit, NAN);
+  if (!wants_vectors) return result;
+  // This leaves the columns that are sound, and completes them to an orthonormal set.
+  const auto reflectors = blocked::Reflectors::of(column_major(result.u));
+  result.u = zeros(a.shape(), same_kind(a));
+  const Tensor top = rows(result.u, 0, n);
+  reflectors.form(top);
+  where(real_part(diagonal_row(reflectors.packed)) < 0, -top, top, {top});
+  if (tall) tall->apply(result.u);
+  return result;
+}
+
+}  // namespace numweft::linalg::spectral

@@ -1,0 +1,143 @@
+// Cholesky, LU and the solves, as routines.
+
+#include "linalg/blocked.h"
+#include "linalg/factors.h"
+#include "numweft/autograd.h"
+
+namespace numweft::linalg {
+namespace {
+
+/// The inputs after the matrix and the right sides are LU factors: of the matrix, or of its
+/// transpose.
+constexpr uint32_t kFactored = 4;
+constexpr uint32_t kTransposed = 8;
+
+Tensor apply_solve(const Tensors& inputs, uint32_t flags);
+
+void run_solve(const RoutineCall& call) {
+  const Tensor& x = call.out[0];
+  copyto(x, call.in[1]);
+  if (!call.has(kFactored))
+    return blocked::substitute(call.in[0], x, call.has(kLower), call.has(kUnitDiagonal));
+  const bool is_transposed = call.has(kTransposed);
+  const Tensor lu = is_transposed ? call.in[2].mT() : call.in[2];
+  const Tensor& pivots = call.in[3];
+  if (!is_transposed) blocked::exchange_rows(x, pivots);
+  blocked::substitute(lu, x, true, !is_transposed);
+  blocked::substitute(lu, x, false, is_transposed);
+  // Counted from the other end, the exchanges come in the opposite order.
+  if (is_transposed) blocked::exchange_rows(flip(x, 1), rows_of(x) - 1 - flip(pivots, 1));
+}
+
+Tensor part_that_is_read(const RoutineCall& call, const Tensor& a) {
+  const int offset = call.has(kUnitDiagonal) ? 1 : 0;
+  return call.has(kFactored) ? a : call.has(kLower) ? tril(a, -offset) : triu(a, offset);
+}
+
+constexpr Routine kSolve{
+    .run = run_solve,
+    .tangents =
+        [](const RoutineCall& call, const OptionalTensors& given) {
+          Tensors inputs(call.in.begin(), call.in.end());
+          inputs[1] = given[1] ? *given[1] : zeros_like(call.out[0]);
+          if (given[0])
+            inputs[1] = inputs[1] - matmul(part_that_is_read(call, *given[0]), call.out[0]);
+          return OptionalTensors{apply_solve(inputs, call.flags)};
+        },
+    .cotangents =
+        [](const RoutineCall& call, const Tensor& given, const Flags& wanted) {
+          Tensors inputs(call.in.begin(), call.in.end());
+          inputs[0] = inputs[0].mT();
+          inputs[1] = conjugated(given);
+          const Tensor of_b = conjugated(
+              apply_solve(inputs, call.flags ^ (call.has(kFactored) ? kTransposed : kLower)));
+          OptionalTensors found(2);
+          if (wanted[0]) found[0] = part_that_is_read(call, matmul(-of_b, adjoint(call.out[0])));
+          if (wanted[1]) found[1] = of_b;
+          return found;
+        }};
+
+Tensor apply_solve(const Tensors& inputs, uint32_t flags) {
+  return apply_routine(kSolve, "solve", inputs, {MatrixSpec::of(inputs[1])}, flags)[0];
+}
+
+constexpr Routine kCholesky{
+    .run =
+        [](const RoutineCall& call) {
+          const Tensor work = column_major(call.in[0]);
+          blocked::cholesky(work);
+          copyto(call.out[0], tril(work));
+          refuse_faulty(call.name, isnan(diagonal_row(work)), Fault::kIndefinite);
+        },
+    .tangents =
+        [](const RoutineCall& call, const OptionalTensors& given) {
+          const Tensor& l = call.out[0];
+          const Tensor inner = solve_triangle(
+              l, adjoint(solve_triangle(l, hermitian_part(*given[0]), kLower)), kLower);
+          return OptionalTensors{matmul(l, where(on_diagonal(l), inner * 0.5, tril(inner)))};
+        }};
+
+/// With L and U made square by ones on their diagonals, L⁻¹ P dA U⁻¹ is L⁻¹ dL + dU U⁻¹.
+OptionalTensors lu_tangents(const RoutineCall& call, const OptionalTensors& given) {
+  const Tensor& lu = call.out[0];
+  const int64_t m = rows_of(lu);
+  const int64_t n = columns_of(lu);
+  const int64_t k = shorter_side(lu);
+  const Tensor l = unit_lower(pad(columns(lu, 0, k), {{0, 0}, {0, 0}, {0, m - k}}));
+  const Tensor above = pad(triu(rows(lu, 0, k)), {{0, 0}, {0, n - k}, {0, 0}});
+  const Tensor u =
+      where(on_diagonal(above),
+            pad(nonzero_pivots(lu), {{0, 0}, {0, 0}, {0, n - k}}, {.constant_values = 1}), above);
+  const Tensor moved = take_along_axis(*given[0], permutation_of(call.out[1], m), 1);
+  const Tensor inner =
+      solve_triangle(u.mT(), solve_triangle(l, moved, kLower | kUnitDiagonal).mT(), kLower).mT();
+  return {matmul(l, tril(inner, -1)) + matmul(triu(inner), u)};
+}
+
+constexpr Routine kLu{.run =
+                          [](const RoutineCall& call) {
+                            copyto(call.out[0], call.in[0]);
+                            blocked::lu(call.out[0], call.out[1]);
+                          },
+                      .tangents = lu_tangents};
+
+constexpr Routine kPermutation{.run = [](const RoutineCall& call) {
+  // Panels hold floats, and an exchange only moves their bits.
+  const Tensor& order = call.out[0];
+  copyto(order, expand_dims(arange(rows_of(order), same_kind(order)), 1));
+  const TensorData& data = order.internal();
+  blocked::exchange_rows(make_tensor(data.storage, *data.backend, float32, data.layout, true),
+                         call.in[0]);
+}};
+
+}  // namespace
+
+Tensor solve_triangle(const Tensor& a, const Tensor& b, uint32_t flags) {
+  return apply_solve({a, b}, flags);
+}
+
+Tensor solve_factored(const Tensor& a, const LuFactor& factor, const Tensor& b) {
+  return apply_solve({a, b, factor.lu, factor.piv}, kFactored);
+}
+
+Tensor factor_cholesky(std::string_view name, const Tensor& a) {
+  return apply_routine(kCholesky, name, {a}, {MatrixSpec::of(a)})[0];
+}
+
+LuFactor factor_lu(std::string_view name, const Tensor& a) {
+  const Tensors results =
+      apply_routine(kLu, name, {a}, {MatrixSpec::of(a), {shorter_side(a), 1, int32}});
+  return {results[0], results[1]};
+}
+
+Tensor permutation_of(const Tensor& pivots, int64_t height) {
+  return apply_routine(kPermutation, "lu", {pivots}, {{height, 1, int32}})[0];
+}
+
+Tensor nonzero_pivots(const Tensor& lu) {
+  Tensor pivots = diagonal_row(lu);
+  if (lu.size() == 0) return pivots;
+  return pivots + where(pivots == 0, unit_of(triu(stop_gradient(lu))) * epsilon_of(lu), 0);
+}
+
+}  // namespace numweft::linalg

@@ -1,0 +1,186 @@
+"""Residuals and orthogonality, on each side of every size at which an algorithm changes."""
+
+import numpy as np
+import numweft as nw
+import pytest
+import scipy.sparse
+from matrices import (
+    FULL_PRECISION,
+    adjoint,
+    assert_orthonormal,
+    assert_rebuilds,
+    assert_small,
+    assert_solves,
+    matrices,
+    size_of,
+)
+from numweft import linalg
+from support import assert_same, normal, put, wide
+
+pytestmark = pytest.mark.parametrize("dtype", FULL_PRECISION)
+
+
+@pytest.fixture
+def sides(device, dtype, request):
+    """Each new shape costs a software adapter some kernels, so it gets fewer."""
+    if request.config.getoption("--large"):
+        return [0, 1, 2, 3, 16, 17, 33, 64, 130, 300, 1000]
+    if device.startswith("webgpu"):
+        return [0, 1, 5, 70] if dtype == "float32" else [35]
+    return [0, 1, 2, 3, 16, 17, 33, 64, 130, 300]
+
+
+@pytest.fixture
+def shapes(sides, device):
+    others = (
+        [(40, 19), (19, 40)]
+        if device.startswith("webgpu")
+        else [(0, 3), (3, 0), (1, 40), (40, 1), (200, 45), (45, 200)]
+    )
+    return [(n, n) for n in sides] + others
+
+
+def test_lu(device, dtype, shapes):
+    for m, n in shapes:
+        a = matrices(m, n, dtype)
+        p, lower, upper = map(wide, linalg.lu(put(a, device)))
+        assert_rebuilds(p @ lower @ upper, a)
+        assert_same(lower, np.tril(lower))
+        assert_same(upper, np.triu(upper))
+        assert np.abs(lower).max(initial=0) <= (1.42 if "complex" in dtype else 1 + 1e-6)
+
+
+def test_cholesky(device, dtype, sides):
+    for n in sides:
+        root = wide(matrices(n, n, dtype))
+        a = root @ adjoint(root)
+        a = (a + 4 * np.finfo(dtype).eps * n * size_of(a)[:, None, None] * np.eye(n)).astype(dtype)
+        lower = wide(linalg.cholesky(put(np.tril(a) + np.triu(a * np.nan, 1), device)))
+        assert_rebuilds(lower @ adjoint(lower), a)
+        assert_same(lower, np.tril(lower))
+
+
+def test_solve_and_inverse(device, dtype, sides):
+    for n in sides:
+        a = matrices(n, n, dtype) + (np.finfo(dtype).eps * 64 * np.eye(n)).astype(dtype)
+        for b in [normal(n, n, 1, dtype=dtype), normal(n, 5, n, 40, dtype=dtype)]:
+            assert_solves(a, linalg.solve(put(a, device), put(b, device)), b)
+        assert_solves(a, linalg.inv(put(a, device)), np.eye(n))
+
+
+def test_qr(device, dtype, shapes):
+    for m, n in shapes:
+        a = matrices(m, n, dtype)
+        for mode, width in [("reduced", min(m, n)), ("complete", m)][: 1 + (m > n)]:
+            q, r = linalg.qr(put(a, device), mode=mode)
+            assert q.shape == (5, m, width)
+            assert_orthonormal(q)
+            assert_rebuilds(wide(q) @ np.triu(wide(r)), a)
+            assert_same(r, np.triu(r.numpy()))
+
+
+def assert_eigh(a, device):
+    values, vectors = linalg.eigh(put(np.tril(a), device))
+    assert_orthonormal(vectors)
+    assert_rebuilds(wide(vectors) * wide(values)[:, None] @ adjoint(wide(vectors)), a)
+    assert (np.diff(wide(values)) >= 0).all()
+    alone = linalg.eigvalsh(put(np.triu(a), device), UPLO="U")
+    assert_small((wide(alone) - np.linalg.eigvalsh(wide(a)))[:, None], size_of(a), a)
+
+
+def test_eigh(device, dtype, sides):
+    for n in sides:
+        assert_eigh(matrices(n, n, dtype, hermitian=True), device)
+
+
+def assert_svd(a, device):
+    u, s, vh = linalg.svd(put(a, device), full_matrices=False)
+    assert_orthonormal(u)
+    assert_orthonormal(vh.mT)
+    assert_rebuilds(wide(u) * wide(s)[:, None] @ wide(vh), a)
+    assert (np.diff(wide(s), append=0) <= 0).all()
+    alone = linalg.svdvals(put(a, device))
+    assert_small((wide(alone) - np.linalg.svdvals(wide(a)))[:, None], size_of(a), a)
+
+
+def test_svd(device, dtype, shapes):
+    for m, n in shapes:
+        assert_svd(matrices(m, n, dtype), device)
+
+
+def test_structured_and_badly_scaled_spectra(device, dtype, sides):
+    huge = float(np.finfo(dtype).max) ** 0.7
+    for n in [sides[-1]] if device.startswith("webgpu") else [7, 42, 105]:
+        beside = np.eye(n, k=1) + np.eye(n, k=-1)
+        wilkinson = np.diag(abs(np.arange(n) % 21 - 10.0)) + beside
+        glued = wilkinson * np.where(np.arange(n)[:, None] // 21 == np.arange(n) // 21, 1, 1e-7)
+        for stack in [
+            [
+                np.zeros((n, n)),
+                np.eye(n),
+                np.ones((n, n)),
+                np.eye(n)[::-1],
+                np.diag(np.arange(n) % 3),
+            ],
+            [beside, wilkinson, glued, wilkinson * huge, wilkinson / huge],
+        ]:
+            assert_eigh(np.asarray(stack, dtype), device)
+            assert_svd(np.asarray(stack, dtype), device)
+
+
+def hard_for_iteration(n, dtype):
+    cycle = np.roll(np.eye(n), 1, 0)
+    return np.concatenate(
+        [matrices(n, n, dtype), np.asarray([cycle, np.eye(n, k=-1), 0 * cycle], dtype)]
+    )
+
+
+def assert_schur_form(t, has_blocks):
+    assert not np.tril(t, -2 if has_blocks else -1).any()
+    below = np.diagonal(t, -1, -2, -1) != 0
+    assert not (below[..., 1:] & below[..., :-1]).any()
+
+
+def test_schur(device, dtype, sides):
+    for n in [n for n in sides if n != 300]:
+        a = hard_for_iteration(n, dtype)
+        form = linalg.schur(put(a, device))
+        for t, z in [form, linalg.rsf2csf(*form), linalg.schur(put(a, device), output="complex")]:
+            assert t.device == z.device == nw.Device(device)
+            assert_schur_form(wide(t), nw.isdtype(t.dtype, "real floating"))
+            assert_orthonormal(z)
+            assert_rebuilds(wide(z) @ wide(t) @ adjoint(wide(z)), a)
+
+
+def test_eig(device, dtype, sides):
+    for n in [n for n in sides if n != 300]:
+        a = hard_for_iteration(n, dtype)
+        values, vectors = map(wide, linalg.eig(put(a, device)))
+        assert_small(
+            wide(a) @ vectors - vectors * values[:, None], size_of(a) * size_of(vectors), a
+        )
+        np.testing.assert_allclose(np.linalg.norm(vectors, axis=1), 1, rtol=1e-6)
+        gaps = abs(wide(linalg.eigvals(put(a[0], device))) - np.linalg.eigvals(wide(a[0]))[:, None])
+        assert_small(gaps.min(1, initial=1)[None], size_of(a[0]), a)
+
+
+def test_qz(device, dtype, sides):
+    for n in [n for n in sides if n < 130]:
+        a = hard_for_iteration(n, dtype)
+        for b, output in [(a[::-1], "real"), (np.roll(a, 2, 0), "real"), (a.mT, "complex")]:
+            aa, bb, q, z = linalg.qz(put(a, device), put(b, device), output)
+            assert_schur_form(wide(aa), nw.isdtype(aa.dtype, "real floating"))
+            assert_schur_form(wide(bb), False)
+            assert_orthonormal(q)
+            assert_orthonormal(z)
+            assert_rebuilds(wide(q) @ wide(aa) @ adjoint(wide(z)), a)
+            assert_rebuilds(wide(q) @ wide(bb) @ adjoint(wide(z)), b)
+
+
+def test_banded(device, dtype):
+    for n, below, above in [(0, 1, 1), (1, 0, 0), (3, 4, 0), (100, 2, 1), (150, 40, 35)]:
+        ab, b = normal(n, below + above + 1, n, dtype=dtype), normal(1, n, 2, dtype=dtype)
+        a = scipy.sparse.dia_array((ab, above - np.arange(len(ab))), (n, n)).toarray()
+        # The corners are no part of the matrix.
+        ab[:above, :1] = np.nan
+        assert_solves(a, linalg.solve_banded((below, above), put(ab, device), put(b, device)), b)

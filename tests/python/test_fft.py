@@ -1,0 +1,88 @@
+import numpy as np
+import numweft as nw
+import pytest
+import scipy.linalg
+from support import COMPLEX, assert_close, assert_same, normal, put, wide
+
+
+def assert_transform(actual, expected):
+    """The error of a transform grows with the logarithm of its length, against the whole result."""
+    assert actual.shape == expected.shape
+    eps = nw.finfo(actual.dtype).eps
+    allowed = eps * (2 + np.log2(max(expected.size, 1))) * np.linalg.norm(expected)
+    assert np.linalg.norm(wide(actual) - expected) <= allowed
+
+
+def lengths_for(device):
+    """Each radix, primes, and lengths past one pass of the kernels. Each costs a GPU a kernel."""
+    few = [1, 2, 7, 17, 60, 256, 1001, 2**14, 100003]
+    return [*few, *range(3, 70), 3**7, 4096, 5000, 2 * 1009, 3 * 2**17] if device == "cpu" else few
+
+
+@pytest.mark.parametrize("dtype", COMPLEX)
+def test_every_length_agrees_with_numpy(device, dtype):
+    for n in lengths_for(device):
+        z = normal(n, 11 if n < 2000 else 2, n, dtype=dtype)
+        x = put(z, device)
+        assert_transform(nw.fft.fft(x), np.fft.fft(wide(z)))
+        assert_transform(nw.fft.ifft(x), np.fft.ifft(wide(z)))
+        assert_transform(nw.fft.rfft(nw.real(x)), np.fft.rfft(wide(z.real)))
+        assert_transform(nw.fft.irfft(x, n), np.fft.irfft(wide(z), n))
+        assert_same(x, z)
+
+
+@pytest.mark.parametrize("name", ["fft", "ifft", "rfft", "irfft", "hfft", "ihfft"])
+def test_lengths_axes_and_norms(device, name):
+    a = normal(1, 3, 8, 6, dtype="float32" if name in ["rfft", "ihfft"] else "complex64")
+    for n, axis, norm in [(None, -1, None), (4, 1, "ortho"), (7, 0, "forward")]:
+        actual = getattr(nw.fft, name)(put(a, device)[::-1], n=n, axis=axis, norm=norm)
+        assert_transform(actual, getattr(np.fft, name)(wide(a[::-1]), n, axis, norm))
+
+
+@pytest.mark.parametrize("name", ["fft", "ifft", "rfft", "irfft"])
+def test_several_axes(device, name):
+    a = normal(2, 3, 8, 6, dtype="float32" if name == "rfft" else "complex64")
+    for function, options in [
+        (name + "2", {}),
+        (name + "n", {}),
+        (name + "n", {"s": (4, 7), "axes": (2, 0), "norm": "ortho"}),
+    ]:
+        actual = getattr(nw.fft, function)(put(a, device), **options)
+        assert_transform(actual, getattr(np.fft, function)(wide(a), **options))
+
+
+def test_walsh_hadamard(device):
+    for n in [1, 8, 2048]:
+        a = normal(n, n, 3)
+        assert_transform(nw.fft.fwht(put(a, device), axis=0), scipy.linalg.hadamard(n) @ wide(a))
+
+
+def test_frequencies_and_shifts(device):
+    for n in [1, 6, 7]:
+        assert_close(nw.fft.fftfreq(n, d=0.5, device=device), np.fft.fftfreq(n, 0.5))
+        assert_close(nw.fft.rfftfreq(n, d=3, device=device), np.fft.rfftfreq(n, 3))
+    a = normal(3, 4, 5)
+    assert_same(nw.fft.fftshift(put(a, device)), np.fft.fftshift(a))
+    assert_same(nw.fft.ifftshift(put(a, device), axes=1), np.fft.ifftshift(a, 1))
+
+
+def test_empty_batches_and_other_dtypes(device):
+    assert nw.fft.rfft(nw.zeros((0, 8), device=device)).shape == (0, 5)
+    for dtype in ["int32", "bool", "float16"]:
+        assert_same(nw.fft.fft(nw.ones(2, dtype=dtype, device=device)), np.complex64([2, 0]))
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda x: nw.fft.fft(x, n=0), ValueError, "length is 0"),
+        (lambda x: nw.fft.fft(x, norm="unit"), ValueError, "unknown norm"),
+        (lambda x: nw.fft.rfft(x * 1j), TypeError, "real numbers"),
+        (lambda x: nw.fft.fftn(x, s=(2,), axes=(0, 1)), ValueError, "do not fit"),
+        (lambda x: nw.fft.fwht(x), ValueError, "power of two"),
+        (lambda x: nw.fft.fft(x, n=2**60), (ValueError, MemoryError), "."),
+    ],
+)
+def test_bad_arguments(call, error, message):
+    with pytest.raises(error, match=message):
+        call(nw.ones((2, 3)))
