@@ -32,18 +32,23 @@ Tensor distance(const Pole& to, const Pole& from) {
   return (to.place - from.place) + (to.nudge - from.nudge);
 }
 
-/// Tries one more bit of each root's distance from its origin, and keeps it if the root is further.
+constexpr int kBitsAtOnce = 8;
+
+/// Tries more bits of each root's distance from its origin, and keeps each if the root is further.
 const ir::Formula& bisection_formula(DType dtype) {
   static MemoTable<ir::Formula> formulas;
   return formulas.get(MemoKey(dtype), [&] {
     const DType bits = signed_of_size(itemsize(dtype));
     return ir::make_formula("bisect", {dtype, dtype, dtype, dtype, bits}, [&](const Values& v) {
-      const Value known = ir::uniform(v[2]);
+      Value known = ir::uniform(v[2]);
       const Value limit = ir::uniform(v[3]);
-      const Value trial = ir::bitcast(ir::bitcast(known, bits) | ir::uniform(v[4]), dtype);
-      const Value secular = ir::row_sum(v[0] / (v[1] - trial)) + 1;
-      return Values{ir::select((ir::abs(trial) <= limit) & ((secular < 0) != ir::signbit(known)),
-                               trial, known)};
+      for (int i = 0; i < kBitsAtOnce; ++i) {
+        const Value trial = ir::bitcast(ir::bitcast(known, bits) | (ir::uniform(v[4]) >> i), dtype);
+        const Value secular = ir::row_sum(v[0] / (v[1] - trial)) + 1;
+        known = ir::select((ir::abs(trial) <= limit) & ((secular < 0) != ir::signbit(known)), trial,
+                           known);
+      }
+      return Values{known};
     });
   });
 }
@@ -56,7 +61,7 @@ Tensor bisected(const Tensor& weights, const Tensor& distances, Tensor known, co
                     .arguments = MapArguments::filled(5, MapArgument::tensor()),
                     .row_axes = 0b100,
                     .per_row_outputs = 1};
-  for (int bit = bit_width(dtype) - 2; bit >= 0; --bit) {
+  for (int bit = bit_width(dtype) - 2; bit >= 0; bit -= kBitsAtOnce) {
     map.arguments.back() =
         MapArgument::value(encode("eigh", int64_t{1} << bit, signed_of_size(itemsize(dtype))));
     known = apply_formula("eigh", map, Tensors{weights, distances, known, limit})[0];

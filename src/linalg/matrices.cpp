@@ -51,6 +51,14 @@ Tensor diagonal_row(const Tensor& x) {
   return view_walk(x, {{count_of(x), 1, shorter_side(x)}, {0b001, 0, 0b110}, x.is_writable()});
 }
 
+Tensor row_major(const Tensor& x) {
+  // Otherwise the elements of a column would all share one set of the cache.
+  const int64_t pitch = columns_of(x) + (columns_of(x) % 128 == 0 ? 16 : 0);
+  Tensor copy = columns(empty({count_of(x), rows_of(x), pitch}, same_kind(x)), 0, columns_of(x));
+  copyto(copy, x);
+  return copy;
+}
+
 Tensor hermitian_part(const Tensor& x) { return add_mul(x, adjoint(x), 0.5); }
 
 Tensor identity(const Tensor& like, int64_t height, int64_t width) {

@@ -32,8 +32,9 @@ Tensor diagonal_row(const Tensor& x);
 inline Tensor adjoint(const Tensor& x) { return conjugated(x.mT()); }
 inline Tensor real_part(const Tensor& x) { return is_complex(x.dtype()) ? real(x) : x; }
 Tensor hermitian_part(const Tensor& x);
-/// A copy whose columns are contiguous.
-inline Tensor column_major(const Tensor& x) { return x.mT().copy().mT(); }
+/// A copy to work in, whose rows are contiguous, and are not a power of two apart.
+Tensor row_major(const Tensor& x);
+inline Tensor column_major(const Tensor& x) { return row_major(x.mT()).mT(); }
 /// One matrix for the whole batch, of the dtype and on the device of `like`.
 Tensor identity(const Tensor& like, int64_t height, int64_t width);
 Tensor identity(const Tensor& like, int64_t side);

@@ -9,12 +9,8 @@
 namespace numweft::linalg {
 namespace {
 
-/// Rows a power of two apart would share cache sets, and half the rotations walk down columns.
 Tensor padded_copy(const Tensor& x, DType dtype) {
-  const Tensor copy = columns(
-      empty({count_of(x), rows_of(x), columns_of(x) | 8}, {dtype, Device()}), 0, columns_of(x));
-  copyto(copy, x.to_device(Device()));
-  return copy;
+  return row_major(converted(x.to_device(Device()), dtype));
 }
 
 Tensor host_identity(const Tensor& like) {

@@ -30,7 +30,8 @@ Tensor damped(const Tensor& x, double c, const Tensor& mixing) {
     // Q spans the columns of [√c x; I]. Mixing them does what pivoting would: it keeps the rounding
     // of
     // the large rows out of the small ones.
-    const Tensor stacked = concat({matmul(mixing, x.mT()) * std::sqrt(c), mixing}, 2).mT();
+    const Tensor stacked =
+        row_major(concat({matmul(mixing, x.mT()) * std::sqrt(c), mixing}, 2)).mT();
     const Tensor q = empty_like(stacked);
     blocked::Reflectors::of(stacked).form(q);
     return matmul(rows(q, 0, n), adjoint(rows(q, n))) / std::sqrt(c);
@@ -38,7 +39,7 @@ Tensor damped(const Tensor& x, double c, const Tensor& mixing) {
   // The transpose of the matrix has contiguous columns, and is what the transpose of x needs.
   const Tensor l = fma(matmul(adjoint(x), x), c, identity(x, n)).mT();
   blocked::cholesky(l);
-  const Tensor y = x.mT().copy();
+  const Tensor y = row_major(x.mT());
   blocked::substitute(l, y, true, false);
   blocked::substitute(adjoint(l), y, false, false);
   return y.mT();

@@ -64,7 +64,7 @@ Tensor apply_solve(const Tensors& inputs, uint32_t flags) {
 constexpr Routine kCholesky{
     .run =
         [](const RoutineCall& call) {
-          const Tensor work = column_major(call.in[0]);
+          const Tensor work = row_major(call.in[0]);
           blocked::cholesky(work);
           copyto(call.out[0], tril(work));
           refuse_faulty(call.name, isnan(diagonal_row(work)), Fault::kIndefinite);
