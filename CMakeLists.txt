@@ -46,9 +46,10 @@ target_compile_definitions(numweft_objects PRIVATE
   # Every target is compiled once more, so only AVX-512, AVX2, NEON and the baseline are kept.
   "HWY_DISABLED_TARGETS=~(HWY_AVX3|HWY_AVX2|HWY_SSE2|HWY_NEON_WITHOUT_AES)")
 file(GLOB vector_loops src/backends/cpu/*_loops.cpp src/backends/cpu/*_kernels.cpp
-  src/backends/cpu/strided_copy.cpp src/backends/cpu/scan.cpp src/backends/cpu/sort.cpp)
-set_source_files_properties(${vector_loops} src/backends/cpu/panel.cpp src/linalg/host_schur.cpp src/linalg/host_triangular.cpp
-  PROPERTIES COMPILE_OPTIONS -O3)
+  src/backends/cpu/strided_copy.cpp src/backends/cpu/scan.cpp src/backends/cpu/sort.cpp
+  src/backends/cpu/panel.cpp src/linalg/host_*.cpp)
+# GCC takes its optimisation level from a precompiled header, and would then vectorise nothing.
+set_source_files_properties(${vector_loops} PROPERTIES COMPILE_OPTIONS -O3 SKIP_PRECOMPILE_HEADERS ON)
 # Reading these takes a third of the time of most files.
 set(standard_headers <algorithm> <array> <atomic> <complex> <functional> <map> <memory> <mutex>
   <numeric> <optional> <set> <span> <string> <variant> <vector>)

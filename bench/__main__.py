@@ -9,7 +9,7 @@ import numpy as np
 import numweft as nw
 import torch
 
-from bench import linear_algebra, networks, other_products, products, streaming, training
+from bench import linear_algebra, networks, other_products, products, sampling, streaming, training
 from bench.report import Result, draw_chart, group_ratios, table
 from bench.rows import OURS, Row, peer_device
 from bench.timing import GRAPH_MICROSECONDS, as_graph, microseconds, race
@@ -41,7 +41,15 @@ def main() -> None:
 
     listed = [
         row
-        for area in (products, other_products, streaming, training, networks, linear_algebra)
+        for area in (
+            products,
+            other_products,
+            streaming,
+            training,
+            networks,
+            linear_algebra,
+            sampling,
+        )
         for row in area.rows(info.device.kind)
     ]
     rows = [row for row in listed if re.search(arguments.only, f"{row.group}: {row.name}")]

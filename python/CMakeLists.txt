@@ -20,6 +20,8 @@ install(DIRECTORY numweft DESTINATION . PATTERN __pycache__ EXCLUDE)
 install(DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/stubs/ DESTINATION numweft/_core)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/include DESTINATION numweft)
 
+install(FILES ${PROJECT_SOURCE_DIR}/src/stats/sobol_numbers.LICENSE DESTINATION numweft/licenses)
+
 # These come as shared libraries only, so they travel with the package, under the names that the
 # loader asks for.
 foreach(library hwy::hwy hwy::hwy_contrib sleef::sleef fmt::fmt miniz::miniz)

@@ -11,6 +11,7 @@ from nanobind.stubgen import StubGen
 # The signatures name these as text, so the generator does not know to import them.
 IMPORTS = "import collections.abc\nimport os\n"
 CLASSES = "from numweft._core import Device, DType, Tensor\n"
+GENERATOR = "from numweft._core._random import Generator\n"
 # An array's comparisons give arrays, unlike those of `object`.
 ELEMENTWISE_METHODS = r"^(    def __(?:eq|ne)__\(.* -> Tensor: \.\.\.|    __hash__: None.*)$"
 
@@ -32,7 +33,9 @@ def main(folder: Path) -> None:
     stubs.mkdir(exist_ok=True)
     areas = {name: area for name, area in vars(core).items() if isinstance(area, ModuleType)}
     for name, area in areas.items():
-        (stubs / f"{name}.pyi").write_text(IMPORTS + CLASSES + stub_of(area))
+        (stubs / f"{name}.pyi").write_text(
+            IMPORTS + CLASSES + GENERATOR * (name == "_nn") + stub_of(area)
+        )
     (stubs / "__init__.pyi").write_text(
         f"{IMPORTS}{stub_of(core)}\n__version__: str\nbool_: DType\n"
     )

@@ -3,33 +3,107 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <string>
+#include <vector>
 
+#include "numweft/export.h"
 #include "numweft/tensor.h"
 
 namespace numweft::random {
 
 struct DrawOptions {
-  /// A real floating dtype of 16 bits or more.
+  /// A real floating dtype of 16 bits or more. Unset, that of the parameters, or the default.
   std::optional<DType> dtype{};
 };
 
-/// A Philox 4x32-10 generator. One seed and sequence of calls gives the same uniform numbers on
-/// every device. Copies share their position, and threads may draw at once.
+/// The shape of a draw. Unset, it is that of the parameters together.
+struct Size {
+  Size() = default;
+  Size(std::initializer_list<int64_t> sizes) : shape(sizes) {}
+  Size(const Dims& sizes) : shape(sizes) {}
+  Size(const std::optional<Dims>& sizes) : shape(sizes) {}
+
+  std::optional<Dims> shape;
+};
+
+struct IntegerOptions {
+  DType dtype = int64;
+  /// Whether `high` itself may be drawn.
+  bool endpoint = false;
+};
+
+struct ChoiceOptions {
+  bool replace = true;
+  /// The probability of each.
+  std::optional<Tensor> p{};
+  int64_t axis = 0;
+};
+
+/// A Philox 4x32-10 generator, with NumPy's distributions. One seed and sequence of calls gives the
+/// same integers and uniform numbers on every device. Copies share their position, and threads may
+/// draw at once.
+///
+/// A parameter may be an array on the generator's device. One out of range is a ValueError, which
+/// an array on a GPU raises when the result is read.
 class NUMWEFT_API Generator {
  public:
   Generator(uint64_t seed, Device device);
 
   Device device() const { return device_; }
+  /// Generators whose numbers are independent of this one's, and of each other's.
+  std::vector<Generator> spawn(int64_t count);
 
   /// Uniform on [0, 1).
   Tensor random(const Dims& size = {}, const DrawOptions& options = {});
   Tensor standard_normal(const Dims& size = {}, const DrawOptions& options = {});
   /// `loc` and `scale` are the mean and the standard deviation.
-  Tensor normal(double loc = 0, double scale = 1, const Dims& size = {},
+  Tensor normal(const Operand& loc = 0, const Operand& scale = 1, const Size& size = {},
                 const DrawOptions& options = {});
+  Tensor uniform(const Operand& low = 0, const Operand& high = 1, const Size& size = {},
+                 const DrawOptions& options = {});
+  Tensor exponential(const Operand& scale = 1, const Size& size = {},
+                     const DrawOptions& options = {});
+  Tensor laplace(const Operand& loc = 0, const Operand& scale = 1, const Size& size = {},
+                 const DrawOptions& options = {});
+  Tensor gamma(const Operand& shape, const Operand& scale = 1, const Size& size = {},
+               const DrawOptions& options = {});
+  Tensor beta(const Operand& a, const Operand& b, const Size& size = {},
+              const DrawOptions& options = {});
+  Tensor chisquare(const Operand& df, const Size& size = {}, const DrawOptions& options = {});
+  Tensor standard_t(const Operand& df, const Size& size = {}, const DrawOptions& options = {});
+  Tensor f(const Operand& dfnum, const Operand& dfden, const Size& size = {},
+           const DrawOptions& options = {});
+
+  Tensor integers(const Operand& low, const Operand& high, const Size& size = {},
+                  const IntegerOptions& options = {});
+  /// Bools.
+  Tensor bernoulli(const Operand& p = 0.5, const Size& size = {});
+  Tensor poisson(const Operand& lam = 1, const Size& size = {});
+  Tensor binomial(const Operand& n, const Operand& p, const Size& size = {});
+
+  // The last axis of these parameters is that of the outcomes, and `size` leaves it out.
+  Tensor categorical(const Tensor& p, const Size& size = {});
+  /// From logarithms of weights, which need not sum to anything.
+  Tensor categorical_of_logits(const Tensor& logits, const Size& size = {});
+  Tensor multinomial(const Operand& n, const Tensor& pvals, const Size& size = {});
+  Tensor dirichlet(const Tensor& alpha, const Size& size = {}, const DrawOptions& options = {});
+  /// `cov` is symmetric, and may be singular.
+  Tensor multivariate_normal(const Tensor& mean, const Tensor& cov, const Size& size = {},
+                             const DrawOptions& options = {});
+  /// `scale` is positive definite, and `df` is above its side less 1.
+  Tensor wishart(const Operand& df, const Tensor& scale, const Size& size = {},
+                 const DrawOptions& options = {});
+
+  Tensor permutation(int64_t count);
+  Tensor permutation(const Tensor& x, int64_t axis = 0);
+  /// From the numbers below `count`.
+  Tensor choice(int64_t count, const Dims& size = {}, const ChoiceOptions& options = {});
+  Tensor choice(const Tensor& a, const Dims& size = {}, const ChoiceOptions& options = {});
+
+  // For the library's own use.
+  struct State;
 
  private:
-  struct State;
   std::shared_ptr<State> state_;
   Device device_;
 };

@@ -8,6 +8,7 @@
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 #include <numweft/numweft.h>
 
@@ -88,6 +89,18 @@ struct Converter<std::vector<T>> {
     std::vector<T> items;
     for (const nb::handle item : object) items.push_back(Converter<T>::convert(item));
     return items;
+  }
+};
+
+template <class First, class Second>
+struct Converter<std::pair<First, Second>> {
+  static constexpr auto kName = nb::detail::const_name("tuple[") + Converter<First>::kName +
+                                nb::detail::const_name(", ") + Converter<Second>::kName +
+                                nb::detail::const_name("]");
+  static std::pair<First, Second> convert(nb::handle object) {
+    if (PySequence_Check(object.ptr()) == 0 || as_tensor(object) != nullptr || nb::len(object) != 2)
+      refuse(object, "a pair");
+    return {Converter<First>::convert(object[0]), Converter<Second>::convert(object[1])};
   }
 };
 

@@ -84,6 +84,7 @@ void bind_nn(nb::module_& module);
 void bind_images(nb::module_& module);
 void bind_fft(nb::module_& module);
 void bind_linalg(nb::module_& module);
+void bind_statistics(nb::module_& module);
 void bind_random(nb::module_& module);
 void bind_transforms(nb::module_& module, TensorClass& tensor);
 void bind_kernels(nb::module_& module, TensorClass& tensor);

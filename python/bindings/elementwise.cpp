@@ -41,9 +41,12 @@ void bind_function(nb::module_& module, const ElementwiseFunction& function) {
   } else if (function.arity == 2) {
     scope.def(name, caller<Operand, Operand>(&function), unnamed, unnamed, nb::kw_only(),
               optional("out"), doc);
-  } else {
+  } else if (function.arity == 3) {
     scope.def(name, caller<Operand, Operand, Operand>(&function), unnamed, unnamed, unnamed,
               nb::kw_only(), optional("out"), doc);
+  } else {
+    scope.def(name, caller<Operand, Operand, Operand, Operand>(&function), unnamed, unnamed,
+              unnamed, unnamed, nb::kw_only(), optional("out"), doc);
   }
 }
 

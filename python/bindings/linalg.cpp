@@ -1,4 +1,4 @@
-#include <nanobind/stl/tuple.h>
+
 
 #include "define.h"
 
@@ -33,18 +33,6 @@ struct Converter<Transposition> {
     if (nb::isinstance<nb::str>(object)) return {python::convert<std::string>(object)};
     const auto number = python::convert<int64_t>(object);
     return {number >= 0 && number <= 2 ? std::string(1, "NTC"[number]) : std::to_string(number)};
-  }
-};
-
-template <class First, class Second>
-struct Converter<std::pair<First, Second>> {
-  static constexpr auto kName = nb::detail::const_name("tuple[") + Converter<First>::kName +
-                                nb::detail::const_name(", ") + Converter<Second>::kName +
-                                nb::detail::const_name("]");
-  static std::pair<First, Second> convert(nb::handle object) {
-    if (PySequence_Check(object.ptr()) == 0 || as_tensor(object) != nullptr || nb::len(object) != 2)
-      refuse(object, "a pair");
-    return {python::convert<First>(object[0]), python::convert<Second>(object[1])};
   }
 };
 

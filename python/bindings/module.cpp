@@ -83,6 +83,7 @@ NB_MODULE(_core, module) {
   bind_fft(module);
   bind_linalg(module);
   bind_random(module);
+  bind_statistics(module);
   bind_transforms(module, tensor);
   bind_profile(module);
   bind_kernels(module, tensor);

@@ -61,6 +61,19 @@ void bind_reductions(nb::module_& module, TensorClass& tensor) {
                   "How many elements are not zero.");
   define_function(area(module, "special"), "logsumexp", reduce<special::logsumexp>, keepdims,
                   "log(sum(exp(x))), without overflow.");
+  define_function(module, "median", reduce<median>, keepdims,
+                  "The middle element, or the mean of the middle two. NaN wins.");
+  define_function(module, "nanmean", reduce<nanmean>, keepdims,
+                  "The mean of the elements that are not NaN.");
+  define_function(module, "nanmin", reduce<nanmin>, keepdims, "The least element that is not NaN.");
+  define_function(module, "nanmax", reduce<nanmax>, keepdims,
+                  "The largest element that is not NaN.");
+  define_function(
+      module, "nansum",
+      [](const Tensor& x, const std::optional<Axes>& axis, MaybeDType dtype, bool keeps) {
+        return nansum(x, {axis.value_or(Axes()), dtype, keeps});
+      },
+      optional("dtype"), keepdims, "The sum of the elements that are not NaN.");
   define_function(module, "cumulative_sum", cumulative<cumulative_sum>, optional("dtype"),
                   "include_initial"_a = false, "Running sums.");
   define_function(module, "cumulative_prod", cumulative<cumulative_prod>, optional("dtype"),

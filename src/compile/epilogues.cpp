@@ -4,6 +4,7 @@
 
 #include "compile/fusion_parts.h"
 #include "ir/arithmetic.h"
+#include "ir/repeat.h"
 #include "ops/map_operation.h"
 #include "ops/matmul_operation.h"
 
@@ -23,7 +24,7 @@ std::optional<Step> with_epilogue(const Step& product, const Step& step) {
   const bool can_store = result.dtype == sums || (sums == float32 && is_half(result.dtype));
   if (!is_real_float(sums) || !can_store || count == 0 ||
       !is_in_order({map.shape, result.layout.strides}, count) ||
-      map.formula->nodes.size() > kMostNodes ||
+      map.formula->nodes.size() > kMostNodes || ir::has_loop(*map.formula) ||
       std::ranges::count(map.arguments, Access::Kind::kIndex, &MapArgument::kind) > 0) {
     return std::nullopt;
   }

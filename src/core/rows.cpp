@@ -113,7 +113,8 @@ class Composition {
       }
       for (const int arg : formula_.nodes[id].args)
         sources[id].insert(sources[arg].begin(), sources[arg].end());
-      if (sources[id].size() > most && sources[id].size() < kMaxMemoryOperands)
+      if (formula_.nodes[id].op != ir::Op::kRepeat && sources[id].size() > most &&
+          sources[id].size() < kMaxMemoryOperands)
         most = sources[widest = id].size();
     }
     return widest;

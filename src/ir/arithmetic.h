@@ -90,6 +90,9 @@ inline Value uniform(Value x) { return x.builder->emit(Op::kUniform, x.type(), {
 /// complex operands they are the complex derivatives.
 using Slopes = Values (*)(const Values& operands);
 
+/// A slope that has no formula. Asking for that derivative is an error.
+inline Value unknown_slope(Value operand) { return {operand.builder, -1}; }
+
 /// `value`, to be differentiated by `slopes` and not by the way it was computed.
 Value stated(Value value, const Values& operands, Slopes slopes);
 /// `value`, to be differentiated as `twin` is.

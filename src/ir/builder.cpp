@@ -15,7 +15,10 @@ Value Builder::emit(Op op, DType type, const Values& args, uint64_t immediate) {
     require(arg.builder == this, "a value belongs to another program");
     node.args.push_back(arg.id);
   }
-  const auto id = static_cast<int>(nodes_.size());
+  if (op == Op::kRepeat || op == Op::kResult) {
+    if (const std::optional<Value> value = lowered(node, args)) return *value;
+  }
+  const int id = size();
   if (is_pure(op)) {
     if (const std::optional<int> simpler = simplify(node)) return {this, *simpler};
     for (const auto& scope : scopes_) {

@@ -31,15 +31,24 @@ class Builder {
   Builder(const Builder&) = delete;
   Builder& operator=(const Builder&) = delete;
 
+  virtual ~Builder() = default;
+
   Value emit(Op op, DType type, const Values& args = {}, uint64_t immediate = 0);
   Value constant(DType type, const Scalar& value);
 
+  int size() const { return static_cast<int>(nodes_.size()); }
   const Node& node(int id) const { return nodes_[id]; }
   /// If not, a stated derivative is dropped, and its value is left.
   bool keeps_stated() const { return keeps_stated_; }
 
   /// The nodes that `results` or an effect depends on. `results` is renumbered to match.
   Nodes live_nodes(std::vector<int>& results) const;
+
+ protected:
+  /// May write a kRepeat or a kResult as other nodes.
+  virtual std::optional<Value> lowered(const Node& /*node*/, const Values& /*args*/) {
+    return std::nullopt;
+  }
 
  private:
   std::optional<int> simplify(const Node& node) const;

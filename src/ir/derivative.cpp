@@ -64,7 +64,7 @@ class Linearization {
  public:
   Linearization(const Formula& formula, const Values& inputs, const std::vector<bool>& varying)
       : formula_(formula.with_stated()), values_(formula_.emit_nodes(*inputs[0].builder, inputs)) {
-    // Bits that came from a float would bring it back without its derivative.
+    // Bits that came from a float would bring it back without its derivative, and so would a loop.
     std::vector<bool> holds_bits;
     for (const Node& node : formula_.nodes) {
       bool varies = node.op == Op::kInput && varying[node.immediate];
@@ -73,8 +73,9 @@ class Linearization {
         varies = varies || varies_[node.args[i]];
         from_bits = from_bits || holds_bits[node.args[i]];
       }
-      holds_bits.push_back(node.type != bool_ &&
-                           (from_bits || (varies && node.op == Op::kBitcast)));
+      holds_bits.push_back(
+          node.type != bool_ &&
+          (from_bits || (varies && (node.op == Op::kBitcast || node.op == Op::kRepeat))));
       varies_.push_back(varies && is_floating(node.type));
     }
     if (std::ranges::any_of(formula_.outputs,
@@ -120,6 +121,9 @@ class Linearization {
         const Value slope =
             std::bit_cast<Slopes>(node.immediate)({x.begin() + 1, x.end()})[which - 1];
         if (!slope.exists()) return {};
+        if (slope.id < 0)
+          fail<TypeError>("{}: has no derivative in operand {}; put stop_gradient around it",
+                          formula_.name, which);
         return t * (backwards && is_complex(target) ? complex(real(slope), -imag(slope)) : slope);
       }
       default: return t;

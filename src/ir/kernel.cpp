@@ -1,6 +1,7 @@
 #include "ir/kernel.h"
 
 #include <bit>
+#include "ir/repeat.h"
 
 namespace numweft::ir {
 
@@ -118,6 +119,31 @@ Values KernelBuilder::guarded(Value condition, FunctionRef<Values()> compute,
   const Variables results = make_variables(otherwise);
   when(condition, [&] { set(results, compute()); });
   return get(results);
+}
+
+// A loop's state is a run of variables, and the first of them stands for the loop.
+std::optional<Value> KernelBuilder::lowered(const Node& node, const Values& args) {
+  if (node.op == Op::kResult)
+    return emit(Op::kRead, node.type, {{this, args[0].id + static_cast<int>(node.immediate)}});
+  const Repetition& repetition = Repetition::of(node.immediate);
+  const Value first{this, size()};
+  const Variables state =
+      make_variables({args.begin(), args.begin() + repetition.step.output_count()});
+  const auto step = [&] {
+    Values inputs = args;
+    std::ranges::copy(get(state), inputs.begin());
+    inputs[0] = constant(bool_, true);
+    set(state, repetition.step(*this, inputs));
+  };
+  if (repetition.most == 1) {
+    when(args[0], step);
+  } else {
+    loop(0, constant(int32, repetition.most), 1, [&](Value /*round*/) {
+      when(!state[0].get(), [&] { emit(Op::kBreak, bool_); });
+      step();
+    });
+  }
+  return first;
 }
 
 Kernel KernelBuilder::finish(std::string name, int resident_groups) {

@@ -102,6 +102,7 @@ class KernelBuilder : public Builder {
   Kernel finish(std::string name, int resident_groups = 1);
 
  private:
+  std::optional<Value> lowered(const Node& node, const Values& args) override;
   Value parameter(Parameter::Kind kind, DType type);
 
   std::vector<Parameter> parameters_;

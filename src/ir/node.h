@@ -60,6 +60,9 @@ enum class Op : uint8_t {
   /// (value, operands...) immediate: the Slopes that give its derivative. Only derivatives see it.
   kStated,
 
+  kRepeat,  // (state..., other values...) immediate: the Repetition
+  kResult,  // (repeat) immediate: which value of its last state
+
   // Kernels alone have the rest.
   kThread,
   kGroup,
@@ -80,6 +83,7 @@ enum class Op : uint8_t {
   kIf,         // (condition)
   kElse,
   kLoop,  // (begin, end, step) immediate: how far to unroll; its value is the counter
+  kBreak,
   kEnd,
 };
 

@@ -10,7 +10,7 @@
 namespace numweft {
 namespace {
 
-constexpr size_t kMostOperands = 3;
+constexpr size_t kMostOperands = 4;
 
 /// A record, for operands of particular dtypes.
 struct Signature {

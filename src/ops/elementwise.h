@@ -30,7 +30,7 @@ enum class Dtypes : uint8_t {
   kRealFloating,
 };
 
-/// A formula of one to three values, which have the dtype that arithmetic happens in.
+/// A formula of one to four values, which have the dtype that arithmetic happens in.
 class ElementFormula {
  public:
   template <class Lambda>
@@ -42,9 +42,12 @@ class ElementFormula {
     } else if constexpr (std::is_invocable_v<Lambda, Value, Value>) {
       arity_ = 2;
       call_ = [](const ir::Values& x) { return Lambda()(x[0], x[1]); };
-    } else {
+    } else if constexpr (std::is_invocable_v<Lambda, Value, Value, Value>) {
       arity_ = 3;
       call_ = [](const ir::Values& x) { return Lambda()(x[0], x[1], x[2]); };
+    } else {
+      arity_ = 4;
+      call_ = [](const ir::Values& x) { return Lambda()(x[0], x[1], x[2], x[3]); };
     }
   }
 

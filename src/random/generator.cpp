@@ -1,6 +1,6 @@
-// A draw takes the next run of counters. Each counter gives four float32 values or two float64
-// ones, which go to the four quarters or the two halves of the result, so every write is
-// contiguous.
+// The plain uniform and normal draws. Each takes the next run of counters. Each counter gives four
+// float32 values or two float64 ones, which go to the four quarters or the two halves of the
+// result, so every write is contiguous.
 
 #include <atomic>
 #include <cmath>
@@ -15,13 +15,10 @@
 #include "ir/formula.h"
 #include "numweft/creation.h"
 #include "numweft/random.h"
-#include "random/philox.h"
+#include "random/draws.h"
 
 namespace numweft::random {
 namespace {
-
-using ir::Value;
-using ir::Values;
 
 enum class Distribution : uint8_t { kUniform, kNormal };
 
@@ -81,7 +78,7 @@ const ir::Formula& draw_formula(Distribution distribution, DType dtype) {
   });
 }
 
-struct Draw {
+struct PlainDraw {
   const ir::Formula* formula;
   Backend* backend;
   int64_t counters;
@@ -90,13 +87,13 @@ struct Draw {
 };
 
 void draw_shape_rule(const Call& call, ResultSpecs& results) {
-  const auto& draw = call.attributes.as<Draw>();
+  const auto& draw = call.attributes.as<PlainDraw>();
   results.push_back(
       {{draw.counters * draw.formula->output_count()}, draw.formula->output_type(0), draw.backend});
 }
 
 void evaluate_draw(const Call& call, std::span<const Tensor> results) {
-  const auto& draw = call.attributes.as<Draw>();
+  const auto& draw = call.attributes.as<PlainDraw>();
   const Dims shape{draw.counters};
   MapTask task{draw.formula, shape, {Access::position_in(shape, int64)}};
   for (const ElementBits& scalar : draw.scalars) {
@@ -113,58 +110,65 @@ void evaluate_draw(const Call& call, std::span<const Tensor> results) {
 constexpr Operation kDraw{
     .name = "random", .shape_rule = draw_shape_rule, .evaluate = evaluate_draw};
 
+Tensor draw(const Generator::State& state, std::string_view name, Distribution distribution,
+            const Dims& size, const DrawOptions& options, double loc = 0, double scale = 1) {
+  const DType dtype = drawn_dtype(name, options.dtype.value_or(default_dtype()));
+  check_shape(name, size, dtype);
+  const int64_t count = element_count(size);
+  const int64_t counters = ceil_div(count, values_per_counter(dtype));
+  const DType real = compute_dtype(dtype);
+  const bool is_traced = Tracer::active() != nullptr;
+  const Tensors inputs = is_traced ? Tensors{state.take_counters(counters)} : Tensors();
+  const PlainDraw attributes{
+      &draw_formula(distribution, dtype),
+      &backend_of(state.device),
+      counters,
+      {ElementBits::of(is_traced ? 0 : state.next_counter->fetch_add(counters)),
+       ElementBits::of(state.seed), encode(name, loc, real), encode(name, scale, real)}};
+  return apply({kDraw, inputs, Attributes(attributes), name})[Slice{.stop = count}].reshape(size);
+}
+
+/// The finaliser of SplitMix64, which maps no two numbers to one.
+uint64_t mixed(uint64_t x) {
+  x = (x ^ x >> 30) * 0xBF58476D1CE4E5B9;
+  x = (x ^ x >> 27) * 0x94D049BB133111EB;
+  return x ^ x >> 31;
+}
+
 }  // namespace
 
-struct Generator::State {
-  uint64_t seed;
-  Backend* backend;
-  std::shared_ptr<std::atomic<uint64_t>> next_counter = std::make_shared<std::atomic<uint64_t>>(0);
-
-  /// A trace takes no counters, and each of its replays takes the next ones.
-  Tensor counter_of_each_replay(Tracer& tracer, int64_t counters) const {
-    return tracer.feed({{}, uint64, backend},
-                       [next = next_counter, counters, device = backend->device()] {
-                         return full({}, next->fetch_add(counters), {uint64, device});
-                       });
-  }
-
-  Tensor draw(std::string_view name, Distribution distribution, const Dims& size,
-              const DrawOptions& options, double loc = 0, double scale = 1) {
-    const DType dtype = options.dtype.value_or(default_dtype());
-    if (!is_real_float(dtype) || is_float8(dtype)) {
-      fail<TypeError>("{}: gives float16, bfloat16, float32 or float64, not {}", name, dtype);
-    }
-    check_shape(name, size, dtype);
-    const int64_t count = element_count(size);
-    const int64_t counters = ceil_div(count, values_per_counter(dtype));
-    const DType real = compute_dtype(dtype);
-    Tracer* const tracer = Tracer::active();
-    const Tensors inputs =
-        tracer != nullptr ? Tensors{counter_of_each_replay(*tracer, counters)} : Tensors();
-    const Draw attributes{
-        &draw_formula(distribution, dtype),
-        backend,
-        counters,
-        {ElementBits::of(tracer != nullptr ? 0 : next_counter->fetch_add(counters)),
-         ElementBits::of(seed), encode(name, loc, real), encode(name, scale, real)}};
-    return apply({kDraw, inputs, Attributes(attributes), name})[Slice{.stop = count}].reshape(size);
-  }
-};
-
 Generator::Generator(uint64_t seed, Device device)
-    : state_(std::make_shared<State>(seed, &backend_of(device))), device_(device) {}
+    : state_(std::make_shared<State>(seed, backend_of(device).device())), device_(device) {}
+
+std::vector<Generator> Generator::spawn(int64_t count) {
+  constexpr int64_t kMostChildren = 1 << 20;
+  if (count < 0 || count > kMostChildren)
+    fail<ValueError>("spawn: makes from 0 to {} generators, not {}", kMostChildren, count);
+  const uint64_t first = state_->children.fetch_add(count) + 1;
+  std::vector<Generator> children;
+  for (int64_t i = 0; i < count; ++i)
+    children.emplace_back(mixed(mixed(state_->seed) + (first + i) * 0x9E3779B97F4A7C15), device_);
+  return children;
+}
 
 Tensor Generator::random(const Dims& size, const DrawOptions& options) {
-  return state_->draw("random", Distribution::kUniform, size, options);
+  return draw(*state_, "random", Distribution::kUniform, size, options);
 }
 
 Tensor Generator::standard_normal(const Dims& size, const DrawOptions& options) {
-  return state_->draw("standard_normal", Distribution::kNormal, size, options);
+  return draw(*state_, "standard_normal", Distribution::kNormal, size, options);
 }
 
-Tensor Generator::normal(double loc, double scale, const Dims& size, const DrawOptions& options) {
-  if (!(scale >= 0)) fail<ValueError>("normal: the scale is {}, but must be 0 or more", scale);
-  return state_->draw("normal", Distribution::kNormal, size, options, loc, scale);
+Tensor Generator::normal(const Operand& loc, const Operand& scale, const Size& size,
+                         const DrawOptions& options) {
+  const Draw given("normal", device_,
+                   {{loc}, {scale, Range::kNotNegative, "scale must be finite, and 0 or more"}},
+                   size, options);
+  if (loc.tensor() == nullptr && scale.tensor() == nullptr)
+    return draw(*state_, "normal", Distribution::kNormal, given.shape, options, loc.scalar().real(),
+                scale.scalar().real());
+  return given.finished(
+      fma(standard_normal(given.shape, {given.work}), given.parameters[1], given.parameters[0]));
 }
 
 Generator default_rng(std::optional<uint64_t> seed, std::optional<Device> device) {

@@ -178,6 +178,11 @@ TEST_P(OnArchitecture, PanelStepsAndTransformsCompile) {
   EXPECT_EQ(card.compiled(), last + 2);
 }
 
+TEST_P(OnArchitecture, LoopsInFormulasCompile) {
+  special::gammaincinv(2.5, card.array({1000}, float32));
+  EXPECT_EQ(card.compiled(), 1);
+}
+
 TEST_P(OnArchitecture, AUsersKernelCompiles) {
   const std::string source = with_description(R"(
       #include <numweft/cuda/hopper.cuh>

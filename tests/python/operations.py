@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import numweft as nw
-from numweft import fft, linalg, nn
+from numweft import distance, fft, linalg, nn, polynomial, special, stats
 
 
 @dataclass
@@ -241,6 +241,11 @@ def magnitudes(parts):
     return tuple(nw.real(part * nw.conj(part)) for part in parts)
 
 
+def parameters(name):
+    counts = {"betainc": 2, "betaincinv": 2, "hyp1f1": 2, "hyp2f1": 3}
+    return (2, 3.5) if name == "lpmv" else (1.5, 2.25, 3)[: counts.get(name, 1)]
+
+
 def spare_columns(q):
     return q[:, 2:] @ nw.conj(q[:, 2:].mT)
 
@@ -315,6 +320,46 @@ CASES += [
     both("tensor_train", lambda x: magnitudes(linalg.tensor.tensor_train(x, 1)), (2, 2, 2)),
 ]
 
+SHARE = {"low": 0.15, "high": 0.85}
+
+CASES += [
+    *cases_of(special, "erf erfc gamma gammaln digamma j0 j1 i0 i1", low=-5, high=5, **REAL),
+    *cases_of(special, "erfinv ellipk ellipe", low=-0.8, high=0.8, **REAL),
+    real("airy", special.airy, (4,), low=-4, high=2.5),
+    real("fresnel", special.fresnel, (4,)),
+    *[
+        real(name, lambda x, name=name: getattr(special, name)(*parameters(name), x), (3,), **SHARE)
+        for name in [
+            "gammainc",
+            "gammaincc",
+            "gammaincinv",
+            "betainc",
+            "betaincinv",
+            "hyp1f1",
+            "hyp2f1",
+            "eval_legendre",
+            "lpmv",
+        ]
+    ],
+    real("sph_harm_y", lambda x, y: special.sph_harm_y(3, -1, x, y), (3,), (3,), **POSITIVE),
+    *cases_of(nw, "median nanmin nanmax", **REAL),
+    *cases_of(nw, "nansum nanmean cov"),
+    both("corrcoef", lambda x: nw.corrcoef(x)[0, 1], (2, 5)),
+    real("quantile", lambda x: nw.quantile(x, 0.3, 1), M),
+    real("percentile", lambda x: nw.percentile(x, [20, 90]), M),
+    *[real(name, getattr(stats, name), (5, 2)) for name in ["skew", "kurtosis"]],
+    real("mode", lambda x: stats.mode(x).mode, M),
+    *[
+        real("cdist", lambda x, y, m=metric: distance.cdist(x, y, m, p=3), M, (2, 4))
+        for metric in ["euclidean", "chebyshev", "minkowski", "correlation"]
+    ],
+    real("pdist", distance.pdist, M),
+    real("squareform", distance.squareform, (3,)),
+    both("polyval", polynomial.polyval, (2,), (4,)),
+    both("polymul", polynomial.polymul, (2,), (4,)),
+    both("polyfromroots", polynomial.polyfromroots, (3,)),
+]
+
 # Their shapes depend on values, or they run on the host, so they are neither batched nor compiled.
 VALUE_SHAPED = [
     both("eig", lambda x: tuple(linalg.eig(x + nw.diag(like(x, [0.0, 8, 16])))), (3, 3)),
@@ -356,12 +401,24 @@ OTHERS = """
     synchronize profile capture checkpoint compile grad hessian hvp jacfwd jacrev jvp
     value_and_grad vjp vmap
     fftfreq rfftfreq schur rsf2csf qz sqrtm logm signm funm fractional_matrix_power tucker parafac
+    histogram bincount polyroots
 """
 
 LISTED = {case.name for case in [*CASES, *VALUE_SHAPED, *DISCRETE]} | set(OTHERS.split())
 PUBLIC = {
     name: module
-    for module in [nw, nn, nw.special, nw.random, fft, linalg, linalg.tensor]
+    for module in [
+        nw,
+        nn,
+        special,
+        nw.random,
+        fft,
+        linalg,
+        linalg.tensor,
+        stats,
+        distance,
+        polynomial,
+    ]
     for name, member in vars(module).items()
     if callable(member) and not isinstance(member, type) and not name.startswith("_")
     if member.__module__.startswith("numweft")

@@ -37,7 +37,7 @@ def test_uniform_numbers_stay_below_one(device, dtype):
 def test_bad_calls():
     with pytest.raises(ValueError, match="from 0 to"):
         nw.random.default_rng(-1)
-    with pytest.raises(ValueError, match="the scale is -1"):
+    with pytest.raises(ValueError, match="scale must be finite, and 0 or more, not -1"):
         nw.random.default_rng(0).normal(0, -1)
     with pytest.raises(TypeError, match="not int32"):
         nw.random.default_rng(0).random(3, nw.int32)

@@ -76,6 +76,7 @@ class Translator {
       program_.constants.push_back({slot_of_[id], node.immediate});
       return;
     }
+    if (node.op == ir::Op::kRepeat || node.op == ir::Op::kResult) return translate_loop(id);
     const bool sums_squares = is_sum_of_squares(id);
     Program::Step step{find_loop(node, formula_.nodes[node.args.back()].type), 0, {}};
     if (takes_scalar(node)) step.loop = find_scalar_loop(node.op, node.type);
@@ -92,6 +93,26 @@ class Translator {
       step = {find_row_loop(node.op, node.type, true), 0, program_.steps.back().operands};
       program_.steps.pop_back();
     }
+    add_step(id, step);
+  }
+
+  /// In the place of a slot, a kRepeat has the number of its loop.
+  void translate_loop(int id) {
+    const ir::Node& node = formula_.nodes[id];
+    if (node.op == ir::Op::kResult)
+      return add_step(id, {copy_loop(node.type),
+                           0,
+                           {static_cast<int>(node.immediate), 0, 0},
+                           false,
+                           slot_of_[node.args[0]]});
+    slot_of_[id] = static_cast<int>(program_.repeats.size());
+    program_.repeats.push_back({&ir::Repetition::of(node.immediate), {}});
+    for (const int arg : node.args) program_.repeats.back().arguments.push_back(slot_of_[arg]);
+    program_.steps.push_back({nullptr, 0, {}, is_uniform_[id], slot_of_[id]});
+  }
+
+  void add_step(int id, Program::Step step) {
+    const ir::Node& node = formula_.nodes[id];
     step.result = slot_of_[id] = result_slot(id);
     step.once = is_uniform_[id] && !ir::reduces_row(node.op);
     program_.steps.push_back(step);
@@ -168,6 +189,26 @@ Evaluator::Evaluator(const ir::Formula& formula, int64_t capacity)
   }
   for (const auto& [slot, bits] : program_.constants) {
     fill(block(slot), &bits, capacity, program_.slot_itemsizes[slot]);
+  }
+  for (const Program::Repeat& repeat : program_.repeats)
+    inner_.push_back(std::make_unique<Evaluator>(repeat.repetition->step, capacity));
+}
+
+void Evaluator::run_repeat(const Program::Step& step, int64_t count) const {
+  const Evaluator& inner = *inner_[step.repeat];
+  if (step.loop != nullptr)
+    return step.loop(bound(step.result), inner.bound(step.operands[0]), nullptr, nullptr, count);
+  const auto& [repetition, arguments] = program_.repeats[step.repeat];
+  const int inputs = inner.program_.input_count;
+  const int state = inner.program_.output_count;
+  for (int i = 0; i < state; ++i)
+    std::memcpy(inner.bound(i), bound(arguments[i]), count * inner.program_.slot_itemsizes[i]);
+  for (int i = state; i < inputs; ++i) inner.slots_[i].bound = bound(arguments[i]);
+  for (int round = 0; round < repetition->most && std::memchr(inner.bound(0), 1, count) != nullptr;
+       ++round) {
+    inner.run(count);
+    for (int i = 0; i < state; ++i)
+      std::swap(inner.slots_[i].bound, inner.slots_[inputs + i].bound);
   }
 }
 

@@ -9,7 +9,7 @@
 #include "backends/cpu/loops.h"
 #include "backends/cpu/memory.h"
 #include "backends/cpu/tiling.h"
-#include "ir/formula.h"
+#include "ir/repeat.h"
 
 namespace numweft::cpu {
 
@@ -21,6 +21,12 @@ struct Program {
     std::array<int, 3> operands;
     /// Whether one element will do, as the value is the same all along a row.
     bool once = false;
+    /// If set, the step runs that one of the loops, or copies value `operands[0]` of its state.
+    int repeat = -1;
+  };
+  struct Repeat {
+    const ir::Repetition* repetition;
+    std::vector<int> arguments;
   };
   struct Constant {
     int slot;
@@ -32,6 +38,7 @@ struct Program {
   std::vector<int> slot_itemsizes;
   int input_count;
   int output_count;
+  std::vector<Repeat> repeats{};
 };
 
 const Program& program_of(const ir::Formula& formula);
@@ -69,7 +76,9 @@ class Evaluator {
     const std::byte* end = nullptr;
   };
 
+  void run_repeat(const Program::Step& step, int64_t count) const;
   void run_step(const Program::Step& step, int64_t count) const {
+    if (step.repeat >= 0) return run_repeat(step, step.once ? 1 : count);
     step.loop(slots_[step.result].bound, slots_[step.operands[0]].bound,
               slots_[step.operands[1]].bound, slots_[step.operands[2]].bound,
               step.once ? 1 : count);
@@ -79,6 +88,8 @@ class Evaluator {
   int64_t capacity_;
   Buffer memory_;
   Slot* slots_;
+  /// One for the step of each loop. Its inputs hold the state.
+  std::vector<std::unique_ptr<Evaluator>> inner_;
 };
 
 }  // namespace numweft::cpu

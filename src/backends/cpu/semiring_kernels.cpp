@@ -38,7 +38,7 @@ HWY_INLINE Vector fold(Vector a, Vector b) {
 template <class T, Semiring kSemiring>
 void fold_tile(const GemmBlock& block, int64_t row, int64_t column, const T* b) {
   constexpr ir::Fold kAcross = folds_of(kSemiring).across;
-  constexpr ir::Fold kWithin = folds_of(kSemiring).within;
+
   const hn::ScalableTag<T> tag;
   constexpr int kLanes = hn::MaxLanes(tag);
   // Past the edge, it takes the last row again.
@@ -46,8 +46,15 @@ void fold_tile(const GemmBlock& block, int64_t row, int64_t column, const T* b) 
   for (int r = 0; r < kRows; ++r)
     a[r] = static_cast<const T*>(block.a) + std::min(row + r, block.rows - 1) * block.a_stride;
   const auto term = [&](int r, int v, int64_t k) HWY_ATTR {
-    return fold<kWithin>(hn::Set(tag, a[r][k]),
-                         hn::LoadU(tag, b + k * block.b_stride + v * kLanes));
+    const auto x = hn::Set(tag, a[r][k]);
+    const auto y = hn::LoadU(tag, b + k * block.b_stride + v * kLanes);
+    if constexpr (kSemiring == Semiring::kPlusSquaredGap) {
+      return hn::Mul(hn::Sub(x, y), hn::Sub(x, y));
+    } else if constexpr (measures_gaps(kSemiring)) {
+      return hn::AbsDiff(x, y);
+    } else {
+      return fold<folds_of(kSemiring).within>(x, y);
+    }
   };
 
   hn::Vec<decltype(tag)> totals[kRows * kVectors];
@@ -84,6 +91,11 @@ GemmKernels kernels_for() {
 
 template <class T>
 GemmKernels kernels_for(Semiring semiring) {
+  if constexpr (hwy::IsFloat<T>()) {
+    if (semiring == Semiring::kPlusSquaredGap) return kernels_for<T, Semiring::kPlusSquaredGap>();
+    if (semiring == Semiring::kPlusGap) return kernels_for<T, Semiring::kPlusGap>();
+    if (semiring == Semiring::kMaxGap) return kernels_for<T, Semiring::kMaxGap>();
+  }
   switch (semiring) {
     case Semiring::kMinPlus: return kernels_for<T, Semiring::kMinPlus>();
     case Semiring::kMaxPlus: return kernels_for<T, Semiring::kMaxPlus>();

@@ -123,6 +123,24 @@ void select_indices(const Bits* from, int64_t length, int64_t* indices, int64_t 
   std::sort(indices, indices + count);
 }
 
+/// For a count that is much of the row: finds the last key to be kept, and takes all up to that.
+template <class Bits>
+void select_many_indices(const Bits* from, int64_t length, int64_t* indices, int64_t count,
+                         const Keys<Bits> keys) {
+  using Key = std::conditional_t<sizeof(Bits) == 1, uint16_t, Bits>;
+  const Buffer scratch(length * sizeof(Key));
+  auto* const parted = reinterpret_cast<Key*>(scratch.data());
+  std::transform(from, from + length, parted, keys);
+  hwy::VQSelect(parted, length, count - 1, hwy::SortAscending());
+  const Key bar = parted[count - 1];
+  int64_t ties = std::count(parted, parted + count, bar);
+  for (int64_t i = 0, kept = 0; kept < count; ++i) {
+    const Key key = keys(from[i]);
+    indices[kept] = i;
+    kept += key == bar ? static_cast<int>(ties-- > 0) : static_cast<int>(key < bar);
+  }
+}
+
 template <class Bits>
 void fetch_values(const SortTask& task, int64_t row) {
   const Bits* from = row_of<Bits>(task.input, row);
@@ -160,8 +178,11 @@ void select(const SortTask& task) {
     const Keys<Bits> keys(task.input.dtype(), task.descending);
     parallel_ranges(task.rows(), grain_of(task), [&](int64_t begin, int64_t end) {
       for (int64_t row = begin; row < end; ++row) {
-        select_indices(row_of<Bits>(task.input, row), task.length(),
-                       row_of<int64_t>(*task.indices, row), task.indices->shape().back(), keys);
+        const int64_t count = task.indices->shape().back();
+        (count > task.length() / 64
+             ? select_many_indices<Bits>
+             : select_indices<Bits>)(row_of<Bits>(task.input, row), task.length(),
+                                     row_of<int64_t>(*task.indices, row), count, keys);
         fetch_values<Bits>(task, row);
       }
     });

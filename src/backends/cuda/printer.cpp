@@ -76,6 +76,7 @@ class Printer {
       case Op::kLoop:
         return line("#pragma unroll {4}\nfor ({0} v{1} = {2}; v{1} < {3}; v{1} += {5}) {{", type,
                     id, arg(0), arg(1), node.immediate, arg(2));
+      case Op::kBreak: return line("break;");
       case Op::kEnd: return line("}}");
       default: return line("const {} v{} = {};", type, id, expression(node));
     }

@@ -187,9 +187,14 @@ void FmaFrame::accumulate(const std::vector<ir::Variables>& sums, const Values& 
   for (size_t i = 0; i < from_a.size(); ++i) {
     for (size_t j = 0; j < from_b.size(); ++j) {
       const Value before = sums[i][j].get();
-      sums[i][j].set(form.semiring == Semiring::kPlusTimes
-                         ? ir::fma(from_a[i], from_b[j], before)
-                         : fold(across, before, fold(within, from_a[i], from_b[j])));
+      const Value x = from_a[i];
+      const Value y = from_b[j];
+      sums[i][j].set(
+          form.semiring == Semiring::kPlusTimes ? ir::fma(x, y, before)
+          : form.semiring == Semiring::kPlusSquaredGap
+              ? ir::fma(x - y, x - y, before)
+              : fold(across, before,
+                     measures_gaps(form.semiring) ? ir::abs(x - y) : fold(within, x, y)));
     }
   }
 }

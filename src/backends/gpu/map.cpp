@@ -4,7 +4,7 @@
 
 #include "backends/gpu/addressing.h"
 #include "backends/gpu/transposing_map.h"
-#include "ir/formula.h"
+#include "ir/repeat.h"
 
 namespace numweft::gpu {
 namespace {
@@ -27,7 +27,9 @@ MapForm form_of(const MapTask& task, const Hardware& hardware) {
   for (const Access& operand : task.operands) {
     if (operand.in_memory()) largest = std::max(largest, itemsize(operand.dtype));
   }
-  int width = std::min(kVectorBytes / largest, kWidestChunk);
+  // A formula with a loop is bound by arithmetic, and each copy of it is slow to compile.
+  const bool is_heavy = ir::has_loop(*task.formula);
+  int width = is_heavy ? 1 : std::min(kVectorBytes / largest, kWidestChunk);
   // Stores that are not whole vectors do better side by side across the threads.
   const auto suits = [&] {
     return task.shape[last] >= width &&
@@ -37,7 +39,7 @@ MapForm form_of(const MapTask& task, const Hardware& hardware) {
 
   const bool fills_device =
       element_count(task.shape) / width >= int64_t{4096} * hardware.processors;
-  const int chunks = !fills_device ? 1 : width * largest <= 4 ? 4 : 2;
+  const int chunks = is_heavy || !fills_device ? 1 : width * largest <= 4 ? 4 : 2;
   MapForm form{task.formula, last + 1, index_type_for(task.shape, task.operands),
                width,        chunks,   {}};
   for (const Access& operand : task.operands) {
@@ -68,7 +70,11 @@ class MapKernel {
       if (form_.width > 1)
         all_whole = all_whole & (places.back().back() + form_.width <= row_length_);
     }
-    builder_.when(all_whole, [&] { whole_chunks(places); }, [&] { single_elements(first); });
+    if (form_.width * form_.chunks_per_thread == 1) {
+      builder_.when(all_whole, [&] { whole_chunks(places); });
+    } else {
+      builder_.when(all_whole, [&] { whole_chunks(places); }, [&] { single_elements(first); });
+    }
     return builder_.finish(form_.formula->name);
   }
 

@@ -151,6 +151,7 @@ class Printer {
       case Op::kAtomicAdd: return access(id, args);
       case Op::kLane: return define(fmt::format("{}_{}", args[0], node.immediate));
       case Op::kVariable: return fmt::format("var v{} = {};\n", id, args[0]);
+      case Op::kBreak: return "break;\n";
       case Op::kRead: return define(args[0]);
       case Op::kAssign: return fmt::format("{} = {};\n", args[0], args[1]);
       case Op::kBarrier:

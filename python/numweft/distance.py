@@ -1,0 +1,3 @@
+"""Distances between points."""
+
+from numweft._core._distance import *  # noqa: F403

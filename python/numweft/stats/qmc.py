@@ -1,0 +1,3 @@
+"""Quasi-random points."""
+
+from numweft._core._qmc import *  # noqa: F403

@@ -1,0 +1,328 @@
+// The distributions of integers, and draws from arrays.
+
+#include "numweft/autograd.h"
+#include "numweft/indexing.h"
+#include "numweft/manipulation.h"
+#include "numweft/reductions.h"
+#include "numweft/sorting.h"
+#include "ops/checks.h"
+#include "ops/rule_helpers.h"
+#include "random/draws.h"
+
+namespace numweft::random {
+namespace {
+
+using enum Range;
+using ir::select;
+using special::formulas::always;
+
+/// An attempt fails at most every other time.
+constexpr int kMostAttempts = 128;
+/// Below this mean, a count is found by adding up probabilities.
+constexpr double kSmallMean = 10;
+constexpr std::string_view kProbabilityRule = "p must be from 0 to 1";
+
+Value joined(Value high, Value low) { return ir::cast(high, uint64) << 32 | ir::cast(low, uint64); }
+
+Value sample_integer(const Stream& stream, const Values& ends) {
+  const Value low = ir::cast(ends[0], uint64);
+  const Value span = ir::cast(ends[1], uint64) - low;
+  Value mask = span;
+  for (int shift = 1; shift < 64; shift *= 2) mask = mask | mask >> shift;
+  const auto found = ir::repeat({always(low), span, stream.first_attempt()}, kMostAttempts,
+                                [&](Value /*going*/, Value /*last*/, Value attempt) {
+                                  const Words words = stream.block(attempt, 0);
+                                  const Value first = joined(words[0], words[1]) & mask;
+                                  const Value drawn = select(first <= span, first,
+                                                             joined(words[2], words[3]) & mask);
+                                  return Values{drawn > span, drawn, attempt + 1};
+                                });
+  return ir::cast(low + found[1], ends[0].type());
+}
+
+/// The first count at which the probabilities add up to a uniform number. `ratio` leads from that
+/// of k to the next.
+Value by_inversion(const Stream& stream, Value needed, Value of_zero,
+                   FunctionRef<Value(Value)> ratio) {
+  const Value u = open_uniform(stream.block(0), 0, of_zero.type());
+  // Rounding may leave the whole sum below u. It stops where the terms have stopped counting.
+  return ir::repeat({needed & (u > of_zero), ir::like(u, 0), of_zero, of_zero}, kMostAttempts,
+                    [&](Value /*going*/, Value k, Value term, Value sum) {
+                      const Value next = term * ratio(k);
+                      return Values{(u > sum + next) & (sum + next > sum),
+                                    select(next > 0, k + 1, k), next, sum + next};
+                    })[1];
+}
+
+/// The logarithm of the probability of `k`, which is `excess` above the mean.
+Value log_poisson(Value k, Value mean, Value excess) {
+  return select(k < 0.5, -mean,
+                -special::formulas::deviance(k, mean, excess) -
+                    special::formulas::stirling_error(k) -
+                    ir::log(k * (2 * std::numbers::pi)) * 0.5);
+}
+
+/// The constants of Hörmann's transformed rejection (1993).
+struct Hat {
+  Value a;
+  Value b;
+  Value center;
+  Value height;
+};
+
+/// How far the count is from the whole part of the mean, which keeps the units of a large one.
+Value by_rejection(const Stream& stream, Value needed, const Hat& hat,
+                   FunctionRef<Value(Value offset)> log_probability) {
+  return ir::repeat({needed, ir::like(hat.a, 0), stream.first_attempt()}, kMostAttempts,
+                    [&](Value /*going*/, Value /*last*/, Value attempt) {
+                      const Words words = stream.block(attempt, 1);
+                      const Value u = open_uniform(words, 0, hat.a.type()) - 0.5;
+                      const Value margin = 0.5 - ir::abs(u);
+                      const Value offset = ir::floor((2 * hat.a / margin + hat.b) * u + hat.center);
+                      const Value level = ir::log(open_uniform(words, 1, u.type()) * hat.height /
+                                                  (hat.a / (margin * margin) + hat.b));
+                      return Values{!(level < log_probability(offset)), offset, attempt + 1};
+                    })[1];
+}
+
+Value sample_poisson(const Stream& stream, const Values& p) {
+  const Value mean = p[0];
+  const Value whole = ir::floor(mean);
+  const Value b = 0.931 + 2.53 * ir::sqrt(mean);
+  const Value offset = by_rejection(
+      stream, mean >= kSmallMean,
+      {0.02483 * b - 0.059, b, mean - whole + 0.43, 1.1239 + 1.1328 / (b - 3.4)}, [&](Value k) {
+        return select(whole + k < 0, -INFINITY, log_poisson(whole + k, mean, k - (mean - whole)));
+      });
+  const Value few = by_inversion(stream, mean < kSmallMean, ir::exp(-mean),
+                                 [&](Value k) { return mean / (k + 1); });
+  return select(mean < kSmallMean, ir::cast(few, int64),
+                ir::cast(whole, int64) + ir::cast(offset, int64));
+}
+
+/// The trials are int64.
+Value sample_binomial(const Stream& stream, const Values& given) {
+  const Value n = ir::cast(given[0], given[1].type());
+  const Value p = ir::minimum(given[1], 1 - given[1]);
+  const Value mean = n * p;
+  const Value whole = ir::floor(mean);
+  const Value deviation = ir::sqrt(mean * (1 - p));
+  const Value b = 1.15 + 2.53 * deviation;
+  // But for a factor, it is the product of two Poisson probabilities.
+  const auto log_weight = [&](Value k) {
+    const Value excess = k - (mean - whole);
+    return log_poisson(whole + k, mean, excess) + log_poisson(n - whole - k, n - mean, -excess);
+  };
+  const Value at_mode = log_weight(ir::floor(mean - whole + p));
+  const Value offset = by_rejection(
+      stream, mean >= kSmallMean,
+      {0.0248 * b + 0.01 * p - 0.0873, b, mean - whole + 0.5, (2.83 + 5.1 / b) * deviation},
+      [&](Value k) {
+        return select((whole + k < 0) | (whole + k > n), -INFINITY, log_weight(k) - at_mode);
+      });
+  const Value few = by_inversion(stream, mean < kSmallMean, ir::exp(n * ir::log1p(-p)),
+                                 [&](Value k) { return (n - k) / (k + 1) * (p / (1 - p)); });
+  const Value rarer = select(mean < kSmallMean, ir::cast(few, int64),
+                             ir::cast(whole, int64) + ir::cast(offset, int64));
+  return select(given[1] > 0.5, given[0] - rarer, rarer);
+}
+
+/// Logarithms of weights, shaken so that each is the largest as often as it weighs.
+Value with_gumbel_noise(const Stream& stream, const Values& p) {
+  return p[0] - ir::log(-ir::log1p(-open_uniform(stream.block(0), 0, p[0].type())));
+}
+
+Tensor as_integers(std::string_view name, const Operand& x, DType dtype, Device device) {
+  if (x.tensor() == nullptr ? x.scalar().kind() > Scalar::Kind::kInteger
+                            : is_floating(x.tensor()->dtype()))
+    fail<TypeError>("{}: takes integers, not floats", name);
+  if (x.tensor() != nullptr) require_device(name, *x.tensor(), device);
+  return x.tensor() != nullptr ? converted(*x.tensor(), dtype)
+                               : full({}, x.scalar(), {dtype, device});
+}
+
+Tensor as_trials(std::string_view name, const Operand& n, Device device) {
+  const Tensor trials = as_integers(name, n, int64, device);
+  return checked_copy(name, trials, trials >= 0, "n must be 0 or more");
+}
+
+Tensor as_probabilities(std::string_view name, const Tensor& p, Device device,
+                        std::string_view rule) {
+  if (p.ndim() == 0 || p.shape().back() == 0)
+    fail<ValueError>("{}: probabilities of shape {} have no outcomes", name, p.shape());
+  const Tensor x = Draw(name, device, {{p}}, {}, {widest_float(device)}).parameters[0];
+  const double slack =
+      std::sqrt(std::max(finfo(x.dtype()).eps, is_floating(p.dtype()) ? finfo(p.dtype()).eps : 0));
+  return checked_copy(name, stop_gradient(x), (x >= 0) & (abs(x.sum(-1, true) - 1) <= slack), rule);
+}
+
+Dims outcomes_shape(std::string_view name, const Dims& batch, const Size& size, int64_t outcomes) {
+  Dims shape = drawn_shape(name, batch, size);
+  shape.push_back(outcomes);
+  check_shape(name, shape, int64);
+  return shape;
+}
+
+Dims batch_of(const Tensor& p) { return p.shape().slice(0, p.ndim() - 1); }
+
+/// One less, for a bound that may be just past the end of its dtype.
+Scalar before(const Scalar& x) {
+  if (x.is_huge() && x.real() == 0x1p64) return UINT64_MAX;
+  if (x.kind() > Scalar::Kind::kInteger || x.is_huge() ||
+      (x.integer() == INT64_MIN && x.real() < 0))
+    return x.real();
+  return x.real() > 0 ? Scalar(static_cast<uint64_t>(x.integer()) - 1) : Scalar(x.integer() - 1);
+}
+
+}  // namespace
+
+Tensor Generator::integers(const Operand& low, const Operand& high, const Size& size,
+                           const IntegerOptions& options) {
+  constexpr std::string_view kName = "integers";
+  if (is_floating(options.dtype))
+    fail<TypeError>("integers: gives integers or bools, not {}", options.dtype);
+  if (!options.endpoint && low.tensor() == nullptr && high.tensor() == nullptr &&
+      low.scalar().real() >= 0 && high.scalar().real() <= 0)
+    fail<ValueError>("integers: low must be below high");
+  const DType wide = options.dtype == uint64 ? uint64 : int64;
+  const Tensor first = as_integers(kName, low, wide, device_);
+  const bool is_open = !options.endpoint && high.tensor() != nullptr;
+  const Tensor bound = as_integers(
+      kName, options.endpoint || is_open ? high : Operand(before(high.scalar())), wide, device_);
+  const Tensor last = is_open ? bound - 1 : bound;
+  const Tensor fits = (converted(converted(first, options.dtype), wide) == first) &
+                      (converted(converted(last, options.dtype), wide) == last);
+  const Tensor checked =
+      checked_copy(kName, first, fits & (is_open ? first < bound : first <= last),
+                   "low must be below high, and both must fit the dtype");
+  return converted(state_->sample(kName, sample_integer, drawn_shape(kName, fits.shape(), size),
+                                  {checked, last}),
+                   options.dtype);
+}
+
+Tensor Generator::bernoulli(const Operand& p, const Size& size) {
+  const Draw draw("bernoulli", device_, {{p, kProbability, kProbabilityRule}}, size,
+                  {widest_float(device_)});
+  return state_->sample(
+      "bernoulli",
+      [](const Stream& stream, const Values& x) {
+        return open_uniform(stream.block(0), 0, x[0].type()) < x[0];
+      },
+      draw.shape, draw.parameters);
+}
+
+Tensor Generator::poisson(const Operand& lam, const Size& size) {
+  constexpr std::string_view kRule = "lam must be from 0 to 1e18";
+  const Draw draw("poisson", device_, {{lam, kNotNegative, kRule}}, size, {widest_float(device_)});
+  return state_->sample(
+      "poisson", sample_poisson, draw.shape,
+      {checked_copy("poisson", draw.parameters[0], draw.parameters[0] <= 1e18, kRule)});
+}
+
+Tensor Generator::binomial(const Operand& n, const Operand& p, const Size& size) {
+  const Draw draw("binomial", device_,
+                  {{n, kNotNegative, "n must be 0 or more"}, {p, kProbability, kProbabilityRule}},
+                  size, {widest_float(device_)});
+  return state_->sample("binomial", sample_binomial, draw.shape,
+                        {as_trials("binomial", n, device_), draw.parameters[1]});
+}
+
+Tensor Generator::categorical(const Tensor& p, const Size& size) {
+  if (p.ndim() == 1) return choice(p.size(), size.shape.value_or(Dims()), {.p = p});
+  return categorical_of_logits(
+      log(as_probabilities("categorical", p, device_, "p must be 0 or more, and sum to 1")), size);
+}
+
+Tensor Generator::categorical_of_logits(const Tensor& logits, const Size& size) {
+  constexpr std::string_view kName = "categorical";
+  if (logits.ndim() == 0 || logits.shape().back() == 0)
+    fail<ValueError>("categorical: logits of shape {} have no outcomes", logits.shape());
+  const Tensor x = stop_gradient(Draw(kName, device_, {{logits}}, {}, {}).parameters[0]);
+  const Tensor peak = x.max(-1, true);
+  const Tensor shifted =
+      x - checked_copy(kName, peak, isfinite(peak), "the largest of the logits must be finite");
+  return argmax(
+      state_->sample(kName, with_gumbel_noise,
+                     outcomes_shape(kName, batch_of(x), size, x.shape().back()), {shifted}),
+      {-1});
+}
+
+// Each run of outcomes splits its count between its two halves.
+Tensor Generator::multinomial(const Operand& n, const Tensor& pvals, const Size& size) {
+  constexpr std::string_view kName = "multinomial";
+  const Tensor p = as_probabilities(kName, pvals, device_, "pvals must be 0 or more, and sum to 1");
+  const Tensor trials = as_trials(kName, n, device_);
+  const int64_t outcomes = p.shape().back();
+  const int64_t padded = power_of_two_above(outcomes);
+  Dims shape = outcomes_shape(kName, broadcast_shapes(trials.shape(), batch_of(p)), size, 1);
+  std::vector<std::pair<int64_t, int64_t>> widths(p.ndim());
+  widths.back().second = padded - outcomes;
+  const Tensor weights = pad(p, widths);
+  Tensor counts = broadcast_to(expand_dims(trials, -1), shape);
+  for (int64_t runs = 1; runs < padded; runs *= 2) {
+    Dims split = batch_of(p);
+    split.append({{runs, 2, padded / runs / 2}});
+    const Tensor halves = weights.reshape(split).sum(-1);
+    const Tensor total = halves.sum(-1);
+    const Tensor first =
+        state_->sample(kName, sample_binomial, shape,
+                       {counts, halves[{ellipsis, 0}] / where(total == 0, 1, total)});
+    shape.back() *= 2;
+    counts = stack({first, counts - first}, -1).reshape(shape);
+  }
+  return counts[{ellipsis, Slice{0, outcomes}}].copy();
+}
+
+Tensor Generator::permutation(int64_t count) {
+  check_shape("permutation", {count}, int64);
+  // Two of a million keys are equal once in 37 million calls.
+  const Sampler key = [](const Stream& stream, const Values& /*none*/) {
+    return joined(stream.block(0)[0], stream.block(0)[1]);
+  };
+  return argsort(state_->sample("permutation", key, {count}, {}));
+}
+
+Tensor Generator::permutation(const Tensor& x, int64_t axis) {
+  require_device("permutation", x, device_);
+  return take(x, permutation(x.shape()[normalize_axis("permutation", axis, x.ndim())]), axis);
+}
+
+Tensor Generator::choice(int64_t count, const Dims& size, const ChoiceOptions& options) {
+  constexpr std::string_view kName = "choice";
+  check_shape(kName, size, int64);
+  const int64_t draws = element_count(size);
+  if (count < (options.replace ? std::min<int64_t>(draws, 1) : draws))
+    fail<ValueError>("choice: cannot take {} from {}{}", draws, count,
+                     options.replace ? "" : " without replacement");
+  if (options.p && options.p->shape() != Dims{count})
+    fail<ValueError>("choice: p has shape {}, but there are {} to choose from", options.p->shape(),
+                     count);
+  if (draws == 0) return empty(size, {int64, device_});
+  if (!options.p)
+    return options.replace ? integers(0, count, size)
+                           : permutation(count)[Slice{0, draws}].reshape(size);
+  const Tensor p =
+      as_probabilities(kName, *options.p, device_, "p must be 0 or more, and sum to 1");
+  if (options.replace) {
+    // In rising order, small terms are not lost in the sums, and zeros cannot be hit.
+    const Tensor order = argsort(p);
+    const Tensor sums = cumulative_sum(take(p, order));
+    const Sampler level = [](const Stream& stream, const Values& total) {
+      return open_uniform(stream.block(0), 0, total[0].type()) * total[0];
+    };
+    return take(order, minimum(searchsorted(sums, state_->sample(kName, level, size, {sums[-1]})),
+                               count - 1));
+  }
+  const Tensor logits = checked_copy(kName, log(p), count_nonzero(p) >= draws,
+                                     "p has fewer that are not 0 than are to be taken");
+  return topk(state_->sample(kName, with_gumbel_noise, {count}, {logits}), draws)
+      .indices.reshape(size);
+}
+
+Tensor Generator::choice(const Tensor& a, const Dims& size, const ChoiceOptions& options) {
+  require_device("choice", a, device_);
+  return take(a, choice(a.shape()[normalize_axis("choice", options.axis, a.ndim())], size, options),
+              options.axis);
+}
+
+}  // namespace numweft::random

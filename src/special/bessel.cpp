@@ -1,0 +1,236 @@
+// Bessel's and Airy's functions, Fresnel's integrals and the elliptic ones.
+
+#include "special/records.h"
+#include "special/twofold.h"
+
+namespace numweft::special {
+namespace formulas {
+namespace {
+
+using tables::Fit;
+
+/// A complex number.
+struct Wave {
+  Value real;
+  Value imag;
+
+  Wave operator*(const Wave& other) const {
+    return {real * other.real - imag * other.imag, real * other.imag + imag * other.real};
+  }
+};
+
+Wave turned(Value angle) { return {ir::cos(angle), ir::sin(angle)}; }
+Wave eighth_turns(Value like_this, int count) {
+  return {like(like_this, std::cos(count * pi / 4)), like(like_this, std::sin(count * pi / 4))};
+}
+Wave amplitude(const Fit& even, const Fit& odd, Value x) {
+  return {fitted(even, 1 / x / x), fitted(odd, 1 / x / x) / x};
+}
+
+/// J + iY, from 4 on.
+Wave hankel(int order, Value x) {
+  const Wave slow = order == 0 ? amplitude(tables::kHankel0Even, tables::kHankel0Odd, x)
+                               : amplitude(tables::kHankel1Even, tables::kHankel1Odd, x);
+  const Wave wave = slow * eighth_turns(x, -2 * order - 1) * turned(x);
+  const Value size = std::sqrt(2 / pi) / ir::sqrt(x);
+  return {wave.real * size, wave.imag * size};
+}
+
+Value near_zero(int order, const Fit& fit, Value x) {
+  return order == 0 ? ir::fma(x * x, fitted(fit, x * x), 1) : x * fitted(fit, x * x);
+}
+
+/// factor * exp(exponent), where the exponential alone may overflow.
+Value grown(Value factor, Value exponent) {
+  const Value root = ir::exp(exponent * 0.5);
+  return factor * root * root;
+}
+
+/// f(x) / x, for a function of order 1.
+Value over_argument(Value (*f)(Value), Value x) {
+  const Value nonzero = select(x == 0, 1, x);
+  return select(x == 0, 0.5, f(nonzero) / nonzero);
+}
+
+template <int kOrder>
+Value bessel_j(Value x) {
+  const Value far = hankel(kOrder, ir::abs(x)).real;
+  const Value value =
+      select(ir::abs(x) <= 4, near_zero(kOrder, kOrder == 0 ? tables::kJ0 : tables::kJ1, x),
+             kOrder == 0 ? far : select(x < 0, -far, far));
+  return ir::stated(value, {x}, [](const Values& v) {
+    return Values{kOrder == 0 ? -bessel_j<1>(v[0])
+                              : bessel_j<0>(v[0]) - over_argument(bessel_j<1>, v[0])};
+  });
+}
+
+template <int kOrder>
+Value bessel_y(Value x) {
+  const Value logarithmic =
+      ir::log(x) * near_zero(kOrder, kOrder == 0 ? tables::kJ0 : tables::kJ1, x);
+  const Value near = kOrder == 0
+                         ? logarithmic * (2 / pi) + fitted(tables::kY0, x * x)
+                         : (logarithmic - 1 / x) * (2 / pi) + x * fitted(tables::kY1, x * x);
+  return ir::stated(select(x == 0, -INFINITY, select(x <= 4, near, hankel(kOrder, x).imag)), {x},
+                    [](const Values& v) {
+                      return Values{kOrder == 0 ? -bessel_y<1>(v[0])
+                                                : bessel_y<0>(v[0]) - bessel_y<1>(v[0]) / v[0]};
+                    });
+}
+
+template <int kOrder>
+Value bessel_i(Value x) {
+  const Value size = ir::abs(x);
+  const Value far =
+      grown(fitted(kOrder == 0 ? tables::kFarI0 : tables::kFarI1, 1 / size) / ir::sqrt(size), size);
+  const Value value =
+      select(size <= 4, near_zero(kOrder, kOrder == 0 ? tables::kI0 : tables::kI1, x),
+             kOrder == 0 ? far : ir::copysign(far, x));
+  return ir::stated(value, {x}, [](const Values& v) {
+    return Values{kOrder == 0 ? bessel_i<1>(v[0])
+                              : bessel_i<0>(v[0]) - over_argument(bessel_i<1>, v[0])};
+  });
+}
+
+template <int kOrder>
+Value bessel_k(Value x) {
+  const Value logarithmic =
+      ir::log(x) * near_zero(kOrder, kOrder == 0 ? tables::kI0 : tables::kI1, x);
+  const Value near = kOrder == 0 ? fitted(tables::kK0, x * x) - logarithmic
+                                 : logarithmic + 1 / x + x * fitted(tables::kK1, x * x);
+  const Value far =
+      fitted(kOrder == 0 ? tables::kFarK0 : tables::kFarK1, 1 / x) / ir::sqrt(x) * ir::exp(-x);
+  return ir::stated(select(x == 0, INFINITY, select(x <= 2, near, far)), {x}, [](const Values& v) {
+    return Values{kOrder == 0 ? -bessel_k<1>(v[0]) : -bessel_k<0>(v[0]) - bessel_k<1>(v[0]) / v[0]};
+  });
+}
+
+constexpr auto j0 = bessel_j<0>;
+constexpr auto j1 = bessel_j<1>;
+constexpr auto y0 = bessel_y<0>;
+constexpr auto y1 = bessel_y<1>;
+constexpr auto i0 = bessel_i<0>;
+constexpr auto i1 = bessel_i<1>;
+constexpr auto k0 = bessel_k<0>;
+constexpr auto k1 = bessel_k<1>;
+
+template <bool kIsBi, bool kIsSlope>
+Value airy(Value x) {
+  using namespace tables;
+  const Value size = ir::abs(x);
+  const Value root = ir::sqrt(size);
+  // ζ is a phase or an exponent, so its rounding would count many times.
+  const Twofold precise_root =
+      renormalized(root, (Twofold::of(size) - exact_product(root, root)).high / (root * 2));
+  const Twofold zeta = precise_root * Twofold::of(size) / Twofold::of(like(x, 1.5));
+  const Value power = kIsSlope ? ir::sqrt(root) : 1 / ir::sqrt(root);
+
+  const Fit& far = kIsBi ? (kIsSlope ? kFarBiSlope : kFarBi) : (kIsSlope ? kFarAiSlope : kFarAi);
+  const Value is_beyond_range = size > 200;
+  const Twofold exponent = kIsBi ? zeta : -zeta;
+  const Value right =
+      select(is_beyond_range, select(ir::isinf(x), like(x, NAN), kIsBi ? INFINITY : 0),
+             grown(fitted(far, 1 / zeta.high) * power * (exponent.low + 1), exponent.high));
+  const Wave slow = kIsSlope ? amplitude(kAiryWaveSlopeEven, kAiryWaveSlopeOdd, zeta.high)
+                             : amplitude(kAiryWaveEven, kAiryWaveOdd, zeta.high);
+  const Wave wave =
+      slow * eighth_turns(x, kIsSlope ? 3 : 1) * turned(-zeta.high) * turned(-zeta.low);
+  const Value left =
+      select(zeta.high * epsilon_of(x) < 16, (kIsBi ? wave.imag : wave.real) * power, NAN);
+  const Value near = fitted(kIsBi ? (kIsSlope ? kBiSlope : kBi) : (kIsSlope ? kAiSlope : kAi), x);
+  return ir::stated(select(x > 2, right, select(x < -3, left, near)), {x}, [](const Values& v) {
+    const Value other = airy<kIsBi, !kIsSlope>(v[0]);
+    return Values{kIsSlope ? v[0] * other : other};
+  });
+}
+
+constexpr auto ai = airy<false, false>;
+constexpr auto ai_slope = airy<false, true>;
+constexpr auto bi = airy<true, false>;
+constexpr auto bi_slope = airy<true, true>;
+
+/// exp(iπx²/2). The whole turns are taken from the exact square.
+Wave chirp(Value x) {
+  const Twofold square = exact_product(x, x);
+  const auto reduced = [](Value part) { return rounded(part - ir::rint(part * 0.25) * 4); };
+  return turned(ir::differentiated_as(reduced(square.high) + reduced(square.low), x * x) *
+                (pi / 2));
+}
+
+template <bool kIsSine>
+Value fresnel(Value x) {
+  const Value size = ir::minimum(ir::abs(x), 1 / epsilon_of(x));
+  const Value square = size * size;
+  const Wave wave = amplitude(tables::kSpiralEven, tables::kSpiralOdd, square) * chirp(size);
+  const Value far =
+      select(size == ir::abs(x), 0.5 + (kIsSine ? wave.real : -wave.imag) / size, 0.5);
+  const Value near = kIsSine ? size * square * fitted(tables::kFresnelS, square * square)
+                             : size * fitted(tables::kFresnelC, square * square);
+  return ir::stated(ir::copysign(select(size > 1.6, far, near), x), {x}, [](const Values& v) {
+    return Values{kIsSine ? chirp(v[0]).imag : chirp(v[0]).real};
+  });
+}
+
+constexpr auto fresnel_s = fresnel<true>;
+constexpr auto fresnel_c = fresnel<false>;
+
+/// K, and E / K, by the arithmetic-geometric mean. The chain rule gives their derivatives.
+std::pair<Value, Value> elliptic(Value m) {
+  Value a = like(m, 1);
+  Value b = ir::sqrt(1 - m);
+  Value ratio = 1 - m * 0.5;
+  for (int step = 0; step < (is_double(m) ? 13 : 9); ++step) {
+    const Value gap = (a - b) * 0.5;
+    ratio = ratio - gap * gap * (1 << step);
+    b = ir::sqrt(std::exchange(a, (a + b) * 0.5) * b);
+  }
+  return {pi / 2 / a, ratio};
+}
+
+Value ellipk(Value m) {
+  return select(m == 1, INFINITY, select(m == -INFINITY, 0, elliptic(m).first));
+}
+Value ellipe(Value m) {
+  return select(m == 1, 1,
+                select(m == -INFINITY, INFINITY, elliptic(m).first * elliptic(m).second));
+}
+
+}  // namespace
+}  // namespace formulas
+
+NUMWEFT_SPECIAL(NUMWEFT_DEFINE_UNARY, j0, "Bessel's function of the first kind and order 0.");
+NUMWEFT_SPECIAL(NUMWEFT_DEFINE_UNARY, j1, "Bessel's function of the first kind and order 1.");
+NUMWEFT_SPECIAL(NUMWEFT_DEFINE_UNARY, y0, "Bessel's function of the second kind and order 0.");
+NUMWEFT_SPECIAL(NUMWEFT_DEFINE_UNARY, y1, "Bessel's function of the second kind and order 1.");
+NUMWEFT_SPECIAL(NUMWEFT_DEFINE_UNARY, i0,
+                "The modified Bessel function of the first kind and order 0.");
+NUMWEFT_SPECIAL(NUMWEFT_DEFINE_UNARY, i1,
+                "The modified Bessel function of the first kind and order 1.");
+NUMWEFT_SPECIAL(NUMWEFT_DEFINE_UNARY, k0,
+                "The modified Bessel function of the second kind and order 0.");
+NUMWEFT_SPECIAL(NUMWEFT_DEFINE_UNARY, k1,
+                "The modified Bessel function of the second kind and order 1.");
+NUMWEFT_SPECIAL(NUMWEFT_DEFINE_UNARY, ellipk,
+                "The complete elliptic integral of the first kind, of m = k².");
+NUMWEFT_SPECIAL(NUMWEFT_DEFINE_UNARY, ellipe,
+                "The complete elliptic integral of the second kind, of m = k².");
+NUMWEFT_SPECIAL_PART(airy, ai);
+NUMWEFT_SPECIAL_PART(airy, ai_slope);
+NUMWEFT_SPECIAL_PART(airy, bi);
+NUMWEFT_SPECIAL_PART(airy, bi_slope);
+NUMWEFT_SPECIAL_PART(fresnel, fresnel_s);
+NUMWEFT_SPECIAL_PART(fresnel, fresnel_c);
+
+AiryResult airy(const Tensor& x) {
+  const auto part = [&](const Elementwise& record) {
+    return apply_elementwise(record, {{Operand(x)}});
+  };
+  return {part(ai_record), part(ai_slope_record), part(bi_record), part(bi_slope_record)};
+}
+
+FresnelResult fresnel(const Tensor& x) {
+  return {apply_elementwise(fresnel_s_record, {{Operand(x)}}),
+          apply_elementwise(fresnel_c_record, {{Operand(x)}})};
+}
+
+}  // namespace numweft::special

@@ -1,0 +1,53 @@
+#pragma once
+
+// Most special functions magnify the rounding of their steps. So on a device that has float64,
+// their narrower arguments are computed in that.
+
+#include "numweft/runtime.h"
+#include "numweft/special.h"
+#include "ops/elementwise.h"
+#include "special/formulas.h"
+
+namespace numweft::special {
+
+template <auto kFormula, bool kWidens>
+struct Evaluated {
+  template <class... Rest>
+    requires std::is_invocable_v<decltype(kFormula), ir::Value, Rest...>
+  ir::Value operator()(ir::Value first, Rest... rest) const {
+    const DType work = kWidens ? float64 : first.type();
+    const ir::Value result = kFormula(ir::cast(first, work), ir::cast(rest, work)...);
+    return ir::cast(result, is_complex(result.type()) ? complex_dtype(first.type()) : first.type());
+  }
+};
+
+template <const Elementwise& kWidened>
+const Elementwise* widened_if_possible(std::span<const Operand> operands) {
+  const auto array = std::ranges::find_if(operands, &Operand::tensor);
+  return array != operands.end() && holds_dtype(array->tensor()->device(), float64) ? &kWidened
+                                                                                    : nullptr;
+}
+
+}  // namespace numweft::special
+
+/// `define` is one of the macros that define a function from its record.
+#define NUMWEFT_SPECIAL(define, function, text)                                             \
+  constexpr Elementwise function##_widened{.name = #function,                               \
+                                           .doc = "",                                       \
+                                           .dtypes = Dtypes::kRealFloating,                 \
+                                           .value = Evaluated<formulas::function, true>()}; \
+  define(function, .area = "special", .doc = (text), .dtypes = Dtypes::kRealFloating,       \
+         .value = Evaluated<formulas::function, false>(),                                   \
+         .shortcut = widened_if_possible<function##_widened>)
+
+/// For one of the results of the public function `whole`.
+#define NUMWEFT_SPECIAL_PART(whole, function)                                               \
+  constexpr Elementwise function##_widened{.name = #whole,                                  \
+                                           .doc = "",                                       \
+                                           .dtypes = Dtypes::kRealFloating,                 \
+                                           .value = Evaluated<formulas::function, true>()}; \
+  constexpr Elementwise function##_record {                                                 \
+    .name = #whole, .doc = "", .dtypes = Dtypes::kRealFloating,                             \
+    .value = Evaluated<formulas::function, false>(),                                        \
+    .shortcut = widened_if_possible<function##_widened>                                     \
+  }

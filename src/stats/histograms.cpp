@@ -1,0 +1,98 @@
+#include <cmath>
+
+#include "core/errors.h"
+#include "numweft/autograd.h"
+#include "numweft/elementwise.h"
+#include "numweft/indexing.h"
+#include "numweft/manipulation.h"
+#include "numweft/sorting.h"
+#include "numweft/statistics.h"
+#include "ops/checks.h"
+#include "ops/rule_helpers.h"
+
+namespace numweft {
+namespace {
+
+Tensor totals_of(std::string_view name, const Tensor& bins, int64_t count,
+                 const std::optional<Tensor>& weights, const Dims& shape) {
+  check_shape(name, {count}, int64);
+  if (!weights) return diff(searchsorted(sort(bins), arange(count + 1, {int64, bins.device()})));
+  if (weights->shape() != shape)
+    fail<ValueError>("{}: weights of shape {} do not fit shape {}", name, weights->shape(), shape);
+  const DType dtype = total_dtype(compute_dtype(weights->dtype()));
+  return scatter_reduce(zeros({count}, {dtype, bins.device()}), bins,
+                        converted(*weights, dtype).reshape({-1}));
+}
+
+Tensor equal_edges(const Tensor& x, int64_t bins, const HistogramOptions& options) {
+  if (bins < 1 || bins == INT64_MAX)
+    fail<ValueError>("histogram: bins is {}, but must be 1 or more", bins);
+  auto [low, high] = options.range   ? *options.range
+                     : x.size() == 0 ? std::pair(0.0, 1.0)
+                                     : std::pair(x.min().item<double>(), x.max().item<double>());
+  if (!(low <= high) || !std::isfinite(high - low))
+    fail<ValueError>("histogram: the range is from {} to {}, but must be finite, and rise", low,
+                     high);
+  const double margin = low == high ? 0.5 : 0;
+  // Rounded step by step, as NumPy's are.
+  Tensor edges = arange(bins + 1, {float64, Device()}) *
+                     ((high - low + 2 * margin) / static_cast<double>(bins)) +
+                 (low - margin);
+  copyto(edges[-1], high + margin);
+  return edges;
+}
+
+}  // namespace
+
+Tensor bincount(const Tensor& x, const BincountOptions& options) {
+  if (is_floating(x.dtype()) && x.size() > 0)
+    fail<TypeError>("bincount: counts integers, not {}", x.dtype());
+  if (x.ndim() != 1) fail<ValueError>("bincount: takes a vector, not shape {}", x.shape());
+  if (options.minlength < 0)
+    fail<ValueError>("bincount: minlength is {}, but must be 0 or more", options.minlength);
+  const Tensor bins = converted(x, int64);
+  const std::vector<int64_t> ends = x.size() == 0
+                                        ? std::vector<int64_t>{0, -1}
+                                        : stack({bins.min(), bins.max()}).to_vector<int64_t>();
+  if (ends[0] < 0 || ends[1] == INT64_MAX)
+    fail<ValueError>("bincount: x holds {}, which has no bin", ends[0] < 0 ? ends[0] : ends[1]);
+  return totals_of("bincount", bins, std::max(options.minlength, ends[1] + 1), options.weights,
+                   x.shape());
+}
+
+HistogramResult histogram(const Tensor& a, const HistogramOptions& options) {
+  const DType floats = compute_dtype(real_float_for("histogram", a.dtype()));
+  Tensor x = stop_gradient(a).reshape({-1});
+  Tensor edges;
+  Tensor exact_edges;
+  if (const auto* const given = std::get_if<Tensor>(&options.bins)) {
+    if (given->ndim() != 1 || given->size() < 2)
+      fail<ValueError>("histogram: bins of shape {} is no vector of two edges or more",
+                       given->shape());
+    exact_edges = edges = checked_copy(
+        "histogram", *given, (*given)[Slice{1}] >= (*given)[Slice{.stop = -1}], "bins must rise");
+  } else {
+    const Tensor precise = equal_edges(x, std::get<int64_t>(options.bins), options);
+    edges = converted(precise, floats).to_device(a.device());
+    exact_edges = edges;
+    // Integers are compared as such, since a float may not hold them.
+    if (!is_floating(a.dtype())) {
+      x = converted(x, a.dtype() == uint64 ? uint64 : int64);
+      exact_edges =
+          converted(concat({ceil(precise[Slice{.stop = -1}]), floor(precise[Slice{-1}]) + 1}),
+                    x.dtype())
+              .to_device(a.device());
+    }
+  }
+  // What lies outside goes to a bin at either end.
+  const int64_t count = edges.size() - 1;
+  Tensor bins = searchsorted(exact_edges, x, {"right"});
+  if (exact_edges.dtype() == edges.dtype()) bins = where(x == edges[-1], count, bins);
+  const Tensor totals =
+      totals_of("histogram", bins, count + 2, options.weights, a.shape())[Slice{1, -1}];
+  if (!options.density) return {totals, edges};
+  const Tensor shares = is_floating(totals.dtype()) ? totals : converted(totals, floats);
+  return {shares / shares.sum() / diff(edges), edges};
+}
+
+}  // namespace numweft

@@ -1,0 +1,132 @@
+// Statistics that are sums.
+
+#include <cmath>
+
+#include "core/errors.h"
+#include "numweft/autograd.h"
+#include "numweft/elementwise.h"
+#include "numweft/linalg.h"
+#include "numweft/manipulation.h"
+#include "numweft/statistics.h"
+#include "ops/checks.h"
+#include "ops/reduce_operation.h"
+#include "ops/rule_helpers.h"
+
+namespace numweft {
+namespace {
+
+Tensor as_floats(const Tensor& x) {
+  return converted(x, is_floating(x.dtype()) ? compute_dtype(x.dtype()) : default_dtype());
+}
+Tensor narrowed_like(const Tensor& result, const Tensor& x) {
+  return is_narrow_float(x.dtype()) ? converted(result, x.dtype()) : result;
+}
+Tensor without_nan(const Tensor& x, const Scalar& value) {
+  return is_floating(x.dtype()) ? where(isnan(x), value, x) : x;
+}
+
+Tensor extreme_without_nan(const Tensor& x, const ReduceOptions& options, bool is_largest) {
+  const auto reduce = is_largest ? max : min;
+  if (!is_real_float(x.dtype())) return reduce(x, options);
+  return where(
+      all(isnan(x), options), NAN,
+      reduce(without_nan(x, is_largest ? lowest_of(x.dtype()) : highest_of(x.dtype())), options));
+}
+
+/// A row for each variable.
+Tensor variables_of(std::string_view name, const Tensor& x, bool rowvar) {
+  if (x.ndim() > 2)
+    fail<ValueError>("{}: takes a vector or a matrix, not shape {}", name, x.shape());
+  return as_floats(x.ndim() < 2 ? x.reshape({1, x.size()}) : rowvar ? x : x.mT());
+}
+
+Tensor covariances(std::string_view name, const Tensor& m, const CovarianceOptions& options) {
+  Tensor x = variables_of(name, m, options.rowvar);
+  const int64_t count = x.shape()[1];
+  if (options.y) {
+    const Tensor y = variables_of(name, *options.y, options.rowvar);
+    if (y.shape()[1] != count)
+      fail<ValueError>("{}: the arrays have {} and {} observations", name, count, y.shape()[1]);
+    x = concat({x, y});
+  }
+  const auto weights_from = [&](const std::optional<Tensor>& given, std::string_view rule) {
+    if (!given) return ones({count}, {real_dtype(x.dtype()), x.device()});
+    if (given->shape() != Dims{count})
+      fail<ValueError>("{}: weights of shape {} do not fit {} observations", name, given->shape(),
+                       count);
+    return checked_copy(name, converted(*given, real_dtype(x.dtype())), *given >= 0, rule);
+  };
+  const Tensor trust = weights_from(options.aweights, "aweights must be 0 or more");
+  const Tensor weights = weights_from(options.fweights, "fweights must be 0 or more") * trust;
+  const Tensor total = weights.sum();
+  const Tensor centered = x - (x * weights).sum(1, true) / total;
+  return matmul(centered * weights, conjugated(centered.mT())) /
+         maximum(total - (weights * trust).sum() * options.ddof / total, 0);
+}
+
+/// The mean of a power of the distances from the mean, in units of the deviation.
+Tensor standard_moment(std::string_view name, const Tensor& a, int power,
+                       const stats::MomentOptions& options) {
+  real_float_for(name, a.dtype());
+  const Tensor x = as_floats(a);
+  if (x.size() == 0) return x.mean(options.axis, options.keepdims);
+  // The second mean takes away the rounding of the first, and leaves zeros of equal elements.
+  const Tensor nearly = x - x.mean(options.axis, true);
+  const Tensor gaps = nearly - nearly.mean(options.axis, true);
+  const Tensor scaled = gaps / abs(stop_gradient(gaps)).max(options.axis, true);
+  const Tensor squares = square(scaled);
+  return (squares * (power == 3 ? scaled : squares)).mean(options.axis, options.keepdims) /
+         pow(squares.mean(options.axis, options.keepdims), power / 2.0);
+}
+
+double sample_size(std::string_view name, const Tensor& a, const Axes& axis) {
+  return static_cast<double>(reduced_count(a.shape(), axis_mask(name, axis, a.ndim())));
+}
+
+}  // namespace
+
+Tensor nansum(const Tensor& x, const SumOptions& options) {
+  return sum(without_nan(x, 0), options);
+}
+
+Tensor nanmean(const Tensor& x, const ReduceOptions& options) {
+  const Tensor total = without_nan(as_floats(x), 0).sum(options.axis, options.keepdims);
+  return narrowed_like(total / converted(count_nonzero(x == x, options), real_dtype(total.dtype())),
+                       x);
+}
+
+Tensor nanmin(const Tensor& x, const ReduceOptions& options) {
+  return extreme_without_nan(x, options, false);
+}
+Tensor nanmax(const Tensor& x, const ReduceOptions& options) {
+  return extreme_without_nan(x, options, true);
+}
+
+Tensor cov(const Tensor& m, const CovarianceOptions& options) {
+  const Tensor c = covariances("cov", m, options);
+  return c.size() == 1 ? c.reshape({}) : c;
+}
+
+Tensor corrcoef(const Tensor& x, const CovarianceOptions& options) {
+  const Tensor c = covariances("corrcoef", x, options);
+  const Tensor deviations = sqrt(real(linalg::diagonal(c)));
+  const Tensor ratios = c / deviations / expand_dims(deviations, 1);
+  const Tensor r = is_complex(c.dtype()) ? ratios : where(abs(ratios) > 1, sign(ratios), ratios);
+  return r.size() == 1 ? r.reshape({}) : r;
+}
+
+Tensor stats::skew(const Tensor& a, const MomentOptions& options) {
+  const double n = sample_size("skew", a, options.axis);
+  return narrowed_like(standard_moment("skew", a, 3, options) *
+                           (options.bias || n < 3 ? 1 : std::sqrt(n * (n - 1)) / (n - 2)),
+                       a);
+}
+
+Tensor stats::kurtosis(const Tensor& a, const MomentOptions& options) {
+  const double n = sample_size("kurtosis", a, options.axis);
+  Tensor excess = standard_moment("kurtosis", a, 4, options) - 3;
+  if (!options.bias && n > 3) excess = fma(excess, n + 1, 6) * ((n - 1) / ((n - 2) * (n - 3)));
+  return narrowed_like(options.fisher ? excess : excess + 3, a);
+}
+
+}  // namespace numweft

@@ -1,0 +1,156 @@
+// Statistics of the order of elements.
+
+#include <cmath>
+
+#include "core/errors.h"
+#include "numweft/elementwise.h"
+#include "numweft/indexing.h"
+#include "numweft/manipulation.h"
+#include "numweft/sorting.h"
+#include "numweft/statistics.h"
+#include "ops/rule_helpers.h"
+#include "ops/sort_operation.h"
+
+namespace numweft {
+namespace {
+
+/// An array with the axes that are reduced as one, at the end.
+struct Samples {
+  Samples(std::string_view name, const Tensor& x, const Axes& axis, bool keepdims) {
+    if (is_complex(x.dtype())) fail<TypeError>("{}: {} has no order", name, x.dtype());
+    const uint32_t mask = axis_mask(name, axis, x.ndim());
+    const Tensor moved = permute_dims(x, axes_last(x.ndim(), mask));
+    const int kept = x.ndim() - std::popcount(mask);
+    length = element_count(moved.shape().slice(kept, x.ndim()));
+    shape = keepdims ? collapsed(x.shape(), mask) : moved.shape().slice(0, kept);
+    rows = moved.reshape({element_count(shape), length});
+  }
+
+  Tensor rows;
+  int64_t length;
+  /// Of a result.
+  Dims shape;
+};
+
+/// The elements of each row that would sort to two places, which are equal or neighbours.
+Tensor selected(const Tensor& rows, int64_t lower, int64_t upper) {
+  const int64_t length = rows.shape()[1];
+  const bool from_top = upper > length / 2;
+  const Tensor part = select_first(rows, from_top ? length - lower : upper + 1, from_top).values;
+  const Tensor edge = topk(part, upper - lower + 1, {.largest = !from_top}).values;
+  return from_top ? edge : flip(edge, 1);
+}
+
+Tensor interpolated(const Tensor& low, const Tensor& high, const Tensor& share) {
+  // The weighted sum keeps an infinity, and cannot overflow, but does not always rise with the
+  // share.
+  const Tensor gap = high - low;
+  const Tensor is_plain = isfinite(gap);
+  const Tensor step = where(is_plain, gap, 0);
+  return where(is_plain, where(share < 0.5, fma(step, share, low), fma(step, share - 1, high)),
+               where(share == 0, low, low * (1 - share) + high * share));
+}
+
+struct Levels {
+  Levels(const std::vector<double>& q) : values(q), shape{std::ssize(q)} {}
+  Levels(const Operand& q)
+      : values(q.tensor() != nullptr ? q.tensor()->to_vector<double>()
+                                     : std::vector{q.scalar().real()}),
+        shape(q.tensor() != nullptr ? q.tensor()->shape() : Dims()) {}
+
+  std::vector<double> values;
+  Dims shape;
+};
+
+Tensor quantiles_of(std::string_view name, const Tensor& x, const Levels& q, double whole,
+                    const QuantileOptions& options) {
+  constexpr int64_t kWorthSelecting = 2048;
+  const std::string& method = options.method;
+  const bool interpolates = method == "linear" || method == "midpoint";
+  if (!interpolates && method != "lower" && method != "higher" && method != "nearest") {
+    fail<ValueError>(
+        "{}: unknown method {}; the methods are linear, lower, higher, midpoint and nearest", name,
+        quote(method));
+  }
+  const Samples samples(name, x, options.axis, options.keepdims);
+  const std::vector<double>& levels = q.values;
+  std::vector<int64_t> lower;
+  std::vector<int64_t> upper;
+  std::vector<double> shares;
+  for (const double level : levels) {
+    if (!(level >= 0 && level <= whole))
+      fail<ValueError>("{}: q is {}, but must be from 0 to {}", name, level, whole);
+    double place = level / whole * static_cast<double>(samples.length - 1);
+    if (!interpolates)
+      place = method == "lower"    ? std::floor(place)
+              : method == "higher" ? std::ceil(place)
+                                   : std::nearbyint(place);
+    lower.push_back(static_cast<int64_t>(std::floor(place)));
+    upper.push_back(static_cast<int64_t>(std::ceil(place)));
+    shares.push_back(method == "midpoint" ? (std::ceil(place) - std::floor(place)) / 2
+                                          : place - std::floor(place));
+  }
+  Dims shape = q.shape;
+  shape.append(samples.shape.span());
+  const DType floats = real_float_for(name, x.dtype());
+  if (samples.length == 0) return full(shape, NAN, {floats, x.device()});
+
+  const bool selects = levels.size() == 1 && samples.length >= kWorthSelecting;
+  const Tensor ordered = selects ? selected(samples.rows, lower[0], upper[0]) : sort(samples.rows);
+  const auto at = [&](const std::vector<int64_t>& places) {
+    if (levels.size() == 1)
+      return ordered[{Slice{}, places[0] - (selects ? lower[0] : 0), newaxis}];
+    return take(ordered, asarray(places, {.device = x.device()}), 1);
+  };
+  Tensor result = at(lower);
+  if (interpolates) {
+    const CreationOptions work{compute_dtype(floats), x.device()};
+    result = converted(
+        interpolated(converted(result, *work.dtype), converted(at(upper), *work.dtype),
+                     levels.size() == 1 ? full({}, shares[0], work) : asarray(shares, work)),
+        floats);
+  }
+  if (is_floating(x.dtype()))
+    result = where(isnan(selects ? samples.rows.max(1, true) : ordered[{Slice{}, -1, newaxis}]),
+                   NAN, result);
+  return result.mT().reshape(shape);
+}
+
+}  // namespace
+
+Tensor quantile(const Tensor& x, const Operand& q, const QuantileOptions& options) {
+  return quantiles_of("quantile", x, q, 1, options);
+}
+Tensor percentile(const Tensor& x, const Operand& q, const QuantileOptions& options) {
+  return quantiles_of("percentile", x, q, 100, options);
+}
+Tensor quantile(const Tensor& x, const std::vector<double>& q, const QuantileOptions& options) {
+  return quantiles_of("quantile", x, q, 1, options);
+}
+Tensor percentile(const Tensor& x, const std::vector<double>& q, const QuantileOptions& options) {
+  return quantiles_of("percentile", x, q, 100, options);
+}
+Tensor median(const Tensor& x, const ReduceOptions& options) {
+  return quantiles_of("median", x, Operand(0.5), 1, {options.axis, options.keepdims});
+}
+
+stats::ModeResult stats::mode(const Tensor& a, const ReduceOptions& options) {
+  const Samples samples("mode", a, options.axis, options.keepdims);
+  const CreationOptions counting{int64, a.device()};
+  if (samples.length == 0)
+    return {full(samples.shape, NAN, {real_float_for("mode", a.dtype()), a.device()}),
+            zeros(samples.shape, counting)};
+  const Tensor ordered = sort(samples.rows);
+  const Tensor before = roll(ordered, {1}, 1);
+  // The runs of equal elements are numbered, and counted.
+  const Tensor starts = ((ordered != before) & ((ordered == ordered) | (before == before))) |
+                        (arange(samples.length, counting) == 0);
+  const Tensor run = cumulative_sum(starts, {1}) - 1;
+  const Tensor counts =
+      take_along_axis(scatter_reduce(zeros_like(run), run, 1, {.axis = 1}), run, 1);
+  const Tensor best = argmax(counts, {1, true});
+  return {take_along_axis(ordered, best, 1).reshape(samples.shape),
+          take_along_axis(counts, best, 1).reshape(samples.shape)};
+}
+
+}  // namespace numweft
