@@ -102,12 +102,14 @@ constexpr Routine kLu{.run =
                       .tangents = lu_tangents};
 
 constexpr Routine kPermutation{.run = [](const RoutineCall& call) {
-  // Panels hold floats, and an exchange only moves their bits.
+  // Panels hold floats, and an exchange only moves their bits. These are none that a GPU may flush.
+  constexpr int32_t kLeastNormalBits = 1 << 23;
   const Tensor& order = call.out[0];
-  copyto(order, expand_dims(arange(rows_of(order), same_kind(order)), 1));
+  add(expand_dims(arange(rows_of(order), same_kind(order)), 1), kLeastNormalBits, {order});
   const TensorData& data = order.internal();
   blocked::exchange_rows(make_tensor(data.storage, *data.backend, float32, data.layout, true),
                          call.in[0]);
+  order -= kLeastNormalBits;
 }};
 
 }  // namespace

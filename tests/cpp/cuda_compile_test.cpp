@@ -161,7 +161,10 @@ TEST_P(OnArchitecture, AttentionAndConvolutionCompile) {
   if (!is_hopper()) return;
   // The widest of the widest dtype has the most shared memory.
   const Tensor wide = card.array({2, 4, 256, 256}, float64);
-  grad([](const Tensor& y) { return sum(nn::attention(y, y, y, {.causal = true})); })(wide);
+  const auto attend = [](const Tensors& y) {
+    return Tensors{nn::attention(y[0], y[0], y[0], {.causal = true})};
+  };
+  vjp(attend, {wide}).pullback({wide});
   nn::attention(wide[{ellipsis, Slice{0, 1}, Slice{}}], wide, wide);
 }
 
