@@ -3,7 +3,6 @@
 namespace numweft::python {
 namespace {
 
-using random::DrawOptions;
 using random::Generator;
 using Size = const std::optional<Dims>&;
 using Given = const Values&;
