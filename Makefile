@@ -24,6 +24,12 @@ TEST_FLAGS := "-DNUMWEFT_TEST_PREFIX=$(ROOT)/.env/dev"
 endif
 PYTHON := PYTHONPATH="$(SITE)" "$(DEV_BIN)python3"
 CPP_FILES = $(shell find include src cli python examples tests -name '*.h' -o -name '*.cpp' -o -name '*.cuh')
+TIDY = xargs -n 1 -P $$(nproc) "$(DEV_BIN)clang-tidy" -p build --quiet --extra-arg=-Wno-ignored-gch
+# clang-tidy cannot read GCC's precompiled header, and one of its own saves a third of its time.
+TIDY_HEADER_FLAGS = -x c++-header -std=c++20 -O2 -DNDEBUG -DFMT_SHARED -fPIC -fvisibility=hidden \
+  -fvisibility-inlines-hidden -fno-math-errno -fno-trapping-math -ffp-contract=off -w \
+  -fpch-instantiate-templates -isystem "$(CONDA_PREFIX)/include" \
+  build/CMakeFiles/numweft_objects.dir/cmake_pch.hxx
 
 .PHONY: demo build package test wheel check-wheel bench lint format clean
 
@@ -62,8 +68,10 @@ lint: build/.configured-tests
 	"$(DEV_BIN)ruff" check .
 	"$(DEV_BIN)ruff" format --check .
 	cd "$(SITE)" && "$(DEV_BIN)mypy" --config-file "$(ROOT)/pyproject.toml" --cache-dir "$(ROOT)/build/mypy" -p numweft
-	printf '%s\n' $(filter %.cpp,$(CPP_FILES)) | xargs -n 1 -P $$(nproc) "$(DEV_BIN)clang-tidy" -p build --quiet \
-	  --extra-arg=-Wno-ignored-gch
+	$(if $(CONDA),"$(DEV_BIN)clang-22" $(TIDY_HEADER_FLAGS) -o build/tidy.pch)
+	printf '%s\n' $(filter src/%.cpp,$(CPP_FILES)) | $(TIDY) \
+	  $(if $(CONDA),--extra-arg=-O2 --extra-arg=-include-pch "--extra-arg=$(ROOT)/build/tidy.pch")
+	printf '%s\n' $(filter-out src/%,$(filter %.cpp,$(CPP_FILES))) | $(TIDY)
 
 format: $(DEV_ENV)
 	"$(DEV_BIN)clang-format" -i $(CPP_FILES)
