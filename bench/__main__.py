@@ -3,6 +3,7 @@ import dataclasses
 import json
 import re
 import sys
+import traceback
 from pathlib import Path
 
 import numpy as np
@@ -65,7 +66,7 @@ def main() -> None:
     rows = [row for row in listed if re.search(arguments.only, f"{row.group}: {row.name}")]
     if not rows:
         parser.error(f"no row matches {arguments.only!r}")
-    results = []
+    results, failed = [], []
     for number, row in enumerate(rows, 1):
         end = "\r" if sys.stderr.isatty() else "\n"
         print(
@@ -74,7 +75,12 @@ def main() -> None:
             file=sys.stderr,
             flush=True,
         )
-        results.append(run(row, str(info.device)))
+        try:
+            results.append(run(row, str(info.device)))
+        except Exception:  # noqa: BLE001
+            # The other rows took minutes, and are still worth having.
+            traceback.print_exc()
+            failed.append(row.name)
 
     title = f"{info.name} ({info.device.kind}), {nw.get_num_threads()} CPU threads"
     print(f"{title:79}\n{table(results)}")
@@ -91,6 +97,8 @@ def main() -> None:
     arguments.output.mkdir(parents=True, exist_ok=True)
     (arguments.output / f"{info.device.kind}.json").write_text(json.dumps(report, indent=2))
     draw_chart(results, title, arguments.output / f"{info.device.kind}.svg")
+    if failed:
+        sys.exit(f"these rows failed: {'; '.join(failed)}")
 
 
 main()

@@ -63,6 +63,19 @@ std::vector<std::string> options_for(Target target) {
           "--std=c++20", "--fmad=false", "--device-as-default-execution-space"};
 }
 
+/// Those that they include too. A kernel stays in the cache while other kernels' headers change.
+void append_included_headers(std::string& text) {
+  std::vector<bool> is_in(headers().names.size());
+  for (size_t before = 0; before != text.size();) {
+    before = text.size();
+    for (size_t i = 0; i < is_in.size(); ++i) {
+      if (is_in[i] || text.find(headers().names[i]) == std::string::npos) continue;
+      is_in[i] = true;
+      text += headers().texts[i];
+    }
+  }
+}
+
 std::vector<const char*> pointers_to(const std::vector<std::string>& texts) {
   std::vector<const char*> pointers(texts.size());
   std::ranges::transform(texts, pointers.begin(), &std::string::c_str);
@@ -139,7 +152,7 @@ std::string Compiler::compile(const std::string& source, Target target) const {
   std::string key = "NVRTC " + version_;
   for (const std::string& option : options_for(target)) key += " " + option;
   key += "\n" + source;
-  for (const std::string& text : headers().texts) key += text;
+  append_included_headers(key);
   return gpu::cached_on_disk(key, [&] { return run(source, target); });
 }
 
