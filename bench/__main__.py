@@ -77,7 +77,7 @@ def main() -> None:
         )
         try:
             results.append(run(row, str(info.device)))
-        except Exception:  # noqa: BLE001
+        except Exception:
             # The other rows took minutes, and are still worth having.
             traceback.print_exc()
             failed.append(row.name)

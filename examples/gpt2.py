@@ -95,16 +95,19 @@ def generate(weights: Weights, heads: int, prompt: list[int], count: int) -> Ite
     empty = nw.empty(shape, dtype=table.dtype, device=table.device)
     cache = [(nw.empty_like(empty), nw.empty_like(empty)) for _ in range(depth(weights))]
 
-    def step(tokens: nw.Tensor, places: nw.Tensor) -> tuple[nw.Tensor, nw.Tensor]:
+    def step(tokens: nw.Tensor, places: nw.Tensor) -> nw.Tensor:
         states = transform(weights, heads, tokens, places, cache)
-        return nw.argmax(logits(weights, states[:, -1:]), axis=-1), places[-1:] + 1
+        return nw.argmax(logits(weights, states[:, -1:]), axis=-1)
 
-    # The place is an array, so one trace serves every token after the prompt.
+    # The place is an array, so one trace serves every token after the prompt. It changes in place,
+    # because a replay has least to do when its arguments stay where they were.
     compiled = nw.compile(step)
     tokens = nw.asarray([prompt], device=table.device)
     places = nw.arange(len(prompt), device=table.device)
+    place = places[-1:].copy()
     for i in range(count):
-        tokens, places = (compiled if i else step)(tokens, places)
+        tokens = compiled(tokens, place) if i else step(tokens, places)
+        place += 1
         yield tokens.item()
 
 

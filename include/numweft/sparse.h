@@ -133,6 +133,8 @@ class Array24;
 /// Keeps the two largest magnitudes of each four, and of equals the earlier. The columns are a
 /// multiple of four.
 NUMWEFT_API Array24 prune_24(const Tensor& x);
+/// With 16-bit floats, it runs on the sparse tensor cores of a card that has them.
+NUMWEFT_API Tensor matmul(const Array24& a, const Tensor& b);
 
 /// A matrix that keeps two of every four neighbours along its rows.
 class NUMWEFT_API Array24 {
@@ -146,14 +148,16 @@ class NUMWEFT_API Array24 {
 
  private:
   friend Array24 prune_24(const Tensor& x);
+  friend Tensor matmul(const Array24& a, const Tensor& b);
   Array24(Tensor data, Tensor places) : data_(std::move(data)), places_(std::move(places)) {}
 
   Tensor data_;
-  /// A byte for each four: the first kept one's place, plus four times the second's.
+  /// Two bits for each kept element, in the order that tensor cores read: 32 words for each block
+  /// of 16 by 64. Word 4r + q has the columns from 16q on, of row r in its low half and of row r +
+  /// 8 in its high half.
   Tensor places_;
 };
 
-NUMWEFT_API Tensor matmul(const Array24& a, const Tensor& b);
 NUMWEFT_API Tensor matmul(const Tensor& a, const Array24& b);
 
 /// Reads a Matrix Market file, which may be gzipped: a coordinate file as COO, and an array file as

@@ -114,6 +114,12 @@ struct ClassConverter {
   }
 };
 
+#define NUMWEFT_CLASS_CONVERTER(Type, name)                     \
+  template <>                                                   \
+  struct Converter<Type> : ClassConverter<Type> {               \
+    static constexpr auto kName = nb::detail::const_name(name); \
+  }
+
 /// A Python object that any thread may let go of, even after the interpreter has ended.
 std::shared_ptr<const void> kept_alive(nb::object object);
 

@@ -44,14 +44,7 @@ inline nb::typed<nb::tuple, Tensor, nb::ellipsis> to_tuple(const std::vector<Ten
   return nb::tuple(nb::cast(arrays));
 }
 
-template <>
-struct Converter<random::Generator> {
-  static constexpr auto kName = nb::detail::const_name("Generator");
-  static random::Generator convert(nb::handle object) {
-    if (!nb::isinstance<random::Generator>(object)) refuse(object, "a Generator");
-    return nb::cast<random::Generator>(object);
-  }
-};
+NUMWEFT_CLASS_CONVERTER(random::Generator, "Generator");
 
 /// Whether an operand asks for the operators of arrays to be left to it, as NumPy lets it.
 inline bool takes_over_operators(nb::handle other) {

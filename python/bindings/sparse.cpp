@@ -13,11 +13,6 @@ using solvers::LinearOperator;
 using solvers::SparseLU;
 using solvers::SparseQR;
 
-#define NUMWEFT_CLASS_CONVERTER(Type, name)                     \
-  template <>                                                   \
-  struct Converter<Type> : ClassConverter<Type> {               \
-    static constexpr auto kName = nb::detail::const_name(name); \
-  }
 NUMWEFT_CLASS_CONVERTER(Array, "Array");
 NUMWEFT_CLASS_CONVERTER(Array24, "Array24");
 NUMWEFT_CLASS_CONVERTER(SparseLU, "Factors");

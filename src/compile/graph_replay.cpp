@@ -11,7 +11,7 @@ GraphReplay::GraphReplay(const Program& program, const Lifetimes& lifetimes,
                          std::unique_ptr<LaunchGraph> graph)
     : program_(program),
       lifetimes_(lifetimes),
-      checks_(program.steps.size()),
+
       graph_(std::move(graph)) {
   plan_memory();
 }
@@ -59,8 +59,8 @@ void GraphReplay::rehearse_moved_steps(Bindings& bindings) {
       const Tensors inputs = tensors_at(program_, step.inputs, bindings);
       const Tensors results = tensors_at(program_, step.results, bindings);
       if (std::ranges::all_of(results, [](const Tensor& x) { return x.size() == 0; })) continue;
-      checks_[i].clear();
-      const Rehearsal rehearsal(workspaces_, checks_[i]);
+      offenders_.begin_step(i);
+      const Rehearsal rehearsal(workspaces_, offenders_);
       graph_->rehearse(i, [&] {
         step.operation->evaluate({*step.operation, inputs, step.attributes, step.name}, results);
       });
@@ -82,9 +82,7 @@ void GraphReplay::pass_checks_on(const Bindings& bindings) const {
   IndexChecks added;
   for (size_t i = 1; i < lists.size(); ++i)
     added.insert(added.end(), lists[i]->begin(), lists[i]->end());
-  for (const IndexChecks& of_step : checks_) {
-    for (const std::shared_ptr<IndexCheck>& check : of_step) added.push_back(check->renewed());
-  }
+  std::ranges::move(offenders_.snapshot(), std::back_inserter(added));
   if (lists.empty() && added.empty()) return;
   const std::shared_ptr<const IndexChecks> all =
       joined_checks(lists.empty() ? nullptr : lists[0], added);
@@ -102,6 +100,7 @@ void GraphReplay::run(Bindings& bindings) {
   for (const std::shared_ptr<Storage>& block : blocks_) written.push_back(block.get());
   for (const Rehearsal::Workspace& workspace : workspaces_)
     written.push_back(workspace.storage.get());
+  offenders_.list_storages(written);
   graph_->launch(read, written);
   pass_checks_on(bindings);
 }

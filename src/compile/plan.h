@@ -6,6 +6,7 @@
 
 #include "compile/program.h"
 #include "core/backend.h"
+#include "core/offender_table.h"
 
 namespace numweft::tracing {
 
@@ -53,8 +54,7 @@ class GraphReplay {
   std::vector<std::shared_ptr<Storage>> blocks_;
   std::vector<std::pair<int, Binding>> locals_;
   std::vector<Rehearsal::Workspace> workspaces_;
-  /// For each step.
-  std::vector<IndexChecks> checks_;
+  OffenderTable offenders_;
   /// For each buffer, where the graph expects it. Empty if the graph is not whole.
   std::vector<std::pair<const std::byte*, int64_t>> addresses_;
   std::unique_ptr<LaunchGraph> graph_;

@@ -24,10 +24,7 @@ void check_writable(std::string_view operation, const Tensor& destination) {
 }
 
 void check_same_device(const Call& call, const Backend& first, const Backend& second) {
-  if (&first != &second) {
-    fail<ValueError>("{}: the arrays are on different devices: {} and {}; move one with to_device",
-                     call.name(), first.device(), second.device());
-  }
+  if (&first != &second) require_device(call.name(), first.device(), second.device());
 }
 
 void infer(const Call& call, ResultSpecs& specs) {

@@ -115,6 +115,8 @@ class Backend {
   virtual void matmul(const MatmulTask& task) = 0;
   /// Throws what `matmul` would for a kernel that cannot run. It touches no memory.
   virtual MatmulPlan explain(const MatmulTask& task) = 0;
+  /// Whether `matmul` takes a task with `kept_places`, of 16-bit floats.
+  virtual bool multiplies_pruned() const { return false; }
   /// Fills `result`, and the task's peaks and inverses.
   virtual void attend(const AttentionTask& task, const Tensor& result) = 0;
   virtual void attend_backward(const AttentionTask& task, const AttentionGradients& gradients) = 0;

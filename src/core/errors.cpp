@@ -29,4 +29,17 @@ std::string format_bytes(int64_t count) {
   return fmt::format("{:.{}f} {}", bytes, unit == 0 ? 0 : 1, kUnits[unit]);
 }
 
+void require_device(std::string_view name, Device first, Device second) {
+  if (first != second) {
+    fail<ValueError>("{}: the arrays are on different devices: {} and {}; move one with to_device",
+                     name, first, second);
+  }
+}
+
+std::string lowered(std::string_view text) {
+  std::string result(text);
+  for (char& c : result) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
+  return result;
+}
+
 }  // namespace numweft

@@ -25,6 +25,11 @@ std::string quote(std::string_view text);
 int choice_of(std::string_view name, std::string_view parameter, std::string_view word,
               std::initializer_list<std::string_view> words);
 
+void require_device(std::string_view name, Device first, Device second);
+
+/// With its ASCII capitals in lower case.
+std::string lowered(std::string_view text);
+
 /// "1.5 GiB".
 std::string format_bytes(int64_t count);
 

@@ -4,6 +4,7 @@
 
 #include "core/backend.h"
 #include "core/errors.h"
+#include "core/offender_table.h"
 #include "core/recording.h"
 
 namespace numweft {
@@ -33,36 +34,47 @@ std::shared_ptr<const IndexChecks> joined_checks(const std::shared_ptr<const Ind
   return checks.empty() ? nullptr : std::make_shared<const IndexChecks>(std::move(checks));
 }
 
-std::shared_ptr<IndexCheck> IndexCheck::renewed() const {
-  Tensor copy = allocate_tensor(operation_, {}, int64, backend_of(offender_));
-  run_copy(offender_, copy);
-  return std::make_shared<IndexCheck>(operation_, std::move(copy), size_, refusal_);
-}
+IndexCheck::IndexCheck(std::string_view operation, Tensor offender, int64_t size, Refusal refusal)
+    : IndexCheck(std::make_shared<const Rules>(1, Rule{std::string(operation), size, refusal}),
+                 std::move(offender)) {}
 
-void wait_for_check(std::shared_ptr<IndexCheck> check) {
-  Rehearsal* const rehearsal = Rehearsal::active();
-  rehearsal != nullptr ? rehearsal->postpone(std::move(check)) : check->enforce();
+std::vector<int64_t> IndexCheck::read_offenders() const {
+  std::vector<int64_t> found(rules_->size());
+  backend_of(offenders_).download(offenders_, found.data());
+  return found;
 }
 
 bool IndexCheck::passes() {
-  if (found_ == kUnknown) {
-    int64_t index = 0;
-    backend_of(offender_).download(offender_, &index);
-    found_ = index;
+  if (verdict_ == Verdict::kUnknown) {
+    verdict_ = std::ranges::count(read_offenders(), 0) == std::ssize(*rules_) ? Verdict::kPasses
+                                                                              : Verdict::kFails;
   }
-  return found_ == 0;
+  return is_known_to_pass();
 }
 
 void IndexCheck::enforce() {
   if (passes()) return;
-  if (refusal_ != nullptr) refusal_(operation_, found_, size_);
-  fail<IndexError>("{}: {} is out of range for an axis of size {}", operation_, found_.load(),
-                   size_);
+  const std::vector<int64_t> found = read_offenders();
+  const auto offender = std::ranges::find_if(found, [](int64_t index) { return index != 0; });
+  const auto& [operation, size, refusal] = (*rules_)[offender - found.begin()];
+  if (refusal != nullptr) refusal(operation, *offender, size);
+  fail<IndexError>("{}: {} is out of range for an axis of size {}", operation, *offender, size);
+}
+
+Tensor allocate_offender(std::string_view operation, Backend& backend) {
+  Rehearsal* const rehearsal = Rehearsal::active();
+  return rehearsal != nullptr ? rehearsal->offenders().next_place(backend)
+                              : allocate_tensor(operation, {}, int64, backend);
+}
+
+void wait_for_check(const std::shared_ptr<IndexCheck>& check) {
+  Rehearsal* const rehearsal = Rehearsal::active();
+  rehearsal != nullptr ? rehearsal->offenders().add(*check) : check->enforce();
 }
 
 void defer_check(const Tensor& result, std::shared_ptr<IndexCheck> check) {
   result.device().is_cpu() || Rehearsal::active() != nullptr
-      ? wait_for_check(std::move(check))
+      ? wait_for_check(check)
       : add_checks(*result.internal().storage, {std::move(check)});
 }
 

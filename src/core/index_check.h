@@ -16,34 +16,49 @@ class IndexCheck {
  public:
   using Refusal = void (*)(std::string_view operation, int64_t offender, int64_t size);
 
+  struct Rule {
+    std::string operation;
+    int64_t size = 0;
+    Refusal refusal = nullptr;
+
+    friend bool operator==(const Rule&, const Rule&) = default;
+  };
+  using Rules = std::vector<Rule>;
+
   /// `offender` is one int64: an index that is out of range for `size`, or 0 if there is none. It
   /// may mean something else to a `refusal`, which then throws in place of the IndexError.
-  IndexCheck(std::string_view operation, Tensor offender, int64_t size, Refusal refusal = nullptr)
-      : operation_(operation), offender_(std::move(offender)), size_(size), refusal_(refusal) {}
+  IndexCheck(std::string_view operation, Tensor offender, int64_t size, Refusal refusal = nullptr);
+  /// Several in one, with an offender for each rule.
+  IndexCheck(std::shared_ptr<const Rules> rules, Tensor offenders)
+      : rules_(std::move(rules)), offenders_(std::move(offenders)) {}
 
   /// Waits for the device, and throws the IndexError if there is one.
   void enforce();
   /// Waits likewise.
   bool passes();
-  bool is_known_to_pass() const { return found_ == 0; }
-  /// A check of what the offender holds now, for one that a replay will overwrite.
-  std::shared_ptr<IndexCheck> renewed() const;
+  bool is_known_to_pass() const { return verdict_ == Verdict::kPasses; }
+
+  const Rules& rules() const { return *rules_; }
+  const Tensor& offenders() const { return offenders_; }
 
  private:
-  static constexpr int64_t kUnknown = INT64_MIN;
+  enum class Verdict : uint8_t { kUnknown, kPasses, kFails };
 
-  std::string operation_;
-  Tensor offender_;
-  int64_t size_;
-  Refusal refusal_;
-  std::atomic<int64_t> found_ = kUnknown;
+  std::vector<int64_t> read_offenders() const;
+
+  std::shared_ptr<const Rules> rules_;
+  Tensor offenders_;
+  std::atomic<Verdict> verdict_ = Verdict::kUnknown;
 };
+
+/// For a kernel to fill. It spares a graph a copy.
+Tensor allocate_offender(std::string_view operation, Backend& backend);
 
 /// Enforces the check at once on the CPU, and otherwise leaves it with `result`.
 void defer_check(const Tensor& result, std::shared_ptr<IndexCheck> check);
 
 /// Enforces the check at once, unless its kernel is only being rehearsed.
-void wait_for_check(std::shared_ptr<IndexCheck> check);
+void wait_for_check(const std::shared_ptr<IndexCheck>& check);
 /// `before` and `added` together, less those that are known to pass. Null is none.
 std::shared_ptr<const IndexChecks> joined_checks(const std::shared_ptr<const IndexChecks>& before,
                                                  const IndexChecks& added);

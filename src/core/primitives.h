@@ -321,6 +321,9 @@ struct MatmulTask {
   const RowGroups* groups = nullptr;
   /// For real floats.
   const Patches* patches = nullptr;
+  /// If set, a is one matrix that holds two of every four elements, and so has k / 2 columns. These
+  /// are their places, as `sparse::Array24` has them.
+  const Tensor* kept_places = nullptr;
 
   int64_t batch_count() const { return batch[0] * batch[1]; }
   DType accumulator() const { return accumulator_dtype(a.dtype); }

@@ -20,8 +20,8 @@ void throw_escaped(std::string_view operation) {
       operation);
 }
 
-Rehearsal::Rehearsal(std::vector<Workspace>& workspaces, IndexChecks& checks)
-    : workspaces_(workspaces), checks_(checks) {
+Rehearsal::Rehearsal(std::vector<Workspace>& workspaces, OffenderTable& offenders)
+    : workspaces_(workspaces), offenders_(offenders) {
   active_ = this;
 }
 

@@ -11,6 +11,8 @@
 
 namespace numweft {
 
+class OffenderTable;
+
 /// A place outside a function that holds a tensor or none, such as the `grad` of a parameter.
 class Slot {
  public:
@@ -82,8 +84,8 @@ class Rehearsal {
     int64_t bytes;
   };
 
-  /// It takes from `workspaces` and adds to them, and adds to `checks`.
-  Rehearsal(std::vector<Workspace>& workspaces, IndexChecks& checks);
+  /// It takes from `workspaces` and adds to them, and its checks go to `offenders`.
+  Rehearsal(std::vector<Workspace>& workspaces, OffenderTable& offenders);
   Rehearsal(const Rehearsal&) = delete;
   Rehearsal& operator=(const Rehearsal&) = delete;
   ~Rehearsal() { active_ = nullptr; }
@@ -91,12 +93,12 @@ class Rehearsal {
   static Rehearsal* active() { return active_; }
 
   std::shared_ptr<Storage> allocate(Backend& backend, int64_t bytes);
-  void postpone(std::shared_ptr<IndexCheck> check) { checks_.push_back(std::move(check)); }
+  OffenderTable& offenders() const { return offenders_; }
 
  private:
   static inline thread_local Rehearsal* active_ = nullptr;
   std::vector<Workspace>& workspaces_;
-  IndexChecks& checks_;
+  OffenderTable& offenders_;
 };
 
 }  // namespace numweft

@@ -15,8 +15,8 @@ namespace {
 
 enum class Format : uint8_t { kNpy, kNpz, kSafetensors };
 
-Format format_of_name(std::string path) {
-  for (char& c : path) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+Format format_of_name(std::string_view name) {
+  const std::string path = lowered(name);
   return path.ends_with(".npz")           ? Format::kNpz
          : path.ends_with(".safetensors") ? Format::kSafetensors
                                           : Format::kNpy;

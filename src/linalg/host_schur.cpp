@@ -6,6 +6,7 @@
 #include <cmath>
 #include <limits>
 
+#include "core/host_complex.h"
 #include "linalg/host.h"
 
 namespace numweft::linalg::host {
@@ -13,14 +14,6 @@ namespace {
 
 constexpr double kEpsilon = std::numeric_limits<double>::epsilon();
 constexpr double kTiny = std::numeric_limits<double>::min() / kEpsilon;
-
-double conjugate(double x) { return x; }
-Complex conjugate(Complex z) { return std::conj(z); }
-double times(double a, double b) { return a * b; }
-/// The library's complex product calls a function to look for infinities.
-Complex times(Complex a, Complex b) {
-  return {a.real() * b.real() - a.imag() * b.imag(), a.real() * b.imag() + a.imag() * b.real()};
-}
 
 template <class T>
 struct Rotation {

@@ -1,6 +1,5 @@
 #include "linalg/routine.h"
 
-#include "core/index_check.h"
 #include "numweft/autograd.h"
 
 namespace numweft::linalg {
@@ -83,51 +82,12 @@ constexpr Operation kRoutine{
     .derivatives = &kDerivatives,
     .batching_rule = batch_routine};
 
-template <Fault kFault>
-void refuse(std::string_view name, int64_t from_end, int64_t count) {
-  const std::string item = describe_item(count - from_end, count);
-  if (kFault == Fault::kBadPivot)
-    fail<ValueError>("{}: a pivot of {} is not one of its rows", name, item);
-  fail<LinAlgError>("{}: {} is {}", name, item,
-                    kFault == Fault::kSingular ? "singular" : "not positive definite");
-}
-
-constexpr Routine kCheck{
-    .run =
-        [](const RoutineCall& call) {
-          copyto(call.out[0], call.in[0]);
-          refuse_faulty(call.name, call.in[1], static_cast<Fault>(call.flags));
-        },
-    .tangents = [](const RoutineCall& /*call*/,
-                   const OptionalTensors& given) { return OptionalTensors{given[0]->copy()}; },
-    .cotangents = [](const RoutineCall& /*call*/, const Tensor& given,
-                     const Flags& /*wanted*/) { return OptionalTensors{given}; }};
-
 }  // namespace
 
 Tensors apply_routine(const Routine& routine, std::string_view name, const Tensors& inputs,
                       const std::vector<MatrixSpec>& results, uint32_t flags) {
   const RoutineAttributes attributes{&routine, results, flags};
   return apply_many({kRoutine, inputs, Attributes(attributes), name});
-}
-
-void refuse_faulty(std::string_view name, const Tensor& is_faulty, Fault fault) {
-  constexpr std::array<IndexCheck::Refusal, 3> kRefusals{
-      refuse<Fault::kSingular>, refuse<Fault::kIndefinite>, refuse<Fault::kBadPivot>};
-  if (is_faulty.size() == 0) return;
-  const int64_t count = count_of(is_faulty);
-  const Tensor from_end = arange(count, 0, -1, {int64, is_faulty.device()}).reshape({count, 1, 1});
-  wait_for_check(std::make_shared<IndexCheck>(name, where(is_faulty, from_end, 0).max(), count,
-                                              kRefusals[static_cast<size_t>(fault)]));
-}
-
-Tensor unless_faulty(std::string_view name, const Tensor& x, const Tensor& is_faulty, Fault fault) {
-  return apply_routine(kCheck, name, {x, is_faulty}, {MatrixSpec::of(x)},
-                       static_cast<uint32_t>(fault))[0];
-}
-
-std::string describe_item(int64_t item, int64_t count) {
-  return count == 1 ? "the matrix" : fmt::format("matrix {} of the stack of {}", item, count);
 }
 
 }  // namespace numweft::linalg

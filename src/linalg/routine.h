@@ -3,6 +3,7 @@
 // A routine is a basic operation that is computed from other operations, by an algorithm that is
 // not fit to be differentiated. It states its tangents, and its reverse rule is their transpose.
 
+#include "linalg/faults.h"
 #include "linalg/matrices.h"
 
 namespace numweft::linalg {
@@ -41,15 +42,5 @@ struct MatrixSpec {
 /// Each result has the batch of the first input. `name` is a literal, for errors.
 Tensors apply_routine(const Routine& routine, std::string_view name, const Tensors& inputs,
                       const std::vector<MatrixSpec>& results, uint32_t flags = 0);
-
-enum class Fault : uint8_t { kSingular, kIndefinite, kBadPivot };
-
-/// Throws for the first matrix that has a true among `is_faulty`. For use within a routine.
-void refuse_faulty(std::string_view name, const Tensor& is_faulty, Fault fault);
-/// `x`, once that has been done.
-Tensor unless_faulty(std::string_view name, const Tensor& x, const Tensor& is_faulty, Fault fault);
-
-/// "the matrix", or "matrix 2 of the stack of 5".
-std::string describe_item(int64_t item, int64_t count);
 
 }  // namespace numweft::linalg

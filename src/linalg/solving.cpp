@@ -8,7 +8,7 @@ namespace numweft::linalg {
 namespace {
 
 Tensor unless_singular(std::string_view name, const Tensor& x, const Tensor& triangle) {
-  return unless_faulty(name, x, diagonal_row(triangle) == 0, Fault::kSingular);
+  return unless_faulty(name, x, diagonal_row(triangle), Fault::kSingular);
 }
 
 Tensor solved(std::string_view name, const Tensor& a, const Tensor& b) {

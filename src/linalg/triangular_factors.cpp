@@ -72,7 +72,7 @@ constexpr Routine kCholesky{
           const Tensor work = column_major(call.in[0]);
           blocked::cholesky(work);
           where(is_lower(work), work, 0, {call.out[0]});
-          refuse_faulty(call.name, isnan(diagonal_row(work)), Fault::kIndefinite);
+          refuse_faulty(call.name, diagonal_row(work), Fault::kIndefinite);
         },
     .tangents =
         [](const RoutineCall& call, const OptionalTensors& given) {

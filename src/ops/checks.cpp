@@ -2,6 +2,7 @@
 
 #include "core/errors.h"
 #include "core/index_check.h"
+#include "numweft/autograd.h"
 #include "numweft/elementwise.h"
 #include "numweft/reductions.h"
 #include "ops/rule_helpers.h"
@@ -9,15 +10,26 @@
 namespace numweft {
 namespace {
 
-void evaluate_check(const Call& call, std::span<const Tensor> results) {
-  run_copy(call.inputs[0], results[0]);
+struct Check {
+  Inspection inspection;
+  std::string_view rule;
+
+  friend bool operator==(const Check&, const Check&) = default;
+};
+
+void require_all(std::string_view name, const Tensor& copy, const Tensor& is_valid,
+                 std::string_view rule) {
   const auto refusal = [](std::string_view message, int64_t /*faults*/, int64_t /*size*/) {
     fail<ValueError>("{}", message);
   };
-  const std::string message =
-      fmt::format("{}: {}", call.name(), call.attributes.as<std::string_view>());
-  defer_check(results[0], std::make_shared<IndexCheck>(
-                              message, 1 - converted(all(call.inputs[1]), int64), 0, refusal));
+  defer_check(copy, std::make_shared<IndexCheck>(fmt::format("{}: {}", name, rule),
+                                                 1 - converted(all(is_valid), int64), 0, refusal));
+}
+
+void evaluate_check(const Call& call, std::span<const Tensor> results) {
+  run_copy(call.inputs[0], results[0]);
+  const auto& [inspection, rule] = call.attributes.as<Check>();
+  inspection(call.name(), results[0], call.inputs[1], rule);
 }
 
 constexpr Derivatives kCheckDerivatives{
@@ -45,7 +57,13 @@ constexpr Operation kCheck{
 
 Tensor checked_copy(std::string_view name, const Tensor& x, const Tensor& is_valid,
                     std::string_view rule) {
-  return apply({kCheck, {{x, is_valid}}, Attributes(rule), name});
+  return inspected_copy(name, x, is_valid, require_all, rule);
+}
+
+Tensor inspected_copy(std::string_view name, const Tensor& x, const Tensor& evidence,
+                      Inspection inspection, std::string_view rule) {
+  const Check check{inspection, rule};
+  return apply({kCheck, {{x, stop_gradient(evidence)}}, Attributes(check), name});
 }
 
 }  // namespace numweft

@@ -10,4 +10,13 @@ namespace numweft {
 Tensor checked_copy(std::string_view name, const Tensor& x, const Tensor& is_valid,
                     std::string_view rule);
 
+/// Looks at `evidence`, which has any batches of `vmap` in front, and throws or leaves a check with
+/// `copy`.
+using Inspection = void (*)(std::string_view name, const Tensor& copy, const Tensor& evidence,
+                            std::string_view rule);
+
+/// The same, with a check of the caller's own.
+Tensor inspected_copy(std::string_view name, const Tensor& x, const Tensor& evidence,
+                      Inspection inspection, std::string_view rule = {});
+
 }  // namespace numweft

@@ -36,7 +36,7 @@ void evaluate_groups(const Call& call, std::span<const Tensor> results) {
   Backend& backend = backend_of(a);
   const int64_t count = b.shape()[0];
   const RowGroups groups{ends_of(call.inputs[2], count), call.inputs[2].size() > count,
-                         allocate_tensor(kName, {}, int64, backend)};
+                         allocate_offender(kName, backend)};
   const Dims shape{1, count, a.shape()[0], b.shape()[2]};
   const auto matrices = [&](const Tensor& x) {
     Access access = Access::of(x, shape);

@@ -54,7 +54,7 @@ std::shared_ptr<IndexCheck> start_check(const Call& call, const Tensor& indices,
                                         Bounds bounds) {
   Backend& backend = backend_of(indices);
   const Dims& shape = indices.shape();
-  Tensor offender = allocate_tensor(call.name(), {}, int64, backend);
+  Tensor offender = allocate_offender(call.name(), backend);
   ReduceTask task{&offender_reduction(indices.dtype(), bounds),
                   shape,
                   0,

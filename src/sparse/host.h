@@ -10,14 +10,12 @@
 #include <tuple>
 #include <utility>
 #include <vector>
+#include "core/host_complex.h"
 
 namespace numweft::sparse::host {
 
 using Indices = std::vector<int32_t>;
 using Complex = std::complex<double>;
-
-inline double conjugate(double x) { return x; }
-inline Complex conjugate(Complex z) { return std::conj(z); }
 
 /// The places of a matrix, by lines. These are its rows, unless something says that they are
 /// columns.

@@ -12,12 +12,6 @@
 namespace numweft::sparse::host {
 namespace {
 
-double times(double a, double b) { return a * b; }
-/// The standard's product calls a function, to recover infinities.
-Complex times(Complex a, Complex b) {
-  return {a.real() * b.real() - a.imag() * b.imag(), a.real() * b.imag() + a.imag() * b.real()};
-}
-
 /// Gilbert and Peierls's left-looking method (1988), with Eisenstat and Liu's pruning (1992).
 /// Columns of L that have the same rows form a supernode, whose updates are summed before they are
 /// scattered.

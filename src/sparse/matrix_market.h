@@ -27,12 +27,6 @@ inline Tensor mirrored(const Tensor& values, Symmetry symmetry) {
                                             : values;
 }
 
-inline std::string lowered(std::string_view word) {
-  std::string result(word);
-  for (char& c : result) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
-  return result;
-}
-
 /// On the CPU. Errors give the cause alone: the caller names the file.
 std::variant<Array, Tensor> read(std::string_view file);
 

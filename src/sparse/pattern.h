@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "core/errors.h"
+#include "core/function_ref.h"
 #include "core/recording.h"
 #include "core/sparse.h"
 #include "numweft/elementwise.h"
@@ -123,6 +124,8 @@ Array from_entries(std::string_view name, const Dims& shape, const Tensor& rows,
 /// `a` with only the entries for which a vector of bools is true.
 Array filtered(const Array& a, const Tensor& keeps);
 
-void require_device(std::string_view name, Device first, Device second);
+/// Has `fill` write a contiguous array, and copies that to `result` unless it is one. A result that
+/// `compile` has placed may be any view.
+void fill_contiguously(const Tensor& result, FunctionRef<void(const Tensor&)> fill);
 
 }  // namespace numweft::sparse

@@ -16,16 +16,14 @@ const SharedPattern& pattern_of(const Call& call) { return call.attributes.as<Sh
 Tensor apply_product(const SharedPattern& pattern, const Tensor& values, const Tensor& x);
 
 void evaluate_product(const Call& call, std::span<const Tensor> results) {
-  // A result that `compile` has placed may be any view.
-  const Tensor& out = results[0];
-  const Tensor y = out.is_contiguous() ? out : empty(out.shape(), same_kind(out));
-  backend_of(y).sparse_product(
-      {{call.inputs[kPointers], call.inputs[kIndices], ascontiguousarray(call.inputs[kValues])},
-       call.inputs[kTiles],
-       pattern_of(call)->tiling().longest_row,
-       ascontiguousarray(call.inputs[kDense]),
-       y});
-  if (!out.is_contiguous()) run_copy(y, out);
+  fill_contiguously(results[0], [&](const Tensor& y) {
+    backend_of(y).sparse_product(
+        {{call.inputs[kPointers], call.inputs[kIndices], ascontiguousarray(call.inputs[kValues])},
+         call.inputs[kTiles],
+         pattern_of(call)->tiling().longest_row,
+         ascontiguousarray(call.inputs[kDense]),
+         y});
+  });
 }
 
 OptionalTensors forward(const Call& call, std::span<const Tensor> /*results*/,

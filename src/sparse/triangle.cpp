@@ -75,17 +75,16 @@ struct Substitution {
 enum Input : uint8_t { kRight, kPointers, kIndices, kValues, kDiagonal };
 
 void evaluate_substitution(const Call& call, std::span<const Tensor> results) {
-  const auto& [levels, is_lower] = call.attributes.as<Substitution>();
-  const Tensor& out = results[0];
-  const Tensor x = out.is_contiguous() ? out : empty(out.shape(), same_kind(out));
-  backend_of(x).substitute(
-      {{call.inputs[kPointers], call.inputs[kIndices], ascontiguousarray(call.inputs[kValues])},
-       ascontiguousarray(call.inputs[kDiagonal]),
-       is_lower,
-       levels.get(),
-       ascontiguousarray(call.inputs[kRight]),
-       x});
-  if (!out.is_contiguous()) run_copy(x, out);
+  const auto& substitution = call.attributes.as<Substitution>();
+  fill_contiguously(results[0], [&](const Tensor& x) {
+    backend_of(x).substitute(
+        {{call.inputs[kPointers], call.inputs[kIndices], ascontiguousarray(call.inputs[kValues])},
+         ascontiguousarray(call.inputs[kDiagonal]),
+         substitution.is_lower,
+         substitution.levels.get(),
+         ascontiguousarray(call.inputs[kRight]),
+         x});
+  });
 }
 
 constexpr Operation kSubstitute{

@@ -1,9 +1,157 @@
 // Matrices that keep two of every four elements.
 
+#include "core/backend.h"
+#include "numweft/autograd.h"
 #include "numweft/products.h"
 #include "sparse/pattern.h"
 
 namespace numweft::sparse {
+
+namespace {
+
+// The block of a matrix whose places fill 32 words, counted in rows and in fours.
+constexpr int64_t kBlock = 16;
+/// The first two of a four. Tensor cores need valid places even past the matrix's edge.
+constexpr int kFirstTwo = 4;
+
+/// For each nibble of a block's words, as [2, 8, 1, 4, 4], how far up it lies.
+Tensor nibble_shifts(Device device) {
+  return arange(0, 32, 4, {uint32, device}).reshape({2, 1, 1, 1, 4});
+}
+
+/// From a nibble for each four: the first kept one's place, plus four times the second's.
+Tensor packed(const Tensor& nibbles) {
+  const int64_t down = ceil_div(nibbles.shape()[0], kBlock);
+  const int64_t across = ceil_div(nibbles.shape()[1], kBlock);
+  const Tensor whole =
+      pad(converted(nibbles, uint32),
+          {{0, down * kBlock - nibbles.shape()[0]}, {0, across * kBlock - nibbles.shape()[1]}},
+          {.constant_values = kFirstTwo});
+  const Tensor words =
+      (whole.reshape({down, 2, 8, across, 4, 4}) << nibble_shifts(whole.device())).sum({1, 5});
+  return converted(swapaxes(words, 1, 2), uint32).reshape({down, across, 32});
+}
+
+/// As [rows, fours, 2].
+Tensor unpacked(const Tensor& words, const Dims& kept_shape) {
+  const int64_t down = words.shape()[0];
+  const int64_t across = words.shape()[1];
+  const Tensor spread = swapaxes(words.reshape({down, across, 8, 4}), 1, 2);
+  const Tensor all = expand_dims(expand_dims(spread, 1), 5) >> nibble_shifts(words.device());
+  const Tensor nibbles =
+      converted(all & 15, uint8)
+          .reshape({down * kBlock,
+                    across * kBlock})[{Slice{0, kept_shape[0]}, Slice{0, kept_shape[1] / 2}}];
+  return stack({nibbles & 3, nibbles >> 2}, 2);
+}
+
+Tensor expanded(const Tensor& kept, const Tensor& words) {
+  const Tensor places = unpacked(words, kept.shape());
+  const Tensor pairs = kept.reshape(places.shape());
+  const Tensor place = arange(4, same_kind(places));
+  Tensor fours = zeros({}, same_kind(kept));
+  for (const int i : {0, 1})
+    fours = where(view_range(places, 2, i, i + 1) == place, view_range(pairs, 2, i, i + 1), fours);
+  return fours.reshape({kept.shape()[0], 2 * kept.shape()[1]});
+}
+
+// The operation takes a stack of right factors.
+enum Input : uint8_t { kKept, kRight, kPlaces };
+
+Tensor apply_product(const Tensor& kept, const Tensor& right, const Tensor& places);
+
+void evaluate_product(const Call& call, std::span<const Tensor> results) {
+  fill_contiguously(results[0], [&](const Tensor& c) {
+    const Dims shape = with_batch(1, c.shape());
+    const auto matrices = [&](const Tensor& x) { return Matrices::of(Access::of(x, shape)); };
+    const Tensor places = ascontiguousarray(call.inputs[kPlaces]);
+    MatmulTask task{.batch = {1, shape[1]},
+                    .m = shape[2],
+                    .n = shape[3],
+                    .k = call.inputs[kRight].shape()[1],
+                    .a = matrices(call.inputs[kKept]),
+                    .b = matrices(call.inputs[kRight]),
+                    .c = matrices(c),
+                    .kept_places = &places};
+    task.c.column_stride = 1;
+    backend_of(c).matmul(task);
+  });
+}
+
+OptionalTensors forward(const Call& call, std::span<const Tensor> /*results*/,
+                        const OptionalTensors& tangents) {
+  std::optional<Tensor> sum;
+  for (const Input input : {kKept, kRight}) {
+    if (!tangents[input]) continue;
+    const Tensor term = apply_product(input == kKept ? *tangents[kKept] : call.inputs[kKept],
+                                      input == kRight ? *tangents[kRight] : call.inputs[kRight],
+                                      call.inputs[kPlaces]);
+    sum = sum ? *sum + term : term;
+  }
+  return {sum};
+}
+
+OptionalTensors reverse(const Call& call, std::span<const Tensor> /*results*/,
+                        const OptionalTensors& cotangents, const Flags& wanted) {
+  const Tensor& kept = call.inputs[kKept];
+  OptionalTensors found(2);
+  if (wanted[kKept]) {
+    const Tensor whole = numweft::matmul(*cotangents[0], call.inputs[kRight].mT()).sum(0);
+    found[kKept] = take_along_axis(whole.reshape({kept.shape()[0], -1, 4}),
+                                   unpacked(call.inputs[kPlaces], kept.shape()))
+                       .reshape(kept.shape());
+  }
+  if (wanted[kRight])
+    found[kRight] = numweft::matmul(expanded(kept, call.inputs[kPlaces]).mT(), *cotangents[0]);
+  return found;
+}
+
+Tensors batch_product(const Call& call, const Flags& batched, int64_t size) {
+  const Tensor right = as_batch(call.inputs[kRight], batched[kRight], size);
+  if (batched[kKept] || batched[kPlaces]) {
+    const auto expand = [](const Tensors& x) { return Tensors{expanded(x[0], x[1])}; };
+    const Tensor left = vmap(expand)({as_batch(call.inputs[kKept], batched[kKept], size),
+                                      as_batch(call.inputs[kPlaces], batched[kPlaces], size)})[0];
+    return {numweft::matmul(expand_dims(left, 1), right)};
+  }
+  const Dims& shape = right.shape();
+  const Tensor y = apply_product(call.inputs[kKept], right.reshape({-1, shape[2], shape[3]}),
+                                 call.inputs[kPlaces]);
+  return {y.reshape({size, shape[1], -1, shape[3]})};
+}
+
+constexpr Derivatives kDerivatives{
+    .forward = forward, .reverse = reverse, .reads = [](const Call& /*call*/, const Flags& wanted) {
+      return Flags{wanted[kRight], wanted[kKept], true};
+    }};
+
+constexpr Operation kProduct{
+    .name = "matmul_24",
+    .shape_rule =
+        [](const Call& call, ResultSpecs& results) {
+          const Tensor& right = call.inputs[kRight];
+          results.push_back(
+              {{right.shape()[0], call.inputs[kKept].shape()[0], right.shape()[2]}, right.dtype()});
+        },
+    .evaluate = evaluate_product,
+    .derivatives = &kDerivatives,
+    .batching_rule = batch_product};
+
+Tensor apply_product(const Tensor& kept, const Tensor& right, const Tensor& places) {
+  return apply({kProduct, {{kept, right, places}}});
+}
+
+/// Whatever else there is, the dense product multiplies or refuses.
+bool suits_tensor_cores(const Array24& a, const Tensor& b) {
+  constexpr int64_t kLargest = int64_t{1} << 30;
+  const Dims shape = a.shape();
+  return is_half(b.dtype()) && a.dtype() == b.dtype() && a.device() == b.device() &&
+         backend_of(b).multiplies_pruned() && b.ndim() > 0 &&
+         b.shape()[std::max(b.ndim() - 2, 0)] == shape[1] && b.size() > 0 && shape[0] > 0 &&
+         std::max({shape[0], shape[1], b.size() / shape[1]}) <= kLargest;
+}
+
+}  // namespace
 
 Array24 prune_24(const Tensor& x) {
   if (x.ndim() != 2 || x.shape()[1] % 4 != 0) {
@@ -27,19 +175,20 @@ Array24 prune_24(const Tensor& x) {
   const Tensor first = where(keeps[0], 0, where(keeps[1], 1, 2));
   const Tensor second = where(keeps[3], 3, where(keeps[2], 2, 1));
   return {take_along_axis(groups, stack({first, second}, 2)).reshape({fours[0], 2 * fours[1]}),
-          converted(first + 4 * second, uint8)};
+          packed(first + 4 * second)};
 }
 
-Tensor Array24::toarray() const {
-  const Tensor pairs = data_.reshape(joined(places_.shape(), {2}));
-  const Tensor places = expand_dims(places_, 2);
-  const Tensor place = arange(4, same_kind(places_));
-  const Tensor second =
-      where((places >> 2) == place, view_range(pairs, 2, 1, 2), zeros({}, same_kind(data_)));
-  return where((places & 3) == place, view_range(pairs, 2, 0, 1), second).reshape(shape());
+Tensor Array24::toarray() const { return expanded(data_, places_); }
+
+Tensor matmul(const Array24& a, const Tensor& b) {
+  if (!suits_tensor_cores(a, b)) return numweft::matmul(a.toarray(), b);
+  const int inner = std::max(b.ndim() - 2, 0);
+  const int64_t columns = b.ndim() == 1 ? 1 : b.shape().back();
+  Dims shape = b.shape();
+  shape[inner] = a.shape()[0];
+  return apply_product(a.data_, b.reshape({-1, a.shape()[1], columns}), a.places_).reshape(shape);
 }
 
-Tensor matmul(const Array24& a, const Tensor& b) { return numweft::matmul(a.toarray(), b); }
 Tensor matmul(const Tensor& a, const Array24& b) { return numweft::matmul(a, b.toarray()); }
 
 }  // namespace numweft::sparse

@@ -44,6 +44,7 @@ class ImaginaryCard final : public gpu::GpuBackend {
   void upload(const void* /*host*/, const Tensor& /*destination*/) override {}
   void download(const Tensor& /*source*/, void* /*host*/) override {}
 
+  bool multiplies_pruned() const override { return hardware_.capability >= 80; }
   void offer_tensor_cores(gpu::GemmChooser& chooser) const override {
     cuda::offer_tensor_cores(chooser);
   }
@@ -158,6 +159,27 @@ TEST_P(OnArchitecture, TensorCoreKernelsCompile) {
   const Tensor x = card.array({1024, 1024}, wide_range);
   nn::linear(x, x, x[0], {.activation = "gelu", .residual = x});
   EXPECT_EQ(card.compiled(), 5);
+}
+
+TEST_P(OnArchitecture, PrunedProductsCompile) {
+  if (!card.multiplies_pruned()) GTEST_SKIP() << "this card has no sparse tensor cores";
+  const Tensor kept = card.array({4096, 2048}, float16);
+  const Tensor places = card.array({256, 64, 32}, uint32);
+  const Tensor x = card.array({4096, 4096}, float16);
+  const auto matrices = [](const Tensor& y) {
+    return Matrices::of(Access::of(y, {1, 1, 4096, 4096}));
+  };
+  for (const int64_t n : {8, 4096}) {
+    card.matmul({.batch = {1, 1},
+                 .m = 4096,
+                 .n = n,
+                 .k = 4096,
+                 .a = matrices(kept),
+                 .b = matrices(n == 8 ? x.mT() : x),
+                 .c = matrices(x),
+                 .kept_places = &places});
+  }
+  EXPECT_GE(card.compiled(), 2);
 }
 
 TEST_P(OnArchitecture, OtherProductsCompile) {

@@ -1,8 +1,11 @@
 """Layouts of matrices, and the bound that every product is held to."""
 
+import re
+
 import ml_dtypes
 import numpy as np
 import numweft as nw
+import pytest
 from support import COMPLEX, FLOAT8, HALVES, assert_same, numpy_dtype, put, wide
 
 FMA_KERNELS = ["simple", "tiled", "shared"]
@@ -75,3 +78,14 @@ def assert_within_bound(result, a, b):
     bound += float(output.eps) / 2 * (np.abs(expected) + bound) + float(output.smallest_subnormal)
     assert result.shape == expected.shape
     assert np.all(np.abs(wide(result) - expected) <= bound)
+
+
+VARIABLE = "NUMWEFT_MATMUL_CONFIG"
+
+
+def configurations_of(monkeypatch, multiply):
+    """The error for an unknown one lists them."""
+    monkeypatch.setenv(VARIABLE, "?")
+    with pytest.raises(ValueError, match=VARIABLE) as refusal:
+        multiply()
+    return re.findall(r'"(\d[^"]*)"', str(refusal.value))

@@ -178,6 +178,23 @@ def test_a_bad_index_is_found_in_a_replay(device):
             f(x, nw.asarray([1, 9], device=device)).tolist()
 
 
+@pytest.mark.parametrize("lookups", [3, 300])
+def test_checks_outlive_the_workspaces_of_later_steps(device, lookups):
+    def work(table, places):
+        x = sum(table[places[i]] for i in range(lookups))
+        return nw.sort(x * nw.ones((5000, 1), device=device), axis=0)[0]
+
+    f = nw.compile(work)
+    table = nw.asarray([[1.0, 2.0], [3.0, 4.0]], device=device)
+    # Each has a new address, so the first steps are rehearsed again.
+    arguments = [nw.ones(lookups, dtype=nw.int32, device=device) for _ in range(3)]
+    for places in arguments:
+        assert f(table, places).tolist() == [3 * lookups, 4 * lookups]
+    arguments[0][-1] = 7
+    with pytest.raises(IndexError, match="7 is out of range"):
+        f(table, arguments[0]).tolist()
+
+
 def test_threads_share_a_compiled_function(device):
     f = nw.compile(lambda x: nw.sum(nw.sort(x) * 2, axis=0) + 1)
     together = threading.Barrier(4)

@@ -2,23 +2,17 @@
 at the sizes that other tests can afford."""
 
 import itertools
-import re
 
 import numweft as nw
 import pytest
-from products import LAYOUTS, assert_exact, exact_product, kernels_for
+from products import LAYOUTS, VARIABLE, assert_exact, configurations_of, exact_product, kernels_for
 from support import assert_same, put, whole, wide
 
-VARIABLE = "NUMWEFT_MATMUL_CONFIG"
 SHARDS = 8
 
 
 def configurations(monkeypatch, x, y, kernel, **options):
-    """The error for an unknown one lists them."""
-    monkeypatch.setenv(VARIABLE, "?")
-    with pytest.raises(ValueError, match=VARIABLE) as refusal:
-        nw.explain_matmul(x, y, kernel=kernel, **options)
-    return re.findall(r'"(\d[^"]*)"', str(refusal.value))
+    return configurations_of(monkeypatch, lambda: nw.explain_matmul(x, y, kernel=kernel, **options))
 
 
 @pytest.mark.parametrize("shard", range(SHARDS))
@@ -52,8 +46,9 @@ def test_split_products(gpu, monkeypatch, shard):
 
 
 @pytest.mark.parametrize("shard", range(SHARDS))
-def test_epilogues(gpu, monkeypatch, shard):
-    shapes = [(150, 600), (136, 600), (136,), (150, 136)]
+@pytest.mark.parametrize("n", [136, 192])
+def test_epilogues(gpu, monkeypatch, shard, n):
+    shapes = [(150, 600), (n, 600), (n,), (150, n)]
     arrays = [whole(i, *shape, dtype="float16") for i, shape in enumerate(shapes)]
     x, weight, bias, residual = (put(a, gpu) for a in arrays)
     expected = (wide(x) @ wide(weight).T + wide(bias)).clip(min=0) + wide(residual)

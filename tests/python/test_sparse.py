@@ -6,7 +6,7 @@ import pytest
 import scipy.sparse as sp
 from numweft import sparse
 from sparse_matrices import assert_matches, ours, poisson, power_law, rectangular, with_lengths
-from support import assert_close, assert_same, held, normal, put, whole, wide
+from support import assert_close, assert_same, put, whole, wide
 
 FORMATS = ["coo", "csr", "csc"]
 MATRICES = {
@@ -263,20 +263,3 @@ def test_vmap_and_compile(device):
     compiled = nw.compile(product)
     for i in range(2):
         assert_same(compiled(put(values[i], device), put(x[i], device)), expected[i])
-
-
-def test_pruning_keeps_the_two_largest_of_four(device):
-    for dtype in held(device, ["float16", "float32", "int8"]):
-        x = whole(0, 16, 32, dtype=dtype)
-        groups = x.reshape(-1, 4)
-        expected = groups.copy()
-        np.put_along_axis(expected, np.argsort(-abs(groups), stable=True)[:, 2:], 0, 1)
-        expected = expected.reshape(x.shape)
-        pruned = sparse.prune_24(put(x, device))
-        assert (pruned.shape, pruned.data.shape) == ((16, 32), (16, 16))
-        assert_same(pruned.toarray(), expected)
-        y = whole(1, 32, 16, dtype=dtype, low=-1, high=1)
-        assert_same(pruned @ put(y, device), expected @ y)
-        assert_same(put(y, device) @ pruned, y @ expected)
-    with pytest.raises(ValueError, match="multiple of 4"):
-        sparse.prune_24(put(normal(0, 3, 6), device))

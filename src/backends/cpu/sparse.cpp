@@ -4,6 +4,7 @@
 
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/thread_pool.h"
+#include "core/host_complex.h"
 #include "core/storage.h"
 
 namespace numweft::cpu {
@@ -12,16 +13,6 @@ namespace {
 template <class T>
 T* elements(const Tensor& x) {
   return reinterpret_cast<T*>(address_of(x));
-}
-
-template <class T>
-T times(T a, T b) {
-  return a * b;
-}
-/// The standard's product calls a function, to recover infinities.
-template <class T>
-std::complex<T> times(std::complex<T> a, std::complex<T> b) {
-  return {a.real() * b.real() - a.imag() * b.imag(), a.real() * b.imag() + a.imag() * b.real()};
 }
 
 template <class T>

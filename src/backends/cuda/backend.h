@@ -45,6 +45,7 @@ class CudaBackend final : public gpu::GpuBackend {
   std::unique_ptr<Timestamp> timestamp() override;
   std::unique_ptr<LaunchGraph> make_graph() override;
 
+  bool multiplies_pruned() const override { return hardware_.capability >= 80; }
   void offer_tensor_cores(gpu::GemmChooser& chooser) const override;
   void launch_tensor_cores(const MatmulTask& task, const gpu::GemmConfig& config) override;
 

@@ -70,6 +70,7 @@ struct alignas(64) RawTensorMap {
   static constexpr int kUint32 = 2;
   static constexpr int kUint64 = 4;
   static constexpr int kTf32 = 11;
+  static constexpr int kSwizzle64 = 2;
   static constexpr int kSwizzle128 = 3;
   static constexpr int kPromoteTo128 = 2;
 

@@ -36,7 +36,7 @@ SplitFactor Factor::to_split() const {
           word(lines.all_lines() * ceil_div(lines.length, 8))};
 }
 
-RawTensorMap tensor_map(const Lines& lines, int box_lines, int parts, int type) {
+RawTensorMap tensor_map(const Lines& lines, int box_lines, int parts, int type, int line_bytes) {
   const Matrices& matrices = lines.matrices;
   const int size = itemsize(matrices.dtype);
   const std::array<int64_t, 4> sizes{lines.length, lines.count, lines.batch[1] * parts,
@@ -48,14 +48,15 @@ RawTensorMap tensor_map(const Lines& lines, int box_lines, int parts, int type) 
   // A dimension of size 1 still needs a stride that the driver accepts.
   for (int64_t& stride : strides)
     stride = stride != 0 ? stride * size : round_up(lines.length * size, 16);
-  const std::array<unsigned, 4> box{static_cast<unsigned>(kSwizzleBytes / size),
+  const std::array<unsigned, 4> box{static_cast<unsigned>(line_bytes / size),
                                     static_cast<unsigned>(box_lines), 1, 1};
   const std::array<unsigned, 4> steps{1, 1, 1, 1};
   RawTensorMap map{};
   check(driver().encode_tensor_map(
             &map, type, 4, matrices.address(), reinterpret_cast<const uint64_t*>(sizes.data()),
             reinterpret_cast<const uint64_t*>(strides.data()), box.data(), steps.data(), 0,
-            RawTensorMap::kSwizzle128, RawTensorMap::kPromoteTo128, 0),
+            line_bytes == kSwizzleBytes ? RawTensorMap::kSwizzle128 : RawTensorMap::kSwizzle64,
+            RawTensorMap::kPromoteTo128, 0),
         "describing a matrix to TMA");
   return map;
 }

@@ -30,8 +30,9 @@ struct Factor {
   SplitFactor to_split() const;
 };
 
-/// For boxes of `box_lines` lines of 128 bytes. The third coordinate counts parts.
-RawTensorMap tensor_map(const Lines& lines, int box_lines, int parts, int type);
+/// For boxes of `box_lines` lines of 128 or 64 bytes. The third coordinate counts parts.
+RawTensorMap tensor_map(const Lines& lines, int box_lines, int parts, int type,
+                        int line_bytes = kSwizzleBytes);
 
 /// For runs of `pixels` places of a filter over repacked images. The last coordinate counts
 /// matrices.

@@ -19,10 +19,11 @@ using gpu::GemmConfig;
 constexpr int kHopper = 90;
 
 /// Its depth is that of 16-bit inputs.
-constexpr GemmConfig wgmma(int rows, int columns, int cluster, bool ping_pong) {
+constexpr GemmConfig wgmma(int rows, int columns, int cluster, bool ping_pong,
+                           int a_line_bytes = 128) {
   // Room to align the ring, two boxes for each of eight warps, and the barriers.
   constexpr int kFixedBytes = 1024 + 16 * 2048 + 256;
-  const int stage = (rows + columns) * 128;
+  const int stage = rows * a_line_bytes + columns * 128;
   const int stages = ((227 << 10) - kFixedBytes) / stage;
   return {MatmulKernel::kWgmma,        rows, columns, 64, stages, cluster, ping_pong, 384,
           stages * stage + kFixedBytes};
@@ -34,6 +35,10 @@ constexpr std::array kWgmmaConfigs{
     wgmma(128, 128, 1, false), wgmma(128, 128, 2, false), wgmma(128, 128, 1, true),
     wgmma(128, 128, 2, true),  wgmma(128, 64, 1, false),  wgmma(64, 256, 1, true),
     wgmma(64, 128, 1, true),   wgmma(64, 64, 1, true)};
+
+constexpr std::array kPrunedWgmmaConfigs{
+    wgmma(128, 256, 1, false, 64), wgmma(128, 256, 2, false, 64), wgmma(256, 128, 1, false, 64),
+    wgmma(256, 128, 2, false, 64), wgmma(128, 64, 1, false, 64)};
 
 constexpr GemmConfig wmma(int rows, int columns, int depth, int stages) {
   return {MatmulKernel::kWmma,
@@ -53,6 +58,22 @@ constexpr std::array kWmmaConfigs{wmma(128, 256, 64, 3), wmma(128, 256, 32, 4),
 /// sm_75 has no asynchronous copies. Its steps wait in registers, so two stages are all it can use.
 constexpr std::array kTuringConfigs{wmma(128, 128, 32, 2), wmma(128, 64, 32, 2),
                                     wmma(64, 64, 64, 2)};
+
+/// Fragments of b are twice as deep, so a warp has registers for only 32 rows.
+constexpr GemmConfig pruned_wmma(int columns) {
+  constexpr int kStages = 3;
+  return {MatmulKernel::kWmma,
+          128,
+          columns,
+          64,
+          kStages,
+          1,
+          false,
+          2 * columns,
+          kStages * (128 * 64 + columns * 128)};
+}
+
+constexpr std::array kPrunedWmmaConfigs{pruned_wmma(128), pruned_wmma(64)};
 
 constexpr GemmConfig wide_wmma(int rows, int columns, int stages, int threads) {
   constexpr int kDepth = 16;
@@ -177,26 +198,29 @@ gpu::TileCost wgmma_cost(const GemmConfig& config, const MatmulTask& task, const
   const double area = config.rows * config.columns;
   // One warpgroup alone leaves the tensor cores idle while it promotes.
   const double idling = form.promotes() && config.ping_pong ? (form.parts > 1 ? 1.1 : 1.6) : 1;
-  const double products = area * kCyclesPerElement * (form.parts > 1 ? 6 : 1) * idling;
+  const double products = area * kCyclesPerElement *
+                          (form.parts > 1                ? 6
+                           : task.kept_places != nullptr ? 0.6
+                                                         : 1) *
+                          idling;
   const double loads = form.parts * 128 * (config.rows + config.columns) / kLoadedBytesPerCycle;
   // TMA asks for a cache line every other cycle, and the blocks of a cluster share that work.
   const double requests =
       2.2 * form.parts *
       (static_cast<double>(std::min<int64_t>(config.rows, task.m)) * straddlings[0] +
        config.columns * straddlings[1] / config.cluster);
-  // Two blocks that wait for each other lose a little. Sharing b pays for that only in long
-  // products, where the card runs at its limit of power.
-  const bool is_long = static_cast<double>(task.m * task.n) * static_cast<double>(task.k) >
-                       (form.promotes() ? 8e9 : 2e11);
-  const double pairing = config.cluster == 1 ? 1 : is_long ? 0.99 : 1.04;
+  // What is loaded takes its share of the card's power, even where it is not the limit.
   const double step =
-      (std::max({products, loads, requests - 0.1 * loads}) + 0.25 * loads) * pairing;
-  // In ping-pong, the other warpgroup's products hide the epilogue.
-  const double epilogue =
-      task.epilogue != nullptr ? area * static_cast<double>(task.epilogue->nodes.size()) / 64 : 0;
+      std::max({products, loads, requests - 0.1 * loads}) + 0.15 * (loads + requests);
+  const double terms =
+      task.epilogue != nullptr ? static_cast<double>(task.epilogue->nodes.size()) : 0;
+  const double storing = area / 12 + area * terms / 64;
   return {.step = step,
           .step_latency = step,
-          .overhead = config.ping_pong ? 900 + epilogue / 8 : 300 + area / 24 + epilogue};
+          // In ping-pong, the other warpgroup's products hide much of the epilogue.
+          .overhead = config.ping_pong ? 600 + 0.4 * storing : 800 + storing,
+          // A cluster is slower to start and to end.
+          .preparation_us = config.cluster > 1 ? 1.5 : 0};
 }
 
 gpu::TileCost wmma_cost(const GemmConfig& config, const gpu::Hardware& hardware, bool gathers) {
@@ -240,7 +264,7 @@ void offer_all(GemmChooser& chooser, std::span<const GemmConfig> configs) {
                          : form.dtype == float64
                              ? float64_cost(config, hardware)
                              : wmma_cost(config, hardware, task.patches != nullptr);
-    cost.preparation_us = preparation_us;
+    cost.preparation_us += preparation_us;
     if (form.by_taps) cost.whole_depth = depth_by_taps(task);
     chooser.offer(config, cost);
   }
@@ -251,6 +275,9 @@ void offer_all(GemmChooser& chooser, std::span<const GemmConfig> configs) {
 void offer_tensor_cores(GemmChooser& chooser) {
   const bool wgmma_runs = can_run(chooser, MatmulKernel::kWgmma);
   const bool wmma_runs = can_run(chooser, MatmulKernel::kWmma);
+  if (chooser.task().kept_places != nullptr)
+    return wgmma_runs ? offer_all(chooser, kPrunedWgmmaConfigs)
+                      : offer_all(chooser, kPrunedWmmaConfigs);
   if (wgmma_runs) offer_all(chooser, kWgmmaConfigs);
   // On Hopper, warp-level products win only convolutions of few channels.
   if (!wmma_runs || (wgmma_runs && chooser.task().patches == nullptr)) return;

@@ -17,6 +17,11 @@ PatchAxis describe_axis(const Patches::Axis& axis) {
           narrow(axis.padding), narrow(axis.size),     narrow(axis.step)};
 }
 
+/// Of a step.
+int a_line_bytes(const MatmulTask& task) {
+  return task.kept_places != nullptr ? kSwizzleBytes / 2 : kSwizzleBytes;
+}
+
 GemmProblem describe_problem(const MatmulTask& task, const gpu::GemmConfig& config, const Lines& a,
                              const Lines& b) {
   const int64_t all_rows = gpu::rows_of_tiles(task, int64_t{config.rows} * config.cluster);
@@ -32,12 +37,14 @@ GemmProblem describe_problem(const MatmulTask& task, const gpu::GemmConfig& conf
       .piece_length = narrow(config.split_depth > 0 ? config.split_depth : task.k),
       .piece_step = narrow(config.split_depth),
       .a_step_bytes =
-          kSwizzleBytes *
+          a_line_bytes(task) *
           (a.along_depth ? std::min(config.rows, narrow(round_up(task.m, 8))) : config.rows),
       .a = describe(a.matrices),
       .b = describe(b.matrices),
       .c = describe(task.c)};
   std::ranges::transform(task.epilogue_operands, problem.epilogue_operands, describe);
+  if (task.kept_places != nullptr)
+    problem.kept_places = reinterpret_cast<const unsigned*>(address_of(*task.kept_places));
   if (const RowGroups* groups = task.groups) {
     problem.groups = {reinterpret_cast<const char*>(address_of(groups->ends)),
                       groups->ends.strides()[0], narrow(task.batch[1]), groups->follows_zero,
@@ -62,7 +69,7 @@ std::array<RawTensorMap, 3> tensor_maps(const MatmulTask& task, const TensorCore
       dtype == float32 ? RawTensorMap::kTf32 : RawTensorMap::type_of_size(itemsize(dtype));
   const int parts = kernel.input.parts;
   std::array<RawTensorMap, 3> maps{
-      tensor_map(a, a.along_depth ? a_rows : config.depth, parts, type),
+      tensor_map(a, a.along_depth ? a_rows : config.depth, parts, type, a_line_bytes(task)),
       task.patches != nullptr
           ? pixel_map(b, *task.patches, config.columns, parts)
           : tensor_map(b, (b.along_depth ? config.columns : config.depth) / config.cluster, parts,
@@ -135,6 +142,7 @@ void CudaBackend::launch_tensor_cores(const MatmulTask& task, const gpu::GemmCon
   }
   for (const Matrices& operand : task.epilogue_operands) use(operand.storage, false);
   use(task.c.storage, true);
+  if (task.kept_places != nullptr) use(task.kept_places->internal().storage.get(), false);
   if (task.groups != nullptr) {
     use(task.groups->ends.internal().storage.get(), false);
     use(task.groups->offender.internal().storage.get(), true);
@@ -147,7 +155,7 @@ void CudaBackend::launch_tensor_cores(const MatmulTask& task, const gpu::GemmCon
   if (config.kernel == MatmulKernel::kWgmma) {
     shape.blocks =
         std::min<int64_t>(problem.tiles, hardware_.processors / config.cluster) * config.cluster;
-    maps = tensor_maps(task, kernel, a.lines, b.lines, problem.a_step_bytes / kSwizzleBytes);
+    maps = tensor_maps(task, kernel, a.lines, b.lines, problem.a_step_bytes / a_line_bytes(task));
   }
   std::array<void*, 4> arguments{&problem, maps.data(), &maps[1], &maps[2]};
   static constexpr std::array kSizes{sizeof problem, sizeof(RawTensorMap), sizeof(RawTensorMap),

@@ -73,6 +73,7 @@ Lines::Lines(const Matrices& factor, std::array<int64_t, 2> whole_batch, int64_t
 }
 
 Lines Lines::of_a(const MatmulTask& task, const InputForm& form) {
+  if (task.kept_places != nullptr) return {task.a, task.batch, task.m, task.k / 2, true};
   // A group may start on any row, and a copy only on 16 bytes.
   if (!form.by_taps)
     return {task.a, task.batch, task.m, task.k,
@@ -121,10 +122,13 @@ TensorCoreKernel::TensorCoreKernel(const MatmulTask& task, const gpu::GemmConfig
       store_bytes(alignment_of(task.c, task.n)),
       epilogue(task.epilogue),
       group_end(task.groups != nullptr ? task.groups->ends.dtype() : bool_),
-      has_patches(task.patches != nullptr) {
+      has_patches(task.patches != nullptr),
+      is_pruned(task.kept_places != nullptr) {
+  const bool has_whole_boxes = task.n % 64 == 0 && input.dtype != float64;
   for (int i = 0; i < task.epilogue_operands.size(); ++i) {
     if (task.epilogue_operands[i].row_stride != 0) varies_by_row |= 1U << i;
     if (task.epilogue_operands[i].column_stride != 0) varies_by_column |= 1U << i;
+    if (task.epilogue_operands[i].column_stride == 1 && has_whole_boxes) is_adjacent |= 1U << i;
   }
 }
 
@@ -132,7 +136,7 @@ MemoKey TensorCoreKernel::key() const {
   return MemoKey(config.kernel, config.rows, config.columns, config.depth, config.stages,
                  config.cluster, config.ping_pong, input.dtype, input.parts, output, a_along_depth,
                  b_along_depth, whole_chunks, store_bytes, epilogue, varies_by_row,
-                 varies_by_column, group_end, has_patches);
+                 varies_by_column, is_adjacent, group_end, has_patches, is_pruned);
 }
 
 std::string TensorCoreKernel::source() const {
@@ -145,8 +149,8 @@ std::string TensorCoreKernel::source() const {
     for (int i = 0; i + 1 < epilogue->input_count(); ++i) {
       const DType dtype = epilogue->inputs[i + 1];
       const bool varies = has_axis(varies_by_row, i);
-      result += fmt::format(", element.operand<{}, {}, {}>({})", type_name(dtype), varies,
-                            has_axis(varies_by_column, i), i);
+      result += fmt::format(", element.operand<{}, {}, {}, {}>({})", type_name(dtype), varies,
+                            has_axis(varies_by_column, i), has_axis(is_adjacent, i), i);
       if (!varies) column_operand_bytes |= static_cast<uint32_t>(itemsize(dtype) % 16) << 4 * i;
     }
     result = "formula(" + result + ")";
@@ -158,7 +162,7 @@ std::string TensorCoreKernel::source() const {
       "constexpr int kThreads = {}, kOutputBytes = {}, kStoreBytes = {}, kParts = {};\n"
       "constexpr bool kPingPong = {}, kAAlongDepth = {}, kBAlongDepth = {}, kPromotes = {};\n"
       "constexpr bool kInputIsBfloat16 = {}, kOutputIsBfloat16 = {}, kWholeChunks = {};\n"
-      "constexpr bool kIsGrouped = {}, kHasPatches = {};\n"
+      "constexpr bool kIsGrouped = {}, kHasPatches = {}, kIsPruned = {};\n"
       "constexpr u32 kColumnOperandBytes = {};\n"
       "using Sum = {};\nusing GroupEnd = {};\n#define NUMWEFT_INPUT {}\n"
       "#include \"{}_gemm.cuh\"\n{}"
@@ -166,7 +170,7 @@ std::string TensorCoreKernel::source() const {
       config.rows, config.columns, config.depth, config.stages, config.cluster, config.threads,
       itemsize(output), store_bytes, input.parts, config.ping_pong, a_along_depth, b_along_depth,
       input.promotes(), input.dtype == bfloat16, output == bfloat16, whole_chunks,
-      group_end != bool_, has_patches, column_operand_bytes,
+      group_end != bool_, has_patches, is_pruned, column_operand_bytes,
       is_wide                   ? "double"
       : is_integer(input.dtype) ? "int"
                                 : "float",

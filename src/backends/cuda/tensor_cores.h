@@ -78,9 +78,12 @@ struct TensorCoreKernel {
   /// A bit for each operand of the epilogue that differs from row to row, or column to column.
   uint32_t varies_by_row = 0;
   uint32_t varies_by_column = 0;
+  /// And for each whose columns are adjacent, if they fill whole boxes of the result.
+  uint32_t is_adjacent = 0;
   /// Of the ends of the groups. bool if there are none.
   DType group_end;
   bool has_patches;
+  bool is_pruned;
 
   TensorCoreKernel(const MatmulTask& task, const gpu::GemmConfig& chosen);
 

@@ -33,8 +33,10 @@ void offer_dot_products(GemmChooser& chooser) {
 GemmConfig choose(const GpuBackend& backend, const MatmulTask& task) {
   GemmChooser chooser(task, backend.hardware());
 
-  if (task.patches == nullptr) offer_dot_products(chooser);
-  offer_fma_kernels(chooser);
+  if (task.kept_places == nullptr) {
+    if (task.patches == nullptr) offer_dot_products(chooser);
+    offer_fma_kernels(chooser);
+  }
   backend.offer_tensor_cores(chooser);
   return chooser.best();
 }

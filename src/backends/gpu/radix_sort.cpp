@@ -12,6 +12,9 @@ namespace {
 
 constexpr int kDigitBits = 4;
 constexpr int kDigits = 1 << kDigitBits;
+/// The threads whose count of a digit fits in a byte. A group has a thread for each team and digit.
+constexpr int kTeamSize = 16;
+static_assert(kDigits == kTeamSize && kDigits * kTeamSize == ir::kGroupSize);
 
 /// The indices that a pass reads and writes.
 struct Payload {
@@ -36,7 +39,8 @@ class RadixKernel {
  public:
   RadixKernel(const RadixForm& form, int subgroup)
       : form_(form),
-        team_(builder_, ir::kGroupSize, subgroup),
+        team_(builder_, kTeamSize, subgroup),
+        group_(builder_, ir::kGroupSize, subgroup),
         length_(builder_.scalar(form.index_type)),
         tiles_(builder_.scalar(form.index_type)),
         shift_(builder_.scalar(itemsize(form.dtype) == 8 ? uint64 : uint32)),
@@ -53,9 +57,9 @@ class RadixKernel {
     for (int i = 0; i < form_.per_thread; ++i) {
       tally = tally + ir::select(striped(i) < size_, tally_of(digit_of(elements[i])), 0);
     }
-    const Values totals = team_.total(spread(tally), &add_each);
-    builder_.when(builder_.thread() < kDigits,
-                  [&] { counts.store(count_place(), index(field_of(totals, builder_.thread()))); });
+    const Value count = share_counts(team_.total(spread(tally), &add_each));
+    const Value total = team_.total({count}, &add_each)[0];
+    builder_.when(team_.member() == 0, [&] { counts.store(count_place(), index(total)); });
     return builder_.finish("radix_count");
   }
 
@@ -77,7 +81,6 @@ class RadixKernel {
     Values own;
     for (int i = 0; i < form_.per_thread; ++i) own.push_back(elements.load(blocked(i)));
     const Values ranks = rank(own, places, moves);
-    builder_.barrier();
     for (int i = 0; i < form_.per_thread; ++i) {
       elements.store(ranks[i], own[i]);
       if (payload.writes) sources.store(ranks[i], blocked(i));
@@ -103,8 +106,8 @@ class RadixKernel {
   Value index(Value small) const { return ir::cast(small, form_.index_type); }
   Value striped(int i) { return builder_.thread() + i * ir::kGroupSize; }
   Value blocked(int i) { return builder_.thread() * form_.per_thread + i; }
-  /// Of the digit that this thread's number is.
-  Value count_place() { return (row_ * kDigits + index(builder_.thread())) * tiles_ + tile_; }
+  /// Of the digit that this team's number is.
+  Value count_place() { return (row_ * kDigits + index(team_.index())) * tiles_ + tile_; }
 
   Values load_striped() {
     Values elements;
@@ -121,27 +124,40 @@ class RadixKernel {
   /// A tally has four bits for each digit.
   static Value tally_of(Value digit) { return 1 << ir::cast(digit * 4, uint64); }
 
-  /// To eight words of two 16-bit fields: word i has the digits i and i + 8.
+  /// To four words with a byte for each digit: the even and odd ones below 8, then the others.
   static Values spread(Value tally) {
-    const Value low = ir::cast(tally, uint32);
-    const Value high = ir::cast(tally >> 32, uint32);
+    constexpr uint32_t kLowNibbles = 0x0F0F0F0F;
     Values words;
-    for (int i = 0; i < kDigits / 2; ++i)
-      words.push_back((low >> 4 * i & 15) | (high >> 4 * i & 15) << 16);
+    for (const Value half : {ir::cast(tally, uint32), ir::cast(tally >> 32, uint32)})
+      words.insert(words.end(), {half & kLowNibbles, half >> 4 & kLowNibbles});
     return words;
   }
 
-  static Value half_of(Value word, Value digit) {
-    return ir::bitcast(ir::select(digit < kDigits / 2, word & 0xFFFF, word >> 16), int32);
+  static Value byte_of(Value word, Value digit) {
+    return ir::bitcast(word >> ir::bitcast((digit & 6) * 4, uint32) & 255, int32);
   }
 
   static Value field_of(const Values& words, Value digit) {
-    Value word = words[0];
-    for (int i = 1; i < kDigits / 2; ++i) word = ir::select((digit & 7) == i, words[i], word);
-    return half_of(word, digit);
+    const Value is_even = (digit & 1) == 0;
+    return byte_of(ir::select(digit < 8, ir::select(is_even, words[0], words[1]),
+                              ir::select(is_even, words[2], words[3])),
+                   digit);
   }
 
-  /// Each element's place in the ordered tile. Those past the end count as the last digit.
+  /// From each team's counts, to thread i of team d holding team i's count of digit d.
+  Value share_counts(const Values& totals) {
+    const ir::Memory words = builder_.shared(uint32, 4 * kTeamSize);
+    builder_.when(team_.member() == 0, [&] {
+      for (int i = 0; i < 4; ++i) words.store(team_.index() + i * kTeamSize, totals[i]);
+    });
+    builder_.barrier();
+    return byte_of(
+        words.load(((team_.index() & 1) + (team_.index() >> 3) * 2) * kTeamSize + team_.member()),
+        team_.index());
+  }
+
+  /// Each element's place in the ordered tile. Those past the end count as the last digit. It ends
+  /// after a barrier.
   Values rank(const Values& own, const ir::Memory& places, const ir::Memory& moves) {
     Values digits;
     Values ranks;
@@ -152,25 +168,22 @@ class RadixKernel {
       tally = tally + tally_of(digits[i]);
     }
     const Value zero = builder_.constant(uint32, 0);
-    const Team::Scan pooled = team_.scan(spread(tally), Values(kDigits / 2, zero), &add_each);
-    Values starts{zero};
-    for (const Value total : pooled.total) starts.push_back(starts.back() + total);
-    // The upper eight digits come after all of the lower eight.
-    for (int i = 0; i < kDigits / 2; ++i) starts[i] = starts[i] + (starts.back() << 16);
-
-    builder_.when(builder_.thread() < kDigits, [&] {
+    const Team::Scan within = team_.scan(spread(tally), Values(4, zero), &add_each);
+    const Value start =
+        group_.scan({share_counts(within.total)}, {builder_.constant(int32, 0)}, &add_each)
+            .before[0];
+    // Where each team's elements of each digit begin.
+    const ir::Memory starts = builder_.shared(int32, ir::kGroupSize);
+    starts.store(team_.member() * kDigits + team_.index(), start);
+    builder_.when(team_.member() == 0, [&] {
       const Value is_first = (builder_.thread() == 0) & (tile_ == 0);
       const Value before = ir::select(is_first, 0, places.load(ir::maximum(count_place() - 1, 0)));
-      moves.store(builder_.thread(),
-                  row_ * length_ + before - index(field_of(starts, builder_.thread())));
+      moves.store(team_.index(), row_ * length_ + before - index(start));
     });
-    // Registers cannot be indexed by a digit, so each thread looks its own words up here.
-    const ir::Memory words = builder_.shared(uint32, kDigits / 2 * ir::kGroupSize);
-    for (int i = 0; i < kDigits / 2; ++i) words.store(striped(i), starts[i] + pooled.before[i]);
+    builder_.barrier();
     for (int i = 0; i < form_.per_thread; ++i) {
-      ranks[i] =
-          ranks[i] +
-          half_of(words.load((digits[i] & 7) * ir::kGroupSize + builder_.thread()), digits[i]);
+      ranks[i] = ranks[i] + field_of(within.before, digits[i]) +
+                 starts.load(team_.index() * kDigits + digits[i]);
     }
     return ranks;
   }
@@ -178,6 +191,7 @@ class RadixKernel {
   const RadixForm& form_;
   KernelBuilder builder_;
   Team team_;
+  Team group_;
   Value length_;
   Value tiles_;
   Value shift_;

@@ -73,6 +73,8 @@ struct GemmProblem {
   StridedMatrices b;
   StridedMatrices c;
   StridedMatrices epilogue_operands[8];  // NOLINT(modernize-avoid-c-arrays): NVRTC has no <array>
+  /// MatmulTask has the meaning.
+  const unsigned* kept_places;
   Groups groups;
   ExponentRanges ranges;
   PatchAxis patches[2];  // NOLINT(modernize-avoid-c-arrays)

@@ -96,6 +96,31 @@ NUMWEFT_DEVICE Tile start_only_tile(const GemmProblem& problem) {
   return Tile(problem, blockIdx.x, 0);
 }
 
+/// Where a pruned factor keeps its elements, for a warp's 16 rows: a word for each thread and step.
+class KeptPlaces {
+ public:
+  KeptPlaces() = default;
+  NUMWEFT_DEVICE KeptPlaces(const GemmProblem& problem, const Tile& tile, int row) {
+    const i64 block = min(row, problem.m - 1) / 16;
+    word_ = problem.kept_places + (block * ((problem.k + 63) / 64) + tile.depth_begin / 64) * 32 +
+            threadIdx.x % 32;
+    coming_ = *word_;
+  }
+
+  /// This step's word. The next one is loaded while that is in use.
+  NUMWEFT_DEVICE u32 take(int steps_after) {
+    constexpr int kAhead = 4;
+    const u32 taken = coming_;
+    if (steps_after > 0) coming_ = *(word_ += 32);
+    if (steps_after > kAhead) asm volatile("prefetch.global.L1 [%0];" ::"l"(word_ + 32 * kAhead));
+    return taken;
+  }
+
+ private:
+  const u32* word_;
+  u32 coming_;
+};
+
 /// One element of the result, as the epilogue sees it.
 struct Element {
   const GemmProblem& problem;
@@ -103,13 +128,17 @@ struct Element {
   int row;
   int column;
 
-  /// Knowing that an operand is the same in every row or column lets the compiler read it once.
-  template <class T, bool kVariesByRow, bool kVariesByColumn>
+  /// Knowing that an operand is the same in every row or column lets the compiler read it once, and
+  /// knowing that its columns are adjacent, and that no box crosses the last, spares it an address
+  /// for each.
+  template <class T, bool kVariesByRow, bool kVariesByColumn, bool kIsAdjacent>
   NUMWEFT_DEVICE T operand(int index) const {
     const StridedMatrices& from = problem.epilogue_operands[index];
     const i64 down = kVariesByRow ? min(row, problem.m - 1) * from.row : 0;
+    const T* const line = reinterpret_cast<const T*>(from.data) + tile.offset_in(from) + down;
+    if (kIsAdjacent) return line[column];
     const i64 across = kVariesByColumn ? min(column, problem.n - 1) * from.column : 0;
-    return reinterpret_cast<const T*>(from.data)[tile.offset_in(from) + down + across];
+    return line[across];
   }
 };
 

@@ -3,10 +3,11 @@
 // The matrix product on Hopper. A block stays on its multiprocessor and takes one tile after
 // another. One thread keeps a ring of steps full by TMA, and two warpgroups multiply: half of each
 // tile apiece, or in ping-pong whole tiles in turn. A float32 factor comes as three parts in
-// bfloat16, so that a step has three stages.
+// bfloat16, so that a step has three stages. A pruned one has half of its elements.
 
 #include "exponent_ranges.cuh"
 #include "numweft/cuda/hopper.cuh"
+#include "pruned_instructions.cuh"
 #include "result_boxes.cuh"
 
 namespace hopper = numweft::hopper;
@@ -19,7 +20,7 @@ constexpr int kGroupsPerTile = kPingPong ? 1 : 2;
 constexpr int kRowBlocks = kRows / kGroupsPerTile / 64;
 /// 64 rows or columns of a factor take this much of a step, whichever way round they lie.
 constexpr u32 kBlockBytes = 64 * 128;
-constexpr u32 kABytes = kRows * 128;
+constexpr u32 kABytes = kRows * (kIsPruned ? 64 : 128);
 constexpr u32 kStageBytes = kABytes + kColumns * 128;
 constexpr int kConsumerWarps = 8;
 
@@ -115,8 +116,8 @@ NUMWEFT_DEVICE void produce(Ring ring, const GemmProblem& problem, const TensorM
           load_tap(ring, problem, a, b, tile, k, part);
           continue;
         }
-        load_factor<kRows, kAAlongDepth, 1>(ring.a(), a, problem.a, tile, tile.row, k, part, 0,
-                                            ring.full());
+        load_factor<kRows, kAAlongDepth, 1>(ring.a(), a, problem.a, tile, tile.row,
+                                            kIsPruned ? k / 2 : k, part, 0, ring.full());
         load_factor<kColumns, kBAlongDepth, kCluster>(ring.b(), b, problem.b, tile, tile.column, k,
                                                       part, rank, ring.full());
       }
@@ -169,6 +170,41 @@ NUMWEFT_DEVICE void multiply_directly(Sums& sums, Ring& ring, int steps, int fir
 #pragma unroll
   for (int block = 0; block < kRowBlocks; ++block) hopper::acquire(sums[block]);
   if (!kIsGrouped || steps > 0) release(previous);
+}
+
+/// A product reads its places from a register as it runs, so each step waits for its own. The other
+/// warpgroup fills the gap.
+template <class Number>
+NUMWEFT_DEVICE void multiply_pruned(Number (&sums)[kRowBlocks][kColumns / 2], Ring& ring,
+                                    const GemmProblem& problem, const Tile& tile, int first_row) {
+  KeptPlaces places[kRowBlocks];
+#pragma unroll
+  for (int block = 0; block < kRowBlocks; ++block) {
+    places[block] = {problem, tile, tile.row + first_row + 64 * block};
+#pragma unroll
+    for (Number& sum : sums[block]) sum = 0;
+  }
+#pragma unroll 1
+  for (int left = tile.steps() - 1; left >= 0; --left, ring.advance()) {
+    u32 words[kRowBlocks];
+#pragma unroll
+    for (int block = 0; block < kRowBlocks; ++block) words[block] = places[block].take(left);
+    const auto b = hopper::Descriptor::at(ring.b(), kBlockBytes);
+    ring.full().wait(ring.phase);
+    hopper::acquire(words);
+    hopper::wgmma_fence();
+#pragma unroll
+    for (int block = 0; block < kRowBlocks; ++block) {
+      const SharedAddress a = ring.a() + (first_row / 64 + block) * kBlockBytes / 2;
+      start_pruned_product<0>(sums[block], a, b, words[block]);
+      start_pruned_product<1>(sums[block], a, b + (kBAlongDepth ? 64 : 32 * 128), words[block]);
+    }
+    hopper::wgmma_commit();
+    hopper::wgmma_wait<0>();
+    release(ring.empty());
+  }
+#pragma unroll
+  for (int block = 0; block < kRowBlocks; ++block) hopper::acquire(sums[block]);
 }
 
 /// One step for 64 rows. The last block of rows releases each stage as soon as it can.
@@ -265,6 +301,7 @@ NUMWEFT_DEVICE void consume(Ring ring, char* boxes, const GemmProblem& problem, 
                             int rank, int warp) {
   const int group = warp / 4;
   const int first_block = kPingPong ? 0 : group * kRowBlocks;
+  const int first_row = first_block * 64 + warp % 4 * 16;
   const u32 first = blockIdx.x / kCluster;
   const u32 stride = gridDim.x / kCluster;
   wait_for_earlier_kernels();
@@ -282,13 +319,15 @@ NUMWEFT_DEVICE void consume(Ring ring, char* boxes, const GemmProblem& problem, 
       if (kPingPong && index + stride < problem.tiles) hopper::named_signal(2 - group, 256);
     };
     prefetch_operands(problem, tile);
-    if constexpr (kPromotes) {
+    if constexpr (kIsPruned) {
+      multiply_pruned(sums, ring, problem, tile, first_row);
+    } else if constexpr (kPromotes) {
       multiply_and_promote(sums, ring, tile.steps(), first_block);
       pass_on();
     } else {
       multiply_directly(sums, ring, tile.steps(), first_block, pass_on);
     }
-    store_tile(sums, boxes, turn, problem, c, tile, first_block * 64 + warp % 4 * 16);
+    store_tile(sums, boxes, turn, problem, c, tile, first_row);
   }
   if (kStoresByTma && threadIdx.x % 32 == 0) hopper::wait_for_stores<0>();
 }

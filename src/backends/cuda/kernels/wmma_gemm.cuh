@@ -4,22 +4,26 @@
 // memory is filled ahead, and each warp reads its next fragments while it multiplies the last.
 
 #include "patch_factor.cuh"
+#include "pruned_instructions.cuh"
 #include "result_boxes.cuh"
 
 constexpr int kWarpColumns = 64;
 constexpr int kWarpsAcross = kColumns / kWarpColumns;
 constexpr int kWarpRows = kRows * kWarpsAcross / (kThreads / 32);
-/// A fragment is 16 by 16.
-constexpr int kSlices = kDepth / 16;
-constexpr u32 kStageBytes = (kRows + kColumns) * kDepth * 2;
+/// A fragment is 16 by 16. One of a pruned factor meets two of b.
+constexpr int kFragmentsOfB = kIsPruned ? 2 : 1;
+constexpr int kSlices = kDepth / 16 / kFragmentsOfB;
+constexpr u32 kABytes = kRows * kDepth * 2 / kFragmentsOfB;
+constexpr u32 kStageBytes = kABytes + kColumns * kDepth * 2;
 
 static_assert(kSlices % 2 == 0, "the two sets of fragments must swap back within a step");
 static_assert(kStages * kStageBytes >= kThreads / 32 * kBoxBytes,
               "the result's boxes reuse the ring");
 
 /// One step of a factor in shared memory, with its lines as they lie in global memory.
-template <int kOuter, bool kAlongDepth>
+template <int kOuter, bool kAlongDepth, int kThinning = 1>
 class Factor {
+  static constexpr int kDepth = ::kDepth / kThinning;
   static constexpr int kLines = kAlongDepth ? kOuter : kDepth;
   /// Chunks are 16 bytes.
   static constexpr int kChunksPerLine = (kAlongDepth ? kDepth : kOuter) / 8;
@@ -30,11 +34,13 @@ class Factor {
 
   NUMWEFT_DEVICE Factor(const StridedMatrices& from, const Tile& tile, int first, int size)
       : pitch_(from.row * 2) {
-    const int line = threadIdx.x / kChunksPerLine + (kAlongDepth ? first : tile.depth_begin);
-    const int along = threadIdx.x % kChunksPerLine * 8 + (kAlongDepth ? tile.depth_begin : first);
+    const int begin = tile.depth_begin / kThinning;
+    const int end = tile.depth_end / kThinning;
+    const int line = threadIdx.x / kChunksPerLine + (kAlongDepth ? first : begin);
+    const int along = threadIdx.x % kChunksPerLine * 8 + (kAlongDepth ? begin : first);
     source_ = from.data + (tile.offset_in(from) + line * from.row + along) * 2;
-    lines_left_ = (kAlongDepth ? size : tile.depth_end) - line;
-    elements_left_ = (kAlongDepth ? tile.depth_end : size) - along;
+    lines_left_ = (kAlongDepth ? size : end) - line;
+    elements_left_ = (kAlongDepth ? end : size) - along;
   }
 
   /// Starts one of this thread's copies. What lies outside the matrix becomes zeros.
@@ -115,9 +121,8 @@ NUMWEFT_DEVICE void end_copies(bool wait) {
 extern "C" __global__ void __launch_bounds__(kThreads)
     matmul_wmma(const __grid_constant__ GemmProblem problem) {
   extern __shared__ __align__(128) char ring[];
-  using A = Factor<kRows, kAAlongDepth>;
+  using A = Factor<kRows, kAAlongDepth, kFragmentsOfB>;
   using B = Factor<kColumns, kBAlongDepth>;
-  constexpr u32 kABytes = kRows * kDepth * 2;
   const Tile tile = start_only_tile(problem);
   if (kIsGrouped && tile.steps() == 0) return;
   const int warp = threadIdx.x / 32;
@@ -145,14 +150,19 @@ extern "C" __global__ void __launch_bounds__(kThreads)
     end_copies(wait);
   };
   u32 from_a[2][kWarpRows / 16][4];
-  u32 from_b[2][kWarpColumns / 16][4];
+  u32 from_b[2][kWarpColumns / 16][kFragmentsOfB][4];
   const auto read_slice = [&](const char* stage, int slice) {
 #pragma unroll
     for (int i = 0; i < kWarpRows / 16; ++i)
       A::read<true>(from_a[slice % 2][i], stage, warp_row + 16 * i, slice);
 #pragma unroll
     for (int j = 0; j < kWarpColumns / 16; ++j) {
-      B::read<false>(from_b[slice % 2][j], stage + kABytes, warp_column + 16 * j, slice);
+
+#pragma unroll
+      for (int part = 0; part < kFragmentsOfB; ++part) {
+        B::read<false>(from_b[slice % 2][j][part], stage + kABytes, warp_column + 16 * j,
+                       slice * kFragmentsOfB + part);
+      }
     }
   };
 
@@ -166,8 +176,15 @@ extern "C" __global__ void __launch_bounds__(kThreads)
   read_slice(ring, 0);
 
   float sums[kWarpRows / 16][kWarpColumns / 2] = {};
+  KeptPlaces places[kWarpRows / 16];
+#pragma unroll
+  for (int i = 0; kIsPruned && i < kWarpRows / 16; ++i)
+    places[i] = {problem, tile, tile.row + warp_row + 16 * i};
 #pragma unroll 1
   for (int steps = tile.steps(); steps > 0; --steps) {
+    u32 words[kWarpRows / 16];
+#pragma unroll
+    for (int i = 0; kIsPruned && i < kWarpRows / 16; ++i) words[i] = places[i].take(steps - 1);
 #pragma unroll
     for (int slice = 0; slice < kSlices; ++slice) {
       if (slice == kSlices - 1) {
@@ -181,9 +198,15 @@ extern "C" __global__ void __launch_bounds__(kThreads)
       for (int i = 0; i < kWarpRows / 16; ++i) {
 #pragma unroll
         for (int j = 0; j < kWarpColumns / 8; ++j) {
-          const u32(&columns)[4] = from_b[slice % 2][j / 2];
-          multiply_add<kInputIsBfloat16>(sums[i] + 4 * j, from_a[slice % 2][i], columns[j % 2 * 2],
-                                         columns[j % 2 * 2 + 1]);
+          const u32* const early = from_b[slice % 2][j / 2][0] + j % 2 * 2;
+          const u32* const late = from_b[slice % 2][j / 2][kFragmentsOfB - 1] + j % 2 * 2;
+          if constexpr (kIsPruned) {
+            multiply_add_pruned<kInputIsBfloat16>(sums[i] + 4 * j, from_a[slice % 2][i], early,
+                                                  late, words[i], slice);
+          } else {
+            multiply_add<kInputIsBfloat16>(sums[i] + 4 * j, from_a[slice % 2][i], early[0],
+                                           early[1]);
+          }
         }
       }
     }
@@ -201,6 +224,7 @@ extern "C" __global__ void __launch_bounds__(kThreads)
     for (int j = 0; j < kWarpColumns; j += kBoxColumns) {
       const int row = tile.row + warp_row + 16 * i;
       const int column = tile.column + warp_column + j;
+      if (column >= problem.n) continue;
       finish_box(sums[i] + j / 2, problem, tile, row, column);
       fill_box(box, sums[i] + j / 2);
       __syncwarp();

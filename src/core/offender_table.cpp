@@ -1,0 +1,69 @@
+#include "core/offender_table.h"
+
+#include <algorithm>
+
+#include "core/backend.h"
+
+namespace numweft {
+namespace {
+
+constexpr int64_t kPageSize = 256;
+
+}  // namespace
+
+void OffenderTable::begin_step(size_t step) {
+  slots_of_steps_.resize(std::max(slots_of_steps_.size(), step + 1));
+  step_ = step;
+  taken_ = 0;
+}
+
+Tensor OffenderTable::place_at(int64_t slot) const {
+  return raw_view(pages_[slot / kPageSize].offenders, {{}, {}, slot % kPageSize}, true);
+}
+
+Tensor OffenderTable::next_place(Backend& backend) {
+  std::vector<int64_t>& slots = slots_of_steps_[step_];
+  if (taken_ == slots.size()) {
+    if (slots_ % kPageSize == 0) {
+      pages_.push_back({make_tensor(backend.allocate(kPageSize * itemsize(int64)), backend, int64,
+                                    {{kPageSize}, {1}}),
+                        std::make_shared<IndexCheck::Rules>()});
+    }
+    slots.push_back(slots_++);
+  }
+  return place_at(slots[taken_++]);
+}
+
+void OffenderTable::add(const IndexCheck& check) {
+  const std::vector<int64_t>& slots = slots_of_steps_[step_];
+  const auto taken = std::span(slots).first(taken_);
+  const auto own = std::ranges::find_if(
+      taken, [&](int64_t slot) { return same_elements(place_at(slot), check.offenders()); });
+  const bool has_place = own != taken.end();
+  if (!has_place) run_copy(check.offenders(), next_place(backend_of(check.offenders())));
+  const int64_t slot = has_place ? *own : slots[taken_ - 1];
+
+  std::shared_ptr<IndexCheck::Rules>& rules = pages_[slot / kPageSize].rules;
+  const auto index = static_cast<size_t>(slot % kPageSize);
+  if (index < rules->size() && (*rules)[index] == check.rules().front()) return;
+  if (rules.use_count() > 1) rules = std::make_shared<IndexCheck::Rules>(*rules);
+  rules->resize(std::max(rules->size(), index + 1));
+  (*rules)[index] = check.rules().front();
+}
+
+void OffenderTable::list_storages(std::vector<Storage*>& storages) const {
+  for (const Page& page : pages_) storages.push_back(page.offenders.internal().storage.get());
+}
+
+IndexChecks OffenderTable::snapshot() const {
+  IndexChecks checks;
+  for (const auto& [offenders, rules] : pages_) {
+    const Dims shape{std::ssize(*rules)};
+    Tensor copy = allocate_tensor("compile", shape, int64, backend_of(offenders));
+    run_copy(raw_view(offenders, {shape, {1}}, false), copy);
+    checks.push_back(std::make_shared<IndexCheck>(rules, std::move(copy)));
+  }
+  return checks;
+}
+
+}  // namespace numweft
