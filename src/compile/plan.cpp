@@ -14,6 +14,8 @@ Program optimized(Program program) {
   fuse_formulas(program);
   fuse_epilogues(program);
   drop_dead_steps(program);
+  remake_late_values(program);
+  overwrite_spent_inputs(program);
   return program;
 }
 

@@ -195,6 +195,39 @@ def test_checks_outlive_the_workspaces_of_later_steps(device, lookups):
         f(table, arguments[0]).tolist()
 
 
+def test_cheap_values_are_made_again_and_not_kept(device):
+    layers, shape = 16, (4096, 64)
+    x, w = normal(0, *shape), normal(1, 64, 64) / 8
+
+    def loss(w, x):
+        for _ in range(layers):
+            x = nn.rms_norm(x) @ w
+        return (x * x).mean()
+
+    arrays = [put(w, device), put(x, device)]
+    nw.empty_cache(device)
+    before = nw.memory_stats(device).allocated_bytes
+    gradient = nw.compile(nw.grad(loss))(*arrays)
+    # The backward pass reads two arrays of each layer.
+    assert nw.memory_stats(device).peak_bytes - before < 1.6 * layers * x.nbytes
+    assert_close(gradient, nw.grad(loss)(*arrays).numpy(), rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("width", [512, 20_000])
+def test_only_a_spent_input_in_the_same_order_is_overwritten(device, width):
+    def work(x):
+        y = nw.cumulative_sum(x, axis=1)
+        mirrored = nw.cumulative_sum(y + nw.flip(y, axis=1), axis=1)
+        shares = nn.softmax(mirrored / width**2)
+        return nw.cumulative_sum(shares, axis=1)
+
+    x = whole(0, 2**19 // width, width)
+    y = x.cumsum(1)
+    powers = np.exp((y + y[:, ::-1]).cumsum(1, dtype="float64") / width**2)
+    expected = (powers / powers.sum(1, keepdims=True)).cumsum(1)
+    assert_close(nw.compile(work)(put(x, device)), expected, rtol=1e-4)
+
+
 def test_threads_share_a_compiled_function(device):
     f = nw.compile(lambda x: nw.sum(nw.sort(x) * 2, axis=0) + 1)
     together = threading.Barrier(4)

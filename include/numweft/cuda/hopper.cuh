@@ -224,6 +224,16 @@ NUMWEFT_HOPPER void acquire(Integer (&sums)[kCount]) {
 template <Input kInput, int kColumns>
 struct Wgmma;
 
+// If sums are touched while a product runs, the compiler adds waits of its own, and 13.0 can put
+// them in the wrong place. The library then compiles again, with each product waiting for itself.
+#ifdef NUMWEFT_SERIAL_WGMMA
+#define NUMWEFT_WGMMA_START "wgmma.fence.sync.aligned; wgmma.mma_async"
+#define NUMWEFT_WGMMA_END "; wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;}"
+#else
+#define NUMWEFT_WGMMA_START "wgmma.mma_async"
+#define NUMWEFT_WGMMA_END ";}"
+#endif
+
 // clang-format off
 #define NUMWEFT_SLOTS_32 \
   "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, " \
@@ -275,8 +285,9 @@ struct Wgmma;
                                         bool accumulate) {                                         \
       static_assert(takes_layouts || (kA == Major::kDepth && kB == Major::kDepth),                 \
                     "only inputs of 16 bits can be transposed");                                   \
-      asm volatile("{.reg .pred p; setp.ne.b32 p, " flag ", 0; wgmma.mma_async.sync.aligned."      \
-                   instruction " {" slots "}, " descriptors ", p" ending(layouts) ";}"             \
+      asm volatile("{.reg .pred p; setp.ne.b32 p, " flag ", 0; " NUMWEFT_WGMMA_START               \
+                   ".sync.aligned." instruction " {" slots "}, " descriptors ", p"                 \
+                   ending(layouts) NUMWEFT_WGMMA_END                                               \
                    : operands(constraint)                                                          \
                    : "l"(a.bits), "l"(b.bits), "r"(int{accumulate}), "n"(static_cast<int>(kA)),    \
                      "n"(static_cast<int>(kB)));                                                   \
@@ -285,8 +296,9 @@ struct Wgmma;
     NUMWEFT_HOPPER static void multiply(Sum (&sums)[columns / 2], const unsigned (&a)[4],          \
                                         Descriptor b, bool accumulate) {                           \
       static_assert(takes_layouts || kB != kB, "only inputs of 16 bits can be registers");         \
-      asm volatile("{.reg .pred p; setp.ne.b32 p, " held_flag ", 0; wgmma.mma_async.sync.aligned." \
-                   instruction " {" slots "}, " held_factors ", p" ending(held_layout) ";}"        \
+      asm volatile("{.reg .pred p; setp.ne.b32 p, " held_flag ", 0; " NUMWEFT_WGMMA_START          \
+                   ".sync.aligned." instruction " {" slots "}, " held_factors ", p"                \
+                   ending(held_layout) NUMWEFT_WGMMA_END                                           \
                    : operands(constraint)                                                          \
                    : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b.bits),                      \
                      "r"(int{accumulate}), "n"(static_cast<int>(kB)));                             \

@@ -168,6 +168,11 @@ std::string Compiler::run(const std::string& source, Target target) const {
     fail<DeviceError>("NVRTC {} could not compile a kernel for sm_{}:\n{}", version_,
                       target.capability, log_.read(program).c_str());
   }
+  // hopper.cuh has the reason.
+  constexpr std::string_view kSerial = "#define NUMWEFT_SERIAL_WGMMA\n";
+  if (log_.read(program).find("warpgroup.wait is injected") != std::string::npos &&
+      !source.starts_with(kSerial))
+    return run(std::string(kSerial) + source, target);
   return (target.ptx ? ptx_ : cubin_).read(program);
 }
 

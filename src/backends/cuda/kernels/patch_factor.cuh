@@ -80,5 +80,5 @@ class PatchFactor {
   int row_;
   int row_end_;
   Corner columns_[kOwnColumns];
-  Pack<u16, 8> held_[kCopies][kOwnColumns];
+  Pack<u16, 8> held_[kHasPatches ? kCopies : 1][kOwnColumns];
 };

@@ -9,9 +9,9 @@
 
 // clang-format off
 #define NUMWEFT_PRUNED_WGMMA(columns, count, type, factors, layout)                               \
-  asm volatile("{.reg .pred p; setp.ne.b32 p, 1, 0; wgmma.mma_async.sp.sync.aligned.m64n"         \
+  asm volatile("{.reg .pred p; setp.ne.b32 p, 1, 0; " NUMWEFT_WGMMA_START ".sp.sync.aligned.m64n"  \
                #columns "k32.f32." type "." type " {" NUMWEFT_SLOTS_##count "}, " factors         \
-               ", p, 1, 1, 0, " layout ";}"                                                       \
+               ", p, 1, 1, 0, " layout NUMWEFT_WGMMA_END                                           \
                : NUMWEFT_SUMS_##count("+f")                                                       \
                : "l"(a.bits), "l"(b.bits), "r"(places), "n"(kHalf), "n"(int{!kBAlongDepth}))
 #define NUMWEFT_PRUNED_WGMMAS(type)                                                               \

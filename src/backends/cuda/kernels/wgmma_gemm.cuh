@@ -148,9 +148,12 @@ NUMWEFT_DEVICE void release(Barrier empty) {
 }
 
 /// The tensor cores keep the sums. `pass_on` is called once the last product has been started.
-NUMWEFT_DEVICE void multiply_directly(Sums& sums, Ring& ring, int steps, int first_block,
+NUMWEFT_DEVICE void multiply_directly(Sums& totals, Ring& ring, int steps, int first_block,
                                       auto pass_on) {
+  // If the epilogue wrote to these, or the loop were unrolled, they might be moved while in use.
+  Sums sums;
   Barrier previous{};
+#pragma unroll 1
   for (int step = 0; step < steps; ++step, ring.advance()) {
     ring.full().wait(ring.phase);
     hopper::wgmma_fence();
@@ -168,7 +171,11 @@ NUMWEFT_DEVICE void multiply_directly(Sums& sums, Ring& ring, int steps, int fir
   pass_on();
   hopper::wgmma_wait<0>();
 #pragma unroll
-  for (int block = 0; block < kRowBlocks; ++block) hopper::acquire(sums[block]);
+  for (int block = 0; block < kRowBlocks; ++block) {
+    hopper::acquire(sums[block]);
+#pragma unroll
+    for (int i = 0; i < kColumns / 2; ++i) totals[block][i] = sums[block][i];
+  }
   if (!kIsGrouped || steps > 0) release(previous);
 }
 
@@ -306,7 +313,6 @@ NUMWEFT_DEVICE void consume(Ring ring, char* boxes, const GemmProblem& problem, 
   const u32 stride = gridDim.x / kCluster;
   wait_for_earlier_kernels();
   u32 turn = 0;
-  Sums sums;
   for (u32 index = first, owner = 0; index < problem.tiles; index += stride, owner ^= 1) {
     const Tile tile(problem, index, rank);
     if (kPingPong && owner != group) {
@@ -319,6 +325,7 @@ NUMWEFT_DEVICE void consume(Ring ring, char* boxes, const GemmProblem& problem, 
       if (kPingPong && index + stride < problem.tiles) hopper::named_signal(2 - group, 256);
     };
     prefetch_operands(problem, tile);
+    Sums sums;
     if constexpr (kIsPruned) {
       multiply_pruned(sums, ring, problem, tile, first_row);
     } else if constexpr (kPromotes) {
