@@ -11,6 +11,7 @@ import numweft as nw
 import torch
 
 from bench import (
+    cliffs,
     linear_algebra,
     networks,
     other_products,
@@ -60,6 +61,7 @@ def main() -> None:
             linear_algebra,
             sampling,
             sparse,
+            cliffs,
         )
         for row in area.rows(info.device.kind)
     ]
