@@ -16,28 +16,39 @@ GraphReplay::GraphReplay(const Program& program, const Lifetimes& lifetimes,
   plan_memory();
 }
 
+// The largest choose first. In the order of the steps, a small local that lives long would keep a
+// large block from the next that needs it.
 void GraphReplay::plan_memory() {
-  std::vector<Buffer> blocks;
-  std::multimap<int64_t, size_t> free_blocks;
-  std::map<int, size_t> block_of;
+  struct Local {
+    int buffer;
+    size_t born;
+  };
+  std::vector<Local> locals;
+  std::vector<size_t> last_step(program_.buffers.size());
   for (size_t step = 0; step < program_.steps.size(); ++step) {
-    for (const int buffer : lifetimes_.born[step]) {
-      const int64_t bytes = program_.buffers[buffer].bytes;
-      // The smallest that is large enough, or else the largest, which grows.
-      auto block = free_blocks.lower_bound(bytes);
-      if (block == free_blocks.end() && !free_blocks.empty()) --block;
-      if (block == free_blocks.end()) blocks.push_back(program_.buffers[buffer]);
-      const size_t chosen =
-          block == free_blocks.end() ? blocks.size() - 1 : free_blocks.extract(block).mapped();
-      blocks[chosen].bytes = std::max(blocks[chosen].bytes, bytes);
-      block_of[buffer] = chosen;
-    }
-    for (const int buffer : lifetimes_.dead[step])
-      free_blocks.emplace(blocks[block_of[buffer]].bytes, block_of[buffer]);
+    for (const int buffer : lifetimes_.born[step]) locals.push_back({buffer, step});
+    for (const int buffer : lifetimes_.dead[step]) last_step[buffer] = step;
   }
-  std::ranges::transform(blocks, std::back_inserter(blocks_), allocate);
-  for (const auto& [buffer, block] : block_of)
-    locals_.emplace_back(buffer, Binding{blocks_[block]});
+  std::ranges::stable_sort(locals, std::greater(),
+                           [&](const Local& x) { return program_.buffers[x.buffer].bytes; });
+  // For each block, from the last step of each of its stays to the first.
+  std::vector<std::map<size_t, size_t>> stays;
+  for (const Local& local : locals) {
+    const size_t last = last_step[local.buffer];
+    auto block = static_cast<size_t>(
+        std::ranges::find_if(stays,
+                             [&](const auto& taken) {
+                               const auto next = taken.lower_bound(local.born);
+                               return next == taken.end() || next->second > last;
+                             }) -
+        stays.begin());
+    if (block == stays.size()) {
+      stays.emplace_back();
+      blocks_.push_back(allocate(program_.buffers[local.buffer]));
+    }
+    stays[block].emplace(last, local.born);
+    locals_.emplace_back(local.buffer, Binding{blocks_[block]});
+  }
 }
 
 void GraphReplay::rehearse_moved_steps(Bindings& bindings) {

@@ -80,8 +80,10 @@ Tensor scatter_reduce(const Tensor& x, const Tensor& indices, const Operand& val
       broadcast_to(as_values_for(kName, result, values, places.shape()), places.shape());
 
   if (places.size() > 0) {
-    const auto [sorted, order] = sort_with_indices(places.reshape({-1}), false);
-    const Tensor heads = starts_of_runs(sorted);
+    const auto [keys, order] =
+        sort_with_indices(as_sort_keys(places.reshape({-1}), x.size()), false);
+    const Tensor sorted = astype(keys, int64, {.copy = false});
+    const Tensor heads = starts_of_runs(keys);
     const Tensor runs =
         segmented_scan(combiner.fold, gather_vector(spread.reshape({-1}), order), heads);
     Tensor totals = combiner.combine(gather_vector(result, sorted), runs, {});

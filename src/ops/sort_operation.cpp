@@ -141,4 +141,8 @@ Tensor search(const Tensor& sorted, const Tensor& queries, bool right) {
       {kSearch, {{ascontiguousarray(sorted), ascontiguousarray(queries)}}, Attributes(right)});
 }
 
+Tensor as_sort_keys(const Tensor& x, int64_t most) {
+  return converted(x, most <= INT16_MAX ? int16 : most <= INT32_MAX ? int32 : int64);
+}
+
 }  // namespace numweft

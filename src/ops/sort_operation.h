@@ -16,4 +16,7 @@ TopKResult select_first(const Tensor& x, int64_t count, bool descending);
 /// For a sorted vector that is not empty, and queries of its dtype.
 Tensor search(const Tensor& sorted, const Tensor& queries, bool right);
 
+/// Integers from 0 to `most`, in the dtype that sorts them soonest.
+Tensor as_sort_keys(const Tensor& x, int64_t most);
+
 }  // namespace numweft

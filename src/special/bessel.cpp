@@ -43,7 +43,7 @@ Value near_zero(int order, const Fit& fit, Value x) {
 /// factor * exp(exponent), where the exponential alone may overflow.
 Value grown(Value factor, Value exponent) {
   const Value root = ir::exp(exponent * 0.5);
-  return factor * root * root;
+  return rounded(factor * root) * root;
 }
 
 /// f(x) / x, for a function of order 1.

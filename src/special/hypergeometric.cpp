@@ -75,7 +75,7 @@ Value unscaled(Value sum, Value exponent, Value logarithm) {
       Twofold::constant(sum, std::numbers::ln2, 2.3190468138462996e-17) * Twofold::of(exponent) +
       Twofold::of(logarithm);
   const Value root = ir::exp(power.high * 0.5);
-  return sum * (power.low + 1) * root * root;
+  return rounded(sum * (power.low + 1) * root) * root;
 }
 
 /// The sum times exp(logarithm), or NaN if it has lost too many digits. A polynomial may be exactly

@@ -76,15 +76,11 @@ inline Twofold operator*(const Twofold& a, const Twofold& b) {
 }
 
 inline Twofold operator/(const Twofold& a, const Twofold& b) {
-  const auto corrected = [&](Value rough) {
-    const Twofold product = exact_product(rough, b.high);
-    return renormalized(
-        rough, (rounded(a.high - product.high) - product.low + a.low - rough * b.low) / b.high);
-  };
   const Value first = a.high / b.high;
   if (!a.is_precise) return a.with(first);
-  // WebGPU's division may be two units off, always the same way, which a long series adds up.
-  return corrected(is_double(first) ? first : corrected(first).high);
+  const Twofold product = exact_product(first, b.high);
+  return renormalized(
+      first, (rounded(a.high - product.high) - product.low + a.low - first * b.low) / b.high);
 }
 
 }  // namespace numweft::special::formulas

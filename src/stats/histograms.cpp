@@ -9,6 +9,7 @@
 #include "numweft/statistics.h"
 #include "ops/checks.h"
 #include "ops/rule_helpers.h"
+#include "ops/sort_operation.h"
 
 namespace numweft {
 namespace {
@@ -16,7 +17,10 @@ namespace {
 Tensor totals_of(std::string_view name, const Tensor& bins, int64_t count,
                  const std::optional<Tensor>& weights, const Dims& shape) {
   check_shape(name, {count}, int64);
-  if (!weights) return diff(searchsorted(sort(bins), arange(count + 1, {int64, bins.device()})));
+  if (!weights) {
+    const Tensor keys = as_sort_keys(bins, count);
+    return diff(searchsorted(sort(keys), arange(count + 1, same_kind(keys))));
+  }
   if (weights->shape() != shape)
     fail<ValueError>("{}: weights of shape {} do not fit shape {}", name, weights->shape(), shape);
   const DType dtype = total_dtype(compute_dtype(weights->dtype()));

@@ -80,3 +80,29 @@ def test_other_inputs_and_ragged_results(hopper, monkeypatch, dtype, options, sh
             monkeypatch.setenv(VARIABLE, name)
             result = nw.matmul(x, y, kernel=kernel, **options)
             assert nw.all(result == put(expected, hopper)), name
+
+
+@pytest.mark.parametrize(
+    ("dtype", "result"),
+    [
+        ("float16", "float32"),
+        ("float32", "float32"),
+        ("int8", "int32"),
+        ("float8_e4m3fn", "float32"),
+    ],
+)
+@pytest.mark.parametrize("batch", [1, 7, 25])
+def test_shared_tails(hopper, monkeypatch, dtype, result, batch):
+    # Alone in their round, or after a whole one; with several helpers each, or several to a helper.
+    a, b = whole(5, batch, 270, 4150, dtype=dtype), whole(6, 4150, 530, dtype=dtype)
+    x, y = put(a, hopper), put(b, hopper)
+    expected = (a.astype("float32") @ b.astype("float32")).astype(result)
+    names = configurations(monkeypatch, x, y, "wgmma", out_dtype=result)
+    shared = [name for name in names if "helpers" in name]
+    assert shared
+    for name in shared:
+        monkeypatch.setenv(VARIABLE, name)
+        # The second finds the workspace as the first left it.
+        for sign in (1, -1):
+            factor = y if sign == 1 else put((-wide(b)).astype(b.dtype), hopper)
+            assert_same(nw.matmul(x, factor, kernel="wgmma", out_dtype=result), sign * expected)

@@ -220,7 +220,8 @@ gpu::TileCost wgmma_cost(const GemmConfig& config, const MatmulTask& task, const
           // In ping-pong, the other warpgroup's products hide much of the epilogue.
           .overhead = config.ping_pong ? 600 + 0.4 * storing : 800 + storing,
           // A cluster is slower to start and to end.
-          .preparation_us = config.cluster > 1 ? 1.5 : 0};
+          .preparation_us = config.cluster > 1 ? 1.5 : 0,
+          .handover = config.ping_pong || task.groups != nullptr ? 0 : 1000 + area / 12};
 }
 
 gpu::TileCost wmma_cost(const GemmConfig& config, const gpu::Hardware& hardware, bool gathers) {

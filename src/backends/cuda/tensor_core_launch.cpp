@@ -80,6 +80,25 @@ std::array<RawTensorMap, 3> tensor_maps(const MatmulTask& task, const TensorCore
   return maps;
 }
 
+/// Sets the problem's tail, and gives its memory.
+Tensor share_tail(CudaBackend& backend, GemmProblem& problem, const gpu::GemmConfig& config) {
+  const int tiles = problem.tiles % (backend.hardware().processors / config.cluster);
+  const int64_t blocks = int64_t{tiles} * config.tail_pieces * config.cluster;
+  const int64_t sums_bytes = blocks * config.rows * config.columns * 4;
+  Tensor workspace =
+      allocate_tensor("matmul", {sums_bytes + blocks * kConsumerWarps * 8}, uint8, backend);
+  char* const sums = reinterpret_cast<char*>(address_of(workspace));
+  const int piece_depth = config.tail_steps * config.depth;
+  problem.tail = {tiles,
+                  config.tail_pieces,
+                  narrow(round_up(problem.k, config.depth)) - config.tail_pieces * piece_depth,
+                  piece_depth,
+                  sums,
+                  reinterpret_cast<unsigned long long*>(sums + sums_bytes)};
+  backend.context().use(DeviceStorage::of(*workspace.internal().storage).usage, true);
+  return workspace;
+}
+
 }  // namespace
 
 void CudaBackend::repack(const Factor& a, const Factor& b) {
@@ -150,11 +169,15 @@ void CudaBackend::launch_tensor_cores(const MatmulTask& task, const gpu::GemmCon
   const Tensor needs_fma =
       has_parts ? split_into_parts(a.to_split(), b.to_split(), problem.ranges) : Tensor();
 
+  const bool shares_tail = config.tail_pieces > 0;
+  const Tensor parcels = shares_tail ? share_tail(*this, problem, config) : Tensor();
+
   LaunchShape shape{problem.tiles, config.threads, config.shared_bytes, config.cluster};
   std::array<RawTensorMap, 3> maps{};
   if (config.kernel == MatmulKernel::kWgmma) {
+    const int clusters = hardware_.processors / config.cluster;
     shape.blocks =
-        std::min<int64_t>(problem.tiles, hardware_.processors / config.cluster) * config.cluster;
+        int64_t{shares_tail ? clusters : std::min(problem.tiles, clusters)} * config.cluster;
     maps = tensor_maps(task, kernel, a.lines, b.lines, problem.a_step_bytes / a_line_bytes(task));
   }
   std::array<void*, 4> arguments{&problem, maps.data(), &maps[1], &maps[2]};

@@ -134,9 +134,9 @@ TensorCoreKernel::TensorCoreKernel(const MatmulTask& task, const gpu::GemmConfig
 
 MemoKey TensorCoreKernel::key() const {
   return MemoKey(config.kernel, config.rows, config.columns, config.depth, config.stages,
-                 config.cluster, config.ping_pong, input.dtype, input.parts, output, a_along_depth,
-                 b_along_depth, whole_chunks, store_bytes, epilogue, varies_by_row,
-                 varies_by_column, is_adjacent, group_end, has_patches, is_pruned);
+                 config.cluster, config.ping_pong, config.tail_pieces > 0, input.dtype, input.parts,
+                 output, a_along_depth, b_along_depth, whole_chunks, store_bytes, epilogue,
+                 varies_by_row, varies_by_column, is_adjacent, group_end, has_patches, is_pruned);
 }
 
 std::string TensorCoreKernel::source() const {
@@ -162,7 +162,7 @@ std::string TensorCoreKernel::source() const {
       "constexpr int kThreads = {}, kOutputBytes = {}, kStoreBytes = {}, kParts = {};\n"
       "constexpr bool kPingPong = {}, kAAlongDepth = {}, kBAlongDepth = {}, kPromotes = {};\n"
       "constexpr bool kInputIsBfloat16 = {}, kOutputIsBfloat16 = {}, kWholeChunks = {};\n"
-      "constexpr bool kIsGrouped = {}, kHasPatches = {}, kIsPruned = {};\n"
+      "constexpr bool kIsGrouped = {}, kHasPatches = {}, kIsPruned = {}, kSharesTail = {};\n"
       "constexpr u32 kColumnOperandBytes = {};\n"
       "using Sum = {};\nusing GroupEnd = {};\n#define NUMWEFT_INPUT {}\n"
       "#include \"{}_gemm.cuh\"\n{}"
@@ -170,7 +170,7 @@ std::string TensorCoreKernel::source() const {
       config.rows, config.columns, config.depth, config.stages, config.cluster, config.threads,
       itemsize(output), store_bytes, input.parts, config.ping_pong, a_along_depth, b_along_depth,
       input.promotes(), input.dtype == bfloat16, output == bfloat16, whole_chunks,
-      group_end != bool_, has_patches, is_pruned, column_operand_bytes,
+      group_end != bool_, has_patches, is_pruned, config.tail_pieces > 0, column_operand_bytes,
       is_wide                   ? "double"
       : is_integer(input.dtype) ? "int"
                                 : "float",

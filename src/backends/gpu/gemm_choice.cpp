@@ -4,6 +4,7 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include <cmath>
 #include "core/errors.h"
 
 namespace numweft::gpu {
@@ -13,6 +14,8 @@ namespace {
 constexpr double kSecondPassUs = 2.5;
 /// The pieces' sums stay in the L2 cache, which is about this much faster than memory.
 constexpr double kCacheSpeedUp = 1.5;
+/// What a shared tail must save to be worth its workspace.
+constexpr double kSharingUs = 1;
 constexpr int64_t kShortestSplit = 256;
 
 /// If the variable is set when the first product runs, it is read again for each one, so that a
@@ -32,6 +35,7 @@ std::string GemmConfig::describe(int64_t k) const {
   if (stages > 1) text += fmt::format(" stages={}", stages);
   if (cluster > 1) text += fmt::format(" cluster={}", cluster);
   if (ping_pong) text += " ping-pong";
+  if (tail_pieces > 0) text += fmt::format(" helpers={}", tail_pieces);
   if (split_depth > 0) text += fmt::format(" splits={}", ceil_div(k, split_depth));
   return text;
 }
@@ -71,6 +75,37 @@ void GemmChooser::refuse(MatmulKernel kernel, FunctionRef<std::string()> reason)
   fail<ValueError>("matmul: kernel \"{}\" {}", name_of(kernel), reason());
 }
 
+void GemmChooser::offer_cycles(const GemmConfig& config, double cycles, double extra_us) {
+  const double compute_us = cycles / hardware_.cycles_per_us;
+  // The smaller of the two never hides completely behind the larger.
+  offer(config,
+        std::max(compute_us, memory_us_) + 0.2 * std::min(compute_us, memory_us_) + extra_us);
+}
+
+void GemmChooser::offer_shared_tails(GemmConfig config, const TileCost& cost, int64_t tiles) {
+  constexpr int kMostPieces = 4;
+  const int64_t clusters = hardware_.processors / config.cluster;
+  const int64_t rounds = tiles / config.cluster / clusters;
+  const int64_t owners = tiles / config.cluster % clusters;
+  if (owners == 0) return;
+  const auto steps = static_cast<double>(ceil_div(task_.k, config.depth));
+  const double whole = static_cast<double>(rounds) * (steps * cost.step + cost.overhead);
+  for (int pieces = 1; pieces <= kMostPieces; ++pieces) {
+    const auto turns = static_cast<double>(ceil_div(owners * pieces, clusters - owners));
+    if (pieces > 1 && turns > 1) return;
+    // The helpers have handed over their last sums as the owners finish.
+    const double piece_steps =
+        std::floor((steps - turns * cost.handover / cost.step) / (pieces + turns));
+    if (piece_steps < 1) return;
+    config.tail_pieces = pieces;
+    config.tail_steps = static_cast<int>(piece_steps);
+    offer_cycles(
+        config,
+        whole + (steps - pieces * piece_steps) * cost.step + cost.overhead + pieces * cost.handover,
+        cost.preparation_us + kSharingUs);
+  }
+}
+
 void GemmChooser::offer(GemmConfig config, const TileCost& cost) {
   const int64_t tiles = rows_of_tiles(task_, int64_t{config.rows} * config.cluster) *
                         config.cluster * ceil_div(task_.n, config.columns);
@@ -81,13 +116,11 @@ void GemmChooser::offer(GemmConfig config, const TileCost& cost) {
     const double busy = static_cast<double>(turns) * steps * cost.step;
     const auto waves = static_cast<double>(ceil_div(turns, cost.resident));
     const double cycles = std::max(busy, waves * steps * cost.step_latency) + waves * cost.overhead;
-    const double compute_us = cycles / hardware_.cycles_per_us;
-    // The smaller of the two never hides completely behind the larger.
-    offer(config, std::max(compute_us, memory_us_) + 0.2 * std::min(compute_us, memory_us_) +
-                      cost.preparation_us + extra_us);
+    offer_cycles(config, cycles, cost.preparation_us + extra_us);
   };
   offer_pieces(1, std::max(task_.k, cost.whole_depth), 0);
   if (cost.whole_depth != 0) return;
+  if (cost.handover > 0) offer_shared_tails(config, cost, tiles);
 
   const int64_t room = int64_t{hardware_.processors} * cost.resident / tiles;
   if (task_.batch[0] > 1 || task_.groups != nullptr || task_.semiring != Semiring::kPlusTimes)

@@ -29,6 +29,10 @@ struct GemmConfig {
   int shared_bytes = 0;
   /// If not 0, the outer batch dimension counts pieces of k of this length, and not matrices.
   int64_t split_depth = 0;
+  /// If not 0, the groups that the last round leaves idle take this many pieces of k from each of
+  /// its tiles, each of `tail_steps`.
+  int tail_pieces = 0;
+  int tail_steps = 0;
 
   std::string_view kernel_name() const {
     return kernel == MatmulKernel::kAutomatic ? "dot" : name_of(kernel);
@@ -51,6 +55,8 @@ struct TileCost {
   double preparation_us = 0;
   /// If not 0, the kernel pads k to this, and cannot split it.
   int64_t whole_depth = 0;
+  /// To write a tile's sums for another group, or to read them. 0 if the kernel cannot.
+  double handover = 0;
 };
 
 class GemmChooser {
@@ -67,7 +73,7 @@ class GemmChooser {
   /// Throws if the caller forced this kernel.
   void refuse(MatmulKernel kernel, FunctionRef<std::string()> reason) const;
 
-  /// Considers a tiled kernel, whole and with k split.
+  /// Considers a tiled kernel, whole, with its last round shared, and with k split.
   void offer(GemmConfig config, const TileCost& cost);
   void offer(const GemmConfig& config, double microseconds);
 
@@ -76,6 +82,9 @@ class GemmChooser {
   GemmConfig best() const;
 
  private:
+  void offer_cycles(const GemmConfig& config, double cycles, double extra_us);
+  void offer_shared_tails(GemmConfig config, const TileCost& cost, int64_t tiles);
+
   const MatmulTask& task_;
   const Hardware& hardware_;
   std::string_view forced_;

@@ -209,10 +209,11 @@ void radix_sort(GpuBackend& backend, const SortTask& task) {
   const DType index_type = index_type_for(task.input);
   // The tile must fit in 32 KiB of shared memory.
   const int slot_bytes = std::max(itemsize(dtype), 4) + (task.indices ? 4 : 0);
+  const int fitting = slot_bytes == 4 ? 15 : slot_bytes == 8 ? 9 : 5;
+  // Compiled from WGSL, the kernels are faster with more groups and less for each to hold.
+  const bool is_cuda = backend.hardware().capability > 0;
   const RadixForm form{dtype, task.descending, index_type,
-                       slot_bytes == 4   ? 15
-                       : slot_bytes == 8 ? 9
-                                         : 5};
+                       is_cuda ? fitting : std::min(fitting, 7)};
   const int subgroup = backend.hardware().subgroup;
   const int64_t tiles = ceil_div(task.length(), form.tile());
   const auto allocate = [&](const Dims& shape, DType type) {

@@ -54,6 +54,22 @@ struct PatchAxis {
   int step;
 };
 
+/// The warps of a Hopper block that multiply.
+inline constexpr int kConsumerWarps = 8;
+
+/// shared_tail.cuh has the meaning.
+struct SharedTail {
+  /// Those of the last round.
+  int tiles;
+  /// How many pieces of each are left to helpers.
+  int pieces;
+  int owned_depth;
+  int piece_depth;
+  /// A parcel of sums for each warp of each piece, and a seal for each parcel.
+  char* sums;
+  unsigned long long* seals;
+};
+
 struct GemmProblem {
   int m;
   int n;
@@ -75,6 +91,7 @@ struct GemmProblem {
   StridedMatrices epilogue_operands[8];  // NOLINT(modernize-avoid-c-arrays): NVRTC has no <array>
   /// MatmulTask has the meaning.
   const unsigned* kept_places;
+  SharedTail tail;
   Groups groups;
   ExponentRanges ranges;
   PatchAxis patches[2];  // NOLINT(modernize-avoid-c-arrays)

@@ -9,11 +9,13 @@
 #include "numweft/cuda/hopper.cuh"
 #include "pruned_instructions.cuh"
 #include "result_boxes.cuh"
+#include "shared_tail.cuh"
 
 namespace hopper = numweft::hopper;
 using hopper::Barrier;
 using hopper::SharedAddress;
 using hopper::TensorMap;
+using numweft::cuda::kConsumerWarps;
 
 constexpr int kGroupsPerTile = kPingPong ? 1 : 2;
 /// Of 64 rows, for each warpgroup.
@@ -22,7 +24,6 @@ constexpr int kRowBlocks = kRows / kGroupsPerTile / 64;
 constexpr u32 kBlockBytes = 64 * 128;
 constexpr u32 kABytes = kRows * (kIsPruned ? 64 : 128);
 constexpr u32 kStageBytes = kABytes + kColumns * 128;
-constexpr int kConsumerWarps = 8;
 
 constexpr bool kStoresByTma = kStoreBytes == 16 && !kIsGrouped;
 
@@ -102,10 +103,10 @@ NUMWEFT_DEVICE void load_tap(const Ring& ring, const GemmProblem& problem, const
 
 NUMWEFT_DEVICE void produce(Ring ring, const GemmProblem& problem, const TensorMap& a,
                             const TensorMap& b, int rank) {
-  const u32 first = blockIdx.x / kCluster;
+  const u32 first = Turn::first();
   if (kIsGrouped) wait_for_earlier_kernels();
-  for (u32 index = first; index < problem.tiles; index += gridDim.x / kCluster) {
-    const Tile tile(problem, index, rank);
+  for (u32 index = first, end = Turn::end(problem); index < end; index += Turn::clusters()) {
+    const Tile tile = Turn(problem, index).tile(rank);
     if (index == first) wait_for_earlier_kernels();
     for (int k = tile.depth_begin; k < tile.depth_end; k += kDepth) {
 #pragma unroll 1
@@ -309,12 +310,14 @@ NUMWEFT_DEVICE void consume(Ring ring, char* boxes, const GemmProblem& problem, 
   const int group = warp / 4;
   const int first_block = kPingPong ? 0 : group * kRowBlocks;
   const int first_row = first_block * 64 + warp % 4 * 16;
-  const u32 first = blockIdx.x / kCluster;
-  const u32 stride = gridDim.x / kCluster;
+  const u32 first = Turn::first();
+  const u32 stride = Turn::clusters();
+  const u32 end = Turn::end(problem);
   wait_for_earlier_kernels();
-  u32 turn = 0;
-  for (u32 index = first, owner = 0; index < problem.tiles; index += stride, owner ^= 1) {
-    const Tile tile(problem, index, rank);
+  u32 box = 0;
+  for (u32 index = first, owner = 0; index < end; index += stride, owner ^= 1) {
+    const Turn turn(problem, index);
+    const Tile tile = turn.tile(rank);
     if (kPingPong && owner != group) {
       ring.skip(tile.steps() * kParts);
       continue;
@@ -334,7 +337,12 @@ NUMWEFT_DEVICE void consume(Ring ring, char* boxes, const GemmProblem& problem, 
     } else {
       multiply_directly(sums, ring, tile.steps(), first_block, pass_on);
     }
-    store_tile(sums, boxes, turn, problem, c, tile, first_row);
+    if (kSharesTail && tile.row + first_row < tile.row_end) {
+      constexpr int kCount = kRowBlocks * kColumns / 2;
+      if (turn.helps) turn.hand_over<kCount>(sums[0], rank, warp);
+      if (turn.is_helped) turn.collect<kCount>(sums[0], rank, warp);
+    }
+    if (!turn.helps) store_tile(sums, boxes, box, problem, c, tile, first_row);
   }
   if (kStoresByTma && threadIdx.x % 32 == 0) hopper::wait_for_stores<0>();
 }
