@@ -161,6 +161,15 @@ TEST_P(OnArchitecture, TensorCoreKernelsCompile) {
   EXPECT_EQ(card.compiled(), 5);
 }
 
+TEST(OnHopper, AShortLastRoundIsShared) {
+  ImaginaryCard card(90);
+  const Tensor a = card.array({1792, 8192}, bfloat16);
+  const Tensor b = card.array({8192, 2304}, bfloat16);
+  EXPECT_NE(explain_matmul(a, b).detail.find("helpers="), std::string::npos);
+  matmul(a, b);
+  EXPECT_EQ(card.compiled(), 1);
+}
+
 TEST_P(OnArchitecture, PrunedProductsCompile) {
   if (!card.multiplies_pruned()) GTEST_SKIP() << "this card has no sparse tensor cores";
   const Tensor kept = card.array({4096, 2048}, float16);

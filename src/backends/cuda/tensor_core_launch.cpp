@@ -83,18 +83,20 @@ std::array<RawTensorMap, 3> tensor_maps(const MatmulTask& task, const TensorCore
 /// Sets the problem's tail, and gives its memory.
 Tensor share_tail(CudaBackend& backend, GemmProblem& problem, const gpu::GemmConfig& config) {
   const int tiles = problem.tiles % (backend.hardware().processors / config.cluster);
-  const int64_t blocks = int64_t{tiles} * config.tail_pieces * config.cluster;
+  const int64_t blocks = int64_t{tiles} * config.tail.pieces * config.cluster;
   const int64_t sums_bytes = blocks * config.rows * config.columns * 4;
   Tensor workspace =
       allocate_tensor("matmul", {sums_bytes + blocks * kConsumerWarps * 8}, uint8, backend);
   char* const sums = reinterpret_cast<char*>(address_of(workspace));
-  const int piece_depth = config.tail_steps * config.depth;
-  problem.tail = {tiles,
-                  config.tail_pieces,
-                  narrow(round_up(problem.k, config.depth)) - config.tail_pieces * piece_depth,
-                  piece_depth,
-                  sums,
-                  reinterpret_cast<unsigned long long*>(sums + sums_bytes)};
+  problem.tail = {
+      .tiles = tiles,
+      .pieces = config.tail.pieces,
+      .owned_depth =
+          (narrow(ceil_div(problem.k, config.depth)) - config.tail.all_steps()) * config.depth,
+      .piece_depth = config.tail.steps * config.depth,
+      .stagger = config.tail.stagger * config.depth,
+      .sums = sums,
+      .seals = reinterpret_cast<unsigned long long*>(sums + sums_bytes)};
   backend.context().use(DeviceStorage::of(*workspace.internal().storage).usage, true);
   return workspace;
 }
@@ -169,7 +171,7 @@ void CudaBackend::launch_tensor_cores(const MatmulTask& task, const gpu::GemmCon
   const Tensor needs_fma =
       has_parts ? split_into_parts(a.to_split(), b.to_split(), problem.ranges) : Tensor();
 
-  const bool shares_tail = config.tail_pieces > 0;
+  const bool shares_tail = config.tail.pieces > 0;
   const Tensor parcels = shares_tail ? share_tail(*this, problem, config) : Tensor();
 
   LaunchShape shape{problem.tiles, config.threads, config.shared_bytes, config.cluster};

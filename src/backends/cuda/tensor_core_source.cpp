@@ -134,7 +134,7 @@ TensorCoreKernel::TensorCoreKernel(const MatmulTask& task, const gpu::GemmConfig
 
 MemoKey TensorCoreKernel::key() const {
   return MemoKey(config.kernel, config.rows, config.columns, config.depth, config.stages,
-                 config.cluster, config.ping_pong, config.tail_pieces > 0, input.dtype, input.parts,
+                 config.cluster, config.ping_pong, config.tail.pieces > 0, input.dtype, input.parts,
                  output, a_along_depth, b_along_depth, whole_chunks, store_bytes, epilogue,
                  varies_by_row, varies_by_column, is_adjacent, group_end, has_patches, is_pruned);
 }
@@ -170,7 +170,7 @@ std::string TensorCoreKernel::source() const {
       config.rows, config.columns, config.depth, config.stages, config.cluster, config.threads,
       itemsize(output), store_bytes, input.parts, config.ping_pong, a_along_depth, b_along_depth,
       input.promotes(), input.dtype == bfloat16, output == bfloat16, whole_chunks,
-      group_end != bool_, has_patches, is_pruned, config.tail_pieces > 0, column_operand_bytes,
+      group_end != bool_, has_patches, is_pruned, config.tail.pieces > 0, column_operand_bytes,
       is_wide                   ? "double"
       : is_integer(input.dtype) ? "int"
                                 : "float",

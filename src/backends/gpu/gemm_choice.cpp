@@ -4,7 +4,6 @@
 #include <cstdio>
 #include <cstdlib>
 
-#include <cmath>
 #include "core/errors.h"
 
 namespace numweft::gpu {
@@ -35,7 +34,7 @@ std::string GemmConfig::describe(int64_t k) const {
   if (stages > 1) text += fmt::format(" stages={}", stages);
   if (cluster > 1) text += fmt::format(" cluster={}", cluster);
   if (ping_pong) text += " ping-pong";
-  if (tail_pieces > 0) text += fmt::format(" helpers={}", tail_pieces);
+  if (tail.pieces > 0) text += fmt::format(" helpers={}", tail.pieces);
   if (split_depth > 0) text += fmt::format(" splits={}", ceil_div(k, split_depth));
   return text;
 }
@@ -90,19 +89,18 @@ void GemmChooser::offer_shared_tails(GemmConfig config, const TileCost& cost, in
   if (owners == 0) return;
   const auto steps = static_cast<double>(ceil_div(task_.k, config.depth));
   const double whole = static_cast<double>(rounds) * (steps * cost.step + cost.overhead);
+  const double handover_steps = cost.handover / cost.step;
   for (int pieces = 1; pieces <= kMostPieces; ++pieces) {
     const auto turns = static_cast<double>(ceil_div(owners * pieces, clusters - owners));
     if (pieces > 1 && turns > 1) return;
-    // The helpers have handed over their last sums as the owners finish.
-    const double piece_steps =
-        std::floor((steps - turns * cost.handover / cost.step) / (pieces + turns));
-    if (piece_steps < 1) return;
-    config.tail_pieces = pieces;
-    config.tail_steps = static_cast<int>(piece_steps);
-    offer_cycles(
-        config,
-        whole + (steps - pieces * piece_steps) * cost.step + cost.overhead + pieces * cost.handover,
-        cost.preparation_us + kSharingUs);
+    // Each helper should have handed over just as the owner comes to collect. They read what no
+    // other group does, and so are a little slower.
+    config.tail = {pieces, 0, static_cast<int>(handover_steps)};
+    const double left = steps - config.tail.all_steps() - handover_steps * (1.6 * turns - 0.6);
+    config.tail.steps = static_cast<int>(left / (pieces + 1.1 * turns));
+    if (config.tail.steps < 1) return;
+    const double last = (steps - config.tail.all_steps()) * cost.step + pieces * cost.handover;
+    offer_cycles(config, whole + last + cost.overhead, cost.preparation_us + kSharingUs);
   }
 }
 

@@ -11,6 +11,16 @@
 
 namespace numweft::gpu {
 
+/// The groups that the last round of tiles leaves idle may take pieces of k from each of those.
+struct Tail {
+  int pieces = 0;
+  /// The steps of the first piece, and how many more each has than the one before.
+  int steps = 0;
+  int stagger = 0;
+
+  int all_steps() const { return pieces * steps + pieces * (pieces - 1) / 2 * stagger; }
+};
+
 struct GemmConfig {
   /// `kAutomatic` stands for the reduction of products that serves thin matrices.
   MatmulKernel kernel = MatmulKernel::kAutomatic;
@@ -29,10 +39,7 @@ struct GemmConfig {
   int shared_bytes = 0;
   /// If not 0, the outer batch dimension counts pieces of k of this length, and not matrices.
   int64_t split_depth = 0;
-  /// If not 0, the groups that the last round leaves idle take this many pieces of k from each of
-  /// its tiles, each of `tail_steps`.
-  int tail_pieces = 0;
-  int tail_steps = 0;
+  Tail tail{};
 
   std::string_view kernel_name() const {
     return kernel == MatmulKernel::kAutomatic ? "dot" : name_of(kernel);

@@ -64,7 +64,9 @@ struct SharedTail {
   /// How many pieces of each are left to helpers.
   int pieces;
   int owned_depth;
+  /// Of the first piece. Each is deeper than the one before, by what it takes to collect that.
   int piece_depth;
+  int stagger;
   /// A parcel of sums for each warp of each piece, and a seal for each parcel.
   char* sums;
   unsigned long long* seals;

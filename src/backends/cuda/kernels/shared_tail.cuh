@@ -38,8 +38,11 @@ class Turn {
     const auto& tail = problem_.tail;
     if (is_helped) tile.depth_end = tail.owned_depth;
     if (helps) {
-      tile.depth_begin = tail.owned_depth + piece_ / tail.tiles * tail.piece_depth;
-      tile.depth_end = min(tile.depth_begin + tail.piece_depth, tile.depth_end);
+      const int before = piece_ / tail.tiles;
+      tile.depth_begin =
+          tail.owned_depth + before * tail.piece_depth + before * (before - 1) / 2 * tail.stagger;
+      tile.depth_end =
+          min(tile.depth_begin + tail.piece_depth + before * tail.stagger, tile.depth_end);
     }
     return tile;
   }
