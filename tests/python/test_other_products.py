@@ -120,6 +120,14 @@ def test_semirings_keep_infinities_and_nan(device, name):
     assert_same(nw.semiring_matmul(put(a, device), put(b, device), name), expected)
 
 
+@pytest.mark.parametrize(("name", "no_path"), [("min_plus", np.inf), ("max_plus", -np.inf)])
+def test_missing_edges_alone_give_no_nan(device, name, no_path):
+    a, b = (np.where(x > 0, np.float32(no_path), x) for x in (whole(0, 40, 3), whole(1, 3, 300)))
+    expected = in_semiring(a, b, name)
+    assert np.isinf(expected).any()
+    assert_same(nw.semiring_matmul(put(a, device), put(b, device), name), expected)
+
+
 def test_a_semiring_without_terms_gives_its_identity(device):
     for dtype, identity in [("float32", np.inf), ("int8", 127)]:
         x = nw.ones((1, 0), dtype=dtype, device=device)

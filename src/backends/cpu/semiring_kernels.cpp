@@ -18,10 +18,13 @@ namespace hn = hwy::HWY_NAMESPACE;
 constexpr int kRows = 4;
 constexpr int kVectors = 2;
 
-template <ir::Fold kFold, class Vector>
+/// If it is tame, neither is NaN.
+template <ir::Fold kFold, bool kIsTame = false, class Vector>
 HWY_INLINE Vector fold(Vector a, Vector b) {
   if constexpr (kFold == ir::Fold::kSum) {
     return hn::Add(a, b);
+  } else if constexpr (kIsTame) {
+    return kFold == ir::Fold::kMinimum ? hn::Min(a, b) : hn::Max(a, b);
   } else if constexpr (hwy::IsFloat<hn::TFromV<Vector>>() && HWY_ARCH_X86) {
     // These give their second operand if either is NaN, and more bits leave a NaN one.
     return kFold == ir::Fold::kMinimum ? hn::Or(hn::Min(a, b), hn::Min(b, a))
@@ -35,7 +38,7 @@ HWY_INLINE Vector fold(Vector a, Vector b) {
 }
 
 /// The panels of b are whole, whatever lies in the columns past the last.
-template <class T, Semiring kSemiring>
+template <class T, Semiring kSemiring, bool kIsTame>
 void fold_tile(const GemmBlock& block, int64_t row, int64_t column, const T* b) {
   constexpr ir::Fold kAcross = folds_of(kSemiring).across;
 
@@ -63,7 +66,7 @@ void fold_tile(const GemmBlock& block, int64_t row, int64_t column, const T* b) 
   for (int64_t k = 1; k < block.depth; ++k) {
 #pragma GCC unroll 8
     for (int i = 0; i < kRows * kVectors; ++i)
-      totals[i] = fold<kAcross>(term(i / kVectors, i % kVectors, k), totals[i]);
+      totals[i] = fold<kAcross, kIsTame>(term(i / kVectors, i % kVectors, k), totals[i]);
   }
 #pragma GCC unroll 8
   for (int i = 0; i < kRows * kVectors; ++i) {
@@ -76,14 +79,39 @@ void fold_tile(const GemmBlock& block, int64_t row, int64_t column, const T* b) 
   }
 }
 
+/// Whether no sum of two elements can be NaN, which halves the work. The infinity that stands for
+/// "no path" is allowed.
+template <class T, Semiring kSemiring>
+bool has_tame_sums(const GemmBlock& block, int width) {
+  constexpr T kInfinity = std::numeric_limits<T>::infinity();
+  int wild = 0;
+  const auto look = [&](const T* x, int64_t count) {
+    for (int64_t i = 0; i < count; ++i)
+      wild |= !(kSemiring == Semiring::kMinPlus ? x[i] > -kInfinity : x[i] < kInfinity);
+  };
+  for (int64_t row = 0; row < block.rows; ++row)
+    look(static_cast<const T*>(block.a) + row * block.a_stride, block.depth);
+  const T* b = static_cast<const T*>(block.b);
+  for (int64_t column = 0; column < block.columns; column += width, b += block.panel_stride) {
+    for (int64_t k = 0; k < block.depth; ++k) look(b + k * block.b_stride, width);
+  }
+  return wild == 0;
+}
+
 template <class T, Semiring kSemiring>
 GemmKernels kernels_for() {
+  constexpr bool kMayBeTame =
+      hwy::IsFloat<T>() && (kSemiring == Semiring::kMinPlus || kSemiring == Semiring::kMaxPlus);
   constexpr int kWidth = kVectors * hn::MaxLanes(hn::ScalableTag<T>());
   const auto outer_products = [](const GemmBlock& block) {
+    auto* run = fold_tile<T, kSemiring, false>;
+    if constexpr (kMayBeTame) {
+      if (has_tame_sums<T, kSemiring>(block, kWidth)) run = fold_tile<T, kSemiring, true>;
+    }
     for (int64_t row = 0; row < block.rows; row += kRows) {
       const T* b = static_cast<const T*>(block.b);
       for (int64_t column = 0; column < block.columns; column += kWidth, b += block.panel_stride)
-        fold_tile<T, kSemiring>(block, row, column, b);
+        run(block, row, column, b);
     }
   };
   return {kWidth, outer_products, nullptr};
