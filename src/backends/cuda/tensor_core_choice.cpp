@@ -215,10 +215,11 @@ gpu::TileCost wgmma_cost(const GemmConfig& config, const MatmulTask& task, const
   const double terms =
       task.epilogue != nullptr ? static_cast<double>(task.epilogue->nodes.size()) : 0;
   const double storing = area / 12 + area * terms / 64;
+  // In ping-pong, the other warpgroup's products hide much of the epilogue, unless they are few.
+  const bool hides = config.ping_pong && task.k * form.parts > 2 * config.depth;
   return {.step = step,
           .step_latency = step,
-          // In ping-pong, the other warpgroup's products hide much of the epilogue.
-          .overhead = config.ping_pong ? 600 + 0.4 * storing : 800 + storing,
+          .overhead = hides ? 600 + 0.4 * storing : 800 + storing,
           // A cluster is slower to start and to end.
           .preparation_us = config.cluster > 1 ? 1.5 : 0,
           .handover = config.ping_pong || task.groups != nullptr ? 0 : 1000 + area / 12};
