@@ -16,7 +16,9 @@ struct AttentionGradients;
 struct AttentionTask;
 struct FftTask;
 struct PanelTask;
+struct SparseMergeTask;
 struct SparseProductTask;
+struct SparseRows;
 struct SubstitutionTask;
 
 /// A point in the work of a stream.
@@ -123,6 +125,9 @@ class Backend {
   virtual void fft(const FftTask& task) = 0;
   virtual void panel(const PanelTask& task) = 0;
   virtual void sparse_product(const SparseProductTask& task) = 0;
+  /// Null if the device leaves it to be composed of sorts.
+  using SparseMerge = SparseRows (*)(const SparseMergeTask&);
+  virtual SparseMerge sparse_merge() const { return nullptr; }
   virtual void substitute(const SubstitutionTask& task) = 0;
 
  private:

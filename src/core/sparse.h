@@ -4,6 +4,7 @@
 
 #include <vector>
 
+#include "core/function_ref.h"
 #include "core/primitives.h"
 
 namespace numweft {
@@ -35,6 +36,18 @@ struct SparseProductTask {
 
   int64_t tile_count() const { return tiles.shape()[0] - 1; }
   bool has_carries() const { return longest_row > kLongRow; }
+};
+
+/// a + b or a @ b. Both have entries, of one of the dtypes of SparseProductTask. Columns rise along
+/// each row, in the result too.
+struct SparseMergeTask {
+  SparseRows a;
+  SparseRows b;
+  bool multiplies;
+  /// The result's columns.
+  int64_t width;
+  /// Hears how many entries the result has before they are allocated, and may throw.
+  FunctionRef<void(int64_t)> check_entries;
 };
 
 /// The order in which a GPU solves the rows of a triangle. A row's level is one above the highest

@@ -32,10 +32,28 @@ Tensor swap_with_last(std::string_view name, const Tensor& x, int64_t axis) {
   return position == x.ndim() - 1 ? x : swapaxes(x, position, -1).copy();
 }
 
+struct Narrowed {
+  Tensor keys;
+  /// What was taken from each, if anything.
+  std::optional<Tensor> least{};
+};
+
+/// Labels are often wide integers of a small range, and narrow ones sort several times as fast.
+Narrowed narrowed(const Tensor& x) {
+  constexpr int64_t kWorthAWait = 1 << 16;
+  if (!is_signed_integer(x.dtype()) || itemsize(x.dtype()) < 4 || x.size() < kWorthAWait)
+    return {x};
+  const Tensor least = x.min();
+  // The difference wraps if it is too large.
+  const auto range = (x.max() - least).item<int64_t>();
+  if (range < 0 || range > (x.dtype() == int32 ? INT16_MAX : INT32_MAX)) return {x};
+  return {as_sort_keys(x - least, range), least};
+}
+
 UniqueResult find_unique(std::string_view name, const Tensor& x, bool wants_indices,
                          bool wants_inverse, bool wants_counts) {
   require_readable(name, x);
-  const Tensor flat = x.reshape({-1});
+  const auto [flat, least] = narrowed(x.reshape({-1}));
   const CreationOptions integers{int64, x.device()};
   if (x.size() == 0)
     return {flat.copy(), empty({0}, integers), empty(x.shape(), integers), empty({0}, integers)};
@@ -45,6 +63,7 @@ UniqueResult find_unique(std::string_view name, const Tensor& x, bool wants_indi
   const Tensor heads = starts_of_runs(sorted);
   const Tensor starts = nonzero(heads)[0];
   UniqueResult result{gather_vector(sorted, starts)};
+  if (least) result.values = result.values.astype(x.dtype()) + *least;
   if (wants_indices) result.indices = gather_vector(order, starts);
   if (wants_counts) result.counts = diff(starts, {.append = full({1}, x.size(), integers)});
   if (wants_inverse) {

@@ -1,6 +1,9 @@
-// Operations whose results are sparse. Each lists its terms, and has them sorted and summed.
+// Operations whose results are sparse. Each lists its terms, and has them sorted and summed, unless
+// the device has a kernel for it.
 
+#include "core/backend.h"
 #include "core/interrupts.h"
+#include "core/transform.h"
 #include "ops/sort_operation.h"
 #include "sparse/pattern.h"
 
@@ -22,8 +25,30 @@ Array formatted_like(const Array& result, const Array& first) {
   return first.format() == "csc" ? result.tocsc() : result.tocsr();
 }
 
+/// The sum or the product, by the device's kernel. That has no derivatives.
+std::optional<Array> merged(std::string_view name, const Array& a, const Array& b,
+                            bool multiplies) {
+  const Backend::SparseMerge merge = backend_of(a.data()).sparse_merge();
+  if (merge == nullptr || a.nnz() == 0 || b.nnz() == 0 || Tracer::active() != nullptr ||
+      innermost_transform({{a.data(), b.data()}}) != nullptr)
+    return std::nullopt;
+  const DType dtype = promote(name, a.dtype(), b.dtype());
+  const auto rows_of = [&](const Array& x) {
+    const Array rows = x.tocsr();
+    const Tensor values = converted(converted(rows.data(), dtype), kernel_dtype(dtype));
+    return SparseRows{rows.indptr(), rows.indices(), ascontiguousarray(values)};
+  };
+  const Dims shape{a.shape()[0], b.shape()[1]};
+  const auto [pointers, columns, values] =
+      merge({rows_of(a), rows_of(b), multiplies, shape[1],
+             [&](int64_t entries) { check_sizes(name, shape, entries); }});
+  return formatted_like({Pattern::of_pointers(shape, pointers, columns), converted(values, dtype)},
+                        a);
+}
+
 Array summed(std::string_view name, const Array& a, const Array& b) {
   if (have_same_places(a, b)) return formatted_like(a.with_data(a.data() + b.data()), a);
+  if (const std::optional<Array> sum = merged(name, a, b, false)) return *sum;
   return formatted_like(from_entries(name, a.shape(), concat({a.row(), b.row()}),
                                      concat({a.col(), b.col()}), concat({a.data(), b.data()})),
                         a);
@@ -103,6 +128,7 @@ Array matmul(const Array& a, const Array& b) {
   require_device("matmul", a.device(), b.device());
   if (a.shape()[1] != b.shape()[0])
     fail<ValueError>("matmul: inner sizes differ: {} @ {}", a.shape(), b.shape());
+  if (const std::optional<Array> product = merged("matmul", a, b, true)) return *product;
   const DType dtype = promote("matmul", a.dtype(), b.dtype());
   const Array left = a.tocsr();
   const Array right = b.tocsr();

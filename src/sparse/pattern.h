@@ -82,6 +82,9 @@ class Pattern {
 /// Refuses what is not a matrix's shape, or is past the limit, as `entries` may be too.
 void check_sizes(std::string_view name, const Dims& shape, int64_t entries);
 
+/// The dtype in which the primitives work on values of `dtype`.
+inline DType kernel_dtype(DType dtype) { return is_floating(dtype) ? compute_dtype(dtype) : int64; }
+
 /// For each place, its position in a row-major matrix of this shape.
 Tensor flat_places(const Dims& shape, const Tensor& rows, const Tensor& columns);
 /// For each of the `count` entries that these pointers divide, its row.

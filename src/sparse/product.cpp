@@ -117,7 +117,7 @@ Tensor matmul(const Array& a, const Tensor& b) {
   if (b.ndim() == 0 || b.shape()[axis] != a.shape()[1])
     fail<ValueError>("matmul: inner sizes differ: {} @ {}", a.shape(), b.shape());
   const DType dtype = promote("matmul", a.dtype(), b.dtype());
-  const DType working = is_floating(dtype) ? compute_dtype(dtype) : int64;
+  const DType working = kernel_dtype(dtype);
   const Array rows = a.tocsr();
   const Tensor x = moveaxis(converted(b, working), axis, 0);
   Dims shape = x.shape();

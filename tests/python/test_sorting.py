@@ -45,7 +45,9 @@ def assert_same_bits(actual, expected):
 @pytest.mark.parametrize("dtype", SORTED_DTYPES)
 @pytest.mark.parametrize("descending", [False, True])
 def test_sorts_are_stable_at_every_length(device, dtype, descending):
-    for shape in [(0,), (1,), (700, 5), (3, 513), (2048,), (2, 2049), (40003,)]:
+    # The CPU counts keys when a row has more elements than its dtype has values.
+    longest = 70003 if numpy_dtype(dtype).itemsize == 2 else 40003
+    for shape in [(0,), (1,), (700, 5), (3, 513), (2048,), (2, 2049), (longest,)]:
         a = with_ties(1, shape, dtype)
         order = stable_order(a, descending)
         assert_same(nw.argsort(put(a, device), descending=descending), order)
@@ -101,6 +103,22 @@ def test_sets(device, dtype):
     assert_same(nw.unique_counts(x).counts, np.unique_counts(a).counts)
     assert_same(nw.unique_inverse(x).inverse_indices, np.unique_inverse(a).inverse_indices)
     assert_same(nw.isin(x, x[0, :4], invert=True), np.isin(a, a[0, :4], invert=True))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "least", "most"),
+    [
+        ("int32", -(2**31), 32767 - 2**31),
+        ("int32", -(2**31), 2**31 - 1),
+        ("int64", -5, 32763),
+        ("int64", 2**63 - 2**31, 2**63 - 1),
+        ("int64", -(2**63), 2**62),
+    ],
+)
+def test_sets_of_many_labels_of_any_range(device, dtype, least, most):
+    a = np.random.default_rng(6).choice(np.array([most, least + 7, least, most - 1], dtype), 70000)
+    for ours, expected in zip(nw.unique_all(put(a, device)), np.unique_all(a), strict=True):
+        assert_same(ours, expected)
 
 
 def test_bad_calls():

@@ -182,7 +182,29 @@ def test_arithmetic(device, first, second):
 
 def test_a_product_with_too_many_terms_is_done_in_parts():
     p = with_lengths([0, 400, 3] * 20 + [400] * 340, 400)
-    assert_matches(ours(p, "cpu") @ ours(p, "cpu"), p @ p)
+    a = ours(p, "cpu")
+    # Where a transform follows the values, the CPU lists and sorts the terms, as a GPU does.
+    values, _ = nw.vjp(lambda data: (a.with_data(data) @ a).data, a.data)
+    assert_matches((a @ a).with_data(values), p @ p)
+
+
+@pytest.mark.parametrize("dtype", ["int16", "float32", "float64", "complex64"])
+def test_sums_and_products_of_uneven_and_wide_matrices(device, dtype):
+    p = sp.csr_array(with_lengths([0, 300, 3, 1, 0, 40] * 50, 300).astype(dtype))
+    narrow = with_lengths([5, 0, 700, 1] * 75, 1000, 7).astype(dtype)
+    # A step of a power of two is the hardest for a hash table.
+    q = sp.csr_array((narrow.data, narrow.indices << 12, narrow.indptr), shape=(300, 1000 << 12))
+    a, b = ours(p, device, dtype), ours(q, device, dtype)
+    for actual, expected in [(a @ b, p @ q), (a @ a.T, p @ p.T), (a + a.T, p + p.T)]:
+        assert actual.dtype.name == dtype
+        found = actual.tocsr().to_scipy()
+        assert found.has_canonical_format
+        assert (found != expected).nnz == 0
+
+
+def test_a_long_sum_in_a_product_is_accurate(device):
+    row = sparse.csr_array(np.full((1, 1_000_000), 0.1, "float32"), device=device)
+    assert_close((row @ row.T).toarray(), [[1e6 * float(np.float32(0.1)) ** 2]], 1e-5)
 
 
 def test_sums_and_diagonals(device, matrix):

@@ -21,6 +21,7 @@ void attend_backward(const AttentionTask& task, const AttentionGradients& gradie
 void fft(const FftTask& task);
 void panel(const PanelTask& task);
 void sparse_product(const SparseProductTask& task);
+SparseRows merge_sparse(const SparseMergeTask& task);
 void substitute(const SubstitutionTask& task);
 
 /// The elements that an evaluator takes at a time: a few blocks of them fit in L1.

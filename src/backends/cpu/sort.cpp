@@ -3,6 +3,8 @@
 #include <hwy/contrib/sort/vqsort.h>
 
 #include <algorithm>
+#include <limits>
+#include <numeric>
 #include <vector>
 
 #include "backends/cpu/kernels.h"
@@ -59,14 +61,31 @@ T* row_of(const Tensor& x, int64_t row) {
   return static_cast<T*>(x.data()) + row * x.shape().back();
 }
 
+/// For each key, how many are below it, and then the length. Empty unless the row has more elements
+/// than there can be keys, which is when counting them beats comparing them.
+template <class Bits>
+std::vector<int64_t> starts_of_keys(const Bits* from, int64_t length, const Keys<Bits> keys) {
+  constexpr int64_t kKeys = sizeof(Bits) <= 2 ? std::numeric_limits<Bits>::max() + 1 : 0;
+  if (kKeys == 0 || length < kKeys) return {};
+  std::vector<int64_t> starts(kKeys + 1);
+  for (int64_t i = 0; i < length; ++i) ++starts[keys(from[i]) + 1];
+  std::partial_sum(starts.begin(), starts.end(), starts.begin());
+  return starts;
+}
+
 /// Equal keys are the same element, except zeros and NaNs, which get their old order back.
 template <class Bits>
 void sort_values(const Bits* from, Bits* to, int64_t length, const Keys<Bits> keys, void* scratch) {
   // The vector sort has no 8-bit keys.
   using Key = std::conditional_t<sizeof(Bits) == 1, uint16_t, Bits>;
   Key* const sorted = static_cast<Key*>(sizeof(Bits) == 1 ? scratch : to);
-  std::transform(from, from + length, sorted, keys);
-  hwy::VQSort(sorted, length, hwy::SortAscending());
+  if (const std::vector<int64_t> starts = starts_of_keys(from, length, keys); !starts.empty()) {
+    for (size_t key = 0; key + 1 < starts.size(); ++key)
+      std::fill(sorted + starts[key], sorted + starts[key + 1], static_cast<Key>(key));
+  } else {
+    std::transform(from, from + length, sorted, keys);
+    hwy::VQSort(sorted, length, hwy::SortAscending());
+  }
   const std::array<Bits, 2> ambiguous{keys(0), keys(~Bits{0})};
   std::array<std::pair<Key*, Key*>, 2> runs;
   for (int i = 0; i < 2; ++i) runs[i] = std::equal_range(sorted, sorted + length, ambiguous[i]);
@@ -82,6 +101,10 @@ void sort_values(const Bits* from, Bits* to, int64_t length, const Keys<Bits> ke
 template <class Bits>
 void sort_indices(const Bits* from, int64_t* indices, int64_t length, const Keys<Bits> keys,
                   void* scratch) {
+  if (std::vector<int64_t> next = starts_of_keys(from, length, keys); !next.empty()) {
+    for (int64_t i = 0; i < length; ++i) indices[next[keys(from[i])]++] = i;
+    return;
+  }
   if (sizeof(Bits) <= 4 && length <= UINT32_MAX) {
     auto* const pairs = reinterpret_cast<uint64_t*>(indices);
     for (int64_t i = 0; i < length; ++i) pairs[i] = uint64_t{keys(from[i])} << 32 | i;

@@ -1,26 +1,16 @@
-#include "core/sparse.h"
-
-#include <complex>
-
 #include "backends/cpu/kernels.h"
+#include "backends/cpu/sparse_rows.h"
 #include "backends/cpu/thread_pool.h"
 #include "core/host_complex.h"
-#include "core/storage.h"
 
 namespace numweft::cpu {
 namespace {
 
 template <class T>
-T* elements(const Tensor& x) {
-  return reinterpret_cast<T*>(address_of(x));
-}
-
-template <class T>
-struct Rows {
-  explicit Rows(const SparseRows& rows)
-      : pointers(elements<int32_t>(rows.pointers)),
-        indices(elements<int32_t>(rows.indices)),
-        values(elements<T>(rows.values)) {}
+struct Rows : RawRows<T> {
+  using RawRows<T>::RawRows;
+  using RawRows<T>::indices;
+  using RawRows<T>::values;
 
   /// Of some entries with a column, whose elements are `pitch` apart.
   [[gnu::always_inline]] T dot(int64_t begin, int64_t end, const T* x, int64_t pitch) const {
@@ -55,10 +45,6 @@ struct Rows {
     }
     if constexpr (kWidth > 1) combine<(kWidth + 3) / 4>(begin, end, x, columns, y, at);
   }
-
-  const int32_t* pointers;
-  const int32_t* indices;
-  const T* values;
 };
 
 template <class T>
@@ -139,23 +125,11 @@ void solve(const SubstitutionTask& task) {
 }  // namespace
 
 void sparse_product(const SparseProductTask& task) {
-  switch (task.x.dtype()) {
-    case float32: return multiply<float>(task);
-    case float64: return multiply<double>(task);
-    case complex64: return multiply<std::complex<float>>(task);
-    case complex128: return multiply<std::complex<double>>(task);
-    // Without a sign, an overflow wraps.
-    default: return multiply<uint64_t>(task);
-  }
+  with_sparse_type(task.x.dtype(), [&]<class T>(T /*zero*/) { multiply<T>(task); });
 }
 
 void substitute(const SubstitutionTask& task) {
-  switch (task.x.dtype()) {
-    case float32: return solve<float>(task);
-    case float64: return solve<double>(task);
-    case complex64: return solve<std::complex<float>>(task);
-    default: return solve<std::complex<double>>(task);
-  }
+  with_sparse_type(task.x.dtype(), [&]<class T>(T /*zero*/) { solve<T>(task); });
 }
 
 }  // namespace numweft::cpu
