@@ -7,12 +7,12 @@ DOCS = Path(__file__).parents[1] / "docs"
 BARS = [
     ("Compiled step of a small network", "**Compiled training step**", -3),
     ("16-bit products, random ragged shapes", "16-bit, ragged", -2),
-    ("GPT-2 forward pass", "forward pass of 8", -1),
+    ("GPT-2 forward pass", "Forward pass of 8", 2),
     ("float32 products", "**`float32` products**", -1),
     ("float32 conv2d", "conv2d, 32", -2),
     ("16-bit products, common shapes", "**16-bit products**", -1),
     ("16-bit products, random aligned shapes", "16-bit, multiples of 8", -2),
-    ("Attention", "f16 attention", -1),
+    ("Attention", "**Attention**", 2),
     ("Cholesky", "Cholesky 4096", -2),
     ("eigh", "eigh 1024", -2),
 ]
@@ -22,7 +22,7 @@ rows = [line for line in (DOCS / "performance.md").read_text().splitlines() if l
 bottom = 34 + STEP * len(BARS)
 shapes = [
     '<rect width="100%" height="100%" fill="white"/>',
-    '<text x="10" y="20" font-weight="bold">Times as fast as PyTorch, on one H200</text>',
+    '<text x="10" y="20" font-weight="bold">Times as fast as PyTorch, on one H100</text>',
 ]
 for i, (label, key, column) in enumerate(BARS):
     row = next(row for row in rows if key in row)
