@@ -21,15 +21,14 @@ constexpr int kVectors = 2;
 /// If it is tame, neither is NaN.
 template <ir::Fold kFold, bool kIsTame = false, class Vector>
 HWY_INLINE Vector fold(Vector a, Vector b) {
+  constexpr bool kMayBeNan = hwy::IsFloat<hn::TFromV<Vector>>() && !kIsTame;
   if constexpr (kFold == ir::Fold::kSum) {
     return hn::Add(a, b);
-  } else if constexpr (kIsTame) {
-    return kFold == ir::Fold::kMinimum ? hn::Min(a, b) : hn::Max(a, b);
-  } else if constexpr (hwy::IsFloat<hn::TFromV<Vector>>() && HWY_ARCH_X86) {
+  } else if constexpr (kMayBeNan && HWY_ARCH_X86) {
     // These give their second operand if either is NaN, and more bits leave a NaN one.
     return kFold == ir::Fold::kMinimum ? hn::Or(hn::Min(a, b), hn::Min(b, a))
                                        : hn::Or(hn::Max(a, b), hn::Max(b, a));
-  } else if constexpr (hwy::IsFloat<hn::TFromV<Vector>>()) {
+  } else if constexpr (kMayBeNan) {
     return hn::IfThenElse(
         hn::Or(kFold == ir::Fold::kMinimum ? hn::Lt(a, b) : hn::Gt(a, b), hn::IsNaN(a)), a, b);
   } else {
