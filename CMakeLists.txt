@@ -63,10 +63,11 @@ endif()
 # GCC takes its optimisation level from a precompiled header, and would then vectorise nothing.
 set_source_files_properties(${vector_loops} PROPERTIES COMPILE_OPTIONS "${vector_options}"
   SKIP_PRECOMPILE_HEADERS ON)
-# Reading these takes a third of the time of most files.
+# Reading these takes half of the time of most files.
 set(standard_headers <algorithm> <array> <atomic> <complex> <functional> <map> <memory> <mutex>
   <numeric> <optional> <set> <span> <string> <variant> <vector>)
-target_precompile_headers(numweft_objects PRIVATE ${standard_headers} <fmt/format.h>)
+target_precompile_headers(numweft_objects PRIVATE ${standard_headers}
+  include/numweft/tensor.h src/core/apply.h src/core/backend.h src/core/errors.h src/ir/formula.h)
 
 add_library(numweft SHARED)
 add_library(numweft::numweft ALIAS numweft)

@@ -28,7 +28,7 @@ TIDY = xargs -n 1 -P $$(nproc) "$(DEV_BIN)clang-tidy" -p build --quiet --extra-a
 # clang-tidy cannot read GCC's precompiled header, and one of its own saves a third of its time.
 TIDY_HEADER_FLAGS = -x c++-header -std=c++20 -O2 -DNDEBUG -DFMT_SHARED -fPIC -fvisibility=hidden \
   -fvisibility-inlines-hidden -fno-math-errno -fno-trapping-math -ffp-contract=off -w \
-  -fpch-instantiate-templates -isystem "$(CONDA_PREFIX)/include" \
+  -fpch-instantiate-templates -I"$(ROOT)/include" -I"$(ROOT)/src" -isystem "$(CONDA_PREFIX)/include" \
   build/CMakeFiles/numweft_objects.dir/cmake_pch.hxx
 
 .PHONY: demo build package test wheel check-wheel archive check-archive bench lint docs format clean
