@@ -21,7 +21,6 @@ names, with a comment on each in [`include/numweft/`](../include/numweft).
 """
 AREAS = "nn linalg linalg.tensor fft random special stats stats.qmc distance polynomial sparse"
 MODULES = ["", *AREAS.split(), "sparse.linalg", "distributed", "cuda", "webgpu"]
-BORROWED = ("typing", "collections", "builtins")
 
 
 def parameters_of(function: object) -> str:
@@ -72,8 +71,6 @@ def entries_of(module: ModuleType) -> Iterator[tuple[str, str]]:
             continue
         if not callable(member):
             yield name, "A dtype." if isinstance(member, nw.DType) else f"`{member}`."
-        elif member.__module__.startswith(BORROWED) or (member is nw.Tensor and module is not nw):
-            continue
         elif isinstance(member, type):
             is_made_by_users = not issubclass(member, Exception) and (
                 hasattr(member.__init__, "__nb_signature__") or inspect.isfunction(member.__init__)

@@ -21,6 +21,7 @@ class NUMWEFT_API Graph {
   /// Each replay overwrites them. Before the first they are not set.
   const Tensors& outputs() const;
 
+  // For the library's own use.
   struct State;
   explicit Graph(std::shared_ptr<State> state) : state_(std::move(state)) {}
 

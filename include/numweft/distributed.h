@@ -44,6 +44,7 @@ class NUMWEFT_API Group {
   /// group lasts until the process ends.
   Group split(int color, int key = 0) const;
 
+  // For the library's own use.
   struct State;
   explicit Group(std::shared_ptr<State> state) : state_(std::move(state)) {}
 

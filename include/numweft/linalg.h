@@ -13,12 +13,14 @@
 
 #include "numweft/error.h"
 #include "numweft/export.h"
+#include "numweft/manipulation.h"
 #include "numweft/products.h"
 #include "numweft/tensor.h"
 
 namespace numweft::linalg {
 
 using numweft::matmul;
+using numweft::matrix_transpose;
 using numweft::tensordot;
 using numweft::vecdot;
 

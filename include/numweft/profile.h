@@ -44,6 +44,7 @@ class NUMWEFT_API Profile {
   /// Writes the JSON that chrome://tracing and Perfetto open.
   void save_trace(const std::string& path);
 
+  // For the library's own use.
   struct Log;
 
  private:

@@ -49,6 +49,16 @@ class NUMWEFT_API Generator {
  public:
   Generator(uint64_t seed, Device device);
 
+  /// All that decides the numbers to come.
+  struct Position {
+    uint64_t seed;
+    uint64_t draws;
+    uint64_t children;
+  };
+  /// Goes on from where another was, which it shares nothing with.
+  Generator(const Position& position, Device device);
+  Position position() const;
+
   Device device() const { return device_; }
   /// Generators whose numbers are independent of this one's, and of each other's.
   std::vector<Generator> spawn(int64_t count);

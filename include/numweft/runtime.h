@@ -42,7 +42,7 @@ class NUMWEFT_API Stream {
 
   /// The CUDA stream `handle`, which the caller owns, and keeps until this and its copies have
   /// gone. 0 and 1 are the legacy default stream. A device may have 8 others at once.
-  static Stream from_handle(intptr_t handle, Device device = default_device());
+  static Stream from_handle(intptr_t handle, Device device = Device(DeviceKind::kCuda));
 
   Device device() const { return device_; }
   /// Its cudaStream_t, or 0 on other devices.

@@ -89,9 +89,10 @@ NUMWEFT_API Solution qmr(const LinearOperator& a, const Tensor& b, const SolveOp
                          const std::optional<LinearOperator>& m2 = {});
 
 struct GmresOptions {
-  int64_t restart = 20;
-  /// How many earlier corrections join each restart's directions.
-  int64_t outer_k = 0;
+  /// Unset, 20, or 30 for `lgmres`.
+  std::optional<int64_t> restart{};
+  /// How many earlier corrections join each restart's directions. Unset, none, or 3 for `lgmres`.
+  std::optional<int64_t> outer_k{};
   /// The most inner iterations in all.
   std::optional<int64_t> max_inner{};
   /// Gets the residual's norm after each inner iteration, relative to that of b.
@@ -102,8 +103,7 @@ struct GmresOptions {
 NUMWEFT_API Solution gmres(const LinearOperator& a, const Tensor& b,
                            const SolveOptions& options = {}, const GmresOptions& cycle = {});
 NUMWEFT_API Solution lgmres(const LinearOperator& a, const Tensor& b,
-                            const SolveOptions& options = {},
-                            const GmresOptions& cycle = {.restart = 30, .outer_k = 3});
+                            const SolveOptions& options = {}, const GmresOptions& cycle = {});
 
 // Each correction is weighted by `omega`. They take no preconditioner.
 NUMWEFT_API Solution jacobi(const Array& a, const Tensor& b, const SolveOptions& options = {},
@@ -162,6 +162,7 @@ class NUMWEFT_API SparseLU {
   /// The inverse.
   operator LinearOperator() const;
 
+  // For the library's own use.
   explicit SparseLU(std::shared_ptr<const LuParts> parts) : parts_(std::move(parts)) {}
 
  private:
@@ -206,6 +207,7 @@ class NUMWEFT_API SparseQR {
   /// The factors of another matrix, in the order that was found for this one.
   SparseQR refactor(const Array& a) const;
 
+  // For the library's own use.
   explicit SparseQR(std::shared_ptr<const QrParts> parts) : parts_(std::move(parts)) {}
 
  private:

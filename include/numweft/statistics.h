@@ -90,7 +90,11 @@ struct ModeResult {
   Tensor mode;
   Tensor count;
 };
-NUMWEFT_API ModeResult mode(const Tensor& a, const ReduceOptions& options = {.axis = 0});
+struct ModeOptions {
+  Axes axis = 0;
+  bool keepdims = false;
+};
+NUMWEFT_API ModeResult mode(const Tensor& a, const ModeOptions& options = {});
 
 /// Points that fill the unit cube more evenly than random ones. One thread uses an engine at a
 /// time.

@@ -54,7 +54,13 @@ class NUMWEFT_API Tensor {
  public:
   /// Holds no array. Using it before one is assigned is a ValueError.
   Tensor() = default;
-  explicit Tensor(std::shared_ptr<TensorData> data) : data_(std::move(data)) {}
+  Tensor(const Tensor&) = default;
+  Tensor(Tensor&&) = default;
+  /// Assignment moves the handle, so `x[0] = y` would change nothing, and does not compile. Use
+  /// `setitem` or `copyto`.
+  Tensor& operator=(const Tensor&) & = default;
+  Tensor& operator=(Tensor&&) & = default;
+  ~Tensor() = default;
 
   const Dims& shape() const;
   /// In elements. They may be negative or zero.
@@ -131,6 +137,7 @@ class NUMWEFT_API Tensor {
   HookHandle register_hook(GradientHook hook) const;
 
   // For the library's own use.
+  explicit Tensor(std::shared_ptr<TensorData> data) : data_(std::move(data)) {}
   const TensorData& internal() const;
   const std::shared_ptr<TensorData>& shared_internal() const;
 
@@ -166,6 +173,8 @@ namespace detail {
 
 /// For a language binding: throws, in the name of `reader`, inside a trace or a vmap.
 NUMWEFT_API void require_elements(const char* reader, const Tensor& x);
+/// Whether `requires_grad` was set on this very array.
+NUMWEFT_API bool is_parameter(const Tensor& x);
 
 }  // namespace detail
 }  // namespace numweft

@@ -37,8 +37,11 @@ using MaybeDType = std::optional<DType>;
 using MaybeDevice = std::optional<Device>;
 using MaybeTensor = std::optional<Tensor>;
 using MaybeBool = std::optional<bool>;
-
 using MaybeInteger = std::optional<int64_t>;
+using MaybeDims = std::optional<Dims>;
+using MaybeText = std::optional<std::string>;
+
+inline Device or_default(const MaybeDevice& device) { return device ? *device : default_device(); }
 
 inline nb::typed<nb::tuple, Tensor, nb::ellipsis> to_tuple(const std::vector<Tensor>& arrays) {
   return nb::tuple(nb::cast(arrays));
@@ -49,6 +52,11 @@ NUMWEFT_CLASS_CONVERTER(random::Generator, "Generator");
 /// Whether an operand asks for the operators of arrays to be left to it, as NumPy lets it.
 inline bool takes_over_operators(nb::handle other) {
   return as_tensor(other) == nullptr && nb::getattr(other, "__array_ufunc__", Py_False).is_none();
+}
+
+inline bool is_sequence(nb::handle object) {
+  PyObject* const pointer = object.ptr();
+  return PyList_Check(pointer) || PyTuple_Check(pointer) || PyRange_Check(pointer);
 }
 
 /// `asarray`.
@@ -83,6 +91,10 @@ void bind_images(nb::module_& module);
 void bind_fft(nb::module_& module);
 void bind_linalg(nb::module_& module);
 void bind_statistics(nb::module_& module);
+void bind_quasi_random(nb::module_& module);
+void bind_distance(nb::module_& module);
+void bind_polynomial(nb::module_& module);
+void bind_special(nb::module_& module);
 void bind_random(nb::module_& module);
 void bind_transforms(nb::module_& module, TensorClass& tensor);
 void bind_kernels(nb::module_& module, TensorClass& tensor);

@@ -75,7 +75,7 @@ void bind_distributed(nb::module_& module) {
   define(
       group, "recv",
       [](const Group& self, int64_t source, MaybeDevice device) {
-        return self.recv(as_int(source), device ? *device : default_device());
+        return self.recv(as_int(source), or_default(device));
       },
       "source"_a, optional("device"), "The next array that `source` has sent.");
   define(

@@ -48,10 +48,10 @@ void bind_dtype_info(nb::module_& module) {
               "The smallest positive number that has all its digits.")
       .def_ro("dtype", &FloatInfo::dtype, "That of a number, or of one part of a complex one.");
   nb::class_<IntegerInfo>(module, "IntegerInfo", "The limits of an integer dtype.")
-      .def_ro("bits", &IntegerInfo::bits, "The size of a number, or of one part of a complex one.")
-      .def_ro("max", &IntegerInfo::max, "The largest finite number.")
-      .def_ro("min", &IntegerInfo::min, "The lowest finite number.")
-      .def_ro("dtype", &IntegerInfo::dtype, "That of a number, or of one part of a complex one.");
+      .def_ro("bits", &IntegerInfo::bits, "The size of a number.")
+      .def_ro("max", &IntegerInfo::max, "The largest number.")
+      .def_ro("min", &IntegerInfo::min, "The lowest number.")
+      .def_ro("dtype", &IntegerInfo::dtype, "The dtype itself.");
   module.def(
       "finfo", [](nb::handle type) { return finfo(dtype_in("finfo", type)); },
       "The limits of a floating dtype or array.");

@@ -61,8 +61,8 @@ void bind_operator(TensorClass& tensor, const std::string& name, const char* fun
     // Another type gets its turn, but NumPy's would copy our array to the host, or compare
     // identities.
     const nb::handle other = given.object;
-    if (as_tensor(other) == nullptr && !as_scalar(other) && !nb::hasattr(other, "__array__") &&
-        !PyList_Check(other.ptr())) {
+    if (as_tensor(other) == nullptr && !as_scalar(other) && !is_sequence(other) &&
+        (!nb::hasattr(other, "__array__") || takes_over_operators(other))) {
       return nb::borrow<Result>(Py_NotImplemented);
     }
     std::array operands{Operand(*self.p), given.get(function->name.data())};
@@ -75,32 +75,49 @@ void bind_operator(TensorClass& tensor, const std::string& name, const char* fun
   tensor.def(("__" + name + "__").c_str(), method, nb::arg().none());
 }
 
+/// `wrap`, for a function whose last parameter is `out`. It gives that very object back.
+template <class... Parameters>
+auto giving_out(const char* name, Tensor (*function)(Parameters...)) {
+  return [call = wrap(name, function)](Argument<std::decay_t<Parameters>>... arguments) {
+    Tensor result = call(arguments...);
+    const nb::handle out = std::array{nb::handle(arguments.object)...}.back();
+    return nb::borrow<nb::typed<nb::object, Tensor>>(out.is_none() ? nb::cast(std::move(result))
+                                                                   : nb::borrow(out));
+  };
+}
+
 /// The functions that have parameters besides their operands.
 void bind_bounds(nb::module_& module, TensorClass& tensor) {
   using Bound = std::optional<Operand>;
   using Number = std::optional<double>;
-  define_both(
-      module, tensor, "clip",
-      [](const Tensor& x, const Bound& min, const Bound& max, const MaybeTensor& out) {
+  const auto clipped = giving_out(
+      "clip", +[](const Tensor& x, const Bound& min, const Bound& max, const MaybeTensor& out) {
         return clip(x, min, max, {out});
-      },
-      optional("min"), optional("max"), nb::kw_only(), optional("out"),
-      "x, brought within the bounds that are given. NaN wins.");
+      });
+  const char* const doc = "x, brought within the bounds that are given. NaN wins.";
+  module.def("clip", clipped, nb::arg(), optional("min"), optional("max"), nb::kw_only(),
+             optional("out"), doc);
+  tensor.def("clip", clipped, optional("min"), optional("max"), nb::kw_only(), optional("out"),
+             doc);
   define(module, "masked_fill", masked_fill, "x"_a, "mask"_a, "value"_a,
          "value where mask holds, and x elsewhere.");
-  define(
-      module, "nan_to_num",
-      [](const Tensor& x, double nan, Number posinf, Number neginf, const MaybeTensor& out) {
-        return nan_to_num(x, {nan, posinf, neginf, out});
-      },
+  module.def(
+      "nan_to_num",
+      giving_out(
+          "nan_to_num",
+          +[](const Tensor& x, double nan, Number posinf, Number neginf, const MaybeTensor& out) {
+            return nan_to_num(x, {nan, posinf, neginf, out});
+          }),
       nb::arg(), nb::kw_only(), "nan"_a = 0.0, optional("posinf"), optional("neginf"),
       optional("out"),
       "x with numbers in place of NaN and the infinities: 0 and the ends of the dtype, unless "
       "given.");
-  define(
-      module, "isclose",
-      [](const Operand& a, const Operand& b, double rtol, double atol, bool equal_nan,
-         const MaybeTensor& out) { return isclose(a, b, {rtol, atol, equal_nan, out}); },
+  module.def(
+      "isclose",
+      giving_out(
+          "isclose",
+          +[](const Operand& a, const Operand& b, double rtol, double atol, bool equal_nan,
+              const MaybeTensor& out) { return isclose(a, b, {rtol, atol, equal_nan, out}); }),
       "a"_a, "b"_a, "rtol"_a = 1e-5, "atol"_a = 1e-8, "equal_nan"_a = false, nb::kw_only(),
       optional("out"), "Whether abs(a - b) <= atol + rtol * abs(b).");
   define(

@@ -85,6 +85,15 @@ void set_state(Tensor& self, const nb::tuple& state) {
                          .reshape(convert<Dims>(state[2])));
 }
 
+/// That of a parameter is a parameter of its own. That of anything else is differentiated.
+Tensor copy_of(const Tensor& x) {
+  if (!detail::is_parameter(x)) return x.copy();
+  const Tensor copy = stop_gradient(x).copy();
+  copy.set_requires_grad(true);
+  if (const MaybeTensor gradient = x.grad()) copy.set_grad(gradient->copy());
+  return copy;
+}
+
 }  // namespace
 
 void bind_export(TensorClass& tensor) {
@@ -127,6 +136,11 @@ void bind_export(TensorClass& tensor) {
              const bool is_plain = nb::len(format) == 0;
              return nb::str(is_plain ? nb::borrow(x.h)
                                      : item("format", *x.p).attr("__format__")(format));
+           })
+      .def("__copy__", wrap("copy", copy_of))
+      .def("__deepcopy__",
+           [](const Tensor& x, nb::handle /*memo*/) {
+             return without_gil([&] { return copy_of(x); });
            })
       .def("__getstate__", get_state)
       .def("__setstate__", set_state);

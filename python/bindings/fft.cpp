@@ -3,9 +3,6 @@
 namespace numweft::python {
 namespace {
 
-using MaybeDims = std::optional<Dims>;
-using MaybeText = std::optional<std::string>;
-
 void define_line(nb::module_& scope, const char* name,
                  Tensor (*transform)(const Tensor&, const fft::FftOptions&), const char* doc) {
   scope.def(

@@ -12,9 +12,6 @@ struct Factors {
   std::vector<double> values;
 };
 
-using MaybeDims = std::optional<Dims>;
-using MaybeText = std::optional<std::string>;
-
 }  // namespace
 
 template <>

@@ -6,34 +6,41 @@
 namespace numweft::python {
 namespace {
 
-bool is_sequence(nb::handle object) {
-  PyObject* const pointer = object.ptr();
-  return PyList_Check(pointer) || PyTuple_Check(pointer) || PyRange_Check(pointer);
-}
-
 /// Numbers and arrays in nested sequences.
 class Nest {
  public:
-  explicit Nest(nb::handle object) { visit(object, 0); }
+  Nest(nb::handle object, bool wants_dtype) : wants_dtype_(wants_dtype) { visit(object, 0); }
 
   Tensor assemble(const AsArrayOptions& options) const {
-    if (arrays_.empty()) return reshape(asarray(scalars_, {options.dtype, options.device}), shape_);
-    DType dtype = options.dtype.value_or(arrays_[0].second.dtype());
-    if (!options.dtype) {
-      for (const auto& entry : arrays_) dtype = result_type(dtype, entry.second.dtype());
-      for (const Scalar& scalar : scalars_) dtype = result_type(dtype, scalar);
-    }
+    const MaybeDType dtype = options.dtype ? options.dtype : common_dtype();
+    if (arrays_.empty()) return reshape(asarray(scalars_, {dtype, options.device}), shape_);
     const Device device = options.device.value_or(arrays_[0].second.device());
-    // The arrays' places hold zeros until now.
-    const Tensor flat = asarray(scalars_, {dtype, device});
-    for (const auto& [start, array] : arrays_) {
-      const Tensor place = flat[Slice{start, start + array.size()}].reshape(array.shape());
-      setitem(place, {}, array.to_device(device));
+    const Tensor numbers = scalars_.empty() ? Tensor() : asarray(scalars_, {dtype, device});
+    Tensors parts;
+    int64_t taken = 0;
+    const auto take_numbers = [&](int64_t end) {
+      if (end > taken) parts.push_back(numbers[Slice{std::exchange(taken, end), end}]);
+    };
+    for (const auto& [numbers_before, array] : arrays_) {
+      take_numbers(numbers_before);
+      parts.push_back(asarray(array, {dtype, device}).reshape({array.size()}));
     }
-    return reshape(flat, shape_);
+    take_numbers(std::ssize(scalars_));
+    return reshape(concat(parts), shape_);
   }
 
  private:
+  /// Unset if there are only Python's numbers.
+  MaybeDType common_dtype() const {
+    MaybeDType dtype = dtype_;
+    for (size_t i = 0; dtype && i < scalars_.size(); ++i) dtype = result_type(*dtype, scalars_[i]);
+    return dtype;
+  }
+
+  void note_dtype(DType dtype) {
+    if (wants_dtype_) dtype_ = result_type(dtype_.value_or(dtype), dtype);
+  }
+
   /// The first item at each depth fixes the size there, and all the others must agree.
   void expect_size(int depth, int64_t size) {
     if (!shape_is_known_) return shape_.push_back(size);
@@ -59,18 +66,28 @@ class Nest {
     } else if (const std::optional<Scalar> scalar = as_scalar(object)) {
       expect_end(depth);
       scalars_.push_back(*scalar);
+      // NumPy's numbers, which have a dtype, have a buffer too.
+      if (wants_dtype_ && PyObject_CheckBuffer(object.ptr()) != 0 &&
+          !object.type().is(noted_type_)) {
+        noted_type_ = nb::borrow(object.type());
+        note_dtype(import_array(object, {.device = Device()}).dtype());
+      }
     } else {
       const Tensor array = import_array(object, {});
       for (const int64_t size : array.shape()) expect_size(depth++, size);
       expect_end(depth);
       arrays_.emplace_back(std::ssize(scalars_), array);
-      scalars_.resize(scalars_.size() + array.size(), false);
+      note_dtype(array.dtype());
     }
   }
 
+  bool wants_dtype_;
+  MaybeDType dtype_;
+  nb::object noted_type_;
   Dims shape_;
   bool shape_is_known_ = false;
   std::vector<Scalar> scalars_;
+  /// Each with the count of the numbers before it.
   std::vector<std::pair<int64_t, Tensor>> arrays_;
 };
 
@@ -112,7 +129,7 @@ Tensor import_array(nb::handle object, const AsArrayOptions& options) {
     if (!options.device) conversion.device = default_device();
   } else if (is_sequence(object) || as_scalar(object)) {
     check_copy_allowed(options, object);
-    return Nest(object).assemble(options);
+    return Nest(object, !options.dtype).assemble(options);
   } else if (nb::hasattr(object, "__dlpack__")) {
     view = borrow_by_dlpack(object);
   } else if (nb::hasattr(object, "__cuda_array_interface__")) {

@@ -3,7 +3,6 @@
 namespace numweft::python {
 namespace {
 
-using Tensors = std::vector<Tensor>;
 using Widths = std::vector<std::pair<int64_t, int64_t>>;
 
 /// NumPy takes one number, one pair, or a pair for each axis.
@@ -129,6 +128,17 @@ void bind_manipulation(nb::module_& module, TensorClass& tensor) {
       tensor, "flatten", [](const Tensor& x) { return reshape(x, {-1}, {true}); },
       "A copy with one dimension.");
   define(tensor, "squeeze", squeeze, optional("axis"), "A view without these axes of size 1.");
+  tensor.def(
+      "transpose",
+      [](const Tensor& x, const nb::args& axes) {
+        Dims order;
+        for (int d = x.ndim(); axes.empty() && d-- > 0;) order.push_back(d);
+        if (!axes.empty())
+          order = Argument<Dims>{axes.size() == 1 ? nb::handle(axes[0]) : nb::handle(axes)}.get(
+              "transpose");
+        return permute_dims(x, order);
+      },
+      "A view with the axes in this order, or else reversed.");
   define(tensor, "swapaxes", swapaxes, "axis1"_a, "axis2"_a, "A view with two axes swapped.");
   tensor.def(
       "reshape",

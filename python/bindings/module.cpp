@@ -95,6 +95,10 @@ NB_MODULE(_core, module) {
   bind_linalg(module);
   bind_random(module);
   bind_statistics(module);
+  bind_quasi_random(module);
+  bind_distance(module);
+  bind_polynomial(module);
+  bind_special(module);
   bind_transforms(module, tensor);
   bind_profile(module);
   bind_kernels(module, tensor);

@@ -10,8 +10,7 @@ void bind_profile(nb::module_& module) {
           "__init__",
           [](Event* self, Argument<MaybeDevice> given) {
             const MaybeDevice device = given.get("Event");
-            new (self)
-                Event(without_gil([&] { return Event(device ? *device : default_device()); }));
+            new (self) Event(without_gil([&] { return Event(or_default(device)); }));
           },
           optional("device"))
       .def_prop_ro("device", &Event::device, "The device that it belongs to.")

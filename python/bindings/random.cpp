@@ -152,12 +152,29 @@ void bind_discrete(GeneratorClass& generator) {
       "A sample of an array, or of the numbers below a.");
 }
 
+/// Of the tuple that `__getstate__` gives. Every later release reads it.
+constexpr int kPickleVersion = 1;
+
+nb::tuple get_state(const Generator& self) {
+  const auto [seed, draws, children] = self.position();
+  return nb::make_tuple(kPickleVersion, seed, draws, children, to_string(self.device()));
+}
+
+void set_state(Generator& self, const nb::tuple& state) {
+  if (state.size() != 5 || convert<int64_t>(state[0]) != kPickleVersion)
+    throw ValueError("unpickling: this Generator was stored by a later version of numweft");
+  new (&self) Generator(
+      {convert<uint64_t>(state[1]), convert<uint64_t>(state[2]), convert<uint64_t>(state[3])},
+      convert<Device>(state[4]));
+}
+
 }  // namespace
 
 void bind_random(nb::module_& module) {
   nb::module_ scope = area(module, "random");
   GeneratorClass generator(scope, "Generator", "A Philox generator. Make one with `default_rng`.");
   generator.def_prop_ro("device", &Generator::device, "Where its draws are made.");
+  generator.def("__getstate__", get_state).def("__setstate__", set_state);
   define(
       generator, "spawn", [](Generator self, int64_t count) { return self.spawn(count); },
       "n_children"_a, "Generators that are independent of this one and of each other.");

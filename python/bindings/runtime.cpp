@@ -7,8 +7,6 @@
 namespace numweft::python {
 namespace {
 
-Device or_default(const MaybeDevice& device) { return device ? *device : default_device(); }
-
 template <class T>
 bool equals(const T& value, nb::handle other) {
   try {
@@ -24,7 +22,9 @@ std::string attribute_name(DType dtype) {
 }
 
 void bind_dtypes(nb::module_& module) {
-  nb::class_<DTypeObject>(module, "DType", "The type of an array's elements.")
+  nb::class_<DTypeObject>(
+      module, "DType",
+      "The type of an array's elements. It equals its name, and NumPy's dtype of that name.")
       .def_prop_ro(
           "name", [](DTypeObject self) { return to_string(self.dtype); }, "Such as 'float32'.")
       .def_prop_ro(
@@ -33,6 +33,10 @@ void bind_dtypes(nb::module_& module) {
       .def("__str__", [](DTypeObject self) { return to_string(self.dtype); })
       .def("__repr__",
            [](DTypeObject self) { return "numweft." + std::string(to_string(self.dtype)); })
+      .def(
+          "__eq__", [](DTypeObject self, nb::handle other) { return equals(self.dtype, other); },
+          nb::arg().none())
+      .def("__hash__", [](DTypeObject self) { return nb::hash(nb::cast(to_string(self.dtype))); })
       .def("__reduce__", [](DTypeObject self) { return attribute_name(self.dtype); });
   for (int i = 0; i < kDTypeCount; ++i) {
     const auto dtype = static_cast<DType>(i);

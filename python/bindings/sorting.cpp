@@ -10,7 +10,6 @@ Tensor ordered(const Tensor& x, int64_t axis, bool descending, bool stable) {
 
 /// The package gives these functions' results their names.
 void bind_named_results(nb::module_ scope) {
-  using Tensors = std::vector<Tensor>;
   define(scope, "topk", [](const Tensor& x, int64_t k, int64_t axis, bool largest) {
     const TopKResult result = topk(x, k, {axis, largest});
     return Tensors{result.values, result.indices};

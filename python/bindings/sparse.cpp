@@ -55,7 +55,6 @@ namespace {
 
 using MaybeOperator = std::optional<LinearOperator>;
 using MaybeReal = std::optional<double>;
-using MaybeText = std::optional<std::string>;
 using Text = std::string;
 
 void bind_arrays(nb::module_& scope) {

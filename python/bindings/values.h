@@ -13,13 +13,18 @@ struct Values {
   bool is_from_host = false;
   /// Those of a flat list, which can be read even while a function is traced.
   std::vector<double> listed{};
+  /// Of another library's array.
+  MaybeDType own_dtype{};
 
   /// A list takes the device, and its floats the dtype if that is floating, or else the default.
+  /// An array keeps its dtype where the device holds it.
   Values beside(Device device, MaybeDType dtype = {}) const {
     if (!is_from_host) return *this;
+    if (own_dtype && holds_dtype(device, *own_dtype))
+      return {{}, asarray(array, {own_dtype, device})};
     const DType floats = dtype && isdtype(*dtype, "real floating") ? *dtype
                          : dtype && *dtype == complex128           ? float64
-                         : dtype                                   ? float32
+                         : dtype && *dtype == complex64            ? float32
                                                                    : default_dtype();
     const DType chosen = array.dtype() == float64      ? floats
                          : array.dtype() == complex128 ? result_type(floats, complex64)
@@ -47,7 +52,8 @@ struct Converter<Values> {
                           : isdtype(kind, "complex floating") ? complex128
                                                               : kind;
     Values values{{}, import_array(object, {precise, Device()}), true};
-    const bool is_list = nb::isinstance<nb::list>(object) || nb::isinstance<nb::tuple>(object);
+    const bool is_list = is_sequence(object);
+    if (!is_list) values.own_dtype = kind;
     if (is_list && values.array.ndim() == 1 && precise != complex128) {
       for (const nb::handle item : object) {
         if (const std::optional<Scalar> number = as_scalar(item))

@@ -36,6 +36,10 @@ from numweft._gradients import no_grad as no_grad
 from numweft._gradients import value_and_grad as value_and_grad
 from numweft._gradients import vjp as vjp
 from numweft._gradients import vmap as vmap
+from numweft._named_results import TopKResult as TopKResult
+from numweft._named_results import UniqueAllResult as UniqueAllResult
+from numweft._named_results import UniqueCountsResult as UniqueCountsResult
+from numweft._named_results import UniqueInverseResult as UniqueInverseResult
 from numweft._named_results import topk as topk
 from numweft._named_results import unique_all as unique_all
 from numweft._named_results import unique_counts as unique_counts
@@ -57,6 +61,7 @@ def _multiply_in_triton(a: _core.Tensor, b: _core.Tensor) -> _core.Tensor:
 
 _core.register_matmul("triton", _multiply_in_triton)
 _AREAS = [
+    cuda,
     distance,
     distributed,
     fft,
@@ -66,7 +71,10 @@ _AREAS = [
     polynomial,
     random,
     sparse,
+    sparse.linalg,
     special,
     stats,
+    stats.qmc,
+    webgpu,
 ]
 _signatures.install(__name__, *(area.__name__ for area in _AREAS))

@@ -12,6 +12,7 @@ from numweft._trees import (
     count_arrays,
     flatten,
     flatten_numbers,
+    pair_leaves,
     spread,
     unflatten,
 )
@@ -53,6 +54,16 @@ def _choose(
     arrays: list[Tensor] = []
     chosen = args[positions[0]] if single else tuple(args[i] for i in positions)
     return _Flat(of_chosen, flatten_numbers(chosen, arrays, name)), arrays
+
+
+def _giving_arrays(name: str, f: Function) -> Function:
+    """`f`, with arrays for the numbers in its result, so that each has a derivative."""
+
+    def function(*args: Tree, **kwargs: Tree) -> Tree:
+        arrays: list[Tensor] = []
+        return unflatten(flatten_numbers(f(*args, **kwargs), arrays, name), arrays)
+
+    return function
 
 
 def _check_pair(name: str, result: Tree) -> None:
@@ -132,7 +143,7 @@ def jvp(f: Function, primals: Sequence[Tree], tangents: Sequence[Tree]) -> tuple
     """The result of `f(*primals)`, and its derivative along `tangents`."""
     if not isinstance(primals, (tuple, list)) or not isinstance(tangents, (tuple, list)):
         raise TypeError("jvp: primals and tangents are tuples, with an item for each argument")
-    flat, arrays = _choose("jvp", f, range(len(primals)), primals, {})
+    flat, arrays = _choose("jvp", _giving_arrays("jvp", f), range(len(primals)), primals, {})
     given = _derivatives("jvp: tangents", flat.structure, tangents, arrays)
     seeds = [zeros_like(x) if seed is None else seed for x, seed in zip(arrays, given, strict=True)]
     outputs, found = _transforms.jvp(flat, arrays, seeds)
@@ -147,7 +158,7 @@ def hvp(f: Function, x: Tree, v: Tree) -> Tree:
 def _jacobian(name: str, f: Function, argnums: Positions) -> Function:
     @functools.wraps(f)
     def jacobian(*args: Tree, **kwargs: Tree) -> Tree:
-        flat, primals = _choose(name, f, argnums, args, kwargs)
+        flat, primals = _choose(name, _giving_arrays(name, f), argnums, args, kwargs)
         if not primals:
             raise ValueError(f"{name}: the arguments hold no array")
         blocks = iter(getattr(_transforms, name)(flat, primals))
@@ -179,11 +190,22 @@ def vmap(f: Function, in_axes: Tree = 0, out_axes: Tree = 0) -> Function:
     def batched(*args: Tree, **kwargs: Tree) -> Tree:
         arrays: list[Tensor] = []
         flat = _Flat(lambda both: f(*both[0], **both[1]), flatten((args, kwargs), arrays))
-        axes = spread(flat.structure, (in_axes, 0), "vmap: in_axes")
+        axes = []
+        for leaf, axis in pair_leaves(flat.structure, (in_axes, 0), "vmap: in_axes"):
+            if leaf is None:
+                axes.append(axis)
+            elif axis is not None and hasattr(leaf[2], "__array__") and getattr(leaf[2], "ndim", 1):
+                raise TypeError(
+                    f"vmap: cannot map a {type(leaf[2]).__name__}; convert it with "
+                    "numweft.asarray, or give it the axis None"
+                )
         if not all(axis is None or isinstance(axis, int) for axis in axes):
             raise TypeError(f"vmap: in_axes holds integers and None, not {in_axes!r}")
         results = _transforms.vmap(flat, arrays, axes)
-        places = zip(results, spread(flat.result, out_axes, "vmap: out_axes"), strict=True)
+        targets = spread(flat.result, out_axes, "vmap: out_axes")
+        if not all(isinstance(axis, int) for axis in targets):
+            raise TypeError(f"vmap: out_axes holds integers, not {out_axes!r}")
+        places = zip(results, targets, strict=True)
         return unflatten(
             flat.result, [moveaxis(x, 0, axis) if axis != 0 else x for x, axis in places]
         )
@@ -227,12 +249,17 @@ class custom_vjp:
         if self._rules is None:
             raise ValueError("custom_vjp: call defvjp before the function")
         forward, backward = self._rules
-        fixed = [args[i] for i in self._fixed]
-        free = [i for i in range(len(args)) if i not in self._fixed]
+        if not all(-len(args) <= i < len(args) for i in self._fixed):
+            raise TypeError(
+                f"custom_vjp: nondiff_argnums is {self._fixed}, but there are {len(args)} arguments"
+            )
+        positions = sorted({i % len(args) for i in self._fixed})
+        fixed = [args[i] for i in positions]
+        free = [i for i in range(len(args)) if i not in positions]
         arrays: list[Tensor] = []
         structure = flatten(tuple(args[i] for i in free), arrays)
         # The node that keeps these functions must not keep the arrays.
-        others = [each if i in self._fixed else None for i, each in enumerate(args)]
+        others = [each if i in positions else None for i, each in enumerate(args)]
         kept: list[Structure] = []
 
         def call(function: Function, chosen: Tree) -> Tree:

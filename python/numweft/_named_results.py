@@ -6,11 +6,15 @@ from numweft._core import Tensor, _results
 
 
 class TopKResult(NamedTuple):
+    """What `topk` gives."""
+
     values: Tensor
     indices: Tensor
 
 
 class UniqueAllResult(NamedTuple):
+    """What `unique_all` gives."""
+
     values: Tensor
     indices: Tensor
     inverse_indices: Tensor
@@ -18,11 +22,15 @@ class UniqueAllResult(NamedTuple):
 
 
 class UniqueCountsResult(NamedTuple):
+    """What `unique_counts` gives."""
+
     values: Tensor
     counts: Tensor
 
 
 class UniqueInverseResult(NamedTuple):
+    """What `unique_inverse` gives."""
+
     values: Tensor
     inverse_indices: Tensor
 

@@ -65,11 +65,17 @@ def inspectable(function: Any, module: str) -> Inspectable:  # noqa: ANN401
 
 
 def install(*modules: str) -> None:
-    """Covers these modules' functions, and the methods to which the standard gives keywords."""
+    """Covers these modules' functions, and the methods to which the standard gives keywords.
+
+    Their classes take the first of the modules that has them as their home.
+    """
     for module in modules:
         members = vars(sys.modules[module])
         for name, member in members.items():
             if isinstance(member, type(_core.add)):
                 members[name] = inspectable(member, module)
+            # A pickle names its class, and so must not hold a private path.
+            elif isinstance(member, type) and "._" in member.__module__:
+                member.__module__ = module
     for name in ["__array_namespace__", "__dlpack__", "to_device"]:
         setattr(_core.Tensor, name, inspectable(getattr(_core.Tensor, name), "numweft"))

@@ -46,20 +46,29 @@ def count_arrays(structure: Structure) -> int:
     return 0 if structure[0] is None else sum(map(count_arrays, structure[2]))
 
 
-def spread(structure: Structure, tree: Tree, what: str) -> list[Tree]:
-    """What `tree` has for each array of `structure`. A leaf of it serves all the arrays below."""
-    if not isinstance(tree, (list, tuple, dict)):
-        return [tree] * count_arrays(structure)
-    if structure is None or structure[0] is None:
+def pair_leaves(structure: Structure, tree: Tree, what: str) -> list[tuple[Structure, Tree]]:
+    """Each leaf of `structure`, with what `tree` has for it. A leaf of that serves all below."""
+    is_leaf = structure is None or structure[0] is None
+    is_container = isinstance(tree, (list, tuple, dict))
+    if is_leaf and is_container:
         raise ValueError(f"{what} has a {type(tree).__name__} where there is a single value")
+    if structure is None or is_leaf:
+        return [(structure, tree)]
     _, keys, children = structure
-    if isinstance(tree, dict) != (keys is not None) or (keys and set(tree) != set(keys)):
-        raise ValueError(f"{what} does not have the keys {list(keys or [])}")
-    if len(tree) != len(children):
-        raise ValueError(f"{what} has {len(tree)} items where there are {len(children)}")
-    items = [tree[key] for key in keys] if keys is not None else tree
+    items = [tree] * len(children)
+    if is_container:
+        if isinstance(tree, dict) != (keys is not None) or (keys and set(tree) != set(keys)):
+            raise ValueError(f"{what} does not have the keys {list(keys or [])}")
+        if len(tree) != len(children):
+            raise ValueError(f"{what} has {len(tree)} items where there are {len(children)}")
+        items = [tree[key] for key in keys] if keys is not None else tree
     pairs = zip(children, items, strict=True)
-    return [leaf for child, item in pairs for leaf in spread(child, item, what)]
+    return [pair for child, item in pairs for pair in pair_leaves(child, item, what)]
+
+
+def spread(structure: Structure, tree: Tree, what: str) -> list[Tree]:
+    """What `tree` has for each array of `structure`."""
+    return [item for leaf, item in pair_leaves(structure, tree, what) if leaf is None]
 
 
 def flatten_numbers(tree: Tree, arrays: list[Tensor], name: str) -> Structure:
@@ -75,7 +84,7 @@ def flatten_numbers(tree: Tree, arrays: list[Tensor], name: str) -> Structure:
         if isinstance(item, (float, complex, int)):
             return flatten(asarray(item), arrays)
         raise TypeError(
-            f"{name}: cannot differentiate with respect to a {type(item).__name__}; "
+            f"{name}: cannot differentiate a {type(item).__name__}, or with respect to one; "
             "it takes numweft arrays, in lists, tuples and dicts"
         )
 

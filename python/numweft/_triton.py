@@ -63,7 +63,7 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
     )
     if reach >= 2**31 or a.shape[0] > 65535 or a.device.index != 0:
         raise ValueError(
-            'matmul: kernel "triton" takes offsets of 31 bits and batches of 16, on cuda:0'
+            'matmul: kernel "triton" takes offsets of 31 bits and batch counts of 16, on cuda:0'
         )
     launch((a, b, c), (*a.strides, *b.strides))
     return c.reshape((*batch, *c.shape[1:]))

@@ -30,6 +30,8 @@ Leaf* leaf_of(const Tensor& x) {
 
 }  // namespace
 
+bool detail::is_parameter(const Tensor& x) { return !x.internal().root && leaf_of(x) != nullptr; }
+
 bool Tensor::requires_grad() const {
   for (const Mark* mark = root_of(*this).mark.get(); mark != nullptr;
        mark = root_of(mark->inner).mark.get()) {
@@ -40,8 +42,10 @@ bool Tensor::requires_grad() const {
 }
 
 void Tensor::set_requires_grad(bool required) const {
-  if (leaf_of(*this) != nullptr) {
-    if (!required) root_of(*this).mark = nullptr;
+  if (detail::is_parameter(*this)) {
+    if (required) return;
+    data_->mark = nullptr;
+    data_->storage->note_adoption();
     return;
   }
   const Tensor plain = current(*this);

@@ -23,6 +23,12 @@ class SymbolicStorage final : public Storage {
   int buffer;
 };
 
+bool is_followed(const Tensor& x) {
+  const Tensor live = without_idle_marks("compile", x);
+  const Mark* const mark = root_of(live).mark.get();
+  return mark != nullptr && !mark->is_spent();
+}
+
 class Recorder final : public Tracer {
  public:
   Recorder() = default;
@@ -76,18 +82,20 @@ class Recorder final : public Tracer {
 
   void give_up(std::string_view reason) override { program_.obstacle = reason; }
 
-  Program finish(Tensors results) {
+  Program finish(const Tensors& arguments, Tensors results) {
+    for (const Tensor& argument : arguments) {
+      if (version_of(argument) > 0 && is_followed(argument))
+        give_up("writes into an argument what is being differentiated or batched");
+    }
     for (SlotUse& use : slots_) {
       const std::optional<Tensor> value = use.slot->get();
       use.is_filled = value.has_value();
       if (value) results.push_back(*value);
     }
     for (const Tensor& result : results) {
-      const Tensor live = without_idle_marks("compile", result);
-      if (const Mark* mark = root_of(live).mark.get(); mark != nullptr && !mark->is_spent()) {
-        give_up("gives a result that is being differentiated or batched");
-      }
-      program_.outputs.push_back({place_of("compile", without_marks(live)), result.is_writable()});
+      if (is_followed(result)) give_up("gives a result that is being differentiated or batched");
+      program_.outputs.push_back(
+          {place_of("compile", without_marks(result)), result.is_writable()});
     }
     for (Buffer& buffer : program_.buffers)
       buffer.adoptions = buffer.captured ? buffer.captured->adoptions() : 0;
@@ -198,7 +206,7 @@ Program trace(const ArrayFunction& f, const Tensors& arguments) {
   Recorder recorder;
   Tensors symbols;
   for (const Tensor& argument : arguments) symbols.push_back(recorder.stand_for(argument));
-  return recorder.finish(f(symbols));
+  return recorder.finish(symbols, f(symbols));
 }
 
 }  // namespace numweft::tracing

@@ -30,7 +30,9 @@ class Attributes {
   /// A version that owns its value, for whoever keeps the call.
   Attributes retained() const;
   /// For those of one operation. False if their type cannot be compared.
-  bool equals(const Attributes& other) const { return type_->equal(value_, other.value_); }
+  bool equals(const Attributes& other) const {
+    return type_ == nullptr || type_->equal(value_, other.value_);
+  }
 
  private:
   struct Type {
@@ -81,7 +83,6 @@ struct ResultSpec {
 using ResultSpecs = InlineVector<ResultSpec, kMaxOperands>;
 
 /// An entry for each input or result of a call.
-
 using Flags = std::vector<bool>;
 
 /// How an operation is differentiated. A derivative has the shape and the dtype of its tensor, and

@@ -38,7 +38,6 @@ struct AttentionTask {
   int64_t keys() const { return k.shape()[2]; }
   /// How many heads of queries share one of keys.
   int64_t sharing() const { return heads() / k.shape()[1]; }
-  Dims scores_shape() const { return {batch(), heads(), queries(), keys()}; }
 };
 
 /// What the backward pass has besides.

@@ -13,8 +13,8 @@ std::string quote(std::string_view text) {
 }
 
 int choice_of(std::string_view name, std::string_view parameter, std::string_view word,
-              std::initializer_list<std::string_view> words) {
-  const auto* const found = std::ranges::find(words, word);
+              std::span<const std::string_view> words) {
+  const auto found = std::ranges::find(words, word);
   if (found == words.end())
     fail<ValueError>("{}: unknown {} {}; the names are {}", name, parameter, quote(word),
                      fmt::join(words.begin(), words.end(), ", "));

@@ -2,6 +2,9 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <array>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -23,7 +26,19 @@ std::string quote(std::string_view text);
 
 /// Refuses a word that is not among `words`, and gives its position.
 int choice_of(std::string_view name, std::string_view parameter, std::string_view word,
-              std::initializer_list<std::string_view> words);
+              std::span<const std::string_view> words);
+inline int choice_of(std::string_view name, std::string_view parameter, std::string_view word,
+                     std::initializer_list<std::string_view> words) {
+  return choice_of(name, parameter, word, std::span(words));
+}
+/// The same among the `name`s of a table's entries.
+template <class Entry, size_t kCount>
+const Entry& entry_of(std::string_view name, std::string_view parameter, std::string_view word,
+                      const std::array<Entry, kCount>& table) {
+  std::array<std::string_view, kCount> words;
+  std::ranges::transform(table, words.begin(), &Entry::name);
+  return table[choice_of(name, parameter, word, words)];
+}
 
 void require_device(std::string_view name, Device first, Device second);
 

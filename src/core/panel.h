@@ -25,12 +25,9 @@ enum class PanelStep : uint8_t {
   /// Leaves R, the reflectors below it, and their factors in `side`, as LAPACK does.
   kHouseholder,
   /// Column `origin` of a Hermitian square on its way to a tridiagonal one, as LAPACK leaves it.
-  /// Beside
-  /// the square are pairs of columns v and w, whose v wᴴ + w vᴴ have yet to be taken from it.
-  /// `side` has
-  /// the factors of the earlier reflectors, and then the products of the last vᴴ with the columns.
-  /// This
-  /// makes the last w from those, and the next v if there is room for it.
+  /// Beside the square are pairs of columns v and w, whose v wᴴ + w vᴴ have yet to be taken from
+  /// it. `side` has the factors of the earlier reflectors, and then the products of the last vᴴ
+  /// with the columns. This makes the last w from those, and the next v if there is room for it.
   kReduceColumn,
   /// Jacobi's rotations of the columns, until the square at the top has orthogonal ones.
   kOrthogonalize,

@@ -106,7 +106,8 @@ struct PartialResults {
   PartialResults(Backend& backend, const ReduceTask& task, int64_t segments);
 };
 
-/// A map whose formula may sum over a row, or take its maximum. Outputs overlap no input.
+/// A map whose formula may sum over a row, or take its maximum. An only output may be the very
+/// elements of an input. Otherwise outputs overlap no input.
 struct RowsTask : MapTask {
   /// The last dimensions make up a row.
   int row_rank;

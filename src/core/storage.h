@@ -41,7 +41,8 @@ class Storage {
   uint64_t version() const { return version_.load(std::memory_order_relaxed); }
   void note_write() { version_.fetch_add(1, std::memory_order_relaxed); }
 
-  /// Counts the times that a transform has begun to follow a tensor that was in it already.
+  /// Counts the times that a transform has begun or ceased to follow a tensor that was in it
+  /// already.
   uint64_t adoptions() const { return adoptions_.load(std::memory_order_relaxed); }
   void note_adoption() { adoptions_.fetch_add(1, std::memory_order_relaxed); }
 

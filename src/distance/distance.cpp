@@ -30,12 +30,19 @@ Tensor product(const Tensor& a, const Tensor& b, Semiring semiring) {
 Tensor squared_distances(const Tensor& a, const Tensor& b) {
   Tensor squares = product(stop_gradient(a), stop_gradient(b), Semiring::kPlusSquaredGap);
   if (innermost_transform({{a, b}}) == nullptr) return squares;
-  // The derivative is that of the expanded square, whose terms need no memory.
-  const Tensor middle = nan_to_num(stop_gradient(a).mean(0));
-  const Tensor x = a - middle;
-  const Tensor y = b - middle;
+  // The derivative is that of the expanded square, whose terms need no memory. They cancel for
+  // near points, so they get all the digits that the device has.
+  const DType wide = holds_dtype(a.device(), float64) ? float64 : float32;
+  const auto finite = [&](const Tensor& points) {
+    return converted(where(isfinite(points), points, 0), wide);
+  };
+  const Tensor middle = nan_to_num(finite(stop_gradient(a)).mean(0));
+  const Tensor x = finite(a) - middle;
+  const Tensor y = finite(b) - middle;
   const Tensor expanded = square(x).sum(1, true) + square(y).sum(1) - matmul(x, y.mT()) * 2;
-  return squares + where(isfinite(expanded), expanded - stop_gradient(expanded), 0);
+  return squares + converted(where(isfinite(squares) & isfinite(expanded),
+                                   expanded - stop_gradient(expanded), 0),
+                             a.dtype());
 }
 
 /// Its derivative at 0 is 0.

@@ -169,7 +169,7 @@ Tensor flat(const Tensor& x) { return x.reshape({x.size()}); }
 Tensor joined_at(const Tensor& parts, int64_t axis) {
   Dims shape(parts.shape().span().subspan(1));
   shape[0] *= parts.shape()[0];
-  return moveaxis(parts.reshape(shape), 0, axis);
+  return ascontiguousarray(moveaxis(parts.reshape(shape), 0, axis));
 }
 
 }  // namespace
@@ -219,7 +219,7 @@ Tensor Group::reduce_scatter(const Tensor& x, const std::string& op, int64_t axi
   const Collective call(*state_, "reduce_scatter", x,
                         fmt::format(" with op {} along axis {}", quote(op), axis));
   const Op chosen = op_named("reduce_scatter", op);
-  return moveaxis(reduced(call.exchanged(axis), chosen), 0, axis);
+  return ascontiguousarray(moveaxis(reduced(call.exchanged(axis), chosen), 0, axis));
 }
 
 Tensor Group::all_to_all(const Tensor& x, int64_t axis) const {

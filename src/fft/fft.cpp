@@ -26,9 +26,7 @@ struct Lines {
     n = options.n.value_or(kind == kToReal ? 2 * (given - 1) : given);
     if (n < 1) fail<ValueError>("{}: the signal's length is {}, but must be 1 or more", name, n);
     const std::string& norm = options.norm;
-    if (norm != "backward" && norm != "forward" && norm != "ortho")
-      fail<ValueError>("{}: unknown norm {}; the names are backward, forward and ortho", name,
-                       quote(norm));
+    choice_of(name, "norm", norm, {"backward", "forward", "ortho"});
     const auto count = static_cast<double>(n);
     scale = norm == "ortho"                       ? 1 / std::sqrt(count)
             : (norm == "backward") == is_backward ? 1 / count

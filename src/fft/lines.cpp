@@ -12,6 +12,7 @@
 #include "numweft/creation.h"
 #include "numweft/elementwise.h"
 #include "numweft/manipulation.h"
+#include "ops/copies.h"
 #include "ops/map_operation.h"
 #include "ops/rule_helpers.h"
 #include "ops/views.h"
@@ -46,17 +47,17 @@ Tensor roots_for(const Tensor& x, int64_t n) {
 }
 
 void evaluate_fft(const Call& call, std::span<const Tensor> results) {
-  const auto& [kind, is_inverse, length, scale] = call.attributes.as<FftAttributes>();
+  const auto& fft = call.attributes.as<FftAttributes>();
   Backend& backend = backend_of(results[0]);
-  const auto dense = [&](const Tensor& x) {
-    return x.is_contiguous() ? x : allocate_tensor(call.name(), x.shape(), x.dtype(), backend);
-  };
-  const Tensor input = dense(call.inputs[0]);
-  const Tensor output = dense(results[0]);
-  if (!call.inputs[0].is_contiguous()) run_copy(call.inputs[0], input);
-  backend.fft({kind, is_inverse, length, input.size() / input.shape().back(), scale, input,
-               call.inputs[1], output});
-  if (!results[0].is_contiguous()) run_copy(output, results[0]);
+  Tensor input = call.inputs[0];
+  if (!input.is_contiguous()) {
+    input = allocate_tensor(call.name(), input.shape(), input.dtype(), backend);
+    run_copy(call.inputs[0], input);
+  }
+  fill_contiguously(results[0], [&](const Tensor& output) {
+    backend.fft({fft.kind, fft.is_inverse, fft.length, input.size() / input.shape().back(),
+                 fft.scale, input, call.inputs[1], output});
+  });
 }
 
 OptionalTensors reverse(const Call& call, std::span<const Tensor> /*results*/,

@@ -157,12 +157,4 @@ LstsqResult lstsq(const Tensor& a, const Tensor& b, std::optional<double> rcond)
           rank, system.a.as_vectors(whole.s)};
 }
 
-PolarResult polar(const Tensor& a, const std::string& side) {
-  const bool is_right = choice_of("polar", "side", side, {"right", "left"}) == 0;
-  const Stack stack("polar", a);
-  const auto [u, s, vh] = factor_svd("polar", stack.matrices, true);
-  const Tensor basis = is_right ? adjoint(vh) : u;
-  return {stack.restored(matmul(u, vh)), stack.restored(matmul(basis * s, adjoint(basis)))};
-}
-
 }  // namespace numweft::linalg

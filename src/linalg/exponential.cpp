@@ -11,6 +11,7 @@ namespace {
 /// matrix that needs more.
 constexpr int64_t kRehearsedSquarings = 64;
 
+/// The approximant, less the identity.
 Tensor pade(const Tensor& x, int degree) {
   const Tensor squared = matmul(x, x);
   Tensor power = identity(x, rows_of(x));
@@ -25,7 +26,7 @@ Tensor pade(const Tensor& x, int degree) {
   }
   odd = matmul(x, odd);
   const Tensor denominator = even - odd;
-  return solve_factored(denominator, factor_lu("expm", denominator), even + odd);
+  return solve_factored(denominator, factor_lu("expm", denominator), odd * 2);
 }
 
 void run_exponential(const RoutineCall& call) {
@@ -42,7 +43,16 @@ void run_exponential(const RoutineCall& call) {
                            ? kRehearsedSquarings
                            : where(isfinite(needed), needed, 0).max().item<int64_t>();
   Tensor x = pade(a * exp2(-needed), is_double ? 13 : 7);
-  for (int64_t done = 0; done < most; ++done) x = where(needed > done, matmul(x, x), x);
+  // The power is x plus a diagonal of ones and zeros. A one is kept apart while its element is near
+  // 1, where adding it would lose the digits that the squarings magnify.
+  Tensor ones = ones_like(real_part(diagonal_row(x)));
+  for (int64_t done = 0; done < most; ++done) {
+    const Tensor joins = where(abs(diagonal_row(x)) > 0.5, ones, 0);
+    add(diagonal_row(x), joins, {diagonal_row(x)});
+    ones = ones - joins;
+    x = where(needed > done, fma(x, ones + ones.mT(), matmul(x, x)), x);
+  }
+  add(diagonal_row(x), ones, {diagonal_row(x)});
   where(needed <= most, x, NAN, {call.out[0]});
 }
 

@@ -30,6 +30,14 @@ QrResult factor_qr(std::string_view name, const Tensor& a, int64_t width);
 EigResult factor_eigh(std::string_view name, const Tensor& a, bool wants_vectors);
 SvdResult factor_svd(std::string_view name, const Tensor& a, bool wants_vectors);
 
+struct HermitianRoot {
+  /// Of the matrix without its negative eigenvalues.
+  Tensor root;
+  Tensor eigenvalues;
+};
+/// For a stack of any rank.
+HermitianRoot hermitian_root(std::string_view name, const Tensor& x);
+
 /// For a row of values, 1 / (values[j] - values[i]) at (i, j), and zeros on the diagonal.
 Tensor inverse_gaps(const Tensor& values);
 

@@ -26,7 +26,8 @@ struct Triangular {
   void clean_zeros() const {
     const Tensor values = eigenvalues();
     const Tensor rounding = matrix_norm(form.t, {true}) * epsilon_of(stack.matrices) + noise();
-    const Tensor is_zero = (abs(values) <= rounding) & ((real(values) <= 0) | (imag(values) != 0));
+    const Tensor is_zero = ((abs(values) <= rounding) & (real(values) <= 0)) |
+                           ((abs(values) <= noise()) & (imag(values) != 0));
     where(is_zero & is_zero.mT() & (abs(form.t) <= rounding), 0, form.t, {form.t});
   }
 

@@ -155,11 +155,7 @@ Tensor from_host(const Tensor& x, const Tensor& like) {
 
 Stack constant_stack(std::string_view name, const Tensor& x) {
   require_eager(name);
-  require_readable(name, x);
-  Stack stack = Stack::square(name, without_idle_marks(name, x));
-  if (innermost_transform({&stack.matrices, 1}) != nullptr)
-    fail<TypeError>("{}: has no derivative; stop_gradient makes its argument a constant", name);
-  return stack;
+  return Stack::square(name, without_transforms(name, x));
 }
 
 SchurResult triangular_schur(std::string_view name, const Tensor& a) {

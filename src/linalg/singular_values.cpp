@@ -28,8 +28,7 @@ Tensor damped(const Tensor& x, double c, const Tensor& mixing) {
   const int64_t n = columns_of(x);
   if (c > kMostForCholesky) {
     // Q spans the columns of [√c x; I]. Mixing them does what pivoting would: it keeps the rounding
-    // of
-    // the large rows out of the small ones.
+    // of the large rows out of the small ones.
     const Tensor stacked =
         row_major(concat({matmul(mixing, x.mT()) * std::sqrt(c), mixing}, 2)).mT();
     const Tensor q = empty_like(stacked);

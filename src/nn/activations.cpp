@@ -1,6 +1,7 @@
 #include "nn/activations.h"
 
 #include "core/errors.h"
+#include "core/shapes.h"
 #include "numweft/nn.h"
 #include "ops/elementwise.h"
 
@@ -39,10 +40,7 @@ constexpr Elementwise kGeluTanhMul =
     unlisted("gelu_mul", [](Value a, Value b) { return formulas::gelu_tanh(a) * b; });
 
 bool uses_tanh(std::string_view name, const std::string& approximate) {
-  if (approximate != "none" && approximate != "tanh") {
-    fail<ValueError>(R"({}: approximate is "none" or "tanh", not {})", name, quote(approximate));
-  }
-  return approximate == "tanh";
+  return choice_of(name, "approximate", approximate, {"none", "tanh"}) == 1;
 }
 
 }  // namespace
@@ -98,6 +96,9 @@ Tensor softplus(const Tensor& x, double beta) {
 Tensor prelu(const Tensor& x, const Tensor& weight) {
   Dims shape = weight.shape();
   while (weight.ndim() == 1 && shape.size() < x.ndim() - 1) shape.push_back(1);
+  if (!broadcasts_to(shape, x.shape()))
+    fail<ValueError>("prelu: a weight of shape {} does not fit shape {}", weight.shape(),
+                     x.shape());
   return apply_elementwise(kPrelu, {{x, weight.reshape(shape)}});
 }
 

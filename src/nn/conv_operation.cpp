@@ -50,13 +50,10 @@ void evaluate_conv(const Call& call, std::span<const Tensor> results) {
   const Tensor& x = call.inputs[0];
   Tensor filters = call.inputs[1];
   Backend& backend = backend_of(x);
-  const auto fresh = [&](const Tensor& like) {
-    return allocate_tensor(call.name(), like.shape(), like.dtype(), backend);
-  };
   const Dims taps = filters.shape().slice(2, 5);
   if (!even_step(taps, filters.strides().slice(2, 5)))
-    run_copy(call.inputs[1], filters = fresh(filters));
-  const Tensor c = results[0].is_contiguous() ? results[0] : fresh(results[0]);
+    run_copy(call.inputs[1],
+             filters = allocate_tensor(call.name(), filters.shape(), filters.dtype(), backend));
 
   const auto axis = [&](int d) {
     const ConvAxis& given = conv.axes[d];
@@ -81,13 +78,15 @@ void evaluate_conv(const Call& call, std::span<const Tensor> results) {
       .a = matrices(filters, {0, filters.strides()[0], filters.strides()[1],
                               *even_step(taps, filters.strides().slice(2, 5))}),
       .b = matrices(x, {x.strides()[0], x.strides()[1], x.strides()[2], x.strides()[0]}),
-      .c = matrices(c, {groups * m * n, m * n, n, 1}),
+      .c = {},
       .epilogue = conv.epilogue};
   for (const Tensor& bias : call.inputs.subspan(2))
     task.epilogue_operands.push_back(matrices(bias, {0, bias.strides()[0], bias.strides()[1], 0}));
-  if (!make_plain(task, patches)) task.patches = &patches;
-  backend.matmul(task);
-  if (!results[0].is_contiguous()) run_copy(c, results[0]);
+  fill_contiguously(results[0], [&](const Tensor& c) {
+    task.c = matrices(c, {groups * m * n, m * n, n, 1});
+    if (!make_plain(task, patches)) task.patches = &patches;
+    backend.matmul(task);
+  });
 }
 
 /// The epilogue and the last cast, as a map of the sums.
@@ -113,11 +112,9 @@ std::optional<Tensors> composition(const Call& call) {
 OptionalTensors forward(const Call& call, std::span<const Tensor> /*results*/,
                         const OptionalTensors& tangents) {
   const auto& conv = call.attributes.as<ConvAttributes>();
-  std::optional<Tensor> total;
-  if (tangents[0]) total = apply_conv("conv_tangent", {*tangents[0], call.inputs[1]}, conv);
-  if (!tangents[1]) return {total};
-  const Tensor term = apply_conv("conv_tangent", {call.inputs[0], *tangents[1]}, conv);
-  return {total ? *total + term : term};
+  return {product_rule(call, tangents, 0, 1, [&](const Tensor& x, const Tensor& filters) {
+    return apply_conv("conv_tangent", {x, filters}, conv);
+  })};
 }
 
 OptionalTensors reverse(const Call& call, std::span<const Tensor> /*results*/,

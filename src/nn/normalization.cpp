@@ -150,6 +150,10 @@ Tensor channel_norm(const RowFunction& function, const Tensor& x,
   if (running_mean.has_value() != running_var.has_value() || (!options.training && !running_mean))
     fail<ValueError>(
         "{}: needs both running_mean and running_var, or neither and the statistics of x", name);
+  if (options.training && running_mean &&
+      !(is_real_float(running_mean->dtype()) && is_real_float(running_var->dtype())))
+    fail<TypeError>("{}: running statistics must be real floats, not {} and {}", name,
+                    running_mean->dtype(), running_var->dtype());
   const DType dtype = real_float_for(name, x.dtype());
   const DType work = compute_dtype(dtype);
   if (!options.training) {

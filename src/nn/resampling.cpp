@@ -71,12 +71,7 @@ Tensor resampled(const Tensor& x, int axis, int64_t outputs, double ratio, const
 
 Tensor interpolate(const Tensor& x, const InterpolateOptions& options) {
   constexpr std::string_view kName = "interpolate";
-  const auto* mode = std::ranges::find(kModes, options.mode, &Mode::name);
-  if (mode == kModes.end())
-    fail<ValueError>(
-        "interpolate: unknown mode {}; the modes are nearest, nearest-exact, linear, bilinear, "
-        "trilinear and bicubic",
-        quote(options.mode));
+  const Mode* const mode = &entry_of(kName, "mode", options.mode, kModes);
   const int rank = x.ndim() - 2;
   if (rank < 1 || (mode->rank != 0 && rank != mode->rank) ||
       element_count(x.shape().slice(2, x.ndim())) == 0)

@@ -71,9 +71,7 @@ Tensor row_losses(const Tensor& logits, const Tensor& target, const std::optiona
 Tensor cross_entropy(const Tensor& logits, const Tensor& target,
                      const CrossEntropyOptions& options) {
   const std::string& reduction = options.reduction;
-  if (reduction != "mean" && reduction != "sum" && reduction != "none")
-    fail<ValueError>("cross_entropy: unknown reduction {}; the names are mean, sum and none",
-                     quote(reduction));
+  choice_of("cross_entropy", "reduction", reduction, {"mean", "sum", "none"});
   if (!(options.label_smoothing >= 0 && options.label_smoothing <= 1))
     fail<ValueError>("cross_entropy: label_smoothing is {}, but must be from 0 to 1",
                      options.label_smoothing);

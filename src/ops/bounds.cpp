@@ -57,15 +57,15 @@ Tensor clip(const Tensor& x, const std::optional<Operand>& min, const std::optio
       return within(given->scalar(), real_dtype(dtype));
     }
     check_same_kind("clip", given->tensor()->dtype(), dtype);
-    // Rounding a bound changes nothing, but an integer one would wrap, so those are promoted.
-    array =
-        is_floating(dtype) ? astype(*given->tensor(), dtype, {.copy = false}) : *given->tensor();
-    return array;
+    array = *given->tensor();
+    // Rounding a bound changes nothing, but an integer one would wrap.
+    if (is_integer(dtype) && is_integer(array.dtype()) && array.dtype() != dtype)
+      array = clip(array, Operand(lowest_of(dtype)), Operand(highest_of(dtype)));
+    return array = astype(array, dtype, {.copy = false});
   };
   const std::array<Operand, 3> operands{x, bound(min, lowest_of(real_dtype(dtype)), arrays[0]),
                                         bound(max, highest_of(real_dtype(dtype)), arrays[1])};
-  const Tensor result = apply_elementwise(kClip, operands, out_of(options));
-  return options.out ? result : astype(result, dtype, {.copy = false});
+  return apply_elementwise(kClip, operands, out_of(options));
 }
 
 Tensor masked_fill(const Tensor& x, const Tensor& mask, const Operand& value) {

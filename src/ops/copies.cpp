@@ -108,22 +108,32 @@ Tensor astype(const Tensor& x, DType dtype, const AsTypeOptions& options) {
 
 Tensor ascontiguousarray(const Tensor& x) { return x.is_contiguous() ? x : x.copy(); }
 
+Tensor filled(std::string_view name, const Dims& shape, const Scalar& value, DType dtype,
+              Backend& backend, const Tensor* out) {
+  return apply_map(name,
+                   {&ir::cast_formula(dtype, dtype),
+                    shape,
+                    {MapArgument::value(encode(name, value, dtype))},
+                    &backend},
+                   {}, out);
+}
+
+void fill_contiguously(const Tensor& result, FunctionRef<void(const Tensor&)> fill) {
+  if (result.is_contiguous()) return fill(result);
+  const Tensor buffer = allocate_tensor("copy", result.shape(), result.dtype(), backend_of(result));
+  fill(buffer);
+  run_copy(buffer, result);
+}
+
 void assign(std::string_view name, const Tensor& destination, const Operand& source) {
   const DType dtype = destination.dtype();
   const Tensor* values = source.tensor();
   if (values == nullptr) {
-    apply_map(name,
-              {&ir::cast_formula(dtype, dtype),
-               destination.shape(),
-               {MapArgument::value(encode(name, source.scalar(), dtype))},
-               &backend_of(destination)},
-              {}, &destination);
+    filled(name, destination.shape(), source.scalar(), dtype, backend_of(destination),
+           &destination);
     return;
   }
-  if (values->device() != destination.device()) {
-    fail<ValueError>("{}: the arrays are on different devices: {} and {}; move one with to_device",
-                     name, destination.device(), values->device());
-  }
+  require_device(name, destination.device(), values->device());
   check_keeps_imaginary_part(name, values->dtype(), dtype);
   write_in_place(name, destination, fit(name, *values, destination.shape()));
 }
@@ -131,12 +141,7 @@ void assign(std::string_view name, const Tensor& destination, const Operand& sou
 Tensor as_values_for(std::string_view name, const Tensor& x, const Operand& source,
                      const Dims& shape) {
   const Tensor* values = source.tensor();
-  if (values == nullptr) {
-    return apply_map(name, {&ir::cast_formula(x.dtype(), x.dtype()),
-                            {},
-                            {MapArgument::value(encode(name, source.scalar(), x.dtype()))},
-                            &backend_of(x)});
-  }
+  if (values == nullptr) return filled(name, {}, source.scalar(), x.dtype(), backend_of(x));
   check_keeps_imaginary_part(name, values->dtype(), x.dtype());
   return astype(fit(name, *values, shape), x.dtype(), {.copy = false});
 }

@@ -4,12 +4,20 @@
 #include <utility>
 
 #include "core/apply.h"
+#include "core/function_ref.h"
 #include "numweft/tensor.h"
 
 namespace numweft {
 
 /// A copy on the device whose Backend* is the attribute.
 extern const Operation kTransfer;
+
+Tensor filled(std::string_view name, const Dims& shape, const Scalar& value, DType dtype,
+              Backend& backend, const Tensor* out = nullptr);
+
+/// Has `fill` write a contiguous array, and copies that to `result` unless it is one. A result that
+/// `compile` has placed may be any view.
+void fill_contiguously(const Tensor& result, FunctionRef<void(const Tensor&)> fill);
 
 /// `destination[...] = source`, with any cast but complex to real. Both are on one device.
 void assign(std::string_view name, const Tensor& destination, const Operand& source);

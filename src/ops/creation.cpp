@@ -10,6 +10,7 @@
 #include "ir/arithmetic.h"
 #include "numweft/exchange.h"
 #include "numweft/manipulation.h"
+#include "ops/copies.h"
 #include "ops/map_operation.h"
 
 namespace numweft {
@@ -23,14 +24,6 @@ Backend& backend_for(const std::optional<Device>& device) {
 
 CreationOptions like(const Tensor& x, const CreationOptions& options) {
   return {options.dtype.value_or(x.dtype()), options.device.value_or(x.device())};
-}
-
-Tensor filled(std::string_view name, const Dims& shape, const Scalar& value, DType dtype,
-              Backend& backend) {
-  return apply_map(name, {&ir::cast_formula(dtype, dtype),
-                          shape,
-                          {MapArgument::value(encode(name, value, dtype))},
-                          &backend});
 }
 
 /// start + index * step, in `work`.
@@ -82,6 +75,10 @@ Tensor real_range(double start, double stop, double step, DType dtype, Backend& 
   // An infinite step still gives the start.
   const bool has_start = step > 0 ? start < stop : start > stop;
   const auto length = has_start ? std::max<int64_t>(static_cast<int64_t>(count), 1) : 0;
+  if (length > 0 && is_integer(dtype)) {
+    encode("arange", start, dtype);
+    if (length > 1) encode("arange", start + static_cast<double>(length - 1) * step, dtype);
+  }
   const DType work = backend.holds(float64) ? float64 : float32;
   return apply_map("arange",
                    {&progression(work, dtype),
@@ -214,6 +211,14 @@ Tensor linspace(Scalar start, Scalar stop, int64_t num, const LinspaceOptions& o
   const int64_t intervals = std::max<int64_t>(options.endpoint ? num - 1 : num, 1);
   const std::complex<double> step =
       (stop.complex() / 2.0 - start.complex() / 2.0) / (0.5 * static_cast<double>(intervals));
+  if (num > 0 && is_integer(dtype)) {
+    encode("linspace", start.kind() == Scalar::Kind::kReal ? std::floor(start.real()) : start,
+           dtype);
+    const Scalar last = options.endpoint ? stop : stop.real() - step.real();
+    if (num > 1)
+      encode("linspace", last.kind() == Scalar::Kind::kReal ? std::floor(last.real()) : last,
+             dtype);
+  }
   const auto value = [&](const Scalar& number) {
     return MapArgument::value(encode("linspace", number, work));
   };

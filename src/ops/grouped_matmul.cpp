@@ -7,6 +7,7 @@
 #include "numweft/elementwise.h"
 #include "numweft/manipulation.h"
 #include "numweft/reductions.h"
+#include "ops/checks.h"
 #include "ops/matmul_operation.h"
 #include "ops/rule_helpers.h"
 #include "ops/views.h"
@@ -67,11 +68,9 @@ Tensor membership(const Tensor& offsets, int64_t groups, int64_t rows) {
 
 OptionalTensors forward(const Call& call, std::span<const Tensor> /*results*/,
                         const OptionalTensors& tangents) {
-  std::optional<Tensor> total;
-  if (tangents[0]) total = grouped_matmul(*tangents[0], call.inputs[1], call.inputs[2]);
-  if (!tangents[1]) return {total};
-  const Tensor term = grouped_matmul(call.inputs[0], *tangents[1], call.inputs[2]);
-  return {total ? *total + term : term};
+  return {product_rule(call, tangents, 0, 1, [&](const Tensor& a, const Tensor& b) {
+    return grouped_matmul(a, b, call.inputs[2]);
+  })};
 }
 
 OptionalTensors reverse(const Call& call, std::span<const Tensor> /*results*/,
@@ -93,7 +92,14 @@ Tensors batch_groups(const Call& call, const Flags& batched, int64_t size) {
   const Tensor& b = call.inputs[1];
   const Tensor inside = membership(call.inputs[2], b.shape()[b.ndim() - 3], a.shape()[1]);
   const Tensor each = matmul(expand_dims(a, 1), b);
-  return {sum(where(inside, each, false), {.axis = 1, .dtype = a.dtype()})};
+  const Tensor& offsets = call.inputs[2];
+  const bool has_zero = offsets.shape().back() > inside.shape()[inside.ndim() - 3];
+  const Tensor first = offsets[{ellipsis, 0}];
+  const Tensor rises =
+      all(offsets[{ellipsis, Slice{1}}] >= offsets[{ellipsis, Slice{.stop = -1}}]) &
+      all(has_zero ? first == 0 : first >= 0) & all(offsets <= a.shape()[1]);
+  return {checked_copy(kName, sum(where(inside, each, false), {.axis = 1, .dtype = a.dtype()}),
+                       rises, "offsets must rise from 0 to at most the rows of a")};
 }
 
 constexpr Derivatives kGroupedDerivatives{

@@ -78,9 +78,9 @@ std::optional<Tensors> composition(const Call& call) {
   for (const Tensor& x : epilogue.inputs) floats.push_back(is_floating(x.dtype()));
   if (std::ranges::count(kMapDerivatives.reads(epilogue.call(), floats), true) == 0)
     return std::nullopt;
-  epilogue.inputs[0] =
-      apply_matmul(call.name(), call.inputs.first(2),
-                   {attributes.shape, sums, nullptr, attributes.kernel, attributes.precision});
+  MatmulAttributes plain{attributes.shape, sums, nullptr, attributes.kernel, attributes.precision};
+  plain.is_narrowed_later = attributes.out_dtype == call.inputs[0].dtype();
+  epilogue.inputs[0] = apply_matmul(call.name(), call.inputs.first(2), plain);
   return apply_many(epilogue.call());
 }
 
@@ -109,7 +109,7 @@ Tensor cotangent_of(const Tensor& like, const Tensor& left, const Tensor& right)
                                       right.shape().slice(0, right.ndim() - 2));
   const uint32_t summed = broadcast_axes(like.shape().slice(0, rank - 2), batch);
   if (summed == 0)
-    return product("matmul_backward", left, right, like.dtype()).reshape(like.shape());
+    return product("matmul_backward", left, right, left.dtype()).reshape(like.shape());
 
   // The summed batches join the inner dimension, so no matrix is made for each of them.
   const auto joined = [&](const Tensor& rows) {
@@ -123,20 +123,31 @@ Tensor cotangent_of(const Tensor& like, const Tensor& left, const Tensor& right)
     shape.push_back(whole.back());
     return moved.reshape(shape);
   };
-  return product("matmul_backward", joined(left.mT()).mT(), joined(right), like.dtype())
+  return product("matmul_backward", joined(left.mT()).mT(), joined(right), left.dtype())
       .reshape(like.shape());
+}
+
+/// That of the factors, unless it lacks the range for the cotangent of the sums.
+DType cotangent_dtype(const Call& call) {
+  const auto& attributes = call.attributes.as<MatmulAttributes>();
+  const DType factors = call.inputs[0].dtype();
+  const bool is_wider = attributes.out_dtype != factors && !attributes.is_narrowed_later;
+  return is_float8(factors) || (factors == float16 && is_wider) ? float32 : factors;
 }
 
 OptionalTensors reverse(const Call& call, std::span<const Tensor> results,
                         const OptionalTensors& cotangents, const Flags& wanted) {
   const Tensor& a = call.inputs[0];
   const Tensor& b = call.inputs[1];
-  OptionalTensors found = kMapDerivatives.reverse(Epilogue(call, a.dtype()).call(), results,
-                                                  cotangents, for_epilogue(wanted));
+  const DType work = cotangent_dtype(call);
+  OptionalTensors found = kMapDerivatives.reverse(Epilogue(call, work).call(), results, cotangents,
+                                                  for_epilogue(wanted));
   const std::optional<Tensor> g = std::exchange(found[0], std::nullopt);
   found.insert(found.begin(), std::nullopt);
-  if (wanted[0]) found[0] = cotangent_of(a, *g, conjugated(b).mT());
-  if (wanted[1]) found[1] = cotangent_of(b, conjugated(a).mT(), *g);
+  if (wanted[0])
+    found[0] = converted(cotangent_of(a, *g, converted(conjugated(b), work).mT()), a.dtype());
+  if (wanted[1])
+    found[1] = converted(cotangent_of(b, converted(conjugated(a), work).mT(), *g), b.dtype());
   return found;
 }
 

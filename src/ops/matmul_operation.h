@@ -23,6 +23,8 @@ struct MatmulAttributes {
   Semiring semiring = Semiring::kPlusTimes;
   /// A registered product, which takes the place of the kernels. It lives for ever.
   const MatmulFunction* outside = nullptr;
+  /// Whether the result is sums on their way back to the dtype of the factors.
+  bool is_narrowed_later = false;
 
   friend bool operator==(const MatmulAttributes&, const MatmulAttributes&) = default;
 };

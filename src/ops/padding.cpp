@@ -28,11 +28,7 @@ Tensor origins_of(const Tensor& positions, int64_t size, const std::string& mode
 
 Tensor pad(const Tensor& x, const std::vector<std::pair<int64_t, int64_t>>& pad_width,
            const PadOptions& options) {
-  if (std::ranges::count(kModes, options.mode) == 0) {
-    fail<ValueError>(
-        "pad: unknown mode {}; the modes are constant, edge, reflect, symmetric and wrap",
-        quote(options.mode));
-  }
+  choice_of("pad", "mode", options.mode, kModes);
   if (pad_width.size() != 1 && std::ssize(pad_width) != x.ndim()) {
     fail<ValueError>("pad: {} pairs of widths do not fit shape {}", pad_width.size(), x.shape());
   }

@@ -19,24 +19,15 @@ namespace numweft {
 namespace {
 
 Precision parse_precision(const std::string& name) {
-  if (name != "full" && name != "fma" && name != "tf32") {
-    fail<ValueError>("matmul: unknown precision {}; the names are full, fma and tf32", quote(name));
-  }
+  choice_of("matmul", "precision", name, {"full", "fma", "tf32"});
   return name == "full" ? Precision::kFull : name == "fma" ? Precision::kFma : Precision::kReduced;
 }
 
 Semiring parse_semiring(const std::string& name) {
   // On bools, the plain product is the first.
-  constexpr std::array<std::string_view, 6> kNames{"or_and",  "min_plus", "max_plus",
-                                                   "max_min", "min_max",  "plus_max"};
-  const auto* found = std::ranges::find(kNames, name);
-  if (found == kNames.end()) {
-    fail<ValueError>(
-        "semiring_matmul: unknown semiring {}; the names are min_plus, max_plus, max_min, min_max, "
-        "or_and and plus_max",
-        quote(name));
-  }
-  return static_cast<Semiring>(found - kNames.begin());
+  return static_cast<Semiring>(
+      choice_of("semiring_matmul", "semiring", name,
+                {"or_and", "min_plus", "max_plus", "max_min", "min_max", "plus_max"}));
 }
 
 /// The dtype that the inputs need for their sums to be as wide as a result of `out_dtype`.
@@ -60,11 +51,7 @@ struct Product {
       : attributes{
             .shape = {}, .out_dtype = bool_, .precision = parse_precision(options.precision)} {
     parse_kernel(options.kernel, attributes);
-    if (&backend_of(x1) != &backend_of(x2)) {
-      fail<ValueError>(
-          "matmul: the arrays are on different devices: {} and {}; move one with to_device",
-          x1.device(), x2.device());
-    }
+    if (&backend_of(x1) != &backend_of(x2)) require_device("matmul", x1.device(), x2.device());
     find_shapes(x1.shape(), x2.shape());
     const DType common = promote("matmul", x1.dtype(), x2.dtype());
     attributes.out_dtype = options.out_dtype.value_or(options.out ? options.out->dtype() : common);
@@ -141,14 +128,16 @@ Tensor scaled_matmul(const Tensor& a, const Tensor& b, const Operand& scale_a,
   if (is_complex(a.dtype()) || is_complex(b.dtype()) || !is_real_float(options.out_dtype))
     fail<TypeError>("scaled_matmul: takes real factors and gives a real float, not {}, {} and {}",
                     a.dtype(), b.dtype(), options.out_dtype);
-  const auto is_float8 = [](const Tensor& x) {
-    return is_real_float(x.dtype()) && itemsize(x.dtype()) == 1;
-  };
+  const bool has_floats = is_floating(a.dtype()) || is_floating(b.dtype());
+  // The products of wider integers would wrap.
+  if (!has_floats && (itemsize(a.dtype()) > 1 || itemsize(b.dtype()) > 1)) {
+    const DType work = compute_dtype(options.out_dtype);
+    return scaled_matmul(converted(a, work), converted(b, work), scale_a, scale_b, options);
+  }
   // float16 holds every 8-bit float.
   const auto factor = [&](const Tensor& x) {
-    return is_float8(x) && a.dtype() != b.dtype() ? x.astype(float16) : x;
+    return is_float8(x.dtype()) && a.dtype() != b.dtype() ? x.astype(float16) : x;
   };
-  const bool has_floats = is_floating(a.dtype()) || is_floating(b.dtype());
   Product product(factor(a), factor(b), {.out_dtype = has_floats ? options.out_dtype : int32});
   const Tensors inputs{product.inputs[0], product.inputs[1],
                        scale_for("scale_a", scale_a, product.result_shape, -1, product.inputs[0]),
@@ -158,7 +147,7 @@ Tensor scaled_matmul(const Tensor& a, const Tensor& b, const Operand& scale_a,
     return converted(sums.astype(float32) * widened(inputs[2]) * widened(inputs[3]),
                      options.out_dtype);
   }
-  if (is_float8(inputs[0])) product.attributes.precision = Precision::kReduced;
+  if (is_float8(inputs[0].dtype())) product.attributes.precision = Precision::kReduced;
   product.attributes.epilogue =
       &scaling(accumulator_dtype(inputs[0].dtype()), inputs[2].dtype(), inputs[3].dtype());
   return apply_matmul("scaled_matmul", inputs, product.attributes);

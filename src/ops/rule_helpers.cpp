@@ -55,6 +55,13 @@ Tensor summed_like(const Tensor& cotangent, const Tensor& like) {
                    like.dtype());
 }
 
+Tensor product_rule(const Call& call, const OptionalTensors& tangents, int first, int second,
+                    FunctionRef<Tensor(const Tensor&, const Tensor&)> product) {
+  if (!tangents[first]) return product(call.inputs[first], *tangents[second]);
+  const Tensor term = product(*tangents[first], call.inputs[second]);
+  return tangents[second] ? term + product(call.inputs[first], *tangents[second]) : term;
+}
+
 Dims with_batch(int64_t size, Dims shape) {
   shape.insert(0, size);
   return shape;

@@ -3,6 +3,7 @@
 // What the derivatives and the batching rules of operations share.
 
 #include "core/apply.h"
+#include "core/function_ref.h"
 #include "numweft/creation.h"
 
 namespace numweft {
@@ -28,6 +29,9 @@ Axes axes_in(uint32_t mask);
 Dims collapsed(Dims shape, uint32_t axes);
 /// The cotangent of `like`, from that of a broadcast and a cast of it.
 Tensor summed_like(const Tensor& cotangent, const Tensor& like);
+/// The tangent of a `product` that is linear in two of the call's inputs.
+Tensor product_rule(const Call& call, const OptionalTensors& tangents, int first, int second,
+                    FunctionRef<Tensor(const Tensor&, const Tensor&)> product);
 
 Dims with_batch(int64_t size, Dims shape);
 /// With the batch in front, as a broadcast if it had none.

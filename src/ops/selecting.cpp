@@ -31,14 +31,10 @@ constexpr std::array<Combiner, 5> kCombiners{{{"sum", Fold::kSum, add},
                                               {"min", Fold::kMinimum, minimum}}};
 
 const Combiner& find_combiner(const std::string& name, DType dtype) {
-  const auto* found = std::ranges::find(kCombiners, name, &Combiner::name);
-  if (found == kCombiners.end()) {
-    fail<ValueError>("scatter_reduce: unknown op {}; the names are sum, prod, mean, max and min",
-                     quote(name));
-  }
-  if (is_complex(dtype) && found->fold >= Fold::kMaximum)
+  const Combiner& found = entry_of("scatter_reduce", "op", name, kCombiners);
+  if (is_complex(dtype) && found.fold >= Fold::kMaximum)
     fail<TypeError>("scatter_reduce: {} has no order", dtype);
-  return *found;
+  return found;
 }
 
 }  // namespace
@@ -71,7 +67,10 @@ Tensor scatter_reduce(const Tensor& x, const Tensor& indices, const Operand& val
   const Combiner& combiner = find_combiner(options.op, x.dtype());
   const bool averages = options.op == "mean";
   const DType dtype = averages && !is_floating(x.dtype()) ? default_dtype() : x.dtype();
-  if (values.tensor() != nullptr) check_same_kind(kName, values.tensor()->dtype(), dtype);
+  check_same_kind(kName,
+                  values.tensor() != nullptr ? values.tensor()->dtype()
+                                             : promote(dtype, values.scalar().kind()),
+                  dtype);
   const Tensor result = x.astype(compute_dtype(dtype)).reshape({-1});
   const Tensor all_places = arange(x.size(), {int64, x.device()}).reshape(x.shape());
   const Tensor places = gather(

@@ -69,8 +69,11 @@ Tensor spread_of(const Tensor& x, bool takes_root, const VarianceOptions& option
                                      : gap * gap};
     };
     const auto finish = [&](const Values& v) {
-      return Values{
-          ir::cast(takes_root ? ir::sqrt(v[0] / v[1]) : v[0] / v[1], real_dtype(floating))};
+      const Value variance = v[0] / v[1];
+      // The root's slope at 0 is then 0, and not NaN.
+      const Value root =
+          ir::select(variance == 0, 0, ir::sqrt(ir::select(variance == 0, 1, variance)));
+      return Values{ir::cast(takes_root ? root : variance, real_dtype(floating))};
     };
     return sum_reduction(ir::make_formula(name, {x.dtype(), work}, start),
                          ir::make_formula(name, {real, real}, finish));

@@ -36,7 +36,10 @@ Tensor convolved(const Tensor& a, const Tensor& b) {
 Tensor polyval(const Operand& x, const Tensor& c, bool tensor) {
   if (c.ndim() > 0 && c.shape()[0] == 0)
     fail<ValueError>("polyval: shape {} has no coefficients", c.shape());
-  Tensor terms = floating(c.ndim() == 0 ? c.reshape({1}) : c);
+  Tensor terms = c.ndim() == 0 ? c.reshape({1}) : c;
+  // Integers keep all the digits that x has.
+  const bool is_double = x.tensor() != nullptr && real_dtype(x.tensor()->dtype()) == float64;
+  terms = is_double && !is_floating(c.dtype()) ? converted(terms, float64) : floating(terms);
   for (int d = 0; tensor && x.tensor() != nullptr && d < x.tensor()->ndim(); ++d)
     terms = expand_dims(terms, -1);
   Tensor sum = x.tensor() != nullptr ? terms[-1] + zeros_like(*x.tensor())

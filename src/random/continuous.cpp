@@ -1,6 +1,7 @@
 // The continuous distributions. Locations and scales are applied afterwards, so they have
 // derivatives.
 
+#include "linalg/factors.h"
 #include "numweft/linalg.h"
 #include "numweft/manipulation.h"
 #include "numweft/nn.h"
@@ -186,16 +187,15 @@ Tensor Generator::multivariate_normal(const Tensor& mean, const Tensor& cov, con
   const Tensor deviations = expand_dims(sqrt(abs(draw.parameters[1])), -1);
   const Tensor units = where(deviations == 0, 1, deviations);
   const Tensor correlations = converted(cov, draw.work) / units / units.mT();
-  const auto [values, vectors] = linalg::eigh(correlations);
+  const auto [unit_root, values] = linalg::hermitian_root(kName, correlations);
   const double slack =
       std::max(1e-8, 32 * finfo(is_floating(cov.dtype()) ? cov.dtype() : draw.work).eps +
                          32 * finfo(draw.work).eps) *
       static_cast<double>(mean.shape().back());
   const Tensor is_valid =
       (abs(correlations - correlations.mT()) <= slack) & expand_dims(values >= -slack, -1);
-  const Tensor root =
-      checked_copy(kName, deviations * vectors * expand_dims(sqrt(maximum(values, 0)), -2),
-                   is_valid, "cov must be symmetric and positive semidefinite");
+  const Tensor root = checked_copy(kName, deviations * unit_root, is_valid,
+                                   "cov must be symmetric and positive semidefinite");
   return draw.finished(
       squeeze(matmul(expand_dims(standard_normal(draw.shape, {draw.work}), -2), root.mT()), -2) +
       draw.parameters[0]);

@@ -136,9 +136,13 @@ Tensor as_integers(std::string_view name, const Operand& x, DType dtype, Device 
   if (x.tensor() == nullptr ? x.scalar().kind() > Scalar::Kind::kInteger
                             : is_floating(x.tensor()->dtype()))
     fail<TypeError>("{}: takes integers, not floats", name);
-  if (x.tensor() != nullptr) require_device(name, *x.tensor(), device);
-  return x.tensor() != nullptr ? converted(*x.tensor(), dtype)
-                               : full({}, x.scalar(), {dtype, device});
+  if (x.tensor() == nullptr) return full({}, x.scalar(), {dtype, device});
+  const Tensor& given = *x.tensor();
+  require_device(name, given, device);
+  const Tensor result = converted(given, dtype);
+  if ((given.dtype() == uint64) == (dtype == uint64)) return result;
+  return checked_copy(name, result, converted(given, int64) >= 0,
+                      "an integer does not fit the dtype");
 }
 
 Tensor as_trials(std::string_view name, const Operand& n, Device device) {

@@ -87,9 +87,12 @@ Draw::Draw(std::string_view name, Device device, std::initializer_list<Parameter
   work = compute_dtype(dtype);
   shape = drawn_shape(name, shape, size);
   for (const auto& [value, range, rule] : given) {
-    if (range != Range::kAny && value.tensor() == nullptr &&
-        !is_within(value.scalar().real(), range))
-      fail<ValueError>("{}: {}, not {}", name, rule, value.scalar().real());
+    if (range != Range::kAny && value.tensor() == nullptr) {
+      const double number = value.scalar().real();
+      if (!is_within(number, range)) fail<ValueError>("{}: {}, not {}", name, rule, number);
+      if (work == float32 && !is_within(static_cast<double>(static_cast<float>(number)), range))
+        fail<ValueError>("{}: {} in float32, which cannot hold {}", name, rule, number);
+    }
     if (!needs_arrays) continue;
     const Tensor x = value.tensor() != nullptr ? converted(*value.tensor(), work)
                                                : full({}, value.scalar().real(), {work, device});

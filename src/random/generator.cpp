@@ -140,6 +140,15 @@ uint64_t mixed(uint64_t x) {
 Generator::Generator(uint64_t seed, Device device)
     : state_(std::make_shared<State>(seed, backend_of(device).device())), device_(device) {}
 
+Generator::Generator(const Position& position, Device device) : Generator(position.seed, device) {
+  *state_->next_counter = position.draws;
+  state_->children = position.children;
+}
+
+Generator::Position Generator::position() const {
+  return {state_->seed, *state_->next_counter, state_->children};
+}
+
 std::vector<Generator> Generator::spawn(int64_t count) {
   constexpr int64_t kMostChildren = 1 << 20;
   if (count < 0 || count > kMostChildren)

@@ -9,7 +9,9 @@ namespace {
 Tensor positions_in(std::string_view name, const Tensor& given, int64_t size, Device device) {
   if (!is_integer(given.dtype()) && given.size() > 0)
     fail<IndexError>("{}: positions must be integers, not {}", name, given.dtype());
-  const Tensor positions = converted(given, int64).to_device(device);
+  const Tensor positions =
+      converted(given.dtype() == uint64 ? minimum(given, INT64_MAX) : given, int64)
+          .to_device(device);
   const Tensor is_outside = (positions < -size) | (positions >= size);
   if (any(is_outside).item<bool>()) {
     fail<IndexError>("{}: index {} is out of range for a size of {}", name,
@@ -82,8 +84,7 @@ Array Array::tocsr() const { return arranged(false); }
 Array Array::tocsc() const { return arranged(true); }
 
 Array Array::asformat(const std::string& format) const {
-  if (format != "coo" && format != "csr" && format != "csc")
-    fail<ValueError>("asformat: unknown format {}; the names are coo, csr, csc", quote(format));
+  choice_of("asformat", "format", format, {"coo", "csr", "csc"});
   return format == "coo" ? tocoo() : arranged(format == "csc");
 }
 

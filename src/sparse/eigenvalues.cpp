@@ -29,16 +29,22 @@ struct Problem {
 
 class KrylovSchur {
  public:
-  KrylovSchur(const Problem& problem, int64_t k, const EigenOptions& options)
+  /// It searches at right angles to the rows of `known`, and takes the operator's norm to be at
+  /// least `scale`.
+  KrylovSchur(const Problem& problem, int64_t k, const EigenOptions& options,
+              const std::optional<Tensor>& known = {}, double scale = 0)
       : problem_(problem),
         k_(k),
         options_(options),
+        known_(known),
+        room_(problem.size - (known ? known->shape()[0] : 0)),
         most_(std::min(std::max(options.ncv.value_or(std::max<int64_t>(2 * k + 1, 20)), k + 6),
-                       problem.size)) {}
+                       room_)),
+        scale_(scale) {}
 
   /// The eigenvalues, on the host, and the eigenvectors as columns.
   dense::EigResult solve() {
-    start_at(0, options_.v0 ? first_vector(*options_.v0) : noise());
+    start_at(0, options_.v0 && !known_ ? first_vector(*options_.v0) : noise());
     const int64_t restarts = options_.maxiter.value_or(10 * problem_.size);
     for (int64_t restart = 1;; ++restart) {
       const double last_length = fill();
@@ -48,7 +54,7 @@ class KrylovSchur {
       int64_t found = 0;
       while (found < k_ && error(found) <= tolerance(ritz.values()[found])) ++found;
 
-      if (most_ == problem_.size) return results(ritz);
+      if (most_ == room_) return results(ritz);
       if (found == k_ && has_changed(ritz) && restart < restarts) {
         // One start reaches only one vector of a repeated eigenvalue. So these are kept, and a new
         // start must fail to find anything better.
@@ -84,7 +90,11 @@ class KrylovSchur {
     const Tensor y = constant(problem_.name, problem_.product(x));
     if (is_complex(y.dtype()) && !is_complex(x.dtype()))
       fail<TypeError>("{}: a real operator gave {}; state its dtype", problem_.name, y.dtype());
-    return converted(y, problem_.dtype);
+    return without_known(converted(y, problem_.dtype));
+  }
+  Tensor without_known(Tensor x) const {
+    for (int pass = 0; pass < 2 && known_; ++pass) project_out(*known_, x, weighted(x));
+    return x;
   }
   Tensor square() const { return view_range(projection_, 0, 0, most_); }
   double tolerance(Complex value) const {
@@ -100,6 +110,7 @@ class KrylovSchur {
   }
 
   void start_at(int64_t j, Tensor w) {
+    w = without_known(w);
     for (int pass = 0; pass < 2 && j > 0; ++pass) project_out(basis_[Slice{0, j}], w, weighted(w));
     divide(w, length_of(w), {basis_[j]});
   }
@@ -116,6 +127,7 @@ class KrylovSchur {
       const Tensor parts = project_out(earlier, w, weighted(w));
       rough_lengths.push_back(length_of(w));
       add(parts, project_out(earlier, w, weighted(w)), {columns[{j - first, Slice{0, j + 1}}]});
+      w = without_known(w);
       const Tensor length = length_of(w);
       copyto(columns[{j - first, j + 1}], length);
       divide(w, length, {basis_[j + 1]});
@@ -132,15 +144,16 @@ class KrylovSchur {
   double fill() {
     for (int64_t j = kept_; j < most_ && (j = extend(j)) < most_;) {
       copyto(projection_[{j + 1, j}], 0);
-      if (++j < problem_.size) start_at(j, noise());
+      if (++j < room_) start_at(j, noise());
     }
-    if (most_ == problem_.size) copyto(projection_[{-1, -1}], 0);
+    if (most_ == room_) copyto(projection_[{-1, -1}], 0);
     if (!all(isfinite(projection_)).item<bool>()) {
       fail<dense::LinAlgError>("{}: a product has an infinity or NaN{}", problem_.name,
                                problem_.weight ? ", or M is not positive definite" : "");
     }
     const double skew = number_in(norm_of(square() - conjugated(square().T())));
-    if (problem_.is_hermitian && skew > kRough * number_in(norm_of(square())))
+    // Beside what is known, the operator may be all rounding, and it has been checked already.
+    if (problem_.is_hermitian && !known_ && skew > kRough * number_in(norm_of(square())))
       fail<dense::LinAlgError>("{}: the matrix is not Hermitian", problem_.name);
     return abs(projection_[{-1, -1}]).item<double>();
   }
@@ -210,9 +223,9 @@ class KrylovSchur {
     for (int64_t i = 0; i < rows.shape()[0]; ++i)
       errors.push_back(length_of(image_of(rows[i]) - expected[i]));
     const double error = number_in(stack(errors).max());
-    if (!(error <=
-          std::max(100 * options_.tol, problem_.has_inverse ? kRough : std::sqrt(epsilon_)) *
-              scale_)) {
+    if (!known_ && !(error <= std::max(100 * options_.tol,
+                                       problem_.has_inverse ? kRough : std::sqrt(epsilon_)) *
+                                  scale_)) {
       fail<dense::LinAlgError>("{}: a residual is {:.1e} of the norm{}", problem_.name,
                                error / scale_,
                                problem_.is_hermitian ? "; is the matrix Hermitian?" : "");
@@ -230,6 +243,9 @@ class KrylovSchur {
   const Problem& problem_;
   int64_t k_;
   const EigenOptions& options_;
+  std::optional<Tensor> known_;
+  /// The dimensions of the space that is searched.
+  int64_t room_;
   /// The vectors of the basis, besides the one that is left over.
   int64_t most_;
   Preference preference_{problem_.name, options_.which, problem_.is_hermitian};
@@ -243,8 +259,26 @@ class KrylovSchur {
   int64_t locked_ = 0;
   std::vector<double> locked_merits_;
   /// The largest eigenvalue that has been seen.
-  double scale_ = 0;
+  double scale_;
 };
+
+/// The largest eigenvalues of an inverse or a square. One that is huge drowns the others in its
+/// rounding, so those are sought again at right angles to it.
+dense::EigResult largest_in_stages(const Problem& problem, int64_t k, const EigenOptions& options) {
+  const double epsilon = finfo(problem.dtype).eps;
+  dense::EigResult found = KrylovSchur(problem, k, options).solve();
+  const double least_scale = epsilon * number_in(abs(found.eigenvalues[0]));
+  for (int64_t sound = 0;;) {
+    const Tensor sizes = abs(found.eigenvalues[Slice{sound, k}]);
+    sound += count_nonzero(sizes >= std::cbrt(epsilon) * sizes.max()).item<int64_t>();
+    if (sound == k) return found;
+    const Tensor known = ascontiguousarray(found.eigenvectors.T()[Slice{0, sound}]);
+    const auto [values, vectors] =
+        KrylovSchur(problem, k - sound, options, known, least_scale).solve();
+    found = {concat(Tensors{found.eigenvalues[Slice{0, sound}], values}),
+             concat(Tensors{known, vectors.T()}).T()};
+  }
+}
 
 void check_counts(std::string_view name, int64_t k, int64_t size, const EigenOptions& options) {
   if (k < 1 || k > size) fail<ValueError>("{}: k is {}, but must be from 1 to {}", name, k, size);
@@ -260,9 +294,12 @@ const Array& matrix_of(std::string_view name, const LinearOperator& a, std::stri
   return *a.matrix();
 }
 
+enum class Kind : uint8_t { kGeneral, kHermitian, kSquare };
+
 /// The eigenvalues are on the host.
 dense::EigResult eigenpairs(std::string_view name, const LinearOperator& given, int64_t k,
-                            const EigenOptions& options, bool is_hermitian) {
+                            const EigenOptions& options, Kind kind) {
+  const bool is_hermitian = kind != Kind::kGeneral;
   require_square(name, given.shape());
   const int64_t size = given.shape()[0];
   check_counts(name, k, size, options);
@@ -302,7 +339,10 @@ dense::EigResult eigenpairs(std::string_view name, const LinearOperator& given, 
                         a.device(),
                         is_hermitian,
                         inverse.has_value()};
-  dense::EigResult found = KrylovSchur(problem, k, options).solve();
+  const bool has_stages =
+      options.which == "LM" && (kind == Kind::kSquare || (is_hermitian && options.sigma));
+  dense::EigResult found = has_stages ? largest_in_stages(problem, k, options)
+                                      : KrylovSchur(problem, k, options).solve();
   if (options.sigma) found.eigenvalues = 1 / found.eigenvalues + sigma;
   return found;
 }
@@ -310,32 +350,38 @@ dense::EigResult eigenpairs(std::string_view name, const LinearOperator& given, 
 }  // namespace
 
 dense::EigResult eigsh(const LinearOperator& a, int64_t k, const EigenOptions& options) {
-  const auto [values, vectors] = eigenpairs("eigsh", a, k, options, true);
+  const auto [values, vectors] = eigenpairs("eigsh", a, k, options, Kind::kHermitian);
   const Tensor order = argsort(values);
   return {gather_vector(values, order).astype(real_dtype(vectors.dtype())).to_device(a.device()),
           take(vectors, order.to_device(a.device()), 1)};
 }
 
 dense::EigResult eigs(const LinearOperator& a, int64_t k, const EigenOptions& options) {
-  const auto [values, vectors] = eigenpairs("eigs", a, k, options, false);
+  const auto [values, vectors] = eigenpairs("eigs", a, k, options, Kind::kGeneral);
   return {values.astype(vectors.dtype()).to_device(a.device()), vectors};
 }
 
 dense::SvdResult svds(const LinearOperator& a, int64_t k, const EigenOptions& options) {
   if (options.M || options.sigma) fail<ValueError>("svds: takes no M or sigma");
-  if (options.which != "LM" && options.which != "SM")
-    fail<ValueError>("svds: unknown which {}; the names are LM, SM", quote(options.which));
+  choice_of("svds", "which", options.which, {"LM", "SM"});
   const DType dtype = float_for(a.dtype());
   const bool is_wide = a.shape()[0] < a.shape()[1];
   const LinearOperator tall = prepared("svds", is_wide ? a.adjoint() : a, dtype);
   const LinearOperator wide = prepared("svds", is_wide ? a : a.adjoint(), dtype);
   const int64_t size = tall.shape()[1];
-  const LinearOperator gram({size, size}, [&](const Tensor& x) { return wide(tall(x)); },
+  // In these units the squares neither overflow nor vanish.
+  const Tensor probe =
+      random::Generator(0, a.device()).standard_normal({size}, {real_dtype(dtype)});
+  const double reach =
+      size == 0 ? 0 : number_in(abs(constant("svds", tall(converted(probe, dtype)))).max());
+  const double unit = std::isnormal(reach) ? std::exp2(std::ilogb(reach)) : 1;
+  const LinearOperator gram({size, size},
+                            [&](const Tensor& x) { return wide(tall(x) / unit) / unit; },
                             {.dtype = dtype, .device = a.device()});
   EigenOptions squared = options;
-  squared.which = options.which == "LM" ? "LA" : "SA";
+  squared.which = options.which == "LM" ? "LM" : "SA";
   squared.tol = options.tol * std::abs(options.tol);
-  const Tensor basis = eigenpairs("svds", gram, k, squared, true).eigenvectors;
+  const Tensor basis = eigenpairs("svds", gram, k, squared, Kind::kSquare).eigenvectors;
   // Squaring has cost the small ones their digits, which this finds again.
   const auto [left, values, mix] = dense::svd(tall(basis), {false});
   const Tensor u = flip(left, 1);

@@ -15,7 +15,7 @@ class Cycles {
 
   Iteration::Round run(const Tensor& residual, double goal, int64_t done) {
     const int64_t size = residual.size();
-    const int64_t inner = std::min(options_.restart, size);
+    const int64_t inner = std::min(*options_.restart, size);
     const int64_t most = std::min({inner + std::ssize(corrections_), size, inner_left_});
     const CreationOptions kind = same_kind(residual);
     basis_ = empty({most + 1, size}, kind);
@@ -50,9 +50,9 @@ class Cycles {
     }
     inner_left_ -= used;
     const Tensor correction = used == 0 ? zeros_like(residual) : best_of(used);
-    if (options_.outer_k > 0 && used > 0) {
+    if (*options_.outer_k > 0 && used > 0) {
       corrections_.push_front(correction / norm_of(correction));
-      if (std::ssize(corrections_) > options_.outer_k) corrections_.pop_back();
+      if (std::ssize(corrections_) > *options_.outer_k) corrections_.pop_back();
     }
     return {correction, 1, broke_down, done + 1 == system_.maxiter() || inner_left_ == 0};
   }
@@ -95,11 +95,14 @@ class Cycles {
 };
 
 Solution solve_in_cycles(std::string_view name, const LinearOperator& a, const Tensor& b,
-                         const SolveOptions& options, const GmresOptions& cycle) {
-  if (cycle.restart < 1 || cycle.max_inner.value_or(1) < 1)
+                         const SolveOptions& options, GmresOptions cycle, int64_t usual_restart,
+                         int64_t usual_outer_k) {
+  cycle.restart = cycle.restart.value_or(usual_restart);
+  cycle.outer_k = cycle.outer_k.value_or(usual_outer_k);
+  if (*cycle.restart < 1 || cycle.max_inner.value_or(1) < 1)
     fail<ValueError>("{}: the inner iterations must be 1 or more", name);
-  if (cycle.outer_k < 0)
-    fail<ValueError>("{}: outer_k is {}, but must be 0 or more", name, cycle.outer_k);
+  if (*cycle.outer_k < 0)
+    fail<ValueError>("{}: outer_k is {}, but must be 0 or more", name, *cycle.outer_k);
   Iteration system(name, a, b, options);
   Cycles cycles(system, cycle);
   return system.solve([&](const Tensor& residual, double goal,
@@ -111,12 +114,12 @@ Solution solve_in_cycles(std::string_view name, const LinearOperator& a, const T
 
 Solution gmres(const LinearOperator& a, const Tensor& b, const SolveOptions& options,
                const GmresOptions& cycle) {
-  return solve_in_cycles("gmres", a, b, options, cycle);
+  return solve_in_cycles("gmres", a, b, options, cycle, 20, 0);
 }
 
 Solution lgmres(const LinearOperator& a, const Tensor& b, const SolveOptions& options,
                 const GmresOptions& cycle) {
-  return solve_in_cycles("lgmres", a, b, options, cycle);
+  return solve_in_cycles("lgmres", a, b, options, cycle, 30, 3);
 }
 
 }  // namespace numweft::sparse::linalg

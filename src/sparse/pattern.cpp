@@ -164,11 +164,4 @@ Array filtered(const Array& a, const Tensor& keeps) {
           gather_vector(a.data(), kept), a.by_columns(), a.format() == "coo"};
 }
 
-void fill_contiguously(const Tensor& result, FunctionRef<void(const Tensor&)> fill) {
-  if (result.is_contiguous()) return fill(result);
-  const Tensor buffer = empty(result.shape(), same_kind(result));
-  fill(buffer);
-  run_copy(buffer, result);
-}
-
 }  // namespace numweft::sparse

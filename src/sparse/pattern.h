@@ -71,7 +71,7 @@ class Pattern {
  private:
   Dims shape_;
   Tensor columns_;
-  /// One of these two is given.
+  /// The rows or the pointers. The other is derived.
   Tensor given_;
   bool has_given_rows_ = false;
   Lazy<Tensor> derived_;
@@ -126,9 +126,5 @@ Array from_entries(std::string_view name, const Dims& shape, const Tensor& rows,
                    const Tensor& columns, const Tensor& data);
 /// `a` with only the entries for which a vector of bools is true.
 Array filtered(const Array& a, const Tensor& keeps);
-
-/// Has `fill` write a contiguous array, and copies that to `result` unless it is one. A result that
-/// `compile` has placed may be any view.
-void fill_contiguously(const Tensor& result, FunctionRef<void(const Tensor&)> fill);
 
 }  // namespace numweft::sparse

@@ -1,6 +1,7 @@
 // The basic operation that multiplies a sparse matrix and a dense one.
 
 #include "core/backend.h"
+#include "ops/copies.h"
 #include "sparse/pattern.h"
 
 namespace numweft::sparse {
@@ -28,14 +29,9 @@ void evaluate_product(const Call& call, std::span<const Tensor> results) {
 
 OptionalTensors forward(const Call& call, std::span<const Tensor> /*results*/,
                         const OptionalTensors& tangents) {
-  std::optional<Tensor> sum;
-  if (tangents[kValues])
-    sum = apply_product(pattern_of(call), *tangents[kValues], call.inputs[kDense]);
-  if (tangents[kDense]) {
-    const Tensor term = apply_product(pattern_of(call), call.inputs[kValues], *tangents[kDense]);
-    sum = sum ? *sum + term : term;
-  }
-  return {sum};
+  return {product_rule(call, tangents, kValues, kDense, [&](const Tensor& values, const Tensor& x) {
+    return apply_product(pattern_of(call), values, x);
+  })};
 }
 
 /// The elements of `left @ right.T` at the places of the pattern.

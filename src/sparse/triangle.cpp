@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "core/backend.h"
+#include "ops/copies.h"
 
 namespace numweft::sparse::linalg {
 namespace {

@@ -3,6 +3,7 @@
 #include "core/backend.h"
 #include "numweft/autograd.h"
 #include "numweft/products.h"
+#include "ops/copies.h"
 #include "sparse/pattern.h"
 
 namespace numweft::sparse {
@@ -80,15 +81,9 @@ void evaluate_product(const Call& call, std::span<const Tensor> results) {
 
 OptionalTensors forward(const Call& call, std::span<const Tensor> /*results*/,
                         const OptionalTensors& tangents) {
-  std::optional<Tensor> sum;
-  for (const Input input : {kKept, kRight}) {
-    if (!tangents[input]) continue;
-    const Tensor term = apply_product(input == kKept ? *tangents[kKept] : call.inputs[kKept],
-                                      input == kRight ? *tangents[kRight] : call.inputs[kRight],
-                                      call.inputs[kPlaces]);
-    sum = sum ? *sum + term : term;
-  }
-  return {sum};
+  return {product_rule(call, tangents, kKept, kRight, [&](const Tensor& kept, const Tensor& x) {
+    return apply_product(kept, x, call.inputs[kPlaces]);
+  })};
 }
 
 OptionalTensors reverse(const Call& call, std::span<const Tensor> /*results*/,
@@ -161,7 +156,9 @@ Array24 prune_24(const Tensor& x) {
   const Dims fours{x.shape()[0], x.shape()[1] / 4, 4};
   const Tensor groups = x.reshape(fours);
   // The magnitude of the lowest integer does not fit its dtype. NaN is kept, so that it shows.
-  const Tensor plain = abs(is_floating(x.dtype()) ? widened(groups) : converted(groups, int64));
+  const Tensor plain = is_floating(x.dtype()) ? abs(widened(groups))
+                       : x.dtype() == uint64  ? groups
+                                              : converted(abs(converted(groups, int64)), uint64);
   const Tensors sizes =
       unstack(is_floating(x.dtype()) ? where(isnan(plain), INFINITY, plain) : plain, 2);
   Tensors keeps;

@@ -69,6 +69,7 @@ HistogramResult histogram(const Tensor& a, const HistogramOptions& options) {
   Tensor x = stop_gradient(a).reshape({-1});
   Tensor edges;
   Tensor exact_edges;
+  std::optional<Tensor> widths;
   if (const auto* const given = std::get_if<Tensor>(&options.bins)) {
     if (given->ndim() != 1 || given->size() < 2)
       fail<ValueError>("histogram: bins of shape {} is no vector of two edges or more",
@@ -82,21 +83,24 @@ HistogramResult histogram(const Tensor& a, const HistogramOptions& options) {
     // Integers are compared as such, since a float may not hold them.
     if (!is_floating(a.dtype())) {
       x = converted(x, a.dtype() == uint64 ? uint64 : int64);
-      exact_edges =
-          converted(concat({ceil(precise[Slice{.stop = -1}]), floor(precise[Slice{-1}]) + 1}),
-                    x.dtype())
-              .to_device(a.device());
+      const Tensor last = precise[Slice{-1}];
+      const Tensor end = maximum(floor(last) + 1, nextafter(last, INFINITY));
+      exact_edges = converted(concat({ceil(precise[Slice{.stop = -1}]), end}), x.dtype())
+                        .to_device(a.device());
+      widths = converted(diff(precise), floats).to_device(a.device());
     }
   }
   // What lies outside goes to a bin at either end.
   const int64_t count = edges.size() - 1;
   Tensor bins = searchsorted(exact_edges, x, {"right"});
   if (exact_edges.dtype() == edges.dtype()) bins = where(x == edges[-1], count, bins);
+  // The least and the greatest integer may lie just outside their own rounded values.
+  if (widths && !options.range) bins = clip(bins, 1, count);
   const Tensor totals =
       totals_of("histogram", bins, count + 2, options.weights, a.shape())[Slice{1, -1}];
   if (!options.density) return {totals, edges};
   const Tensor shares = is_floating(totals.dtype()) ? totals : converted(totals, floats);
-  return {shares / shares.sum() / diff(edges), edges};
+  return {shares / shares.sum() / (widths ? *widths : diff(edges)), edges};
 }
 
 }  // namespace numweft

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "core/errors.h"
+#include "core/transform.h"
 #include "numweft/elementwise.h"
 #include "numweft/indexing.h"
 #include "numweft/manipulation.h"
@@ -54,8 +55,9 @@ Tensor interpolated(const Tensor& low, const Tensor& high, const Tensor& share) 
 struct Levels {
   Levels(const std::vector<double>& q) : values(q), shape{std::ssize(q)} {}
   Levels(const Operand& q)
-      : values(q.tensor() != nullptr ? q.tensor()->to_vector<double>()
-                                     : std::vector{q.scalar().real()}),
+      : values(q.tensor() != nullptr
+                   ? without_transforms("quantile: q", *q.tensor()).to_vector<double>()
+                   : std::vector{q.scalar().real()}),
         shape(q.tensor() != nullptr ? q.tensor()->shape() : Dims()) {}
 
   std::vector<double> values;
@@ -67,11 +69,7 @@ Tensor quantiles_of(std::string_view name, const Tensor& x, const Levels& q, dou
   constexpr int64_t kWorthSelecting = 2048;
   const std::string& method = options.method;
   const bool interpolates = method == "linear" || method == "midpoint";
-  if (!interpolates && method != "lower" && method != "higher" && method != "nearest") {
-    fail<ValueError>(
-        "{}: unknown method {}; the methods are linear, lower, higher, midpoint and nearest", name,
-        quote(method));
-  }
+  choice_of(name, "method", method, {"linear", "lower", "higher", "midpoint", "nearest"});
   const Samples samples(name, x, options.axis, options.keepdims);
   const std::vector<double>& levels = q.values;
   std::vector<int64_t> lower;
@@ -134,7 +132,7 @@ Tensor median(const Tensor& x, const ReduceOptions& options) {
   return quantiles_of("median", x, Operand(0.5), 1, {options.axis, options.keepdims});
 }
 
-stats::ModeResult stats::mode(const Tensor& a, const ReduceOptions& options) {
+stats::ModeResult stats::mode(const Tensor& a, const ModeOptions& options) {
   const Samples samples("mode", a, options.axis, options.keepdims);
   const CreationOptions counting{int64, a.device()};
   if (samples.length == 0)

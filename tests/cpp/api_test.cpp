@@ -56,6 +56,7 @@ TEST(Api, ARefusedDlpackTensorIsStillDeleted) {
   EXPECT_THROW(nw::from_dlpack(managed), nw::ValueError);
   EXPECT_TRUE(deleted);
 }
+
 TEST(Api, SparseMatricesHaveOperatorsAndSolvers) {
   namespace sparse = numweft::sparse;
   const sparse::Array a =
@@ -69,4 +70,10 @@ TEST(Api, SparseMatricesHaveOperatorsAndSolvers) {
   EXPECT_EQ(found.info, 0);
   EXPECT_EQ(found.iterations, 1);
   EXPECT_NEAR(found.x[1].item<double>(), 2, 1e-12);
+}
+
+TEST(Api, WhatReadsAsNumpyDoesNotMeanSomethingElse) {
+  static_assert(!std::is_assignable_v<nw::Tensor&&, nw::Tensor>, "x[0] = y would write nothing");
+  EXPECT_EQ(nw::split(nw::arange(6), {2})[0].size(), 2);
+  EXPECT_EQ(nw::stats::mode(nw::ones({3, 2}), {.keepdims = true}).mode.shape(), (nw::Dims{1, 2}));
 }

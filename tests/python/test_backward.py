@@ -1,5 +1,7 @@
 """`requires_grad`, `backward` and hooks."""
 
+import copy
+
 import numpy as np
 import numweft as nw
 import pytest
@@ -117,3 +119,12 @@ def test_a_write_to_a_saved_array_is_right_or_an_error(device, write):
 def test_misuse_is_named(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy])
+def test_a_copy_is_a_parameter_or_is_differentiated(device, duplicate):
+    w = parameter([1.0, 2.0], device)
+    other = duplicate(w)
+    nw.sum(other * 3).backward()
+    assert (w.grad, other.grad.tolist()) == (None, [3, 3])
+    assert nw.grad(lambda x: nw.sum(duplicate(x) * x))(nw.ones(2, device=device)).tolist() == [2, 2]

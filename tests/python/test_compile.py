@@ -290,3 +290,43 @@ def test_a_graph_replays_on_fixed_arrays(device):
         assert graph.replay()["square"] is graph.outputs["square"]
         assert_same(graph.outputs["square"], a @ a)
     assert calls.item() == 3
+
+
+def test_repeated_calls_without_attributes_are_merged(device):
+    a, b = whole(0, 4, 3), whole(1, 2, 3, 5)
+    twice = nw.compile(lambda *x: nw.grouped_matmul(*x) + nw.grouped_matmul(*x))
+    found = twice(put(a, device), put(b, device), put([1, 4], device))
+    assert_same(found, 2 * np.concatenate([a[:1] @ b[0], a[1:] @ b[1]]))
+
+
+def test_a_write_into_an_argument_carries_its_gradient(device):
+    def loss(w):
+        total = nw.zeros(2, device=device)
+
+        @nw.compile
+        def accumulate(a):
+            a += w * 2
+
+        accumulate(total)
+        return nw.sum(total)
+
+    assert nw.grad(loss)(nw.ones(2, device=device)).tolist() == [2, 2]
+
+
+def test_a_parameter_that_is_frozen_stays_put(device):
+    frozen, moving = nw.ones((), device=device), nw.ones((), device=device)
+    frozen.requires_grad = moving.requires_grad = True
+
+    @nw.compile
+    def step():
+        (frozen + moving).backward()
+        with nw.no_grad():
+            for parameter in (frozen, moving):
+                if parameter.requires_grad:
+                    parameter -= 0.25 * parameter.grad
+                    parameter.grad = None
+
+    step()
+    frozen.requires_grad = False
+    step()
+    assert (frozen.item(), moving.item()) == (0.75, 0.5)

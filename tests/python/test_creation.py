@@ -98,3 +98,32 @@ def test_a_list_that_holds_itself_is_refused():
     endless.append(endless)
     with pytest.raises(ValueError, match="at most 32 dimensions"):
         nw.asarray(endless)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+def test_a_range_beyond_its_dtype_is_refused(dtype):
+    with pytest.raises(ValueError, match=dtype):
+        nw.arange(0.0, 400.0, 100.0, dtype=dtype)
+    with pytest.raises(ValueError, match=dtype):
+        nw.linspace(0, 300, 4, dtype=dtype)
+    assert nw.linspace(0, 128, 2, dtype=dtype, endpoint=False).tolist() == [0, 64]
+
+
+@pytest.mark.parametrize(
+    "items",
+    [
+        [np.float64(0.1), np.float64(0.2)],
+        [np.float64(0.1), 0.2],
+        [np.uint8(1), np.int8(-1)],
+        [np.float32([1, 2]), np.float64([0.1, 0.2])],
+        [[0.1, 0.2], np.float64([0.3, 0.4]), [0.5, 0.6]],
+    ],
+)
+def test_numpys_numbers_in_a_list_keep_their_digits(items):
+    assert_same(nw.asarray(items), np.asarray(items))
+
+
+def test_a_dtype_equals_its_name_and_numpys():
+    assert nw.float32 == "float32"
+    assert np.dtype("float32") in [nw.float32]
+    assert all(nw.float32 != other for other in [nw.int32, "int32", "nothing", None, 4])

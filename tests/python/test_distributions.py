@@ -173,6 +173,8 @@ def test_replays_draw_afresh_and_checkpoints_do_not(device):
         (lambda g: g.binomial(5, [1.5]), "p must"),
         (lambda g: g.integers(3, 3), "low must be below high"),
         (lambda g: g.integers(300, dtype="uint8"), "fit the dtype"),
+        (lambda g: g.integers([-1], 5, dtype="uint64"), "fit the dtype"),
+        (lambda g: g.beta(1e-60, 1), "cannot hold"),
         (lambda g: g.choice(2, p=[0.5, 0.4]), "sum to 1"),
         (lambda g: g.choice(2, 3, replace=False), "without replacement"),
         (lambda g: g.choice(2, 2, False, [1, 0]), "fewer"),
@@ -214,3 +216,13 @@ def test_scrambled_points_are_even_and_follow_the_seed(device, name):
         stats.qmc.discrepancy(first)
         < stats.qmc.discrepancy(np.random.default_rng(0).random((256, 3))) / 4
     )
+
+
+def test_a_diagonal_covariance_has_a_gradient(device):
+    def draw(cov):
+        return nw.random.default_rng(0, device).multivariate_normal(nw.zeros(2, device=device), cov)
+
+    one = nw.eye(2, device=device)
+    first, second = draw(one).tolist()
+    slope = nw.grad(lambda cov: draw(cov)[0])(one)
+    assert_close(slope, [[first / 2, second / 4], [second / 4, 0]], atol=1e-6)

@@ -179,3 +179,23 @@ def test_bad_calls_change_nothing(device):
     with pytest.raises(TypeError, match="subtract: is not defined for bool"):
         (x > 0) - (x > 1)
     assert x.tolist() == [0, 1, 2]
+
+
+def test_bounds_beyond_the_dtype_do_not_wrap(device):
+    x, bounds = put(np.int8([0, 0]), device), put([300, -300], device)
+    assert_same(nw.clip(x, min=bounds), np.int8([127, 0]))
+    assert_same(nw.clip(x, max=bounds), np.int8([0, -128]))
+
+
+def test_out_is_given_back():
+    x, flags = nw.ones(2), nw.zeros(2, dtype=nw.bool)
+    assert nw.clip(x, 0, 1, out=x) is x
+    assert nw.nan_to_num(x, out=x) is x
+    assert nw.isclose(x, x, out=flags) is flags
+
+
+@pytest.mark.parametrize("other", [[1, 2], (1, 2), range(2)])
+def test_a_sequence_is_neither_repeated_nor_unequal(other):
+    for operation in [lambda: nw.asarray(2) * other, lambda: nw.asarray([1, 2]) == other]:
+        with pytest.raises(TypeError):
+            operation()

@@ -167,3 +167,8 @@ def test_nonzero_of_few_and_of_many(device, share):
     mask = np.random.default_rng(0).random((70, 90)) < share
     for found, expected in zip(nw.nonzero(put(mask, device)), np.nonzero(mask), strict=True):
         assert_same(found, expected)
+
+
+def test_a_fraction_is_not_scattered_into_integers():
+    with pytest.raises(TypeError, match="int64"):
+        nw.scatter_reduce(nw.arange(3), nw.asarray([0]), 0.5)

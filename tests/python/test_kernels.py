@@ -52,6 +52,13 @@ def test_a_kernel_takes_views_of_one_array(gpu):
     assert x.tolist() == [0, 1, 2, 3, 4, 5, 16, 27]
 
 
+def test_a_kernel_writes_one_view_through_two_arguments(gpu):
+    x = nw.arange(4.0, device=gpu)
+    writable = kernel_on(gpu, lambda text: text.replace("<storage>", "<storage, read_write>"))
+    writable(10.0, x[1:], x[1:], 3)
+    assert x.tolist() == [0, 11, 22, 33]
+
+
 def test_a_compile_error_carries_the_log(gpu):
     with pytest.raises(ValueError, match="misspelt"):
         kernel_on(gpu, lambda source: source.replace("a * x", "misspelt * x"))

@@ -268,3 +268,14 @@ def test_scikit_learn_and_scipy_dispatch_to_it(device):
     errors = run_python(DISPATCH.format(device=device), SCIPY_ARRAY_API="1").split()
     assert len(errors) == 4
     assert max(map(float, errors)) < 1e-3
+
+
+def test_a_huge_eigenvalue_does_not_hide_the_others(device):
+    assert_close(linalg.expm(put([[-1e8, 0], [0, 1]], device)), [[0, 0], [0, np.e]], rtol=1e-6)
+    a = np.float32([[1e8, 0, 0], [0, 2, -3], [0, 3, 2]])
+    assert_close(linalg.sqrtm(put(a, device)), scipy.linalg.sqrtm(wide(a)), rtol=1e-6, atol=1e-6)
+
+
+def test_polar_has_a_gradient_where_singular_values_are_equal(device):
+    slope = nw.grad(lambda a: linalg.polar(a)[0][0, 1])(nw.eye(2, device=device))
+    assert_agrees(slope, np.float64([[0, 0.5], [-0.5, 0]]))

@@ -115,5 +115,10 @@ def test_bad_calls():
         nw.nn.layer_norm(x, nw.ones(5))
     with pytest.raises(ValueError, match="does not make 4 equal groups"):
         nw.nn.group_norm(x, 4)
-    with pytest.raises(ValueError, match='not "fast"'):
+    with pytest.raises(ValueError, match='"fast"; the names are none, tanh'):
         nw.nn.gelu(x, "fast")
+
+
+def test_prelu_does_not_widen_its_input():
+    with pytest.raises(ValueError, match="does not fit shape"):
+        nw.nn.prelu(nw.ones((2, 1)), nw.ones(3))

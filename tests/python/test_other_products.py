@@ -132,7 +132,7 @@ def test_a_semiring_without_terms_gives_its_identity(device):
     for dtype, identity in [("float32", np.inf), ("int8", 127)]:
         x = nw.ones((1, 0), dtype=dtype, device=device)
         assert nw.semiring_matmul(x, x.T, "min_plus").item() == identity
-    with pytest.raises(ValueError, match="the names are min_plus"):
+    with pytest.raises(ValueError, match="the names are or_and, min_plus"):
         nw.semiring_matmul(x, x.T, "tropical")
 
 
@@ -142,3 +142,24 @@ def test_a_semiring_without_terms_gives_its_identity(device):
 def test_kron(device, shapes):
     a, b = whole(0, *shapes[0]), whole(1, *shapes[1])
     assert_same(nw.kron(put(a, device), put(b, device)), np.kron(a, b))
+
+
+def test_scaled_products_of_wide_integers_do_not_wrap(device):
+    a = put(np.int32([[100_000]]), device)
+    assert nw.scaled_matmul(a, a, 1.0, 1.0, out_dtype=nw.float32).item() == 1e10
+
+
+def test_the_gradient_of_the_sums_keeps_its_range(device):
+    # The factors' dtypes hold each gradient, but not the 1e-4 and 1e5 on the way to it.
+    a, b = (nw.ones(shape, dtype=nw.float8_e4m3fn, device=device) for shape in [(1, 1), (1, 1024)])
+    slope = nw.grad(lambda a: nw.sum(nw.scaled_matmul(a, b, 0.01, 0.01, out_dtype=nw.float32)))(a)
+    assert_same(slope, np.full((1, 1), 0.1024).astype(numpy_dtype("float8_e4m3fn")))
+    a = nw.full((1, 1), 2.0**-10, dtype=nw.float16, device=device)
+    slope = nw.grad(lambda x: nw.sum(nw.matmul(x, a, out_dtype=nw.float32)) * 1e5)(a)
+    assert_same(slope, np.float16([[1e5 / 1024]]))
+
+
+def test_batched_offsets_are_checked(device):
+    a, b = nw.ones((4, 2), device=device), nw.ones((2, 2, 2), device=device)
+    with pytest.raises(ValueError, match="offsets must rise"):
+        nw.vmap(lambda ends: nw.grouped_matmul(a, b, ends))(put([[1, 4], [3, 1]], device)).numpy()

@@ -77,3 +77,10 @@ def test_transforms(device):
     compiled = nw.compile(product)
     for i in (0, 1, 0):
         assert_same(compiled(x[i], y[i]), pruned_of(a[i]) @ b[i])
+
+
+def test_the_largest_integers_are_kept(device):
+    for row in [np.int64([1, -(2**63), 2, 3]), np.uint64([1, 2**63, 2, 3])]:
+        assert_same(
+            sparse.prune_24(put(row[None], device)).toarray()[0], np.where([0, 1, 0, 1], row, 0)
+        )

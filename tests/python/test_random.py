@@ -1,3 +1,6 @@
+import copy
+import pickle
+
 import numpy as np
 import numweft as nw
 import pytest
@@ -41,3 +44,12 @@ def test_bad_calls():
         nw.random.default_rng(0).normal(0, -1)
     with pytest.raises(TypeError, match="not int32"):
         nw.random.default_rng(0).random(3, nw.int32)
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda g: pickle.loads(pickle.dumps(g))])
+def test_a_copy_goes_on_from_the_same_place(device, duplicate):
+    generator = nw.random.default_rng(7, device)
+    generator.random(5), generator.spawn(2)
+    other = duplicate(generator)
+    assert_same(other.random(9), generator.random(9).numpy())
+    assert_same(other.spawn(1)[0].random(9), generator.spawn(1)[0].random(9).numpy())

@@ -147,3 +147,19 @@ def test_compiled_functions_have_signatures():
     assert str(inspect.signature(nw.nn.softmax)) == "(x, axis=-1, bias=None)"
     assert str(inspect.signature(nw.ones(1).to_device)) == "(device, *, stream=None)"
     assert pickle.loads(pickle.dumps(nw.exp)) is nw.exp
+
+
+def test_threads_round_as_their_caller_does(restore_threads):
+    import torch
+
+    nw.set_num_threads(3)
+    tiny = nw.full(1 << 22, 1e-38)
+    assert nw.all(tiny * 0.5 > 0)
+    if not torch.set_flush_denormal(True):
+        pytest.skip("this processor cannot flush to zero")
+    try:
+        halves = tiny * 0.5
+    finally:
+        torch.set_flush_denormal(False)
+    assert not nw.any(halves > 0)
+    assert nw.all(tiny * 0.5 > 0)

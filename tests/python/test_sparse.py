@@ -285,3 +285,14 @@ def test_vmap_and_compile(device):
     compiled = nw.compile(product)
     for i in range(2):
         assert_same(compiled(put(values[i], device), put(x[i], device)), expected[i])
+
+
+def test_a_matrix_is_not_mistaken_for_something_else():
+    a = sparse.eye_array(3)
+    with pytest.raises(TypeError, match="nnz"):
+        bool(a)
+    with pytest.raises(TypeError, match="toarray"):
+        np.asarray(a)
+    with pytest.raises(IndexError, match="out of range"):
+        a.tocsr()[nw.asarray([2**64 - 1], dtype=nw.uint64)]
+    assert_same(np.ones(3, "float32") @ a, np.ones(3, "float32"))

@@ -305,3 +305,34 @@ def test_eigenvalue_solvers_say_when_they_fail():
     ]:
         with pytest.raises(error, match=message):
             work()
+
+
+@pytest.mark.parametrize(("dtype", "outlier"), [("float64", 1e9), ("float32", 1e3)])
+def test_a_huge_singular_value_does_not_excuse_the_others(dtype, outlier):
+    values = np.append(np.linspace(1, 2, 99), outlier).astype(dtype)
+    found = linalg.svds(sp.diags_array(values).tocsr(), 3, return_singular_vectors=False)
+    assert_close(found, values[-3:], rtol=np.finfo(dtype).eps ** 0.5)
+
+
+@pytest.mark.parametrize("scale", [1e-25, 1e20])
+def test_svds_at_any_scale(scale):
+    values = np.float32(np.linspace(1, 2, 50) * scale)
+    found = linalg.svds(sp.diags_array(values).tocsr(), 3, return_singular_vectors=False)
+    assert_close(found, values[-3:])
+
+
+def test_a_shift_beside_one_eigenvalue_finds_its_neighbours():
+    matrix = sp.diags_array(np.arange(100.0)).tocsr()
+    found = linalg.eigsh(matrix, 3, sigma=3 + 1e-11, return_eigenvectors=False)
+    assert_close(found, [2, 3, 4], rtol=1e-9)
+
+
+@pytest.mark.parametrize("rank", [0, 2, 40])
+def test_svds_of_a_graded_matrix_of_low_rank(rank):
+    generator = np.random.default_rng(0)
+    left, right = (np.linalg.qr(generator.normal(size=(n, 40)))[0] for n in (70, 40))
+    values = np.where(np.arange(40) < rank, 0.01 ** np.arange(40.0), 0)
+    u, found, vh = linalg.svds(sp.csr_array(left * values @ right), 7)
+    assert_close(found, values[6::-1], atol=1e-15)
+    assert_close(vh @ vh.T, np.eye(7), atol=1e-13)
+    assert_close(u.T @ u, np.eye(7), atol=1e-13)

@@ -260,3 +260,15 @@ def test_multigrid_on_harder_problems():
     a = ours(with_phases(convection_diffusion(20)), "cpu")
     cycle, identity = linalg.amg(a, max_coarse=10), np.eye(400)
     assert_close(cycle.H @ identity, (cycle @ identity).numpy().conj().T, atol=1e-12)
+
+
+def test_a_subclass_may_be_written_as_for_scipy():
+    class Doubling(linalg.LinearOperator):
+        def __init__(self):
+            super().__init__(np.dtype("float32"), (3, 3))
+
+        def _matvec(self, x):
+            return 2 * x
+
+    assert_close(linalg.cg(Doubling(), nw.ones(3))[0], [0.5] * 3)
+    assert (sparse.eye_array(3).dot(Doubling()) @ nw.ones(3)).tolist() == [2] * 3

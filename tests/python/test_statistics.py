@@ -187,3 +187,36 @@ def test_polynomials(device, dtype):
 def test_bad_arguments_are_named(call, message):
     with pytest.raises(ValueError, match=message):
         call(nw.ones((2, 2)))
+
+
+def test_histograms_of_large_integers(device):
+    assert nw.histogram(put([0, 5, 2**60], device), 2)[0].tolist() == [2, 1]
+    seconds = 1_700_000_000 + np.arange(100)
+    expected = np.histogram(seconds, 4, density=True)[0]
+    assert_close(nw.histogram(put(seconds, device), 4, density=True)[0], expected)
+
+
+def test_edges_and_weights_are_not_narrowed_to_the_data():
+    seconds, edges = 1_700_000_000 + np.arange(100), 1_700_000_000 + np.float64([0, 9.5, 100])
+    for bins in [edges, edges.tolist()]:
+        assert nw.histogram(nw.asarray(seconds), bins)[0].tolist() == [10, 90]
+    halves = nw.asarray(np.float16([0, 1]))
+    assert (
+        nw.histogram(halves, 2, weights=[1e5, 1e-9])[0].tolist() == np.float32([1e5, 1e-9]).tolist()
+    )
+
+
+def test_a_far_point_does_not_blur_the_gradient_of_near_ones():
+    a, b = nw.asarray([[1.0, 2], [1e8, 1e8]]), nw.zeros((1, 2))
+    slope = nw.grad(lambda a: nw.distance.cdist(a, b)[0, 0])(a)
+    assert_close(slope, [[5**-0.5, 2 * 5**-0.5], [0, 0]])
+
+
+def test_a_level_has_no_derivative():
+    with pytest.raises(TypeError, match="no derivative"):
+        nw.grad(lambda q: nw.quantile(nw.arange(3.0), q))(nw.asarray(0.5))
+
+
+def test_integer_coefficients_keep_their_digits():
+    x = nw.asarray(np.float64([1]))
+    assert nw.polynomial.polyval(x, nw.asarray([2**30 + 1, 2])).tolist() == [2**30 + 3]

@@ -116,3 +116,8 @@ def test_compiled_dropout_draws_anew(device):
     compiled = nw.compile(lambda x: nn.dropout(x, generator=generator))
     x = nw.ones(1000, device=device)
     assert 0.4 < (compiled(x).numpy() != compiled(x).numpy()).mean() < 0.6
+
+
+def test_integer_running_statistics_are_refused():
+    with pytest.raises(TypeError, match="running statistics must be real floats"):
+        nn.batch_norm(nw.ones((4, 2)), nw.asarray([0, 0]), nw.asarray([1, 1]), training=True)

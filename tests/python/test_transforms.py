@@ -98,6 +98,7 @@ def test_gradients_cross_devices(gpu):
         (lambda x: x**0, [0, -3], [0, 0]),
         (lambda x: 0.0**x, [1, 2], [0, 0]),
         (nw.sqrt, [0, 4], [np.inf, 0.25]),
+        (nw.std, [1, 1, 1], [0, 0, 0]),
         (nw.tanh, [-200, 200], [0, 0]),
         (nn.sigmoid, [-200, 0, 200], [0, 0.25, 0]),
         (nn.softplus, [-200, 0, 200], [0, 0.5, 1]),
@@ -267,7 +268,7 @@ ONES = nw.ones(3)
         (lambda: nw.grad(nw.exp)(ONES), TypeError, r"one real number, not shape \(3,\)"),
         (lambda: nw.grad(lambda x: 1.0)(ONES), TypeError, "must return an array, not a float"),
         (lambda: nw.grad(nw.sum)(nw.arange(3)), TypeError, "int64, and only floating"),
-        (lambda: nw.grad(nw.sum)(np.ones(3)), TypeError, "with respect to a ndarray"),
+        (lambda: nw.grad(nw.sum)(np.ones(3)), TypeError, "cannot differentiate a ndarray"),
         (lambda: nw.grad(nw.sum, argnums=1)(ONES), TypeError, "argnums is 1"),
         (lambda: nw.grad(nw.sum, has_aux=True)(ONES), TypeError, "must return a pair"),
         (lambda: nw.jvp(nw.exp, (ONES,), (ONES[:2],)), ValueError, "does not fit"),
@@ -284,3 +285,24 @@ def test_misuse_is_named_and_leaves_no_trace(call, error, message):
     with pytest.raises(error, match=message):
         call()
     assert nw.grad(lambda x: x * x)(3.0).item() == 6
+
+
+def test_a_constant_result_has_a_derivative_of_zero():
+    _, (slope, constant) = nw.jvp(lambda x: (x * 2, 5.0), (floats(1),), (floats(1),))
+    assert (slope.item(), constant.item()) == (2, 0)
+    assert nw.jacfwd(lambda x: 5.0)(floats([1, 2])).tolist() == [0, 0]
+
+
+def test_vmap_does_not_pass_over_what_it_cannot_map():
+    x = floats([1, 2])
+    with pytest.raises(TypeError, match="cannot map a ndarray"):
+        nw.vmap(lambda a, b: a * b.sum())(x, np.ones(2))
+    with pytest.raises(TypeError, match="out_axes holds integers"):
+        nw.vmap(nw.exp, out_axes=None)(x)
+    assert nw.vmap(lambda a, b: a * len(b), (0, None))(x, np.ones(3)).tolist() == [3, 6]
+
+
+def test_fixed_arguments_count_from_the_end_too():
+    scale = nw.custom_vjp(lambda x, k: x * k, nondiff_argnums=(-1,))
+    scale.defvjp(lambda x, k: (x * k, None), lambda k, _, g: (g * k * 10,))
+    assert nw.grad(lambda x: scale(x, 3))(floats(1)).item() == 30

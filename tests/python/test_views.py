@@ -119,3 +119,9 @@ def test_text_is_numpys(device, a):
     expected = np.array2string(a, separator=", ")
     assert str(put(a, device)).split() == expected.split()
     assert repr(put(a, device)).startswith("Tensor([")
+
+
+@pytest.mark.parametrize("axes", [(), (1, 0, 2), ((2, 0, 1),)])
+def test_transpose(axes):
+    a = np.arange(24).reshape(2, 3, 4)
+    assert_same(nw.asarray(a).transpose(*axes), a.transpose(*axes))

@@ -1,75 +1,18 @@
 """Dense linear algebra. The last two axes are a matrix, and those before them a stack of such."""
 
-from typing import Literal, NamedTuple, overload
-
-from numweft._core import Tensor, _results
 from numweft._core import matmul as matmul
 from numweft._core import matrix_transpose as matrix_transpose
 from numweft._core import tensordot as tensordot
 from numweft._core import vecdot as vecdot
 from numweft._core._linalg import *  # noqa: F403
 from numweft.linalg import tensor as tensor
-
-
-class EigResult(NamedTuple):
-    """Eigenvalues, and eigenvectors as columns."""
-
-    eigenvalues: Tensor
-    eigenvectors: Tensor
-
-
-class QRResult(NamedTuple):
-    """What `qr` gives."""
-
-    Q: Tensor
-    R: Tensor
-
-
-class SlogdetResult(NamedTuple):
-    """What `slogdet` gives."""
-
-    sign: Tensor
-    logabsdet: Tensor
-
-
-class SVDResult(NamedTuple):
-    """What `svd` gives."""
-
-    U: Tensor
-    S: Tensor
-    Vh: Tensor
-
-
-def eig(x: Tensor, /) -> EigResult:
-    """Complex eigenvalues, and eigenvectors of length 1. The iteration runs on the host."""
-    return EigResult(*_results.eig(x))
-
-
-def eigh(x: Tensor, /, UPLO: str = "L") -> EigResult:
-    """The rising eigenvalues and the eigenvectors of a Hermitian matrix, from one triangle."""
-    return EigResult(*_results.eigh(x, UPLO))
-
-
-def lu(a: Tensor, permute_l: bool = False, *, p_indices: bool = False) -> tuple[Tensor, ...]:
-    """P, L and U, for which a is P @ L @ U; or P @ L and U. As indices, P makes it (L @ U)[P]."""
-    return tuple(_results.lu(a, permute_l, p_indices))
-
-
-@overload
-def qr(x: Tensor, /, mode: Literal["reduced", "complete"] = "reduced") -> QRResult: ...
-@overload
-def qr(x: Tensor, /, mode: Literal["r"]) -> Tensor: ...
-def qr(x: Tensor, /, mode: str = "reduced") -> QRResult | Tensor:
-    """Q with orthonormal columns and an upper triangular R, or R alone."""
-    found = _results.qr(x, mode)
-    return found[0] if mode == "r" else QRResult(*found)
-
-
-def slogdet(x: Tensor, /) -> SlogdetResult:
-    """The sign of the determinant, and the logarithm of its magnitude."""
-    return SlogdetResult(*_results.slogdet(x))
-
-
-def svd(x: Tensor, /, full_matrices: bool = True) -> SVDResult:
-    """U, the falling singular values, and Vᴴ."""
-    return SVDResult(*_results.svd(x, full_matrices))
+from numweft.linalg._named_results import EigResult as EigResult
+from numweft.linalg._named_results import QRResult as QRResult
+from numweft.linalg._named_results import SlogdetResult as SlogdetResult
+from numweft.linalg._named_results import SVDResult as SVDResult
+from numweft.linalg._named_results import eig as eig
+from numweft.linalg._named_results import eigh as eigh
+from numweft.linalg._named_results import lu as lu
+from numweft.linalg._named_results import qr as qr
+from numweft.linalg._named_results import slogdet as slogdet
+from numweft.linalg._named_results import svd as svd

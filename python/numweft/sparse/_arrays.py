@@ -277,7 +277,7 @@ class sparray:
         if is_sparse(other):
             return wrapped(_sparse.matmul(self._array, handle_of(other, self.device)))
         if hasattr(other, "matvec"):
-            return NotImplemented
+            return other.__rmatmul__(self)
         return self._array.matmul(self._dense(other))
 
     __matmul__ = dot
@@ -290,6 +290,12 @@ class sparray:
     def __eq__(self, other: object) -> bool:
         # Python's own answer would be False, even for equal matrices.
         raise TypeError("sparse matrices are not compared; compare their toarray(), or subtract")
+
+    def __bool__(self) -> bool:
+        raise TypeError("a sparse matrix is neither true nor false; look at its nnz")
+
+    def __array__(self, *args: object, **kwargs: object) -> Any:
+        raise TypeError("a sparse matrix is not made dense silently; use toarray()")
 
     def __hash__(self) -> int:
         return id(self)

@@ -1,20 +1,6 @@
 """Statistics beyond those of the main namespace."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
-
-from numweft._core import Tensor, _results
 from numweft._core._stats import *  # noqa: F403
 from numweft.stats import qmc as qmc
-
-
-class ModeResult(NamedTuple):
-    """What `mode` gives."""
-
-    mode: Tensor
-    count: Tensor  # type: ignore[assignment]
-
-
-def mode(a: Tensor, axis: int | Sequence[int] | None = 0, *, keepdims: bool = False) -> ModeResult:
-    """The least of the commonest values, and how often it is found."""
-    return ModeResult(*_results.mode(a, axis, keepdims))
+from numweft.stats._named_results import ModeResult as ModeResult
+from numweft.stats._named_results import mode as mode

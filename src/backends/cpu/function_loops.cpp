@@ -1,4 +1,5 @@
-// The named functions. Highway's own are wrong for NaN and out of range, so these are SLEEF's.
+// The named functions, and the folds of a row. Highway's functions are wrong for NaN and out of
+// range, so these are SLEEF's.
 
 #include <limits>
 #include <numbers>

@@ -1,5 +1,6 @@
 // The CPU's matrix product. A thread takes a block of c and packs the part of b that it needs into
-// its own L2 cache, so threads never wait for one another. The rows of a are read where they lie.
+// its own L2 cache, so threads never wait for one another. Where it can, it reads the rows of a in
+// place.
 
 #include <algorithm>
 

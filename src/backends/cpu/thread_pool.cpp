@@ -5,7 +5,9 @@
 #include <sched.h>
 
 #include <algorithm>
+#include <array>
 #include <atomic>
+#include <cfenv>
 #include <charconv>
 #include <chrono>
 #include <cstdlib>
@@ -28,19 +30,32 @@ constexpr int kMostThreads = 1024;
 /// Waking a sleeping thread takes tens of microseconds, longer than many operations.
 constexpr std::chrono::microseconds kSpinTime{200};
 
+/// The tasks that are a thread's own. It gets the same ones in each job of a size, and so finds in
+/// its cache what it touched in the last.
+struct alignas(64) Share {
+  std::atomic<int64_t> next;
+  int64_t end;
+};
+
 struct Job {
   FunctionRef<void(int64_t)> task;
   int64_t count;
   int helpers;
-  std::atomic<int64_t> next = 0;
+  /// Other libraries set flushing to zero for one thread, which must not make results depend on
+  /// who computes them.
+  femode_t float_mode{};
   std::atomic<bool> failed = false;
   std::exception_ptr error{};
 
-  void drain() {
+  /// Its own share, and then what is left of the others'.
+  void drain(Share* shares, int own) {
     try {
-      for (int64_t i = next++; i < count; i = next++) task(i);
+      for (int other = 0; other <= helpers; ++other) {
+        Share& share = shares[(own + other) % (helpers + 1)];
+        for (int64_t i = 0; !failed && share.next < share.end && (i = share.next++) < share.end;)
+          task(i);
+      }
     } catch (...) {
-      next = count;
       if (!failed.exchange(true)) error = std::current_exception();
     }
   }
@@ -52,10 +67,15 @@ class Pool {
   bool try_run(Job& job) {
     if (busy_.exchange(true, std::memory_order_acquire)) return false;
     hire(job.helpers);
+    fegetmode(&job.float_mode);
+    for (int i = 0; i <= job.helpers; ++i) {
+      shares_[i].next.store(job.count * i / (job.helpers + 1), std::memory_order_relaxed);
+      shares_[i].end = job.count * (i + 1) / (job.helpers + 1);
+    }
     job_ = &job;
     ++epoch_;
     epoch_.notify_all();
-    job.drain();
+    job.drain(shares_.data(), 0);
     // Only workers that have seen the job are waited for, not those that are still waking up.
     job_ = nullptr;
     for (int spins = 0; visitors_ != 0; ++spins) {
@@ -82,7 +102,10 @@ class Pool {
       epoch_.wait(seen);
       seen = epoch_;
       ++visitors_;
-      if (Job* job = job_; job != nullptr && rank < job->helpers) job->drain();
+      if (Job* job = job_; job != nullptr && rank < job->helpers) {
+        fesetmode(&job->float_mode);
+        job->drain(shares_.data(), rank + 1);
+      }
       --visitors_;
       wanted = rank + 1 < get_num_threads();
     }
@@ -93,6 +116,7 @@ class Pool {
   std::atomic<Job*> job_ = nullptr;
   alignas(64) std::atomic<uint32_t> epoch_ = 0;
   alignas(64) std::atomic<int> visitors_ = 0;
+  std::array<Share, kMostThreads> shares_{};
 };
 
 // The workers are detached and the pool has no destructor, so exit waits for nothing.
@@ -146,19 +170,17 @@ void set_num_threads(int count) {
   thread_count = count;
 }
 
-void cpu::parallel_for(int64_t count, FunctionRef<void(int64_t)> task) {
-  if (count == 1) return task(0);
-  Job job{task, count, static_cast<int>(std::min<int64_t>(get_num_threads(), count)) - 1};
-  if (job.helpers <= 0 || !pool.try_run(job)) job.drain();
-  if (job.error) std::rethrow_exception(job.error);
-}
-
 void cpu::parallel_ranges(int64_t count, int64_t grain, FunctionRef<void(int64_t, int64_t)> task) {
   if (count < 2 * grain) return task(0, count);
   const int64_t ranges = std::min(count / grain, int64_t{4} * get_num_threads());
   const int64_t length = ceil_div(count, ranges);
-  parallel_for(ceil_div(count, length),
-               [&](int64_t i) { task(i * length, std::min((i + 1) * length, count)); });
+  const auto run_range = [&](int64_t i) { task(i * length, std::min((i + 1) * length, count)); };
+  const int64_t tasks = ceil_div(count, length);
+  Job job{run_range, tasks, static_cast<int>(std::min<int64_t>(get_num_threads(), tasks)) - 1};
+  if (job.helpers <= 0 || !pool.try_run(job)) {
+    for (int64_t i = 0; i < tasks; ++i) run_range(i);
+  }
+  if (job.error) std::rethrow_exception(job.error);
 }
 
 void cpu::parallel_copy(void* to, const void* from, int64_t bytes) {

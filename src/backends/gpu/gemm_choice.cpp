@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
+#include <set>
 
 #include "core/errors.h"
 
@@ -136,8 +137,10 @@ void GemmChooser::offer(GemmConfig config, const TileCost& cost) {
 
 void GemmChooser::offer(const GemmConfig& config, double microseconds) {
   // Writing every name for each product would take longer than a small product does.
-  if (forced_rows_ > 0 && (config.rows != forced_rows_ || config.columns != forced_columns_))
+  if (forced_rows_ > 0 && (config.rows != forced_rows_ || config.columns != forced_columns_)) {
+    other_tiles_.emplace_back(config.rows, config.columns);
     return;
+  }
   if (!forced_.empty() && config.describe(task_.k) != forced_) {
     passed_over_ += fmt::format(" \"{}\"", config.describe(task_.k));
     return;
@@ -150,8 +153,11 @@ void GemmChooser::offer(const GemmConfig& config, double microseconds) {
 
 GemmConfig GemmChooser::best() const {
   if (!best_) {
+    std::string tiles = " tiles of";
+    for (const auto& [rows, columns] : std::set(other_tiles_.begin(), other_tiles_.end()))
+      tiles += fmt::format(" {}x{}", rows, columns);
     fail<ValueError>("matmul: NUMWEFT_MATMUL_CONFIG is {}, but this product takes{}",
-                     quote(forced_), passed_over_);
+                     quote(forced_), passed_over_.empty() ? tiles : passed_over_);
   }
   return *best_;
 }

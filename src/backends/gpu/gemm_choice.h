@@ -99,6 +99,7 @@ class GemmChooser {
   int forced_columns_ = 0;
   /// The configurations that were not the forced one, for the error if none is.
   std::string passed_over_;
+  std::vector<std::pair<int, int>> other_tiles_;
   double memory_us_;
   std::optional<GemmConfig> best_;
   double best_us_ = 0;

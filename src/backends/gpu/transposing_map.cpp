@@ -8,6 +8,7 @@
 
 #include "backends/gpu/addressing.h"
 #include "ir/formula.h"
+#include "ir/repeat.h"
 
 namespace numweft::gpu {
 namespace {
@@ -117,6 +118,8 @@ bool try_transposing_map(GpuBackend& backend, const MapTask& given) {
   if (across < 0 || given.shape[across] < kShortestSide || given.shape[last] < kShortestSide) {
     return false;
   }
+  // It would be compiled once for each of a thread's elements, and is bound by arithmetic anyway.
+  if (ir::has_loop(*given.formula)) return false;
   MapTask task = given;
   std::swap(task.shape[across], task.shape[last - 1]);
   TileForm form{task.formula, last + 1, index_type_for(given.shape, given.operands), 64, 0, {}};

@@ -22,6 +22,8 @@ constexpr int64_t kFullBatch = 2048;
 constexpr size_t kMostInFlight = 64;
 constexpr int64_t kMostStagedBytes = 32 << 20;
 constexpr int64_t kSmallWriteBytes = 256 << 10;
+constexpr int64_t kBytesPerWrite = 4096;
+constexpr int64_t kMostUnsentBytes = 4 << 20;
 
 /// wgpu-native reports an error from inside the call that caused it.
 thread_local std::string last_error;
@@ -169,6 +171,7 @@ void Queue::submit() {
     api().QueueWriteBuffer(queue_, uniforms_, 0, arguments_.data(), arguments_.size() * 4);
   arguments_.clear();
   batch_weight_ = 0;
+  unsent_bytes_ = 0;
   WGPUCommandBuffer commands = api().CommandEncoderFinish(encoder(), nullptr);
   api().CommandEncoderRelease(std::exchange(encoder_, nullptr));
   if (last_error.empty()) in_flight_.push_back(api().QueueSubmitForIndex(queue_, 1, &commands));
@@ -222,7 +225,11 @@ void Queue::write(WGPUBuffer to, int64_t offset, const void* from, int64_t bytes
     std::vector<std::byte> padded(round_up(bytes, 4));
     std::memcpy(padded.data(), source, bytes);
     api().QueueWriteBuffer(queue_, to, offset, padded.data(), padded.size());
-    return check("copying to the device");
+    check("copying to the device");
+    // wgpu keeps a buffer for each write until a batch has followed it.
+    unsent_bytes_ += bytes + kBytesPerWrite;
+    if (unsent_bytes_ >= kMostUnsentBytes) submit();
+    return;
   }
   for (int64_t done = 0; done < bytes; done += kMostStagedBytes) {
     const int64_t size = std::min(kMostStagedBytes, bytes - done);

@@ -71,6 +71,7 @@ class Queue {
   WGPUComputePassEncoder pass_ = nullptr;
   std::vector<uint32_t> arguments_;
   int64_t batch_weight_ = 0;
+  int64_t unsent_bytes_ = 0;
   std::deque<WGPUSubmissionIndex> in_flight_;
 };
 

@@ -122,6 +122,9 @@ void Kernel::operator()(const std::vector<KernelArgument>& arguments, const Dims
   Tensors given;
   for (size_t i = 0; i < arguments.size(); ++i) given.push_back(kernel.array_for(i, arguments[i]));
 
+  const auto writes = [&](size_t i) {
+    return kernel.bindings[i].type == WGPUBufferBindingType_Storage;
+  };
   Tensors bound = given;
   std::vector<WGPUBindGroupEntry> entries;
   for (size_t i = 0; i < given.size(); ++i) {
@@ -131,12 +134,22 @@ void Kernel::operator()(const std::vector<KernelArgument>& arguments, const Dims
     // One buffer cannot be bound both for writing and for reading alone.
     bool clashes = false;
     for (size_t j = 0; j < given.size(); ++j) {
-      clashes |= given[j].internal().storage == given[i].internal().storage &&
-                 kernel.bindings[j].type == WGPUBufferBindingType_Storage &&
-                 kernel.bindings[i].type != WGPUBufferBindingType_Storage;
+      clashes |=
+          given[j].internal().storage == given[i].internal().storage && writes(j) && !writes(i);
     }
     if (clashes || offset() % kAlignment != 0 || given[i].nbytes() % 4 != 0)
       bound[i] = given[i].copy();
+    for (size_t j = 0; j < i; ++j) {
+      const bool has_copy =
+          !same_elements(bound[i], given[i]) || !same_elements(bound[j], given[j]);
+      if (!writes(i) || !writes(j) || !has_copy || !may_overlap(given[i], given[j])) continue;
+      if (!same_elements(given[i], given[j]))
+        fail<ValueError>(
+            "{}: arguments {} and {} overlap and are written, so each must start on a multiple of "
+            "{} bytes and be whole words",
+            kernel.name, j, i, kAlignment);
+      bound[i] = bound[j];
+    }
     entries.push_back({.binding = static_cast<uint32_t>(i),
                        .buffer = buffer_of(bound[i]),
                        .offset = static_cast<uint64_t>(offset()),
@@ -144,9 +157,7 @@ void Kernel::operator()(const std::vector<KernelArgument>& arguments, const Dims
   }
   queue_of(kernel.backend).dispatch_alone(kernel.pipeline, groups, entries);
   for (size_t i = 0; i < given.size(); ++i) {
-    if (kernel.bindings[i].type == WGPUBufferBindingType_Storage &&
-        !same_elements(bound[i], given[i]))
-      run_copy(bound[i], given[i]);
+    if (writes(i) && !same_elements(bound[i], given[i])) run_copy(bound[i], given[i]);
   }
 }
 

@@ -3,7 +3,7 @@
 # ruff: noqa: ANN401
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 from numweft import _core
 from numweft._core import Device, DType, Tensor, _sparse
@@ -40,6 +40,10 @@ class LinearOperator:
         device: Device | str | None = None,
         traceable: bool = False,
     ) -> None:
+        # A subclass that was written for SciPy passes its dtype, and then its shape.
+        first, second = cast("tuple[Any, Any]", (shape, matvec))
+        if isinstance(second, tuple):
+            dtype, shape, matvec = first, second, None
         self.shape = shape
         self.dtype = None if dtype is None else _core.result_type(dtype)
         self._traceable = traceable
