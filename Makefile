@@ -13,9 +13,9 @@ export PATH := $(ROOT)/.env/build/bin:$(PATH)
 export CONDA_PREFIX := $(ROOT)/.env/build
 # Without these, ccache passes over files that use a precompiled header.
 export CCACHE_SLOPPINESS := pch_defines,time_macros
-# Tests run on the software WebGPU adapter too, and fail without it. Optimising its kernels would take
-# longer than running them.
-TEST_ENV := NUMWEFT_REQUIRE_DEVICES=webgpu GALLIVM_PERF=nopt \
+# Tests run on the software WebGPU adapter too, and fail without it. It takes longer to compile a
+# kernel than to run it, and least long for short vectors and without optimising.
+TEST_ENV := NUMWEFT_REQUIRE_DEVICES=webgpu GALLIVM_PERF=nopt LP_NATIVE_VECTOR_WIDTH=128 \
   NUMWEFT_VULKAN_LOADER="$(ROOT)/.env/dev/lib/libvulkan.so.1" \
   VK_ADD_DRIVER_FILES="$(ROOT)/.env/dev/share/vulkan/icd.d/lvp_icd.$(shell uname -m).json"
 DEV_BIN := $(ROOT)/.env/dev/bin/

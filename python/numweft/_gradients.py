@@ -194,7 +194,11 @@ def vmap(f: Function, in_axes: Tree = 0, out_axes: Tree = 0) -> Function:
         for leaf, axis in pair_leaves(flat.structure, (in_axes, 0), "vmap: in_axes"):
             if leaf is None:
                 axes.append(axis)
-            elif axis is not None and hasattr(leaf[2], "__array__") and getattr(leaf[2], "ndim", 1):
+            elif (
+                axis is not None
+                and hasattr(leaf[2], "__array__")
+                and getattr(leaf[2], "shape", None) != ()
+            ):
                 raise TypeError(
                     f"vmap: cannot map a {type(leaf[2]).__name__}; convert it with "
                     "numweft.asarray, or give it the axis None"

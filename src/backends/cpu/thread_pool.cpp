@@ -52,8 +52,9 @@ struct Job {
     try {
       for (int other = 0; other <= helpers; ++other) {
         Share& share = shares[(own + other) % (helpers + 1)];
-        for (int64_t i = 0; !failed && share.next < share.end && (i = share.next++) < share.end;)
-          task(i);
+        while (!failed && share.next < share.end) {
+          if (const int64_t i = share.next++; i < share.end) task(i);
+        }
       }
     } catch (...) {
       if (!failed.exchange(true)) error = std::current_exception();
