@@ -47,7 +47,7 @@ void balance(const Matrix<Complex>& a, double* scales);
 void eigenvectors(const Matrix<Complex>& t, const Matrix<Complex>& vectors);
 /// False if there is no root.
 bool square_root(const Matrix<Complex>& t, const Matrix<Complex>& root);
-/// The diagonal of `s` is already there.
+/// The diagonal of `s` is already there, and holds 1 and -1.
 void sign(const Matrix<Complex>& t, const Matrix<Complex>& s);
 /// Parlett's recurrence, from the diagonal of `f`. False if it divides a term that is above `noise`
 /// by a difference of eigenvalues that is below `closest`.

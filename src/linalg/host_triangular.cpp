@@ -73,7 +73,7 @@ void sign(const Matrix<Complex>& t, const Matrix<Complex>& s) {
   // Eigenvalues of one sign may be equal. For those, the square of s is the identity.
   fill_upwards(s, {{t, s}, {s, t}, {s, s}}, [&](int64_t i, int64_t j, const auto& sum) {
     if (s(i, i) != s(j, j)) return commuting_term(t, s, i, j, sum) / (t(j, j) - t(i, i));
-    return s(i, i) == 0.0 ? Complex() : -sum(2) / (2.0 * s(i, i));
+    return -sum(2) / (2.0 * s(i, i));
   });
 }
 

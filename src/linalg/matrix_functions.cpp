@@ -113,13 +113,17 @@ Tensor logm(const Tensor& a) {
 
 Tensor signm(const Tensor& a) {
   const Triangular x("signm", a);
-  const Tensor signs = sign(real(x.eigenvalues()));
-  return x.finished(x.whole(x.each(signs, "",
-                                   [&](int64_t item, const auto& s) {
-                                     host::sign(matrix_at(x.form.t, item), s);
-                                     return true;
-                                   })),
-                    true);
+  const Tensor parts = real(x.eigenvalues());
+  const Tensor is_on_axis = abs(parts) <= x.noise();
+  const auto taking = [&](int side) {
+    return x.each(where(is_on_axis, side, sign(parts)), "", [&](int64_t item, const auto& s) {
+      host::sign(matrix_at(x.form.t, item), s);
+      return true;
+    });
+  };
+  // The recurrence needs signs of 1 and -1, and a sign of 0 is their mean.
+  const Tensor f = any(is_on_axis).item<bool>() ? (taking(1) + taking(-1)) / 2 : taking(1);
+  return x.finished(x.whole(f), true);
 }
 
 Tensor fractional_matrix_power(const Tensor& a, double t) {

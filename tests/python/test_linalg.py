@@ -279,3 +279,14 @@ def test_a_huge_eigenvalue_does_not_hide_the_others(device):
 def test_polar_has_a_gradient_where_singular_values_are_equal(device):
     slope = nw.grad(lambda a: linalg.polar(a)[0][0, 1])(nw.eye(2, device=device))
     assert_agrees(slope, np.float64([[0, 0.5], [-0.5, 0]]))
+
+
+def test_signm_gives_0_to_eigenvalues_on_the_imaginary_axis(device):
+    # Whole numbers, with an inverse of whole numbers, keep the eigenvalues exact.
+    basis = np.triu(np.ones((4, 4)))
+    rotation = scipy.linalg.block_diag([[0, 2], [-2, 0]], 3, -1)
+    for mixing in [basis, basis.T @ basis]:
+        inverse = np.linalg.inv(mixing).round()
+        for inner, signs in [(np.diag([0, 2, -1, 0]), [0, 1, -1, 0]), (rotation, [0, 0, 1, -1])]:
+            found = linalg.signm(put(np.float32(mixing @ inner @ inverse), device))
+            assert_agrees(found, mixing @ np.diag(signs) @ inverse)
