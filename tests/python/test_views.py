@@ -125,3 +125,13 @@ def test_text_is_numpys(device, a):
 def test_transpose(axes):
     a = np.arange(24).reshape(2, 3, 4)
     assert_same(nw.asarray(a).transpose(*axes), a.transpose(*axes))
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.int16, np.float32, np.int64])
+def test_long_rows_with_a_short_step(device, dtype):
+    a = np.random.default_rng(0).integers(-60, 60, (3, 4099)).astype(dtype)
+    x = put(a, device)
+    for step in [-2, -1, 2, 3, 4, 5]:
+        for cut in [np.s_[:, ::step], np.s_[-1, :131:step], np.s_[:, 130::step]]:
+            assert_same(x[cut].copy(), a[cut])
+            assert_same(x[cut] + x[cut], a[cut] + a[cut])

@@ -42,6 +42,15 @@ void copy_one_by_one(T* HWY_RESTRICT out, const Grid& to, const T* HWY_RESTRICT 
   }
 }
 
+/// A step that the compiler knows becomes whole loads and shuffles.
+template <int64_t kStep, class T>
+void gather_every(T* HWY_RESTRICT out, const Grid& to, const T* HWY_RESTRICT in, const Grid& from,
+                  int64_t rows, int64_t columns) {
+  for (int64_t row = 0; row < rows; ++row, out += to.row_stride, in += from.row_stride) {
+    for (int64_t i = 0; i < columns; ++i) out[i] = in[i * kStep];
+  }
+}
+
 template <class T>
 void transpose(T* out, const Grid& to, const T* in, const Grid& from, int64_t rows,
                int64_t columns) {
@@ -95,6 +104,17 @@ void copy_as(const Grid& to, const Grid& from, int64_t rows, int64_t columns) {
     return;
   }
   if constexpr (std::is_integral_v<T>) {
+    const bool has_squares = from.row_stride == 1 && rows * sizeof(T) >= 16;
+    // Reversals, the parts of complex numbers, and channels of pixels.
+    if (to.column_stride == 1 && columns >= 32 && !has_squares) {
+      switch (from.column_stride) {
+        case -1: return gather_every<-1>(out, to, in, from, rows, columns);
+        case 2: return gather_every<2>(out, to, in, from, rows, columns);
+        case 3: return gather_every<3>(out, to, in, from, rows, columns);
+        case 4: return gather_every<4>(out, to, in, from, rows, columns);
+        default: break;
+      }
+    }
     if (to.column_stride == 1 && from.row_stride == 1) {
       return transpose(out, to, in, from, rows, columns);
     }
