@@ -1,7 +1,6 @@
-// Takes a matrix to the host to be factored, and brings the factors back to be solved with.
+// LU factors, whole and incomplete.
 
-#include "sparse/host.h"
-#include "sparse/triangle.h"
+#include "sparse/factors.h"
 
 namespace numweft::sparse::linalg {
 
@@ -17,47 +16,7 @@ struct LuParts {
   std::function<SparseLU(const Array&)> refactor;
 };
 
-struct QrParts {
-  Dims shape;
-  Triangle r;
-  host::Indices host_order;
-  Tensor order;
-  Tensor perm_c;
-  std::variant<host::Reflectors<double>, host::Reflectors<host::Complex>> q;
-};
-
 namespace {
-
-/// Calls `work` with the rows of `a`, in double precision.
-template <class Work>
-auto on_host(std::string_view name, const Array& a, const Work& work) {
-  const Array rows = a.to_device(Device());
-  if (!all(isfinite(rows.data())).item<bool>())
-    fail<ValueError>("{}: the matrix has an infinity or NaN", name);
-  const host::Lines lines{static_cast<int32_t>(a.shape()[1]), rows.indptr().to_vector<int64_t>(),
-                          rows.indices().to_vector<int32_t>()};
-  return is_complex(a.dtype())
-             ? work(host::Matrix<host::Complex>{lines, rows.data().to_vector<host::Complex>()})
-             : work(host::Matrix<double>{lines, rows.data().to_vector<double>()});
-}
-
-Tensor beside(const Array& a, const host::Indices& indices) {
-  return asarray(indices, {.device = a.device()});
-}
-
-template <class T>
-Triangle triangle_like(std::string_view name, const Array& a, const host::Matrix<T>& strict,
-                       const std::vector<T>& diagonal, bool is_lower) {
-  const Dims shape{strict.count(), strict.width};
-  check_sizes(name, shape, std::ssize(strict.indices));
-  const Tensor values = asarray(strict.values, {a.dtype(), Device()});
-  const Tensor pivots = asarray(diagonal, {a.dtype(), Device()});
-  if (!(all(isfinite(values)) & all(isfinite(pivots) & (pivots != 0))).item<bool>())
-    fail<dense::LinAlgError>("{}: the factors are out of the range of {}", name, a.dtype());
-  const SharedPattern pattern = Pattern::of_pointers(
-      shape, asarray(strict.pointers, {.device = a.device()}), beside(a, strict.indices));
-  return {Array(pattern, values.to_device(a.device())), pivots.to_device(a.device()), is_lower};
-}
 
 SparseLU assembled(const Array& a, Triangle lower, Triangle upper, const host::Indices& rows,
                    const host::Indices& columns, std::function<SparseLU(const Array&)> refactor) {
@@ -126,50 +85,6 @@ SparseLU analysed_and_factored(std::string_view name, const Array& given,
   require_square(name, given.shape());
   const Array a = constant(name, given);
   return factored(name, a, std::make_shared<host::Pivoting>(analyse(name, a, options)));
-}
-
-SparseQR factored_qr(std::string_view name, const Array& given, const host::Indices* known_order) {
-  // The rows of this are the columns of the tall matrix.
-  const Array a = constant(name, given.shape()[0] < given.shape()[1] ? given.conj() : given.T());
-  return on_host(name, a, [&](const auto& columns) {
-    const host::Indices order = known_order != nullptr ? *known_order : host::column_order(columns);
-    auto [q, diagonal, upper] = host::factor_qr(name, columns, order);
-    return SparseQR(std::make_shared<QrParts>(
-        given.shape(), triangle_like(name, a, upper, diagonal, false), order, beside(a, order),
-        beside(a, host::inverse_order(order)), std::move(q)));
-  });
-}
-
-/// Q or its conjugate transpose times a matrix, which goes to the host and back.
-template <class T>
-Tensor times_q(const host::Reflectors<T>& q, const Tensor& b, bool is_adjoint) {
-  if (is_complex(b.dtype()) && std::same_as<T, double>) {
-    return times_q(q, real(b), is_adjoint) + times_q(q, imag(b), is_adjoint) * host::Complex(0, 1);
-  }
-  const int64_t all_rows = q.vectors.width;
-  const int64_t rank = q.vectors.count();
-  const std::vector<T> given = b.to_device(Device()).T().to_vector<T>();
-  std::vector<T> found;
-  for (int64_t c = 0; c < b.shape()[1]; ++c) {
-    std::vector<T> column(all_rows);
-    if (is_adjoint) {
-      std::copy_n(given.begin() + c * all_rows, all_rows, column.begin());
-      found.resize(found.size() + rank);
-      q.apply_adjoint(column, found.data() + c * rank);
-    } else {
-      q.apply(given.data() + c * rank, column);
-      found.insert(found.end(), column.begin(), column.end());
-    }
-  }
-  return asarray(found, {b.dtype(), Device()})
-      .reshape({b.shape()[1], is_adjoint ? rank : all_rows})
-      .T()
-      .to_device(b.device());
-}
-
-void require_shape(const Array& a, const Dims& shape) {
-  if (a.shape() != shape)
-    fail<ValueError>("refactor: the matrix has shape {}, and the factors {}", a.shape(), shape);
 }
 
 }  // namespace
@@ -258,8 +173,7 @@ SparseLU ichol(const Array& a) {
       if (std::real(diagonal[i]) <= 0) {
         fail<dense::LinAlgError>(
             "ichol: the pivot of row {} is not positive; the matrix is indefinite, or needs a "
-            "larger "
-            "diagonal",
+            "larger diagonal",
             i);
       }
       diagonal[i] = std::sqrt(std::real(diagonal[i]));
@@ -269,34 +183,6 @@ SparseLU ichol(const Array& a) {
     const Triangle factor = triangle_like(kName, matrix, lower, diagonal, true);
     return assembled(matrix, factor, factor.adjoint(), order, order, ichol);
   });
-}
-
-SparseQR qr(const Array& a) { return factored_qr("qr", a, nullptr); }
-
-Dims SparseQR::shape() const { return parts_->shape; }
-DType SparseQR::dtype() const { return parts_->r.dtype(); }
-Device SparseQR::device() const { return parts_->order.device(); }
-Array SparseQR::R() const { return parts_->r.matrix(); }
-Tensor SparseQR::perm_c() const { return parts_->perm_c.copy(); }
-
-SparseQR SparseQR::refactor(const Array& a) const {
-  require_shape(a, shape());
-  return factored_qr("refactor", a, &parts_->host_order);
-}
-
-Tensor SparseQR::solve(const Tensor& b) const {
-  constexpr std::string_view kName = "solve";
-  const QrParts& qr = *parts_;
-  require_device(kName, qr.order.device(), b.device());
-  const Tensor columns = converted(as_columns(kName, constant(kName, b), qr.shape[0]),
-                                   promote(kName, compute_dtype(b.dtype()), qr.r.dtype()));
-  const auto by_q = [&](const Tensor& x, bool is_adjoint) {
-    return std::visit([&](const auto& q) { return times_q(q, x, is_adjoint); }, qr.q);
-  };
-  const Tensor x = qr.shape[0] < qr.shape[1]
-                       ? by_q(qr.r.adjoint().solve(kName, gather_vector(columns, qr.order)), false)
-                       : gather_vector(qr.r.solve(kName, by_q(columns, true)), qr.perm_c);
-  return b.ndim() == 1 ? squeeze(x, 1) : x;
 }
 
 }  // namespace numweft::sparse::linalg
