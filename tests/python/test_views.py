@@ -135,3 +135,12 @@ def test_long_rows_with_a_short_step(device, dtype):
         for cut in [np.s_[:, ::step], np.s_[-1, :131:step], np.s_[:, 130::step]]:
             assert_same(x[cut].copy(), a[cut])
             assert_same(x[cut] + x[cut], a[cut] + a[cut])
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.int16, np.float32, np.int64])
+def test_a_few_channels_move_last_and_back(device, dtype):
+    for channels in [2, 3, 4, 5]:
+        a = np.random.default_rng(0).integers(-60, 60, (2, channels, 1237)).astype(dtype)
+        last = nw.ascontiguousarray(put(a, device).mT)
+        assert_same(last, a.mT)
+        assert_same(nw.ascontiguousarray(last.mT), a)

@@ -44,10 +44,19 @@ void copy_one_by_one(T* HWY_RESTRICT out, const Grid& to, const T* HWY_RESTRICT 
 
 /// A step that the compiler knows becomes whole loads and shuffles.
 template <int64_t kStep, class T>
-void gather_every(T* HWY_RESTRICT out, const Grid& to, const T* HWY_RESTRICT in, const Grid& from,
-                  int64_t rows, int64_t columns) {
+HWY_NOINLINE void gather_every(T* HWY_RESTRICT out, const Grid& to, const T* HWY_RESTRICT in,
+                               const Grid& from, int64_t rows, int64_t columns) {
   for (int64_t row = 0; row < rows; ++row, out += to.row_stride, in += from.row_stride) {
     for (int64_t i = 0; i < columns; ++i) out[i] = in[i * kStep];
+  }
+}
+
+/// The reverse: `kCount` runs, `stride` apart, become short rows.
+template <int64_t kCount, class T>
+HWY_NOINLINE void interleave(T* HWY_RESTRICT out, const T* HWY_RESTRICT in, int64_t stride,
+                             int64_t rows) {
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t i = 0; i < kCount; ++i) out[row * kCount + i] = in[i * stride + row];
   }
 }
 
@@ -116,6 +125,12 @@ void copy_as(const Grid& to, const Grid& from, int64_t rows, int64_t columns) {
       }
     }
     if (to.column_stride == 1 && from.row_stride == 1) {
+      switch (to.row_stride == columns ? columns : 0) {
+        case 2: return interleave<2>(out, in, from.column_stride, rows);
+        case 3: return interleave<3>(out, in, from.column_stride, rows);
+        case 4: return interleave<4>(out, in, from.column_stride, rows);
+        default: break;
+      }
       return transpose(out, to, in, from, rows, columns);
     }
   }
