@@ -34,6 +34,7 @@ check-aarch64: $(BUILD_ENV)
 # The parsers are compiled again, by clang, and the rest is linked as it is.
 FUZZED = $(addprefix src/,io/io io/npy io/npy_header io/npz io/safetensors io/text_lines sparse/mmread \
   ops/einsum backends/gpu/kernel_cache)
+UNFUZZED = embedded_sources.cpp $(filter-out $(FUZZED:=.cpp),$(filter src/%.cpp,$(CPP_FILES)))
 FUZZ_SECONDS ?= 300
 FUZZ_TARGETS ?= npy npz safetensors mtx einsum cache
 CLANG = .env/fuzz/bin/clang-22 --driver-mode=g++ -std=c++20 -O1 -g1 -w -fsanitize=fuzzer,address,undefined \
@@ -46,7 +47,7 @@ build/fuzz/%.o: %.cpp build/libnumweft.so .env/fuzz/.complete
 fuzz: package $(DEV_ENV)
 	$(MAKE) -j $$(nproc) $(FUZZED:%=build/fuzz/%.o) build/fuzz/tests/fuzz/fuzz.o
 	$(CLANG) $(FUZZED:%=build/fuzz/%.o) build/fuzz/tests/fuzz/fuzz.o -o build/fuzz/fuzz \
-	  $$(find build/CMakeFiles/numweft_objects.dir -name '*.cpp.o' | grep -v -F $(FUZZED:%=-e %.cpp.o)) \
+	  $(UNFUZZED:%=build/CMakeFiles/numweft_objects.dir/%.o) \
 	  -L"$(CONDA_PREFIX)/lib" -Wl,-rpath,"$(CONDA_PREFIX)/lib" -lhwy -lhwy_contrib -lsleef -lfmt -lminiz
 	$(PYTHON) tests/fuzz/seeds.py build/fuzz/corpus
 	printf '%s\n' $(FUZZ_TARGETS) | xargs -P $$(nproc) -I NAME sh -c 'FUZZ_TARGET=NAME build/fuzz/fuzz \
