@@ -53,6 +53,13 @@ struct PanelTask {
   }
 };
 
+/// Whether a GPU's group for each system, with a thread for each right side, would be mostly idle.
+inline bool are_many_small_systems(int64_t count, int64_t right_sides) {
+  return count > 512 && right_sides <= 32;
+}
+/// The most unknowns that such systems have in one step.
+inline constexpr int kWidestSmallTriangle = 32;
+
 /// The most columns that a GPU's group holds in its registers, which is many times faster, or 0.
 inline int widest_in_registers(PanelStep step, int64_t rows, DType dtype) {
   constexpr int kThreads = 256;

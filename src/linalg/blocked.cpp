@@ -114,7 +114,9 @@ void subtract_product(const Tensor& c, const Tensor& a, const Tensor& b) {
 
 void substitute(const Tensor& a, const Tensor& x, bool is_lower, bool is_unit) {
   if (x.size() == 0) return;
-  const int64_t leaf = leaf_of(PanelStep::kSubstitute, x.mT());
+  const int64_t leaf = !x.device().is_cpu() && are_many_small_systems(count_of(x), columns_of(x))
+                           ? kWidestSmallTriangle
+                           : leaf_of(PanelStep::kSubstitute, x.mT());
   if (rows_of(a) <= leaf) {
     // Read backwards, an upper triangle is a lower one.
     return step({is_unit ? PanelStep::kSubstituteUnit : PanelStep::kSubstitute,

@@ -69,6 +69,12 @@ def test_cholesky(device, dtype, sides):
         assert_same(lower, np.tril(lower))
 
 
+@pytest.mark.parametrize(("n", "right_sides"), [(1, 2), (3, 32), (16, 1), (21, 3), (40, 2)])
+def test_solving_many_small_systems(device, dtype, n, right_sides):
+    a, b = normal(n, 531, n, n, dtype=dtype), normal(0, 531, n, right_sides, dtype=dtype)
+    assert_solves(a, linalg.solve(put(a, device), put(b, device)), b)
+
+
 def test_solve_and_inverse(device, dtype, sides):
     for n in sides:
         a = matrices(n, n, dtype) + (np.finfo(dtype).eps * 64 * np.eye(n)).astype(dtype)

@@ -146,7 +146,8 @@ void GpuBackend::panel(const PanelTask& task) {
   const DType index_type =
       std::max(indices_for(task.panel), task.side ? indices_for(*task.side) : int32);
   if (task.step == PanelStep::kExchange) return run_exchange(*this, task, index_type);
-  if (index_type == int32 && run_in_registers(*this, task)) return;
+  if (index_type == int32 && (run_small_triangles(*this, task) || run_in_registers(*this, task)))
+    return;
 
   constexpr int64_t kIndependentRows = 32;
   const Dims& shape = task.panel.shape();

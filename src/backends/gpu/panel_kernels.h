@@ -73,6 +73,9 @@ class PanelKernel {
 /// Runs a step with its rows in registers, if they fit. Its offsets fit int32.
 bool run_in_registers(GpuBackend& backend, const PanelTask& task);
 
+/// The same for a substitution, if its systems are many and small.
+bool run_small_triangles(GpuBackend& backend, const PanelTask& task);
+
 void run_exchange(GpuBackend& backend, const PanelTask& task, DType index_type);
 
 }  // namespace numweft::gpu

@@ -251,7 +251,7 @@ class RegisterKernel : public PanelKernel {
   std::vector<ir::Variables> x_;
 };
 
-std::optional<Sizes> sizes_for(const PanelTask& task, const Hardware& hardware) {
+std::optional<Sizes> sizes_for(const PanelTask& task) {
   const Dims& shape = task.panel.shape();
   const int widest = widest_in_registers(task.step, shape[1], task.panel.dtype());
   if (shape[2] > widest) return std::nullopt;
@@ -259,11 +259,7 @@ std::optional<Sizes> sizes_for(const PanelTask& task, const Hardware& hardware) 
                                std::min(kNarrowest, widest), widest);
   if (task.step == PanelStep::kCholesky)
     return shape[1] == shape[2] ? std::optional(Sizes{width, 1, width}) : std::nullopt;
-  if (task.has_independent_rows()) {
-    // A group for each of many small systems would be mostly idle.
-    if (shape[1] <= 2 * kSmallTeam && shape[0] > 4 * hardware.processors) return std::nullopt;
-    return Sizes{ir::kGroupSize, 1, width};
-  }
+  if (task.has_independent_rows()) return Sizes{ir::kGroupSize, 1, width};
   const int team = shape[1] <= 2 * kSmallTeam && shape[0] > 1 ? kSmallTeam : ir::kGroupSize;
   return Sizes{team, static_cast<int>(power_of_two_above(ceil_div(shape[1], team))), width};
 }
@@ -271,7 +267,7 @@ std::optional<Sizes> sizes_for(const PanelTask& task, const Hardware& hardware) 
 }  // namespace
 
 bool run_in_registers(GpuBackend& backend, const PanelTask& task) {
-  const std::optional<Sizes> sizes = sizes_for(task, backend.hardware());
+  const std::optional<Sizes> sizes = sizes_for(task);
   if (!sizes) return false;
   const Dims& shape = task.panel.shape();
   const int64_t pieces = task.has_independent_rows() ? ceil_div(shape[1], sizes->team) : 1;
