@@ -86,7 +86,7 @@ class Evaluator {
 
   const Program& program_;
   int64_t capacity_;
-  Buffer memory_;
+  Scratch memory_;
   Slot* slots_;
   /// One for the step of each loop. Its inputs hold the state.
   std::vector<std::unique_ptr<Evaluator>> inner_;

@@ -118,7 +118,7 @@ class Transformer {
 
   const FftTask& task_;
   int64_t n_;
-  Buffer memory_;
+  Scratch memory_;
   const Root* roots_;
   Number* from_;
   Number* to_;

@@ -222,9 +222,9 @@ class Multiplier {
   int64_t a_bytes_;
   int64_t b_bytes_;
   /// Converted rows of a, then packed b, then the sums that wait for the epilogue.
-  Buffer memory_;
+  Scratch memory_;
   std::optional<Evaluator> converter_;
-  std::optional<Buffer> gathered_;
+  std::optional<Scratch> gathered_;
 };
 
 void multiply_groups(const MatmulTask& task) {

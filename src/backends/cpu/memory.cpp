@@ -8,16 +8,17 @@
 #include <sanitizer/asan_interface.h>
 #endif
 
+#include <algorithm>
+#include <array>
 #include <cstdlib>
 #include <mutex>
+#include <utility>
 
 #include "core/block_pool.h"
 #include "core/errors.h"
 
 namespace numweft::cpu {
 namespace {
-
-using Block = Buffer::Block;
 
 constexpr int64_t kCacheLine = 64;
 constexpr int64_t kHugePage = 2 << 20;
@@ -73,6 +74,48 @@ void free_cached_blocks() {
   heap().pool.drain(free_block);
 }
 
+Block required_block(int64_t bytes) {
+  Block block = fresh_block(bytes);
+  if (block.address == nullptr) {
+    free_cached_blocks();
+    block = fresh_block(bytes);
+  }
+  if (block.address == nullptr) {
+    fail<MemoryError>("cpu is out of memory: cannot allocate {}", format_bytes(bytes));
+  }
+  return block;
+}
+
+Block fitted(const Block& block, int64_t used) {
+  allow_only(aligned_start(block), used, block.bytes);
+  return block;
+}
+
+/// A block that is counted. Large ones are kept for reuse, because touching fresh pages takes
+/// longer than most operations on them.
+Block take(int64_t used) {
+  const int64_t bytes = used >= kSmallestPooled ? size_class(used) : used;
+  std::optional<Block> block;
+  if (bytes >= kSmallestPooled) {
+    const std::scoped_lock lock(heap().mutex);
+    block = heap().pool.take(bytes);
+  }
+  if (!block) block = required_block(bytes);
+  heap().meter.add(block->bytes);
+  return fitted(*block, used);
+}
+
+void give_back(const Block& block) {
+  Heap& state = heap();
+  state.meter.add(-block.bytes);
+  allow_only(aligned_start(block), 0, block.bytes);
+  if (block.bytes < kSmallestPooled || block.bytes > state.most_cached) return free_block(block);
+  const std::scoped_lock lock(state.mutex);
+  // Starting over lets go of sizes that the program has finished with.
+  if (state.pool.cached_bytes() + block.bytes > state.most_cached) state.pool.drain(free_block);
+  state.pool.keep(block);
+}
+
 class InlineStorage final : public Storage {
  public:
   static constexpr int64_t kCapacity = 256;
@@ -91,50 +134,66 @@ class BorrowedStorage final : public Storage {
   std::shared_ptr<const void> owner_;
 };
 
+class Buffer final : public Storage {
+ public:
+  explicit Buffer(Block block) : Storage(aligned_start(block)), block_(block) {}
+  Buffer(const Buffer&) = delete;
+  Buffer& operator=(const Buffer&) = delete;
+  ~Buffer() override { give_back(block_); }
+
+ private:
+  Block block_;
+};
+
+/// The largest blocks of scratch that this thread has finished with.
+struct Spares {
+  Spares() = default;
+  Spares(const Spares&) = delete;
+  Spares& operator=(const Spares&) = delete;
+  ~Spares() {
+    std::ranges::for_each(blocks, free_block);
+    // A static object's destructor may still run an operation.
+    are_gone = true;
+  }
+
+  std::array<Block, 2> blocks{};
+  static inline thread_local bool are_gone = false;
+};
+
+thread_local Spares spares;
+
+bool may_be_spare(int64_t bytes) { return bytes >= kSmallestPooled && !Spares::are_gone; }
+
 }  // namespace
 
-Buffer::Buffer(Block block) : Storage(aligned_start(block)), block_(block) {
-  heap().meter.add(block.bytes);
+Scratch::Scratch(Block block) : Storage(aligned_start(block)), block_(block) {}
+
+Block Scratch::acquire(int64_t bytes) {
+  if (bytes >= kHugePage) return take(bytes);
+  if (may_be_spare(bytes)) {
+    for (Block& spare : spares.blocks) {
+      if (spare.bytes >= bytes) return fitted(std::exchange(spare, {}), bytes);
+    }
+  }
+  return fitted(required_block(bytes), bytes);
 }
 
-Block Buffer::acquire(int64_t bytes) {
-  const auto fitted = [used = bytes](const Block& block) {
-    allow_only(aligned_start(block), used, block.bytes);
-    return block;
-  };
-  if (bytes >= kSmallestPooled) {
-    bytes = size_class(bytes);
-    const std::scoped_lock lock(heap().mutex);
-    if (const std::optional<Block> cached = heap().pool.take(bytes)) return fitted(*cached);
-  }
-  Block block = fresh_block(bytes);
-  if (block.address == nullptr) {
-    free_cached_blocks();
-    block = fresh_block(bytes);
-  }
-  if (block.address == nullptr) {
-    fail<MemoryError>("cpu is out of memory: cannot allocate {}", format_bytes(bytes));
-  }
-  return fitted(block);
-}
-
-Buffer::~Buffer() {
-  Heap& state = heap();
-  state.meter.add(-block_.bytes);
-  allow_only(data(), 0, block_.bytes);
-  if (block_.bytes < kSmallestPooled || block_.bytes > state.most_cached) {
-    free_block(block_);
+Scratch::~Scratch() {
+  if (block_.bytes >= kHugePage) {
+    give_back(block_);
     return;
   }
-  const std::scoped_lock lock(state.mutex);
-  // Starting over lets go of sizes that the program has finished with.
-  if (state.pool.cached_bytes() + block_.bytes > state.most_cached) state.pool.drain(free_block);
-  state.pool.keep(block_);
+  if (may_be_spare(block_.bytes)) {
+    allow_only(data(), 0, block_.bytes);
+    Block& smaller = *std::ranges::min_element(spares.blocks, {}, &Block::bytes);
+    if (smaller.bytes < block_.bytes) std::swap(smaller, block_);
+  }
+  free_block(block_);
 }
 
 std::shared_ptr<Storage> allocate(int64_t bytes) {
   if (bytes <= InlineStorage::kCapacity) return std::make_shared<InlineStorage>(bytes);
-  return std::make_shared<Buffer>(bytes);
+  return std::make_shared<Buffer>(take(bytes));
 }
 
 std::shared_ptr<Storage> borrow(void* data, std::shared_ptr<const void> owner) {

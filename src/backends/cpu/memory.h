@@ -9,22 +9,23 @@
 
 namespace numweft::cpu {
 
-/// Host memory, aligned to a cache line. Large blocks are kept for reuse, because touching fresh
-/// pages takes longer than most operations on them.
-class Buffer final : public Storage {
- public:
-  explicit Buffer(int64_t bytes) : Buffer(acquire(bytes)) {}
-  Buffer(const Buffer&) = delete;
-  Buffer& operator=(const Buffer&) = delete;
-  ~Buffer() override;
+/// What malloc gave, before it was aligned.
+struct Block {
+  void* address;
+  int64_t bytes;
+};
 
-  struct Block {
-    void* address;
-    int64_t bytes;
-  };
+/// Memory that one thread works in, aligned to a cache line. Unless it is large, it passes through
+/// no lock and no shared count, at which many threads would queue for longer than they work.
+class Scratch final : public Storage {
+ public:
+  explicit Scratch(int64_t bytes) : Scratch(acquire(bytes)) {}
+  Scratch(const Scratch&) = delete;
+  Scratch& operator=(const Scratch&) = delete;
+  ~Scratch() override;
 
  private:
-  explicit Buffer(Block block);
+  explicit Scratch(Block block);
   static Block acquire(int64_t bytes);
 
   Block block_;

@@ -159,7 +159,7 @@ void run_as(const PanelTask& task) {
       height * (task.step == PanelStep::kExchange ? side_rows : columns * columns) + 64;
   parallel_ranges(
       shape[0] * pieces, ceil_div(2 * kGrainSize, work), [&](int64_t begin, int64_t end) {
-        const Buffer packed(packs ? pitch * columns * sizeof(T) : 0);
+        const Scratch packed(packs ? pitch * columns * sizeof(T) : 0);
         for (int64_t i = begin; i < end; ++i) {
           const int64_t first = i % pieces * height;
           const int64_t rows = std::min(height, shape[1] - first);

@@ -211,7 +211,7 @@ class Reducer {
   Evaluator combine_;
   Evaluator finish_;
   int64_t part_bytes_;
-  Buffer levels_;
+  Scratch levels_;
   InlineVector<ElementBits, kMaxOperands> identity_;
 };
 

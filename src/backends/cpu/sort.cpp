@@ -151,7 +151,7 @@ template <class Bits>
 void select_many_indices(const Bits* from, int64_t length, int64_t* indices, int64_t count,
                          const Keys<Bits> keys) {
   using Key = std::conditional_t<sizeof(Bits) == 1, uint16_t, Bits>;
-  const Buffer scratch(length * sizeof(Key));
+  const Scratch scratch(length * sizeof(Key));
   auto* const parted = reinterpret_cast<Key*>(scratch.data());
   std::transform(from, from + length, parted, keys);
   hwy::VQSelect(parted, length, count - 1, hwy::SortAscending());
@@ -182,7 +182,7 @@ void sort(const SortTask& task) {
     const Keys<Bits> keys(task.input.dtype(), task.descending);
     const bool wide_pairs = task.indices && (sizeof(Bits) > 4 || length > UINT32_MAX);
     parallel_ranges(task.rows(), grain_of(task), [&](int64_t begin, int64_t end) {
-      const Buffer scratch(wide_pairs ? 16 * length : sizeof(Bits) == 1 ? 2 * length : 0);
+      const Scratch scratch(wide_pairs ? 16 * length : sizeof(Bits) == 1 ? 2 * length : 0);
       for (int64_t row = begin; row < end; ++row) {
         const Bits* from = row_of<Bits>(task.input, row);
         if (!task.indices) {
