@@ -65,6 +65,7 @@ def test_epilogues(gpu, monkeypatch, shard, n):
         ("float32", {}),
         ("float32", {"precision": "tf32"}),
         ("float8_e4m3fn", {"precision": "tf32", "out_dtype": "float32"}),
+        ("float8_e4m3fn", {"precision": "tf32", "out_dtype": "bfloat16"}),
         ("int8", {"out_dtype": "int32"}),
         ("float64", {}),
         ("bfloat16", {}),

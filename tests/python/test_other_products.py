@@ -42,6 +42,15 @@ def test_long_sums_of_8_bit_floats_are_promoted(device):
     np.testing.assert_allclose(wide(result), wide(a) @ wide(b).T, rtol=2**-9)
 
 
+@pytest.mark.parametrize("k", [384, 4096])
+def test_rounding_to_bfloat16_hides_what_8_bit_sums_lose(device, k):
+    a, b = (np.abs(wide(normal(seed, 256, k))).astype(numpy_dtype(FLOAT8[0])) for seed in (0, 1))
+    exact = wide(a) @ wide(b).T
+    result = nw.scaled_matmul(put(a, device), put(b, device).T, 1, 1, out_dtype="bfloat16")
+    rounding = np.linalg.norm(wide(exact.astype(numpy_dtype("bfloat16"))) - exact)
+    assert np.linalg.norm(wide(result) - exact) < 1.5 * rounding
+
+
 def test_a_scale_along_the_wrong_axis_is_refused():
     x = nw.ones((4, 4), dtype=nw.float8_e4m3fn)
     with pytest.raises(ValueError, match=r"scale_a has shape \(4,\), but .* to \(4, 1\)"):

@@ -198,11 +198,14 @@ gpu::TileCost wgmma_cost(const GemmConfig& config, const MatmulTask& task, const
   const double area = config.rows * config.columns;
   // One warpgroup alone leaves the tensor cores idle while it promotes.
   const double idling = form.promotes() && config.ping_pong ? (form.parts > 1 ? 1.1 : 1.6) : 1;
+  // Stages of 8 bits that serve two blocks of rows are held long, and a neighbour waits for them.
+  const double coupling =
+      form.promotes() && form.parts == 1 && config.rows > 128 && config.cluster > 1 ? 1.03 : 1;
   const double products = area * kCyclesPerElement *
                           (form.parts > 1                ? 6
                            : task.kept_places != nullptr ? 0.6
                                                          : 1) *
-                          idling;
+                          idling * coupling;
   const double loads = form.parts * 128 * (config.rows + config.columns) / kLoadedBytesPerCycle;
   // TMA asks for a cache line every other cycle, and the blocks of a cluster share that work.
   const double requests =

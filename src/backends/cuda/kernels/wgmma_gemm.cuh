@@ -215,21 +215,24 @@ NUMWEFT_DEVICE void multiply_pruned(Number (&sums)[kRowBlocks][kColumns / 2], Ri
   for (int block = 0; block < kRowBlocks; ++block) hopper::acquire(sums[block]);
 }
 
-/// One step for 64 rows. The last block of rows releases each stage as soon as it can.
-NUMWEFT_DEVICE void multiply_step(BlockSums& sums, const Ring (&parts)[kParts], int block,
-                                  bool is_last) {
+/// A run is the stages whose products the tensor cores sum for 64 rows: the three parts of a step,
+/// or whole steps. The last block of rows releases each stage as soon as it can.
+template <int kLength>
+NUMWEFT_DEVICE void multiply_run(BlockSums& sums, const Ring (&run)[kLength], int block, bool leads,
+                                 bool is_last) {
   const auto start = [&](int of_a, int of_b, bool is_first = false) {
 #pragma unroll
     for (int slice = 0; slice < 4; ++slice)
-      start_slice(sums, parts[of_a], parts[of_b], block, slice, !is_first || slice > 0);
+      start_slice(sums, run[of_a], run[of_b], block, slice, !is_first || slice > 0);
   };
-  constexpr int kHigh = kParts - 1;
+  constexpr int kEnd = kLength - 1;
   hopper::wgmma_fence();
   if constexpr (kParts == 3) {
     // Small terms go first, as a large sum would cut them short. The other three are below its last
     // bit.
     constexpr int kLow = 0;
-    constexpr int kMiddle = kParts / 2;
+    constexpr int kMiddle = kEnd / 2;
+    constexpr int kHigh = kEnd;
     start(kLow, kHigh, true);
     start(kHigh, kLow);
     hopper::wgmma_commit();
@@ -237,42 +240,60 @@ NUMWEFT_DEVICE void multiply_step(BlockSums& sums, const Ring (&parts)[kParts], 
     start(kMiddle, kHigh);
     start(kHigh, kMiddle);
     hopper::wgmma_commit();
-    start(kHigh, kHigh);
+  } else if constexpr (kLength == 2) {
+    start(0, 0, true);
     hopper::wgmma_commit();
+    if (leads) {
+      run[1].full().wait(run[1].phase);
+      hopper::wgmma_fence();
+    }
+  }
+  start(kEnd, kEnd, kLength == 1);
+  hopper::wgmma_commit();
+  if constexpr (kLength > 2) {
     hopper::wgmma_wait<2>();
-    if (is_last) release(parts[kLow].empty());
+    if (is_last) release(run[kEnd - 2].empty());
+  }
+  if constexpr (kLength > 1) {
     hopper::wgmma_wait<1>();
-    if (is_last) release(parts[kMiddle].empty());
-  } else {
-    start(kHigh, kHigh, true);
-    hopper::wgmma_commit();
+    if (is_last) release(run[kEnd - 1].empty());
   }
   hopper::wgmma_wait<0>();
   hopper::acquire(sums);
-  if (is_last) release(parts[kHigh].empty());
+  if (is_last) release(run[kEnd].empty());
 }
 
-/// Tensor cores truncate as they add, so here they sum one step, and ordinary additions the rest.
+template <int kLength>
+NUMWEFT_DEVICE void add_run(Sums& sums, BlockSums& of_run, Ring& ring, int first_block) {
+  Ring run[kLength];
+#pragma unroll
+  for (int i = 0; i < kLength; ++i, ring.advance()) {
+    // A second step may arrive while the first is multiplied.
+    if (i < kParts) ring.full().wait(ring.phase);
+    run[i] = ring;
+  }
+#pragma unroll
+  for (int block = 0; block < kRowBlocks; ++block) {
+    multiply_run(of_run, run, first_block + block, block == 0, block == kRowBlocks - 1);
+#pragma unroll
+    for (int i = 0; i < kColumns / 2; ++i) sums[block][i] += of_run[i];
+  }
+}
+
+/// Tensor cores truncate as they add, so here they sum one run, and ordinary additions the rest.
 NUMWEFT_DEVICE void multiply_and_promote(Sums& sums, Ring& ring, int steps, int first_block) {
+  // They wait for those additions. What they lose in two steps is less than bfloat16 rounds away.
+  constexpr int kStepsOfARun = kParts == 1 && kOutputIsBfloat16 ? 2 : 1;
 #pragma unroll
   for (int i = 0; i < kRowBlocks * kColumns / 2; ++i)
     sums[i / (kColumns / 2)][i % (kColumns / 2)] = 0;
-  BlockSums of_step;
+  BlockSums of_run;
 #pragma unroll 1
-  for (int step = 0; step < steps; ++step) {
-    Ring parts[kParts];
-#pragma unroll
-    for (int part = 0; part < kParts; ++part, ring.advance()) {
-      ring.full().wait(ring.phase);
-      parts[part] = ring;
-    }
-#pragma unroll
-    for (int block = 0; block < kRowBlocks; ++block) {
-      multiply_step(of_step, parts, first_block + block, block == kRowBlocks - 1);
-#pragma unroll
-      for (int i = 0; i < kColumns / 2; ++i) sums[block][i] += of_step[i];
-    }
-  }
+  for (; steps >= kStepsOfARun; steps -= kStepsOfARun)
+    add_run<kStepsOfARun * kParts>(sums, of_run, ring, first_block);
+  // Written as a branch, this spills the sums.
+#pragma unroll 1
+  for (; steps > 0; --steps) add_run<kParts>(sums, of_run, ring, first_block);
 }
 
 /// Each warp stores its own rows, through two boxes in turn, and waits for no other warp.
