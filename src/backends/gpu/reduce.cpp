@@ -255,9 +255,10 @@ struct Division {
            (outputs * team < enough_threads || length / team > kLongestRun)) {
       team *= 2;
     }
-    // A second pass costs a launch, so each segment has more than the shortest run.
+    // Longer runs are worth it where they spare a second pass, or much of what it reads.
+    const int64_t shortest = (across || length <= 4 * kShortestRun * team ? 4 : 1) * kShortestRun;
     const int64_t wanted = std::max<int64_t>(enough_threads / (outputs * team), 1);
-    const int64_t run = std::clamp(ceil_div(length, team * wanted), 4 * kShortestRun, kLongestRun);
+    const int64_t run = std::clamp(ceil_div(length, team * wanted), shortest, kLongestRun);
     segment_length = run * team;
     segments = ceil_div(length, segment_length);
   }

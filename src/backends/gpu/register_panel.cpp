@@ -17,6 +17,8 @@ struct Sizes {
   int team;
   int rows_per_thread;
   int width;
+  /// Whether the elements pass through shared memory, so that neighbours move parts of one row.
+  bool is_staged = false;
 };
 
 class RegisterKernel : public PanelKernel {
@@ -36,17 +38,11 @@ class RegisterKernel : public PanelKernel {
     const Value own = builder_.group() * (ir::kGroupSize / sizes.team) + team_.index();
     is_active_ = own < teams;
     item_ = ir::minimum(own, teams - 1) / pieces;
-    for (int i = 0; i < sizes.rows_per_thread; ++i) {
-      const Value row = (own % pieces + i) * sizes.team + team_.member();
-      Values elements;
-      for (int c = 0; c < width_; ++c) {
-        const Value element =
-            panel_.load(offset(ir::minimum(row, rows_ - 1), ir::minimum(columns_ - 1, c)));
-        elements.push_back(choose((row < rows_) & (c < columns_), element, number(0)));
-      }
-      row_numbers_.push_back(row);
-      x_.push_back(ir::make_variables(elements));
-    }
+    for (int i = 0; i < sizes.rows_per_thread; ++i)
+      row_numbers_.push_back((own % pieces + i) * sizes.team + team_.member());
+    if (sizes.is_staged)
+      stage_ = builder_.shared(dtype_, ir::kGroupSize * sizes.rows_per_thread * (strip() + 1));
+    for (const Values& row : load_rows()) x_.push_back(ir::make_variables(row));
   }
 
   ir::Kernel build(PanelStep step) {
@@ -104,15 +100,56 @@ class RegisterKernel : public PanelKernel {
     return line;
   }
 
+  /// The columns that are staged at a time, which fill a sector of memory.
+  int strip() const { return std::min(32 / itemsize(dtype_), width_); }
+  Value staged(Value row, const ir::Term& column) const {
+    return (team_.index() * (team_size_ * std::ssize(row_numbers_)) + row) * (strip() + 1) + column;
+  }
+  /// This thread's share of a strip, by row and column.
+  void share_strip(FunctionRef<void(Value, Value)> visit) const {
+    for (int i = 0; i < strip() * std::ssize(row_numbers_); ++i)
+      visit(team_.member() / strip() + i * team_size_ / strip(), team_.member() % strip());
+  }
+
+  Value load(Value row, const ir::Term& column) {
+    const Value element =
+        panel_.load(offset(ir::minimum(row, rows_ - 1), ir::minimum(columns_ - 1, column)));
+    return choose((row < rows_) & (column < columns_), element, number(0));
+  }
+
+  std::vector<Values> load_rows() {
+    std::vector<Values> rows(row_numbers_.size());
+    for (int c = 0; c < width_; ++c) {
+      if (stage_ && c % strip() == 0) {
+        builder_.barrier();
+        share_strip([&](Value row, Value i) { stage_->store(staged(row, i), load(row, i + c)); });
+        builder_.barrier();
+      }
+      for (size_t i = 0; i < rows.size(); ++i) {
+        const Value row = row_numbers_[i];
+        rows[i].push_back(stage_ ? stage_->load(staged(row, c % strip())) : load(row, c));
+      }
+    }
+    return rows;
+  }
+
   void store_rows(const Values& places) {
-    for (size_t i = 0; i < x_.size(); ++i) {
-      builder_.when(has_row(places[i]), [&] {
-        for (int c = 0; c < width_; ++c) {
-          const Value column = (least(rows_, columns_) + c) & (width_ - 1);
-          builder_.when(column < columns_,
-                        [&] { panel_.store(offset(places[i], column), x_[i][c].get()); });
+    const auto store = [&](Value row, const ir::Term& held, Value value) {
+      const Value column = (least(rows_, columns_) + held) & (width_ - 1);
+      builder_.when(has_row(row) & (column < columns_),
+                    [&] { panel_.store(offset(row, column), value); });
+    };
+    for (int first = 0; first < width_; first += strip()) {
+      if (stage_) builder_.barrier();
+      for (size_t i = 0; i < x_.size(); ++i) {
+        for (int c = 0; c < strip(); ++c) {
+          const Value value = x_[i][first + c].get();
+          stage_ ? stage_->store(staged(places[i], c), value) : store(places[i], first + c, value);
         }
-      });
+      }
+      if (!stage_) continue;
+      builder_.barrier();
+      share_strip([&](Value row, Value c) { store(row, c + first, stage_->load(staged(row, c))); });
     }
   }
 
@@ -248,10 +285,11 @@ class RegisterKernel : public PanelKernel {
   Value is_active_;
   Value item_;
   Values row_numbers_;
+  std::optional<ir::Memory> stage_;
   std::vector<ir::Variables> x_;
 };
 
-std::optional<Sizes> sizes_for(const PanelTask& task) {
+std::optional<Sizes> sizes_for(const PanelTask& task, const Hardware& hardware) {
   const Dims& shape = task.panel.shape();
   const int widest = widest_in_registers(task.step, shape[1], task.panel.dtype());
   if (shape[2] > widest) return std::nullopt;
@@ -261,13 +299,15 @@ std::optional<Sizes> sizes_for(const PanelTask& task) {
     return shape[1] == shape[2] ? std::optional(Sizes{width, 1, width}) : std::nullopt;
   if (task.has_independent_rows()) return Sizes{ir::kGroupSize, 1, width};
   const int team = shape[1] <= 2 * kSmallTeam && shape[0] > 1 ? kSmallTeam : ir::kGroupSize;
-  return Sizes{team, static_cast<int>(power_of_two_above(ceil_div(shape[1], team))), width};
+  return Sizes{
+      team, static_cast<int>(power_of_two_above(ceil_div(shape[1], team))), width,
+      team == kSmallTeam && task.panel.strides()[2] == 1 && hardware.shared_bytes >= 32 << 10};
 }
 
 }  // namespace
 
 bool run_in_registers(GpuBackend& backend, const PanelTask& task) {
-  const std::optional<Sizes> sizes = sizes_for(task);
+  const std::optional<Sizes> sizes = sizes_for(task, backend.hardware());
   if (!sizes) return false;
   const Dims& shape = task.panel.shape();
   const int64_t pieces = task.has_independent_rows() ? ceil_div(shape[1], sizes->team) : 1;
@@ -276,7 +316,7 @@ bool run_in_registers(GpuBackend& backend, const PanelTask& task) {
     arguments.integer(number);
   backend
       .kernel(MemoKey("register panel", task.step, task.panel.dtype(), sizes->team,
-                      sizes->rows_per_thread, sizes->width),
+                      sizes->rows_per_thread, sizes->width, sizes->is_staged),
               [&] {
                 return RegisterKernel(task, *sizes, backend.hardware().subgroup).build(task.step);
               })
