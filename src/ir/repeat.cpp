@@ -20,7 +20,23 @@ const Repetition& interned(Repetition repetition) {
   return *all.insert(std::move(repetition)).first;
 }
 
+/// The most nodes that one element goes through.
+double longest_path(const Formula& formula) {
+  auto total = static_cast<double>(formula.nodes.size());
+  for (const Node& node : formula.nodes) {
+    if (node.op != Op::kRepeat) continue;
+    const Repetition& repetition = Repetition::of(node.immediate);
+    total += repetition.most * longest_path(repetition.step);
+  }
+  return total;
+}
+
 }  // namespace
+
+bool is_heavy(const Formula& formula) {
+  constexpr double kLongestLight = 160;
+  return has_loop(formula) && longest_path(formula) > kLongestLight;
+}
 
 const Repetition& Repetition::of(uint64_t immediate) {
   return *std::bit_cast<const Repetition*>(immediate);

@@ -49,4 +49,8 @@ inline bool has_loop(const Formula& formula) {
   return std::ranges::count(formula.nodes, Op::kRepeat, &Node::op) > 0;
 }
 
+/// Whether it has loops, other than a few short choices. Arithmetic then bounds it, and each copy
+/// of it is slow to compile.
+bool is_heavy(const Formula& formula);
+
 }  // namespace numweft::ir

@@ -96,11 +96,14 @@ std::vector<Tensor> nonzero(const Tensor& x) {
   require_readable("nonzero", x);
   if (x.ndim() == 0) fail<ValueError>("nonzero: an array without dimensions has no positions");
   const Tensor is_set = astype(x, bool_, {.copy = false}).reshape({-1});
-  const Tensor seen = cumulative_sum(is_set);
+  const bool is_cpu = x.device().is_cpu();
+  const DType counter = is_cpu || x.size() > INT32_MAX ? int64 : int32;
+  const Tensor seen = cumulative_sum(is_set, {.dtype = counter});
   const int64_t count = x.size() > 0 ? seen[-1].item<int64_t>() : 0;
-  Tensor flat = arange(count, {int64, x.device()});
-  // Looking for a few takes less time than moving all, and a third of the memory.
-  if (count < x.size() / 16) {
+  Tensor flat = arange(count, {counter, x.device()});
+  // Looking takes less memory than moving all. It takes less time too, for a few, or on a GPU,
+  // where neighbouring threads go the same way.
+  if (count < x.size() / 16 || !is_cpu) {
     flat = search(seen, flat, true);
   } else {
     scatter_vector(flat, where(is_set, seen - 1, IndexTask::kSkip),

@@ -27,8 +27,7 @@ MapForm form_of(const MapTask& task, const Hardware& hardware) {
   for (const Access& operand : task.operands) {
     if (operand.in_memory()) largest = std::max(largest, itemsize(operand.dtype));
   }
-  // A formula with a loop is bound by arithmetic, and each copy of it is slow to compile.
-  const bool is_heavy = ir::has_loop(*task.formula);
+  const bool is_heavy = ir::is_heavy(*task.formula);
   int width = is_heavy ? 1 : std::min(kVectorBytes / largest, kWidestChunk);
   // Stores that are not whole vectors do better side by side across the threads.
   const auto suits = [&] {

@@ -118,7 +118,7 @@ bool try_transposing_map(GpuBackend& backend, const MapTask& given) {
   if (across < 0 || given.shape[across] < kShortestSide || given.shape[last] < kShortestSide) {
     return false;
   }
-  // It would be compiled once for each of a thread's elements, and is bound by arithmetic anyway.
+  // It would be compiled once for each of a thread's many elements.
   if (ir::has_loop(*given.formula)) return false;
   MapTask task = given;
   std::swap(task.shape[across], task.shape[last - 1]);
