@@ -23,10 +23,10 @@ from bench import (
 )
 from bench.report import Result, draw_chart, group_ratios, table
 from bench.rows import OURS, Row, peer_device
-from bench.timing import GRAPH_MICROSECONDS, as_graph, microseconds, race
+from bench.timing import GRAPH_MICROSECONDS, ROUNDS, as_graph, microseconds, race
 
 
-def run(row: Row, device: str) -> Result:
+def run(row: Row, device: str, rounds: int) -> Result:
     field = row.prepare(device)
     contenders = list(field.contenders)
     if field.allows_graphs and peer_device(device) == "cuda":
@@ -34,7 +34,7 @@ def run(row: Row, device: str) -> Result:
         contenders += [
             as_graph(peer) for peer in peers if microseconds(peer, 20, device) < GRAPH_MICROSECONDS
         ]
-    times = race(contenders, device)
+    times = race(contenders, device, rounds)
     return Result(row.group, row.name, times, field.errors, field.note, row.flops, row.bytes_moved)
 
 
@@ -42,6 +42,7 @@ def main() -> None:
     parser = argparse.ArgumentParser("bench", description="Times numweft beside its peers.")
     parser.add_argument("--device", default=str(nw.best_device()))
     parser.add_argument("--only", default="", help="a regular expression for 'group: row'")
+    parser.add_argument("--rounds", type=int, default=ROUNDS, help="to take the median of")
     parser.add_argument(
         "--output", type=Path, default=Path("build/bench"), help="for the JSON and the chart"
     )
@@ -78,7 +79,7 @@ def main() -> None:
             flush=True,
         )
         try:
-            results.append(run(row, str(info.device)))
+            results.append(run(row, str(info.device), arguments.rounds))
         except Exception:
             # The other rows took minutes, and are still worth having.
             traceback.print_exc()

@@ -25,8 +25,8 @@ check-threads: $(BUILD_ENV) $(DEV_ENV)
 	  $(call sanitized_pytest,threads,tsan) -k "thread and not webgpu and not cuda"
 
 check-cuda: package $(DEV_ENV)
-	NUMWEFT_REQUIRE_DEVICES=cuda NUMWEFT_CUDA_POOL=0 PYTHONPATH="$(SITE)" sh -ec 'for tool in memcheck racecheck; do \
-	  compute-sanitizer --tool $$tool --error-exitcode 1 "$(DEV_BIN)python3" -m pytest -q -k cuda $(PYTEST_FLAGS); done'
+	for tool in memcheck racecheck; do \
+	  PATH="$(DEV_BIN):$$PATH" PYTHONPATH="$(SITE)" tests/check_cuda.sh $$tool $(PYTEST_FLAGS) || exit; done
 
 check-aarch64: $(BUILD_ENV)
 	tests/check_aarch64.sh

@@ -13,6 +13,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--large", action="store_true", help="add the cases that take minutes, or gigabytes"
     )
+    parser.addoption("--shard", default="0/1", help="I/N: run every Nth test, from the Ith on")
 
 
 def pytest_configure(config):
@@ -25,6 +26,7 @@ def pytest_sessionstart():
         nw.describe_device(kind)
 
 
+@pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
     """Leaves out the cases that pair a device with a dtype that it is meant to refuse."""
 
@@ -36,6 +38,8 @@ def pytest_collection_modifyitems(config, items):
     items[:] = filter(is_possible, items)
     if not config.getoption("large"):
         items[:] = [item for item in items if item.get_closest_marker("large") is None]
+    first, step = map(int, config.getoption("shard").split("/"))
+    items[:] = items[first::step]
 
 
 @pytest.fixture(params=DEVICES)
