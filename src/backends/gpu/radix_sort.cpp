@@ -39,6 +39,7 @@ class RadixKernel {
  public:
   RadixKernel(const RadixForm& form, int subgroup)
       : form_(form),
+        subgroup_(subgroup),
         team_(builder_, kTeamSize, subgroup),
         group_(builder_, ir::kGroupSize, subgroup),
         length_(builder_.scalar(form.index_type)),
@@ -50,16 +51,23 @@ class RadixKernel {
         size_(ir::cast(ir::minimum(length_ - tile_ * form.tile(), form.tile()), int32)),
         first_(row_ * length_ + tile_ * form.tile()) {}
 
-  ir::Kernel build_counting() {
+  /// The form's tile is `parts` of those that are moved, and as many parts of the group count them.
+  ir::Kernel build_counting(int parts) {
+    const Value all_parts = builder_.scalar(form_.index_type);
     const ir::Memory counts = builder_.write_buffer(form_.index_type);
+    const int threads = ir::kGroupSize / parts;
+    const Value start =
+        builder_.thread() / threads * (form_.tile() / parts) + (builder_.thread() & (threads - 1));
+    const Values elements = load(start, threads);
     Value tally = builder_.constant(uint64, 0);
-    const Values elements = load_striped();
-    for (int i = 0; i < form_.per_thread; ++i) {
-      tally = tally + ir::select(striped(i) < size_, tally_of(digit_of(elements[i])), 0);
-    }
+    for (int i = 0; i < form_.per_thread; ++i)
+      tally = tally + ir::select(start + i * threads < size_, tally_of(digit_of(elements[i])), 0);
     const Value count = share_counts(team_.total(spread(tally), &add_each));
-    const Value total = team_.total({count}, &add_each)[0];
-    builder_.when(team_.member() == 0, [&] { counts.store(count_place(), index(total)); });
+    const Team of_part(builder_, kTeamSize / parts, subgroup_);
+    const Value total = of_part.total({count}, &add_each)[0];
+    const Value part = tile_ * parts + index(of_part.index() & (parts - 1));
+    builder_.when((of_part.member() == 0) & (part < all_parts),
+                  [&] { counts.store(count_place(part, all_parts), index(total)); });
     return builder_.finish("radix_count");
   }
 
@@ -75,7 +83,7 @@ class RadixKernel {
     // For each digit, what turns a place in the ordered tile into one in the row.
     const ir::Memory moves = builder_.shared(form_.index_type, kDigits);
 
-    const Values loaded = load_striped();
+    const Values loaded = load(builder_.thread(), ir::kGroupSize);
     for (int i = 0; i < form_.per_thread; ++i) elements.store(striped(i), loaded[i]);
     builder_.barrier();
     Values own;
@@ -107,13 +115,14 @@ class RadixKernel {
   Value striped(int i) { return builder_.thread() + i * ir::kGroupSize; }
   Value blocked(int i) { return builder_.thread() * form_.per_thread + i; }
   /// Of the digit that this team's number is.
-  Value count_place() { return (row_ * kDigits + index(team_.index())) * tiles_ + tile_; }
+  Value count_place(Value tile, Value tiles) {
+    return (row_ * kDigits + index(team_.index())) * tiles + tile;
+  }
 
-  Values load_striped() {
+  Values load(Value start, int step) {
     Values elements;
-    for (int i = 0; i < form_.per_thread; ++i) {
-      elements.push_back(input_.load(first_ + index(ir::minimum(striped(i), size_ - 1))));
-    }
+    for (int i = 0; i < form_.per_thread; ++i)
+      elements.push_back(input_.load(first_ + index(ir::minimum(start + i * step, size_ - 1))));
     return elements;
   }
 
@@ -177,7 +186,8 @@ class RadixKernel {
     starts.store(team_.member() * kDigits + team_.index(), start);
     builder_.when(team_.member() == 0, [&] {
       const Value is_first = (builder_.thread() == 0) & (tile_ == 0);
-      const Value before = ir::select(is_first, 0, places.load(ir::maximum(count_place() - 1, 0)));
+      const Value before =
+          ir::select(is_first, 0, places.load(ir::maximum(count_place(tile_, tiles_) - 1, 0)));
       moves.store(team_.index(), row_ * length_ + before - index(start));
     });
     builder_.barrier();
@@ -189,6 +199,7 @@ class RadixKernel {
   }
 
   const RadixForm& form_;
+  int subgroup_;
   KernelBuilder builder_;
   Team team_;
   Team group_;
@@ -214,6 +225,10 @@ void radix_sort(GpuBackend& backend, const SortTask& task) {
   const bool is_cuda = backend.hardware().capability > 0;
   const RadixForm form{dtype, task.descending, index_type,
                        is_cuda ? fitting : std::min(fitting, 7)};
+  // Pooling the counts costs the same however many elements a thread has seen.
+  const int parts = form.per_thread <= 7 ? 2 : 1;
+  RadixForm counted = form;
+  counted.per_thread *= parts;
   const int subgroup = backend.hardware().subgroup;
   const int64_t tiles = ceil_div(task.length(), form.tile());
   const auto allocate = [&](const Dims& shape, DType type) {
@@ -230,15 +245,19 @@ void radix_sort(GpuBackend& backend, const SortTask& task) {
 
   const int passes = bit_width(dtype) / kDigitBits;
   for (int pass = 0; pass < passes; ++pass) {
-    Arguments common;
-    for (const int64_t number : {task.length(), tiles, int64_t{pass} * kDigitBits})
-      common.integer(number);
-    common.buffer(pass == 0 ? task.input : values[1 - pass % 2]);
+    const auto arguments_for = [&](int64_t tiles_of_a_row) {
+      Arguments arguments;
+      for (const int64_t number : {task.length(), tiles_of_a_row, int64_t{pass} * kDigitBits})
+        arguments.integer(number);
+      arguments.buffer(pass == 0 ? task.input : values[1 - pass % 2]);
+      return arguments;
+    };
     MemoKey key("radix", dtype, form.descending, index_type, form.per_thread);
-    Arguments arguments = common;
+    Arguments arguments = arguments_for(ceil_div(tiles, parts));
+    arguments.integer(tiles);
     arguments.buffer(counts);
-    backend.kernel(key, [&] { return RadixKernel(form, subgroup).build_counting(); })
-        .launch(task.rows() * tiles, arguments);
+    backend.kernel(key, [&] { return RadixKernel(counted, subgroup).build_counting(parts); })
+        .launch(task.rows() * ceil_div(tiles, parts), arguments);
 
     ScanTask scan{Fold::kSum,
                   counts.shape(),
@@ -249,7 +268,7 @@ void radix_sort(GpuBackend& backend, const SortTask& task) {
     const Payload payload{task.indices && pass > 0, task.indices.has_value(),
                           is_last && task.indices ? int64 : index_type};
     key.add(payload.reads, payload.writes, payload.written);
-    arguments = common;
+    arguments = arguments_for(tiles);
     arguments.buffer(places);
     arguments.buffer(values[pass % 2]);
     if (payload.reads) arguments.buffer(indices[1 - pass % 2]);
