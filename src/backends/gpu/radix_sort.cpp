@@ -83,11 +83,8 @@ class RadixKernel {
     // For each digit, what turns a place in the ordered tile into one in the row.
     const ir::Memory moves = builder_.shared(form_.index_type, kDigits);
 
-    const Values loaded = load(builder_.thread(), ir::kGroupSize);
-    for (int i = 0; i < form_.per_thread; ++i) elements.store(striped(i), loaded[i]);
-    builder_.barrier();
-    Values own;
-    for (int i = 0; i < form_.per_thread; ++i) own.push_back(elements.load(blocked(i)));
+    // Left to the cache, these loads are faster than a trip through shared memory.
+    const Values own = load(blocked(0), 1);
     const Values ranks = rank(own, places, moves);
     for (int i = 0; i < form_.per_thread; ++i) {
       elements.store(ranks[i], own[i]);
