@@ -4,7 +4,8 @@
 set -eu
 tool=$1
 shift
-shards=$(nproc)
+# nproc would obey this variable.
+shards=$(env -u OMP_NUM_THREADS nproc)
 export NUMWEFT_REQUIRE_DEVICES=cuda NUMWEFT_CUDA_POOL=0
 # Some tests make the driver refuse a call on purpose.
 seq 0 $((shards - 1)) | xargs -P 0 -I SHARD compute-sanitizer --tool "$tool" --error-exitcode 1 \
