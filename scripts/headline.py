@@ -16,13 +16,13 @@ BARS = [
     ("Cholesky", "Cholesky 4096", -2),
     ("eigh", "eigh 1024", -2),
 ]
-LEFT, UNIT, STEP = 270, 44, 22
+LEFT, UNIT, STEP = 270, 100, 22
 
 rows = [line for line in (DOCS / "performance.md").read_text().splitlines() if line.startswith("|")]
 bottom = 34 + STEP * len(BARS)
 shapes = [
     '<rect width="100%" height="100%" fill="white"/>',
-    '<text x="10" y="20" font-weight="bold">Times as fast as PyTorch, on one H100</text>',
+    '<text x="10" y="20" font-weight="bold">Times as fast as PyTorch, on one H200</text>',
 ]
 for i, (label, key, column) in enumerate(BARS):
     row = next(row for row in rows if key in row)
