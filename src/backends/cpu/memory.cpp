@@ -44,17 +44,22 @@ Heap& heap() {
 
 int64_t alignment_for(int64_t bytes) { return bytes >= kHugePage ? kHugePage : kCacheLine; }
 
+/// malloc's large blocks start just into a page, and AMD's processors copy slowly to a place that
+/// is a little further into its page than the source is. So ours start half way.
+int64_t skew_for(int64_t bytes) { return bytes >= kHugePage ? 2048 : 0; }
+
 std::byte* aligned_start(const Block& block) {
   const auto misplaced = static_cast<int64_t>(-reinterpret_cast<uintptr_t>(block.address));
-  return static_cast<std::byte*>(block.address) + (misplaced & (alignment_for(block.bytes) - 1));
+  return static_cast<std::byte*>(block.address) + (misplaced & (alignment_for(block.bytes) - 1)) +
+         skew_for(block.bytes);
 }
 
 // Aligning by hand is several times faster than aligned_alloc for small blocks.
 Block fresh_block(int64_t bytes) {
-  const Block block{std::malloc(static_cast<size_t>(bytes) + alignment_for(bytes)), bytes};
-  if (block.address != nullptr && bytes >= kHugePage) {
-    madvise(aligned_start(block), static_cast<size_t>(bytes), MADV_HUGEPAGE);
-  }
+  const size_t reach = static_cast<size_t>(bytes) + skew_for(bytes);
+  const Block block{std::malloc(reach + alignment_for(bytes)), bytes};
+  if (block.address != nullptr && bytes >= kHugePage)
+    madvise(aligned_start(block) - skew_for(bytes), reach, MADV_HUGEPAGE);
   return block;
 }
 
