@@ -80,6 +80,9 @@ def main() -> None:
         )
         try:
             results.append(run(row, str(info.device), arguments.rounds))
+        except KeyboardInterrupt:
+            failed += [each.name for each in rows[number - 1 :]]
+            break
         except Exception:
             # The other rows took minutes, and are still worth having.
             traceback.print_exc()
@@ -101,7 +104,7 @@ def main() -> None:
     (arguments.output / f"{info.device.kind}.json").write_text(json.dumps(report, indent=2))
     draw_chart(results, title, arguments.output / f"{info.device.kind}.svg")
     if failed:
-        sys.exit(f"these rows failed: {'; '.join(failed)}")
+        sys.exit(f"these rows did not finish: {'; '.join(failed)}")
 
 
 main()

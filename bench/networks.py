@@ -181,7 +181,7 @@ def whole_texts(trains: bool, device: str) -> Field:
         contender(OURS, nw.compile(our_work), [[ours, to_ours(tokens, device)]]),
         contender("PyTorch", their_step if trains else their_logits, [[theirs, tokens]]),
     ]
-    if peer_device(device) == "cpu":
+    if not device.startswith("cuda"):
         return Field(contenders, errors, "the peer is eager", allows_graphs=False)
     note = f"the peer is eager; {peak_memory(contenders, device)}"
     logits = torch.compile(their_logits)

@@ -13,8 +13,9 @@ ROUNDS = 7
 ROUND_SECONDS = 0.02
 # Below this, a launch from Python is a large part of a peer's time.
 GRAPH_MICROSECONDS = 100
-# Other libraries' threads spin for a while after a call, and would slow the next contender.
-CPU_REST_SECONDS = 0.3
+# A rest ends with the first spell in which the process is idle.
+REST_SPELL_SECONDS = 0.02
+MOST_REST_SPELLS = 25
 # A call that takes longer is a batch by itself.
 LONG_MICROSECONDS = 3e5
 
@@ -59,6 +60,15 @@ def as_graph(contender: Contender) -> Contender:
     return Contender(f"{contender.name} graph", [graph.replay], len(calls))
 
 
+def rest() -> None:
+    """A library's threads spin for a while after a call, and would slow the next contender."""
+    for _ in range(MOST_REST_SPELLS):
+        before = time.process_time()
+        time.sleep(REST_SPELL_SECONDS)
+        if time.process_time() - before < REST_SPELL_SECONDS / 20:
+            return
+
+
 def race(
     contenders: Sequence[Contender],
     device: str,
@@ -78,7 +88,7 @@ def race(
     for _ in range(rounds):
         for contender in contenders:
             if device == "cpu":
-                time.sleep(CPU_REST_SECONDS)
+                rest()
                 if counts[contender.name] > 1:
                     microseconds(contender, 2, device)
             times[contender.name].append(microseconds(contender, counts[contender.name], device))
