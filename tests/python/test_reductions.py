@@ -87,6 +87,15 @@ def test_narrow_floats_accumulate_in_float32(device):
     assert nw.sum(nw.ones(4096, dtype=nw.bfloat16, device=device)).item() == 4096
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_sums_of_columns_in_every_layout(device, dtype):
+    a = whole(3, 3, 103, 2100, dtype=dtype)
+    x = put(a, device)
+    for view in np.s_[...], np.s_[:, ::-1, 1:], np.s_[:, :7, ::2], np.s_[:, 1:, :40]:
+        for axis in (1, (0, 1)):
+            assert_same(x[view].sum(axis), a[view].sum(axis))
+
+
 def test_long_sums_are_pairwise_along_every_axis(device):
     a = normal(5, 3_000_000, 2) + np.float32(290)
     assert_close(nw.mean(put(a, device), axis=0), wide(a).mean(axis=0), rtol=1e-6)

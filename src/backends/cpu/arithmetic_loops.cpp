@@ -123,6 +123,18 @@ Loop scalar_loop_for(Op op) {
   }
 }
 
+template <class T>
+void add_rows(void* sums, const void* const* rows, int64_t count) {
+  std::array<const T*, kSummedRows> terms;
+  for (int row = 0; row < kSummedRows; ++row) terms[row] = static_cast<const T*>(rows[row]);
+#pragma GCC ivdep
+  for (int64_t i = 0; i < count; ++i) {
+    T sum = static_cast<T*>(sums)[i];
+    for (const T* row : terms) sum += row[i];
+    static_cast<T*>(sums)[i] = sum;
+  }
+}
+
 Loop select_loop(DType dtype) {
   return visit_real_type(unsigned_of_size(itemsize(dtype)), []<class T>(T) -> Loop {
     if constexpr (std::is_unsigned_v<T>) return element_loop<Select, uint8_t, T, T>;
@@ -131,6 +143,10 @@ Loop select_loop(DType dtype) {
 }
 
 }  // namespace
+
+RowsAdder find_adder(DType dtype) {
+  return dtype == float32 ? add_rows<float> : dtype == float64 ? add_rows<double> : nullptr;
+}
 
 Loop find_scalar_arithmetic(Op op, DType dtype) {
   return dtype == float32   ? scalar_loop_for<float>(op)
@@ -172,6 +188,7 @@ namespace {
 
 HWY_EXPORT(find_arithmetic_loop);
 HWY_EXPORT(find_scalar_arithmetic);
+HWY_EXPORT(find_adder);
 
 template <int kBytes>
 void copy_elements(void* result, const void* a, const void*, const void*, int64_t count) {
@@ -200,6 +217,8 @@ Loop copy_loop(DType dtype) {
 Loop find_scalar_loop(ir::Op op, DType dtype) {
   return HWY_DYNAMIC_DISPATCH(find_scalar_arithmetic)(op, dtype);
 }
+
+RowsAdder find_rows_adder(DType dtype) { return HWY_DYNAMIC_DISPATCH(find_adder)(dtype); }
 
 Loop spread_loop(DType dtype) {
   ir::require(itemsize(dtype) <= 8, "a row's value is real");

@@ -24,6 +24,12 @@ Loop copy_loop(DType dtype);
 /// The loop that repeats the first element of its operand.
 Loop spread_loop(DType dtype);
 
+/// Adds kSummedRows rows of `count` elements to `sums`, each in its turn.
+inline constexpr int kSummedRows = 4;
+using RowsAdder = void (*)(void* sums, const void* const* rows, int64_t count);
+/// Null if there is none.
+RowsAdder find_rows_adder(DType dtype);
+
 Loop find_function_loop(ir::Function function, DType type);
 Loop find_row_loop(ir::Op op, DType type, bool squares = false);
 Loop find_cast_loop(DType from, DType to);

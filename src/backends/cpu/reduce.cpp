@@ -3,6 +3,7 @@
 // pairwise, in a tree that the shape and strides decide, and that threads have no part in.
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cstdlib>
 #include <optional>
@@ -30,18 +31,31 @@ bool lanes_are_outputs(const ReduceTask& task) {
   return outputs >= 16 && between_outputs != 0 && between_outputs < std::abs(strides.back());
 }
 
+/// Whether the reduction combines floats by that operation alone.
+bool combines_by(const ReduceTask& task, ir::Op op) {
+  const ir::Nodes& nodes = task.reduction->combine.nodes;
+  return nodes.size() == 3 && nodes[2].op == op &&
+         (nodes[2].type == float32 || nodes[2].type == float64);
+}
+
 /// The loop that folds a whole block to one element, for a plain sum or maximum of floats.
 Loop block_folder(const ReduceTask& task) {
-  const ir::Formula& combine = task.reduction->combine;
-  const ir::Node& node = combine.nodes.back();
-  const bool is_plain = combine.nodes.size() == 3 && (node.type == float32 || node.type == float64);
-  if (!is_plain || (node.op != ir::Op::kAdd && node.op != ir::Op::kMaximum)) return nullptr;
-  return find_row_loop(node.op == ir::Op::kAdd ? ir::Op::kRowSum : ir::Op::kRowMax, node.type);
+  const DType type = task.reduction->combine.inputs[0];
+  if (combines_by(task, ir::Op::kAdd)) return find_row_loop(ir::Op::kRowSum, type);
+  return combines_by(task, ir::Op::kMaximum) ? find_row_loop(ir::Op::kRowMax, type) : nullptr;
+}
+
+/// For a plain sum of the input as it lies.
+RowsAdder rows_adder(const ReduceTask& task) {
+  const bool is_plain = combines_by(task, ir::Op::kAdd) && task.reduction->start.is_identity() &&
+                        task.operands[0].in_memory();
+  return is_plain ? find_rows_adder(task.operands[0].dtype) : nullptr;
 }
 
 struct Plan {
   bool across;
   Loop folder;
+  RowsAdder adder;
   /// Whether each output is one call of the folder on the input as it lies.
   bool whole_rows;
   Tiling kept;
@@ -53,6 +67,7 @@ struct Plan {
   explicit Plan(const ReduceTask& task)
       : across(lanes_are_outputs(task)),
         folder(across ? nullptr : block_folder(task)),
+        adder(across ? rows_adder(task) : nullptr),
         whole_rows(folder != nullptr && task.reduction->start.is_identity() &&
                    task.shape.size() == task.kept_rank + 1 &&
                    task.operands[0].strides.back() == 1 && task.length() <= 2 * kBlockSize),
@@ -147,6 +162,9 @@ class Reducer {
       fill(accumulator(level, part), &identity_[part], width, itemsize(type_of(part)));
     }
     const int first_started = start_is_identity_ ? 0 : reduction_.start.input_count();
+    if (plan_.adder != nullptr && plan_.kept.in_place(0, outputs) != nullptr) {
+      for (; begin + kSummedRows <= end; begin += kSummedRows) add_rows(level, outputs, begin);
+    }
     Tile block;
     for (int64_t index = begin; index < end; ++index) {
       plan_.reduced.locate(index, outputs.offsets, block);
@@ -165,6 +183,17 @@ class Reducer {
       }
       combine_into(level, plan_.folder != nullptr ? 1 : block.size());
     }
+  }
+
+  /// Several streams keep the memory busier than one, and the sums are stored less often.
+  void add_rows(int level, const Tile& outputs, int64_t first) const {
+    std::array<const void*, kSummedRows> rows;
+    Tile block;
+    for (int i = 0; i < kSummedRows; ++i) {
+      plan_.reduced.locate(first + i, outputs.offsets, block);
+      rows[i] = plan_.kept.grid_of(0, block).data;
+    }
+    plan_.adder(accumulator(level, 0), rows.data(), outputs.size());
   }
 
   void fold_rows(const Tile& outputs) {
