@@ -7,6 +7,7 @@
 #include <limits>
 
 #include "core/host_complex.h"
+#include "core/interrupts.h"
 #include "linalg/host.h"
 
 namespace numweft::linalg::host {
@@ -76,6 +77,7 @@ class Iteration {
     constexpr int kMostSweeps = 300;
     const int64_t n = a_.side;
     for (int64_t column = 0; column + 2 < n; ++column) {
+      allow_interruption();
       for (int64_t row = n - 1; row > column + 1; --row) clear(row, column, n);
     }
     int sweeps = 0;
@@ -87,6 +89,7 @@ class Iteration {
         sweeps = 0;
       } else {
         if (++sweeps > kMostSweeps) return false;
+        allow_interruption();
         sweep(low, high, sweeps);
       }
     }

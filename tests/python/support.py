@@ -2,12 +2,14 @@
 
 import gc
 import os
+import signal
 import subprocess
 import sys
 
 import ml_dtypes
 import numpy as np
 import numweft as nw
+import pytest
 
 INTEGERS = ["int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"]
 FLOAT8 = ["float8_e4m3fn", "float8_e5m2"]
@@ -83,6 +85,25 @@ def run_python(code, **environment):
     )
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout.strip()
+
+
+def assert_interruptible(work):
+    """The signals that come during a call that does not look for them count as one."""
+    signals = []
+
+    def handle(number, _frame):
+        signals.append(number)
+        if len(signals) == 4:
+            raise KeyboardInterrupt
+
+    before = signal.signal(signal.SIGALRM, handle)
+    signal.setitimer(signal.ITIMER_REAL, 0.1, 0.1)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            work()
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, before)
 
 
 def kernels(work):

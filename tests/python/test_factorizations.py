@@ -6,12 +6,14 @@ import pytest
 import scipy.sparse
 from matrices import (
     FULL_PRECISION,
+    KINDS,
     adjoint,
     assert_orthonormal,
     assert_rebuilds,
     assert_small,
     assert_solves,
     matrices,
+    matrix,
     size_of,
 )
 from numweft import linalg
@@ -156,25 +158,41 @@ def assert_schur_form(t, has_blocks):
     assert not (below[..., 1:] & below[..., :-1]).any()
 
 
+def assert_schur(a, device, output="real"):
+    form = linalg.schur(put(a, device), output=output)
+    for t, z in [form, linalg.rsf2csf(*form)]:
+        assert t.device == z.device == nw.Device(device)
+        assert_schur_form(wide(t), nw.isdtype(t.dtype, "real floating"))
+        assert_orthonormal(z)
+        assert_rebuilds(wide(z) @ wide(t) @ adjoint(wide(z)), a)
+
+
+def assert_eig(a, device):
+    values, vectors = map(wide, linalg.eig(put(a, device)))
+    assert_small(wide(a) @ vectors - vectors * values[:, None], size_of(a) * size_of(vectors), a)
+    np.testing.assert_allclose(np.linalg.norm(vectors, axis=1), 1, rtol=1e-6)
+
+
+def assert_qz(a, b, device, output="real"):
+    aa, bb, q, z = linalg.qz(put(a, device), put(b, device), output)
+    assert_schur_form(wide(aa), nw.isdtype(aa.dtype, "real floating"))
+    assert_schur_form(wide(bb), False)
+    assert_orthonormal(q)
+    assert_orthonormal(z)
+    assert_rebuilds(wide(q) @ wide(aa) @ adjoint(wide(z)), a)
+    assert_rebuilds(wide(q) @ wide(bb) @ adjoint(wide(z)), b)
+
+
 def test_schur(device, dtype, sides):
-    for n in [n for n in sides if n != 300]:
-        a = hard_for_iteration(n, dtype)
-        form = linalg.schur(put(a, device))
-        for t, z in [form, linalg.rsf2csf(*form), linalg.schur(put(a, device), output="complex")]:
-            assert t.device == z.device == nw.Device(device)
-            assert_schur_form(wide(t), nw.isdtype(t.dtype, "real floating"))
-            assert_orthonormal(z)
-            assert_rebuilds(wide(z) @ wide(t) @ adjoint(wide(z)), a)
+    for n in [n for n in sides if n < 300]:
+        for output in ["real", "complex"]:
+            assert_schur(hard_for_iteration(n, dtype), device, output)
 
 
 def test_eig(device, dtype, sides):
-    for n in [n for n in sides if n != 300]:
+    for n in [n for n in sides if n < 300]:
         a = hard_for_iteration(n, dtype)
-        values, vectors = map(wide, linalg.eig(put(a, device)))
-        assert_small(
-            wide(a) @ vectors - vectors * values[:, None], size_of(a) * size_of(vectors), a
-        )
-        np.testing.assert_allclose(np.linalg.norm(vectors, axis=1), 1, rtol=1e-6)
+        assert_eig(a, device)
         gaps = abs(wide(linalg.eigvals(put(a[0], device))) - np.linalg.eigvals(wide(a[0]))[:, None])
         assert_small(gaps.min(1, initial=1)[None], size_of(a[0]), a)
 
@@ -183,13 +201,16 @@ def test_qz(device, dtype, sides):
     for n in [n for n in sides if n < 130]:
         a = hard_for_iteration(n, dtype)
         for b, output in [(a[::-1], "real"), (np.roll(a, 2, 0), "real"), (a.mT, "complex")]:
-            aa, bb, q, z = linalg.qz(put(a, device), put(b, device), output)
-            assert_schur_form(wide(aa), nw.isdtype(aa.dtype, "real floating"))
-            assert_schur_form(wide(bb), False)
-            assert_orthonormal(q)
-            assert_orthonormal(z)
-            assert_rebuilds(wide(q) @ wide(aa) @ adjoint(wide(z)), a)
-            assert_rebuilds(wide(q) @ wide(bb) @ adjoint(wide(z)), b)
+            assert_qz(a, b, device, output)
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("kind", KINDS)
+def test_iterations_at_size_1000(device, dtype, kind):
+    a = matrix(kind, 1000, 1000, dtype)[None]
+    assert_schur(a, device)
+    assert_eig(a, device)
+    assert_qz(a, matrix(KINDS[KINDS.index(kind) - 1], 1000, 1000, dtype)[None], device)
 
 
 def test_banded(device, dtype):

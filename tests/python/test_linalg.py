@@ -6,7 +6,7 @@ import pytest
 import scipy.linalg
 from matrices import FULL_PRECISION, adjoint, assert_orthonormal, matrix
 from numweft import linalg
-from support import assert_close, assert_same, normal, put, run_python, wide
+from support import assert_close, assert_interruptible, assert_same, normal, put, run_python, wide
 
 every_dtype = pytest.mark.parametrize("dtype", FULL_PRECISION)
 
@@ -290,3 +290,9 @@ def test_signm_gives_0_to_eigenvalues_on_the_imaginary_axis(device):
         for inner, signs in [(np.diag([0, 2, -1, 0]), [0, 1, -1, 0]), (rotation, [0, 0, 1, -1])]:
             found = linalg.signm(put(np.float32(mixing @ inner @ inverse), device))
             assert_agrees(found, mixing @ np.diag(signs) @ inverse)
+
+
+@pytest.mark.parametrize(("name", "arrays"), [("schur", 1), ("eigvals", 1), ("qz", 2)])
+def test_ctrl_c_stops_an_iteration_on_the_host(name, arrays):
+    a = put(normal(0, arrays, 4, 700, 700, dtype="complex128"), "cpu")
+    assert_interruptible(lambda: getattr(linalg, name)(*a))

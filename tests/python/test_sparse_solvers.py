@@ -1,5 +1,3 @@
-import signal
-
 import numpy as np
 import numweft as nw
 import pytest
@@ -8,7 +6,7 @@ import scipy.sparse.linalg as reference
 from numweft import sparse
 from numweft.sparse import linalg
 from sparse_matrices import convection_diffusion, finest, ours, poisson, residual_of, with_phases
-from support import assert_close, launches, normal, put, wide
+from support import assert_close, assert_interruptible, launches, normal, put, wide
 
 HERMITIAN = ["cg", "minres"]
 GENERAL = ["cgs", "bicgstab", "gmres", "lgmres", "qmr"]
@@ -205,11 +203,7 @@ def test_bad_arguments():
 
 def test_ctrl_c_stops_a_long_solver():
     a, b = ours(poisson(300), "cpu"), nw.ones(90000, dtype="float64", device="cpu")
-    before = signal.signal(signal.SIGALRM, signal.default_int_handler)
-    signal.setitimer(signal.ITIMER_REAL, 0.2)
-    with pytest.raises(KeyboardInterrupt):
-        linalg.jacobi(a, b, omega=1e-9, maxiter=10**15)
-    signal.signal(signal.SIGALRM, before)
+    assert_interruptible(lambda: linalg.jacobi(a, b, omega=1e-9, maxiter=10**15))
 
 
 def iterations_with(a, b, m, rtol):
