@@ -19,9 +19,9 @@ def configurations(monkeypatch, x, y, kernel, **options):
 @pytest.mark.parametrize(
     "layouts", list(itertools.product(["aligned_rows", "aligned_columns"], repeat=2))
 )
-def test_whole_products(gpu, monkeypatch, layouts, shard):
+def test_whole_products(gpu, monkeypatch, request, layouts, shard):
     # Several tiles for each multiprocessor, more steps than stages, and ragged edges.
-    batch = 1 if gpu.startswith("webgpu") else 45
+    batch = 1 if gpu.startswith("webgpu") or request.config.getoption("small") else 45
     a, b = whole(1, batch, 331, 843, dtype="float16"), whole(2, 843, 520, dtype="float16")
     x, y = LAYOUTS[layouts[0]](a, gpu), LAYOUTS[layouts[1]](b, gpu)
     expected = (a.astype("float32") @ b.astype("float32")).astype("float16")

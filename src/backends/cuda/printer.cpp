@@ -1,5 +1,6 @@
 #include "backends/cuda/printer.h"
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <iterator>
@@ -181,6 +182,12 @@ std::string_view type_name(DType dtype) {
                                                              "Complex<float>",
                                                              "Complex<double>"};
   return kNames[static_cast<size_t>(dtype)];
+}
+
+std::string entry_name(const ir::Kernel& kernel) {
+  const bool shares = std::ranges::any_of(
+      kernel.nodes, [](const ir::Node& node) { return node.op == Op::kShared; });
+  return (shares ? "numweft_" : "numweft_unshared_") + kernel.name;
 }
 
 std::string print_kernel(const ir::Kernel& kernel) {
