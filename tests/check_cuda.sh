@@ -20,10 +20,11 @@ esac
 children=
 for shard in $(seq 0 $((shards - 1))); do
   # Left alone, all the sanitizers would share ten ports. Some tests make the driver refuse a call
-  # on purpose. The host's stack would be saved at every launch.
+  # on purpose. The host's stack would be saved at every launch. A forked child aborts under them.
   compute-sanitizer --tool "$tool" $options --error-exitcode 1 --port $((49152 + 10 * shard)) \
     --target-processes all --report-api-errors no --show-backtrace device \
-    python3 -m pytest -q "--shard=$shard/$shards" -k cuda -m "not needs_plain_build" "$@" &
+    python3 -m pytest -q "--shard=$shard/$shards" -k "cuda and not forked" \
+    -m "not needs_plain_build" "$@" &
   children="$children $!"
 done
 trap 'kill $children' INT TERM

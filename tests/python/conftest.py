@@ -64,6 +64,11 @@ def hopper(request):
 
 
 @pytest.fixture
+def small(request):
+    return request.config.getoption("small")
+
+
+@pytest.fixture
 def restore_threads():
     before = nw.get_num_threads()
     yield

@@ -19,9 +19,9 @@ def configurations(monkeypatch, x, y, kernel, **options):
 @pytest.mark.parametrize(
     "layouts", list(itertools.product(["aligned_rows", "aligned_columns"], repeat=2))
 )
-def test_whole_products(gpu, monkeypatch, request, layouts, shard):
+def test_whole_products(gpu, monkeypatch, small, layouts, shard):
     # Several tiles for each multiprocessor, more steps than stages, and ragged edges.
-    batch = 1 if gpu.startswith("webgpu") or request.config.getoption("small") else 45
+    batch = 1 if gpu.startswith("webgpu") or small else 45
     a, b = whole(1, batch, 331, 843, dtype="float16"), whole(2, 843, 520, dtype="float16")
     x, y = LAYOUTS[layouts[0]](a, gpu), LAYOUTS[layouts[1]](b, gpu)
     expected = (a.astype("float32") @ b.astype("float32")).astype("float16")
@@ -71,9 +71,9 @@ def test_epilogues(gpu, monkeypatch, shard, n):
         ("bfloat16", {}),
     ],
 )
-def test_other_inputs_and_ragged_results(hopper, monkeypatch, dtype, options, shard):
+def test_other_inputs_and_ragged_results(hopper, monkeypatch, small, dtype, options, shard):
     kernel = "wmma" if dtype == "float64" else "wgmma"
-    for batch, m, n, k in [(12, 331, 519, 843), (1, 21, 136, 1400)]:
+    for batch, m, n, k in [(1 if small else 12, 331, 519, 843), (1, 21, 136, 1400)]:
         a, b = whole(5, batch, m, k, dtype=dtype), whole(6, batch, k, n, dtype=dtype)
         x, y = put(a, hopper), put(b, hopper)
         expected = exact_product(a, b, options.get("out_dtype"))
