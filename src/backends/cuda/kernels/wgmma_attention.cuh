@@ -12,6 +12,9 @@ using hopper::Descriptor;
 using hopper::TensorMap;
 
 constexpr int kConsumerWarps = 4 * kWarpgroups;
+/// Threads read the statistics themselves. racecheck does not see that a warp's first lane speaks
+/// for the others, so each of them then releases a stage.
+constexpr int kReleasingLanes = kOwnsKeys ? 32 : 1;
 /// With the products of one warpgroup at a time, they fall beside the other's softmax.
 constexpr bool kTakesTurns = kIsForward && kWarpgroups == 2;
 template <int kColumns>
@@ -117,7 +120,7 @@ struct Engine {
   }
   NUMWEFT_DEVICE void release(u32 stage) const {
     __syncwarp();
-    if (threadIdx.x % 32 == 0) ring.empty(stage).arrive();
+    if (threadIdx.x % 32 < kReleasingLanes) ring.empty(stage).arrive();
   }
   NUMWEFT_DEVICE const float* statistics() const {
     return reinterpret_cast<const float*>(ring.memory + statistics_offset(ring.stage));
@@ -178,7 +181,7 @@ extern "C" __global__ void __launch_bounds__(128 * kWarpgroups + 128, 1)
   const int warp = __shfl_sync(~0U, threadIdx.x / 32, 0);
   if (threadIdx.x <= kStages) {
     ring.full(threadIdx.x).initialize(kOwnsKeys && threadIdx.x < kStages ? 33 : 1);
-    ring.empty(threadIdx.x).initialize(kConsumerWarps);
+    ring.empty(threadIdx.x).initialize(kConsumerWarps * kReleasingLanes);
     hopper::publish_barriers();
   } else if (threadIdx.x == 32) {
     for (int which = 0; which < kOwnArrays; ++which) hopper::prefetch(maps.own[which]);
