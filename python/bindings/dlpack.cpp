@@ -118,7 +118,11 @@ void bind_dlpack(nb::module_& module, TensorClass& tensor) {
         const AsArrayOptions options{.device = device.get("from_dlpack"),
                                      .copy = copy.get("from_dlpack")};
         const Tensor view = borrow_by_dlpack(object);
-        return without_gil([&] { return asarray(view, options); });
+        const bool is_foreign = as_tensor(object) == nullptr;
+        return without_gil([&] {
+          return asarray(is_foreign ? with_plain_bools("from_dlpack", view, options.copy) : view,
+                         options);
+        });
       },
       nb::arg(), nb::kw_only(), optional("device"), optional("copy"),
       "An array that shares the memory of another library's, on the CPU or on CUDA.");

@@ -25,6 +25,10 @@ Tensor borrow_by_dlpack(nb::handle object);
 /// is a CUDA device.
 Tensor borrow_by_cuda_array_interface(nb::handle object, std::optional<Device> named);
 
+/// Another library's memory as it is, unless it is bools on the host with bytes other than 0 and 1.
+/// Those get a read-only copy.
+Tensor with_plain_bools(std::string_view name, const Tensor& view, std::optional<bool> copy);
+
 /// Whether the dtype is one that NumPy has only through the ml_dtypes package.
 constexpr bool needs_ml_dtypes(DType dtype) {
   return dtype == bfloat16 || dtype == float8_e4m3fn || dtype == float8_e5m2;

@@ -142,7 +142,10 @@ Tensor import_array(nb::handle object, const AsArrayOptions& options) {
     throw TypeError(std::string("asarray: a ") + nb::inst_name(object).c_str() +
                     " is not a number, a sequence or an array");
   }
-  return without_gil([&] { return asarray(view, conversion); });
+  const bool is_foreign = as_tensor(object) == nullptr;
+  return without_gil([&] {
+    return asarray(is_foreign ? with_plain_bools("asarray", view, options.copy) : view, conversion);
+  });
 }
 
 void bind_import(nb::module_& module) {

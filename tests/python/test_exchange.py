@@ -19,6 +19,35 @@ def test_round_trips(device, dtype):
         assert_same(same, a[::-1, ::2])
 
 
+@pytest.mark.parametrize("borrow", [nw.asarray, nw.from_dlpack])
+def test_any_byte_but_zero_is_true(device, borrow):
+    stored = np.random.default_rng(0).choice(np.uint8([0, 1, 2, 255]), (5, 150))
+    stored[0, 0], before = 255, stored[1:].copy()
+    mask = stored.view(bool)
+    for a in [mask, mask.T, mask[::-2, ::3], mask[0, 0, ...], mask[:0]]:
+        x, expected = borrow(a, device=device), a.view(np.uint8) != 0
+        assert_same(x.astype(nw.int32), expected.astype(np.int32))
+        assert_same(~x, ~expected)
+        assert_same(nw.nonzero(x.reshape(-1))[0], np.flatnonzero(expected))
+    assert_same(stored[1:], before)
+
+
+@pytest.mark.parametrize("borrow", [nw.asarray, nw.from_dlpack])
+def test_bools_that_cannot_be_shared_lose_no_write(borrow):
+    stored = np.zeros((2, 200), np.uint8)
+    stored[1, 70] = 255
+    mask = stored.view(bool)
+    with pytest.raises(ValueError, match="bytes other than 0 and 1"):
+        borrow(mask, copy=False)
+    with pytest.raises(ValueError, match="read-only"):
+        borrow(mask)[0, 0] = True
+    own = borrow(mask, copy=True)
+    own[0, 0] = True
+    assert own.sum().item() == 2
+    # Only the bytes of the view count.
+    assert np.shares_memory(borrow(mask[:, 1::2], copy=False).numpy(), stored)
+
+
 def test_large_transfers(gpu):
     a = normal(2, 9_000_001)
     assert_same(nw.asarray(a, device=gpu), a)
