@@ -59,6 +59,14 @@ def test_rows_of_every_length(device, dtype, length):
     assert_close(nw.nn.rms_norm(x, weight), scaled(a) * w, **limits)
 
 
+@pytest.mark.parametrize("length", [65536, 65537])
+def test_sums_of_long_rows_do_not_drift(device, length):
+    a = np.full((3, length), 0.1, np.float32)
+    a[:, 0] = 1
+    assert_close(nw.nn.softmax(put(a, device)), special.softmax(wide(a), axis=-1))
+    assert_close(nw.nn.rms_norm(put(a, device)), scaled(wide(a)))
+
+
 @pytest.mark.parametrize("length", [96, 20001])
 def test_added_norms_return_the_sum(device, length):
     a, b = normal(7, 5, length), normal(8, 5, length)

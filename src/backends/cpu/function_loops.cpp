@@ -1,6 +1,7 @@
 // The named functions, and the folds of a row. Highway's functions are wrong for NaN and out of
 // range, so these are SLEEF's.
 
+#include <array>
 #include <limits>
 #include <numbers>
 
@@ -105,6 +106,15 @@ void row_loop(void* result, const void* a, const void* /*b*/, const void* /*c*/,
   const hn::ScalableTag<T> tag;
   const auto lanes = static_cast<int64_t>(hn::Lanes(tag));
   const T* x = static_cast<const T*>(a);
+  // Halves keep the error of a long sum from growing with its length.
+  if (kSums && count > 8192) {
+    const int64_t half = count / 128 * 64;
+    std::array<T, 2> sums;
+    row_loop<T, kSums, kSquares>(sums.data(), x, nullptr, nullptr, half);
+    row_loop<T, kSums, kSquares>(&sums[1], x + half, nullptr, nullptr, count - half);
+    *static_cast<T*>(result) = sums[0] + sums[1];
+    return;
+  }
   const auto identity = hn::Set(tag, kSums ? T{0} : -std::numeric_limits<T>::infinity());
   // A vector maximum may drop NaN, so it is looked for apart.
   auto is_nan = hn::MaskFalse(tag);

@@ -83,9 +83,9 @@ void map(const MapTask& task) {
 }
 
 bool rows(const RowsTask& task) {
-  // Shorter rows are mostly calls of loops, and the blocks of longer ones overflow the L2 cache.
+  // Shorter rows are mostly calls of loops, and the blocks of longer ones overflow the caches.
   const int64_t length = task.row_length();
-  if (length < 32 || length > 8192) return false;
+  if (length < 32 || length > 65536) return false;
   const Tiling outer(task.shape, task.operands, 0, task.outer_rank(), 1);
   const Tiling row(task.shape, task.operands, task.outer_rank(), task.shape.size(), length);
   if (row.count() > 1) return false;
