@@ -37,6 +37,20 @@ const Combiner& find_combiner(const std::string& name, DType dtype) {
   return found;
 }
 
+Tensor set_positions(const Tensor& is_set) {
+  if (is_set.size() == 0) return empty({0}, {int64, is_set.device()});
+  // A CPU selects in one pass. On a GPU each thread looks for its own, the same way as its
+  // neighbours.
+  if (is_set.device().is_cpu()) {
+    // Stray bytes in shared memory must not make it read past the end.
+    const int64_t count = std::min(count_nonzero(is_set).item<int64_t>(), is_set.size());
+    return select_first(is_set, count, true).indices;
+  }
+  const DType counter = is_set.size() > INT32_MAX ? int64 : int32;
+  const Tensor seen = cumulative_sum(is_set, {.dtype = counter});
+  return search(seen, arange(seen[-1].item<int64_t>(), {counter, is_set.device()}), true);
+}
+
 }  // namespace
 
 Tensor take(const Tensor& x, const Tensor& indices, std::optional<int64_t> axis) {
@@ -95,20 +109,7 @@ Tensor scatter_reduce(const Tensor& x, const Tensor& indices, const Operand& val
 std::vector<Tensor> nonzero(const Tensor& x) {
   require_readable("nonzero", x);
   if (x.ndim() == 0) fail<ValueError>("nonzero: an array without dimensions has no positions");
-  const Tensor is_set = astype(x, bool_, {.copy = false}).reshape({-1});
-  const bool is_cpu = x.device().is_cpu();
-  const DType counter = is_cpu || x.size() > INT32_MAX ? int64 : int32;
-  const Tensor seen = cumulative_sum(is_set, {.dtype = counter});
-  const int64_t count = x.size() > 0 ? seen[-1].item<int64_t>() : 0;
-  Tensor flat = arange(count, {counter, x.device()});
-  // Looking takes less memory than moving all. It takes less time too, for a few, or on a GPU,
-  // where neighbouring threads go the same way.
-  if (count < x.size() / 16 || !is_cpu) {
-    flat = search(seen, flat, true);
-  } else {
-    scatter_vector(flat, where(is_set, seen - 1, IndexTask::kSkip),
-                   arange(x.size(), {int64, x.device()}));
-  }
+  Tensor flat = set_positions(astype(x, bool_, {.copy = false}).reshape({-1}));
   std::vector<Tensor> positions(x.ndim());
   for (int d = x.ndim() - 1; d > 0; --d) {
     positions[d] = flat % x.shape()[d];

@@ -56,6 +56,26 @@ def test_sorts_are_stable_at_every_length(device, dtype, descending):
         )
 
 
+@pytest.mark.usefixtures("restore_threads")
+@pytest.mark.parametrize("dtype", ["int64", "float32", "float64"])
+@pytest.mark.parametrize("threads", [2, 4, 7])
+def test_threads_share_a_long_row(dtype, threads):
+    nw.set_num_threads(threads)
+    for shape in [(32768,), (250_001,), (3, 70_001)]:
+        tied = with_ties(2, shape, dtype)
+        for a in [
+            tied,
+            np.sort(tied),
+            np.ones(shape, dtype),
+            (normal(3, *shape) * 1e6).astype(dtype),
+        ]:
+            x, order = nw.asarray(a, device="cpu"), stable_order(a, False)
+            assert_same(nw.argsort(x), order)
+            assert_same_bits(nw.sort(x), np.take_along_axis(a, order, -1))
+            count = shape[-1] // 5
+            assert_same(nw.topk(x, count, largest=False).indices, order[..., :count])
+
+
 def test_any_axis_and_complex_numbers(device):
     for dtype in ["float32", "complex64"]:
         a = whole(2, 9, 30, 4, dtype=dtype)

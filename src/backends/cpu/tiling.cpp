@@ -14,8 +14,10 @@ template <class T>
 void write_offsets(std::byte* block, const Tile& tile, int64_t first, int64_t row_stride,
                    int64_t column_stride) {
   auto* out = reinterpret_cast<T*>(block);
+  // Read once, since a store could be to the tile for all that the compiler knows.
+  const int64_t columns = tile.columns;
   for (int64_t row = 0; row < tile.rows; ++row, first += row_stride) {
-    for (int64_t i = 0; i < tile.columns; ++i) *out++ = static_cast<T>(first + i * column_stride);
+    for (int64_t i = 0; i < columns; ++i) *out++ = static_cast<T>(first + i * column_stride);
   }
 }
 
