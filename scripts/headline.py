@@ -5,16 +5,16 @@ from pathlib import Path
 DOCS = Path(__file__).parents[1] / "docs"
 # Each bar's label, a text that is first found in its row, and which number of the row it takes.
 BARS = [
-    ("Compiled step of a small network", "**Compiled training step**", -3),
+    ("Compiled step of a small network", "**Compiled training step**", 1),
     ("16-bit products, random ragged shapes", "16-bit, ragged", -2),
     ("GPT-2 forward pass", "Forward pass of 8", 2),
     ("float32 products", "**`float32` products**", -1),
-    ("float32 conv2d", "conv2d, 32", -2),
+    ("float32 conv2d", "conv2d, 32", 1),
     ("16-bit products, common shapes", "**16-bit products**", -1),
     ("16-bit products, random aligned shapes", "16-bit, multiples of 8", -2),
     ("Attention", "**Attention**", 2),
-    ("Cholesky", "Cholesky 4096", -2),
-    ("eigh", "eigh 1024", -2),
+    ("Cholesky", "Cholesky 4096", 1),
+    ("eigh", "eigh 1024", 1),
 ]
 LEFT, UNIT, STEP = 270, 100, 22
 
