@@ -117,12 +117,7 @@ void bind_dlpack(nb::module_& module, TensorClass& tensor) {
       [](nb::handle object, Argument<MaybeDevice> device, Argument<MaybeBool> copy) {
         const AsArrayOptions options{.device = device.get("from_dlpack"),
                                      .copy = copy.get("from_dlpack")};
-        const Tensor view = borrow_by_dlpack(object);
-        const bool is_foreign = as_tensor(object) == nullptr;
-        return without_gil([&] {
-          return asarray(is_foreign ? with_plain_bools("from_dlpack", view, options.copy) : view,
-                         options);
-        });
+        return adopt("from_dlpack", object, borrow_by_dlpack(object), options);
       },
       nb::arg(), nb::kw_only(), optional("device"), optional("copy"),
       "An array that shares the memory of another library's, on the CPU or on CUDA.");

@@ -29,6 +29,10 @@ Tensor borrow_by_cuda_array_interface(nb::handle object, std::optional<Device> n
 /// Those get a read-only copy.
 Tensor with_plain_bools(std::string_view name, const Tensor& view, std::optional<bool> copy);
 
+/// `asarray` of a view of the object's memory.
+Tensor adopt(std::string_view name, nb::handle object, const Tensor& view,
+             const AsArrayOptions& options);
+
 /// Whether the dtype is one that NumPy has only through the ml_dtypes package.
 constexpr bool needs_ml_dtypes(DType dtype) {
   return dtype == bfloat16 || dtype == float8_e4m3fn || dtype == float8_e5m2;

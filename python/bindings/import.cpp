@@ -108,6 +108,14 @@ void check_copy_allowed(const AsArrayOptions& options, nb::handle object) {
 
 }  // namespace
 
+Tensor adopt(std::string_view name, nb::handle object, const Tensor& view,
+             const AsArrayOptions& options) {
+  const bool is_foreign = as_tensor(object) == nullptr;
+  return without_gil([&] {
+    return asarray(is_foreign ? with_plain_bools(name, view, options.copy) : view, options);
+  });
+}
+
 Tensor import_array(nb::handle object, const AsArrayOptions& options) {
   PyObject* const pointer = object.ptr();
   AsArrayOptions conversion = options;
@@ -142,10 +150,7 @@ Tensor import_array(nb::handle object, const AsArrayOptions& options) {
     throw TypeError(std::string("asarray: a ") + nb::inst_name(object).c_str() +
                     " is not a number, a sequence or an array");
   }
-  const bool is_foreign = as_tensor(object) == nullptr;
-  return without_gil([&] {
-    return asarray(is_foreign ? with_plain_bools("asarray", view, options.copy) : view, conversion);
-  });
+  return adopt("asarray", object, view, conversion);
 }
 
 void bind_import(nb::module_& module) {
