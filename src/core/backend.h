@@ -7,6 +7,7 @@
 
 #include "core/function_ref.h"
 #include "core/primitives.h"
+#include "core/spectrum.h"
 #include "numweft/products.h"
 #include "numweft/runtime.h"
 
@@ -124,6 +125,8 @@ class Backend {
   virtual void attend_backward(const AttentionTask& task, const AttentionGradients& gradients) = 0;
   virtual void fft(const FftTask& task) = 0;
   virtual void panel(const PanelTask& task) = 0;
+  /// Nothing if the device leaves it to be composed of panel steps and products.
+  virtual std::optional<Spectrum> spectrum(const SpectrumTask& /*task*/) { return std::nullopt; }
   virtual void sparse_product(const SparseProductTask& task) = 0;
   /// Null if the device leaves it to be composed of sorts.
   using SparseMerge = SparseRows (*)(const SparseMergeTask&);

@@ -54,16 +54,11 @@ EigResult jacobi_eigh(const Tensor& a) {
   return {real_part(diagonal_row(work)), rows(work, n)};
 }
 
-EigResult eigh(const Tensor& a, bool wants_vectors) {
-  const Tensor unit = unit_of(a);
+Spectrum composed_eigh(const Tensor& a, bool wants_vectors) {
   const bool is_small = rows_of(a) <= kJacobiSide;
-  const EigResult found = is_small ? jacobi_eigh(a / unit) : reduced_eigh(a / unit, wants_vectors);
-  // One element that is not finite leaves no eigenvalue defined.
-  const Tensor values =
-      sort(found.eigenvalues) * where(all(isfinite(a), {{1, 2}, true}), unit, NAN);
-  if (!wants_vectors) return {values, {}};
-  return {values, is_small ? take_along_axis(found.eigenvectors, argsort(found.eigenvalues), 2)
-                           : found.eigenvectors};
+  const auto [values, vectors] = is_small ? jacobi_eigh(a) : reduced_eigh(a, wants_vectors);
+  if (!wants_vectors) return {sort(values)};
+  return {sort(values), is_small ? take_along_axis(vectors, argsort(values), 2) : vectors};
 }
 
 }  // namespace numweft::linalg::spectral

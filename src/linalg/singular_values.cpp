@@ -82,28 +82,17 @@ SvdResult by_polar_factor(const Tensor& a, bool wants_vectors) {
 
 }  // namespace
 
-SvdResult svd(const Tensor& a, bool wants_vectors) {
-  const int64_t n = columns_of(a);
-  const Tensor unit = unit_of(a);
-  Tensor square = a / unit;
-  std::optional<blocked::Reflectors> tall;
-  if (rows_of(a) > n) {
-    tall = blocked::Reflectors::of(column_major(square));
-    square = triu(rows(tall->packed, 0, n));
-  }
-  SvdResult result =
-      n <= kJacobiSide ? by_rotations(square) : by_polar_factor(square, wants_vectors);
-  result.s =
-      sort(result.s, {.descending = true}) * where(all(isfinite(a), {{1, 2}, true}), unit, NAN);
-  if (!wants_vectors) return result;
+Spectrum composed_svd(const Tensor& a, bool wants_vectors) {
+  const auto [directions, lengths, v] =
+      columns_of(a) <= kJacobiSide ? by_rotations(a) : by_polar_factor(a, wants_vectors);
+  const Tensor values = sort(lengths, {.descending = true});
+  if (!wants_vectors) return {values};
   // This leaves the columns that are sound, and completes them to an orthonormal set.
-  const auto reflectors = blocked::Reflectors::of(column_major(result.u));
-  result.u = zeros(a.shape(), same_kind(a));
-  const Tensor top = rows(result.u, 0, n);
-  reflectors.form(top);
-  where(real_part(diagonal_row(reflectors.packed)) < 0, -top, top, {top});
-  if (tall) tall->apply(result.u);
-  return result;
+  const auto reflectors = blocked::Reflectors::of(column_major(directions));
+  const Tensor u = empty(a.shape(), same_kind(a));
+  reflectors.form(u);
+  where(real_part(diagonal_row(reflectors.packed)) < 0, -u, u, {u});
+  return {values, u, v};
 }
 
 }  // namespace numweft::linalg::spectral

@@ -59,6 +59,8 @@ def test_the_same_bits_on_every_run_and_any_threads(device, restore_threads):
             nw.grad(lambda y: nn.layer_norm(y)[nw.argmax(y, axis=0)].prod(axis=0).sum())(x),
             nn.attention(*[x[None, None]] * 3, causal=True),
             nw.linalg.qr(x[:, :40])[1],
+            *nw.linalg.svd(x, full_matrices=False),
+            *nw.linalg.eigh(x[:, : len(x)]),
             nw.fft.rfft(x),
             nw.random.default_rng(0, device).standard_normal(x.shape),
         ]

@@ -145,6 +145,26 @@ def test_structured_and_badly_scaled_spectra(device, dtype, sides):
             assert_svd(np.asarray(stack, dtype), device)
 
 
+def test_spectra_of_elements_from_the_whole_range(dtype):
+    """Bands with zeros, and with elements whose squares vanish, are where an iteration stalls."""
+    generator, info = np.random.default_rng(0), np.finfo(dtype)
+    for n, count in [(2, 300), (5, 200), (33, 20), (270, 1)]:
+        dense = wide(normal(n, count, n, n, dtype=dtype))
+        band = np.triu(np.tril(dense, 1))
+        rising = np.geomspace(info.tiny, 1, n, dtype=float)[:, None]
+        scattered = float(info.tiny) ** generator.random(dense.shape)
+        for a in [
+            band * rising,
+            band * rising[::-1],
+            band * scattered + np.eye(n) * (np.arange(n) == n // 2),
+            dense * scattered + np.eye(n) * (np.arange(n) == 0),
+            np.round(band),
+            np.eye(n) + band * 3 * info.eps,
+        ]:
+            assert_svd(a.astype(dtype), "cpu")
+            assert_eigh((a + adjoint(a)).astype(dtype), "cpu")
+
+
 def hard_for_iteration(n, dtype):
     cycle = np.roll(np.eye(n), 1, 0)
     return np.concatenate(

@@ -92,6 +92,9 @@ class CpuBackend final : public Backend {
   }
   void fft(const FftTask& task) override { cpu::fft(task); }
   void panel(const PanelTask& task) override { cpu::panel(task); }
+  std::optional<Spectrum> spectrum(const SpectrumTask& task) override {
+    return cpu::spectrum(task);
+  }
   void sparse_product(const SparseProductTask& task) override { cpu::sparse_product(task); }
   SparseMerge sparse_merge() const override { return merge_sparse; }
   void substitute(const SubstitutionTask& task) override { cpu::substitute(task); }
