@@ -35,7 +35,7 @@ bool reduce_to_schur_form(const Pencil<double>& pencil);
 bool reduce_to_schur_form(const Pencil<Complex>& pencil);
 
 /// Makes each 2 by 2 block of a real Schur form triangular.
-void split_blocks(const Matrix<Complex>& t, const Matrix<Complex>& z_transposed);
+void split_blocks(const Matrix<Complex>& form, const Matrix<Complex>& z_transposed);
 
 /// Scales by powers of two, `a` to D⁻¹ a D, so that each row is about as large as its column.
 void balance(const Matrix<double>& a, double* scales);

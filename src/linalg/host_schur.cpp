@@ -8,45 +8,13 @@
 
 #include "core/host_complex.h"
 #include "core/interrupts.h"
-#include "linalg/host.h"
+#include "linalg/host_rotations.h"
 
 namespace numweft::linalg::host {
 namespace {
 
 constexpr double kEpsilon = std::numeric_limits<double>::epsilon();
 constexpr double kTiny = std::numeric_limits<double>::min() / kEpsilon;
-
-template <class T>
-struct Rotation {
-  double cosine;
-  T sine;
-
-  /// The one that takes (x, y) to (r, 0).
-  static Rotation clearing(T x, T y) {
-    if (y == T()) return {1, 0};
-    if (x == T()) return {0, 1};
-    const double length = std::hypot(std::abs(x), std::abs(y));
-    return {std::abs(x) / length, x / std::abs(x) * conjugate(y) / length};
-  }
-
-  Rotation conjugated() const { return {cosine, conjugate(sine)}; }
-
-  void apply(T& x, T& y) const {
-    const T first = cosine * x + times(sine, y);
-    y = cosine * y - times(conjugate(sine), x);
-    x = first;
-  }
-  /// To rows k and k + 1, from a column on.
-  void on_rows(const Matrix<T>& m, int64_t k, int64_t first = 0) const {
-    const Rotation local = *this;
-    for (int64_t j = first; j < m.side; ++j) local.apply(m(k, j), m(k + 1, j));
-  }
-  /// To columns k and k + 1, down to a row.
-  void on_columns(const Matrix<T>& m, int64_t k, int64_t last) const {
-    const Rotation local = *this;
-    for (int64_t i = 0; i <= last && i < m.side; ++i) local.apply(m(i, k), m(i, k + 1));
-  }
-};
 
 template <class T>
 struct Block {
@@ -71,11 +39,14 @@ template <class T>
 class Iteration {
  public:
   explicit Iteration(const Pencil<T>& pencil)
-      : a_(pencil.a), b_(pencil.b), q_(pencil.q_transposed), z_(pencil.z_transposed) {}
+      : a_(pencil.a),
+        b_(pencil.b),
+        q_(RotatedMatrix<T>::transpose_of(pencil.q_transposed)),
+        z_(RotatedMatrix<T>::transpose_of(pencil.z_transposed)) {}
 
   bool run() {
     constexpr int kMostSweeps = 300;
-    const int64_t n = a_.side;
+    const int64_t n = a_.side();
     for (int64_t column = 0; column + 2 < n; ++column) {
       allow_interruption();
       for (int64_t row = n - 1; row > column + 1; --row) clear(row, column, n);
@@ -93,28 +64,29 @@ class Iteration {
         sweep(low, high, sweeps);
       }
     }
+    for (RotatedMatrix<T>* const each : {&a_, &b_, &q_, &z_}) each->settle();
     return true;
   }
 
  private:
   static constexpr bool kIsReal = std::is_same_v<T, double>;
 
-  bool is_pencil() const { return b_.data != nullptr; }
+  bool is_pencil() const { return b_.side() > 0; }
 
   void rotate_rows(const Rotation<T>& rotation, int64_t k, int64_t first_column) {
-    rotation.on_rows(a_, k, first_column);
-    rotation.on_rows(b_, k, k);
-    rotation.conjugated().on_rows(q_, k);
+    a_.rotate_rows(rotation, k, first_column);
+    b_.rotate_rows(rotation, k, k);
+    q_.rotate_columns(rotation.conjugated(), k);
   }
 
   void rotate_columns(const Rotation<T>& rotation, int64_t k, int64_t last_row) {
-    rotation.on_columns(a_, k, last_row);
-    rotation.on_columns(b_, k, k + 1);
-    rotation.on_rows(z_, k);
+    a_.rotate_columns(rotation, k, last_row);
+    b_.rotate_columns(rotation, k, k + 1);
+    z_.rotate_columns(rotation, k);
   }
 
   /// Clears an element of `m` with the one to its right.
-  void clear_from_right(const Matrix<T>& m, int64_t row, int64_t column, int64_t last_row) {
+  void clear_from_right(const RotatedMatrix<T>& m, int64_t row, int64_t column, int64_t last_row) {
     const auto rotation = Rotation<T>::clearing(m(row, column + 1), m(row, column));
     rotate_columns({rotation.cosine, -conjugate(rotation.sine)}, column, last_row);
     m(row, column) = 0;
@@ -217,10 +189,10 @@ class Iteration {
     }
   }
 
-  Matrix<T> a_;
-  Matrix<T> b_;
-  Matrix<T> q_;
-  Matrix<T> z_;
+  RotatedMatrix<T> a_;
+  RotatedMatrix<T> b_;
+  RotatedMatrix<T> q_;
+  RotatedMatrix<T> z_;
 };
 
 template <class T>
@@ -262,8 +234,10 @@ bool reduce_to_schur_form(const Pencil<Complex>& pencil) { return Iteration(penc
 void balance(const Matrix<double>& a, double* scales) { balance_any(a, scales); }
 void balance(const Matrix<Complex>& a, double* scales) { balance_any(a, scales); }
 
-void split_blocks(const Matrix<Complex>& t, const Matrix<Complex>& z_transposed) {
-  for (int64_t k = 0; k + 1 < t.side; ++k) {
+void split_blocks(const Matrix<Complex>& form, const Matrix<Complex>& z_transposed) {
+  RotatedMatrix t(form);
+  auto z = RotatedMatrix<Complex>::transpose_of(z_transposed);
+  for (int64_t k = 0; k + 1 < t.side(); ++k) {
     if (t(k + 1, k) == 0.0) continue;
     const Block<Complex> given{t(k, k), t(k, k + 1), t(k + 1, k), t(k + 1, k + 1)};
     const Block<Complex> m = given.over(given.size());
@@ -272,13 +246,15 @@ void split_blocks(const Matrix<Complex>& t, const Matrix<Complex>& z_transposed)
     if (root.imag() < 0) root = -root;
     const Complex middle = (given.a + given.d) / 2.0;
     const auto rotation = Rotation<Complex>::clearing((given.a - given.d) / 2.0 + root, given.c);
-    rotation.on_rows(t, k, k);
-    rotation.conjugated().on_columns(t, k, k + 1);
-    rotation.conjugated().on_rows(z_transposed, k);
+    t.rotate_rows(rotation, k, k);
+    t.rotate_columns(rotation.conjugated(), k, k + 1);
+    z.rotate_columns(rotation.conjugated(), k);
     t(k, k) = middle + root;
     t(k + 1, k + 1) = middle - root;
     t(k + 1, k) = 0;
   }
+  t.settle();
+  z.settle();
 }
 
 }  // namespace numweft::linalg::host

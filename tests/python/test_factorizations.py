@@ -218,7 +218,7 @@ def test_eig(device, dtype, sides):
 
 
 def test_qz(device, dtype, sides):
-    for n in [n for n in sides if n < 130]:
+    for n in [n for n in sides if n < 300]:
         a = hard_for_iteration(n, dtype)
         for b, output in [(a[::-1], "real"), (np.roll(a, 2, 0), "real"), (a.mT, "complex")]:
             assert_qz(a, b, device, output)
