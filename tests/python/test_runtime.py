@@ -134,7 +134,7 @@ def test_older_instruction_sets_pass_too(name, flag):
         pytest.skip(f"the processor has no {name}")
     files = [
         str(Path(__file__).with_name(f"test_{area}.py"))
-        for area in ["matmul", "casts", "elementwise"]
+        for area in ["matmul", "casts", "elementwise", "accuracy", "reductions"]
     ]
     code = (
         f"import numweft as nw, pytest; assert nw.describe_device('cpu').architecture == '{name}';"

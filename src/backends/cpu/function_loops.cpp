@@ -1,9 +1,8 @@
 // The named functions, and the folds of a row. Highway's functions are wrong for NaN and out of
-// range, so these are SLEEF's.
+// range, so most of these are SLEEF's.
 
 #include <array>
 #include <limits>
-#include <numbers>
 
 #include "backends/cpu/loops.h"
 
@@ -11,6 +10,7 @@
 #define HWY_TARGET_INCLUDE "backends/cpu/function_loops.cpp"
 #include <hwy/foreach_target.h>
 
+#include "backends/cpu/float_functions-inl.h"
 #include "backends/cpu/loop_shapes-inl.h"
 
 // sleef.h declares only what the whole file is compiled for, so each target declares its own.
@@ -35,7 +35,6 @@
 HWY_BEFORE_NAMESPACE();
 namespace numweft::cpu::HWY_NAMESPACE {
 
-using Floats = hn::Vec<hn::ScalableTag<float>>;
 using Doubles = hn::Vec<hn::ScalableTag<double>>;
 using RawFloats = decltype(Floats::raw);
 using RawDoubles = decltype(Doubles::raw);
@@ -68,34 +67,6 @@ struct Sleef {
   template <class Tag>
   auto operator()(Tag /*tag*/, auto... x) const {
     return hn::Vec<Tag>{kFunction(x.raw...)};
-  }
-};
-
-/// SLEEF's exp is a call for each vector, and takes twice as long as this does inlined.
-struct FloatExp {
-  HWY_INLINE Floats operator()(hn::ScalableTag<float> tag, Floats x) const {
-    const auto constant = [&](double value)
-                              HWY_ATTR { return hn::Set(tag, static_cast<float>(value)); };
-    const Floats bounded = hn::Min(hn::Max(x, constant(-105)), constant(89));
-    const auto n = hn::NearestInt(hn::Mul(bounded, constant(std::numbers::log2e)));
-    const Floats whole = hn::ConvertTo(tag, n);
-    // The first part of ln 2 has so few bits that its product is exact.
-    constexpr double kShortLn2 = 0.693359375;
-    const Floats r = hn::MulAdd(whole, constant(kShortLn2 - std::numbers::ln2),
-                                hn::NegMulAdd(whole, constant(kShortLn2), bounded));
-    Floats series = constant(1.0 / 5040);
-#pragma GCC unroll 8
-    for (const double factorial : {720, 120, 24, 6, 2, 1, 1})
-      series = hn::MulAdd(series, r, constant(1 / factorial));
-    // Two factors reach the subnormals and infinity, which one exponent field cannot.
-    const auto half = hn::ShiftRight<1>(n);
-    const auto power_of_two = [&](auto exponent) HWY_ATTR {
-      return hn::BitCast(tag, hn::ShiftLeft<23>(hn::Add(
-                                  exponent, hn::Set(hn::RebindToSigned<decltype(tag)>(), 127))));
-    };
-    return hn::IfThenElse(
-        hn::IsNaN(x), x,
-        hn::Mul(hn::Mul(series, power_of_two(half)), power_of_two(hn::Sub(n, half))));
   }
 };
 
@@ -168,8 +139,11 @@ Loop find_row_reduction(ir::Op op, DType type, bool squares) {
 }
 
 Loop find_function(ir::Function function, DType type) {
-  if (function == ir::Function::exp && type == float32)
-    return vector_loop<FloatExp, hn::ScalableTag<float>, float, float>;
+  if (type == float32) {
+    if (function == ir::Function::exp) return vector_loop<FloatExp, FloatTag, float, float>;
+    if (function == ir::Function::tanh) return vector_loop<FloatTanh, FloatTag, float, float>;
+    if (function == ir::Function::erfc) return vector_loop<FloatErfc, FloatTag, float, float>;
+  }
   switch (function) {
     NUMWEFT_EXACT_FUNCTIONS(NUMWEFT_EXACT_CASE)
     NUMWEFT_UNARY_FUNCTIONS(NUMWEFT_UNARY_CASE)
