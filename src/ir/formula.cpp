@@ -155,6 +155,7 @@ const Reduction& merge_of(const Reduction& reduction) {
   static MemoTable<Reduction> reductions;
   return reductions.get(MemoKey(&reduction), [&] {
     Reduction merge = reduction;
+    merge.locates.reset();
     merge.start = make_formula(reduction.start.name + "_merge", reduction.accumulators(),
                                [](const Values& x) { return x; });
     return merge;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -78,6 +79,9 @@ struct Reduction {
   std::vector<Scalar> identity;
   /// From an accumulator and one scalar parameter to the outputs.
   Formula finish;
+  /// Set if all that it does is argmax or argmin, for which a back end may have a loop. The inputs
+  /// are then an element and its position.
+  std::optional<Fold> locates{};
 
   std::vector<DType> accumulators() const;
 };

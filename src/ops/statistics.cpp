@@ -30,11 +30,11 @@ ir::Reduction position_reduction(std::string_view name, DType dtype, bool larges
     const Value first_wins = (x[0] < x[2]) | ((x[0] == x[2]) & (x[1] < x[3]));
     return Values{ir::minimum(x[0], x[2]), ir::select(first_wins, x[1], x[3])};
   };
-  return {
-      ir::make_formula(name, {dtype, int64}, start),
-      ir::make_formula(name, {key, int64, key, int64}, combine),
-      {highest_of(key), INT64_MAX},
-      ir::make_formula(name, {key, int64, int32}, [](const Values& x) { return Values{x[1]}; })};
+  return {ir::make_formula(name, {dtype, int64}, start),
+          ir::make_formula(name, {key, int64, key, int64}, combine),
+          {highest_of(key), INT64_MAX},
+          ir::make_formula(name, {key, int64, int32}, [](const Values& x) { return Values{x[1]}; }),
+          largest ? Fold::kMaximum : Fold::kMinimum};
 }
 
 Tensor position_of(const Tensor& x, bool largest, const ArgOptions& options) {

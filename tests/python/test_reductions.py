@@ -3,7 +3,7 @@ import itertools
 import numpy as np
 import numweft as nw
 import pytest
-from support import assert_close, assert_same, normal, put, whole, wide
+from support import assert_close, assert_same, normal, numpy_dtype, put, whole, wide
 
 SHAPES = [
     (1,),
@@ -118,7 +118,7 @@ def test_bits_depend_on_neither_threads_nor_address(device, axis):
 
 
 @pytest.mark.parametrize("dtype", ["bool", "int8", "uint64", "float16", "float32", "float64"])
-@pytest.mark.parametrize("shape", [(7,), (70001,), (300, 5), (3, 40, 130)], ids=str)
+@pytest.mark.parametrize("shape", [(7,), (300001,), (300, 5), (3, 40, 130)], ids=str)
 def test_positions_of_extrema(device, dtype, shape):
     a = whole(7, *shape, dtype=dtype, low=-90, high=90)
     if dtype.startswith("float"):
@@ -126,6 +126,18 @@ def test_positions_of_extrema(device, dtype, shape):
     for axis in [None, *range(a.ndim)]:
         assert_same(nw.argmax(put(a, device), axis=axis), np.argmax(a, axis=axis))
         assert_same(nw.argmin(put(a, device)[::-1], axis=axis), np.argmin(a[::-1], axis=axis))
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int64", "bfloat16", "float32", "float64"])
+def test_the_first_extreme_wins_wherever_it_lies(device, dtype):
+    places = [0, 1, 127, 128, 255, 256, 1023, 1024, 1298, 1299]
+    for rest, extreme in [(0, 5), (0, -5), (-0.0, 0.0), (-np.inf, np.nan), (np.inf, -np.nan)]:
+        if "int" in dtype and not isinstance(rest, int):
+            continue
+        a = np.full((len(places), 1300), rest, numpy_dtype(dtype))
+        a[range(len(places)), places] = a[:, -1] = extreme
+        for name in ["argmax", "argmin"]:
+            assert_same(getattr(nw, name)(put(a, device), axis=1), getattr(np, name)(wide(a), 1))
 
 
 def test_variance_far_from_zero(device):

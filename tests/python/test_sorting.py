@@ -106,8 +106,11 @@ def test_topk_takes_the_first_of_equals(device, dtype, largest):
 @pytest.mark.parametrize("dtype", ["int64", "float32"])
 @pytest.mark.parametrize("side", ["left", "right"])
 def test_searchsorted(device, dtype, side):
-    queries = with_ties(4, (30, 20), dtype)
-    for length in (0, 1, 64, 1000):
+    scattered = with_ties(4, (30, 21), dtype)
+    for length, queries in [
+        *((length, scattered) for length in (0, 1, 64, 1000, 6000)),
+        (1000, np.sort(scattered, axis=None)),
+    ]:
         a = with_ties(4, length, dtype)
         result = nw.searchsorted(put(np.sort(a), device), put(queries, device), side=side)
         assert_same(result, np.searchsorted(np.sort(a), queries, side=side))

@@ -6,6 +6,8 @@ namespace numweft::cpu {
 
 void map(const MapTask& task);
 void reduce(const ReduceTask& task);
+/// False unless it is an argmax or argmin of contiguous rows.
+bool locate_extremes(const ReduceTask& task);
 bool rows(const RowsTask& task);
 void scan(const ScanTask& task);
 void gather(const IndexTask& task);

@@ -247,6 +247,7 @@ class Reducer {
 }  // namespace
 
 void reduce(const ReduceTask& task) {
+  if (locate_extremes(task)) return;
   const Plan plan(task);
   std::optional<PartialResults> partials;
   if (plan.segments > 1) partials.emplace(backend(), task, plan.segments);
