@@ -104,6 +104,18 @@ def test_floor_division_of_floats(device):
     assert (nw.asarray([np.inf, 1], device=device) // 2).tolist() == [np.inf, 0]
 
 
+@pytest.mark.parametrize("dtype", ["int64", "uint64"])
+@pytest.mark.parametrize("bits", [31, 51, 52, 54, 63])
+def test_quotients_next_to_whole_numbers(device, dtype, bits):
+    divisors = [1, 3, 7, 2 ** (bits // 2) + 1, 2 ** (bits - 1) - 1, 2**bits - 2]
+    pairs = [((2**bits - 2) // b * b + offset, b) for b in divisors for offset in (-1, 0, 1)]
+    if dtype == "int64":
+        pairs = [(a * s, b * t) for a, b in pairs for s in (1, -1) for t in (1, -1)]
+    x, y = (put(np.array(column, dtype), device) for column in zip(*pairs, strict=True))
+    assert (x // y).tolist() == [a // b for a, b in pairs]
+    assert (x % y).tolist() == [a % b for a, b in pairs]
+
+
 @pytest.mark.parametrize("dtype", ["int8", "int64", "uint32"])
 def test_integer_powers_wrap(device, dtype):
     a, b = np.meshgrid(np.arange(-3, 8).astype(dtype), np.array([0, 1, 2, 5, 39, 127], dtype))

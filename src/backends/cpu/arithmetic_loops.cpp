@@ -75,6 +75,33 @@ struct Part {
   auto operator()(const auto& parts) const { return kReal ? parts.real : parts.imag; }
 };
 
+/// Processors divide vectors of floats, but not of integers. Below 2⁵², a quotient of doubles is
+/// never rounded up to a whole number.
+template <Op kOp>
+struct ThroughDoubles {
+  template <class T>
+  T operator()(T a, T b) const {
+    const auto quotient = static_cast<T>(static_cast<double>(a) / static_cast<double>(b));
+    return kOp == Op::kDivide ? quotient : T(a - quotient * b);
+  }
+};
+
+template <Op kOp, class T>
+void division_loop(void* result, const void* a, const void* b, const void* c, int64_t count) {
+  if constexpr (sizeof(T) == 8) {
+    // Only AVX-512 and NEON convert such integers in vectors.
+    constexpr bool kConverts = HWY_TARGET == HWY_AVX3 || HWY_ARCH_ARM;
+    constexpr uint64_t kLift = std::is_signed_v<T> ? uint64_t{1} << 51 : 0;
+    uint64_t bits = 0;
+    for (int64_t i = 0; kConverts && i < count; ++i)
+      bits |= (static_cast<const uint64_t*>(a)[i] + kLift) |
+              (static_cast<const uint64_t*>(b)[i] + kLift);
+    if (!kConverts || bits >> 52 != 0)
+      return element_loop<Binary<kOp>, T, T>(result, a, b, c, count);
+  }
+  element_loop<ThroughDoubles<kOp>, T, T>(result, a, b, c, count);
+}
+
 /// Which element types an operation has loops for.
 enum class Types : uint8_t { kAll, kIntegers, kUnsignedOrFloat, kUnsigned };
 
@@ -88,7 +115,11 @@ Loop binary_loop(DType dtype) {
     constexpr bool kExists = std::is_floating_point_v<T>
                                  ? kTypes == Types::kAll || kTypes == Types::kUnsignedOrFloat
                                  : std::is_unsigned_v<T> || kTypes <= Types::kIntegers;
-    if constexpr (kExists) return element_loop<Binary<kOp>, T, T>;
+    if constexpr (std::is_integral_v<T> && (kOp == Op::kDivide || kOp == Op::kRemainder)) {
+      return division_loop<kOp, T>;
+    } else if constexpr (kExists) {
+      return element_loop<Binary<kOp>, T, T>;
+    }
     return nullptr;
   });
 }
