@@ -12,6 +12,7 @@ import torch
 
 from bench import (
     cliffs,
+    everyday,
     linear_algebra,
     networks,
     other_products,
@@ -63,6 +64,7 @@ def main() -> None:
             sampling,
             sparse,
             cliffs,
+            everyday,
         )
         for row in area.rows(info.device.kind)
     ]

@@ -76,6 +76,19 @@ def transform(name: str, function: str, shape: tuple[int, ...]) -> Problem:
     )
 
 
+def spectra(n: int) -> list[Problem]:
+    return [
+        Problem(
+            f"eigh {n}",
+            "linalg.eigh",
+            [(n, n)],
+            lambda w, v, a: (v * w @ v.T, a),
+            lambda a: a + a.T,
+        ),
+        Problem(f"svd {n}", "linalg.svd", [(n, n)], lambda u, s, vh, a: (u * s @ vh, a)),
+    ]
+
+
 def rows(kind: str) -> list[Row]:
     n, lines = (1024, 256) if kind == "cpu" else (4096, 4096)
     algorithms = [
@@ -91,14 +104,9 @@ def rows(kind: str) -> list[Row]:
     ]
     others = [
         Problem("QR 2048", "linalg.qr", [(2048, 2048)], lambda q, r, a: (q @ r, a)),
-        Problem(
-            "eigh 1024",
-            "linalg.eigh",
-            [(1024, 1024)],
-            lambda w, v, a: (v * w @ v.T, a),
-            lambda a: a + a.T,
-        ),
-        Problem("svd 1024", "linalg.svd", [(1024, 1024)], lambda u, s, vh, a: (u * s @ vh, a)),
+        *spectra(1024),
+        *spectra(100),
+        Problem("eig 600", "linalg.eig", [(600, 600)], lambda w, v, a: (v * w, a.cdouble() @ v)),
         solving("10,000 solves of 16x16", (10_000, 16, 16), (10_000, 16, 1)),
         transform("fft 100,003", "fft", (100_003,)),
     ]
