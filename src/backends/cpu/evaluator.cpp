@@ -10,8 +10,9 @@ namespace {
 
 class Translator {
  public:
-  explicit Translator(const ir::Formula& formula)
+  Translator(const ir::Formula& formula, Rows rows)
       : formula_(formula),
+        is_single_(rows == Rows::kSingle),
         program_{{}, {}, {}, formula.input_count(), formula.output_count()},
         slot_of_(formula.nodes.size()),
         last_use_(formula.nodes.size()),
@@ -77,9 +78,15 @@ class Translator {
       return;
     }
     if (node.op == ir::Op::kRepeat || node.op == ir::Op::kResult) return translate_loop(id);
-    const bool sums_squares = is_sum_of_squares(id);
+    const bool sums_squares = is_single_ && is_sum_of_squares(id);
     Program::Step step{find_loop(node, formula_.nodes[node.args.back()].type), 0, {}};
     if (takes_scalar(node)) step.loop = find_scalar_loop(node.op, node.type);
+    if (!is_single_ && ir::reduces_row(node.op)) {
+      ir::Node join = node;
+      join.op = node.op == ir::Op::kRowSum ? ir::Op::kAdd : ir::Op::kMaximum;
+      step.loop = find_loop(join, node.type);
+      step.role = Program::Step::Role::kFold;
+    }
     ir::require(step.loop != nullptr, "the CPU has a loop for each node of a formula");
     for (size_t i = 0; i < node.args.size(); ++i) {
       const int arg = node.args[i];
@@ -118,6 +125,7 @@ class Translator {
     program_.steps.push_back(step);
     if (is_uniform_[id] && is_needed_everywhere(id)) {
       program_.steps.push_back({spread_loop(node.type), step.result, {step.result, 0, 0}});
+      program_.steps.back().role = Program::Step::Role::kSpread;
     }
   }
 
@@ -134,7 +142,8 @@ class Translator {
   /// Reading one element of an operand that is all alike spares the L1 cache a block.
   bool takes_scalar(const ir::Node& node) const {
     return find_scalar_loop(node.op, node.type) != nullptr && node.args[0] != node.args[1] &&
-           (is_uniform_[node.args[1]] || formula_.nodes[node.args[1]].op == ir::Op::kConstant);
+           ((is_single_ && is_uniform_[node.args[1]]) ||
+            formula_.nodes[node.args[1]].op == ir::Op::kConstant);
   }
 
   bool is_needed_everywhere(int id) const {
@@ -149,6 +158,7 @@ class Translator {
   }
 
   const ir::Formula& formula_;
+  bool is_single_;
   Program program_;
   std::vector<int> slot_of_;
   std::vector<int> last_use_;
@@ -171,13 +181,14 @@ int64_t all_block_bytes(const Program& program, int64_t capacity) {
 
 }  // namespace
 
-const Program& program_of(const ir::Formula& formula) {
+const Program& program_of(const ir::Formula& formula, Rows rows) {
   static MemoTable<Program> programs;
-  return programs.get(MemoKey(&formula), [&] { return Translator(formula).translate(); });
+  return programs.get(MemoKey(&formula, rows),
+                      [&] { return Translator(formula, rows).translate(); });
 }
 
-Evaluator::Evaluator(const ir::Formula& formula, int64_t capacity)
-    : program_(program_of(formula)),
+Evaluator::Evaluator(const ir::Formula& formula, int64_t capacity, Rows rows)
+    : program_(program_of(formula, rows)),
       capacity_(capacity),
       memory_(all_block_bytes(program_, capacity) +
               std::ssize(program_.slot_itemsizes) * static_cast<int64_t>(sizeof(Slot))),
@@ -231,7 +242,38 @@ void Evaluator::run_and_fetch_ahead(int64_t count) const {
       for (int64_t i = 0; !step.once && i < stream.lines_per_step; ++i, stream.next += kLine)
         __builtin_prefetch(stream.next, 0, 2);
     }
-    run_step(step, count);
+    run_step(step, step.once ? 1 : count);
+  }
+}
+
+void Evaluator::run_side_by_side(int64_t length, int64_t lanes) const {
+  for (const Program::Step& step : program_.steps) {
+    std::byte* const result = bound(step.result);
+    const int64_t bytes = lanes * program_.slot_itemsizes[step.result];
+    if (step.role == Program::Step::Role::kSpread) {
+      for (int64_t i = 1; i < length; ++i) std::memcpy(result + i * bytes, result, bytes);
+    } else if (step.role == Program::Step::Role::kFold) {
+      // The second half joins the first, again and again. A middle element waits for its turn.
+      const std::byte* terms = bound(step.operands[0]);
+      if (length % 2 != 0)
+        std::memmove(result + length / 2 * bytes, terms + length / 2 * bytes, bytes);
+      for (int64_t left = length; left > 1; left -= left / 2, terms = result)
+        step.loop(result, terms, terms + (left - left / 2) * bytes, nullptr, left / 2 * lanes);
+    } else {
+      run_step(step, step.once ? lanes : length * lanes);
+    }
+  }
+}
+
+void Evaluator::evaluate(const Accesses& operands, const Tiling& tiling, const Tile& tile) {
+  bind_inputs(operands, tiling, tile);
+  for (int i = program_.input_count; i < operands.size(); ++i) {
+    std::byte* in_place = tiling.in_place(i, tile);
+    bind(i, in_place != nullptr ? in_place : block(i));
+  }
+  run_and_fetch_ahead(tile.size());
+  for (int i = program_.input_count; i < operands.size(); ++i) {
+    if (tiling.in_place(i, tile) == nullptr) tiling.write(i, tile, block(i));
   }
 }
 

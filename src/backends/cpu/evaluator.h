@@ -13,6 +13,9 @@
 
 namespace numweft::cpu {
 
+/// How rows lie in a block: it is one row, or it has the first elements of many, then their second.
+enum class Rows : uint8_t { kSingle, kSideBySide };
+
 /// A formula's nodes as loops between numbered slots: its inputs, its outputs, then its own blocks.
 struct Program {
   struct Step {
@@ -23,6 +26,8 @@ struct Program {
     bool once = false;
     /// If set, the step runs that one of the loops, or copies value `operands[0]` of its state.
     int repeat = -1;
+    /// For rows side by side. A fold's loop joins two elements, and a spread has no use for one.
+    enum class Role : uint8_t { kPlain, kFold, kSpread } role = Role::kPlain;
   };
   struct Repeat {
     const ir::Repetition* repetition;
@@ -41,12 +46,12 @@ struct Program {
   std::vector<Repeat> repeats{};
 };
 
-const Program& program_of(const ir::Formula& formula);
+const Program& program_of(const ir::Formula& formula, Rows rows = Rows::kSingle);
 
 /// Runs a program on up to `capacity` elements at a time. One thread uses it.
 class Evaluator {
  public:
-  Evaluator(const ir::Formula& formula, int64_t capacity);
+  Evaluator(const ir::Formula& formula, int64_t capacity, Rows rows = Rows::kSingle);
 
   /// The evaluator's own block for an operand. Operands are the inputs, then the outputs.
   std::byte* block(int operand) const { return slots_[operand].own; }
@@ -61,12 +66,14 @@ class Evaluator {
   void bind_inputs(const Accesses& operands, const Tiling& tiling, const Tile& tile);
 
   void run(int64_t count) const {
-    for (const Program::Step& step : program_.steps) run_step(step, count);
+    for (const Program::Step& step : program_.steps) run_step(step, step.once ? 1 : count);
   }
 
-  /// `run`, with the memory that follows each operand's own fetched a part at a time between the
-  /// steps. Otherwise the memory would idle during all but the first and the last of them.
-  void run_and_fetch_ahead(int64_t count) const;
+  /// For `lanes` rows of that length.
+  void run_side_by_side(int64_t length, int64_t lanes) const;
+
+  /// Reads a tile's inputs, runs, and writes its outputs.
+  void evaluate(const Accesses& operands, const Tiling& tiling, const Tile& tile);
 
  private:
   struct Slot {
@@ -76,12 +83,15 @@ class Evaluator {
     const std::byte* end = nullptr;
   };
 
+  /// `run`, with the memory that follows each operand's own fetched a part at a time between the
+  /// steps. Otherwise the memory would idle during all but the first and the last of them.
+  void run_and_fetch_ahead(int64_t count) const;
+
   void run_repeat(const Program::Step& step, int64_t count) const;
   void run_step(const Program::Step& step, int64_t count) const {
-    if (step.repeat >= 0) return run_repeat(step, step.once ? 1 : count);
+    if (step.repeat >= 0) return run_repeat(step, count);
     step.loop(slots_[step.result].bound, slots_[step.operands[0]].bound,
-              slots_[step.operands[1]].bound, slots_[step.operands[2]].bound,
-              step.once ? 1 : count);
+              slots_[step.operands[1]].bound, slots_[step.operands[2]].bound, count);
   }
 
   const Program& program_;

@@ -90,7 +90,7 @@ namespace numweft::cpu {
 HWY_EXPORT(locate_in_rows);
 
 bool locate_extremes(const ReduceTask& task) {
-  if (!task.reduction->locates || task.shape.size() > task.kept_rank + 1 || task.length() < 8 ||
+  if (!task.reduction->locates || task.shape.size() > task.kept_rank + 1 || task.length() < 32 ||
       task.operands[0].strides.back() != 1)
     return false;
   HWY_DYNAMIC_DISPATCH(locate_in_rows)(task);

@@ -9,6 +9,7 @@ void reduce(const ReduceTask& task);
 /// False unless it is an argmax or argmin of contiguous rows.
 bool locate_extremes(const ReduceTask& task);
 bool rows(const RowsTask& task);
+bool rows_side_by_side(const RowsTask& task);
 void scan(const ScanTask& task);
 void gather(const IndexTask& task);
 void scatter(const IndexTask& task);

@@ -42,20 +42,6 @@ void copy_tiles(const MapTask& task, const Tiling& tiling, int64_t begin, int64_
   }
 }
 
-void evaluate_tile(Evaluator& evaluator, const MapTask& task, const Tiling& tiling,
-                   const Tile& tile) {
-  const int inputs = task.formula->input_count();
-  evaluator.bind_inputs(task.operands, tiling, tile);
-  for (int i = inputs; i < task.operands.size(); ++i) {
-    std::byte* in_place = tiling.in_place(i, tile);
-    evaluator.bind(i, in_place != nullptr ? in_place : evaluator.block(i));
-  }
-  evaluator.run_and_fetch_ahead(tile.size());
-  for (int i = inputs; i < task.operands.size(); ++i) {
-    if (tiling.in_place(i, tile) == nullptr) tiling.write(i, tile, evaluator.block(i));
-  }
-}
-
 void evaluate_tiles(const MapTask& task, const Tiling& tiling, int64_t begin, int64_t end) {
   Evaluator evaluator(*task.formula, tiling.largest_tile());
   evaluator.fill_scalars(task.operands);
@@ -63,7 +49,7 @@ void evaluate_tiles(const MapTask& task, const Tiling& tiling, int64_t begin, in
   Tile tile;
   for (int64_t index = begin; index < end; ++index) {
     tiling.locate(index, base, tile);
-    evaluate_tile(evaluator, task, tiling, tile);
+    evaluator.evaluate(task.operands, tiling, tile);
   }
 }
 
@@ -80,27 +66,6 @@ void map(const MapTask& task) {
   parallel_ranges(tiling.count(), grain, [&](int64_t begin, int64_t end) {
     (is_copy ? copy_tiles : evaluate_tiles)(task, tiling, begin, end);
   });
-}
-
-bool rows(const RowsTask& task) {
-  // Shorter rows are mostly calls of loops, and the blocks of longer ones overflow the caches.
-  const int64_t length = task.row_length();
-  if (length < 32 || length > 65536) return false;
-  const Tiling outer(task.shape, task.operands, 0, task.outer_rank(), 1);
-  const Tiling row(task.shape, task.operands, task.outer_rank(), task.shape.size(), length);
-  if (row.count() > 1) return false;
-  parallel_ranges(outer.count(), ceil_div(kGrainSize / 4, length), [&](int64_t begin, int64_t end) {
-    Evaluator evaluator(*task.formula, length);
-    evaluator.fill_scalars(task.operands);
-    Tile start;
-    Tile tile;
-    for (int64_t index = begin; index < end; ++index) {
-      outer.locate(index, first_offsets(task.operands), start);
-      row.locate(0, start.offsets, tile);
-      evaluate_tile(evaluator, task, row, tile);
-    }
-  });
-  return true;
 }
 
 }  // namespace numweft::cpu

@@ -17,7 +17,8 @@ void write_offsets(std::byte* block, const Tile& tile, int64_t first, int64_t ro
   // Read once, since a store could be to the tile for all that the compiler knows.
   const int64_t columns = tile.columns;
   for (int64_t row = 0; row < tile.rows; ++row, first += row_stride) {
-    for (int64_t i = 0; i < columns; ++i) *out++ = static_cast<T>(first + i * column_stride);
+    auto offset = static_cast<T>(first);
+    for (int64_t i = 0; i < columns; ++i, offset += static_cast<T>(column_stride)) *out++ = offset;
   }
 }
 
