@@ -330,3 +330,24 @@ def test_a_parameter_that_is_frozen_stays_put(device):
     frozen.requires_grad = False
     step()
     assert (frozen.item(), moving.item()) == (0.75, 0.5)
+
+
+CANCELLING = {
+    "t - t": lambda t, y: t - t,
+    "t + -t": lambda t, y: t + -t,
+    "(t + y) - t": lambda t, y: (t + y) - t,
+    "t + (y - t)": lambda t, y: t + (y - t),
+    "(t - y) - t": lambda t, y: (t - y) - t,
+    "t * y + t * (y - 1.5)": lambda t, y: t * y + t * (y - 1.5),
+    "(y + 1e30) - 1e30": lambda t, y: (y + 1e30) - 1e30,
+    "(y + 1e30) + -1e30": lambda t, y: (y + 1e30) + -1e30,
+    "y * 1e30 * 1e30 * 1e-30": lambda t, y: y * 1e30 * 1e30 * 1e-30,
+}
+
+
+@pytest.mark.parametrize("function", CANCELLING.values(), ids=CANCELLING)
+def test_terms_that_cancel_on_paper_are_still_computed(device, function):
+    a, b = np.float32([np.nan, np.inf, 1e30, 1]), np.ones(4, np.float32)
+    with np.errstate(all="ignore"):
+        expected = function(a, b)
+    assert_same(nw.compile(function)(put(a, device), put(b, device)), expected)

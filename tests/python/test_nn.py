@@ -59,6 +59,18 @@ def test_rows_of_every_length(device, dtype, length):
     assert_close(nw.nn.rms_norm(x, weight), scaled(a) * w, **limits)
 
 
+@pytest.mark.parametrize("dtype", TOLERANCES)
+@pytest.mark.parametrize("length", [1, 2, 7, 31, 128, 129])
+def test_many_rows_that_are_short_or_lie_across_memory(device, dtype, length):
+    a, w = normal(4, 3, length, 301, dtype=dtype), normal(5, length, dtype=dtype)
+    a[0, -1, 5], a[1, 0, 300] = np.nan, 900
+    across, weight = put(a, device).mT, put(w, device)
+    a, limits = wide(a.mT), {"rtol": TOLERANCES[dtype], "atol": TOLERANCES[dtype]}
+    for x in [across, nw.ascontiguousarray(across)]:
+        assert_close(nw.nn.log_softmax(x), special.log_softmax(a, axis=-1), **limits)
+        assert_close(nw.nn.rms_norm(x, weight), scaled(a) * wide(w), **limits)
+
+
 @pytest.mark.parametrize("length", [65536, 65537])
 def test_sums_of_long_rows_do_not_drift(device, length):
     a = np.full((3, length), 0.1, np.float32)

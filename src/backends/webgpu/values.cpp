@@ -54,9 +54,11 @@ std::string_view function_name(ir::Function function) {
   return function == rint ? "round" : name_of(function);
 }
 
-/// Compilers assume that there is no NaN, so these test the bits.
+/// Compilers assume that there is no NaN and no rounding, so these go by way of the bits.
 std::string_view careful_name(Op op) {
   switch (op) {
+    case Op::kAdd: return "add";
+    case Op::kSubtract: return "subtract";
     case Op::kDivide: return "divide";
     case Op::kMinimum: return "minimum";
     case Op::kMaximum: return "maximum";

@@ -8,8 +8,6 @@ const PI = 3.141592653589793;
 const ONE = 0x3F800000u;
 const SMALLEST_NORMAL = 0x00800000u;
 
-// Stops the compiler from regrouping the arithmetic on either side.
-fn fixed(x: f32) -> f32 { return opaque(bitcast<u32>(x)); }
 fn or_nan(y: f32, is_undefined: bool) -> f32 { return choose(y, opaque(NAN), is_undefined); }
 fn is_negative(x: f32) -> bool { return rank(x) < 0; }
 

@@ -7,12 +7,14 @@ const NAN = 0x7FC00000u;
 
 // A float whose value the compiler cannot see: the first argument word is always 0.
 fn opaque(bits: u32) -> f32 { return bitcast<f32>(bits | arguments[0][0]); }
+// Keeps the compiler from rearranging the arithmetic on either side of it.
+fn fixed(x: f32) -> f32 { return opaque(bitcast<u32>(x)); }
 
 fn magnitude_bits(x: f32) -> u32 { return bitcast<u32>(x) & ~SIGN; }
 fn sign_bit(x: f32) -> u32 { return bitcast<u32>(x) & SIGN; }
 fn is_nan(x: f32) -> bool { return magnitude_bits(x) > INFINITY; }
 fn is_finite(x: f32) -> bool { return magnitude_bits(x) < INFINITY; }
-fn negate(x: f32) -> f32 { return bitcast<f32>(bitcast<u32>(x) ^ SIGN); }
+fn negate(x: f32) -> f32 { return opaque(bitcast<u32>(x) ^ SIGN); }
 fn with_sign(x: f32, sign: u32) -> f32 { return bitcast<f32>(magnitude_bits(x) | sign); }
 
 fn choose(if_false: f32, if_true: f32, condition: bool) -> f32 {
@@ -32,15 +34,19 @@ fn is_less_or_equal(a: f32, b: f32) -> bool { return are_numbers(a, b) & (rank(a
 fn minimum(a: f32, b: f32) -> f32 { return choose(b, a, is_less(a, b) | is_nan(a)); }
 fn maximum(a: f32, b: f32) -> f32 { return choose(b, a, is_less(b, a) | is_nan(a)); }
 
+// Mesa would take x - x for 0, (x + y) - x for y, and x y + x z for x (y + z).
+fn add(a: f32, b: f32) -> f32 { return fixed(a + fixed(b)); }
+fn subtract(a: f32, b: f32) -> f32 { return fixed(a - fixed(b)); }
+
 // A card multiplies by a rounded reciprocal, which is 0 for the largest divisors. One Newton step
 // then makes the quotient exact wherever it can be.
 fn divide(a: f32, b: f32) -> f32 {
-  if (IS_SOFTWARE) { return a / bitcast<f32>(bitcast<u32>(b) | arguments[0][0]); }
+  if (IS_SOFTWARE) { return a / fixed(b); }
   let scale = select(1.0, 0.25, magnitude_bits(b) >= 0x7E000000u);
-  let x = bitcast<f32>(bitcast<u32>(a * scale) | arguments[0][0]);
-  let y = bitcast<f32>(bitcast<u32>(b * scale) | arguments[0][0]);
+  let x = fixed(a * scale);
+  let y = fixed(b * scale);
   let reciprocal = 1.0 / y;
-  let rough = bitcast<f32>(bitcast<u32>(x * reciprocal) | arguments[0][0]);
+  let rough = fixed(x * reciprocal);
   let better = fma(fma(-rough, y, x), reciprocal, rough);
   return choose(rough, better, is_finite(better) & (magnitude_bits(rough) != 0u));
 }
