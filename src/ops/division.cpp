@@ -71,6 +71,11 @@ constexpr Elementwise kSquare{
     .name = "pow", .doc = "", .dtypes = Dtypes::kNumeric, .value = [](Value a, Value /*two*/) {
       return a * a;
     }};
+// Unlike sqrt, pow gives 0 for -0, and infinity for its negative.
+constexpr Elementwise kRoot{
+    .name = "pow", .doc = "", .dtypes = Dtypes::kReal, .value = [](Value a, Value /*half*/) {
+      return ir::sqrt(ir::select(a == -INFINITY, INFINITY, a + 0));
+    }};
 constexpr Elementwise kSmallPower{
     .name = "pow", .doc = "", .dtypes = Dtypes::kInteger, .value = [](Value a, Value b) {
       return integer_power(a, b, kSmallExponentBits);
@@ -80,6 +85,9 @@ const Elementwise* cheaper_power(std::span<const Operand> operands) {
   if (operands[0].tensor() == nullptr || operands[1].tensor() != nullptr) return nullptr;
   const Scalar& exponent = operands[1].scalar();
   if (exponent.complex() == 2.0) return &kSquare;
+  if (exponent.complex() == 0.5 && exponent.kind() != Scalar::Kind::kComplex &&
+      !is_complex(operands[0].tensor()->dtype()))
+    return &kRoot;
   const bool is_small = exponent.kind() == Scalar::Kind::kInteger && exponent.real() >= 0 &&
                         exponent.real() < (1 << kSmallExponentBits);
   return is_small && is_integer(operands[0].tensor()->dtype()) ? &kSmallPower : nullptr;

@@ -124,6 +124,15 @@ def test_integer_powers_wrap(device, dtype):
         assert_same(put(a, device) ** exponent, a**exponent)
 
 
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_a_power_of_one_half(device, dtype):
+    x = put(np.array([-np.inf, -1, -0.0, 0, 2.25, np.inf, np.nan], dtype), device)
+    assert_same(x**0.5, np.array([np.inf, np.nan, 0, 0, 1.5, np.inf, np.nan], dtype))
+    assert not np.signbit((x**0.5).numpy()[2])
+    assert nw.grad(lambda y: y**0.5)(x[4]).item() == pytest.approx(1 / 3, rel=1e-3)
+    assert_same(nw.asarray([4, 9], device=device) ** 0.5, np.float32([2, 3]))
+
+
 def test_clip_fill_and_closeness(device):
     a = np.float32([-np.inf, -2, 0.5, 3, np.inf, np.nan])
     x = put(a, device)
