@@ -117,7 +117,9 @@ def assert_svd(a, device):
     assert_rebuilds(wide(u) * wide(s)[:, None] @ wide(vh), a)
     assert (np.diff(wide(s), append=0) <= 0).all()
     alone = linalg.svdvals(put(a, device))
-    assert_small((wide(alone) - np.linalg.svdvals(wide(a)))[:, None], size_of(a), a)
+    # On Arm, NumPy's svdvals gives NaN for some matrices of very wide range.
+    expected = np.linalg.svd(wide(a), full_matrices=False).S
+    assert_small((wide(alone) - expected)[:, None], size_of(a), a)
 
 
 def test_svd(device, dtype, shapes):
