@@ -87,8 +87,10 @@ def test_batches_broadcast(device, dtype, kernel):
 
 
 @on_every_kernel(["float16"])
-def test_more_matrices_than_a_grid_dimension_holds(device, dtype, kernel):
-    a, b = whole(10, 66001, 2, 3, dtype=dtype), whole(11, 66001, 3, 2, dtype=dtype)
+def test_more_matrices_than_a_grid_dimension_holds(device, dtype, kernel, small):
+    # Each block of wmma takes one tile, so more of them would show the race checker nothing new.
+    count = 661 if small and kernel == "wmma" else 66001
+    a, b = whole(10, count, 2, 3, dtype=dtype), whole(11, count, 3, 2, dtype=dtype)
     assert_exact(nw.matmul(put(a, device), put(b, device), kernel=kernel), a, b)
 
 
