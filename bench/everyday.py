@@ -33,6 +33,13 @@ def rows(kind: str) -> list[Row]:
             below(1000),
         ),
         Cliff(
+            "rows of 64 scattered to 10,000 places",
+            [(10_000, 64), (n >> 6, 64), (n >> 6,)],
+            lambda x, terms, places: nw.scatter_reduce(x, places[:, None], terms),
+            lambda x, terms, places: x.index_add(0, places, terms),
+            below(10_000),
+        ),
+        Cliff(
             "cross entropy",
             [table, table[:1]],
             nw.nn.cross_entropy,

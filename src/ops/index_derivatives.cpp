@@ -3,8 +3,7 @@
 #include "numweft/manipulation.h"
 #include "ops/index_operation.h"
 #include "ops/rule_helpers.h"
-#include "ops/scans.h"
-#include "ops/sort_operation.h"
+#include "ops/runs.h"
 
 namespace numweft {
 namespace {
@@ -13,19 +12,6 @@ constexpr std::string_view kName = "index_backward";
 
 Tensor positions_in(const Dims& shape, Device device) {
   return arange(element_count(shape), {int64, device}).reshape(shape);
-}
-
-/// Whether the indices are the same all along each dimension of a selection, where a step is one
-/// along the array too. The elements along those travel together, as a row.
-uint32_t row_dimensions(const Tensor& x, const Selection& selection) {
-  Dims varying = Dims::filled(selection.shape.size(), 1);
-  for (const Tensor& indices : selection.indices) broadcast_into(varying, indices.shape());
-  uint32_t mask = 0;
-  for (int d = 0; d < varying.size(); ++d) {
-    const auto axis = static_cast<int>(selection.walked[d]);
-    if (axis >= 0 && varying[d] == 1 && x.shape()[axis] == selection.shape[d]) mask |= 1U << d;
-  }
-  return mask;
 }
 
 bool may_repeat(const Tensor& x, const Selection& selection) {
@@ -91,8 +77,6 @@ OptionalTensors scatter_reverse(const Call& call, std::span<const Tensor> /*resu
 
 }  // namespace
 
-// Atomics would add in a different order each time. So the rows are sorted by where they go, each
-// run is scanned, and the last of a run is written.
 Tensor added_at(const Tensor& x, Selection selection, const Tensor& values) {
   if (values.size() == 0) return zeros_like(x);
   if (!may_repeat(x, selection)) {
@@ -101,35 +85,10 @@ Tensor added_at(const Tensor& x, Selection selection, const Tensor& values) {
     scatter(kName, result, selection, values);
     return result;
   }
-  const uint32_t along_row = row_dimensions(x, selection);
-  uint32_t row_axes = 0;
-
-  int64_t row_length = 1;
-  for (int d = 0; d < selection.shape.size(); ++d) {
-    if (!has_axis(along_row, d)) continue;
-    row_axes |= 1U << selection.walked[d];
-    row_length *= std::exchange(selection.shape[d], 1);
-  }
-  const Tensor places =
-      gather(kName, positions_in(collapsed(x.shape(), row_axes), x.device()), selection);
-  const Tensor rows = permute_dims(widened(values), axes_last(values.ndim(), along_row))
-                          .reshape({places.size(), row_length});
-
-  const auto [sorted, origins] = sort_with_indices(places.reshape({-1}), false);
-  const Tensor heads = starts_of_runs(sorted);
-  Selection in_order = Selection::taking(rows, origins, 0, Bounds::kTrusted);
-  in_order.is_distinct = true;
-  const Tensor runs =
-      segmented_scan(Fold::kSum, gather(kName, rows, in_order), expand_dims(heads, 1));
-  const Tensor totals = zeros({x.size() / row_length, row_length}, {x.dtype(), x.device()});
-  scatter(kName, totals,
-          Selection::taking(totals, where(roll(heads, {-1}), sorted, IndexTask::kSkip), 0,
-                            Bounds::kTrusted),
-          runs);
-
-  // A selection keeps the order of the axes that it walks along.
-  const Dims order = axes_last(x.ndim(), row_axes);
-  return permute_dims(totals.reshape(permuted(x.shape(), order)), inverse_of(order));
+  const Runs runs(kName, x, selection);
+  const Tensor table = zeros(runs.table_shape(), same_kind(x));
+  runs.write(table, runs.totals(Fold::kSum, widened(values)));
+  return runs.array_of(table);
 }
 
 const Derivatives kGatherDerivatives{

@@ -12,7 +12,8 @@
 #include "numweft/reductions.h"
 #include "ops/copies.h"
 #include "ops/index_operation.h"
-#include "ops/scans.h"
+#include "ops/rule_helpers.h"
+#include "ops/runs.h"
 #include "ops/sort_operation.h"
 
 namespace numweft {
@@ -73,8 +74,6 @@ void put_along_axis(const Tensor& x, const Tensor& indices, const Operand& value
   scatter("put_along_axis", x, selection, values);
 }
 
-// Atomics would add in a different order each time. So the values are sorted by where they go, each
-// run is scanned, and the last of a run is written.
 Tensor scatter_reduce(const Tensor& x, const Tensor& indices, const Operand& values,
                       const ScatterReduceOptions& options) {
   constexpr std::string_view kName = "scatter_reduce";
@@ -85,25 +84,19 @@ Tensor scatter_reduce(const Tensor& x, const Tensor& indices, const Operand& val
                   values.tensor() != nullptr ? values.tensor()->dtype()
                                              : promote(dtype, values.scalar().kind()),
                   dtype);
-  const Tensor result = x.astype(compute_dtype(dtype)).reshape({-1});
-  const Tensor all_places = arange(x.size(), {int64, x.device()}).reshape(x.shape());
-  const Tensor places = gather(
-      kName, all_places, Selection::along(kName, x, indices, options.axis, Bounds::kWrapping));
+  const Tensor start = converted(x, compute_dtype(dtype));
+  const Selection selection = Selection::along(kName, x, indices, options.axis, Bounds::kWrapping);
   const Tensor spread =
-      broadcast_to(as_values_for(kName, result, values, places.shape()), places.shape());
-
-  if (places.size() > 0) {
-    const auto [keys, order] =
-        sort_with_indices(as_sort_keys(places.reshape({-1}), x.size()), false);
-    const Tensor sorted = astype(keys, int64, {.copy = false});
-    const Tensor heads = starts_of_runs(keys);
-    const Tensor runs =
-        segmented_scan(combiner.fold, gather_vector(spread.reshape({-1}), order), heads);
-    Tensor totals = combiner.combine(gather_vector(result, sorted), runs, {});
-    if (averages) totals = totals / (segmented_scan(Fold::kSum, ones_like(sorted), heads) + 1);
-    scatter_vector(result, where(roll(heads, {-1}), sorted, IndexTask::kSkip), totals);
+      broadcast_to(as_values_for(kName, start, values, selection.shape), selection.shape);
+  if (spread.size() == 0 || x.size() == 0) {
+    // It has nothing to write, but refuses bad indices.
+    return converted(scattered(kName, start, selection, spread), dtype);
   }
-  return astype(result.reshape(x.shape()), dtype, {.copy = false});
+  const Runs runs(kName, x, selection);
+  const Tensor table = runs.table_of(start);
+  const Tensor totals = combiner.combine(runs.read(table), runs.totals(combiner.fold, spread), {});
+  runs.write(table, averages ? totals / (runs.lengths() + 1) : totals);
+  return ascontiguousarray(converted(runs.array_of(table), dtype));
 }
 
 std::vector<Tensor> nonzero(const Tensor& x) {

@@ -111,6 +111,48 @@ def test_scatter_reduce_with_heavy_repeats(device, dtype, op, ufunc):
     assert_same(result, a)
 
 
+@pytest.mark.parametrize("count", [9, 900], ids=["short runs", "long runs"])
+@pytest.mark.parametrize("axis", [0, 1, 2])
+def test_scatter_reduce_of_whole_rows(device, count, axis):
+    # Nothing goes to the first place, the last, or one between.
+    places = np.random.default_rng(0).choice([1, 2, -3, -2], count)
+    a, values = whole(1, 7, 3, 20), whole(2, count, 3, 20)
+    sums, peaks, counts = a.copy(), a.copy(), np.ones_like(a)
+    np.add.at(sums, places, values)
+    np.maximum.at(peaks, places, values)
+    np.add.at(counts, places, 1)
+    x, terms, column = (
+        nw.moveaxis(put(each, device), 0, axis) for each in [a, values, places[:, None, None]]
+    )
+    for indices in [column, nw.broadcast_to(column, terms.shape)]:
+        for op, expected in [("sum", sums), ("max", peaks), ("mean", sums / counts)]:
+            found = nw.scatter_reduce(x, indices, terms, op=op, axis=axis)
+            assert_close(nw.moveaxis(found, axis, 0), expected)
+
+
+@pytest.mark.parametrize("count", [9, 900], ids=["short runs", "long runs"])
+def test_scatter_reduce_under_transforms(device, count):
+    places = np.random.default_rng(0).choice([1, 2, 4], (2, count))
+    a, values, weights = whole(1, 6), whole(2, count), whole(3, 6)
+    x, terms, indices = put(a, device), put(values, device), put(places, device)
+    expected = [a + np.bincount(row, values, 6).astype(a.dtype) for row in places]
+    assert_same(nw.vmap(lambda row: nw.scatter_reduce(x, row, terms))(indices), np.stack(expected))
+
+    def loss(terms):
+        return nw.sum(nw.scatter_reduce(x, indices[0], terms) * put(weights, device))
+
+    assert_same(nw.grad(loss)(terms), weights[places[0]])
+    with pytest.raises(IndexError, match=r"scatter_reduce: .*6"):
+        nw.scatter_reduce(x, indices[0] + 2, terms).numpy()
+
+
+def test_scatter_reduce_of_nothing(device):
+    x, none = nw.ones(3, device=device), nw.zeros(0, dtype="int64", device=device)
+    assert nw.scatter_reduce(x, none, 5, op="mean").tolist() == [1, 1, 1]
+    with pytest.raises(IndexError, match="size 0"):
+        nw.scatter_reduce(x[:0], nw.zeros(1, dtype="int64", device=device), 5)
+
+
 def test_scatter_reduce_counts_the_arrays_own_values(device):
     x, indices = nw.asarray([2.0, 3, 4], device=device), nw.asarray([0, 0, -1], device=device)
     assert nw.scatter_reduce(x, indices, x, op="prod").tolist() == [12, 3, 16]

@@ -32,6 +32,7 @@ class Scanner {
 
   void run() const {
     const bool adjacent = line_stride(0) == 1 && line_stride(1) == 1;
+    const bool starts_together = !task_.has_heads() || line_stride(2) == 0;
     const int64_t bundle = adjacent ? kNeighbours : kInterleaved;
     const int64_t per_row = ceil_div(lines_.back(), bundle);
     const int64_t count = element_count(lines_) / lines_.back() * per_row;
@@ -41,9 +42,9 @@ class Scanner {
                         const int64_t column = item % per_row * bundle;
                         const int64_t first = item / per_row * lines_.back() + column;
                         const int64_t size = std::min(bundle, lines_.back() - column);
-                        if (adjacent && !task_.has_heads()) {
+                        if (adjacent && starts_together && size > 1) {
                           scan<kNeighbours>(first, size, 1, 1);
-                        } else if (size == kInterleaved && !task_.has_heads()) {
+                        } else if (size == kInterleaved && starts_together) {
                           scan<kInterleaved>(first, kInterleaved, line_stride(0), line_stride(1));
                         } else {
                           for (int64_t line = first; line < first + size; ++line)
@@ -69,7 +70,7 @@ class Scanner {
                                    int64_t to_stride) const {
     const T* from = start<T>(0, first);
     T* to = start<T>(1, first);
-    const bool* head = kMostLines == 1 && task_.has_heads() ? start<bool>(2, first) : nullptr;
+    const bool* head = task_.has_heads() ? start<bool>(2, first) : nullptr;
     const int64_t from_step = task_.operands[0].strides.back();
     const int64_t to_step = task_.operands[1].strides.back();
     const int64_t head_step = task_.operands.back().strides.back();
