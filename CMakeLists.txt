@@ -53,7 +53,7 @@ target_compile_definitions(numweft_objects PRIVATE
   # Every target is compiled once more, so only AVX-512, AVX2, NEON and the baseline are kept.
   "HWY_DISABLED_TARGETS=~(HWY_AVX3|HWY_AVX2|HWY_SSE2|HWY_NEON_WITHOUT_AES)")
 file(GLOB vector_loops src/backends/cpu/*_loops.cpp src/backends/cpu/*_kernels.cpp
-  src/backends/cpu/strided_copy.cpp src/backends/cpu/scan.cpp src/backends/cpu/tiling.cpp
+  src/core/strided_copy.cpp src/backends/cpu/scan.cpp src/backends/cpu/tiling.cpp
   src/backends/cpu/sort.cpp src/backends/cpu/select.cpp src/backends/cpu/search.cpp
   src/backends/cpu/panel.cpp src/backends/cpu/sparse.cpp src/linalg/host_*.cpp src/sparse/host_*.cpp)
 set(vector_options -O3)

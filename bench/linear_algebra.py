@@ -108,6 +108,7 @@ def rows(kind: str) -> list[Row]:
         *spectra(100),
         Problem("eig 600", "linalg.eig", [(600, 600)], lambda w, v, a: (v * w, a.cdouble() @ v)),
         solving("10,000 solves of 16x16", (10_000, 16, 16), (10_000, 16, 1)),
+        transform(f"rfft {lines // 4}x16384", "rfft", (lines // 4, 16384)),
         transform("fft 100,003", "fft", (100_003,)),
     ]
     return [each.row("algorithms") for each in algorithms] + [

@@ -103,10 +103,8 @@ class Backend {
 
   virtual void map(const MapTask& task) = 0;
   virtual void reduce(const ReduceTask& task) = 0;
-  /// False if a row does not fit on the chip, or does not lie well.
+  /// False if a row does not fit on the chip, or does not lie well. The caller then composes it.
   virtual bool rows(const RowsTask& task) = 0;
-  /// A second try, for short rows and those across memory. If false too, the caller composes it.
-  virtual bool rows_side_by_side(const RowsTask& /*task*/) { return false; }
   virtual void scan(const ScanTask& task) = 0;
   virtual void gather(const IndexTask& task) = 0;
   virtual void scatter(const IndexTask& task) = 0;

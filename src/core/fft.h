@@ -2,6 +2,7 @@
 
 // The FFT primitive, and the arithmetic of Stockham's passes, for any type that has + - and *.
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <numbers>
@@ -16,6 +17,13 @@ inline constexpr std::array kFftRadices{4, 2, 3, 5, 7};
 /// Two copies of a line this long fit in the 32 KiB that a GPU's group can share.
 constexpr int64_t longest_fft(DType complex) { return (16 << 10) / itemsize(complex); }
 
+/// A long line is a matrix of this many rows, whose columns and then rows are transformed.
+inline int64_t rows_of_line(int64_t length, int64_t most) {
+  int64_t rows = std::min(static_cast<int64_t>(std::sqrt(length)), most);
+  while (length % rows != 0) --rows;
+  return rows;
+}
+
 enum class FftKind : uint8_t { kComplex, kFromReal, kToReal };
 
 /// Transforms each line of a contiguous array into one of another. A real line is taken as half
@@ -24,7 +32,7 @@ struct FftTask {
   FftKind kind;
   /// A real line is transformed forward, and to one backward.
   bool is_inverse;
-  /// Of the complex transform. It is a product of the radices, and at most the longest.
+  /// Of the complex transform. It is a product of the radices, and on a GPU at most the longest.
   int64_t length;
   int64_t lines;
   double scale;

@@ -116,6 +116,10 @@ struct RowsTask : MapTask {
 
   int outer_rank() const { return shape.size() - row_rank; }
   int64_t row_length() const { return element_count(shape.slice(outer_rank(), shape.size())); }
+  /// In the first input and in the last output.
+  bool rows_lie_together() const {
+    return transposed_dimension({operands[0], operands.back()}, 0, shape.size()) < 0;
+  }
 };
 
 /// Merges the task's dimensions, and runs it. Its shape is not empty.
@@ -296,6 +300,9 @@ struct Patches {
   bool runs_along_depth() const { return across.taps > across.outputs; }
 };
 
+/// What a product does to c.
+enum class Update : uint8_t { kSet, kAdd, kSubtract };
+
 inline constexpr int kMostGroups = 1'000'000;
 inline constexpr int kMaxEpilogueOperands = 8;
 
@@ -325,6 +332,8 @@ struct MatmulTask {
   /// If set, a is one matrix that holds two of every four elements, and so has k / 2 columns. These
   /// are their places, as `sparse::Array24` has them.
   const Tensor* kept_places = nullptr;
+  /// Any but the first is for the CPU, and a plain product with a c of the accumulator's dtype.
+  Update update = Update::kSet;
 
   int64_t batch_count() const { return batch[0] * batch[1]; }
   DType accumulator() const { return accumulator_dtype(a.dtype); }

@@ -209,10 +209,7 @@ void run_rows(Backend& backend, RowsTask& task) {
   task.row_rank =
       merge_dimensions(task.shape, task.operands, task.outer_rank(), task.shape.size(), leader);
   merge_dimensions(task.shape, task.operands, 0, task.outer_rank(), leader);
-  const bool rows_lie_together =
-      transposed_dimension({task.operands[0], task.operands[leader]}, 0, task.shape.size()) < 0;
-  if (rows_lie_together && backend.rows(task)) return;
-  if (!backend.rows_side_by_side(task)) run_composed(backend, task);
+  if (!backend.rows(task)) run_composed(backend, task);
 }
 
 }  // namespace numweft

@@ -1,4 +1,5 @@
-// The primitive takes short lines whose lengths have small factors. All others are composed of it.
+// The primitive takes lines whose lengths have small factors, on a GPU only short ones. All others
+// are composed of it.
 
 #include "fft/lines.h"
 
@@ -107,15 +108,10 @@ Tensor apply_fft(const Tensor& x, const FftAttributes& fft) {
 
 bool is_smooth(int64_t n) { return FftPasses(n).rest == 1; }
 bool fits_primitive(const Tensor& x, int64_t n) {
-  return is_smooth(n) && n <= longest_fft(complex_dtype(x.dtype()));
+  return is_smooth(n) && (x.device().is_cpu() || n <= longest_fft(complex_dtype(x.dtype())));
 }
 
-/// A long line is a matrix of this many rows, whose columns and then rows are transformed.
-int64_t rows_for(int64_t n, DType dtype) {
-  int64_t rows = std::min(static_cast<int64_t>(std::sqrt(n)), longest_fft(dtype));
-  while (n % rows != 0) --rows;
-  return rows;
-}
+int64_t rows_for(int64_t n, DType dtype) { return rows_of_line(n, longest_fft(dtype)); }
 
 /// The part between the two transpositions that a line needs. It takes the matrix's transpose.
 Tensor transform_twice(const Tensor& x, bool is_inverse, double scale) {

@@ -44,21 +44,26 @@ void subtract_lower_product(const Tensor& c, const Tensor& a, const Tensor& b) {
   subtract_lower_product(Quarters(c, half).bottom_right, rows(a, half), columns(b, half));
 }
 
-/// In one kernel, whose epilogue reads what it then writes. The CPU's keeps its sums there
-/// meanwhile, and a float32 product of parts may be done twice.
-void subtract_in_epilogue(const Tensor& c, const Tensor& a, const Tensor& b) {
-  static MemoTable<ir::Formula> formulas;
-  const ir::Formula& difference = formulas.get(MemoKey(c.dtype()), [&] {
-    return ir::make_formula("subtract", {c.dtype(), c.dtype()},
-                            [](const ir::Values& x) { return ir::Values{x[1] - x[0]}; });
-  });
+/// In one kernel. On a GPU its epilogue reads what it then writes, which rules out a float32
+/// product of parts: that may be done twice.
+void subtract_in_place(const Tensor& c, const Tensor& a, const Tensor& b) {
   const auto matrices = [](const Tensor& x) {
     return Matrices::of(Access::of(x, with_batch(1, x.shape())));
   };
-  MatmulTask task{{1, count_of(c)}, rows_of(c),  columns_of(c), columns_of(a), matrices(a),
-                  matrices(b),      matrices(c), &difference,   {matrices(c)}};
+  MatmulTask task{{1, count_of(c)}, rows_of(c),  columns_of(c), columns_of(a),
+                  matrices(a),      matrices(b), matrices(c)};
   task.c.column_stride = 1;
-  task.precision = Precision::kFma;
+  if (c.device().is_cpu()) {
+    task.update = Update::kSubtract;
+  } else {
+    static MemoTable<ir::Formula> formulas;
+    task.epilogue = &formulas.get(MemoKey(c.dtype()), [&] {
+      return ir::make_formula("subtract", {c.dtype(), c.dtype()},
+                              [](const ir::Values& x) { return ir::Values{x[1] - x[0]}; });
+    });
+    task.epilogue_operands = {matrices(c)};
+    task.precision = Precision::kFma;
+  }
   backend_of(c).matmul(task);
 }
 
@@ -105,10 +110,13 @@ void subtract_product(const Tensor& c, const Tensor& a, const Tensor& b) {
   // Above both of these, tensor cores make up for a second pass.
   constexpr int64_t kShallow = 128;
   constexpr int64_t kFewTerms = 1 << 29;
+  // The CPU turns so narrow a product on its side, which takes a buffer.
+  constexpr int64_t kNarrow = 4;
   const bool is_plain = c.strides()[2] == 1 && c.strides()[1] >= 0 && c.strides()[0] >= 0;
-  if (!c.device().is_cpu() && is_plain &&
-      (columns_of(a) <= kShallow || c.size() * columns_of(a) <= kFewTerms))
-    return subtract_in_epilogue(c, a, b);
+  const bool gains = c.device().is_cpu()
+                         ? columns_of(c) > kNarrow
+                         : columns_of(a) <= kShallow || c.size() * columns_of(a) <= kFewTerms;
+  if (is_plain && gains) return subtract_in_place(c, a, b);
   c -= matmul(a, b);
 }
 

@@ -2,12 +2,20 @@
 
 // What is computed on the host, one matrix at a time, in double precision.
 
+#include <cmath>
 #include <complex>
 #include <cstdint>
 
 namespace numweft::linalg::host {
 
 using Complex = std::complex<double>;
+
+inline double magnitude(double x) { return std::abs(x); }
+/// The standard's takes many times as long, to guard against what seldom happens.
+inline double magnitude(Complex z) {
+  const double square = z.real() * z.real() + z.imag() * z.imag();
+  return square > 1e-290 && square < 1e290 ? std::sqrt(square) : std::abs(z);
+}
 
 /// A view of a square matrix.
 template <class T>
@@ -43,8 +51,10 @@ void balance(const Matrix<Complex>& a, double* scales);
 
 // These take an upper triangular `t`, and fill a matrix of zeros.
 
-/// Each row gets an eigenvector.
-void eigenvectors(const Matrix<Complex>& t, const Matrix<Complex>& vectors);
+/// Each row is to get an eigenvector. This finds their elements from `first` to `end`, which start
+/// as the products of those rows of `t` with the later elements.
+void eigenvectors(const Matrix<Complex>& t, const Matrix<Complex>& vectors, int64_t first,
+                  int64_t end);
 /// False if there is no root.
 bool square_root(const Matrix<Complex>& t, const Matrix<Complex>& root);
 /// The diagonal of `s` is already there, and holds 1 and -1.

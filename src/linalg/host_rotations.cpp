@@ -4,6 +4,8 @@
 #include <new>
 #include <utility>
 
+#include "core/strided_copy.h"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "linalg/host_rotations.cpp"
 #include <hwy/foreach_target.h>
@@ -49,45 +51,6 @@ HWY_INLINE void rotate_runs(const Rotation<T>& rotation, T* first, T* second, in
   hn::StoreN(new_y, tag, y, left);
 }
 
-/// Parting even lanes from odd ones, once for each bit of a lane's number, transposes a square.
-HWY_INLINE void transpose_square(double* to, int64_t to_step, const double* from, int64_t step) {
-  const Tag tag;
-  std::array<Doubles, kLanes> lines;
-  for (int i = 0; i < kLanes; ++i) lines[i] = hn::LoadU(tag, from + i * step);
-  for (int bit = 1; bit < kLanes; bit *= 2) {
-    const std::array<Doubles, kLanes> old = lines;
-    for (int i = 0; i < kLanes / 2; ++i) {
-      lines[i] = hn::ConcatEven(tag, old[2 * i + 1], old[2 * i]);
-      lines[i + kLanes / 2] = hn::ConcatOdd(tag, old[2 * i + 1], old[2 * i]);
-    }
-  }
-  for (int i = 0; i < kLanes; ++i) hn::StoreU(lines[i], tag, to + i * to_step);
-}
-
-/// Of `rows` rows and `columns` columns, from the start of each.
-template <class T>
-void copy_corner(const Elements<T> to, const Elements<T> from, int64_t rows, int64_t columns) {
-  const bool transposes = to.row_step != from.row_step;
-  if (!transposes) {
-    for (int64_t j = 0; j < columns; ++j) std::copy_n(&from(0, j), rows, &to(0, j));
-    return;
-  }
-  for (int64_t i = 0; i < rows; i += kLanes) {
-    for (int64_t j = 0; j < columns; j += kLanes) {
-      if constexpr (std::is_same_v<T, double>) {
-        if (i + kLanes <= rows && j + kLanes <= columns) {
-          transpose_square(&to(i, j), to.row_step * to.column_step, &from(i, j),
-                           from.row_step * from.column_step);
-          continue;
-        }
-      }
-      for (int64_t r = i; r < std::min(i + kLanes, rows); ++r) {
-        for (int64_t c = j; c < std::min(j + kLanes, columns); ++c) to(r, c) = from(r, c);
-      }
-    }
-  }
-}
-
 template <class T>
 void rotate_block(std::span<const ColumnRotation<T>> due, const Elements<T>& matrix, int64_t top,
                   T* room) {
@@ -101,16 +64,17 @@ void rotate_block(std::span<const ColumnRotation<T>> due, const Elements<T>& mat
     end = std::max<int64_t>(end, each.first + 2);
   }
   if (end == 0) return;
-  const Elements<T> block{&matrix(top, lowest), 0, matrix.row_step, matrix.column_step};
-  const Elements<T> packed{room, 0, 1, kRows};
-  copy_corner(packed, block, rows, end - lowest);
+  const Grid block{reinterpret_cast<std::byte*>(&matrix(top, lowest)), matrix.row_step,
+                   matrix.column_step};
+  const Grid packed{reinterpret_cast<std::byte*>(room), 1, kRows};
+  strided_copy(packed, block, rows, end - lowest, sizeof(T));
   for (const auto& [rotation, first, height] : due) {
     if (height <= top) continue;
-    T* const x = &packed(0, first - lowest);
+    T* const x = room + (first - lowest) * kRows;
     height >= top + kRows ? rotate_runs(rotation, x, x + kRows, kRows)
                           : rotate_runs(rotation, x, x + kRows, height - top);
   }
-  copy_corner(block, packed, rows, end - lowest);
+  strided_copy(block, packed, rows, end - lowest, sizeof(T));
 }
 
 }  // namespace

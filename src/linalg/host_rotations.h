@@ -22,8 +22,9 @@ struct Rotation {
   static Rotation clearing(T x, T y) {
     if (y == T()) return {1, 0};
     if (x == T()) return {0, 1};
-    const double length = std::hypot(std::abs(x), std::abs(y));
-    return {std::abs(x) / length, x / std::abs(x) * conjugate(y) / length};
+    const double size = magnitude(x);
+    const double length = magnitude(Complex(size, magnitude(y)));
+    return {size / length, times(x / size, conjugate(y)) / length};
   }
 
   Rotation conjugated() const { return {cosine, conjugate(sine)}; }

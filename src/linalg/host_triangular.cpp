@@ -4,6 +4,7 @@
 #include <limits>
 #include <vector>
 
+#include "core/host_complex.h"
 #include "linalg/host.h"
 
 namespace numweft::linalg::host {
@@ -38,20 +39,21 @@ Complex commuting_term(const Matrix<Complex>& t, const Matrix<Complex>& f, int64
 
 }  // namespace
 
-void eigenvectors(const Matrix<Complex>& t, const Matrix<Complex>& vectors) {
+void eigenvectors(const Matrix<Complex>& t, const Matrix<Complex>& vectors, int64_t first,
+                  int64_t end) {
   constexpr double kLarge = 1e40;
-  for (int64_t j = 0; j < t.side; ++j) {
+  for (int64_t j = first; j < t.side; ++j) {
     // It stands in for the difference of two equal eigenvalues.
     const double least =
-        std::max(std::abs(t(j, j)) * std::numeric_limits<double>::epsilon(), 1e-200);
-    vectors(j, j) = 1;
-    for (int64_t i = j - 1; i >= 0; --i) {
-      Complex sum = 0;
-      for (int64_t k = i + 1; k <= j; ++k) sum += t(i, k) * vectors(j, k);
+        std::max(magnitude(t(j, j)) * std::numeric_limits<double>::epsilon(), 1e-200);
+    if (j < end) vectors(j, j) = 1;
+    for (int64_t i = std::min(j, end) - 1; i >= first; --i) {
+      Complex sum = vectors(j, i);
+      for (int64_t k = std::min(j, end - 1); k > i; --k) sum += times(t(i, k), vectors(j, k));
       const Complex gap = t(j, j) - t(i, i);
-      vectors(j, i) = sum / (std::abs(gap) < least ? least : gap);
-      const double size = std::abs(vectors(j, i));
-      for (int64_t k = i; size > kLarge && k <= j; ++k) vectors(j, k) /= size;
+      vectors(j, i) = sum / (magnitude(gap) < least ? least : gap);
+      const double size = magnitude(vectors(j, i));
+      for (int64_t k = first; size > kLarge && k <= j; ++k) vectors(j, k) /= size;
     }
   }
 }

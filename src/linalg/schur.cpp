@@ -26,6 +26,11 @@ struct Pencils {
 
   template <class T>
   bool reduce_item(int64_t item) const {
+    if (!b && rows_of(a) > kSmallSchurSide) {
+      const auto one = [&](const Tensor& x) { return view_range(x, 0, item, item + 1); };
+      return reduce_by_products(one(a),
+                                z_transposed ? std::optional(one(*z_transposed)) : std::nullopt);
+    }
     const auto at = [&](const std::optional<Tensor>& x) {
       return x ? matrix_at<T>(*x, item) : host::Matrix<T>();
     };
@@ -50,6 +55,7 @@ struct Pencils {
   }
 };
 
+/// Without Z, only the blocks on the diagonal of T mean anything.
 SchurResult host_schur(std::string_view name, const Tensor& a, bool wants_z) {
   const Pencils pencils{.a = a,
                         .z_transposed = wants_z ? std::optional(host_identity(a)) : std::nullopt};
@@ -67,6 +73,22 @@ SchurResult made_triangular(const SchurResult& real, bool has_z) {
   return result;
 }
 
+Tensor triangular_eigenvectors(const Tensor& t) {
+  constexpr int64_t kBlock = 24;
+  const Tensor as_rows = zeros(t.shape(), same_kind(t));
+  for (int64_t end = rows_of(t); end > 0; end -= kBlock) {
+    const int64_t first = std::max<int64_t>(end - kBlock, 0);
+    const Tensor later = rows(as_rows, end);
+    if (later.size() > 0) {
+      matmul(columns(later, end), columns(rows(t, first, end), end).mT(),
+             {columns(later, first, end)});
+    }
+    for (int64_t item = 0; item < count_of(t); ++item)
+      host::eigenvectors(matrix_at(t, item), matrix_at(as_rows, item), first, end);
+  }
+  return as_rows.mT();
+}
+
 void run_eig(const RoutineCall& call) {
   const bool wants_vectors = call.out.size() > 1;
   const bool is_real = !is_complex(call.in[0].dtype());
@@ -82,10 +104,7 @@ void run_eig(const RoutineCall& call) {
   const auto [t, z] = made_triangular(host_schur(call.name, a, wants_vectors), wants_vectors);
   copyto(call.out[0], from_host(diagonal_row(t) * unit, call.in[0]));
   if (!wants_vectors) return;
-  const Tensor of_t = zeros(t.shape(), same_kind(t));
-  for (int64_t item = 0; item < count_of(a); ++item)
-    host::eigenvectors(matrix_at(t, item), matrix_at(of_t, item));
-  Tensor v = matmul(z, of_t.mT()) * scales;
+  Tensor v = matmul(z, triangular_eigenvectors(t)) * scales;
   // The largest element of each is real, and so is the whole for a real eigenvalue of a real
   // matrix.
   v = v / take_along_axis(v, argmax(abs(v), {1, true}), 1);

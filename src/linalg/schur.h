@@ -20,6 +20,16 @@ host::Matrix<T> matrix_at(const Tensor& x, int64_t item) {
   return {static_cast<T*>(x.data()) + item * x.strides()[0], rows_of(x), x.strides()[1]};
 }
 
+/// Up to this, rotating a whole matrix is faster than multiplying it.
+inline constexpr int64_t kSmallSchurSide = 64;
+
+// These work in place, on a stack of one matrix on the host, whose rows are contiguous.
+
+/// Leaves Qᴴ a Q. If given, the identity `q` becomes Q.
+void reduce_to_hessenberg(const Tensor& a, const std::optional<Tensor>& q);
+/// As `host::reduce_to_schur_form`. Without Z, it finishes only the blocks on the diagonal.
+bool reduce_by_products(const Tensor& a, const std::optional<Tensor>& z_transposed);
+
 /// The stack of an argument that no transform may follow.
 Stack constant_stack(std::string_view name, const Tensor& x);
 

@@ -221,6 +221,34 @@ def test_eig(device, dtype, sides):
         assert_small(gaps.min(1, initial=1)[None], size_of(a[0]), a)
 
 
+@pytest.mark.parametrize("n", [65, 66, 98, 210])
+def test_schur_forms_by_products(dtype, n):
+    dense = normal(n, n, n, dtype=dtype)
+    parted = dense.copy()
+    parted[n // 3 :, : n // 3] = 0
+    companion = np.eye(n, k=-1)
+    companion[0] = normal(0, n)
+    falling = np.logspace(0, -30, n)
+    others = [
+        dense - dense.T,
+        np.triu(dense, -1),
+        np.triu(dense),
+        parted,
+        companion,
+        np.linalg.qr(dense).Q,
+        np.kron(np.eye(n), [[0, 1], [-1, 0]])[:n, :n] + 1e-9 * np.eye(n, k=-1),
+        np.eye(n, k=1) + np.eye(n, k=-1),
+        dense * falling * falling[:, None],
+    ]
+    a = np.concatenate([hard_for_iteration(n, dtype), np.asarray(others, dtype)])
+    assert_schur(a, "cpu")
+    assert_eig(a, "cpu")
+    # Without vectors, less of the matrix is kept up to date.
+    for each in [dense, parted, dense - dense.T]:
+        gaps = abs(wide(linalg.eigvals(put(each, "cpu"))) - np.linalg.eigvals(wide(each))[:, None])
+        assert_small(np.maximum(gaps.min(0), gaps.min(1))[None], size_of(each), a)
+
+
 def test_qz(device, dtype, sides):
     for n in [n for n in sides if n < 300]:
         a = hard_for_iteration(n, dtype)

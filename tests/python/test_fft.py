@@ -16,7 +16,8 @@ def assert_transform(actual, expected):
 def lengths_for(device):
     """Each radix, primes, and lengths past one pass of the kernels. Each costs a GPU a kernel."""
     few = [1, 2, 7, 17, 60, 256, 1001, 2**14, 100003]
-    return [*few, *range(3, 70), 3**7, 4096, 5000, 2 * 1009, 3 * 2**17] if device == "cpu" else few
+    long = [3**7, 7**4, 4096, 5000, 2 * 1009, 2 * 3**7, 44100, 3 * 2**17]
+    return [*few, *range(3, 70), *long] if device == "cpu" else few
 
 
 @pytest.mark.parametrize("dtype", COMPLEX)
@@ -29,6 +30,18 @@ def test_every_length_agrees_with_numpy(device, dtype):
         assert_transform(nw.fft.rfft(nw.real(x)), np.fft.rfft(wide(z.real)))
         assert_transform(nw.fft.irfft(x, n), np.fft.irfft(wide(z), n))
         assert_same(x, z)
+
+
+@pytest.mark.parametrize("n", [2 * 3**7, 2**17])
+def test_threads_that_share_a_long_line_keep_its_bits(n, restore_threads):
+    z = normal(0, 3, n, dtype="complex64")
+    x = nw.asarray(z)
+    for name, given in [("fft", x), ("rfft", nw.real(x)), ("irfft", x[:, : n // 2 + 1])]:
+        nw.set_num_threads(1)
+        alone = getattr(nw.fft, name)(given)
+        assert_transform(alone, getattr(np.fft, name)(wide(given)))
+        nw.set_num_threads(7)
+        assert_same(getattr(nw.fft, name)(given), alone.numpy())
 
 
 @pytest.mark.parametrize("dtype", COMPLEX)

@@ -4,8 +4,8 @@
 #include <cstring>
 
 #include "backends/cpu/loops.h"
-#include "backends/cpu/strided_copy.h"
 #include "core/dtypes.h"
+#include "core/strided_copy.h"
 #include "ir/builder.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -234,7 +234,7 @@ template <int kBytes>
 void spread_element(void* result, const void* a, const void*, const void*, int64_t count) {
   uint64_t value = 0;
   std::memcpy(&value, a, kBytes);
-  fill(result, &value, count, kBytes);
+  fill_elements(result, &value, count, kBytes);
 }
 
 }  // namespace

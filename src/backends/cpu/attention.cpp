@@ -138,9 +138,9 @@ class Attention {
     multiply(matrix_of(slopes), of_keys(k_, block), of_queries(found.q, block), block.rows, width,
              block.keys);
     multiply(matrix_of(slopes).transposed(), q, of_keys(found.k, block), block.keys, width,
-             block.rows, true);
+             block.rows, Update::kAdd);
     multiply(matrix_of(weights).transposed(), cotangent, of_keys(found.v, block), block.keys,
-             v_.shape()[3], block.rows, true);
+             v_.shape()[3], block.rows, Update::kAdd);
   }
 
  private:
@@ -158,9 +158,9 @@ class Attention {
   }
 
   static void multiply(const Matrices& a, const Matrices& b, Matrices c, int64_t m, int64_t n,
-                       int64_t k, bool accumulates = false) {
+                       int64_t k, Update update = Update::kSet) {
     if (n == 1) c.column_stride = 1;
-    matmul({.batch = {1, 1}, .m = m, .n = n, .k = k, .a = a, .b = b, .c = c}, accumulates);
+    matmul({.batch = {1, 1}, .m = m, .n = n, .k = k, .a = a, .b = b, .c = c, .update = update});
   }
 
   /// With the operands up to the mask.

@@ -73,7 +73,6 @@ class CpuBackend final : public Backend {
   void map(const MapTask& task) override { cpu::map(task); }
   void reduce(const ReduceTask& task) override { cpu::reduce(task); }
   bool rows(const RowsTask& task) override { return cpu::rows(task); }
-  bool rows_side_by_side(const RowsTask& task) override { return cpu::rows_side_by_side(task); }
   void scan(const ScanTask& task) override { cpu::scan(task); }
   void gather(const IndexTask& task) override { cpu::gather(task); }
   void scatter(const IndexTask& task) override { cpu::scatter(task); }

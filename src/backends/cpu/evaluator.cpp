@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "backends/cpu/strided_copy.h"
 #include "core/memo_table.h"
+#include "core/strided_copy.h"
 
 namespace numweft::cpu {
 namespace {
@@ -199,7 +199,7 @@ Evaluator::Evaluator(const ir::Formula& formula, int64_t capacity, Rows rows)
     next += block_bytes(capacity, program_.slot_itemsizes[slot]);
   }
   for (const auto& [slot, bits] : program_.constants) {
-    fill(block(slot), &bits, capacity, program_.slot_itemsizes[slot]);
+    fill_elements(block(slot), &bits, capacity, program_.slot_itemsizes[slot]);
   }
   for (const Program::Repeat& repeat : program_.repeats)
     inner_.push_back(std::make_unique<Evaluator>(repeat.repetition->step, capacity));
@@ -280,7 +280,7 @@ void Evaluator::evaluate(const Accesses& operands, const Tiling& tiling, const T
 void Evaluator::fill_scalars(const Accesses& operands) const {
   for (int i = 0; i < program_.input_count; ++i) {
     if (operands[i].kind != Access::Kind::kScalar) continue;
-    fill(block(i), &operands[i].scalar, capacity_, itemsize(operands[i].dtype));
+    fill_elements(block(i), &operands[i].scalar, capacity_, itemsize(operands[i].dtype));
   }
 }
 

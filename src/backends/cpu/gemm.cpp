@@ -101,7 +101,8 @@ class Multiplier {
       block.columns = region.columns * plan_.parts();
       block.depth = depth * plan_.parts();
       block.c_stride = sums.row_stride * plan_.parts();
-      block.accumulate = k > 0 || plan_.accumulates;
+      block.accumulate = k > 0 || task_.update != Update::kSet;
+      block.sign = task_.update == Update::kSubtract ? -1 : 1;
       const Matrices b = from(task_.b, region, k, region.column);
       if (plan_.path != GemmPlan::Path::kDot) prepare_panels(block, region, k, depth);
 
@@ -271,9 +272,9 @@ void multiply_groups(const MatmulTask& task) {
 
 }  // namespace
 
-void matmul(const MatmulTask& given, bool accumulates) {
+void matmul(const MatmulTask& given) {
   if (given.groups != nullptr) return multiply_groups(given);
-  const GemmPlan plan(given, accumulates);
+  const GemmPlan plan(given);
   const MatmulTask& task = plan.task;
   const int64_t column_blocks = plan.column_blocks();
   const int64_t blocks_per_item = plan.row_blocks() * column_blocks;

@@ -58,11 +58,12 @@ HWY_NOINLINE void multiply_tile(const GemmBlock& block, const T* a, const T* b, 
   } while (++a != end);
 
   const bool accumulate = block.accumulate;
+  const Vector sign = hn::Set(tag, static_cast<T>(block.sign));
 #pragma GCC unroll 8
   for (int r = 0; r < kRows; ++r, c += c_stride) {
 #pragma GCC unroll 8
     for (int v = 0; v < kVectors; ++v) {
-      const Vector result = accumulate ? hn::Add(load(c, v), sums[r][v]) : sums[r][v];
+      const Vector result = accumulate ? hn::MulAdd(sign, sums[r][v], load(c, v)) : sums[r][v];
       if (kEdge && v == kVectors - 1) {
         hn::StoreN(result, tag, c + v * kLanes<T>, last_lanes);
       } else {
@@ -137,7 +138,7 @@ void dot_tile(const GemmBlock& block, int64_t column) {
 #pragma GCC unroll 8
     for (int j = 0; j < kColumns; ++j) {
       const T sum = hn::ReduceSum(tag, sums[r][j]);
-      c[j] = block.accumulate ? c[j] + sum : sum;
+      c[j] = block.accumulate ? c[j] + static_cast<T>(block.sign) * sum : sum;
     }
   }
 }

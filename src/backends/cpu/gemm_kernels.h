@@ -8,7 +8,7 @@
 
 namespace numweft::cpu {
 
-/// c = a @ b, or c += a @ b. The rows of a and c are contiguous. Strides count elements.
+/// c = a @ b, or c += sign * (a @ b). The rows of a and c are contiguous. Strides count elements.
 struct GemmBlock {
   int64_t rows;
   int64_t columns;
@@ -22,6 +22,7 @@ struct GemmBlock {
   void* c;
   int64_t c_stride;
   bool accumulate;
+  int sign;
 };
 
 /// The rows of c that stay in registers together.

@@ -62,14 +62,13 @@ int64_t even_block(int64_t size, int64_t most, int64_t multiple) {
 
 }  // namespace
 
-GemmPlan::GemmPlan(const MatmulTask& given, bool adds_to_c)
-    : task(adds_to_c ? given : with_thin_side_as_rows(given)),
+GemmPlan::GemmPlan(const MatmulTask& given)
+    : task(given.update == Update::kSet ? with_thin_side_as_rows(given) : given),
       // A sum of zeros and ones in floats never wraps around to zero.
       work_dtype(given.a.dtype == bool_ ? float32 : given.accumulator()),
       kernels(given.semiring == Semiring::kPlusTimes
                   ? gemm_kernels(real_dtype(work_dtype))
-                  : semiring_kernels(work_dtype, given.semiring)),
-      accumulates(adds_to_c) {
+                  : semiring_kernels(work_dtype, given.semiring)) {
   if (task.kernel != MatmulKernel::kAutomatic) {
     fail<ValueError>("matmul: kernel \"{}\" runs on a GPU, but the arrays are on cpu",
                      name_of(task.kernel));

@@ -27,7 +27,6 @@ struct GemmPlan {
   /// What the sums are held in. A complex product runs as a real one of twice the width and depth.
   DType work_dtype;
   GemmKernels kernels;
-  bool accumulates;
   bool a_in_place;
   bool b_in_place;
   bool c_in_place;
@@ -36,7 +35,7 @@ struct GemmPlan {
   int64_t rows;
   int64_t columns;
 
-  explicit GemmPlan(const MatmulTask& given, bool adds_to_c = false);
+  explicit GemmPlan(const MatmulTask& given);
 
   int parts() const { return is_complex(work_dtype) ? 2 : 1; }
   int64_t panel_columns() const { return kernels.panel_width / parts(); }

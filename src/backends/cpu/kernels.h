@@ -9,15 +9,13 @@ void reduce(const ReduceTask& task);
 /// False unless it is an argmax or argmin of contiguous rows.
 bool locate_extremes(const ReduceTask& task);
 bool rows(const RowsTask& task);
-bool rows_side_by_side(const RowsTask& task);
 void scan(const ScanTask& task);
 void gather(const IndexTask& task);
 void scatter(const IndexTask& task);
 void sort(const SortTask& task);
 void select(const SortTask& task);
 void search(const Tensor& sorted, const Tensor& queries, bool right, const Tensor& positions);
-/// If it `accumulates`, it adds to c, which then has the accumulator's dtype and no epilogue.
-void matmul(const MatmulTask& task, bool accumulates = false);
+void matmul(const MatmulTask& task);
 MatmulPlan explain(const MatmulTask& task);
 void attend(const AttentionTask& task, const Tensor& result);
 void attend_backward(const AttentionTask& task, const AttentionGradients& gradients);

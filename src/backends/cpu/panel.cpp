@@ -6,9 +6,9 @@
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/memory.h"
 #include "backends/cpu/step_arithmetic.h"
-#include "backends/cpu/strided_copy.h"
 #include "backends/cpu/thread_pool.h"
 #include "core/panel_steps.h"
+#include "core/strided_copy.h"
 
 namespace numweft::cpu {
 namespace {

@@ -114,8 +114,8 @@ class Reducer {
         levels_((std::bit_width(static_cast<uint64_t>(plan.reduced.count() / kRunLength)) + 2) *
                 parts_ * part_bytes_) {
     start_.fill_scalars(task.operands);
-    fill(finish_.block(parts_), &task.parameter, plan.kept.largest_tile(),
-         itemsize(reduction_.finish.inputs.back()));
+    fill_elements(finish_.block(parts_), &task.parameter, plan.kept.largest_tile(),
+                  itemsize(reduction_.finish.inputs.back()));
     for (int part = 0; part < parts_; ++part) {
       identity_.push_back(encode("reduce", reduction_.identity[part], type_of(part)));
     }
@@ -171,7 +171,7 @@ class Reducer {
 
   void accumulate_run(int level, const Tile& outputs, int64_t width, int64_t begin, int64_t end) {
     for (int part = 0; part < parts_; ++part) {
-      fill(accumulator(level, part), &identity_[part], width, itemsize(type_of(part)));
+      fill_elements(accumulator(level, part), &identity_[part], width, itemsize(type_of(part)));
     }
     if (plan_.adder != nullptr) return add_rows(level, outputs, begin, end);
     const int first_started = start_is_identity_ ? 0 : reduction_.start.input_count();

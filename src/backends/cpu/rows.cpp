@@ -9,11 +9,12 @@
 #include "backends/cpu/thread_pool.h"
 
 namespace numweft::cpu {
+namespace {
 
-bool rows(const RowsTask& task) {
+bool row_by_row(const RowsTask& task) {
   // Shorter rows are mostly calls of loops, and the blocks of longer ones overflow the caches.
   const int64_t length = task.row_length();
-  if (length < 32 || length > 65536) return false;
+  if (length < 32 || length > 65536 || !task.rows_lie_together()) return false;
   const Tiling outer(task.shape, task.operands, 0, task.outer_rank(), 1);
   const Tiling row(task.shape, task.operands, task.outer_rank(), task.shape.size(), length);
   if (row.count() > 1) return false;
@@ -31,7 +32,7 @@ bool rows(const RowsTask& task) {
   return true;
 }
 
-bool rows_side_by_side(const RowsTask& task) {
+bool side_by_side(const RowsTask& task) {
   // Fewer lanes would read too little of each page, and more elements overflow the L2 cache.
   constexpr int64_t kFewestLanes = 256;
   constexpr int64_t kMostElements = 32 * kBlockSize;
@@ -83,5 +84,9 @@ bool rows_side_by_side(const RowsTask& task) {
       });
   return true;
 }
+
+}  // namespace
+
+bool rows(const RowsTask& task) { return row_by_row(task) || side_by_side(task); }
 
 }  // namespace numweft::cpu

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "backends/cpu/patches.h"
-#include "backends/cpu/strided_copy.h"
+#include "core/strided_copy.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/sliding_kernels.cpp"

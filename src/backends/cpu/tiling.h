@@ -3,8 +3,8 @@
 #include <array>
 #include <cstdint>
 
-#include "backends/cpu/strided_copy.h"
 #include "core/primitives.h"
+#include "core/strided_copy.h"
 
 namespace numweft::cpu {
 

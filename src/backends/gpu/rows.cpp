@@ -142,6 +142,7 @@ class RowsKernel {
 
 bool GpuBackend::rows(const RowsTask& task) {
   if (task.row_length() > int64_t{kMostElementsPerThread} * ir::kGroupSize) return false;
+  if (!task.rows_lie_together()) return false;
   int width = std::min(kVectorBytes / itemsize(task.operands.back().dtype), 8);
   while (task.shape.back() % width != 0) width /= 2;
   const Dims outer = task.shape.slice(0, task.outer_rank());

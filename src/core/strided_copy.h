@@ -1,9 +1,11 @@
 #pragma once
 
+// Copies within the memory of the host.
+
 #include <cstddef>
 #include <cstdint>
 
-namespace numweft::cpu {
+namespace numweft {
 
 /// Rows and columns of elements in memory. The strides count elements.
 struct Grid {
@@ -17,6 +19,6 @@ struct Grid {
 void strided_copy(const Grid& to, const Grid& from, int64_t rows, int64_t columns, int itemsize);
 
 /// Writes `count` copies of the element at `value`.
-void fill(void* to, const void* value, int64_t count, int itemsize);
+void fill_elements(void* to, const void* value, int64_t count, int itemsize);
 
-}  // namespace numweft::cpu
+}  // namespace numweft

@@ -1,4 +1,4 @@
-#include "backends/cpu/strided_copy.h"
+#include "core/strided_copy.h"
 
 #include <algorithm>
 #include <array>
@@ -6,29 +6,29 @@
 #include <cstring>
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "backends/cpu/strided_copy.cpp"
+#define HWY_TARGET_INCLUDE "core/strided_copy.cpp"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
 HWY_BEFORE_NAMESPACE();
-namespace numweft::cpu::HWY_NAMESPACE {
+namespace numweft::HWY_NAMESPACE {
 namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
-/// Transposes a square whose rows are 16 bytes long. Shuffling the upper half of the rows into the
-/// lower half, once for each bit of an index, swaps the row's bits with the column's.
-template <class T>
+/// Shuffling the upper half of the rows into the lower half, once for each bit of an index, swaps
+/// the row's bits with the column's.
+template <int kSide, class T>
 HWY_INLINE void transpose_square(T* to, int64_t to_stride, const T* from, int64_t from_stride) {
-  constexpr int kSide = 16 / sizeof(T);
-  const hn::Full128<T> tag;
-  std::array<hn::Vec128<T>, kSide> rows;
+  const hn::FixedTag<T, kSide> tag;
+  using Rows = std::array<hn::Vec<decltype(tag)>, kSide>;
+  Rows rows;
   for (int i = 0; i < kSide; ++i) rows[i] = hn::LoadU(tag, from + i * from_stride);
   for (int bit = 1; bit < kSide; bit *= 2) {
-    const std::array<hn::Vec128<T>, kSide> old = rows;
+    const Rows old = rows;
     for (int i = 0; i < kSide / 2; ++i) {
-      rows[2 * i] = hn::InterleaveLower(tag, old[i], old[i + kSide / 2]);
-      rows[2 * i + 1] = hn::InterleaveUpper(tag, old[i], old[i + kSide / 2]);
+      rows[2 * i] = hn::InterleaveWholeLower(tag, old[i], old[i + kSide / 2]);
+      rows[2 * i + 1] = hn::InterleaveWholeUpper(tag, old[i], old[i + kSide / 2]);
     }
   }
   for (int i = 0; i < kSide; ++i) hn::StoreU(rows[i], tag, to + i * to_stride);
@@ -60,25 +60,29 @@ HWY_NOINLINE void interleave(T* HWY_RESTRICT out, const T* HWY_RESTRICT in, int6
   }
 }
 
-template <class T>
+/// In squares whose rows are `kBytes` long, and at the edges in smaller ones.
+template <int kBytes, class T>
 void transpose(T* out, const Grid& to, const T* in, const Grid& from, int64_t rows,
                int64_t columns) {
-  constexpr int64_t kSide = 16 / sizeof(T);
+  constexpr int64_t kSide = kBytes / sizeof(T);
+  // A band is a cache line wide, so the lines of both grids are used up while they are in L1.
+  constexpr int64_t kBand = 64 / sizeof(T);
+  const int64_t to_stride = to.row_stride;
+  const int64_t from_stride = from.column_stride;
   const int64_t whole_rows = rows / kSide * kSide;
   const int64_t whole_columns = columns / kSide * kSide;
-  // A band is a cache line wide, so the lines of both grids are used up while they are in L1.
-  for (int64_t band = 0; band < whole_columns; band += 4 * kSide) {
+  for (int64_t band = 0; band < whole_columns; band += kBand) {
     for (int64_t row = 0; row < whole_rows; row += kSide) {
-      for (int64_t i = band; i < std::min(band + 4 * kSide, whole_columns); i += kSide) {
-        transpose_square(out + row * to.row_stride + i, to.row_stride,
-                         in + i * from.column_stride + row, from.column_stride);
+      for (int64_t i = band; i < std::min(band + kBand, whole_columns); i += kSide) {
+        transpose_square<kSide>(out + row * to_stride + i, to_stride, in + i * from_stride + row,
+                                from_stride);
       }
     }
   }
-  copy_one_by_one(out + whole_columns, to, in + whole_columns * from.column_stride, from,
-                  whole_rows, columns - whole_columns);
-  copy_one_by_one(out + whole_rows * to.row_stride, to, in + whole_rows, from, rows - whole_rows,
-                  columns);
+  constexpr auto kEdge = kBytes > 16 ? transpose<16, T> : copy_one_by_one<T>;
+  kEdge(out + whole_columns, to, in + whole_columns * from_stride, from, whole_rows,
+        columns - whole_columns);
+  kEdge(out + whole_rows * to_stride, to, in + whole_rows, from, rows - whole_rows, columns);
 }
 
 void copy_rows(const Grid& to, const Grid& from, int64_t rows, int64_t bytes, int itemsize) {
@@ -131,7 +135,9 @@ void copy_as(const Grid& to, const Grid& from, int64_t rows, int64_t columns) {
         case 4: return interleave<4>(out, in, from.column_stride, rows);
         default: break;
       }
-      return transpose(out, to, in, from, rows, columns);
+      // Rows a power of two apart evict one another, unless each cache line is read at one go.
+      constexpr bool kHoldsLines = sizeof(T) >= 4 && hn::MaxLanes(hn::ScalableTag<uint8_t>()) == 64;
+      return transpose<kHoldsLines ? 64 : 16>(out, to, in, from, rows, columns);
     }
   }
   copy_one_by_one(out, to, in, from, rows, columns);
@@ -149,11 +155,11 @@ void copy_grid(const Grid& to, const Grid& from, int64_t rows, int64_t columns, 
   }
 }
 
-}  // namespace numweft::cpu::HWY_NAMESPACE
+}  // namespace numweft::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-namespace numweft::cpu {
+namespace numweft {
 
 HWY_EXPORT(copy_grid);
 
@@ -165,10 +171,10 @@ void strided_copy(const Grid& to, const Grid& from, int64_t rows, int64_t column
   HWY_DYNAMIC_DISPATCH(copy_grid)(to, from, rows, columns, itemsize);
 }
 
-void fill(void* to, const void* value, int64_t count, int itemsize) {
+void fill_elements(void* to, const void* value, int64_t count, int itemsize) {
   strided_copy({static_cast<std::byte*>(to), 0, 1},
                {static_cast<std::byte*>(const_cast<void*>(value)), 0, 0}, 1, count, itemsize);
 }
 
-}  // namespace numweft::cpu
+}  // namespace numweft
 #endif
