@@ -71,6 +71,14 @@ constexpr Elementwise kSquare{
     .name = "pow", .doc = "", .dtypes = Dtypes::kNumeric, .value = [](Value a, Value /*two*/) {
       return a * a;
     }};
+constexpr Elementwise kCube{
+    .name = "pow", .doc = "", .dtypes = Dtypes::kNumeric, .value = [](Value a, Value /*three*/) {
+      return a * a * a;
+    }};
+constexpr Elementwise kInverse{.name = "pow",
+                               .doc = "",
+                               .dtypes = Dtypes::kFloating,
+                               .value = [](Value a, Value /*minus_one*/) { return 1 / a; }};
 // Unlike sqrt, pow gives 0 for -0, and infinity for its negative.
 constexpr Elementwise kRoot{
     .name = "pow", .doc = "", .dtypes = Dtypes::kReal, .value = [](Value a, Value /*half*/) {
@@ -85,6 +93,8 @@ const Elementwise* cheaper_power(std::span<const Operand> operands) {
   if (operands[0].tensor() == nullptr || operands[1].tensor() != nullptr) return nullptr;
   const Scalar& exponent = operands[1].scalar();
   if (exponent.complex() == 2.0) return &kSquare;
+  if (exponent.complex() == 3.0) return &kCube;
+  if (exponent.complex() == -1.0 && is_floating(operands[0].tensor()->dtype())) return &kInverse;
   if (exponent.complex() == 0.5 && exponent.kind() != Scalar::Kind::kComplex &&
       !is_complex(operands[0].tensor()->dtype()))
     return &kRoot;

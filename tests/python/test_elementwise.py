@@ -133,6 +133,24 @@ def test_a_power_of_one_half(device, dtype):
     assert_same(nw.asarray([4, 9], device=device) ** 0.5, np.float32([2, 3]))
 
 
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+@pytest.mark.parametrize("exponent", [3, -1])
+def test_cubes_and_inverses(device, dtype, exponent):
+    special = np.array([-np.inf, -2, -0.0, 0, 0.5, np.inf, np.nan], dtype)
+    with np.errstate(divide="ignore"):
+        expected = special**exponent
+    found = (put(special, device) ** exponent).numpy()
+    np.testing.assert_array_equal(found, expected)
+    np.testing.assert_array_equal(np.signbit(found[:-1]), np.signbit(expected[:-1]))
+
+    a = np.linspace(0.5, 4, 999).astype(dtype)
+    exact = a.astype(np.longdouble) ** exponent
+    errors = abs((put(a, device) ** exponent).numpy() - exact) / np.spacing(exact.astype(dtype))
+    assert errors.max() <= 1.5
+    slope = nw.grad(lambda y: y**exponent)(put(special[1], device))
+    assert slope.item() == exponent * (-2.0) ** (exponent - 1)
+
+
 def test_clip_fill_and_closeness(device):
     a = np.float32([-np.inf, -2, 0.5, 3, np.inf, np.nan])
     x = put(a, device)
