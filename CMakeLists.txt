@@ -55,7 +55,8 @@ target_compile_definitions(numweft_objects PRIVATE
 file(GLOB vector_loops src/backends/cpu/*_loops.cpp src/backends/cpu/*_kernels.cpp
   src/core/strided_copy.cpp src/backends/cpu/scan.cpp src/backends/cpu/tiling.cpp
   src/backends/cpu/sort.cpp src/backends/cpu/select.cpp src/backends/cpu/search.cpp
-  src/backends/cpu/panel.cpp src/backends/cpu/sparse.cpp src/linalg/host_*.cpp src/sparse/host_*.cpp)
+  src/backends/cpu/indexed.cpp src/backends/cpu/panel.cpp src/backends/cpu/sparse.cpp
+  src/linalg/host_*.cpp src/sparse/host_*.cpp)
 set(vector_options -O3)
 if(CMAKE_CXX_FLAGS MATCHES -fsanitize)
   # These checks keep every vector in memory, and a matrix kernel then takes many minutes to compile.

@@ -159,6 +159,9 @@ struct IndexTask {
   /// If a scatter may write one place twice, the last write in row-major order wins. Dimensions
   /// along which the offsets are the same never lead to one place twice.
   bool may_repeat = false;
+  /// For the CPU alone: a scatter adds in that order, int64 to int64, or floats of 32 or 64 bits to
+  /// float64.
+  bool adds = false;
 };
 
 // Each merges the task's dimensions, and runs it unless it is empty.

@@ -69,6 +69,11 @@ OptionalTensors scatter_reverse(const Call& call, std::span<const Tensor> /*resu
   const Tensor& g = *cotangents[0];
   Selection selection = selection_of(call);
   selection.defers_check = true;
+  if (std::exchange(selection.adds, false)) {
+    if (!wanted[1]) return {g};
+    return {g, summed_like(gather(kName, converted(g, call.inputs[1].dtype()), selection),
+                           call.inputs[1])};
+  }
   OptionalTensors found(2);
   if (wanted[0]) found[0] = scattered(kName, g, selection, zeros({}, {g.dtype(), g.device()}));
   if (wanted[1]) found[1] = summed_like(landed_part(g, selection), call.inputs[1]);
@@ -85,9 +90,13 @@ Tensor added_at(const Tensor& x, Selection selection, const Tensor& values) {
     scatter(kName, result, selection, values);
     return result;
   }
+  const Tensor terms = widened(values);
+  const Tensor nothing = broadcast_to(zeros({}, same_kind(x)), x.shape());
+  if (const std::optional<Tensor> totals = added_in_order(kName, nothing, selection, terms))
+    return *totals;
   const Runs runs(kName, x, selection);
   const Tensor table = zeros(runs.table_shape(), same_kind(x));
-  runs.write(table, runs.totals(Fold::kSum, widened(values)));
+  runs.write(table, runs.totals(Fold::kSum, terms));
   return runs.array_of(table);
 }
 

@@ -35,18 +35,20 @@ Value is_in_range(Value index, Value size, Bounds bounds) {
 const ir::Reduction& offender_reduction(DType dtype, Bounds bounds) {
   static MemoTable<ir::Reduction> reductions;
   return reductions.get(MemoKey(dtype, bounds), [&] {
-    const auto start = [&](const Values& x) {
-      return Values{ir::select(is_in_range(widen(x[0]), x[1], bounds), 0,
-                               ir::maximum(widen(x[0]), -INT64_MAX))};
-    };
+    const auto start = [](const Values& x) { return Values(2, widen(x[0])); };
     const auto combine = [](const Values& x) {
-      return Values{ir::select((x[0] == 0) | (x[1] == 0), x[0] | x[1], ir::maximum(x[0], x[1]))};
+      return Values{ir::minimum(x[0], x[2]), ir::maximum(x[1], x[3])};
     };
-    return ir::Reduction{
-        ir::make_formula("check_indices", {dtype, int64}, start),
-        ir::make_formula("combine", {int64, int64}, combine),
-        {0},
-        ir::make_formula("finish", {int64, int32}, [](const Values& x) { return Values{x[0]}; })};
+    // Of the least index, the greatest, and the size.
+    const auto finish = [&](const Values& x) {
+      const Value lower =
+          ir::select(is_in_range(x[0], x[2], bounds), 0, ir::maximum(x[0], -INT64_MAX));
+      return Values{ir::select(x[1] >= x[2], x[1], lower)};
+    };
+    return ir::Reduction{ir::make_formula("check_indices", {dtype}, start),
+                         ir::make_formula("combine", {int64, int64, int64, int64}, combine),
+                         {INT64_MAX, 0},
+                         ir::make_formula("finish", {int64, int64, int64}, finish)};
   });
 }
 
@@ -58,8 +60,8 @@ std::shared_ptr<IndexCheck> start_check(const Call& call, const Tensor& indices,
   ReduceTask task{&offender_reduction(indices.dtype(), bounds),
                   shape,
                   0,
-                  {Access::of(indices, shape), Access::of(ElementBits::of(size), int64, shape),
-                   Access::of(offender, shape)}};
+                  {Access::of(indices, shape), Access::of(offender, shape)},
+                  ElementBits::of(size)};
   run_reduce(backend, task);
   return std::make_shared<IndexCheck>(call.name(), std::move(offender), size);
 }
@@ -187,6 +189,7 @@ void evaluate_scatter(const Call& call, std::span<const Tensor> results) {
   Moves moves(call, result, call.inputs[1], true);
   // Copies of one value may land in any order.
   if (call.inputs[1].size() == 1) moves.task.may_repeat = false;
+  moves.task.adds = call.attributes.as<Selection>().adds;
   run_scatter(backend_of(result), moves.task);
 }
 
@@ -286,6 +289,19 @@ void scatter(std::string_view name, const Tensor& x, const Selection& selection,
 Tensor scattered(std::string_view name, const Tensor& x, const Selection& selection,
                  const Tensor& values) {
   return apply_indexed(kScatter, name, {x, values}, selection, nullptr);
+}
+
+std::optional<Tensor> added_in_order(std::string_view name, const Tensor& x, Selection selection,
+                                     const Tensor& values) {
+  // The totals are wider, so that they do not drift, and so all of `x` is converted twice.
+  constexpr int64_t kMostPlacesForAValue = 4;
+  const DType dtype = values.dtype();
+  if (!x.device().is_cpu() || (dtype != float32 && dtype != float64 && dtype != int64) ||
+      x.size() / kMostPlacesForAValue > element_count(selection.shape))
+    return std::nullopt;
+  selection.adds = selection.defers_check = true;
+  const Tensor totals = converted(x, dtype == int64 ? int64 : float64);
+  return converted(scattered(name, totals, selection, values), x.dtype());
 }
 
 Selection selection_of(const Call& call) {

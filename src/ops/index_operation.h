@@ -2,9 +2,10 @@
 
 // The basic operations behind all indexing with arrays.
 
+#include <optional>
 #include <string_view>
-
 #include <tuple>
+
 #include "core/apply.h"
 
 namespace numweft {
@@ -33,11 +34,13 @@ struct Selection {
   /// Whether a scatter skips a bad index and leaves the check with its result, and so need not
   /// wait.
   bool defers_check = false;
+  /// As `IndexTask::adds`.
+  bool adds = false;
 
   /// For those of calls, which hold no indices.
   friend bool operator==(const Selection& a, const Selection& b) {
-    return std::tie(a.shape, a.walked, a.axes, a.bounds, a.is_distinct, a.defers_check) ==
-           std::tie(b.shape, b.walked, b.axes, b.bounds, b.is_distinct, b.defers_check);
+    return std::tie(a.shape, a.walked, a.axes, a.bounds, a.is_distinct, a.defers_check, a.adds) ==
+           std::tie(b.shape, b.walked, b.axes, b.bounds, b.is_distinct, b.defers_check, b.adds);
   }
 
   void add_dimension(int64_t size, int walked_axis) {
@@ -61,6 +64,11 @@ void scatter(std::string_view name, const Tensor& x, const Selection& selection,
 /// A copy of `x` with the values, which have its dtype.
 Tensor scattered(std::string_view name, const Tensor& x, const Selection& selection,
                  const Tensor& values);
+
+/// A copy of `x` to which the values have been added, one after another. Nothing where sorting them
+/// into `Runs` is the better way, or the only one. Both are of one kind, and are not empty.
+std::optional<Tensor> added_in_order(std::string_view name, const Tensor& x, Selection selection,
+                                     const Tensor& values);
 
 /// The selection of a gather or a scatter, with its indices.
 Selection selection_of(const Call& call);

@@ -92,6 +92,10 @@ Tensor scatter_reduce(const Tensor& x, const Tensor& indices, const Operand& val
     // It has nothing to write, but refuses bad indices.
     return converted(scattered(kName, start, selection, spread), dtype);
   }
+  if (options.op == "sum") {
+    if (const std::optional<Tensor> totals = added_in_order(kName, start, selection, spread))
+      return ascontiguousarray(converted(*totals, dtype));
+  }
   const Runs runs(kName, x, selection);
   const Tensor table = runs.table_of(start);
   const Tensor totals = combiner.combine(runs.read(table), runs.totals(combiner.fold, spread), {});

@@ -146,6 +146,24 @@ def test_scatter_reduce_under_transforms(device, count):
         nw.scatter_reduce(x, indices[0] + 2, terms).numpy()
 
 
+@pytest.mark.parametrize("dtype", ["int64", "float32", "float64"])
+def test_scattered_sums_on_any_threads(dtype, restore_threads):
+    places = np.random.default_rng(0).integers(-50, 50, 3000)
+    a, values = whole(1, 50, 128, dtype=dtype), whole(2, 3000, 128, dtype=dtype)
+    x = nw.asarray(a[::-1].copy())[::-1]
+    np.add.at(a, places, values)
+    for threads in [1, 2, 7]:
+        nw.set_num_threads(threads)
+        assert_same(nw.scatter_reduce(x, nw.asarray(places[:, None]), nw.asarray(values)), a)
+
+
+def test_a_long_scattered_sum_does_not_drift(device):
+    places = nw.zeros(2**20, dtype="int64", device=device)
+    total = nw.scatter_reduce(nw.zeros(1, device=device), places, 0.1)
+    # The bound of a sum in a tree of 20 levels. One from the left would be 1% off.
+    assert total.item() == pytest.approx(2**20 * 0.1, rel=20 * np.finfo("float32").eps)
+
+
 def test_scatter_reduce_of_nothing(device):
     x, none = nw.ones(3, device=device), nw.zeros(0, dtype="int64", device=device)
     assert nw.scatter_reduce(x, none, 5, op="mean").tolist() == [1, 1, 1]
