@@ -46,7 +46,7 @@ cp "$build"/python/_core*.so "$build/site/numweft"
 cd "$source/tests/python"
 {
   printf 'test_%s.py\n' matmul other_products elementwise accuracy casts reductions sorting indexing nn fft sparse
-  printf 'test_factorizations.py::test_%s\n' eigh svd
+  printf 'test_factorizations.py::test_%s\n' eigh svd lu cholesky qr
 } |
   xargs -n 1 -P "$(nproc)" qemu-aarch64 -cpu cortex-a72 -L "$root" -E OPENBLAS_NUM_THREADS=1 \
     -E NUMWEFT_NUM_THREADS=2 -E PYTHONPATH="$build/site:$root/packages" \

@@ -21,7 +21,7 @@ host::Matrix<T> matrix_at(const Tensor& x, int64_t item) {
 }
 
 /// Up to this, rotating a whole matrix is faster than multiplying it.
-inline constexpr int64_t kSmallSchurSide = 64;
+inline constexpr int64_t kSmallSchurSide = 96;
 
 // These work in place, on a stack of one matrix on the host, whose rows are contiguous.
 

@@ -169,6 +169,13 @@ def test_spectra_of_elements_from_the_whole_range(dtype):
             assert_eigh((a + adjoint(a)).astype(dtype), "cpu")
 
 
+def test_the_first_of_equal_pivots_is_taken(dtype):
+    for places in [(0, 17), (70, 199), (35, 48), (47, 63), (193, 198)]:
+        a = np.ones((200, 1), dtype)
+        a[places, 0] = -2, 2
+        assert linalg.lu_factor(put(a, "cpu"))[1].tolist() == [places[0]]
+
+
 def hard_for_iteration(n, dtype):
     cycle = np.roll(np.eye(n), 1, 0)
     return np.concatenate(
@@ -221,7 +228,7 @@ def test_eig(device, dtype, sides):
         assert_small(gaps.min(1, initial=1)[None], size_of(a[0]), a)
 
 
-@pytest.mark.parametrize("n", [65, 66, 98, 210])
+@pytest.mark.parametrize("n", [97, 98, 99, 210])
 def test_schur_forms_by_products(dtype, n):
     dense = normal(n, n, n, dtype=dtype)
     parted = dense.copy()

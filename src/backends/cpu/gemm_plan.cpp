@@ -118,7 +118,7 @@ void GemmPlan::choose_blocks() {
   // Cut further until the threads get equal shares. Narrower blocks cost little, as they pack
   // different parts of b; shorter ones pack the same part again.
   const int64_t threads = get_num_threads();
-  while (grain() == 1 && std::min(rows, task.m) * std::min(columns, task.n) * task.k > kGrainWork) {
+  while (block_work() > kGrainWork) {
     const int64_t blocks = task.batch_count() * row_blocks() * column_blocks();
     if (10 * round_up(blocks, threads) <= 11 * blocks) break;
     const int64_t narrower = round_up(ceil_div(task.n, column_blocks() + 1), panel);
@@ -134,10 +134,14 @@ void GemmPlan::choose_blocks() {
   }
 }
 
+int64_t GemmPlan::block_work() const {
+  // A thin block costs what reading b does.
+  return std::max<int64_t>(std::min(rows, task.m), 8) * std::min(columns, task.n) * task.k;
+}
+
 int64_t GemmPlan::grain() const {
-  // A thin block costs what reading b does, and any block costs something to set up.
-  const int64_t work = std::max<int64_t>(rows, 8) * std::min(columns, task.n) * task.k;
-  return ceil_div(kGrainWork, work + 2048);
+  constexpr int64_t kSettingUp = 2048;
+  return ceil_div(kGrainWork, block_work() + kSettingUp);
 }
 
 MatmulPlan explain(const MatmulTask& task) {

@@ -45,6 +45,8 @@ struct GemmPlan {
   int64_t grain() const;
 
  private:
+  /// In multiply-adds.
+  int64_t block_work() const;
   void choose_path();
   void choose_blocks();
 };

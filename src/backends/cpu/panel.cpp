@@ -10,8 +10,17 @@
 #include "core/panel_steps.h"
 #include "core/strided_copy.h"
 
-namespace numweft::cpu {
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/panel.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace numweft::cpu::HWY_NAMESPACE {
 namespace {
+
+/// Several totals at once fill a vector.
+constexpr int kWays = 16;
 
 template <class T>
 struct Machine : StepArithmetic<T> {
@@ -57,8 +66,6 @@ struct Machine : StepArithmetic<T> {
   static void sync() {}
 
   static auto sum(int64_t begin, int64_t end, const auto& term) {
-    // Several sums fill a vector, and lose less than one.
-    constexpr int kWays = 16;
     using Sum = decltype(term(begin));
     Sum total{};
     if (end - begin >= 2 * kWays) {
@@ -74,8 +81,26 @@ struct Machine : StepArithmetic<T> {
 
   static std::pair<Real, int64_t> largest(int64_t begin, int64_t end, const auto& measure) {
     std::pair best(measure(begin), begin);
-    for (int64_t i = begin + 1; i < end; ++i) {
-      if (const Real next = measure(i); next > best.first) best = {next, i};
+    if (end - begin >= 4 * kWays) {
+      std::array<Real, kWays> peaks;
+      std::array<int64_t, kWays> starts;
+      peaks.fill(best.first);
+      starts.fill(begin);
+      for (; begin + kWays <= end; begin += kWays) {
+#pragma GCC unroll 1
+        for (int i = 0; i < kWays; ++i) {
+          const Real next = measure(begin + i);
+          starts[i] = next > peaks[i] ? begin : starts[i];
+          peaks[i] = next > peaks[i] ? next : peaks[i];
+        }
+      }
+      for (int i = 0; i < kWays; ++i) {
+        const bool is_earlier = peaks[i] == best.first && starts[i] + i < best.second;
+        if (peaks[i] > best.first || is_earlier) best = {peaks[i], starts[i] + i};
+      }
+    }
+    for (; begin < end; ++begin) {
+      if (const Real next = measure(begin); next > best.first) best = {next, begin};
     }
     return best;
   }
@@ -105,6 +130,12 @@ struct Machine : StepArithmetic<T> {
     } while (has_changed && --most > 0);
   }
 };
+
+/// The steps are written for any machine, and get this instruction set only by being inlined.
+template <class T>
+[[gnu::flatten]] HWY_NOINLINE void run_step(Machine<T> machine, PanelStep step) {
+  panel_steps::run(machine, step);
+}
 
 Grid grid_of(const Tensor& x, int64_t item, int64_t row) {
   const Dims& strides = x.strides();
@@ -137,15 +168,15 @@ void run_as(const PanelTask& task) {
           if (packs)
             strided_copy({used.data, pitch, 1}, {given.data, given.column_stride, given.row_stride},
                          columns, rows, sizeof(T));
-          Machine<T> machine{{},
-                             reinterpret_cast<T*>(used.data),
-                             used.column_stride,
-                             rows,
-                             columns,
-                             task.side ? grid_of(*task.side, i / pieces, 0) : Grid{},
-                             side_rows,
-                             task.origin};
-          panel_steps::run(machine, task.step);
+          const Machine<T> machine{{},
+                                   reinterpret_cast<T*>(used.data),
+                                   used.column_stride,
+                                   rows,
+                                   columns,
+                                   task.side ? grid_of(*task.side, i / pieces, 0) : Grid{},
+                                   side_rows,
+                                   task.origin};
+          run_step(machine, task.step);
           if (packs) strided_copy(given, used, rows, columns, sizeof(T));
         }
       });
@@ -153,7 +184,7 @@ void run_as(const PanelTask& task) {
 
 }  // namespace
 
-void panel(const PanelTask& task) {
+void run_panel(const PanelTask& task) {
   switch (task.panel.dtype()) {
     case float32: return run_as<float>(task);
     case float64: return run_as<double>(task);
@@ -162,4 +193,15 @@ void panel(const PanelTask& task) {
   }
 }
 
+}  // namespace numweft::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace numweft::cpu {
+
+HWY_EXPORT(run_panel);
+
+void panel(const PanelTask& task) { HWY_DYNAMIC_DISPATCH(run_panel)(task); }
+
 }  // namespace numweft::cpu
+#endif
