@@ -94,6 +94,20 @@ def test_more_matrices_than_a_grid_dimension_holds(device, dtype, kernel, small)
     assert_exact(nw.matmul(put(a, device), put(b, device), kernel=kernel), a, b)
 
 
+@pytest.mark.parametrize("threads", [3, 16, 61])
+def test_any_number_of_threads_covers_the_result(threads, restore_threads):
+    nw.set_num_threads(threads)
+    for batch, m, n, k in [
+        (1, 1, 2304, 700),
+        (2, 128, 1001, 90),
+        (1, 1300, 3, 999),
+        (5, 70, 70, 600),
+    ]:
+        for dtype in ["float32", "float16"]:
+            a, b = whole(0, batch, m, k, dtype=dtype, low=-1, high=1), whole(1, k, n, dtype=dtype)
+            assert_exact(put(a, "cpu") @ put(b, "cpu"), a, b)
+
+
 def test_vectors(device):
     for left, right in [
         ((9,), (9,)),

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <tuple>
 
 #include "backends/cpu/kernels.h"
 #include "core/errors.h"
@@ -114,34 +115,48 @@ void GemmPlan::choose_blocks() {
   if (!c_in_place && path == Path::kPacked) most_columns = std::min<int64_t>(most_columns, 512);
   columns = even_block(task.n, std::max(most_columns / panel, int64_t{1}) * panel, panel);
   rows = c_in_place ? task.m : even_block(task.m, kMostBufferedRows, 1);
+  share_among_threads();
+}
 
-  // Cut further until the threads get equal shares. Narrower blocks cost little, as they pack
-  // different parts of b; shorter ones pack the same part again.
-  const int64_t threads = get_num_threads();
-  while (block_work() > kGrainWork) {
-    const int64_t blocks = task.batch_count() * row_blocks() * column_blocks();
-    if (10 * round_up(blocks, threads) <= 11 * blocks) break;
-    const int64_t narrower = round_up(ceil_div(task.n, column_blocks() + 1), panel);
-    if (narrower < columns && (narrower >= 128 || narrower >= rows)) {
-      columns = narrower;
-    } else if (rows > 4 * kTileRows) {
-      rows = std::min(round_up(ceil_div(task.m, row_blocks() + 1), kTileRows), rows - kTileRows);
-    } else if (columns > panel) {
-      columns -= panel;
-    } else {
-      break;
+void GemmPlan::share_among_threads() {
+  const int64_t whole = task.batch_count() * row_blocks() * column_blocks();
+  const double worth = static_cast<double>(whole) * static_cast<double>(block_work()) / kGrainWork;
+  const auto threads = static_cast<int64_t>(std::min<double>(get_num_threads(), worth));
+  if (threads <= 1 || 10 * round_up(whole, threads) <= 11 * whole) return;
+
+  // Each block packs its columns of b and fetches its rows of a, which costs as much as this many
+  // more rows and columns would.
+  const int64_t more_rows = task.patches != nullptr ? 48 : 24;
+  constexpr int64_t kMoreColumns = 16;
+  const auto time_for = [&](int64_t height, int64_t width) {
+    const int64_t blocks = task.batch_count() * ceil_div(task.m, height) * ceil_div(task.n, width);
+    return ceil_div(blocks, threads) * (height + more_rows) * (width + kMoreColumns);
+  };
+  const int64_t fewest_down = row_blocks();
+  const int64_t fewest_across = column_blocks();
+  int64_t best = time_for(rows, columns);
+  for (int64_t across = fewest_across; across < fewest_across + 2 * threads; ++across) {
+    const int64_t width = round_up(ceil_div(task.n, across), panel_columns());
+    const int64_t strips = task.batch_count() * ceil_div(task.n, width);
+    // As many blocks down as the threads' last round has room for, or one more round.
+    for (const int64_t more : {int64_t{0}, threads}) {
+      const int64_t down = (round_up(strips * fewest_down, threads) + more) / strips;
+      const int64_t height = std::min(round_up(ceil_div(task.m, down), kTileRows), task.m);
+      if (const int64_t time = time_for(height, width); time < best)
+        std::tie(best, rows, columns) = std::tuple(time, height, width);
     }
+    if (width == panel_columns()) break;
   }
 }
 
 int64_t GemmPlan::block_work() const {
   // A thin block costs what reading b does.
-  return std::max<int64_t>(std::min(rows, task.m), 8) * std::min(columns, task.n) * task.k;
+  return std::max<int64_t>(rows, 8) * std::min(columns, task.n) * task.k;
 }
 
 int64_t GemmPlan::grain() const {
   constexpr int64_t kSettingUp = 2048;
-  return ceil_div(kGrainWork, block_work() + kSettingUp);
+  return std::max<int64_t>(kGrainWork / (block_work() + kSettingUp), 1);
 }
 
 MatmulPlan explain(const MatmulTask& task) {

@@ -49,6 +49,8 @@ struct GemmPlan {
   int64_t block_work() const;
   void choose_path();
   void choose_blocks();
+  /// Cuts the blocks further, if that lets the threads finish sooner.
+  void share_among_threads();
 };
 
 }  // namespace numweft::cpu
