@@ -157,11 +157,18 @@ def test_scattered_sums_on_any_threads(dtype, restore_threads):
         assert_same(nw.scatter_reduce(x, nw.asarray(places[:, None]), nw.asarray(values)), a)
 
 
+def test_threads_share_a_long_gather(restore_threads):
+    nw.set_num_threads(7)
+    a, places = normal(0, 999, 37), np.random.default_rng(0).integers(-999, 999, 70_001)
+    assert_same(nw.asarray(a)[nw.asarray(places)], a[places])
+    assert_same(nw.asarray(a)[nw.asarray(places), 5], a[places, 5])
+
+
 def test_a_long_scattered_sum_does_not_drift(device):
     places = nw.zeros(2**20, dtype="int64", device=device)
     total = nw.scatter_reduce(nw.zeros(1, device=device), places, 0.1)
     # The bound of a sum in a tree of 20 levels. One from the left would be 1% off.
-    assert total.item() == pytest.approx(2**20 * 0.1, rel=20 * np.finfo("float32").eps)
+    assert total.item() == pytest.approx(2**20 * 0.1, rel=20 * 2**-23)
 
 
 def test_scatter_reduce_of_nothing(device):

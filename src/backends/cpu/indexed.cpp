@@ -109,7 +109,7 @@ void move_all(const IndexTask& task) {
       kMoves[std::countr_zero(static_cast<unsigned>(itemsize(task.operands[0].dtype)))];
   const int64_t count = element_count(task.shape);
   // One thread keeps the order in which repeated places are written.
-  parallel_ranges(count, task.may_repeat ? count : kGrainSize / 2,
+  parallel_ranges(count, kScatters && task.may_repeat ? count : kGrainSize / 2,
                   [&](int64_t begin, int64_t end) { for_each_line(task, begin, end, move); });
 }
 
