@@ -19,9 +19,11 @@ check-address: $(BUILD_ENV) $(DEV_ENV)
 	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 $(call sanitized_pytest,address,asan) \
 	  -m "not needs_plain_build"
 
+# GCC 12's runtime takes the bytes before some blocks of thread-local storage for their size, and
+# may then die.
 check-threads: $(BUILD_ENV) $(DEV_ENV)
 	$(call sanitized,threads,thread)
-	TSAN_OPTIONS="halt_on_error=1 ignore_noninstrumented_modules=1" \
+	TSAN_OPTIONS="halt_on_error=1 ignore_noninstrumented_modules=1 intercept_tls_get_addr=0" \
 	  $(call sanitized_pytest,threads,tsan) -k "thread and not webgpu and not cuda"
 
 check-cuda: package $(DEV_ENV)
