@@ -95,8 +95,10 @@ if os.fork() == 0:
     except nw.DeviceError as error:
         print(error)
     del x
-    raise SystemExit
-assert os.wait()[1] == 0
+    raise SystemExit(7)
+signal.alarm(60)
+assert os.waitstatus_to_exitcode(os.wait()[1]) == 7
+print((x @ x + 1).max().item())
 """
 
 
@@ -104,6 +106,7 @@ def test_a_forked_child_has_the_cpu_and_is_told_about_the_gpu(device):
     report = run_python(FORK.format(device=device))
     assert report.startswith("512.0")
     assert ("forked" in report) == (device != "cpu")
+    assert report.endswith("513.0")
 
 
 def test_a_damaged_kernel_cache_costs_only_time(cuda, tmp_path):

@@ -2,17 +2,19 @@
 
 #include <algorithm>
 
+#include "backends/webgpu/exit_handlers.h"
 #include "core/errors.h"
 
 namespace numweft::webgpu {
 namespace {
 
+constexpr uint32_t kAmd = 0x1002;
+constexpr uint32_t kNvidia = 0x10DE;
+constexpr uint32_t kIntel = 0x8086;
+
 /// WebGPU does not tell a subgroup's size before a kernel runs, so this is the least that each
 /// maker has. The standard promises 4.
 int least_subgroup(uint32_t vendor) {
-  constexpr uint32_t kAmd = 0x1002;
-  constexpr uint32_t kNvidia = 0x10DE;
-  constexpr uint32_t kIntel = 0x8086;
   return vendor == kAmd || vendor == kNvidia ? 32 : vendor == kIntel ? 8 : 4;
 }
 
@@ -25,7 +27,9 @@ Adapter describe(WGPUAdapter handle) {
   api().AdapterGetInfo(handle, &info);
   api().AdapterGetLimits(handle, &adapter.limits);
   adapter.type = info.adapterType;
-  // Nor does it tell a card's size, so these are of a large card, a small one, and a few cores.
+  // In a forked child this driver's exit handler crashes, and the parent's device then hangs.
+  if (info.vendorID == kNvidia) keep_exit_handlers_from_children();
+  // WebGPU does not tell a card's size, so these are of a large card, a small one, and a few cores.
   const bool is_discrete = info.adapterType == WGPUAdapterType_DiscreteGPU;
   const bool is_software = info.adapterType == WGPUAdapterType_CPU;
   adapter.hardware = {
