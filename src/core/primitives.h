@@ -308,6 +308,9 @@ enum class Update : uint8_t { kSet, kAdd, kSubtract };
 
 inline constexpr int kMostGroups = 1'000'000;
 inline constexpr int kMaxEpilogueOperands = 8;
+/// The CPU does a product of so few rows as dot products. It turns one of so few columns on its
+/// side, which takes a buffer.
+inline constexpr int kMostDotRows = 4;
 
 /// c = epilogue(a @ b, operands...), where a is m by k and b is k by n. No size is 0.
 struct MatmulTask {

@@ -110,11 +110,9 @@ void subtract_product(const Tensor& c, const Tensor& a, const Tensor& b) {
   // Above both of these, tensor cores make up for a second pass.
   constexpr int64_t kShallow = 128;
   constexpr int64_t kFewTerms = 1 << 29;
-  // The CPU turns so narrow a product on its side, which takes a buffer.
-  constexpr int64_t kNarrow = 4;
   const bool is_plain = c.strides()[2] == 1 && c.strides()[1] >= 0 && c.strides()[0] >= 0;
   const bool gains = c.device().is_cpu()
-                         ? columns_of(c) > kNarrow
+                         ? columns_of(c) > kMostDotRows
                          : columns_of(a) <= kShallow || c.size() * columns_of(a) <= kFewTerms;
   if (is_plain && gains) return subtract_in_place(c, a, b);
   c -= matmul(a, b);

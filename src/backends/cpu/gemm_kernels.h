@@ -27,7 +27,6 @@ struct GemmBlock {
 
 /// The rows of c that stay in registers together.
 inline constexpr int kTileRows = 6;
-inline constexpr int kMostDotRows = 4;
 
 struct GemmKernels {
   /// The columns of c that stay in registers together.
