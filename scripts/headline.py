@@ -16,24 +16,28 @@ BARS = [
     ("Cholesky", "Cholesky 4096", 1),
     ("eigh", "eigh 1024", 1),
 ]
-LEFT, UNIT, STEP = 300, 72, 22
+LEFT, LONGEST, STEP = 300, 370, 22
 
 rows = [line for line in (DOCS / "performance.md").read_text().splitlines() if line.startswith("|")]
+ratios = [
+    float(next(row for row in rows if key in row).strip("| ").split("|")[column].strip("* "))
+    for _, key, column in BARS
+]
+unit = int(LONGEST / max(ratios))
 bottom = 34 + STEP * len(BARS)
 shapes = [
     '<rect width="100%" height="100%" fill="white"/>',
     '<text x="10" y="20" font-weight="bold">Times as fast as PyTorch, on one H100</text>',
 ]
-for i, (label, key, column) in enumerate(BARS):
-    row = next(row for row in rows if key in row)
-    ratio, y = float(row.strip("| ").split("|")[column].strip("* ")), 34 + STEP * i
+for i, ((label, _, _), ratio) in enumerate(zip(BARS, ratios, strict=True)):
+    y = 34 + STEP * i
     colour = "#2b6cb0" if ratio >= 1 else "#c05621"
     shapes += [
         f'<text x="{LEFT - 8}" y="{y + 13}" text-anchor="end">{label}</text>',
-        f'<rect x="{LEFT}" y="{y}" width="{UNIT * ratio:.0f}" height="16" fill="{colour}"/>',
-        f'<text x="{LEFT + UNIT * max(ratio, 1) + 6:.0f}" y="{y + 13}">{ratio:.2f}</text>',
+        f'<rect x="{LEFT}" y="{y}" width="{unit * ratio:.0f}" height="16" fill="{colour}"/>',
+        f'<text x="{LEFT + unit * max(ratio, 1) + 6:.0f}" y="{y + 13}">{ratio:.2f}</text>',
     ]
-shapes.append(f'<path d="M{LEFT + UNIT} 30V{bottom}" stroke="black"/>')
+shapes.append(f'<path d="M{LEFT + unit} 30V{bottom}" stroke="black"/>')
 size = f'width="720" height="{bottom + 6}" font-family="sans-serif" font-size="13"'
 (DOCS / "headline.svg").write_text(
     "\n".join([f'<svg xmlns="http://www.w3.org/2000/svg" {size}>', *shapes, "</svg>\n"])
