@@ -2,8 +2,8 @@
 
 // The FFT primitive, and the arithmetic of Stockham's passes, for any type that has + - and *.
 
-#include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <numbers>
 
@@ -14,17 +14,30 @@ namespace numweft {
 /// In the order of the passes.
 inline constexpr std::array kFftRadices{4, 2, 3, 5, 7};
 
-/// Two copies of a line this long fit in the 32 KiB that a GPU's group can share.
-constexpr int64_t longest_fft(DType complex) { return (16 << 10) / itemsize(complex); }
-
-/// A long line is a matrix of this many rows, whose columns and then rows are transformed.
-inline int64_t rows_of_line(int64_t length, int64_t most) {
-  int64_t rows = std::min(static_cast<int64_t>(std::sqrt(length)), most);
-  while (length % rows != 0) --rows;
-  return rows;
-}
-
 enum class FftKind : uint8_t { kComplex, kFromReal, kToReal };
+
+/// How a table holds exp(-2 pi i k / n) for k below n. That of a short line lists them. That of a
+/// long one stays small: it has the first few roots less one, and then every so-manyth root.
+struct RootTable {
+  static constexpr int64_t kLongestListed = 2048;
+  /// More fine roots than a step has, so that a vector of them can start at any.
+  static constexpr int64_t kSpare = 16;
+
+  RootTable(FftKind kind, int64_t length)
+      : n(kind == FftKind::kComplex ? length : 2 * length),
+        step_bits(length <= kLongestListed
+                      ? 0
+                      : static_cast<int>(std::bit_width(static_cast<uint64_t>(n))) / 2),
+        fine_count(step_bits == 0 ? 0 : step() + kSpare) {}
+
+  int64_t step() const { return int64_t{1} << step_bits; }
+  int64_t size() const { return fine_count + ceil_div(n, step()); }
+
+  /// The length of the line, or of the real line.
+  int64_t n;
+  int step_bits;
+  int64_t fine_count;
+};
 
 /// Transforms each line of a contiguous array into one of another. A real line is taken as half
 /// as many complex numbers, and its spectrum has one more than those.
@@ -32,12 +45,12 @@ struct FftTask {
   FftKind kind;
   /// A real line is transformed forward, and to one backward.
   bool is_inverse;
-  /// Of the complex transform. It is a product of the radices, and on a GPU at most the longest.
+  /// Of the complex transform. It is a product of the radices.
   int64_t length;
   int64_t lines;
   double scale;
   Tensor input;
-  /// exp(-2 pi i k / n) for k below n, which is the length, or that of the real line.
+  /// As `RootTable` describes.
   Tensor roots;
   Tensor output;
 };

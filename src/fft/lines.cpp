@@ -1,5 +1,4 @@
-// The primitive takes lines whose lengths have small factors, on a GPU only short ones. All others
-// are composed of it.
+// The primitive takes lines whose lengths have small factors. All others are composed of it.
 
 #include "fft/lines.h"
 
@@ -42,9 +41,13 @@ Tensor part(const Tensor& x, int64_t begin, int64_t end) {
   return view_range(x, x.ndim() - 1, begin, end);
 }
 
-Tensor roots_for(const Tensor& x, int64_t n) {
-  return cached_table("roots", n, x,
-                      [&] { return tabulate(n, [&](int64_t k) { return root_of_unity(k, n); }); });
+Tensor roots_for(const Tensor& x, const RootTable& table) {
+  const auto element = [&](int64_t i) {
+    return i < table.fine_count ? root_of_unity(i, table.n) - 1.0
+                                : root_of_unity((i - table.fine_count) * table.step(), table.n);
+  };
+  return cached_table(table.fine_count == 0 ? "roots" : "fine and coarse roots", table.n, x,
+                      [&] { return tabulate(table.size(), element); });
 }
 
 void evaluate_fft(const Call& call, std::span<const Tensor> results) {
@@ -101,45 +104,10 @@ constexpr Operation kFft{
                         int64_t /*size*/) { return apply_many(call); }};
 
 Tensor apply_fft(const Tensor& x, const FftAttributes& fft) {
-  return apply({kFft,
-                {{x, roots_for(x, fft.kind == FftKind::kComplex ? fft.length : 2 * fft.length)}},
-                Attributes(fft)});
+  return apply({kFft, {{x, roots_for(x, {fft.kind, fft.length})}}, Attributes(fft)});
 }
 
 bool is_smooth(int64_t n) { return FftPasses(n).rest == 1; }
-bool fits_primitive(const Tensor& x, int64_t n) {
-  return is_smooth(n) && (x.device().is_cpu() || n <= longest_fft(complex_dtype(x.dtype())));
-}
-
-int64_t rows_for(int64_t n, DType dtype) { return rows_of_line(n, longest_fft(dtype)); }
-
-/// The part between the two transpositions that a line needs. It takes the matrix's transpose.
-Tensor transform_twice(const Tensor& x, bool is_inverse, double scale) {
-  const int64_t rows = x.shape().back();
-  const int64_t columns = x.shape()[x.ndim() - 2];
-  const int64_t n = rows * columns;
-  const char* const kind = rows <= columns
-                               ? (is_inverse ? "inverse twiddles" : "twiddles")
-                               : (is_inverse ? "tall inverse twiddles" : "tall twiddles");
-  const Tensor twiddles = cached_table(kind, n, x, [&] {
-    return tabulate(n, [&](int64_t i) {
-      const int64_t k = i / columns * (i % columns);
-      return root_of_unity(is_inverse ? n - k : k, n);
-    });
-  });
-  return transform_complex(
-      transform_complex(x, is_inverse).mT() * twiddles.reshape({rows, columns}), is_inverse, scale);
-}
-
-Tensor as_matrix(const Tensor& x) {
-  const int64_t n = x.shape().back();
-  const int64_t rows = rows_for(n, x.dtype());
-  return x.reshape(with_last(x, {rows, n / rows}));
-}
-
-Tensor transform_as_matrix(const Tensor& x, bool is_inverse, double scale) {
-  return transform_twice(as_matrix(x).mT(), is_inverse, scale).mT().reshape(x.shape());
-}
 
 /// Bluestein's: the transform is a convolution with a chirp, which may be padded to a smooth
 /// length.
@@ -156,25 +124,16 @@ Tensor transform_by_chirp(const Tensor& x, bool is_inverse, double scale) {
   };
   const Tensor chirp = cached_table(is_inverse ? "inverse chirp" : "chirp", n, x,
                                     [&] { return resized(tabulate(n, chirp_at), padded); });
-  const bool is_long = !fits_primitive(x, padded);
   const Tensor filter = cached_table(is_inverse ? "inverse filter" : "filter", n, x, [&] {
     const auto element = [&](int64_t k) {
       return std::min(k, padded - k) < n ? std::conj(chirp_at(std::min(k, padded - k))) : 0;
     };
-    const Tensor spectrum = transform_complex(tabulate(padded, element), false);
-    return is_long ? spectrum.reshape({-1, rows_for(padded, x.dtype())}).mT().copy() : spectrum;
+    return transform_complex(tabulate(padded, element), false);
   });
-  scale /= static_cast<double>(padded);
-  if (!is_long) {
-    const Tensor spectrum = transform_complex(resized(x, padded) * chirp, false);
-    return part(transform_complex(spectrum * filter, true, scale), 0, n) * part(chirp, 0, n);
-  }
-  // The spectrum stays transposed, and the two products with the chirp do the other transpositions.
-  const Tensor chirps = as_matrix(chirp);
-  const Tensor spectrum =
-      transform_twice(as_matrix(resized(x, padded)).mT() * chirps.mT(), false, 1);
-  const Tensor whole = transform_twice(spectrum * filter, true, scale).mT() * chirps;
-  return part(whole.reshape(with_last(x, {padded})), 0, n).copy();
+  const Tensor spectrum = transform_complex(resized(x, padded) * chirp, false);
+  const Tensor whole =
+      transform_complex(spectrum * filter, true, scale / static_cast<double>(padded));
+  return part(whole, 0, n) * part(chirp, 0, n);
 }
 
 Tensor make_complex(const Tensor& re, const Tensor& im) {
@@ -213,8 +172,8 @@ Tensor resized(const Tensor& x, int64_t n) {
 
 Tensor transform_complex(const Tensor& x, bool is_inverse, double scale) {
   const int64_t n = x.shape().back();
-  if (fits_primitive(x, n)) return apply_fft(x, {FftKind::kComplex, is_inverse, n, scale});
-  return (is_smooth(n) ? transform_as_matrix : transform_by_chirp)(x, is_inverse, scale);
+  return is_smooth(n) ? apply_fft(x, {FftKind::kComplex, is_inverse, n, scale})
+                      : transform_by_chirp(x, is_inverse, scale);
 }
 
 Tensor transform_from_real(const Tensor& x, double scale) {
@@ -222,7 +181,7 @@ Tensor transform_from_real(const Tensor& x, double scale) {
   if (n % 2 != 0)
     return part(transform_complex(converted(x, complex_dtype(x.dtype())), false, scale), 0,
                 n / 2 + 1);
-  if (fits_primitive(x, n / 2)) return apply_fft(x, {FftKind::kFromReal, false, n / 2, scale});
+  if (is_smooth(n / 2)) return apply_fft(x, {FftKind::kFromReal, false, n / 2, scale});
   const Tensor z = transform_complex(
       make_complex(x[{ellipsis, Slice{0, {}, 2}}], x[{ellipsis, Slice{1, {}, 2}}]), false,
       scale / 2);
@@ -234,7 +193,7 @@ Tensor transform_to_real(const Tensor& x, int64_t n, double scale) {
   if (n % 2 != 0)
     return real(
         transform_complex(concat({x, conj(flip(part(x, 1, half + 1), -1))}, -1), true, scale));
-  if (fits_primitive(x, half)) return apply_fft(x, {FftKind::kToReal, true, half, scale});
+  if (is_smooth(half)) return apply_fft(x, {FftKind::kToReal, true, half, scale});
   const Tensor spectrum =
       concat({real(part(x, 0, 1)), part(x, 1, half), real(part(x, half, half + 1))}, -1);
   const Tensor pairs = transform_complex(part(untangled(spectrum, true), 0, half), true, scale);

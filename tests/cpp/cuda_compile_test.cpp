@@ -115,11 +115,12 @@ TEST_P(OnArchitecture, MapsAndReductionsCompile) {
 TEST_P(OnArchitecture, TheOtherPrimitivesCompile) {
   const Tensor x = card.array({4, 4096}, bfloat16);
   nn::softmax(x);
+  nn::softmax(card.array({4, 20000}, bfloat16));
   cumulative_sum(x, {.axis = 1});
   argsort(x);
   topk(x, 5);
   searchsorted(x[0], x);
-  EXPECT_GE(card.compiled(), 10);
+  EXPECT_GE(card.compiled(), 11);
 }
 
 TEST(OnHopper, SparseKernelsCompile) {
@@ -226,7 +227,7 @@ TEST_P(OnArchitecture, AttentionAndConvolutionCompile) {
   nn::attention(wide[{ellipsis, Slice{0, 1}, Slice{}}], wide, wide);
 }
 
-TEST_P(OnArchitecture, PanelStepsAndTransformsCompile) {
+TEST_P(OnArchitecture, PanelStepsCompile) {
   const DType dtype = is_hopper() ? complex128 : float32;
   const int last = static_cast<int>(is_hopper() ? PanelStep::kDiagonalize : PanelStep::kLu);
   for (int i = 0; i <= last; ++i) {
@@ -234,9 +235,18 @@ TEST_P(OnArchitecture, PanelStepsAndTransformsCompile) {
     card.panel({step, card.array({2, step == PanelStep::kCholesky ? 8 : 64, 8}, dtype),
                 card.array({2, 8, 8}, step <= PanelStep::kExchange ? int32 : dtype)});
   }
-  const Tensor line = card.array({840}, complex_dtype(dtype));
-  card.fft({FftKind::kComplex, false, 840, 1, 1, line, line, line});
-  EXPECT_EQ(card.compiled(), last + 2);
+  EXPECT_EQ(card.compiled(), last + 1);
+}
+
+TEST_P(OnArchitecture, TransformsCompile) {
+  const DType dtype = is_hopper() ? complex128 : complex64;
+  // For any length, for one that fills a group's registers, and in two stages.
+  for (const int64_t length : {840, is_hopper() ? 4096 : 8192, 1 << 16}) {
+    card.fft({FftKind::kFromReal, false, length, 32, 1,
+              card.array({32, 2 * length}, real_dtype(dtype)), card.array({length}, dtype),
+              card.array({32, length + 1}, dtype)});
+  }
+  EXPECT_EQ(card.compiled(), 4);
 }
 
 TEST_P(OnArchitecture, RepackingCompiles) {

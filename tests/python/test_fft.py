@@ -44,15 +44,68 @@ def test_threads_that_share_a_long_line_keep_its_bits(n, restore_threads):
         assert_same(getattr(nw.fft, name)(given), alone.numpy())
 
 
+def assert_all_kinds(z, device):
+    """Each has a complex transform of the length of z's lines."""
+    x, reals, n = put(z, device), z.view(z.real.dtype), z.shape[-1]
+    assert_transform(nw.fft.fft(x), np.fft.fft(wide(z)))
+    assert_transform(nw.fft.rfft(put(reals, device)), np.fft.rfft(wide(reals)))
+    spectrum = np.concatenate([z, z[..., :1]], axis=-1)
+    assert_transform(nw.fft.irfft(put(spectrum, device)), np.fft.irfft(wide(spectrum), 2 * n))
+
+
 @pytest.mark.parametrize("dtype", COMPLEX)
-def test_many_lines_of_a_power_of_two(gpu, dtype):
-    for n in [32, 64, 512, 1024, 2048] if gpu.startswith("cuda") else [128]:
-        z = normal(n, 2**17 // n + 3, n, dtype=dtype)
-        x = put(z, gpu)
-        spectrum = np.fft.rfft(wide(z).view("float64"))
-        assert_transform(nw.fft.fft(x), np.fft.fft(wide(z)))
-        assert_transform(nw.fft.rfft(put(z.view(z.real.dtype), gpu)), spectrum)
-        assert_transform(nw.fft.irfft(x, 2 * n), np.fft.irfft(wide(z), 2 * n))
+@pytest.mark.parametrize("n", [32, 105, 1000, 2048, 4096, 3**8, 8192, 10240, 16384, 3**10, 44100])
+def test_enough_lines_for_a_kernel_of_their_length(device, dtype, n):
+    elements = 2**20 if n & (n - 1) else 2**16
+    assert_all_kinds(normal(n, elements // n + 3, n, dtype=dtype), device)
+
+
+@pytest.mark.parametrize("dtype", COMPLEX)
+@pytest.mark.parametrize("n", [3**7, 5000, 7**5, 3 * 2**17, 2**21])
+def test_lines_that_a_gpu_takes_in_stages(device, dtype, n):
+    z = normal(n, 3 if n < 2**17 else 1, n, dtype=dtype)
+    assert_all_kinds(z, device)
+    assert_transform(nw.fft.ifft(put(z, device)), np.fft.ifft(wide(z)))
+
+
+def test_a_compiled_transform_of_long_lines(device):
+    compiled = nw.compile(lambda x: nw.fft.rfft(x * 2))
+    for seed in range(3):
+        a = normal(seed, 5, 2**15)
+        assert_transform(compiled(put(a, device)), np.fft.rfft(wide(a) * 2))
+
+
+@pytest.mark.parametrize("n", [64, 2**15])
+def test_real_lines_that_start_between_two_pairs(device, n):
+    a = normal(n, 2**17 + 1)
+    lines = put(a, device)[1:].reshape(-1, n)
+    assert_transform(nw.fft.rfft(lines), np.fft.rfft(wide(a[1:]).reshape(-1, n)))
+
+
+def test_many_long_lines_need_little_memory_beside_their_result(device, small):
+    if small:
+        pytest.skip("a batch of lines is large")
+    a = normal(0, 501, 2**16)
+    x = put(a, device)
+    nw.empty_cache(device)
+    spectrum = nw.fft.rfft(x)
+    memory = nw.memory_stats(device)
+    assert memory.peak_bytes - memory.allocated_bytes < 0.6 * a.nbytes
+    assert_transform(spectrum[::25], np.fft.rfft(wide(a[::25])))
+    assert_transform(nw.fft.irfft(spectrum), wide(a))
+
+
+@pytest.mark.large
+def test_a_line_of_more_than_two_billion_elements(device):
+    if device.startswith("webgpu") or nw.describe_device(device).memory_bytes < 64 << 30:
+        pytest.skip("the device is too small")
+    n, place = 5 * 2**29, 2**31 + 12345
+    x = nw.zeros(n, device=device)
+    x[place] = 1
+    k = np.arange(0, n // 2 + 1, 100003)
+    assert_transform(nw.fft.rfft(x)[::100003], np.exp(-2j * np.pi * (k * place % n) / n))
+    del x
+    nw.empty_cache(device)
 
 
 @pytest.mark.parametrize("name", ["fft", "ifft", "rfft", "irfft", "hfft", "ihfft"])

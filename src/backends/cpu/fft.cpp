@@ -20,6 +20,7 @@ namespace {
 
 /// The longest line whose two copies in each lane stay in the L2 cache.
 constexpr int64_t kLongestInLanes = 2048;
+static_assert(kLongestInLanes == RootTable::kLongestListed);
 
 template <class T>
 void transform_short(const FftTask& task) {
@@ -29,7 +30,7 @@ void transform_short(const FftTask& task) {
   const Root<T>* const roots = numbers_of<T>(task.roots);
   const auto scale = static_cast<T>(task.scale);
   const auto transform_groups = [&](int64_t begin, int64_t end) HWY_ATTR {
-    Lanes<T> x(n, task.roots);
+    Lanes<T> x(n, roots, task.roots.size());
     for (int64_t first = begin * kLanes<T>; first < end * kLanes<T>; first += kLanes<T>) {
       const int64_t lines = std::min(kLanes<T>, task.lines - first);
       x.load(numbers_of<T>(task.input) + first * inputs, lines, inputs);

@@ -46,12 +46,12 @@ class Lanes {
  public:
   using Number = InLanes<T>;
 
-  /// The length divides the number of roots.
-  Lanes(int64_t length, const Tensor& roots)
+  /// The roots go once round the circle, and the length divides their number.
+  Lanes(int64_t length, const Root<T>* roots, int64_t root_count)
       : n_(length),
         memory_(2 * (n_ + 1) * sizeof(Number)),
-        roots_(numbers_of<T>(roots)),
-        root_count_(roots.size()),
+        roots_(roots),
+        root_count_(root_count),
         from_(reinterpret_cast<Number*>(memory_.data())),
         to_(from_ + n_ + 1) {}
 

@@ -8,6 +8,8 @@
 #define NUMWEFT_LONG_FFT_INL_H
 #endif
 
+#include <vector>
+
 #include "backends/cpu/fft_lanes-inl.h"
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/thread_pool.h"
@@ -15,6 +17,13 @@
 HWY_BEFORE_NAMESPACE();
 namespace numweft::cpu::HWY_NAMESPACE {
 namespace {
+
+/// Of the matrix that is nearest to a square.
+inline int64_t rows_of_line(int64_t length) {
+  auto rows = static_cast<int64_t>(std::sqrt(length));
+  while (length % rows != 0) --rows;
+  return rows;
+}
 
 /// Transforms the columns of a line's matrix into the rows of the output's, multiplies by roots,
 /// and transforms the columns of that in place.
@@ -24,12 +33,19 @@ class LongLines {
   explicit LongLines(const FftTask& task)
       : task_(task),
         n_(task.length),
-        rows_(rows_of_line(n_, n_)),
+        rows_(rows_of_line(n_)),
         columns_(n_ / rows_),
-        roots_(numbers_of<T>(task.roots)),
-        root_step_(task.roots.size() / n_),
+        table_(task.kind, n_),
+        fine_roots_(numbers_of<T>(task.roots)),
+        root_step_(table_.n / n_),
+        column_roots_(roots_of_length(rows_)),
+        row_roots_(roots_of_length(columns_)),
         lane_roots_(rows_ * sizeof(Number)) {
-    for (int64_t k = 0; k < rows_; ++k) lane_root(k) = load(roots_, kLanes<T>, k * root_step_);
+    for (int64_t k = 0; k < rows_; ++k) {
+      std::array<Root<T>, kLanes<T>> roots;
+      for (int64_t lane = 0; lane < kLanes<T>; ++lane) roots[lane] = root(k * lane * root_step_);
+      lane_root(k) = load(roots.data(), kLanes<T>);
+    }
   }
 
   void run() const {
@@ -46,10 +62,10 @@ class LongLines {
   using Number = InLanes<T>;
   using Tag = hn::FixedTag<T, kLanes<T>>;
 
-  /// `count` numbers, `step` apart, go to the first lanes.
+  /// `count` numbers go to the first lanes. The step is 1 or -1.
   static HWY_INLINE Number load(const Root<T>* from, int64_t count, int64_t step = 1) {
     Number x{};
-    if (count == kLanes<T> && std::abs(step) == 1) {
+    if (count == kLanes<T>) {
       const Tag tag;
       hn::Vec<Tag> re;
       hn::Vec<Tag> im;
@@ -89,6 +105,29 @@ class LongLines {
     return task_.is_inverse ? Number{x.im, x.re} : x;
   }
 
+  const Root<T>& coarse_root(int64_t k) const {
+    return fine_roots_[table_.fine_count + (k >> table_.step_bits)];
+  }
+  const Root<T>* fine_root(int64_t k) const { return fine_roots_ + (k & (table_.step() - 1)); }
+
+  HWY_INLINE Root<T> root(int64_t k) const {
+    return coarse_root(k) + *fine_root(k) * coarse_root(k);
+  }
+
+  /// Root k, and those after it in the other lanes.
+  HWY_INLINE Number roots_from(int64_t k) const {
+    static_assert(kLanes<T> <= RootTable::kSpare);
+    const Root<T> coarse = coarse_root(k);
+    const Number change = load(fine_root(k), kLanes<T>) * coarse;
+    return {change.re + coarse.re, change.im + coarse.im};
+  }
+
+  std::vector<Root<T>> roots_of_length(int64_t length) const {
+    std::vector<Root<T>> roots(length);
+    for (int64_t k = 0; k < length; ++k) roots[k] = root(k * (table_.n / length));
+    return roots;
+  }
+
   /// Root k times the number of the lane.
   Number& lane_root(int64_t k) const { return reinterpret_cast<Number*>(lane_roots_.data())[k]; }
 
@@ -103,32 +142,31 @@ class LongLines {
     if (from_real) untangle(output, output, output[0], output[0]);
   }
 
-  /// `work` gets lanes of that height, its first column, and how many it has.
-  void for_columns(int64_t height, const auto& work) const {
+  /// `work` gets lanes with an element for each root, its first column, and how many it has.
+  void for_columns(const std::vector<Root<T>>& roots, const auto& work) const {
+    const int64_t height = std::ssize(roots);
     const int64_t width = n_ / height;
     parallel_ranges(ceil_div(width, kLanes<T>), ceil_div(kGrainSize / 4, kLanes<T> * height),
                     [&](int64_t begin, int64_t end) HWY_ATTR {
-                      Lanes<T> x(height, task_.roots);
+                      Lanes<T> x(height, roots.data(), height);
                       for (int64_t i = begin * kLanes<T>; i < end * kLanes<T>; i += kLanes<T>)
                         work(x, i, std::min(kLanes<T>, width - i));
                     });
   }
 
   void first_step(const Root<T>* from, Root<T>* to) const {
-    for_columns(rows_, [&](Lanes<T>& x, int64_t first, int64_t count) HWY_ATTR {
-      for (int64_t r = 0; r < rows_; ++r) {
+    for_columns(column_roots_, [&](Lanes<T>& x, int64_t first, int64_t count) HWY_ATTR {
+      for (int64_t r = 0; r < rows_; ++r)
         x[r] = oriented(load_and_prefetch(from + r * columns_ + first, count));
-        __builtin_prefetch(roots_ + r * first * root_step_, 0, 2);
-      }
       x.transform();
       for (int64_t k = 1; k < rows_; ++k)
-        x[k] = x[k] * (lane_root(k) * roots_[k * first * root_step_]);
+        x[k] = x[k] * (lane_root(k) * root(k * first * root_step_));
       x.store(to + first * rows_, count, rows_);
     });
   }
 
   void second_step(Root<T>* matrix, T scale) const {
-    for_columns(columns_, [&](Lanes<T>& x, int64_t first, int64_t count) HWY_ATTR {
+    for_columns(row_roots_, [&](Lanes<T>& x, int64_t first, int64_t count) HWY_ATTR {
       for (int64_t r = 0; r < columns_; ++r)
         x[r] = load_and_prefetch(matrix + r * rows_ + first, count);
       x.transform();
@@ -139,18 +177,18 @@ class LongLines {
 
   /// Either way, and perhaps in place. It is given the elements at the two ends.
   void untangle(const Root<T>* from, Root<T>* to, Root<T> first, Root<T> last) const {
-    const auto root_of = [&](const auto& root)
-                             HWY_ATTR { return task_.is_inverse ? for_tangling(root) : root; };
-    to[0] = untangled(first, last, root_of(roots_[0]));
-    to[n_] = untangled(last, first, root_of(roots_[n_]));
+    const auto root_of = [&](const auto& given)
+                             HWY_ATTR { return task_.is_inverse ? for_tangling(given) : given; };
+    to[0] = untangled(first, last, root_of(Root<T>{1, 0}));
+    to[n_] = untangled(last, first, root_of(Root<T>{-1, 0}));
     const auto do_pairs = [&](int64_t begin, int64_t end) HWY_ATTR {
       for (int64_t k = begin + 1; k <= end; k += kLanes<T>) {
         const int64_t count = std::min(kLanes<T>, end + 1 - k);
         const Number own = load(from + k, count);
         const Number mirror = load(from + n_ - k, count, -1);
-        const Number root = root_of(load(roots_ + k, count));
-        store(untangled(mirror, own, for_tangling(root)), to + n_ - k, count, -1);
-        store(untangled(own, mirror, root), to + k, count);
+        const Number roots = root_of(roots_from(k));
+        store(untangled(mirror, own, for_tangling(roots)), to + n_ - k, count, -1);
+        store(untangled(own, mirror, roots), to + k, count);
       }
     };
     parallel_ranges(n_ / 2, kGrainSize / 2, do_pairs);
@@ -160,8 +198,11 @@ class LongLines {
   int64_t n_;
   int64_t rows_;
   int64_t columns_;
-  const Root<T>* roots_;
+  RootTable table_;
+  const Root<T>* fine_roots_;
   int64_t root_step_;
+  std::vector<Root<T>> column_roots_;
+  std::vector<Root<T>> row_roots_;
   Scratch lane_roots_;
 };
 
