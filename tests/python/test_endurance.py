@@ -62,6 +62,8 @@ def test_the_same_bits_on_every_run_and_any_threads(device, small, restore_threa
             *nw.linalg.svd(x, full_matrices=False),
             *nw.linalg.eigh(x[:, : len(x)]),
             nw.fft.rfft(x),
+            nw.fft.rfft(x.reshape(-1)),
+            nn.softmax(x.reshape(4, -1)),
             nw.random.default_rng(0, device).standard_normal(x.shape),
         ]
         digests.add(hashlib.sha256(b"".join(each.numpy().tobytes() for each in results)).digest())

@@ -13,7 +13,7 @@ ACTIVATIONS = {
     "gelu": lambda x: x * special.ndtr(x),
     "softplus": lambda x: np.logaddexp(0, x),
 }
-LENGTHS = [1, 5, 32, 127, 768, 4099, 8192, 20001]
+LENGTHS = [1, 5, 32, 127, 768, 4099, 8192, 12296, 20001, 32768, 70000]
 TOLERANCES = {"float16": 2e-3, "float32": 1e-5, "float64": 1e-12}
 
 
@@ -69,6 +69,26 @@ def test_many_rows_that_are_short_or_lie_across_memory(device, dtype, length):
     for x in [across, nw.ascontiguousarray(across)]:
         assert_close(nw.nn.log_softmax(x), special.log_softmax(a, axis=-1), **limits)
         assert_close(nw.nn.rms_norm(x, weight), scaled(a) * wide(w), **limits)
+
+
+def test_long_rows_that_take_turns_or_have_gaps(device):
+    a = normal(12, 301, 3, 2801)
+    a[-1, -1, -2], a[7, 0, 0] = 90, np.nan
+    x, weight = put(a, device), put(a[0], device)
+    rows = wide(a).reshape(301, -1)
+    assert_close(nw.nn.log_softmax(x.reshape(301, -1)), special.log_softmax(rows, axis=-1))
+    expected = standardized(wide(a[..., :-1]), (1, 2)) * a[0, :, :-1]
+    assert_close(nw.nn.layer_norm(x[..., :-1], weight[:, :-1]), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("length", [12296, 20001])
+def test_gradients_of_long_rows(device, length):
+    a, seed = normal(13, 3, length), normal(14, 3, length)
+    x, cotangent, g = put(a, device), put(seed, device), wide(seed)
+    y = standardized(wide(a))
+    centred = g - g.mean(-1, keepdims=True) - y * (g * y).mean(-1, keepdims=True)
+    expected = centred / np.sqrt(wide(a).var(-1, keepdims=True) + 1e-5)
+    assert_close(nw.grad(lambda v: nw.sum(nw.nn.layer_norm(v) * cotangent))(x), expected, atol=1e-6)
 
 
 @pytest.mark.parametrize("length", [65536, 65537])
