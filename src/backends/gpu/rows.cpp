@@ -57,12 +57,11 @@ class RowsKernel {
         values_(formula_.nodes.size()) {}
 
   ir::Kernel build() {
-    const Value group = ir::cast(builder_.group(), form_.index_type);
     if (form_.sweeps) {
-      builder_.loop(group, rows_, builder_.scalar(form_.index_type),
+      builder_.loop(index(builder_.group()), rows_, builder_.scalar(form_.index_type),
                     [&](Value row) { sweep_row(row); });
     } else {
-      hold_row(group * (ir::kGroupSize / form_.team) + ir::cast(team_.index(), form_.index_type));
+      hold_row(index(builder_.group()) * (ir::kGroupSize / form_.team) + index(team_.index()));
     }
     return builder_.finish(formula_.name);
   }
@@ -140,7 +139,8 @@ class RowsKernel {
     });
   }
 
-  Value member() const { return ir::cast(team_.member(), form_.index_type); }
+  Value index(Value small) const { return ir::cast(small, form_.index_type); }
+  Value member() const { return index(team_.member()); }
 
   void take_row(Value row) {
     row_ = row;
