@@ -46,6 +46,7 @@ def test_lengths_and_shared_heads(device, causal):
     for queries, keys in [(1, 1), (3, 70), (64, 64), (65, 129), (130, 40), (1, 1500), (9, 600)]:
         check_attention(shapes(1, 2, 1, queries, keys, 16), device, causal=causal)
     check_attention(shapes(2, 6, 3, 100, 100, 16, 24), device, causal=causal, scale=0.7)
+    check_attention(shapes(1, 1, 1, 200, 9000, 16), device, causal=causal)
 
 
 @pytest.mark.parametrize(("width", "value_width"), [(1, 1), (67, 5), (256, 256), (8, 300)])

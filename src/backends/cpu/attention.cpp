@@ -17,8 +17,9 @@ namespace {
 using ir::Value;
 using ir::Values;
 
-/// The scores of a block should stay in the caches, but the keys are packed anew for each block.
-constexpr int64_t kScoreBytes = 2 << 20;
+/// The keys are packed anew for each block, which in a small one costs more than scores that
+/// overflow the caches. So only memory limits them.
+constexpr int64_t kScoreBytes = 16 << 20;
 constexpr int64_t kFewestRows = 4 * kTileRows;
 constexpr int64_t kMostRows = 16 * kTileRows;
 
