@@ -106,6 +106,36 @@ def test_masks(device):
     check_attention(shapes(2, 3, 1, 1, 90, 16), device, mask=seen[:, :, 5:6])
 
 
+def test_long_rows_with_whole_stretches_hidden(device):
+    seen = np.random.default_rng(0).random((100, 3300)) < 0.6
+    seen[0] = seen[1, :2000] = seen[2, 900:] = seen[3, 800:2600] = False
+    # The largest scores lie far apart, and the others' weights vanish beside them.
+    added = np.where(seen, normal(5, 100, 3300), -np.inf)
+    added[4, 3200] = added[5, 10] = 200
+    for mask in (seen, added):
+        check_attention(shapes(1, 1, 1, 100, 3300, 8), device, mask=mask)
+    check_attention(shapes(1, 1, 1, 100, 3300, 8), device, mask=seen[:, :1])
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_long_rows_end_anywhere(device, dtype):
+    options = {"causal": True, "key_lengths": [1025, 1090, 2100]}
+    check_attention(shapes(3, 2, 1, 97, 2100, 8), device, dtype, **options)
+
+
+def test_long_rows_of_few_or_narrow_queries(device):
+    for queries, keys, width in [(1, 40000, 8), (3, 20000, 1), (100, 1100, 1)]:
+        check_attention(shapes(1, 1, 1, queries, keys, width), device, causal=True)
+
+
+def test_a_nan_far_along_a_row_reaches_the_queries_that_see_it(device):
+    q, k, v = (normal(i, *shape) for i, shape in enumerate(shapes(1, 1, 1, 100, 3000, 8)))
+    k[0, 0, 2950] = np.nan
+    result = nn.attention(*(put(x, device) for x in (q, k, v)), causal=True).numpy()
+    assert np.isnan(result[0, 0, 50:]).all()
+    assert np.isfinite(result[0, 0, :50]).all()
+
+
 def test_a_learnt_mask_has_a_gradient(device):
     check(
         lambda q, k, v, mask: nn.attention(q, k, v, mask=mask),
@@ -171,7 +201,7 @@ def test_the_scores_are_never_stored(device, restore_threads):
 
 
 def test_threads_do_not_change_the_bits(restore_threads):
-    x = nw.asarray(normal(0, 1, 3, 300, 32))
+    x = nw.asarray(normal(0, 1, 3, 1300, 32))
     results = []
     for threads in (1, 2, 7):
         nw.set_num_threads(threads)
