@@ -22,6 +22,9 @@ using ir::Values;
 constexpr int64_t kMostRows = 16 * kTileRows;
 /// The scores of one query in a span.
 constexpr int64_t kSpanBytes = 4096;
+/// Spans are whole panels of the product. Rounding one up must not make it longer than its buffer.
+constexpr int64_t kSpanMultiple = 64;
+static_assert(kSpanBytes / sizeof(double) % kSpanMultiple == 0);
 /// Few queries take longer spans, up to this many times.
 constexpr int64_t kMostStretch = 16;
 
@@ -50,21 +53,14 @@ struct Workspace {
   Tensor shares;
 };
 
-Matrices matrix_of(const Tensor& x, int64_t item = 0, int64_t head = 0, int64_t row = 0) {
-  Matrices matrices = Matrices::of(Access::of(x, x.shape()));
-  matrices.offset += item * matrices.batch_strides[0] + head * matrices.batch_strides[1] +
-                     row * matrices.row_stride;
-  return matrices;
-}
-
-Matrices from_column(Matrices matrices, int64_t column) {
-  matrices.offset += column * matrices.column_stride;
-  return matrices;
+Matrices matrix_of(const Tensor& x, int64_t item = 0, int64_t head = 0, int64_t row = 0,
+                   int64_t column = 0) {
+  return from_element(Matrices::of(Access::of(x, x.shape())), {item, head}, row, column);
 }
 
 /// One element of each row, which stands for the whole row.
 Matrices column_of(const Tensor& x, int64_t column) {
-  Matrices matrices = from_column(matrix_of(x), column);
+  Matrices matrices = matrix_of(x, 0, 0, 0, column);
   matrices.column_stride = 0;
   return matrices;
 }
@@ -175,7 +171,7 @@ class Attention {
 
     const int64_t width = v_.shape()[3];
     for (int64_t i = 0; i < spans; ++i) {
-      forward_span(span_of(block, i), space, from_column(matrix_of(space.results), i * width),
+      forward_span(span_of(block, i), space, matrix_of(space.results, 0, 0, 0, i * width),
                    column_of(space.peaks, i), column_of(space.inverses, i));
     }
     RowsTask shares{{&shares_formula(work_), {1, 1, block.rows, spans}, {}}, 1, 0b11};
@@ -207,7 +203,8 @@ class Attention {
  private:
   /// The spans are about equal, so that the last is no sliver.
   Block span_of(Block block, int64_t number) const {
-    const int64_t length = round_up(ceil_div(block.seen, ceil_div(block.seen, span_)), 64);
+    const int64_t length =
+        round_up(ceil_div(block.seen, ceil_div(block.seen, span_)), kSpanMultiple);
     block.key = number * length;
     block.keys = std::min(length, block.seen - block.key);
     return block;
@@ -284,7 +281,8 @@ class Attention {
           {Access::Kind::kIndex, int64, nullptr, last_of_first_query, {0, 0, 1, 0}});
     }
     if (task_.mask)
-      map.operands.push_back(from_column(of_queries(*task_.mask, block), block.key).access());
+      map.operands.push_back(
+          matrix_of(*task_.mask, block.item, block.head, block.row, block.key).access());
     return map;
   }
 

@@ -28,12 +28,8 @@ struct Region {
   int64_t columns;
 };
 
-/// The matrices from one element of one batch item on.
-Matrices from(Matrices matrices, const Region& region, int64_t row, int64_t column) {
-  matrices.offset += region.batch[0] * matrices.batch_strides[0] +
-                     region.batch[1] * matrices.batch_strides[1] + row * matrices.row_stride +
-                     column * matrices.column_stride;
-  return matrices;
+Matrices from(const Matrices& matrices, const Region& region, int64_t row, int64_t column) {
+  return from_element(matrices, region.batch, row, column);
 }
 
 Access access_2d(const Matrices& matrices) {
