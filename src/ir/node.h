@@ -87,7 +87,7 @@ enum class Op : uint8_t {
   kEnd,
 };
 
-/// The immediate of a minimum or a maximum that may give either of two zeros.
+/// The immediate of a minimum, a maximum or a negation that may give either of two zeros.
 inline constexpr uint64_t kEitherZero = 1;
 
 constexpr bool reduces_row(Op op) { return op == Op::kRowSum || op == Op::kRowMax; }

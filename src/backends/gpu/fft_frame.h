@@ -10,12 +10,16 @@
 namespace numweft::gpu {
 
 /// Its sums are multiply-adds by 1, which round alike. WebGPU guards a plain sum against
-/// rearrangement, with two more instructions, and a transform is mostly sums.
+/// rearrangement, with two more instructions, and a transform is mostly sums. Its negations go
+/// unguarded too, so that they fold into the next instruction.
 struct Part : Value {
   Part(Value value = {}) : Value(value) {}
 
   friend Part operator+(Part a, Part b) { return ir::fma(b, 1, Value(a)); }
   friend Part operator-(Part a, Part b) { return ir::fma(b, -1, Value(a)); }
+  friend Part operator-(Part a) {
+    return a.builder->emit(ir::Op::kNegate, a.type(), {a}, ir::kEitherZero);
+  }
 };
 
 using Number = stockham::Complex<Part>;
@@ -23,7 +27,7 @@ using Number = stockham::Complex<Part>;
 inline Number parts_of(Value z) { return {ir::real(z), ir::imag(z)}; }
 inline Value joined(const Number& z) { return ir::complex(z.re, z.im); }
 inline Number product(const Number& a, const Number& b) {
-  return {ir::fma(a.re, b.re, -(a.im * b.im)), ir::fma(a.re, b.im, a.im * b.re)};
+  return {ir::fma(a.re, b.re, -Part(a.im * b.im)), ir::fma(a.re, b.im, a.im * b.re)};
 }
 
 struct FftTile {

@@ -8,6 +8,14 @@
 #include "core/dtypes.h"
 
 namespace numweft::webgpu {
+namespace {
+
+/// For an operator that 0 makes idle.
+std::string unless_zero(const std::string& value, std::string_view symbol, int amount) {
+  return amount == 0 ? value : fmt::format("({} {} {}u)", value, symbol, amount);
+}
+
+}  // namespace
 
 int Array::units(int count) const {
   return is_shared_ ? count : std::max(count * itemsize(dtype_) / 4, 1);
@@ -37,9 +45,17 @@ std::string Array::first_unit(const std::string& index) const {
   return size == 8 ? fmt::format("({} * 2u)", index) : fmt::format("({} / {}u)", index, 4 / size);
 }
 
+std::string Array::vector_at(const std::string& index) const {
+  const int elements = is_shared_ ? widest_ : widest_ * 4 / itemsize(dtype_);
+  return elements == 1 ? fmt::format("{}[{}]", name_, index)
+                       : fmt::format("{}[{} / {}u]", name_, index, elements);
+}
+
 std::string Array::unit_at(const std::string& first, int offset) const {
-  if (is_atomic_ || widest_ == 1) return fmt::format("{}[{} + {}u]", name_, first, offset);
-  return fmt::format("{0}[{1} / {2}u][{1} % {2}u + {3}u]", name_, first, widest_, offset);
+  if (is_atomic_ || widest_ == 1)
+    return fmt::format("{}[{}]", name_, unless_zero(first, "+", offset));
+  return fmt::format("{}[{} / {}u][{}]", name_, first, widest_,
+                     unless_zero(fmt::format("{} % {}u", first, widest_), "+", offset));
 }
 
 std::string Array::bit_offset(const std::string& index) const {
@@ -49,8 +65,9 @@ std::string Array::bit_offset(const std::string& index) const {
 std::string Array::load(const std::string& result, const std::string& index, int count) const {
   const std::string first = first_unit(index);
   const bool whole_vector = !is_atomic_ && widest_ > 1 && units(count) == widest_;
-  std::string text =
-      whole_vector ? fmt::format("let {} = {}[{} / {}u];\n", result, name_, first, widest_) : "";
+  if (whole_vector && dtype_ == complex64 && count == 1)
+    return fmt::format("let {}_0 = bitcast<vec2<f32>>({});\n", result, vector_at(index));
+  std::string text = whole_vector ? fmt::format("let {} = {};\n", result, vector_at(index)) : "";
   const auto unit = [&](int i) {
     if (whole_vector) return fmt::format("{}[{}]", result, i);
     return is_atomic_ ? fmt::format("atomicLoad(&{})", unit_at(first, i)) : unit_at(first, i);
@@ -59,8 +76,9 @@ std::string Array::load(const std::string& result, const std::string& index, int
   for (int lane = 0; lane < count; ++lane) {
     std::string value = unit(is_shared_ ? lane : lane * bits / 32);
     if (!is_shared_ && bits < 32) {
-      value = fmt::format("({} >> ({} + {}u))", value, count * bits < 32 ? bit_offset(index) : "0u",
-                          lane * bits % 32);
+      value = count * bits < 32 ? fmt::format("({} >> {})", value,
+                                              unless_zero(bit_offset(index), "+", lane * bits))
+                                : unless_zero(value, ">>", lane * bits % 32);
     }
     if (!holds_values()) value = from_words(dtype_, value, bits == 64 ? unit(2 * lane + 1) : "");
     text += fmt::format("let {}_{} = {};\n", result, lane, value);
@@ -79,8 +97,8 @@ std::string Array::store(const std::string& index, std::span<const std::string> 
     words.assign(units(count), "");
     for (int lane = 0; lane < count; ++lane) {
       std::string& word = words[lane * bits / 32];
-      word += fmt::format("{}({} << {}u)", word.empty() ? "" : " | ", to_word(dtype_, values[lane]),
-                          lane * bits % 32);
+      if (!word.empty()) word += " | ";
+      word += unless_zero(to_word(dtype_, values[lane]), "<<", lane * bits % 32);
       if (bits == 64) words[2 * lane + 1] = to_word(dtype_, values[lane], 1);
     }
   }
@@ -90,8 +108,7 @@ std::string Array::store(const std::string& index, std::span<const std::string> 
                        unit_at(first, 0), (1U << count * bits) - 1, bit_offset(index), words[0]);
   }
   if (!is_atomic_ && widest_ > 1 && units(count) == widest_) {
-    return fmt::format("{0}[{1} / {2}u] = vec{2}({3});\n", name_, first, widest_,
-                       fmt::join(words, ", "));
+    return fmt::format("{} = vec{}({});\n", vector_at(index), widest_, fmt::join(words, ", "));
   }
   std::string text;
   for (int i = 0; i < std::ssize(words); ++i) {

@@ -36,6 +36,8 @@ class Array {
   /// The units, which are words or slots, that `count` elements take, and where they start.
   int units(int count) const;
   std::string first_unit(const std::string& index) const;
+  /// The vector that holds an element.
+  std::string vector_at(const std::string& index) const;
   std::string unit_at(const std::string& first, int offset) const;
   std::string bit_offset(const std::string& index) const;
 

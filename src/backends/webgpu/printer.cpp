@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <map>
 
-#include "backends/gpu/sources.h"
 #include "backends/webgpu/arrays.h"
+#include "backends/webgpu/library.h"
 #include "backends/webgpu/values.h"
 #include "core/errors.h"
 
@@ -14,20 +14,18 @@ namespace {
 using ir::Node;
 using ir::Op;
 
-std::string_view embedded(std::string_view name) {
-  return std::ranges::find_if(gpu::embedded_sources(),
-                              [&](const auto& source) { return source.name == name; })
-      ->text;
-}
-
 std::string word(int position) {
   return fmt::format("arguments[{}][{}]", position / 4, position % 4);
 }
 
-/// Each node becomes a constant named after its position.
+/// Each node becomes a constant named after its position. Every process pays for each word, as wgpu
+/// keeps no translation on disk.
 class Printer {
  public:
-  explicit Printer(const ir::Kernel& kernel) : nodes_(kernel.nodes) {
+  explicit Printer(const ir::Kernel& kernel) : nodes_(kernel.nodes), uses_(nodes_.size()) {
+    for (const Node& node : nodes_) {
+      for (const int arg : node.args) ++uses_[arg];
+    }
     int next_word = kFirstArgumentWord;
     int binding = 0;
     for (const ir::Parameter& parameter : kernel.parameters) {
@@ -43,22 +41,23 @@ class Printer {
 
   std::string module(bool is_software) {
     int id = 0;
-    const std::string body = block(id);
-    const bool calls_functions = std::ranges::count(nodes_, Op::kFunction, &Node::op) > 0;
+    const std::string body = buffer_starts_ + block(id);
     return fmt::format(
-        "const IS_SOFTWARE = {};\n{}{}{}"
+        "const IS_SOFTWARE = {};\n{}{}"
         "@compute @workgroup_size({})\n"
         "fn main(@builtin(local_invocation_index) thread: u32, @builtin(workgroup_id) place: "
         "vec3<u32>,\n"
         "        @builtin(num_workgroups) grid: vec3<u32>) {{\n"
         "let group = place.x + place.y * grid.x;\nif (group >= {}) {{ return; }}\n{}}}\n",
-        is_software, declarations_, embedded("prelude.wgsl"),
-        calls_functions ? embedded("functions.wgsl") : "", ir::kGroupSize, word(kGroupCountWord),
-        body);
+        is_software, declarations_, library_for(body), ir::kGroupSize, word(kGroupCountWord), body);
   }
 
  private:
-  static std::string name(int id) { return fmt::format("v{}", id); }
+  std::string name(int id) const {
+    const Node& node = nodes_[id];
+    return node.op == Op::kLane ? fmt::format("v{}_{}", node.args[0], node.immediate)
+                                : fmt::format("v{}", id);
+  }
 
   void find_arrays() {
     for (int id = 0; id < std::ssize(nodes_); ++id) {
@@ -76,6 +75,8 @@ class Printer {
       const Node& node = nodes_[id];
       declarations_ += array.declaration(node.op == Op::kShared ? static_cast<int>(node.immediate)
                                                                 : bindings_[node.immediate]);
+      if (node.op != Op::kShared)
+        buffer_starts_ += fmt::format("let start{} = {};\n", id, word(words_[node.immediate]));
     }
   }
 
@@ -93,11 +94,26 @@ class Printer {
       } else if (node.op == Op::kLoop) {
         const int counter = id;
         text += loop(counter, block(++id));
+      } else if (starts_accumulation(id)) {
+        const std::vector<int>& factors = nodes_[id + 1].args;
+        text += fmt::format("{0} = fma({1}, {2}, {0});\n", name(node.args[0]), name(factors[0]),
+                            name(factors[1]));
+        id += 2;
       } else {
         text += statement(id);
       }
     }
     return text;
+  }
+
+  /// Whether three nodes only add a product to a variable. They are most of a matrix kernel.
+  bool starts_accumulation(int id) const {
+    if (id + 2 >= std::ssize(nodes_) || nodes_[id].op != Op::kRead) return false;
+    const Node& sum = nodes_[id + 1];
+    const Node& assignment = nodes_[id + 2];
+    return sum.op == Op::kFma && sum.args[2] == id && assignment.op == Op::kAssign &&
+           assignment.args == std::vector{nodes_[id].args[0], id + 1} && uses_[id] == 1 &&
+           uses_[id + 1] == 1;
   }
 
   /// wgpu puts a guard into every loop, which keeps the driver from unrolling it.
@@ -123,7 +139,7 @@ class Printer {
     const std::string index = fmt::format("at{}", id);
     const std::string text =
         fmt::format("let {} = u32({}){};\n", index, args[1],
-                    memory.op == Op::kShared ? "" : " + " + word(words_[memory.immediate]));
+                    memory.op == Op::kShared ? "" : fmt::format(" + start{}", node.args[0]));
     if (node.op == Op::kLoad)
       return text + array.load(name(id), index, static_cast<int>(node.immediate));
     return text + (node.op == Op::kStore ? array.store(index, std::span(args).subspan(2))
@@ -133,11 +149,11 @@ class Printer {
   std::string statement(int id) const {
     const Node& node = nodes_[id];
     std::vector<std::string> args(node.args.size());
-    std::ranges::transform(node.args, args.begin(), name);
+    std::ranges::transform(node.args, args.begin(), [&](int arg) { return name(arg); });
     const auto define = [&](const std::string& value) {
       return fmt::format("let v{} = {};\n", id, value);
     };
-    if (arrays_.contains(id)) return "";
+    if (arrays_.contains(id) || node.op == Op::kLane) return "";
     switch (node.op) {
       case Op::kInput:
         return define(
@@ -149,7 +165,6 @@ class Printer {
       case Op::kLoad:
       case Op::kStore:
       case Op::kAtomicAdd: return access(id, args);
-      case Op::kLane: return define(fmt::format("{}_{}", args[0], node.immediate));
       case Op::kVariable: return fmt::format("var v{} = {};\n", id, args[0]);
       case Op::kBreak: return "break;\n";
       case Op::kRead: return define(args[0]);
@@ -164,11 +179,13 @@ class Printer {
   }
 
   const ir::Nodes& nodes_;
+  std::vector<int> uses_;
   // For each parameter: its first word, and its binding or 0.
   std::vector<int> words_;
   std::vector<int> bindings_;
   std::map<int, Array> arrays_;
   std::string declarations_;
+  std::string buffer_starts_;
 };
 
 }  // namespace

@@ -19,6 +19,11 @@ std::string wrapped(DType dtype, const std::string& value) {
   return fmt::format("extractBits({}, 0u, {}u)", value, bit_width(dtype));
 }
 
+std::string reinterpreted(DType from, DType to, const std::string& value) {
+  return type_name(from) == type_name(to) ? value
+                                          : fmt::format("bitcast<{}>({})", type_name(to), value);
+}
+
 std::string constant(DType dtype, uint64_t bits) {
   if (dtype == bool_) return bits != 0 ? "true" : "false";
   if (dtype == float32) {
@@ -111,19 +116,20 @@ std::string from_words(DType dtype, const std::string& low, const std::string& h
   if (itemsize(dtype) == 8)
     return fmt::format("bitcast<{}>(u64({}) | (u64({}) << 32u))", type_name(dtype), low, high);
   if (is_narrow_float(dtype)) return wrapped(unsigned_of_size(itemsize(dtype)), low);
-  return wrapped(dtype, fmt::format("bitcast<{}>({})", type_name(dtype), low));
+  return wrapped(dtype, reinterpreted(uint32, dtype, low));
 }
 
 std::string to_word(DType dtype, const std::string& value, int word) {
   if (dtype == bool_) return fmt::format("u32({})", value);
   if (dtype == complex64) return fmt::format("bitcast<u32>({}[{}])", value, word);
   if (itemsize(dtype) == 8) return fmt::format("u32(bitcast<u64>({}) >> {}u)", value, 32 * word);
-  const std::string bits = fmt::format("bitcast<u32>({})", value);
+  const std::string bits = reinterpreted(dtype, uint32, value);
   return is_signed_integer(dtype) ? wrapped(unsigned_of_size(itemsize(dtype)), bits) : bits;
 }
 
 std::string print_expression(const ir::Node& node, DType operand,
                              std::span<const std::string> args) {
+  if (node.op == Op::kNegate && node.immediate == ir::kEitherZero) return "-" + args[0];
   if (operand == float32 && !careful_name(node.op).empty()) {
     return fmt::format("{}({})", careful_name(node.op), fmt::join(args, ", "));
   }
@@ -131,9 +137,8 @@ std::string print_expression(const ir::Node& node, DType operand,
     case Op::kConstant: return constant(node.type, node.immediate);
     case Op::kCast: return cast(operand, node.type, args[0]);
     case Op::kBitcast:
-      return itemsize(node.type) == 8
-                 ? fmt::format("bitcast<{}>({})", type_name(node.type), args[0])
-                 : from_words(node.type, to_word(operand, args[0]));
+      return itemsize(node.type) == 8 ? reinterpreted(operand, node.type, args[0])
+                                      : from_words(node.type, to_word(operand, args[0]));
     case Op::kSelect:
       // A choice between floats may be rewritten as a minimum or a product, and lose NaN or a sign.
       return fmt::format("{}({}, {}, {})", node.type == float32 ? "choose" : "select", args[2],

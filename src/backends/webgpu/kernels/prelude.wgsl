@@ -1,4 +1,4 @@
-// What every generated kernel starts with. WGSL compilers assume that there is no NaN, no infinity
+// What generated kernels are built from. WGSL compilers assume that there is no NaN, no infinity
 // and no signed zero, so whatever depends on those looks at the bits.
 
 const SIGN = 0x80000000u;
