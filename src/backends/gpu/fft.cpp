@@ -14,23 +14,28 @@ constexpr int kMostSharedBytes = 48 << 10;
 /// What a kind of kernel takes. Tiles count numbers.
 struct Limits {
   int usual_tile;
-  /// For a line that it saves a stage, or columns that would otherwise be too few.
+  /// For columns that would otherwise be too few.
   int largest_tile;
   int longest_column;
+  /// That one stage takes.
+  int longest_line;
 };
 
 Limits general_limits(DType type) {
   const int capacity = general_fft_capacity(type);
-  return {capacity, capacity, capacity / 4};
+  return {capacity, capacity, capacity / 4, capacity};
 }
 
-/// Larger tiles would take a second to compile, soonest where each number is made of two.
-Limits unrolled_limits(DType type, FftKind kind, int shared_bytes) {
-  constexpr int kUsualBytes = 32 << 10;
-  // Half of it is in shared memory at a time, with room for gaps.
-  const int bytes =
-      kind == FftKind::kToReal ? kUsualBytes : std::min(2 * kUsualBytes, shared_bytes * 3 / 2);
-  return {kUsualBytes / itemsize(type), bytes / itemsize(type), bytes / itemsize(type) / 8};
+Limits unrolled_limits(const FftTask& task, const Hardware& hardware, int shared_bytes) {
+  const int size = itemsize(task.roots.dtype());
+  // Longer lines would take a second to compile, soonest where each number is made of two. Half of
+  // one is in shared memory at a time, with room for gaps.
+  const int line_bytes =
+      task.kind == FftKind::kToReal ? 32 << 10 : std::min(64 << 10, shared_bytes * 3 / 2);
+  // On WebGPU, tiles of half the size start in half the time, and run as fast or faster.
+  const int usual_bytes = hardware.keeps_kernels ? 32 << 10 : 16 << 10;
+  const int largest = std::min(2 * usual_bytes, line_bytes) / size;
+  return {usual_bytes / size, largest, largest / 8, line_bytes / size};
 }
 
 /// It compiles a kernel for each stage of each length. Few lengths have a small odd part, and
@@ -55,7 +60,7 @@ std::vector<int64_t> factors_of(int64_t length, int64_t most) {
 }
 
 std::vector<FftTile> tiles_for(int64_t line, const Limits& limits) {
-  if (line <= limits.largest_tile) {
+  if (line <= limits.longest_line) {
     const auto length = static_cast<int>(line);
     return {{length, std::max(limits.usual_tile / length, 1)}};
   }
@@ -110,8 +115,9 @@ void GpuBackend::fft(const FftTask& task) {
   const DType type = task.roots.dtype();
   const bool unrolls = is_worth_unrolling(task);
   const int shared_bytes = std::min(hardware().shared_bytes, kMostSharedBytes);
-  const std::vector<FftTile> tiles = tiles_for(
-      task.length, unrolls ? unrolled_limits(type, task.kind, shared_bytes) : general_limits(type));
+  const std::vector<FftTile> tiles =
+      tiles_for(task.length,
+                unrolls ? unrolled_limits(task, hardware(), shared_bytes) : general_limits(type));
   if (tiles.size() == 1) return launch(*this, {task, tiles[0], 1, 0}, unrolls, shared_bytes);
 
   // Some lines at a time go through all stages, so that what lies between them takes little memory.

@@ -25,6 +25,8 @@ struct Hardware {
   int subgroup = 32;
   /// Whether the CPU imitates it. Its compiler then takes minutes over a long kernel.
   bool is_software = false;
+  /// Whether compiled kernels stay on disk. If not, every process pays for a kernel's length.
+  bool keeps_kernels = true;
 };
 
 /// A launch's arguments, in the order of the kernel's parameters.

@@ -41,7 +41,8 @@ Adapter describe(WGPUAdapter handle) {
       .cycles_per_us = 1700,
       .bytes_per_us = is_discrete ? 1.5e6 : 8e4,
       .subgroup = has(WGPUNativeFeature_Subgroup) ? least_subgroup(info.vendorID) : 1,
-      .is_software = is_software};
+      .is_software = is_software,
+      .keeps_kernels = false};
   adapter.info = {.name = from_view(info.device),
                   .architecture = from_view(info.description),
                   .memory_bytes = 0,
