@@ -94,6 +94,31 @@ def test_more_matrices_than_a_grid_dimension_holds(device, dtype, kernel, small)
     assert_exact(nw.matmul(put(a, device), put(b, device), kernel=kernel), a, b)
 
 
+@pytest.mark.parametrize("dtype", [*MAIN_DTYPES, "float64", "complex64", "int8", "int64", "bool"])
+@pytest.mark.parametrize(
+    ("batch", "m", "n", "k"),
+    [((), 16, 16, 70001), ((3,), 100, 1, 33000), ((), 1, 1, 300007), ((2, 2), 5, 70, 4099)],
+)
+def test_the_cpu_adds_pieces_of_long_sums(dtype, batch, m, n, k):
+    a = whole(0, *batch, m, k, dtype=dtype, low=-1, high=1)
+    b = whole(1, *batch[-1:], k, n, dtype=dtype, low=-1, high=1)
+    for left, right in itertools.product(["rows", "columns"], repeat=2):
+        assert_exact(LAYOUTS[left](a, "cpu") @ LAYOUTS[right](b, "cpu"), a, b)
+
+
+def test_pieces_on_the_cpu_are_followed_by_the_bias_and_fill_a_view():
+    a, weight, bias = whole(0, 20, 20000), whole(1, 30, 20000), whole(2, 30)
+    x, w = put(a, "cpu"), put(weight, "cpu")
+    assert "pieces" in nw.explain_matmul(x, w.T).detail
+    expected = a @ weight.T
+    assert_same(
+        nw.nn.linear(x, w, put(bias, "cpu"), activation="relu"), np.maximum(expected + bias, 0)
+    )
+    frame = nw.zeros((20, 32), dtype=nw.float32)
+    nw.matmul(x, w.T, out=frame[:, 1:-1])
+    assert_same(frame, np.pad(expected, [(0, 0), (1, 1)]))
+
+
 @pytest.mark.parametrize("threads", [3, 16, 61])
 def test_any_number_of_threads_covers_the_result(threads, restore_threads):
     nw.set_num_threads(threads)

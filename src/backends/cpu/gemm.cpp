@@ -9,6 +9,7 @@
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/patches.h"
 #include "backends/cpu/thread_pool.h"
+#include "core/product_sums.h"
 
 namespace numweft::cpu {
 namespace {
@@ -266,10 +267,7 @@ void multiply_groups(const MatmulTask& task) {
              access_2d(from(task.c, {}, row, 0)));
 }
 
-}  // namespace
-
-void matmul(const MatmulTask& given) {
-  if (given.groups != nullptr) return multiply_groups(given);
+void multiply_blocks(const MatmulTask& given) {
   const GemmPlan plan(given);
   const MatmulTask& task = plan.task;
   const int64_t column_blocks = plan.column_blocks();
@@ -288,6 +286,32 @@ void matmul(const MatmulTask& given) {
                                            std::min(plan.columns, task.n - column)});
                     }
                   });
+}
+
+void multiply_pieces(const MatmulTask& pieces, int64_t depth) {
+  parallel_ranges(pieces.batch_count(), 1, [&](int64_t begin, int64_t end) {
+    for (int64_t index = begin; index < end; ++index) {
+      const std::array item{index / pieces.batch[1], index % pieces.batch[1]};
+      const int64_t first = item[0] * depth;
+      multiply_blocks({{1, 1},
+                       pieces.m,
+                       pieces.n,
+                       std::min(depth, pieces.k - first),
+                       from_element(pieces.a, item, 0, first),
+                       from_element(pieces.b, item, first, 0),
+                       from_element(pieces.c, item, 0, 0)});
+    }
+  });
+}
+
+}  // namespace
+
+void matmul(const MatmulTask& task) {
+  if (task.groups != nullptr) return multiply_groups(task);
+  const int64_t depth = piece_depth(task);
+  if (depth == 0) return multiply_blocks(task);
+  sum_in_pieces(backend(), task, depth,
+                [&](const MatmulTask& pieces) { multiply_pieces(pieces, depth); });
 }
 
 }  // namespace numweft::cpu

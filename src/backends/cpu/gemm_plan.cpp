@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <bit>
 #include <cstdlib>
 #include <tuple>
 
@@ -159,12 +160,36 @@ int64_t GemmPlan::grain() const {
   return std::max<int64_t>(kGrainWork / (block_work() + kSettingUp), 1);
 }
 
+int64_t piece_depth(const MatmulTask& task) {
+  constexpr int64_t kLongestSide = 128;
+  constexpr int64_t kMostElements = 2048;
+  constexpr int64_t kMostPieces = 64;
+  // Adding up the pieces then takes a few hundredths of the time.
+  constexpr int64_t kShortestPiece = 2048;
+  const bool is_plain = task.semiring == Semiring::kPlusTimes && task.update == Update::kSet &&
+                        task.patches == nullptr && task.groups == nullptr &&
+                        task.a.dtype != bool_ && task.kernel == MatmulKernel::kAutomatic;
+  const bool is_small = task.batch[0] == 1 && std::max(task.m, task.n) <= kLongestSide &&
+                        task.m * task.n <= kMostElements;
+  if (!is_plain || !is_small) return 0;
+  const int64_t shortest =
+      std::max(kShortestPiece, kGrainWork / (std::max<int64_t>(task.m, 8) * task.n));
+  // A power of two is shared evenly by the usual numbers of threads.
+  const auto pieces = static_cast<int64_t>(std::bit_floor(
+      static_cast<uint64_t>(std::min(task.k / shortest, kMostPieces / task.batch[1]))));
+  return pieces < 2 ? 0 : round_up(ceil_div(task.k, pieces), 16);
+}
+
 MatmulPlan explain(const MatmulTask& task) {
-  const GemmPlan plan(task);
+  const int64_t piece = piece_depth(task);
+  MatmulTask part = task;
+  if (piece > 0) part.k = piece;
+  const GemmPlan plan(part);
   constexpr std::array kPathNames{"packed", "dot", "axpy", "sliding"};
   return {kPathNames[static_cast<size_t>(plan.path)],
-          fmt::format("{} sums on {}, blocks of {}x{}x{}", plan.work_dtype,
-                      backend().describe().architecture, plan.rows, plan.columns, plan.depth)};
+          fmt::format("{} sums on {}, blocks of {}x{}x{}{}", plan.work_dtype,
+                      backend().describe().architecture, plan.rows, plan.columns, plan.depth,
+                      piece > 0 ? fmt::format(", in pieces of {} terms", piece) : "")};
 }
 
 }  // namespace numweft::cpu

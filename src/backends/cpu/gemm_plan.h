@@ -53,4 +53,8 @@ struct GemmPlan {
   void share_among_threads();
 };
 
+/// A small result has too few blocks for the threads, so they take pieces of its long sums instead.
+/// This is the length of one, or 0. It follows from the problem alone.
+int64_t piece_depth(const MatmulTask& task);
+
 }  // namespace numweft::cpu

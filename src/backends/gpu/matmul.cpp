@@ -1,17 +1,14 @@
 // The matrix product on a GPU: choose a kernel, and do what surrounds it.
 
 #include <algorithm>
-#include <utility>
 
 #include "backends/gpu/complex_gemm.h"
 #include "backends/gpu/fma_gemm.h"
 #include "backends/gpu/gemm_choice.h"
-#include "ir/formula.h"
+#include "core/product_sums.h"
 
 namespace numweft::gpu {
 namespace {
-
-using ir::Values;
 
 /// Up to this many rows or columns, reading the other matrix again for each may beat a tile.
 constexpr int64_t kThinSide = 4;
@@ -54,59 +51,6 @@ std::optional<GemmConfig> choose_real_form(const GpuBackend& backend, const Matm
   return uses_tensor_cores(config) ? std::optional(config) : std::nullopt;
 }
 
-/// The sum of the products of `factors` inputs.
-const ir::Reduction& sum_of_products(int factors, DType input, DType output) {
-  static MemoTable<ir::Reduction> reductions;
-  return reductions.get(MemoKey(factors, input, output), [&] {
-    const DType sums = accumulator_dtype(input);
-    const auto start = [&](const Values& x) {
-      return Values{factors == 1 ? x[0] : ir::cast(x[0], sums) * ir::cast(x[1], sums)};
-    };
-    return ir::Reduction{
-        ir::make_formula(factors == 1 ? "matmul_join" : "matmul_dot", std::vector(factors, input),
-                         start),
-        ir::make_formula("add", {sums, sums}, [](const Values& x) { return Values{x[0] + x[1]}; }),
-        {0},
-        ir::make_formula("finish", {sums, int32},
-                         [&](const Values& x) { return Values{ir::cast(x[0], output)}; })};
-  });
-}
-
-bool is_dense(const MatmulTask& task) {
-  const Dims shape = task.result_shape();
-  return broadcast_strides(shape, task.c.access().strides, shape) ==
-         broadcast_strides(shape, contiguous_strides(shape), shape);
-}
-
-/// c = epilogue(the sum over `length` of the product of `factors`). Each factor has strides for the
-/// result's dimensions, and then for that one.
-void reduce_into_result(GpuBackend& backend, const MatmulTask& task, const Accesses& factors,
-                        int64_t length) {
-  const Dims shape = task.result_shape();
-  const bool direct = task.epilogue == nullptr && is_dense(task);
-  const Tensor buffer =
-      direct ? Tensor() : allocate_tensor("matmul", shape, task.accumulator(), backend);
-  const Access sums = direct ? task.c.access() : Access::of(buffer, shape);
-
-  ReduceTask reduction{&sum_of_products(factors.size(), factors[0].dtype, sums.dtype), shape,
-                       shape.size(), factors};
-  reduction.shape.push_back(length);
-  reduction.operands.push_back(sums);
-  reduction.operands.back().strides.push_back(0);
-  run_reduce(backend, reduction);
-  if (direct) return;
-
-  MapTask finish{task.epilogue != nullptr
-                     ? &ir::with_casts(*task.epilogue, sums.dtype, task.c.dtype)
-                     : &ir::cast_formula(sums.dtype, task.c.dtype),
-                 shape,
-                 {sums}};
-  for (const Matrices& operand : task.epilogue_operands)
-    finish.operands.push_back(operand.access());
-  finish.operands.push_back(task.c.access());
-  run_map(backend, finish);
-}
-
 void run_dot_products(GpuBackend& backend, const MatmulTask& task) {
   Access a = task.a.access();
   Access b = task.b.transposed().access();
@@ -129,31 +73,15 @@ void launch(GpuBackend& backend, const MatmulTask& task, const GemmConfig& confi
   run_copy(backend, shape, sums, task.c.access());
 }
 
-/// Each piece of k has sums of its own, which are added in a fixed order.
-void run_split(GpuBackend& backend, const MatmulTask& task, const GemmConfig& config) {
-  MatmulTask pieces = task;
-  pieces.batch[0] = ceil_div(task.k, config.split_depth);
-  pieces.a.batch_strides[0] = pieces.b.batch_strides[0] = 0;
-  pieces.epilogue = nullptr;
-  pieces.epilogue_operands = {};
-  const Tensor buffer =
-      allocate_tensor("matmul", pieces.result_shape(), task.accumulator(), backend);
-  Access sums = Access::of(buffer, buffer.shape());
-  sums.strides.back() = 1;
-  pieces.c = Matrices::of(sums);
-  launch(backend, pieces, config);
-
-  sums.strides.push_back(std::exchange(sums.strides[0], 0));
-  reduce_into_result(backend, task, {sums}, pieces.batch[0]);
-}
-
 }  // namespace
 
 void GpuBackend::matmul(const MatmulTask& task) {
   if (choose_real_form(*this, task)) return run_as_real(*this, task);
   const GemmConfig config = choose(*this, task);
   if (config.kernel == MatmulKernel::kAutomatic) return run_dot_products(*this, task);
-  config.split_depth > 0 ? run_split(*this, task, config) : launch(*this, task, config);
+  const auto multiply = [&](const MatmulTask& part) { launch(*this, part, config); };
+  config.split_depth > 0 ? sum_in_pieces(*this, task, config.split_depth, multiply)
+                         : multiply(task);
 }
 
 MatmulPlan GpuBackend::explain(const MatmulTask& task) {
