@@ -17,6 +17,7 @@ def rows(kind: str) -> list[Row]:
         Cliff("power of 0.5", [(n,)], lambda x: x**0.5, last=torch.abs),
         Cliff("floor division of int64", [(n,)], lambda x: x // 7, last=below(10**6)),
         Cliff("argmax of rows", [table], lambda x: nw.argmax(x, axis=1), lambda x: x.argmax(1)),
+        Cliff("minimum of rows", [table], lambda x: nw.min(x, axis=1), lambda x: x.amin(1)),
         Cliff("vector norm", [(n,)], nw.linalg.vector_norm, torch.linalg.vector_norm),
         Cliff(
             "searchsorted",

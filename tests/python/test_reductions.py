@@ -56,6 +56,27 @@ def test_each_reduction(device, dtype):
     assert_close(nw.mean(put(a, device), axis=1), wide(a).mean(axis=1))
 
 
+@pytest.mark.parametrize(
+    "dtype", ["bool", "int8", "uint8", "int16", "uint32", "int64", "uint64", "float32", "float64"]
+)
+def test_one_odd_element_counts_wherever_it_is_in_a_long_row(device, dtype):
+    odd_values = [0] if dtype == "bool" else [0, 100] if dtype.startswith("u") else [0, 100, -100]
+    for length, odd in itertools.product([97, 2048, 4099], odd_values):
+        places = [0, 1, 15, 16, 63, 64, length // 2, length - 2, length - 1]
+        a = np.ones((len(places), length), dtype)
+        a[range(len(places)), places] = odd
+        x = put(a, device)
+        for name in ["sum", "prod", "max", "min", "all"]:
+            assert_same(getattr(nw, name)(x, axis=1), getattr(np, name)(a, axis=1))
+        assert_same(nw.any(x != a[0, 1].item(), axis=1), np.any(a != a[0, 1], axis=1))
+
+
+def test_long_sums_and_products_of_integers_wrap(device):
+    a = np.random.default_rng(0).integers(-(2**62), 2**62, (3, 5000)) | 1
+    assert_same(nw.sum(put(a, device), axis=1), a.sum(axis=1))
+    assert_same(nw.prod(put(a, device), axis=1), a.prod(axis=1))
+
+
 def test_empty_axes(device):
     x = nw.zeros((4, 0), device=device)
     assert nw.sum(x, axis=1).tolist() == [0] * 4

@@ -264,8 +264,8 @@ Loop spread_loop(DType dtype) {
 
 Loop find_loop(const ir::Node& node, DType operand) {
   switch (node.op) {
-    case ir::Op::kRowSum:
-    case ir::Op::kRowMax: return find_row_loop(node.op, node.type);
+    case ir::Op::kRowSum: return find_fold_loop(ir::Fold::kSum, node.type);
+    case ir::Op::kRowMax: return find_fold_loop(ir::Fold::kMaximum, node.type);
     case ir::Op::kUniform:
     case ir::Op::kBitcast: return copy_loop(node.type);
     case ir::Op::kCast: return find_cast_loop(operand, node.type);

@@ -97,7 +97,7 @@ class Translator {
       }
     }
     if (sums_squares) {
-      step = {find_row_loop(node.op, node.type, true), 0, program_.steps.back().operands};
+      step = {find_squares_loop(node.type), 0, program_.steps.back().operands};
       program_.steps.pop_back();
     }
     add_step(id, step);

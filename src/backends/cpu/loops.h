@@ -30,8 +30,12 @@ using RowsAdder = void (*)(void* sums, const void* first, int64_t step, int64_t 
 /// Null if there is none.
 RowsAdder find_rows_adder(DType dtype);
 
+/// These leave in the first element of the result the fold of one element or more, or the sum of
+/// the squares of floats.
+Loop find_fold_loop(ir::Fold fold, DType type);
+Loop find_squares_loop(DType type);
+
 Loop find_function_loop(ir::Function function, DType type);
-Loop find_row_loop(ir::Op op, DType type, bool squares = false);
 Loop find_cast_loop(DType from, DType to);
 
 }  // namespace numweft::cpu

@@ -31,25 +31,33 @@ bool lanes_are_outputs(const ReduceTask& task) {
   return outputs >= 16 && between_outputs != 0 && between_outputs < std::abs(strides.back());
 }
 
-/// Whether the reduction combines floats by that operation alone.
-bool combines_by(const ReduceTask& task, ir::Op op) {
+/// How the reduction combines its two accumulators, if one operation does it.
+std::optional<ir::Fold> plain_fold(const ReduceTask& task) {
   const ir::Nodes& nodes = task.reduction->combine.nodes;
-  return nodes.size() == 3 && nodes[2].op == op &&
-         (nodes[2].type == float32 || nodes[2].type == float64);
+  if (nodes.size() != 3 || task.reduction->combine.input_count() != 2) return std::nullopt;
+  const bool is_bool = nodes[2].type == bool_;
+  switch (nodes[2].op) {
+    case ir::Op::kAdd: return ir::Fold::kSum;
+    case ir::Op::kMultiply: return ir::Fold::kProduct;
+    case ir::Op::kMaximum: return ir::Fold::kMaximum;
+    case ir::Op::kMinimum: return ir::Fold::kMinimum;
+    case ir::Op::kOr: return is_bool ? std::optional(ir::Fold::kMaximum) : std::nullopt;
+    case ir::Op::kAnd: return is_bool ? std::optional(ir::Fold::kMinimum) : std::nullopt;
+    default: return std::nullopt;
+  }
 }
 
-/// The loop that folds a whole block to one element, for a plain sum or maximum of floats.
+/// The loop that folds a whole block to one element.
 Loop block_folder(const ReduceTask& task) {
-  const DType type = task.reduction->combine.inputs[0];
-  if (combines_by(task, ir::Op::kAdd)) return find_row_loop(ir::Op::kRowSum, type);
-  return combines_by(task, ir::Op::kMaximum) ? find_row_loop(ir::Op::kRowMax, type) : nullptr;
+  const std::optional<ir::Fold> fold = plain_fold(task);
+  return fold ? find_fold_loop(*fold, task.reduction->combine.inputs[0]) : nullptr;
 }
 
 /// For a plain sum of the input as it lies.
 RowsAdder rows_adder(const ReduceTask& task) {
   const Access& input = task.operands[0];
-  const bool is_plain =
-      combines_by(task, ir::Op::kAdd) && task.reduction->start.is_identity() && input.in_memory();
+  const bool is_plain = plain_fold(task) == ir::Fold::kSum && task.reduction->start.is_identity() &&
+                        input.in_memory();
   const int last = task.kept_rank - 1;
   const bool has_runs = task.shape.size() == last + 2 && input.strides[last] == 1 &&
                         (last == 0 || task.shape[last] >= 16);
