@@ -170,6 +170,16 @@ void add_rows(void* sums, const void* first, int64_t step, int64_t rows, int64_t
   }
 }
 
+/// The grid is a copy, since a store could be to the caller's for all that the compiler knows.
+template <class T>
+void offsets_loop(T* out, OffsetGrid grid) {
+  const auto step = static_cast<T>(grid.column_stride);
+  for (int64_t row = 0; row < grid.rows; ++row) {
+    auto offset = static_cast<T>(grid.first + row * grid.row_stride);
+    for (int64_t i = 0; i < grid.columns; ++i, offset += step) *out++ = offset;
+  }
+}
+
 Loop select_loop(DType dtype) {
   return visit_real_type(unsigned_of_size(itemsize(dtype)), []<class T>(T) -> Loop {
     if constexpr (std::is_unsigned_v<T>) return element_loop<Select, uint8_t, T, T>;
@@ -178,6 +188,11 @@ Loop select_loop(DType dtype) {
 }
 
 }  // namespace
+
+void write_offset_grid(void* result, int bytes, const OffsetGrid& grid) {
+  bytes == 4 ? offsets_loop(static_cast<uint32_t*>(result), grid)
+             : offsets_loop(static_cast<uint64_t*>(result), grid);
+}
 
 RowsAdder find_adder(DType dtype) {
   return dtype == float32 ? add_rows<float> : dtype == float64 ? add_rows<double> : nullptr;
@@ -224,6 +239,7 @@ namespace {
 HWY_EXPORT(find_arithmetic_loop);
 HWY_EXPORT(find_scalar_arithmetic);
 HWY_EXPORT(find_adder);
+HWY_EXPORT(write_offset_grid);
 
 template <int kBytes>
 void copy_elements(void* result, const void* a, const void*, const void*, int64_t count) {
@@ -254,6 +270,10 @@ Loop find_scalar_loop(ir::Op op, DType dtype) {
 }
 
 RowsAdder find_rows_adder(DType dtype) { return HWY_DYNAMIC_DISPATCH(find_adder)(dtype); }
+
+void write_offsets(void* result, int bytes, const OffsetGrid& grid) {
+  HWY_DYNAMIC_DISPATCH(write_offset_grid)(result, bytes, grid);
+}
 
 Loop spread_loop(DType dtype) {
   ir::require(itemsize(dtype) <= 8, "a row's value is real");

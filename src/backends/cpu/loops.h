@@ -30,6 +30,17 @@ using RowsAdder = void (*)(void* sums, const void* first, int64_t step, int64_t 
 /// Null if there is none.
 RowsAdder find_rows_adder(DType dtype);
 
+/// The offsets of a rectangle's elements.
+struct OffsetGrid {
+  int64_t rows;
+  int64_t columns;
+  int64_t first;
+  int64_t row_stride;
+  int64_t column_stride;
+};
+/// As integers of 4 or 8 bytes, a row after another.
+void write_offsets(void* result, int bytes, const OffsetGrid& grid);
+
 /// These leave in the first element of the result the fold of one element or more, or the sum of
 /// the squares of floats.
 Loop find_fold_loop(ir::Fold fold, DType type);

@@ -3,24 +3,14 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "backends/cpu/loops.h"
+
 namespace numweft::cpu {
 namespace {
 
 /// From this length on, a row is worth a call of each loop by itself, and is not gathered.
 constexpr int64_t kLongRow = 128;
 constexpr int64_t kSquareSide = 32;
-
-template <class T>
-void write_offsets(std::byte* block, const Tile& tile, int64_t first, int64_t row_stride,
-                   int64_t column_stride) {
-  auto* out = reinterpret_cast<T*>(block);
-  // Read once, since a store could be to the tile for all that the compiler knows.
-  const int64_t columns = tile.columns;
-  for (int64_t row = 0; row < tile.rows; ++row, first += row_stride) {
-    auto offset = static_cast<T>(first);
-    for (int64_t i = 0; i < columns; ++i, offset += static_cast<T>(column_stride)) *out++ = offset;
-  }
-}
 
 }  // namespace
 
@@ -103,10 +93,9 @@ std::byte* Tiling::in_place(int operand, const Tile& tile) const {
 std::byte* Tiling::read(int operand, const Tile& tile, std::byte* block) const {
   const Access& access = operands_[operand];
   if (access.kind == Access::Kind::kIndex) {
-    (itemsize(access.dtype) == 4 ? write_offsets<uint32_t>
-                                 : write_offsets<uint64_t>)(block, tile, tile.offsets[operand],
-                                                            row_stride(access),
-                                                            access.strides[column_dimension_]);
+    write_offsets(block, itemsize(access.dtype),
+                  {tile.rows, tile.columns, tile.offsets[operand], row_stride(access),
+                   access.strides[column_dimension_]});
     return block;
   }
   if (std::byte* elements = in_place(operand, tile)) return elements;
