@@ -14,9 +14,10 @@ export CONDA_PREFIX := $(ROOT)/.env/build
 # Without these, ccache passes over files that use a precompiled header.
 export CCACHE_SLOPPINESS := pch_defines,time_macros
 # Tests run on the software WebGPU adapter too, and fail without it. It takes longer to compile a
-# kernel than to run it, and least long for short vectors and without optimising.
+# kernel than to run it, and least long for short vectors and without optimising. With no
+# XDG_RUNTIME_DIR, its processes race to make a folder, and the loser crashes.
 TEST_ENV := NUMWEFT_REQUIRE_DEVICES=webgpu GALLIVM_PERF=nopt LP_NATIVE_VECTOR_WIDTH=128 \
-  NUMWEFT_VULKAN_LOADER="$(ROOT)/.env/dev/lib/libvulkan.so.1" \
+  XDG_RUNTIME_DIR="$(ROOT)/build" NUMWEFT_VULKAN_LOADER="$(ROOT)/.env/dev/lib/libvulkan.so.1" \
   VK_ADD_DRIVER_FILES="$(ROOT)/.env/dev/share/vulkan/icd.d/lvp_icd.$(shell uname -m).json"
 DEV_BIN := $(ROOT)/.env/dev/bin/
 CMAKE_FLAGS := -G Ninja -DCMAKE_CXX_COMPILER_LAUNCHER=ccache "-DCMAKE_PREFIX_PATH=$(CONDA_PREFIX)"
