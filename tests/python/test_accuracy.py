@@ -68,6 +68,30 @@ def test_error_in_the_last_place(device, dtype, name):
     assert ulps(name, result, operands).max() <= (16 if device.startswith("webgpu") else 4)
 
 
+@pytest.mark.parametrize("name", ["exp", "exp2", "expm1", "log", "log1p"])
+def test_the_ends_of_float32_on_the_cpu(name):
+    """Subnormal operands and results count here, as does the very place of each overflow."""
+    ends = np.float32(
+        [*2.0 ** np.arange(-149, 128), 2**0.5, 2**0.5 - 1, 1 - 0.5**0.5, 88.72284, 103.97208, 149]
+    )
+    bits = ends.view(np.int32)[:, None] + np.arange(-8, 9, dtype=np.int32)
+    x = np.append(bits.clip(0).view(np.float32), np.finfo(np.float32).max)
+    x = np.append(x, -x)
+    result = getattr(nw, name)(put(x, "cpu")).numpy()
+    with np.errstate(all="ignore"):
+        expected = getattr(np, name)(wide(x))
+        rounded = expected.astype(np.float32)
+    finite = np.isfinite(rounded)
+    np.testing.assert_array_equal(result[~finite], rounded[~finite])
+    gaps = abs(result[finite] - expected[finite]) / wide(np.spacing(abs(rounded[finite])))
+    assert gaps.max() <= 2
+
+
+def test_whole_powers_of_two_are_exact_on_the_cpu():
+    exponents = np.arange(-149, 128, dtype=np.float32)
+    np.testing.assert_array_equal(nw.exp2(put(exponents, "cpu")).numpy(), 2 ** wide(exponents))
+
+
 @pytest.mark.parametrize("name", [*UNARY, *BINARY, "logaddexp"])
 def test_zeros_infinities_and_nan(device, name):
     operands = np.meshgrid(*[np.float32(SPECIAL)] * (1 if name in UNARY else 2))

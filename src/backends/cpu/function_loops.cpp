@@ -73,6 +73,19 @@ Loop loop_for(DType type) {
   return vector_loop<ForDoubles, hn::ScalableTag<double>, double, double, kArity>;
 }
 
+Loop own_float_loop(ir::Function function) {
+  switch (function) {
+    case ir::Function::exp: return vector_loop<FloatExp, FloatTag, float, float>;
+    case ir::Function::exp2: return vector_loop<FloatExp2, FloatTag, float, float>;
+    case ir::Function::expm1: return vector_loop<FloatExpm1, FloatTag, float, float>;
+    case ir::Function::log: return vector_loop<FloatLog, FloatTag, float, float>;
+    case ir::Function::log1p: return vector_loop<FloatLog1p, FloatTag, float, float>;
+    case ir::Function::tanh: return vector_loop<FloatTanh, FloatTag, float, float>;
+    case ir::Function::erfc: return vector_loop<FloatErfc, FloatTag, float, float>;
+    default: return nullptr;
+  }
+}
+
 }  // namespace
 
 #define NUMWEFT_EXACT_CASE(name) \
@@ -86,11 +99,7 @@ Loop loop_for(DType type) {
 #define NUMWEFT_BINARY_CASE(name, ulp) NUMWEFT_SLEEF_CASE(name, ulp, 2)
 
 Loop find_function(ir::Function function, DType type) {
-  if (type == float32) {
-    if (function == ir::Function::exp) return vector_loop<FloatExp, FloatTag, float, float>;
-    if (function == ir::Function::tanh) return vector_loop<FloatTanh, FloatTag, float, float>;
-    if (function == ir::Function::erfc) return vector_loop<FloatErfc, FloatTag, float, float>;
-  }
+  if (const Loop own = own_float_loop(function); own != nullptr && type == float32) return own;
   switch (function) {
     NUMWEFT_EXACT_FUNCTIONS(NUMWEFT_EXACT_CASE)
     NUMWEFT_UNARY_FUNCTIONS(NUMWEFT_UNARY_CASE)
