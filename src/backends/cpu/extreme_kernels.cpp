@@ -2,6 +2,7 @@
 // block is searched for its position.
 
 #include <algorithm>
+#include <array>
 #include <vector>
 
 #include "backends/cpu/sort_keys.h"
@@ -12,9 +13,13 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
+#include <hwy/contrib/algo/find-inl.h>
+
 HWY_BEFORE_NAMESPACE();
 namespace numweft::cpu::HWY_NAMESPACE {
 namespace {
+
+namespace hn = hwy::HWY_NAMESPACE;
 
 /// The least of these pairs wins.
 template <class Bits>
@@ -37,12 +42,12 @@ struct Seeker {
         least = std::min(least, key_of(row[i]));
       if (least < best.first) best = {least, first};
     }
-    const Bits* const block = row + best.second;
-    const auto count = static_cast<uint32_t>(std::min(kBlock, end - best.second));
-    uint32_t place = count - 1;
-    for (uint32_t i = 0; i < count; ++i)
-      place = std::min(place, key_of(block[i]) == best.first ? i : count);
-    return {best.first, best.second + place};
+    std::array<Bits, kBlock> block;
+    const int64_t count = std::min(kBlock, end - best.second);
+    for (int64_t i = 0; i < count; ++i) block[i] = key_of(row[best.second + i]);
+    // Should another thread write to the row meanwhile, the position still lies within it.
+    const size_t place = hn::Find(hn::ScalableTag<Bits>(), best.first, block.data(), count - 1);
+    return {best.first, best.second + static_cast<int64_t>(place)};
   }
 
   int64_t position_in(const Bits* row, int64_t length) const {
