@@ -130,6 +130,21 @@ def test_scatter_reduce_of_whole_rows(device, count, axis):
             assert_close(nw.moveaxis(found, axis, 0), expected)
 
 
+@pytest.mark.usefixtures("restore_threads")
+@pytest.mark.parametrize("threads", [1, 2, 7])
+@pytest.mark.parametrize("count", [3, 8, 9, 1001])
+def test_threads_move_rows_and_add_them_in_order(threads, count):
+    nw.set_num_threads(threads)
+    rng = np.random.default_rng(count)
+    a, values = rng.normal(size=(3, 11, 130)), rng.normal(size=(3, count, 130))
+    places = rng.integers(0, 11, count)
+    x, indices = put(a, "cpu"), put(places, "cpu")
+    assert_same(x[::-1, indices], a[::-1, places])
+    found = nw.scatter_reduce(x, indices[None, :, None], put(values, "cpu"), axis=1)
+    np.add.at(a, (slice(None), places), values)
+    assert_same(found, a)
+
+
 @pytest.mark.parametrize("count", [9, 900], ids=["short runs", "long runs"])
 def test_scatter_reduce_under_transforms(device, count):
     places = np.random.default_rng(0).choice([1, 2, 4], (2, count))

@@ -1,6 +1,7 @@
 // Gather and scatter.
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cstring>
 
@@ -26,21 +27,44 @@ struct Line {
 /// For the points from `begin` to `end`, in row-major order.
 void for_each_line(const IndexTask& task, int64_t begin, int64_t end, const auto& work) {
   const Accesses& operands = task.operands;
-  ElementBits scalar = operands[IndexTask::kDense].scalar;
   const auto step_of = [&](int operand) { return operands[operand].strides.back(); };
+  // Lines lie evenly along the dimension before theirs, which spares divisions for each.
+  const int rank = task.shape.size();
+  const int64_t length = task.shape.back();
+  const int64_t plane = rank > 1 ? task.shape[rank - 2] * length : length;
+  const auto bytes_between_lines = [&](int operand) -> int64_t {
+    const Access& access = operands[operand];
+    return rank > 1 && access.in_memory() ? access.strides[rank - 2] * itemsize(access.dtype) : 0;
+  };
+  const int64_t indexed_gap = bytes_between_lines(IndexTask::kIndexed);
+  const int64_t dense_gap = bytes_between_lines(IndexTask::kDense);
+  const int64_t offsets_gap = bytes_between_lines(IndexTask::kOffsets) / itemsize(int64);
   while (begin < end) {
     const auto at = [&](int operand) {
       const Access& access = operands[operand];
-      if (!access.in_memory()) return reinterpret_cast<std::byte*>(&scalar);
+      // Only a scatter's source can be a scalar, so it is never written.
+      if (!access.in_memory())
+        return reinterpret_cast<std::byte*>(const_cast<ElementBits*>(&access.scalar));
       return access.address() +
              offset_at(begin, task.shape, access.strides) * itemsize(access.dtype);
     };
-    const int64_t count = std::min(task.shape.back() - begin % task.shape.back(), end - begin);
-    work(Line{at(IndexTask::kIndexed), at(IndexTask::kDense),
+    Line line{at(IndexTask::kIndexed),
+              at(IndexTask::kDense),
               reinterpret_cast<const int64_t*>(at(IndexTask::kOffsets)),
-              step_of(IndexTask::kIndexed), step_of(IndexTask::kDense),
-              step_of(IndexTask::kOffsets), count});
-    begin += count;
+              step_of(IndexTask::kIndexed),
+              step_of(IndexTask::kDense),
+              step_of(IndexTask::kOffsets),
+              std::min(length - begin % length, end - begin)};
+    const int64_t lines =
+        line.count < length ? 1 : std::min(plane - begin % plane, end - begin) / length;
+    work(line);
+    for (int64_t i = 1; i < lines; ++i) {
+      line.indexed += indexed_gap;
+      line.dense += dense_gap;
+      line.offsets += offsets_gap;
+      work(line);
+    }
+    begin += lines * line.count;
   }
 }
 
@@ -77,12 +101,34 @@ void add_elements(const Line line) {
   }
 }
 
+void fetch_start(const std::byte* run, int64_t bytes) {
+  constexpr int64_t kCacheLine = 64;
+  for (int64_t i = 0; i < std::min(bytes, 8 * kCacheLine); i += kCacheLine)
+    __builtin_prefetch(run + i, 0, 2);
+}
+
+/// Adds the lines that `is_own` picks by their first offset, in order. Each waits behind a few
+/// others while its memory is fetched.
+template <class Total, class Term>
+void add_lines(const IndexTask& task, const auto& is_own) {
+  constexpr size_t kWaiting = 8;
+  std::array<Line, kWaiting> waiting;
+  size_t seen = 0;
+  for_each_line(task, 0, element_count(task.shape), [&](const Line& line) {
+    const int64_t offset = *line.offsets;
+    if (!is_own(offset)) return;
+    if (line.is_one_run() && offset != IndexTask::kSkip) {
+      fetch_start(line.indexed + offset * int64_t{sizeof(Total)}, line.count * sizeof(Total));
+      fetch_start(line.dense, line.count * sizeof(Term));
+    }
+    if (seen >= kWaiting) add_elements<Total, Term>(waiting[seen % kWaiting]);
+    waiting[seen++ % kWaiting] = line;
+  });
+  for (size_t i = seen - std::min(seen, kWaiting); i < seen; ++i)
+    add_elements<Total, Term>(waiting[i % kWaiting]);
+}
+
 void add_all(const IndexTask& task) {
-  const DType dtype = task.operands[IndexTask::kDense].dtype;
-  // Unsigned sums wrap, and have the bits of signed ones.
-  const auto add = dtype == float32   ? add_elements<double, float>
-                   : dtype == float64 ? add_elements<double, double>
-                                      : add_elements<uint64_t, uint64_t>;
   // Where a line has one offset, each thread takes the lines for places of its own.
   constexpr int64_t kShortestLine = 16;
   const int64_t count = element_count(task.shape);
@@ -91,12 +137,19 @@ void add_all(const IndexTask& task) {
           ? 1
           : std::clamp<int64_t>(std::min(task.shape.back() / kShortestLine, count / kGrainSize), 1,
                                 get_num_threads());
-  const int64_t unit = std::max<int64_t>(task.offset_unit, 1);
   parallel_ranges(shares, 1, [&](int64_t first, int64_t end) {
-    for_each_line(task, 0, count, [&](const Line& line) {
-      const auto share = static_cast<int64_t>(static_cast<uint64_t>(*line.offsets / unit) % shares);
-      if (share >= first && share < end) add(line);
-    });
+    const auto is_own = [=](int64_t offset) {
+      // A hash spreads offsets that are all multiples of a row's length.
+      const uint64_t hash = static_cast<uint64_t>(offset) * 0x9E3779B97F4A7C15 >> 32;
+      const auto share = static_cast<int64_t>(hash) * shares >> 32;
+      return share >= first && share < end;
+    };
+    switch (task.operands[IndexTask::kDense].dtype) {
+      case float32: return add_lines<double, float>(task, is_own);
+      case float64: return add_lines<double, double>(task, is_own);
+      // Unsigned sums wrap, and have the bits of signed ones.
+      default: return add_lines<uint64_t, uint64_t>(task, is_own);
+    }
   });
 }
 
