@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backends/cpu/cache.h"
 #include "core/memo_table.h"
 #include "core/strided_copy.h"
 
@@ -224,7 +225,6 @@ void Evaluator::run_repeat(const Program::Step& step, int64_t count) const {
 }
 
 void Evaluator::run_and_fetch_ahead(int64_t count) const {
-  constexpr int64_t kLine = 64;
   struct Stream {
     const std::byte* next;
     int64_t lines_per_step;
@@ -235,11 +235,11 @@ void Evaluator::run_and_fetch_ahead(int64_t count) const {
     Slot& slot = slots_[i];
     const int64_t bytes = count * program_.slot_itemsizes[i];
     if (std::exchange(slot.end, slot.bound + bytes) == slot.bound)
-      streams.push_back({slot.end, ceil_div(bytes, kLine * steps)});
+      streams.push_back({slot.end, ceil_div(bytes, kCacheLine * steps)});
   }
   for (const Program::Step& step : program_.steps) {
     for (Stream& stream : streams) {
-      for (int64_t i = 0; !step.once && i < stream.lines_per_step; ++i, stream.next += kLine)
+      for (int64_t i = 0; !step.once && i < stream.lines_per_step; ++i, stream.next += kCacheLine)
         __builtin_prefetch(stream.next, 0, 2);
     }
     run_step(step, step.once ? 1 : count);

@@ -1,5 +1,5 @@
-// The named functions. Highway's functions are wrong for NaN and out of
-// range, so most of these are SLEEF's.
+// The named functions. Highway's functions are wrong for NaN and out of range, so most of these are
+// SLEEF's.
 
 #include "backends/cpu/loops.h"
 

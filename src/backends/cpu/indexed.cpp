@@ -5,6 +5,7 @@
 #include <bit>
 #include <cstring>
 
+#include "backends/cpu/cache.h"
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/thread_pool.h"
 
@@ -101,25 +102,21 @@ void add_elements(const Line line) {
   }
 }
 
-void fetch_start(const std::byte* run, int64_t bytes) {
-  constexpr int64_t kCacheLine = 64;
-  for (int64_t i = 0; i < std::min(bytes, 8 * kCacheLine); i += kCacheLine)
-    __builtin_prefetch(run + i, 0, 2);
-}
-
 /// Adds the lines that `is_own` picks by their first offset, in order. Each waits behind a few
 /// others while its memory is fetched.
 template <class Total, class Term>
 void add_lines(const IndexTask& task, const auto& is_own) {
   constexpr size_t kWaiting = 8;
+  constexpr int64_t kMostFetched = 8 * kCacheLine;
   std::array<Line, kWaiting> waiting;
   size_t seen = 0;
   for_each_line(task, 0, element_count(task.shape), [&](const Line& line) {
     const int64_t offset = *line.offsets;
     if (!is_own(offset)) return;
     if (line.is_one_run() && offset != IndexTask::kSkip) {
-      fetch_start(line.indexed + offset * int64_t{sizeof(Total)}, line.count * sizeof(Total));
-      fetch_start(line.dense, line.count * sizeof(Term));
+      prefetch(line.indexed + offset * int64_t{sizeof(Total)},
+               std::min<int64_t>(line.count * sizeof(Total), kMostFetched));
+      prefetch(line.dense, std::min<int64_t>(line.count * sizeof(Term), kMostFetched));
     }
     if (seen >= kWaiting) add_elements<Total, Term>(waiting[seen % kWaiting]);
     waiting[seen++ % kWaiting] = line;

@@ -14,13 +14,13 @@
 #include <mutex>
 #include <utility>
 
+#include "backends/cpu/cache.h"
 #include "core/block_pool.h"
 #include "core/errors.h"
 
 namespace numweft::cpu {
 namespace {
 
-constexpr int64_t kCacheLine = 64;
 constexpr int64_t kHugePage = 2 << 20;
 /// Below this, malloc reuses memory well by itself.
 constexpr int64_t kSmallestPooled = 64 << 10;

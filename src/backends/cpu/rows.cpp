@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "backends/cpu/cache.h"
 #include "backends/cpu/evaluator.h"
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/thread_pool.h"
@@ -64,8 +65,7 @@ bool side_by_side(const RowsTask& task) {
               // There are more streams here than the processor follows by itself.
               const std::byte* const run =
                   task.operands[i].in_memory() ? outer.in_place(i, tile) : nullptr;
-              for (int64_t ahead = bytes; run != nullptr && ahead < 2 * bytes; ahead += 64)
-                __builtin_prefetch(run + ahead, 0, 2);
+              if (run != nullptr) prefetch(run + bytes, bytes);
             }
           }
         };
