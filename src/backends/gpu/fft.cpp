@@ -34,8 +34,9 @@ Limits unrolled_limits(const FftTask& task, const Hardware& hardware, int shared
       task.kind == FftKind::kToReal ? 32 << 10 : std::min(64 << 10, shared_bytes * 3 / 2);
   // On WebGPU, tiles of half the size start in half the time, and run as fast or faster.
   const int usual_bytes = hardware.keeps_kernels ? 32 << 10 : 16 << 10;
-  const int largest = std::min(2 * usual_bytes, line_bytes) / size;
-  return {usual_bytes / size, largest, largest / 8, line_bytes / size};
+  const int longest_column = std::min(2 * usual_bytes, line_bytes) / size / 8;
+  // Long columns get all the room of a line, which on an H100 is an eighth faster than half of it.
+  return {usual_bytes / size, line_bytes / size, longest_column, line_bytes / size};
 }
 
 /// It compiles a kernel for each stage of each length. Few lengths have a small odd part, and
