@@ -140,6 +140,7 @@ template <Op kOp, class T>
 void scalar_loop(void* result, const void* a, const void* b, const void* /*c*/, int64_t count) {
   const T scalar = *static_cast<const T*>(b);
 #pragma GCC ivdep
+#pragma GCC unroll 4
   for (int64_t i = 0; i < count; ++i)
     static_cast<T*>(result)[i] = Binary<kOp>()(static_cast<const T*>(a)[i], scalar);
 }

@@ -93,7 +93,9 @@ class Translator {
       const int arg = node.args[i];
       step.operands[i] = slot_of_[arg];
       if (last_use_[arg] == id && !formula_.nodes[arg].args.empty()) {
-        spare_slots_.push_back(slot_of_[arg]);
+        // A block that was just read whole is in the L1 cache, so it is the first to be used again.
+        spare_slots_.insert(is_uniform_[arg] ? spare_slots_.end() : spare_slots_.begin(),
+                            slot_of_[arg]);
         last_use_[arg] = -1;
       }
     }
@@ -191,6 +193,7 @@ const Program& program_of(const ir::Formula& formula, Rows rows) {
 Evaluator::Evaluator(const ir::Formula& formula, int64_t capacity, Rows rows)
     : program_(program_of(formula, rows)),
       capacity_(capacity),
+      whole_steps_(std::ranges::count(program_.steps, false, &Program::Step::once)),
       memory_(all_block_bytes(program_, capacity) +
               std::ssize(program_.slot_itemsizes) * static_cast<int64_t>(sizeof(Slot))),
       slots_(reinterpret_cast<Slot*>(memory_.data() + all_block_bytes(program_, capacity))) {
@@ -225,22 +228,23 @@ void Evaluator::run_repeat(const Program::Step& step, int64_t count) const {
 }
 
 void Evaluator::run_and_fetch_ahead(int64_t count) const {
+  if (whole_steps_ < 2) return run(count);
   struct Stream {
-    const std::byte* next;
-    int64_t lines_per_step;
+    const std::byte* first;
+    int64_t bytes_per_step;
   };
-  const auto steps = std::ranges::count(program_.steps, false, &Program::Step::once);
   InlineVector<Stream, kMaxOperands> streams;
-  for (int i = 0; steps > 1 && i < program_.input_count + program_.output_count; ++i) {
+  for (int i = 0; i < program_.input_count + program_.output_count; ++i) {
     Slot& slot = slots_[i];
     const int64_t bytes = count * program_.slot_itemsizes[i];
     if (std::exchange(slot.end, slot.bound + bytes) == slot.bound)
-      streams.push_back({slot.end, ceil_div(bytes, kCacheLine * steps)});
+      streams.push_back({slot.end, ceil_div(bytes, kCacheLine * whole_steps_) * kCacheLine});
   }
+  int64_t done = 0;
   for (const Program::Step& step : program_.steps) {
-    for (Stream& stream : streams) {
-      for (int64_t i = 0; !step.once && i < stream.lines_per_step; ++i, stream.next += kCacheLine)
-        __builtin_prefetch(stream.next, 0, 2);
+    if (!step.once) {
+      for (const auto [first, bytes] : streams) prefetch(first + done * bytes, bytes);
+      ++done;
     }
     run_step(step, step.once ? 1 : count);
   }
@@ -273,7 +277,7 @@ void Evaluator::evaluate(const Accesses& operands, const Tiling& tiling, const T
   }
   run_and_fetch_ahead(tile.size());
   for (int i = program_.input_count; i < operands.size(); ++i) {
-    if (tiling.in_place(i, tile) == nullptr) tiling.write(i, tile, block(i));
+    if (bound(i) == block(i)) tiling.write(i, tile, block(i));
   }
 }
 

@@ -96,6 +96,8 @@ class Evaluator {
 
   const Program& program_;
   int64_t capacity_;
+  /// How many steps run on every element.
+  int64_t whole_steps_;
   Scratch memory_;
   Slot* slots_;
   /// One for the step of each loop. Its inputs hold the state.

@@ -33,7 +33,9 @@ void element_loop(void* result, const void* a, const void* b, const void* c, int
     }
   };
   auto* results = static_cast<decltype(element(0))*>(result);
+  // With one vector a turn, the loop's own instructions limit the simplest functions.
 #pragma GCC ivdep
+#pragma GCC unroll 4
   for (int64_t i = 0; i < count; ++i) results[i] = element(i);
 }
 

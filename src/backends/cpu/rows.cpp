@@ -22,10 +22,11 @@ bool row_by_row(const RowsTask& task) {
   parallel_ranges(outer.count(), ceil_div(kGrainSize / 4, length), [&](int64_t begin, int64_t end) {
     Evaluator evaluator(*task.formula, length);
     evaluator.fill_scalars(task.operands);
+    const Offsets base = first_offsets(task.operands);
     Tile start;
     Tile tile;
     for (int64_t index = begin; index < end; ++index) {
-      outer.locate(index, first_offsets(task.operands), start);
+      outer.locate(index, base, start);
       row.locate(0, start.offsets, tile);
       evaluator.evaluate(task.operands, row, tile);
     }
