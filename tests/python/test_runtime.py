@@ -1,4 +1,5 @@
 import inspect
+import os
 import pickle
 from pathlib import Path
 
@@ -133,6 +134,8 @@ def test_a_stream_can_wait_for_an_event(device):
 def test_older_instruction_sets_pass_too(name, flag):
     if flag not in Path("/proc/cpuinfo").read_text().split():
         pytest.skip(f"the processor has no {name}")
+    if nw.describe_device("cpu").architecture == name:
+        pytest.skip(f"the other tests run on {name} already")
     files = [
         str(Path(__file__).with_name(f"test_{area}.py"))
         for area in ["matmul", "casts", "elementwise", "accuracy", "reductions"]
@@ -164,3 +167,18 @@ def test_threads_round_as_their_caller_does(restore_threads):
         torch.set_flush_denormal(False)
     assert not nw.any(halves > 0)
     assert nw.all(tiny * 0.5 > 0)
+
+
+@pytest.mark.parametrize("most_processors", [1, 2])
+def test_woken_threads_keep_the_processors_that_they_were_given(most_processors):
+    given = set(sorted(os.sched_getaffinity(0))[:most_processors])
+    code = f"""import os, time
+os.sched_setaffinity(0, {given})
+import numweft as nw
+for _ in range(20):
+    time.sleep(0.002)
+    assert nw.sum(nw.ones(1 << 20)) == 1 << 20
+threads = os.listdir("/proc/self/task")
+assert len(threads) >= 3
+assert all(os.sched_getaffinity(int(thread)) == {given} for thread in threads)"""
+    run_python(code, NUMWEFT_NUM_THREADS="3")

@@ -15,6 +15,7 @@
 #include <exception>
 #include <fstream>
 #include <memory>
+#include <optional>
 #include <system_error>
 #include <thread>
 
@@ -62,6 +63,35 @@ struct Job {
   }
 };
 
+/// While this exists, a thread is kept off the caller's processor, unless it may use no other.
+class Detour {
+ public:
+  explicit Detour(pthread_t thread) : thread_(thread) {
+    const int here = sched_getcpu();
+    if (here < 0 || pthread_getaffinity_np(thread, sizeof allowed_, &allowed_) != 0) return;
+    cpu_set_t others = allowed_;
+    CPU_CLR(here, &others);
+    is_taken_ =
+        CPU_COUNT(&others) > 0 && pthread_setaffinity_np(thread, sizeof others, &others) == 0;
+  }
+  Detour(const Detour&) = delete;
+  Detour& operator=(const Detour&) = delete;
+  ~Detour() {
+    if (is_taken_) pthread_setaffinity_np(thread_, sizeof allowed_, &allowed_);
+  }
+
+ private:
+  pthread_t thread_;
+  cpu_set_t allowed_{};
+  bool is_taken_ = false;
+};
+
+struct Worker {
+  pthread_t thread{};
+  /// A hint: where it is stale, a detour is only wasted.
+  std::atomic<bool> is_asleep = false;
+};
+
 class Pool {
  public:
   /// False if the pool has a job already.
@@ -74,8 +104,7 @@ class Pool {
       shares_[i].end = job.count * (i + 1) / (job.helpers + 1);
     }
     job_ = &job;
-    ++epoch_;
-    epoch_.notify_all();
+    announce(job.helpers);
     job.drain(shares_.data(), 0);
     // Only workers that have seen the job are waited for, not those that are still waking up.
     job_ = nullptr;
@@ -89,17 +118,33 @@ class Pool {
  private:
   void hire(int count) {
     try {
-      for (; workers_ < count; ++workers_) {
-        std::thread([this, rank = workers_, seen = epoch_.load()] { work(rank, seen); }).detach();
+      for (; hired_ < count; ++hired_) {
+        std::thread thread([this, rank = hired_, seen = epoch_.load()] { work(rank, seen); });
+        workers_[hired_].thread = thread.native_handle();
+        thread.detach();
       }
     } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): fewer threads will do
     }
+  }
+
+  /// In a virtual machine Linux often wakes a thread on the waker's processor, and leaves it in the
+  /// queue there for milliseconds while another idles. Each detour takes three system calls, and
+  /// one late helper among many matters little, so only small teams get them.
+  void announce(int helpers) {
+    constexpr int kMostDetours = 3;
+    std::array<std::optional<Detour>, kMostDetours> detours;
+    for (int rank = 0; helpers <= kMostDetours && rank < helpers; ++rank) {
+      if (workers_[rank].is_asleep.exchange(false)) detours[rank].emplace(workers_[rank].thread);
+    }
+    ++epoch_;
+    epoch_.notify_all();
   }
 
   [[noreturn]] void work(int rank, uint32_t seen) {
     for (bool wanted = true;;) {
       const auto give_up = std::chrono::steady_clock::now() + kSpinTime;
       while (wanted && epoch_ == seen && std::chrono::steady_clock::now() < give_up) hwy::Pause();
+      if (epoch_ == seen) workers_[rank].is_asleep = true;
       epoch_.wait(seen);
       seen = epoch_;
       ++visitors_;
@@ -113,7 +158,8 @@ class Pool {
   }
 
   std::atomic<bool> busy_ = false;
-  int workers_ = 0;
+  int hired_ = 0;
+  std::array<Worker, kMostThreads> workers_{};
   std::atomic<Job*> job_ = nullptr;
   alignas(64) std::atomic<uint32_t> epoch_ = 0;
   alignas(64) std::atomic<int> visitors_ = 0;
