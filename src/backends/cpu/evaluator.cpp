@@ -41,6 +41,7 @@ class Translator {
         program_.steps.push_back({copy_loop(formula_.output_type(i)), slot, {source, 0, 0}});
       }
     }
+    program_.whole_steps = std::ranges::count(program_.steps, false, &Program::Step::once);
     return program_;
   }
 
@@ -193,7 +194,6 @@ const Program& program_of(const ir::Formula& formula, Rows rows) {
 Evaluator::Evaluator(const ir::Formula& formula, int64_t capacity, Rows rows)
     : program_(program_of(formula, rows)),
       capacity_(capacity),
-      whole_steps_(std::ranges::count(program_.steps, false, &Program::Step::once)),
       memory_(all_block_bytes(program_, capacity) +
               std::ssize(program_.slot_itemsizes) * static_cast<int64_t>(sizeof(Slot))),
       slots_(reinterpret_cast<Slot*>(memory_.data() + all_block_bytes(program_, capacity))) {
@@ -228,7 +228,7 @@ void Evaluator::run_repeat(const Program::Step& step, int64_t count) const {
 }
 
 void Evaluator::run_and_fetch_ahead(int64_t count) const {
-  if (whole_steps_ < 2) return run(count);
+  if (program_.whole_steps < 2) return run(count);
   struct Stream {
     const std::byte* first;
     int64_t bytes_per_step;
@@ -238,7 +238,8 @@ void Evaluator::run_and_fetch_ahead(int64_t count) const {
     Slot& slot = slots_[i];
     const int64_t bytes = count * program_.slot_itemsizes[i];
     if (std::exchange(slot.end, slot.bound + bytes) == slot.bound)
-      streams.push_back({slot.end, ceil_div(bytes, kCacheLine * whole_steps_) * kCacheLine});
+      streams.push_back(
+          {slot.end, ceil_div(bytes, kCacheLine * program_.whole_steps) * kCacheLine});
   }
   int64_t done = 0;
   for (const Program::Step& step : program_.steps) {

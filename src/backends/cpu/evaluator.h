@@ -44,6 +44,8 @@ struct Program {
   int input_count;
   int output_count;
   std::vector<Repeat> repeats{};
+  /// How many steps run on every element.
+  int64_t whole_steps = 0;
 };
 
 const Program& program_of(const ir::Formula& formula, Rows rows = Rows::kSingle);
@@ -96,8 +98,6 @@ class Evaluator {
 
   const Program& program_;
   int64_t capacity_;
-  /// How many steps run on every element.
-  int64_t whole_steps_;
   Scratch memory_;
   Slot* slots_;
   /// One for the step of each loop. Its inputs hold the state.
