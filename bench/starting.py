@@ -33,6 +33,7 @@ JOBS: dict[str, tuple[Callable[..., Any], tuple[int, ...]]] = {
     "rfft 1024": (nw.fft.rfft, (512, 1024)),
     "rfft 4096": (nw.fft.rfft, (512, 4096)),
     "rfft 16384": (nw.fft.rfft, (512, 16384)),
+    "rfft 2^19": (nw.fft.rfft, (2**19,)),
     "rfft 2^24": (nw.fft.rfft, (2**24,)),
 }
 
