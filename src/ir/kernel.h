@@ -27,6 +27,8 @@ struct Kernel {
   Nodes nodes;
   /// Limits the registers of a thread, so that this many groups fit on a multiprocessor.
   int resident_groups = 1;
+  /// It has long runs of arithmetic, in which a compiler would find nothing more to simplify.
+  bool is_hand_unrolled = false;
 };
 
 /// A buffer, or an array that a group shares. Indices count elements.

@@ -7,7 +7,11 @@
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
+#include <map>
+#include <sstream>
 
+#include "backends/cuda/compiler.h"
+#include "backends/gpu/sources.h"
 #include "numweft/runtime.h"
 
 namespace numweft::gpu {
@@ -45,6 +49,17 @@ TEST_F(KernelCache, CompilesEachKeyOnce) {
   EXPECT_EQ(get("b"), "b2");
   EXPECT_EQ(get("a"), "a1");
   EXPECT_EQ(kernel_cache_info().entries, 2);
+}
+
+TEST_F(KernelCache, ACudaKeyHoldsIncludedHeadersButNotUnrelatedOnes) {
+  cuda::Compiler().compile("#include \"exponent_ranges.cuh\"\n", {90});
+  const std::string entry = (std::ostringstream() << std::ifstream(only_entry()).rdbuf()).str();
+  std::map<std::string, bool> holds;
+  for (const EmbeddedSource& source : embedded_sources())
+    holds[source.name] = entry.find(source.text) != std::string::npos;
+  for (const char* name : {"exponent_ranges.cuh", "gemm_problem.cuh", "prelude.cuh"})
+    EXPECT_TRUE(holds.at(name)) << name;
+  EXPECT_FALSE(holds.at("wgmma_gemm.cuh"));
 }
 
 TEST_F(KernelCache, ReplacesADamagedEntry) {

@@ -17,6 +17,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr int kOldestMajor = 12;
+constexpr std::string_view kHeaderSuffix = ".cuh";
 
 /// The loader's own search first, then where pip, conda and NVIDIA's installer put it.
 std::vector<fs::path> folders_to_search(int major) {
@@ -40,7 +41,7 @@ struct Headers {
   Headers() {
     const char* folder = std::getenv("NUMWEFT_KERNEL_DIR");
     for (const gpu::EmbeddedSource& source : gpu::embedded_sources()) {
-      if (!std::string_view(source.name).ends_with(".cuh")) continue;
+      if (!std::string_view(source.name).ends_with(kHeaderSuffix)) continue;
       names.push_back(source.name);
       texts.emplace_back(source.text);
       if (folder == nullptr) continue;
@@ -66,10 +67,11 @@ std::vector<std::string> options_for(Target target) {
 /// Those that they include too. A kernel stays in the cache while other kernels' headers change.
 void append_included_headers(std::string& text) {
   std::vector<bool> is_in(headers().names.size());
-  for (size_t before = 0; before != text.size();) {
-    before = text.size();
+  for (size_t end = 0; (end = text.find(kHeaderSuffix, end)) != std::string::npos;) {
+    end += kHeaderSuffix.size();
     for (size_t i = 0; i < is_in.size(); ++i) {
-      if (is_in[i] || text.find(headers().names[i]) == std::string::npos) continue;
+      if (is_in[i] || !std::string_view(text).substr(0, end).ends_with(headers().names[i]))
+        continue;
       is_in[i] = true;
       text += headers().texts[i];
     }

@@ -20,9 +20,12 @@ std::string_view wrapping_type(DType dtype) { return itemsize(dtype) == 8 ? "u64
 /// Each node becomes a constant named after its position.
 class Printer {
  public:
-  explicit Printer(const ir::Nodes& nodes, std::optional<DType> epilogue_of = {})
-      : nodes_(nodes), epilogue_of_(epilogue_of) {
-    for (int id = 0; id < std::ssize(nodes); ++id) statement(id);
+  explicit Printer(const ir::Kernel& kernel)
+      : nodes_(kernel.nodes), hides_fmas_(kernel.is_hand_unrolled) {
+    statements();
+  }
+  Printer(const ir::Nodes& nodes, DType epilogue_of) : nodes_(nodes), epilogue_of_(epilogue_of) {
+    statements();
   }
 
   const std::string& text() const { return text_; }
@@ -55,10 +58,16 @@ class Printer {
     return fmt::format("{} + {}", name(access.args[0]), name(access.args[1]));
   }
 
+  void statements() {
+    for (int id = 0; id < std::ssize(nodes_); ++id) statement(id);
+  }
+
   void statement(int id) {
     const Node& node = nodes_[id];
     const std::string_view type = type_name(node.type);
     const auto arg = [&](int i) { return name(node.args[i]); };
+    if (node.op == Op::kFma && node.type == float32 && hides_fmas_)
+      return line("NUMWEFT_HIDDEN_FMA(v{}, {});", id, list(node.args));
     switch (node.op) {
       case Op::kInput: return;
       case Op::kShared:
@@ -158,6 +167,7 @@ class Printer {
 
   const ir::Nodes& nodes_;
   std::optional<DType> epilogue_of_;
+  bool hides_fmas_ = false;
   std::string text_;
 };
 
@@ -205,7 +215,7 @@ std::string print_kernel(const ir::Kernel& kernel) {
       "extern \"C\" __global__ void __launch_bounds__({}{}) {}({}) {{\n"
       "wait_for_earlier_kernels();\nlet_next_kernel_start();\n{}}}\n",
       ir::kGroupSize, kernel.resident_groups > 1 ? fmt::format(", {}", kernel.resident_groups) : "",
-      entry_name(kernel), parameters, Printer(kernel.nodes).text());
+      entry_name(kernel), parameters, Printer(kernel).text());
 }
 
 std::string print_epilogue(std::string_view name, const ir::Formula& formula, DType stored) {

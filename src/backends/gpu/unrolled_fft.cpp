@@ -121,7 +121,9 @@ class UnrolledKernel {
     }
     form_.untangles() ? untangle() : store();
     const int words = most_held * itemsize(form_.type) / 4;
-    return builder_.finish("fft", /*resident_groups=*/words <= 40 ? 3 : 2);
+    ir::Kernel kernel = builder_.finish("fft", /*resident_groups=*/words <= 40 ? 3 : 2);
+    kernel.is_hand_unrolled = true;
+    return kernel;
   }
 
  private:

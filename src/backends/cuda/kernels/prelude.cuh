@@ -62,6 +62,12 @@ NUMWEFT_DEVICE void store(T* to, Pack<T, kCount> pack) {
   }
 }
 
+/// Declares `result` as a * b + c. NVRTC's time over a run of `fmaf` calls grows with the square of
+/// its length, as it does over calls of a function that does this.
+#define NUMWEFT_HIDDEN_FMA(result, a, b, c) \
+  float result;                             \
+  asm("fma.rn.f32 %0, %1, %2, %3;" : "=f"(result) : "f"(a), "f"(b), "f"(c))
+
 NUMWEFT_DEVICE float widen_float16(u16 bits) {
   float x;
   asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits));
