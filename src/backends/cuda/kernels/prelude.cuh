@@ -62,8 +62,8 @@ NUMWEFT_DEVICE void store(T* to, Pack<T, kCount> pack) {
   }
 }
 
-/// Declares `result` as a * b + c. NVRTC's time over a run of `fmaf` calls grows with the square of
-/// its length, as it does over calls of a function that does this.
+/// Declares `result` as a * b + c. NVRTC turns a long transform into PTX in about half the time
+/// that `fmaf` takes. It is a macro because a function gives back nearly all of that gain.
 #define NUMWEFT_HIDDEN_FMA(result, a, b, c) \
   float result;                             \
   asm("fma.rn.f32 %0, %1, %2, %3;" : "=f"(result) : "f"(a), "f"(b), "f"(c))
