@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 
 #include "numweft/tensor.h"
 
@@ -45,7 +46,12 @@ class NUMWEFT_API PlanCache {
   using Body = std::function<Results(const Tensors&)>;
 
   PlanCache();
-  Results operator()(const Body& body, const Tensors& arguments) const;
+  /// Replays the plan for these arguments, after tracing `body` if there is none. Gives nothing,
+  /// and has done none of the work, where the function has to be called plainly.
+  std::optional<Results> replay(const Body& body, const Tensors& arguments) const;
+  void clear() const;
+  /// Whether this thread is tracing. A compiled function that it calls joins that trace.
+  static bool is_tracing();
 
  private:
   struct State;

@@ -59,7 +59,7 @@ using Text = std::string;
 
 void bind_arrays(nb::module_& scope) {
   const nb::call_guard<nb::gil_scoped_release> released;
-  nb::class_<Array> array(scope, "Array");
+  nb::class_<Array> array(scope, "Array", nb::is_weak_referenceable());
   array.def_prop_ro("format", &Array::format)
       .def_prop_ro("shape", &Array::shape)
       .def_prop_ro("data", [](const Array& a) { return a.data(); })
@@ -124,7 +124,7 @@ void bind_arrays(nb::module_& scope) {
       },
       "diagonals"_a, "offsets"_a, optional("shape"));
 
-  nb::class_<Array24> pruned(scope, "Array24",
+  nb::class_<Array24> pruned(scope, "Array24", nb::is_weak_referenceable(),
                              "A matrix that keeps two of every four neighbours along its rows.");
   pruned.def_prop_ro("shape", &Array24::shape, "That of the whole matrix.")
       .def_prop_ro("dtype", &Array24::dtype, "That of its values.")
@@ -197,7 +197,7 @@ Tensors decompose(const Text& method, const LinearOperator& a, int64_t k, const 
 
 void bind_solvers(nb::module_& scope) {
   const nb::call_guard<nb::gil_scoped_release> released;
-  const nb::class_<LinearOperator> opaque(scope, "Operator");
+  const nb::class_<LinearOperator> opaque(scope, "Operator", nb::is_weak_referenceable());
   define(scope, "apply", [](const LinearOperator& a, const Tensor& x, bool is_adjoint) {
     return is_adjoint ? a.adjoint()(x) : a(x);
   });
@@ -209,7 +209,7 @@ void bind_solvers(nb::module_& scope) {
          optional("v0"), optional("ncv"), optional("maxiter"), optional("m"), optional("sigma"),
          optional("m_inverse"), optional("shifted_inverse"));
 
-  nb::class_<SparseLU> lu(scope, "Factors");
+  nb::class_<SparseLU> lu(scope, "Factors", nb::is_weak_referenceable());
   lu.def_prop_ro("shape", &SparseLU::shape)
       .def_prop_ro("nnz", &SparseLU::nnz)
       .def("lower", &SparseLU::L, released)
@@ -220,7 +220,7 @@ void bind_solvers(nb::module_& scope) {
     return self.solve(b, trans);
   });
   define(lu, "refactor", [](const SparseLU& self, const Array& a) { return self.refactor(a); });
-  nb::class_<SparseQR> qr(scope, "Reflections");
+  nb::class_<SparseQR> qr(scope, "Reflections", nb::is_weak_referenceable());
   qr.def_prop_ro("shape", &SparseQR::shape)
       .def_prop_ro("dtype", &SparseQR::dtype)
       .def_prop_ro("device", &SparseQR::device)

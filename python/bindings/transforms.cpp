@@ -4,6 +4,7 @@
 #include <nanobind/stl/tuple.h>
 
 #include "define.h"
+#include "survey.h"
 
 namespace numweft::python {
 namespace {
@@ -104,20 +105,24 @@ void bind_differentiation(nb::module_& scope) {
 
 void bind_compilation(nb::module_& scope) {
   using detail::PlanCache;
-  using Body = std::function<std::pair<Tensors, nb::object>(const Tensors&)>;
-  nb::class_<PlanCache>(scope, "PlanCache")
+  using Results = std::pair<Tensors, nb::any>;
+  const auto replay = [](const PlanCache& plans, nb::handle body, const Tensors& arguments) {
+    const PlanCache::Body traced = [&](const Tensors& symbols) {
+      const nb::gil_scoped_acquire acquired;
+      auto [arrays, rest] = nb::cast<Results>(body(symbols));
+      return PlanCache::Results{std::move(arrays), kept_alive(std::move(rest))};
+    };
+    auto results = without_gil([&] { return plans.replay(traced, arguments); });
+    if (!results) return std::optional<Results>();
+    auto* const rest = static_cast<PyObject*>(const_cast<void*>(results->rest.get()));
+    return std::optional(Results(std::move(results->arrays), nb::borrow<nb::any>(rest)));
+  };
+  nb::class_<PlanCache>(scope, "PlanCache", nb::is_weak_referenceable())
       .def(nb::init<>())
-      .def("__call__", [](const PlanCache& plans, const Body& body, const Tensors& arguments) {
-        const PlanCache::Body traced = [&](const Tensors& symbols) {
-          const nb::gil_scoped_acquire acquired;
-          auto [arrays, rest] = body(symbols);
-          return PlanCache::Results{std::move(arrays), kept_alive(std::move(rest))};
-        };
-        PlanCache::Results results = without_gil([&] { return plans(traced, arguments); });
-        return std::pair(
-            std::move(results.arrays),
-            nb::borrow<nb::any>(static_cast<PyObject*>(const_cast<void*>(results.rest.get()))));
-      });
+      .def("replay", replay)
+      .def("clear", &PlanCache::clear, kWithoutGil);
+  scope.def("is_tracing", &PlanCache::is_tracing);
+  bind_survey(scope);
   nb::class_<Graph>(scope, "Graph")
       .def("__init__",
            [](Graph* self, const ArrayFunction& f) {

@@ -68,14 +68,23 @@ struct detail::PlanCache::State {
 
 detail::PlanCache::PlanCache() : state_(std::make_shared<State>()) {}
 
-detail::PlanCache::Results detail::PlanCache::operator()(const Body& body,
-                                                         const Tensors& arguments) const {
+void detail::PlanCache::clear() const {
+  // Destroying an entry may run any code, so that is left until after the lock.
+  std::list<std::shared_ptr<State::Entry>> dropped;
+  const std::lock_guard lock(state_->mutex);
+  dropped.swap(state_->entries);
+}
+
+bool detail::PlanCache::is_tracing() { return Tracer::active() != nullptr; }
+
+std::optional<detail::PlanCache::Results> detail::PlanCache::replay(
+    const Body& body, const Tensors& arguments) const {
   // Inside another trace it joins that one, and a transform has to see each operation.
-  if (Tracer::active() != nullptr) return body(arguments);
+  if (is_tracing()) return std::nullopt;
   Tensors plain;
   for (const Tensor& argument : arguments) {
     plain.push_back(without_idle_marks("compile", argument));
-    if (root_of(plain.back()).mark) return body(arguments);
+    if (root_of(plain.back()).mark) return std::nullopt;
     require_memory("compile", plain.back());
   }
 
@@ -93,8 +102,8 @@ detail::PlanCache::Results detail::PlanCache::operator()(const Body& body,
       entry->plan = std::make_unique<tracing::Plan>(std::move(program), false);
     state_->keep(entry);
   }
-  if (!entry->plan || entry->plan->obstacle_for(plain) != nullptr) return body(arguments);
-  return {entry->plan->run(plain), entry->rest};
+  if (!entry->plan || entry->plan->obstacle_for(plain) != nullptr) return std::nullopt;
+  return Results{entry->plan->run(plain), entry->rest};
 }
 
 ArrayFunction compile(ArrayFunction f) {
@@ -102,7 +111,8 @@ ArrayFunction compile(ArrayFunction f) {
     return detail::PlanCache::Results{f(x)};
   };
   return [body, plans = detail::PlanCache()](const Tensors& arguments) {
-    return plans(body, arguments).arrays;
+    const std::optional<detail::PlanCache::Results> results = plans.replay(body, arguments);
+    return results ? results->arrays : body(arguments).arrays;
   };
 }
 

@@ -1,0 +1,11 @@
+"""Tracing a Python function once, and replaying it.
+
+A plan replays a function's work on arrays. The rest of what the function does is handled here.
+Each call surveys the Python state that the function can see, by the rules in `_rules`, and that
+picks the plans. While it is traced, its assignments are noted and undone (`_effects`). After each
+replay they are made again, from `_recipes` that put the plan's outputs in their places.
+"""
+
+from numweft._compilation._functions import Graph as Graph
+from numweft._compilation._functions import capture as capture
+from numweft._compilation._functions import compile as compile
