@@ -39,7 +39,8 @@ void bind_reductions(nb::module_& module, TensorClass& tensor) {
                    "The sum, pairwise along every axis. Integers widen to 64 bits.");
   define_reduction("prod", accumulate<prod>, optional("dtype"), keepdims,
                    "The product. Integers widen to 64 bits.");
-  define_reduction("mean", reduce<mean>, keepdims, "The mean. Integers give the default float.");
+  define_reduction("mean", reduce<mean>, keepdims,
+                   "The mean. Integers of 32 and 64 bits give float64 where the device holds it.");
   define_reduction("max", reduce<max>, keepdims, "The largest element. NaN wins.");
   define_reduction("min", reduce<min>, keepdims, "The smallest element. NaN wins.");
   define_reduction("all", reduce<all>, keepdims, "Whether no element is zero.");

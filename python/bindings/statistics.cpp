@@ -8,9 +8,16 @@ using Given = const Values&;
 using MaybeGiven = const std::optional<Values>&;
 using Text = const std::string&;
 
+/// Single precision cannot tell those apart.
+bool has_wide_integers(const Tensor& x) {
+  return itemsize(x.dtype()) >= 4 && isdtype(x.dtype(), "integral");
+}
+
 /// Weights and edges are not bound by the range of narrow data.
 MaybeTensor array_beside(MaybeGiven given, const Tensor& x) {
   if (!given) return std::nullopt;
+  if (has_wide_integers(x) && holds_dtype(x.device(), float64))
+    return given->beside(x.device(), float64).tensor(x.device());
   return given->beside(x.device(), itemsize(x.dtype()) < 4 ? MaybeDType() : x.dtype())
       .tensor(x.device());
 }
@@ -36,7 +43,9 @@ void bind_statistics(nb::module_& module) {
   define(
       module, "bincount",
       [](const Tensor& x, MaybeGiven weights, int64_t minlength) {
-        return bincount(x, {array_beside(weights, x), minlength});
+        const MaybeTensor array =
+            weights ? weights->beside(x.device()).tensor(x.device()) : MaybeTensor();
+        return bincount(x, {array, minlength});
       },
       nb::arg(), optional("weights"), "minlength"_a = 0,
       "How often each number from 0 on is found.");
@@ -47,14 +56,13 @@ void bind_statistics(nb::module_& module) {
         HistogramOptions options{10, range, density.value_or(false), array_beside(weights, a)};
         if (bins.number && bins.number->kind() != Scalar::Kind::kInteger)
           throw TypeError("histogram: bins is an integer, or the edges");
-        // Single precision cannot tell large integers apart.
-        const bool is_large = itemsize(a.dtype()) >= 4 && isdtype(a.dtype(), "integral");
         if (bins.number) {
           options.bins = bins.number->integer();
+        } else if (has_wide_integers(a) && bins.is_from_host && bins.array.dtype() == float64) {
+          options.bins =
+              holds_dtype(a.device(), float64) ? bins.array.to_device(a.device()) : bins.array;
         } else {
-          options.bins = is_large && holds_dtype(a.device(), float64)
-                             ? bins.beside(a.device(), float64).array
-                             : *array_beside(bins, a);
+          options.bins = *array_beside(bins, a);
         }
         const HistogramResult found = histogram(a, options);
         return std::pair(found.hist, found.bin_edges);

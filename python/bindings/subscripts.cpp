@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "define.h"
 
 namespace numweft::python {
@@ -51,6 +53,16 @@ std::vector<Index> subscript_of(nb::handle key, Device device) {
   return subscript;
 }
 
+/// An element that integers alone name is a value, as NumPy's scalar is. Otherwise
+/// `x[0], x[1] = x[1], x[0]` would write one of them twice.
+Tensor read(const Tensor& x, const std::vector<Index>& subscript) {
+  Tensor result = getitem(x, subscript);
+  const auto is_position = [](const Index& index) {
+    return std::holds_alternative<int64_t>(index);
+  };
+  return result.ndim() == 0 && std::ranges::all_of(subscript, is_position) ? result.copy() : result;
+}
+
 }  // namespace
 
 void bind_subscripts(TensorClass& tensor) {
@@ -58,7 +70,7 @@ void bind_subscripts(TensorClass& tensor) {
       "__getitem__",
       [](const Tensor& x, nb::handle key) {
         const std::vector<Index> subscript = subscript_of(key, x.device());
-        return without_gil([&] { return getitem(x, subscript); });
+        return without_gil([&] { return read(x, subscript); });
       },
       nb::arg().none());
   tensor.def(

@@ -5,6 +5,7 @@
 #include "core/errors.h"
 #include "core/memo_table.h"
 #include "core/transform.h"
+#include "distance/integer_distances.h"
 #include "ir/arithmetic.h"
 #include "numweft/autograd.h"
 #include "numweft/creation.h"
@@ -14,6 +15,7 @@
 #include "numweft/manipulation.h"
 #include "numweft/sorting.h"
 #include "ops/checks.h"
+#include "ops/integer_statistics.h"
 #include "ops/matmul_operation.h"
 #include "ops/reduce_operation.h"
 #include "ops/rule_helpers.h"
@@ -90,7 +92,8 @@ Tensor distances(std::string_view name, const Tensor& xa, const Tensor& xb,
                      xa.shape(), xb.shape());
   }
   const DType common = promote(name, xa.dtype(), xb.dtype());
-  const DType dtype = compute_dtype(real_float_for(name, common));
+  const DType dtype = compute_dtype(real_float_for(name, statistic_dtype(common, xa.device())));
+  const bool keeps_integers = is_wide_integer(common) && dtype != float64;
   const std::string& metric = options.metric;
   if (metric == "hamming") {
     const auto differs = [](const ir::Values& x) { return x[0] != x[1]; };
@@ -98,8 +101,13 @@ Tensor distances(std::string_view name, const Tensor& xa, const Tensor& xb,
                           converted(xb, compute_dtype(common)), {}, differs, dtype) /
            xa.shape()[1];
   }
-  const Tensor a = converted(metric == "jaccard" ? xa != 0 : xa, dtype);
-  const Tensor b = converted(metric == "jaccard" ? xb != 0 : xb, dtype);
+  const auto points = [&](const Tensor& x) {
+    if (metric == "jaccard") return converted(x != 0, dtype);
+    if (metric == "correlation") return converted(shifted_floats(x, 1), dtype);
+    return converted(x, keeps_integers && metric != "cosine" ? common : dtype);
+  };
+  const Tensor a = points(xa);
+  const Tensor b = points(xb);
   if (metric == "jaccard") {
     const Tensor both = matmul(a, b.mT());
     const Tensor either = a.sum(1, true) + b.sum(1) - both;
@@ -112,13 +120,15 @@ Tensor distances(std::string_view name, const Tensor& xa, const Tensor& xb,
     };
     return minimum(squared_distances(direction(a), direction(b)) * 0.5, 2);
   }
-  if (metric == "sqeuclidean") return squared_distances(a, b);
+  if (metric == "sqeuclidean")
+    return keeps_integers ? squared_integer_distances(a, b) : squared_distances(a, b);
   if (metric == "minkowski" && !(options.p > 0))
     fail<ValueError>("{}: p is {}, but must be positive", name, options.p);
+  const auto measure = keeps_integers ? integer_distances : minkowski;
   if (metric == "minkowski" || metric == "euclidean")
-    return minkowski(a, b, metric == "euclidean" ? 2 : options.p);
+    return measure(a, b, metric == "euclidean" ? 2 : options.p);
   if (metric == "cityblock" || metric == "chebyshev")
-    return minkowski(a, b, metric == "cityblock" ? 1 : INFINITY);
+    return measure(a, b, metric == "cityblock" ? 1 : INFINITY);
   fail<ValueError>(
       "{}: unknown metric {}; the metrics are euclidean, sqeuclidean, cityblock, chebyshev, "
       "minkowski, cosine, correlation, hamming and jaccard",

@@ -12,6 +12,8 @@
 #include "ops/copies.h"
 #include "ops/elementwise.h"
 #include "ops/map_operation.h"
+#include "ops/mixed_numbers.h"
+#include "ops/rule_helpers.h"
 
 namespace numweft {
 namespace {
@@ -41,6 +43,43 @@ Value replace_special(Value x, const Values& replacements) {
   return ir::select(
       ir::isnan(x), replacements[0],
       ir::select(ir::isinf(x), ir::select(x > 0, replacements[1], replacements[2]), x));
+}
+
+/// Whether one operand is an array of integers, and the other a float.
+bool mixes_kinds(const Operand& a, const Operand& b) {
+  const auto meets_floats = [](const Operand& x, const Operand& other) {
+    return x.tensor() != nullptr && is_integer(x.tensor()->dtype()) &&
+           (other.tensor() != nullptr ? is_floating(other.tensor()->dtype())
+                                      : other.scalar().kind() >= Scalar::Kind::kReal);
+  };
+  return meets_floats(a, b) || meets_floats(b, a);
+}
+
+/// Subtraction keeps the digits of the integers, which converting them would lose.
+Tensor integers_close_to_floats(const Operand& a, const Operand& b, const CloseOptions& options) {
+  const Tensor x = a.tensor() != nullptr ? widened(*a.tensor()) : Tensor();
+  const Tensor y = b.tensor() != nullptr ? widened(*b.tensor()) : Tensor();
+  const Tensor gap =
+      abs(subtract(a.tensor() != nullptr ? Operand(x) : a, b.tensor() != nullptr ? Operand(y) : b));
+  const Tensor is_near =
+      b.tensor() != nullptr
+          ? gap <= fma(abs(is_floating(y.dtype()) ? y : converted(y, gap.dtype())), options.rtol,
+                       options.atol)
+          : gap <= options.atol + options.rtol * std::abs(b.scalar().complex());
+  return logical_and(is_near, isfinite(gap), {options.out});
+}
+
+/// A number beside narrow floats is rounded to them only if it stays in their range.
+std::pair<Tensor, Tensor> operands_to_compare(const Operand& a, const Operand& b) {
+  const Tensor* const array = a.tensor() != nullptr ? a.tensor() : b.tensor();
+  const Operand& other = array == a.tensor() ? b : a;
+  if (array == nullptr || other.tensor() != nullptr || !is_narrow_float(array->dtype()) ||
+      !takes_neighbor(array->dtype(), other.scalar()))
+    return promote_operands("isclose", a, b);
+  const Tensor elements = widened(*array);
+  const Tensor number =
+      full({}, neighbor_of(other.scalar(), array->dtype()).value, same_kind(elements));
+  return array == a.tensor() ? std::pair(elements, number) : std::pair(number, elements);
 }
 
 }  // namespace
@@ -105,7 +144,8 @@ Tensor nan_to_num(const Tensor& x, const NanToNumOptions& options) {
 
 Tensor isclose(const Operand& a, const Operand& b, const CloseOptions& options) {
   static MemoTable<ir::Formula> formulas;
-  auto [x, y] = promote_operands("isclose", a, b);
+  if (mixes_kinds(a, b)) return integers_close_to_floats(a, b, options);
+  auto [x, y] = operands_to_compare(a, b);
   const DType work = is_floating(x.dtype()) ? compute_dtype(x.dtype()) : default_dtype();
   const DType real = real_dtype(work);
   const ir::Formula& formula = formulas.get(MemoKey(x.dtype(), work), [&] {
@@ -115,11 +155,7 @@ Tensor isclose(const Operand& a, const Operand& b, const CloseOptions& options) 
           const Value q = ir::cast(v[1], work);
           // The difference of integers is taken before they are rounded.
           const Value gap =
-              is_integer(v[0].type())
-                  ? ir::cast(ir::cast(ir::maximum(v[0], v[1]) - ir::minimum(v[0], v[1]),
-                                      unsigned_of_size(itemsize(v[0].type()))),
-                             work)
-                  : ir::abs(p - q);
+              is_integer(v[0].type()) ? ir::cast(integer_gap(v[0], v[1]), work) : ir::abs(p - q);
           const Value is_near = ir::select(ir::isfinite(p) & ir::isfinite(q),
                                            gap <= v[3] + v[2] * ir::abs(q), p == q);
           return Values{is_near | (v[4] & ir::isnan(p) & ir::isnan(q))};

@@ -11,6 +11,7 @@
 #include "numweft/exchange.h"
 #include "numweft/manipulation.h"
 #include "ops/copies.h"
+#include "ops/fixed_point_range.h"
 #include "ops/map_operation.h"
 
 namespace numweft {
@@ -80,6 +81,12 @@ Tensor real_range(double start, double stop, double step, DType dtype, Backend& 
     if (length > 1) encode("arange", start + static_cast<double>(length - 1) * step, dtype);
   }
   const DType work = backend.holds(float64) ? float64 : float32;
+  if (work != float64) {
+    const double last = std::fma(static_cast<double>(length - 1), step, start);
+    if (const auto range =
+            fixed_point_range("arange", {start, step, last, length, false}, dtype, backend))
+      return *range;
+  }
   return apply_map("arange",
                    {&progression(work, dtype),
                     {length},
@@ -211,13 +218,17 @@ Tensor linspace(Scalar start, Scalar stop, int64_t num, const LinspaceOptions& o
   const int64_t intervals = std::max<int64_t>(options.endpoint ? num - 1 : num, 1);
   const std::complex<double> step =
       (stop.complex() / 2.0 - start.complex() / 2.0) / (0.5 * static_cast<double>(intervals));
+  const Scalar last = options.endpoint ? stop : stop.real() - step.real();
   if (num > 0 && is_integer(dtype)) {
     encode("linspace", start.kind() == Scalar::Kind::kReal ? std::floor(start.real()) : start,
            dtype);
-    const Scalar last = options.endpoint ? stop : stop.real() - step.real();
     if (num > 1)
       encode("linspace", last.kind() == Scalar::Kind::kReal ? std::floor(last.real()) : last,
              dtype);
+  }
+  if (real != float64) {
+    const RealRange ends{start.real(), step.real(), last.real(), num, true};
+    if (const auto range = fixed_point_range("linspace", ends, dtype, backend)) return *range;
   }
   const auto value = [&](const Scalar& number) {
     return MapArgument::value(encode("linspace", number, work));

@@ -1,5 +1,6 @@
 // The records of floored division and of powers.
 
+#include "ir/twofold.h"
 #include "ops/elementwise.h"
 #include "ops/formulas.h"
 
@@ -39,6 +40,22 @@ Division floored(Value a, Value b) {
   const auto [quotient, remainder] = divide_floats(a, b);
   const Value whole = ir::held_constant(quotient);
   return {whole, ir::differentiated_as(remainder, a - whole * b)};
+}
+
+/// For operands that are each the sum of two floats. The quotient of the high parts is nearly
+/// right, and what it leaves of the whole dividend is small enough to be divided again.
+Division divide_pairs(const ir::Values& high, const ir::Values& low) {
+  const Value b = high[1];
+  const Value rest = ir::fmod(high[0], b);
+  const Value first = ir::rint((high[0] - rest) / b);
+  const Value low_rest = ir::fmod(low[0], b);
+  const ir::Twofold left = ir::exact_sum(rest, low_rest) - ir::exact_product(first, low[1]);
+  const Value guess = ir::floor(left.high / b);
+  const ir::Twofold divisor{b, low[1]};
+  const Value left_over = (left - divisor * ir::Twofold::of(guess)).high;
+  const Value steps = guess + divide_floats(left_over, b).quotient;
+  return {first + (ir::rint((low[0] - low_rest) / b) + steps),
+          (left - divisor * ir::Twofold::of(steps)).high};
 }
 
 /// By squaring, for exponents of `bits` bits. It wraps, as products do.
@@ -109,12 +126,18 @@ const Elementwise* cheaper_power(std::span<const Operand> operands) {
 NUMWEFT_DEFINE_BINARY(floor_divide,
     .doc = "x1 / x2, rounded down. An integer over 0 gives 0.",
     .dtypes = Dtypes::kReal,
-    .value = [](Value a, Value b) { return floored(a, b).quotient; });
+    .value = [](Value a, Value b) { return floored(a, b).quotient; },
+    .in_pairs = [](const ir::Values& high, const ir::Values& low) {
+      return divide_pairs(high, low).quotient;
+    });
 
 NUMWEFT_DEFINE_BINARY(remainder,
     .doc = "What floor_divide leaves. It has the sign of x2.",
     .dtypes = Dtypes::kReal,
-    .value = [](Value a, Value b) { return floored(a, b).remainder; });
+    .value = [](Value a, Value b) { return floored(a, b).remainder; },
+    .in_pairs = [](const ir::Values& high, const ir::Values& low) {
+      return divide_pairs(high, low).remainder;
+    });
 
 NUMWEFT_DEFINE_UNARY(reciprocal,
     .doc = "1 / x.",

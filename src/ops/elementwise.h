@@ -99,6 +99,11 @@ struct Elementwise {
   bool has_condition = false;
   /// Whether the formula takes narrow floats as they are.
   bool takes_narrow_floats = false;
+  /// Whether it compares two operands, which it then does exactly if one is an integer.
+  bool compares = false;
+  /// The value for operands that are each the sum of a high and a low float32. A device without
+  /// float64 uses it where integers meet floats. Left out, the integers are rounded first.
+  ir::Value (*in_pairs)(const ir::Values& high, const ir::Values& low) = nullptr;
   /// May give a record that does the same for these operands at less cost.
   const Elementwise* (*shortcut)(std::span<const Operand> operands) = nullptr;
 };

@@ -64,7 +64,9 @@ Tensor moveaxis(const Tensor& x, const Axes& source, const Axes& destination) {
 }
 
 std::vector<Tensor> unstack(const Tensor& x, int64_t axis) {
-  const Tensor moved = moveaxis(x, normalize_axis("unstack", axis, x.ndim()), 0);
+  // The elements of a vector are values, as in NumPy, and one copy serves them all.
+  const Tensor moved =
+      moveaxis(x.ndim() == 1 ? x.copy() : x, normalize_axis("unstack", axis, x.ndim()), 0);
   Tensors parts;
   for (int64_t i = 0; i < moved.shape()[0]; ++i) parts.push_back(moved[i]);
   return parts;

@@ -5,7 +5,10 @@
 #include "core/errors.h"
 #include "core/memo_table.h"
 #include "ir/arithmetic.h"
+#include "numweft/elementwise.h"
+#include "ops/integer_statistics.h"
 #include "ops/reduce_operation.h"
+#include "ops/scaled_product.h"
 
 namespace numweft {
 namespace {
@@ -36,6 +39,7 @@ constexpr Rule kAll{"all", Fold::kProduct, one};
 constexpr Rule kAny{"any", Fold::kSum, zero};
 
 ir::Reduction make_reduction(const Rule& rule, DType input, DType result) {
+  if (rule.fold == Fold::kProduct && is_floating(result)) return scaled_product(input, result);
   const DType accumulator = compute_dtype(result);
   const auto start = [&](const Values& x) {
     return Values{ir::cast(ir::cast(x[0], result), accumulator)};
@@ -93,7 +97,10 @@ Tensor mean_in(DType dtype, const Tensor& x, const ReduceOptions& options) {
 }
 
 Tensor mean(const Tensor& x, const ReduceOptions& options) {
-  return mean_in(is_floating(x.dtype()) ? x.dtype() : default_dtype(), x, options);
+  const DType dtype = statistic_dtype(x.dtype(), x.device());
+  if (!is_wide_integer(x.dtype()) || dtype == float64) return mean_in(dtype, x, options);
+  const auto [whole, fraction] = exact_mean(x, options);
+  return whole + fraction;
 }
 
 Tensor max(const Tensor& x, const ReduceOptions& options) {

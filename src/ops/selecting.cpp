@@ -12,6 +12,7 @@
 #include "numweft/reductions.h"
 #include "ops/copies.h"
 #include "ops/index_operation.h"
+#include "ops/integer_statistics.h"
 #include "ops/rule_helpers.h"
 #include "ops/runs.h"
 #include "ops/sort_operation.h"
@@ -79,7 +80,7 @@ Tensor scatter_reduce(const Tensor& x, const Tensor& indices, const Operand& val
   constexpr std::string_view kName = "scatter_reduce";
   const Combiner& combiner = find_combiner(options.op, x.dtype());
   const bool averages = options.op == "mean";
-  const DType dtype = averages && !is_floating(x.dtype()) ? default_dtype() : x.dtype();
+  const DType dtype = averages ? statistic_dtype(x.dtype(), x.device()) : x.dtype();
   check_same_kind(kName,
                   values.tensor() != nullptr ? values.tensor()->dtype()
                                              : promote(dtype, values.scalar().kind()),

@@ -1,7 +1,10 @@
 #include "numweft/sorting.h"
 
+#include <cmath>
+
 #include "core/errors.h"
 #include "core/transform.h"
+#include "numweft/autograd.h"
 #include "numweft/creation.h"
 #include "numweft/elementwise.h"
 #include "numweft/indexing.h"
@@ -9,6 +12,8 @@
 #include "numweft/reductions.h"
 #include "ops/copies.h"
 #include "ops/index_operation.h"
+#include "ops/mixed_numbers.h"
+#include "ops/rule_helpers.h"
 #include "ops/scans.h"
 #include "ops/sort_operation.h"
 
@@ -73,6 +78,42 @@ UniqueResult find_unique(std::string_view name, const Tensor& x, bool wants_indi
   return result;
 }
 
+/// Each query is rounded to the dtype of `sorted`, in the direction that leaves its place the same.
+Tensor search_across_kinds(const Tensor& sorted, const Tensor& queries, bool right) {
+  if (is_floating(sorted.dtype())) {
+    const Tensor floats = widened(sorted);
+    const Tensor nearest = converted(queries, floats.dtype());
+    return search(floats,
+                  where(right ? nearest > queries : nearest < queries,
+                        nextafter(nearest, right ? -INFINITY : INFINITY), nearest),
+                  right);
+  }
+  const DType dtype = sorted.dtype();
+  const Tensor places =
+      search(sorted, converted(right ? floor(queries) : ceil(queries), dtype), right);
+  return where(queries <= highest_of(dtype), where(queries < lowest_of(dtype), 0, places),
+               sorted.size());
+}
+
+Tensor places_among(std::string_view name, const Tensor& sorted, const Operand& queries,
+                    bool right) {
+  const Tensor* const array = queries.tensor();
+  const DType common = array != nullptr ? promote(name, sorted.dtype(), array->dtype())
+                                        : promote(sorted.dtype(), queries.scalar().kind());
+  if (is_complex(common)) fail<TypeError>("{}: is not defined for {}", name, common);
+  if (sorted.size() == 0)
+    return zeros(array != nullptr ? array->shape() : Dims(), {int64, sorted.device()});
+  if (array == nullptr && takes_neighbor(sorted.dtype(), queries.scalar())) {
+    const auto [value, side] = neighbor_of(queries.scalar(), sorted.dtype());
+    const Tensor elements = converted(sorted, neighbor_dtype(sorted.dtype()));
+    return search(elements, full({}, value, same_kind(elements)), side == 0 ? right : side > 0);
+  }
+  if (array != nullptr && loses_integers(sorted.dtype(), array->dtype()))
+    return search_across_kinds(sorted, stop_gradient(*array), right);
+  const auto [elements, promoted] = promote_operands(name, sorted, queries);
+  return search(elements, promoted, right);
+}
+
 }  // namespace
 
 Tensor sort(const Tensor& x, const SortOptions& options) {
@@ -116,25 +157,34 @@ Tensor searchsorted(const Tensor& x1, const Operand& x2, const SearchSortedOptio
     fail<ValueError>("searchsorted: a sorter of shape {} does not fit shape {}",
                      options.sorter->shape(), x1.shape());
   }
-  const auto [sorted, queries] =
-      promote_operands("searchsorted", options.sorter ? take(x1, *options.sorter) : x1, x2);
-  if (is_complex(sorted.dtype()))
-    fail<TypeError>("searchsorted: is not defined for {}", sorted.dtype());
-  return sorted.size() == 0 ? zeros_like(queries, {int64})
-                            : search(sorted, queries, options.side == "right");
+  return places_among("searchsorted", options.sorter ? take(x1, *options.sorter) : x1, x2,
+                      options.side == "right");
 }
 
 Tensor isin(const Operand& x1, const Operand& x2, bool invert) {
-  const auto [queries, members] = promote_operands("isin", x1, x2);
+  if (x1.tensor() == nullptr && x2.tensor() == nullptr)
+    fail<TypeError>("isin: at least one operand must be an array");
+  if (x2.tensor() == nullptr) return invert ? not_equal(x1, x2) : equal(x1, x2);
+  if (x1.tensor() == nullptr) return invert ? all(not_equal(x1, x2)) : any(equal(x1, x2));
+  const Tensor& queries = *x1.tensor();
+  const Tensor& members = *x2.tensor();
+  const DType common = promote("isin", queries.dtype(), members.dtype());
   if (members.size() == 0) return full_like(queries, invert, {bool_});
-  if (is_complex(queries.dtype())) {
+  if (is_complex(common) && loses_integers(queries.dtype(), members.dtype())) {
+    // NaN equals no integer, as a number off the real axis does not.
+    const auto on_real_axis = [](const Tensor& z) {
+      return is_complex(z.dtype()) ? where(imag(z) == 0, real(z), NAN) : z;
+    };
+    return isin(on_real_axis(queries), on_real_axis(members), invert);
+  }
+  if (is_complex(common)) {
     const Tensor labels = unique_inverse(concat({queries, members}, std::nullopt)).inverse_indices;
     return isin(labels[Slice{.stop = queries.size()}].reshape(queries.shape()),
                 labels[Slice{queries.size()}], invert);
   }
   const Tensor sorted = sort(members.reshape({-1}));
-  const Tensor nearest =
-      gather_vector(sorted, minimum(search(sorted, queries, false), sorted.size() - 1));
+  const Tensor nearest = gather_vector(
+      sorted, minimum(places_among("isin", sorted, queries, false), sorted.size() - 1));
   return invert ? nearest != queries : nearest == queries;
 }
 

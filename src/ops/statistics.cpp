@@ -8,6 +8,7 @@
 #include "ir/arithmetic.h"
 #include "numweft/manipulation.h"
 #include "numweft/reductions.h"
+#include "ops/integer_statistics.h"
 #include "ops/reduce_operation.h"
 
 namespace numweft {
@@ -57,14 +58,16 @@ Tensor position_of(const Tensor& x, bool largest, const ArgOptions& options) {
 Tensor spread_of(const Tensor& x, bool takes_root, const VarianceOptions& options) {
   static MemoTable<ir::Reduction> reductions;
   const std::string_view name = takes_root ? "std" : "var";
-  const DType floating = is_floating(x.dtype()) ? x.dtype() : default_dtype();
+  const DType floating = statistic_dtype(x.dtype(), x.device());
   const DType work = compute_dtype(floating);
   const DType real = real_dtype(work);
+  const bool centers_exactly = loses_integers(x.dtype(), work);
   const uint32_t axes = axis_mask(name, options.axis, x.ndim());
   const auto count = static_cast<double>(reduced_count(x.shape(), axes));
   const ir::Reduction& reduction = reductions.get(MemoKey(x.dtype(), floating, takes_root), [&] {
     const auto start = [&](const Values& v) {
-      const Value gap = ir::cast(v[0], work) - v[1];
+      const Value gap = centers_exactly ? integer_difference(v[0], v[1], work) - v[2]
+                                        : ir::cast(v[0], work) - v[1];
       return Values{is_complex(work) ? ir::real(gap) * ir::real(gap) + ir::imag(gap) * ir::imag(gap)
                                      : gap * gap};
     };
@@ -75,13 +78,18 @@ Tensor spread_of(const Tensor& x, bool takes_root, const VarianceOptions& option
           ir::select(variance == 0, 0, ir::sqrt(ir::select(variance == 0, 1, variance)));
       return Values{ir::cast(takes_root ? root : variance, real_dtype(floating))};
     };
-    return sum_reduction(ir::make_formula(name, {x.dtype(), work}, start),
+    const std::vector<DType> inputs =
+        centers_exactly ? std::vector{x.dtype(), x.dtype(), work} : std::vector{x.dtype(), work};
+    return sum_reduction(ir::make_formula(name, inputs, start),
                          ir::make_formula(name, {real, real}, finish));
   });
-  const Tensor centre = mean_in(work, x, {options.axis, true});
   const double divisor = count > options.correction && count > 0 ? count - options.correction : NAN;
-  return apply_reduce(name, {{x, centre}},
-                      {&reduction, axes, options.keepdims, encode(name, divisor, real)});
+  const ReduceAttributes attributes{&reduction, axes, options.keepdims,
+                                    encode(name, divisor, real)};
+  if (!centers_exactly)
+    return apply_reduce(name, {{x, mean_in(work, x, {options.axis, true})}}, attributes);
+  const auto [whole, fraction] = exact_mean(x, {options.axis, true});
+  return apply_reduce(name, {{x, whole, fraction}}, attributes);
 }
 
 }  // namespace

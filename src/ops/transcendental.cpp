@@ -9,6 +9,21 @@ namespace numweft {
 
 using ir::Value;
 
+namespace {
+
+// An angle is the sum of a high and a low part, and either may be many turns.
+Value sine_of_pair(const ir::Values& high, const ir::Values& low) {
+  return ir::sin(high[0]) * ir::cos(low[0]) + ir::cos(high[0]) * ir::sin(low[0]);
+}
+Value cosine_of_pair(const ir::Values& high, const ir::Values& low) {
+  return ir::cos(high[0]) * ir::cos(low[0]) - ir::sin(high[0]) * ir::sin(low[0]);
+}
+Value tangent_of_pair(const ir::Values& high, const ir::Values& low) {
+  return sine_of_pair(high, low) / cosine_of_pair(high, low);
+}
+
+}  // namespace
+
 // clang-format off
 NUMWEFT_DEFINE_UNARY(sqrt,
     .doc = "The square root.",
@@ -38,17 +53,20 @@ NUMWEFT_DEFINE_UNARY(log1p,
 NUMWEFT_DEFINE_UNARY(sin,
     .doc = "The sine.",
     .dtypes = Dtypes::kFloating,
-    .value = [](Value x) { return formulas::sin(x); });
+    .value = [](Value x) { return formulas::sin(x); },
+    .in_pairs = sine_of_pair);
 
 NUMWEFT_DEFINE_UNARY(cos,
     .doc = "The cosine.",
     .dtypes = Dtypes::kFloating,
-    .value = [](Value x) { return formulas::cos(x); });
+    .value = [](Value x) { return formulas::cos(x); },
+    .in_pairs = cosine_of_pair);
 
 NUMWEFT_DEFINE_UNARY(tan,
     .doc = "The tangent.",
     .dtypes = Dtypes::kFloating,
-    .value = [](Value x) { return formulas::tan(x); });
+    .value = [](Value x) { return formulas::tan(x); },
+    .in_pairs = tangent_of_pair);
 
 NUMWEFT_DEFINE_UNARY(asin,
     .doc = "The inverse sine.",

@@ -8,6 +8,7 @@
 #include "numweft/sorting.h"
 #include "numweft/statistics.h"
 #include "ops/checks.h"
+#include "ops/integer_statistics.h"
 #include "ops/rule_helpers.h"
 #include "ops/sort_operation.h"
 
@@ -46,6 +47,14 @@ Tensor equal_edges(const Tensor& x, int64_t bins, const HistogramOptions& option
   return edges;
 }
 
+Tensor rising_edges(const Tensor& given) {
+  if (given.ndim() != 1 || given.size() < 2)
+    fail<ValueError>("histogram: bins of shape {} is no vector of two edges or more",
+                     given.shape());
+  return checked_copy("histogram", given, given[Slice{1}] >= given[Slice{.stop = -1}],
+                      "bins must rise");
+}
+
 }  // namespace
 
 Tensor bincount(const Tensor& x, const BincountOptions& options) {
@@ -65,37 +74,33 @@ Tensor bincount(const Tensor& x, const BincountOptions& options) {
 }
 
 HistogramResult histogram(const Tensor& a, const HistogramOptions& options) {
-  const DType floats = compute_dtype(real_float_for("histogram", a.dtype()));
+  if (is_complex(a.dtype())) fail<TypeError>("histogram: is not defined for {}", a.dtype());
+  const DType floats = compute_dtype(statistic_dtype(a.dtype(), a.device()));
   Tensor x = stop_gradient(a).reshape({-1});
-  Tensor edges;
-  Tensor exact_edges;
+  const auto* const given = std::get_if<Tensor>(&options.bins);
+  Tensor edges = given != nullptr ? rising_edges(*given)
+                                  : equal_edges(x, std::get<int64_t>(options.bins), options);
+  std::optional<Tensor> whole_edges;
   std::optional<Tensor> widths;
-  if (const auto* const given = std::get_if<Tensor>(&options.bins)) {
-    if (given->ndim() != 1 || given->size() < 2)
-      fail<ValueError>("histogram: bins of shape {} is no vector of two edges or more",
-                       given->shape());
-    exact_edges = edges = checked_copy(
-        "histogram", *given, (*given)[Slice{1}] >= (*given)[Slice{.stop = -1}], "bins must rise");
-  } else {
-    const Tensor precise = equal_edges(x, std::get<int64_t>(options.bins), options);
-    edges = converted(precise, floats).to_device(a.device());
-    exact_edges = edges;
+  // Edges in float64 may be on the host, for a device that lacks it.
+  if (given == nullptr || !holds_dtype(a.device(), edges.dtype())) {
     // Integers are compared as such, since a float may not hold them.
     if (!is_floating(a.dtype())) {
       x = converted(x, a.dtype() == uint64 ? uint64 : int64);
-      const Tensor last = precise[Slice{-1}];
+      const Tensor last = edges[Slice{-1}];
       const Tensor end = maximum(floor(last) + 1, nextafter(last, INFINITY));
-      exact_edges = converted(concat({ceil(precise[Slice{.stop = -1}]), end}), x.dtype())
-                        .to_device(a.device());
-      widths = converted(diff(precise), floats).to_device(a.device());
+      whole_edges =
+          converted(concat({ceil(edges[Slice{.stop = -1}]), end}), x.dtype()).to_device(a.device());
+      widths = converted(diff(edges), floats).to_device(a.device());
     }
+    edges = converted(edges, floats).to_device(a.device());
   }
   // What lies outside goes to a bin at either end.
   const int64_t count = edges.size() - 1;
-  Tensor bins = searchsorted(exact_edges, x, {"right"});
-  if (exact_edges.dtype() == edges.dtype()) bins = where(x == edges[-1], count, bins);
+  Tensor bins = searchsorted(whole_edges.value_or(edges), x, {"right"});
+  if (!whole_edges) bins = where(x == edges[-1], count, bins);
   // The least and the greatest integer may lie just outside their own rounded values.
-  if (widths && !options.range) bins = clip(bins, 1, count);
+  if (whole_edges && given == nullptr && !options.range) bins = clip(bins, 1, count);
   const Tensor totals =
       totals_of("histogram", bins, count + 2, options.weights, a.shape())[Slice{1, -1}];
   if (!options.density) return {totals, edges};

@@ -9,6 +9,7 @@
 #include "numweft/manipulation.h"
 #include "numweft/statistics.h"
 #include "ops/checks.h"
+#include "ops/integer_statistics.h"
 #include "ops/reduce_operation.h"
 #include "ops/rule_helpers.h"
 
@@ -30,11 +31,11 @@ Tensor extreme_without_nan(const Tensor& x, const ReduceOptions& options, bool i
       reduce(without_nan(x, is_largest ? lowest_of(x.dtype()) : highest_of(x.dtype())), options));
 }
 
-/// A row for each variable.
+/// A row for each variable, which may have been shifted.
 Tensor variables_of(std::string_view name, const Tensor& x, bool rowvar) {
   if (x.ndim() > 2)
     fail<ValueError>("{}: takes a vector or a matrix, not shape {}", name, x.shape());
-  return as_floats(x.ndim() < 2 ? x.reshape({1, x.size()}) : rowvar ? x : x.mT());
+  return shifted_floats(x.ndim() < 2 ? x.reshape({1, x.size()}) : rowvar ? x : x.mT(), 1);
 }
 
 Tensor covariances(std::string_view name, const Tensor& m, const CovarianceOptions& options) {
@@ -65,7 +66,7 @@ Tensor covariances(std::string_view name, const Tensor& m, const CovarianceOptio
 Tensor standard_moment(std::string_view name, const Tensor& a, int power,
                        const stats::MomentOptions& options) {
   real_float_for(name, a.dtype());
-  const Tensor x = as_floats(a);
+  const Tensor x = shifted_floats(a, options.axis);
   if (x.size() == 0) return x.mean(options.axis, options.keepdims);
   // The second mean takes away the rounding of the first, and leaves zeros of equal elements.
   const Tensor nearly = x - x.mean(options.axis, true);
@@ -87,7 +88,8 @@ Tensor nansum(const Tensor& x, const SumOptions& options) {
 }
 
 Tensor nanmean(const Tensor& x, const ReduceOptions& options) {
-  const Tensor total = without_nan(as_floats(x), 0).sum(options.axis, options.keepdims);
+  if (!is_floating(x.dtype())) return mean(x, options);
+  const Tensor total = without_nan(widened(x), 0).sum(options.axis, options.keepdims);
   return narrowed_like(total / converted(count_nonzero(x == x, options), real_dtype(total.dtype())),
                        x);
 }

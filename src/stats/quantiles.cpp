@@ -9,6 +9,7 @@
 #include "numweft/manipulation.h"
 #include "numweft/sorting.h"
 #include "numweft/statistics.h"
+#include "ops/integer_statistics.h"
 #include "ops/rule_helpers.h"
 #include "ops/sort_operation.h"
 
@@ -43,6 +44,11 @@ Tensor selected(const Tensor& rows, int64_t lower, int64_t upper) {
 }
 
 Tensor interpolated(const Tensor& low, const Tensor& high, const Tensor& share) {
+  if (is_wide_integer(low.dtype())) {
+    const Tensor is_early = share < 0.5;
+    return where(is_early, low, high) +
+           exact_difference(high, low) * where(is_early, share, share - 1);
+  }
   // The weighted sum keeps an infinity, and cannot overflow, but does not always rise with the
   // share.
   const Tensor gap = high - low;
@@ -90,7 +96,7 @@ Tensor quantiles_of(std::string_view name, const Tensor& x, const Levels& q, dou
   }
   Dims shape = q.shape;
   shape.append(samples.shape.span());
-  const DType floats = real_float_for(name, x.dtype());
+  const DType floats = statistic_dtype(x.dtype(), x.device());
   if (samples.length == 0) return full(shape, NAN, {floats, x.device()});
 
   const bool selects = levels.size() == 1 && samples.length >= kWorthSelecting;
@@ -103,8 +109,9 @@ Tensor quantiles_of(std::string_view name, const Tensor& x, const Levels& q, dou
   Tensor result = at(lower);
   if (interpolates) {
     const CreationOptions work{compute_dtype(floats), x.device()};
+    const DType ends = is_wide_integer(x.dtype()) ? x.dtype() : *work.dtype;
     result = converted(
-        interpolated(converted(result, *work.dtype), converted(at(upper), *work.dtype),
+        interpolated(converted(result, ends), converted(at(upper), ends),
                      levels.size() == 1 ? full({}, shares[0], work) : asarray(shares, work)),
         floats);
   }
@@ -136,7 +143,7 @@ stats::ModeResult stats::mode(const Tensor& a, const ModeOptions& options) {
   const Samples samples("mode", a, options.axis, options.keepdims);
   const CreationOptions counting{int64, a.device()};
   if (samples.length == 0)
-    return {full(samples.shape, NAN, {real_float_for("mode", a.dtype()), a.device()}),
+    return {full(samples.shape, NAN, {statistic_dtype(a.dtype(), a.device()), a.device()}),
             zeros(samples.shape, counting)};
   const Tensor ordered = sort(samples.rows);
   const Tensor before = roll(ordered, {1}, 1);

@@ -84,7 +84,7 @@ def test_writes_to_arguments_and_captured_arrays_are_replayed(device):
         before = x * 1
         x[1:] = x[:-1]
         total[...] += x
-        return before, x[0]
+        return before, x[0, ...]
 
     x = nw.asarray([1.0, 2.0, 3.0], device=device)
     assert [step(x)[0].tolist() for _ in range(3)] == [[1, 2, 3], [1, 1, 2], [1, 1, 1]]

@@ -144,3 +144,28 @@ def test_a_few_channels_move_last_and_back(device, dtype):
         last = nw.ascontiguousarray(put(a, device).mT)
         assert_same(last, a.mT)
         assert_same(nw.ascontiguousarray(last.mT), a)
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, nw.compile], ids=["plain", "compiled"])
+def test_an_element_is_a_value(device, transform):
+    def shuffle(x, m):
+        x[0], x[1] = x[1], x[0]
+        m[0, 0], m[1][1] = m[1][1], m[0, 0]
+        kept = [x[2], x[-1][()], list(x)[2], nw.unstack(x)[2], x[2, ...]]
+        x[2] += 10
+        return nw.stack(kept)
+
+    x, m = nw.asarray([1, 2, 3], device=device), nw.asarray([[1, 2], [3, 4]], device=device)
+    assert transform(shuffle)(x, m).tolist() == [3, 3, 3, 3, 13]
+    assert (x.tolist(), m.tolist()) == ([2, 1, 13], [[4, 2], [3, 1]])
+
+
+def test_gradients_follow_swapped_elements(device):
+    def f(x):
+        y = x.copy()
+        y[0], y[1] = y[1], y[0]
+        y[0] *= y[1]
+        return y[0] + 10 * y[1]
+
+    points = nw.asarray([[2.0, 3], [4, 5]], device=device)
+    assert nw.vmap(nw.grad(f))(points).tolist() == [[13, 2], [15, 4]]

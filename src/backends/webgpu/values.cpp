@@ -44,6 +44,8 @@ std::string constant(DType dtype, uint64_t bits) {
 std::string cast(DType from, DType to, const std::string& x) {
   if (is_half(to)) return fmt::format("narrow_to_{}({})", to, x);
   if (is_half(from)) return fmt::format("widen_{}({})", from, x);
+  // A compiler that knows a factor to be 0 or 1 makes the product a choice, which loses NaN.
+  if (to == float32) return fmt::format("fixed(f32({}))", from == bool_ ? "u32(" + x + ")" : x);
   if (from == bool_) return fmt::format("{}(u32({}))", type_name(to), x);
   // Widening extends by the sign of the source.
   if (is_integer(from) && is_integer(to) && itemsize(to) == 8) {
