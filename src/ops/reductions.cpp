@@ -5,10 +5,10 @@
 #include "core/errors.h"
 #include "core/memo_table.h"
 #include "ir/arithmetic.h"
+#include "ir/scaled_product.h"
 #include "numweft/elementwise.h"
 #include "ops/integer_statistics.h"
 #include "ops/reduce_operation.h"
-#include "ops/scaled_product.h"
 
 namespace numweft {
 namespace {
@@ -39,7 +39,7 @@ constexpr Rule kAll{"all", Fold::kProduct, one};
 constexpr Rule kAny{"any", Fold::kSum, zero};
 
 ir::Reduction make_reduction(const Rule& rule, DType input, DType result) {
-  if (rule.fold == Fold::kProduct && is_floating(result)) return scaled_product(input, result);
+  if (rule.fold == Fold::kProduct && is_floating(result)) return ir::scaled_product(input, result);
   const DType accumulator = compute_dtype(result);
   const auto start = [&](const Values& x) {
     return Values{ir::cast(ir::cast(x[0], result), accumulator)};

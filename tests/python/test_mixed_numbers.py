@@ -222,6 +222,16 @@ def test_a_product_overflows_only_as_a_whole(device, dtype):
         )
 
 
+@pytest.mark.parametrize("dtype", ["float32", "complex64"])
+def test_no_stretch_of_a_running_product_overflows_by_itself(device, dtype):
+    a = np.full((2, 100_000), 2, dtype)
+    a[0, 5], a[1] = 0, np.resize([2.0**-100, 2.0**100, 2.0**100, 2.0**-100], 100_000)
+    assert_same(nw.cumulative_prod(put(a, device), axis=1), np.cumprod(a, 1))
+    places = nw.arange(a.size, device=device) // a.shape[1]
+    ones = nw.ones(2, dtype=dtype, device=device)
+    assert nw.scatter_reduce(ones, places, put(a.ravel(), device), op="prod").tolist() == [0, 1]
+
+
 def test_ranges_are_rounded_once(device):
     found = nw.arange(1.7e9, 1.7e9 + 5, 0.5, dtype=nw.int64, device=device)
     assert found.tolist() == [EPOCH + i // 2 for i in range(10)]

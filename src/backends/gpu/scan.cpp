@@ -8,6 +8,7 @@
 #include <limits>
 
 #include "backends/gpu/team.h"
+#include "ir/scaled_product.h"
 
 namespace numweft::gpu {
 namespace {
@@ -30,7 +31,11 @@ struct ScanForm {
   int width;
   int team;
   OperandForms operands;
+  /// Those of the input and of the output, where the totals of segments are scanned.
+  OperandForms exponents{};
 
+  /// A product of floats carries its exponent apart, so that no stretch overflows by itself.
+  bool is_scaled() const { return fold == Fold::kProduct && is_floating(dtype); }
   bool has_heads() const { return operands.size() == 3; }
 };
 
@@ -39,7 +44,8 @@ Scalar identity_of(Fold fold, DType dtype) {
   return fold == Fold::kProduct ? 1 : fold == Fold::kMaximum ? lowest_of(dtype) : highest_of(dtype);
 }
 
-/// An element is a value, and with heads also whether a head lies in what it sums up.
+/// An element is a value, then its exponent if it is scaled, and with heads also whether a head
+/// lies in what it sums up.
 class ScanKernel {
  public:
   ScanKernel(const ScanForm& form, int subgroup)
@@ -50,12 +56,17 @@ class ScanKernel {
         segment_length_(builder_.scalar(form.index_type)),
         unravel_group_(builder_, 2, form.index_type),
         unravel_line_(builder_, form.rank - 1, form.index_type) {
-    for (int i = 0; i < form.operands.size(); ++i) {
-      operands_.emplace_back(builder_, form.operands[i],
-                             i == 1 ? Operand::Role::kOutput : Operand::Role::kInput, form.rank,
-                             form.rank - 1, form.index_type);
-    }
+    const auto declare = [&](const OperandForms& forms, std::vector<Operand>& operands) {
+      for (int i = 0; i < forms.size(); ++i) {
+        operands.emplace_back(builder_, forms[i],
+                              i == 1 ? Operand::Role::kOutput : Operand::Role::kInput, form.rank,
+                              form.rank - 1, form.index_type);
+      }
+    };
+    declare(form.operands, operands_);
+    declare(form.exponents, exponents_);
     identity_ = {builder_.constant(compute_dtype(form.dtype), identity_of(form.fold, form.dtype))};
+    if (form.is_scaled()) identity_.push_back(builder_.constant(int64, 0));
     if (form.has_heads()) identity_.push_back(builder_.constant(bool_, false));
     for (const Value part : form.pass != Pass::kWhole ? identity_ : Values()) {
       totals_.push_back(builder_.write_buffer(part.type()));
@@ -95,9 +106,15 @@ class ScanKernel {
   Values combine(const Values& earlier, const Values& later) const {
     Values joined;
     for (size_t i = 0; i < earlier.size(); i += identity_.size()) {
-      const Value total = ir::apply_fold(form_.fold, earlier[i], later[i]);
-      joined.push_back(form_.has_heads() ? ir::select(later[i + 1], later[i], total) : total);
-      if (form_.has_heads()) joined.push_back(earlier[i + 1] | later[i + 1]);
+      const Values total =
+          form_.is_scaled()
+              ? ir::multiply_split({earlier[i], earlier[i + 1]}, {later[i], later[i + 1]})
+              : Values{ir::apply_fold(form_.fold, earlier[i], later[i])};
+      const size_t head = i + total.size();
+      for (size_t k = 0; k < total.size(); ++k)
+        joined.push_back(form_.has_heads() ? ir::select(later[head], later[i + k], total[k])
+                                           : total[k]);
+      if (form_.has_heads()) joined.push_back(earlier[head] | later[head]);
     }
     return joined;
   }
@@ -113,6 +130,16 @@ class ScanKernel {
         operands_[0].load_chunk(offset_in(operands_[0], clamped), form_.width)};
     for (Value& value : parts[0])
       value = ir::cast(ir::cast(value, form_.dtype), identity_[0].type());
+    if (!exponents_.empty()) {
+      parts.push_back(exponents_[0].load_chunk(offset_in(exponents_[0], clamped), form_.width));
+    } else if (form_.is_scaled()) {
+      parts.emplace_back();
+      for (Value& value : parts[0]) {
+        const Values pair = ir::split_exponent(value);
+        value = pair[0];
+        parts[1].push_back(pair[1]);
+      }
+    }
     if (form_.has_heads())
       parts.push_back(operands_[2].load_chunk(offset_in(operands_[2], clamped), form_.width));
     std::vector<Values> running{lane_of(parts, 0)};
@@ -153,9 +180,16 @@ class ScanKernel {
   void store_chunk(Value position, const Values& before, const std::vector<Values>& running) {
     builder_.when(is_real_line_ & (position < length_), [&] {
       Values results;
-      for (const Values& element : running)
-        results.push_back(ir::cast(combine(before, element)[0], form_.dtype));
+      Values exponents;
+      for (const Values& element : running) {
+        const Values total = combine(before, element);
+        const bool joins = form_.is_scaled() && exponents_.empty();
+        results.push_back(ir::cast(joins ? ir::join_exponent(total) : total[0], form_.dtype));
+        if (!exponents_.empty()) exponents.push_back(total[1]);
+      }
       operands_[1].store_chunk(offset_in(operands_[1], position), results);
+      if (!exponents_.empty())
+        exponents_[1].store_chunk(offset_in(exponents_[1], position), exponents);
     });
   }
 
@@ -168,13 +202,14 @@ class ScanKernel {
   Unravel unravel_group_;
   Unravel unravel_line_;
   std::vector<Operand> operands_;
+  std::vector<Operand> exponents_;
   Values identity_;
   std::vector<ir::Memory> totals_;
   Value is_real_line_;
   Values place_;
 };
 
-ScanForm form_of(const ScanTask& task) {
+ScanForm form_of(const ScanTask& task, const Accesses& exponents) {
   const Access& output = task.operands[1];
   const int last = task.shape.size() - 1;
   const int64_t length = task.shape[last];
@@ -196,18 +231,18 @@ ScanForm form_of(const ScanTask& task) {
                 {}};
   for (const Access& operand : task.operands)
     form.operands.push_back(OperandForm::of(operand, last, width));
+  for (const Access& operand : exponents)
+    form.exponents.push_back(OperandForm::of(operand, last, width));
   return form;
 }
 
-}  // namespace
-
-void GpuBackend::scan(const ScanTask& task) {
-  ScanForm form = form_of(task);
+void scan_on(GpuBackend& backend, const ScanTask& task, const Accesses& exponents) {
+  ScanForm form = form_of(task, exponents);
   const int64_t lines = element_count(task.lines());
   const int64_t length = task.shape.back();
   const int64_t step = int64_t{kChunksPerStep} * form.team * form.width;
   const int64_t wanted_segments =
-      std::max<int64_t>(int64_t{1024} * hardware().processors / (lines * form.team), 1);
+      std::max<int64_t>(int64_t{1024} * backend.hardware().processors / (lines * form.team), 1);
   const int64_t segment_length =
       step * std::clamp<int64_t>(ceil_div(length, step * wanted_segments), 4, kMostSteps);
   const Dims groups{ceil_div(length, segment_length), ceil_div(lines, ir::kGroupSize / form.team)};
@@ -218,32 +253,44 @@ void GpuBackend::scan(const ScanTask& task) {
     MemoKey key("scan", form.fold, pass, form.dtype, form.rank, form.index_type, form.width,
                 form.team);
     for (const OperandForm& operand : form.operands) key.add(operand.code());
+    key.add(form.exponents.size());
+    for (const OperandForm& operand : form.exponents) key.add(operand.code());
     Arguments arguments;
     for (const int64_t number : {lines, length, segment_length}) arguments.integer(number);
     Unravel::pass(arguments, groups, form.index_type);
     Unravel::pass(arguments, task.lines(), form.index_type);
     for (const Access& operand : task.operands) Operand::pass(arguments, operand);
+    for (const Access& operand : exponents) Operand::pass(arguments, operand);
     for (const Tensor& buffer : totals) arguments.buffer(buffer);
-    kernel(key, [&] {
-      return ScanKernel(form, hardware().subgroup).build();
-    }).launch(element_count(groups), arguments);
+    backend.kernel(key, [&] { return ScanKernel(form, backend.hardware().subgroup).build(); })
+        .launch(element_count(groups), arguments);
   };
   if (groups[0] == 1) return launch(Pass::kWhole);
 
   ScanTask carries{task.fold, {lines, groups[0]}, {}};
-  const auto add_buffer = [&](DType dtype) {
-    Tensor buffer = allocate_tensor("scan", {groups[0], lines}, dtype, *this);
-    carries.operands.push_back(Access::of(buffer, buffer.shape()));
-    carries.operands.back().strides = {1, lines};
+  Accesses carried_exponents;
+  const auto add_buffer = [&](DType dtype, Accesses& operands) {
+    Tensor buffer = allocate_tensor("scan", {groups[0], lines}, dtype, backend);
+    operands.push_back(Access::of(buffer, buffer.shape()));
+    operands.back().strides = {1, lines};
     return buffer;
   };
-  totals.push_back(add_buffer(compute_dtype(form.dtype)));
-  const Tensor scanned = add_buffer(compute_dtype(form.dtype));
-  if (task.has_heads()) totals.push_back(add_buffer(bool_));
+  std::vector<Tensor> scanned;
+  const auto add_part = [&](DType dtype, Accesses& operands) {
+    totals.push_back(add_buffer(dtype, operands));
+    scanned.push_back(add_buffer(dtype, operands));
+  };
+  add_part(compute_dtype(form.dtype), carries.operands);
+  if (form.is_scaled()) add_part(int64, carried_exponents);
+  if (task.has_heads()) totals.push_back(add_buffer(bool_, carries.operands));
   launch(Pass::kTotals);
-  scan(carries);
-  totals[0] = scanned;
+  scan_on(backend, carries, carried_exponents);
+  std::ranges::copy(scanned, totals.begin());
   launch(Pass::kCarried);
 }
+
+}  // namespace
+
+void GpuBackend::scan(const ScanTask& task) { scan_on(*this, task, {}); }
 
 }  // namespace numweft::gpu

@@ -1,0 +1,20 @@
+#pragma once
+
+// Products of floats, carried as a significand and an int64 exponent. A back end multiplies in an
+// order of its own, in which plain partial products could overflow though the whole does not.
+
+#include "ir/formula.h"
+
+namespace numweft::ir {
+
+/// A significand below 4, and its exponent. Zeros, infinities and NaN stay as they are. It takes
+/// real or complex floats, but not narrow ones.
+Values split_exponent(Value z);
+/// The product of two such pairs, as another. Further values after a pair are ignored.
+Values multiply_split(const Values& a, const Values& b);
+/// The float that a pair stands for.
+Value join_exponent(const Values& pair);
+
+Reduction scaled_product(DType input, DType result);
+
+}  // namespace numweft::ir
