@@ -92,6 +92,11 @@ Tensor distances(std::string_view name, const Tensor& xa, const Tensor& xb,
                      xa.shape(), xb.shape());
   }
   const DType common = promote(name, xa.dtype(), xb.dtype());
+  if (compute_dtype(common) == float32 &&
+      (is_wide_integer(xa.dtype()) || is_wide_integer(xb.dtype()))) {
+    const auto [a, b] = as_float_points(xa, xb, options.metric);
+    return converted(distances(name, a, b, options), float32);
+  }
   const DType dtype = compute_dtype(real_float_for(name, statistic_dtype(common, xa.device())));
   const bool keeps_integers = is_wide_integer(common) && dtype != float64;
   const std::string& metric = options.metric;

@@ -5,7 +5,7 @@
 #include "core/memo_table.h"
 #include "numweft/elementwise.h"
 #include "numweft/manipulation.h"
-#include "ops/mixed_numbers.h"
+#include "ops/integer_statistics.h"
 #include "ops/reduce_operation.h"
 #include "ops/rule_helpers.h"
 
@@ -41,6 +41,15 @@ Tensor fold_gaps(const Tensor& a, const Tensor& b, Fold fold, Term term, Tensors
 }
 
 }  // namespace
+
+std::pair<Tensor, Tensor> as_float_points(const Tensor& a, const Tensor& b,
+                                          std::string_view metric) {
+  if (holds_dtype(a.device(), float64)) return {converted(a, float64), converted(b, float64)};
+  if (metric == "cosine" || metric == "jaccard") return {as_floats(a), as_floats(b)};
+  if (metric == "correlation") return {shifted_floats(a, 1), shifted_floats(b, 1)};
+  const Tensor center = (is_floating(a.dtype()) ? b : a).mean(0);
+  return {a - center, b - center};
+}
 
 Tensor squared_integer_distances(const Tensor& a, const Tensor& b) {
   return fold_gaps(a, b, Fold::kSum, [](Value gap, const Values& /*inputs*/) { return gap * gap; });

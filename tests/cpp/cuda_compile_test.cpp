@@ -123,6 +123,18 @@ TEST_P(OnArchitecture, TheOtherPrimitivesCompile) {
   EXPECT_GE(card.compiled(), 11);
 }
 
+TEST(OnHopper, ExactIntegersAndScaledProductsCompile) {
+  ImaginaryCard card(90);
+  const Tensor floats = card.array({2, 100000}, float32);
+  const Tensor integers = card.array({2, 100000}, int64);
+  cumulative_prod(floats, {.axis = 1});
+  prod(floats);
+  var(integers);
+  less(integers, floats);
+  divide(integers, 0.1);
+  EXPECT_GE(card.compiled(), 8);
+}
+
 TEST(OnHopper, SparseKernelsCompile) {
   ImaginaryCard card(90);
   const Tensor indices = card.array({1000}, int32);

@@ -203,6 +203,10 @@ def test_distances_of_integers(device, metric):
     found = nw.distance.pdist(put(a, device), metric, **options)
     assert found.dtype == statistic_dtype(device)
     assert_close(found, distance.pdist(a, metric, **options))
+    centers = np.float32([[EPOCH, 0.5]])
+    found = nw.distance.cdist(put(a[:2], device), put(centers, device), metric, **options)
+    assert found.dtype == nw.float32
+    assert_close(found, distance.cdist(a[:2], centers, metric, **options))
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "complex64"])
