@@ -165,8 +165,19 @@ Leaf& Leaf::touched(bool reads) {
 
 void Leaf::add_gradient(Tensor&& gradient) {
   touched(true);
-  const std::lock_guard lock(mutex_);
+  std::unique_lock lock(mutex_);
   gradient_ = gradient_ ? * gradient_ += gradient : exclusive(std::move(gradient));
+  const std::vector<Listener> listeners = listeners_;
+  lock.unlock();
+  for (const Listener& listener : listeners) {
+    if (const auto alive = listener.lock()) (*alive)();
+  }
+}
+
+void Leaf::add_listener(Listener listener) {
+  const std::lock_guard lock(mutex_);
+  std::erase_if(listeners_, [](const Listener& each) { return each.expired(); });
+  listeners_.push_back(std::move(listener));
 }
 
 void run_backward(const std::vector<Seed>& seeds, bool releases,

@@ -86,8 +86,13 @@ class Leaf final : public Node, public Slot, public std::enable_shared_from_this
   Leaf& touched(bool reads);
   void add_gradient(Tensor&& gradient);
 
+  using Listener = std::weak_ptr<const std::function<void()>>;
+  /// It is called after each `add_gradient`, for as long as it lives.
+  void add_listener(Listener listener);
+
  private:
   std::optional<Tensor> gradient_;
+  std::vector<Listener> listeners_;
 };
 
 struct Seed {

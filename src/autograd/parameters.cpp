@@ -1,5 +1,7 @@
 // `requires_grad` and `backward`: the methods of Tensor that use the outermost tape.
 
+#include "autograd/parameters.h"
+
 #include "autograd/checks.h"
 #include "autograd/shadow.h"
 #include "autograd/tape.h"
@@ -31,6 +33,10 @@ Leaf* leaf_of(const Tensor& x) {
 }  // namespace
 
 bool detail::is_parameter(const Tensor& x) { return !x.internal().root && leaf_of(x) != nullptr; }
+
+void autograd::listen_to_grad(const Tensor& parameter, Leaf::Listener listener) {
+  leaf_of(parameter)->add_listener(std::move(listener));
+}
 
 bool Tensor::requires_grad() const {
   for (const Mark* mark = root_of(*this).mark.get(); mark != nullptr;

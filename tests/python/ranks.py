@@ -105,6 +105,36 @@ def check_averaging(group):
             assert_close(weight.grad, [passes_so_far * mean] * 3)
 
 
+def check_averaging_keeps_changes(group, device):
+    """Only the first rank changes its gradient, so the others must hear of it."""
+
+    def scale_in_place(w):
+        w.grad *= 0.5
+
+    def scale_a_part(w):
+        w.grad[1:] *= 0.5
+
+    cases = [
+        (lambda w: w.register_hook(lambda gradient: gradient / 2), None, [3, 4]),
+        (None, scale_in_place, [3, 4]),
+        (None, scale_a_part, [6, 4]),
+        (None, lambda w: setattr(w, "grad", nw.clip(w.grad, -7, 7)), [6, 7]),
+        (None, lambda w: setattr(w, "grad", None), [0, 0]),
+    ]
+    for before, after, of_first in cases:
+        w, other = (put(np.float32([3, 4]), device) for _ in range(2))
+        w.requires_grad = other.requires_grad = True
+        averager = nw.distributed.GradientAverager(group, [w, other], bucket_bytes=1)
+        if before and group.rank == 0:
+            before(w)
+        nw.sum(w * w + other).backward()
+        if after and group.rank == 0:
+            after(w)
+        averager.finish()
+        assert_close(w.grad, np.mean([of_first] + [[6, 8]] * (group.size - 1), axis=0))
+        assert_close(other.grad, [1, 1])
+
+
 def check_sharded_product(group, device):
     a, b = whole(0, 7, 4 * group.size), whole(1, 4 * group.size, 5)
     own_a, own_b = (np.array_split(x, group.size)[group.rank] for x in (a, b))
@@ -119,6 +149,7 @@ def check_all(group):
         for dtype in held(device, DTYPES if device == "cpu" else ["int8", "bfloat16", "float32"]):
             check_collectives(group, device, dtype)
         check_training(group, device)
+        check_averaging_keeps_changes(group, device)
         check_sharded_product(group, device)
     check_edges(group)
     check_refusals(group)

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "numweft/tensor.h"
+
+namespace numweft::autograd {
+
+/// Has `backward` call `listener` each time that it has added to the `grad` of `parameter`, which
+/// is after all hooks. The calls end when `listener` is destroyed.
+void listen_to_grad(const Tensor& parameter, std::weak_ptr<const std::function<void()>> listener);
+
+}  // namespace numweft::autograd
