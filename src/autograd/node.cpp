@@ -28,20 +28,21 @@ class Pass {
       unexplored.pop_back();
       std::ranges::for_each(node->edges(), count);
     }
-    for (const Seed& seed : seeds) send(seed.edge, seed.cotangent);
+    for (const Seed& seed : seeds) send(seed.edge, Cotangent{seed.cotangent});
   }
 
   void run(bool releases, FunctionRef<void(Leaf&, Tensor&&)> deliver) {
     while (!ready_.empty()) {
       Node& node = *ready_.top().second;
       ready_.pop();
-      OptionalTensors cotangents = std::move(waiting_.extract(&node).mapped().cotangents);
+      Cotangents cotangents = std::move(waiting_.extract(&node).mapped().cotangents);
       node.run_hooks(cotangents);
       if (node.edges().empty()) {
-        if (!cotangents.empty()) deliver(static_cast<Leaf&>(node), std::move(*cotangents[0]));
+        if (!cotangents.empty())
+          deliver(static_cast<Leaf&>(node), std::move(cotangents[0]->values));
         continue;
       }
-      OptionalTensors found = cotangents.empty() ? OptionalTensors() : node.pull_back(cotangents);
+      Cotangents found = cotangents.empty() ? Cotangents() : node.pull_back(cotangents);
       if (releases) {
         node.release();
         node.is_spent = true;
@@ -55,16 +56,15 @@ class Pass {
   struct Waiting {
     int64_t missing = 0;
     /// Empty until the first arrives.
-    OptionalTensors cotangents;
+    Cotangents cotangents;
   };
 
-  void send(const Edge& edge, std::optional<Tensor> cotangent) {
+  void send(const Edge& edge, std::optional<Cotangent> cotangent) {
     if (!edge.node) return;
     Waiting& waiting = waiting_.at(edge.node.get());
     if (cotangent) {
       waiting.cotangents.resize(edge.node->outputs());
-      std::optional<Tensor>& sum = waiting.cotangents[edge.output];
-      sum = sum ? *sum + *cotangent : std::move(*cotangent);
+      accumulate(waiting.cotangents[edge.output], std::move(*cotangent));
     }
     // A leaf goes at once. The rest go latest first, which fixes the order of every sum.
     if (--waiting.missing == 0)
@@ -137,14 +137,15 @@ void Node::remove_hook(int number) {
   removed = hooks_.extract(number);
 }
 
-void Node::run_hooks(OptionalTensors& cotangents) {
+void Node::run_hooks(Cotangents& cotangents) {
   std::unique_lock lock(mutex_);
   const auto hooks = hooks_;
   lock.unlock();
   for (const auto& [number, entry] : hooks) {
     if (cotangents.empty() || !cotangents[entry.first]) continue;
-    if (std::optional<Tensor> other = entry.second(*cotangents[entry.first]))
-      cotangents[entry.first] = std::move(other);
+    // The hook may keep what it sees, so the pass no longer owns that.
+    Cotangent& cotangent = *cotangents[entry.first];
+    cotangent = {entry.second(cotangent.values).value_or(cotangent.values)};
   }
 }
 

@@ -5,6 +5,7 @@
 #include <map>
 #include <mutex>
 
+#include "autograd/cotangent.h"
 #include "core/apply.h"
 #include "core/function_ref.h"
 #include "core/recording.h"
@@ -50,14 +51,14 @@ class Node {
   uint64_t sequence() const { return sequence_; }
 
   /// From the cotangents of the results, of which at least one is there, to those of the inputs.
-  virtual OptionalTensors pull_back(const OptionalTensors& cotangents) = 0;
+  virtual Cotangents pull_back(const Cotangents& cotangents) = 0;
   /// Lets go of what was saved.
   virtual void release() {}
 
   /// Gives the number that `remove_hook` takes.
   int add_hook(int output, GradientHook hook);
   void remove_hook(int number);
-  void run_hooks(OptionalTensors& cotangents);
+  void run_hooks(Cotangents& cotangents);
 
   /// Whether a pass that releases has been through it.
   std::atomic<bool> is_spent = false;
@@ -77,7 +78,7 @@ class Node {
 class Leaf final : public Node, public Slot, public std::enable_shared_from_this<Leaf> {
  public:
   Leaf() : Node({}, 1) {}
-  OptionalTensors pull_back(const OptionalTensors& /*cotangents*/) override { return {}; }
+  Cotangents pull_back(const Cotangents& /*cotangents*/) override { return {}; }
 
   // What `backward` has gathered. The transforms keep their own.
   std::optional<Tensor> get() override;

@@ -34,6 +34,17 @@ bool has_same_strides(const Layout& a, const Layout& b) {
   return true;
 }
 
+uint32_t repeated_axes(const Layout& layout) {
+  uint32_t axes = 0;
+  for (int d = 0; d < layout.shape.size(); ++d)
+    axes |= layout.strides[d] == 0 && layout.shape[d] > 1 ? 1U << d : 0;
+  return axes;
+}
+
+int64_t lowest_of(const Layout& layout) {
+  return layout.offset + extent_of(layout.shape, layout.strides).lowest;
+}
+
 /// How to turn an array so that its row-major order is that of a layout's addresses.
 struct MemoryOrder {
   Dims flipped;
@@ -71,14 +82,13 @@ Tensor view_of_shadow(const Tensor& shadow, const Layout& root, const Layout& vi
                            shadow.internal().layout.offset + view.offset - root.offset});
 }
 
-Tensor spread_over_root(Tensor cotangent, const TensorData& root, Layout view) {
-  if (cotangent.size() == 0) return zero_shadow(root);
-  uint32_t repeated = 0;
-  for (int d = 0; d < view.shape.size(); ++d)
-    repeated |= view.strides[d] == 0 && view.shape[d] > 1 ? 1U << d : 0;
-  if (repeated != 0) cotangent = cotangent.sum(axes_in(repeated), true);
-  view.shape = cotangent.shape();
+Tensor summed_over_repeats(const Tensor& cotangent, const Layout& view) {
+  const uint32_t repeated = repeated_axes(view);
+  return repeated != 0 ? cotangent.sum(axes_in(repeated), true) : cotangent;
+}
 
+Tensor spread_over_root(const Tensor& cotangent, const TensorData& root, const Layout& view) {
+  if (cotangent.size() == 0) return zero_shadow(root);
   if (may_overlap_itself(view.shape, view.strides)) {
     const Tensor addresses = arange(span_of(root.layout), {int64, cotangent.device()});
     const Tensor places = view_of_shadow(laid_out(addresses, root.layout), root.layout, view);
@@ -101,14 +111,53 @@ Tensor spread_over_root(Tensor cotangent, const TensorData& root, Layout view) {
   return shadow;
 }
 
+// In the order of addresses, a view is blocks within blocks. What it leaves is a run before it, a
+// run after it, and for each axis the gaps between that axis's blocks.
+std::vector<Layout> views_around(const Layout& view, const Layout& root) {
+  if (element_count(view.shape) == element_count(root.shape)) return {};
+  if (element_count(view.shape) == 0) return {root};
+  Layout blocks{{}, {}, lowest_of(view)};
+  for (const int64_t axis : MemoryOrder(view).order) {
+    const int d = static_cast<int>(axis);
+    if (view.shape[d] == 1) continue;
+    blocks.shape.push_back(view.shape[d]);
+    blocks.strides.push_back(std::abs(view.strides[d]));
+  }
+  std::vector<Layout> views;
+  const auto add_runs = [&](Layout starts, int64_t length) {
+    starts.shape.push_back(length);
+    starts.strides.push_back(1);
+    if (length > 0) views.push_back(starts);
+  };
+  int64_t block = 1;
+  for (int d = blocks.shape.size() - 1; d >= 0; --d) {
+    Layout gaps{blocks.shape.slice(0, d + 1), blocks.strides.slice(0, d + 1),
+                blocks.offset + block};
+    --gaps.shape[d];
+    add_runs(gaps, blocks.strides[d] - block);
+    block += gaps.shape[d] * blocks.strides[d];
+  }
+  add_runs({{}, {}, lowest_of(root)}, blocks.offset - lowest_of(root));
+  add_runs({{}, {}, blocks.offset + block},
+           lowest_of(root) + span_of(root) - (blocks.offset + block));
+  return views;
+}
+
 bool is_whole(const Layout& view, const Layout& root) {
   return view.shape == root.shape && view.offset == root.offset && has_same_strides(view, root);
 }
 
-Tensor dense(const Tensor& x) {
-  const bool is_dense =
-      span_of(x.internal().layout) == x.size() && !may_overlap_itself(x.shape(), x.strides());
-  return is_dense ? x : x.copy();
+bool is_dense(const Layout& layout) {
+  return span_of(layout) == element_count(layout.shape) &&
+         !may_overlap_itself(layout.shape, layout.strides);
+}
+
+Tensor dense(const Tensor& x) { return is_dense(x.internal().layout) ? x : x.copy(); }
+
+Tensor copy_without_repeats(const Tensor& x) {
+  Layout layout = x.internal().layout;
+  layout.shape = collapsed(layout.shape, repeated_axes(layout));
+  return raw_view(x, layout).copy();
 }
 
 Tensor exclusive(Tensor&& x) {

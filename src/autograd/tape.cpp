@@ -3,8 +3,8 @@
 #include "autograd/call_node.h"
 #include "autograd/checks.h"
 #include "autograd/shadow.h"
+#include "autograd/write_node.h"
 #include "numweft/creation.h"
-#include "ops/copies.h"
 
 namespace numweft {
 namespace autograd {
@@ -13,55 +13,16 @@ namespace {
 /// The tapes below this level record nothing on this thread.
 thread_local uint64_t paused_below = 0;
 
-TensorData description_of(const TensorData& root) {
-  return {nullptr, root.backend, root.dtype, true, root.layout};
-}
-
 class ViewNode final : public Node {
  public:
-  ViewNode(Edge root_edge, const Tensor& view)
-      : Node({std::move(root_edge)}, 1),
-        root_(description_of(root_of(view))),
-        view_(view.internal().layout) {}
+  ViewNode(Edge root_edge, const Tensor& view) : Node({std::move(root_edge)}, 1), part_(view) {}
 
-  OptionalTensors pull_back(const OptionalTensors& cotangents) override {
-    return {spread_over_root(*cotangents[0], root_, view_)};
+  Cotangents pull_back(const Cotangents& cotangents) override {
+    return {Cotangent{.values = cotangents[0]->values, .part = &part_}};
   }
 
  private:
-  TensorData root_;
-  Layout view_;
-};
-
-/// Its inputs are the root before the write and the source, and its result the root after it.
-class WriteNode final : public Node {
- public:
-  WriteNode(Edge before, Edge source_edge, const Tensor& destination, const Tensor& source)
-      : Node({std::move(before), std::move(source_edge)}, 1),
-        root_(description_of(root_of(destination))),
-        view_(destination.internal().layout),
-        source_(stand_in_for(source)) {}
-
-  OptionalTensors pull_back(const OptionalTensors& cotangents) override {
-    OptionalTensors found(2);
-    const Tensor& g = *cotangents[0];
-    if (edges()[1].node) {
-      found[1] = summed_like(is_whole(view_, root_.layout)
-                                 ? g
-                                 : view_of_shadow(as_shadow(g, root_), root_.layout, view_),
-                             source_);
-    }
-    if (edges()[0].node) {
-      found[0] = as_shadow(g.copy(), root_);
-      assign("write_backward", view_of_shadow(*found[0], root_.layout, view_), 0);
-    }
-    return found;
-  }
-
- private:
-  TensorData root_;
-  Layout view_;
-  Tensor source_;
+  Part part_;
 };
 
 class CustomNode final : public Node {
@@ -75,7 +36,8 @@ class CustomNode final : public Node {
     for (const Tensor& residual : results.residuals) residuals_.emplace_back(residual);
   }
 
-  OptionalTensors pull_back(const OptionalTensors& cotangents) override {
+  Cotangents pull_back(const Cotangents& whole) override {
+    const OptionalTensors cotangents = values_of(whole);
     Tensors residuals;
     for (const Saved& residual : residuals_) residuals.push_back(residual.get("custom_vjp"));
     Tensors given;
@@ -85,7 +47,7 @@ class CustomNode final : public Node {
                           ? raw_view(*cotangents[i], cotangents[i]->internal().layout, false)
                           : zeros_like(outputs_[i]));
     }
-    return custom_.run_backward(inputs_, residuals, given);
+    return shared_cotangents(custom_.run_backward(inputs_, residuals, given));
   }
 
   void release() override {
@@ -98,6 +60,14 @@ class CustomNode final : public Node {
   Tensors outputs_;
   std::vector<Saved> residuals_;
 };
+
+/// How `segment` can recompute the elements `view` of the root of `x`, which `edge` leads to.
+std::optional<RepeatableNode::Origin> origin_in(const Segment& segment, const Edge& edge,
+                                                const Tensor& x, const Layout& view) {
+  const auto* const producer = dynamic_cast<const RepeatableNode*>(edge.node.get());
+  if (producer == nullptr || producer->segment() != &segment) return std::nullopt;
+  return {{producer, edge.output, root_of(x).layout, view}};
+}
 
 std::shared_ptr<TapeMark> make_mark(Edge edge, std::optional<uint64_t> version) {
   auto mark = std::make_shared<TapeMark>();
@@ -162,12 +132,10 @@ Tensors Tape::apply(const Call& call) {
   if (!has_derivative(call, results)) return results;
 
   const std::shared_ptr<Segment> segment = current_segment(level());
-  CallNode::Origins origins(segment ? inputs.size() : 0);
+  RepeatableNode::Origins origins(segment ? inputs.size() : 0);
   for (size_t i = 0; i < origins.size(); ++i) {
-    const Edge edge = root_edge_of(call.name(), call.inputs[i]);
-    const auto* const producer = dynamic_cast<const CallNode*>(edge.node.get());
-    if (producer != nullptr && producer->segment() == segment.get())
-      origins[i] = {producer, edge.output, root_of(call.inputs[i]).layout};
+    const Tensor& x = call.inputs[i];
+    origins[i] = origin_in(*segment, root_edge_of(call.name(), x), x, x.internal().layout);
   }
   const auto node = std::make_shared<CallNode>(edges_of(call.name(), call.inputs), inner, results,
                                                segment, std::move(origins));
@@ -187,10 +155,28 @@ void Tape::write(std::string_view operation, const Tensor& destination, const Te
   const TensorData& root = root_of(destination);
   check_can_follow(operation, root);
   const bool replaces_all = destination.size() == element_count(root.layout.shape);
-  const auto node =
-      std::make_shared<WriteNode>(replaces_all ? Edge() : root_edge_of(operation, destination),
-                                  edge_of(operation, source), destination, source);
-  write_in_place(operation, unwrap(destination), unwrap(source));
+  const Edge before = replaces_all ? Edge() : root_edge_of(operation, destination);
+  std::shared_ptr<Segment> segment = current_segment(level());
+  if (segment && !origin_in(*segment, before, destination, root.layout)) {
+    // To repeat this write, the checkpoint must keep the rest of the array. For a table of results
+    // that many checkpoints fill in, that would be a copy of the table in each.
+    const bool is_affordable = was_made_in_checkpoint(destination) ||
+                               2 * destination.size() >= element_count(root.layout.shape);
+    if (!is_affordable || !is_dense(root.layout)) segment = nullptr;
+  }
+  RepeatableNode::Origins origins;
+  if (segment) {
+    origins = {
+        origin_in(*segment, before, destination, root.layout),
+        origin_in(*segment, root_edge_of(operation, source), source, source.internal().layout)};
+  }
+  const Tensor inner_destination = unwrap(destination);
+  const Tensor inner_source = unwrap(source);
+  const auto node = std::make_shared<WriteNode>(std::vector{before, edge_of(operation, source)},
+                                                Part(destination), inner_destination, inner_source,
+                                                segment, std::move(origins));
+  write_in_place(operation, inner_destination, inner_source);
+  if (segment) segment->push_back(node);
 
   // A new mark, as snapshots share the old one.
   const std::shared_ptr<TapeMark> mark = make_mark({node}, version_of(destination));

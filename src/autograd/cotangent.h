@@ -1,0 +1,38 @@
+#pragma once
+
+// What travels along the edges of a backward pass. A loop over the rows of an array makes a
+// cotangent for each row, and adding those in place keeps the pass linear in the array's size.
+
+#include "core/storage.h"
+
+namespace numweft::autograd {
+
+/// Some of the elements of a root.
+struct Part {
+  explicit Part(const Tensor& view);
+
+  /// It has no storage.
+  TensorData root;
+  Layout view;
+};
+
+struct Cotangent {
+  Tensor values;
+  /// Whether the pass made `values` and has shown them to nobody, so that it may write to them.
+  bool is_own = false;
+  /// If it is set, `values` are the cotangent of this part, and that of the rest is zero.
+  const Part* part = nullptr;
+};
+/// One for each input or result of a node. An empty one is zero.
+using Cotangents = std::vector<std::optional<Cotangent>>;
+
+OptionalTensors values_of(const Cotangents& cotangents);
+/// For values that others may refer to.
+Cotangents shared_cotangents(OptionalTensors values);
+
+/// The values of a whole root's cotangent, with the strides of `root`, and safe to write to.
+Tensor writable_shadow(const Cotangent& cotangent, const TensorData& root);
+/// `sum` is for a whole root, before and after.
+void accumulate(std::optional<Cotangent>& sum, Cotangent term);
+
+}  // namespace numweft::autograd
