@@ -56,7 +56,10 @@ std::optional<Scalar> as_scalar(nb::handle object) {
     return std::complex(PyComplex_RealAsDouble(pointer), PyComplex_ImagAsDouble(pointer));
   }
   if (!is_numpy_scalar(object)) return std::nullopt;
-  // A long double gives itself, and a string or a date no number.
+  // A date or a duration may give a count, without its unit.
+  const nb::object kind = object.attr("dtype").attr("kind");
+  if (kind.equal(nb::str("M")) || kind.equal(nb::str("m"))) return std::nullopt;
+  // A long double gives itself, and a string no number.
   const nb::object item = object.attr("item")();
   return is_numpy_scalar(item) ? std::nullopt : as_scalar(item);
 }

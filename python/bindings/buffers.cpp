@@ -4,6 +4,7 @@
 #include <array>
 
 #include "host_arrays.h"
+#include "numweft/bindings.h"
 
 namespace numweft::python {
 namespace {
@@ -19,6 +20,10 @@ const char* why_not_exported(const Tensor* x, int flags) {
     return "only an array on the CPU is a buffer; use numpy() or to_device";
   if (buffer_format(x->dtype()) == nullptr)
     return "the buffer protocol lacks this dtype; use DLPack";
+  // Such a reader guesses the dtype, as torch.asarray does.
+  if ((flags & PyBUF_FORMAT) == 0)
+    return "this reader would take the array's bytes without its dtype; use DLPack for the values, "
+           "or pass memoryview(x) for the bytes";
   if ((flags & PyBUF_WRITABLE) != 0 && !x->is_writable()) return "the array is read-only";
   return nullptr;
 }
@@ -48,7 +53,7 @@ void describe_buffer(const Tensor& x, Py_buffer& view, int flags) {
   if (order != '\0' && PyBuffer_IsContiguous(&view, order) == 0) {
     throw ValueError("the array is not contiguous; use ascontiguousarray");
   }
-  if ((flags & PyBUF_FORMAT) != 0) view.format = const_cast<char*>(buffer_format(x.dtype()));
+  view.format = const_cast<char*>(buffer_format(x.dtype()));
   if ((flags & PyBUF_STRIDES) != PyBUF_STRIDES) view.strides = nullptr;
   if ((flags & PyBUF_ND) == 0) {
     view.shape = nullptr;
@@ -61,6 +66,7 @@ int get_buffer(PyObject* self, Py_buffer* view, int flags) {
   try {
     const Tensor* x = as_tensor(self);
     if (const char* why = why_not_exported(x, flags)) throw ValueError(why);
+    detail::require_constant("buffer", *x);
     describe_buffer(*x, *view, flags);
     view->obj = Py_NewRef(self);
     return 0;

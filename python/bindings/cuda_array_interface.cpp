@@ -6,6 +6,7 @@
 
 #include "define.h"
 #include "host_arrays.h"
+#include "numweft/bindings.h"
 
 namespace numweft::python {
 namespace {
@@ -20,6 +21,7 @@ nb::typed<nb::dict, nb::str, nb::any> describe(const Tensor& x) {
   if (x.device().kind() != DeviceKind::kCuda || type_code(x.dtype()).empty())
     throw nb::attribute_error(
         "only an array on CUDA, of one of NumPy's dtypes, has __cuda_array_interface__");
+  detail::require_constant("__cuda_array_interface__", x);
   // Lending it puts our work on it before whatever comes next on the default stream.
   DLManagedTensorVersioned* const loan = to_dlpack(x, 1);
   const auto address = reinterpret_cast<uintptr_t>(x.size() > 0 ? loan->dl_tensor.data : nullptr);

@@ -4,6 +4,7 @@
 
 #include "define.h"
 #include "host_arrays.h"
+#include "numweft/bindings.h"
 
 namespace numweft::python {
 namespace {
@@ -56,6 +57,7 @@ Device device_of(nb::handle pair) {
 
 nb::object lend(const Tensor& self, Argument<std::optional<int64_t>> stream, nb::handle max_version,
                 nb::handle dl_device, Argument<MaybeBool> copy) {
+  detail::require_constant("__dlpack__", self);
   const MaybeBool copies = copy.get("__dlpack__");
   const Device device = dl_device.is_none() ? self.device() : device_of(dl_device);
   if (device.kind() == DeviceKind::kWebGpu) {
@@ -88,15 +90,29 @@ nb::object request_capsule(nb::handle object) {
   }
 }
 
+/// PyTorch may only note that a tensor is negated or conjugated, and DLPack cannot pass that on.
+nb::object with_sign_resolved(std::string_view name, nb::handle object, MaybeBool copy) {
+  if (!nb::hasattr(object, "resolve_neg") || !nb::hasattr(object, "resolve_conj"))
+    return nb::borrow(object);
+  nb::object resolved = object.attr("resolve_conj")().attr("resolve_neg")();
+  if (copy == false &&
+      (object.attr("is_conj")().is(Py_True) || object.attr("is_neg")().is(Py_True))) {
+    throw ValueError(std::string(name) +
+                     ": a lazily negated or conjugated tensor needs a copy, but copy is False");
+  }
+  return resolved;
+}
+
 }  // namespace
 
-Tensor borrow_by_dlpack(nb::handle object) {
+Tensor borrow_by_dlpack(std::string_view name, nb::handle object, std::optional<bool> copy) {
   if (const Tensor* ours = as_tensor(object)) return *ours;
   if (!nb::hasattr(object, "__dlpack__")) {
     throw TypeError(std::string("from_dlpack: a ") + nb::inst_name(object).c_str() +
                     " has no __dlpack__");
   }
-  const nb::object capsule = request_capsule(object);
+  refuse_masked(name, object);
+  const nb::object capsule = request_capsule(with_sign_resolved(name, object, copy));
   const bool versioned = PyCapsule_IsValid(capsule.ptr(), kVersionedName) != 0;
   void* const pointer =
       PyCapsule_GetPointer(capsule.ptr(), versioned ? kVersionedName : kLegacyName);
@@ -117,7 +133,8 @@ void bind_dlpack(nb::module_& module, TensorClass& tensor) {
       [](nb::handle object, Argument<MaybeDevice> device, Argument<MaybeBool> copy) {
         const AsArrayOptions options{.device = device.get("from_dlpack"),
                                      .copy = copy.get("from_dlpack")};
-        return adopt("from_dlpack", object, borrow_by_dlpack(object), options);
+        return adopt("from_dlpack", object, borrow_by_dlpack("from_dlpack", object, options.copy),
+                     options);
       },
       nb::arg(), nb::kw_only(), optional("device"), optional("copy"),
       "An array that shares the memory of another library's, on the CPU or on CUDA.");

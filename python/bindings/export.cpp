@@ -4,6 +4,7 @@
 
 #include "define.h"
 #include "host_arrays.h"
+#include "numweft/bindings.h"
 
 namespace numweft::python {
 namespace {
@@ -68,6 +69,12 @@ nb::object item(const char* reader, const Tensor& x) {
   return to_list(reader, x.reshape({}));
 }
 
+/// For `float` and `complex`, which functions such as `math.exp` call unasked.
+nb::object as_number(const char* reader, const Tensor& x) {
+  detail::require_constant_inside_grad(reader, x);
+  return item(reader, x);
+}
+
 nb::tuple get_state(const Tensor& x) {
   const Tensor host = ascontiguousarray(on_host("pickle", x));
   return nb::make_tuple(kPickleVersion, to_string(x.dtype()), x.shape(), to_string(x.device()),
@@ -104,6 +111,7 @@ void bind_export(TensorClass& tensor) {
       .def(
           "__array__",
           [](const Tensor& x, nb::handle dtype, Argument<MaybeBool> copy) {
+            detail::require_constant("__array__", x);
             const MaybeBool copies = copy.get("__array__");
             if (copies == false && !x.device().is_cpu()) {
               throw ValueError("__array__: an array on " + to_string(x.device()) + " needs a copy");
@@ -121,9 +129,9 @@ void bind_export(TensorClass& tensor) {
           "The only element, as a Python number.")
       .def("__bool__", [](const Tensor& x) { return nb::bool_(item("bool", x)); })
       .def("__int__", [](const Tensor& x) { return nb::int_(item("int", x)); })
-      .def("__float__", [](const Tensor& x) { return nb::float_(item("float", x)); })
+      .def("__float__", [](const Tensor& x) { return nb::float_(as_number("float", x)); })
       .def("__complex__",
-           [](const Tensor& x) { return nb::cast<std::complex<double>>(item("complex", x)); })
+           [](const Tensor& x) { return nb::cast<std::complex<double>>(as_number("complex", x)); })
       .def("__index__",
            [](const Tensor& x) {
              if (x.ndim() != 0 || x.dtype() == bool_ || x.dtype() > uint64) {

@@ -18,8 +18,11 @@ const char* buffer_format(DType dtype);
 /// `copied` is set if alignment or byte order made a copy necessary.
 Tensor from_buffer(nb::handle object, std::optional<DType> dtype, bool& copied);
 
-/// A view of the memory of an object with `__dlpack__`.
-Tensor borrow_by_dlpack(nb::handle object);
+/// A view of the memory of an object with `__dlpack__`, or a copy if that memory lacks a sign.
+Tensor borrow_by_dlpack(std::string_view name, nb::handle object, std::optional<bool> copy);
+
+/// Throws for one of NumPy's masked arrays.
+void refuse_masked(std::string_view name, nb::handle object);
 
 /// A view of the memory of an object with `__cuda_array_interface__`, which is on `named` if that
 /// is a CUDA device.

@@ -99,6 +99,18 @@ std::optional<DType> ml_dtype_of(nb::handle object) {
                                                               : std::nullopt;
 }
 
+/// A NumPy date, duration or string may offer its bytes as a buffer of `uint8`.
+void require_numbers(nb::handle object) {
+  const nb::object dtype = nb::getattr(object, "dtype", nb::none());
+  const nb::object kind = nb::getattr(dtype, "kind", nb::none());
+  if (!nb::isinstance<nb::str>(kind)) return;
+  const std::string code = convert<std::string>(kind);
+  if (code.find_first_of("biufc") == 0) return;
+  throw TypeError(
+      std::string("asarray: no dtype holds elements of NumPy's ") + nb::str(dtype).c_str() +
+      (code == "M" || code == "m" ? "; astype(\"int64\") gives counts of its unit" : ""));
+}
+
 void check_copy_allowed(const AsArrayOptions& options, nb::handle object) {
   if (options.copy == false) {
     throw ValueError(std::string("asarray: this ") + nb::inst_name(object).c_str() +
@@ -107,6 +119,13 @@ void check_copy_allowed(const AsArrayOptions& options, nb::handle object) {
 }
 
 }  // namespace
+
+void refuse_masked(std::string_view name, nb::handle object) {
+  if (nb::hasattr(object, "mask") && nb::hasattr(object, "filled")) {
+    throw TypeError(std::string(name) +
+                    ": a masked array would lose its mask; pass its filled() values");
+  }
+}
 
 Tensor adopt(std::string_view name, nb::handle object, const Tensor& view,
              const AsArrayOptions& options) {
@@ -124,10 +143,9 @@ Tensor import_array(nb::handle object, const AsArrayOptions& options) {
     view = *tensor;
   } else if (PyObject_CheckBuffer(pointer) != 0 &&
              !nb::hasattr(object, "__cuda_array_interface__")) {
-    if (nb::hasattr(object, "mask") && nb::hasattr(object, "filled")) {
-      throw TypeError("asarray: a masked array would lose its mask; pass its filled() values");
-    }
+    refuse_masked("asarray", object);
     const std::optional<DType> dtype = ml_dtype_of(object);
+    if (!dtype) require_numbers(object);
     bool copied = false;
     view = from_buffer(
         dtype ? object.attr("__array__")().attr("view")(itemsize(*dtype) == 1 ? "u1" : "u2")
@@ -139,7 +157,7 @@ Tensor import_array(nb::handle object, const AsArrayOptions& options) {
     check_copy_allowed(options, object);
     return Nest(object, !options.dtype).assemble(options);
   } else if (nb::hasattr(object, "__dlpack__")) {
-    view = borrow_by_dlpack(object);
+    view = borrow_by_dlpack("asarray", object, options.copy);
   } else if (nb::hasattr(object, "__cuda_array_interface__")) {
     view = borrow_by_cuda_array_interface(object, options.device);
   } else if (nb::hasattr(object, "__array__")) {

@@ -154,6 +154,12 @@ Tensor channel_norm(const RowFunction& function, const Tensor& x,
       !(is_real_float(running_mean->dtype()) && is_real_float(running_var->dtype())))
     fail<TypeError>("{}: running statistics must be real floats, not {} and {}", name,
                     running_mean->dtype(), running_var->dtype());
+  if (options.training && running_mean &&
+      !(running_mean->is_writable() && running_var->is_writable()))
+    fail<ValueError>(
+        "{}: updates the running statistics in place, but they are read-only, as the arrays that "
+        "grad, vjp or jvp differentiates are; pass them in an argument that is not differentiated",
+        name);
   const DType dtype = real_float_for(name, x.dtype());
   const DType work = compute_dtype(dtype);
   if (!options.training) {

@@ -1,6 +1,7 @@
 import array
 import copy
 import gc
+import io
 import pickle
 import weakref
 
@@ -102,10 +103,48 @@ def test_buffer_protocol():
 
 
 def test_arrays_that_would_lose_something_are_refused():
-    with pytest.raises(TypeError, match="lose its mask"):
-        nw.asarray(np.ma.array([1, 2], mask=[0, 1]))
+    for borrow in [nw.asarray, nw.from_dlpack]:
+        with pytest.raises(TypeError, match="lose its mask"):
+            borrow(np.ma.array([1, 2], mask=[0, 1]))
     with pytest.raises(TypeError, match="no dtype holds"):
         nw.asarray(np.ones(2, np.longdouble))
+
+
+@pytest.mark.parametrize("unit", ["Y", "s", "ns"])
+@pytest.mark.parametrize("kind", [np.datetime64, np.timedelta64])
+def test_dates_and_durations_are_not_numbers(kind, unit):
+    moment = kind(5, unit)
+    for given in [moment, [moment], np.array([moment])]:
+        with pytest.raises(TypeError, match="counts of its unit"):
+            nw.asarray(given)
+    with pytest.raises(TypeError):
+        nw.add(nw.ones(2), moment)
+
+
+@pytest.mark.parametrize(
+    "given", [np.bytes_(b"ab"), np.void(b"ab"), np.str_("a"), np.array([None])]
+)
+def test_other_elements_of_numpy_are_not_read_as_bytes(given):
+    with pytest.raises(TypeError, match="no dtype holds"):
+        nw.asarray(given)
+
+
+def test_a_reader_of_bare_bytes_is_sent_to_memoryview():
+    x = nw.arange(4)
+    with pytest.raises(BufferError, match=r"memoryview\(x\)"):
+        io.BytesIO().write(x)
+    file = io.BytesIO()
+    file.write(memoryview(x))
+    assert file.getvalue() == np.arange(4).tobytes()
+
+
+@pytest.mark.parametrize("borrow", [nw.asarray, nw.from_dlpack])
+def test_the_lazy_signs_of_pytorch_are_applied(device, borrow):
+    conjugate = pytest.importorskip("torch").tensor([1 + 2j, 3 - 4j]).conj()
+    for lazy, expected in [(conjugate, [1 - 2j, 3 + 4j]), (conjugate.imag, [-2, 4])]:
+        assert borrow(lazy, device=device).tolist() == expected
+        with pytest.raises(ValueError, match="needs a copy"):
+            borrow(lazy, copy=False)
 
 
 def test_dlpack_before_version_one():

@@ -1,0 +1,16 @@
+#pragma once
+
+// What a language binding needs besides the interface that programs use.
+
+#include "numweft/tensor.h"
+
+namespace numweft::detail {
+
+/// For a conversion that may happen unasked, as when another library is given `x`. It throws, in
+/// the name of `reader`, if `x` is being differentiated, as the gradient would be lost.
+NUMWEFT_API void require_constant(const char* reader, const Tensor& x);
+/// The same for a conversion to a number. It lets pass an array that only `backward` follows, as
+/// programs log their loss in that way.
+NUMWEFT_API void require_constant_inside_grad(const char* reader, const Tensor& x);
+
+}  // namespace numweft::detail

@@ -1,0 +1,33 @@
+// An array that is being differentiated does not leave the library unasked.
+
+#include "autograd/tape.h"
+#include "core/errors.h"
+#include "numweft/bindings.h"
+
+namespace numweft {
+namespace {
+
+void refuse_if_differentiated(const char* reader, const Tensor& x, const Transform* excepted) {
+  require_readable(reader, x);
+  // It is not batched, so any transform that still takes part differentiates it.
+  const Tensor live = without_idle_marks(reader, x);
+  const Transform* const transform = innermost_transform({&live, 1});
+  if (transform == nullptr || transform == excepted) return;
+  fail<TypeError>(
+      "{}: this array is being differentiated, and no gradient would come back through another "
+      "library or a Python number; use numweft's functions on it, or make it a constant with "
+      "stop_gradient",
+      reader);
+}
+
+}  // namespace
+
+void detail::require_constant(const char* reader, const Tensor& x) {
+  refuse_if_differentiated(reader, x, nullptr);
+}
+
+void detail::require_constant_inside_grad(const char* reader, const Tensor& x) {
+  refuse_if_differentiated(reader, x, &autograd::Tape::outermost());
+}
+
+}  // namespace numweft
