@@ -32,7 +32,6 @@ from numweft._gradients import hvp as hvp
 from numweft._gradients import jacfwd as jacfwd
 from numweft._gradients import jacrev as jacrev
 from numweft._gradients import jvp as jvp
-from numweft._gradients import no_grad as no_grad
 from numweft._gradients import value_and_grad as value_and_grad
 from numweft._gradients import vjp as vjp
 from numweft._gradients import vmap as vmap
@@ -45,6 +44,7 @@ from numweft._named_results import unique_all as unique_all
 from numweft._named_results import unique_counts as unique_counts
 from numweft._named_results import unique_inverse as unique_inverse
 from numweft._namespace_info import __array_namespace_info__ as __array_namespace_info__
+from numweft._no_grad import no_grad as no_grad
 
 __array_api_version__ = "2025.12"
 bool = bool_

@@ -1,8 +1,8 @@
 """Transforms of functions, over nested lists, tuples and dicts. The names are JAX's."""
 
-import contextlib
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from numbers import Number
 from typing import Any
 
 from numweft._core import Tensor, _transforms, asarray, moveaxis, zeros_like
@@ -183,6 +183,27 @@ def hessian(f: Function, argnums: Positions = 0) -> Function:
     return jacfwd(jacrev(f, argnums), argnums)
 
 
+def _foreign_batches(tree: Tree) -> Iterator[str | None]:
+    """For each leaf, the name of what it belongs to, if that looks like a batch but is no array."""
+
+    def is_number(item: Tree) -> bool:
+        return isinstance(item, Number) or (is_foreign(item) and getattr(item, "shape", None) == ())
+
+    def is_foreign(item: Tree) -> bool:
+        return hasattr(item, "__array__") and not isinstance(item, Tensor)
+
+    name = type(tree).__name__
+    if not isinstance(tree, (list, tuple, dict)):
+        is_batch = isinstance(tree, range) or (is_foreign(tree) and not is_number(tree))
+        yield name if is_batch else None
+    # A dict or a named tuple of numbers is a record, such as a function's settings.
+    elif not isinstance(tree, dict) and not hasattr(tree, "_fields") and all(map(is_number, tree)):
+        yield from [f"{name} of numbers"] * len(tree)
+    else:
+        for item in tree.values() if isinstance(tree, dict) else tree:
+            yield from _foreign_batches(item)
+
+
 def vmap(f: Function, in_axes: Tree = 0, out_axes: Tree = 0) -> Function:
     """`f` for each item of a batch. An argument whose axis is None is shared by all items."""
 
@@ -190,19 +211,15 @@ def vmap(f: Function, in_axes: Tree = 0, out_axes: Tree = 0) -> Function:
     def batched(*args: Tree, **kwargs: Tree) -> Tree:
         arrays: list[Tensor] = []
         flat = _Flat(lambda both: f(*both[0], **both[1]), flatten((args, kwargs), arrays))
-        axes = []
-        for leaf, axis in pair_leaves(flat.structure, (in_axes, 0), "vmap: in_axes"):
-            if leaf is None:
-                axes.append(axis)
-            elif (
-                axis is not None
-                and hasattr(leaf[2], "__array__")
-                and getattr(leaf[2], "shape", None) != ()
-            ):
+        pairs = pair_leaves(flat.structure, (in_axes, 0), "vmap: in_axes")
+        holders = [each for arg in (*args, *kwargs.values()) for each in _foreign_batches(arg)]
+        for (_, axis), holder in zip(pairs, holders, strict=True):
+            if axis is not None and holder is not None:
                 raise TypeError(
-                    f"vmap: cannot map a {type(leaf[2]).__name__}; convert it with "
-                    "numweft.asarray, or give it the axis None"
+                    f"vmap: cannot map a {holder}; convert it with numweft.asarray, or pass it by "
+                    "position with the axis None"
                 )
+        axes = [axis for leaf, axis in pairs if leaf is None]
         if not all(axis is None or isinstance(axis, int) for axis in axes):
             raise TypeError(f"vmap: in_axes holds integers and None, not {in_axes!r}")
         results = _transforms.vmap(flat, arrays, axes)
@@ -297,13 +314,3 @@ class custom_vjp:
 
         outputs = _transforms.custom_vjp(flat, flat_forward, flat_backward, arrays)
         return unflatten(flat.result, outputs)
-
-
-class no_grad(contextlib.ContextDecorator):
-    """In it, this thread records nothing for `backward`, nor for a `grad` that has begun."""
-
-    def __enter__(self) -> None:
-        _transforms.pause()
-
-    def __exit__(self, *error: object) -> None:
-        _transforms.resume()

@@ -1,5 +1,6 @@
 // `vmap`: a marked tensor has the shape of one item, and stands for the whole batch.
 
+#include "autograd/batched_draws.h"
 #include "autograd/custom.h"
 #include "autograd/shadow.h"
 #include "core/errors.h"
@@ -11,11 +12,11 @@ namespace {
 
 using namespace autograd;
 
-/// The function over a batch in front of every input and result.
-Custom batched(const Custom& custom) {
-  const auto forward = [custom](const Tensors& inputs) {
+/// The function over a batch in front of every input and result. `level` is for its draws.
+Custom batched(const Custom& custom, uint64_t level) {
+  const auto forward = [custom, level](const Tensors& inputs) {
     std::ptrdiff_t count = 0;
-    const Tensors all = vmap([&](const Tensors& items) {
+    const Tensors all = vmap_drawing_below(level, [&](const Tensors& items) {
       auto [outputs, residuals] = custom.forward(items);
       count = std::ssize(outputs);
       outputs.insert(outputs.end(), residuals.begin(), residuals.end());
@@ -23,11 +24,11 @@ Custom batched(const Custom& custom) {
     })(inputs);
     return CustomForward{{all.begin(), all.begin() + count}, {all.begin() + count, all.end()}};
   };
-  const auto backward = [custom](const Tensors& residuals, const Tensors& cotangents) {
+  const auto backward = [custom, level](const Tensors& residuals, const Tensors& cotangents) {
     Tensors all = residuals;
     all.insert(all.end(), cotangents.begin(), cotangents.end());
     OptionalTensors found;
-    const Tensors present = vmap([&](const Tensors& items) {
+    const Tensors present = vmap_drawing_below(level, [&](const Tensors& items) {
       const auto middle = items.begin() + std::ssize(residuals);
       found = custom.backward({items.begin(), middle}, {middle, items.end()});
       Tensors results;
@@ -42,12 +43,15 @@ Custom batched(const Custom& custom) {
     }
     return found;
   };
-  return {vmap(custom.function), forward, backward};
+  return {vmap_drawing_below(level, custom.function), forward, backward};
 }
 
 class Batch final : public FunctionTransform {
  public:
   explicit Batch(int64_t size) : size_(size) {}
+
+  /// It is set while the function runs.
+  DrawingBatch* draws = nullptr;
 
   bool takes_part(std::string_view operation) const override {
     if (is_open()) return true;
@@ -80,7 +84,11 @@ class Batch final : public FunctionTransform {
   Tensors apply_custom(const Custom& custom, const Tensors& inputs) override {
     Tensors batches;
     for (const Tensor& input : inputs) batches.push_back(batch_of(input));
-    const Tensors results = call_custom(batched(custom), batches);
+    // The function runs under a vmap of its own, which draws for the items in this one's place.
+    const uint64_t drawing_level = std::exchange(draws->level, 0);
+    const auto restore = [drawing_level](DrawingBatch* batch) { batch->level = drawing_level; };
+    const std::unique_ptr<DrawingBatch, decltype(restore)> suspended(draws, restore);
+    const Tensors results = call_custom(batched(custom, drawing_level), batches);
     check_closure(*this, results);
     return items_of(results);
   }
@@ -109,10 +117,10 @@ class Batch final : public FunctionTransform {
   int64_t size_;
 };
 
-}  // namespace
-
-ArrayFunction vmap(ArrayFunction f, const VmapOptions& options) {
-  return [f = std::move(f), options](const Tensors& arguments) {
+/// `level` is that of `vmap_drawing_below`. Unset, it is the batch's own.
+ArrayFunction vectorized(std::optional<uint64_t> level, ArrayFunction f,
+                         const VmapOptions& options) {
+  return [level, f = std::move(f), options](const Tensors& arguments) {
     if (!options.in_axes.empty() && options.in_axes.size() != arguments.size()) {
       fail<ValueError>("vmap: {} axes were given for {} arrays", options.in_axes.size(),
                        arguments.size());
@@ -130,6 +138,9 @@ ArrayFunction vmap(ArrayFunction f, const VmapOptions& options) {
     }
     if (!size) fail<ValueError>("vmap: at least one array must have a batch");
     const Opened<Batch> batch(*size);
+    DrawingBatch draws(level.value_or(batch->level()), *size,
+                       [&](const Tensor& x) { return batch->item_of(x); });
+    batch->draws = &draws;
     for (size_t i = 0; i < inputs.size(); ++i) {
       if (axis_of(i)) inputs[i] = batch->item_of(inputs[i]);
     }
@@ -141,6 +152,17 @@ ArrayFunction vmap(ArrayFunction f, const VmapOptions& options) {
     }
     return results;
   };
+}
+
+}  // namespace
+
+ArrayFunction vmap(ArrayFunction f, const VmapOptions& options) {
+  return vectorized(std::nullopt, std::move(f), options);
+}
+
+ArrayFunction autograd::vmap_drawing_below(uint64_t level, ArrayFunction f,
+                                           const VmapOptions& options) {
+  return vectorized(level, std::move(f), options);
 }
 
 Tensor stop_gradient(const Tensor& x) {

@@ -13,7 +13,8 @@ void check_closure(const Transform& transform, const Tensors& results) {
     if (other != nullptr && other->level() >= transform.level()) {
       fail<ValueError>(
           "custom_vjp: the function uses an array from outside that is being differentiated or "
-          "batched; pass it as an argument");
+          "batched, or draws inside a vmap that maps none of its arguments; pass the array or the "
+          "draw as an argument");
     }
   }
 }

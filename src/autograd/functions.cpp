@@ -1,5 +1,6 @@
 // The transforms that are made of `value_and_grad`, `vjp`, `jvp` and `vmap`.
 
+#include "autograd/batched_draws.h"
 #include "autograd/checks.h"
 #include "numweft/autograd.h"
 #include "numweft/creation.h"
@@ -13,6 +14,11 @@ ArrayFunction on_lists(UnaryFunction f) {
 
 UnaryFunction on_one(ArrayFunction f) {
   return [f = std::move(f)](const Tensor& x) { return f({x})[0]; };
+}
+
+/// All items see one draw, as they are derivatives of one call of the function.
+ArrayFunction over_basis(ArrayFunction f, const VmapOptions& options = {}) {
+  return autograd::vmap_drawing_below(0, std::move(f), options);
 }
 
 /// A batch of arrays like `x`, each with a 1 at another place.
@@ -52,7 +58,9 @@ Tensors hvp(const ScalarFunction& f, const Tensors& x, const Tensors& v) {
 ArrayFunction jacfwd(ArrayFunction f) {
   return [f = std::move(f)](const Tensors& primals) {
     Tensors jacobians;
+    autograd::RepeatedDraws draws;
     for (size_t i = 0; i < primals.size(); ++i) {
+      draws.rewind();
       const auto of_one = [&](const Tensors& x) {
         Tensors arguments = primals;
         arguments[i] = x[0];
@@ -62,7 +70,7 @@ ArrayFunction jacfwd(ArrayFunction f) {
         return jvp(of_one, {primals[i]}, tangent).tangents;
       };
       const Tensors columns =
-          vmap(column, {.out_axis = -1})({basis_for("jacfwd", "an argument", primals[i])});
+          over_basis(column, {.out_axis = -1})({basis_for("jacfwd", "an argument", primals[i])});
       jacobians.resize(columns.size() * primals.size());
       for (size_t j = 0; j < columns.size(); ++j) {
         autograd::require_floating("jacfwd", "a result", columns[j]);
@@ -84,7 +92,8 @@ ArrayFunction jacrev(ArrayFunction f) {
         cotangents[j] = cotangent[0];
         return linear.pullback(cotangents);
       };
-      for (const Tensor& rows : vmap(row)({basis_for("jacrev", "a result", linear.outputs[j])})) {
+      for (const Tensor& rows :
+           over_basis(row)({basis_for("jacrev", "a result", linear.outputs[j])})) {
         jacobians.push_back(
             rows.reshape(joined(linear.outputs[j].shape(), rows.shape().slice(1, rows.ndim()))));
       }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <list>
 
+#include "autograd/batched_draws.h"
 #include "autograd/tape.h"
 #include "compile/plan.h"
 #include "core/errors.h"
@@ -81,6 +82,8 @@ std::optional<detail::PlanCache::Results> detail::PlanCache::replay(
     const Body& body, const Tensors& arguments) const {
   // Inside another trace it joins that one, and a transform has to see each operation.
   if (is_tracing()) return std::nullopt;
+  // A plan would draw one set of random numbers for all the items of a batch.
+  if (autograd::is_inside_vmap()) return std::nullopt;
   Tensors plain;
   for (const Tensor& argument : arguments) {
     plain.push_back(without_idle_marks("compile", argument));

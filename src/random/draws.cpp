@@ -45,12 +45,18 @@ Tensor Generator::State::take_counters(int64_t count) const {
   return tracer != nullptr ? tracer->feed({{}, uint64, &backend_of(device)}, take) : take();
 }
 
+autograd::DrawStart Generator::State::start_draw(int64_t count) const {
+  return autograd::start_of_draw(
+      birth, count, [&](int64_t all) { return autograd::DrawStart{take_counters(all), seed}; });
+}
+
 Tensor Generator::State::sample(std::string_view name, Sampler sampler, const Dims& shape,
                                 const Tensors& parameters) const {
   static MemoTable<ir::Formula> formulas;
   const int64_t count = element_count(shape);
 
-  Tensors inputs{arange(count, {int64, device}).reshape(shape), take_counters(count)};
+  const autograd::DrawStart start = start_draw(count);
+  Tensors inputs{arange(count, {int64, device}).reshape(shape), start.counter};
   inputs.insert(inputs.end(), parameters.begin(), parameters.end());
   MemoKey key(reinterpret_cast<uintptr_t>(sampler), name.data());
   std::vector<DType> types;
@@ -64,7 +70,7 @@ Tensor Generator::State::sample(std::string_view name, Sampler sampler, const Di
   });
   MapAttributes map{&formula, shape,
                     MapArguments::filled(static_cast<int>(inputs.size()), MapArgument::tensor())};
-  map.arguments.push_back(MapArgument::value(ElementBits::of(seed)));
+  map.arguments.push_back(MapArgument::value(ElementBits::of(start.seed)));
   return apply_map(name, map, inputs);
 }
 

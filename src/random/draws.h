@@ -5,7 +5,9 @@
 
 #include <atomic>
 
+#include "autograd/batched_draws.h"
 #include "core/errors.h"
+#include "core/storage.h"
 #include "numweft/creation.h"
 #include "numweft/elementwise.h"
 #include "numweft/random.h"
@@ -39,9 +41,16 @@ struct Generator::State {
   Device device;
   std::shared_ptr<std::atomic<uint64_t>> next_counter = std::make_shared<std::atomic<uint64_t>>(0);
   std::atomic<uint64_t> children = 0;
+  /// The latest transform level when it was seeded. It is 0 for a seed from the system, as a
+  /// function that asks for one gets other numbers at each call.
+  uint64_t birth = latest_level;
+
+  static State& of(const Generator& generator) { return *generator.state_; }
 
   /// The first of `count` new ones. A trace takes none, and each of its replays takes the next.
   Tensor take_counters(int64_t count) const;
+  /// The same with the seed, and with `count` for each item inside vmap.
+  autograd::DrawStart start_draw(int64_t count) const;
   /// The parameters broadcast to `shape`. `name` is a literal.
   Tensor sample(std::string_view name, Sampler sampler, const Dims& shape,
                 const Tensors& parameters) const;

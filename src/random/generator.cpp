@@ -2,6 +2,7 @@
 // float32 values or two float64 ones, which go to the four quarters or the two halves of the
 // result, so every write is contiguous.
 
+#include <algorithm>
 #include <atomic>
 #include <cmath>
 #include <numbers>
@@ -14,6 +15,7 @@
 #include "core/recording.h"
 #include "ir/formula.h"
 #include "numweft/creation.h"
+#include "numweft/manipulation.h"
 #include "numweft/random.h"
 #include "random/draws.h"
 
@@ -82,33 +84,40 @@ struct PlainDraw {
   const ir::Formula* formula;
   Backend* backend;
   int64_t counters;
-  /// The formula's inputs after the first. If the call has an input, that is the first counter.
+  /// The formula's inputs after the first. If the call has an input, that is the first counter, or
+  /// inside vmap one for each item.
   std::array<ElementBits, 4> scalars;
 };
 
 void draw_shape_rule(const Call& call, ResultSpecs& results) {
   const auto& draw = call.attributes.as<PlainDraw>();
-  results.push_back(
-      {{draw.counters * draw.formula->output_count()}, draw.formula->output_type(0), draw.backend});
+  Dims shape = call.inputs.empty() ? Dims() : call.inputs[0].shape();
+  shape.push_back(draw.counters * draw.formula->output_count());
+  results.push_back({shape, draw.formula->output_type(0), draw.backend});
 }
 
 void evaluate_draw(const Call& call, std::span<const Tensor> results) {
   const auto& draw = call.attributes.as<PlainDraw>();
-  const Dims shape{draw.counters};
+  Dims shape = results[0].shape();
+  shape.back() = draw.counters;
   MapTask task{draw.formula, shape, {Access::position_in(shape, int64)}};
+  std::fill(task.operands[0].strides.begin(), task.operands[0].strides.end() - 1, 0);
   for (const ElementBits& scalar : draw.scalars) {
     task.operands.push_back(Access::of(scalar, draw.formula->inputs[task.operands.size()], shape));
   }
-  if (!call.inputs.empty()) task.operands[1] = Access::of(call.inputs[0], shape);
+  if (!call.inputs.empty()) task.operands[1] = Access::of(expand_dims(call.inputs[0], -1), shape);
   for (int part = 0; part < draw.formula->output_count(); ++part) {
-    task.operands.push_back(Access::of(results[0], shape));
+    task.operands.push_back(Access::of(results[0], results[0].shape()));
     task.operands.back().offset += part * draw.counters;
   }
   run_map(*draw.backend, task);
 }
 
-constexpr Operation kDraw{
-    .name = "random", .shape_rule = draw_shape_rule, .evaluate = evaluate_draw};
+constexpr Operation kDraw{.name = "random",
+                          .shape_rule = draw_shape_rule,
+                          .evaluate = evaluate_draw,
+                          .batching_rule = [](const Call& call, const Flags& /*batched*/,
+                                              int64_t /*size*/) { return apply_many(call); }};
 
 Tensor draw(const Generator::State& state, std::string_view name, Distribution distribution,
             const Dims& size, const DrawOptions& options, double loc = 0, double scale = 1) {
@@ -117,14 +126,17 @@ Tensor draw(const Generator::State& state, std::string_view name, Distribution d
   const int64_t count = element_count(size);
   const int64_t counters = ceil_div(count, values_per_counter(dtype));
   const DType real = compute_dtype(dtype);
-  const bool is_traced = Tracer::active() != nullptr;
-  const Tensors inputs = is_traced ? Tensors{state.take_counters(counters)} : Tensors();
+  // Without a transform the first counter is just a number, which saves a kernel.
+  const bool is_transformed = Tracer::active() != nullptr || autograd::is_inside_vmap();
+  const autograd::DrawStart start =
+      is_transformed ? state.start_draw(counters) : autograd::DrawStart{{}, state.seed};
+  const Tensors inputs = is_transformed ? Tensors{start.counter} : Tensors();
   const PlainDraw attributes{
       &draw_formula(distribution, dtype),
       &backend_of(state.device),
       counters,
-      {ElementBits::of(is_traced ? 0 : state.next_counter->fetch_add(counters)),
-       ElementBits::of(state.seed), encode(name, loc, real), encode(name, scale, real)}};
+      {ElementBits::of(is_transformed ? 0 : state.next_counter->fetch_add(counters)),
+       ElementBits::of(start.seed), encode(name, loc, real), encode(name, scale, real)}};
   return apply({kDraw, inputs, Attributes(attributes), name})[Slice{.stop = count}].reshape(size);
 }
 
@@ -157,6 +169,7 @@ std::vector<Generator> Generator::spawn(int64_t count) {
   std::vector<Generator> children;
   for (int64_t i = 0; i < count; ++i)
     children.emplace_back(mixed(mixed(state_->seed) + (first + i) * 0x9E3779B97F4A7C15), device_);
+  for (const Generator& child : children) child.state_->birth = state_->birth;
   return children;
 }
 
@@ -187,7 +200,9 @@ uint64_t system_seed() {
 }
 
 Generator default_rng(std::optional<uint64_t> seed, std::optional<Device> device) {
-  return {seed ? *seed : system_seed(), device ? *device : default_device()};
+  const Generator generator(seed ? *seed : system_seed(), device ? *device : default_device());
+  if (!seed) Generator::State::of(generator).birth = 0;
+  return generator;
 }
 
 }  // namespace numweft::random

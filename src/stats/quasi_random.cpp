@@ -1,6 +1,7 @@
 #include <array>
 
 #include <random>
+#include "autograd/batched_draws.h"
 #include "core/errors.h"
 #include "core/recording.h"
 #include "numweft/elementwise.h"
@@ -73,6 +74,12 @@ Engine::Engine(const char* name, int64_t d, int64_t most_dimensions, const Engin
 }
 
 Tensor Engine::random(int64_t n) {
+  if (autograd::items_draw_separately()) {
+    fail<ValueError>(
+        "{}: inside vmap, every item would get the same points; take them outside, and pass them "
+        "in",
+        name_);
+  }
   if (Tracer* const tracer = Tracer::active()) tracer->give_up("draws quasi-random points");
   const int64_t first = position_;
   fast_forward(n);

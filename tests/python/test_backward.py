@@ -1,5 +1,6 @@
 """`requires_grad`, `backward` and hooks."""
 
+import asyncio
 import copy
 
 import numpy as np
@@ -128,3 +129,59 @@ def test_a_copy_is_a_parameter_or_is_differentiated(device, duplicate):
     nw.sum(other * 3).backward()
     assert (w.grad, other.grad.tolist()) == (None, [3, 3])
     assert nw.grad(lambda x: nw.sum(duplicate(x) * x))(nw.ones(2, device=device)).tolist() == [2, 2]
+
+
+def test_no_grad_covers_each_step_of_a_generator_and_nothing_between():
+    w, seen = parameter([1]), []
+
+    @nw.no_grad()
+    def steps():
+        try:
+            given = yield (w * 2).requires_grad
+            yield given, (w * 2).requires_grad
+        except KeyError:
+            yield "caught", (w * 2).requires_grad
+        finally:
+            seen.append((w * 2).requires_grad)
+        return "result"
+
+    items = steps()
+    assert next(items) is False
+    assert (w * 2).requires_grad
+    assert items.send(7) == (7, False)
+    assert items.throw(KeyError()) == ("caught", False)
+    with pytest.raises(StopIteration, match="result"):
+        next(items)
+    abandoned = steps()
+    next(abandoned)
+    abandoned.close()
+    assert seen == [False, False]
+    assert (w * 2).requires_grad
+
+
+def test_no_grad_covers_a_coroutine_and_not_the_tasks_beside_it():
+    w, closed = parameter([1]), []
+
+    async def records():
+        await asyncio.sleep(0)
+        return (w * 2).requires_grad
+
+    @nw.no_grad()
+    async def stream():
+        try:
+            while True:
+                yield await records()
+        finally:
+            closed.append(await records())
+
+    async def consume():
+        items = stream()
+        found = [await anext(items), await records(), await anext(items)]
+        await items.aclose()
+        return found
+
+    async def together():
+        return await asyncio.gather(nw.no_grad()(records)(), records(), consume())
+
+    assert asyncio.run(together()) == [False, True, [False, True, False]]
+    assert closed == [False]

@@ -303,6 +303,22 @@ def test_vmap_does_not_pass_over_what_it_cannot_map():
     assert nw.vmap(lambda a, b: a * len(b), (0, None))(x, np.ones(3)).tolist() == [3, 6]
 
 
+@pytest.mark.parametrize(
+    "numbers", [[1.0, 2.0], (1, 2), [[1], [2]], range(2), [np.float32(1), np.bool_(0)]]
+)
+def test_vmap_refuses_a_list_of_numbers_unless_it_is_shared(numbers):
+    x = floats([1, 2])
+    for call in [
+        lambda: nw.vmap(lambda x, k: x)(x, numbers),
+        lambda: nw.vmap(lambda x, k: x)(x, k=numbers),
+        lambda: nw.vmap(lambda both: both["x"])({"x": x, "k": numbers}),
+    ]:
+        with pytest.raises(TypeError, match="cannot map a"):
+            call()
+    assert nw.vmap(lambda x, k: x * len(k), (0, None))(x, numbers).tolist() == [2, 4]
+    assert nw.vmap(lambda pair, k: pair[0] * pair[1] * k)((x, 2), 3).tolist() == [6, 12]
+
+
 def test_fixed_arguments_count_from_the_end_too():
     scale = nw.custom_vjp(lambda x, k: x * k, nondiff_argnums=(-1,))
     scale.defvjp(lambda x, k: (x * k, None), lambda k, _, g: (g * k * 10,))
