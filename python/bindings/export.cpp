@@ -9,8 +9,9 @@
 namespace numweft::python {
 namespace {
 
-/// Of the tuple that `__getstate__` gives. Every later release reads it.
-constexpr int kPickleVersion = 1;
+/// Of the tuple that `__getstate__` gives. Every later release reads it. The first version lacks
+/// the last item, which says whether the array is a parameter.
+constexpr int kPickleVersion = 2;
 
 /// For a result whose type the stubs leave open.
 nb::any any(const nb::object& object) { return nb::borrow<nb::any>(object); }
@@ -78,18 +79,21 @@ nb::object as_number(const char* reader, const Tensor& x) {
 nb::tuple get_state(const Tensor& x) {
   const Tensor host = ascontiguousarray(on_host("pickle", x));
   return nb::make_tuple(kPickleVersion, to_string(x.dtype()), x.shape(), to_string(x.device()),
-                        nb::bytes(host.data(), host.nbytes()));
+                        nb::bytes(host.data(), host.nbytes()), detail::is_parameter(x));
 }
 
 void set_state(Tensor& self, const nb::tuple& state) {
-  if (state.size() != 5 || convert<int64_t>(state[0]) != kPickleVersion) {
+  const int64_t version = state.empty() ? 0 : convert<int64_t>(state[0]);
+  if (version < 1 || version > kPickleVersion || state.size() != (version == 1 ? 5 : 6)) {
     throw ValueError("unpickling: this Tensor was stored by a later version of numweft");
   }
   const auto bytes = nb::cast<nb::bytes>(state[4]);
   const auto dtype = convert<DType>(state[1]);
   const auto count = static_cast<int64_t>(bytes.size()) / itemsize(dtype);
-  new (&self) Tensor(asarray(bytes.data(), dtype, {count}, {.device = convert<Device>(state[3])})
-                         .reshape(convert<Dims>(state[2])));
+  const Tensor x = asarray(bytes.data(), dtype, {count}, {.device = convert<Device>(state[3])})
+                       .reshape(convert<Dims>(state[2]));
+  if (version > 1) x.set_requires_grad(convert<bool>(state[5]));
+  new (&self) Tensor(x);
 }
 
 /// That of a parameter is a parameter of its own. That of anything else is differentiated.

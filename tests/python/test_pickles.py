@@ -1,5 +1,6 @@
 """Pickles that users have stored. These bytes are never rewritten: a new version adds its own."""
 
+import copy
 import pickle
 
 import numpy as np
@@ -10,6 +11,10 @@ from support import assert_same
 ARRAY = (
     b"\x80\x03cnumweft\nTensor\n)\x81(K\x01X\x04\x00\x00\x00int8K\x01K\x02\x86"
     b"X\x03\x00\x00\x00cpuC\x02\x01\x02tb."
+)
+PARAMETER = (
+    b"\x80\x03cnumweft\nTensor\n)\x81(K\x02X\x07\x00\x00\x00float16K\x01\x85"
+    b"X\x03\x00\x00\x00cpuC\x02\x00\x3c\x88tb."
 )
 GENERATOR = b"\x80\x03cnumweft.random\nGenerator\n)\x81(K\x01K\x07K\x02K\x00X\x03\x00\x00\x00cputb."
 MATRIX = (
@@ -27,6 +32,24 @@ def test_the_first_version_opens():
     generator = nw.random.default_rng(7, "cpu")
     generator.random(5)
     assert_same(pickle.loads(GENERATOR).random(9), generator.random(9).numpy())
+
+
+def test_the_second_version_opens():
+    w = pickle.loads(PARAMETER)
+    assert_same(w, np.float16([1]))
+    assert w.requires_grad
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_parameters_stay_parameters_and_stay_tied(device, duplicate):
+    w, data = nw.ones(2, device=device), nw.ones(2, device=device)
+    w.requires_grad = data.requires_grad = True
+    places = [nw.asarray(each, device=device) for each in ([0, 1], [0, 1, 2])]
+    matrix = nw.sparse.csr_array((data, *places), shape=(2, 2))
+    first, second, constant, matrix = duplicate([w, w, nw.stop_gradient(w), matrix])
+    nw.sum(first * 2 + matrix @ second).backward()
+    assert (first.grad.tolist(), matrix.data.grad.tolist()) == ([3, 3], [1, 1])
+    assert (w.grad, data.grad, constant.requires_grad) == (None, None, False)
 
 
 @pytest.mark.parametrize("stored", [ARRAY, GENERATOR, MATRIX], ids=["array", "generator", "matrix"])
