@@ -29,6 +29,14 @@ enum class PanelStep : uint8_t {
   /// it. `side` has the factors of the earlier reflectors, and then the products of the last vᴴ
   /// with the columns. This makes the last w from those, and the next v if there is room for it.
   kReduceColumn,
+  /// Gaussian elimination with partial pivoting, of a band that has `origin` diagonals below the
+  /// main one. Each row of the panel is a diagonal, as LAPACK stores them, with room on top for
+  /// those that the exchanges fill. It eliminates each column whose pivot row lies wholly in the
+  /// panel. `side` has the right sides, with a row for each column, and is transformed alike.
+  kEliminateBand,
+  /// Back substitution with an upper triangular band, whose main diagonal is the last row. `side`
+  /// has a row for each diagonal above that, which it only updates, and then one for each column.
+  kSubstituteBand,
   /// Jacobi's rotations of the columns, until the square at the top has orthogonal ones.
   kOrthogonalize,
   /// Of the columns and the rows, until the Hermitian square at the top is diagonal.
@@ -47,9 +55,12 @@ struct PanelTask {
     return step == PanelStep::kExchange || step == PanelStep::kSubstitute ||
            step == PanelStep::kSubstituteUnit;
   }
+  bool is_banded() const {
+    return step == PanelStep::kEliminateBand || step == PanelStep::kSubstituteBand;
+  }
   bool writes_side() const {
     return step == PanelStep::kLu || step == PanelStep::kHouseholder ||
-           step == PanelStep::kReduceColumn;
+           step == PanelStep::kReduceColumn || is_banded();
   }
 };
 

@@ -4,6 +4,7 @@
 //
 //   loop(begin, end, f)     f(i) in order
 //   each(begin, end, f)     f(i) in any order, perhaps at once. Afterwards all see what it wrote
+//   each_pair(r0, r1, c0, c1, f)   f(r, c) likewise. Neighbouring r are neighbours in memory
 //   sum, largest            over such a range; `largest` gives the first greatest and its position
 //   subtract(r0, r1, c0, c1, j, f)   element (r, c) -= element (r, j) * f(c), likewise
 //   subtract_sum(r0, c, c0, c1, f)   element (r, c) -= the sum of element (r, j) * f(j), from r0 on
@@ -140,6 +141,49 @@ void reduce_column(M& m) {
   });
 }
 
+template <class M>
+void eliminate_band(M& m) {
+  // Element (i, c) of the matrix is in row `main + i - c` of the panel.
+  const auto below = m.origin;
+  const auto main = m.rows - 1 - below;
+  m.loop(m.zero, m.columns - main, [&](auto j) {
+    const auto down =
+        m.largest(main, m.rows, [&](auto r) { return m.size(m.at(r, j)); }).second - main;
+    m.each(m.zero, m.choose(down == 0, m.zero, main + 1), [&](auto c) {
+      const auto upper = m.at(main - c, j + c);
+      m.set(main - c, j + c, m.at(main - c + down, j + c));
+      m.set(main - c + down, j + c, upper);
+    });
+    m.each(m.zero, m.choose(down == 0, m.zero, m.side_columns), [&](auto k) {
+      const auto upper = m.side(j, k);
+      m.set_side(j, k, m.side(j + down, k));
+      m.set_side(j + down, k, upper);
+    });
+    const auto pivot = m.at(main, j);
+    const auto divisor = m.choose(m.size(pivot) == 0, m.number(1), pivot);
+    m.each(main + 1, m.rows, [&](auto r) { m.set(r, j, m.at(r, j) / divisor); });
+    m.each_pair(main + 1, m.rows, m.zero + 1, main + 1, [&](auto r, auto c) {
+      m.set(r - c, j + c, m.at(r - c, j + c) - m.times(m.at(r, j), m.at(main - c, j + c)));
+    });
+    m.each_pair(m.zero, m.side_columns, m.zero + 1, below + 1, [&](auto k, auto i) {
+      m.set_side(j + i, k, m.side(j + i, k) - m.times(m.at(main + i, j), m.side(j, k)));
+    });
+  });
+}
+
+template <class M>
+void substitute_band(M& m) {
+  const auto main = m.rows - 1;
+  m.loop(m.zero, m.columns, [&](auto done) {
+    const auto j = m.columns - 1 - done;
+    m.each(m.zero, m.side_columns,
+           [&](auto k) { m.set_side(j + main, k, m.side(j + main, k) / m.at(main, j)); });
+    m.each_pair(m.zero, m.side_columns, m.zero, main, [&](auto k, auto r) {
+      m.set_side(j + r, k, m.side(j + r, k) - m.times(m.at(r, j), m.side(j + main, k)));
+    });
+  });
+}
+
 /// The rotation that makes the Hermitian [alpha, gamma; gamma*, beta] diagonal.
 template <class M, class Real, class Number>
 struct Rotation {
@@ -219,6 +263,8 @@ void run(M& m, PanelStep step) {
     case PanelStep::kSubstituteUnit: return substitute(m, step == PanelStep::kSubstituteUnit);
     case PanelStep::kHouseholder: return householder(m);
     case PanelStep::kReduceColumn: return reduce_column(m);
+    case PanelStep::kEliminateBand: return eliminate_band(m);
+    case PanelStep::kSubstituteBand: return substitute_band(m);
     case PanelStep::kOrthogonalize:
     case PanelStep::kDiagonalize: return jacobi(m, step == PanelStep::kDiagonalize);
   }

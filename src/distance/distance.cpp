@@ -4,7 +4,9 @@
 
 #include "core/errors.h"
 #include "core/memo_table.h"
+#include "core/recording.h"
 #include "core/transform.h"
+#include "distance/condensed.h"
 #include "distance/integer_distances.h"
 #include "ir/arithmetic.h"
 #include "numweft/autograd.h"
@@ -13,12 +15,13 @@
 #include "numweft/indexing.h"
 #include "numweft/linalg.h"
 #include "numweft/manipulation.h"
-#include "numweft/sorting.h"
+#include "numweft/reductions.h"
 #include "ops/checks.h"
 #include "ops/integer_statistics.h"
 #include "ops/matmul_operation.h"
 #include "ops/reduce_operation.h"
 #include "ops/rule_helpers.h"
+#include "ops/views.h"
 
 namespace numweft::distance {
 namespace {
@@ -29,22 +32,46 @@ Tensor product(const Tensor& a, const Tensor& b, Semiring semiring) {
       {.shape = {a.shape()[0], b.shape()[0]}, .out_dtype = a.dtype(), .semiring = semiring});
 }
 
+/// For a `measure` whose derivative holds a term for each coordinate of each pair. Under a
+/// transform it takes a few rows at a time, and the backward pass computes their terms again.
+Tensor in_blocks(const Tensor& a, const Tensor& b,
+                 const std::function<Tensor(const Tensor&, const Tensor&)>& measure) {
+  constexpr int64_t kFewTerms = 1 << 18;
+  const int64_t n = a.shape()[0];
+  const int64_t step =
+      ceil_div(std::max(kFewTerms, 2 * n * b.shape()[0]), std::max<int64_t>(b.size(), 1));
+  if (n <= step || innermost_transform({{a, b}}) == nullptr) return measure(a, b);
+  const ArrayFunction block = checkpoint(
+      ArrayFunction([measure](const Tensors& x) { return Tensors{measure(x[0], x[1])}; }));
+  Tensors parts;
+  for (int64_t first = 0; first < n; first += step)
+    parts.push_back(block({view_range(a, 0, first, std::min(first + step, n)), b})[0]);
+  return concat(parts);
+}
+
+/// The squared distances as |x|² + |y|² - 2 x·y, whose derivative is made of matrix products.
+Tensor expanded_squares(const Tensor& a, const Tensor& b) {
+  const Tensor middle = nan_to_num(stop_gradient(a).mean(0));
+  const Tensor x = a - middle;
+  const Tensor y = b - middle;
+  return square(x).sum(1, true) + square(y).sum(1) - matmul(x, y.mT()) * 2;
+}
+
 Tensor squared_distances(const Tensor& a, const Tensor& b) {
   Tensor squares = product(stop_gradient(a), stop_gradient(b), Semiring::kPlusSquaredGap);
   if (innermost_transform({{a, b}}) == nullptr) return squares;
-  // The derivative is that of the expanded square, whose terms need no memory. They cancel for
-  // near points, so they get all the digits that the device has.
-  const DType wide = holds_dtype(a.device(), float64) ? float64 : float32;
-  const auto finite = [&](const Tensor& points) {
-    return converted(where(isfinite(points), points, 0), wide);
-  };
-  const Tensor middle = nan_to_num(finite(stop_gradient(a)).mean(0));
-  const Tensor x = finite(a) - middle;
-  const Tensor y = finite(b) - middle;
-  const Tensor expanded = square(x).sum(1, true) + square(y).sum(1) - matmul(x, y.mT()) * 2;
-  return squares + converted(where(isfinite(squares) & isfinite(expanded),
-                                   expanded - stop_gradient(expanded), 0),
-                             a.dtype());
+  // The derivative is that of a twin, which points that are not finite cannot spoil. The terms of
+  // the expanded square cancel for near points, so it serves only where there is float64.
+  const auto finite = [&](const Tensor& points) { return where(isfinite(points), points, 0); };
+  const Tensor twin =
+      holds_dtype(a.device(), float64)
+          ? expanded_squares(converted(finite(a), float64), converted(finite(b), float64))
+          : in_blocks(finite(a), finite(b), [](const Tensor& x, const Tensor& y) {
+              return product(x, y, Semiring::kPlusSquaredGap);
+            });
+  return squares +
+         converted(where(isfinite(squares) & isfinite(twin), twin - stop_gradient(twin), 0),
+                   a.dtype());
 }
 
 /// Its derivative at 0 is 0.
@@ -71,8 +98,8 @@ Tensor sum_over_pairs(const Tensor& a, const Tensor& b, Tensors more,
   return apply_reduce("cdist", more, {&reduction, 0b100, false});
 }
 
-Tensor minkowski(const Tensor& a, const Tensor& b, double p) {
-  if (p == 2) return root_of(squared_distances(a, b), 2);
+/// For any order but 2.
+Tensor norms_of_gaps(const Tensor& a, const Tensor& b, double p) {
   if (p == 1 || std::isinf(p))
     return product(a, b, p == 1 ? Semiring::kPlusGap : Semiring::kMaxGap);
   // In units of the largest gap, no power overflows, and not all vanish.
@@ -83,6 +110,11 @@ Tensor minkowski(const Tensor& a, const Tensor& b, double p) {
                                 term, a.dtype()),
                  p) *
          unit;
+}
+
+Tensor minkowski(const Tensor& a, const Tensor& b, double p) {
+  if (p == 2) return root_of(squared_distances(a, b), 2);
+  return in_blocks(a, b, [p](const Tensor& x, const Tensor& y) { return norms_of_gaps(x, y, p); });
 }
 
 Tensor distances(std::string_view name, const Tensor& xa, const Tensor& xb,
@@ -140,39 +172,46 @@ Tensor distances(std::string_view name, const Tensor& xa, const Tensor& xb,
       name, quote(metric));
 }
 
-/// Where each row's part above the diagonal starts in the vector.
-Tensor row_starts(const Tensor& row, int64_t n) { return (row * (2 * n - 1 - row)) >> 1; }
-
-Tensor condensed(const Tensor& matrix) {
-  const int64_t n = matrix.shape()[0];
-  const CreationOptions positions{int64, matrix.device()};
-  const Tensor place = arange(n * (n - 1) / 2, positions);
-  const Tensor row = searchsorted(row_starts(arange(1, n, 1, positions), n), place, {"right"});
-  return take(matrix, row * (n + 1) + 1 + place - row_starts(row, n));
-}
-
 }  // namespace
 
 Tensor cdist(const Tensor& xa, const Tensor& xb, const DistanceOptions& options) {
   return distances("cdist", xa, xb, options);
 }
 Tensor pdist(const Tensor& x, const DistanceOptions& options) {
-  return condensed(distances("pdist", x, x, options));
+  if (x.ndim() != 2) fail<ValueError>("pdist: takes a matrix, not shape {}", x.shape());
+  const int64_t n = x.shape()[0];
+  const int64_t step = rows_at_a_time(n, n);
+  const auto pairs_from = [&](int64_t first) {
+    return condensed("pdist", distances("pdist", view_range(x, 0, first, std::min(first + step, n)),
+                                        view_range(x, 0, first, n), options));
+  };
+  Tensors parts{pairs_from(0)};
+  if (n <= step) return parts[0];
+  // A transform follows one concatenation more cheaply than many writes.
+  if (innermost_transform({&x, 1}) != nullptr || Tracer::active() != nullptr) {
+    for (int64_t first = step; first < n; first += step) parts.push_back(pairs_from(first));
+    return concat(parts);
+  }
+  Tensor all = empty({pairs_before(n, n)}, same_kind(parts[0]));
+  for (int64_t first = 0; first < n; first += step) {
+    copyto(all[Slice{pairs_before(first, n), pairs_before(std::min(first + step, n), n)}],
+           first == 0 ? parts[0] : pairs_from(first));
+  }
+  return all;
 }
 
 Tensor squareform(const Tensor& x, bool checks) {
   if (x.ndim() == 2 && x.shape()[0] == x.shape()[1]) {
-    if (!checks) return condensed(x);
-    return condensed(checked_copy("squareform", x, (x == x.mT()) & (linalg::diagonal(x) == 0),
-                                  "the matrix must be symmetric, with zeros on its diagonal"));
+    const Tensor pairs = condensed("squareform", x);
+    if (!checks) return pairs;
+    return checked_copy("squareform", pairs, all(x == x.mT()) & all(linalg::diagonal(x) == 0),
+                        "the matrix must be symmetric, with zeros on its diagonal");
   }
   const int64_t n = std::llround((1 + std::sqrt(1 + 8 * static_cast<double>(x.size()))) / 2);
   if (x.ndim() != 1 || n * (n - 1) / 2 != x.size())
     fail<ValueError>("squareform: shape {} is neither square nor that of the pairs of some points",
                      x.shape());
-  const Tensor j = arange(n, {int64, x.device()});
-  const Tensor i = expand_dims(j, 1);
-  return take(pad(x, {{1, 0}}), where(i == j, 0, row_starts(minimum(i, j), n) + abs(i - j)));
+  return symmetric_matrix("squareform", x, n);
 }
 
 }  // namespace numweft::distance

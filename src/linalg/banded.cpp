@@ -1,26 +1,163 @@
-// A band is block tridiagonal, for blocks as large as its wider side. Elimination with partial
-// pivoting then has two rows of blocks in hand at a time.
+// Gaussian elimination with partial pivoting in LAPACK's band storage, where element (i, j) of the
+// matrix is in row `above + i - j` of column j. The right sides are transformed along the way, so
+// no pivots are kept.
 
+#include "core/interrupts.h"
+#include "linalg/blocked.h"
 #include "linalg/factors.h"
 
 namespace numweft::linalg {
 namespace {
 
-/// Smaller blocks would spend their time in calls.
-constexpr int64_t kLeastBlock = 32;
+/// The columns that a wide band eliminates at once.
+constexpr int64_t kBlock = 32;
+/// With more multiplications than this for each column, matrix products are the faster way.
+constexpr int64_t kMostNarrowWork = 2048;
 
-/// For each row of the matrix, the three blocks around the diagonal. The identity pads the end.
-Tensor blocks_of(const Tensor& band, int64_t above, int64_t side) {
+/// How many diagonals there are beside the main one.
+struct Widths {
+  int64_t below;
+  int64_t above;
+
+  /// Exchanges widen the upper triangle to this.
+  int64_t reach() const { return below + above; }
+  Widths transposed() const { return {above, below}; }
+};
+
+/// A copy of the band with contiguous columns, amid zeros.
+Tensor padded_band(const Tensor& band, int64_t on_top, int64_t underneath, int64_t after) {
+  const int64_t height = on_top + rows_of(band) + underneath;
+  Tensor work = zeros({count_of(band), columns_of(band) + after, height}, same_kind(band)).mT();
+  copyto(columns(rows(work, on_top, on_top + rows_of(band)), 0, columns_of(band)), band);
+  return work;
+}
+
+/// Column by column, in panel steps. It gives the diagonal of U.
+Tensor solve_narrow(const Tensor& band, Widths widths, const Tensor& b, const Tensor& x) {
+  // Short steps can be interrupted, and keep a GPU's watchdog content.
+  constexpr int64_t kStep = 2048;
   const int64_t n = columns_of(band);
-  const CreationOptions positions{int64, band.device()};
-  const Tensor i = expand_dims(arange(round_up(n, side), positions), 1);
-  const Tensor j = i - i % side + arange(-side, 2 * side, 1, positions);
-  const Tensor diagonal = i - j + above;
-  const Tensor is_stored =
-      (diagonal >= 0) & (diagonal < rows_of(band)) & (j >= 0) & (j < n) & (i < n);
-  const Tensor elements = take(band.reshape({count_of(band), rows_of(band) * n}),
-                               where(is_stored, diagonal * n + j, 0), 1);
-  return where(is_stored, elements, converted(i == j, band.dtype()));
+  const int64_t reach = widths.reach();
+  const Tensor work = padded_band(band, widths.below, 0, reach);
+  if (widths.below > 0) {
+    // The corner that lies below the last row of the matrix must offer no pivot.
+    const Tensor corner = columns(rows(work, reach + 1), n - widths.below, n);
+    const Tensor places = arange(widths.below, {int64, band.device()});
+    where(expand_dims(places, 1) < flip(places), corner, 0, {corner});
+  }
+  const Tensor sides = pad(b, {{0, 0}, {reach, reach}, {0, 0}});
+  for (int64_t first = 0; first < n; first += kStep) {
+    allow_interruption();
+    const int64_t end = std::min(first + kStep, n) + reach;
+    blocked::step({PanelStep::kEliminateBand, columns(work, first, end),
+                   rows(sides, first + reach, end + reach), widths.below});
+  }
+  const Tensor upper = columns(rows(work, 0, reach + 1), 0, n);
+  for (int64_t end = n; end > 0; end -= kStep) {
+    allow_interruption();
+    const int64_t first = std::max<int64_t>(end - kStep, 0);
+    blocked::step(
+        {PanelStep::kSubstituteBand, columns(upper, first, end), rows(sides, first, end + reach)});
+  }
+  copyto(x, rows(sides, reach, reach + n));
+  return rows(upper, reach);
+}
+
+/// The same by blocks of columns, as a dense matrix is factored.
+Tensor solve_wide(const Tensor& band, Widths widths, const Tensor& b, const Tensor& x) {
+  const int64_t n = columns_of(band);
+  const int64_t reach = widths.reach();
+  const Tensor work = padded_band(band, widths.below + kBlock, kBlock, 0);
+  // With columns one element closer together, the band reads as the matrix itself, up to a block
+  // beyond its edges.
+  const Tensor matrix = raw_view(work, {{count_of(work), n, n},
+                                        {work.strides()[0], 1, rows_of(work) - 1},
+                                        work.internal().layout.offset + reach + kBlock});
+  const Tensor all_pivots = empty({count_of(work), kBlock, 1}, {int32, band.device()});
+  copyto(x, b);
+  for (int64_t first = 0; first < n; first += kBlock) {
+    allow_interruption();
+    const int64_t width = std::min(kBlock, n - first);
+    const int64_t end = first + width;
+    const Tensor reached = rows(matrix, first, end + widths.below);
+    const Tensor panel = columns(reached, first, end);
+    const Tensor pivots = rows(all_pivots, 0, width);
+    blocked::lu(panel, pivots);
+    for (const Tensor& rest :
+         {columns(reached, end, end + reach), rows(x, first, end + widths.below)}) {
+      blocked::exchange_rows(rest, pivots);
+      blocked::substitute(rows(panel, 0, width), rows(rest, 0, width), true, true);
+      blocked::subtract_product(rows(rest, width), rows(panel, width), rows(rest, 0, width));
+    }
+  }
+  for (int64_t first = (n - 1) / kBlock * kBlock; first >= 0; first -= kBlock) {
+    allow_interruption();
+    const int64_t end = first + kBlock;
+    const Tensor own = rows(matrix, first, end);
+    blocked::subtract_product(rows(x, first, end), columns(own, end, end + reach),
+                              rows(x, end, end + reach));
+    blocked::substitute(columns(own, first, end), rows(x, first, end), false, false);
+  }
+  return rows(work, reach + kBlock, reach + kBlock + 1);
+}
+
+/// The flags of a call are the number of diagonals below the main one.
+Widths widths_of(const RoutineCall& call) {
+  return {call.flags, rows_of(call.in[0]) - 1 - call.flags};
+}
+
+void run_banded(const RoutineCall& call) {
+  const Widths widths = widths_of(call);
+  const int64_t work = (widths.below + 1) * (widths.reach() + columns_of(call.in[1]));
+  const auto solve = work <= kMostNarrowWork ? solve_narrow : solve_wide;
+  refuse_faulty(call.name, solve(call.in[0], widths, call.in[1], call.out[0]), Fault::kSingular);
+}
+
+/// The band of the transposed matrix, with zeros in its corners.
+Tensor transposed_band(const Tensor& band, Widths widths) {
+  return view_walk(pad(flip(band, 1), {{0, 0}, {0, 0}, {widths.below, widths.above}}),
+                   {band.shape(), {0b001, 0b110, 0b100}});
+}
+
+/// As [batch, column, diagonal, right side], the rows of `x` that each column of a band lies in.
+Tensor rows_beside_band(const Tensor& x, Widths widths) {
+  return view_walk(
+      pad(x, {{0, 0}, {widths.above, widths.below}, {0, 0}}),
+      {{count_of(x), rows_of(x), widths.reach() + 1, columns_of(x)}, {0b001, 0b010, 0b010, 0b100}});
+}
+
+Tensor solve_band(const Tensor& band, Widths widths, const Tensor& b);
+
+constexpr Routine kBanded{
+    .run = run_banded,
+    .tangents =
+        [](const RoutineCall& call, const OptionalTensors& given) {
+          const Widths widths = widths_of(call);
+          Tensor change = given[1] ? *given[1] : zeros_like(call.out[0]);
+          if (given[0]) {
+            const Tensor matrix_rows = expand_dims(transposed_band(*given[0], widths).mT(), 2);
+            change =
+                change -
+                squeeze(matmul(matrix_rows, rows_beside_band(call.out[0], widths.transposed())), 2);
+          }
+          return OptionalTensors{solve_band(call.in[0], widths, change)};
+        },
+    .cotangents =
+        [](const RoutineCall& call, const Tensor& given, const Flags& wanted) {
+          const Widths widths = widths_of(call);
+          const Tensor of_b = conjugated(solve_band(transposed_band(call.in[0], widths),
+                                                    widths.transposed(), conjugated(given)));
+          OptionalTensors found(2);
+          if (wanted[0])
+            found[0] = vecdot(expand_dims(-call.out[0], 2), rows_beside_band(of_b, widths)).mT();
+          if (wanted[1]) found[1] = of_b;
+          return found;
+        },
+    .has_right_sides = true};
+
+Tensor solve_band(const Tensor& band, Widths widths, const Tensor& b) {
+  return apply_routine(kBanded, "solve_banded", {band, b}, {MatrixSpec::of(b)},
+                       static_cast<uint32_t>(widths.below))[0];
 }
 
 }  // namespace
@@ -37,42 +174,11 @@ Tensor solve_banded(std::pair<int64_t, int64_t> l_and_u, const Tensor& ab, const
   }
   const int64_t n = columns_of(ab);
   const System system(kName, ab, b, n);
-  if (system.b.matrices.size() == 0) return system.restored(system.b.matrices.copy());
-  const int64_t side = std::min(n, std::max({below, above, kLeastBlock}));
-  const Tensor blocks = blocks_of(system.spread(system.a.matrices), above, side);
-  const Tensor augmented =
-      concat({blocks, pad(system.b.matrices, {{0, 0}, {0, rows_of(blocks) - n}, {0, 0}})}, 2);
-  const Tensor nothing = zeros({count_of(blocks), side, side}, same_kind(blocks));
-
-  Tensors triangles;
-  Tensors remainders;
-  Tensor left_over = columns(rows(augmented, 0, side), side);
-  for (int64_t next = side; next <= rows_of(blocks); next += side) {
-    const Tensor widened =
-        concat({columns(left_over, 0, 2 * side), nothing, columns(left_over, 2 * side)}, 2);
-    const Tensor both = concat({widened, rows(augmented, next, next + side)}, 1);
-    const LuFactor factor = factor_lu(kName, columns(both, 0, side));
-    const Tensor rest =
-        take_along_axis(columns(both, side), permutation_of(factor.piv, rows_of(both)), 1);
-    triangles.push_back(rows(factor.lu, 0, side));
-    remainders.push_back(
-        solve_triangle(triangles.back(), rows(rest, 0, side), kLower | kUnitDiagonal));
-    left_over = rows(rest, side) - matmul(rows(factor.lu, side), remainders.back());
-  }
-
-  Tensors parts(triangles.size());
-  Tensor known =
-      zeros({count_of(blocks), 2 * side, columns_of(system.b.matrices)}, same_kind(blocks));
-  for (size_t i = parts.size(); i-- > 0;) {
-    parts[i] = solve_triangle(
-        triangles[i],
-        columns(remainders[i], 2 * side) - matmul(columns(remainders[i], 0, 2 * side), known),
-        kUpper);
-    known = concat({parts[i], rows(known, 0, side)}, 1);
-    triangles[i] = diagonal_row(triangles[i]);
-  }
-  return system.restored(unless_faulty(kName, rows(concat(parts, 1), 0, n),
-                                       concat(triangles, 2) == 0, Fault::kSingular));
+  if (system.b.size() == 0) return system.restored(system.b.copy());
+  // The other diagonals lie wholly outside the matrix.
+  const Widths widths{std::min(below, n - 1), std::min(above, n - 1)};
+  const Tensor band = rows(system.a.matrices, above - widths.above, above + widths.below + 1);
+  return system.restored(solve_band(band, widths, system.b));
 }
 
 }  // namespace numweft::linalg

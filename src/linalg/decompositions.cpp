@@ -132,29 +132,28 @@ LstsqResult lstsq(const Tensor& a, const Tensor& b, std::optional<double> rcond)
   require_matrices("lstsq", a);
   const System system("lstsq", a, b, rows_of(a));
   const Tensor& matrices = system.a.matrices;
-  const Tensor& right = system.b.matrices;
+  const Tensor& right = system.b;
   const SvdResult whole = factor_svd("lstsq", matrices, true);
   const Tensor kept = is_kept(
       "lstsq", system.a, whole.s,
       rcond ? std::optional<Operand>(*rcond < 0 ? epsilon_of(matrices) : *rcond) : std::nullopt);
   const Truncated truncated(whole, kept);
-  Tensor x = matmul(system.spread(truncated.v_over_s),
-                    matmul(system.spread(truncated.uh), stop_gradient(right)));
+  Tensor x = matmul(truncated.v_over_s, matmul(truncated.uh, stop_gradient(right)));
   if (innermost_transform({{matrices, right}}) != nullptr) {
     // The value is more accurate from the factors, but the derivative is that of the
     // pseudo-inverse.
-    const Tensor twin = matmul(system.spread(truncated.pseudo_inverse("lstsq", matrices)), right);
+    const Tensor twin = matmul(truncated.pseudo_inverse("lstsq", matrices), right);
     x = x + (twin - stop_gradient(twin));
   }
   const Tensor rank = system.a.as_numbers(kept.sum(2));
   const bool is_deficient =
       a.ndim() == 2 && has_known_value(rank) && rank.item<int64_t>() < columns_of(a);
-  const Tensor missed = right - matmul(system.spread(matrices), x);
-  const Tensor squares = real_part(missed * conjugated(missed)).sum(1, true);
+  const Tensor missed = right - matmul(matrices, x);
+  const Tensor squares =
+      squeeze(system.unfolded(real_part(missed * conjugated(missed)).sum(1, true)), -2);
   return {system.restored(x),
-          system.b.as_vectors(rows_of(a) > columns_of(a) && !is_deficient ? squares
-                                                                          : columns(squares, 0, 0)),
-          rank, system.a.as_vectors(whole.s)};
+          rows_of(a) > columns_of(a) && !is_deficient ? squares : columns(squares, 0, 0), rank,
+          system.a.as_vectors(whole.s)};
 }
 
 }  // namespace numweft::linalg

@@ -16,6 +16,9 @@ Tensor solve_triangle(const Tensor& a, const Tensor& b, uint32_t flags);
 /// `factor` is that of `a`, as a constant.
 Tensor solve_factored(const Tensor& a, const LuFactor& factor, const Tensor& b);
 
+/// For a stack of any rank.
+Tensor inverse_of(std::string_view name, const Tensor& x);
+
 Tensor factor_cholesky(std::string_view name, const Tensor& a);
 /// The pivots are a column.
 LuFactor factor_lu(std::string_view name, const Tensor& a);

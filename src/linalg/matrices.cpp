@@ -107,21 +107,35 @@ Tensor Stack::as_vectors(const Tensor& result) const {
 }
 
 System::System(std::string_view name, const Tensor& matrix, const Tensor& right, int64_t equations)
-    : is_vector(right.ndim() == 1),
-      a(name, converted(matrix, common_float(name, matrix, right))),
-      b(name, right_sides(name, matrix, right, equations)) {}
+    : a(name, converted(matrix, common_float(name, matrix, right))), is_vector_(right.ndim() == 1) {
+  require_device(name, matrix.device(), right.device());
+  const Tensor whole = right_sides(name, matrix, right, equations);
+  const int missing = whole.ndim() - matrix.ndim();
+  int64_t width = columns_of(whole);
+  for (int d = 0; d < whole.ndim() - 2; ++d) {
+    if (d >= missing && a.batch[d - missing] == whole.shape()[d]) continue;
+    shared_axes_.push_back(d);
+    width *= whole.shape()[d];
+  }
+  for (int i = shared_axes_.size(); i > 0; --i) folded_axes_.push_back(whole.ndim() - 1 - i);
+  const Tensor folded = shared_axes_.empty() ? whole : moveaxis(whole, shared_axes_, folded_axes_);
+  folded_shape_ = folded.shape();
+  b = folded.reshape({count_of(a.matrices), equations, width});
+}
 
 System::System(std::string_view name, const Tensor& matrix, const Tensor& right)
     : System(name, matrix, right, side_of_square(name, matrix)) {}
 
-Tensor System::spread(const Tensor& x) const {
-  const Dims matrix = x.shape().slice(1, 3);
-  return broadcast_to(a.restored(x), joined(b.batch, matrix))
-      .reshape(with_batch(count_of(b.matrices), matrix));
+Tensor System::unfolded(const Tensor& x) const {
+  Dims shape = folded_shape_;
+  shape[shape.size() - 2 - shared_axes_.size()] = rows_of(x);
+  return shared_axes_.empty()
+             ? x.reshape(shape)
+             : ascontiguousarray(moveaxis(x.reshape(shape), folded_axes_, shared_axes_));
 }
 
 Tensor System::restored(const Tensor& solution) const {
-  return is_vector ? b.as_vectors(solution) : b.restored(solution);
+  return is_vector_ ? squeeze(unfolded(solution), -1) : unfolded(solution);
 }
 
 }  // namespace numweft::linalg

@@ -60,19 +60,28 @@ struct Stack {
   Tensor matrices;
 };
 
-/// Matrices and right sides, of one dtype. Only the right sides have the whole batch.
-struct System {
+/// Matrices and right sides, of one dtype and one count. The right sides that share a matrix stand
+/// side by side, as its columns.
+class System {
+ public:
   /// `equations` is how many rows the right sides must have.
   System(std::string_view name, const Tensor& matrix, const Tensor& right, int64_t equations);
   System(std::string_view name, const Tensor& matrix, const Tensor& right);
 
-  /// Something for each matrix, repeated for each of its right sides.
-  Tensor spread(const Tensor& x) const;
+  /// With the whole batch, from an array whose columns are as those of `b`.
+  Tensor unfolded(const Tensor& x) const;
   Tensor restored(const Tensor& solution) const;
 
-  bool is_vector;
   Stack a;
-  Stack b;
+  Tensor b;
+
+ private:
+  bool is_vector_;
+  /// Of the right sides, with the axes that the matrices lack moved before the columns.
+  Dims folded_shape_;
+  /// Where those axes came from, and where they are.
+  Dims shared_axes_;
+  Dims folded_axes_;
 };
 
 }  // namespace numweft::linalg

@@ -132,7 +132,8 @@ Tensor fractional_matrix_power(const Tensor& a, double t) {
     fail<ValueError>("{}: the power {} is too large, or is no number", kName, t);
   require_square(kName, a);
   if (t == std::floor(t))
-    return matrix_power(converted(a, float_for(a.dtype())), static_cast<int64_t>(t));
+    return matrix_power(t < 0 ? inverse_of(kName, a) : as_floats(a),
+                        static_cast<int64_t>(std::abs(t)));
   const Triangular x(kName, a);
   if (t > 0) x.clean_zeros();
   const bool is_singular = t > 0 && any(x.eigenvalues() == 0).item<bool>();

@@ -1,6 +1,6 @@
-// The public functions that need no factors.
+// Products, powers and diagonals.
 
-#include "linalg/matrices.h"
+#include "linalg/factors.h"
 
 namespace numweft::linalg {
 
@@ -9,7 +9,7 @@ Tensor matrix_power(const Tensor& x, int64_t n) {
   if (n == 0)
     return broadcast_to(eye(rows_of(x), {}, {0, x.dtype(), x.device()}), x.shape()).copy();
   if (n == 1) return x.copy();
-  Tensor power = n < 0 ? inv(x) : x;
+  Tensor power = n < 0 ? inverse_of("matrix_power", x) : x;
   std::optional<Tensor> result;
   for (uint64_t left = n < 0 ? -static_cast<uint64_t>(n) : n; left > 0; left /= 2) {
     if (left % 2 == 1) result = result ? matmul(*result, power) : power;
@@ -19,6 +19,7 @@ Tensor matrix_power(const Tensor& x, int64_t n) {
 }
 
 Tensor cross(const Tensor& x1, const Tensor& x2, int64_t axis) {
+  require_device("cross", x1.device(), x2.device());
   const auto along_last = [&](const Tensor& x) {
     const Tensor moved = moveaxis(x, normalize_axis("cross", axis, x.ndim()), -1);
     if (columns_of(moved) != 3)
@@ -35,12 +36,14 @@ Tensor cross(const Tensor& x1, const Tensor& x2, int64_t axis) {
 Tensor outer(const Tensor& x1, const Tensor& x2) {
   if (x1.ndim() != 1 || x2.ndim() != 1)
     fail<ValueError>("outer: takes vectors, not shapes {} and {}", x1.shape(), x2.shape());
+  require_device("outer", x1.device(), x2.device());
   return expand_dims(x1, 1) * x2;
 }
 
 Tensor khatri_rao(const Tensor& a, const Tensor& b) {
   require_matrices("khatri_rao", a);
   require_matrices("khatri_rao", b);
+  require_device("khatri_rao", a.device(), b.device());
   if (columns_of(a) != columns_of(b))
     fail<ValueError>("khatri_rao: shapes {} and {} differ in their columns", a.shape(), b.shape());
   const Tensor products = expand_dims(a, -2) * expand_dims(b, -3);

@@ -52,8 +52,22 @@ OptionalTensors reverse(const Call& call, Span results, const OptionalTensors& c
   return {transposed.pullback(used)[0]};
 }
 
+/// A batch of right sides for the same matrices is more columns.
+Tensor solve_side_by_side(const Call& call, int64_t size) {
+  Tensors inputs(call.inputs.begin(), call.inputs.end());
+  const Tensor sides = moveaxis(inputs[1], 0, 2);
+  inputs[1] = sides.reshape({count_of(sides), sides.shape()[1], size * columns_of(sides)});
+  const RoutineAttributes& attributes = attributes_of(call);
+  const Tensor x = apply_routine(*attributes.routine, call.name(), inputs,
+                                 {MatrixSpec::of(inputs[1])}, attributes.flags)[0];
+  return ascontiguousarray(moveaxis(x.reshape(sides.shape()), 2, 0));
+}
+
 /// The new batch joins the old one.
 Tensors batch_routine(const Call& call, const Flags& batched, int64_t size) {
+  if (attributes_of(call).routine->has_right_sides && batched[1] &&
+      std::count(batched.begin(), batched.end(), true) == 1)
+    return {solve_side_by_side(call, size)};
   Tensors inputs;
   for (const Tensor& input : call.inputs) {
     const Tensor x = as_batch(input, batched[inputs.size()], size);

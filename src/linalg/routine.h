@@ -28,6 +28,8 @@ struct Routine {
   /// For a routine whose tangents call the routine itself.
   OptionalTensors (*cotangents)(const RoutineCall& call, const Tensor& given,
                                 const Flags& wanted) = nullptr;
+  /// Whether each column of its one result comes from that column of the second input alone.
+  bool has_right_sides = false;
 };
 
 struct MatrixSpec {

@@ -14,9 +14,7 @@ Tensor unless_singular(std::string_view name, const Tensor& x, const Tensor& tri
 Tensor solved(std::string_view name, const Tensor& a, const Tensor& b) {
   const System system(name, a, b);
   const LuFactor factor = factor_lu(name, stop_gradient(system.a.matrices));
-  const Tensor x =
-      solve_factored(system.spread(system.a.matrices),
-                     {system.spread(factor.lu), system.spread(factor.piv)}, system.b.matrices);
+  const Tensor x = solve_factored(system.a.matrices, factor, system.b);
   return system.restored(unless_singular(name, x, factor.lu));
 }
 
@@ -54,8 +52,8 @@ CholeskyFactor cho_factor(const Tensor& a, bool lower) {
 
 Tensor cho_solve(const CholeskyFactor& factor, const Tensor& b) {
   const System system("cho_solve", factor.c, b);
-  const Tensor l = system.spread(factor.lower ? system.a.matrices : adjoint(system.a.matrices));
-  const Tensor x = solve_triangle(adjoint(l), solve_triangle(l, system.b.matrices, kLower), kUpper);
+  const Tensor l = factor.lower ? system.a.matrices : adjoint(system.a.matrices);
+  const Tensor x = solve_triangle(adjoint(l), solve_triangle(l, system.b, kLower), kUpper);
   return system.restored(unless_singular("cho_solve", x, system.a.matrices));
 }
 
@@ -93,9 +91,9 @@ Tensor lu_solve(const LuFactor& factor, const Tensor& b, const std::string& tran
   const Tensor given = converted(factor.piv, int64).reshape({count_of(system.a.matrices), n, 1});
   const Tensor pivots =
       unless_faulty(kName, converted(given, int32), (given < 0) | (given >= n), Fault::kBadPivot);
-  const Tensor order = system.spread(permutation_of(pivots, n));
-  const Tensor lu = system.spread(transposed(system.a.matrices, how));
-  Tensor x = system.b.matrices;
+  const Tensor order = permutation_of(pivots, n);
+  const Tensor lu = transposed(system.a.matrices, how);
+  Tensor x = system.b;
   if (how == kNone) {
     x = solve_triangle(lu, solve_triangle(lu, take_along_axis(x, order, 1), kLower | kUnitDiagonal),
                        kUpper);
@@ -108,10 +106,12 @@ Tensor lu_solve(const LuFactor& factor, const Tensor& b, const std::string& tran
 
 Tensor solve(const Tensor& x1, const Tensor& x2) { return solved("solve", x1, x2); }
 
-Tensor inv(const Tensor& x) {
-  require_square("inv", x);
-  return solved("inv", x, eye(rows_of(x), {}, {0, float_for(x.dtype()), x.device()}));
+Tensor inverse_of(std::string_view name, const Tensor& x) {
+  require_square(name, x);
+  return solved(name, x, eye(rows_of(x), {}, {0, float_for(x.dtype()), x.device()}));
 }
+
+Tensor inv(const Tensor& x) { return inverse_of("inv", x); }
 
 Tensor solve_triangular(const Tensor& a, const Tensor& b, const TriangularOptions& options) {
   constexpr std::string_view kName = "solve_triangular";
@@ -119,8 +119,7 @@ Tensor solve_triangular(const Tensor& a, const Tensor& b, const TriangularOption
   const System system(kName, a, b);
   const uint32_t flags = (options.lower == (how == kNone) ? kLower : kUpper) |
                          (options.unit_diagonal ? kUnitDiagonal : 0);
-  const Tensor x =
-      solve_triangle(system.spread(transposed(system.a.matrices, how)), system.b.matrices, flags);
+  const Tensor x = solve_triangle(transposed(system.a.matrices, how), system.b, flags);
   return system.restored(options.unit_diagonal ? x : unless_singular(kName, x, system.a.matrices));
 }
 

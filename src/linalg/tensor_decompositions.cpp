@@ -1,3 +1,4 @@
+#include "core/transform.h"
 #include "linalg/matrices.h"
 #include "numweft/random.h"
 #include "numweft/sorting.h"
@@ -22,8 +23,13 @@ Dims ranks_for(std::string_view name, const Dims& rank, int count) {
 
 /// As many as `rank`, if the axis is that long.
 Tensor leading_vectors(const Tensor& x, int mode, int64_t rank) {
-  const Tensor matrix = unfold(x, mode);
-  return columns(svd(matrix, {std::min(rank, rows_of(matrix)) > columns_of(matrix)}).u, 0, rank);
+  const Tensor u = svd(unfold(x, mode), {false}).u;
+  const int64_t missing = std::min(rank, rows_of(u)) - columns_of(u);
+  if (missing <= 0) return columns(u, 0, rank);
+  // Any directions at right angles will do. A full decomposition would make a whole square of them.
+  const Tensor others = random::default_rng(0, x.device())
+                            .standard_normal({rows_of(u), missing}, {real_dtype(u.dtype())});
+  return concat({u, columns(qr(concat({u, others}, 1)).q, columns_of(u))}, 1);
 }
 
 Tensor projected(Tensor x, const Tensors& factors, int skipped_mode = -1) {
@@ -51,7 +57,9 @@ void iterate(std::string_view name, const Tensor& x, const IterationOptions& opt
   for (int64_t round = 0; round < options.n_iter_max; ++round) {
     sweep();
     if (options.tol == 0) continue;
-    const auto error = (vector_norm(missed()) / vector_norm(x)).item<double>();
+    const Tensor share = vector_norm(missed()) / vector_norm(x);
+    require_readable(fmt::format("{} with a tol above 0", name), share);
+    const auto error = share.item<double>();
     if (!(std::abs(before - error) >= options.tol)) return;
     before = error;
   }
@@ -81,6 +89,7 @@ Tensor mode_dot(const Tensor& x, const Tensor& matrix, int64_t mode) {
     fail<ValueError>("mode_dot: shape {} is no matrix or vector for mode {} of shape {}",
                      matrix.shape(), mode, x.shape());
   }
+  require_device("mode_dot", x.device(), matrix.device());
   const Tensor product = tensordot(matrix, x, Dims{-1}, Dims{axis});
   return matrix.ndim() == 1 ? product : moveaxis(product, 0, axis);
 }

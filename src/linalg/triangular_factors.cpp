@@ -55,7 +55,8 @@ constexpr Routine kSolve{
           if (wanted[0]) found[0] = part_that_is_read(call, matmul(-of_b, adjoint(call.out[0])));
           if (wanted[1]) found[1] = of_b;
           return found;
-        }};
+        },
+    .has_right_sides = true};
 
 Tensor apply_solve(const Tensors& inputs, uint32_t flags) {
   return apply_routine(kSolve, "solve", inputs, {MatrixSpec::of(inputs[1])}, flags)[0];
@@ -82,21 +83,26 @@ constexpr Routine kCholesky{
           return OptionalTensors{matmul(l, where(on_diagonal(l), inner * 0.5, tril(inner)))};
         }};
 
-/// With L and U made square by ones on their diagonals, L⁻¹ P dA U⁻¹ is L⁻¹ dL + dU U⁻¹.
+/// In the leading square, L⁻¹ P dA U⁻¹ is L⁻¹ dL + dU U⁻¹. The rest of a tall L or of a wide U
+/// follows from that.
 OptionalTensors lu_tangents(const RoutineCall& call, const OptionalTensors& given) {
   const Tensor& lu = call.out[0];
-  const int64_t m = rows_of(lu);
-  const int64_t n = columns_of(lu);
   const int64_t k = shorter_side(lu);
-  const Tensor l = unit_lower(pad(columns(lu, 0, k), {{0, 0}, {0, 0}, {0, m - k}}));
-  const Tensor above = pad(triu(rows(lu, 0, k)), {{0, 0}, {0, n - k}, {0, 0}});
-  const Tensor u =
-      where(on_diagonal(above),
-            pad(nonzero_pivots(lu), {{0, 0}, {0, 0}, {0, n - k}}, {.constant_values = 1}), above);
-  const Tensor moved = take_along_axis(*given[0], permutation_of(call.out[1], m), 1);
-  const Tensor inner =
-      solve_triangle(u.mT(), solve_triangle(l, moved, kLower | kUnitDiagonal).mT(), kLower).mT();
-  return {matmul(l, tril(inner, -1)) + matmul(triu(inner), u)};
+  const auto square_of = [&](const Tensor& x) { return columns(rows(x, 0, k), 0, k); };
+  const Tensor l = unit_lower(square_of(lu));
+  const Tensor u = where(on_diagonal(l), nonzero_pivots(lu), triu(square_of(lu)));
+  const auto over_l = [&](const Tensor& x) { return solve_triangle(l, x, kLower | kUnitDiagonal); };
+  const auto over_u = [&](const Tensor& x) { return solve_triangle(u.mT(), x.mT(), kLower).mT(); };
+  const Tensor moved = take_along_axis(*given[0], permutation_of(call.out[1], rows_of(lu)), 1);
+  const Tensor inner = over_u(over_l(square_of(moved)));
+  const Tensor lower = tril(inner, -1);
+  const Tensor upper = triu(inner);
+  const Tensor change = matmul(l, lower) + matmul(upper, u);
+  if (rows_of(lu) > k)
+    return {concat({change, over_u(rows(moved, k)) - matmul(rows(lu, k), upper)}, 1)};
+  if (columns_of(lu) > k)
+    return {concat({change, over_l(columns(moved, k)) - matmul(lower, columns(lu, k))}, 2)};
+  return {change};
 }
 
 void run_lu(const RoutineCall& call) {

@@ -1,6 +1,8 @@
 #include "numweft/polynomial.h"
 
 #include "core/errors.h"
+#include "core/transform.h"
+#include "linalg/routine.h"
 #include "numweft/creation.h"
 #include "numweft/elementwise.h"
 #include "numweft/indexing.h"
@@ -23,12 +25,40 @@ Tensor as_coefficients(std::string_view name, const Tensor& c) {
   return floating(c).reshape({-1});
 }
 
-/// Of the rows of two matrices. `a` is the shorter.
+Tensor correlated(const Tensor& a, const Tensor& b);
+
+/// Of the rows of two stacks. `a` is the shorter.
 Tensor convolved(const Tensor& a, const Tensor& b) {
-  const int64_t overlap = a.shape()[1] - 1;
-  const Tensor windows =
-      sliding_window_view(pad(b, {{0, 0}, {overlap, overlap}}), {overlap + 1}, 1);
-  return vecdot(conjugated(expand_dims(flip(a, 1), 1)), windows);
+  const int64_t overlap = a.shape().back() - 1;
+  return correlated(flip(a, 2), pad(b, {{0, 0}, {0, 0}, {overlap, overlap}}));
+}
+
+/// It states its derivatives, since that of the windows would hold each product.
+constexpr linalg::Routine kCorrelation{
+    .run =
+        [](const linalg::RoutineCall& call) {
+          const Tensor windows = sliding_window_view(call.in[1], {call.in[0].shape().back()}, 2);
+          copyto(call.out[0], vecdot(conjugated(expand_dims(call.in[0], 2)), windows));
+        },
+    .tangents =
+        [](const linalg::RoutineCall& call, const OptionalTensors& given) {
+          Tensor change = zeros_like(call.out[0]);
+          if (given[0]) change = change + correlated(*given[0], call.in[1]);
+          if (given[1]) change = change + correlated(call.in[0], *given[1]);
+          return OptionalTensors{change};
+        },
+    .cotangents =
+        [](const linalg::RoutineCall& call, const Tensor& given, const Flags& wanted) {
+          OptionalTensors found(2);
+          if (wanted[0]) found[0] = correlated(given, conjugated(call.in[1]));
+          if (wanted[1]) found[1] = convolved(conjugated(call.in[0]), given);
+          return found;
+        }};
+
+/// The sum of the products of `a` with each window of `b`. Both are [count, 1, length].
+Tensor correlated(const Tensor& a, const Tensor& b) {
+  return linalg::apply_routine(kCorrelation, "polymul", {a, b},
+                               {{1, b.shape().back() - a.shape().back() + 1, a.dtype()}})[0];
 }
 
 }  // namespace
@@ -42,6 +72,13 @@ Tensor polyval(const Operand& x, const Tensor& c, bool tensor) {
   terms = is_double && !is_floating(c.dtype()) ? converted(terms, float64) : floating(terms);
   for (int d = 0; tensor && x.tensor() != nullptr && d < x.tensor()->ndim(); ++d)
     terms = expand_dims(terms, -1);
+  if (const Tensor* const points = x.tensor()) {
+    require_device("polyval", points->device(), c.device());
+    if (Dims shape = points->shape(); !broadcast_into(shape, terms[0].shape())) {
+      fail<ValueError>("polyval: points of shape {} do not fit coefficients of shape {}",
+                       points->shape(), c.shape());
+    }
+  }
   Tensor sum = x.tensor() != nullptr ? terms[-1] + zeros_like(*x.tensor())
                                      : terms[-1].astype(result_type(terms.dtype(), x.scalar()));
   for (int64_t power = terms.shape()[0] - 2; power >= 0; --power) sum = fma(sum, x, terms[power]);
@@ -50,6 +87,10 @@ Tensor polyval(const Operand& x, const Tensor& c, bool tensor) {
 
 Tensor polyroots(const Tensor& c) {
   const Tensor terms = widened(as_coefficients("polyroots", c));
+  const Tensor is_finite = all(isfinite(terms));
+  require_readable("polyroots", is_finite);
+  if (!is_finite.item<bool>())
+    fail<linalg::LinAlgError>("polyroots: a coefficient is NaN or infinite");
   const auto degree =
       where(terms != 0, arange(terms.size(), {int64, c.device()}), 0).max().item<int64_t>();
   if (degree == 0) return empty({0}, {terms.dtype(), c.device()});
@@ -68,16 +109,20 @@ Tensor polyfromroots(const Tensor& roots) {
   const Tensor sorted = sort(floating(roots).reshape({-1}));
   Tensor factors = stack({pad(-sorted, {{0, padded - count}}, {.constant_values = 1}),
                           pad(ones_like(sorted), {{0, padded - count}})},
-                         1);
+                         1)
+                       .reshape({padded, 1, 2});
   for (int64_t half = padded / 2; half > 0; half /= 2)
     factors = convolved(factors[Slice{0, half}], factors[Slice{half}]);
-  return factors[{0, Slice{0, count + 1}}];
+  return factors[{0, 0, Slice{0, count + 1}}];
 }
 
 Tensor polymul(const Tensor& c1, const Tensor& c2) {
-  const Tensor a = expand_dims(as_coefficients("polymul", c1), 0);
-  const Tensor b = expand_dims(as_coefficients("polymul", c2), 0);
-  return (a.size() <= b.size() ? convolved(a, b) : convolved(b, a))[0];
+  const Tensor first = as_coefficients("polymul", c1);
+  const Tensor second = as_coefficients("polymul", c2);
+  const DType dtype = promote("polymul", first.dtype(), second.dtype());
+  const Tensor a = converted(first, dtype).reshape({1, 1, -1});
+  const Tensor b = converted(second, dtype).reshape({1, 1, -1});
+  return (a.size() <= b.size() ? convolved(a, b) : convolved(b, a)).reshape({-1});
 }
 
 }  // namespace numweft::polynomial

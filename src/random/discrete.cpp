@@ -7,6 +7,7 @@
 #include "numweft/sorting.h"
 #include "ops/checks.h"
 #include "ops/rule_helpers.h"
+#include "ops/sort_operation.h"
 #include "random/draws.h"
 
 namespace numweft::random {
@@ -169,6 +170,41 @@ Dims outcomes_shape(std::string_view name, const Dims& batch, const Size& size, 
 
 Dims batch_of(const Tensor& p) { return p.shape().slice(0, p.ndim() - 1); }
 
+/// For each level, the first position in its row of `sums` that is not below it, or else the last.
+/// `starts` has the place of each row in the flattened array.
+Tensor bisected(const Tensor& sums, const Tensor& starts, const Tensor& levels) {
+  const int64_t last = sums.shape().back() - 1;
+  if (sums.ndim() == 1) return minimum(searchsorted(sums, levels), last);
+  Tensor found = zeros(levels.shape(), same_kind(starts));
+  for (int64_t step = power_of_two_above(last + 1) / 2; step > 0; step /= 2)
+    found =
+        where(take(sums, starts + minimum(found + (step - 1), last)) < levels, found + step, found);
+  return minimum(found, last);
+}
+
+/// Draws by inverting the cumulative sums of `weights`, whose last axis is that of the outcomes.
+Tensor weighted_draws(const Generator::State& state, std::string_view name, const Tensor& weights,
+                      const Dims& shape) {
+  // In rising order, small terms are not lost in the sums, and zeros cannot be hit.
+  const Tensor order = argsort(weights);
+  const Tensor sums = cumulative_sum(take_along_axis(weights, order), {.axis = -1});
+  const Sampler level = [](const Stream& stream, const Values& total) {
+    return open_uniform(stream.block(0), 0, total[0].type()) * total[0];
+  };
+  const Dims batch = batch_of(weights);
+  const Tensor starts =
+      arange(element_count(batch), same_kind(order)).reshape(batch) * weights.shape().back();
+  return take(order, starts + bisected(sums, starts,
+                                       state.sample(name, level, shape, {sums[{ellipsis, -1}]})));
+}
+
+/// The first `count` different ones among `candidates`, in their order.
+Tensor first_distinct(const Tensor& candidates, int64_t count) {
+  const auto [sorted, origins] = sort_with_indices(candidates, false);
+  const Tensor firsts = where(sorted != roll(sorted, {1}), origins, candidates.size());
+  return take(candidates, sort(firsts)[Slice{0, count}]);
+}
+
 /// One less, for a bound that may be just past the end of its dtype.
 Scalar before(const Scalar& x) {
   if (x.is_huge() && x.real() == 0x1p64) return UINT64_MAX;
@@ -232,9 +268,10 @@ Tensor Generator::binomial(const Operand& n, const Operand& p, const Size& size)
 }
 
 Tensor Generator::categorical(const Tensor& p, const Size& size) {
-  if (p.ndim() == 1) return choice(p.size(), size.shape.value_or(Dims()), {.p = p});
-  return categorical_of_logits(
-      log(as_probabilities("categorical", p, device_, "p must be 0 or more, and sum to 1")), size);
+  constexpr std::string_view kName = "categorical";
+  const Tensor weights = as_probabilities(kName, p, device_, "p must be 0 or more, and sum to 1");
+  return p.ndim() == 1 ? weighted_draws(*state_, kName, weights, drawn_shape(kName, {}, size))
+                       : categorical_of_logits(log(weights), size);
 }
 
 Tensor Generator::categorical_of_logits(const Tensor& logits, const Size& size) {
@@ -245,10 +282,16 @@ Tensor Generator::categorical_of_logits(const Tensor& logits, const Size& size) 
   const Tensor peak = x.max(-1, true);
   const Tensor shifted =
       x - checked_copy(kName, peak, isfinite(peak), "the largest of the logits must be finite");
-  return argmax(
-      state_->sample(kName, with_gumbel_noise,
-                     outcomes_shape(kName, batch_of(x), size, x.shape().back()), {shifted}),
-      {-1});
+  // Gumbel's trick takes a number for each outcome of each draw, so it suits few draws from a row.
+  constexpr int64_t kFewDraws = 4;
+  constexpr int64_t kFewNumbers = 1 << 18;
+  const Dims shape = drawn_shape(kName, batch_of(x), size);
+  const int64_t outcomes = x.shape().back();
+  if (element_count(shape) > std::max(kFewDraws * x.size(), kFewNumbers) / outcomes)
+    return weighted_draws(*state_, kName, exp(converted(shifted, widest_float(device_))), shape);
+  return argmax(state_->sample(kName, with_gumbel_noise,
+                               outcomes_shape(kName, batch_of(x), size, outcomes), {shifted}),
+                {-1});
 }
 
 // Each run of outcomes splits its count between its two halves.
@@ -302,21 +345,17 @@ Tensor Generator::choice(int64_t count, const Dims& size, const ChoiceOptions& o
     fail<ValueError>("choice: p has shape {}, but there are {} to choose from", options.p->shape(),
                      count);
   if (draws == 0) return empty(size, {int64, device_});
-  if (!options.p)
-    return options.replace ? integers(0, count, size)
-                           : permutation(count)[Slice{0, draws}].reshape(size);
+  if (!options.p) {
+    if (options.replace) return integers(0, count, size);
+    constexpr int64_t kSmallRange = 4096;
+    if (count <= kSmallRange || draws > count / 8)
+      return permutation(count)[Slice{0, draws}].copy().reshape(size);
+    // Too few of these are different less than once in 10^90 calls.
+    return first_distinct(integers(0, count, Dims{2 * draws + 64}), draws).reshape(size);
+  }
   const Tensor p =
       as_probabilities(kName, *options.p, device_, "p must be 0 or more, and sum to 1");
-  if (options.replace) {
-    // In rising order, small terms are not lost in the sums, and zeros cannot be hit.
-    const Tensor order = argsort(p);
-    const Tensor sums = cumulative_sum(take(p, order));
-    const Sampler level = [](const Stream& stream, const Values& total) {
-      return open_uniform(stream.block(0), 0, total[0].type()) * total[0];
-    };
-    return take(order, minimum(searchsorted(sums, state_->sample(kName, level, size, {sums[-1]})),
-                               count - 1));
-  }
+  if (options.replace) return weighted_draws(*state_, kName, p, size);
   const Tensor logits = checked_copy(kName, log(p), count_nonzero(p) >= draws,
                                      "p has fewer that are not 0 than are to be taken");
   return topk(state_->sample(kName, with_gumbel_noise, {count}, {logits}), draws)

@@ -71,6 +71,7 @@ std::vector<int64_t> cuts_of(const Array& a, const Array& b) {
   const int64_t most = a.device().is_cpu() ? 1 << 17 : 1 << 24;
   const Tensor before =
       gather_vector(pointers_from(gather_vector(diff(b.indptr()), a.indices())), a.indptr());
+  require_readable("matmul", before);
   const Tensor marks = arange(0, before[-1].item<int64_t>() + 1, most, same_kind(before));
   std::vector<int64_t> cuts =
       gather_vector(a.indptr(), search(before, marks, false)).to_vector<int64_t>();
@@ -109,6 +110,7 @@ Array multiply(const Array& a, const Array& b) {
   const Array left = b.by_columns() ? a.T() : a;
   const auto [entries, is_found] =
       find_places(*b.pattern(), flat_places(left.shape(), left.row(), left.col()));
+  require_readable("multiply", is_found);
   const Array common = filtered(a, is_found);
   return formatted_like(
       common.with_data(common.data() * gather_vector(b.data(), entries[is_found])), a);

@@ -1,5 +1,6 @@
 // The formats of a sparse matrix, and the parts that can be taken from it.
 
+#include "core/transform.h"
 #include "sparse/pattern.h"
 
 namespace numweft::sparse {
@@ -13,6 +14,7 @@ Tensor positions_in(std::string_view name, const Tensor& given, int64_t size, De
       converted(given.dtype() == uint64 ? minimum(given, INT64_MAX) : given, int64)
           .to_device(device);
   const Tensor is_outside = (positions < -size) | (positions >= size);
+  require_readable(name, is_outside);
   if (any(is_outside).item<bool>()) {
     fail<IndexError>("{}: index {} is out of range for a size of {}", name,
                      positions[is_outside][0].item<int64_t>(), size);
@@ -20,12 +22,35 @@ Tensor positions_in(std::string_view name, const Tensor& given, int64_t size, De
   return where(positions < 0, positions + size, positions);
 }
 
+/// By bisection within their rows, which costs nothing for the other entries.
+Found find_few_places(const Pattern& pattern, const Tensor& rows, const Tensor& columns) {
+  const auto pointer = [&](const Tensor& row) {
+    return converted(gather_vector(pattern.pointers(), row), int64);
+  };
+  const auto within = [&](const Tensor& entries) { return minimum(entries, pattern.size() - 1); };
+  const auto column_of = [&](const Tensor& entries) {
+    return gather_vector(pattern.columns(), within(entries));
+  };
+  const Tensor end = pointer(rows + 1);
+  Tensor first = pointer(rows);
+  for (int64_t step = power_of_two_above(pattern.tiling().longest_row + 1) / 2; step > 0;
+       step /= 2) {
+    const Tensor probe = first + (step - 1);
+    first = where((probe < end) & (column_of(probe) < columns), probe + 1, first);
+  }
+  return {within(first), (first < end) & (column_of(first) == columns)};
+}
+
 /// For places that are in range.
 Tensor elements_at(const Array& a, const Tensor& rows, const Tensor& columns) {
   if (a.by_columns()) return elements_at(a.T(), columns, rows);
   const Tensor wanted = flat_places(a.shape(), rows, columns);
   if (a.nnz() == 0) return zeros(wanted.shape(), same_kind(a.data()));
-  const auto [entries, is_found] = find_places(*a.pattern(), wanted);
+  // A few steps of bisection cost as much as a pass over this many entries.
+  constexpr int64_t kFewEntries = 1 << 15;
+  const bool are_few = a.nnz() > std::max({kFewEntries, a.shape()[0] / 2, 32 * wanted.size()});
+  const auto [entries, is_found] =
+      are_few ? find_few_places(*a.pattern(), rows, columns) : find_places(*a.pattern(), wanted);
   return where(is_found, gather_vector(a.data(), entries), zeros({}, same_kind(a.data())));
 }
 

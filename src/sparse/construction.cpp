@@ -81,6 +81,7 @@ Array from_compressed(std::string_view name, const Tensor& data, const Tensor& i
 
 Array from_dense(std::string_view name, const Tensor& dense) {
   check_sizes(name, dense.shape(), 0);
+  require_readable(name, dense);
   const Tensors places = nonzero(dense);
   check_sizes(name, dense.shape(), places[0].size());
   return {Pattern::of_rows(dense.shape(), places[0], places[1]), dense[{places[0], places[1]}]};

@@ -1,6 +1,8 @@
 // Arnoldi's method with Stewart's Krylov-Schur restarts (2001), which for a Hermitian matrix is
 // Lanczos's with thick restarts. The vectors stay on the device.
 
+#include "sparse/eigenvalues.h"
+
 #include <cmath>
 
 #include "numweft/random.h"
@@ -294,6 +296,14 @@ const Array& matrix_of(std::string_view name, const LinearOperator& a, std::stri
   return *a.matrix();
 }
 
+SparseLU inverse_of(std::string_view name, const Array& a, std::string_view if_singular) {
+  try {
+    return analysed_and_factored(name, a);
+  } catch (const dense::LinAlgError&) {
+    fail<dense::LinAlgError>("{}: {}", name, if_singular);
+  }
+}
+
 enum class Kind : uint8_t { kGeneral, kHermitian, kSquare };
 
 /// The eigenvalues are on the host.
@@ -323,9 +333,11 @@ dense::EigResult eigenpairs(std::string_view name, const LinearOperator& given, 
   if (!inverse && options.sigma) {
     const Array mass =
         m ? matrix_of(name, *m, "OPinv") : eye_array(size, size, {0, dtype, a.device()});
-    inverse = splu(matrix_of(name, a, "OPinv") - mass * sigma);
+    inverse = inverse_of(name, matrix_of(name, a, "OPinv") - mass * sigma,
+                         "the shifted matrix is singular; move sigma off the eigenvalue");
   } else if (!inverse && m) {
-    inverse = splu(matrix_of(name, *m, "Minv"));
+    inverse = inverse_of(name, matrix_of(name, *m, "Minv"),
+                         "M is singular; give a sigma to factor A - sigma M in its place");
   }
   const auto product = [&](const Tensor& x) {
     const Tensor y = !options.sigma ? a(x) : m ? (*m)(x) : x;
@@ -361,33 +373,8 @@ dense::EigResult eigs(const LinearOperator& a, int64_t k, const EigenOptions& op
   return {values.astype(vectors.dtype()).to_device(a.device()), vectors};
 }
 
-dense::SvdResult svds(const LinearOperator& a, int64_t k, const EigenOptions& options) {
-  if (options.M || options.sigma) fail<ValueError>("svds: takes no M or sigma");
-  choice_of("svds", "which", options.which, {"LM", "SM"});
-  const DType dtype = float_for(a.dtype());
-  const bool is_wide = a.shape()[0] < a.shape()[1];
-  const LinearOperator tall = prepared("svds", is_wide ? a.adjoint() : a, dtype);
-  const LinearOperator wide = prepared("svds", is_wide ? a : a.adjoint(), dtype);
-  const int64_t size = tall.shape()[1];
-  // In these units the squares neither overflow nor vanish.
-  const Tensor probe =
-      random::Generator(0, a.device()).standard_normal({size}, {real_dtype(dtype)});
-  const double reach =
-      size == 0 ? 0 : number_in(abs(constant("svds", tall(converted(probe, dtype)))).max());
-  const double unit = std::isnormal(reach) ? std::exp2(std::ilogb(reach)) : 1;
-  const LinearOperator gram({size, size},
-                            [&](const Tensor& x) { return wide(tall(x) / unit) / unit; },
-                            {.dtype = dtype, .device = a.device()});
-  EigenOptions squared = options;
-  squared.which = options.which == "LM" ? "LM" : "SA";
-  squared.tol = options.tol * std::abs(options.tol);
-  const Tensor basis = eigenpairs("svds", gram, k, squared, Kind::kSquare).eigenvectors;
-  // Squaring has cost the small ones their digits, which this finds again.
-  const auto [left, values, mix] = dense::svd(tall(basis), {false});
-  const Tensor u = flip(left, 1);
-  const Tensor vh = flip(numweft::matmul(mix, conjugated(basis.T())), 0);
-  return is_wide ? dense::SvdResult{conjugated(vh.T()), flip(values), conjugated(u.T())}
-                 : dense::SvdResult{u, flip(values), vh};
+Tensor gram_eigenvectors(const LinearOperator& gram, int64_t k, const EigenOptions& options) {
+  return eigenpairs("svds", gram, k, options, Kind::kSquare).eigenvectors;
 }
 
 }  // namespace numweft::sparse::linalg

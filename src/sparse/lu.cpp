@@ -80,14 +80,14 @@ SparseLU factored(std::string_view name, const Array& a,
   });
 }
 
+}  // namespace
+
 SparseLU analysed_and_factored(std::string_view name, const Array& given,
                                const SpluOptions& options) {
   require_square(name, given.shape());
   const Array a = constant(name, given);
   return factored(name, a, std::make_shared<host::Pivoting>(analyse(name, a, options)));
 }
-
-}  // namespace
 
 Dims SparseLU::shape() const { return {parts_->perm_r.size(), parts_->perm_r.size()}; }
 int64_t SparseLU::nnz() const { return parts_->lower.nnz() + parts_->upper.nnz(); }

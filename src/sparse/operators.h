@@ -29,6 +29,10 @@ LinearOperator prepared(std::string_view name, const LinearOperator& a, DType dt
 LinearOperator prepared_beside(std::string_view name, std::string_view role,
                                const LinearOperator& other, const LinearOperator& a, DType dtype);
 
+/// `splu`, for errors that give another name.
+SparseLU analysed_and_factored(std::string_view name, const Array& given,
+                               const SpluOptions& options = {});
+
 /// These two fuse with their neighbours in a trace.
 inline Tensor dot(const Tensor& a, const Tensor& b) { return (conjugated(a) * b).sum(); }
 inline Tensor real_dot(const Tensor& a, const Tensor& b) {

@@ -1,5 +1,6 @@
 #include "sparse/pattern.h"
 
+#include "core/transform.h"
 #include "numweft/sorting.h"
 #include "ops/scans.h"
 #include "ops/sort_operation.h"
@@ -121,6 +122,7 @@ Tensor pointers_from(const Tensor& lengths) {
 Array from_entries(std::string_view name, const Dims& shape, const Tensor& rows,
                    const Tensor& columns, const Tensor& data) {
   check_sizes(name, shape, 0);
+  require_readable(name, rows);
   const Tensor places = sort_keys(shape, rows, columns);
   if (all(places[Slice{1}] > places[Slice{.stop = -1}]).item<bool>()) {
     check_sizes(name, shape, data.size());

@@ -176,6 +176,7 @@ def test_replays_draw_afresh_and_checkpoints_do_not(device):
         (lambda g: g.integers([-1], 5, dtype="uint64"), "fit the dtype"),
         (lambda g: g.beta(1e-60, 1), "cannot hold"),
         (lambda g: g.choice(2, p=[0.5, 0.4]), "sum to 1"),
+        (lambda g: g.categorical([0.5, 0.4]), "^categorical: .*sum to 1"),
         (lambda g: g.choice(2, 3, replace=False), "without replacement"),
         (lambda g: g.choice(2, 2, False, [1, 0]), "fewer"),
         (lambda g: g.multinomial(3, [0.7, 0.7]), "pvals"),

@@ -300,6 +300,7 @@ def test_eigenvalue_solvers_say_when_they_fail():
         ),
         (lambda: linalg.eigsh(convection_diffusion(8)), linalg.LinAlgError, "Hermitian"),
         (lambda: linalg.eigs(poisson(8) * np.nan), linalg.LinAlgError, "NaN"),
+        (lambda: linalg.eigsh(sp.eye_array(9), sigma=1), linalg.LinAlgError, "^eigsh: .*sigma"),
         (lambda: linalg.eigsh(poisson(2), 5), ValueError, "k is 5"),
         (lambda: linalg.eigsh(poisson(8), which="LR"), ValueError, "unknown which"),
     ]:
@@ -336,3 +337,24 @@ def test_svds_of_a_graded_matrix_of_low_rank(rank):
     assert_close(found, values[6::-1], atol=1e-15)
     assert_close(vh @ vh.T, np.eye(7), atol=1e-13)
     assert_close(u.T @ u, np.eye(7), atol=1e-13)
+
+
+@pytest.mark.parametrize("shape", [(60, 60), (90, 60), (60, 90)])
+@pytest.mark.parametrize(
+    ("dtype", "tiny"),
+    [
+        ("float64", [1e-11, 1e-10, 3e-10, 1e-9, 1e-8]),
+        ("float64", [0, 0, 1e-10, 1e-9]),
+        ("float32", [2e-5, 5e-5, 1e-4, 2e-4]),
+    ],
+)
+def test_svds_tells_tiny_singular_values_apart(shape, dtype, tiny):
+    generator = np.random.default_rng(0)
+    left, right = (np.linalg.qr(generator.normal(size=(n, 60)))[0] for n in shape)
+    values = np.append(tiny, np.linspace(0.3, 1, 60 - len(tiny)))
+    a = (left * values @ right.T).astype(dtype)
+    u, found, vh = map(wide, linalg.svds(sp.csr_array(a), 2, which="SM"))
+    epsilon = np.finfo(dtype).eps
+    assert_close(found, values[:2], atol=10 * epsilon)
+    assert_close(a @ vh.T, u * found, atol=100 * epsilon)
+    assert_close(a.T @ u, vh.T * found, atol=100 * epsilon)

@@ -33,6 +33,7 @@ struct Machine : StepArithmetic<T> {
   int64_t columns;
   Grid side_grid;
   int64_t side_rows;
+  int64_t side_columns;
   int64_t origin;
   bool has_changed = false;
 
@@ -45,6 +46,7 @@ struct Machine : StepArithmetic<T> {
   }
   T side(int64_t r, int64_t c) const { return side_at<T>(r, c); }
   void set_side(int64_t j, T value) const { side_at<T>(j, 0) = value; }
+  void set_side(int64_t r, int64_t c, T value) const { side_at<T>(r, c) = value; }
   void exchange() const {
     for (int64_t j = 0; j < side_rows; ++j) {
       const int64_t other = std::clamp<int64_t>(side_at<int32_t>(j, 0) - origin, 0, columns - 1);
@@ -60,6 +62,14 @@ struct Machine : StepArithmetic<T> {
     for (int64_t i = begin; i < end; ++i) body(i);
   }
   static void each(int64_t begin, int64_t end, const auto& body) { loop(begin, end, body); }
+  static void each_pair(int64_t first_row, int64_t end_row, int64_t first, int64_t end,
+                        const auto& body) {
+    if (end_row == first_row + 1) return loop(first, end, [&](int64_t c) { body(first_row, c); });
+    for (int64_t c = first; c < end; ++c) {
+#pragma GCC ivdep
+      for (int64_t r = first_row; r < end_row; ++r) body(r, c);
+    }
+  }
   static void when(bool condition, const auto& body) {
     if (condition) body();
   }
@@ -155,8 +165,11 @@ void run_as(const PanelTask& task) {
   const bool packs = task.panel.strides()[1] != 1 && height > 1;
   // Columns a power of two apart would share cache sets.
   const int64_t pitch = height < 64 ? height : round_up(height, 32) + 16;
-  const int64_t work =
-      height * (task.step == PanelStep::kExchange ? side_rows : columns * columns) + 64;
+  const int64_t side_columns = task.side ? task.side->shape()[2] : 0;
+  const int64_t work_of_a_row = task.step == PanelStep::kExchange ? side_rows
+                                : task.is_banded() ? columns * (height + side_columns)
+                                                   : columns * columns;
+  const int64_t work = height * work_of_a_row + 64;
   parallel_ranges(
       shape[0] * pieces, ceil_div(2 * kGrainSize, work), [&](int64_t begin, int64_t end) {
         const Scratch packed(packs ? pitch * columns * sizeof(T) : 0);
@@ -175,6 +188,7 @@ void run_as(const PanelTask& task) {
                                    columns,
                                    task.side ? grid_of(*task.side, i / pieces, 0) : Grid{},
                                    side_rows,
+                                   side_columns,
                                    task.origin};
           run_step(machine, task.step);
           if (packs) strided_copy(given, used, rows, columns, sizeof(T));

@@ -28,6 +28,7 @@ class Machine : public PanelKernel {
     const Value all_rows = next();
     columns = next();
     origin = next();
+    side_columns = next();
     zero = ir::like(teams, 0);
     // A spare team keeps the others company at their barriers, and writes nothing.
     const Value own = index(builder_.group()) * (ir::kGroupSize / team_size) + index(team_.index());
@@ -51,6 +52,9 @@ class Machine : public PanelKernel {
   }
   Value side(Value r, Value c) const { return side_->load(side_->offset({item_, r, c})); }
   void set_side(Value j, Value value) const { side_->store(side_->offset({item_, j}), value); }
+  void set_side(Value r, Value c, Value value) const {
+    side_->store(side_->offset({item_, r, c}), value);
+  }
   static void exchange() { ir::require(false, "exchanges have a kernel of their own"); }
   void set_pivot(Value j, Value row) const { set_side(j, ir::cast(row + origin, int32)); }
 
@@ -60,6 +64,13 @@ class Machine : public PanelKernel {
   void each(Value begin, Value end, Visit body) {
     share(begin, ir::select(is_active_, end, begin), body);
     sync();
+  }
+
+  void each_pair(Value first_row, Value end_row, Value first, Value end,
+                 FunctionRef<void(Value, Value)> body) {
+    const Value height = end_row - first_row;
+    each(zero, height * (end - first),
+         [&](Value i) { body(first_row + i % height, first + i / height); });
   }
 
   Value sum(Value begin, Value end, Term term) {
@@ -117,6 +128,7 @@ class Machine : public PanelKernel {
   Value rows;
   Value columns;
   Value origin;
+  Value side_columns;
 
  private:
   Value index(Value x) const { return ir::cast(x, index_type_); }
@@ -159,7 +171,8 @@ void GpuBackend::panel(const PanelTask& task) {
                         (height <= 2 * kSmallTeam && teams > 4 * hardware().processors);
   const int team = is_small ? kSmallTeam : ir::kGroupSize;
   Arguments arguments = PanelKernel::pass(task);
-  for (const int64_t number : {teams, pieces, height, shape[1], shape[2], task.origin})
+  for (const int64_t number : {teams, pieces, height, shape[1], shape[2], task.origin,
+                               task.side ? task.side->shape()[2] : 0})
     arguments.integer(number);
   kernel(MemoKey("panel", task.step, task.panel.dtype(), index_type, team), [&] {
     return Machine(task, index_type, team, hardware().subgroup).build(task.step);
