@@ -14,6 +14,12 @@ Tensor array_for(const Generator& self, Given x, MaybeDType dtype) {
 Values precise_for(const Generator& self, Given x) {
   return x.beside(self.device(), holds_dtype(self.device(), float64) ? float64 : float32);
 }
+/// Floats stay on the host if the device lacks float64. The draw then splits each in two.
+Values with_all_digits(const Generator& self, Given x) {
+  const bool stays =
+      x.is_from_host && x.array.dtype() == float64 && !holds_dtype(self.device(), float64);
+  return stays ? x : precise_for(self, x);
+}
 
 template <auto kDraw>
 Tensor of_one(Generator self, Given a, Size size, MaybeDType dtype) {
@@ -33,7 +39,7 @@ Tensor plain(Generator self, Size size, MaybeDType dtype) {
 
 template <auto kDraw>
 Tensor counted(Generator self, Given a, Size size) {
-  return (self.*kDraw)(precise_for(self, a).operand(), size);
+  return (self.*kDraw)(with_all_digits(self, a).operand(), size);
 }
 
 int64_t as_count(const char* name, const Scalar& number) {
@@ -111,7 +117,8 @@ void bind_discrete(GeneratorClass& generator) {
   define(
       generator, "binomial",
       [](Generator self, Given n, Given p, Size shape) {
-        return self.binomial(precise_for(self, n).operand(), precise_for(self, p).operand(), shape);
+        return self.binomial(precise_for(self, n).operand(), with_all_digits(self, p).operand(),
+                             shape);
       },
       "n"_a, "p"_a, size, "The successes in n trials.");
   define(

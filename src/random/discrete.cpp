@@ -9,6 +9,7 @@
 #include "ops/rule_helpers.h"
 #include "ops/sort_operation.h"
 #include "random/draws.h"
+#include "special/twofold.h"
 
 namespace numweft::random {
 namespace {
@@ -16,6 +17,7 @@ namespace {
 using enum Range;
 using ir::select;
 using special::formulas::always;
+using special::formulas::Twofold;
 
 /// An attempt fails at most every other time.
 constexpr int kMostAttempts = 128;
@@ -41,18 +43,47 @@ Value sample_integer(const Stream& stream, const Values& ends) {
   return ir::cast(low + found[1], ends[0].type());
 }
 
+/// 1 less the element's first uniform number, with all its digits where that is close to 1.
+Value uniform_complement(const Stream& stream, DType dtype) {
+  Words words = stream.block(0);
+  for (Value& word : words) word = word ^ 0xFFFFFFFFU;
+  return open_uniform(words, 0, dtype);
+}
+
+/// The parameter that `with_all_digits` has put at the end of `given`, from position `first` on.
+Twofold precise_parameter(const Values& given, size_t first) {
+  return first + 1 < given.size() ? Twofold{given[first], given[first + 1]}
+                                  : Twofold::of(given[first]);
+}
+
+/// The smaller of p and 1 - p.
+Twofold rarer_of(const Twofold& p) {
+  return special::formulas::select(p.high > 0.5, special::formulas::exact_sum(1 - p.high, -p.low),
+                                   p);
+}
+
 /// The first count at which the probabilities add up to a uniform number. `ratio` leads from that
-/// of k to the next.
-Value by_inversion(const Stream& stream, Value needed, Value of_zero,
+/// of k to the next. It follows the probability that is left, which keeps the digits of a rare
+/// event.
+Value by_inversion(const Stream& stream, Value needed, Value log_of_zero,
                    FunctionRef<Value(Value)> ratio) {
-  const Value u = open_uniform(stream.block(0), 0, of_zero.type());
-  // Rounding may leave the whole sum below u. It stops where the terms have stopped counting.
-  return ir::repeat({needed & (u > of_zero), ir::like(u, 0), of_zero, of_zero}, kMostAttempts,
-                    [&](Value /*going*/, Value k, Value term, Value sum) {
+  const Value u = uniform_complement(stream, log_of_zero.type());
+  const Value of_any = -ir::expm1(log_of_zero);
+  // Rounding may leave more than u for ever. It stops where the terms have stopped counting.
+  const Value negligible = of_any * (finfo(u.type()).eps / 2);
+  return ir::repeat({needed & (u < of_any), ir::like(u, 0), ir::exp(log_of_zero), of_any},
+                    kMostAttempts, [&](Value /*going*/, Value k, Value term, Value left) {
                       const Value next = term * ratio(k);
-                      return Values{(u > sum + next) & (sum + next > sum),
-                                    select(next > 0, k + 1, k), next, sum + next};
+                      return Values{(u < left - next) & (next > negligible),
+                                    select(next > 0, k + 1, k), next, left - next};
                     })[1];
+}
+
+Value sample_bernoulli(const Stream& stream, const Values& given) {
+  const Twofold p = precise_parameter(given, 0);
+  const DType dtype = p.high.type();
+  return select(p.high > 0.5, uniform_complement(stream, dtype) >= rarer_of(p).high,
+                open_uniform(stream.block(0), 0, dtype) < p.high);
 }
 
 /// The logarithm of the probability of `k`, which is `excess` above the mean.
@@ -89,14 +120,15 @@ Value by_rejection(const Stream& stream, Value needed, const Hat& hat,
 Value sample_poisson(const Stream& stream, const Values& p) {
   const Value mean = p[0];
   const Value whole = ir::floor(mean);
+  const Value fraction = (mean - whole) + precise_parameter(p, 0).low;
   const Value b = 0.931 + 2.53 * ir::sqrt(mean);
   const Value offset = by_rejection(
       stream, mean >= kSmallMean,
-      {0.02483 * b - 0.059, b, mean - whole + 0.43, 1.1239 + 1.1328 / (b - 3.4)}, [&](Value k) {
-        return select(whole + k < 0, -INFINITY, log_poisson(whole + k, mean, k - (mean - whole)));
+      {0.02483 * b - 0.059, b, fraction + 0.43, 1.1239 + 1.1328 / (b - 3.4)}, [&](Value k) {
+        return select(whole + k < 0, -INFINITY, log_poisson(whole + k, mean, k - fraction));
       });
-  const Value few = by_inversion(stream, mean < kSmallMean, ir::exp(-mean),
-                                 [&](Value k) { return mean / (k + 1); });
+  const Value few =
+      by_inversion(stream, mean < kSmallMean, -mean, [&](Value k) { return mean / (k + 1); });
   return select(mean < kSmallMean, ir::cast(few, int64),
                 ir::cast(whole, int64) + ir::cast(offset, int64));
 }
@@ -104,24 +136,28 @@ Value sample_poisson(const Stream& stream, const Values& p) {
 /// The trials are int64.
 Value sample_binomial(const Stream& stream, const Values& given) {
   const Value n = ir::cast(given[0], given[1].type());
-  const Value p = ir::minimum(given[1], 1 - given[1]);
-  const Value mean = n * p;
+  const Twofold trials{n, ir::cast(given[0] - ir::cast(n, int64), n.type())};
+  const Twofold precise_p = rarer_of(precise_parameter(given, 1));
+  const Twofold precise_mean = trials * precise_p;
+  const Value p = precise_p.high;
+  const Value mean = precise_mean.high;
   const Value whole = ir::floor(mean);
+  const Value fraction = (mean - whole) + precise_mean.low;
   const Value deviation = ir::sqrt(mean * (1 - p));
   const Value b = 1.15 + 2.53 * deviation;
   // But for a factor, it is the product of two Poisson probabilities.
   const auto log_weight = [&](Value k) {
-    const Value excess = k - (mean - whole);
+    const Value excess = k - fraction;
     return log_poisson(whole + k, mean, excess) + log_poisson(n - whole - k, n - mean, -excess);
   };
-  const Value at_mode = log_weight(ir::floor(mean - whole + p));
+  const Value at_mode = log_weight(ir::floor(fraction + p));
   const Value offset = by_rejection(
       stream, mean >= kSmallMean,
-      {0.0248 * b + 0.01 * p - 0.0873, b, mean - whole + 0.5, (2.83 + 5.1 / b) * deviation},
+      {0.0248 * b + 0.01 * p - 0.0873, b, fraction + 0.5, (2.83 + 5.1 / b) * deviation},
       [&](Value k) {
         return select((whole + k < 0) | (whole + k > n), -INFINITY, log_weight(k) - at_mode);
       });
-  const Value few = by_inversion(stream, mean < kSmallMean, ir::exp(n * ir::log1p(-p)),
+  const Value few = by_inversion(stream, mean < kSmallMean, n * ir::log1p(-p),
                                  [&](Value k) { return (n - k) / (k + 1) * (p / (1 - p)); });
   const Value rarer = select(mean < kSmallMean, ir::cast(few, int64),
                              ir::cast(whole, int64) + ir::cast(offset, int64));
@@ -144,6 +180,24 @@ Tensor as_integers(std::string_view name, const Operand& x, DType dtype, Device 
   if ((given.dtype() == uint64) == (dtype == uint64)) return result;
   return checked_copy(name, result, converted(given, int64) >= 0,
                       "an integer does not fit the dtype");
+}
+
+/// A checked parameter in the device's widest float. If that is float32, a second array has what it
+/// misses, and the parameter may be a float64 array on another device.
+Tensors with_all_digits(std::string_view name, Device device, const Parameter& parameter) {
+  const DType widest = widest_float(device);
+  const Tensor* const x = parameter.value.tensor();
+  if (widest == float32 && x != nullptr && x->dtype() == float64) {
+    const Tensor exact = Draw(name, x->device(), {parameter}, {}, {float64}).parameters[0];
+    const Tensor high = converted(exact, float32);
+    return {high.to_device(device), converted(exact - high, float32).to_device(device)};
+  }
+  const Tensor high = Draw(name, device, {parameter}, {}, {widest}).parameters[0];
+  if (widest == float64 || (x != nullptr && !is_integer(x->dtype()))) return {high};
+  if (x != nullptr)
+    return {high, converted(converted(*x, int64) - converted(high, int64), float32)};
+  const double number = parameter.value.scalar().real();
+  return {high, full({}, number - static_cast<float>(number), {float32, device})};
 }
 
 Tensor as_trials(std::string_view name, const Operand& n, Device device) {
@@ -241,30 +295,25 @@ Tensor Generator::integers(const Operand& low, const Operand& high, const Size& 
 }
 
 Tensor Generator::bernoulli(const Operand& p, const Size& size) {
-  const Draw draw("bernoulli", device_, {{p, kProbability, kProbabilityRule}}, size,
-                  {widest_float(device_)});
-  return state_->sample(
-      "bernoulli",
-      [](const Stream& stream, const Values& x) {
-        return open_uniform(stream.block(0), 0, x[0].type()) < x[0];
-      },
-      draw.shape, draw.parameters);
+  const Tensors parts = with_all_digits("bernoulli", device_, {p, kProbability, kProbabilityRule});
+  return state_->sample("bernoulli", sample_bernoulli,
+                        drawn_shape("bernoulli", parts[0].shape(), size), parts);
 }
 
 Tensor Generator::poisson(const Operand& lam, const Size& size) {
   constexpr std::string_view kRule = "lam must be from 0 to 1e18";
-  const Draw draw("poisson", device_, {{lam, kNotNegative, kRule}}, size, {widest_float(device_)});
-  return state_->sample(
-      "poisson", sample_poisson, draw.shape,
-      {checked_copy("poisson", draw.parameters[0], draw.parameters[0] <= 1e18, kRule)});
+  Tensors parts = with_all_digits("poisson", device_, {lam, kNotNegative, kRule});
+  parts[0] = checked_copy("poisson", parts[0], parts[0] <= 1e18, kRule);
+  return state_->sample("poisson", sample_poisson, drawn_shape("poisson", parts[0].shape(), size),
+                        parts);
 }
 
 Tensor Generator::binomial(const Operand& n, const Operand& p, const Size& size) {
-  const Draw draw("binomial", device_,
-                  {{n, kNotNegative, "n must be 0 or more"}, {p, kProbability, kProbabilityRule}},
-                  size, {widest_float(device_)});
-  return state_->sample("binomial", sample_binomial, draw.shape,
-                        {as_trials("binomial", n, device_), draw.parameters[1]});
+  Tensors parts = with_all_digits("binomial", device_, {p, kProbability, kProbabilityRule});
+  const Draw draw("binomial", device_, {{n, kNotNegative, "n must be 0 or more"}, {parts[0]}}, size,
+                  {widest_float(device_)}, /*needs_arrays=*/false);
+  parts.insert(parts.begin(), as_trials("binomial", n, device_));
+  return state_->sample("binomial", sample_binomial, draw.shape, parts);
 }
 
 Tensor Generator::categorical(const Tensor& p, const Size& size) {
@@ -311,9 +360,11 @@ Tensor Generator::multinomial(const Operand& n, const Tensor& pvals, const Size&
     split.append({{runs, 2, padded / runs / 2}});
     const Tensor halves = weights.reshape(split).sum(-1);
     const Tensor total = halves.sum(-1);
+    // The share of the lighter half has all its digits, however small it is.
+    const Tensor lighter = state_->sample(kName, sample_binomial, shape,
+                                          {counts, halves.min(-1) / where(total == 0, 1, total)});
     const Tensor first =
-        state_->sample(kName, sample_binomial, shape,
-                       {counts, halves[{ellipsis, 0}] / where(total == 0, 1, total)});
+        where(halves[{ellipsis, 0}] > halves[{ellipsis, 1}], counts - lighter, lighter);
     shape.back() *= 2;
     counts = stack({first, counts - first}, -1).reshape(shape);
   }

@@ -227,3 +227,26 @@ def test_a_diagonal_covariance_has_a_gradient(device):
     first, second = draw(one).tolist()
     slope = nw.grad(lambda cov: draw(cov)[0])(one)
     assert_close(slope, [[first / 2, second / 4], [second / 4, 0]], atol=1e-6)
+
+
+@pytest.mark.parametrize("wrap", [float, lambda p: [p], lambda p: np.array([p])])
+def test_counts_keep_the_digits_of_their_parameters(device, wrap):
+    generator = nw.random.default_rng(5, device)
+    for n, miss in [(10**9, 1e-7), (10**12, 3e-12)]:
+        misses = n - generator.binomial(n, wrap(1 - miss), DRAWS).numpy()
+        assert fit(misses, stats.binom(n, 1 - (1 - miss))) > SIGNIFICANT
+    # Rounded to float32, each of these means would move by a good part of a deviation.
+    n, p, lam = 10**15 + 33_000_000, 0.3, 1e15 + 2e7
+    counts = generator.binomial(n, wrap(p), DRAWS).numpy()
+    assert fit(counts, stats.norm(n * p, np.sqrt(n * p * (1 - p)))) > SIGNIFICANT
+    for given in [wrap(lam), [int(lam)]]:
+        assert fit(generator.poisson(given, DRAWS).numpy(), stats.norm(lam, lam**0.5)) > SIGNIFICANT
+    compiled = nw.compile(lambda: generator.binomial(10**9, wrap(1 - 1e-7), DRAWS))
+    assert fit(10**9 - compiled().numpy(), stats.binom(10**9, 1e-7)) > SIGNIFICANT
+    with pytest.raises(ValueError, match="p must be from 0 to 1"):
+        generator.bernoulli(wrap(1 + 1e-9)).numpy()
+
+
+def test_a_rare_outcome_beside_a_common_one(device):
+    counts = nw.random.default_rng(6, device).multinomial(10**9, [1 - 1e-7, 1e-7], DRAWS).numpy()
+    assert fit(counts[:, 1], stats.binom(10**9, 1e-7)) > SIGNIFICANT
