@@ -46,10 +46,31 @@ Value grown(Value factor, Value exponent) {
   return rounded(factor * root) * root;
 }
 
-/// f(x) / x, for a function of order 1.
-Value over_argument(Value (*f)(Value), Value x) {
-  const Value nonzero = select(x == 0, 1, x);
-  return select(x == 0, 0.5, f(nonzero) / nonzero);
+/// The power series in x whose coefficient k + 1 is coefficient k times ratio(k).
+Value power_series(Value x, double first, int terms, FunctionRef<double(double)> ratio) {
+  std::vector<double> coefficients{first};
+  for (int k = 0; k + 1 < terms; ++k) coefficients.push_back(coefficients.back() * ratio(k));
+  Value sum = like(x, coefficients.back());
+  for (int k = terms - 2; k >= 0; --k) sum = ir::fma(sum, x, coefficients[k]);
+  return sum;
+}
+
+/// For a derivative whose closed form divides by x, so that its own derivatives cancel near 0. Each
+/// form gets only arguments at which it is finite.
+Value series_or_closed(Value x, double radius, FunctionRef<Value(Value)> series,
+                       FunctionRef<Value(Value)> closed) {
+  const Value is_near = ir::abs(x) < radius;
+  return select(is_near, series(select(is_near, x, 0)), closed(select(is_near, radius, x)));
+}
+
+/// The derivative of J₁, for a `sign` of -1, or of I₁.
+Value first_order_slope(Value x, double sign, FunctionRef<Value(Value)> closed) {
+  const auto series = [&](Value z) {
+    return power_series(z * z, 0.5, is_double(z) ? 15 : 10, [&](double k) {
+      return sign * (2 * k + 3) / (2 * k + 1) / (4 * (k + 1) * (k + 2));
+    });
+  };
+  return series_or_closed(x, 2, series, closed);
 }
 
 template <int kOrder>
@@ -59,8 +80,8 @@ Value bessel_j(Value x) {
       select(ir::abs(x) <= 4, near_zero(kOrder, kOrder == 0 ? tables::kJ0 : tables::kJ1, x),
              kOrder == 0 ? far : select(x < 0, -far, far));
   return ir::stated(value, {x}, [](const Values& v) {
-    return Values{kOrder == 0 ? -bessel_j<1>(v[0])
-                              : bessel_j<0>(v[0]) - over_argument(bessel_j<1>, v[0])};
+    const auto closed = [](Value z) { return bessel_j<0>(z) - bessel_j<1>(z) / z; };
+    return Values{kOrder == 0 ? -bessel_j<1>(v[0]) : first_order_slope(v[0], -1, closed)};
   });
 }
 
@@ -73,8 +94,10 @@ Value bessel_y(Value x) {
                          : (logarithmic - 1 / x) * (2 / pi) + x * fitted(tables::kY1, x * x);
   return ir::stated(select(x == 0, -INFINITY, select(x <= 4, near, hankel(kOrder, x).imag)), {x},
                     [](const Values& v) {
+                      // At 0 the second term outweighs the first, which is infinite too.
                       return Values{kOrder == 0 ? -bessel_y<1>(v[0])
-                                                : bessel_y<0>(v[0]) - bessel_y<1>(v[0]) / v[0]};
+                                                : bessel_y<0>(select(v[0] == 0, 1, v[0])) -
+                                                      bessel_y<1>(v[0]) / v[0]};
                     });
 }
 
@@ -87,8 +110,12 @@ Value bessel_i(Value x) {
       select(size <= 4, near_zero(kOrder, kOrder == 0 ? tables::kI0 : tables::kI1, x),
              kOrder == 0 ? far : ir::copysign(far, x));
   return ir::stated(value, {x}, [](const Values& v) {
-    return Values{kOrder == 0 ? bessel_i<1>(v[0])
-                              : bessel_i<0>(v[0]) - over_argument(bessel_i<1>, v[0])};
+    const auto closed = [](Value z) {
+      // Where the first term has overflowed, it outweighs the second.
+      const Value finite = select(ir::isinf(bessel_i<0>(z)), 2, z);
+      return bessel_i<0>(z) - bessel_i<1>(finite) / finite;
+    };
+    return Values{kOrder == 0 ? bessel_i<1>(v[0]) : first_order_slope(v[0], 1, closed)};
   });
 }
 
@@ -174,7 +201,7 @@ Value fresnel(Value x) {
 constexpr auto fresnel_s = fresnel<true>;
 constexpr auto fresnel_c = fresnel<false>;
 
-/// K, and E / K, by the arithmetic-geometric mean. The chain rule gives their derivatives.
+/// K, and E / K, by the arithmetic-geometric mean.
 std::pair<Value, Value> elliptic(Value m) {
   Value a = like(m, 1);
   Value b = ir::sqrt(1 - m);
@@ -187,12 +214,32 @@ std::pair<Value, Value> elliptic(Value m) {
   return {pi / 2 / a, ratio};
 }
 
-Value ellipk(Value m) {
-  return select(m == 1, INFINITY, select(m == -INFINITY, 0, elliptic(m).first));
+/// π/8 times Gauss's function of a, 3/2 and 2, for m up to ¼.
+Value elliptic_slope_series(double a, Value m) {
+  return power_series(m, pi / 8, is_double(m) ? 36 : 20,
+                      [&](double k) { return (a + k) * (1.5 + k) / ((2 + k) * (1 + k)); });
 }
+
+Value ellipe(Value m);
+
+Value ellipk(Value m) {
+  const Value value = select(m == 1, INFINITY, select(m == -INFINITY, 0, elliptic(m).first));
+  return ir::stated(value, {m}, [](const Values& v) {
+    return Values{series_or_closed(
+        v[0], 0.25, [](Value z) { return elliptic_slope_series(1.5, z); },
+        // At 1 the first term outweighs the second, which is infinite too.
+        [](Value z) { return (ellipe(z) / (1 - z) - ellipk(select(z == 1, 0, z))) / z * 0.5; })};
+  });
+}
+
 Value ellipe(Value m) {
-  return select(m == 1, 1,
-                select(m == -INFINITY, INFINITY, elliptic(m).first * elliptic(m).second));
+  const Value value =
+      select(m == 1, 1, select(m == -INFINITY, INFINITY, elliptic(m).first * elliptic(m).second));
+  return ir::stated(value, {m}, [](const Values& v) {
+    return Values{series_or_closed(
+        v[0], 0.25, [](Value z) { return -elliptic_slope_series(0.5, z); },
+        [](Value z) { return (ellipe(z) - ellipk(z)) / z * 0.5; })};
+  });
 }
 
 }  // namespace

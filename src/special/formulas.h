@@ -26,10 +26,18 @@ inline Value is_pole(Value x) { return (x <= 0) & is_whole(x); }
 /// -1 to a whole power.
 inline Value parity(Value n) { return select(is_whole(n * 0.5), like(n, 1), -1); }
 
+/// xᵖ, for a fixed p. For a whole p, the derivatives beyond the p-th are 0 however small x is.
+inline Value power(Value x, Value p) {
+  return ir::stated(ir::pow(x, p), {x, p}, [](const Values& v) {
+    return Values{v[1] * power(select(v[1] == 0, 1, v[0]), v[1] - 1), {}};
+  });
+}
+
 /// With as many terms as the precision needs.
 Value fitted(const tables::Fit& fit, Value x);
 
 Value gammaln(Value x);
+Value sign_of_gamma(Value x);
 /// log Γ(1 + t), with all its digits, for t from 0 to 1.
 Value log_factorial(Value t);
 /// What log Γ(x) has beyond (x - ½) log x - x + ½ log 2π, for positive x.

@@ -78,7 +78,9 @@ Value digamma(Value x) {
   Value result = ir::log(far) -
                  (0.5 + stirling_sum(far, [&](int k) { return like(x, 2 * k + 1); }) / far) / far;
   for (int k = kLarge - 1; k >= 0; --k) result = result - 1 / (k == 0 ? y : y + k);
-  const Value reflection = pi / ir::tan(half_turns(select(is_negative, x, 0.25)));
+  // The derivatives of 1 / tan would cancel where the tangent has a pole.
+  const Value angle = half_turns(select(is_negative, x, 0.25));
+  const Value reflection = pi * ir::cos(angle) / ir::sin(angle);
   return select(is_negative, select(is_whole(x), NAN, result - reflection), result);
 }
 
@@ -102,7 +104,19 @@ Value gamma(Value x) {
                     [](const Values& v) { return Values{gamma(v[0]) * digamma(v[0])}; });
 }
 
-Value sign_of_gamma(Value x) { return select(x < 0, parity(ir::floor(x)), 1); }
+/// ψ(a + b) - ψ(a). For positive arguments it is taken term by term, as it cancels for a small b.
+Value digamma_rise(Value given_a, Value given_b) {
+  const Value is_positive = (given_a > 0) & (given_b > 0);
+  const Value a = select(is_positive, given_a, 1);
+  const Value b = select(is_positive, given_b, 1);
+  const Value far = a + kLarge;
+  const Value growth = ir::log1p(b / far);
+  const Value series =
+      stirling_sum(far, [&](int k) { return ir::expm1(growth * (-2 * k - 2)) * (2 * k + 1); });
+  Value rise = growth + (0.5 * (b / (far + b)) - series / far) / far;
+  for (int k = kLarge - 1; k >= 0; --k) rise = rise + b / (a + b + k) / (a + k);
+  return select(is_positive, rise, digamma(given_a + given_b) - digamma(given_a));
+}
 
 Value beta(Value a, Value b) {
   const Value small = ir::minimum(a, b);
@@ -124,10 +138,15 @@ Value beta(Value a, Value b) {
       },
       positive);
   return ir::stated(value, {a, b}, [](const Values& v) {
-    const Value of_sum = digamma(v[0] + v[1]);
-    return Values{beta(v[0], v[1]) * (digamma(v[0]) - of_sum),
-                  beta(v[0], v[1]) * (digamma(v[1]) - of_sum)};
+    const Value negated = -beta(v[0], v[1]);
+    return Values{negated * digamma_rise(v[0], v[1]), negated * digamma_rise(v[1], v[0])};
   });
+}
+
+/// The bound makes its derivatives 0 at infinity.
+Value erf_slope(Value x) {
+  const Value bounded = select(ir::abs(x) > 40, 40, x);
+  return ir::exp(-(bounded * bounded)) * kErfSlope;
 }
 
 Value erf(Value x) {
@@ -138,8 +157,7 @@ Value erf(Value x) {
                          ? ir::erfc(size)
                          : ir::exp(ir::fma(-bounded, bounded, fitted(tables::kLogErfc, bounded)));
   const Value value = select(size < 1, x * fitted(tables::kErf, x * x), ir::copysign(1 - rest, x));
-  return ir::stated(value, {x},
-                    [](const Values& v) { return Values{ir::exp(-(v[0] * v[0])) * kErfSlope}; });
+  return ir::stated(value, {x}, [](const Values& v) { return Values{erf_slope(v[0])}; });
 }
 
 Value erfinv(Value y) {
@@ -182,6 +200,8 @@ Value fitted(const tables::Fit& fit, Value x) {
     later = std::exchange(current, ir::fma(twice, current, *last - later));
   return ir::fma(twice * 0.5, current, *last - later);
 }
+
+Value sign_of_gamma(Value x) { return select(x < 0, parity(ir::floor(x)), 1); }
 
 Value log_factorial(Value t) { return t * (t - 1) * fitted(tables::kLogGamma, t); }
 
@@ -243,7 +263,8 @@ NUMWEFT_DEFINE_UNARY(erf, .area = "special", .doc = "The error function.",
                      .dtypes = Dtypes::kRealFloating, .value = Evaluated<formulas::erf, false>());
 NUMWEFT_DEFINE_UNARY(
     erfc, .area = "special", .doc = "1 - erf(x), with all its digits.",
-    .dtypes = Dtypes::kRealFloating, .value = [](ir::Value x) { return ir::erfc(x); });
+    .dtypes = Dtypes::kRealFloating, .value = [](ir::Value x) { return ir::erfc(x); },
+    .derivative = [](ir::Value x) { return -formulas::erf_slope(x); });
 NUMWEFT_DEFINE_UNARY(gammaln, .area = "special", .doc = "The logarithm of the magnitude of gamma.",
                      .dtypes = Dtypes::kRealFloating,
                      .value = Evaluated<formulas::gammaln, false>());

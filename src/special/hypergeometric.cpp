@@ -1,10 +1,11 @@
-// The hypergeometric functions, and Legendre's, which are cases of them.
+// The hypergeometric functions.
 //
 // Their series cancel in too many ways to be avoided one by one. So each is summed in twice the
 // precision, and in the plain one too. The error of that tells how much the first has lost.
 
+#include "special/hypergeometric.h"
+
 #include "special/records.h"
-#include "special/twofold.h"
 
 namespace numweft::special {
 namespace formulas {
@@ -92,33 +93,95 @@ Value if_trustworthy(Value is_polynomial, Value logarithm,
   return select(error <= allowed, unscaled(precise.sum.high, precise.exponent, logarithm), NAN);
 }
 
+/// A series that ends after term `degree`, where its terms would cancel too much. The recurrence in
+/// the degree is (c + k) F(k + 1) = p F(k) - q F(k - 1), and `factors` gives p and q for k. The
+/// result is times exp(logarithm).
+Value by_degree(Value degree, Value c, Value logarithm,
+                FunctionRef<std::pair<Twofold, Twofold>(const Twofold&)> factors) {
+  constexpr int kHighestDegree = 1 << 20;
+  const Value zero = like(c, 0);
+  return if_trustworthy(!always(c), logarithm, [&](bool is_precise) {
+    const Twofold below = Twofold::of(c, is_precise);
+    const auto found = ir::repeat(
+        {(degree > 0) & (degree <= kHighestDegree), like(c, 1), zero, zero, zero, zero, zero},
+        kHighestDegree,
+        [&](Value /*going*/, Value high, Value low, Value older_high, Value older_low,
+            Value exponent, Value k) {
+          const auto [p, q] = factors(below.with(k));
+          const Twofold next = (p * below.with(high, low) - q * below.with(older_high, older_low)) /
+                               (below + below.with(k));
+          const Value size = size_of(next) + ir::abs(high);
+          const Value bits = select(size > 0, ir::rint(ir::log2(size)), 0);
+          const Value factor = ir::exp2(-bits);
+          return Values{k + 1 < degree, next.high * factor, next.low * factor,
+                        high * factor,  low * factor,       exponent + bits,
+                        k + 1};
+        });
+    return Series{below.with(select(found[6] == degree, found[1], NAN), found[2]), below.with(0),
+                  found[5]};
+  });
+}
+
+/// Kummer's function at -distance, times exp(logarithm), by its asymptotic series. `rest` is b - a.
+Value far_kummer(Value a, Value b, Value rest, Value distance, Value logarithm) {
+  constexpr int kTerms = 64;
+  const auto found = ir::repeat(
+      {always(a), like(a, 1), like(a, 1), like(a, 0)}, kTerms,
+      [&](Value /*going*/, Value sum, Value term, Value k) {
+        const Value next = term * ((a + k) * ((k + 1 - rest) / distance) / (k + 1));
+        return Values{ir::abs(next) > ir::abs(sum) * (epsilon_of(a) / 16), sum + next, next, k + 1};
+      });
+  return select(found[0], NAN, found[1]) * sign_of_gamma(b) * sign_of_gamma(rest) *
+         ir::exp(gammaln(b) - gammaln(rest) - a * ir::log(distance) + logarithm);
+}
+
 /// Whether the series meets a division by 0 before `a` ends it.
 Value meets_pole(Value below, Value a) { return is_pole(below) & !(is_pole(a) & (a >= below)); }
 
 Value hyp1f1(Value a, Value b, Value x) {
   // Kummer's transformation gives a series whose terms end up with one sign.
   const Value is_turned = (x < 0) & !is_pole(a);
-  const Value value = if_trustworthy(is_pole(a), select(is_turned, x, 0), [&](bool is_precise) {
+  // The same transformation takes a large positive x to a negative one.
+  const Value leading = select(x < 0, a, b - a);
+  const Value rest = select(x < 0, b - a, a);
+  const Value is_far = (ir::abs(x) > kMostTerms / 2) & ir::isfinite(x) & (!is_pole(a)) &
+                       (!is_pole(rest)) &
+                       ((ir::abs(leading) + 1) * (ir::abs(rest) + 1) < 2 * ir::abs(x));
+  const Value by_series = if_trustworthy(is_pole(a), select(is_turned, x, 0), [&](bool is_precise) {
     const Twofold below = Twofold::of(b, is_precise);
     return summed({select(is_turned, below - below.with(a), below.with(a))}, below,
-                  below.with(select(is_turned, -x, x)));
+                  below.with(select(is_far, 0, select(is_turned, -x, x))));
   });
+  const Twofold above = select(is_turned, exact_sum(b, -a), Twofold::of(a));
+  const Value near = where_needed(
+      ir::isnan(by_series) & ends_series(above),
+      [&] {
+        return by_degree(-above.high, b, select(is_turned, x, 0), [&](const Twofold& k) {
+          return std::pair(k.scaled(2) + k.with(b) - k.with(select(is_turned, -x, x)), k);
+        });
+      },
+      by_series);
+  const Value value = where_needed(
+      is_far, [&] { return far_kummer(leading, b, rest, ir::abs(x), ir::maximum(x, 0)); }, near);
   return ir::stated(select(ir::isnan(a + x), NAN,
                            select(meets_pole(b, a) | (is_pole(b) & (a == 0)), INFINITY, value)),
                     {a, b, x}, [](const Values& v) {
+                      // Once a polynomial has become a constant, its parameters stay at 0 and 1.
+                      const Value ends = (v[0] == 0) | (v[0] == -1);
                       return Values{
                           ir::unknown_slope(v[0]), ir::unknown_slope(v[1]),
-                          select(v[0] == 0, 0, v[0] / v[1] * hyp1f1(v[0] + 1, v[1] + 1, v[2]))};
+                          select(v[0] == 0, 0, v[0] / v[1]) *
+                              hyp1f1(select(ends, 0, v[0] + 1), select(ends, 1, v[1] + 1), v[2])};
                     });
 }
 
-/// Carries Gauss's function from `z` to `next`, by the Taylor series that its equation gives.
+/// Carries Gauss's function from `z` to `target`, by the Taylor series that its equation gives.
 Series continued(const Twofold& a, const Twofold& b, const Twofold& c, const Series& at, Value z,
-                 Value next) {
+                 const Twofold& target) {
   constexpr int kMostTaylorTerms = 1000;
   const Twofold one = a.with(1);
   const Twofold place = a.with(z);
-  const Twofold step = a.with(next) - place;
+  const Twofold step = a.with(target.high) - place + a.with(target.low);
   const Twofold reach = step / place / (one - place);
   const Twofold curvature = reach * step;
   const Twofold drift = (one - place.scaled(2)) * reach;
@@ -153,14 +216,15 @@ Series continued(const Twofold& a, const Twofold& b, const Twofold& c, const Ser
                       k + 1};
       });
   return {a.with(select(found[0], NAN, found[5]), found[6]),
-          a.with(found[7], found[8]) * (a.with(next) / step), at.exponent};
+          a.with(found[7], found[8]) * (a.with(target.high) / step), at.exponent};
 }
 
-/// From `z` to `x`, each step a quarter of the way to the nearer singular point. The result keeps
+/// From `z` to `end`, each step a quarter of the way to the nearer singular point. The result keeps
 /// about the size 1, so that its low part does not underflow.
 Series walked(const Twofold& a, const Twofold& b, const Twofold& c, const Series& start, Value z,
-              Value x) {
+              const Twofold& end) {
   constexpr int kMostSteps = 400;
+  const Value x = end.high;
   const auto found = ir::repeat(
       {(z != x) & (x < 1), start.sum.high, start.sum.low, start.slope.high, start.slope.low,
        start.exponent, z},
@@ -172,7 +236,7 @@ Series walked(const Twofold& a, const Twofold& b, const Twofold& c, const Series
         const Value next = select(further == from, x, further);
         const Series there =
             continued(a, b, c, {a.with(sum_high, sum_low), a.with(slope_high, slope_low), exponent},
-                      from, next);
+                      from, {next, select(next == x, end.low, 0)});
         const Value bits = ir::rint(ir::log2(size_of(there.sum) + size_of(there.slope)));
         const Twofold sum = there.sum.scaled(ir::exp2(-bits));
         const Twofold slope = there.slope.scaled(ir::exp2(-bits));
@@ -187,14 +251,19 @@ Series walked(const Twofold& a, const Twofold& b, const Twofold& c, const Series
   return {a.with(select(found[0], NAN, found[1]), found[2]), start.slope, found[5]};
 }
 
-/// For exact parameters.
-Value gauss(Twofold a, Twofold b, Twofold c, Value x) {
+}  // namespace
+
+Value gauss(const Twofold& a, const Twofold& b, const Twofold& c, const Twofold& argument) {
   constexpr int kAttempts = 4;
+  const Value x = argument.high;
   const Value is_polynomial = ends_series(a) | ends_series(b);
-  // Euler's transformation may give a polynomial. The walk would lose it to the other solution.
-  const Value is_turned = (!is_polynomial) & (ends_series(c - a) | ends_series(c - b)) & (x < 1);
   const Value excess = (c - a - b).high;
-  const Value logarithm = select(is_turned, excess * ir::log1p(-x), 0);
+  // Euler's transformation may give a polynomial. The walk would lose it to the other solution. If
+  // this is one already, the transformation takes out its root at 1, near which the terms cancel.
+  const Value is_turned = (ends_series(c - a) | ends_series(c - b)) &
+                          select(is_polynomial, (excess > 0) & (x != 1) & !is_pole(c.high), x < 1);
+  const Value logarithm =
+      select(is_turned, excess * select(x < 1, ir::log1p(-x), ir::log(x - 1)), 0);
   const Twofold first = select(is_turned, c - a, a);
   const Twofold second = select(is_turned, c - b, b);
   // The series cancels far out. For a negative c the other solution grows as a high power of x, and
@@ -208,12 +277,12 @@ Value gauss(Twofold a, Twofold b, Twofold c, Value x) {
           const Twofold z = Twofold::of(start, is_precise);
           const auto as_z = [&](const Twofold& y) { return z.with(y.high, y.low); };
           return walked(as_z(a), as_z(b), as_z(c), summed({as_z(first), as_z(second)}, as_z(c), z),
-                        start, x);
+                        start, argument);
         });
         return Values{ir::isnan(tried) & !is_series, tried,
                       select(radius > 0.3, radius - 0.1875, radius + 0.5625)};
       });
-  const Value inside = found[1];
+  const Value inside = found[1] * select(is_turned & (x > 1), parity(excess), 1);
   const Value value = where_needed(
       (!is_polynomial) & (x >= 1) & !ir::isnan(excess),
       [&] {
@@ -225,86 +294,34 @@ Value gauss(Twofold a, Twofold b, Twofold c, Value x) {
                 value);
 }
 
-/// The m-th derivative of Legendre's function of degree v, over its value at 1. It is a polynomial
-/// for a whole v.
-template <bool kIsWhole>
-Value gegenbauer(Value m, Value v, Value x) {
-  constexpr int kHighestDegree = 50000;
-  const auto [has_failed, last, before, degree] =
-      ir::repeat({is_whole(v) & (m < v), like(x, 1), like(x, 0), m}, kHighestDegree,
-                 [&](Value /*going*/, Value now, Value older, Value k) {
-                   return Values{k + 1 < v, ((2 * k + 1) * x * now - (k - m) * older) / (k + m + 1),
-                                 now, k + 1};
-                 });
-  const Value polynomial = select(has_failed | ir::isnan(x), NAN, select(m > v, 0, last));
-  const Value value = kIsWhole ? polynomial
-                               : where_needed(
-                                     !is_whole(v),
-                                     [&] {
-                                       const Twofold above = Twofold::of(m + 1);
-                                       return gauss(Twofold::of(m) - Twofold::of(v),
-                                                    above + Twofold::of(v), above, (1 - x) * 0.5);
-                                     },
-                                     polynomial);
-  return ir::stated(value, {m, v, x}, [](const Values& y) {
-    const Value next = y[0] + 1;
-    return Values{
-        ir::unknown_slope(y[0]), ir::unknown_slope(y[1]),
-        (y[1] - y[0]) * (y[1] + next) / (2 * next) * gegenbauer<kIsWhole>(next, y[1], y[2])};
-  });
-}
-
-/// Degrees v and -v - 1 have one function.
-Value upper_degree(Value v) { return select(v < -0.5, -v - 1, v); }
-
-/// The fold of `step` over j from 1 to `count`.
-Value folded(Value start, Value count, FunctionRef<Value(Value total, Value j)> step) {
-  constexpr int kHighestOrder = 5000;
-  const auto found = ir::repeat({count >= 1, start, like(start, 1)}, kHighestOrder,
-                                [&](Value /*going*/, Value total, Value j) {
-                                  return Values{j < count, step(total, j), j + 1};
-                                });
-  return select(found[0], NAN, found[1]);
-}
-
-Value eval_legendre(Value n, Value x) { return gegenbauer<false>(like(n, 0), upper_degree(n), x); }
-
-Value lpmv(Value m, Value given_degree, Value x) {
-  const Value v = upper_degree(given_degree);
-  const Value order = ir::abs(m);
-  const Value factor = folded(like(x, 1), order, [&](Value product, Value j) {
-    return product * (select(m < 0, 1, (v + j) * (j - 1 - v)) / (2 * j));
-  });
-  // In two halves, as the power may underflow where the whole does not.
-  const Value power = ir::pow((1 - x) * (1 + x), order * 0.25);
-  const Value value = factor * power * gegenbauer<false>(order, v, x) * power;
-  return select(is_whole(m) & ((ir::abs(x) <= 1) | (m == 0)) & !((m < -v) & is_whole(v)) &
-                    (ir::isfinite(value) | (ir::abs(x) >= 1)),
-                value, NAN);
-}
-
-Value sph_harm_y(Value n, Value m, Value theta, Value phi) {
-  const Value order = ir::abs(m);
-  const Value logarithm = folded(like(n, 0), ir::minimum(order, n), [&](Value sum, Value j) {
-    return sum + ir::log((n + j) * (n - j + 1) / (4 * j * j));
-  });
-  // The factor goes inside the power of the sine, which it makes up for.
-  const Value power =
-      ir::pow(ir::abs(ir::sin(theta)) * ir::exp(logarithm / ir::maximum(2 * order, 1)), order);
-  const Value size = select(m > 0, parity(m), 1) * ir::sqrt((2 * n + 1) / (4 * pi)) * power *
-                     gegenbauer<true>(order, n, ir::cos(theta));
-  const Value valid = select(is_whole(n) & is_whole(m), select(order > n, 0, size), NAN);
-  return ir::complex(valid * ir::cos(m * phi), valid * ir::sin(m * phi));
-}
+namespace {
 
 Value hyp2f1(Value a, Value b, Value c, Value x) {
-  return ir::stated(
-      gauss(Twofold::of(a), Twofold::of(b), Twofold::of(c), x), {a, b, c, x}, [](const Values& v) {
-        const Value unknown = ir::unknown_slope(v[0]);
-        return Values{unknown, unknown, unknown,
-                      select(v[0] * v[1] == 0, 0,
-                             v[0] * v[1] / v[2] * hyp2f1(v[0] + 1, v[1] + 1, v[2] + 1, v[3]))};
-      });
+  const Value by_series = gauss(Twofold::of(a), Twofold::of(b), Twofold::of(c), Twofold::of(x));
+  const Value a_ends_first = is_pole(a) & !(is_pole(b) & (b > a));
+  const Value other = select(a_ends_first, b, a);
+  const Value value = where_needed(
+      ir::isnan(by_series) & (is_pole(a) | is_pole(b)),
+      [&] {
+        return by_degree(-select(a_ends_first, a, b), c, like(x, 0), [&](const Twofold& k) {
+          return std::pair(k.scaled(2) + k.with(c) - (k + k.with(other)) * k.with(x),
+                           k * (k.with(1) - k.with(x)));
+        });
+      },
+      by_series);
+  return ir::stated(value, {a, b, c, x}, [](const Values& v) {
+    const Value unknown = ir::unknown_slope(v[0]);
+    // The derivatives of a constant keep its parameters, and so stay finite.
+    const Value is_constant = (v[0] == 0) | (v[1] == 0);
+    const Value step = select(is_constant, 0, like(v[0], 1));
+    const Value next = hyp2f1(v[0] + step, v[1] + step, v[2] + step, v[3]);
+    // Where the series diverges at 1, the function is +infinity, as in SciPy, whatever its sign.
+    const Value sign =
+        select((v[3] == 1) & ir::isinf(next),
+               sign_of_gamma(v[0] + 1) * sign_of_gamma(v[1] + 1) * sign_of_gamma(v[2] + 1), 1);
+    return Values{unknown, unknown, unknown,
+                  select(is_constant, 0, v[0] * v[1] / v[2]) * sign * next};
+  });
 }
 
 }  // namespace
@@ -313,21 +330,10 @@ Value hyp2f1(Value a, Value b, Value c, Value x) {
 NUMWEFT_SPECIAL(NUMWEFT_DEFINE_TERNARY, hyp1f1,
                 "Of a, b and x: Kummer's confluent hypergeometric function.");
 NUMWEFT_SPECIAL(NUMWEFT_RECORD, hyp2f1, "Of a, b, c and x: Gauss's hypergeometric function.");
-NUMWEFT_SPECIAL(NUMWEFT_DEFINE_BINARY, eval_legendre,
-                "Of n and x: Legendre's function of degree n.");
-NUMWEFT_SPECIAL(NUMWEFT_DEFINE_TERNARY, lpmv,
-                "Of m, v and x: the associated Legendre function of whole order m and degree v.");
-NUMWEFT_SPECIAL(NUMWEFT_RECORD, sph_harm_y,
-                "Of n, m, the polar angle and the azimuth: the spherical harmonic.");
 
 Tensor hyp2f1(const Operand& a, const Operand& b, const Operand& c, const Operand& x,
               const OutOptions& options) {
   return apply_elementwise(hyp2f1_record, {{a, b, c, x}}, out_of(options));
-}
-
-Tensor sph_harm_y(const Operand& n, const Operand& m, const Operand& theta, const Operand& phi,
-                  const OutOptions& options) {
-  return apply_elementwise(sph_harm_y_record, {{n, m, theta, phi}}, out_of(options));
 }
 
 }  // namespace numweft::special

@@ -1,5 +1,6 @@
 // The incomplete gamma and beta functions, and their inverses.
 
+#include "special/densities.h"
 #include "special/records.h"
 
 namespace numweft::special {
@@ -8,6 +9,8 @@ namespace {
 
 /// The terms that are needed grow as the root of the parameters. Past this many, the result is NaN.
 constexpr int kMostTerms = 4000;
+/// So from these parameters on, a tail that starts near the bulk is integrated instead.
+constexpr double kLargeParameter = 1000;
 
 /// The share of a distribution on each side of x, both with all their digits, and x times its
 /// density.
@@ -54,23 +57,50 @@ std::pair<Value, Value> with_rest(Value share, Value is_small, FunctionRef<Value
           select(is_small, -ir::expm1(logarithm), 1 - share)};
 }
 
-/// xᵃ exp(-x) / Γ(a).
-Value gamma_slope(Value a, Value x) {
-  return ir::exp(-deviance(a, x, a - x) - stirling_error(a)) * ir::sqrt(a / (2 * pi));
+/// How much the logarithm of xᵃ⁻¹ exp(-x) grows from x to (1 + u) x, where `excess` is a - x.
+Value log_growth(Value a, Value excess, Value u) {
+  return (excess - 1) * u - (a - 1) * deviance(like(u, 1), 1 + u, -u);
+}
+
+/// The integral of exp(exponent(t)) over positive t. The integrand is nearly the tail of a normal
+/// density of that variance, from `distance` beyond its mean. This is the double-exponential rule:
+/// the trapezoidal rule in s, where t is proportional to exp(s - exp(-s)).
+Value tail_integral(Value needed, Value variance, Value distance,
+                    FunctionRef<Value(Value)> exponent) {
+  constexpr int kMostPoints = 128;
+  const double step = is_double(variance) ? 0.09375 : 0.1875;
+  const double first = is_double(variance) ? -3.75 : -3;
+  const Value width = variance / (ir::sqrt(variance) + ir::abs(distance));
+  const auto found =
+      ir::repeat({needed, like(width, 0), like(width, first)}, kMostPoints,
+                 [&](Value /*going*/, Value sum, Value s) {
+                   const Value t = ir::exp(s - ir::exp(-s));
+                   const Value term = t * (1 + ir::exp(-s)) * ir::exp(exponent(t * width));
+                   return Values{term > sum * (epsilon_of(s) / 16), sum + term, s + step};
+                 });
+  return select(found[0], NAN, found[1] * step * width);
 }
 
 Tails gamma_tails(Value a, Value x) {
   const Value slope = gamma_slope(a, x);
   const Value is_inside = (a > 0) & (x > 0) & ir::isfinite(a + x);
   const Value is_low = x < a + 1;
-  const Value by_series =
-      slope / a *
-      series(
-          is_inside & is_low & (a >= 1), like(x, 1), [&](Value n) { return x / (a + n); },
-          [&](Value n) { return like(n, 1); });
-  const Value upper = slope / continued_fraction(is_inside & !is_low, (x - a) + 1, [&](Value n) {
-                        return std::pair(n * (a - n), (x - a) + (2 * n + 1));
-                      });
+  const Value is_large = is_inside & (a > kLargeParameter) & (ir::abs(a - x) < a * 0.25);
+  const Value integral =
+      slope *
+      (tail_integral(is_large, a, a - x,
+                     [&](Value t) { return log_growth(a, a - x, select(is_low, -t, t) / x); }) /
+       x);
+  const Value sum = series(
+      is_inside & is_low & (a >= 1) & !is_large, like(x, 1), [&](Value n) { return x / (a + n); },
+      [&](Value n) { return like(n, 1); });
+  const Value by_series = select(is_large, integral, slope / a * sum);
+  // Where the tail underflows, the fraction's terms may overflow.
+  const Value needs_fraction = is_inside & (slope > 0) & !(is_low | is_large);
+  const Value fraction = continued_fraction(needs_fraction, (x - a) + 1, [&](Value n) {
+    return std::pair(n * (a - n), (x - a) + (2 * n + 1));
+  });
+  const Value upper = select(is_large, integral, slope / fraction);
   const auto [lower, rest] = with_rest(by_series, is_inside & is_low & (a < 1), [&] {
     return a * ir::log(x) - log_factorial(a) +
            ir::log1p(a * series(
@@ -83,37 +113,38 @@ Tails gamma_tails(Value a, Value x) {
           select(is_inside, select(is_low, rest, upper), 1 - edge), slope};
 }
 
-/// xᵃ yᵇ / B(a, b), where y is 1 - x.
-Value beta_power(Value a, Value b, Value x) {
-  const Value y = 1 - x;
-  const Value sum = a + b;
-  const Value excess = a * y - b * x;
-  const Value exponent = deviance(a, sum * x, excess) + deviance(b, sum * y, -excess) +
-                         (stirling_error(a) + stirling_error(b) - stirling_error(sum));
-  return ir::exp(-exponent) * ir::sqrt(a / sum * b / (2 * pi));
-}
-
 Tails beta_tails(Value given_a, Value given_b, Value given_x) {
   const Value is_inside = (given_a > 0) & (given_b > 0) & (given_x > 0) & (given_x < 1) &
                           ir::isfinite(given_a + given_b);
   const Value power = beta_power(given_a, given_b, given_x);
   // The fraction converges quickly for the tail that lacks the bulk.
-  const Value is_turned = given_x * (given_a + given_b + 2) > given_a + 1;
+  const Value given_excess = beta_excess(given_a, given_b, given_x);
+  const Value is_turned = given_excess < 2 * given_x - 1;
   const Value a = select(is_turned, given_b, given_a);
   const Value b = select(is_turned, given_a, given_b);
   const Value x = select(is_turned, 1 - given_x, given_x);
   const Value y = select(is_turned, given_x, 1 - given_x);
+  const Value excess = select(is_turned, -given_excess, given_excess);
+  const Value least = ir::minimum(a, b);
+  const Value is_large = is_inside & (least > kLargeParameter) & (ir::abs(excess) < least * 0.25);
+  // The variable of integration is a + b times the distance from x.
+  const Value below = (a + b) * x;
+  const Value above = (a + b) * y;
+  const Value integral = tail_integral(is_large, a / (a + b) * b, excess, [&](Value t) {
+    return log_growth(a, excess, -t / below) + log_growth(b, -excess, t / above);
+  });
   // Two steps of the usual fraction at once, in DiDonato and Morris's form, in which nothing
   // cancels.
-  const Value distance = a * y - b * x + 1;
-  const Value by_fraction =
-      power / continued_fraction(is_inside & (a >= 1), a * distance / (a + 1), [&](Value n) {
-        const Value odd = a + (2 * n - 1);
-        const Value share = n * (b - n) * x / odd;
-        return std::pair((a + (n - 1)) * (a + b + (n - 1)) * x / odd * share,
-                         n + share + (a + n) * (distance + n * (y + 1)) / (odd + 2));
-      });
-  const auto [near, far] = with_rest(by_fraction, is_inside & (a < 1), [&] {
+  const Value distance = excess + 1;
+  const Value needs_fraction = is_inside & (a >= 1) & (power > 0) & !is_large;
+  const Value fraction = continued_fraction(needs_fraction, a / (a + 1) * distance, [&](Value n) {
+    const Value odd = a + (2 * n - 1);
+    const Value share = n * ((b - n) * x / odd);
+    return std::pair((a + (n - 1)) / odd * (a + b + (n - 1)) * x * share,
+                     n + share + (a + n) / (odd + 2) * (distance + n * (y + 1)));
+  });
+  const Value tail = select(is_large, power * (integral / (below * y)), power / fraction);
+  const auto [near, far] = with_rest(tail, is_inside & (a < 1), [&] {
     const Value sum = series(
         always(x), (1 - b) * x, [&](Value n) { return (n + 1 - b) * x / (n + 1); },
         [&](Value n) { return 1 / (a + n); });
@@ -162,23 +193,6 @@ Value inverted(Value needed, Value guess, Value high, Value is_upper, Value shar
   return select(found[0], NAN, found[1]);
 }
 
-/// At 0, x to the power a - 1, times `factor`.
-Value density_at_zero(Value a, Value factor) {
-  return select(a == 1, factor, select(a > 1, like(a, 0), INFINITY));
-}
-
-Value gamma_density(Value a, Value x) {
-  const Value inside = select(x == 0, 1, x);
-  return select(x == 0, density_at_zero(a, like(a, 1)), gamma_slope(a, inside) / inside);
-}
-
-Value beta_density(Value a, Value b, Value x) {
-  const Value inside = select((x == 0) | (x == 1), 0.5, x);
-  return select(
-      x == 0, density_at_zero(a, b),
-      select(x == 1, density_at_zero(b, a), beta_power(a, b, inside) / (inside * (1 - inside))));
-}
-
 Value gammainc(Value a, Value x) {
   return ir::stated(gamma_tails(a, x).lower, {a, x}, [](const Values& v) {
     return Values{ir::unknown_slope(v[0]), gamma_density(v[0], v[1])};
@@ -197,27 +211,102 @@ Value betainc(Value a, Value b, Value x) {
   });
 }
 
+// For a below 1 the density has a pole at 0, and the derivatives of its reciprocal cancel near
+// there. But xᵃ is smooth in y, so the derivatives of an inverse are taken by way of that power.
+
+/// xᵃ, which is `least` if x has underflowed.
+Value lifted(Value is_near, Value x, Value a, Value least) {
+  return select(is_near, select(x > finfo(x.type()).smallest_normal, ir::pow(x, a), least), 0.5);
+}
+
+/// gammaincinv as a function of y. Its derivatives start from the `root` that has been found.
+struct GammaQuantile {
+  Value a;
+  Value y;
+  Value root;
+  Value is_near = (a < 1) & (root < 0.5);
+  Value shape = select(is_near, a, 0.5);
+  Value log_factor = log_factorial(shape);
+
+  template <Value (GammaQuantile::*kSlope)() const>
+  Value with_slope(Value value) const {
+    return ir::stated(value, {a, y, ir::held_constant(root)}, [](const Values& v) {
+      return Values{ir::unknown_slope(v[0]), (GammaQuantile{v[0], v[1], v[2]}.*kSlope)(), {}};
+    });
+  }
+  Value x() const { return with_slope<&GammaQuantile::slope>(root); }
+  Value x_to_the_a() const {
+    return with_slope<&GammaQuantile::slope_of_power>(
+        lifted(is_near, root, shape, y * ir::exp(log_factor)));
+  }
+  Value slope_of_power() const { return ir::exp(log_factor + power(x_to_the_a(), 1 / shape)); }
+  Value slope() const {
+    return select(is_near, power(x_to_the_a(), 1 / shape - 1) * slope_of_power() / shape,
+                  1 / gamma_density(select(is_near, 1, a), select(is_near, 1, x())));
+  }
+};
+
 Value gammaincinv(Value a, Value y) {
   const Value is_valid = (a > 0) & (y >= 0) & (y <= 1) & ir::isfinite(a);
   const Value x = inverted(is_valid & (y > 0) & (y < 1), a, like(a, finfo(a.type()).max), y > 0.5,
                            ir::minimum(y, 1 - y), [&](Value at) { return gamma_tails(a, at); });
-  return ir::stated(select(is_valid, select(y == 0, 0, select(y == 1, INFINITY, x)), NAN), {a, y},
-                    [](const Values& v) {
-                      return Values{ir::unknown_slope(v[0]),
-                                    1 / gamma_density(v[0], gammaincinv(v[0], v[1]))};
-                    });
+  return GammaQuantile{a, y, select(is_valid, select(y == 0, 0, select(y == 1, INFINITY, x)), NAN)}
+      .x();
+}
+
+/// The same for betaincinv.
+struct BetaQuantile {
+  Value a;
+  Value b;
+  Value y;
+  Value root;
+  Value is_near = (a < 1) & (root * ir::maximum(b, 1) < 0.5);
+  Value shape = select(is_near, a, 0.5);
+  Value other = select(is_near, b, 1);
+  Value log_factor = log_factorial(shape) - log_rising(other, shape);
+
+  template <Value (BetaQuantile::*kSlope)() const>
+  Value with_slope(Value value) const {
+    return ir::stated(value, {a, b, y, ir::held_constant(root)}, [](const Values& v) {
+      const Value unknown = ir::unknown_slope(v[0]);
+      return Values{unknown, unknown, (BetaQuantile{v[0], v[1], v[2], v[3]}.*kSlope)(), {}};
+    });
+  }
+  Value x() const { return with_slope<&BetaQuantile::slope>(root); }
+  Value x_to_the_a() const {
+    return with_slope<&BetaQuantile::slope_of_power>(
+        lifted(is_near, root, shape, y * ir::exp(log_factor)));
+  }
+  Value slope_of_power() const {
+    return ir::exp(log_factor + (1 - other) * ir::log1p(-power(x_to_the_a(), 1 / shape)));
+  }
+  Value slope() const {
+    return select(
+        is_near, power(x_to_the_a(), 1 / shape - 1) * slope_of_power() / shape,
+        1 / beta_density(select(is_near, 1, a), select(is_near, 1, b), select(is_near, 0.5, x())));
+  }
+  /// Near 1, the slope needs the digits of 1 - x, which the mirrored distribution gives.
+  Value slope_from_nearer_end() const;
+};
+
+Value beta_root(Value needed, Value a, Value b, Value y) {
+  const Value is_valid = (a > 0) & (b > 0) & (y >= 0) & (y <= 1) & ir::isfinite(a + b);
+  const Value x =
+      inverted(needed & is_valid & (y > 0) & (y < 1), ir::minimum(a / (a + b), 0.99), like(a, 1),
+               y > 0.5, ir::minimum(y, 1 - y), [&](Value at) { return beta_tails(a, b, at); });
+  return select(is_valid, select(is_whole(y), y, ir::minimum(x, 1)), NAN);
+}
+
+Value BetaQuantile::slope_from_nearer_end() const {
+  const Value is_turned = 1 - root < ir::minimum(y, 0.5);
+  return BetaQuantile{select(is_turned, b, a), select(is_turned, a, b), select(is_turned, 1 - y, y),
+                      ir::held_constant(select(is_turned, beta_root(is_turned, b, a, 1 - y), root))}
+      .slope();
 }
 
 Value betaincinv(Value a, Value b, Value y) {
-  const Value is_valid = (a > 0) & (b > 0) & (y >= 0) & (y <= 1) & ir::isfinite(a + b);
-  const Value x =
-      inverted(is_valid & (y > 0) & (y < 1), ir::minimum(a / (a + b), 0.99), like(a, 1), y > 0.5,
-               ir::minimum(y, 1 - y), [&](Value at) { return beta_tails(a, b, at); });
-  return ir::stated(select(is_valid, select(is_whole(y), y, ir::minimum(x, 1)), NAN), {a, b, y},
-                    [](const Values& v) {
-                      return Values{ir::unknown_slope(v[0]), ir::unknown_slope(v[1]),
-                                    1 / beta_density(v[0], v[1], betaincinv(v[0], v[1], v[2]))};
-                    });
+  const BetaQuantile quantile{a, b, y, beta_root(always(y), a, b, y)};
+  return quantile.with_slope<&BetaQuantile::slope_from_nearer_end>(quantile.root);
 }
 
 }  // namespace

@@ -1,3 +1,4 @@
+import mpmath as mp
 import numpy as np
 import numweft as nw
 import pytest
@@ -6,10 +7,7 @@ from special_cases import CASES, errors, evaluated
 from support import assert_close, put
 
 LIMITS = {"float32": 2e-5, "float64": 1e-12}
-# Near -1, a fractional degree magnifies the rounding of (1 - x) / 2 as it does that of x. float64
-# leaves room for that.
-ILL_CONDITIONED = ["eval_legendre", "lpmv"]
-# Without it, these also give up more often.
+# Without float64, these give up more often.
 CANCELLING = ["hyp1f1", "hyp2f1", "eval_legendre", "lpmv"]
 
 
@@ -21,11 +19,7 @@ def test_agrees_with_mpmath(device, dtype, name):
     if is_narrow and name in CANCELLING:
         assert np.isnan(error).mean() < 0.03
         error = error[~np.isnan(error)]
-    if is_narrow and name in ILL_CONDITIONED:
-        assert np.quantile(error, 0.95) < LIMITS[dtype]
-        assert error.max() < 0.1
-    else:
-        assert error.max() < LIMITS[dtype]
+    assert error.max() < LIMITS[dtype]
 
 
 EDGES = [0.0, -0.0, 1.0, -1.0, 2.0, -3.0, np.inf, -np.inf, np.nan]
@@ -79,6 +73,58 @@ def test_far_outside_the_range_it_is_right_or_nan():
         known = ~np.isnan(found) & ~np.isnan(expected)
         assert known.any()
         assert_close(found[known], expected[known], rtol=1e-5)
+
+
+def on_device(name, arguments, device, dtype):
+    return evaluated(nw.special, name, arguments, lambda a: put(a.astype(dtype), device))
+
+
+@pytest.mark.parametrize("dtype", LIMITS)
+def test_incomplete_gamma_of_large_parameters(device, dtype):
+    a, deviations = grid([999, 1001, 2.5e5, 1e6], [-6, -1, -0.01, 0, 0.3, 2, 7])
+    a, x = np.float64(np.float32([a, a + deviations * np.sqrt(a)]))
+    upper = [mp.gammainc(*point, regularized=True) for point in zip(a, x, strict=True)]
+    for name, expected in [("gammaincc", upper), ("gammainc", [1 - q for q in upper])]:
+        assert_close(on_device(name, [a, x], device, dtype), np.float64(expected), LIMITS[dtype])
+    a, y = np.float64(np.float32(grid([2.5e5, 1e8, 1e13, 1e30], [0.01, 0.5, 0.9])))
+    assert_close(
+        on_device("gammainc", [a, a], device, dtype), special.gammainc(a, a), LIMITS[dtype]
+    )
+    found = on_device("gammaincinv", [a, y], device, dtype)
+    assert_close(found, special.gammaincinv(a, y), LIMITS[dtype] / 20)
+
+
+@pytest.mark.parametrize("dtype", LIMITS)
+def test_incomplete_beta_of_large_parameters(device, dtype):
+    a, b, deviations = grid([3, 1001, 1e6, 1e10], [2000, 1e10], [-1.5, 0, 0.3, 4])
+    x = (a + deviations * np.sqrt(a * b / (a + b))) / (a + b)
+    a, b, x = np.float64(np.float32([a, b, x]))
+    # The limit is that of SciPy's own error.
+    limit = max(LIMITS[dtype], 1e-7)
+    assert_close(on_device("betainc", [a, b, x], device, dtype), special.betainc(a, b, x), limit)
+    y = np.full(a.shape, 0.25)
+    found = on_device("betaincinv", [a, b, y], device, dtype)
+    assert_close(found, special.betaincinv(a, b, y), limit)
+
+
+@pytest.mark.parametrize("dtype", LIMITS)
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [
+        ("hyp2f1", grid([-7, -60, -300], [1.5, 3, 20.5], [3, 7.25], [0.3, 0.75, 0.999, 1])),
+        ("hyp2f1", grid([2.5], [-200], [1.5, 4], [0.5, 0.9])),
+        ("hyp2f1", grid([-7, -60], [1.5, 3, 5], [3], [1.25, 3])),
+        ("hyp1f1", grid([-80, -500], [1, 4.5], [10, 70])),
+        ("hyp1f1", grid([40, 90], [1, 3], [-50])),
+        ("hyp1f1", grid([-2.5, 0.5, 3], [1.25], [-2e4, -1e7])),
+    ],
+)
+def test_series_that_cancel_or_are_long(device, dtype, name, arguments):
+    arguments = np.float64(np.float32(arguments))
+    reference = getattr(mp, name)
+    expected = np.float64([reference(*point, zeroprec=2000) for point in arguments.T])
+    found = on_device(name, arguments, device, dtype)
+    assert_close(found, expected, LIMITS[dtype], float(np.finfo(dtype).tiny))
 
 
 def test_factorials_are_exact_and_parameters_have_no_derivative():
