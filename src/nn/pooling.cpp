@@ -61,20 +61,26 @@ std::array<PoolAxis, 2> pool_axes(std::string_view name, const Tensor& x, const 
   return axes;
 }
 
-const ir::Formula& pool_formula(bool sums, DType dtype, int taps) {
+/// As in PyTorch, a maximum's gradient goes to the first of equal taps, or to the last NaN. Where
+/// the first `padded_taps` can be padding, which ties with -infinity, there are more inputs: the
+/// window's number, and for each of those taps how many windows have it in the padding.
+const ir::Formula& pool_formula(bool sums, DType dtype, int taps, int padded_taps) {
   static MemoTable<ir::Formula> formulas;
-  return formulas.get(MemoKey(sums, dtype, taps), [&] {
-    return ir::make_formula(
-        sums ? "avg_pool" : "max_pool", std::vector(taps, dtype), [&](const ir::Values& x) {
-          ir::Value total = ir::cast(x[0], compute_dtype(dtype));
-          for (int i = 1; i < taps; ++i) {
-            const ir::Value next = ir::cast(x[i], total.type());
-            total = sums ? total + next
-                         : ir::differentiated_as(ir::maximum(total, next),
-                                                 ir::select(next <= total, total, next));
-          }
-          return ir::Values{sums ? total : ir::cast(total, dtype)};
-        });
+  return formulas.get(MemoKey(sums, dtype, taps, padded_taps), [&] {
+    std::vector inputs(taps, dtype);
+    if (padded_taps > 0) inputs.insert(inputs.end(), padded_taps + 1, int64);
+    return ir::make_formula(sums ? "avg_pool" : "max_pool", inputs, [&](const ir::Values& x) {
+      ir::Value total = ir::cast(x[0], compute_dtype(dtype));
+      for (int i = 1; i < taps; ++i) {
+        const ir::Value next = ir::cast(x[i], total.type());
+        ir::Value wins = (next > total) | ir::isnan(next);
+        if (i <= padded_taps) wins = wins | (x[taps] < x[taps + i]);
+        total =
+            sums ? total + next
+                 : ir::differentiated_as(ir::maximum(total, next), ir::select(wins, next, total));
+      }
+      return ir::Values{sums ? total : ir::cast(total, dtype)};
+    });
   });
 }
 
@@ -87,10 +93,15 @@ Tensor pool_along(std::string_view name, const Tensor& x, int d, const PoolAxis&
     for (; std::ssize(taps) < axis.taps; window.starts[d] += axis.dilation)
       taps.push_back(view_window(x, window));
     const int count = static_cast<int>(axis.taps);
-    return apply_map(name,
-                     {&pool_formula(sums, x.dtype(), count), window.shape,
-                      MapArguments::filled(count, MapArgument::tensor())},
-                     taps);
+    const int padded_taps = sums ? 0 : static_cast<int>(ceil_div(axis.padding, axis.dilation));
+    MapArguments arguments = MapArguments::filled(count, MapArgument::tensor());
+    if (padded_taps > 0) arguments.push_back(MapArgument::index(d));
+    for (int i = 0; i < padded_taps; ++i) {
+      const int64_t windows = ceil_div(axis.padding - i * axis.dilation, axis.stride);
+      arguments.push_back(MapArgument::value(ElementBits::of(windows)));
+    }
+    return apply_map(
+        name, {&pool_formula(sums, x.dtype(), count, padded_taps), window.shape, arguments}, taps);
   }
   window.starts.push_back(0);
   window.steps.push_back(axis.dilation);
@@ -102,7 +113,11 @@ Tensor pool_along(std::string_view name, const Tensor& x, int d, const PoolAxis&
   along[d] = axis.outputs;
   const Tensor starts =
       arange(0, axis.outputs * axis.stride, axis.stride, {int64, x.device()}).reshape(along);
-  return take_along_axis(x, fma(argmax(windows, {.axis = -1}), axis.dilation, starts), d);
+  Tensor tap = argmax(windows, {.axis = -1});
+  // In a window of -infinity, the first tap that is not padding wins.
+  if (axis.padding > 0)
+    tap = maximum(tap, floor_divide((axis.padding + axis.dilation - 1) - starts, axis.dilation));
+  return take_along_axis(x, fma(tap, axis.dilation, starts), d);
 }
 
 Tensor pool(std::string_view name, Tensor x, const std::array<PoolAxis, 2>& axes, bool sums) {

@@ -89,6 +89,8 @@ Tensor interpolate(const Tensor& x, const InterpolateOptions& options) {
 
   const DType dtype = mode->taps == 1 ? x.dtype() : real_float_for(kName, x.dtype());
   Tensor result = mode->taps == 1 ? x : converted(x, compute_dtype(dtype));
+  // In these modes PyTorch leaves an axis alone if its size stays, whatever the scale factor.
+  const bool skips_same_size = mode->taps == 2 || (mode->name == "nearest" && rank == 2);
   for (int d = rank - 1; d >= 0; --d) {
     const auto size = static_cast<double>(x.shape()[d + 2]);
     const double factor = factors.empty() ? 0 : factors[d % factors.size()];
@@ -98,13 +100,15 @@ Tensor interpolate(const Tensor& x, const InterpolateOptions& options) {
     if (!(outputs >= 1 && outputs <= kLargestSize))
       fail<ValueError>("interpolate: a scale_factor of {} makes {} elements of {}", factor, outputs,
                        size);
+    if (skips_same_size && outputs == size) continue;
     const double ratio = options.align_corners ? (size - 1) / std::max(outputs - 1, 1.0)
                          : factors.empty()     ? size / outputs
                                                : 1 / factor;
     result = resampled(result, d + 2, static_cast<int64_t>(outputs), ratio, *mode,
                        options.align_corners);
   }
-  return converted(result, dtype);
+  result = converted(result, dtype);
+  return skips_same_size && result.shape() == x.shape() ? result.copy() : result;
 }
 
 Tensor pixel_shuffle(const Tensor& x, int64_t upscale_factor) {

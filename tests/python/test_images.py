@@ -146,6 +146,22 @@ def test_pooling(device):
     check_layer("avg_pool2d", [(2, 9, 9)], device, "float16", kernel_size=3, divisor_override=5)
 
 
+@pytest.mark.parametrize(
+    "window",
+    [
+        {"kernel_size": 2},
+        {"kernel_size": 3, "stride": 1, "padding": 1},
+        {"kernel_size": 4, "stride": 1, "padding": 2},
+        {"kernel_size": (6, 5), "stride": 2, "padding": (3, 1), "ceil_mode": True},
+        {"kernel_size": (3, 5), "stride": 1, "padding": (1, 2), "dilation": 2},
+    ],
+)
+def test_a_pool_gives_its_gradient_to_nan_and_never_to_padding(device, window):
+    a = whole(0, 4, 10, 11)
+    a[0], a[1, :6, :4], a[2, 0, 1], a[3, 5, 4] = -np.inf, -np.inf, np.nan, np.nan
+    check_layer("max_pool2d", [a], device, **window)
+
+
 def test_nan_wins_a_window(device):
     for size in (2, 6):
         x = np.float32([np.roll([np.nan] + [1] * (size**2 - 1), i) for i in range(size**2)])
@@ -165,6 +181,9 @@ def test_nan_wins_a_window(device):
 )
 def test_interpolate(device, mode, rank):
     sizes = [{"size": (13, 4, 1)[:rank]}, {"size": 1}, {"scale_factor": 2}, {"scale_factor": 0.7}]
+    # These sizes stay. PyTorch's bicubic gradient is then not that of its own result.
+    if mode != "bicubic":
+        sizes.append({"scale_factor": 1.1})
     for size, corners in itertools.product(sizes, [None] if "nearest" in mode else [False, True]):
         shape = (2, 2, *(6, 9, 3)[:rank])
         check_layer("interpolate", [shape], device, mode=mode, align_corners=corners, **size)
