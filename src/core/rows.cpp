@@ -1,6 +1,8 @@
-// Formulas over rows, and their default: a reduction for each sum or maximum, and then a map.
+// Formulas over rows, and their default: a reduction for each round of sums and maxima, and then
+// a map.
 
 #include <algorithm>
+#include <cstring>
 #include <limits>
 #include <map>
 #include <set>
@@ -9,6 +11,7 @@
 #include "core/memo_table.h"
 #include "ir/arithmetic.h"
 #include "ir/formula.h"
+#include "ir/usual_case.h"
 
 namespace numweft {
 namespace {
@@ -24,8 +27,11 @@ class Composition {
         hoists_(hoists),
         is_uniform_(formula.uniform_nodes()),
         is_stored_(formula.nodes.size()) {
-    for (int id = 0; id < std::ssize(formula.nodes); ++id) {
-      if (ir::reduces_row(formula.nodes[id].op)) add_reduction(id);
+    for (const std::vector<int>& round : rounds()) add_reduction(round);
+    for (const ir::Node& node : formula.nodes) {
+      if (!ir::is_guard(node)) continue;
+      store(node.args[0]);
+      passes_.back().is_guard = true;
     }
     for (const bool per_row : {false, true}) {
       Pass pass{.is_per_row = per_row};
@@ -41,7 +47,8 @@ class Composition {
     }
   }
 
-  void run(Backend& backend, const RowsTask& task) const {
+  /// If a guard fails for any row, it has written no output and is false.
+  bool run(Backend& backend, const RowsTask& task) const {
     Dims per_row = task.shape;
     for (int d = task.outer_rank(); d < per_row.size(); ++d) per_row[d] = 1;
     std::map<int, Tensor> stored;
@@ -54,10 +61,10 @@ class Composition {
       }
       for (const int i : pass.outputs)
         operands.push_back(task.operands[formula_.input_count() + i]);
-      if (pass.stored_node >= 0) {
-        Tensor& result = stored[pass.stored_node];
+      for (const int id : pass.stored_nodes) {
+        Tensor& result = stored[id];
         result = allocate_tensor(formula_.name, pass.is_per_row ? per_row : task.shape,
-                                 formula_.nodes[pass.stored_node].type, backend);
+                                 formula_.nodes[id].type, backend);
         operands.push_back(Access::of(result, task.shape));
       }
       if (pass.reduction) {
@@ -67,7 +74,11 @@ class Composition {
         MapTask map{&pass.part.formula, pass.is_per_row ? per_row : task.shape, operands};
         run_map(backend, map);
       }
+      if (pass.is_guard &&
+          std::memchr(operands.back().storage->data(), 0, element_count(per_row)) != nullptr)
+        return false;
     }
+    return true;
   }
 
  private:
@@ -75,9 +86,10 @@ class Composition {
     ir::Part part{};
     std::optional<ir::Reduction> reduction{};
     bool is_per_row;
-    /// It gives either a node for later passes, or some of the task's outputs.
-    int stored_node = -1;
+    /// It gives either nodes for later passes, or some of the task's outputs.
+    std::vector<int> stored_nodes{};
     std::vector<int> outputs{};
+    bool is_guard = false;
   };
 
   /// Where the nodes depend on more arrays than a kernel takes, passes before store some of their
@@ -95,7 +107,7 @@ class Composition {
 
   void store(int id) {
     passes_.push_back(
-        {plain(ir::part_of(formula_, formula_.name, {id}, is_stored_)), {}, is_uniform_[id], id});
+        {plain(ir::part_of(formula_, formula_.name, {id}, is_stored_)), {}, is_uniform_[id], {id}});
     is_stored_[id] = true;
   }
 
@@ -169,20 +181,53 @@ class Composition {
     return part;
   }
 
-  void add_reduction(int id) {
-    const ir::Node& node = formula_.nodes[id];
-    const bool sums = node.op == ir::Op::kRowSum;
+  /// The sums and maxima in order, grouped so that those of a group can share one pass over memory.
+  std::vector<std::vector<int>> rounds() const {
+    constexpr size_t kMostInRound = 2;
+    std::vector<int> depths;
+    std::map<std::pair<int, DType>, std::vector<int>> by_depth;
+    for (const ir::Node& node : formula_.nodes) {
+      int depth = 0;
+      for (const int arg : node.args) depth = std::max(depth, depths[arg]);
+      if (ir::reduces_row(node.op))
+        by_depth[{++depth, node.type}].push_back(static_cast<int>(depths.size()));
+      depths.push_back(depth);
+    }
+    std::vector<std::vector<int>> found;
+    for (const auto& [key, ids] : by_depth) {
+      for (size_t i = 0; i < ids.size(); ++i) {
+        if (i % kMostInRound == 0) found.emplace_back();
+        found.back().push_back(ids[i]);
+      }
+    }
+    return found;
+  }
+
+  void add_reduction(const std::vector<int>& ids) {
+    const auto sums = [&](size_t i) { return formula_.nodes[ids[i]].op == ir::Op::kRowSum; };
+    std::vector<int> terms;
+    std::vector<Scalar> identity;
+    for (size_t i = 0; i < ids.size(); ++i) {
+      terms.push_back(formula_.nodes[ids[i]].args[0]);
+      identity.emplace_back(sums(i) ? 0 : -std::numeric_limits<double>::infinity());
+    }
     const auto combine = [&](const Values& x) {
-      return Values{sums ? x[0] + x[1] : ir::maximum(x[0], x[1])};
+      Values totals;
+      for (size_t i = 0; i < ids.size(); ++i)
+        totals.push_back(sums(i) ? x[i] + x[ids.size() + i] : ir::maximum(x[i], x[ids.size() + i]));
+      return totals;
     };
-    ir::Part part = cut(node.args);
-    ir::Reduction reduction{part.formula,
-                            ir::make_formula("combine", {node.type, node.type}, combine),
-                            {sums ? 0 : -std::numeric_limits<double>::infinity()},
-                            ir::make_formula("finish", {node.type, int32},
-                                             [](const Values& x) { return Values{x[0]}; })};
-    passes_.push_back({std::move(part), std::move(reduction), true, id});
-    is_stored_[id] = true;
+    const DType type = formula_.nodes[ids[0]].type;
+    std::vector<DType> with_parameter(ids.size(), type);
+    with_parameter.push_back(int32);
+    ir::Part part = cut(terms);
+    ir::Reduction reduction{
+        part.formula, ir::make_formula("combine", std::vector(2 * ids.size(), type), combine),
+        identity, ir::make_formula("finish", with_parameter, [](const Values& x) {
+          return Values(x.begin(), x.end() - 1);
+        })};
+    passes_.push_back({std::move(part), std::move(reduction), true, ids});
+    for (const int id : ids) is_stored_[id] = true;
   }
 
   const ir::Formula& formula_;
@@ -196,10 +241,14 @@ void run_composed(Backend& backend, const RowsTask& task) {
   static MemoTable<Composition> compositions;
   // A GPU has arithmetic to spare while it waits for memory, and pays for each launch.
   const bool hoists = backend.device().is_cpu();
-  compositions
-      .get(MemoKey(task.formula, task.per_row_outputs, hoists),
-           [&] { return Composition(*task.formula, task.per_row_outputs, hoists); })
-      .run(backend, task);
+  const auto run = [&](const ir::Formula& formula) {
+    return compositions
+        .get(MemoKey(&formula, task.per_row_outputs, hoists),
+             [&] { return Composition(formula, task.per_row_outputs, hoists); })
+        .run(backend, task);
+  };
+  const ir::Formula* const usual = hoists ? ir::usual_case(*task.formula) : nullptr;
+  if (usual == nullptr || !run(*usual)) run(*task.formula);
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include "core/errors.h"
 #include "core/memo_table.h"
 #include "ir/arithmetic.h"
+#include "nn/row_statistics.h"
 #include "numweft/autograd.h"
 #include "numweft/manipulation.h"
 #include "numweft/nn.h"
@@ -19,14 +20,6 @@ namespace {
 using ir::Value;
 using ir::Values;
 using MaybeTensor = std::optional<Tensor>;
-
-/// What a formula knows of its row.
-struct Row {
-  Value length;
-  Value eps;
-
-  Value mean(Value x) const { return ir::row_sum(x) / length; }
-};
 
 struct RowFunction {
   std::string_view name;
@@ -47,9 +40,6 @@ Value log_softmax_of(Value x, const Row& /*row*/) {
   const Value shifted = below_maximum(x);
   return shifted - ir::log(ir::row_sum(ir::exp(shifted)));
 }
-
-Value scaled(Value x, const Row& row) { return x * (1 / ir::sqrt(row.mean(x * x) + row.eps)); }
-Value standardized(Value x, const Row& row) { return scaled(x - row.mean(x), row); }
 
 constexpr RowFunction kSoftmax{"softmax", softmax_of};
 constexpr RowFunction kLogSoftmax{"log_softmax", log_softmax_of};

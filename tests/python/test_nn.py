@@ -139,6 +139,64 @@ def test_layer_norm_far_from_zero(device):
     assert_close(nw.nn.layer_norm(put(a, device)), standardized(wide(a)), atol=2e-3)
 
 
+def norms_of_rows(x, eps=1e-5):
+    """Each norm that centres, set up to take the rows of a matrix."""
+    return [
+        nw.nn.layer_norm(x, eps=eps),
+        nw.nn.add_layer_norm(x, nw.zeros_like(x), eps=eps)[0],
+        nw.nn.group_norm(x[:, None], 1, eps=eps)[:, 0],
+        nw.nn.instance_norm(x[None], eps=eps)[0],
+        nw.nn.batch_norm(nw.ascontiguousarray(x.T), None, None, training=True, eps=eps).T,
+    ]
+
+
+@pytest.mark.parametrize("length", [7, 768, 20001, 70000])
+def test_norms_of_constant_rows_are_zero(device, length):
+    levels = np.float32([0, 1e-25, 0.1, -1234.567, 9876.543, 3.3e7, 1.1e13, -7e20, 3e38] * 2)
+    x, seed = put(np.repeat(levels[:, None], length, 1), device), normal(15, 18, length)
+    for y in norms_of_rows(x):
+        assert not y.numpy().any()
+    gradient = nw.grad(lambda v: nw.sum(nw.nn.layer_norm(v) * put(seed, device)))(x)
+    assert_close(gradient, (seed - wide(seed).mean(1, keepdims=True)) / 1e-5**0.5, atol=1e-3)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("length", [7, 768, 70000])
+def test_norms_do_not_depend_on_magnitude(device, dtype, length):
+    exponents = np.array([-110, -70, -55, -25, -15, 0, 15, 25, 55, 62, 70, 100, 123, 0, 1, 2])
+    units = 2.0 ** (exponents[:, None] * (8 if dtype == "float64" else 1))
+    a, g = wide(normal(16, 16, length)), wide(normal(17, 16, length))
+    a[::2] = wide(np.float32(a[::2] + 3))
+    x, cotangent = put((a * units).astype(dtype), device), put(g.astype(dtype), device)
+    limits = {"rtol": TOLERANCES[dtype], "atol": TOLERANCES[dtype]}
+    for y in norms_of_rows(x, eps=0):
+        assert_close(y, (a - a.mean(1, keepdims=True)) / a.std(1, keepdims=True), **limits)
+    for norm, centres in [(nw.nn.layer_norm, True), (nw.nn.rms_norm, False)]:
+        c = a - centres * a.mean(1, keepdims=True)
+        root = np.sqrt((c * c).mean(1, keepdims=True))
+        weight = nw.ones(length, dtype=dtype, device=device)
+        y, pullback = nw.vjp(lambda v, w, norm=norm: norm(v, w, eps=0), x, weight)
+        assert_close(y, c / root, **limits)
+        of_x, of_weight = pullback(cotangent)
+        kept = g - centres * g.mean(1, keepdims=True) - c * (g * c).mean(1, keepdims=True) / root**2
+        # A GPU may flush the gradient of the largest row to zero.
+        rows = exponents < 120
+        assert_close((wide(of_x) * units)[rows], (kept / root)[rows], **limits)
+        assert_close(of_weight, (g * c / root).sum(0), **limits)
+
+
+def test_a_rare_row_is_right_where_a_compiled_norm_reuses_its_input(device):
+    a = normal(18, 40, 96) + np.float32(np.arange(40) % 3 * 50)[:, None]
+
+    def f(x, residual):
+        y, total = nw.nn.add_layer_norm(nw.roll(x, 1, axis=0), residual)
+        return nw.nn.rms_norm(y * 1e25), total
+
+    y, total = nw.compile(f)(put(a, device), put(a, device))
+    assert_same(total, np.roll(a, 1, 0) + a)
+    assert_close(y, standardized(wide(total)), atol=2e-5)
+
+
 def test_lookups(device):
     weight, indices = normal(11, 9, 8), np.array([[8, 0], [3, 3]])
     assert_same(nw.nn.embedding(put(indices, device), put(weight, device)), weight[indices])

@@ -3,8 +3,11 @@
 #include <algorithm>
 
 #include "backends/cpu/cache.h"
+#include "backends/cpu/dot_loop.h"
+#include "backends/cpu/single_steps.h"
 #include "core/memo_table.h"
 #include "core/strided_copy.h"
+#include "ir/usual_case.h"
 
 namespace numweft::cpu {
 namespace {
@@ -25,6 +28,8 @@ class Translator {
         last_use_[arg] = id;
         if (formula.nodes[arg].op == ir::Op::kInput) last_input_read_ = id;
       }
+      // If a guard fails, another program reads the inputs again.
+      if (ir::is_guard(formula.nodes[id])) last_input_read_ = id;
     }
     for (const int id : formula.outputs) {
       last_use_[id] = node_count();
@@ -72,6 +77,7 @@ class Translator {
     const ir::Node& node = formula_.nodes[id];
     if (node.op == ir::Op::kInput) {
       slot_of_[id] = static_cast<int>(node.immediate);
+      program_.read_inputs.push_back(slot_of_[id]);
       return;
     }
     if (node.op == ir::Op::kConstant) {
@@ -80,9 +86,19 @@ class Translator {
       return;
     }
     if (node.op == ir::Op::kRepeat || node.op == ir::Op::kResult) return translate_loop(id);
-    const bool sums_squares = is_single_ && is_sum_of_squares(id);
+    if (ir::is_guard(node)) {
+      program_.has_guard = true;
+      program_.steps.push_back(
+          {nullptr, 0, {slot_of_[node.args[0]], 0, 0}, true, -1, Program::Step::Role::kGuard});
+      return;
+    }
+    const bool sums_products = is_single_ && is_sum_of_products(id);
     Program::Step step{find_loop(node, formula_.nodes[node.args.back()].type), 0, {}};
     if (takes_scalar(node)) step.loop = find_scalar_loop(node.op, node.type);
+    if (is_single_ && is_uniform_[id]) {
+      if (const Loop single = find_single_step(node, formula_.nodes[node.args.back()].type))
+        step.loop = single;
+    }
     if (!is_single_ && ir::reduces_row(node.op)) {
       ir::Node join = node;
       join.op = node.op == ir::Op::kRowSum ? ir::Op::kAdd : ir::Op::kMaximum;
@@ -100,8 +116,10 @@ class Translator {
         last_use_[arg] = -1;
       }
     }
-    if (sums_squares) {
-      step = {find_squares_loop(node.type), 0, program_.steps.back().operands};
+    if (sums_products) {
+      const std::array<int, 3> factors = program_.steps.back().operands;
+      step = {factors[0] == factors[1] ? find_squares_loop(node.type) : find_dot_loop(node.type), 0,
+              factors};
       program_.steps.pop_back();
     }
     add_step(id, step);
@@ -133,14 +151,14 @@ class Translator {
     }
   }
 
-  /// Whether the node sums the squares that the step before it made for nothing else.
-  bool is_sum_of_squares(int id) const {
+  /// Whether the node sums the products that the step before it made for nothing else.
+  bool is_sum_of_products(int id) const {
     const ir::Node& node = formula_.nodes[id];
     if (node.op != ir::Op::kRowSum || node.args[0] != id - 1 || last_use_[id - 1] != id)
       return false;
     const ir::Node& summed = formula_.nodes[id - 1];
-    return summed.op == ir::Op::kMultiply && summed.args[0] == summed.args[1] &&
-           !is_uniform_[id - 1];
+    return summed.op == ir::Op::kMultiply && !is_uniform_[summed.args[0]] &&
+           !is_uniform_[summed.args[1]];
   }
 
   /// Reading one element of an operand that is all alike spares the L1 cache a block.
@@ -227,8 +245,11 @@ void Evaluator::run_repeat(const Program::Step& step, int64_t count) const {
   }
 }
 
-void Evaluator::run_and_fetch_ahead(int64_t count) const {
-  if (program_.whole_steps < 2) return run(count);
+bool Evaluator::run_and_fetch_ahead(int64_t count) const {
+  if (program_.whole_steps < 2 && !program_.has_guard) {
+    run(count);
+    return true;
+  }
   struct Stream {
     const std::byte* first;
     int64_t bytes_per_step;
@@ -247,15 +268,22 @@ void Evaluator::run_and_fetch_ahead(int64_t count) const {
       for (const auto [first, bytes] : streams) prefetch(first + done * bytes, bytes);
       ++done;
     }
-    run_step(step, step.once ? 1 : count);
+    if (step.role != Program::Step::Role::kGuard) {
+      run_step(step, step.once ? 1 : count);
+    } else if (*bound(step.operands[0]) == std::byte{0}) {
+      return false;
+    }
   }
+  return true;
 }
 
-void Evaluator::run_side_by_side(int64_t length, int64_t lanes) const {
+bool Evaluator::run_side_by_side(int64_t length, int64_t lanes) const {
   for (const Program::Step& step : program_.steps) {
     std::byte* const result = bound(step.result);
     const int64_t bytes = lanes * program_.slot_itemsizes[step.result];
-    if (step.role == Program::Step::Role::kSpread) {
+    if (step.role == Program::Step::Role::kGuard) {
+      if (std::memchr(bound(step.operands[0]), 0, lanes) != nullptr) return false;
+    } else if (step.role == Program::Step::Role::kSpread) {
       for (int64_t i = 1; i < length; ++i) std::memcpy(result + i * bytes, result, bytes);
     } else if (step.role == Program::Step::Role::kFold) {
       // The second half joins the first, again and again. A middle element waits for its turn.
@@ -268,18 +296,20 @@ void Evaluator::run_side_by_side(int64_t length, int64_t lanes) const {
       run_step(step, step.once ? lanes : length * lanes);
     }
   }
+  return true;
 }
 
-void Evaluator::evaluate(const Accesses& operands, const Tiling& tiling, const Tile& tile) {
+bool Evaluator::evaluate(const Accesses& operands, const Tiling& tiling, const Tile& tile) {
   bind_inputs(operands, tiling, tile);
   for (int i = program_.input_count; i < operands.size(); ++i) {
     std::byte* in_place = tiling.in_place(i, tile);
     bind(i, in_place != nullptr ? in_place : block(i));
   }
-  run_and_fetch_ahead(tile.size());
+  if (!run_and_fetch_ahead(tile.size())) return false;
   for (int i = program_.input_count; i < operands.size(); ++i) {
     if (bound(i) == block(i)) tiling.write(i, tile, block(i));
   }
+  return true;
 }
 
 void Evaluator::fill_scalars(const Accesses& operands) const {
@@ -290,7 +320,7 @@ void Evaluator::fill_scalars(const Accesses& operands) const {
 }
 
 void Evaluator::bind_inputs(const Accesses& operands, const Tiling& tiling, const Tile& tile) {
-  for (int i = 0; i < program_.input_count; ++i) {
+  for (const int i : program_.read_inputs) {
     if (operands[i].kind != Access::Kind::kScalar) bind(i, tiling.read(i, tile, block(i)));
   }
 }

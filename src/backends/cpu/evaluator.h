@@ -27,7 +27,8 @@ struct Program {
     /// If set, the step runs that one of the loops, or copies value `operands[0]` of its state.
     int repeat = -1;
     /// For rows side by side. A fold's loop joins two elements, and a spread has no use for one.
-    enum class Role : uint8_t { kPlain, kFold, kSpread } role = Role::kPlain;
+    /// A guard has no loop either: it ends the run if its operand is false.
+    enum class Role : uint8_t { kPlain, kFold, kSpread, kGuard } role = Role::kPlain;
   };
   struct Repeat {
     const ir::Repetition* repetition;
@@ -46,6 +47,9 @@ struct Program {
   std::vector<Repeat> repeats{};
   /// How many steps run on every element.
   int64_t whole_steps = 0;
+  bool has_guard = false;
+  /// An input may be there only for the formula's derivatives.
+  std::vector<int> read_inputs{};
 };
 
 const Program& program_of(const ir::Formula& formula, Rows rows = Rows::kSingle);
@@ -71,11 +75,12 @@ class Evaluator {
     for (const Program::Step& step : program_.steps) run_step(step, step.once ? 1 : count);
   }
 
-  /// For `lanes` rows of that length.
-  void run_side_by_side(int64_t length, int64_t lanes) const;
+  /// For `lanes` rows of that length. It is false if a guard has ended the run.
+  bool run_side_by_side(int64_t length, int64_t lanes) const;
 
-  /// Reads a tile's inputs, runs, and writes its outputs.
-  void evaluate(const Accesses& operands, const Tiling& tiling, const Tile& tile);
+  /// Reads a tile's inputs, runs, and writes its outputs. If a guard ends the run, it has written
+  /// nothing and is false.
+  bool evaluate(const Accesses& operands, const Tiling& tiling, const Tile& tile);
 
  private:
   struct Slot {
@@ -87,7 +92,7 @@ class Evaluator {
 
   /// `run`, with the memory that follows each operand's own fetched a part at a time between the
   /// steps. Otherwise the memory would idle during all but the first and the last of them.
-  void run_and_fetch_ahead(int64_t count) const;
+  bool run_and_fetch_ahead(int64_t count) const;
 
   void run_repeat(const Program::Step& step, int64_t count) const;
   void run_step(const Program::Step& step, int64_t count) const {

@@ -6,6 +6,7 @@
 #include <limits>
 #include <numeric>
 
+#include "backends/cpu/dot_loop.h"
 #include "backends/cpu/loops.h"
 #include "core/dtypes.h"
 
@@ -60,17 +61,22 @@ hn::TFromD<Tag> across_lanes(Tag tag, hn::Vec<Tag> x) {
   }
 }
 
-template <class T, Fold kFold, bool kSquares = false>
-void float_fold(void* result, const void* a, const void* /*b*/, const void* /*c*/, int64_t count) {
+/// What is folded: the first operand's elements, their squares, or their products with the
+/// second's.
+enum class Terms : uint8_t { kElements, kSquares, kProducts };
+
+template <class T, Fold kFold, Terms kTerms = Terms::kElements>
+void float_fold(void* result, const void* a, const void* b, const void* /*c*/, int64_t count) {
   const hn::ScalableTag<T> tag;
   const auto lanes = static_cast<int64_t>(hn::Lanes(tag));
   const T* x = static_cast<const T*>(a);
+  const T* y = kTerms == Terms::kProducts ? static_cast<const T*>(b) : x;
   // Halves keep the error of a long sum from growing with its length.
   if (kFold == Fold::kSum && count > 8192) {
     const int64_t half = count / 128 * 64;
     std::array<T, 2> sums;
-    float_fold<T, kFold, kSquares>(sums.data(), x, nullptr, nullptr, half);
-    float_fold<T, kFold, kSquares>(&sums[1], x + half, nullptr, nullptr, count - half);
+    float_fold<T, kFold, kTerms>(sums.data(), x, y, nullptr, half);
+    float_fold<T, kFold, kTerms>(&sums[1], x + half, y + half, nullptr, count - half);
     *static_cast<T*>(result) = sums[0] + sums[1];
     return;
   }
@@ -79,9 +85,9 @@ void float_fold(void* result, const void* a, const void* /*b*/, const void* /*c*
   const auto identity = hn::Set(tag, selects(kFold) ? kLoser : T{kFold == Fold::kProduct});
   // A vector's maximum or minimum may drop NaN, so it is looked for apart.
   auto is_nan = hn::MaskFalse(tag);
-  const auto fold = [&](auto total, auto next) HWY_ATTR {
+  const auto fold = [&](auto total, auto next, auto factor) HWY_ATTR {
     if constexpr (selects(kFold)) is_nan = hn::Or(is_nan, hn::IsNaN(next));
-    return joined<kFold>(total, kSquares ? hn::Mul(next, next) : next);
+    return joined<kFold>(total, kTerms == Terms::kElements ? next : hn::Mul(next, factor));
   };
   auto first = identity;
   auto second = identity;
@@ -89,12 +95,15 @@ void float_fold(void* result, const void* a, const void* /*b*/, const void* /*c*
   auto fourth = identity;
   int64_t i = 0;
   for (; i + 4 * lanes <= count; i += 4 * lanes) {
-    first = fold(first, hn::LoadU(tag, x + i));
-    second = fold(second, hn::LoadU(tag, x + i + lanes));
-    third = fold(third, hn::LoadU(tag, x + i + 2 * lanes));
-    fourth = fold(fourth, hn::LoadU(tag, x + i + 3 * lanes));
+    first = fold(first, hn::LoadU(tag, x + i), hn::LoadU(tag, y + i));
+    second = fold(second, hn::LoadU(tag, x + i + lanes), hn::LoadU(tag, y + i + lanes));
+    third = fold(third, hn::LoadU(tag, x + i + 2 * lanes), hn::LoadU(tag, y + i + 2 * lanes));
+    fourth = fold(fourth, hn::LoadU(tag, x + i + 3 * lanes), hn::LoadU(tag, y + i + 3 * lanes));
   }
-  for (; i < count; i += lanes) first = fold(first, hn::LoadNOr(identity, tag, x + i, count - i));
+  for (; i < count; i += lanes) {
+    first = fold(first, hn::LoadNOr(identity, tag, x + i, count - i),
+                 hn::LoadNOr(identity, tag, y + i, count - i));
+  }
   const auto total = joined<kFold>(joined<kFold>(first, second), joined<kFold>(third, fourth));
   *static_cast<T*>(result) = hn::AllFalse(tag, is_nan) ? across_lanes<kFold>(tag, total)
                                                        : std::numeric_limits<T>::quiet_NaN();
@@ -123,8 +132,13 @@ Loop find_fold(Fold fold, DType type) {
 }
 
 Loop find_squares(DType type) {
-  return type == float32 ? float_fold<float, Fold::kSum, true>
-                         : float_fold<double, Fold::kSum, true>;
+  return type == float32 ? float_fold<float, Fold::kSum, Terms::kSquares>
+                         : float_fold<double, Fold::kSum, Terms::kSquares>;
+}
+
+Loop find_dot(DType type) {
+  return type == float32 ? float_fold<float, Fold::kSum, Terms::kProducts>
+                         : float_fold<double, Fold::kSum, Terms::kProducts>;
 }
 
 }  // namespace numweft::cpu::HWY_NAMESPACE
@@ -135,12 +149,15 @@ namespace numweft::cpu {
 
 HWY_EXPORT(find_fold);
 HWY_EXPORT(find_squares);
+HWY_EXPORT(find_dot);
 
 Loop find_fold_loop(ir::Fold fold, DType type) {
   return HWY_DYNAMIC_DISPATCH(find_fold)(fold, type);
 }
 
 Loop find_squares_loop(DType type) { return HWY_DYNAMIC_DISPATCH(find_squares)(type); }
+
+Loop find_dot_loop(DType type) { return HWY_DYNAMIC_DISPATCH(find_dot)(type); }
 
 }  // namespace numweft::cpu
 #endif

@@ -47,9 +47,22 @@ std::optional<ir::Fold> plain_fold(const ReduceTask& task) {
   }
 }
 
-/// The loop that folds a whole block to one element.
+/// Whether each part of the accumulator is a sum by itself, and all have one type.
+bool is_several_sums(const ir::Formula& combine) {
+  const int parts = combine.output_count();
+  for (int part = 0; part < parts; ++part) {
+    const ir::Node& node = combine.nodes[combine.outputs[part]];
+    if (node.op != ir::Op::kAdd || node.type != combine.inputs[0] ||
+        node.args != std::vector{part, parts + part})
+      return false;
+  }
+  return std::ssize(combine.nodes) == 3 * parts;
+}
+
+/// The loop that folds a whole block of each part to one element.
 Loop block_folder(const ReduceTask& task) {
-  const std::optional<ir::Fold> fold = plain_fold(task);
+  const std::optional<ir::Fold> fold =
+      is_several_sums(task.reduction->combine) ? ir::Fold::kSum : plain_fold(task);
   return fold ? find_fold_loop(*fold, task.reduction->combine.inputs[0]) : nullptr;
 }
 
@@ -88,7 +101,7 @@ struct Plan {
       : across(lanes_are_outputs(task)),
         folder(across ? nullptr : block_folder(task)),
         adder(across ? rows_adder(task) : nullptr),
-        whole_rows(folder != nullptr && task.reduction->start.is_identity() &&
+        whole_rows(folder != nullptr && plain_fold(task) && task.reduction->start.is_identity() &&
                    task.shape.size() == task.kept_rank + 1 &&
                    task.operands[0].strides.back() == 1 && task.length() <= 2 * kBlockSize),
         kept(task.shape, task.operands, 0, task.kept_rank,
@@ -195,9 +208,9 @@ class Reducer {
       for (int part = 0; part < parts_; ++part) {
         combine_.bind(parts_ + part, start_.bound(first_started + part));
       }
-      if (plan_.folder != nullptr) {
-        plan_.folder(combine_.block(1), combine_.bound(1), nullptr, nullptr, block.size());
-        combine_.bind(1, combine_.block(1));
+      for (int i = parts_; plan_.folder != nullptr && i < 2 * parts_; ++i) {
+        plan_.folder(combine_.block(i), combine_.bound(i), nullptr, nullptr, block.size());
+        combine_.bind(i, combine_.block(i));
       }
       combine_into(level, plan_.folder != nullptr ? 1 : block.size());
     }

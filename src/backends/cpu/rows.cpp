@@ -3,14 +3,46 @@
 
 #include <algorithm>
 #include <cstring>
+#include <optional>
 
 #include "backends/cpu/cache.h"
 #include "backends/cpu/evaluator.h"
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/thread_pool.h"
+#include "ir/usual_case.h"
 
 namespace numweft::cpu {
 namespace {
+
+/// One thread's evaluators: of the formula's usual case, and of the whole once a row needs that.
+class RowEvaluators {
+ public:
+  RowEvaluators(const RowsTask& task, int64_t capacity, Rows rows)
+      : task_(task),
+        capacity_(capacity),
+        rows_(rows),
+        usual_formula_(ir::usual_case(*task.formula)) {}
+
+  /// `attempt` takes an evaluator, and says whether it ran to the end.
+  template <class Attempt>
+  void run(const Attempt& attempt) {
+    if (usual_formula_ == nullptr || !attempt(prepared(usual_, *usual_formula_)))
+      attempt(prepared(whole_, *task_.formula));
+  }
+
+ private:
+  Evaluator& prepared(std::optional<Evaluator>& evaluator, const ir::Formula& formula) const {
+    if (!evaluator) evaluator.emplace(formula, capacity_, rows_).fill_scalars(task_.operands);
+    return *evaluator;
+  }
+
+  const RowsTask& task_;
+  int64_t capacity_;
+  Rows rows_;
+  const ir::Formula* usual_formula_;
+  std::optional<Evaluator> usual_;
+  std::optional<Evaluator> whole_;
+};
 
 bool row_by_row(const RowsTask& task) {
   // Shorter rows are mostly calls of loops, and the blocks of longer ones overflow the caches.
@@ -20,15 +52,15 @@ bool row_by_row(const RowsTask& task) {
   const Tiling row(task.shape, task.operands, task.outer_rank(), task.shape.size(), length);
   if (row.count() > 1) return false;
   parallel_ranges(outer.count(), ceil_div(kGrainSize / 4, length), [&](int64_t begin, int64_t end) {
-    Evaluator evaluator(*task.formula, length);
-    evaluator.fill_scalars(task.operands);
+    RowEvaluators evaluators(task, length, Rows::kSingle);
     const Offsets base = first_offsets(task.operands);
     Tile start;
     Tile tile;
     for (int64_t index = begin; index < end; ++index) {
       outer.locate(index, base, start);
       row.locate(0, start.offsets, tile);
-      evaluator.evaluate(task.operands, row, tile);
+      evaluators.run(
+          [&](Evaluator& evaluator) { return evaluator.evaluate(task.operands, row, tile); });
     }
   });
   return true;
@@ -48,12 +80,12 @@ bool side_by_side(const RowsTask& task) {
   const int64_t capacity = length * outer.largest_tile();
   parallel_ranges(
       outer.count(), ceil_div(kGrainSize / 4, capacity), [&](int64_t begin, int64_t end) {
-        Evaluator evaluator(*task.formula, capacity, Rows::kSideBySide);
-        evaluator.fill_scalars(task.operands);
+        RowEvaluators evaluators(task, capacity, Rows::kSideBySide);
         Tile start;
         // `move` gets an operand, its elements at one place along the rows, and their part of its
         // block.
-        const auto move_operands = [&](int first, int last, const auto& move) {
+        const auto move_operands = [&](const Evaluator& evaluator, int first, int last,
+                                       const auto& move) {
           Tile tile;
           for (int64_t place = 0; place < length; ++place) {
             row.locate(place, start.offsets, tile);
@@ -72,15 +104,20 @@ bool side_by_side(const RowsTask& task) {
         };
         for (int64_t index = begin; index < end; ++index) {
           outer.locate(index, first_offsets(task.operands), start);
-          move_operands(0, inputs, [&](int i, const Tile& tile, std::span<std::byte> part) {
-            const std::byte* const elements = outer.read(i, tile, part.data());
-            if (elements != part.data()) std::memcpy(part.data(), elements, part.size());
+          evaluators.run([&](const Evaluator& evaluator) {
+            move_operands(evaluator, 0, inputs,
+                          [&](int i, const Tile& tile, std::span<std::byte> part) {
+                            const std::byte* const elements = outer.read(i, tile, part.data());
+                            if (elements != part.data())
+                              std::memcpy(part.data(), elements, part.size());
+                          });
+            if (!evaluator.run_side_by_side(length, start.size())) return false;
+            move_operands(evaluator, inputs, task.operands.size(),
+                          [&](int i, const Tile& tile, std::span<std::byte> part) {
+                            outer.write(i, tile, part.data());
+                          });
+            return true;
           });
-          evaluator.run_side_by_side(length, start.size());
-          move_operands(inputs, task.operands.size(),
-                        [&](int i, const Tile& tile, std::span<std::byte> part) {
-                          outer.write(i, tile, part.data());
-                        });
         }
       });
   return true;

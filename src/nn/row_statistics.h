@@ -1,0 +1,22 @@
+#pragma once
+
+// The formulas of the norms, which hold for rows of any magnitude and any distance from zero.
+
+#include "ir/arithmetic.h"
+
+namespace numweft::nn {
+
+/// What a formula knows of its row.
+struct Row {
+  ir::Value length;
+  ir::Value eps;
+
+  ir::Value mean(ir::Value x) const { return ir::row_sum(x) / length; }
+};
+
+/// x / sqrt(mean(x²) + eps).
+ir::Value scaled(ir::Value x, const Row& row);
+/// (x - mean) / sqrt(variance + eps).
+ir::Value standardized(ir::Value x, const Row& row);
+
+}  // namespace numweft::nn
