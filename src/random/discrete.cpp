@@ -1,5 +1,6 @@
 // The distributions of integers, and draws from arrays.
 
+#include "ir/twofold.h"
 #include "numweft/autograd.h"
 #include "numweft/indexing.h"
 #include "numweft/manipulation.h"
@@ -9,15 +10,14 @@
 #include "ops/rule_helpers.h"
 #include "ops/sort_operation.h"
 #include "random/draws.h"
-#include "special/twofold.h"
 
 namespace numweft::random {
 namespace {
 
 using enum Range;
 using ir::select;
+using ir::Twofold;
 using special::formulas::always;
-using special::formulas::Twofold;
 
 /// An attempt fails at most every other time.
 constexpr int kMostAttempts = 128;
@@ -58,8 +58,7 @@ Twofold precise_parameter(const Values& given, size_t first) {
 
 /// The smaller of p and 1 - p.
 Twofold rarer_of(const Twofold& p) {
-  return special::formulas::select(p.high > 0.5, special::formulas::exact_sum(1 - p.high, -p.low),
-                                   p);
+  return select(p.high > 0.5, ir::exact_sum(1 - p.high, -p.low), p);
 }
 
 /// The first count at which the probabilities add up to a uniform number. `ratio` leads from that
