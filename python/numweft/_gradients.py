@@ -71,6 +71,16 @@ def _check_pair(name: str, result: Tree) -> None:
         raise TypeError(f"{name}: with has_aux, the function must return a pair")
 
 
+def _check_differentiable(what: str, result: Tree, constants: tuple[type, ...]) -> None:
+    """Refuses a result that no cotangent could pass through, unless it is one of `constants`."""
+    for leaf, _ in pair_leaves(flatten(result, []), None, what):
+        if leaf is not None and leaf[2] is not None and not isinstance(leaf[2], constants):
+            raise TypeError(
+                f"{what} holds a {type(leaf[2]).__name__}, whose gradient would be lost; return "
+                "numweft arrays, in lists, tuples and dicts"
+            )
+
+
 def _derivatives(
     what: str, structure: Structure, tree: Tree, like: Sequence[Tensor]
 ) -> list[Tensor | None]:
@@ -130,6 +140,7 @@ def vjp(f: Function, *primals: Tree, has_aux: bool = False) -> tuple[Tree, ...]:
     result = unflatten(flat.result, outputs)
     if has_aux:
         _check_pair("vjp", result)
+    _check_differentiable("vjp: the result", result[0] if has_aux else result, (Number, str))
 
     def pullback(cotangent: Tree) -> Tree:
         whole = (cotangent, None) if has_aux else cotangent
@@ -293,6 +304,7 @@ class custom_vjp:
             pair = call(forward, unflatten(structure, inputs))
             if not isinstance(pair, tuple) or len(pair) != 2:
                 raise TypeError("custom_vjp: forward must return the result and the residuals")
+            _check_differentiable("custom_vjp: the result of forward", pair[0], (int, str))
             outputs: list[Tensor] = []
             residuals: list[Tensor] = []
             flat.result = flatten(pair[0], outputs)

@@ -2,6 +2,7 @@
 
 import cmath
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import numweft as nw
@@ -70,6 +71,18 @@ def test_a_custom_derivative_may_use_another_library(device):
     sine = nw.custom_vjp(lambda x: on_host(np.sin, x))
     sine.defvjp(lambda x: (on_host(np.sin, x), x), lambda x, g: (g * on_host(np.cos, x),))
     assert nw.grad(sine)(nw.zeros((), device=device)).item() == 1
+
+
+def test_a_result_that_no_cotangent_passes_through_is_refused():
+    x = nw.ones(())
+    with pytest.raises(TypeError, match="SimpleNamespace, whose gradient would be lost"):
+        nw.vjp(lambda x: SimpleNamespace(y=2 * x), x)
+    assert nw.vjp(lambda x: (x, SimpleNamespace(y=1)), x, has_aux=True)[2].y == 1
+    for sine in [np.sin, math.sin]:
+        custom = nw.custom_vjp(sine)
+        custom.defvjp(lambda x, sine=sine: (sine(x), x), lambda x, g: (g * nw.cos(x),))
+        with pytest.raises(TypeError, match="whose gradient would be lost"):
+            nw.grad(lambda x, custom=custom: x + custom(x))(x)
 
 
 @pytest.mark.parametrize("norm", [nw.nn.batch_norm, nw.nn.instance_norm])
