@@ -44,7 +44,9 @@ class ImaginaryCard final : public gpu::GpuBackend {
   void upload(const void* /*host*/, const Tensor& /*destination*/) override {}
   void download(const Tensor& /*source*/, void* /*host*/) override {}
 
-  bool multiplies_pruned() const override { return hardware_.capability >= 80; }
+  bool multiplies_pruned() const override {
+    return Compiler().builds_pruned_products(hardware_.capability);
+  }
   void offer_tensor_cores(gpu::GemmChooser& chooser) const override {
     cuda::offer_tensor_cores(chooser);
   }
@@ -86,7 +88,15 @@ class ImaginaryCard final : public gpu::GpuBackend {
 
   void build(const std::string& source) {
     static const Compiler kCompiler;
-    EXPECT_TRUE(kCompiler.compile(source, {hardware_.capability}).starts_with("\177ELF"));
+    const Target target{hardware_.capability};
+    if (source.find("wgmma") == std::string::npos) {
+      EXPECT_TRUE(kCompiler.compile(source, target).starts_with("\177ELF"));
+    } else {
+      const Build built = kCompiler.build(source, target);
+      EXPECT_TRUE(built.binary.starts_with("\177ELF"));
+      // These notes say that the assembler has serialised wgmma, or has added waits of its own.
+      EXPECT_EQ(built.log.find("(C75"), std::string::npos) << built.log << source;
+    }
     ++compiled_;
   }
 
@@ -184,7 +194,7 @@ TEST(OnHopper, AShortLastRoundIsShared) {
 }
 
 TEST_P(OnArchitecture, PrunedProductsCompile) {
-  if (!card.multiplies_pruned()) GTEST_SKIP() << "this card has no sparse tensor cores";
+  if (!card.multiplies_pruned()) GTEST_SKIP() << "this card or this NVRTC has no sparse products";
   const Tensor kept = card.array({4096, 2048}, float16);
   const Tensor places = card.array({256, 64, 32}, uint32);
   const Tensor x = card.array({4096, 4096}, float16);
@@ -283,6 +293,33 @@ TEST_P(OnArchitecture, AUsersKernelCompiles) {
     EXPECT_NE(std::string(error.what()).find("needs a Hopper card"), std::string::npos)
         << error.what();
     EXPECT_FALSE(is_hopper());
+  }
+}
+
+TEST(OnHopper, SumsThatAreReadTooEarlyMakeEachProductWait) {
+  const std::string source = R"(
+      #include <numweft/cuda/hopper.cuh>
+      using namespace numweft::hopper;
+      extern "C" __global__ void early(float* result, Descriptor a, Descriptor b) {
+        float sums[32] = {};
+        wgmma_fence();
+        Wgmma<Input::kFloat16, 64>::multiply(sums, a, b, false);
+        wgmma_commit();
+        acquire(sums);
+        for (int i = 0; i < 32; ++i) result[32 * threadIdx.x + i] = sums[i];
+        wgmma_wait<0>();
+      }
+      #ifdef NUMWEFT_SERIAL_WGMMA
+      extern "C" __global__ void compiled_with_waits() {}
+      #endif)";
+  const Compiler compiler;
+  // A cache inside NVRTC would give no log the second time.
+  for (int time = 0; time < 2; ++time) {
+    const Build built = compiler.build(source, {90});
+    // Older versions serialise the products by themselves.
+    const bool is_serialised = built.log.find("instructions are serialized") != std::string::npos;
+    EXPECT_NE(built.binary.find("compiled_with_waits") != std::string::npos, is_serialised)
+        << built.log;
   }
 }
 

@@ -45,7 +45,9 @@ class CudaBackend final : public gpu::GpuBackend {
   std::unique_ptr<Timestamp> timestamp() override;
   std::unique_ptr<LaunchGraph> make_graph() override;
 
-  bool multiplies_pruned() const override { return hardware_.capability >= 80; }
+  bool multiplies_pruned() const override {
+    return compiler_.builds_pruned_products(hardware_.capability);
+  }
   void offer_tensor_cores(gpu::GemmChooser& chooser) const override;
   void launch_tensor_cores(const MatmulTask& task, const gpu::GemmConfig& config) override;
 

@@ -17,6 +17,9 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr int kOldestMajor = 12;
+/// From this version on NVRTC has a cache, from which a program comes without the assembler's log.
+constexpr std::pair kFirstWithCache{12, 9};
+constexpr std::pair kFirstWithSparseWgmma{12, 2};
 constexpr std::string_view kHeaderSuffix = ".cuh";
 
 /// The loader's own search first, then where pip, conda and NVIDIA's installer put it.
@@ -55,13 +58,6 @@ struct Headers {
 const Headers& headers() {
   static const Headers* const kHeaders = new Headers;
   return *kHeaders;
-}
-
-std::vector<std::string> options_for(Target target) {
-  // Only "90a" has wgmma. Only an explicit fma may fuse, as on the CPU.
-  return {fmt::format("--gpu-architecture={}_{}{}", target.ptx ? "compute" : "sm",
-                      target.capability, target.capability == 90 ? "a" : ""),
-          "--std=c++20", "--fmad=false", "--device-as-default-execution-space"};
 }
 
 /// Those that they include too. A kernel stays in the cache while other kernels' headers change.
@@ -113,6 +109,8 @@ bool Compiler::try_open(const std::string& path, int newest_major) {
   version(&major, &minor);
   if (major < kOldestMajor || major > newest_major) return false;
   version_ = fmt::format("{}.{}", major, minor);
+  has_cache_ = std::pair{major, minor} >= kFirstWithCache;
+  has_sparse_wgmma_ = std::pair{major, minor} >= kFirstWithSparseWgmma;
   // NVRTC opens this by its bare name, which finds it only if it is already loaded or on the path.
   const SharedLibrary builtins(folder_of(version) / ("libnvrtc-builtins.so." + version_));
 
@@ -142,6 +140,16 @@ Target Compiler::target_for(int capability) const {
   return {std::ranges::max(known), true};
 }
 
+std::vector<std::string> Compiler::options_for(Target target) const {
+  // Only "90a" has wgmma. Only an explicit fma may fuse, as on the CPU.
+  std::vector<std::string> options{
+      fmt::format("--gpu-architecture={}_{}{}", target.ptx ? "compute" : "sm", target.capability,
+                  target.capability == 90 ? "a" : ""),
+      "--std=c++20", "--fmad=false", "--device-as-default-execution-space"};
+  if (has_cache_) options.emplace_back("--no-cache");
+  return options;
+}
+
 std::string Compiler::Output::read(Program program) const {
   size_t bytes = 0;
   size(program, &bytes);
@@ -155,10 +163,18 @@ std::string Compiler::compile(const std::string& source, Target target) const {
   for (const std::string& option : options_for(target)) key += " " + option;
   key += "\n" + source;
   append_included_headers(key);
-  return gpu::cached_on_disk(key, [&] { return run(source, target); });
+  return gpu::cached_on_disk(key, [&] { return build(source, target).binary; });
 }
 
-std::string Compiler::run(const std::string& source, Target target) const {
+Build Compiler::build(const std::string& source, Target target) const {
+  Build first = run(source, target);
+  // This is the assembler's note that it has added a wait for wgmma, whose wording varies.
+  // hopper.cuh says why we do not trust the result.
+  if (first.log.find("(C7517)") == std::string::npos) return first;
+  return {run("#define NUMWEFT_SERIAL_WGMMA\n" + source, target).binary, std::move(first.log)};
+}
+
+Build Compiler::run(const std::string& source, Target target) const {
   Program program = nullptr;
   if (create_(&program, source.c_str(), "kernel.cu", static_cast<int>(headers().names.size()),
               pointers_to(headers().texts).data(), headers().names.data()) != 0) {
@@ -170,12 +186,7 @@ std::string Compiler::run(const std::string& source, Target target) const {
     fail<DeviceError>("NVRTC {} could not compile a kernel for sm_{}:\n{}", version_,
                       target.capability, log_.read(program).c_str());
   }
-  // hopper.cuh has the reason.
-  constexpr std::string_view kSerial = "#define NUMWEFT_SERIAL_WGMMA\n";
-  if (log_.read(program).find("warpgroup.wait is injected") != std::string::npos &&
-      !source.starts_with(kSerial))
-    return run(std::string(kSerial) + source, target);
-  return (target.ptx ? ptx_ : cubin_).read(program);
+  return {(target.ptx ? ptx_ : cubin_).read(program), log_.read(program)};
 }
 
 }  // namespace numweft::cuda

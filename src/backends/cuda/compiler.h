@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 namespace numweft::cuda {
 
@@ -9,6 +10,12 @@ struct Target {
   int capability;
   /// Whether to stop at PTX, which the driver compiles for any card that is at least as new.
   bool ptx = false;
+};
+
+struct Build {
+  std::string binary;
+  /// What the compiler and the assembler had to say about the source.
+  std::string log;
 };
 
 /// NVRTC. It needs no GPU.
@@ -20,16 +27,27 @@ class Compiler {
   /// What to build for a card: its own code, or else PTX for the newest architecture before it.
   Target target_for(int capability) const;
 
+  /// Whether it can build our kernel for that card's sparse tensor cores.
+  bool builds_pruned_products(int capability) const {
+    return capability == 90 ? has_sparse_wgmma_ : capability >= 80;
+  }
+
   /// A binary for the driver to load, from the disk cache if it is there.
   std::string compile(const std::string& source, Target target) const;
+
+  /// The same binary, always compiled anew.
+  Build build(const std::string& source, Target target) const;
 
  private:
   using Program = struct OpaqueProgram*;
 
   bool try_open(const std::string& path, int newest_major);
-  std::string run(const std::string& source, Target target) const;
+  std::vector<std::string> options_for(Target target) const;
+  Build run(const std::string& source, Target target) const;
 
   std::string version_;
+  bool has_cache_ = false;
+  bool has_sparse_wgmma_ = false;
   int (*create_)(Program*, const char*, const char*, int, const char* const*, const char* const*){};
   int (*destroy_)(Program*){};
   int (*compile_)(Program, int, const char* const*){};

@@ -10,7 +10,12 @@ using numweft::cuda::AttentionProblem;
 using numweft::cuda::StridedMatrices;
 
 constexpr int kRows = 64 * kWarpgroups;
+// Minus infinity, the score of a key that is not seen. Before NVRTC 12.3 it cannot be a constant.
+#if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1203
 constexpr float kHidden = __builtin_bit_cast(float, 0xFF800000);
+#else
+#define kHidden bit_cast<float>(0xFF800000)
+#endif
 enum Statistic { kPeak, kInverse, kAgreement, kStatistics };
 
 // In shared memory an array is blocks of 64 columns, whose rows of 128 bytes are swizzled as TMA

@@ -152,7 +152,13 @@ NUMWEFT_DEVICE void release(Barrier empty) {
 NUMWEFT_DEVICE void multiply_directly(Sums& totals, Ring& ring, int steps, int first_block,
                                       auto pass_on) {
   // If the epilogue wrote to these, or the loop were unrolled, they might be moved while in use.
+#if __CUDACC_VER_MAJOR__ == 12
+  // The first product overwrites them. Yet without a value, NVRTC 12.4 to 12.8 make each product
+  // wait for the one before.
+  Sums sums = {};
+#else
   Sums sums;
+#endif
   Barrier previous{};
 #pragma unroll 1
   for (int step = 0; step < steps; ++step, ring.advance()) {
