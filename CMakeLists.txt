@@ -28,6 +28,8 @@ if(NUMWEFT_FETCH)
   include(cmake/fetch.cmake)
 endif()
 include(cmake/dependencies.cmake)
+include(cmake/oldest_runtime.cmake)
+include(cmake/bundle.cmake)
 
 # The C++ tests link these objects directly, to reach what the shared library hides.
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.cpp)
@@ -44,8 +46,8 @@ target_include_directories(numweft_objects PUBLIC include src)
 target_include_directories(numweft_objects SYSTEM PUBLIC
   ${NUMWEFT_WGPU_HEADER_DIR} ${NUMWEFT_NVTX_HEADER_DIR})
 target_link_libraries(numweft_objects
-  PUBLIC hwy::hwy hwy::hwy_contrib sleef::sleef fmt::fmt dlpack::dlpack nlohmann_json::nlohmann_json
-  miniz::miniz Eigen3::Eigen Threads::Threads ${CMAKE_DL_LIBS})
+  PUBLIC bundled::hwy bundled::hwy_contrib bundled::sleef bundled::fmt dlpack::dlpack
+  nlohmann_json::nlohmann_json bundled::miniz Eigen3::Eigen Threads::Threads ${CMAKE_DL_LIBS})
 # Only an explicit fma may fuse, or results would depend on the instruction set.
 target_compile_options(numweft_objects PRIVATE -ffp-contract=off -fno-math-errno -fno-trapping-math)
 target_compile_definitions(numweft_objects PRIVATE
@@ -78,11 +80,13 @@ target_link_options(numweft PRIVATE -Wl,--no-undefined -Wl,--as-needed
   -Wl,--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
 target_include_directories(numweft PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_compile_features(numweft PUBLIC cxx_std_20)
+link_oldest_runtime(numweft)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
 add_executable(numweft_cli ${cli_sources})
 set_target_properties(numweft_cli PROPERTIES OUTPUT_NAME numweft EXPORT_NAME cli)
-target_link_libraries(numweft_cli PRIVATE numweft CLI11::CLI11 nlohmann_json::nlohmann_json fmt::fmt)
+target_link_libraries(numweft_cli PRIVATE numweft CLI11::CLI11 nlohmann_json::nlohmann_json bundled::fmt)
+link_oldest_runtime(numweft_cli)
 
 if(PROJECT_IS_TOP_LEVEL)
   foreach(example demo fit resnet)

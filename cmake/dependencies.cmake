@@ -19,6 +19,11 @@ need("nlohmann_json 3 (conda-forge: nlohmann_json; Debian: nlohmann-json3-dev)"
 need("Eigen 3.4 or later (conda-forge: eigen; Debian: libeigen3-dev)" Eigen3 CONFIG)
 need("miniz 3 (conda-forge: miniz; Debian: libminiz-dev)" miniz 3 CONFIG)
 
+find_program(NUMWEFT_PATCHELF patchelf)
+if(NOT NUMWEFT_PATCHELF)
+  string(APPEND missing "\n  patchelf (conda-forge, Debian and PyPI: patchelf)")
+endif()
+
 # The library itself is opened at run time.
 find_path(NUMWEFT_WGPU_HEADER_DIR wgpu.h PATH_SUFFIXES webgpu)
 find_library(NUMWEFT_WGPU_LIBRARY wgpu_native)

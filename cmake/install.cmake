@@ -2,25 +2,25 @@
 
 include(CMakePackageConfigHelpers)
 
-# Our dependencies come as shared libraries only, so they travel with us, under the names that the
-# loader asks for. So do their licences, and those of what is compiled in.
+# conda's package of NVTX has the CUDA toolkit's EULA, but the headers state their own licence.
+file(READ ${NUMWEFT_NVTX_HEADER_DIR}/nvtx3/nvToolsExt.h nvtx_header)
+string(FIND "${nvtx_header}" "*/" notice_length)
+string(SUBSTRING "${nvtx_header}" 0 ${notice_length} nvtx_notice)
+file(CONFIGURE OUTPUT nvtx/NOTICE CONTENT "${nvtx_notice}*/\n" @ONLY)
+
+# The bundled libraries, their licences, and those of what is compiled in.
 function(install_dependencies libraries licences)
-  foreach(library hwy::hwy hwy::hwy_contrib sleef::sleef fmt::fmt miniz::miniz)
-    get_target_property(kind ${library} TYPE)
-    if(kind STREQUAL SHARED_LIBRARY)
-      get_target_property(path ${library} LOCATION)
-      file(REAL_PATH ${path} path)
-      install(FILES ${path} DESTINATION ${libraries} RENAME $<TARGET_SONAME_FILE_NAME:${library}> ${ARGN})
-    endif()
-  endforeach()
-  if(NUMWEFT_WGPU_LIBRARY)
-    install(FILES ${NUMWEFT_WGPU_LIBRARY} DESTINATION ${libraries} ${ARGN})
+  install(FILES ${bundled_libraries} DESTINATION ${libraries} ${ARGN})
+  if(NUMWEFT_OLDEST_RUNTIME)
+    install(TARGETS numweft_libgcc DESTINATION ${libraries} ${ARGN})
   endif()
 
+  install(FILES ${PROJECT_BINARY_DIR}/nvtx/NOTICE ${PROJECT_SOURCE_DIR}/LICENSE
+    DESTINATION ${licences}/nvtx ${ARGN})
   install(FILES ${PROJECT_SOURCE_DIR}/LICENSE ${PROJECT_SOURCE_DIR}/src/stats/sobol_numbers.LICENSE
     DESTINATION ${licences} ${ARGN})
   # conda keeps them with each package.
-  foreach(package libhwy wgpu-native sleef fmt miniz eigen cli11 nlohmann_json dlpack cuda-nvtx-dev)
+  foreach(package libhwy wgpu-native sleef fmt miniz eigen cli11 nlohmann_json dlpack)
     file(GLOB record ${hwy_DIR}/../../../conda-meta/${package}-[0-9]*.json)
     if(record)
       file(READ ${record} text)

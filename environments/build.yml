@@ -1,5 +1,4 @@
-# What building and running need. The compiler is the system's, so that what is built runs
-# outside this environment.
+# What building and running need, but for the compiler.
 channels: [conda-forge, nodefaults]
 dependencies:
   - cmake>=3.26
@@ -21,6 +20,8 @@ dependencies:
   - dlpack=1
   - wgpu-native=27
   - webgpu-headers
+  # It gives our copies of those libraries names of their own.
+  - patchelf
   # Headers alone: for the orders of sparse factors, and for the ranges that profilers show.
   - eigen
   - cuda-nvtx-dev

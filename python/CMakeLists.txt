@@ -3,6 +3,7 @@
 file(GLOB binding_sources CONFIGURE_DEPENDS bindings/*.cpp)
 nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS ${binding_sources})
 target_link_libraries(_core PRIVATE numweft dlpack::dlpack)
+link_oldest_runtime(_core)
 target_precompile_headers(_core PRIVATE ${standard_headers} bindings/define.h)
 
 # Writing the stubs imports the module, which a build for another processor or a sanitizer cannot.

@@ -17,7 +17,7 @@ bool forked = false;
 Api open_library() {
   // wgpu asks for the loader by its bare name, which finds one that is already open.
   if (const char* loader = std::getenv("NUMWEFT_VULKAN_LOADER")) const SharedLibrary opened(loader);
-  const SharedLibrary library("libwgpu_native.so");
+  const SharedLibrary library(NUMWEFT_WGPU_FILE);
   if (!library.is_open()) fail<DeviceError>("wgpu-native was not found ({})", library.failure());
   Api functions{};
 #define NUMWEFT_FIND(name) library.find("wgpu" #name, functions.name);

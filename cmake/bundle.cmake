@@ -1,0 +1,68 @@
+# Our dependencies come as shared libraries only, so they travel with us. A process loads one library
+# of each name, and another package's libhwy.so.1 may be older than ours. So we link against copies
+# with names of our own, such as libnumweft-hwy.so, and list those in `bundled_libraries`.
+
+set(bundled_libraries "")
+set(renamings "")
+
+# A library must come after those that it needs. Further arguments are for patchelf.
+function(bundle original name)
+  set(copy ${PROJECT_BINARY_DIR}/bundled/libnumweft-${name}.so)
+  cmake_path(GET copy FILENAME new_name)
+  cmake_path(GET original PARENT_PATH folder)
+  execute_process(COMMAND ${NUMWEFT_PATCHELF} --print-soname ${original}
+    OUTPUT_VARIABLE old_name OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+  file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/bundled)
+  execute_process(COMMAND ${NUMWEFT_PATCHELF} --set-soname ${new_name} ${renamings} ${ARGN}
+    --output ${copy}.new ${original} COMMAND_ERROR_IS_FATAL ANY)
+  execute_process(COMMAND ${NUMWEFT_PATCHELF} --force-rpath --set-rpath $ORIGIN ${copy}.new
+    COMMAND_ERROR_IS_FATAL ANY)
+  # A copy that keeps its time causes no new link.
+  file(COPY_FILE ${copy}.new ${copy} ONLY_IF_DIFFERENT)
+  file(REMOVE ${copy}.new)
+
+  list(APPEND bundled_libraries ${copy})
+  if(old_name)
+    list(APPEND renamings --replace-needed ${old_name} ${new_name})
+  endif()
+  # Programs in the build's folder find NVRTC there.
+  list(APPEND CMAKE_BUILD_RPATH ${folder})
+  list(REMOVE_DUPLICATES CMAKE_BUILD_RPATH)
+  return(PROPAGATE bundled_libraries renamings CMAKE_BUILD_RPATH)
+endfunction()
+
+if(NUMWEFT_OLDEST_RUNTIME)
+  set(hwy_changes --replace-needed libgcc_s.so.1 libnumweft-gcc.so)
+endif()
+
+foreach(library hwy::hwy hwy::hwy_contrib sleef::sleef fmt::fmt miniz::miniz)
+  get_target_property(kind ${library} TYPE)
+  string(REGEX REPLACE ".*::" "" name ${library})
+  if(kind STREQUAL SHARED_LIBRARY)
+    get_target_property(original ${library} LOCATION)
+    bundle(${original} ${name} ${${name}_changes})
+    list(GET bundled_libraries -1 copy)
+    # A project that includes ours may use the same targets, so ours stand beside them.
+    add_library(bundled::${name} SHARED IMPORTED)
+    set_target_properties(bundled::${name} PROPERTIES
+      IMPORTED_LOCATION ${copy} IMPORTED_SONAME libnumweft-${name}.so)
+    foreach(property INCLUDE_DIRECTORIES COMPILE_DEFINITIONS COMPILE_OPTIONS COMPILE_FEATURES)
+      set_property(TARGET bundled::${name} PROPERTY INTERFACE_${property}
+        $<TARGET_PROPERTY:${library},INTERFACE_${property}>)
+    endforeach()
+  else()
+    add_library(bundled::${name} ALIAS ${library})
+  endif()
+endforeach()
+if(NUMWEFT_OLDEST_RUNTIME)
+  add_dependencies(bundled::hwy numweft_libgcc)
+endif()
+
+# This one is opened at run time. If there is none now, the system's is looked for then.
+set(wgpu_file libwgpu_native.so)
+if(NUMWEFT_WGPU_LIBRARY)
+  bundle(${NUMWEFT_WGPU_LIBRARY} wgpu)
+  set(wgpu_file libnumweft-wgpu.so)
+endif()
+set_source_files_properties(src/backends/webgpu/api.cpp PROPERTIES
+  COMPILE_DEFINITIONS NUMWEFT_WGPU_FILE="${wgpu_file}")
