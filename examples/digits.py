@@ -1,4 +1,7 @@
-"""Trains a small network on scikit-learn's images of digits: python digits.py [device]"""
+"""Trains a small network on scikit-learn's images of digits: python digits.py [device]
+
+It needs `pip install scikit-learn`.
+"""
 
 import itertools
 import sys

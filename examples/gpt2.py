@@ -1,6 +1,6 @@
 """Continues a text with GPT-2: python gpt2.py "Once upon a time" [--model NAME] [--device D]
 
-It needs `pip install huggingface_hub tokenizers`.
+It needs `pip install huggingface_hub "tokenizers>=1"`.
 """
 
 import argparse
@@ -113,7 +113,7 @@ def generate(weights: Weights, heads: int, prompt: list[int], count: int) -> Ite
 
 def main() -> None:
     from huggingface_hub import snapshot_download
-    from tokenizers import Tokenizer, decoders
+    from tokenizers import Tokenizer
 
     parser = argparse.ArgumentParser(description="Continues a text with GPT-2.")
     parser.add_argument("prompt")
@@ -127,12 +127,12 @@ def main() -> None:
         files = ["config.json", "model.safetensors", "tokenizer.json"]
         folder = Path(snapshot_download(arguments.model, allow_patterns=files))
     weights, heads = load(folder, arguments.device, arguments.dtype)
-    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    tokenizer = Tokenizer.from_file(folder / "tokenizer.json").compile()
     # A character may take several tokens.
-    stream = decoders.DecodeStream(skip_special_tokens=False)
+    stream = tokenizer.decode_stream()
     print(arguments.prompt, end="")
     for token in generate(weights, heads, tokenizer.encode(arguments.prompt).ids, arguments.tokens):
-        print(stream.step(tokenizer, token) or "", end="", flush=True)
+        print(stream.step(token) or "", end="", flush=True)
     print()
 
 

@@ -1,6 +1,8 @@
 """Solves Poisson's equation on a square with multigrid, and draws the solution and its residuals.
 
 python examples/poisson.py [side] [picture]
+
+It needs `pip install matplotlib`.
 """
 
 import sys
