@@ -47,7 +47,8 @@ target_include_directories(numweft_objects SYSTEM PUBLIC
   ${NUMWEFT_WGPU_HEADER_DIR} ${NUMWEFT_NVTX_HEADER_DIR})
 target_link_libraries(numweft_objects
   PUBLIC bundled::hwy bundled::hwy_contrib bundled::sleef bundled::fmt dlpack::dlpack
-  nlohmann_json::nlohmann_json bundled::miniz Eigen3::Eigen Threads::Threads ${CMAKE_DL_LIBS})
+  nlohmann_json::nlohmann_json bundled::miniz Eigen3::Eigen Threads::Threads ZLIB::ZLIB
+  ${CMAKE_DL_LIBS})
 # Only an explicit fma may fuse, or results would depend on the instruction set.
 target_compile_options(numweft_objects PRIVATE -ffp-contract=off -fno-math-errno -fno-trapping-math)
 target_compile_definitions(numweft_objects PRIVATE

@@ -18,6 +18,7 @@ need("nlohmann_json 3 (conda-forge: nlohmann_json; Debian: nlohmann-json3-dev)"
   nlohmann_json 3 CONFIG)
 need("Eigen 3.4 or later (conda-forge: eigen; Debian: libeigen3-dev)" Eigen3 CONFIG)
 need("miniz 3 (conda-forge: miniz; Debian: libminiz-dev)" miniz 3 CONFIG)
+need("zlib (conda-forge: zlib; Debian: zlib1g-dev)" ZLIB)
 
 find_program(NUMWEFT_PATCHELF patchelf)
 if(NOT NUMWEFT_PATCHELF)

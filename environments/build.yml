@@ -17,6 +17,7 @@ dependencies:
   - cli11=2
   - nlohmann_json=3
   - miniz=3
+  - zlib
   - dlpack=1
   - wgpu-native=27
   - webgpu-headers

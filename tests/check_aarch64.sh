@@ -12,7 +12,7 @@ export CC=aarch64-linux-gnu-gcc CXX=aarch64-linux-gnu-g++
 if [ ! -e "$root/.complete" ]; then
   rm -rf "$root"
   mmdebstrap --quiet --variant=extract --arch=arm64 \
-    --include=libhwy-dev,libsleef-dev,libfmt-dev,python3,libstdc++6 trixie "$root"
+    --include=libhwy-dev,libsleef-dev,libfmt-dev,zlib1g-dev,python3,libstdc++6 trixie "$root"
   ln -s usr/lib "$root/lib"
   python3 -m pip install --quiet --target "$root/packages" --python-version 3.13 --only-binary :all: \
     --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 \
@@ -24,7 +24,7 @@ if [ ! -e "$root/.complete" ]; then
     -DBUILD_TESTS=OFF -DCMAKE_INSTALL_PREFIX="$root/opt" >/dev/null
   cmake --build "$root/miniz/build" --target install >/dev/null
   # These must be found before the host's, and Debian's C library must not be.
-  for name in hwy fmt sleef.h aarch64-linux-gnu/sleef.h; do
+  for name in hwy fmt zlib.h zconf.h sleef.h aarch64-linux-gnu/sleef.h; do
     if [ -e "$root/usr/include/$name" ]; then ln -sf "$root/usr/include/$name" "$root/opt/include/"; fi
   done
   touch "$root/.complete"
@@ -37,7 +37,8 @@ cmake -S "$source" -B "$build" $cross -DCMAKE_PREFIX_PATH="$root/opt;$CONDA_PREF
   -DCMAKE_CXX_FLAGS="-I$root/opt/include -I$root/opt/include/miniz -Wno-psabi" -DCMAKE_SYSROOT="$root" \
   -DCMAKE_EXE_LINKER_FLAGS=$flags -DCMAKE_SHARED_LINKER_FLAGS=$flags \
   -DPython_EXECUTABLE="$(command -v python3)" -Dhwy_DIR="$libraries/cmake/hwy" \
-  -Dsleef_DIR="$libraries/cmake/sleef" -Dfmt_DIR="$libraries/cmake/fmt" >/dev/null
+  -Dsleef_DIR="$libraries/cmake/sleef" -Dfmt_DIR="$libraries/cmake/fmt" \
+  -DZLIB_LIBRARY="$libraries/libz.so.1" -DZLIB_INCLUDE_DIR="$root/opt/include" >/dev/null
 cmake --build "$build" --target _core --parallel "$(nproc)"
 mkdir -p "$build/site"
 cp -r "$source/python/numweft" "$build/site"

@@ -34,11 +34,11 @@ check-aarch64: $(BUILD_ENV)
 	tests/check_aarch64.sh
 
 # The parsers are compiled again, by clang, and the rest is linked as it is.
-FUZZED = $(addprefix src/,io/io io/npy io/npy_header io/npz io/safetensors io/text_lines sparse/mmread \
-  ops/einsum backends/gpu/kernel_cache)
+FUZZED = $(addprefix src/,io/io io/npy io/npy_header io/npz io/safetensors io/text_lines io/shard_index \
+  io/elements io/members sparse/mmread sparse/npz ops/einsum backends/gpu/kernel_cache)
 UNFUZZED = embedded_sources.cpp $(filter-out $(FUZZED:=.cpp),$(filter src/%.cpp,$(CPP_FILES)))
 FUZZ_SECONDS ?= 300
-FUZZ_TARGETS ?= npy npz safetensors mtx einsum cache
+FUZZ_TARGETS ?= npy npz safetensors json sparse mtx einsum cache
 CLANG = .env/fuzz/bin/clang-22 --driver-mode=g++ -std=c++20 -O1 -g1 -w -fsanitize=fuzzer,address,undefined \
   -fno-sanitize=vptr -fno-sanitize-recover=all -DFMT_SHARED -Iinclude -Isrc -isystem "$(CONDA_PREFIX)/include" \
   -isystem "$(CONDA_PREFIX)/include/miniz"
@@ -50,7 +50,7 @@ fuzz: package $(DEV_ENV)
 	$(MAKE) -j $$(nproc) $(FUZZED:%=build/fuzz/%.o) build/fuzz/tests/fuzz/fuzz.o
 	$(CLANG) $(FUZZED:%=build/fuzz/%.o) build/fuzz/tests/fuzz/fuzz.o -o build/fuzz/fuzz \
 	  $(UNFUZZED:%=build/CMakeFiles/numweft_objects.dir/%.o) \
-	  -L"$(CONDA_PREFIX)/lib" -Wl,-rpath,"$(CONDA_PREFIX)/lib" -lhwy -lhwy_contrib -lsleef -lfmt -lminiz
+	  -L"$(CONDA_PREFIX)/lib" -Wl,-rpath,"$(CONDA_PREFIX)/lib" -lhwy -lhwy_contrib -lsleef -lfmt -lminiz -lz
 	$(PYTHON) tests/fuzz/seeds.py build/fuzz/corpus
 	printf '%s\n' $(FUZZ_TARGETS) | xargs -P $$(nproc) -I NAME sh -c 'FUZZ_TARGET=NAME build/fuzz/fuzz \
 	  -max_total_time=$(FUZZ_SECONDS) -rss_limit_mb=2048 -timeout=10 -max_len=4096 -artifact_prefix=build/fuzz/NAME- \

@@ -3,6 +3,8 @@
 // What is loaded is a copy, so the file may change afterwards. A save replaces an old file only
 // once the new one is whole.
 
+#include <functional>
+#include <iosfwd>
 #include <map>
 #include <optional>
 #include <string>
@@ -15,44 +17,77 @@
 
 namespace numweft {
 
+/// A path, or a binary stream that can seek. A stream is read from its position on, and is left
+/// just after what was loaded.
+using FileSource = std::variant<std::string, std::reference_wrapper<std::istream>>;
+/// A path, which is written exactly as it is given, or a binary stream.
+using FileTarget = std::variant<std::string, std::reference_wrapper<std::ostream>>;
+
+/// A member of a file that cannot be a Tensor. An array of strings is given as such, and anything
+/// else as one string of its bytes: for a member of a .npz file, the whole of that member.
+struct OtherMember {
+  /// Why it is not a Tensor.
+  std::string reason;
+  /// In row-major order.
+  std::vector<std::string> strings;
+  Dims shape{};
+  /// Whether the strings are text in UTF-8, and not just bytes.
+  bool is_text = false;
+};
+
 /// Arrays with their names, in order.
 struct NUMWEFT_API TensorDict : std::vector<std::pair<std::string, Tensor>> {
   using vector::vector;
 
   bool contains(std::string_view name) const;
-  /// An absent name is a ValueError.
+  /// An absent name is a ValueError, and one among `others` a TypeError.
   const Tensor& at(std::string_view name) const;
+
+  /// What the file held besides. `save` refuses to drop these unless they are cleared first.
+  std::map<std::string, OtherMember, std::less<>> others;
 };
 
 using Metadata = std::map<std::string, std::string>;
 
+struct LoadOptions {
+  /// Only these members are read, in this order. An absent one is a ValueError.
+  std::optional<std::vector<std::string>> names{};
+};
+
 /// Reads a .npy file of version 1, 2 or 3, in either byte order. One in Fortran order gives a
 /// column-major view.
-NUMWEFT_API Tensor load(const std::string& path, std::optional<Device> device = {});
-/// Reads a .npz or a .safetensors file.
-NUMWEFT_API TensorDict load_dict(const std::string& path, std::optional<Device> device = {});
-/// The text that a .safetensors file keeps beside its arrays. The other formats have none.
-NUMWEFT_API Metadata load_metadata(const std::string& path);
-
-/// Writes a .npy file at exactly `path`. The format has no bfloat16 or 8-bit floats.
-NUMWEFT_API void save(const std::string& path, const Tensor& x);
+NUMWEFT_API Tensor load(const FileSource& source, std::optional<Device> device = {});
+/// Reads a .npz or a .safetensors file, or the shards that a .safetensors.index.json file lists.
+NUMWEFT_API TensorDict load_dict(const FileSource& source, std::optional<Device> device = {},
+                                 const LoadOptions& options = {});
+/// The text that a .safetensors file or its index keeps beside the arrays.
+NUMWEFT_API Metadata load_metadata(const FileSource& source);
 
 struct SaveOptions {
   /// For .safetensors.
   Metadata metadata{};
   /// For .npz.
   bool compress = false;
+  /// "npy", "npz" or "safetensors". Unset, the end of the path says which.
+  std::optional<std::string> format{};
 };
 
-/// Writes a .npz or a .safetensors file, as the end of `path` says.
-NUMWEFT_API void save(const std::string& path, const TensorDict& arrays,
+/// Writes a .npy file, but not under the suffix of another format. It has no bfloat16 or 8-bit
+/// floats.
+NUMWEFT_API void save(const FileTarget& target, const Tensor& x, const SaveOptions& options = {});
+/// Writes a .npz or a .safetensors file.
+NUMWEFT_API void save(const FileTarget& target, const TensorDict& arrays,
                       const SaveOptions& options = {});
 
 namespace detail {
 
-/// For a language binding: whichever the file holds.
-NUMWEFT_API std::variant<Tensor, TensorDict> load_any(const std::string& path,
-                                                      std::optional<Device> device);
+using Member = std::variant<Tensor, OtherMember>;
+using Members = std::vector<std::pair<std::string, Member>>;
+
+/// For a language binding: whichever the file holds, with all members in one order.
+NUMWEFT_API std::variant<Tensor, Members> load_any(const FileSource& source,
+                                                   std::optional<Device> device,
+                                                   const LoadOptions& options = {});
 
 }  // namespace detail
 }  // namespace numweft

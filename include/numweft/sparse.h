@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "numweft/creation.h"
+#include "numweft/io.h"
 
 namespace numweft::sparse {
 
@@ -160,9 +161,15 @@ class NUMWEFT_API Array24 {
 
 NUMWEFT_API Tensor matmul(const Tensor& a, const Array24& b);
 
+/// Reads a file of scipy.sparse.save_npz. CSR, CSC and COO keep their format, and DIA and BSR
+/// become CSR. Unset, the dtype is the file's.
+NUMWEFT_API Array load_npz(const FileSource& source, const CreationOptions& options = {});
+/// Writes a file that scipy.sparse.load_npz reads.
+NUMWEFT_API void save_npz(const FileTarget& target, const Array& a, bool compressed = true);
+
 /// Reads a Matrix Market file, which may be gzipped: a coordinate file as COO, and an array file as
 /// a dense matrix. Unset, the dtype is float64, complex128 or int64.
-NUMWEFT_API std::variant<Array, Tensor> mmread(const std::string& path,
+NUMWEFT_API std::variant<Array, Tensor> mmread(const FileSource& source,
                                                const CreationOptions& options = {});
 
 struct MmWriteOptions {
@@ -176,9 +183,9 @@ struct MmWriteOptions {
 };
 
 /// A name that ends in ".gz" is compressed. The file is replaced whole, or not at all.
-NUMWEFT_API void mmwrite(const std::string& path, const Array& a,
+NUMWEFT_API void mmwrite(const FileTarget& target, const Array& a,
                          const MmWriteOptions& options = {});
-NUMWEFT_API void mmwrite(const std::string& path, const Tensor& a,
+NUMWEFT_API void mmwrite(const FileTarget& target, const Tensor& a,
                          const MmWriteOptions& options = {});
 
 }  // namespace numweft::sparse

@@ -1,44 +1,44 @@
 #include <nanobind/stl/map.h>
 
 #include "define.h"
+#include "file_objects.h"
 
 namespace numweft::python {
 namespace {
 
-/// The items of a Python mapping whose keys are strings.
-template <class Items, class Value>
-Items items_of(nb::handle mapping, const char* wanted) {
-  if (!nb::hasattr(mapping, "items")) refuse(mapping, wanted);
-  Items items;
-  for (const nb::handle item : mapping.attr("items")())
-    items.insert(items.end(), {convert<std::string>(item[0]), convert<Value>(item[1])});
-  return items;
-}
-
-nb::typed<nb::object, nb::any> load_any(Argument<Path> path, Argument<MaybeDevice> device) {
-  const std::string name = path.get("load").text;
-  const MaybeDevice target = device.get("load");
-  const auto loaded = without_gil([&] { return detail::load_any(name, target); });
-  if (const auto* x = std::get_if<Tensor>(&loaded)) return nb::cast(*x);
-  nb::dict arrays;
-  for (const auto& [key, x] : std::get<TensorDict>(loaded)) {
-    // Old zip tools write names in a local encoding.
-    arrays[nb::steal(PyUnicode_DecodeUTF8(key.data(), std::ssize(key), "backslashreplace"))] = x;
-  }
-  return arrays;
-}
-
 using Saved = std::variant<Tensor, TensorDict>;
+
+/// Adds the arrays in `tree`, each named by the keys and positions that lead to it, with dots.
+void add_arrays(TensorDict& arrays, nb::handle tree, const std::string& name, int depth) {
+  constexpr int kMostDepth = 100;
+  if (depth > kMostDepth) throw ValueError("the dict holds itself, or is nested over 100 deep");
+  const std::string prefix = depth == 0 ? "" : name + ".";
+  if (const Tensor* const x = as_tensor(tree)) {
+    arrays.emplace_back(name, *x);
+  } else if (nb::hasattr(tree, "items")) {
+    for (const nb::handle item : tree.attr("items")())
+      add_arrays(arrays, item[1], prefix + convert<std::string>(item[0]), depth + 1);
+  } else if (depth > 0 && is_sequence(tree)) {
+    int64_t position = 0;
+    for (const nb::handle item : tree)
+      add_arrays(arrays, item, prefix + std::to_string(position++), depth + 1);
+  } else {
+    const std::string place = depth == 0 ? "" : ", under \"" + name + '"';
+    refuse(tree, ("a numweft array, or a dict of them" + place).c_str());
+  }
+}
 
 }  // namespace
 
 template <>
 struct Converter<Saved> {
   static constexpr auto kName =
-      nb::detail::const_name("Tensor | collections.abc.Mapping[str, Tensor]");
+      nb::detail::const_name("Tensor | collections.abc.Mapping[str, object]");
   static Saved convert(nb::handle object) {
     if (const Tensor* x = as_tensor(object)) return *x;
-    return items_of<TensorDict, Tensor>(object, "a numweft array, or a dict of them");
+    TensorDict arrays;
+    add_arrays(arrays, object, "", 0);
+    return arrays;
   }
 };
 
@@ -46,29 +46,85 @@ template <>
 struct Converter<Metadata> {
   static constexpr auto kName = nb::detail::const_name("collections.abc.Mapping[str, str]");
   static Metadata convert(nb::handle object) {
-    return items_of<Metadata, std::string>(object, "a dict of strings");
+    if (!nb::hasattr(object, "items")) refuse(object, "a dict of strings");
+    Metadata metadata;
+    for (const nb::handle item : object.attr("items")())
+      metadata.emplace(python::convert<std::string>(item[0]),
+                       python::convert<std::string>(item[1]));
+    return metadata;
   }
 };
 
+template <>
+struct Converter<LoadOptions> {
+  static constexpr auto kName = nb::detail::const_name("collections.abc.Iterable[str]");
+  static LoadOptions convert(nb::handle object) {
+    if (object.is_none()) return {};
+    if (nb::isinstance<nb::str>(object) || !nb::hasattr(object, "__iter__"))
+      refuse(object, "a list of names");
+    std::vector<std::string> names;
+    for (const nb::handle name : object) names.push_back(python::convert<std::string>(name));
+    return {names};
+  }
+};
+
+namespace {
+
+/// Old zip tools write names in a local encoding.
+nb::object text_of(const std::string& bytes) {
+  return nb::steal(PyUnicode_DecodeUTF8(bytes.data(), std::ssize(bytes), "backslashreplace"));
+}
+
+/// The strings from `next` on, as nested lists for the axes from `axis` on. They are moved out.
+nb::object nested_strings(OtherMember& member, size_t axis, size_t& next) {
+  if (axis == static_cast<size_t>(member.shape.size())) {
+    const std::string string = std::move(member.strings[next++]);
+    return member.is_text ? text_of(string) : nb::bytes(string.data(), string.size());
+  }
+  nb::list items;
+  for (int64_t i = 0; i < member.shape[axis]; ++i)
+    items.append(nested_strings(member, axis + 1, next));
+  return items;
+}
+
+nb::typed<nb::object, nb::any> load_any(Argument<File<FileSource>> path,
+                                        Argument<MaybeDevice> device, Argument<LoadOptions> names) {
+  const File<FileSource> file = path.get("load");
+  const MaybeDevice target = device.get("load");
+  const LoadOptions options = names.get("load");
+  auto loaded = without_gil([&] { return detail::load_any(file.endpoint, target, options); });
+  if (const auto* x = std::get_if<Tensor>(&loaded)) return nb::cast(*x);
+  nb::dict members;
+  for (auto& [name, member] : std::get<detail::Members>(loaded)) {
+    size_t next = 0;
+    const Tensor* const x = std::get_if<Tensor>(&member);
+    members[text_of(name)] =
+        x != nullptr ? nb::cast(*x) : nested_strings(std::get<OtherMember>(member), 0, next);
+  }
+  return members;
+}
+
+}  // namespace
+
 void bind_io(nb::module_& module) {
-  module.def("load", load_any, "path"_a, optional("device"),
-             "The array of a .npy file, or a dict of those of a .npz or a .safetensors file.");
+  module.def("load", load_any, "path"_a, optional("device"), nb::kw_only(), optional("names"),
+             "The array of a .npy file, or a dict of the members of a .npz file, a .safetensors "
+             "file or an index of shards. `path` may be a file object. `names` picks members.");
   define(
-      module, "load_metadata", [](const Path& path) { return load_metadata(path.text); }, "path"_a,
-      "The text that a .safetensors file keeps beside its arrays.");
+      module, "load_metadata",
+      [](const File<FileSource>& file) { return load_metadata(file.endpoint); }, "path"_a,
+      "The text that a .safetensors file or its index keeps beside the arrays.");
   define(
       module, "save",
-      [](const Path& path, const Saved& x, const std::optional<Metadata>& metadata, bool compress) {
-        if (const auto* arrays = std::get_if<TensorDict>(&x))
-          return save(path.text, *arrays, {metadata.value_or(Metadata()), compress});
-        if (metadata || compress)
-          throw ValueError(
-              "save: a .npy file has no metadata, and cannot be compressed; save a dict");
-        save(path.text, std::get<Tensor>(x));
+      [](const File<FileTarget>& file, const Saved& x, const std::optional<Metadata>& metadata,
+         bool compress, const MaybeText& format) {
+        const SaveOptions options{metadata.value_or(Metadata()), compress, format};
+        std::visit([&](const auto& saved) { save(file.endpoint, saved, options); }, x);
       },
       "path"_a, "x"_a, nb::kw_only(), optional("metadata"), "compress"_a = false,
-      "Writes an array as .npy, or a dict as .npz or .safetensors, at exactly `path`. An old file "
-      "stays until the new one is whole.");
+      optional("format"),
+      "Writes an array as .npy, or a dict as .npz or .safetensors, at exactly `path` or to a file "
+      "object. Nested dicts get dotted names. An old file stays until the new one is whole.");
 }
 
 }  // namespace numweft::python

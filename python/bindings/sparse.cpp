@@ -3,6 +3,7 @@
 #include <nanobind/stl/variant.h>
 
 #include "define.h"
+#include "file_objects.h"
 
 namespace numweft::python {
 
@@ -142,18 +143,28 @@ void bind_arrays(nb::module_& scope) {
          "Keeps the two largest magnitudes of each four neighbours along the rows.");
 
   define(
+      scope, "load_npz",
+      [](const File<FileSource>& file, MaybeDType dtype, MaybeDevice device) {
+        return sparse::load_npz(file.endpoint, {dtype, device});
+      },
+      "file"_a, optional("dtype"), optional("device"));
+  define(scope, "save_npz", [](const File<FileTarget>& file, const Array& a, bool compressed) {
+    sparse::save_npz(file.endpoint, a, compressed);
+  });
+  define(
       scope, "mmread",
-      [](const Path& path, MaybeDType dtype, MaybeDevice device) {
-        return sparse::mmread(path.text, {dtype, device});
+      [](const File<FileSource>& file, MaybeDType dtype, MaybeDevice device) {
+        return sparse::mmread(file.endpoint, {dtype, device});
       },
       "source"_a, optional("dtype"), optional("device"));
   define(
       scope, "mmwrite",
-      [](const Path& path, const std::optional<Array>& a, const MaybeTensor& dense,
+      [](const File<FileTarget>& file, const std::optional<Array>& a, const MaybeTensor& dense,
          const Text& comment, const MaybeText& field, MaybeInteger precision,
          const Text& symmetry) {
         const sparse::MmWriteOptions options{comment, field, precision, symmetry};
-        a ? sparse::mmwrite(path.text, *a, options) : sparse::mmwrite(path.text, *dense, options);
+        a ? sparse::mmwrite(file.endpoint, *a, options)
+          : sparse::mmwrite(file.endpoint, *dense, options);
       },
       "target"_a, optional("a"), optional("dense"), "comment"_a = "", optional("field"),
       optional("precision"), "symmetry"_a = "general");

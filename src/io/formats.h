@@ -2,27 +2,59 @@
 
 // The file formats. Errors give the cause alone: the caller names the file.
 
+#include <span>
 #include <string>
 #include <string_view>
 
-#include "core/errors.h"
-#include "core/files.h"
-#include "numweft/io.h"
+#include "io/endpoints.h"
 
 namespace numweft::io {
 
+using detail::Member;
+using detail::Members;
+
 inline constexpr std::string_view kNpyMagic = "\x93NUMPY";
 
+/// Refuses a file that is `what`, and says which kinds can be read.
+[[noreturn]] void refuse_kind(std::string_view what);
+inline constexpr std::string_view kPickle =
+    "a pickle, which could run any code, and so is never read";
+
+/// The positions in `present` of the members that the options ask for, in their order.
+std::vector<size_t> select_members(const std::vector<std::string_view>& present,
+                                   const LoadOptions& options);
+TensorDict to_dict(Members members);
+
+/// The next bytes of a file as a row-major array. They pass to a GPU a few megabytes at a time.
+Tensor read_elements(ByteReader& file, const Dims& shape, DType dtype, Device device,
+                     bool big_endian = false);
+
 Tensor read_npy(ByteReader& file, Device device);
+/// The same for a member of an archive, which may hold strings too. For any other dtype it stops
+/// early, and gives an OtherMember with only its reason.
+Member read_npy_member(ByteReader& file, Device device);
 /// All that comes before the elements.
 std::string npy_preamble(const Tensor& x);
+/// A whole .npy file that holds one string of bytes.
+std::string npy_of_bytes(std::string_view bytes);
 
-TensorDict read_npz(std::string_view file, Device device);
-void write_npz(ByteSink write, const TensorDict& arrays, bool compress);
+Members read_npz(SeekableReader& file, Device device, const LoadOptions& options);
+/// Each of `labels` becomes a member that holds one string of bytes.
+void write_npz(ByteSink write, const TensorDict& arrays, bool compress,
+               const Metadata& labels = {});
 
-TensorDict read_safetensors(std::string_view file, Device device);
-Metadata read_safetensors_metadata(std::string_view file);
+Members read_safetensors(SeekableReader& file, Device device, const LoadOptions& options);
+Metadata read_safetensors_metadata(SeekableReader& file);
 void write_safetensors(ByteSink write, const TensorDict& arrays, const Metadata& metadata);
+
+/// The shards lie beside `path`, which is the index's own.
+Members read_shards(SeekableReader& index, const std::string& path, Device device,
+                    const LoadOptions& options);
+Metadata read_index_metadata(SeekableReader& index);
+
+/// The keys of a JSON text's objects at one depth, from 1, of which a parser would keep only the
+/// last of equals. Nesting past `most_depth` is refused here, before any memory is spent on it.
+size_t count_json_keys(std::string_view text, int depth, int most_depth);
 
 /// The elements of an array in row-major order, in the host's memory.
 class HostBytes {
@@ -35,17 +67,5 @@ class HostBytes {
  private:
   Tensor host_;
 };
-
-/// `work()`, with `place` in front of what it refuses.
-template <class Work>
-auto naming(std::string_view place, const Work& work) {
-  try {
-    return work();
-  } catch (const ValueError& error) {
-    fail<ValueError>("{}: {}", place, error.what());
-  } catch (const TypeError& error) {
-    fail<TypeError>("{}: {}", place, error.what());
-  }
-}
 
 }  // namespace numweft::io

@@ -2,136 +2,176 @@
 
 #include "numweft/io.h"
 
-#include <algorithm>
-#include <cctype>
 #include <set>
 
 #include "core/backend.h"
 #include "io/formats.h"
-#include "numweft/manipulation.h"
 
 namespace numweft {
 namespace {
 
-enum class Format : uint8_t { kNpy, kNpz, kSafetensors };
+enum class Format : uint8_t { kNpy, kNpz, kSafetensors, kIndex };
 
-Format format_of_name(std::string_view name) {
-  const std::string path = lowered(name);
-  return path.ends_with(".npz")           ? Format::kNpz
-         : path.ends_with(".safetensors") ? Format::kSafetensors
-                                          : Format::kNpy;
-}
-
-Format format_of_contents(InputFile& file, const std::string& path) {
-  const std::string start = file.read_text(std::min<int64_t>(file.remaining(), 24));
-  file.rewind();
+Format format_of_contents(SeekableReader& file) {
+  const std::string start = file.peek(256);
   if (start.empty()) fail<ValueError>("it is empty");
   if (start.starts_with(io::kNpyMagic)) return Format::kNpy;
+  const auto opens_object = [&](size_t from) {
+    const size_t at = start.find_first_not_of(" \t\r\n", from);
+    return at != std::string::npos && start[at] == '{';
+  };
   // Its header's length may spell anything, so this comes before the other signatures.
-  if (start.size() > 8 && start[7] == 0 && start[8] == '{') return Format::kSafetensors;
-  if (start.starts_with("PK\3\4") || start.starts_with("PK\5\6")) return Format::kNpz;
+  if (start.size() > 8 && start[7] == 0 && opens_object(8)) return Format::kSafetensors;
+  // An archive with no members starts with its last record, in one of two forms.
+  if (start.starts_with("PK\3\4") || start.starts_with("PK\5\6") || start.starts_with("PK\6\6"))
+    return Format::kNpz;
+  if (start.find('\0') == std::string::npos &&
+      opens_object(start.starts_with("\xEF\xBB\xBF") ? 3 : 0))
+    return Format::kIndex;
+
   if (start.size() > 2 && start[0] == '\x80' && start[1] >= 2 && start[1] <= 5 && start[2] != 0)
-    fail<ValueError>("it is a pickle, which could run any code, and so is never read");
+    io::refuse_kind(io::kPickle);
   if (start.starts_with("version https://git-lfs"))
     fail<ValueError>("it is a Git LFS pointer; `git lfs pull` fetches the file itself");
-  return format_of_name(path);
-}
-
-std::string place_of(std::string_view operation, const std::string& path) {
-  return fmt::format("{}: {}", operation, quote(path));
-}
-
-/// `read` takes the open file and its format.
-template <class Read>
-auto reading(std::string_view operation, const std::string& path, const Read& read) {
-  InputFile file(operation, path);
-  return io::naming(place_of(operation, path),
-                    [&] { return read(file, format_of_contents(file, path)); });
+  if (start.starts_with("%%MatrixMarket"))
+    io::refuse_kind("a Matrix Market file, which sparse.mmread reads");
+  if (start.starts_with("\x1F\x8B")) io::refuse_kind("gzipped, and must be unpacked first");
+  if (start.starts_with("\xFF\xFE") || start.starts_with("\xFE\xFF"))
+    io::refuse_kind("UTF-16 text");
+  io::refuse_kind(start.size() <= 8 ? "truncated, or of another kind" : "of another kind");
 }
 
 Device resolved(std::optional<Device> device) {
   return backend_of(device ? *device : default_device()).device();
 }
 
-TensorDict read_dict(InputFile& file, Format format, Device device) {
-  return (format == Format::kNpz ? io::read_npz : io::read_safetensors)(file.mapped(), device);
+io::Members read_members(const FileSource& source, SeekableReader& file, Format format,
+                         Device device, const LoadOptions& options) {
+  if (format == Format::kIndex) {
+    const auto* const path = std::get_if<std::string>(&source);
+    if (path == nullptr)
+      fail<ValueError>("it is JSON; an index of shards must be given by its path, to find them");
+    return io::read_shards(file, *path, device, options);
+  }
+  io::Members members =
+      (format == Format::kNpz ? io::read_npz : io::read_safetensors)(file, device, options);
+  file.seek(file.size());
+  return members;
+}
+
+/// Errors open with `place`.
+Format format_to_write(std::string_view place, const FileTarget& target,
+                       const SaveOptions& options) {
+  const std::string suffix = io::suffix_of(target);
+  Format format = Format::kNpy;
+  if (options.format) {
+    format = static_cast<Format>(
+        choice_of(place, "format", *options.format, {"npy", "npz", "safetensors"}));
+  } else if (suffix == ".npz" || suffix == ".safetensors") {
+    format = suffix == ".npz" ? Format::kNpz : Format::kSafetensors;
+  } else if (suffix != ".npy" && io::names_a_format(suffix)) {
+    fail<ValueError>(
+        "{}: {} is another format's suffix; the name must end in .npy, or for a dict in .npz or "
+        ".safetensors, unless `format` is given",
+        place, suffix);
+  }
+  return format;
+}
+
+void check_options(std::string_view place, Format format, const SaveOptions& options) {
+  if (format != Format::kSafetensors && !options.metadata.empty())
+    fail<ValueError>("{}: only .safetensors holds metadata", place);
+  if (format != Format::kNpz && options.compress)
+    fail<ValueError>("{}: only .npz can be compressed", place);
 }
 
 }  // namespace
 
-io::HostBytes::HostBytes(const Tensor& x) : host_(ascontiguousarray(x.to_device(Device()))) {}
-
-bool TensorDict::contains(std::string_view name) const {
-  return std::ranges::find(*this, name, &value_type::first) != end();
+void io::refuse_kind(std::string_view what) {
+  fail<ValueError>(
+      "it is {}; the kinds that can be loaded are .npy, .npz, .safetensors, and the JSON index of "
+      "sharded safetensors",
+      what);
 }
 
-const Tensor& TensorDict::at(std::string_view name) const {
-  const auto found = std::ranges::find(*this, name, &value_type::first);
-  if (found == end()) fail<ValueError>("none of the {} arrays is named {}", size(), quote(name));
-  return found->second;
-}
-
-Tensor load(const std::string& path, std::optional<Device> device) {
-  return reading("load", path, [&](InputFile& file, Format format) {
-    if (format != Format::kNpy)
+Tensor load(const FileSource& source, std::optional<Device> device) {
+  return io::reading("load", source, [&](SeekableReader& file) {
+    if (format_of_contents(file) != Format::kNpy)
       fail<ValueError>("it is not a .npy file, but one of named arrays, which load_dict reads");
     return io::read_npy(file, resolved(device));
   });
 }
 
-TensorDict load_dict(const std::string& path, std::optional<Device> device) {
-  return reading("load_dict", path, [&](InputFile& file, Format format) {
-    if (format == Format::kNpy) fail<ValueError>("it is not a .npz or a .safetensors file");
-    return read_dict(file, format, resolved(device));
+TensorDict load_dict(const FileSource& source, std::optional<Device> device,
+                     const LoadOptions& options) {
+  return io::reading("load_dict", source, [&](SeekableReader& file) {
+    const Format format = format_of_contents(file);
+    if (format == Format::kNpy)
+      fail<ValueError>("it is a .npy file, of one array, which load reads");
+    return io::to_dict(read_members(source, file, format, resolved(device), options));
   });
 }
 
-std::variant<Tensor, TensorDict> detail::load_any(const std::string& path,
-                                                  std::optional<Device> device) {
-  return reading("load", path,
-                 [&](InputFile& file, Format format) -> std::variant<Tensor, TensorDict> {
-                   if (format == Format::kNpy) return io::read_npy(file, resolved(device));
-                   return read_dict(file, format, resolved(device));
-                 });
+std::variant<Tensor, io::Members> detail::load_any(const FileSource& source,
+                                                   std::optional<Device> device,
+                                                   const LoadOptions& options) {
+  return io::reading("load", source, [&](SeekableReader& file) -> std::variant<Tensor, Members> {
+    const Format format = format_of_contents(file);
+    if (format != Format::kNpy)
+      return read_members(source, file, format, resolved(device), options);
+    if (options.names) fail<ValueError>("it is a .npy file, whose one array has no name");
+    return io::read_npy(file, resolved(device));
+  });
 }
 
-Metadata load_metadata(const std::string& path) {
-  return reading("load_metadata", path, [](InputFile& file, Format format) {
+Metadata load_metadata(const FileSource& source) {
+  return io::reading("load_metadata", source, [](SeekableReader& file) {
+    const Format format = format_of_contents(file);
+    if (format == Format::kIndex) return io::read_index_metadata(file);
     if (format != Format::kSafetensors) fail<ValueError>("it is not a .safetensors file");
-    return io::read_safetensors_metadata(file.mapped());
+    Metadata metadata = io::read_safetensors_metadata(file);
+    // The arrays of a stream can then be loaded next.
+    file.seek(0);
+    return metadata;
   });
 }
 
-void save(const std::string& path, const Tensor& x) {
-  const std::string preamble = io::naming(place_of("save", path), [&] {
-    if (format_of_name(path) != Format::kNpy)
-      fail<ValueError>("that format holds named arrays, so it takes a dict");
-    return io::npy_preamble(x);
+void save(const FileTarget& target, const Tensor& x, const SaveOptions& options) {
+  const std::string place = io::place_of("save", target);
+  if (format_to_write(place, target, options) != Format::kNpy)
+    fail<ValueError>("{}: that format holds named arrays, so it takes a dict", place);
+  check_options(place, Format::kNpy, options);
+  const std::string preamble = io::naming(place, [&] { return io::npy_preamble(x); });
+  const io::HostBytes elements(x);
+  io::writing("save", target, [&](ByteSink write) {
+    write(preamble);
+    write(elements.view());
   });
-  replace_file("save", path, {preamble, io::HostBytes(x).view()}, Durability::kSynced);
 }
 
-void save(const std::string& path, const TensorDict& arrays, const SaveOptions& options) {
-  const Format format = format_of_name(path);
-  const std::string place = place_of("save", path);
-  if (format == Format::kNpy)
-    fail<ValueError>("{}: for a dict, the name must end in .npz or .safetensors", place);
-  if (format == Format::kNpz && !options.metadata.empty())
-    fail<ValueError>("{}: only .safetensors holds metadata", place);
-  if (format != Format::kNpz && options.compress)
-    fail<ValueError>("{}: only .npz can be compressed", place);
+void save(const FileTarget& target, const TensorDict& arrays, const SaveOptions& options) {
+  const std::string place = io::place_of("save", target);
+  const Format format = format_to_write(place, target, options);
+  if (format == Format::kNpy) {
+    fail<ValueError>(
+        R"({}: for a dict, the name must end in .npz or .safetensors, or `format` must be "npz" )"
+        R"(or "safetensors")",
+        place);
+  }
+  check_options(place, format, options);
+  if (!arrays.others.empty()) {
+    fail<TypeError>("{}: {} is not an array, and would be lost; clear `others` to leave it out",
+                    place, quote(arrays.others.begin()->first));
+  }
   std::set<std::string_view> names;
   for (const auto& [name, x] : arrays) {
     if (!names.insert(name).second)
       fail<ValueError>("{}: two arrays are named {}", place, quote(name));
   }
-  const auto produce = [&](ByteSink write) {
-    io::naming(place, [&] {
-      format == Format::kNpz ? io::write_npz(write, arrays, options.compress)
-                             : io::write_safetensors(write, arrays, options.metadata);
-    });
-  };
-  replace_file("save", path, produce, Durability::kSynced);
+  io::writing("save", target, [&](ByteSink write) {
+    format == Format::kNpz ? io::write_npz(write, arrays, options.compress)
+                           : io::write_safetensors(write, arrays, options.metadata);
+  });
 }
 
 }  // namespace numweft

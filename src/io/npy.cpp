@@ -1,16 +1,15 @@
 #include <algorithm>
-#include <bit>
+#include <filesystem>
 
 #include "core/backend.h"
 #include "core/errors.h"
+#include "core/recording.h"
 #include "io/formats.h"
 #include "io/npy_header.h"
 #include "numweft/manipulation.h"
 
 namespace numweft::io {
 namespace {
-
-static_assert(std::endian::native == std::endian::little);
 
 /// NumPy itself refuses headers over 10,000 bytes.
 constexpr int64_t kMostHeaderBytes = 1 << 16;
@@ -31,45 +30,64 @@ NpyHeader read_header(ByteReader& file) {
   if (length > kMostHeaderBytes) {
     fail<ValueError>("its header has {} bytes, and the limit is {}", length, kMostHeaderBytes);
   }
-  const NpyHeader header = parse_npy_header(file.read_text(length));
-  check_shape("its header is wrong", header.shape, header.dtype);
-  const int64_t bytes = element_count(header.shape) * itemsize(header.dtype);
+  return parse_npy_header(file.read_text(length));
+}
+
+/// The characters of strings get a last axis of their own.
+Tensor read_body(ByteReader& file, const NpyHeader& header, Device device) {
+  Dims stored = header.shape;
+  if (header.fortran_order) std::ranges::reverse(stored);
+  if (header.string_length > 0) stored.push_back(header.string_length);
+  check_shape("its header is wrong", stored, header.dtype);
+  const int64_t bytes = element_count(stored) * itemsize(header.dtype);
   if (bytes > file.remaining()) {
     fail<ValueError>("it is truncated: {} of shape {} takes {} bytes, but it holds {}",
                      header.dtype, header.shape, bytes, file.remaining());
   }
-  return header;
+  const Tensor x = read_elements(file, stored, header.dtype, device, header.big_endian);
+  if (!header.fortran_order) return x;
+  Dims order;
+  for (int64_t d = std::ssize(header.shape) - 1; d >= 0; --d) order.push_back(d);
+  if (header.string_length > 0) order.push_back(x.ndim() - 1);
+  return permute_dims(x, order);
 }
 
-void make_native(const Tensor& x, const NpyHeader& header) {
-  const std::span bytes(static_cast<uint8_t*>(x.data()), static_cast<size_t>(x.nbytes()));
-  // Kernels rely on a bool being 0 or 1.
-  if (x.dtype() == bool_) {
-    for (uint8_t& byte : bytes) byte = byte != 0 ? 1 : 0;
+/// NumPy pads each string with nulls, and keeps text as UTF-32.
+template <class Char>
+std::vector<std::string> strings_of(const Tensor& characters, int64_t length) {
+  const Tensor packed = ascontiguousarray(characters);
+  std::vector<std::string> strings;
+  for (int64_t at = 0; at < packed.size(); at += length) {
+    std::basic_string_view<Char> padded(static_cast<const Char*>(packed.data()) + at, length);
+    padded = padded.substr(0, padded.find_last_not_of(Char{}) + 1);
+    if constexpr (std::is_same_v<Char, char>) {
+      strings.emplace_back(padded);
+    } else {
+      // A path is the standard library's one way to UTF-8 that depends on no locale.
+      strings.push_back(std::filesystem::path(padded).native());
+    }
   }
-  const size_t width = itemsize(real_dtype(x.dtype()));
-  for (size_t at = 0; header.big_endian && at < bytes.size(); at += width) {
-    std::ranges::reverse(bytes.subspan(at, width));
+  return strings;
+}
+
+Member read_strings(ByteReader& file, const NpyHeader& header) {
+  const PausedTracer paused;
+  const Tensor characters = read_body(file, header, Device());
+  const bool is_text = header.dtype == uint32;
+  try {
+    // An empty array's other sizes may be anything, and would cost a list each.
+    return OtherMember{
+        "it holds strings",
+        (is_text ? strings_of<char32_t> : strings_of<char>)(characters, header.string_length),
+        characters.size() == 0 ? Dims{0} : header.shape, is_text};
+  } catch (const std::filesystem::filesystem_error&) {
+    return OtherMember{"it holds strings that are not Unicode", {}};
   }
 }
 
-}  // namespace
-
-Tensor read_npy(ByteReader& file, Device device) {
-  NpyHeader header = read_header(file);
-  if (header.fortran_order) std::ranges::reverse(header.shape);
-  const Tensor host = allocate_tensor("load", header.shape, header.dtype, backend_of(Device()));
-  file.read(host.data(), host.nbytes());
-  make_native(host, header);
-
-  const Tensor result = host.to_device(device);
-  Dims reversed;
-  for (int d = result.ndim() - 1; d >= 0; --d) reversed.push_back(d);
-  return header.fortran_order ? permute_dims(result, reversed) : result;
-}
-
-std::string npy_preamble(const Tensor& x) {
-  std::string dict = format_npy_header(x.dtype(), x.shape());
+std::string preamble_of(std::string_view descr, const Dims& shape) {
+  std::string dict =
+      fmt::format("{{'descr': '{}', 'fortran_order': False, 'shape': {}, }}", descr, shape);
   // The elements start on a multiple of 64 bytes. Version 1 has room for any shape of ours.
   const int64_t prefix = kNpyMagic.size() + 4;
   dict.resize(round_up(prefix + std::ssize(dict) + 1, 64) - prefix, ' ');
@@ -77,6 +95,30 @@ std::string npy_preamble(const Tensor& x) {
   const std::string version_and_length{1, 0, static_cast<char>(dict.size() & 0xFF),
                                        static_cast<char>(dict.size() >> 8)};
   return std::string(kNpyMagic) + version_and_length + dict;
+}
+
+}  // namespace
+
+Tensor read_npy(ByteReader& file, Device device) {
+  const NpyHeader header = read_header(file);
+  if (header.string_length > 0) fail<TypeError>("it holds strings, and an array holds numbers");
+  return read_body(file, header, device);
+}
+
+Member read_npy_member(ByteReader& file, Device device) {
+  NpyHeader header;
+  try {
+    header = read_header(file);
+  } catch (const TypeError& error) {
+    return OtherMember{error.what(), {}};
+  }
+  return header.string_length > 0 ? read_strings(file, header) : read_body(file, header, device);
+}
+
+std::string npy_preamble(const Tensor& x) { return preamble_of(npy_descr(x.dtype()), x.shape()); }
+
+std::string npy_of_bytes(std::string_view bytes) {
+  return preamble_of(fmt::format("|S{}", bytes.size()), {}).append(bytes);
 }
 
 }  // namespace numweft::io

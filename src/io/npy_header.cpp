@@ -89,6 +89,11 @@ class Parser {
       header.dtype = static_cast<DType>(i);
       if (code == type_code(header.dtype) || (code == "?" && header.dtype == bool_)) return;
     }
+    if (code.starts_with('U') || code.starts_with('S')) {
+      header.dtype = code[0] == 'U' ? uint32 : uint8;
+      const auto [end, error] = std::from_chars(code.begin() + 1, code.end(), header.string_length);
+      if (error == std::errc() && end == code.end() && header.string_length > 0) return;
+    }
     if (text.ends_with('O'))
       fail<TypeError>("its dtype {} holds pickled objects, which could run any code", quote(text));
     fail<TypeError>("its dtype {} is not bool, an integer, or a float of up to 64 bits",
@@ -118,12 +123,11 @@ class Parser {
 
 NpyHeader parse_npy_header(std::string_view text) { return Parser(text).parse(); }
 
-std::string format_npy_header(DType dtype, const Dims& shape) {
+std::string npy_descr(DType dtype) {
   const std::string code = type_code(dtype);
   if (code.empty())
     fail<TypeError>(".npy has no {}; cast to float32 first, or save as .safetensors", dtype);
-  return fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': {}, }}",
-                     itemsize(dtype) == 1 ? '|' : '<', code, shape);
+  return (itemsize(dtype) == 1 ? '|' : '<') + code;
 }
 
 }  // namespace numweft::io

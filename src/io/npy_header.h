@@ -15,12 +15,15 @@ struct NpyHeader {
   bool big_endian = false;
   bool fortran_order = false;
   Dims shape{};
+  /// For an array of strings, how many characters each has room for. The dtype is then that of a
+  /// character: uint8 for bytes, and uint32 for text.
+  int64_t string_length = 0;
 };
 
 /// Errors give the cause alone: the caller names the file.
 NpyHeader parse_npy_header(std::string_view text);
 
-/// For a little-endian, row-major array.
-std::string format_npy_header(DType dtype, const Dims& shape);
+/// NumPy's name for the little-endian dtype, such as "<f4".
+std::string npy_descr(DType dtype);
 
 }  // namespace numweft::io

@@ -3,7 +3,7 @@
 #include <miniz.h>
 
 #include <algorithm>
-#include <cstring>
+#include <exception>
 #include <memory>
 #include <set>
 
@@ -23,19 +23,59 @@ struct Archive {
   ~Archive() { mz_zip_end(&zip); }
 
   void require(bool succeeded, std::string_view failure) {
+    rethrow();
     if (!succeeded)
       fail<ValueError>("{}: {}", failure, mz_zip_get_error_string(mz_zip_get_last_error(&zip)));
   }
 
+  void rethrow() const {
+    if (thrown) std::rethrow_exception(thrown);
+  }
+
+  void open(SeekableReader& source) {
+    file = &source;
+    zip.m_pIO_opaque = this;
+    zip.m_pRead = [](void* opaque, mz_uint64 offset, void* bytes, size_t count) -> size_t {
+      Archive& self = *static_cast<Archive*>(opaque);
+      if (std::cmp_greater_equal(offset, self.file->size())) return 0;
+      self.file->seek(static_cast<int64_t>(offset));
+      count = std::min<size_t>(count, self.file->remaining());
+      try {
+        self.file->read(bytes, static_cast<int64_t>(count));
+        return count;
+      } catch (...) {
+        self.thrown = std::current_exception();
+        return 0;
+      }
+    };
+    require(mz_zip_reader_init(&zip, source.size(), MZ_ZIP_FLAG_DO_NOT_SORT_CENTRAL_DIRECTORY) != 0,
+            "it is not a whole zip archive");
+  }
+
+  mz_zip_archive_file_stat entry(mz_uint index) {
+    mz_zip_archive_file_stat found;
+    require(mz_zip_reader_file_stat(&zip, index, &found) != 0, "its directory is damaged");
+    return found;
+  }
+
   mz_zip_archive zip{};
+  SeekableReader* file = nullptr;
+  /// What a read has thrown, which must not pass through miniz's C.
+  std::exception_ptr thrown;
 };
 
-class Member final : public ByteReader {
+class MemberReader final : public ByteReader {
  public:
-  Member(Archive& archive, const mz_zip_archive_file_stat& entry)
-      : state_(mz_zip_reader_extract_iter_new(&archive.zip, entry.m_file_index, 0),
-               mz_zip_reader_extract_iter_free),
-        remaining_(static_cast<int64_t>(entry.m_uncomp_size)) {
+  MemberReader(Archive& archive, mz_uint index) : archive_(archive) {
+    const mz_zip_archive_file_stat entry = archive.entry(index);
+    if (entry.m_is_encrypted != 0) fail<ValueError>("it is encrypted");
+    if (entry.m_is_supported == 0)
+      fail<ValueError>("its compression method {} is neither stored nor deflate", entry.m_method);
+    if (entry.m_uncomp_size > entry.m_comp_size * (entry.m_method == 0 ? 1 : kMostInflation))
+      fail<ValueError>("it claims {} bytes, which {} in the archive cannot give",
+                       entry.m_uncomp_size, entry.m_comp_size);
+    remaining_ = static_cast<int64_t>(entry.m_uncomp_size);
+    state_.reset(mz_zip_reader_extract_iter_new(&archive.zip, index, 0));
     archive.require(state_ != nullptr, "it cannot be read");
   }
 
@@ -61,12 +101,15 @@ class Member final : public ByteReader {
 
  private:
   int64_t extract(void* destination, int64_t bytes) {
-    return static_cast<int64_t>(mz_zip_reader_extract_iter_read(state_.get(), destination, bytes));
+    const size_t count = mz_zip_reader_extract_iter_read(state_.get(), destination, bytes);
+    archive_.rethrow();
+    return static_cast<int64_t>(count);
   }
 
+  Archive& archive_;
   std::unique_ptr<mz_zip_reader_extract_iter_state, mz_bool (*)(mz_zip_reader_extract_iter_state*)>
-      state_;
-  int64_t remaining_;
+      state_{nullptr, mz_zip_reader_extract_iter_free};
+  int64_t remaining_ = 0;
 };
 
 /// The entry has its name too, but cut short.
@@ -82,56 +125,106 @@ bool is_clutter(std::string_view name) {
   return name.ends_with('/') || name.starts_with("__MACOSX/") || name.ends_with(".DS_Store");
 }
 
-Tensor read_member(Archive& archive, const mz_zip_archive_file_stat& entry, Device device) {
-  if (entry.m_is_encrypted != 0) fail<ValueError>("it is encrypted");
-  if (entry.m_is_supported == 0)
-    fail<ValueError>("its compression method {} is neither stored nor deflate", entry.m_method);
-  if (entry.m_uncomp_size > entry.m_comp_size * (entry.m_method == 0 ? 1 : kMostInflation))
-    fail<ValueError>("it claims {} bytes, which {} in the archive cannot give", entry.m_uncomp_size,
-                     entry.m_comp_size);
-  Member member(archive, entry);
-  Tensor x = read_npy(member, device);
-  member.finish();
-  return x;
+struct Listed {
+  mz_uint index;
+  std::string file_name;
+
+  std::string_view name() const {
+    const size_t cut = file_name.ends_with(kSuffix) ? kSuffix.size() : 0;
+    return std::string_view(file_name).substr(0, file_name.size() - cut);
+  }
+};
+
+std::vector<Listed> list_members(Archive& archive) {
+  std::vector<Listed> members;
+  uint64_t unclaimed = archive.file->size();
+  for (mz_uint index = 0; index < mz_zip_reader_get_num_files(&archive.zip); ++index) {
+    const uint64_t claimed = archive.entry(index).m_comp_size;
+    std::string name = name_of(archive, index);
+    if (is_clutter(name)) continue;
+    if (claimed > unclaimed)
+      fail<ValueError>("its members overlap, or claim more bytes than it has");
+    unclaimed -= claimed;
+    members.push_back({index, std::move(name)});
+  }
+  return members;
+}
+
+bool is_npy(Archive& archive, const Listed& member) {
+  if (member.file_name.ends_with(kSuffix)) return true;
+  MemberReader reader(archive, member.index);
+  return reader.read_text(std::min(reader.remaining(), std::ssize(kNpyMagic))) == kNpyMagic;
+}
+
+/// PyTorch's checkpoints, spreadsheets and much else are zip archives too.
+void require_arrays(Archive& archive, const std::vector<Listed>& members) {
+  const auto holds_array = [&](const Listed& member) { return is_npy(archive, member); };
+  if (members.empty() || std::ranges::any_of(members, holds_array)) return;
+  const auto is_pickle = [](const Listed& member) { return member.file_name.ends_with(".pkl"); };
+  refuse_kind(std::ranges::any_of(members, is_pickle) ? fmt::format("a zip archive of {}", kPickle)
+                                                      : "a zip archive with no .npy file in it");
+}
+
+Member read_member(Archive& archive, const Listed& listed, Device device) {
+  std::string reason = "it is not a .npy file";
+  if (is_npy(archive, listed)) {
+    MemberReader reader(archive, listed.index);
+    Member member = read_npy_member(reader, device);
+    const auto* const other = std::get_if<OtherMember>(&member);
+    if (other == nullptr || std::ssize(other->strings) == element_count(other->shape)) {
+      reader.finish();
+      return member;
+    }
+    reason = other->reason;
+  }
+  MemberReader reader(archive, listed.index);
+  OtherMember whole{reason, {}};
+  whole.strings.push_back(reader.read_text(reader.remaining()));
+  reader.finish();
+  return whole;
+}
+
+void add_member(Archive& archive, const std::string& name, std::string_view preamble,
+                std::string_view elements, bool compress) {
+  using Pieces = std::pair<std::string_view, std::string_view>;
+  Pieces pieces(preamble, elements);
+  const auto next = [](void* opaque, mz_uint64 /*offset*/, void* buffer, size_t room) {
+    auto& [first, second] = *static_cast<Pieces*>(opaque);
+    std::string_view& piece = first.empty() ? second : first;
+    const size_t count = piece.copy(static_cast<char*>(buffer), room);
+    piece.remove_prefix(count);
+    return count;
+  };
+  archive.require(mz_zip_writer_add_read_buf_callback(
+                      &archive.zip, (name + ".npy").c_str(), next, &pieces,
+                      preamble.size() + elements.size(), nullptr, nullptr, 0,
+                      compress ? MZ_DEFAULT_LEVEL : MZ_NO_COMPRESSION, nullptr, 0, nullptr, 0) != 0,
+                  quote(name) + " cannot be added");
 }
 
 }  // namespace
 
-TensorDict read_npz(std::string_view file, Device device) {
+Members read_npz(SeekableReader& file, Device device, const LoadOptions& options) {
   Archive archive;
-  // Given the memory itself, miniz waits for ever for the rest of a member that is cut short.
-  archive.zip.m_pIO_opaque = &file;
-  archive.zip.m_pRead = [](void* source, mz_uint64 offset, void* bytes, size_t count) -> size_t {
-    const std::string_view whole = *static_cast<std::string_view*>(source);
-    return offset < whole.size() ? whole.copy(static_cast<char*>(bytes), count, offset) : 0;
-  };
-  archive.require(
-      mz_zip_reader_init(&archive.zip, file.size(), MZ_ZIP_FLAG_DO_NOT_SORT_CENTRAL_DIRECTORY) != 0,
-      "it is not a whole zip archive");
-  TensorDict arrays;
-  std::set<std::string> names;
-  uint64_t unclaimed = file.size();
-  for (mz_uint index = 0; index < mz_zip_reader_get_num_files(&archive.zip); ++index) {
-    mz_zip_archive_file_stat entry;
-    archive.require(mz_zip_reader_file_stat(&archive.zip, index, &entry) != 0,
-                    "its directory is damaged");
-    std::string name = name_of(archive, index);
-    if (is_clutter(name)) continue;
-    if (name.ends_with(".pkl"))
-      fail<ValueError>("{} is a pickle, which could run any code, and so is never read",
-                       quote(name));
-    if (entry.m_comp_size > unclaimed)
-      fail<ValueError>("its members overlap, or claim more bytes than it has");
-    unclaimed -= entry.m_comp_size;
-    const Tensor x = naming(quote(name), [&] { return read_member(archive, entry, device); });
-    if (name.ends_with(kSuffix)) name.resize(name.size() - kSuffix.size());
-    if (!names.insert(name).second) fail<ValueError>("two arrays are named {}", quote(name));
-    arrays.emplace_back(std::move(name), x);
+  archive.open(file);
+  const std::vector<Listed> listed = list_members(archive);
+  require_arrays(archive, listed);
+  std::vector<std::string_view> names;
+  std::set<std::string_view> seen;
+  for (const Listed& member : listed) {
+    names.push_back(member.name());
+    if (!seen.insert(member.name()).second)
+      fail<ValueError>("two arrays are named {}", quote(member.name()));
   }
-  return arrays;
+  Members members;
+  for (const size_t i : select_members(names, options)) {
+    members.emplace_back(names[i], naming(quote(listed[i].file_name),
+                                          [&] { return read_member(archive, listed[i], device); }));
+  }
+  return members;
 }
 
-void write_npz(ByteSink write, const TensorDict& arrays, bool compress) {
+void write_npz(ByteSink write, const TensorDict& arrays, bool compress, const Metadata& labels) {
   Archive archive;
   // With sizes that follow each member, the writer never goes back.
   archive.zip.m_pIO_opaque = &write;
@@ -139,29 +232,18 @@ void write_npz(ByteSink write, const TensorDict& arrays, bool compress) {
     (*static_cast<ByteSink*>(sink))({static_cast<const char*>(bytes), count});
     return count;
   };
-  archive.require(mz_zip_writer_init_v2(&archive.zip, 0, MZ_ZIP_FLAG_WRITE_ZIP64) != 0,
+  // NumPy knows an empty archive by its last record, which the 64-bit records would precede.
+  const mz_uint flags = arrays.empty() ? 0 : static_cast<mz_uint>(MZ_ZIP_FLAG_WRITE_ZIP64);
+  archive.require(mz_zip_writer_init_v2(&archive.zip, 0, flags) != 0,
                   "the archive cannot be started");
   for (const auto& [name, x] : arrays) {
     if (name.starts_with('/') || name.find('\0') != std::string::npos || is_clutter(name + ".npy"))
       fail<ValueError>("a zip archive cannot hold the name {}", quote(name));
     const std::string preamble = naming(quote(name), [&] { return npy_preamble(x); });
-    const HostBytes elements(x);
-    using Pieces = std::pair<std::string_view, std::string_view>;
-    Pieces pieces(preamble, elements.view());
-    const auto next = [](void* opaque, mz_uint64 /*offset*/, void* buffer, size_t room) {
-      auto& [first, second] = *static_cast<Pieces*>(opaque);
-      std::string_view& piece = first.empty() ? second : first;
-      const size_t count = piece.copy(static_cast<char*>(buffer), room);
-      piece.remove_prefix(count);
-      return count;
-    };
-    archive.require(
-        mz_zip_writer_add_read_buf_callback(
-            &archive.zip, (name + ".npy").c_str(), next, &pieces,
-            preamble.size() + elements.view().size(), nullptr, nullptr, 0,
-            compress ? MZ_DEFAULT_LEVEL : MZ_NO_COMPRESSION, nullptr, 0, nullptr, 0) != 0,
-        quote(name) + " cannot be added");
+    add_member(archive, name, preamble, HostBytes(x).view(), compress);
   }
+  for (const auto& [name, text] : labels)
+    add_member(archive, name, npy_of_bytes(text), {}, compress);
   archive.require(mz_zip_writer_finalize_archive(&archive.zip) != 0,
                   "the archive cannot be finished");
 }

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cstring>
 #include <nlohmann/json.hpp>
 
 #include "core/backend.h"
@@ -27,43 +26,26 @@ constexpr int kMostDepth = 3;
 
 struct Entry {
   std::string name;
-  DType dtype;
+  std::string type_name;
+  /// Unset if the library lacks it.
+  std::optional<DType> dtype;
   Dims shape;
   int64_t begin;
   int64_t end;
 };
 
-/// The keys of the outermost object, of which a parser would keep only the last of equals. Nesting
-/// is refused here, before any memory is spent on it.
-size_t count_keys(std::string_view text) {
-  size_t keys = 0;
-  int depth = 0;
-  bool in_string = false;
-  for (size_t i = 0; i < text.size(); ++i) {
-    const char c = text[i];
-    if (c == '"') in_string = !in_string;
-    if (in_string) {
-      i += c == '\\' ? 1 : 0;
-      continue;
-    }
-    depth += c == '{' || c == '[' ? 1 : c == '}' || c == ']' ? -1 : 0;
-    if (depth > kMostDepth) fail<ValueError>("its header is nested more than {} deep", kMostDepth);
-    keys += c == ':' && depth == 1 ? 1 : 0;
-  }
-  return keys;
-}
-
-/// Leaves the arrays' bytes in `file`.
-json take_header(std::string_view& file) {
-  if (file.size() < kLengthBytes) fail<ValueError>("it is truncated inside its header");
+/// Leaves the file at the arrays' bytes.
+json take_header(SeekableReader& file) {
+  if (std::cmp_less(file.remaining(), kLengthBytes))
+    fail<ValueError>("it is truncated inside its header");
   uint64_t length = 0;
-  std::memcpy(&length, file.data(), kLengthBytes);
+  file.read(&length, kLengthBytes);
   if (length > kMostHeaderBytes)
     fail<ValueError>("its header claims {} bytes, and the limit is {}", length, kMostHeaderBytes);
-  if (length > file.size() - kLengthBytes) fail<ValueError>("it is truncated inside its header");
-  const std::string_view text = file.substr(kLengthBytes, length);
-  file.remove_prefix(kLengthBytes + length);
-  const size_t keys = count_keys(text);
+  if (std::cmp_greater(length, file.remaining()))
+    fail<ValueError>("it is truncated inside its header");
+  const std::string text = file.read_text(static_cast<int64_t>(length));
+  const size_t keys = count_json_keys(text, 1, kMostDepth);
   json header = json::parse(text, nullptr, /*allow_exceptions=*/false);
   if (!header.is_object()) fail<ValueError>("its header is not a JSON object");
   if (header.size() != keys) fail<ValueError>("its header gives one name twice");
@@ -87,18 +69,21 @@ Dims counts(const json& entry, const char* key) {
 
 Entry parse_entry(const std::string& name, const json& entry) {
   const json& type = field(entry, "dtype");
-  const std::string type_name = type.is_string() ? type.get<std::string>() : type.dump();
-  const auto* known = std::ranges::find(kDTypeNames, type_name);
-  if (known == kDTypeNames.end()) fail<TypeError>("numweft has no dtype for {}", quote(type_name));
-  const auto dtype = static_cast<DType>(known - kDTypeNames.begin());
+  if (!type.is_string()) fail<ValueError>("its dtype is not a string");
+  const auto type_name = type.get<std::string>();
   const Dims shape = counts(entry, "shape");
-  check_shape("its shape is wrong", shape, dtype);
   const Dims offsets = counts(entry, "data_offsets");
+  if (offsets.size() != 2 || offsets[1] < offsets[0])
+    fail<ValueError>("its offsets {} are not a start and an end", offsets);
+  const auto* known = std::ranges::find(kDTypeNames, type_name);
+  if (known == kDTypeNames.end()) return {name, type_name, {}, shape, offsets[0], offsets[1]};
+  const auto dtype = static_cast<DType>(known - kDTypeNames.begin());
+  check_shape("its shape is wrong", shape, dtype);
   const int64_t bytes = element_count(shape) * itemsize(dtype);
-  if (offsets.size() != 2 || offsets[1] - offsets[0] != bytes)
+  if (offsets[1] - offsets[0] != bytes)
     fail<ValueError>("{} of shape {} takes {} bytes, but its offsets are {}", dtype, shape, bytes,
                      offsets);
-  return {name, dtype, shape, offsets[0], offsets[1]};
+  return {name, type_name, dtype, shape, offsets[0], offsets[1]};
 }
 
 /// In the order of their bytes, which they cover exactly.
@@ -127,24 +112,49 @@ std::vector<Entry> parse_entries(const json& header, int64_t data_bytes) {
   return entries;
 }
 
-}  // namespace
-
-TensorDict read_safetensors(std::string_view file, Device device) {
-  const json header = take_header(file);
-  TensorDict arrays;
-  for (const Entry& entry : parse_entries(header, std::ssize(file))) {
-    // Kernels rely on a bool being 0 or 1, which the cast sees to.
-    const Tensor x = naming(quote(entry.name), [&] {
-      return allocate_tensor("load", entry.shape, entry.dtype == bool_ ? uint8 : entry.dtype,
-                             backend_of(device));
-    });
-    if (x.size() > 0) backend_of(x).upload(file.data() + entry.begin, x);
-    arrays.emplace_back(entry.name, entry.dtype == bool_ ? x.astype(bool_) : x);
-  }
-  return arrays;
+Member read_entry(ByteReader& file, const Entry& entry, Device device) {
+  if (entry.dtype) return read_elements(file, entry.shape, *entry.dtype, device);
+  OtherMember other{fmt::format("numweft has no dtype for {}", quote(entry.type_name)), {}};
+  other.strings.push_back(file.read_text(entry.end - entry.begin));
+  return other;
 }
 
-Metadata read_safetensors_metadata(std::string_view file) {
+}  // namespace
+
+size_t count_json_keys(std::string_view text, int depth, int most_depth) {
+  size_t keys = 0;
+  int level = 0;
+  bool in_string = false;
+  for (size_t i = 0; i < text.size(); ++i) {
+    const char c = text[i];
+    if (c == '"') in_string = !in_string;
+    if (in_string) {
+      i += c == '\\' ? 1 : 0;
+      continue;
+    }
+    level += c == '{' || c == '[' ? 1 : c == '}' || c == ']' ? -1 : 0;
+    if (level > most_depth) fail<ValueError>("its JSON is nested more than {} deep", most_depth);
+    keys += c == ':' && level == depth ? 1 : 0;
+  }
+  return keys;
+}
+
+Members read_safetensors(SeekableReader& file, Device device, const LoadOptions& options) {
+  const json header = take_header(file);
+  const int64_t origin = file.position();
+  const std::vector<Entry> entries = parse_entries(header, file.remaining());
+  std::vector<std::string_view> names(entries.size());
+  std::ranges::transform(entries, names.begin(), &Entry::name);
+  Members members;
+  for (const size_t i : select_members(names, options)) {
+    file.seek(origin + entries[i].begin);
+    members.emplace_back(
+        names[i], naming(quote(names[i]), [&] { return read_entry(file, entries[i], device); }));
+  }
+  return members;
+}
+
+Metadata read_safetensors_metadata(SeekableReader& file) {
   const json given = take_header(file).value(kMetadataKey, json());
   if (given.is_null()) return {};
   if (!given.is_object() || !std::ranges::all_of(given, &json::is_string))

@@ -1,11 +1,9 @@
-// miniz deflates and inflates. The frame around that is in RFC 1952.
-
 #include "io/text_lines.h"
 
-#include <miniz.h>
+#define ZLIB_CONST
+#include <zlib.h>
 
 #include <algorithm>
-#include <array>
 
 #include "core/errors.h"
 
@@ -13,107 +11,75 @@ namespace numweft::io {
 namespace {
 
 constexpr std::string_view kGzipMagic = "\x1F\x8B\x08";
-constexpr size_t kChunk = size_t{1} << 16;
+/// With 16 added to the window's bits, zlib reads and writes gzip's header and checksum itself.
+constexpr int kGzipWindowBits = MAX_WBITS + 16;
+constexpr int64_t kChunk = 1 << 16;
 
-const unsigned char* bytes_of(std::string_view text) {
-  return reinterpret_cast<const unsigned char*>(text.data());
+void set_input(z_stream& stream, std::string_view bytes) {
+  stream.next_in = reinterpret_cast<const Bytef*>(bytes.data());
+  stream.avail_in = static_cast<uInt>(bytes.size());
 }
 
-/// What ends a member: the checksum and the length of its text.
-class Trailer {
- public:
-  void add(std::string_view text) {
-    if (text.empty()) return;
-    words_[0] = static_cast<uint32_t>(mz_crc32(words_[0], bytes_of(text), text.size()));
-    words_[1] += static_cast<uint32_t>(text.size());
-  }
-  std::string_view bytes() const { return {reinterpret_cast<const char*>(words_.data()), 8}; }
-
- private:
-  std::array<uint32_t, 2> words_{};
-};
+/// Appends to `text` what one call of inflate or deflate gives, and returns its status.
+int append_output(z_stream& stream, int (*step)(z_stream*, int), int flush, std::string& text) {
+  const size_t before = text.size();
+  text.resize(before + kChunk);
+  stream.next_out = reinterpret_cast<Bytef*>(text.data() + before);
+  stream.avail_out = kChunk;
+  const int status = step(&stream, flush);
+  text.erase(text.size() - stream.avail_out);
+  return status;
+}
 
 }  // namespace
 
 class TextLines::Inflater {
  public:
-  explicit Inflater(std::string_view file) : rest_(file) {
-    if (mz_inflateInit2(&stream_, -MZ_DEFAULT_WINDOW_BITS) != MZ_OK) throw std::bad_alloc();
+  Inflater() {
+    if (inflateInit2(&stream_, kGzipWindowBits) != Z_OK) throw std::bad_alloc();
   }
   Inflater(const Inflater&) = delete;
   Inflater& operator=(const Inflater&) = delete;
-  ~Inflater() { mz_inflateEnd(&stream_); }
+  ~Inflater() { inflateEnd(&stream_); }
 
-  /// False at the end of the file, which may have several members.
-  bool append_to(std::string& text) {
-    if (!trailer_) {
-      if (rest_.find_first_not_of('\0') == std::string_view::npos) return false;
-      skip_header();
+  /// False at the end of the file, which may have several members, and zeros after each.
+  bool append_to(std::string& text, ByteReader& file) {
+    if (stream_.avail_in == 0) {
+      input_ = file.read_text(std::min(file.remaining(), kChunk));
+      set_input(stream_, input_);
     }
-    const size_t before = text.size();
-    text.resize(before + kChunk);
-    stream_.next_in = bytes_of(rest_);
-    stream_.avail_in = static_cast<unsigned>(std::min(rest_.size(), kChunk));
-    stream_.next_out = reinterpret_cast<unsigned char*>(text.data() + before);
-    stream_.avail_out = kChunk;
-    const int status = mz_inflate(&stream_, MZ_SYNC_FLUSH);
-    take(stream_.next_in - bytes_of(rest_));
-    text.erase(text.size() - stream_.avail_out);
-    trailer_->add(std::string_view(text).substr(before));
-    if (status == MZ_STREAM_END) {
-      if (take(8) != trailer_->bytes()) fail<ValueError>("its gzip checksum is wrong");
-      trailer_.reset();
-    } else if (status != MZ_OK) {
-      fail<ValueError>("its gzip data is damaged or cut short");
+    if (is_between_members_) {
+      if (stream_.avail_in == 0) return false;
+      for (; stream_.avail_in > 0 && *stream_.next_in == 0; --stream_.avail_in) ++stream_.next_in;
+      if (stream_.avail_in == 0) return true;
+      inflateReset(&stream_);
     }
+    const int status = append_output(stream_, inflate, Z_NO_FLUSH, text);
+    is_between_members_ = status == Z_STREAM_END;
+    if (status == Z_MEM_ERROR) throw std::bad_alloc();
+    if (status == Z_BUF_ERROR) fail<ValueError>("its gzip data is cut short");
+    if (status != Z_OK && status != Z_STREAM_END)
+      fail<ValueError>("its gzip data is damaged: {}", stream_.msg != nullptr ? stream_.msg : "");
     return true;
   }
 
  private:
-  std::string_view take(size_t count) {
-    if (count > rest_.size()) fail<ValueError>("its gzip data is cut short");
-    const std::string_view taken = rest_.substr(0, count);
-    rest_.remove_prefix(count);
-    return taken;
-  }
-
-  void skip_header() {
-    enum Flag : uint8_t { kChecksum = 2, kExtra = 4, kName = 8, kComment = 16 };
-    if (!rest_.starts_with(kGzipMagic)) fail<ValueError>("something follows its gzip data");
-    const unsigned flags = bytes_of(take(10))[3];
-    if ((flags & kExtra) != 0) {
-      const unsigned char* const length = bytes_of(take(2));
-      take(length[0] + 256 * length[1]);
-    }
-    for (const unsigned text : {kName, kComment}) {
-      if ((flags & text) != 0) take(std::min(rest_.find('\0'), rest_.size()) + 1);
-    }
-    if ((flags & kChecksum) != 0) take(2);
-    mz_inflateReset(&stream_);
-    trailer_.emplace();
-  }
-
-  std::string_view rest_;
-  mz_stream stream_{};
-  /// Unset between members.
-  std::optional<Trailer> trailer_;
+  z_stream stream_{};
+  std::string input_;
+  bool is_between_members_ = false;
 };
 
-TextLines::TextLines(std::string_view file) {
-  if (file.starts_with(kGzipMagic)) {
-    inflater_ = std::make_unique<Inflater>(file);
-  } else {
-    rest_ = file;
-  }
+TextLines::TextLines(SeekableReader& file) : file_(file) {
+  if (file.peek(kGzipMagic.size()) == kGzipMagic) inflater_ = std::make_unique<Inflater>();
 }
 
 TextLines::~TextLines() = default;
 
 bool TextLines::read_more() {
-  if (!inflater_) return false;
-  inflated_.erase(0, inflated_.size() - rest_.size());
-  const bool has_more = inflater_->append_to(inflated_);
-  rest_ = inflated_;
+  text_.erase(0, text_.size() - rest_.size());
+  const bool has_more = inflater_ ? inflater_->append_to(text_, file_) : file_.remaining() > 0;
+  if (!inflater_) text_ += file_.read_text(std::min(file_.remaining(), kChunk));
+  rest_ = text_;
   return has_more;
 }
 
@@ -134,24 +100,27 @@ std::optional<std::string_view> TextLines::next() {
 }
 
 void write_gzipped(ByteSink write, FunctionRef<void(ByteSink)> produce) {
-  const std::unique_ptr<tdefl_compressor, void (*)(tdefl_compressor*)> compressor(
-      tdefl_compressor_alloc(), tdefl_compressor_free);
-  if (!compressor) throw std::bad_alloc();
-  const auto put = [](const void* data, int size, void* sink) -> mz_bool {
-    (*static_cast<ByteSink*>(sink))({static_cast<const char*>(data), static_cast<size_t>(size)});
-    return MZ_TRUE;
+  constexpr int kDefaultMemoryLevel = 8;
+  z_stream stream{};
+  if (deflateInit2(&stream, Z_DEFAULT_COMPRESSION, Z_DEFLATED, kGzipWindowBits, kDefaultMemoryLevel,
+                   Z_DEFAULT_STRATEGY) != Z_OK)
+    throw std::bad_alloc();
+  const std::unique_ptr<z_stream, int (*)(z_stream*)> ends(&stream, deflateEnd);
+  std::string output;
+  const auto compress = [&](std::string_view text, int flush) {
+    set_input(stream, text);
+    // zlib has more to give for as long as it fills the room that it is offered.
+    do {
+      output.clear();
+      append_output(stream, deflate, flush, output);
+      write(output);
+    } while (stream.avail_out == 0);
   };
-  tdefl_init(compressor.get(), put, &write, TDEFL_DEFAULT_MAX_PROBES);
-  write(kGzipMagic);
-  // No flags, no time, and an unknown system.
-  write(std::string_view("\0\0\0\0\0\0\xFF", 7));
-  Trailer trailer;
   produce([&](std::string_view text) {
-    trailer.add(text);
-    tdefl_compress_buffer(compressor.get(), text.data(), text.size(), TDEFL_NO_FLUSH);
+    for (size_t at = 0; at < text.size(); at += kChunk)
+      compress(text.substr(at, kChunk), Z_NO_FLUSH);
   });
-  tdefl_compress_buffer(compressor.get(), nullptr, 0, TDEFL_FINISH);
-  write(trailer.bytes());
+  compress({}, Z_FINISH);
 }
 
 }  // namespace numweft::io

@@ -16,7 +16,7 @@ class TextLines {
  public:
   static constexpr size_t kLongestLine = size_t{1} << 20;
 
-  explicit TextLines(std::string_view file);
+  explicit TextLines(SeekableReader& file);
   TextLines(const TextLines&) = delete;
   TextLines& operator=(const TextLines&) = delete;
   ~TextLines();
@@ -32,8 +32,11 @@ class TextLines {
   /// False at the end of the file.
   bool read_more();
 
+  ByteReader& file_;
+  /// Null unless the file is gzipped.
   std::unique_ptr<Inflater> inflater_;
-  std::string inflated_;
+  /// What has been read of the text. `rest_` is the end of it that has not been given out.
+  std::string text_;
   std::string_view rest_;
   int64_t number_ = 0;
 };

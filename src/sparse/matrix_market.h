@@ -27,7 +27,4 @@ inline Tensor mirrored(const Tensor& values, Symmetry symmetry) {
                                             : values;
 }
 
-/// On the CPU. Errors give the cause alone: the caller names the file.
-std::variant<Array, Tensor> read(std::string_view file);
-
 }  // namespace numweft::sparse::matrix_market

@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "core/interrupts.h"
-#include "io/formats.h"
+#include "io/endpoints.h"
 #include "sparse/matrix_market.h"
 
 namespace numweft::sparse {
@@ -20,13 +20,14 @@ bool parse(std::string_view word, T& number) {
 
 class Reader {
  public:
-  explicit Reader(std::string_view file) : lines_(file) {
-    if (file.starts_with("BZh"))
-      fail<ValueError>("it is compressed with bzip2; unpack it, or use gzip");
-    if (file.starts_with("\xFF\xFE") || file.starts_with("\xFE\xFF"))
+  explicit Reader(SeekableReader& file) : lines_(file) {
+    const std::string start = file.peek(3);
+    if (start == "BZh") fail<ValueError>("it is compressed with bzip2; unpack it, or use gzip");
+    if (start.starts_with("\xFF\xFE") || start.starts_with("\xFE\xFF"))
       fail<ValueError>("it is UTF-16; save it as UTF-8");
   }
 
+  /// On the CPU.
   std::variant<Array, Tensor> read() {
     read_banner();
     read_sizes();
@@ -51,6 +52,7 @@ class Reader {
     if (!is_coordinate_ && symmetry_ == Symmetry::kGeneral)
       return values.reshape({shape_[1], shape_[0]}).T().copy();
     if (symmetry_ != Symmetry::kGeneral) {
+      // As in SciPy, an entry on the diagonal stands once, even in a skew-symmetric file.
       const Tensor has_image = rows != columns;
       values = concat({values, mirrored(values[has_image], symmetry_)});
       std::tie(rows, columns) =
@@ -186,17 +188,12 @@ class Reader {
   }
 
   void read_value() {
-    double real = 1;
-    double imaginary = 0;
     if (field_ == Field::kInteger) {
-      real = static_cast<double>(integers_.emplace_back(next_integer("the value")));
+      integers_.push_back(next_integer("the value"));
     } else {
-      real = reals_.emplace_back(field_ == Field::kPattern ? 1 : next_real("the value"));
+      reals_.push_back(field_ == Field::kPattern ? 1 : next_real("the value"));
     }
-    if (field_ == Field::kComplex) imaginary = reals_.emplace_back(next_real("the imaginary part"));
-    if (symmetry_ == Symmetry::kSkew && rows_.back() == columns_.back() &&
-        (real != 0 || imaginary != 0))
-      refuse("a skew-symmetric matrix has only zeros on its diagonal");
+    if (field_ == Field::kComplex) reals_.push_back(next_real("the imaginary part"));
   }
 
   io::TextLines lines_;
@@ -217,15 +214,10 @@ class Reader {
 
 }  // namespace
 
-std::variant<Array, Tensor> matrix_market::read(std::string_view file) {
-  return Reader(file).read();
-}
-
-std::variant<Array, Tensor> mmread(const std::string& path, const CreationOptions& options) {
-  InputFile file("mmread", path);
+std::variant<Array, Tensor> mmread(const FileSource& source, const CreationOptions& options) {
   const Device device = options.device ? *options.device : default_device();
-  return io::naming(fmt::format("mmread: {}", quote(path)), [&]() -> std::variant<Array, Tensor> {
-    const std::variant<Array, Tensor> found = matrix_market::read(file.mapped());
+  return io::reading("mmread", source, [&](SeekableReader& file) -> std::variant<Array, Tensor> {
+    const std::variant<Array, Tensor> found = Reader(file).read();
     if (const auto* const a = std::get_if<Array>(&found))
       return a->with_data(asarray(a->data(), {options.dtype})).to_device(device);
     return asarray(std::get<Tensor>(found), {options.dtype}).to_device(device);

@@ -1,3 +1,4 @@
+#include "io/endpoints.h"
 #include "sparse/matrix_market.h"
 
 namespace numweft::sparse {
@@ -13,7 +14,13 @@ struct Listing {
   std::optional<Tensor> columns{};
 };
 
-void write_listing(const std::string& path, const Listing& listing, const MmWriteOptions& options) {
+void write_listing(const FileTarget& target, const Listing& listing,
+                   const MmWriteOptions& options) {
+  const std::string suffix = io::suffix_of(target);
+  if (io::names_a_format(suffix) && suffix != ".mtx" && suffix != ".gz" && suffix != ".txt") {
+    fail<ValueError>("{}: {} is another format's suffix; end the name in .mtx, or .mtx.gz for gzip",
+                     io::place_of("mmwrite", target), suffix);
+  }
   const Tensor& values = listing.values;
   const DType dtype = values.dtype();
   const std::string word = options.field.value_or(is_complex(dtype)    ? "complex"
@@ -75,11 +82,9 @@ void write_listing(const std::string& path, const Listing& listing, const MmWrit
     }
     write(text);
   };
-  const auto produce_gzipped = [&](ByteSink write) { io::write_gzipped(write, produce); };
-  using Producer = FunctionRef<void(ByteSink)>;
-  replace_file("mmwrite", path,
-               lowered(path).ends_with(".gz") ? Producer(produce_gzipped) : Producer(produce),
-               Durability::kSynced);
+  io::writing("mmwrite", target, [&](ByteSink write) {
+    suffix == ".gz" ? io::write_gzipped(write, produce) : produce(write);
+  });
 }
 
 /// `own` and `across` are elements of a square matrix, and those across the diagonal from them.
@@ -102,7 +107,7 @@ Symmetry symmetry_for(const Dims& shape, const MmWriteOptions& options) {
 
 }  // namespace
 
-void mmwrite(const std::string& path, const Array& a, const MmWriteOptions& options) {
+void mmwrite(const FileTarget& target, const Array& a, const MmWriteOptions& options) {
   const Symmetry symmetry = symmetry_for(a.shape(), options);
   Array listed = a.to_device(Device());
   if (symmetry != Symmetry::kGeneral) {
@@ -110,19 +115,19 @@ void mmwrite(const std::string& path, const Array& a, const MmWriteOptions& opti
                      options.symmetry);
     listed = filtered(listed, listed.row() - listed.col() >= (symmetry == Symmetry::kSkew ? 1 : 0));
   }
-  write_listing(path, {a.shape(), listed.data(), listed.row(), listed.col()}, options);
+  write_listing(target, {a.shape(), listed.data(), listed.row(), listed.col()}, options);
 }
 
-void mmwrite(const std::string& path, const Tensor& a, const MmWriteOptions& options) {
+void mmwrite(const FileTarget& target, const Tensor& a, const MmWriteOptions& options) {
   check_sizes("mmwrite", a.shape(), 0);
   const Symmetry symmetry = symmetry_for(a.shape(), options);
   const Tensor by_columns = a.to_device(Device()).T();
   if (symmetry == Symmetry::kGeneral)
-    return write_listing(path, {a.shape(), by_columns.reshape({a.size()})}, options);
+    return write_listing(target, {a.shape(), by_columns.reshape({a.size()})}, options);
   require_symmetry(by_columns, by_columns.T(), symmetry, options.symmetry);
   const Tensor is_listed =
       triu(ones(a.shape(), {bool_, Device()}), symmetry == Symmetry::kSkew ? 1 : 0);
-  write_listing(path, {a.shape(), by_columns[is_listed]}, options);
+  write_listing(target, {a.shape(), by_columns[is_listed]}, options);
 }
 
 }  // namespace numweft::sparse

@@ -20,9 +20,13 @@ matrix = np.arange(9).reshape(3, 3)
 arrays = {dtype: matrix.astype(dtype) for dtype in ["bool", "int64", "float16", "complex64"]}
 for name, array in {**arrays, "swapped": matrix.T.astype(">f8"), "number": np.float32(1)}.items():
     np.save(path("npy", name), array)
-np.savez(path("npz", "stored"), **arrays)
+np.savez(path("npz", "stored"), **arrays, text=[["a", "ñ"]], label=b"csr")
 np.savez_compressed(path("npz", "deflated"), **arrays)
 safetensors.numpy.save_file(arrays, path("safetensors", "all"), {"note": "text"})
+path("json", "index").write_text('{"metadata": {"size": 1}, "weight_map": {"a": "a.safetensors"}}')
+for layout in ["csr", "coo", "dia", "bsr"]:
+    with path("sparse", layout).open("wb") as file:
+        scipy.sparse.save_npz(file, scipy.sparse.csr_array(matrix).asformat(layout), False)
 
 for i, dense in enumerate(
     [matrix, (matrix + matrix.T) / 3, matrix - matrix.T, 1j * (matrix - matrix.T)]

@@ -51,7 +51,7 @@ def test_matmul(numweft, device, dtype, saved, tmp_path):
     [
         (["a.npy", "a.npy"], "inner sizes differ: (50, 70) @ (50, 70)"),
         (["a.npy", "missing\n.npy"], "No such file"),
-        (["a.npy", "c.npy"], "not a .npy file"),
+        (["a.npy", "c.npy"], "kinds that can be loaded"),
         (["a.npy", "b.npy", "--device", "cuda:99"], "cuda:99 is absent"),
         (["a.npy", "b.npy", "--dtype", "real"], 'unknown dtype "real"'),
         (["a.npy", "b.npy", "--device", "cpu", "--kernel", "wmma"], "runs on a GPU"),

@@ -1,4 +1,5 @@
 import gzip
+import io
 
 import numpy as np
 import numweft as nw
@@ -113,9 +114,9 @@ def test_a_large_gzipped_file_onto_a_device(tmp_path, device):
             HEADER.replace("general", "symmetric") + "2 2 2\n1 2 1\n2 1 1\n",
             "line 4: .* one triangle",
         ),
-        (HEADER.replace("general", "skew-symmetric") + "2 2 1\n1 1 1\n", "line 3: .* only zeros"),
+        (gzip.compress(CLEAN.encode()) + b"more", "gzip data is damaged"),
         (gzip.compress(CLEAN.encode())[:-12], "cut short"),
-        (gzip.compress(CLEAN.encode())[:-8] + bytes(8), "checksum is wrong"),
+        (gzip.compress(CLEAN.encode())[:-8] + bytes(8), "damaged: incorrect data check"),
         (gzip.compress(b"%" * 10**7), "line 1 is longer than"),
         (CLEAN.encode("utf-16"), "UTF-16"),
     ],
@@ -124,6 +125,21 @@ def test_a_large_gzipped_file_onto_a_device(tmp_path, device):
 def test_bad_files_are_refused_with_the_line(tmp_path, content, message):
     with pytest.raises(ValueError, match=f"mmread: .*a.mtx.*{message}"):
         read(tmp_path, content)
+
+
+def test_the_diagonal_of_a_skew_symmetric_file_is_kept_as_in_scipy(tmp_path):
+    found = read(tmp_path, HEADER.replace("general", "skew-symmetric") + "3 3 2\n2 2 7\n3 1 -2\n")
+    assert_same(found.toarray(), scipy.io.mmread(tmp_path / "a.mtx", spmatrix=False).toarray())
+
+
+def test_a_large_file_is_gzipped_whole(tmp_path):
+    a = normal(0, 300, 100, dtype="float64")
+    sparse.mmwrite(plain := io.BytesIO(), a)
+    sparse.mmwrite(tmp_path / "a.mtx.gz", a)
+    packed = (tmp_path / "a.mtx.gz").read_bytes()
+    assert gzip.decompress(packed) == plain.getvalue()
+    for content in [packed, plain.getvalue()]:
+        assert_same(sparse.mmread(io.BytesIO(content)), a)
 
 
 def test_a_comment_stays_a_comment(tmp_path):

@@ -61,7 +61,7 @@ def claiming(shape):
     ("content", "error", "message"),
     [
         (b"", ValueError, "it is empty"),
-        (b"1.0,2.0\n3.0,4.0\n", ValueError, r"not a \.npy file"),
+        (b"1.0,2.0\n3.0,4.0\n", ValueError, "of another kind"),
         (b"\x93NUMPY\x09\x00" + b" " * 99, ValueError, "version 9"),
         (npy_bytes(np.ones(9))[:-1], ValueError, "takes 72 bytes, but it holds 71"),
         (claiming((10**6, 10**6)), ValueError, "takes 4000000000000 bytes, but it holds 64"),
@@ -69,7 +69,7 @@ def claiming(shape):
         (claiming((-1,)), ValueError, "expected a size"),
         (claiming((1,) * 40), ValueError, "at most 32 dimensions"),
         (with_header("{'descr': '<f4'}"), ValueError, "lacks"),
-        (npy_bytes(np.array(["text"])), TypeError, 'dtype "<U4"'),
+        (npy_bytes(np.array(["text"])), TypeError, "holds strings"),
         (npy_bytes(np.array([None])), TypeError, r'dtype "\|O"'),
         (npy_bytes(np.zeros(2, "i4,f4")), TypeError, "records"),
     ],

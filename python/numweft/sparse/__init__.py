@@ -11,5 +11,7 @@ from numweft.sparse._functions import diags_array as diags_array
 from numweft.sparse._functions import eye_array as eye_array
 from numweft.sparse._functions import issparse as issparse
 from numweft.sparse._functions import kron as kron
+from numweft.sparse._functions import load_npz as load_npz
 from numweft.sparse._functions import mmread as mmread
 from numweft.sparse._functions import mmwrite as mmwrite
+from numweft.sparse._functions import save_npz as save_npz

@@ -1,14 +1,16 @@
-"""Making sparse matrices, and Matrix Market files."""
+"""Making sparse matrices, and their files."""
 
 # ruff: noqa: ANN401
 
 import os
 from collections.abc import Sequence
-from typing import Any
+from typing import IO, Any
 
 from numweft import _core
 from numweft._core import Device, DType, Tensor, _sparse
 from numweft.sparse._arrays import handle_of, is_number, is_sparse, sparray, wrapped
+
+type File = str | bytes | os.PathLike[str] | IO[bytes]
 
 
 def issparse(x: object) -> bool:
@@ -51,8 +53,24 @@ def kron(A: Any, B: Any, format: str | None = None) -> sparray:
     return wrapped(_sparse.kron(handle_of(A, device), handle_of(B, device))).asformat(format)
 
 
+def load_npz(
+    file: File, *, dtype: DType | str | None = None, device: Device | str | None = None
+) -> sparray:
+    """The matrix in a file of SciPy's or our `save_npz`. DIA and BSR become CSR."""
+    return wrapped(_sparse.load_npz(file, dtype, device))
+
+
+def save_npz(file: File, matrix: Any, compressed: bool = True) -> None:
+    """Writes a sparse matrix in SciPy's .npz layout, at exactly the path given."""
+    if not is_sparse(matrix):
+        raise TypeError("save_npz: the matrix is not sparse; `save` writes dense arrays")
+    array = handle_of(matrix)
+    kept = matrix.format in ("coo", "csc")
+    _sparse.save_npz(file, array.asformat(matrix.format if kept else "csr"), compressed)
+
+
 def mmread(
-    source: str | bytes | os.PathLike[str],
+    source: File,
     *,
     dtype: DType | str | None = None,
     device: Device | str | None = None,
@@ -63,7 +81,7 @@ def mmread(
 
 
 def mmwrite(
-    target: str | bytes | os.PathLike[str],
+    target: File,
     a: Any,
     comment: str | None = None,
     field: str | None = None,

@@ -1,0 +1,49 @@
+#pragma once
+
+// What reading and writing files share.
+
+#include <unistd.h>
+
+#include <string>
+#include <string_view>
+#include <utility>
+
+namespace numweft {
+
+/// Owns a file descriptor, or the -1 of a call that failed.
+class Descriptor {
+ public:
+  explicit Descriptor(int number = -1) : number_(number) {}
+  Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
+  Descriptor& operator=(Descriptor&& other) noexcept {
+    std::swap(number_, other.number_);
+    return *this;
+  }
+  ~Descriptor() {
+    if (is_open()) ::close(number_);
+  }
+
+  bool is_open() const { return number_ >= 0; }
+  int get() const { return number_; }
+
+ private:
+  int number_;
+};
+
+/// A path, with the operation that its errors open with.
+class NamedPath {
+ public:
+  NamedPath(std::string_view operation, std::string path);
+
+  const char* c_str() const { return path_.c_str(); }
+  /// Throws an OSError. Unset, the reason is the system's own for that number.
+  [[noreturn]] void fail_with(int error_number, std::string_view reason = {}) const;
+  /// Throws for `errno` unless the call has succeeded.
+  void require(bool succeeded) const;
+
+ private:
+  std::string_view operation_;
+  std::string path_;
+};
+
+}  // namespace numweft
