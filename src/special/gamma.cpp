@@ -246,7 +246,8 @@ Value deviance(Value k, Value mean, Value excess) {
   for (int power = is_double(k) ? 33 : 15; power >= 3; power -= 2)
     series = ir::fma(series, v * v, 1.0 / power);
   const Value ratio = k / mean;
-  const Value logarithm = select(ir::isinf(ratio), ir::log(k) - ir::log(mean), ir::log(ratio));
+  const Value is_out_of_range = ir::isinf(ratio) | (ratio < finfo(k.type()).smallest_normal);
+  const Value logarithm = select(is_out_of_range, ir::log(k) - ir::log(mean), ir::log(ratio));
   return select(ir::abs(v) < 1.0 / 3, v * (excess + 2 * k * (v * v) * series),
                 k * logarithm - excess);
 }

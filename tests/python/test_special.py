@@ -90,6 +90,8 @@ def test_incomplete_gamma_of_large_parameters(device, dtype):
     assert_close(
         on_device("gammainc", [a, a], device, dtype), special.gammainc(a, a), LIMITS[dtype]
     )
+    far_apart = np.array([[1e-20], [1e30]]) ** (10 if dtype == "float64" else 1)
+    assert on_device("gammainc", far_apart, device, dtype).item() == 1
     found = on_device("gammaincinv", [a, y], device, dtype)
     assert_close(found, special.gammaincinv(a, y), LIMITS[dtype] / 20)
 
