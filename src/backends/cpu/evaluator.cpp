@@ -14,9 +14,10 @@ namespace {
 
 class Translator {
  public:
-  Translator(const ir::Formula& formula, Rows rows)
+  Translator(const ir::Formula& formula, Rows rows, uint32_t single_outputs)
       : formula_(formula),
         is_single_(rows == Rows::kSingle),
+        single_outputs_(single_outputs),
         program_{{}, {}, {}, formula.input_count(), formula.output_count()},
         slot_of_(formula.nodes.size()),
         last_use_(formula.nodes.size()),
@@ -43,7 +44,10 @@ class Translator {
       const int slot = program_.input_count + i;
       const int source = slot_of_[formula_.outputs[i]];
       if (source != slot) {
-        program_.steps.push_back({copy_loop(formula_.output_type(i)), slot, {source, 0, 0}});
+        program_.steps.push_back({copy_loop(formula_.output_type(i)),
+                                  slot,
+                                  {source, 0, 0},
+                                  has_axis(single_outputs_, i)});
       }
     }
     program_.whole_steps = std::ranges::count(program_.steps, false, &Program::Step::once);
@@ -176,11 +180,15 @@ class Translator {
           !(takes_scalar(node) && node.args[1] == id))
         return true;
     }
-    return std::ranges::count(formula_.outputs, id) > 0;
+    for (int i = 0; i < formula_.output_count(); ++i) {
+      if (formula_.outputs[i] == id && !has_axis(single_outputs_, i)) return true;
+    }
+    return false;
   }
 
   const ir::Formula& formula_;
   bool is_single_;
+  uint32_t single_outputs_;
   Program program_;
   std::vector<int> slot_of_;
   std::vector<int> last_use_;
@@ -203,14 +211,15 @@ int64_t all_block_bytes(const Program& program, int64_t capacity) {
 
 }  // namespace
 
-const Program& program_of(const ir::Formula& formula, Rows rows) {
+const Program& program_of(const ir::Formula& formula, Rows rows, uint32_t single_outputs) {
   static MemoTable<Program> programs;
-  return programs.get(MemoKey(&formula, rows),
-                      [&] { return Translator(formula, rows).translate(); });
+  return programs.get(MemoKey(&formula, rows, single_outputs),
+                      [&] { return Translator(formula, rows, single_outputs).translate(); });
 }
 
-Evaluator::Evaluator(const ir::Formula& formula, int64_t capacity, Rows rows)
-    : program_(program_of(formula, rows)),
+Evaluator::Evaluator(const ir::Formula& formula, int64_t capacity, Rows rows,
+                     uint32_t single_outputs)
+    : program_(program_of(formula, rows, single_outputs)),
       capacity_(capacity),
       memory_(all_block_bytes(program_, capacity) +
               std::ssize(program_.slot_itemsizes) * static_cast<int64_t>(sizeof(Slot))),

@@ -52,12 +52,15 @@ struct Program {
   std::vector<int> read_inputs{};
 };
 
-const Program& program_of(const ir::Formula& formula, Rows rows = Rows::kSingle);
+/// Of the outputs that have a bit in `single_outputs`, only the first element is computed.
+const Program& program_of(const ir::Formula& formula, Rows rows = Rows::kSingle,
+                          uint32_t single_outputs = 0);
 
 /// Runs a program on up to `capacity` elements at a time. One thread uses it.
 class Evaluator {
  public:
-  Evaluator(const ir::Formula& formula, int64_t capacity, Rows rows = Rows::kSingle);
+  Evaluator(const ir::Formula& formula, int64_t capacity, Rows rows = Rows::kSingle,
+            uint32_t single_outputs = 0);
 
   /// The evaluator's own block for an operand. Operands are the inputs, then the outputs.
   std::byte* block(int operand) const { return slots_[operand].own; }

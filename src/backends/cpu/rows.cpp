@@ -32,7 +32,11 @@ class RowEvaluators {
 
  private:
   Evaluator& prepared(std::optional<Evaluator>& evaluator, const ir::Formula& formula) const {
-    if (!evaluator) evaluator.emplace(formula, capacity_, rows_).fill_scalars(task_.operands);
+    // From a row of one dimension, only the first element of a per-row output is written.
+    const uint32_t single_outputs =
+        rows_ == Rows::kSingle && task_.row_rank == 1 ? task_.per_row_outputs : 0;
+    if (!evaluator)
+      evaluator.emplace(formula, capacity_, rows_, single_outputs).fill_scalars(task_.operands);
     return *evaluator;
   }
 
