@@ -20,7 +20,8 @@ TEST_ENV := NUMWEFT_REQUIRE_DEVICES=webgpu GALLIVM_PERF=nopt LP_NATIVE_VECTOR_WI
   XDG_RUNTIME_DIR="$(ROOT)/build" NUMWEFT_VULKAN_LOADER="$(ROOT)/.env/dev/lib/libvulkan.so.1" \
   VK_ADD_DRIVER_FILES="$(ROOT)/.env/dev/share/vulkan/icd.d/lvp_icd.$(shell uname -m).json"
 DEV_BIN := $(ROOT)/.env/dev/bin/
-CMAKE_FLAGS := -G Ninja -DCMAKE_CXX_COMPILER_LAUNCHER=ccache "-DCMAKE_PREFIX_PATH=$(CONDA_PREFIX)"
+CMAKE_FLAGS := -G Ninja "-DCMAKE_CXX_COMPILER_LAUNCHER=$(ROOT)/scripts/cached_compile.sh" \
+  "-DCMAKE_PREFIX_PATH=$(CONDA_PREFIX)"
 TEST_FLAGS := "-DNUMWEFT_TEST_PREFIX=$(ROOT)/.env/dev"
 endif
 PYTHON := PYTHONPATH="$(SITE)" "$(DEV_BIN)python3"
