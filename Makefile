@@ -23,6 +23,11 @@ DEV_BIN := $(ROOT)/.env/dev/bin/
 CMAKE_FLAGS := -G Ninja "-DCMAKE_CXX_COMPILER_LAUNCHER=$(ROOT)/scripts/cached_compile.sh" \
   "-DCMAKE_PREFIX_PATH=$(CONDA_PREFIX)"
 TEST_FLAGS := "-DNUMWEFT_TEST_PREFIX=$(ROOT)/.env/dev"
+ifeq ($(shell uname -m),x86_64)
+# What this toolchain builds runs wherever glibc is 2.28 or later.
+BUILD_ENV += .env/compiler/.complete .env/oldest/.complete
+CMAKE_FLAGS += "-DCMAKE_TOOLCHAIN_FILE=$(ROOT)/cmake/manylinux.cmake"
+endif
 endif
 PYTHON := PYTHONPATH="$(SITE)" "$(DEV_BIN)python3"
 CPP_FILES = $(shell find include src cli python examples tests -name '*.h' -o -name '*.cpp' -o -name '*.cuh')
