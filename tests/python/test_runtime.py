@@ -55,6 +55,16 @@ def test_memory_is_counted_and_given_back(device):
     assert (stats.allocated_bytes, stats.cached_bytes) == (before, 0)
 
 
+def test_an_array_that_grows_leaves_little_memory_cached(device):
+    nw.empty_cache(device)
+    piece = x = nw.ones(2**18, device=device)
+    for _ in range(49):
+        x = nw.concat([x, piece])
+    stats = nw.memory_stats(device)
+    assert stats.allocated_bytes + stats.cached_bytes <= 2 * stats.peak_bytes + 2**26
+    assert nw.all(x == 1).item()
+
+
 def test_threads_compute_at_once(device, on_four_threads):
     b = whole(1, 200, 200)
     y = put(b, device)

@@ -1,12 +1,12 @@
 #include <hwy/targets.h>
 
 #include <cstdlib>
-#include <fstream>
 
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/memory.h"
 #include "backends/cpu/thread_pool.h"
 #include "core/errors.h"
+#include "core/machine.h"
 
 namespace numweft::cpu {
 namespace {
@@ -35,15 +35,6 @@ std::string_view choose_instruction_set() {
                    available);
 }
 
-std::string processor_name() {
-  std::ifstream file("/proc/cpuinfo");
-  for (std::string line; std::getline(file, line);) {
-    const size_t colon = line.find(": ");
-    if (line.starts_with("model name") && colon != std::string::npos) return line.substr(colon + 2);
-  }
-  return "CPU";
-}
-
 class CpuBackend final : public Backend {
  public:
   CpuBackend() : Backend(Device()), instruction_set_(choose_instruction_set()) {}
@@ -53,7 +44,7 @@ class CpuBackend final : public Backend {
             .name = processor_name(),
             .architecture = std::string(instruction_set_),
             .processors = get_num_threads(),
-            .memory_bytes = physical_memory_bytes()};
+            .memory_bytes = available_memory_bytes()};
   }
 
   std::shared_ptr<Storage> allocate(int64_t bytes) override { return cpu::allocate(bytes); }

@@ -1,8 +1,6 @@
 #include "backends/cpu/memory.h"
 
 #include <pthread.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 #ifdef __SANITIZE_ADDRESS__
 #include <sanitizer/asan_interface.h>
@@ -17,6 +15,7 @@
 #include "backends/cpu/cache.h"
 #include "core/block_pool.h"
 #include "core/errors.h"
+#include "core/machine.h"
 
 namespace numweft::cpu {
 namespace {
@@ -29,7 +28,9 @@ struct Heap {
   std::mutex mutex;
   BlockPool<Block> pool;
   MemoryMeter meter;
-  int64_t most_cached = std::min<int64_t>(physical_memory_bytes() / 16, int64_t{2} << 30);
+  /// A second cap. Linux kills a process that runs out of memory rather than refuse it more, so
+  /// there would be no chance to give the cache back.
+  int64_t most_cached = available_memory_bytes() / 16;
 };
 
 Heap& heap() {
@@ -59,7 +60,7 @@ Block fresh_block(int64_t bytes) {
   const size_t reach = static_cast<size_t>(bytes) + skew_for(bytes);
   const Block block{std::malloc(reach + alignment_for(bytes)), bytes};
   if (block.address != nullptr && bytes >= kHugePage)
-    madvise(aligned_start(block) - skew_for(bytes), reach, MADV_HUGEPAGE);
+    prefer_huge_pages(aligned_start(block) - skew_for(bytes), reach);
   return block;
 }
 
@@ -102,8 +103,11 @@ Block take(int64_t used) {
   const int64_t bytes = used >= kSmallestPooled ? size_class(used) : used;
   std::optional<Block> block;
   if (bytes >= kSmallestPooled) {
-    const std::scoped_lock lock(heap().mutex);
-    block = heap().pool.take(bytes);
+    Heap& state = heap();
+    const std::scoped_lock lock(state.mutex);
+    block = state.pool.take(bytes);
+    if (!block) block = state.pool.take_larger_if_full(bytes, state.meter);
+    if (!block) state.pool.make_room(bytes, state.meter, free_block);
   }
   if (!block) block = required_block(bytes);
   heap().meter.add(block->bytes);
@@ -116,9 +120,8 @@ void give_back(const Block& block) {
   allow_only(aligned_start(block), 0, block.bytes);
   if (block.bytes < kSmallestPooled || block.bytes > state.most_cached) return free_block(block);
   const std::scoped_lock lock(state.mutex);
-  // Starting over lets go of sizes that the program has finished with.
-  if (state.pool.cached_bytes() + block.bytes > state.most_cached) state.pool.drain(free_block);
   state.pool.keep(block);
+  state.pool.shrink_to(state.most_cached, free_block);
 }
 
 class InlineStorage final : public Storage {
@@ -214,7 +217,5 @@ void empty_cache() {
   free_cached_blocks();
   heap().meter.reset_peak();
 }
-
-int64_t physical_memory_bytes() { return sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE); }
 
 }  // namespace numweft::cpu

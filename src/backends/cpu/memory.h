@@ -38,6 +38,4 @@ std::shared_ptr<Storage> borrow(void* data, std::shared_ptr<const void> owner);
 MemoryStats memory_stats();
 void empty_cache();
 
-int64_t physical_memory_bytes();
-
 }  // namespace numweft::cpu

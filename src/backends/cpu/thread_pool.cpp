@@ -2,7 +2,6 @@
 
 #include <hwy/cache_control.h>
 #include <pthread.h>
-#include <sched.h>
 
 #include <algorithm>
 #include <array>
@@ -13,13 +12,13 @@
 #include <cstdlib>
 #include <cstring>
 #include <exception>
-#include <fstream>
 #include <memory>
 #include <optional>
 #include <system_error>
 #include <thread>
 
 #include "core/errors.h"
+#include "core/machine.h"
 #include "core/shapes.h"
 #include "numweft/runtime.h"
 
@@ -61,29 +60,6 @@ struct Job {
       if (!failed.exchange(true)) error = std::current_exception();
     }
   }
-};
-
-/// While this exists, a thread is kept off the caller's processor, unless it may use no other.
-class Detour {
- public:
-  explicit Detour(pthread_t thread) : thread_(thread) {
-    const int here = sched_getcpu();
-    if (here < 0 || pthread_getaffinity_np(thread, sizeof allowed_, &allowed_) != 0) return;
-    cpu_set_t others = allowed_;
-    CPU_CLR(here, &others);
-    is_taken_ =
-        CPU_COUNT(&others) > 0 && pthread_setaffinity_np(thread, sizeof others, &others) == 0;
-  }
-  Detour(const Detour&) = delete;
-  Detour& operator=(const Detour&) = delete;
-  ~Detour() {
-    if (is_taken_) pthread_setaffinity_np(thread_, sizeof allowed_, &allowed_);
-  }
-
- private:
-  pthread_t thread_;
-  cpu_set_t allowed_{};
-  bool is_taken_ = false;
 };
 
 struct Worker {
@@ -175,23 +151,10 @@ constinit Pool pool;
 
 std::atomic<int> thread_count = 0;
 
-int available_processors() {
-  cpu_set_t allowed;
-  int64_t count = sched_getaffinity(0, sizeof allowed, &allowed) == 0
-                      ? CPU_COUNT(&allowed)
-                      : std::thread::hardware_concurrency();
-  // A container sees all of its host's processors, but may have time on only a few.
-  int64_t quota = 0;
-  int64_t period = 0;
-  if (std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period && period > 0) {
-    count = std::min(count, ceil_div(quota, period));
-  }
-  return static_cast<int>(std::clamp<int64_t>(count, 1, kMostThreads));
-}
-
 int initial_thread_count() {
   const char* setting = std::getenv("NUMWEFT_NUM_THREADS");
-  if (setting == nullptr || *setting == '\0') return available_processors();
+  if (setting == nullptr || *setting == '\0')
+    return static_cast<int>(std::clamp<int64_t>(available_processors(), 1, kMostThreads));
   const std::string_view text = setting;
   int count = 0;
   if (std::from_chars(text.begin(), text.end(), count).ptr != text.end() || count < 1 ||

@@ -205,7 +205,10 @@ class WebGpuBackend final : public gpu::GpuBackend {
     Queue& device_queue = queue();
     {
       const std::lock_guard lock(pool_mutex_);
-      if (const std::optional<Block> cached = pool_.take(block.bytes)) return *cached;
+      std::optional<Block> cached = pool_.take(block.bytes);
+      if (!cached) cached = pool_.take_larger_if_full(block.bytes, meter_);
+      if (cached) return *cached;
+      pool_.make_room(block.bytes, meter_, release);
     }
     block.buffer = device_queue.create_buffer(block.bytes);
     if (block.buffer == nullptr) {
@@ -217,11 +220,15 @@ class WebGpuBackend final : public gpu::GpuBackend {
     return block;
   }
 
+  /// wgpu keeps the memory until the work that uses it has finished.
+  static void release(const Block& block) { api().BufferRelease(block.buffer); }
+
   void free_cached_blocks() {
-    const auto release = api().BufferRelease;
+    // In a forked child this throws, before a lock that the parent may have held.
+    api();
     {
       const std::lock_guard lock(pool_mutex_);
-      pool_.drain([&](const Block& block) { release(block.buffer); });
+      pool_.drain(release);
     }
     synchronize();
   }
