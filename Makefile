@@ -75,7 +75,7 @@ check-archive: archive
 	tests/check_archive.sh dist/numweft-*.tar.gz
 
 bench: package $(DEV_ENV)
-	$(PYTHON) -m bench $(BENCH_FLAGS)
+	unset OPENBLAS_CORETYPE OPENBLAS_L2_SIZE; $(PYTHON) -m bench $(BENCH_FLAGS)
 
 lint: build/.configured-tests
 	$(MAKE) package
@@ -92,7 +92,7 @@ lint: build/.configured-tests
 docs: package $(DEV_ENV)
 	$(PYTHON) scripts/reference.py
 	$(PYTHON) tests/python/support_table.py
-	$(PYTHON) scripts/headline.py
+	$(PYTHON) -m bench.page
 	scripts/cpp_names.sh build/libnumweft.so | LC_ALL=C sort -u -o tests/cpp_names.txt - tests/cpp_names.txt
 
 format: $(DEV_ENV)

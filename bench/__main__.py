@@ -1,112 +1,87 @@
+"""Times numweft beside its peers, on rows that are drawn from a seed."""
+
 import argparse
-import dataclasses
-import json
+import multiprocessing
+import os
+import random
 import re
 import sys
+import tempfile
 import traceback
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-import numpy as np
 import numweft as nw
-import torch
 
-from bench import (
-    cliffs,
-    everyday,
-    linear_algebra,
-    networks,
-    other_products,
-    products,
-    sampling,
-    sparse,
-    streaming,
-    training,
-)
-from bench.report import Result, draw_chart, group_ratios, table
-from bench.rows import OURS, Row, peer_device
-from bench.timing import GRAPH_MICROSECONDS, ROUNDS, as_graph, microseconds, race
+from bench import machine
+from bench.families import Ticket, tickets
+from bench.inputs import peer_device
+from bench.measure import forget, measure, survey_peers
+from bench.report import Result, Run
+from bench.starting import CACHE_VARIABLES
+from bench.timing import ROUNDS
 
 
-def run(row: Row, device: str, rounds: int) -> Result:
-    field = row.prepare(device)
-    contenders = list(field.contenders)
-    if field.allows_graphs and peer_device(device) == "cuda":
-        peers = [each for each in contenders if each.name != OURS]
-        contenders += [
-            as_graph(peer) for peer in peers if microseconds(peer, 20, device) < GRAPH_MICROSECONDS
-        ]
-    times = race(contenders, device, rounds)
-    return Result(row.group, row.name, times, field.errors, field.note, row.flops, row.bytes_moved)
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser("bench", description=__doc__)
+    parser.add_argument("--device", help="the best one by default")
+    parser.add_argument("--only", default="", help="a regular expression for 'family: row'")
+    parser.add_argument("--seed", type=int, default=random.randrange(10**6), help="new by default")
+    parser.add_argument("--draws", type=int, default=2, help="rows of each kind")
+    parser.add_argument("--rounds", type=int, default=ROUNDS, help="to take the median of")
+    parser.add_argument("--workers", type=int, default=2, help="to compile the peers' kernels")
+    parser.add_argument("--output", type=Path, default=Path("build/bench"), help="for the JSON")
+    return parser.parse_args()
+
+
+def survey(chosen: list[Ticket], device: str, workers: int) -> dict[Ticket, dict[str, str]]:
+    print(f"Compiling and profiling the peers of {len(chosen)} rows", flush=True)
+    with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
+        # The models are listed last, and take longest.
+        jobs = {ticket: pool.submit(survey_peers, ticket, device) for ticket in reversed(chosen)}
+    # A row that failed here fails again when it is timed, and is reported then.
+    return {ticket: {} if job.exception() else job.result() for ticket, job in jobs.items()}
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser("bench", description="Times numweft beside its peers.")
-    parser.add_argument("--device", default=str(nw.best_device()))
-    parser.add_argument("--only", default="", help="a regular expression for 'group: row'")
-    parser.add_argument("--rounds", type=int, default=ROUNDS, help="to take the median of")
-    parser.add_argument(
-        "--output", type=Path, default=Path("build/bench"), help="for the JSON and the chart"
-    )
-    arguments = parser.parse_args()
-    info = nw.describe_device(arguments.device)
-    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
-    torch.set_num_threads(nw.get_num_threads())
-
-    listed = [
-        row
-        for area in (
-            products,
-            other_products,
-            streaming,
-            training,
-            networks,
-            linear_algebra,
-            sampling,
-            sparse,
-            cliffs,
-            everyday,
-        )
-        for row in area.rows(info.device.kind)
+    arguments = parse_arguments()
+    device = str(nw.Device(arguments.device or nw.best_device()))
+    info = nw.describe_device(device)
+    if device == "cpu" or peer_device(device) == "cpu":
+        ours = nw.describe_device("cpu").architecture
+        if complaints := machine.held_back(ours, machine.instruction_sets()):
+            sys.exit(
+                f"A peer is not at its best: {'; '.join(complaints)}. Unset such variables, and "
+                "OPENBLAS_CORETYPE and ATEN_CPU_CAPABILITY, or hold ours back with NUMWEFT_CPU_ISA."
+            )
+    chosen = [
+        ticket
+        for ticket in tickets(arguments.seed, info.device.kind, arguments.draws)
+        if re.search(arguments.only, f"{ticket.family}: {ticket.row().name}")
     ]
-    rows = [row for row in listed if re.search(arguments.only, f"{row.group}: {row.name}")]
-    if not rows:
-        parser.error(f"no row matches {arguments.only!r}")
-    results, failed = [], []
-    for number, row in enumerate(rows, 1):
-        end = "\r" if sys.stderr.isatty() else "\n"
-        print(
-            f"[{number}/{len(rows)}] {row.group}: {row.name:40}",
-            end=end,
-            file=sys.stderr,
-            flush=True,
-        )
+    if not chosen:
+        sys.exit(f"no row matches {arguments.only!r}")
+
+    kernels = survey(chosen, device, arguments.workers)
+    machine.set_up_peers()
+    run = Run(machine.describe_machine(device), arguments.seed, [])
+    for ticket in chosen:
         try:
-            results.append(run(row, str(info.device), arguments.rounds))
-        except KeyboardInterrupt:
-            failed += [each.name for each in rows[number - 1 :]]
-            break
-        except Exception:
-            # The other rows took minutes, and are still worth having.
+            result = measure(ticket, device, arguments.rounds, kernels[ticket])
+        except Exception as error:
+            # The other rows take minutes, and are still worth having.
             traceback.print_exc()
-            failed.append(row.name)
-
-    title = f"{info.name} ({info.device.kind}), {nw.get_num_threads()} CPU threads"
-    print(f"{title:79}\n{table(results)}")
-    report = {
-        "device": title,
-        "versions": {
-            "numweft": nw.__version__,
-            "torch": torch.__version__,
-            "numpy": np.__version__,
-        },
-        "groups": group_ratios(results),
-        "rows": [{**dataclasses.asdict(result), "ratio": result.ratio} for result in results],
-    }
-    arguments.output.mkdir(parents=True, exist_ok=True)
-    (arguments.output / f"{info.device.kind}.json").write_text(json.dumps(report, indent=2))
-    draw_chart(results, title, arguments.output / f"{info.device.kind}.svg")
-    if failed:
-        sys.exit(f"these rows did not finish: {'; '.join(failed)}")
+            result = Result(ticket.family, ticket.row().name, fault=repr(error)[:200])
+        print(result, flush=True)
+        run.results.append(result)
+        run.save(arguments.output / f"{info.device.kind}.json")
+        forget(device)
+    print(run.summary())
+    sys.exit(any(result.fault for result in run.results))
 
 
-main()
+if __name__ == "__main__":
+    # With empty caches, a first call includes the compilation of its kernels.
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ.update(dict.fromkeys(CACHE_VARIABLES, folder))
+        main()

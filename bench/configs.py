@@ -11,24 +11,26 @@ import re
 import numweft as nw
 import torch
 
-from bench.products import Product
-from bench.rows import contender, peer_device, to_ours
-from bench.timing import Contender, as_graph, race
+from bench.families.products import product
+from bench.inputs import peer_device, to_ours
+from bench.timing import Contender, as_graph, contender, race
 
 VARIABLE = "NUMWEFT_MATMUL_CONFIG"
 
 
-def compare(product: Product, device: str) -> None:
-    theirs = product.inputs(device)
+def compare(dtype: str, shape: str, kernel: str | None, device: str) -> None:
+    sizes, layout, *_ = f"{shape} nn".split()
+    row = product(dtype, tuple(map(int, sizes.split("x"))), layout)
+    theirs = row.make_copies(device, torch.matmul)
     ours = [[to_ours(x, device) for x in pair] for pair in theirs]
     os.putenv(VARIABLE, "")
-    chosen = nw.explain_matmul(*ours[0], kernel=product.kernel).detail
+    chosen = nw.explain_matmul(*ours[0], kernel=kernel).detail
     os.putenv(VARIABLE, "?")
     try:
-        nw.explain_matmul(*ours[0], kernel=product.kernel)
+        nw.explain_matmul(*ours[0], kernel=kernel)
     except ValueError as refusal:
         names = re.findall(r'"(\w[^"]*)"', str(refusal))
-    calls = contender("", functools.partial(nw.matmul, kernel=product.kernel), ours).calls
+    calls = contender("", functools.partial(nw.matmul, kernel=kernel), ours).calls
     peer = contender("PyTorch", torch.matmul, theirs)
     peer.calls[0]()
     contenders = [
@@ -38,7 +40,7 @@ def compare(product: Product, device: str) -> None:
     times = race(
         [*contenders, as_graph(peer) if peer_device(device) == "cuda" else peer], device, rounds=3
     )
-    print(product.dtype, product.shape)
+    print(row.name)
     for name, time in sorted(times.items(), key=lambda item: item[1]):
         print(f"  {time:9.2f} {name}{' (chosen)' * (name == chosen)}", flush=True)
 
@@ -52,7 +54,7 @@ def main() -> None:
     arguments = parser.parse_args()
     kernel = None if arguments.kernel == "any" else arguments.kernel
     for shape in arguments.shapes:
-        compare(Product(arguments.dtype, shape, kernel), arguments.device)
+        compare(arguments.dtype, shape, kernel, arguments.device)
 
 
 if __name__ == "__main__":

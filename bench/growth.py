@@ -9,8 +9,8 @@ from typing import Any
 
 import numweft as nw
 
-from bench.rows import OURS, contender
-from bench.timing import race
+from bench.rows import OURS
+from bench.timing import contender, race
 
 # More floats than a last-level cache holds, so that both sizes run from memory.
 ELEMENTS = 2**24

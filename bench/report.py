@@ -1,77 +1,93 @@
-"""The results as a table and as a chart."""
+"""The results of a run, their means, and their file."""
 
+import dataclasses
+import json
 import statistics
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
-from bench.rows import OURS
+# In a mean, no row counts for more than this, so that one great win cannot hide several losses.
+CAP = 4
+# What a row counts for if it fails, or is wrong.
+FAILED_RATIO = 0.01
 
 
 @dataclass
 class Result:
-    group: str
+    family: str
     name: str
-    microseconds: dict[str, float]
-    errors: dict[str, float]
-    note: str
-    flops: float
-    bytes_moved: float
+    microseconds: float = 0
+    # Each peer's microseconds, and the kernel in which the fastest spends longest.
+    peers: dict[str, float] = field(default_factory=dict)
+    peer_kernel: str = ""
+    share_of_bound: float = 0
+    first_call_seconds: float = 0
+    error: float = 0
+    fault: str = ""
 
     @property
     def peer(self) -> str:
         """The fastest one."""
-        return min(
-            (name for name in self.microseconds if name != OURS), key=self.microseconds.__getitem__
-        )
+        return min(self.peers, key=self.peers.__getitem__)
 
     @property
     def ratio(self) -> float:
         """Above 1, we are ahead."""
-        return self.microseconds[self.peer] / self.microseconds[OURS]
+        return FAILED_RATIO if self.fault else self.peers[self.peer] / self.microseconds
 
-    @property
-    def rate(self) -> str:
-        if self.flops:
-            return f"{self.flops / self.microseconds[OURS] / 1e6:.3g} TFLOPS"
+    def __str__(self) -> str:
+        if self.fault:
+            return f"{self.family:9} {self.name:62} FAILED: {self.fault}"
         return (
-            f"{self.bytes_moved / self.microseconds[OURS] / 1e3:.0f} GB/s"
-            if self.bytes_moved
-            else ""
+            f"{self.family:9} {self.name:62} {self.ratio:5.2f} {self.microseconds:10.1f} µs "
+            f"{self.share_of_bound:4.0%} of bound, first {self.first_call_seconds:5.2f} s, "
+            f"against {self.peer}"
         )
 
 
-def group_ratios(results: list[Result]) -> dict[str, float]:
-    groups = dict.fromkeys(result.group for result in results)
-    return {
-        group: statistics.geometric_mean(r.ratio for r in results if r.group == group)
-        for group in groups
-    }
+def mean_ratio(results: list[Result]) -> float:
+    return statistics.geometric_mean(min(result.ratio, CAP) for result in results)
 
 
-def table(results: list[Result]) -> str:
-    lines = [f"{'':30} {'µs':>9} {'':13} {'peer µs':>9} {'':14} {'ratio':>5}  {'error':>7}"]
-    for group, ratio in group_ratios(results).items():
-        lines.append(f"{group:79} {ratio:5.2f}")
-        lines += [
-            f"  {r.name:28} {r.microseconds[OURS]:9.2f} {r.rate:13} {r.microseconds[r.peer]:9.2f} "
-            f"{r.peer[:14]:14} {r.ratio:5.2f}  {r.errors[OURS]:7.1e}  {r.note}"
-            for r in results
-            if r.group == group
+def rounded(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: rounded(item) for key, item in value.items()}
+    return float(f"{value:.4g}") if isinstance(value, float) else value
+
+
+@dataclass
+class Run:
+    machine: dict[str, Any]
+    seed: int
+    results: list[Result]
+
+    def families(self) -> dict[str, list[Result]]:
+        """Each family's rows, the worst first."""
+        grouped: dict[str, list[Result]] = {result.family: [] for result in self.results}
+        for result in sorted(self.results, key=lambda result: result.ratio):
+            grouped[result.family].append(result)
+        return grouped
+
+    def headline(self) -> float:
+        """Each family counts alike, however many rows it has."""
+        return statistics.geometric_mean(map(mean_ratio, self.families().values()))
+
+    def summary(self) -> str:
+        lines = [
+            f"{family:9} {mean_ratio(rows):5.2f}, at worst {rows[0].ratio:.2f}: {rows[0].name}"
+            for family, rows in self.families().items()
         ]
-    return "\n".join(lines)
+        return "\n".join([*lines, f"{'all':9} {self.headline():5.2f}, with seed {self.seed}"])
 
+    def save(self, path: Path) -> None:
+        """A row to a line, so that two runs can be compared by eye."""
+        rows = ",\n".join(json.dumps(rounded(dataclasses.asdict(row))) for row in self.results)
+        machine = json.dumps(self.machine)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(f'{{"machine": {machine},\n"seed": {self.seed},\n"rows": [\n{rows}\n]}}\n')
 
-def draw_chart(results: list[Result], title: str, path: Path) -> None:
-    from matplotlib.figure import Figure
-
-    figure = Figure(figsize=(9, 1.2 + 0.28 * len(results)), layout="constrained")
-    axes = figure.subplots()
-    ratios = [result.ratio for result in results]
-    colours = ["tab:blue" if ratio >= 1 else "tab:orange" for ratio in ratios]
-    bars = axes.barh([f"{r.group}: {r.name}" for r in results], ratios, color=colours)
-    axes.bar_label(bars, fmt="%.2f", padding=3)
-    axes.axvline(1, color="black", linewidth=0.8)
-    axes.margins(x=0.08, y=0.01)
-    axes.invert_yaxis()
-    axes.set(title=title, xlabel="the fastest peer's time over numweft's")
-    figure.savefig(path)
+    @classmethod
+    def load(cls, path: Path) -> "Run":
+        stored = json.loads(path.read_text())
+        return cls(stored["machine"], stored["seed"], [Result(**row) for row in stored["rows"]])

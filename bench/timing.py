@@ -1,5 +1,6 @@
 """The method: contenders take turns at batches of calls, and each keeps its median."""
 
+import functools
 import statistics
 import time
 from collections.abc import Callable, Sequence
@@ -9,15 +10,13 @@ from typing import Any
 import numweft as nw
 import torch
 
-ROUNDS = 7
+ROUNDS = 5
 ROUND_SECONDS = 0.02
-# Below this, a launch from Python is a large part of a peer's time.
-GRAPH_MICROSECONDS = 100
 # A rest ends with the first spell in which the process is idle.
 REST_SPELL_SECONDS = 0.02
 MOST_REST_SPELLS = 25
 # A call that takes longer is a batch by itself.
-LONG_MICROSECONDS = 3e5
+LONG_MICROSECONDS = 5e4
 
 Call = Callable[[], Any]
 
@@ -31,6 +30,12 @@ class Contender:
     repeats: int = 1
     # Runs before each batch of calls.
     set_up: Call = lambda: None
+
+
+def contender(
+    name: str, function: Callable[..., Any], copies: Sequence[Sequence[Any]]
+) -> Contender:
+    return Contender(name, [functools.partial(function, *arguments) for arguments in copies])
 
 
 def synchronize(device: str) -> None:
@@ -50,14 +55,14 @@ def microseconds(contender: Contender, count: int, device: str) -> float:
     return (time.perf_counter() - start) * 1e6 / count / contender.repeats
 
 
-def as_graph(contender: Contender) -> Contender:
+def as_graph(contender: Contender, least_calls: int = 32) -> Contender:
     """The same PyTorch calls as a CUDA graph, which has no cost for each launch."""
-    calls = list(contender.calls) * -(-50 // len(contender.calls))
+    calls = list(contender.calls) * -(-least_calls // len(contender.calls))
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         for call in calls:
             call()
-    return Contender(f"{contender.name} graph", [graph.replay], len(calls))
+    return Contender(f"{contender.name}, as a graph", [graph.replay], len(calls))
 
 
 def rest() -> None:
@@ -79,7 +84,8 @@ def race(
     counts = {}
     for contender in contenders:
         microseconds(contender, len(contender.calls), device)
-        if microseconds(contender, 1, device) > LONG_MICROSECONDS:
+        one_call = microseconds(contender, 1, device) * contender.repeats
+        if one_call > LONG_MICROSECONDS:
             counts[contender.name] = 1
             continue
         one_call = microseconds(contender, 3, device) * contender.repeats

@@ -27,4 +27,5 @@ dependencies:
   - pytorch-cpu
   # MKL is slow on AMD processors, which would flatter us.
   - libblas=*=*openblas
+  - threadpoolctl
   - matplotlib-base
