@@ -5,6 +5,12 @@ nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS ${binding_sources})
 target_link_libraries(_core PRIVATE numweft dlpack::dlpack)
 link_oldest_runtime(_core)
 target_precompile_headers(_core PRIVATE ${standard_headers} bindings/define.h)
+# bindings/threads.cpp says why, and has the wrappers.
+foreach(function PyEval_SaveThread PyEval_RestoreThread PyGILState_Ensure PyObject_Vectorcall
+    PyObject_VectorcallMethod PyObject_Call PyObject_GetAttr PyObject_GetAttrString PyObject_Hash
+    PyObject_RichCompareBool PyIter_Next Py_DecRef)
+  target_link_options(_core PRIVATE -Wl,--wrap=${function})
+endforeach()
 
 # Writing the stubs imports the module, which a build for another processor or a sanitizer cannot.
 if(NOT CMAKE_CROSSCOMPILING AND NOT CMAKE_CXX_FLAGS MATCHES -fsanitize)

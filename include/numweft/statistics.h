@@ -114,11 +114,11 @@ class NUMWEFT_API Engine {
   virtual ~Engine() = default;
 
   int64_t d() const { return d_; }
-  int64_t num_generated() const { return position_; }
+  int64_t num_generated() const { return position(); }
   /// The next `n` points, as rows.
   Tensor random(int64_t n = 1);
   void fast_forward(int64_t n);
-  void reset() { position_ = 0; }
+  void reset() { position() = 0; }
 
  protected:
   Engine(const char* name, int64_t d, int64_t most_dimensions, const EngineOptions& options);
@@ -130,12 +130,18 @@ class NUMWEFT_API Engine {
   const CreationOptions& floats() const { return floats_; }
 
  private:
+  /// While a function is traced this is a copy, so that tracing takes no points.
+  int64_t& position() const;
+
   const char* name_;
   int64_t d_;
   bool scrambles_;
   uint64_t seed_;
   CreationOptions floats_;
-  int64_t position_ = 0;
+  mutable int64_t position_ = 0;
+  mutable int64_t traced_position_ = 0;
+  /// Of the trace that has the copy.
+  mutable uint64_t trace_level_ = 0;
 };
 
 /// With Joe and Kuo's direction numbers, for up to 1,111 dimensions.

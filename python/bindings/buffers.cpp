@@ -147,13 +147,14 @@ Tensor from_buffer(nb::handle object, std::optional<DType> given_dtype, bool& co
                         .writable = view->readonly == 0,
                         .owner = view});
   }
-  Tensor result = empty(shape, {dtype, Device()});
-  auto* const bytes = static_cast<char*>(result.data());
+  // An array that is made while a function is traced has no memory, so this is none of ours.
+  const auto memory = std::make_shared<std::vector<char>>(view->len);
+  char* const bytes = memory->data();
   if (PyBuffer_ToContiguous(bytes, view.get(), view->len, 'C') != 0) throw nb::python_error();
   for (int64_t at = 0; big_endian && at < view->len; at += part_size) {
     std::reverse(bytes + at, bytes + at + part_size);
   }
-  return result;
+  return wrap_memory(bytes, dtype, shape, {.owner = memory});
 }
 
 }  // namespace numweft::python

@@ -1,7 +1,7 @@
 #include <cstring>
 
-#include <chrono>
 #include "define.h"
+#include "threads.h"
 
 namespace numweft::python {
 namespace {
@@ -40,16 +40,6 @@ void translate(const std::exception_ptr& thrown, void* payload) {
     // With the number, Python picks the subclass, such as FileNotFoundError.
     PyErr_SetObject(PyExc_OSError, nb::make_tuple(error.error_number(), text_of(error)).ptr());
   }
-}
-
-/// Taking the GIL may mean waiting for it, so that is done only now and then.
-void run_signal_handlers() {
-  using Clock = std::chrono::steady_clock;
-  thread_local Clock::time_point next;
-  if (Clock::now() < next || !nb::is_alive()) return;
-  const nb::gil_scoped_acquire acquired;
-  next = Clock::now() + std::chrono::milliseconds(100);
-  if (PyErr_CheckSignals() != 0) throw nb::python_error();
 }
 
 void bind_errors(nb::module_& module) {
@@ -105,5 +95,5 @@ NB_MODULE(_core, module) {
   bind_sparse(module);
   bind_distributed(module);
   bind_cuda_array_interface(tensor);
-  numweft::detail::set_interruption_check(run_signal_handlers);
+  watch_signals_and_exit();
 }

@@ -1,4 +1,5 @@
 #include "autograd/call_node.h"
+#include "core/locks.h"
 
 namespace numweft::autograd {
 
@@ -57,8 +58,12 @@ Tensors CallNode::repeat(OptionalTensors inputs, bool wants_results) {
 Cotangents CallNode::pull_back(const Cotangents& cotangents) {
   Tensors tensors;
   if (needs_recomputing()) {
-    static std::recursive_mutex recomputing;
-    const std::lock_guard lock(recomputing);
+    static constinit ForkSafeMutex recomputing;
+    // A backward pass may begin within the recomputation, as from a signal handler.
+    thread_local int depth = 0;
+    std::unique_lock lock(recomputing, std::defer_lock);
+    if (depth == 0) lock.lock();
+    const std::unique_ptr<int, decltype([](int* entered) { --*entered; })> leaves(&++depth);
     if (recomputed_.empty()) recompute_segment();
     tensors = std::exchange(recomputed_, {});
   } else {

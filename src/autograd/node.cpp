@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <queue>
+#include <ranges>
 #include <unordered_map>
 
 #include "autograd/shadow.h"
 #include "core/errors.h"
+#include "core/interrupts.h"
 #include "core/transform.h"
 #include "numweft/elementwise.h"
 
@@ -33,6 +35,7 @@ class Pass {
 
   void run(bool releases, FunctionRef<void(Leaf&, Tensor&&)> deliver) {
     while (!ready_.empty()) {
+      allow_interruption();
       Node& node = *ready_.top().second;
       ready_.pop();
       Cotangents cotangents = std::move(waiting_.extract(&node).mapped().cotangents);
@@ -124,24 +127,74 @@ Node::~Node() {
   }
 }
 
+std::shared_ptr<const Node::Hooks> Node::hooks() const {
+  if (hooks_made_ == 0) return nullptr;
+  const auto lock = brief_lock(this);
+  return hooks_;
+}
+
+Tracer* Node::later_tracer() const {
+  Tracer* const tracer = Tracer::active();
+  return tracer != nullptr && birth_ < tracer->level() ? tracer : nullptr;
+}
+
+void Node::change_hooks(FunctionRef<void(Hooks&)> change) {
+  if (Tracer* const tracer = later_tracer()) {
+    watch_hooks(*tracer);
+    if (changer_.exchange(tracer->level()) != tracer->level()) undo_hooks_at_end(*tracer);
+  }
+  while (true) {
+    const std::shared_ptr<const Hooks> before = hooks();
+    Hooks changed = before ? *before : Hooks();
+    change(changed);
+    const auto after =
+        changed.empty() ? nullptr : std::make_shared<const Hooks>(std::move(changed));
+    const auto lock = brief_lock(this);
+    if (hooks_ == before) return void(hooks_ = after);
+  }
+}
+
+std::vector<int> Node::hook_numbers() const {
+  std::vector<int> numbers;
+  if (const std::shared_ptr<const Hooks> current = hooks())
+    std::ranges::copy(*current | std::views::keys, std::back_inserter(numbers));
+  return numbers;
+}
+
+void Node::watch_hooks(Tracer& tracer) {
+  if (watcher_.exchange(tracer.level()) == tracer.level()) return;
+  tracer.depend_on([node = weak_from_this(), numbers = hook_numbers()] {
+    const std::shared_ptr<const Node> alive = node.lock();
+    return alive && alive->hook_numbers() != numbers;
+  });
+}
+
+// A hook that the function adds and then removes is no obstacle.
+void Node::undo_hooks_at_end(Tracer& tracer) {
+  tracer.undo_at_end([self = shared_from_this(), before = hooks(), numbers = hook_numbers()] {
+    const bool has_changed = self->hook_numbers() != numbers;
+    std::shared_ptr<const Hooks> replaced = before;
+    const auto lock = brief_lock(self.get());
+    self->hooks_.swap(replaced);
+    return has_changed ? "adds or removes a hook of an array that it did not make" : nullptr;
+  });
+}
+
 int Node::add_hook(int output, GradientHook hook) {
-  const std::lock_guard lock(mutex_);
-  hooks_.emplace(hooks_made_, std::pair(output, std::move(hook)));
-  return hooks_made_++;
+  const int number = hooks_made_++;
+  change_hooks([&](Hooks& hooks) { hooks.emplace(number, std::pair(output, hook)); });
+  return number;
 }
 
 void Node::remove_hook(int number) {
-  // Destroying a hook may run any code, so that is left until after the lock.
-  decltype(hooks_)::node_type removed;
-  const std::lock_guard lock(mutex_);
-  removed = hooks_.extract(number);
+  change_hooks([&](Hooks& hooks) { hooks.erase(number); });
 }
 
 void Node::run_hooks(Cotangents& cotangents) {
-  std::unique_lock lock(mutex_);
-  const auto hooks = hooks_;
-  lock.unlock();
-  for (const auto& [number, entry] : hooks) {
+  const std::shared_ptr<const Hooks> current = hooks();
+  if (Tracer* const tracer = later_tracer()) watch_hooks(*tracer);
+  if (!current) return;
+  for (const auto& [number, entry] : *current) {
     if (cotangents.empty() || !cotangents[entry.first]) continue;
     // The hook may keep what it sees, so the pass no longer owns that.
     Cotangent& cotangent = *cotangents[entry.first];
@@ -150,33 +203,41 @@ void Node::run_hooks(Cotangents& cotangents) {
 }
 
 std::optional<Tensor> Leaf::get() {
-  const std::lock_guard lock(mutex_);
+  const auto lock = brief_lock(this);
   return gradient_;
 }
 
 void Leaf::set(std::optional<Tensor> gradient) {
-  const std::lock_guard lock(mutex_);
+  const std::lock_guard turn(adding_);
+  const auto lock = brief_lock(this);
   gradient_.swap(gradient);
 }
 
 Leaf& Leaf::touched(bool reads) {
-  if (Tracer* const tracer = Tracer::active()) tracer->touch(shared_from_this(), reads);
+  if (Tracer* const tracer = Tracer::active())
+    tracer->touch(std::static_pointer_cast<Leaf>(shared_from_this()), reads);
   return *this;
 }
 
 void Leaf::add_gradient(Tensor&& gradient) {
   touched(true);
-  std::unique_lock lock(mutex_);
-  gradient_ = gradient_ ? * gradient_ += gradient : exclusive(std::move(gradient));
-  const std::vector<Listener> listeners = listeners_;
-  lock.unlock();
+  std::optional<Tensor> total;
+  std::vector<Listener> listeners;
+  {
+    const std::lock_guard turn(adding_);
+    total = get();
+    total = total ? * total += gradient : exclusive(std::move(gradient));
+    const auto lock = brief_lock(this);
+    gradient_.swap(total);
+    listeners = listeners_;
+  }
   for (const Listener& listener : listeners) {
     if (const auto alive = listener.lock()) (*alive)();
   }
 }
 
 void Leaf::add_listener(Listener listener) {
-  const std::lock_guard lock(mutex_);
+  const auto lock = brief_lock(this);
   std::erase_if(listeners_, [](const Listener& each) { return each.expired(); });
   listeners_.push_back(std::move(listener));
 }

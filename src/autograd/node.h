@@ -3,11 +3,11 @@
 // The graph that a tape leaves, and the pass that walks it backwards.
 
 #include <map>
-#include <mutex>
 
 #include "autograd/cotangent.h"
 #include "core/apply.h"
 #include "core/function_ref.h"
+#include "core/locks.h"
 #include "core/recording.h"
 
 namespace numweft::autograd {
@@ -36,7 +36,7 @@ class Saved {
   bool was_released_ = false;
 };
 
-class Node {
+class Node : public std::enable_shared_from_this<Node> {
  public:
   Node(std::vector<Edge> edges, int outputs);
   Node(const Node&) = delete;
@@ -63,19 +63,35 @@ class Node {
   /// Whether a pass that releases has been through it.
   std::atomic<bool> is_spent = false;
 
- protected:
-  std::mutex mutex_;
-
  private:
+  /// By number, each with the result that it is for.
+  using Hooks = std::map<int, std::pair<int, GradientHook>>;
+
+  /// Null if there are none.
+  std::shared_ptr<const Hooks> hooks() const;
+  void change_hooks(FunctionRef<void(Hooks&)> change);
+  /// The tracer of this thread, if the node is older than the function that it traces.
+  Tracer* later_tracer() const;
+  std::vector<int> hook_numbers() const;
+  /// Makes a later change of the hooks outdate the trace.
+  void watch_hooks(Tracer& tracer);
+  void undo_hooks_at_end(Tracer& tracer);
+
   std::vector<Edge> edges_;
   int outputs_;
   uint64_t sequence_;
-  std::map<int, std::pair<int, GradientHook>> hooks_;
-  int hooks_made_ = 0;
+  uint64_t birth_ = latest_level.load(std::memory_order_relaxed);
+  /// A change replaces them, since copying or destroying a hook may run any code, which must not
+  /// happen under a lock.
+  std::shared_ptr<const Hooks> hooks_;
+  std::atomic<int> hooks_made_ = 0;
+  /// The levels of the latest traces to have met the hooks, and to have changed them.
+  std::atomic<uint64_t> watcher_ = 0;
+  std::atomic<uint64_t> changer_ = 0;
 };
 
 /// Where a pass ends.
-class Leaf final : public Node, public Slot, public std::enable_shared_from_this<Leaf> {
+class Leaf final : public Node, public Slot {
  public:
   Leaf() : Node({}, 1) {}
   Cotangents pull_back(const Cotangents& /*cotangents*/) override { return {}; }
@@ -92,6 +108,8 @@ class Leaf final : public Node, public Slot, public std::enable_shared_from_this
   void add_listener(Listener listener);
 
  private:
+  /// Is held through a whole addition. A brief lock guards the two members below.
+  ForkSafeMutex adding_;
   std::optional<Tensor> gradient_;
   std::vector<Listener> listeners_;
 };

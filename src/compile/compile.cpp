@@ -7,6 +7,7 @@
 #include "autograd/tape.h"
 #include "compile/plan.h"
 #include "core/errors.h"
+#include "core/locks.h"
 
 namespace numweft {
 namespace {
@@ -42,10 +43,10 @@ struct detail::PlanCache::State {
   };
 
   std::shared_ptr<Entry> find(const Signature& signature) {
-    const std::lock_guard lock(mutex);
+    const auto lock = brief_lock(this);
     const auto found = std::ranges::find_if(
         entries, [&](const auto& entry) { return entry->signature == signature; });
-    if (found == entries.end() || ((*found)->plan && (*found)->plan->is_outdated())) return nullptr;
+    if (found == entries.end()) return nullptr;
     entries.splice(entries.begin(), entries, found);
     return entries.front();
   }
@@ -53,7 +54,7 @@ struct detail::PlanCache::State {
   void keep(const std::shared_ptr<Entry>& entry) {
     // Destroying an entry may run any code, so that is left until after the lock.
     std::list<std::shared_ptr<Entry>> dropped;
-    const std::lock_guard lock(mutex);
+    const auto lock = brief_lock(this);
     const auto old = std::ranges::find_if(
         entries, [&](const auto& each) { return each->signature == entry->signature; });
     if (old != entries.end()) dropped.splice(dropped.end(), entries, old);
@@ -62,7 +63,6 @@ struct detail::PlanCache::State {
     entries.push_front(entry);
   }
 
-  std::mutex mutex;
   /// The last to be used comes first.
   std::list<std::shared_ptr<Entry>> entries;
 };
@@ -72,7 +72,7 @@ detail::PlanCache::PlanCache() : state_(std::make_shared<State>()) {}
 void detail::PlanCache::clear() const {
   // Destroying an entry may run any code, so that is left until after the lock.
   std::list<std::shared_ptr<State::Entry>> dropped;
-  const std::lock_guard lock(state_->mutex);
+  const auto lock = brief_lock(state_.get());
   dropped.swap(state_->entries);
 }
 
@@ -93,7 +93,7 @@ std::optional<detail::PlanCache::Results> detail::PlanCache::replay(
 
   Signature signature = signature_of(plain);
   std::shared_ptr<State::Entry> entry = state_->find(signature);
-  if (!entry) {
+  if (!entry || (entry->plan && entry->plan->is_outdated())) {
     entry = std::make_shared<State::Entry>(std::move(signature));
     const auto function = [&](const Tensors& symbols) {
       Results results = body(symbols);

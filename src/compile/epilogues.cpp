@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "compile/fused_formulas.h"
 #include "compile/fusion_parts.h"
 #include "ir/arithmetic.h"
 #include "ir/repeat.h"
@@ -29,9 +30,10 @@ std::optional<Step> with_epilogue(const Step& product, const Step& step) {
     return std::nullopt;
   }
 
-  Step fused = product;
+  Step merged = product;
   const Layout view{attributes.shape, contiguous_strides(attributes.shape)};
-  fused.results = {{result.buffer, result.dtype, {view.shape, view.strides, result.layout.offset}}};
+  merged.results = {
+      {result.buffer, result.dtype, {view.shape, view.strides, result.layout.offset}}};
   const auto is_product = [&](const Place& input) {
     return input.buffer == product.results[0].buffer;
   };
@@ -40,37 +42,52 @@ std::optional<Step> with_epilogue(const Step& product, const Step& step) {
     const std::optional<Layout> moved = follow_view(spread, view);
     if (is_product(input) ? !is_in_order(spread, count) : !moved || is_complex(input.dtype))
       return std::nullopt;
-    if (!is_product(input)) fused.inputs.push_back({input.buffer, input.dtype, *moved});
+    if (!is_product(input)) merged.inputs.push_back({input.buffer, input.dtype, *moved});
   }
-  if (fused.inputs.size() > 2 + kMaxEpilogueOperands ||
-      std::ranges::count(fused.inputs, result.buffer, &Place::buffer) > 0)
+  if (merged.inputs.size() > 2 + kMaxEpilogueOperands ||
+      std::ranges::count(merged.inputs, result.buffer, &Place::buffer) > 0)
     return std::nullopt;
 
   std::vector<DType> types{sums};
-  for (size_t i = 2; i < fused.inputs.size(); ++i) types.push_back(fused.inputs[i].dtype);
-  const ir::Formula& epilogue = interned(ir::make_plain_formula(
+  for (size_t i = 2; i < merged.inputs.size(); ++i) types.push_back(merged.inputs[i].dtype);
+  // Among the operands and among the scalars, those of the product's own epilogue come first.
+  const auto own_scalars = std::ssize(attributes.epilogue_scalars);
+  if (own_scalars > 0) {
+    const std::vector<DType>& inputs = attributes.epilogue->inputs;
+    types.insert(types.end(), inputs.end() - own_scalars, inputs.end());
+  }
+  for (int i = 0; i < map.arguments.size(); ++i) {
+    if (map.arguments[i].is_tensor()) continue;
+    if (is_complex(map.formula->inputs[i])) return std::nullopt;
+    types.push_back(map.formula->inputs[i]);
+    attributes.epilogue_scalars.push_back(map.arguments[i].scalar);
+  }
+  if (attributes.epilogue_scalars.size() > kMaxEpilogueScalars) return std::nullopt;
+
+  merged.fused = interned(ir::make_plain_formula(
       fused_name({product.name, step.name}), types, [&](const ir::Values& x) {
         ir::Builder& builder = *x[0].builder;
         auto operand = x.begin() + std::ssize(product.inputs) - 1;
-        const ir::Value own = attributes.epilogue != nullptr
-                                  ? (*attributes.epilogue)(builder, {x.begin(), operand})[0]
-                                  : x[0];
+        auto scalar = x.begin() + std::ssize(merged.inputs) - 1 + own_scalars;
+        ir::Values own_inputs(x.begin(), operand);
+        own_inputs.insert(own_inputs.end(), scalar - own_scalars, scalar);
+        const ir::Value own =
+            attributes.epilogue != nullptr ? (*attributes.epilogue)(builder, own_inputs)[0] : x[0];
         ir::Values arguments;
         auto input = step.inputs.begin();
         for (const MapArgument& argument : map.arguments) {
-          arguments.push_back(
-              !argument.is_tensor()
-                  ? constant_of(builder, argument.scalar, map.formula->inputs[arguments.size()])
-              : is_product(*input++) ? ir::cast(own, attributes.out_dtype)
-                                     : *operand++);
+          arguments.push_back(!argument.is_tensor()  ? *scalar++
+                              : is_product(*input++) ? ir::cast(own, attributes.out_dtype)
+                                                     : *operand++);
         }
         return ir::Values{ir::cast((*map.formula)(builder, arguments)[0], sums)};
       }));
+  const ir::Formula& epilogue = *merged.fused;
   attributes.epilogue = epilogue.is_identity() ? nullptr : &epilogue;
   attributes.out_dtype = result.dtype;
-  fused.set_attributes(attributes);
-  fused.name = epilogue.name;
-  return fused;
+  merged.set_attributes(attributes);
+  merged.name = epilogue.name;
+  return merged;
 }
 
 }  // namespace
@@ -91,8 +108,8 @@ void fuse_epilogues(Program& program) {
       };
       if (product.operation != &kMatmul || std::ranges::any_of(product.inputs, has_changed))
         continue;
-      if (std::optional<Step> fused = with_epilogue(product, step)) {
-        program.steps[i] = std::move(*fused);
+      if (std::optional<Step> merged = with_epilogue(product, step)) {
+        program.steps[i] = std::move(*merged);
         break;
       }
     }

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <set>
 
+#include "compile/fused_formulas.h"
 #include "compile/fusion_parts.h"
 #include "ops/map_operation.h"
 #include "ops/reduce_operation.h"
@@ -22,6 +23,13 @@ constexpr int64_t kFewElements = 4096;
 bool is_trivial(const Step& step) {
   const ir::Formula& formula = *step.attributes.as<MapAttributes>().formula;
   return formula.is_identity() || (step.inputs.empty() && formula.nodes.size() <= 8);
+}
+
+/// `reduction` is an operation's own, and so is never destroyed.
+const ir::Reduction& with_start(const ir::Reduction& reduction, const ir::Formula& start) {
+  return start.derived.get(MemoKey(&reduction), [&] {
+    return ir::Reduction{start, reduction.combine, reduction.identity, reduction.finish};
+  });
 }
 
 /// A step, and the maps that have joined it, as a tree of formulas over its shape.
@@ -84,7 +92,8 @@ class Group {
       arguments.push_back(inputs_[i].argument);
       if (inputs_[i].argument.is_tensor()) step.inputs.push_back(inputs_[i].place);
     }
-    const ir::Formula& formula = interned(make_formula(operands));
+    step.fused = interned(make_formula(operands));
+    const ir::Formula& formula = *step.fused;
     step.name = formula.name;
     step.results = results_;
     if (step.operation == &kReduce) {
@@ -186,9 +195,11 @@ class Group {
   bool has_room(const Step& producer, const std::vector<Input>& added, int64_t exported) const {
     int64_t tensors = 0;
     int64_t indices = 0;
+    int64_t all = 0;
     const auto count = [&](const Input& input) {
       tensors += input.argument.is_tensor() ? 1 : 0;
       indices += input.argument.kind == Access::Kind::kIndex ? 1 : 0;
+      ++all;
     };
     for (const Input& input : inputs_) {
       const auto is_computed = [&](const Place& result) { return input.is_in(result.buffer); };
@@ -198,12 +209,14 @@ class Group {
       if (std::ranges::none_of(inputs_, [&](const Input& each) { return each.is_same(input); }))
         count(input);
     }
-    // Only a map can do without an array to take its shape and its device from.
-    return (is_map_ || tensors > 0) &&
-           tensors + indices + exported + std::ssize(results_) + reserved_ <= kMaxMemoryOperands;
+    const int64_t outputs = exported + std::ssize(results_) + reserved_;
+    // Only a map can do without an array to take its shape and its device from. Scalars stay
+    // arguments even where that ends the group, or each new value would compile a kernel.
+    return (is_map_ || tensors > 0) && tensors + indices + outputs <= kMaxMemoryOperands &&
+           all + outputs <= kMaxOperands - 2;
   }
 
-  /// The inputs that stay arguments. Scalars for which there is no room become constants.
+  /// The inputs that no term computes, in the order of the kernel's arguments.
   std::vector<int> choose_operands() const {
     std::vector<int> operands;
     for (int i = 0; i < std::ssize(inputs_); ++i) {
@@ -217,7 +230,6 @@ class Group {
                                                                      : 2,
                        std::ranges::count(input.place.layout.strides, 0));
     });
-    operands.resize(std::min(operands.size(), kMaxOperands - 2 - results_.size() - reserved_));
     return operands;
   }
 
@@ -233,11 +245,8 @@ class Group {
       std::vector<ir::Values> computed(terms_.size());
       const auto value_of = [&](int i) {
         const Input& input = inputs_[i];
-        if (!input.is_open()) return computed[input.term][input.output];
-        const auto operand = std::ranges::find(operands, i);
-        return operand != operands.end()
-                   ? x[operand - operands.begin()]
-                   : constant_of(builder, input.argument.scalar, input.place.dtype);
+        return input.is_open() ? x[std::ranges::find(operands, i) - operands.begin()]
+                               : computed[input.term][input.output];
       };
       for (size_t t = terms_.size(); t-- > 0;) {
         ir::Values arguments;

@@ -1,11 +1,6 @@
 #include "compile/fusion_parts.h"
 
 #include <algorithm>
-#include <mutex>
-#include <set>
-
-#include "core/memo_table.h"
-#include "ir/arithmetic.h"
 
 namespace numweft::tracing {
 
@@ -66,15 +61,6 @@ bool can_share(const Place& input, const Place& result) {
          broadcast_layout(input.layout, shape) == broadcast_layout(result.layout, shape);
 }
 
-ir::Value constant_of(ir::Builder& builder, const ElementBits& bits, DType dtype) {
-  const auto real = [&](uint64_t word) {
-    return builder.emit(ir::Op::kConstant, real_dtype(dtype), {}, word);
-  };
-  if (!is_complex(dtype)) return real(bits.words[0]);
-  const ir::Value first = real(dtype == complex64 ? bits.words[0] & UINT32_MAX : bits.words[0]);
-  return ir::complex(first, real(dtype == complex64 ? bits.words[0] >> 32 : bits.words[1]));
-}
-
 std::string fused_name(const std::vector<std::string_view>& names) {
   constexpr size_t kLongest = 48;
   std::string name;
@@ -86,27 +72,6 @@ std::string fused_name(const std::vector<std::string_view>& names) {
     name.append(names[i]).append("_");
   }
   return name.append(names.back());
-}
-
-const ir::Formula& interned(ir::Formula formula) {
-  struct Order {
-    bool operator()(const ir::Formula& a, const ir::Formula& b) const {
-      return std::tie(a.name, a.inputs, a.outputs, a.nodes) <
-             std::tie(b.name, b.inputs, b.outputs, b.nodes);
-    }
-  };
-  static auto* const kFormulas = new std::set<ir::Formula, Order>;
-  static std::mutex mutex;
-  formula.stated = nullptr;
-  const std::lock_guard lock(mutex);
-  return *kFormulas->insert(std::move(formula)).first;
-}
-
-const ir::Reduction& with_start(const ir::Reduction& reduction, const ir::Formula& interned_start) {
-  static MemoTable<ir::Reduction> reductions;
-  return reductions.get(MemoKey(&reduction, &interned_start), [&] {
-    return ir::Reduction{interned_start, reduction.combine, reduction.identity, reduction.finish};
-  });
 }
 
 }  // namespace numweft::tracing

@@ -19,12 +19,7 @@ std::optional<Layout> follow_view(const Layout& operand, const Layout& view);
 /// Whether a step may write `result` while it reads `input`, element by element.
 bool can_share(const Place& input, const Place& result);
 
-ir::Value constant_of(ir::Builder& builder, const ElementBits& bits, DType dtype);
 /// The names of a kernel's parts, as one identifier of bounded length.
 std::string fused_name(const std::vector<std::string_view>& names);
-
-// The one lasting copy, so that equal traces share their kernels.
-const ir::Formula& interned(ir::Formula formula);
-const ir::Reduction& with_start(const ir::Reduction& reduction, const ir::Formula& interned_start);
 
 }  // namespace numweft::tracing

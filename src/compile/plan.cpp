@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <set>
 
+#include "compile/fused_formulas.h"
+#include "core/interrupts.h"
 #include "core/observers.h"
 
 namespace numweft::tracing {
@@ -16,6 +18,7 @@ Program optimized(Program program) {
   drop_dead_steps(program);
   remake_late_values(program);
   overwrite_spent_inputs(program);
+  free_unused_formulas();
   return program;
 }
 
@@ -86,9 +89,12 @@ Plan::Plan(Program program, bool fixes_outputs)
 }
 
 bool Plan::is_outdated() const {
-  return std::ranges::any_of(program_.buffers, [](const Buffer& x) {
+  const auto was_adopted = [](const Buffer& x) {
     return x.captured && x.captured->adoptions() != x.adoptions;
-  });
+  };
+  return std::ranges::any_of(program_.buffers, was_adopted) ||
+         std::ranges::any_of(program_.dependencies,
+                             [](const auto& has_changed) { return has_changed(); });
 }
 
 const char* Plan::obstacle_for(const Tensors& arguments) const {
@@ -137,8 +143,9 @@ Bindings Plan::bind(const Tensors& arguments) const {
     bindings[i] = {given.internal().storage, given.internal().layout.offset};
   }
   for (const int buffer : lifetimes_.local_outputs) {
-    bindings[buffer].storage ? bindings[buffer].storage->set_checks(nullptr)
-                             : void(bindings[buffer].storage = allocate(program_.buffers[buffer]));
+    std::shared_ptr<Storage>& storage = bindings[buffer].storage;
+    if (!storage) storage = allocate(program_.buffers[buffer]);
+    if (storage->has_checks()) storage->set_checks(nullptr);
   }
   for (const int buffer : lifetimes_.written) bindings[buffer].storage->note_write();
   return bindings;
@@ -146,6 +153,7 @@ Bindings Plan::bind(const Tensors& arguments) const {
 
 void Plan::run_steps(Bindings& bindings) const {
   for (size_t i = 0; i < program_.steps.size(); ++i) {
+    if (i > 0) allow_interruption();
     const Step& step = program_.steps[i];
     for (const int buffer : lifetimes_.born[i])
       bindings[buffer].storage = allocate(program_.buffers[buffer]);

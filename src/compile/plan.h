@@ -2,10 +2,9 @@
 
 // A program that is ready to be replayed.
 
-#include <mutex>
-
 #include "compile/program.h"
 #include "core/backend.h"
+#include "core/locks.h"
 #include "core/offender_table.h"
 
 namespace numweft::tracing {
@@ -50,7 +49,7 @@ class GraphReplay {
 
   const Program& program_;
   const Lifetimes& lifetimes_;
-  std::mutex mutex_;
+  ForkSafeMutex mutex_;
   std::vector<std::shared_ptr<Storage>> blocks_;
   std::vector<std::pair<int, Binding>> locals_;
   std::vector<Rehearsal::Workspace> workspaces_;
@@ -68,7 +67,7 @@ class Plan {
   Plan& operator=(const Plan&) = delete;
   ~Plan() = default;
 
-  /// Whether a transform has taken up one of the captured arrays since the trace.
+  /// Whether, since the trace, a transform has taken up a captured array or a hook has changed.
   bool is_outdated() const;
   /// Why a replay on these arguments would not do what the function does. Null if it would.
   const char* obstacle_for(const Tensors& arguments) const;

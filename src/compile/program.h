@@ -41,6 +41,8 @@ struct Step {
   std::vector<Place> results;
   /// Steps of different rounds are not merged as repeats.
   int round = 0;
+  /// Set if the step's formula was made by fusing. The attributes and the name point into it.
+  std::shared_ptr<const ir::Formula> fused{};
 
   template <class T>
   void set_attributes(const T& value) {
@@ -67,6 +69,8 @@ struct Program {
   std::vector<Step> steps;
   std::vector<Output> outputs;
   std::vector<SlotUse> slots;
+  /// Each says whether something that the trace went by has changed since.
+  std::vector<std::function<bool()>> dependencies;
   /// Why a replay would not do what the function does, if it would not.
   std::string obstacle;
 };

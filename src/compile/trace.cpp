@@ -1,6 +1,8 @@
 #include <algorithm>
 #include <bit>
+#include <cstring>
 #include <map>
+#include <set>
 
 #include "compile/program.h"
 #include "core/errors.h"
@@ -35,6 +37,7 @@ class Recorder final : public Tracer {
   Recorder(const Recorder&) = delete;
   Recorder& operator=(const Recorder&) = delete;
   ~Recorder() override {
+    undo_changes();
     for (size_t i = 0; i < slot_values_.size(); ++i) slots_[i].slot->set(slot_values_[i]);
   }
 
@@ -82,7 +85,18 @@ class Recorder final : public Tracer {
 
   void give_up(std::string_view reason) override { program_.obstacle = reason; }
 
+  void depend_on(std::function<bool()> has_changed) override {
+    program_.dependencies.push_back(std::move(has_changed));
+  }
+
+  void undo_at_end(std::function<const char*()> undo) override {
+    undos_.push_back(std::move(undo));
+  }
+
+  void borrow(const Tensor& x) override { borrowed_.insert(x.internal().storage); }
+
   Program finish(const Tensors& arguments, Tensors results) {
+    undo_changes();
     for (const Tensor& argument : arguments) {
       if (version_of(argument) > 0 && is_followed(argument))
         give_up("writes into an argument what is being differentiated or batched");
@@ -94,8 +108,12 @@ class Recorder final : public Tracer {
     }
     for (const Tensor& result : results) {
       if (is_followed(result)) give_up("gives a result that is being differentiated or batched");
-      program_.outputs.push_back(
-          {place_of("compile", without_marks(result)), result.is_writable()});
+      Tensor given = without_marks(result);
+      // The caller may write to a result, and must not change a constant of later replays.
+      const Storage& storage = *given.internal().storage;
+      if (given.is_writable() && !storage.is_symbolic() && storage.is_newer_than(level()))
+        given = given.copy();
+      program_.outputs.push_back({place_of("compile", given), result.is_writable()});
     }
     for (Buffer& buffer : program_.buffers)
       buffer.adoptions = buffer.captured ? buffer.captured->adoptions() : 0;
@@ -104,6 +122,12 @@ class Recorder final : public Tracer {
   }
 
  private:
+  void undo_changes() {
+    for (; !undos_.empty(); undos_.pop_back()) {
+      if (const char* const reason = undos_.back()()) give_up(reason);
+    }
+  }
+
   int add(Buffer buffer) {
     program_.buffers.push_back(std::move(buffer));
     definitions_.push_back(kUndefined);
@@ -125,11 +149,26 @@ class Recorder final : public Tracer {
       if (storage.level != level()) throw_escaped(operation);
       return {storage.buffer, data.dtype, data.layout};
     }
+    if (borrowed_.contains(data.storage)) return place_of(operation, frozen(x));
     const auto [entry, is_new] = captured_.emplace(data.storage.get(), 0);
     if (is_new)
       entry->second =
           add({.kind = Buffer::Kind::kCaptured, .backend = data.backend, .captured = data.storage});
     return {entry->second, data.dtype, data.layout};
+  }
+
+  /// A copy of what borrowed memory holds now. It keeps the strides, on which a call may depend.
+  Tensor frozen(const Tensor& x) {
+    const Extent reach = x.size() > 0 ? extent_of(x.shape(), x.strides()) : Extent{0, -1};
+    const int64_t count = reach.highest + 1 - reach.lowest;
+    const std::byte* const first = address_of(x) + reach.lowest * itemsize(x.dtype());
+    const int64_t bytes = count * itemsize(x.dtype());
+    std::shared_ptr<Storage>& copy = copies_[{first, bytes}];
+    if (!copy || (bytes > 0 && std::memcmp(copy->data(), first, bytes) != 0)) {
+      copy = allocate_tensor("compile", {count}, x.dtype(), backend_of(x)).internal().storage;
+      std::copy_n(first, bytes, copy->data());
+    }
+    return make_tensor(copy, backend_of(x), x.dtype(), {x.shape(), x.strides(), -reach.lowest});
   }
 
   bool is_constant(const Buffer& buffer) const {
@@ -192,6 +231,10 @@ class Recorder final : public Tracer {
   /// For each buffer, the only step that has written it.
   std::vector<int> definitions_;
   std::map<const Storage*, int> captured_;
+  std::set<std::shared_ptr<Storage>> borrowed_;
+  /// The latest copy of each range of borrowed memory, by its address and its length.
+  std::map<std::pair<const std::byte*, int64_t>, std::shared_ptr<Storage>> copies_;
+  std::vector<std::function<const char*()>> undos_;
   std::vector<SlotUse> slots_;
   /// What they held before, and get back.
   OptionalTensors slot_values_;

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <memory>
 #include <type_traits>
+#include <utility>
 
 #include "core/shapes.h"
 
@@ -47,43 +48,106 @@ class MemoKey {
   InlineVector<uint64_t, 64> words_;
 };
 
+namespace detail {
+
+/// Values by key, in a list that only grows. It takes no lock: a lookup is cheap, and a fork cannot
+/// catch it held. Two threads that miss at once both make the value, and one copy is dropped.
+class MemoList {
+ public:
+  template <class Value, class Make>
+  const Value& get(const MemoKey& key, const Make& make) {
+    const Entry* const found = find(head_.load(std::memory_order_acquire), &kTag<Value>, key);
+    return static_cast<const Holder<Value>*>(found ? found : insert<Value>(key, make))->value;
+  }
+
+  /// No other thread may be using the list.
+  void clear() {
+    for (const Entry* entry = head_.exchange(nullptr); entry != nullptr;)
+      delete std::exchange(entry, entry->next);
+  }
+
+ private:
+  /// Its address stands for the type.
+  template <class Value>
+  static constexpr char kTag = 0;
+
+  struct Entry {
+    Entry(const char* tag, const MemoKey& key) : tag(tag), key(key) {}
+    Entry(const Entry&) = delete;
+    Entry& operator=(const Entry&) = delete;
+    virtual ~Entry() = default;
+
+    const Entry* next = nullptr;
+    const char* tag;
+    MemoKey key;
+  };
+
+  template <class Value>
+  struct Holder final : Entry {
+    template <class Make>
+    Holder(const MemoKey& key, const Make& make) : Entry(&kTag<Value>, key), value(make()) {}
+
+    Value value;
+  };
+
+  static const Entry* find(const Entry* entry, const char* tag, const MemoKey& key) {
+    while (entry != nullptr && (entry->tag != tag || entry->key != key)) entry = entry->next;
+    return entry;
+  }
+
+  template <class Value, class Make>
+  [[gnu::noinline]] const Entry* insert(const MemoKey& key, const Make& make) {
+    auto made = std::make_unique<Holder<Value>>(key, make);
+    made->next = head_.load(std::memory_order_acquire);
+    do {
+      if (const Entry* found = find(made->next, made->tag, key)) return found;
+    } while (!head_.compare_exchange_weak(made->next, made.get(), std::memory_order_acq_rel));
+    return made.release();
+  }
+
+  std::atomic<const Entry*> head_ = nullptr;
+};
+
+}  // namespace detail
+
 /// Remembers what was made for each key, for the life of the process, so the values' addresses can
-/// serve as keys themselves. It takes no lock: a lookup is cheap, and a fork cannot catch it held.
-/// Two threads that miss at once both make the value, and one copy is dropped.
+/// serve as keys themselves. Any thread may use it.
 template <class Value>
 class MemoTable {
  public:
   template <class Make>
   const Value& get(const MemoKey& key, const Make& make) {
-    std::atomic<Entry*>& bucket = buckets_[key.hash() % buckets_.size()];
-    if (const Entry* found = find(bucket.load(std::memory_order_acquire), key)) return found->value;
-    return insert(bucket, key, make);
+    return buckets_[key.hash() % buckets_.size()].template get<Value>(key, make);
   }
 
  private:
-  struct Entry {
-    Entry* next;
-    MemoKey key;
-    Value value;
-  };
+  std::array<detail::MemoList, 512> buckets_{};
+};
 
-  static const Entry* find(const Entry* entry, const MemoKey& key) {
-    while (entry != nullptr && entry->key != key) entry = entry->next;
-    return entry;
+/// Remembers values of any type that were made from one object, and frees them with that object,
+/// of which it is a member. A copy of the object starts with none.
+class Memos {
+ public:
+  Memos() = default;
+  Memos(const Memos& /*other*/) noexcept {}
+  Memos& operator=(const Memos& other) noexcept {
+    if (this != &other) clear();
+    return *this;
   }
+  ~Memos() { clear(); }
 
+  /// What `make` gives, once for each key and type of result.
   template <class Make>
-  [[gnu::noinline]] static const Value& insert(std::atomic<Entry*>& bucket, const MemoKey& key,
-                                               const Make& make) {
-    std::unique_ptr<Entry> made(new Entry{nullptr, key, make()});
-    made->next = bucket.load(std::memory_order_acquire);
-    do {
-      if (const Entry* found = find(made->next, key)) return found->value;
-    } while (!bucket.compare_exchange_weak(made->next, made.get(), std::memory_order_acq_rel));
-    return made.release()->value;
+  const std::invoke_result_t<Make>& get(const MemoKey& key, const Make& make) const {
+    return buckets_[key.hash() % buckets_.size()].get<std::invoke_result_t<Make>>(key, make);
   }
 
-  std::array<std::atomic<Entry*>, 512> buckets_{};
+ private:
+  void clear() {
+    for (detail::MemoList& bucket : buckets_) bucket.clear();
+  }
+
+  mutable std::array<detail::MemoList, 8> buckets_{};
 };
 
 }  // namespace numweft

@@ -6,6 +6,7 @@
 #include <array>
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string_view>
 
 #include "core/dtypes.h"
@@ -308,11 +309,12 @@ enum class Update : uint8_t { kSet, kAdd, kSubtract };
 
 inline constexpr int kMostGroups = 1'000'000;
 inline constexpr int kMaxEpilogueOperands = 8;
+inline constexpr int kMaxEpilogueScalars = 12;
 /// The CPU does a product of so few rows as dot products. It turns one of so few columns on its
 /// side, which takes a buffer.
 inline constexpr int kMostDotRows = 4;
 
-/// c = epilogue(a @ b, operands...), where a is m by k and b is k by n. No size is 0.
+/// c = epilogue(a @ b, operands..., scalars...), where a is m by k and b is k by n. No size is 0.
 struct MatmulTask {
   std::array<int64_t, 2> batch;
   int64_t m;
@@ -324,10 +326,13 @@ struct MatmulTask {
   /// Its dtype is that of the inputs or of the accumulator, or a 16-bit float for a float32 one.
   /// Its columns are adjacent, and its other strides are not negative.
   Matrices c;
-  /// Takes the accumulator and an element of each operand, and gives a value of the accumulator's
-  /// dtype, which the kernel casts to that of c. Null leaves the accumulator as it is.
+  /// Takes the accumulator, an element of each operand and then the scalars. It gives a value of
+  /// the accumulator's dtype, which the kernel casts to that of c. Null leaves the accumulator as
+  /// it is.
   const ir::Formula* epilogue = nullptr;
   InlineVector<Matrices, kMaxEpilogueOperands> epilogue_operands{};
+  /// Real numbers. They are kernel arguments, so new ones do not recompile.
+  std::span<const ElementBits> epilogue_scalars{};
   MatmulKernel kernel = MatmulKernel::kAutomatic;
   Precision precision = Precision::kFull;
   /// Any but the first takes real dtypes of 32 and 64 bits.
@@ -344,6 +349,8 @@ struct MatmulTask {
   int64_t batch_count() const { return batch[0] * batch[1]; }
   DType accumulator() const { return accumulator_dtype(a.dtype); }
   Dims result_shape() const { return {batch[0], batch[1], m, n}; }
+  /// The epilogue's operands and scalars, over the result's shape.
+  Accesses epilogue_inputs() const;
 };
 
 }  // namespace numweft

@@ -58,8 +58,7 @@ void reduce_into_result(Backend& backend, const MatmulTask& task, const Accesses
                      : &ir::cast_formula(sums.dtype, task.c.dtype),
                  shape,
                  {sums}};
-  for (const Matrices& operand : task.epilogue_operands)
-    finish.operands.push_back(operand.access());
+  for (const Access& operand : task.epilogue_inputs()) finish.operands.push_back(operand);
   finish.operands.push_back(task.c.access());
   run_map(backend, finish);
 }
@@ -71,6 +70,7 @@ void sum_in_pieces(Backend& backend, const MatmulTask& task, int64_t depth,
   pieces.a.batch_strides[0] = pieces.b.batch_strides[0] = 0;
   pieces.epilogue = nullptr;
   pieces.epilogue_operands = {};
+  pieces.epilogue_scalars = {};
   const Tensor buffer =
       allocate_tensor("matmul", pieces.result_shape(), task.accumulator(), backend);
   Access sums = Access::of(buffer, buffer.shape());

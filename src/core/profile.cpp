@@ -12,6 +12,7 @@
 #include "core/backend.h"
 #include "core/errors.h"
 #include "core/files.h"
+#include "core/locks.h"
 #include "core/observers.h"
 
 namespace numweft {
@@ -37,11 +38,10 @@ struct Origin {
   double microseconds;
 };
 
-std::mutex running_mutex;
 std::weak_ptr<Profile::Log> running;
 
 std::shared_ptr<Profile::Log> running_log() {
-  const std::lock_guard lock(running_mutex);
+  const auto lock = brief_lock(&running);
   return running.lock();
 }
 
@@ -76,27 +76,27 @@ struct Profile::Log {
   ~Log() { stop(); }
 
   void stop() {
-    const std::lock_guard lock(mutex);
+    const auto lock = brief_lock(this);
     if (!std::exchange(has_stopped, true)) --observer_count;
   }
 
   void meet(Backend& backend) {
-    const std::lock_guard lock(mutex);
-    if (has_stopped || origins.contains(&backend)) return;
+    if (const auto lock = brief_lock(this); has_stopped || origins.contains(&backend)) return;
     std::unique_ptr<Timestamp> timestamp = backend.timestamp();
     timestamp->wait();
     const std::chrono::duration<double, std::micro> now = std::chrono::steady_clock::now() - start;
-    origins.emplace(&backend, Origin{std::move(timestamp), now.count()});
+    Origin origin{std::move(timestamp), now.count()};
+    const auto lock = brief_lock(this);
+    if (!has_stopped) origins.try_emplace(&backend, std::move(origin));
   }
 
   void add(Entry entry) {
-    const std::lock_guard lock(mutex);
+    const auto lock = brief_lock(this);
     if (!has_stopped) entries.push_back(std::move(entry));
   }
 
   std::chrono::steady_clock::time_point start = std::chrono::steady_clock::now();
   /// Once it has stopped, nothing changes.
-  std::mutex mutex;
   bool has_stopped = false;
   std::map<Backend*, Origin> origins;
   std::vector<Entry> entries;
@@ -135,7 +135,7 @@ void evaluate_observed(const Call& call, std::span<const Tensor> results) {
 }
 
 Profile profile() {
-  const std::lock_guard lock(running_mutex);
+  const auto lock = brief_lock(&running);
   if (is_profiled()) fail<ValueError>("profile: another is running; stop it first");
   auto log = std::make_shared<Profile::Log>();
   running = log;

@@ -49,6 +49,13 @@ class Tracer {
   /// The function depends on something that a replay would not see. `reason` follows "the
   /// function".
   virtual void give_up(std::string_view reason) = 0;
+  /// The trace holds only until `has_changed` is true. It is asked before each replay.
+  virtual void depend_on(std::function<bool()> has_changed) = 0;
+  /// The function is about to change something outside it. When the trace ends, `undo` puts that
+  /// back, and gives a reason to give up, or null if a replay may leave the change out.
+  virtual void undo_at_end(std::function<const char*()> undo) = 0;
+  /// The function has brought in memory of the host's, which its owner may change at any time.
+  virtual void borrow(const Tensor& x) = 0;
 
  private:
   friend class PausedTracer;

@@ -8,7 +8,6 @@
 #include <set>
 
 #include "core/backend.h"
-#include "core/memo_table.h"
 #include "ir/arithmetic.h"
 #include "ir/formula.h"
 #include "ir/usual_case.h"
@@ -238,12 +237,11 @@ class Composition {
 };
 
 void run_composed(Backend& backend, const RowsTask& task) {
-  static MemoTable<Composition> compositions;
   // A GPU has arithmetic to spare while it waits for memory, and pays for each launch.
   const bool hoists = backend.device().is_cpu();
   const auto run = [&](const ir::Formula& formula) {
-    return compositions
-        .get(MemoKey(&formula, task.per_row_outputs, hoists),
+    return formula.derived
+        .get(MemoKey(task.per_row_outputs, hoists),
              [&] { return Composition(formula, task.per_row_outputs, hoists); })
         .run(backend, task);
   };

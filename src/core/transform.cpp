@@ -96,14 +96,15 @@ uint64_t version_of(const Tensor& x) {
   return root->storage->version();
 }
 
-void require_readable(std::string_view operation, const Tensor& x) {
+void require_readable(std::string_view operation, const Tensor& x, std::string_view remedy) {
+  if (remedy.empty()) remedy = "return the array, and do this outside";
   for (const Mark* mark = root_of(x).mark.get(); mark != nullptr;
        mark = root_of(mark->inner).mark.get()) {
     if (!mark->transform->is_batching()) continue;
     mark->transform->takes_part(operation);
     fail<ValueError>(
-        "{}: needs an array's values, but inside vmap it has one for each item of the batch",
-        operation);
+        "{}: needs an array's values, but inside vmap it has one for each item of the batch; {}",
+        operation, remedy);
   }
   const Storage& storage = *x.internal().storage;
   const Tracer* const tracer = Tracer::active();
@@ -112,8 +113,8 @@ void require_readable(std::string_view operation, const Tensor& x) {
   if (storage.is_symbolic() || !storage.is_newer_than(tracer->level())) {
     fail<ValueError>(
         "{}: needs an array's values, but they are not known while compile or capture traces a "
-        "function",
-        operation);
+        "function; {}",
+        operation, remedy);
   }
 }
 

@@ -114,7 +114,8 @@ Tensor snapshot(const Tensor& x);
 /// The count of the writes to the memory of `x`.
 uint64_t version_of(const Tensor& x);
 
-/// Refuses to let the host see the elements of a batched or a traced tensor.
-void require_readable(std::string_view operation, const Tensor& x);
+/// Refuses to let the host see the elements of a batched or a traced tensor. `remedy` tells the
+/// user what works there, if anything is better than moving the call outside.
+void require_readable(std::string_view operation, const Tensor& x, std::string_view remedy = {});
 
 }  // namespace numweft

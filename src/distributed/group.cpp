@@ -8,6 +8,7 @@
 #include "core/backend.h"
 #include "core/errors.h"
 #include "core/index_check.h"
+#include "core/locks.h"
 #include "core/recording.h"
 #include "core/transform.h"
 #include "distributed/transport.h"
@@ -24,7 +25,7 @@ struct Group::State {
   Communicator& ranks;
   /// Null unless it was asked for.
   std::unique_ptr<Transport> nccl{};
-  std::mutex mutex{};
+  ForkSafeMutex mutex{};
 };
 
 namespace {
@@ -51,7 +52,7 @@ class Alone final : public Communicator {
   Communicator& split(int /*color*/, int /*key*/) override { return parts_.emplace_back(); }
 
  private:
-  std::mutex mutex_;
+  ForkSafeMutex mutex_;
   std::deque<Tensor> sent_;
   std::list<Alone> parts_;
 };
@@ -157,7 +158,7 @@ class Collective {
   }
 
   std::string_view name_;
-  std::lock_guard<std::mutex> lock_;
+  std::lock_guard<ForkSafeMutex> lock_;
   int size_;
   Transport& transport_;
   Device carrier_;

@@ -65,7 +65,16 @@ Formula build(std::string_view name, const std::vector<DType>& inputs, FormulaBo
   }
   Formula formula{std::string(name), inputs, {}, {}};
   for (const Value result : body(arguments)) formula.outputs.push_back(result.id);
-  formula.nodes = builder.live_nodes(formula.outputs);
+  std::vector<int> kept = formula.outputs;
+  formula.nodes = builder.live_nodes(kept);
+  // A formula that has folded to a constant keeps an input, as its parts need one for an operand.
+  if (!inputs.empty() && std::ranges::count(formula.nodes, Op::kInput, &Node::op) == 0) {
+    kept = formula.outputs;
+    kept.push_back(arguments[0].id);
+    formula.nodes = builder.live_nodes(kept);
+    kept.pop_back();
+  }
+  formula.outputs = std::move(kept);
   return formula;
 }
 
@@ -100,8 +109,9 @@ Part part_of(const Formula& whole, std::string_view name, const std::vector<int>
   }
   // A kernel has to have an operand, even for a constant.
   if (part.sources.empty()) {
-    part.sources = {static_cast<int>(std::ranges::find(whole.nodes, Op::kInput, &Node::op) -
-                                     whole.nodes.begin())};
+    const auto input = std::ranges::find(whole.nodes, Op::kInput, &Node::op);
+    require(input != whole.nodes.end(), "a formula has an input");
+    part.sources.push_back(static_cast<int>(input - whole.nodes.begin()));
   }
   std::vector<DType> inputs;
   for (const int id : part.sources) inputs.push_back(whole.nodes[id].type);
@@ -136,8 +146,7 @@ const Formula& cast_formula(DType from, DType to) {
 }
 
 const Formula& with_casts(const Formula& formula, DType first_input, DType output) {
-  static MemoTable<Formula> formulas;
-  return formulas.get(MemoKey(&formula, first_input, output), [&] {
+  return formula.derived.get(MemoKey("with casts", first_input, output), [&] {
     std::vector<DType> inputs = formula.inputs;
     inputs[0] = first_input;
     return make_formula(formula.name, inputs, [&](Values x) {
@@ -152,8 +161,7 @@ std::vector<DType> Reduction::accumulators() const {
 }
 
 const Reduction& merge_of(const Reduction& reduction) {
-  static MemoTable<Reduction> reductions;
-  return reductions.get(MemoKey(&reduction), [&] {
+  return reduction.start.derived.get(MemoKey("merge"), [&] {
     Reduction merge = reduction;
     merge.locates.reset();
     merge.start = make_formula(reduction.start.name + "_merge", reduction.accumulators(),

@@ -8,21 +8,25 @@
 
 #include "core/dtypes.h"
 #include "core/function_ref.h"
+#include "core/memo_table.h"
 #include "ir/builder.h"
 
 namespace numweft::ir {
 
-/// A pure function from elements to elements. Back ends cache kernels by a formula's address, so
-/// one that reaches them must never be destroyed: keep it in a MemoTable.
+/// A pure function from elements to elements.
 struct Formula {
   /// An identifier, which names the kernel in a profile.
   std::string name;
   std::vector<DType> inputs;
+  /// An input that is not used has no node, but at least one input has.
   Nodes nodes;
   /// Positions in `nodes`.
   std::vector<int> outputs;
   /// The same with its stated derivatives, if it has any. Back ends never see those.
   std::shared_ptr<const Formula> stated{};
+  /// Its kernels, and the formulas that were made from it. Making them is dear, so an operation
+  /// keeps its formulas in a MemoTable. Those that `compile` fuses are freed when no plan has them.
+  Memos derived{};
 
   const Formula& with_stated() const { return stated ? *stated : *this; }
 

@@ -2,8 +2,9 @@
 
 #include <algorithm>
 #include <bit>
-#include <mutex>
 #include <set>
+
+#include "core/locks.h"
 
 namespace numweft::ir {
 namespace {
@@ -14,9 +15,8 @@ const Repetition& interned(Repetition repetition) {
     return std::tie(a.most, a.step.inputs, a.step.outputs, a.step.nodes) <
            std::tie(b.most, b.step.inputs, b.step.outputs, b.step.nodes);
   };
-  static std::mutex mutex;
   static auto& all = *new std::set<Repetition, decltype(by_content)>;
-  const std::scoped_lock lock(mutex);
+  const auto lock = brief_lock(&all);
   return *all.insert(std::move(repetition)).first;
 }
 

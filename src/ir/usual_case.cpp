@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "core/memo_table.h"
 #include "ir/arithmetic.h"
 
 namespace numweft::ir {
@@ -56,9 +55,8 @@ Value usually(Value condition) {
 }
 
 const Formula* usual_case(const Formula& formula) {
-  static MemoTable<Formula> formulas;
   if (std::ranges::none_of(formula.nodes, is_marked)) return nullptr;
-  return &formulas.get(MemoKey(&formula), [&] { return specialized(formula); });
+  return &formula.derived.get(MemoKey("usual case"), [&] { return specialized(formula); });
 }
 
 bool is_guard(const Node& node) { return node.op == Op::kUniform && node.immediate == kGuard; }

@@ -19,7 +19,7 @@ Tensor embedding(const Tensor& indices, const Tensor& weight) {
 Tensor one_hot(const Tensor& indices, std::optional<int64_t> num_classes, DType dtype) {
   if (!num_classes && indices.size() == 0)
     fail<ValueError>("one_hot: without indices, it needs num_classes");
-  if (!num_classes) require_readable("one_hot without num_classes", indices);
+  if (!num_classes) require_readable("one_hot without num_classes", indices, "give num_classes");
   Dims shape = indices.shape();
   shape.push_back(num_classes
                       ? *num_classes

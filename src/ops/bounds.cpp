@@ -173,7 +173,7 @@ Tensor isclose(const Operand& a, const Operand& b, const CloseOptions& options) 
 
 bool allclose(const Operand& a, const Operand& b, const CloseOptions& options) {
   const Tensor answer = all(isclose(a, b, options));
-  require_readable("allclose", answer);
+  require_readable("allclose", answer, "all(isclose(a, b)) gives an array");
   return answer.item<bool>();
 }
 

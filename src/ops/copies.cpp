@@ -183,7 +183,9 @@ Tensor Tensor::to_device(Device device) const {
   return device == this->device() ? *this : transfer(*this, device);
 }
 
-void detail::require_elements(const char* reader, const Tensor& x) { require_readable(reader, x); }
+void detail::require_elements(const char* reader, const Tensor& x) {
+  require_readable(reader, x, "return the array and read it outside, or choose with where");
+}
 
 void Tensor::read(const char* reader, void* destination, DType dtype) const {
   check_keeps_imaginary_part(reader, this->dtype(), dtype);

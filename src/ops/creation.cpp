@@ -109,12 +109,7 @@ Tensor asarray(const Tensor& x, const AsArrayOptions& options) {
 
 Tensor asarray(const void* data, DType dtype, const Dims& shape, const CreationOptions& options) {
   // The wrapper is read-only, so nothing writes through the pointer.
-  Tensor host = wrap_memory(const_cast<void*>(data), dtype, shape, {.writable = false});
-  if (Tracer::active() != nullptr) {
-    // A replay comes long after the caller has finished with its memory.
-    const PausedTracer paused;
-    host = host.copy();
-  }
+  const Tensor host = wrap_memory(const_cast<void*>(data), dtype, shape, {.writable = false});
   return astype(host, options.dtype.value_or(dtype),
                 {.device = backend_for(options.device).device()});
 }

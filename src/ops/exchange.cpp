@@ -8,6 +8,7 @@
 #include "core/backend.h"
 #include "core/errors.h"
 #include "core/index_check.h"
+#include "core/recording.h"
 #include "core/transform.h"
 
 namespace numweft {
@@ -75,8 +76,11 @@ Tensor wrap_memory(void* data, DType dtype, const Dims& shape, const WrapOptions
     fail<DeviceError>("wrap_memory: the memory of {} has no addresses", options.device);
   }
   Backend& backend = backend_of(options.device);
-  return make_tensor(backend.borrow(data, options.owner), backend, dtype, {shape, strides},
-                     options.writable);
+  Tensor x = make_tensor(backend.borrow(data, options.owner), backend, dtype, {shape, strides},
+                         options.writable);
+  if (Tracer* const tracer = Tracer::active(); tracer != nullptr && options.device.is_cpu())
+    tracer->borrow(x);
+  return x;
 }
 
 DLManagedTensorVersioned* to_dlpack(const Tensor& x, intptr_t stream) {

@@ -135,7 +135,7 @@ class Subscript {
   }
 
   void add_mask(const Tensor& mask) {
-    require_readable("indexing with a mask", mask);
+    require_readable("indexing with a mask", mask, "where(mask, x, y) keeps the shape");
     if (mask.ndim() == 0) return add_array(nonzero(mask.reshape({1}))[0], 1, true);
     const Dims sizes = window_.shape.slice(axis_, axis_ + mask.ndim());
     for (int d = 0; d < mask.ndim(); ++d) {

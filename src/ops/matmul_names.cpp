@@ -2,19 +2,16 @@
 
 #include <algorithm>
 #include <list>
-#include <mutex>
 
 #include "core/errors.h"
+#include "core/locks.h"
 
 namespace numweft {
 namespace {
 
 /// The newest comes first. Nothing leaves it, as calls may be under way and the functions may
 /// belong to an interpreter that has ended.
-struct Registry {
-  std::mutex mutex;
-  std::list<std::pair<std::string, MatmulFunction>> products;
-};
+using Registry = std::list<std::pair<std::string, MatmulFunction>>;
 
 Registry& registry() {
   static auto* const kRegistry = new Registry;
@@ -29,9 +26,9 @@ void parse_kernel(const std::string& name, MatmulAttributes& attributes) {
     attributes.kernel = static_cast<MatmulKernel>(own - kMatmulKernelNames.begin());
     return;
   }
-  const std::lock_guard lock(registry().mutex);
+  const auto lock = brief_lock(&registry());
   std::string names = "simple, tiled, shared, wmma, wgmma";
-  for (const auto& [known, function] : registry().products) {
+  for (const auto& [known, function] : registry()) {
     if (known == name) return void(attributes.outside = &function);
     names += ", " + quote(known);
   }
@@ -42,8 +39,8 @@ void register_matmul(const std::string& name, MatmulFunction function) {
   if (!function || std::ranges::count(kMatmulKernelNames, name) > 0)
     fail<ValueError>("register_matmul: needs a function, and a name that is not built in, not {}",
                      quote(name));
-  const std::lock_guard lock(registry().mutex);
-  registry().products.emplace_front(name, std::move(function));
+  const auto lock = brief_lock(&registry());
+  registry().emplace_front(name, std::move(function));
 }
 
 }  // namespace numweft

@@ -81,6 +81,7 @@ void for_each_task(std::span<const Tensor> inputs, const MatmulAttributes& attri
                     .b = matrices(kB),
                     .c = matrices(kC),
                     .epilogue = attributes.epilogue,
+                    .epilogue_scalars = attributes.epilogue_scalars,
                     .kernel = attributes.kernel,
                     .precision = attributes.precision,
                     .semiring = attributes.semiring};
@@ -102,6 +103,8 @@ void finish_empty_sums(const Call& call, const Tensor& result) {
   for (const Tensor& operand : call.inputs.subspan(2)) {
     task.operands.push_back(Access::of(operand, shape));
   }
+  for (const ElementBits& scalar : attributes.epilogue_scalars)
+    task.operands.push_back(Access::of(scalar, task.formula->inputs[task.operands.size()], shape));
   task.operands.push_back(Access::of(result, shape));
   run_map(backend_of(result), task);
 }

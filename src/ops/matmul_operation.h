@@ -25,6 +25,8 @@ struct MatmulAttributes {
   const MatmulFunction* outside = nullptr;
   /// Whether the result is sums on their way back to the dtype of the factors.
   bool is_narrowed_later = false;
+  /// As MatmulTask has them. Only the steps of a plan have any, and those are not differentiated.
+  std::vector<ElementBits> epilogue_scalars{};
 
   friend bool operator==(const MatmulAttributes&, const MatmulAttributes&) = default;
 };

@@ -8,6 +8,7 @@
 #include "core/dtypes.h"
 #include "core/errors.h"
 #include "core/shapes.h"
+#include "core/transform.h"
 #include "numweft/creation.h"
 #include "numweft/manipulation.h"
 
@@ -177,6 +178,7 @@ class Layouter {
 
 std::string to_string(const Tensor& x) {
   if (x.size() == 0) return "[]";
+  require_readable("print", x, "return the array and print it outside, or print its shape");
   uint32_t cut = 0;
   for (int d = 0; d < x.ndim(); ++d) {
     if (x.size() > kMostElements && x.shape()[d] > 2 * kEdgeItems) cut |= 1U << d;

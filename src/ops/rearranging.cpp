@@ -167,7 +167,7 @@ Tensor repeat(const Tensor& x, const Operand& repeats, std::optional<int64_t> ax
                         static_cast<int64_t>(encode("repeat", repeats.scalar(), int64).words[0]),
                         true);
   }
-  require_readable("repeat", *counts);
+  require_readable("repeat", *counts, "give one count, as a number");
   const int64_t size = source.shape()[d];
   if (!broadcasts_to(counts->shape(), {size}))
     fail<ValueError>("repeat: counts of shape {} do not fit {} elements", counts->shape(), size);

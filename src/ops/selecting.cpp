@@ -105,7 +105,7 @@ Tensor scatter_reduce(const Tensor& x, const Tensor& indices, const Operand& val
 }
 
 std::vector<Tensor> nonzero(const Tensor& x) {
-  require_readable("nonzero", x);
+  require_readable("nonzero", x, "where(x, a, b) and count_nonzero have fixed shapes");
   if (x.ndim() == 0) fail<ValueError>("nonzero: an array without dimensions has no positions");
   Tensor flat = set_positions(astype(x, bool_, {.copy = false}).reshape({-1}));
   std::vector<Tensor> positions(x.ndim());

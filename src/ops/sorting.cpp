@@ -57,7 +57,7 @@ Narrowed narrowed(const Tensor& x) {
 
 UniqueResult find_unique(std::string_view name, const Tensor& x, bool wants_indices,
                          bool wants_inverse, bool wants_counts) {
-  require_readable(name, x);
+  require_readable(name, x, "sort keeps the shape");
   const auto [flat, least] = narrowed(x.reshape({-1}));
   const CreationOptions integers{int64, x.device()};
   if (x.size() == 0)

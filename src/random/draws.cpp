@@ -42,7 +42,15 @@ Tensor Generator::State::take_counters(int64_t count) const {
     return full({}, next->fetch_add(count), {uint64, on});
   };
   Tracer* const tracer = Tracer::active();
-  return tracer != nullptr ? tracer->feed({{}, uint64, &backend_of(device)}, take) : take();
+  if (tracer == nullptr) return take();
+  if (birth < tracer->level()) return tracer->feed({{}, uint64, &backend_of(device)}, take);
+  // The function has seeded it, and so draws the same at each call, unless it keeps the generator.
+  tracer->undo_at_end([next = std::weak_ptr(next_counter), before = next_counter->load()] {
+    const std::shared_ptr<std::atomic<uint64_t>> kept = next.lock();
+    if (kept) *kept = before;
+    return kept ? "keeps a generator that it has seeded" : nullptr;
+  });
+  return take();
 }
 
 autograd::DrawStart Generator::State::start_draw(int64_t count) const {

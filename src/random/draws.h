@@ -47,7 +47,8 @@ struct Generator::State {
 
   static State& of(const Generator& generator) { return *generator.state_; }
 
-  /// The first of `count` new ones. A trace takes none, and each of its replays takes the next.
+  /// The first of `count` new ones. A trace takes none, and each of its replays takes the next. In
+  /// a generator that the traced function has seeded, they are constants.
   Tensor take_counters(int64_t count) const;
   /// The same with the seed, and with `count` for each item inside vmap.
   autograd::DrawStart start_draw(int64_t count) const;

@@ -158,6 +158,8 @@ Generator::Generator(const Position& position, Device device) : Generator(positi
 }
 
 Generator::Position Generator::position() const {
+  if (Tracer* const tracer = Tracer::active(); tracer != nullptr && state_->birth < tracer->level())
+    tracer->give_up("reads the state of a generator");
   return {state_->seed, *state_->next_counter, state_->children};
 }
 
@@ -166,6 +168,14 @@ std::vector<Generator> Generator::spawn(int64_t count) {
   if (count < 0 || count > kMostChildren)
     fail<ValueError>("spawn: makes from 0 to {} generators, not {}", kMostChildren, count);
   const uint64_t first = state_->children.fetch_add(count) + 1;
+  if (Tracer* const tracer = Tracer::active()) {
+    const bool is_own = state_->birth >= tracer->level();
+    tracer->undo_at_end([state = std::weak_ptr(state_), first, is_own] {
+      const std::shared_ptr<State> kept = state.lock();
+      if (kept) kept->children = first - 1;
+      return kept || !is_own ? "spawns generators, which differ at each call" : nullptr;
+    });
+  }
   std::vector<Generator> children;
   for (int64_t i = 0; i < count; ++i)
     children.emplace_back(mixed(mixed(state_->seed) + (first + i) * 0x9E3779B97F4A7C15), device_);

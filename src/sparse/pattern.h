@@ -6,6 +6,7 @@
 
 #include "core/errors.h"
 #include "core/function_ref.h"
+#include "core/locks.h"
 #include "core/recording.h"
 #include "core/sparse.h"
 #include "numweft/elementwise.h"
@@ -32,7 +33,7 @@ class Lazy {
   }
 
  private:
-  mutable std::mutex mutex_;
+  mutable ForkSafeMutex mutex_;
   mutable std::optional<T> value_;
 };
 

@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "core/errors.h"
+#include "core/transform.h"
 #include "numweft/autograd.h"
 #include "numweft/elementwise.h"
 #include "numweft/indexing.h"
@@ -32,6 +33,7 @@ Tensor totals_of(std::string_view name, const Tensor& bins, int64_t count,
 Tensor equal_edges(const Tensor& x, int64_t bins, const HistogramOptions& options) {
   if (bins < 1 || bins == INT64_MAX)
     fail<ValueError>("histogram: bins is {}, but must be 1 or more", bins);
+  if (!options.range && x.size() > 0) require_readable("histogram", x, "give a range, or edges");
   auto [low, high] = options.range   ? *options.range
                      : x.size() == 0 ? std::pair(0.0, 1.0)
                                      : std::pair(x.min().item<double>(), x.max().item<double>());
@@ -63,6 +65,8 @@ Tensor bincount(const Tensor& x, const BincountOptions& options) {
   if (x.ndim() != 1) fail<ValueError>("bincount: takes a vector, not shape {}", x.shape());
   if (options.minlength < 0)
     fail<ValueError>("bincount: minlength is {}, but must be 0 or more", options.minlength);
+  if (x.size() > 0)
+    require_readable("bincount", x, "scatter_reduce counts into an array of a fixed length");
   const Tensor bins = converted(x, int64);
   const std::vector<int64_t> ends = x.size() == 0
                                         ? std::vector<int64_t>{0, -1}

@@ -80,19 +80,26 @@ Tensor Engine::random(int64_t n) {
         "in",
         name_);
   }
-  if (Tracer* const tracer = Tracer::active()) tracer->give_up("draws quasi-random points");
-  const int64_t first = position_;
+  const int64_t first = position();
   fast_forward(n);
-  position_ = first;
-  Tensor x = points(first, n);
-  position_ += n;
+  position() = first;
+  const Tensor x = points(first, n);
+  position() += n;
   return minimum(x, 1 - finfo(x.dtype()).eps / 2);
 }
 
 void Engine::fast_forward(int64_t n) {
-  if (n < 0 || n > kMostPoints - position_)
-    fail<ValueError>("{}: n is {}, but {} points are left", name_, n, kMostPoints - position_);
-  position_ += n;
+  if (n < 0 || n > kMostPoints - position())
+    fail<ValueError>("{}: n is {}, but {} points are left", name_, n, kMostPoints - position());
+  position() += n;
+}
+
+int64_t& Engine::position() const {
+  Tracer* const tracer = Tracer::active();
+  if (tracer == nullptr) return position_;
+  tracer->give_up("draws quasi-random points");
+  if (std::exchange(trace_level_, tracer->level()) != tracer->level()) traced_position_ = position_;
+  return traced_position_;
 }
 
 Sobol::Sobol(int64_t d, const EngineOptions& options)

@@ -184,6 +184,20 @@ TEST_P(OnArchitecture, TensorCoreKernelsCompile) {
   EXPECT_EQ(card.compiled(), 5);
 }
 
+TEST_P(OnArchitecture, AnEpilogueTakesScalarsAsArguments) {
+  const Tensor x = card.array({1024, 1024}, float16);
+  const auto step = [&](const char* kernel, double rate) {
+    compile([&](const Tensors& v) {
+      const Tensor product = matmul(v[0], v[0], {.kernel = kernel});
+      return Tensors{where(product > rate, product * rate + v[0], 3)};
+    })({x});
+  };
+  step(is_hopper() ? "wgmma" : "wmma", 0.5);
+  EXPECT_EQ(card.compiled(), 1);
+  for (const double rate : {0.5, 0.25, 0.1}) step("shared", rate);
+  EXPECT_EQ(card.compiled(), 2);
+}
+
 TEST(OnHopper, AShortLastRoundIsShared) {
   ImaginaryCard card(90);
   const Tensor a = card.array({1792, 8192}, bfloat16);

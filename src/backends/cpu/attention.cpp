@@ -171,6 +171,7 @@ class Attention {
 
     const int64_t width = v_.shape()[3];
     for (int64_t i = 0; i < spans; ++i) {
+      allow_stop();
       forward_span(span_of(block, i), space, matrix_of(space.results, 0, 0, 0, i * width),
                    column_of(space.peaks, i), column_of(space.inverses, i));
     }
@@ -225,6 +226,7 @@ class Attention {
   /// Later spans add to the queries' gradient.
   void backward_span(const Block& block, const Workspace& space, const AttentionGradients& found,
                      const Matrices& q_gradient) const {
+    allow_stop();
     const Matrices q = of_queries(q_, block);
     const Matrices cotangent = of_queries(found.cotangent, block);
     const Matrices weights = matrix_of(space.weights);
@@ -303,6 +305,7 @@ void attend(const AttentionTask& task, const Tensor& result) {
   parallel_ranges(task.batch() * task.heads() * blocks, 1, [&](int64_t begin, int64_t end) {
     const Workspace space = attention.new_workspace(false);
     for (int64_t i = begin; i < end; ++i) {
+      if (i > begin) allow_stop();
       const int64_t head = i / blocks;
       attention.forward(attention.block(head / task.heads(), head % task.heads(), i % blocks),
                         result, space);

@@ -5,7 +5,6 @@
 #include "backends/cpu/cache.h"
 #include "backends/cpu/dot_loop.h"
 #include "backends/cpu/single_steps.h"
-#include "core/memo_table.h"
 #include "core/strided_copy.h"
 #include "ir/usual_case.h"
 
@@ -212,9 +211,8 @@ int64_t all_block_bytes(const Program& program, int64_t capacity) {
 }  // namespace
 
 const Program& program_of(const ir::Formula& formula, Rows rows, uint32_t single_outputs) {
-  static MemoTable<Program> programs;
-  return programs.get(MemoKey(&formula, rows, single_outputs),
-                      [&] { return Translator(formula, rows, single_outputs).translate(); });
+  return formula.derived.get(MemoKey(rows, single_outputs),
+                             [&] { return Translator(formula, rows, single_outputs).translate(); });
 }
 
 Evaluator::Evaluator(const ir::Formula& formula, int64_t capacity, Rows rows,

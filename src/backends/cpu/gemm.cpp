@@ -73,6 +73,7 @@ class Multiplier {
   }
 
   void multiply(const Region& region) {
+    if (is_long_) allow_stop();
     const Matrices sums = plan_.c_in_place
                               ? from(task_.c, region, region.row, region.column)
                               : Matrices{&memory_, plan_.work_dtype, (a_bytes_ + b_bytes_) / size_,
@@ -93,6 +94,7 @@ class Multiplier {
 
   void add_blocks(const Region& region, const Matrices& sums) {
     for (int64_t k = 0; k < task_.k; k += plan_.depth) {
+      if (k > 0 && is_long_) allow_stop();
       const int64_t depth = std::min(plan_.depth, task_.k - k);
       GemmBlock block{};
       block.columns = region.columns * plan_.parts();
@@ -220,12 +222,20 @@ class Multiplier {
     for (const Matrices& operand : task_.epilogue_operands) {
       epilogue.operands.push_back(access_2d(from(operand, region, region.row, region.column)));
     }
+    for (const ElementBits& scalar : task_.epilogue_scalars) {
+      const DType dtype = epilogue.formula->inputs[epilogue.operands.size()];
+      epilogue.operands.push_back(Access::of(scalar, dtype, epilogue.shape));
+    }
     epilogue.operands.push_back(access_2d(from(task_.c, region, region.row, region.column)));
     run_map(backend(), epilogue);
   }
 
   const GemmPlan& plan_;
   const MatmulTask& task_;
+  /// Whether the product takes long enough to be worth asking whether to stop.
+  bool is_long_ =
+      static_cast<double>(task_.batch_count() * task_.m * task_.n) * static_cast<double>(task_.k) >
+      1e8;
   int size_;
   int64_t a_stride_;
   int64_t a_bytes_;
@@ -292,6 +302,7 @@ void multiply_pieces(const MatmulTask& pieces, int64_t depth) {
   parallel_ranges(pieces.batch_count(), 1, [&](int64_t begin, int64_t end) {
     for (int64_t index = begin; index < end; ++index) {
       const std::array item{index / pieces.batch[1], index % pieces.batch[1]};
+      if (index > begin) allow_stop();
       const int64_t first = item[0] * depth;
       multiply_blocks({{1, 1},
                        pieces.m,

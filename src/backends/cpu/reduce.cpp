@@ -17,6 +17,8 @@ namespace {
 
 /// Blocks that are added one after another before the tree takes over.
 constexpr int64_t kRunLength = 16;
+/// Asking whether to stop reads a clock, so it is done only after this many runs or tiles.
+constexpr int64_t kRunsBetweenStops = 64;
 constexpr int64_t kLanesPerOutput = 256;
 constexpr int64_t kRowsPerTile = 32;
 /// With fewer tiles of outputs than this, long reductions are cut so that threads can share them.
@@ -153,6 +155,7 @@ class Reducer {
     // The levels are a binary counter of runs: two of one height carry into one of the next.
     int level = 0;
     for (int64_t run = 0; begin + run * kRunLength < end; ++run, ++level) {
+      if (run % kRunsBetweenStops == kRunsBetweenStops - 1) allow_stop();
       const int64_t first = begin + run * kRunLength;
       accumulate_run(level, outputs, width, first, std::min(first + kRunLength, end));
       for (int64_t carries = run; (carries & 1) != 0; carries >>= 1, --level) {
@@ -288,6 +291,7 @@ void reduce(const ReduceTask& task) {
                   [&](int64_t begin, int64_t end) {
                     Reducer reducer(task, plan, partials ? &*partials : nullptr);
                     for (int64_t item = begin; item < end; ++item) {
+                      if ((item - begin + 1) % kRunsBetweenStops == 0) allow_stop();
                       reducer.reduce(item % plan.kept.count(), item / plan.kept.count());
                     }
                   });

@@ -18,6 +18,7 @@
 #include <thread>
 
 #include "core/errors.h"
+#include "core/interrupts.h"
 #include "core/machine.h"
 #include "core/shapes.h"
 #include "numweft/runtime.h"
@@ -49,17 +50,28 @@ struct Job {
 
   /// Its own share, and then what is left of the others'.
   void drain(Share* shares, int own) {
-    try {
+    current = this;
+    attempt([&] {
       for (int other = 0; other <= helpers; ++other) {
         Share& share = shares[(own + other) % (helpers + 1)];
         while (!failed && share.next < share.end) {
           if (const int64_t i = share.next++; i < share.end) task(i);
         }
       }
+    });
+    current = nullptr;
+  }
+
+  void attempt(FunctionRef<void()> work) {
+    try {
+      work();
     } catch (...) {
       if (!failed.exchange(true)) error = std::current_exception();
     }
   }
+
+  /// The job that this thread is working on.
+  static inline thread_local const Job* current = nullptr;
 };
 
 struct Worker {
@@ -84,8 +96,9 @@ class Pool {
     job.drain(shares_.data(), 0);
     // Only workers that have seen the job are waited for, not those that are still waking up.
     job_ = nullptr;
-    for (int spins = 0; visitors_ != 0; ++spins) {
+    for (int64_t spins = 0; visitors_ != 0; ++spins) {
       spins < 1000 ? hwy::Pause() : std::this_thread::yield();
+      if (spins >= 1000 && !job.failed) job.attempt([] { allow_interruption(); });
     }
     busy_.store(false, std::memory_order_release);
     return true;
@@ -191,6 +204,12 @@ void cpu::parallel_ranges(int64_t count, int64_t grain, FunctionRef<void(int64_t
     for (int64_t i = 0; i < tasks; ++i) run_range(i);
   }
   if (job.error) std::rethrow_exception(job.error);
+}
+
+void cpu::allow_stop() {
+  // The caller gets the job's first exception, and never this one.
+  if (Job::current != nullptr && Job::current->failed) throw Error("another thread has failed");
+  allow_interruption();
 }
 
 void cpu::parallel_copy(void* to, const void* from, int64_t bytes) {

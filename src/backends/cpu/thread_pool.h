@@ -11,6 +11,10 @@ namespace numweft::cpu {
 /// them all itself.
 void parallel_ranges(int64_t count, int64_t grain, FunctionRef<void(int64_t, int64_t)> task);
 
+/// For the loops within a range that may be long. It throws if the user has asked for the call to
+/// stop, or if another range of the same job has failed.
+void allow_stop();
+
 /// memcpy on several threads: one alone does not reach the memory's speed.
 void parallel_copy(void* to, const void* from, int64_t bytes);
 

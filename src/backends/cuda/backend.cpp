@@ -19,7 +19,7 @@ constexpr intptr_t kPerThreadStream = 2;
 class PortableKernel final : public gpu::CompiledKernel {
  public:
   PortableKernel(Context& context, FunctionHandle function, std::vector<ir::Parameter> parameters)
-      : context_(context), function_(function), parameters_(std::move(parameters)) {}
+      : context_(context), function_(context, function), parameters_(std::move(parameters)) {}
 
   void launch(int64_t groups, const gpu::Arguments& arguments) const override {
     ir::require(arguments.items().size() == parameters_.size(), "a launch gives every argument");
@@ -35,12 +35,13 @@ class PortableKernel final : public gpu::CompiledKernel {
       values.push_back(bits + (storage != nullptr ? std::bit_cast<uint64_t>(storage->data()) : 0));
       pointers.push_back(&values.back());
     }
-    context_.launch(function_, {groups, ir::kGroupSize}, {{pointers.begin(), pointers.end()}});
+    context_.launch(function_.get(), {groups, ir::kGroupSize},
+                    {{pointers.begin(), pointers.end()}});
   }
 
  private:
   Context& context_;
-  FunctionHandle function_;
+  OwnedFunction function_;
   std::vector<ir::Parameter> parameters_;
 };
 

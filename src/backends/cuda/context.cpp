@@ -125,6 +125,16 @@ FunctionHandle Context::load(const std::string& binary, const std::string& name,
   return function;
 }
 
+OwnedFunction::~OwnedFunction() {
+  if_driver_works(context_, [&] {
+    // A launch of it may still be waiting, on any stream.
+    check(driver().synchronize_context(), "waiting for the device");
+    ModuleHandle module = nullptr;
+    check(driver().module_of(&module, function_), "finding a kernel's module");
+    check(driver().unload_module(module), "unloading a kernel");
+  });
+}
+
 void Context::launch(FunctionHandle function, const LaunchShape& shape,
                      const LaunchArguments& arguments) const {
   if (shape.blocks > INT32_MAX)

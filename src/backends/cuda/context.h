@@ -145,6 +145,22 @@ void if_driver_works(Context& context, const Work& work) noexcept {
   }
 }
 
+/// A kernel that `Context::load` gave, which is unloaded with this object.
+class OwnedFunction {
+ public:
+  OwnedFunction(Context& context, FunctionHandle function)
+      : context_(context), function_(function) {}
+  OwnedFunction(const OwnedFunction&) = delete;
+  OwnedFunction& operator=(const OwnedFunction&) = delete;
+  ~OwnedFunction();
+
+  FunctionHandle get() const { return function_; }
+
+ private:
+  Context& context_;
+  FunctionHandle function_;
+};
+
 /// The most cards that one process can use.
 inline constexpr int kMostDevices = 64;
 

@@ -122,6 +122,8 @@ struct alignas(64) RawTensorMap {
   X(destroy_executable, cuGraphExecDestroy, ExecutableHandle)                                      \
   X(load_module, cuModuleLoadData, ModuleHandle*, const void*)                                     \
   X(find_function, cuModuleGetFunction, FunctionHandle*, ModuleHandle, const char*)                \
+  X(module_of, cuFuncGetModule, ModuleHandle*, FunctionHandle)                                     \
+  X(unload_module, cuModuleUnload, ModuleHandle)                                                   \
   X(function_attribute, cuFuncGetAttribute, int*, int, FunctionHandle)                             \
   X(set_function_attribute, cuFuncSetAttribute, FunctionHandle, int, int)                          \
   X(launch, cuLaunchKernelEx, const LaunchConfig*, FunctionHandle, void**, void**)                 \

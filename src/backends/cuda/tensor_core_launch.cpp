@@ -9,6 +9,7 @@ namespace numweft::cuda {
 namespace {
 
 static_assert(std::size(GemmProblem{}.epilogue_operands) == kMaxEpilogueOperands);
+static_assert(std::size(GemmProblem{}.epilogue_scalars) == kMaxEpilogueScalars);
 
 constexpr int kResultBoxRows = 16;
 
@@ -43,6 +44,8 @@ GemmProblem describe_problem(const MatmulTask& task, const gpu::GemmConfig& conf
       .b = describe(b.matrices),
       .c = describe(task.c)};
   std::ranges::transform(task.epilogue_operands, problem.epilogue_operands, describe);
+  std::ranges::transform(task.epilogue_scalars, problem.epilogue_scalars,
+                         [](const ElementBits& scalar) { return scalar.words[0]; });
   if (task.kept_places != nullptr)
     problem.kept_places = reinterpret_cast<const unsigned*>(address_of(*task.kept_places));
   if (const RowGroups* groups = task.groups) {
@@ -144,9 +147,15 @@ Tensor CudaBackend::split_into_parts(SplitFactor a, SplitFactor b, ExponentRange
 
 void CudaBackend::launch_tensor_cores(const MatmulTask& task, const gpu::GemmConfig& config) {
   const TensorCoreKernel kernel(task, config);
-  FunctionHandle function = tensor_core_kernels_.get(kernel.key(), [&] {
+  const auto load = [&] {
     return build(kernel.source(), kernel.entry_name(), config.shared_bytes);
-  });
+  };
+  const auto load_owned = [&] { return OwnedFunction(context_, load()); };
+  MemoKey key = kernel.key();
+  key.add(this);
+  FunctionHandle function = task.epilogue != nullptr
+                                ? task.epilogue->derived.get(key, load_owned).get()
+                                : tensor_core_kernels_.get(key, load);
   const Factor a(*this, Lines::of_a(task, kernel.input), kernel.input);
   const Factor b(*this, Lines::of_b(task, kernel.input), kernel.input);
   GemmProblem problem = describe_problem(task, config, a.lines, b.lines);

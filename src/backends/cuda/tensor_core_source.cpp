@@ -121,6 +121,7 @@ TensorCoreKernel::TensorCoreKernel(const MatmulTask& task, const gpu::GemmConfig
                     has_whole_chunks(Lines::of_b(task, input), input))),
       store_bytes(alignment_of(task.c, task.n)),
       epilogue(task.epilogue),
+      operand_count(task.epilogue_operands.size()),
       group_end(task.groups != nullptr ? task.groups->ends.dtype() : bool_),
       has_patches(task.patches != nullptr),
       is_pruned(task.kept_places != nullptr) {
@@ -135,7 +136,7 @@ TensorCoreKernel::TensorCoreKernel(const MatmulTask& task, const gpu::GemmConfig
 MemoKey TensorCoreKernel::key() const {
   return MemoKey(config.kernel, config.rows, config.columns, config.depth, config.stages,
                  config.cluster, config.ping_pong, config.tail.pieces > 0, input.dtype, input.parts,
-                 output, a_along_depth, b_along_depth, whole_chunks, store_bytes, epilogue,
+                 output, a_along_depth, b_along_depth, whole_chunks, store_bytes, operand_count,
                  varies_by_row, varies_by_column, is_adjacent, group_end, has_patches, is_pruned);
 }
 
@@ -146,12 +147,16 @@ std::string TensorCoreKernel::source() const {
   uint32_t column_operand_bytes = 0;
   if (epilogue != nullptr) {
     formula = print_epilogue("formula", *epilogue, output);
-    for (int i = 0; i + 1 < epilogue->input_count(); ++i) {
+    for (int i = 0; i < operand_count; ++i) {
       const DType dtype = epilogue->inputs[i + 1];
       const bool varies = has_axis(varies_by_row, i);
       result += fmt::format(", element.operand<{}, {}, {}, {}>({})", type_name(dtype), varies,
                             has_axis(varies_by_column, i), has_axis(is_adjacent, i), i);
       if (!varies) column_operand_bytes |= static_cast<uint32_t>(itemsize(dtype) % 16) << 4 * i;
+    }
+    for (int i = 1 + operand_count; i < epilogue->input_count(); ++i) {
+      result += fmt::format(", element.scalar<{}>({})", type_name(epilogue->inputs[i]),
+                            i - 1 - operand_count);
     }
     result = "formula(" + result + ")";
   }

@@ -75,6 +75,8 @@ struct TensorCoreKernel {
   /// The widest piece of the result that is aligned everywhere.
   int store_bytes;
   const ir::Formula* epilogue;
+  /// How many of the epilogue's inputs after the sum are matrices. The rest are scalars.
+  int operand_count;
   /// A bit for each operand of the epilogue that differs from row to row, or column to column.
   uint32_t varies_by_row = 0;
   uint32_t varies_by_column = 0;
@@ -87,6 +89,7 @@ struct TensorCoreKernel {
 
   TensorCoreKernel(const MatmulTask& task, const gpu::GemmConfig& chosen);
 
+  /// Of all but the epilogue, which keeps its own kernels.
   MemoKey key() const;
   std::string source() const;
   std::string entry_name() const { return "matmul_" + std::string(config.kernel_name()); }

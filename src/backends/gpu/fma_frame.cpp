@@ -53,15 +53,14 @@ FmaForm::FmaForm(const MatmulTask& task, const GemmConfig& chosen, bool conditio
          task.patches->runs_along_depth()};
   // A group may start on any row.
   if (task.groups != nullptr && !a.along_depth) a.operand = OperandForm::of(task.a.access(), 2, 1);
-  for (const Matrices& operand : task.epilogue_operands) {
-    epilogue_operands.push_back(OperandForm::of(operand.access(), 3, 1));
-  }
+  for (const Access& operand : task.epilogue_inputs())
+    epilogue_operands.push_back(OperandForm::of(operand, 3, 1));
 }
 
 MemoKey FmaForm::key() const {
   MemoKey key("fma gemm", config.kernel, config.rows, config.columns, config.depth, index_type,
-              a.operand.code(), a.along_depth, b.operand.code(), b.along_depth, c.code(), epilogue,
-              semiring, group_end, is_conditional, has_patches);
+              a.operand.code(), a.along_depth, b.operand.code(), b.along_depth, c.code(), semiring,
+              group_end, is_conditional, has_patches);
   for (const OperandForm& operand : epilogue_operands) key.add(operand.code());
   return key;
 }
@@ -94,7 +93,7 @@ void FmaFrame::pass(Arguments& arguments, const FmaForm& form, const MatmulTask&
   for (const Matrices& matrices : {task.a, task.b.transposed(), task.c}) {
     Operand::pass(arguments, matrices.access());
   }
-  for (const Matrices& operand : task.epilogue_operands) Operand::pass(arguments, operand.access());
+  for (const Access& operand : task.epilogue_inputs()) Operand::pass(arguments, operand);
   const int64_t split = form.config.split_depth;
   for (const int64_t number : {task.k, split > 0 ? split : task.k, split})
     arguments.integer(number);

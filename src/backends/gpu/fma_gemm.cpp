@@ -72,10 +72,11 @@ void launch(GpuBackend& backend, const MatmulTask& task, const GemmConfig& confi
   FmaFrame::pass(arguments, form, task, tiles);
   if (condition != nullptr) arguments.buffer(*condition);
   const bool shared = config.kernel == MatmulKernel::kShared;
-  backend
-      .kernel(form.key(),
-              [&] { return shared ? build_shared_gemm(form) : build_register_gemm(form); })
-      .launch(ceil_div(element_count(tiles), shared ? 1 : ir::kGroupSize), arguments);
+  const auto build = [&] { return shared ? build_shared_gemm(form) : build_register_gemm(form); };
+  const CompiledKernel& kernel = task.epilogue != nullptr
+                                     ? backend.kernel(*task.epilogue, form.key(), build)
+                                     : backend.kernel(form.key(), build);
+  kernel.launch(ceil_div(element_count(tiles), shared ? 1 : ir::kGroupSize), arguments);
 }
 
 }  // namespace

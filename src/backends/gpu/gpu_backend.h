@@ -3,11 +3,13 @@
 // What all GPUs share: the primitives, written in the kernel language. A back end below this
 // compiles and launches them, and may offer matrix kernels of its own.
 
+#include <atomic>
 #include <cstdint>
 #include <memory>
 
 #include "core/backend.h"
 #include "core/memo_table.h"
+#include "ir/formula.h"
 #include "ir/kernel.h"
 
 namespace numweft::gpu {
@@ -81,6 +83,12 @@ class GpuBackend : public Backend {
   const CompiledKernel& kernel(const MemoKey& key, FunctionRef<ir::Kernel()> build) {
     return *kernels_.get(key, [&] { return compile(build()); });
   }
+  /// The same for a kernel that computes `formula`, with which it is freed.
+  const CompiledKernel& kernel(const ir::Formula& formula, MemoKey key,
+                               FunctionRef<ir::Kernel()> build) {
+    key.add(number_);
+    return *formula.derived.get(key, [&] { return compile(build()); });
+  }
 
   /// Offers the back end's own matrix kernels, or says why they cannot run.
   virtual void offer_tensor_cores(GemmChooser& chooser) const = 0;
@@ -116,6 +124,9 @@ class GpuBackend : public Backend {
   virtual std::unique_ptr<CompiledKernel> compile(const ir::Kernel& kernel) = 0;
 
  private:
+  static inline std::atomic<int> backends_made_ = 0;
+  /// Tells this back end's kernels from those of others, among those that a formula keeps.
+  int number_ = backends_made_++;
   MemoTable<std::unique_ptr<CompiledKernel>> kernels_;
 };
 

@@ -82,13 +82,15 @@ void launch_indexed(GpuBackend& backend, const IndexTask& task, bool scatters) {
 /// Threads write in no order. So the places are sorted, and all but the last of each become skips.
 /// Afterwards the offsets are the whole of the place along the dimensions where they vary.
 Tensor drop_overwritten(GpuBackend& backend, IndexTask& task) {
-  static const ir::Formula kSum =
-      ir::make_formula("scatter_places", {int64, int64}, [](const Values& x) {
+  // They are never destroyed, as the devices that hold their kernels may be gone by then.
+  static const ir::Formula& kSum =
+      *new ir::Formula(ir::make_formula("scatter_places", {int64, int64}, [](const Values& x) {
         return Values{ir::select(x[0] == IndexTask::kSkip, x[0], x[0] + x[1])};
-      });
-  static const ir::Formula kKeepLast = ir::make_formula(
-      "scatter_last", {int64, int64},
-      [](const Values& x) { return Values{ir::select(x[0] == x[1], IndexTask::kSkip, x[0])}; });
+      }));
+  static const ir::Formula& kKeepLast =
+      *new ir::Formula(ir::make_formula("scatter_last", {int64, int64}, [](const Values& x) {
+        return Values{ir::select(x[0] == x[1], IndexTask::kSkip, x[0])};
+      }));
   Access& offsets = task.operands[IndexTask::kOffsets];
   Access walked{Access::Kind::kIndex, int64, nullptr, 0, Dims::filled(task.shape.size(), 0)};
   Dims shape = task.shape;

@@ -139,7 +139,7 @@ class MapKernel {
 void GpuBackend::map(const MapTask& task) {
   if (try_transposing_map(*this, task)) return;
   const MapForm form = form_of(task, hardware());
-  MemoKey key("map", form.formula, form.rank, form.index_type, form.width, form.chunks_per_thread);
+  MemoKey key("map", form.rank, form.index_type, form.width, form.chunks_per_thread);
   for (const OperandForm& operand : form.operands) key.add(operand.code());
 
   Dims chunks = task.shape;
@@ -149,7 +149,7 @@ void GpuBackend::map(const MapTask& task) {
   arguments.integer(task.shape.back());
   Unravel::pass(arguments, chunks, form.index_type);
   for (const Access& operand : task.operands) Operand::pass(arguments, operand);
-  kernel(key, [&] { return MapKernel(form).build(); })
+  kernel(*form.formula, key, [&] { return MapKernel(form).build(); })
       .launch(ceil_div(element_count(chunks), int64_t{ir::kGroupSize} * form.chunks_per_thread),
               arguments);
 }

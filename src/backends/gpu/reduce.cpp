@@ -293,8 +293,8 @@ void GpuBackend::reduce(const ReduceTask& task) {
       operands.back().strides = task.operands.back().strides;
     }
   }
-  MemoKey key("reduce", form.reduction, form.rank, form.kept_rank, form.index_type, form.across,
-              form.width, form.ragged, form.team, form.partial);
+  MemoKey key("reduce", form.rank, form.kept_rank, form.index_type, form.across, form.width,
+              form.ragged, form.team, form.partial);
   for (const Access& operand : operands) {
     form.operands.push_back(OperandForm::of(operand, chunked, form.ragged ? 1 : form.width));
     key.add(form.operands.back().code());
@@ -310,7 +310,7 @@ void GpuBackend::reduce(const ReduceTask& task) {
   for (const Dims* shape : {&groups, &kept, &reduced})
     Unravel::pass(arguments, *shape, form.index_type);
   for (const Access& operand : operands) Operand::pass(arguments, operand);
-  kernel(key, [&] {
+  kernel(form.reduction->start, key, [&] {
     return ReduceKernel(form, hardware().subgroup).build();
   }).launch(element_count(groups), arguments);
   if (partials) reduce(partials->merge);

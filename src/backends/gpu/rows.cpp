@@ -297,7 +297,7 @@ bool GpuBackend::rows(const RowsTask& task) {
       .ragged = !sweeps && count % team != 0,
       .sweeps = sweeps,
       .per_row_outputs = task.per_row_outputs};
-  MemoKey key("rows", form.formula, form.rank, form.row_rank, form.index_type, width, team,
+  MemoKey key("rows", form.rank, form.row_rank, form.index_type, width, team,
               form.chunks_per_thread, form.ragged, sweeps, form.per_row_outputs);
   Arguments arguments;
   arguments.integer(element_count(outer));
@@ -316,7 +316,7 @@ bool GpuBackend::rows(const RowsTask& task) {
     groups = std::min<int64_t>(groups, hardware().processors * (bytes > 128 << 10 ? 1 : 2));
     arguments.integer(groups);
   }
-  kernel(key, [&] {
+  kernel(*form.formula, key, [&] {
     return RowsKernel(form, hardware().subgroup).build();
   }).launch(groups, arguments);
   return true;

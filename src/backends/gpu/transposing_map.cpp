@@ -139,7 +139,7 @@ bool try_transposing_map(GpuBackend& backend, const MapTask& given) {
   if (!fits() || std::min(task.shape[last - 1], task.shape[last]) < 128) form.side = 32;
   if (!fits() || form.staged == 0) return false;
 
-  MemoKey key("transposing map", form.formula, form.rank, form.index_type, form.side, form.staged);
+  MemoKey key("transposing map", form.rank, form.index_type, form.side, form.staged);
   for (const OperandForm& operand : form.operands) key.add(operand.code());
   Dims tiles = task.shape;
   Arguments arguments;
@@ -149,7 +149,7 @@ bool try_transposing_map(GpuBackend& backend, const MapTask& given) {
   }
   Unravel::pass(arguments, tiles, form.index_type);
   for (const Access& operand : task.operands) Operand::pass(arguments, operand);
-  backend.kernel(key, [&] { return TransposingKernel(form).build(); })
+  backend.kernel(*form.formula, key, [&] { return TransposingKernel(form).build(); })
       .launch(element_count(tiles), arguments);
   return true;
 }

@@ -23,6 +23,7 @@ namespace numweft::webgpu {
   X(CommandEncoderCopyBufferToBuffer) X(CommandEncoderFinish) X(CommandBufferRelease)              \
   X(ComputePassEncoderSetPipeline) X(ComputePassEncoderSetBindGroup) X(ComputePassEncoderEnd)      \
   X(ComputePassEncoderDispatchWorkgroups) X(ComputePassEncoderRelease)                             \
+  X(ComputePipelineRelease) X(BindGroupLayoutRelease)                                              \
   X(QueueWriteBuffer) X(QueueSubmitForIndex)
 // clang-format on
 

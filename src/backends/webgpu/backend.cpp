@@ -66,6 +66,14 @@ class Shader final : public gpu::CompiledKernel {
     bindings[0] = WGPUBufferBindingType_Uniform;
     pipeline_ = queue.create_pipeline(print_kernel(kernel, is_software), "main", bindings);
   }
+  Shader(const Shader&) = delete;
+  Shader& operator=(const Shader&) = delete;
+  // A batch that has yet to run holds references of its own.
+  ~Shader() override {
+    if (is_forked_child()) return;
+    api().ComputePipelineRelease(pipeline_.handle);
+    api().BindGroupLayoutRelease(pipeline_.layout);
+  }
 
   void launch(int64_t groups, const gpu::Arguments& arguments) const override {
     ir::require(arguments.items().size() == parameters_.size(), "a launch gives every argument");

@@ -97,6 +97,8 @@ struct GemmProblem {
   Groups groups;
   ExponentRanges ranges;
   PatchAxis patches[2];  // NOLINT(modernize-avoid-c-arrays)
+  /// Each is in the low bytes of its word.
+  unsigned long long epilogue_scalars[12];  // NOLINT(modernize-avoid-c-arrays)
 };
 
 }  // namespace numweft::cuda

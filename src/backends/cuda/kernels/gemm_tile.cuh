@@ -140,6 +140,11 @@ struct Element {
     const i64 across = kVariesByColumn ? min(column, problem.n - 1) * from.column : 0;
     return line[across];
   }
+
+  template <class T>
+  NUMWEFT_DEVICE T scalar(int index) const {
+    return bit_cast<T>(problem.epilogue_scalars[index]);
+  }
 };
 
 NUMWEFT_DEVICE Sum epilogue(Sum sum, const Element& element);
