@@ -83,5 +83,5 @@ def main() -> None:
 if __name__ == "__main__":
     # With empty caches, a first call includes the compilation of its kernels.
     with tempfile.TemporaryDirectory() as folder:
-        os.environ.update(dict.fromkeys(CACHE_VARIABLES, folder))
+        os.environ.update(dict.fromkeys(CACHE_VARIABLES, folder), KINETO_LOG_LEVEL="6")
         main()

@@ -110,8 +110,9 @@ class Call(Row):
     # PyTorch's spelling of the work, if it is not `function`, and further spellings by name.
     pytorch: Function | None = None
     other_peers: dict[str, Function] = field(default_factory=dict)
-    # Whether NumPy is a peer on the CPU, or else a function that stands for it.
-    numpy: bool | Function = False
+    # The further peers on the CPU: whether NumPy runs `function`, and SciPy's spelling.
+    numpy: bool = False
+    scipy: Function | None = None
     # Whether it runs under `compile`, and the peer under `torch.compile` too.
     compiled: bool = False
     backward: bool = False
@@ -154,9 +155,10 @@ class Call(Row):
             for name, spelling in spellings.items()
             for layout, copies in layouts.items()
         ]
-        if self.numpy and peer_device(device) == "cpu" and self.dtype != "bfloat16":
-            in_numpy = self.numpy if callable(self.numpy) else functools.partial(function, np)
-            peers.append(contender("NumPy", in_numpy, [[x.numpy() for x in self.copies[0]]]))
+        if peer_device(device) == "cpu" and self.dtype != "bfloat16":
+            on_host = {"NumPy": self.numpy and functools.partial(function, np), "SciPy": self.scipy}
+            arrays = [[x.numpy() for x in self.copies[0]]]
+            peers += [contender(name, f, arrays) for name, f in on_host.items() if f]
         return peers
 
     def ours(self, device: str) -> Contender:

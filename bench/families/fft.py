@@ -15,11 +15,13 @@ def transform(name: str, shape: tuple[int, ...], draw: Draw) -> Row:
     dtype, name = draw.science_dtype(), draw.pick("r", "") + name
     if not name.startswith("r"):
         dtype = {"float32": "complex64", "float64": "complex128"}[dtype]
+    points = math.prod(shape) if name.endswith("n") else shape[-1]
     return Call(
         f"{name} {describe(dtype, shape)}",
         lambda xp, x: getattr(xp.fft, name)(x),
         [Input(shape, dtype)],
-        numpy=partial(getattr(scipy.fft, name), workers=nw.get_num_threads()),
+        flops=(2 if name.startswith("r") else 4) * math.prod(shape) * math.log2(points),
+        scipy=partial(getattr(scipy.fft, name), workers=nw.get_num_threads()),
     )
 
 
