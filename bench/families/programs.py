@@ -6,6 +6,7 @@ from typing import Any
 
 from bench.draw import Draw
 from bench.inputs import Input, describe, indices
+from bench.models.llama import rotate
 from bench.rows import Call, Function, Kind, Row
 
 
@@ -40,11 +41,6 @@ def series(xp: Any, x: Any) -> Any:
     for degree in range(16, 0, -1):
         total = 1 + total * x / degree
     return xp.tanh(total)
-
-
-def rotate(xp: Any, x: Any, cos: Any, sin: Any) -> Any:
-    first, second = xp.split(x, 2, axis=-1)
-    return xp.concat([first * cos - second * sin, second * cos + first * sin], axis=-1)
 
 
 def forces(xp: Any, points: Any) -> Any:

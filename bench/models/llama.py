@@ -9,7 +9,6 @@ from typing import Any
 import numweft as nw
 import torch
 
-from bench.families.programs import rotate
 from bench.inputs import Input, generator_for, indices, to_ours
 from bench.pytorch import PYTORCH
 from bench.rows import OURS, Row, checked_error
@@ -28,6 +27,11 @@ class Sizes:
 
 LLAMA_8B = Sizes(4096, 14336, 32, 32, 8, 128256)
 LLAMA_1B = Sizes(2048, 5632, 22, 32, 4, 32000)
+
+
+def rotate(xp: Any, x: Any, cos: Any, sin: Any) -> Any:
+    first, second = xp.split(x, 2, axis=-1)
+    return xp.concat([first * cos - second * sin, second * cos + first * sin], axis=-1)
 
 
 def block(xp: Any, w: dict[str, Any], x: Any, place: Any, cos: Any, sin: Any) -> Any:
