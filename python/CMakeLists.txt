@@ -17,6 +17,8 @@ if(NOT CMAKE_CROSSCOMPILING AND NOT CMAKE_CXX_FLAGS MATCHES -fsanitize)
   add_custom_command(TARGET _core POST_BUILD
     COMMAND Python::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/write_stubs.py $<TARGET_FILE_DIR:_core>
     VERBATIM)
+  file(GLOB docstrings CONFIGURE_DEPENDS numweft/_docstrings/*.txt)
+  set_property(TARGET _core APPEND PROPERTY LINK_DEPENDS ${docstrings})
 endif()
 
 set_target_properties(_core PROPERTIES INSTALL_RPATH $ORIGIN)

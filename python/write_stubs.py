@@ -2,11 +2,12 @@
 
 import importlib
 import re
+import runpy
 import sys
 from pathlib import Path
 from types import ModuleType
 
-from nanobind.stubgen import StubGen
+from nanobind.stubgen import NbFunction, NbFunctionSignature, StubGen
 
 # The signatures name these as text, so the generator does not know to import them.
 IMPORTS = "import collections.abc\nimport os\n"
@@ -14,10 +15,25 @@ CLASSES = "from numweft._core import Device, DType, Tensor\n"
 GENERATOR = "from numweft._core._random import Generator\n"
 # An array's comparisons give arrays, unlike those of `object`.
 ELEMENTWISE_METHODS = r"^(    def __(?:eq|ne)__\(.* -> Tensor: \.\.\.|    __hash__: None.*)$"
+# The package cannot be imported yet, so this module of it is run by its path.
+DOCSTRINGS = runpy.run_path(str(Path(__file__).parent / "numweft/_docstrings/__init__.py"))
+
+
+class DocumentingStubGen(StubGen):
+    """Writes whole docstrings, which editors read from the stubs."""
+
+    def put_nb_overload(
+        self, fn: NbFunction, sig: NbFunctionSignature, name: str | None = None
+    ) -> None:
+        text, doc, defaults = sig
+        is_in_class = self.depth > 0
+        if doc and not is_in_class:
+            doc = DOCSTRINGS["completed"](doc, fn)
+        super().put_nb_overload(fn, (text, doc, defaults), name)
 
 
 def stub_of(module: ModuleType) -> str:
-    generator = StubGen(module, include_docstrings=True)
+    generator = DocumentingStubGen(module, include_docstrings=True)
     generator.put(module)
     text = re.sub(r"\b_core\.(_\w+\.)?|^import _core\n", "", generator.get(), flags=re.MULTILINE)
     text = re.sub(r"(?<=[( ])(\*\w+|flags|buffer)(?=, /\):|[,)].* -> )", r"\1: object", text)

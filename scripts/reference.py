@@ -16,11 +16,16 @@ from numweft import _signatures
 PAGE = Path(__file__).parents[1] / "docs/reference.md"
 HEAD = """# Reference
 
-Every public name of the Python package. `scripts/reference.py` writes this page. C++ has the same
-names, with a comment on each in [`include/numweft/`](../include/numweft).
+Every public name of the Python package, with the first paragraph of its docstring. For the main
+functions, `help(nw.sum)` and so on add the arguments, the result and an example, in which `nw` is
+numweft and `np` is NumPy. C++ has the same names, with a comment on each in
+[`include/numweft/`](../include/numweft). `scripts/reference.py` writes this page.
 """
 AREAS = "nn linalg linalg.tensor fft random special stats stats.qmc distance polynomial sparse"
-MODULES = ["", *AREAS.split(), "sparse.linalg", "distributed", "cuda", "webgpu"]
+MODULES = [nw] + [
+    sys.modules[f"numweft.{area}"]
+    for area in [*AREAS.split(), "sparse.linalg", "distributed", "cuda", "webgpu"]
+]
 
 
 def parameters_of(function: object) -> str:
@@ -86,8 +91,7 @@ def entries_of(module: ModuleType) -> Iterator[tuple[str, str]]:
 
 def page() -> str:
     text = HEAD
-    for name in MODULES:
-        module = sys.modules[f"numweft.{name}".rstrip(".")]
+    for module in MODULES:
         text += f"\n## `{module.__name__}`\n\n"
         text += "".join(f"- `{call}`: {summary}\n" for call, summary in entries_of(module))
     return text

@@ -52,7 +52,7 @@ void bind_creation(nb::module_& module) {
       module, "linspace",
       [](Scalar start, Scalar stop, int64_t num, MaybeDType dtype, MaybeDevice device,
          bool endpoint) { return linspace(start, stop, num, {dtype, device, endpoint}); },
-      nb::arg(), nb::arg(), "num"_a, nb::kw_only(), optional("dtype"), optional("device"),
+      "start"_a, "stop"_a, "num"_a, nb::kw_only(), optional("dtype"), optional("device"),
       "endpoint"_a = true, "num evenly spaced values from start to stop.");
   module.def(
       "meshgrid",
@@ -61,15 +61,15 @@ void bind_creation(nb::module_& module) {
       },
       "arrays"_a, "indexing"_a = "xy", "The coordinates of every point of a grid.");
   define(
-      module, "tril", [](const Tensor& x, Scalar k) { return tril(x, diagonal_number(k)); },
-      nb::arg(), "k"_a = 0, "x with zeros above diagonal k.");
+      module, "tril", [](const Tensor& x, Scalar k) { return tril(x, diagonal_number(k)); }, "x"_a,
+      "k"_a = 0, "x with zeros above diagonal k.");
   define(
-      module, "triu", [](const Tensor& x, Scalar k) { return triu(x, diagonal_number(k)); },
-      nb::arg(), "k"_a = 0, "x with zeros below diagonal k.");
-  define(module, "diag", diag, nb::arg(), "k"_a = 0,
+      module, "triu", [](const Tensor& x, Scalar k) { return triu(x, diagonal_number(k)); }, "x"_a,
+      "k"_a = 0, "x with zeros below diagonal k.");
+  define(module, "diag", diag, "v"_a, "k"_a = 0,
          "Diagonal k of a matrix, or the matrix that has a vector there.");
-  define(module, "diagflat", diagflat, nb::arg(), "k"_a = 0,
-         "The matrix that has the elements of x on diagonal k.");
+  define(module, "diagflat", diagflat, "v"_a, "k"_a = 0,
+         "The matrix that has the elements of v on diagonal k.");
   define(
       module, "eye",
       [](int64_t rows, std::optional<int64_t> columns, Scalar k, MaybeDType dtype,

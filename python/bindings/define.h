@@ -62,14 +62,6 @@ inline bool is_sequence(nb::handle object) {
 /// `asarray`.
 Tensor import_array(nb::handle object, const AsArrayOptions& options);
 
-/// As a function, and as a method of its first argument.
-template <class Function, class... Extra>
-void define_both(nb::module_& module, TensorClass& tensor, const char* name,
-                 const Function& function, const Extra&... extra) {
-  define(module, name, function, nb::arg(), extra...);
-  define(tensor, name, function, extra...);
-}
-
 // Each file binds one area.
 void bind_runtime(nb::module_& module);
 TensorClass bind_tensor(nb::module_& module);

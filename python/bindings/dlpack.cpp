@@ -136,7 +136,7 @@ void bind_dlpack(nb::module_& module, TensorClass& tensor) {
         return adopt("from_dlpack", object, borrow_by_dlpack("from_dlpack", object, options.copy),
                      options);
       },
-      nb::arg(), nb::kw_only(), optional("device"), optional("copy"),
+      "x"_a, nb::kw_only(), optional("device"), optional("copy"),
       "An array that shares the memory of another library's, on the CPU or on CUDA.");
 }
 

@@ -53,20 +53,20 @@ void bind_dtype_info(nb::module_& module) {
       .def_ro("min", &IntegerInfo::min, "The lowest number.")
       .def_ro("dtype", &IntegerInfo::dtype, "The dtype itself.");
   module.def(
-      "finfo", [](nb::handle type) { return finfo(dtype_in("finfo", type)); },
+      "finfo", [](nb::handle type) { return finfo(dtype_in("finfo", type)); }, "type"_a,
       "The limits of a floating dtype or array.");
   module.def(
-      "iinfo", [](nb::handle type) { return iinfo(dtype_in("iinfo", type)); },
+      "iinfo", [](nb::handle type) { return iinfo(dtype_in("iinfo", type)); }, "type"_a,
       "The limits of an integer dtype or array.");
   module.def(
       "can_cast",
       [](nb::handle from, Argument<DType> to) {
         return can_cast(dtype_in("can_cast", from), to.get("can_cast"));
       },
-      "Whether promotion takes the first dtype to the second, within one kind.");
+      "from_"_a, "to"_a, "Whether promotion takes the first dtype to the second, within one kind.");
   module.def("isdtype", is_of_kind, "dtype"_a, "kind"_a,
              "Whether a dtype is of a kind, such as \"integral\", or of one of several.");
-  module.def("result_type", common_dtype,
+  module.def("result_type", common_dtype, "arrays_and_dtypes"_a,
              "The dtype that these arrays, dtypes and scalars promote to.");
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 
 #include "define.h"
 
@@ -30,24 +31,49 @@ auto caller(const ElementwiseFunction* function) {
   };
 }
 
+using OperandNames = std::array<const char*, 4>;
+
+/// Operands are called x, or x1, x2 and so on, unless the standard, NumPy or SciPy says otherwise.
+OperandNames operand_names(const ElementwiseFunction& function) {
+  static const std::map<std::string_view, OperandNames> kNamed{
+      {"where", {"condition", "x1", "x2"}},
+      {"angle", {"z"}},
+      {"beta", {"a", "b"}},
+      {"betainc", {"a", "b", "x"}},
+      {"betaincinv", {"a", "b", "y"}},
+      {"ellipe", {"m"}},
+      {"ellipk", {"m"}},
+      {"erfinv", {"y"}},
+      {"eval_legendre", {"n", "x"}},
+      {"gammainc", {"a", "x"}},
+      {"gammaincc", {"a", "x"}},
+      {"gammaincinv", {"a", "y"}},
+      {"hyp1f1", {"a", "b", "x"}},
+      {"hyp2f1", {"a", "b", "c", "x"}},
+      {"lpmv", {"m", "v", "x"}},
+      {"sph_harm_y", {"n", "m", "theta", "phi"}},
+  };
+  if (kNamed.contains(function.name)) return kNamed.at(function.name);
+  return function.arity == 1 ? OperandNames{"x"} : OperandNames{"x1", "x2", "x3", "x4"};
+}
+
+template <size_t>
+using OperandAt = Operand;
+
 void bind_function(nb::module_& module, const ElementwiseFunction& function) {
   nb::module_ scope = area(module, std::string(function.area));
   // The records' texts are literals, so they end in a zero.
   const char* const name = function.name.data();
   const char* const doc = function.doc.data();
-  const nb::arg unnamed;
-  if (function.arity == 1) {
-    scope.def(name, caller<Operand>(&function), unnamed, nb::kw_only(), optional("out"), doc);
-  } else if (function.arity == 2) {
-    scope.def(name, caller<Operand, Operand>(&function), unnamed, unnamed, nb::kw_only(),
-              optional("out"), doc);
-  } else if (function.arity == 3) {
-    scope.def(name, caller<Operand, Operand, Operand>(&function), unnamed, unnamed, unnamed,
+  const std::array names = operand_names(function);
+  const auto define_with = [&]<size_t... kPlaces>(std::index_sequence<kPlaces...>) {
+    scope.def(name, caller<OperandAt<kPlaces>...>(&function), nb::arg(names[kPlaces])...,
               nb::kw_only(), optional("out"), doc);
-  } else {
-    scope.def(name, caller<Operand, Operand, Operand, Operand>(&function), unnamed, unnamed,
-              unnamed, unnamed, nb::kw_only(), optional("out"), doc);
-  }
+  };
+  if (function.arity == 1) define_with(std::make_index_sequence<1>());
+  if (function.arity == 2) define_with(std::make_index_sequence<2>());
+  if (function.arity == 3) define_with(std::make_index_sequence<3>());
+  if (function.arity == 4) define_with(std::make_index_sequence<4>());
 }
 
 enum class Form : uint8_t { kPlain, kReflected, kInPlace };
@@ -95,7 +121,7 @@ void bind_bounds(nb::module_& module, TensorClass& tensor) {
         return clip(x, min, max, {out});
       });
   const char* const doc = "x, brought within the bounds that are given. NaN wins.";
-  module.def("clip", clipped, nb::arg(), optional("min"), optional("max"), nb::kw_only(),
+  module.def("clip", clipped, "x"_a, optional("min"), optional("max"), nb::kw_only(),
              optional("out"), doc);
   tensor.def("clip", clipped, optional("min"), optional("max"), nb::kw_only(), optional("out"),
              doc);
@@ -108,8 +134,7 @@ void bind_bounds(nb::module_& module, TensorClass& tensor) {
           +[](const Tensor& x, double nan, Number posinf, Number neginf, const MaybeTensor& out) {
             return nan_to_num(x, {nan, posinf, neginf, out});
           }),
-      nb::arg(), nb::kw_only(), "nan"_a = 0.0, optional("posinf"), optional("neginf"),
-      optional("out"),
+      "x"_a, nb::kw_only(), "nan"_a = 0.0, optional("posinf"), optional("neginf"), optional("out"),
       "x with numbers in place of NaN and the infinities: 0 and the ends of the dtype, unless "
       "given.");
   module.def(

@@ -14,7 +14,7 @@ void define_line(nb::module_& scope, const char* name,
                                       norm.get(name).value_or("backward")};
         return without_gil([&] { return transform(input, options); });
       },
-      nb::arg(), optional("n"), "axis"_a = -1, "norm"_a.none() = "backward", doc);
+      "x"_a, optional("n"), "axis"_a = -1, "norm"_a.none() = "backward", doc);
 }
 
 void define_grid(nb::module_& scope, const char* name,
@@ -28,7 +28,7 @@ void define_grid(nb::module_& scope, const char* name,
                                        norm.get(name).value_or("backward")};
         return without_gil([&] { return transform(input, options); });
       },
-      nb::arg(), optional("s"), optional("axes"), "norm"_a.none() = "backward", doc);
+      "x"_a, optional("s"), optional("axes"), "norm"_a.none() = "backward", doc);
 }
 
 template <auto kFrequencies>
@@ -38,7 +38,7 @@ void define_frequencies(nb::module_& scope, const char* name, const char* doc) {
       [](int64_t n, double d, MaybeDType dtype, MaybeDevice device) {
         return kFrequencies(n, {d, dtype, device});
       },
-      nb::arg(), "d"_a = 1.0, nb::kw_only(), optional("dtype"), optional("device"), doc);
+      "n"_a, "d"_a = 1.0, nb::kw_only(), optional("dtype"), optional("device"), doc);
 }
 
 template <auto kShift>
@@ -48,7 +48,7 @@ void define_shift(nb::module_& scope, const char* name, const char* doc) {
       [](const Tensor& x, const std::optional<Axes>& axes) {
         return kShift(x, axes.value_or(Axes()));
       },
-      nb::arg(), optional("axes"), doc);
+      "x"_a, optional("axes"), doc);
 }
 
 }  // namespace

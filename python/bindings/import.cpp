@@ -179,7 +179,7 @@ void bind_import(nb::module_& module) {
         return import_array(object,
                             {dtype.get("asarray"), device.get("asarray"), copy.get("asarray")});
       },
-      nb::arg().none(), optional("dtype"), nb::kw_only(), optional("device"), optional("copy"),
+      "obj"_a.none(), optional("dtype"), nb::kw_only(), optional("device"), optional("copy"),
       "An array from numbers, nested sequences or another library's array, whose memory it shares "
       "unless `copy` is True or the dtype or the device changes.");
 }

@@ -40,8 +40,8 @@ namespace {
 
 void bind_solvers(nb::module_& scope) {
   define(
-      scope, "cholesky", [](const Tensor& x, bool upper) { return cholesky(x, {upper}); },
-      nb::arg(), nb::kw_only(), "upper"_a = false,
+      scope, "cholesky", [](const Tensor& x, bool upper) { return cholesky(x, {upper}); }, "x"_a,
+      nb::kw_only(), "upper"_a = false,
       "The lower triangular L for which x is L @ Lᴴ, or its upper counterpart.");
   define(
       scope, "cho_factor",
@@ -67,8 +67,8 @@ void bind_solvers(nb::module_& scope) {
       },
       "lu_and_piv"_a, "b"_a, "trans"_a = 0,
       "Solves with the result of lu_factor: 1 for the transpose, 2 for the conjugate transpose.");
-  define(scope, "solve", solve, "The x for which x1 @ x is x2.");
-  define(scope, "inv", inv, "The inverse of each matrix.");
+  define(scope, "solve", solve, "x1"_a, "x2"_a, "The x for which x1 @ x is x2.");
+  define(scope, "inv", inv, "x"_a, "The inverse of each matrix.");
   define(
       scope, "solve_triangular",
       [](const Tensor& a, const Tensor& b, const Transposition& trans, bool lower,
@@ -79,10 +79,10 @@ void bind_solvers(nb::module_& scope) {
       "Solves with one triangle of a.");
   define(scope, "solve_banded", solve_banded, "l_and_u"_a, "ab"_a, "b"_a,
          "Solves with the matrix whose element (i, j) is ab[u + i - j, j].");
-  define(scope, "det", det, "The determinant of each matrix.");
-  define(scope, "pinv", pinv, nb::arg(), nb::kw_only(), optional("rtol"),
+  define(scope, "det", det, "x"_a, "The determinant of each matrix.");
+  define(scope, "pinv", pinv, "x"_a, nb::kw_only(), optional("rtol"),
          "The pseudo-inverse, without the singular values up to rtol times the largest.");
-  define(scope, "matrix_rank", matrix_rank, nb::arg(), nb::kw_only(), optional("rtol"),
+  define(scope, "matrix_rank", matrix_rank, "x"_a, nb::kw_only(), optional("rtol"),
          "How many singular values are above rtol times the largest.");
   define(
       scope, "lstsq",
@@ -95,10 +95,11 @@ void bind_solvers(nb::module_& scope) {
 }
 
 void bind_spectra(nb::module_& scope) {
-  define(scope, "eigvalsh", eigvalsh, nb::arg(), "UPLO"_a = "L",
+  define(scope, "eigvalsh", eigvalsh, "x"_a, "UPLO"_a = "L",
          "The eigenvalues of a Hermitian matrix, rising.");
-  define(scope, "eigvals", eigvals, "The complex eigenvalues. The iteration runs on the host.");
-  define(scope, "svdvals", svdvals, "The singular values, falling.");
+  define(scope, "eigvals", eigvals, "x"_a,
+         "The complex eigenvalues. The iteration runs on the host.");
+  define(scope, "svdvals", svdvals, "x"_a, "The singular values, falling.");
   define(
       scope, "polar",
       [](const Tensor& a, Text side) {
@@ -133,7 +134,7 @@ void bind_spectra(nb::module_& scope) {
 }
 
 void bind_matrix_functions(nb::module_& scope) {
-  define(scope, "matrix_power", matrix_power, "A whole power of each matrix.");
+  define(scope, "matrix_power", matrix_power, "x"_a, "n"_a, "A whole power of each matrix.");
   define(scope, "expm", expm, "A"_a, "The exponential of each matrix.");
   define(scope, "sqrtm", sqrtm, "A"_a, "The principal square root. It runs on the host.");
   define(scope, "logm", logm, "A"_a, "The principal logarithm. It runs on the host.");
@@ -156,14 +157,14 @@ void bind_norms_and_products(nb::module_& scope) {
       [](const Tensor& x, const std::optional<Axes>& axis, bool keepdims, double ord) {
         return vector_norm(x, {axis.value_or(Axes()), keepdims, ord});
       },
-      nb::arg(), nb::kw_only(), optional("axis"), "keepdims"_a = false, "ord"_a = 2,
+      "x"_a, nb::kw_only(), optional("axis"), "keepdims"_a = false, "ord"_a = 2,
       "The norm along these axes, or all. No square overflows on the way.");
   define(
       scope, "matrix_norm",
       [](const Tensor& x, bool keepdims, const Order& ord) {
         return matrix_norm(x, {keepdims, ord});
       },
-      nb::arg(), nb::kw_only(), "keepdims"_a = false, "ord"_a = "fro",
+      "x"_a, nb::kw_only(), "keepdims"_a = false, "ord"_a = "fro",
       "The norm of each matrix: fro, nuc, 1, 2, inf, or the negative of such a number.");
   define(
       scope, "norm",
@@ -175,17 +176,17 @@ void bind_norms_and_products(nb::module_& scope) {
       scope, "cond",
       [](const Tensor& x, const std::optional<Order>& p) { return cond(x, p.value_or(2.0)); },
       "x"_a, optional("p"), "The condition number in the norm p, or in the 2-norm.");
-  define(scope, "cross", cross, nb::arg(), nb::arg(), nb::kw_only(), "axis"_a = -1,
+  define(scope, "cross", cross, "x1"_a, "x2"_a, nb::kw_only(), "axis"_a = -1,
          "The cross product of vectors of 3.");
-  define(scope, "outer", outer, "The outer product of two vectors.");
+  define(scope, "outer", outer, "x1"_a, "x2"_a, "The outer product of two vectors.");
   define(scope, "khatri_rao", khatri_rao, "a"_a, "b"_a,
          "The Kronecker product of each pair of columns.");
-  define(scope, "diagonal", diagonal, nb::arg(), nb::kw_only(), "offset"_a = 0,
+  define(scope, "diagonal", diagonal, "x"_a, nb::kw_only(), "offset"_a = 0,
          "A diagonal of each matrix, as a read-only view.");
   define(
       scope, "trace",
       [](const Tensor& x, int64_t offset, MaybeDType dtype) { return trace(x, {offset, dtype}); },
-      nb::arg(), nb::kw_only(), "offset"_a = 0, optional("dtype"),
+      "x"_a, nb::kw_only(), "offset"_a = 0, optional("dtype"),
       "The sum of a diagonal of each matrix.");
 }
 

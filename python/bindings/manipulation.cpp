@@ -35,7 +35,7 @@ void bind_rearranging(nb::module_& module) {
       [](const nb::args& arrays) {
         return to_tuple(broadcast_arrays(Argument<Tensors>{arrays}.get("broadcast_arrays")));
       },
-      "Read-only views with one shape.");
+      "arrays"_a, "Read-only views with one shape.");
   module.def(
       "broadcast_shapes",
       [](const nb::args& shapes) {
@@ -44,16 +44,16 @@ void bind_rearranging(nb::module_& module) {
           common = broadcast_shapes(common, Argument<Dims>{shape}.get("broadcast_shapes"));
         return common;
       },
-      "The shape that arrays of these shapes broadcast to.");
+      "shapes"_a, "The shape that arrays of these shapes broadcast to.");
   module.def(
       "unstack",
       [](Argument<Tensor> x, Argument<int64_t> axis) {
         return to_tuple(unstack(x.get("unstack"), axis.get("unstack")));
       },
-      nb::arg(), nb::kw_only(), "axis"_a = 0, "A view for each position along an axis.");
-  module.def("split", split_by<true>, nb::arg(), "indices_or_sections"_a, "axis"_a = 0,
+      "x"_a, nb::kw_only(), "axis"_a = 0, "A view for each position along an axis.");
+  module.def("split", split_by<true>, "ary"_a, "indices_or_sections"_a, "axis"_a = 0,
              "Views of equal parts, or of the parts between positions.");
-  module.def("array_split", split_by<false>, nb::arg(), "indices_or_sections"_a, "axis"_a = 0,
+  module.def("array_split", split_by<false>, "ary"_a, "indices_or_sections"_a, "axis"_a = 0,
              "As split, but the parts may differ in size by one.");
   module.def(
       "pad",
@@ -64,20 +64,20 @@ void bind_rearranging(nb::module_& module) {
         const PadOptions options{mode.get("pad"), value.get("pad")};
         return without_gil([&] { return pad(array, widths, options); });
       },
-      nb::arg(), "pad_width"_a, "mode"_a = "constant", nb::kw_only(), "constant_values"_a = 0,
-      "x with margins. The modes are constant, edge, reflect, symmetric and wrap.");
-  define(module, "moveaxis", moveaxis, nb::arg(), "source"_a, "destination"_a,
+      "array"_a, "pad_width"_a, "mode"_a = "constant", nb::kw_only(), "constant_values"_a = 0,
+      "The array with margins. The modes are constant, edge, reflect, symmetric and wrap.");
+  define(module, "moveaxis", moveaxis, "x"_a, "source"_a, "destination"_a,
          "A view with some axes in new places.");
-  define(module, "sliding_window_view", sliding_window_view, nb::arg(), "window_shape"_a,
+  define(module, "sliding_window_view", sliding_window_view, "x"_a, "window_shape"_a,
          optional("axis"), "A read-only view of every window.");
-  define(module, "concat", concat, nb::arg(), "axis"_a.none() = 0,
+  define(module, "concat", concat, "arrays"_a, "axis"_a.none() = 0,
          "Joins arrays along an axis that they have.");
-  define(module, "stack", stack, nb::arg(), "axis"_a = 0, "Joins arrays along a new axis.");
-  define(module, "repeat", repeat, nb::arg(), "repeats"_a, optional("axis"),
+  define(module, "stack", stack, "arrays"_a, "axis"_a = 0, "Joins arrays along a new axis.");
+  define(module, "repeat", repeat, "x"_a, "repeats"_a, optional("axis"),
          "Each element, so many times in a row.");
-  define(module, "roll", roll, nb::arg(), "shift"_a, optional("axis"),
+  define(module, "roll", roll, "x"_a, "shift"_a, optional("axis"),
          "Moves the elements along, and around the end.");
-  define(module, "tile", tile, nb::arg(), "repetitions"_a, "Copies of x, side by side.");
+  define(module, "tile", tile, "x"_a, "repetitions"_a, "Copies of x, side by side.");
 }
 
 }  // namespace
@@ -86,22 +86,24 @@ void bind_manipulation(nb::module_& module, TensorClass& tensor) {
   define(
       module, "reshape",
       [](const Tensor& x, const Dims& shape, MaybeBool copy) { return reshape(x, shape, {copy}); },
-      nb::arg(), "shape"_a, nb::kw_only(), optional("copy"),
+      "x"_a, "shape"_a, nb::kw_only(), optional("copy"),
       "A view if the strides allow one. One size may be -1, for whatever is left.");
-  define(module, "permute_dims", permute_dims, nb::arg(), "axes"_a,
+  define(module, "permute_dims", permute_dims, "x"_a, "axes"_a,
          "A view with the axes in this order.");
-  define(module, "swapaxes", swapaxes, nb::arg(), "axis1"_a, "axis2"_a,
+  define(module, "swapaxes", swapaxes, "a"_a, "axis1"_a, "axis2"_a,
          "A view with two axes swapped.");
-  define(module, "matrix_transpose", matrix_transpose, "A view with the last two axes swapped.");
-  define(module, "expand_dims", expand_dims, nb::arg(), "axis"_a = 0,
+  define(module, "matrix_transpose", matrix_transpose, "x"_a,
+         "A view with the last two axes swapped.");
+  define(module, "expand_dims", expand_dims, "x"_a, "axis"_a = 0,
          "A view with new axes of size 1.");
-  define(module, "squeeze", squeeze, nb::arg(), optional("axis"),
+  define(module, "squeeze", squeeze, "x"_a, optional("axis"),
          "A view without these axes of size 1.");
-  define(module, "flip", flip, nb::arg(), optional("axis"),
+  define(module, "flip", flip, "x"_a, optional("axis"),
          "A view in reverse order along these axes.");
-  define(module, "broadcast_to", broadcast_to, nb::arg(), "shape"_a,
+  define(module, "broadcast_to", broadcast_to, "x"_a, "shape"_a,
          "A read-only view with this shape.");
-  define(module, "ascontiguousarray", ascontiguousarray, "x if it is contiguous, or else a copy.");
+  define(module, "ascontiguousarray", ascontiguousarray, "a"_a,
+         "The array itself if it is contiguous, or else a copy.");
   define(module, "copyto", copyto, "dst"_a, "src"_a,
          "Broadcasts src into dst, which may overlap it or be on another device.");
   bind_rearranging(module);
@@ -110,7 +112,7 @@ void bind_manipulation(nb::module_& module, TensorClass& tensor) {
     return astype(x, dtype, {copy, device});
   };
   const char* const cast_doc = "The elements as another dtype, and perhaps on another device.";
-  define(module, "astype", cast, nb::arg(), "dtype"_a, nb::kw_only(), "copy"_a = true,
+  define(module, "astype", cast, "x"_a, "dtype"_a, nb::kw_only(), "copy"_a = true,
          optional("device"), cast_doc);
   define(tensor, "astype", cast, "dtype"_a, nb::kw_only(), "copy"_a = true, optional("device"),
          cast_doc);
@@ -138,7 +140,7 @@ void bind_manipulation(nb::module_& module, TensorClass& tensor) {
               "transpose");
         return permute_dims(x, order);
       },
-      "A view with the axes in this order, or else reversed.");
+      "axes"_a, "A view with the axes in this order, or else reversed.");
   define(tensor, "swapaxes", swapaxes, "axis1"_a, "axis2"_a, "A view with two axes swapped.");
   tensor.def(
       "reshape",
@@ -148,7 +150,7 @@ void bind_manipulation(nb::module_& module, TensorClass& tensor) {
                 "reshape");
         return without_gil([&] { return x.reshape(shape); });
       },
-      "Takes the shape, or its sizes one by one.");
+      "shape"_a, "Takes the shape, or its sizes one by one.");
 }
 
 }  // namespace numweft::python

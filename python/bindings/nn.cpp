@@ -22,7 +22,7 @@ void bind_nn(nb::module_& module) {
   define(scope, "softplus", nn::softplus, "x"_a, "beta"_a = 1.0, "log(1 + exp(beta * x)) / beta.");
   define(scope, "gelu", nn::gelu, "x"_a, "approximate"_a = "none",
          "x times the normal distribution function, or its tanh fit.");
-  define(scope, "gelu_mul", nn::gelu_mul, nb::arg(), nb::arg(), "approximate"_a = "none",
+  define(scope, "gelu_mul", nn::gelu_mul, "x1"_a, "x2"_a, "approximate"_a = "none",
          "gelu(x1) * x2, in one pass.");
 
   define(scope, "softmax", nn::softmax, "x"_a, "axis"_a = -1, optional("bias"),

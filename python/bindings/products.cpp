@@ -85,7 +85,7 @@ void bind_products(nb::module_& module, TensorClass& tensor) {
            [](const MatmulPlan& plan) { return plan.kernel + " (" + plan.detail + ")"; });
 
   const auto define_product = [&](const char* name, const auto& function, const char* doc) {
-    module.def(name, function, nb::arg(), nb::arg(), nb::kw_only(), optional("out"),
+    module.def(name, function, "x1"_a, "x2"_a, nb::kw_only(), optional("out"),
                optional("out_dtype"), "precision"_a = "full", optional("kernel"), doc);
   };
   define_product(
@@ -108,9 +108,8 @@ void bind_products(nb::module_& module, TensorClass& tensor) {
         if (lists.size() != 2) throw ValueError("tensordot: axes is a count, or two lists of axes");
         return without_gil([&] { return tensordot(a, b, lists[0], lists[1]); });
       },
-      nb::arg(), nb::arg(), nb::kw_only(), "axes"_a = 2,
-      "Sums products over some axes of each array.");
-  define(module, "vecdot", vecdot, nb::arg(), nb::arg(), nb::kw_only(), "axis"_a = -1,
+      "x1"_a, "x2"_a, nb::kw_only(), "axes"_a = 2, "Sums products over some axes of each array.");
+  define(module, "vecdot", vecdot, "x1"_a, "x2"_a, nb::kw_only(), "axis"_a = -1,
          "The sum of conj(x1) * x2 along an axis.");
 
   bind_other_products(module);

@@ -33,7 +33,8 @@ Tensor accumulate(const Tensor& x, const Axes& axis, MaybeDType dtype, bool keep
 void bind_reductions(nb::module_& module, TensorClass& tensor) {
   const nb::arg_v keepdims = "keepdims"_a = false;
   const auto define_reduction = [&](const char* name, const auto& function, const auto&... extra) {
-    define_both(module, tensor, name, function, optional("axis"), nb::kw_only(), extra...);
+    define(module, name, function, "x"_a, optional("axis"), nb::kw_only(), extra...);
+    define(tensor, name, function, optional("axis"), nb::kw_only(), extra...);
   };
   define_reduction("sum", accumulate<sum>, optional("dtype"), keepdims,
                    "The sum, pairwise along every axis. Integers widen to 64 bits.");
@@ -54,36 +55,38 @@ void bind_reductions(nb::module_& module, TensorClass& tensor) {
   define_reduction("argmin", position<argmin>, keepdims,
                    "Where the smallest element, or else NaN, is first found.");
 
+  // These are not methods too. The standard calls the array x, and NumPy and SciPy call it a.
   const auto define_function = [](nb::module_ scope, const char* name, const auto& function,
-                                  const auto&... extra) {
-    define(scope, name, function, nb::arg(), optional("axis"), nb::kw_only(), extra...);
+                                  const nb::arg& array, const auto&... extra) {
+    define(scope, name, function, array, optional("axis"), nb::kw_only(), extra...);
   };
-  define_function(module, "count_nonzero", reduce<count_nonzero>, keepdims,
+  define_function(module, "count_nonzero", reduce<count_nonzero>, "x"_a, keepdims,
                   "How many elements are not zero.");
-  define_function(area(module, "special"), "logsumexp", reduce<special::logsumexp>, keepdims,
-                  "log(sum(exp(x))), without overflow.");
-  define_function(module, "median", reduce<median>, keepdims,
+  define_function(area(module, "special"), "logsumexp", reduce<special::logsumexp>, "a"_a, keepdims,
+                  "log(sum(exp(a))), without overflow.");
+  define_function(module, "median", reduce<median>, "a"_a, keepdims,
                   "The middle element, or the mean of the middle two. NaN wins.");
-  define_function(module, "nanmean", reduce<nanmean>, keepdims,
+  define_function(module, "nanmean", reduce<nanmean>, "a"_a, keepdims,
                   "The mean of the elements that are not NaN.");
-  define_function(module, "nanmin", reduce<nanmin>, keepdims, "The least element that is not NaN.");
-  define_function(module, "nanmax", reduce<nanmax>, keepdims,
+  define_function(module, "nanmin", reduce<nanmin>, "a"_a, keepdims,
+                  "The least element that is not NaN.");
+  define_function(module, "nanmax", reduce<nanmax>, "a"_a, keepdims,
                   "The largest element that is not NaN.");
   define_function(
       module, "nansum",
       [](const Tensor& x, const std::optional<Axes>& axis, MaybeDType dtype, bool keeps) {
         return nansum(x, {axis.value_or(Axes()), dtype, keeps});
       },
-      optional("dtype"), keepdims, "The sum of the elements that are not NaN.");
-  define_function(module, "cumulative_sum", cumulative<cumulative_sum>, optional("dtype"),
+      "a"_a, optional("dtype"), keepdims, "The sum of the elements that are not NaN.");
+  define_function(module, "cumulative_sum", cumulative<cumulative_sum>, "x"_a, optional("dtype"),
                   "include_initial"_a = false, "Running sums.");
-  define_function(module, "cumulative_prod", cumulative<cumulative_prod>, optional("dtype"),
+  define_function(module, "cumulative_prod", cumulative<cumulative_prod>, "x"_a, optional("dtype"),
                   "include_initial"_a = false, "Running products.");
   define(
       module, "diff",
       [](const Tensor& x, int64_t axis, int64_t n, const MaybeTensor& prepend,
          const MaybeTensor& append) { return diff(x, {axis, n, prepend, append}); },
-      nb::arg(), nb::kw_only(), "axis"_a = -1, "n"_a = 1, optional("prepend"), optional("append"),
+      "x"_a, nb::kw_only(), "axis"_a = -1, "n"_a = 1, optional("prepend"), optional("append"),
       "The differences of neighbours, taken n times.");
 }
 

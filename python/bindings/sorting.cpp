@@ -31,10 +31,9 @@ void bind_named_results(nb::module_ scope) {
 }  // namespace
 
 void bind_sorting(nb::module_& module) {
-  define(module, "sort", ordered<sort>, nb::arg(), "axis"_a = -1, nb::kw_only(),
-         "descending"_a = false, "stable"_a = true,
-         "A sorted copy. It is always stable, and NaN is the largest value.");
-  define(module, "argsort", ordered<argsort>, nb::arg(), "axis"_a = -1, nb::kw_only(),
+  define(module, "sort", ordered<sort>, "x"_a, "axis"_a = -1, nb::kw_only(), "descending"_a = false,
+         "stable"_a = true, "A sorted copy. It is always stable, and NaN is the largest value.");
+  define(module, "argsort", ordered<argsort>, "x"_a, "axis"_a = -1, nb::kw_only(),
          "descending"_a = false, "stable"_a = true,
          "The positions that `sort` takes its elements from.");
   define(
@@ -42,11 +41,11 @@ void bind_sorting(nb::module_& module) {
       [](const Tensor& x1, const Operand& x2, const std::string& side, const MaybeTensor& sorter) {
         return searchsorted(x1, x2, {side, sorter});
       },
-      nb::arg(), nb::arg(), nb::kw_only(), "side"_a = "left", optional("sorter"),
+      "x1"_a, "x2"_a, nb::kw_only(), "side"_a = "left", optional("sorter"),
       "Where each element of x2 would go in the sorted vector x1.");
-  define(module, "isin", isin, nb::arg(), nb::arg(), nb::kw_only(), "invert"_a = false,
+  define(module, "isin", isin, "x1"_a, "x2"_a, nb::kw_only(), "invert"_a = false,
          "Whether each element of x1 is among those of x2.");
-  define(module, "unique_values", unique_values, "The distinct elements, in order.");
+  define(module, "unique_values", unique_values, "x"_a, "The distinct elements, in order.");
   bind_named_results(area(module, "results"));
 }
 

@@ -12,14 +12,14 @@ void bind_special(nb::module_& module) {
         const special::AiryResult found = special::airy(x);
         return std::tuple(found.ai, found.aip, found.bi, found.bip);
       },
-      "Ai, its derivative, Bi, and its derivative.");
+      "x"_a, "Ai, its derivative, Bi, and its derivative.");
   define(
       scope, "fresnel",
       [](const Tensor& x) {
         const special::FresnelResult found = special::fresnel(x);
         return std::pair(found.s, found.c);
       },
-      "Fresnel's integrals S and C.");
+      "x"_a, "Fresnel's integrals S and C.");
 }
 
 }  // namespace numweft::python

@@ -34,11 +34,11 @@ Tensor at_levels(const Tensor& x, Given q, MaybeAxes axis, Text method, bool kee
 }  // namespace
 
 void bind_statistics(nb::module_& module) {
-  define(module, "quantile", at_levels<false>, nb::arg(), "q"_a, optional("axis"), nb::kw_only(),
+  define(module, "quantile", at_levels<false>, "a"_a, "q"_a, optional("axis"), nb::kw_only(),
          "method"_a = "linear", "keepdims"_a = false,
          "The value below which the share q lies. The methods are linear, lower, higher, midpoint "
          "and nearest.");
-  define(module, "percentile", at_levels<true>, nb::arg(), "q"_a, optional("axis"), nb::kw_only(),
+  define(module, "percentile", at_levels<true>, "a"_a, "q"_a, optional("axis"), nb::kw_only(),
          "method"_a = "linear", "keepdims"_a = false, "quantile, with q from 0 to 100.");
   define(
       module, "bincount",
@@ -47,8 +47,7 @@ void bind_statistics(nb::module_& module) {
             weights ? weights->beside(x.device()).tensor(x.device()) : MaybeTensor();
         return bincount(x, {array, minlength});
       },
-      nb::arg(), optional("weights"), "minlength"_a = 0,
-      "How often each number from 0 on is found.");
+      "x"_a, optional("weights"), "minlength"_a = 0, "How often each number from 0 on is found.");
   define(
       module, "histogram",
       [](const Tensor& a, Given bins, const std::optional<std::pair<double, double>>& range,

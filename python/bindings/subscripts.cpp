@@ -83,7 +83,8 @@ void bind_subscripts(TensorClass& tensor) {
         const Operand source = is_foreign ? Operand(imported) : value.get("setitem");
         without_gil([&] { setitem(x, subscript, source); });
       },
-      nb::arg().none(), nb::arg());
+      nb::arg().none(), nb::arg(),
+      nb::sig("def __setitem__(self, key: object | None, value: Tensor | complex, /) -> None"));
 }
 
 }  // namespace numweft::python

@@ -99,7 +99,21 @@ def _derivatives(
 
 
 def value_and_grad(f: Function, argnums: Positions = 0, has_aux: bool = False) -> Function:
-    """The function that gives the value of `f`, which is one real number, and its gradient."""
+    """The function that gives the value of `f`, which is one real number, and its gradient.
+
+    Args:
+        f: A function that returns one real number, as an array.
+        argnums: The position of the argument to differentiate, or several positions.
+        has_aux: Whether `f` returns a pair of that number and something else.
+
+    Returns:
+        A function that gives the pair of what `f` returns and the gradient, from one call of `f`.
+
+    Example:
+        >>> value, slope = nw.value_and_grad(lambda x: x**2)(nw.asarray(3.0))
+        >>> value.item(), slope.item()
+        (9.0, 6.0)
+    """
 
     def checked(*args: Tree, **kwargs: Tree) -> Tree:
         result = f(*args, **kwargs)
@@ -122,7 +136,24 @@ def value_and_grad(f: Function, argnums: Positions = 0, has_aux: bool = False) -
 
 
 def grad(f: Function, argnums: Positions = 0, has_aux: bool = False) -> Function:
-    """The gradient of `f`. With `has_aux`, `f` returns a pair, and its second item is passed on."""
+    """The gradient of `f`. With `has_aux`, `f` returns a pair, and its second item is passed on.
+
+    Args:
+        f: A function that returns one real number, as an array.
+        argnums: The position of the argument to differentiate, or several positions. An argument
+            may be arrays in nested lists, tuples and dicts.
+        has_aux: Whether `f` returns a pair of that number and something else.
+
+    Returns:
+        A function with the arguments of `f`. Its result is nested as the argument is. With
+        `has_aux` it gives a pair of that and the second item.
+
+    Example:
+        >>> def loss(weights, x):
+        ...     return nw.sum(weights["w"] * x) ** 2
+        >>> nw.grad(loss)({"w": nw.ones(2)}, nw.asarray([1.0, 2.0]))
+        {'w': Tensor([ 6., 12.], dtype=float32)}
+    """
     both = value_and_grad(f, argnums, has_aux)
 
     @functools.wraps(f)
@@ -134,7 +165,22 @@ def grad(f: Function, argnums: Positions = 0, has_aux: bool = False) -> Function
 
 
 def vjp(f: Function, *primals: Tree, has_aux: bool = False) -> tuple[Tree, ...]:
-    """The result of `f`, and the function from its cotangent to a tuple of the primals' own."""
+    """The result of `f`, and the function from its cotangent to a tuple of the primals' own.
+
+    Args:
+        f: A function of arrays, which may be nested.
+        *primals: The arguments at which it is differentiated.
+        has_aux: Whether `f` returns a pair, whose second item is not differentiated.
+
+    Returns:
+        The result, the function that multiplies by the Jacobian from the left, and with `has_aux`
+        the second item.
+
+    Example:
+        >>> y, pull_back = nw.vjp(nw.square, nw.asarray([1.0, 2.0]))
+        >>> pull_back(nw.asarray([1.0, 10.0]))
+        (Tensor([ 2., 40.], dtype=float32),)
+    """
     flat, arrays = _choose("vjp", f, range(len(primals)), primals, {})
     outputs, flat_pullback = _transforms.vjp(flat, arrays)
     result = unflatten(flat.result, outputs)
@@ -151,7 +197,21 @@ def vjp(f: Function, *primals: Tree, has_aux: bool = False) -> tuple[Tree, ...]:
 
 
 def jvp(f: Function, primals: Sequence[Tree], tangents: Sequence[Tree]) -> tuple[Tree, Tree]:
-    """The result of `f(*primals)`, and its derivative along `tangents`."""
+    """The result of `f(*primals)`, and its derivative along `tangents`.
+
+    Args:
+        f: A function of arrays, which may be nested.
+        primals: A tuple of its arguments.
+        tangents: A tuple with a direction for each argument, in its shape.
+
+    Returns:
+        The result, and the Jacobian times the directions, in one forward pass.
+
+    Example:
+        >>> y, change = nw.jvp(nw.square, (nw.asarray([1.0, 2.0]),), (nw.ones(2),))
+        >>> change
+        Tensor([2., 4.], dtype=float32)
+    """
     if not isinstance(primals, (tuple, list)) or not isinstance(tangents, (tuple, list)):
         raise TypeError("jvp: primals and tangents are tuples, with an item for each argument")
     flat, arrays = _choose("jvp", _giving_arrays("jvp", f), range(len(primals)), primals, {})
@@ -190,7 +250,20 @@ def jacrev(f: Function, argnums: Positions = 0) -> Function:
 
 
 def hessian(f: Function, argnums: Positions = 0) -> Function:
-    """The second derivatives of `f`."""
+    """The second derivatives of `f`.
+
+    Args:
+        f: A function of arrays.
+        argnums: The position of the argument to differentiate, or several positions.
+
+    Returns:
+        A function whose result has the axes of the result of `f`, and then the argument's twice.
+
+    Example:
+        >>> nw.hessian(lambda x: x[0] ** 2 * x[1])(nw.asarray([1.0, 3.0]))
+        Tensor([[6., 2.],
+                [2., 0.]], dtype=float32)
+    """
     return jacfwd(jacrev(f, argnums), argnums)
 
 
@@ -216,7 +289,21 @@ def _foreign_batches(tree: Tree) -> Iterator[str | None]:
 
 
 def vmap(f: Function, in_axes: Tree = 0, out_axes: Tree = 0) -> Function:
-    """`f` for each item of a batch. An argument whose axis is None is shared by all items."""
+    """`f` for each item of a batch. An argument whose axis is None is shared by all items.
+
+    Args:
+        f: A function that is written for one item.
+        in_axes: The batch axis of all arguments, or a tuple with an axis or None for each.
+        out_axes: Where the batch axis goes in the results.
+
+    Returns:
+        A function for whole batches, which runs each operation of `f` once.
+
+    Example:
+        >>> dots = nw.vmap(nw.vecdot, in_axes=(0, None))
+        >>> dots(nw.asarray([[1, 2], [3, 4]]), nw.asarray([1, 10]))
+        Tensor([21, 43], dtype=int64)
+    """
 
     @functools.wraps(f)
     def batched(*args: Tree, **kwargs: Tree) -> Tree:
@@ -246,7 +333,20 @@ def vmap(f: Function, in_axes: Tree = 0, out_axes: Tree = 0) -> Function:
 
 
 def checkpoint(f: Function) -> Function:
-    """`f`, whose inner results are not kept for a backward pass, but computed again in it."""
+    """`f`, whose inner results are not kept for a backward pass, but computed again in it.
+
+    Args:
+        f: A function of arrays, such as one block of a deep network.
+
+    Returns:
+        A function with the same results and gradients. This rematerialisation trades time for
+        memory.
+
+    Example:
+        >>> block = nw.checkpoint(lambda x: nw.square(nw.square(x)))
+        >>> nw.grad(block)(nw.asarray(2.0)).item()
+        32.0
+    """
 
     @functools.wraps(f)
     def checkpointed(*args: Tree, **kwargs: Tree) -> Tree:
@@ -263,7 +363,18 @@ def checkpoint(f: Function) -> Function:
 
 
 class custom_vjp:
-    """A function with a derivative of your own, which `defvjp` gives."""
+    """A function with a derivative of your own, which `defvjp` gives.
+
+    Args:
+        f: The function. It takes as arguments all arrays that are being differentiated.
+        nondiff_argnums: The positions of arguments that have no derivative.
+
+    Example:
+        >>> rounded = nw.custom_vjp(nw.round)  # With a straight-through gradient.
+        >>> rounded.defvjp(lambda x: (nw.round(x), None), lambda _, cotangent: (cotangent,))
+        >>> nw.grad(rounded)(nw.asarray(0.3)).item()
+        1.0
+    """
 
     def __init__(self, f: Function, nondiff_argnums: Sequence[int] = ()) -> None:
         functools.update_wrapper(self, f)

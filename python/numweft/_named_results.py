@@ -36,7 +36,22 @@ class UniqueInverseResult(NamedTuple):
 
 
 def topk(x: Tensor, /, k: int, *, axis: int = -1, largest: bool = True) -> TopKResult:
-    """The k largest or smallest elements, the most extreme first, and their positions."""
+    """The k largest or smallest elements, the most extreme first, and their positions.
+
+    Args:
+        x: The array.
+        k: How many elements to take.
+        axis: The axis to take them from.
+        largest: If False, the smallest are taken.
+
+    Returns:
+        A named tuple of `values` and `indices`, each with k elements along the axis.
+
+    Example:
+        >>> values, indices = nw.topk(nw.asarray([5, 9, 1, 7]), 2)
+        >>> values.tolist(), indices.tolist()
+        ([9, 7], [1, 3])
+    """
     return TopKResult(*_results.topk(x, k, axis, largest))
 
 

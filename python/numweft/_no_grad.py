@@ -29,7 +29,17 @@ def _each_step_paused(steps: Steps | Coroutine[Any, Any, Any]) -> Steps:
 
 
 class no_grad:
-    """In it, this thread records nothing for `backward`, nor for a `grad` that has begun."""
+    """In it, this thread records nothing for `backward`, nor for a `grad` that has begun.
+
+    Example:
+        >>> w = nw.ones(2)
+        >>> w.requires_grad = True
+        >>> nw.sum(w * w).backward()
+        >>> with nw.no_grad():
+        ...     w -= 0.25 * w.grad
+        >>> w.tolist()
+        [0.5, 0.5]
+    """
 
     def __enter__(self) -> None:
         _transforms.pause()

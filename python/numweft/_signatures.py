@@ -40,12 +40,18 @@ def signature_of(function: Any) -> "inspect.Signature":  # noqa: ANN401
     return inspect.Signature(parameters)
 
 
+# A compiled function with a signature and its whole docstring, both made when they are asked for.
+# A partial passes calls on without running Python.
 class Inspectable(functools.partial[Any]):
-    """A compiled function with a signature. A partial passes calls on without running Python."""
-
     @property
     def __signature__(self) -> "inspect.Signature":
         return signature_of(self.func)
+
+    @property
+    def __doc__(self) -> str:  # type: ignore[override]
+        from numweft._docstrings import completed
+
+        return completed(self.func.__doc__ or "", self.func)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:  # noqa: ANN401
         return self if instance is None else types.MethodType(self, instance)
@@ -60,7 +66,7 @@ class Inspectable(functools.partial[Any]):
 def inspectable(function: Any, module: str) -> Inspectable:  # noqa: ANN401
     result = Inspectable(function)
     names = {"__name__": function.__name__, "__qualname__": function.__name__}
-    vars(result).update(names, __doc__=function.__doc__, __module__=module)
+    vars(result).update(names, __module__=module)
     return result
 
 

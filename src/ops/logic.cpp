@@ -75,7 +75,7 @@ NUMWEFT_DEFINE_UNARY(logical_not,
     .value = [](Value x) { return !x; });
 
 NUMWEFT_DEFINE_TERNARY(where,
-    .doc = "x2 where x1 holds, and x3 elsewhere.",
+    .doc = "x1 where the condition holds, and x2 elsewhere.",
     .dtypes = Dtypes::kAll,
     .value = [](Value a, Value b, Value c) { return ir::select(a, b, c); },
     .has_condition = true,

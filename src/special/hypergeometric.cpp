@@ -327,9 +327,8 @@ Value hyp2f1(Value a, Value b, Value c, Value x) {
 }  // namespace
 }  // namespace formulas
 
-NUMWEFT_SPECIAL(NUMWEFT_DEFINE_TERNARY, hyp1f1,
-                "Of a, b and x: Kummer's confluent hypergeometric function.");
-NUMWEFT_SPECIAL(NUMWEFT_RECORD, hyp2f1, "Of a, b, c and x: Gauss's hypergeometric function.");
+NUMWEFT_SPECIAL(NUMWEFT_DEFINE_TERNARY, hyp1f1, "Kummer's confluent hypergeometric function.");
+NUMWEFT_SPECIAL(NUMWEFT_RECORD, hyp2f1, "Gauss's hypergeometric function.");
 
 Tensor hyp2f1(const Operand& a, const Operand& b, const Operand& c, const Operand& x,
               const OutOptions& options) {

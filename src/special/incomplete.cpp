@@ -313,13 +313,10 @@ Value betaincinv(Value a, Value b, Value y) {
 }  // namespace formulas
 
 NUMWEFT_SPECIAL(NUMWEFT_DEFINE_BINARY, gammainc,
-                "Of a and x: the regularised lower incomplete gamma function.");
+                "The regularised lower incomplete gamma function.");
 NUMWEFT_SPECIAL(NUMWEFT_DEFINE_BINARY, gammaincc, "1 - gammainc(a, x), with all its digits.");
-NUMWEFT_SPECIAL(NUMWEFT_DEFINE_BINARY, gammaincinv,
-                "Of a and y: the x for which gammainc(a, x) is y.");
-NUMWEFT_SPECIAL(NUMWEFT_DEFINE_TERNARY, betainc,
-                "Of a, b and x: the regularised incomplete beta function.");
-NUMWEFT_SPECIAL(NUMWEFT_DEFINE_TERNARY, betaincinv,
-                "Of a, b and y: the x for which betainc(a, b, x) is y.");
+NUMWEFT_SPECIAL(NUMWEFT_DEFINE_BINARY, gammaincinv, "The x for which gammainc(a, x) is y.");
+NUMWEFT_SPECIAL(NUMWEFT_DEFINE_TERNARY, betainc, "The regularised incomplete beta function.");
+NUMWEFT_SPECIAL(NUMWEFT_DEFINE_TERNARY, betaincinv, "The x for which betainc(a, b, x) is y.");
 
 }  // namespace numweft::special

@@ -95,12 +95,11 @@ Value sph_harm_y(Value n, Value m, Value theta, Value phi) {
 }  // namespace
 }  // namespace formulas
 
-NUMWEFT_SPECIAL(NUMWEFT_DEFINE_BINARY, eval_legendre,
-                "Of n and x: Legendre's function of degree n.");
+NUMWEFT_SPECIAL(NUMWEFT_DEFINE_BINARY, eval_legendre, "Legendre's function of degree n.");
 NUMWEFT_SPECIAL(NUMWEFT_DEFINE_TERNARY, lpmv,
-                "Of m, v and x: the associated Legendre function of whole order m and degree v.");
+                "The associated Legendre function of whole order m and degree v.");
 NUMWEFT_SPECIAL(NUMWEFT_RECORD, sph_harm_y,
-                "Of n, m, the polar angle and the azimuth: the spherical harmonic.");
+                "The spherical harmonic, at the polar angle theta and the azimuth phi.");
 
 Tensor sph_harm_y(const Operand& n, const Operand& m, const Operand& theta, const Operand& phi,
                   const OutOptions& options) {

@@ -41,7 +41,23 @@ def diags_array(
     dtype: DType | str | None = None,
     device: Device | str | None = None,
 ) -> sparray:
-    """A matrix with these diagonals, each of which is a vector or one number."""
+    """A matrix with these diagonals, each of which is a vector or one number.
+
+    Args:
+        diagonals: One for each offset.
+        offsets: Which diagonals they are: 0 is the main one, and positive ones lie above it.
+        shape: The rows and the columns. Diagonals that are all single numbers need it.
+        format: "coo", "csr" or "csc". By default "csr".
+        dtype, device: By default those of the diagonals.
+
+    Returns:
+        A sparse matrix.
+
+    Example:
+        >>> nw.sparse.diags_array([-1, 2], offsets=[-1, 0], shape=(2, 2)).toarray()
+        Tensor([[ 2,  0],
+                [-1,  2]], dtype=int64)
+    """
     given, places = ([diagonals], [offsets]) if is_number(offsets) else (diagonals, offsets)
     vectors = [_core.asarray(each, dtype, device=device) for each in given]
     return wrapped(_sparse.diags_array(vectors, places, shape)).asformat(format)  # type: ignore[arg-type]

@@ -91,7 +91,21 @@ def splu(A: Any, permc_spec: str | None = None, diag_pivot_thresh: float | None 
 
 
 def spsolve(A: Any, b: Any, permc_spec: str | None = None) -> Tensor:
-    """The dense solution of A @ x = b, through `splu`. A singular matrix is a LinAlgError."""
+    """The dense solution of A @ x = b, through `splu`. A singular matrix is a LinAlgError.
+
+    Args:
+        A: A square sparse matrix.
+        b: A vector, or a matrix of right sides.
+        permc_spec: The order of the columns, as `splu` takes it.
+
+    Returns:
+        x, in the shape of `b`. To solve with A again and again, keep the result of `splu`.
+
+    Example:
+        >>> a = nw.sparse.csr_array(nw.asarray([[2.0, 1.0], [0.0, 4.0]]))
+        >>> nw.sparse.linalg.spsolve(a, nw.asarray([4.0, 8.0]))
+        Tensor([1., 2.], dtype=float32)
+    """
     return _sparse.spsolve(*system(A, b), permc_spec)
 
 

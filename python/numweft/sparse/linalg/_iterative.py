@@ -51,7 +51,28 @@ def cg(
     M: Any = None,
     callback: Callback = None,
 ) -> Solution:
-    """Conjugate gradients, for a Hermitian positive definite A. Gives x, and 0 if it converged."""
+    """Conjugate gradients, for a Hermitian positive definite A. Gives x, and 0 if it converged.
+
+    Args:
+        A: A sparse or dense matrix, or a LinearOperator.
+        b: The right side, a vector.
+        x0: The first guess. By default zeros.
+        rtol, atol: It has converged once the norm of `b - A @ x` is at most `atol`, or `rtol` times
+            the norm of `b`.
+        maxiter: The most iterations to take.
+        M: A preconditioner, which approximates the inverse of A, such as `amg(A)` or `ichol(A)`.
+        callback: Is called with x after each iteration.
+
+    Returns:
+        x, and `info`: 0 if it converged, the iterations taken if it did not, or -10 for a
+        breakdown.
+
+    Example:
+        >>> a = nw.sparse.diags_array([-1.0, 2.0, -1.0], offsets=[-1, 0, 1], shape=(4, 4))
+        >>> x, info = nw.sparse.linalg.cg(a, nw.ones(4))
+        >>> nw.round(x).tolist(), info
+        ([2.0, 3.0, 3.0, 2.0], 0)
+    """
     return solve("cg", A, b, x0, rtol, atol, maxiter, M, callback)
 
 
