@@ -47,6 +47,7 @@ class NUMWEFT_API Group {
   // For the library's own use.
   struct State;
   explicit Group(std::shared_ptr<State> state) : state_(std::move(state)) {}
+  State& internal() const { return *state_; }
 
  private:
   std::shared_ptr<State> state_;
@@ -58,8 +59,9 @@ struct InitOptions {
   std::string backend = "mpi";
 };
 
-/// All the processes. One that was started alone is a group of one, and needs no MPI. If the
-/// default device is a GPU, it becomes this rank's own.
+/// All the processes. One that was started alone is a group of one, and needs no MPI; one of
+/// several that torchrun has started gets a DeviceError. If the default device is a GPU, it becomes
+/// this rank's own.
 NUMWEFT_API Group init(const InitOptions& options = {});
 
 /// This rank's rows of a @ b, from its rows of each. Each holds an equal share of the rows of b,
@@ -68,6 +70,7 @@ NUMWEFT_API Tensor sharded_matmul(const Group& group, const Tensor& a, const Ten
 
 /// Averages the gradients of parameters over a group, in buckets, while `backward` is still finding
 /// the rest. Every rank makes one, with like parameters in the order in which the model uses them.
+/// Over NCCL, `backward` makes collective calls of the group.
 class NUMWEFT_API GradientAverager {
  public:
   GradientAverager(const Group& group, const Tensors& parameters, int64_t bucket_bytes = 1 << 24);

@@ -19,6 +19,18 @@ int as_int(int64_t number) {
   return static_cast<int>(std::clamp<int64_t>(number, INT32_MIN, INT32_MAX));
 }
 
+/// Destroying an averager waits for its thread, which may need the GIL to release a borrowed array.
+struct BoundAverager {
+  explicit BoundAverager(const GradientAverager& made) : averager(made) {}
+  BoundAverager(const BoundAverager&) = delete;
+  BoundAverager& operator=(const BoundAverager&) = delete;
+  ~BoundAverager() {
+    without_gil([&] { averager.reset(); });
+  }
+
+  std::optional<GradientAverager> averager;
+};
+
 }  // namespace
 
 void bind_distributed(nb::module_& module) {
@@ -94,22 +106,23 @@ void bind_distributed(nb::module_& module) {
   define(scope, "sharded_matmul", distributed::sharded_matmul, "group"_a, "a"_a, "b"_a,
          "This rank's rows of a @ b, from its rows of each.");
 
-  nb::class_<GradientAverager>(scope, "GradientAverager",
-                               "Averages the parameters' gradients over a group, while `backward` "
-                               "is still finding the rest.")
+  nb::class_<BoundAverager>(scope, "GradientAverager",
+                            "Averages the parameters' gradients over a group, while `backward` "
+                            "is still finding the rest.")
       .def(
           "__init__",
-          [](GradientAverager* self, Argument<Group> ranks, Argument<Tensors> parameters,
+          [](BoundAverager* self, Argument<Group> ranks, Argument<Tensors> parameters,
              Argument<int64_t> bucket_bytes) {
             const auto make = +[](const Group& g, const Tensors& x, int64_t bytes) {
               return GradientAverager(g, x, bytes);
             };
             new (self)
-                GradientAverager(wrap("GradientAverager", make)(ranks, parameters, bucket_bytes));
+                BoundAverager(wrap("GradientAverager", make)(ranks, parameters, bucket_bytes));
           },
           "group"_a, "parameters"_a, "bucket_bytes"_a = 1 << 24)
-      .def("finish", &GradientAverager::finish, released,
-           "After `backward`: leaves in each `grad` the mean over the ranks.");
+      .def(
+          "finish", [](const BoundAverager& self) { self.averager->finish(); }, released,
+          "After `backward`: leaves in each `grad` the mean over the ranks.");
 }
 
 }  // namespace numweft::python

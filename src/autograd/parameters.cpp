@@ -13,6 +13,9 @@ namespace {
 using autograd::Leaf;
 using autograd::Tape;
 
+/// What to call at the end of this thread's `backward`.
+thread_local std::vector<Leaf::Listener> after_backward;
+
 /// `x` without the marks of transforms that have ended.
 Tensor current(Tensor x) {
   for (Transform* transform;
@@ -36,6 +39,10 @@ bool detail::is_parameter(const Tensor& x) { return !x.internal().root && leaf_o
 
 void autograd::listen_to_grad(const Tensor& parameter, Leaf::Listener listener) {
   leaf_of(parameter)->add_listener(std::move(listener));
+}
+
+void autograd::call_after_backward(Leaf::Listener then) {
+  after_backward.push_back(std::move(then));
 }
 
 bool Tensor::requires_grad() const {
@@ -109,6 +116,9 @@ void Tensor::backward(const std::optional<Tensor>& gradient, bool retain_graph) 
       gradient ? autograd::fitted("backward", stop_gradient(*gradient), self) : ones_like(self);
   autograd::run_backward({{tape.edge_of("backward", self), seed}}, !retain_graph,
                          [](Leaf& leaf, Tensor&& found) { leaf.add_gradient(std::move(found)); });
+  for (const Leaf::Listener& listener : std::exchange(after_backward, {})) {
+    if (const auto alive = listener.lock()) (*alive)();
+  }
 }
 
 HookHandle Tensor::register_hook(GradientHook hook) const {

@@ -1,14 +1,29 @@
-#include <future>
+// Buckets travel in one of two ways, and either lets the backward pass go on meanwhile.
+//
+// An MPI call blocks, so a thread makes it, in a group that the program does not use.
+//
+// An NCCL call only queues a kernel, and every rank must queue those in the same order, the
+// program's own included. So the program's thread makes the call, in the program's group, and puts
+// the kernel on a stream of its own. The ranks may differ in when a bucket is whole, and in what
+// the program calls next. During the pass a rank therefore only offers a bucket. If another
+// rank has come with a different call, the bucket is put off, at the latest until `finish`.
 
+#include <future>
 #include <set>
+
 #include "autograd/parameters.h"
 #include "core/errors.h"
+#include "core/index_check.h"
 #include "core/recording.h"
 #include "core/transform.h"
+#include "distributed/transport.h"
 #include "numweft/autograd.h"
 #include "numweft/creation.h"
 #include "numweft/distributed.h"
+#include "numweft/elementwise.h"
 #include "numweft/manipulation.h"
+#include "numweft/runtime.h"
+#include "ops/rule_helpers.h"
 #include "ops/views.h"
 
 namespace numweft::distributed {
@@ -34,24 +49,33 @@ class GradVersion {
   uint64_t version_;
 };
 
+constexpr std::string_view kName = "GradientAverager";
+
 }  // namespace
 
 class GradientAverager::State {
  public:
-  /// It has a group of its own, as its thread's calls would otherwise mingle with the program's.
   State(const Group& group, const Tensors& parameters, int64_t bucket_bytes)
-      : group_(group.split(0)) {
+      : group_(group), host_group_(group) {
+    Group::State& shared = group.internal();
+    {
+      const std::lock_guard lock(shared.mutex);
+      shared.ranks.agree(kName, std::string(kName));
+      host_group_ = Group(std::make_shared<Group::State>(shared.ranks.split(0, 0)));
+      number_ = shared.averagers++;
+    }
     // The pass reaches the last parameters first.
-    int64_t bytes = 0;
     for (auto x = parameters.rbegin(); x != parameters.rend(); ++x) {
-      const Tensor* const last = buckets_.empty() ? nullptr : &buckets_.back().parameters.back();
-      if (last == nullptr || bytes >= bucket_bytes || last->dtype() != x->dtype() ||
-          last->device() != x->device()) {
-        buckets_.emplace_back();
-        bytes = 0;
+      const Bucket* const last = buckets_.empty() ? nullptr : &buckets_.back();
+      const bool has_same_device = last != nullptr && last->stream.device() == x->device();
+      if (!has_same_device || last->dtype != x->dtype() ||
+          last->size * itemsize(last->dtype) >= bucket_bytes) {
+        buckets_.push_back({.dtype = x->dtype(),
+                            .stream = has_same_device ? last->stream : Stream(x->device()),
+                            .uses_nccl = shared.nccl && shared.nccl->device() == x->device()});
       }
-      bytes += x->nbytes();
       Bucket& bucket = buckets_.back();
+      bucket.size += x->size();
       listeners_.push_back(std::make_shared<const std::function<void()>>(
           [this, b = buckets_.size() - 1, i = bucket.parameters.size()] {
             arrive(buckets_[b], i);
@@ -65,13 +89,14 @@ class GradientAverager::State {
   ~State() = default;
 
   void finish() {
+    at_end_of_pass_ = nullptr;
     for (Bucket& bucket : buckets_) bucket.has_arrived.clear();
-    for (size_t b = std::exchange(sent_, 0); b < buckets_.size(); ++b) send(buckets_[b]);
+    for (size_t b = std::exchange(sent_, 0); b < buckets_.size(); ++b) send(b, Urgency::kRequired);
     wait();
     send_changed_buckets_again();
     wait();
     for (Bucket& bucket : buckets_) {
-      const Tensor mean = std::exchange(bucket.mean, {}).get();
+      const Tensor mean = take_mean(bucket);
       bucket.sent.clear();
       int64_t at = 0;
       for (const Tensor& x : bucket.parameters) {
@@ -83,12 +108,22 @@ class GradientAverager::State {
 
  private:
   struct Bucket {
-    Tensors parameters;
+    DType dtype;
+    Stream stream;
+    bool uses_nccl;
+    Tensors parameters{};
+    /// The elements of all the parameters.
+    int64_t size = 0;
     /// One for each parameter, from when the bucket was sent.
-    std::vector<GradVersion> sent;
-    std::set<size_t> has_arrived;
-    std::shared_future<Tensor> mean;
+    std::vector<GradVersion> sent{};
+    std::set<size_t> has_arrived{};
+    /// What the thread finds through MPI.
+    std::shared_future<Tensor> mean{};
+    /// What NCCL sums in place.
+    Tensor total{};
   };
+
+  enum class Urgency : uint8_t { kOffered, kRequired };
 
   void arrive(Bucket& bucket, size_t i) {
     if (Tracer::active() != nullptr)
@@ -96,8 +131,20 @@ class GradientAverager::State {
     bucket.has_arrived.insert(i);
     // Every rank must send them in the same order.
     while (sent_ < buckets_.size() &&
-           buckets_[sent_].has_arrived.size() == buckets_[sent_].parameters.size())
-      send(buckets_[sent_++]);
+           buckets_[sent_].has_arrived.size() == buckets_[sent_].parameters.size() &&
+           send(sent_, Urgency::kOffered))
+      ++sent_;
+    if (!group_.internal().nccl || at_end_of_pass_) return;
+    at_end_of_pass_ = std::make_shared<const std::function<void()>>([this] { offer_rest(); });
+    autograd::call_after_backward(at_end_of_pass_);
+  }
+
+  /// A bucket that this pass has left incomplete may be whole on another rank, which is then
+  /// waiting with its offer, while this rank's program might go on to wait for that one in another
+  /// group.
+  void offer_rest() {
+    at_end_of_pass_ = nullptr;
+    while (sent_ < buckets_.size() && send(sent_, Urgency::kOffered)) ++sent_;
   }
 
   /// A second pass, or clipping, may have changed a `grad` on some rank after its bucket left.
@@ -108,10 +155,10 @@ class GradientAverager::State {
         if (!buckets_[b].sent[i].is_current(buckets_[b].parameters[i])) has_changed[b] = 1;
       }
     }
-    has_changed =
-        group_.all_reduce(asarray(has_changed, {.device = Device()}), "max").to_vector<uint8_t>();
+    has_changed = host_group_.all_reduce(asarray(has_changed, {.device = Device()}), "max")
+                      .to_vector<uint8_t>();
     for (size_t b = 0; b < buckets_.size(); ++b) {
-      if (has_changed[b] != 0) send(buckets_[b]);
+      if (has_changed[b] != 0) send(b, Urgency::kRequired);
     }
   }
 
@@ -119,25 +166,69 @@ class GradientAverager::State {
     if (latest_.valid()) std::exchange(latest_, {}).get();
   }
 
-  /// Starts to average what each `grad` holds now.
-  void send(Bucket& bucket) {
+  /// Starts to average what each `grad` of a bucket holds now. False if an offer was declined.
+  bool send(size_t b, Urgency urgency) {
+    Bucket& bucket = buckets_[b];
+    if (bucket.uses_nccl) return send_through_nccl(b, urgency);
+    // An error passes down the line, so that `finish` meets it.
+    latest_ = bucket.mean =
+        std::async(std::launch::async, [group = host_group_, stream = bucket.stream,
+                                        all = pack(bucket), before = latest_]() mutable {
+          if (before.valid()) std::exchange(before, {}).get();
+          const StreamScope scope(stream);
+          return group.all_reduce(std::exchange(all, {}), "mean");
+        });
+    return true;
+  }
+
+  bool send_through_nccl(size_t b, Urgency urgency) {
+    Bucket& bucket = buckets_[b];
+    Group::State& shared = group_.internal();
+    const std::string description = fmt::format("{} {} with bucket {} of {} ({},) through NCCL",
+                                                kName, number_, b, bucket.dtype, bucket.size);
+    const std::lock_guard lock(shared.mutex);
+    if (urgency == Urgency::kRequired) {
+      shared.ranks.agree(kName, description);
+    } else if (!shared.ranks.offer(kName, description)) {
+      return false;
+    }
+    // The bucket's stream touches nothing but this array, which is kept until `finish`. If the pass
+    // reused memory that the stream had freed, it would have to wait for the stream.
+    bucket.total = widened(without_transforms(kName, pack(bucket)));
+    const StreamScope scope(bucket.stream);
+    shared.nccl->sum(bucket.total, bucket.total);
+    return true;
+  }
+
+  /// A new vector of the bucket's gradients.
+  static Tensor pack(Bucket& bucket) {
     Tensors parts;
     bucket.sent.clear();
     for (const Tensor& x : bucket.parameters) {
       bucket.sent.emplace_back(x);
       parts.push_back((x.grad() ? *x.grad() : zeros_like(x)).reshape({x.size()}));
     }
-    // An error passes down the line, so that `finish` meets it.
-    latest_ = bucket.mean = std::async(
-        std::launch::async, [group = group_, all = concat(parts), before = latest_]() mutable {
-          if (before.valid()) std::exchange(before, {}).get();
-          return group.all_reduce(std::exchange(all, {}), "mean");
-        });
+    return concat(parts);
+  }
+
+  Tensor take_mean(Bucket& bucket) const {
+    if (!bucket.uses_nccl) return std::exchange(bucket.mean, {}).get();
+    const Tensor total = std::exchange(bucket.total, {});
+    enforce_checks(total);
+    // This thread's stream waits here for the bucket's, and the host does not.
+    total /= group_.size();
+    return converted(total, bucket.dtype);
   }
 
   Group group_;
+  /// The same ranks, without NCCL. The thread's calls would otherwise mingle with the program's.
+  Group host_group_;
+  /// Tells this averager's offers from those of the group's others.
+  int number_ = 0;
   std::vector<Bucket> buckets_;
   std::vector<std::shared_ptr<const std::function<void()>>> listeners_;
+  /// Null unless `backward` is to call it.
+  std::shared_ptr<const std::function<void()>> at_end_of_pass_;
   size_t sent_ = 0;
   std::shared_future<Tensor> latest_;
 };

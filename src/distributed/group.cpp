@@ -2,9 +2,9 @@
 // either all of them throw or none does.
 
 #include <deque>
+#include <list>
 #include <mutex>
 
-#include <list>
 #include "core/backend.h"
 #include "core/errors.h"
 #include "core/index_check.h"
@@ -21,13 +21,6 @@
 
 namespace numweft::distributed {
 
-struct Group::State {
-  Communicator& ranks;
-  /// Null unless it was asked for.
-  std::unique_ptr<Transport> nccl{};
-  ForkSafeMutex mutex{};
-};
-
 namespace {
 
 class Alone final : public Communicator {
@@ -37,6 +30,9 @@ class Alone final : public Communicator {
   void all_gather(const Tensor& x, const Tensor& all) override { copyto(all, x); }
   void all_to_all(const Tensor& x, const Tensor& all) override { copyto(all, x); }
   void agree(std::string_view /*name*/, const std::string& /*description*/) override {}
+  bool offer(std::string_view /*name*/, const std::string& /*description*/) override {
+    return true;
+  }
 
   void send(const Tensor& x, int /*destination*/) override {
     const std::lock_guard lock(mutex_);

@@ -22,13 +22,15 @@ namespace {
 using Handle = MpiApi::Handle;
 
 struct Line {
-  explicit Line(const std::string& whole = "") : hash(std::hash<std::string>()(whole)) {
+  explicit Line(const std::string& whole = "", bool offers = false)
+      : hash(std::hash<std::string>()(whole)), is_offer(offers) {
     whole.copy(text.data(), text.size() - 1);
   }
   bool is_farewell() const { return text[0] == 0; }
 
   uint64_t hash;
-  std::array<char, 120> text{};
+  bool is_offer;
+  std::array<char, 119> text{};
 };
 
 struct Header {
@@ -63,19 +65,17 @@ class MpiCommunicator final : public Communicator {
   void all_to_all(const Tensor& x, const Tensor& all) override { exchange(api_.alltoall, x, all); }
 
   void agree(std::string_view name, const std::string& description) override {
-    if (first_to_leave_ < 0) {
-      post_line(Line(description));
-      MpiApi::Status status;
-      api_.check(api_.wait(&agreement_, &status));
-      const auto farewell = std::ranges::find_if(lines_, &Line::is_farewell);
-      if (farewell != lines_.end()) first_to_leave_ = static_cast<int>(farewell - lines_.begin());
-    }
-    if (first_to_leave_ >= 0) fail<DeviceError>("{}: rank {} has ended", name, first_to_leave_);
-    for (int other = 1; other < size; ++other) {
-      if (lines_[other].hash == lines_[0].hash) continue;
+    has_declined_ = false;
+    while (const std::optional<int> other = compare_lines(name, Line(description))) {
+      if (std::ranges::any_of(lines_, &Line::is_offer)) continue;
       fail<ValueError>("{}: the ranks disagree: rank 0 calls {}, and rank {} calls {}", name,
-                       lines_[0].text.data(), other, lines_[other].text.data());
+                       lines_[0].text.data(), *other, lines_[*other].text.data());
     }
+  }
+
+  bool offer(std::string_view name, const std::string& description) override {
+    has_declined_ = has_declined_ || compare_lines(name, Line(description, true)).has_value();
+    return !has_declined_;
   }
 
   void send(const Tensor& x, int destination) override {
@@ -141,6 +141,22 @@ class MpiCommunicator final : public Communicator {
     api_.check(call(address_of(x), bytes, api_.byte, address_of(all), bytes, api_.byte, handle_));
   }
 
+  /// Fills `lines_`, and gives the first rank whose line differs from rank 0's.
+  std::optional<int> compare_lines(std::string_view name, const Line& line) {
+    if (first_to_leave_ < 0) {
+      post_line(line);
+      MpiApi::Status status;
+      api_.check(api_.wait(&agreement_, &status));
+      const auto farewell = std::ranges::find_if(lines_, &Line::is_farewell);
+      if (farewell != lines_.end()) first_to_leave_ = static_cast<int>(farewell - lines_.begin());
+    }
+    if (first_to_leave_ >= 0) fail<DeviceError>("{}: rank {} has ended", name, first_to_leave_);
+    for (int other = 1; other < size; ++other) {
+      if (lines_[other].hash != lines_[0].hash) return other;
+    }
+    return std::nullopt;
+  }
+
   /// A collective that waits would not match the farewell's, which cannot.
   void post_line(const Line& line) {
     own_line_ = line;
@@ -201,6 +217,8 @@ class MpiCommunicator final : public Communicator {
   std::vector<Line> lines_;
   Handle agreement_ = 0;
   int first_to_leave_ = -1;
+  /// Whether an offer has failed since the last agreement.
+  bool has_declined_ = false;
   std::mutex sending_;
   std::list<Parcel> parcels_;
   std::mutex receiving_;

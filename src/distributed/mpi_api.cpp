@@ -1,10 +1,11 @@
 #include "distributed/mpi_api.h"
 
+#include <algorithm>
 #include <cstdlib>
+#include <optional>
 #include <ranges>
 #include <vector>
 
-#include <optional>
 #include "core/shared_library.h"
 
 namespace numweft::distributed {
@@ -13,6 +14,19 @@ namespace {
 constexpr const char* kOpenMpi = "libmpi.so.40";
 /// Debian has the second name.
 constexpr std::array kMpich{"libmpi.so.12", "libmpich.so.12"};
+
+/// The values that MPICH's mpi.h gives MPI_COMM_WORLD and the rest. Its ABI keeps them fixed.
+namespace mpich {
+constexpr MpiApi::Handle kCommWorld = 0x44000000;
+constexpr MpiApi::Handle kByte = 0x4C00010D;
+constexpr MpiApi::Handle kFloat = 0x4C00040A;
+constexpr MpiApi::Handle kDouble = 0x4C00080B;
+constexpr MpiApi::Handle kSum = 0x58000003;
+constexpr MpiApi::Handle kErrorsReturn = 0x54000001;
+constexpr MpiApi::Handle kInfoNull = 0x1C000000;
+constexpr int kCommTypeShared = 1;
+}  // namespace mpich
+constexpr int kOpenMpiCommTypeShared = 0;
 
 std::string setting(const char* name) {
   const char* const value = std::getenv(name);
@@ -42,8 +56,9 @@ std::vector<std::string> candidates(const std::vector<std::string>& names) {
 }
 
 MpiApi declared(const SharedLibrary& library, int launched) {
-  MpiApi api{0x44000000, 0x4C00010D, 0x4C00040A, 0x4C00080B, 0x58000003,
-             0x54000001, 0x1C000000, 1,          launched};
+  MpiApi api{mpich::kCommWorld, mpich::kByte,         mpich::kFloat,    mpich::kDouble,
+             mpich::kSum,       mpich::kErrorsReturn, mpich::kInfoNull, mpich::kCommTypeShared,
+             launched};
   const auto address = [&](const char* name) {
     return reinterpret_cast<uintptr_t>(library.symbol(name));
   };
@@ -55,7 +70,7 @@ MpiApi declared(const SharedLibrary& library, int launched) {
            address("ompi_mpi_op_sum"),
            address("ompi_mpi_errors_return"),
            address("ompi_mpi_info_null"),
-           0,
+           kOpenMpiCommTypeShared,
            launched};
   }
   library.find("MPI_Initialized", api.initialized);
@@ -83,6 +98,21 @@ MpiApi declared(const SharedLibrary& library, int launched) {
   return api;
 }
 
+/// torchrun and its like describe a job by RANK and WORLD_SIZE, and MPI cannot connect that job's
+/// processes. A program that mpirun has started may set the two for PyTorch's sake.
+void refuse_torchrun(int launched) {
+  const int processes = setting("RANK").empty() ? 0 : count_in("WORLD_SIZE");
+  const bool has_mpi_launcher = launched > 0 || !setting("PMIX_RANK").empty();
+  if (processes <= std::max(launched, 1)) return;
+  if (has_mpi_launcher && setting("TORCHELASTIC_RUN_ID").empty()) return;
+  fail<DeviceError>(
+      "init: RANK and WORLD_SIZE say that torchrun or a launcher like it has started {0} "
+      "processes, "
+      "but only a job of MPI can be joined; start the program with `mpirun -n {0}`, or unset them "
+      "to run alone",
+      processes);
+}
+
 std::optional<MpiApi> find_mpi() {
   // Open MPI's plug-ins look for its symbols among the global ones.
   constexpr int kGlobal = RTLD_NOW | RTLD_GLOBAL;
@@ -93,6 +123,7 @@ std::optional<MpiApi> find_mpi() {
                        : by_hydra > 0  ? by_hydra
                        : by_slurm > 1  ? by_slurm
                                        : 0;
+  refuse_torchrun(launched);
   std::vector<std::string> names;
   if (by_hydra == 0 || by_open_mpi > 0) names.emplace_back(kOpenMpi);
   if (by_open_mpi == 0) names.insert(names.end(), kMpich.begin(), kMpich.end());

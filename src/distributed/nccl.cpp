@@ -1,11 +1,13 @@
 // NCCL 2, opened at run time. Its work goes on this thread's stream.
 
+#include <array>
 #include <cstdlib>
 
 #include "core/backend.h"
 #include "core/shared_library.h"
 #include "distributed/transport.h"
 #include "numweft/creation.h"
+#include "numweft/exchange.h"
 
 namespace numweft::distributed {
 namespace {
@@ -57,11 +59,12 @@ struct NcclApi {
 
 class Nccl final : public Transport {
  public:
-  Nccl(const NcclApi& api, Communicator& ranks, Device device)
-      : api_(api), backend_(backend_of(device)), size_(ranks.size) {
+  Nccl(const NcclApi& api, Communicator& ranks, Tensor turn)
+      : api_(api), backend_(backend_of(turn)), size_(ranks.size), turn_(std::move(turn)) {
     const Tensor id = zeros({sizeof(NcclApi::UniqueId)}, {uint8, Device()});
     auto* const bytes = static_cast<NcclApi::UniqueId*>(id.data());
-    if (ranks.rank == 0) api.check(api.unique_id(bytes));
+    if (ranks.rank == 0)
+      backend_.run_foreign({}, {}, [&](intptr_t /*stream*/) { api.check(api.unique_id(bytes)); });
     ranks.broadcast(id, 0);
     backend_.run_foreign({}, {}, [&](intptr_t /*stream*/) {
       api.check(api.init_rank(&comm_, size_, *bytes, ranks.rank));
@@ -71,10 +74,11 @@ class Nccl final : public Transport {
   Device device() const override { return backend_.device(); }
 
   void sum(const Tensor& x, const Tensor& total) override {
+    const DType real = real_dtype(x.dtype());
     run(x, total, [&](intptr_t stream) {
-      return api_.all_reduce(address_of(x), address_of(total), x.size(),
-                             x.dtype() == float32 ? NcclApi::kFloat32 : NcclApi::kFloat64,
-                             NcclApi::kSum, comm_, stream);
+      return api_.all_reduce(address_of(x), address_of(total), x.nbytes() / itemsize(real),
+                             real == float32 ? NcclApi::kFloat32 : NcclApi::kFloat64, NcclApi::kSum,
+                             comm_, stream);
     });
   }
   void broadcast(const Tensor& x, int root) override {
@@ -104,13 +108,17 @@ class Nccl final : public Transport {
 
  private:
   void run(const Tensor& read, const Tensor& written, FunctionRef<int(intptr_t)> call) const {
-    backend_.run_foreign({&read, 1}, {&written, 1},
+    backend_.run_foreign({&read, 1}, std::array{written, turn_},
                          [&](intptr_t stream) { api_.check(call(stream)); });
   }
 
   const NcclApi& api_;
   Backend& backend_;
   int size_;
+  /// An empty array that every call of every communicator counts as writing, so that the calls run
+  /// on the card one after another, whatever their streams. NCCL's kernels wait for their peers,
+  /// and two that ran in different orders on different cards would wait for ever.
+  Tensor turn_;
   NcclApi::Comm comm_ = nullptr;
 };
 
@@ -118,7 +126,9 @@ class Nccl final : public Transport {
 
 std::unique_ptr<Transport> connect_nccl(Communicator& ranks, Device device) {
   static const NcclApi kApi;
-  return std::make_unique<Nccl>(kApi, ranks, device);
+  // A rank uses one card with NCCL.
+  static const Tensor kTurn = wrap_memory(nullptr, uint8, {0}, {.device = device});
+  return std::make_unique<Nccl>(kApi, ranks, kTurn);
 }
 
 }  // namespace numweft::distributed

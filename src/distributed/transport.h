@@ -2,6 +2,8 @@
 
 #include <memory>
 
+#include "core/locks.h"
+#include "numweft/distributed.h"
 #include "numweft/tensor.h"
 
 namespace numweft::distributed {
@@ -36,15 +38,30 @@ class Communicator : public Transport {
   Device device() const final { return {}; }
   /// Throws unless every rank gives the same description of its call.
   virtual void agree(std::string_view name, const std::string& description) = 0;
+  /// Like `agree`, for a call that can be put off. If the ranks differ it returns false, and those
+  /// that are in `agree` go on waiting, as if no offer had been made. Until the next `agree`
+  /// all further offers then fail at once, as the ranks may not make equally many.
+  virtual bool offer(std::string_view name, const std::string& description) = 0;
   /// `x` is not used by anyone else.
   virtual void send(const Tensor& x, int destination) = 0;
   virtual Tensor receive(int source) = 0;
   virtual Communicator& split(int color, int key) = 0;
 };
 
+struct Group::State {
+  Communicator& ranks;
+  /// Null unless it was asked for.
+  std::unique_ptr<Transport> nccl{};
+  /// Held from the agreement on a collective to its end.
+  ForkSafeMutex mutex{};
+  /// How many GradientAveragers the group has had.
+  int averagers = 0;
+};
+
 /// Null if no launcher has started this process, and nothing else in it has started MPI.
 Communicator* mpi_world();
-/// All ranks call it together.
+/// All ranks call it together. This transport's `sum` also works in place, on complex numbers, and
+/// at any size.
 std::unique_ptr<Transport> connect_nccl(Communicator& ranks, Device device);
 
 }  // namespace numweft::distributed

@@ -87,9 +87,9 @@ def check_training(group, device):
         assert_close(actual, expected.numpy(), atol=1e-6)
 
 
-def check_averaging(group):
+def check_averaging(group, device="cpu", dtypes=("float32", "float64", "float32")):
     """With a bucket each, a parameter that only one rank uses, and gradients that pile up."""
-    weights = [nw.ones(3, dtype=dtype) for dtype in ["float32", "float64", "float32"]]
+    weights = [nw.ones(3, dtype=dtype, device=device) for dtype in dtypes]
     for weight in weights:
         weight.requires_grad = True
     averager = nw.distributed.GradientAverager(group, weights, bucket_bytes=1)
@@ -97,7 +97,9 @@ def check_averaging(group):
     for passes in [1, 1, 2, 0, 1]:
         for _ in range(passes):
             used = weights if group.rank == 0 else weights[1:]
-            sum((weight * (group.rank + 1)).sum() for weight in used).backward()
+            sum(
+                nw.real(weight * (group.rank + 1)).sum().astype("float32") for weight in used
+            ).backward()
         averager.finish()
         passes_so_far += passes
         means = [1 / group.size, (group.size + 1) / 2, (group.size + 1) / 2]

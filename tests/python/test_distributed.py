@@ -87,6 +87,31 @@ def test_a_missing_library_is_named():
     assert "its MPI library was not found" in done.stderr
 
 
+TORCHRUN = {"RANK": "0", "WORLD_SIZE": "2", "TORCHELASTIC_RUN_ID": "none"}
+
+
+def test_a_job_of_torchrun_is_refused():
+    refusal = "import numweft as nw, pytest\n"
+    refusal += "with pytest.raises(nw.DeviceError, match='mpirun -n 2'): nw.distributed.init()"
+    run_python(refusal, **TORCHRUN)
+    run_python(refusal, RANK="1", WORLD_SIZE="2")
+    # On a cluster, MPI's launcher may start one torchrun on each machine.
+    assert launch(1, "-c", refusal, **TORCHRUN).returncode == 0
+
+
+def test_the_variables_of_torchrun_are_harmless_where_the_group_is_right():
+    assert run_python(START + "print(group.size)", **{**TORCHRUN, "WORLD_SIZE": "1"}) == "1"
+    done = launch(2, "-c", START + "assert group.size == 2", RANK="0", WORLD_SIZE="2")
+    assert done.returncode == 0, done.stderr
+
+
+def test_averaging_over_nccl(cuda):
+    group = nw.distributed.init("nccl")
+    ranks.check_averaging(group, cuda, ["bfloat16", "float64", "complex64"])
+    ranks.check_averaging_keeps_changes(group, cuda)
+    ranks.check_training(group, cuda)
+
+
 def test_nccl_with_the_one_rank_that_a_card_allows(cuda):
     group = nw.distributed.init("nccl")
     with nw.Stream(cuda):
