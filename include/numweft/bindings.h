@@ -2,6 +2,8 @@
 
 // What a language binding needs besides the interface that programs use.
 
+#include <optional>
+
 #include "numweft/tensor.h"
 
 namespace numweft::detail {
@@ -12,5 +14,8 @@ NUMWEFT_API void require_constant(const char* reader, const Tensor& x);
 /// The same for a conversion to a number. It lets pass an array that only `backward` follows, as
 /// programs log their loss in that way.
 NUMWEFT_API void require_constant_inside_grad(const char* reader, const Tensor& x);
+
+/// The card whose memory holds `pointer`, or nothing if the CUDA driver does not know the address.
+NUMWEFT_API std::optional<Device> card_holding(const void* pointer);
 
 }  // namespace numweft::detail

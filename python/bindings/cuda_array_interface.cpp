@@ -2,7 +2,7 @@
 
 #include <dlpack/dlpack.h>
 
-#include <algorithm>
+#include <bit>
 
 #include "define.h"
 #include "host_arrays.h"
@@ -46,6 +46,17 @@ DType dtype_of_code(const std::string& code) {
   throw TypeError("asarray: no dtype has the typestr " + code);
 }
 
+/// The interface does not name the card, so the driver is asked.
+Device card_of(const void* data, std::optional<Device> named) {
+  // An empty array has no address, and may be on any card.
+  if (data == nullptr) {
+    const Device wanted = named.value_or(default_device());
+    return wanted.kind() == DeviceKind::kCuda ? wanted : Device(DeviceKind::kCuda);
+  }
+  if (const std::optional<Device> card = detail::card_holding(data)) return *card;
+  throw ValueError("asarray: __cuda_array_interface__ gives an address that is on no card");
+}
+
 }  // namespace
 
 Tensor borrow_by_cuda_array_interface(nb::handle object, std::optional<Device> named) {
@@ -53,8 +64,10 @@ Tensor borrow_by_cuda_array_interface(nb::handle object, std::optional<Device> n
   const auto entry = [&](const char* key) { return interface.attr("get")(key); };
   if (!entry("mask").is_none()) throw TypeError("asarray: a masked array would lose its mask");
   const DType dtype = dtype_of_code(convert<std::string>(entry("typestr")));
+  const auto shape = convert<Dims>(entry("shape"));
+  void* const data = std::bit_cast<void*>(convert<uint64_t>(entry("data")[0]));
   WrapOptions options{.strides = convert<std::optional<Dims>>(entry("strides")),
-                      .device = Device(DeviceKind::kCuda),
+                      .device = card_of(data, named),
                       .writable = !convert<bool>(entry("data")[1]),
                       .owner = kept_alive(nb::borrow(object))};
   for (int d = 0; options.strides && d < options.strides->size(); ++d) {
@@ -62,15 +75,8 @@ Tensor borrow_by_cuda_array_interface(nb::handle object, std::optional<Device> n
       throw ValueError("asarray: the strides are not whole numbers of elements");
     (*options.strides)[d] /= itemsize(dtype);
   }
-  if (named && named->kind() == DeviceKind::kCuda) {
-    options.device = *named;
-  } else if (std::ranges::count(devices(), DeviceKind::kCuda, &Device::kind) > 1) {
-    throw ValueError(
-        "asarray: __cuda_array_interface__ does not say which card it is on; pass device");
-  }
   if (!entry("stream").is_none()) without_gil([&] { synchronize(options.device); });
-  return wrap_memory(std::bit_cast<void*>(convert<uint64_t>(entry("data")[0])), dtype,
-                     convert<Dims>(entry("shape")), options);
+  return wrap_memory(data, dtype, shape, options);
 }
 
 void bind_cuda_array_interface(TensorClass& tensor) {

@@ -24,8 +24,8 @@ Tensor borrow_by_dlpack(std::string_view name, nb::handle object, std::optional<
 /// Throws for one of NumPy's masked arrays.
 void refuse_masked(std::string_view name, nb::handle object);
 
-/// A view of the memory of an object with `__cuda_array_interface__`, which is on `named` if that
-/// is a CUDA device.
+/// A view of the memory of an object with `__cuda_array_interface__`, on the card that holds it.
+/// `named` is the device that the caller asked for, and places only an array that has no memory.
 Tensor borrow_by_cuda_array_interface(nb::handle object, std::optional<Device> named);
 
 /// Another library's memory as it is, unless it is bools on the host with bytes other than 0 and 1.

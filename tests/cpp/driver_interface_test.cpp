@@ -21,6 +21,7 @@ TEST(DriverInterface, FunctionsTakeTheSameParameters) {
   EXPECT_EQ(parameter_sizes(decltype(Driver::name){}), parameter_sizes(decltype(&(symbol)){})) \
       << #symbol;
   NUMWEFT_DRIVER_FUNCTIONS(NUMWEFT_COMPARE)
+  NUMWEFT_COMPARE(record_context_event, cuCtxRecordEvent)
 #undef NUMWEFT_COMPARE
 }
 
@@ -42,7 +43,11 @@ TEST(DriverInterface, ConstantsHaveTheSameValues) {
   const auto same = [](auto ours, auto theirs) {
     EXPECT_EQ(static_cast<int>(ours), static_cast<int>(theirs));
   };
+  same(kInvalidValue, CUDA_ERROR_INVALID_VALUE);
   same(kOutOfMemory, CUDA_ERROR_OUT_OF_MEMORY);
+  same(kNotReady, CUDA_ERROR_NOT_READY);
+  same(PointerAttribute::kCard, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL);
+  same(PointerAttribute::kAllocationBytes, CU_POINTER_ATTRIBUTE_RANGE_SIZE);
   same(kStreamNonBlocking, CU_STREAM_NON_BLOCKING);
   same(kEventWithoutTiming, CU_EVENT_DISABLE_TIMING);
   same(kStaticSharedBytes, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES);

@@ -215,7 +215,7 @@ def test_the_cuda_array_interface_both_ways(cuda):
     x = put(a, cuda)
     theirs = cupy.asarray(OnlyTheInterface(x[:, ::2]))
     theirs += 1
-    back = nw.asarray(OnlyTheInterface(theirs.T), device=cuda)
+    back = nw.asarray(OnlyTheInterface(theirs.T))
     back += 1
     a[:, ::2] += 2
     assert_same(x, a)
@@ -255,3 +255,46 @@ def test_work_runs_on_a_stream_that_the_user_owns(cuda):
             theirs += 1
             x += 1
     assert nw.min(x).item() == nw.max(x).item() == 36
+
+
+def keep_busy(x):
+    """Queues a good part of a second of work on this thread's stream."""
+    for _ in range(8):
+        nw.matmul(x, x, kernel="simple")
+
+
+def test_a_dropped_array_stays_with_us_until_our_work_on_it_ends(cuda):
+    torch = pytest.importorskip("torch")
+    if not torch.cuda.is_available():
+        pytest.skip("this PyTorch has no CUDA")
+    ballast = nw.ones((4096, 4096), device=cuda)
+    for _ in range(3):
+        before = torch.cuda.memory_allocated()
+        with nw.Stream(cuda):
+            x = nw.from_dlpack(torch.ones(2**20, device="cuda"))
+            keep_busy(ballast)
+            total = nw.sum(x)
+            del x
+        # PyTorch would reuse the memory at once, on a stream that does not wait for ours.
+        torch.zeros(2**20, device="cuda")
+        assert total.item() == 2**20
+        nw.synchronize(cuda)
+        assert torch.cuda.memory_allocated() == before
+
+
+def test_a_lent_array_is_not_reused_before_the_borrowers_work_on_it_ends(cuda):
+    torch = pytest.importorskip("torch")
+    if not torch.cuda.is_available():
+        pytest.skip("this PyTorch has no CUDA")
+    ballast = nw.ones((4096, 4096), device=cuda)
+    theirs = torch.cuda.Stream()
+    for _ in range(3):
+        with torch.cuda.stream(theirs):
+            lent = torch.from_dlpack(nw.ones(2**20, device=cuda))
+            with nw.Stream.from_handle(theirs, cuda):
+                keep_busy(ballast)
+            total = lent.sum()
+            del lent
+        nw.zeros(2**20, device=cuda)
+        theirs.synchronize()
+        assert total.item() == 2**20

@@ -115,7 +115,7 @@ CudaBackend::CudaBackend(int index, const Compiler& compiler)
       hardware_(hardware_of(index, target_)),
       info_(describe_card(index, target_)),
       context_(index, target_.capability >= 90),
-      allocator_(context_) {}
+      allocator_(context_, info_.memory_bytes) {}
 
 void CudaBackend::upload(const void* host, const Tensor& destination) {
   const Context::Scope scope(context_);
@@ -129,16 +129,19 @@ void CudaBackend::download(const Tensor& source, void* host) {
   context_.use(usage_of(source), false);
   staging_.download(host, std::bit_cast<DeviceAddress>(source.data()), source.nbytes(),
                     context_.stream());
+  allocator_.return_borrowed();
 }
 
 void CudaBackend::synchronize() {
   const Context::Scope scope(context_);
   check(driver().synchronize_context(), "waiting for the device");
+  allocator_.return_borrowed();
 }
 
 void CudaBackend::synchronize_stream(int id) {
   const Context::Scope scope(context_);
   check(driver().synchronize_stream(context_.stream(id)), "waiting for a stream");
+  allocator_.return_borrowed();
 }
 
 int CudaBackend::next_stream() {

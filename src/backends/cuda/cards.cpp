@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cstdlib>
 
 #include "backends/cuda/driver.h"
 #include "core/errors.h"
+#include "numweft/bindings.h"
 
 namespace numweft::cuda {
 namespace {
@@ -45,12 +47,12 @@ int attribute(int index, Attribute which) {
   return value;
 }
 
+}  // namespace
+
 int capability_of(int index) {
   return 10 * attribute(index, Attribute::kCapabilityMajor) +
          attribute(index, Attribute::kCapabilityMinor);
 }
-
-}  // namespace
 
 int shared_bytes_on(int capability) { return architecture_of(capability).shared_kibibytes << 10; }
 
@@ -108,3 +110,14 @@ DeviceInfo describe_card(int index, Target target) {
 }
 
 }  // namespace numweft::cuda
+
+std::optional<numweft::Device> numweft::detail::card_holding(const void* pointer) {
+  // This starts the driver, or says why there is none. The question itself needs no context.
+  backend_of(Device(DeviceKind::kCuda));
+  int index = 0;
+  const cuda::Status status = cuda::driver().pointer_attribute(
+      &index, cuda::PointerAttribute::kCard, std::bit_cast<cuda::DeviceAddress>(pointer));
+  if (status == cuda::kInvalidValue) return std::nullopt;
+  cuda::check(status, "finding the card of an address");
+  return Device(DeviceKind::kCuda, index);
+}

@@ -7,6 +7,8 @@
 
 namespace numweft::cuda {
 
+/// The card's own compute capability, such as 90.
+int capability_of(int index);
 /// The card's own architecture, or the older one that NUMWEFT_CUDA_ARCH names.
 Target target_of(int index, const Compiler& compiler);
 gpu::Hardware hardware_of(int index, Target target);

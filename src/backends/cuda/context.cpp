@@ -15,6 +15,12 @@ StreamHandle new_stream() {
   return stream;
 }
 
+OwnedEvent new_event() {
+  EventHandle event = nullptr;
+  check(driver().create_event(&event, kEventWithoutTiming), "making an event");
+  return OwnedEvent(event);
+}
+
 }  // namespace
 
 uint32_t Usage::conflicts(int stream, bool writes) const {
@@ -54,7 +60,7 @@ Context::Scope::Scope(Context& context) {
 }
 
 Context::Scope::~Scope() {
-  if (to_restore_ != nullptr) driver().set_context(to_restore_);
+  if (to_restore_) driver().set_context(*to_restore_);
 }
 
 int& Context::stream_id() const {
@@ -103,13 +109,25 @@ std::shared_ptr<const int> Context::borrow_stream(StreamHandle handle) {
 
 void Context::make_wait(StreamHandle waiter, uint32_t streams) const {
   for (; streams != 0; streams &= streams - 1) {
-    EventHandle event = nullptr;
-    check(driver().create_event(&event, kEventWithoutTiming), "making an event");
-    Status status = driver().record_event(event, stream(std::countr_zero(streams)));
-    if (status == 0) status = driver().stream_wait(waiter, event, 0);
-    driver().destroy_event(event);
-    check(status, "ordering streams");
+    check(driver().stream_wait(waiter, record_stream(std::countr_zero(streams)).get(), 0),
+          "ordering streams");
   }
+}
+
+OwnedEvent Context::record_stream(int id) const {
+  OwnedEvent event = new_event();
+  check(driver().record_event(event.get(), stream(id)), "recording an event");
+  return event;
+}
+
+OwnedEvent Context::record_all_streams() {
+  // An event that was never recorded counts as reached.
+  OwnedEvent event = new_event();
+  check(driver().record_context_event != nullptr
+            ? driver().record_context_event(handle(), event.get())
+            : driver().synchronize_context(),
+        "recording an event");
+  return event;
 }
 
 FunctionHandle Context::load(const std::string& binary, const std::string& name,

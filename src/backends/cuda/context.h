@@ -3,12 +3,13 @@
 #include <array>
 #include <atomic>
 #include <cstdint>
+#include <memory>
 #include <mutex>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
-#include <memory>
 #include "backends/cuda/driver.h"
 
 namespace numweft::cuda {
@@ -66,6 +67,12 @@ struct Launch {
 /// While it is set, this thread's launches go here, and not to the device.
 inline thread_local std::vector<Launch>* diverted_launches = nullptr;
 
+struct DestroyEvent {
+  void operator()(EventHandle event) const { driver().destroy_event(event); }
+};
+/// A stream that waits for an event goes on waiting after the event is destroyed.
+using OwnedEvent = std::unique_ptr<OpaqueEvent, DestroyEvent>;
+
 /// One card's primary context, which other libraries share, and our streams on it.
 class Context {
  public:
@@ -76,6 +83,8 @@ class Context {
   Context(int index, bool overlaps_kernels);
 
   /// While it lives, the context is this thread's. The methods below that call the driver need one.
+  /// It leaves the thread as it found it, even with no context, since other libraries take the
+  /// thread's context to say which card is meant by "cuda".
   class Scope {
    public:
     explicit Scope(Context& context);
@@ -84,7 +93,7 @@ class Context {
     ~Scope();
 
    private:
-    ContextHandle to_restore_ = nullptr;
+    std::optional<ContextHandle> to_restore_;
   };
 
   int index() const { return index_; }
@@ -104,6 +113,11 @@ class Context {
   }
   /// `streams` has a bit for each of ours that `waiter` waits for.
   void make_wait(StreamHandle waiter, uint32_t streams) const;
+  /// An event at the end of the work that one of our streams has so far.
+  OwnedEvent record_stream(int id) const;
+  /// An event at the end of the work of all streams, those of other libraries too. With a driver
+  /// before CUDA 12.5, which has no such events, the host waits for that work instead.
+  OwnedEvent record_all_streams();
 
   FunctionHandle load(const std::string& binary, const std::string& name, int shared_bytes) const;
   void launch(FunctionHandle function, const LaunchShape& shape,

@@ -16,6 +16,8 @@ Driver open_driver() {
 #define NUMWEFT_FIND(name, symbol, ...) library.find(#symbol, functions.name);
   NUMWEFT_DRIVER_FUNCTIONS(NUMWEFT_FIND)
 #undef NUMWEFT_FIND
+  functions.record_context_event =
+      reinterpret_cast<decltype(Driver::record_context_event)>(library.symbol("cuCtxRecordEvent"));
   pthread_atfork(nullptr, nullptr, [] { forked = true; });
   return functions;
 }

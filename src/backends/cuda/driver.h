@@ -20,7 +20,9 @@ using GraphHandle = struct OpaqueGraph*;
 using GraphNodeHandle = struct OpaqueGraphNode*;
 using ExecutableHandle = struct OpaqueExecutable*;
 
+inline constexpr Status kInvalidValue = 1;
 inline constexpr Status kOutOfMemory = 2;
+inline constexpr Status kNotReady = 600;
 inline constexpr unsigned kStreamNonBlocking = 1;
 inline constexpr unsigned kEventWithoutTiming = 2;
 inline constexpr int kStaticSharedBytes = 1;
@@ -34,6 +36,13 @@ enum class Attribute : int {  // NOLINT(performance-enum-size): the driver's siz
   kCapabilityMajor = 75,
   kCapabilityMinor = 76,
   kSharedBytesPerBlock = 97,
+};
+
+enum class PointerAttribute : int {  // NOLINT(performance-enum-size): the driver's size
+  /// An int.
+  kCard = 9,
+  /// A size_t, of the whole allocation that the pointer lies in.
+  kAllocationBytes = 12,
 };
 
 struct LaunchAttribute {
@@ -99,16 +108,19 @@ struct alignas(64) RawTensorMap {
   X(allocate, cuMemAlloc_v2, DeviceAddress*, size_t)                                               \
   X(free, cuMemFree_v2, DeviceAddress)                                                             \
   X(memory_info, cuMemGetInfo_v2, size_t*, size_t*)                                                \
+  X(pointer_attribute, cuPointerGetAttribute, void*, PointerAttribute, DeviceAddress)              \
   X(allocate_pinned, cuMemHostAlloc, void**, size_t, unsigned)                                     \
   X(copy_to_device, cuMemcpyHtoDAsync_v2, DeviceAddress, const void*, size_t, StreamHandle)        \
   X(copy_to_host, cuMemcpyDtoHAsync_v2, void*, DeviceAddress, size_t, StreamHandle)                \
   X(create_stream, cuStreamCreate, StreamHandle*, unsigned)                                        \
   X(synchronize_stream, cuStreamSynchronize, StreamHandle)                                         \
+  X(query_stream, cuStreamQuery, StreamHandle)                                                     \
   X(stream_wait, cuStreamWaitEvent, StreamHandle, EventHandle, unsigned)                           \
   X(create_event, cuEventCreate, EventHandle*, unsigned)                                           \
   X(destroy_event, cuEventDestroy_v2, EventHandle)                                                 \
   X(record_event, cuEventRecord, EventHandle, StreamHandle)                                        \
   X(synchronize_event, cuEventSynchronize, EventHandle)                                            \
+  X(query_event, cuEventQuery, EventHandle)                                                        \
   X(time_between, cuEventElapsedTime, float*, EventHandle, EventHandle)                            \
   X(create_graph, cuGraphCreate, GraphHandle*, unsigned)                                           \
   X(destroy_graph, cuGraphDestroy, GraphHandle)                                                    \
@@ -137,6 +149,8 @@ struct Driver {
 #define NUMWEFT_MEMBER(name, symbol, ...) Status (*name)(__VA_ARGS__);
   NUMWEFT_DRIVER_FUNCTIONS(NUMWEFT_MEMBER)
 #undef NUMWEFT_MEMBER
+  /// cuCtxRecordEvent, which is null in drivers before CUDA 12.5.
+  Status (*record_context_event)(ContextHandle, EventHandle);
 };
 
 /// Opens the driver on the first call. A DeviceError says why it cannot, as in a forked child.

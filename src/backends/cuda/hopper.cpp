@@ -1,8 +1,10 @@
 // The host's side of hopper.cuh.
 
+#include <algorithm>
 #include <bit>
 
 #include "backends/cuda/backend.h"
+#include "backends/cuda/cards.h"
 #include "backends/cuda/tensor_cores.h"
 #include "core/errors.h"
 #include "core/user_kernels.h"
@@ -47,6 +49,21 @@ void check_alignment(const Tensor& x) {
       "not; "
       "copy the array into one whose width is a multiple of {}",
       x.strides(), 16 / itemsize(x.dtype()));
+}
+
+/// On Blackwell, bit 85 of a map lets TMA probe 128 KiB from the start of the array. The driver
+/// also sets it for some smaller arrays that have gaps, and the probe may then fault. The known
+/// issues of NVIDIA's driver 595 say to clear it, and warn that other architectures lay the map out
+/// differently. No version of the driver is exempt, as a correct map has the bit clear already.
+void correct_small_map(RawTensorMap& map, const Tensor& x) {
+  constexpr std::array kBlackwell{100, 101, 103, 110, 120, 121};
+  constexpr int64_t kProbedBytes = 128 << 10;
+  constexpr int kProbingBit = 85;
+  int64_t elements_spanned = 1;
+  for (int d = 0; d < x.ndim(); ++d) elements_spanned += (x.shape()[d] - 1) * x.strides()[d];
+  if (elements_spanned * itemsize(x.dtype()) < kProbedBytes &&
+      std::ranges::count(kBlackwell, capability_of(x.device().index())) > 0)
+    map.opaque[kProbingBit / 64] &= ~(uint64_t{1} << kProbingBit % 64);
 }
 
 }  // namespace
@@ -99,6 +116,7 @@ TensorMap::TensorMap(const Tensor& x, const Dims& box, const TensorMapOptions& o
                                    std::bit_width(static_cast<unsigned>(options.swizzle / 32)),
                                    RawTensorMap::kPromoteTo128, 0),
         "describing an array to TMA");
+  correct_small_map(map, x);
   bits_ = map.opaque;
 }
 

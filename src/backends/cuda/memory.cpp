@@ -3,6 +3,7 @@
 #include <bit>
 #include <cstdlib>
 #include <string_view>
+#include <vector>
 
 #include "core/errors.h"
 
@@ -11,26 +12,20 @@ namespace {
 
 class Borrowed final : public DeviceStorage {
  public:
-  Borrowed(Context& context, void* data, std::shared_ptr<const void> owner)
-      : DeviceStorage(static_cast<std::byte*>(data)), context_(context), owner_(std::move(owner)) {
+  Borrowed(Lenders& lenders, int stream, void* data, std::shared_ptr<const void> owner)
+      : DeviceStorage(static_cast<std::byte*>(data)), lenders_(lenders), owner_(std::move(owner)) {
     // The lender has ordered its work before this thread's stream, and no other.
-    usage.add(context.stream_id(), true);
+    usage.add(stream, true);
   }
   Borrowed(const Borrowed&) = delete;
   Borrowed& operator=(const Borrowed&) = delete;
 
   ~Borrowed() override {
-    if (!owner_) return;
-    if_driver_works(context_, [&] {
-      if (lent_elsewhere) driver().synchronize_context();
-      for (uint32_t streams = usage.streams(); streams != 0; streams &= streams - 1) {
-        driver().synchronize_stream(context_.stream(std::countr_zero(streams)));
-      }
-    });
+    if (owner_) lenders_.give_back(*this, std::move(owner_));
   }
 
  private:
-  Context& context_;
+  Lenders& lenders_;
   std::shared_ptr<const void> owner_;
 };
 
@@ -61,7 +56,8 @@ class Allocator::Owned final : public DeviceStorage {
   int64_t bytes_;
 };
 
-Allocator::Allocator(Context& context) : context_(context), pools_(pooling_is_on()) {}
+Allocator::Allocator(Context& context, int64_t card_bytes)
+    : context_(context), pools_(pooling_is_on()), lenders_(context, card_bytes / 32) {}
 
 std::shared_ptr<Storage> Allocator::allocate(int64_t bytes) {
   const Block block = acquire(pools_ ? size_class(bytes) : std::max<int64_t>(bytes, 1));
@@ -70,7 +66,7 @@ std::shared_ptr<Storage> Allocator::allocate(int64_t bytes) {
 }
 
 std::shared_ptr<Storage> Allocator::borrow(void* data, std::shared_ptr<const void> owner) {
-  return std::make_shared<Borrowed>(context_, data, std::move(owner));
+  return std::make_shared<Borrowed>(lenders_, context_.stream_id(), data, std::move(owner));
 }
 
 Allocator::Block Allocator::acquire(int64_t bytes) {
@@ -85,8 +81,11 @@ Allocator::Block Allocator::acquire(int64_t bytes) {
     };
     if (const std::optional<Block> block = pool_.take(bytes, is_ours)) return *block;
     if (const std::optional<Block> block = pool_.take_if_several(bytes)) return *block;
+    if (const std::optional<Block> block = pool_.take_larger_if_full(bytes, meter_)) return *block;
   }
+  return_borrowed();
   const Context::Scope scope(context_);
+  make_room(bytes);
   Block block{0, bytes, {}};
   Status status = api.allocate(&block.address, bytes);
   if (status == kOutOfMemory) {
@@ -107,28 +106,51 @@ Allocator::Block Allocator::acquire(int64_t bytes) {
   return block;
 }
 
-void Allocator::release(const Block& block, bool must_wait) noexcept {
+void Allocator::release(Block block, bool was_lent_elsewhere) noexcept {
   if (is_forked_child()) return;
   meter_.add(-block.bytes);
-  if (must_wait || !pools_) {
+  if (!pools_) return if_driver_works(context_, [&] { free_blocks({&block, 1}); });
+  if (was_lent_elsewhere) {
+    // The borrower may still have work on the block. This thread's stream waits for that, and the
+    // block's next writer waits for this stream.
     if_driver_works(context_, [&] {
-      driver().synchronize_context();
-      if (!pools_) driver().free(block.address);
+      driver().stream_wait(context_.stream(), context_.record_all_streams().get(), 0);
+      block.usage.add(context_.stream_id(), true);
     });
   }
-  if (!pools_) return;
   const std::lock_guard lock(mutex_);
   pool_.keep(block);
 }
 
+void Allocator::make_room(int64_t bytes) {
+  std::vector<Block> evicted;
+  {
+    const std::lock_guard lock(mutex_);
+    pool_.make_room(bytes, meter_, [&](const Block& block) { evicted.push_back(block); });
+  }
+  if (!evicted.empty()) free_blocks(evicted);
+}
+
 void Allocator::free_cached_blocks() {
-  const std::lock_guard lock(mutex_);
   check(driver().synchronize_context(), "waiting for the device");
-  pool_.drain([](const Block& block) { driver().free(block.address); });
+  // A lender may itself have borrowed a block of ours.
+  return_borrowed();
+  std::vector<Block> cached;
+  {
+    const std::lock_guard lock(mutex_);
+    pool_.drain([&](const Block& block) { cached.push_back(block); });
+  }
+  free_blocks(cached);
+}
+
+void Allocator::free_blocks(std::span<const Block> blocks) {
+  check(driver().synchronize_context(), "waiting for the device");
+  for (const Block& block : blocks) driver().free(block.address);
 }
 
 MemoryStats Allocator::stats() {
   driver();
+  return_borrowed();
   const std::lock_guard lock(mutex_);
   return meter_.stats(pool_.cached_bytes());
 }

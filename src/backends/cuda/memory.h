@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "backends/cuda/context.h"
+#include "backends/cuda/lenders.h"
 #include "core/block_pool.h"
 #include "core/storage.h"
 
@@ -23,17 +24,19 @@ class DeviceStorage : public Storage {
   using Storage::Storage;
 };
 
-/// Keeps freed blocks, because the driver's own calls are slow and wait for the device. A block
-/// can be reused at once: it remembers the streams that used it, and its next writer waits for
-/// them.
+/// Keeps freed blocks, up to BlockPool's cap, because the driver's own calls are slow and wait for
+/// the device. A block can be reused at once: it remembers the streams that used it, and its next
+/// writer waits for them.
 class Allocator {
  public:
-  explicit Allocator(Context& context);
+  Allocator(Context& context, int64_t card_bytes);
 
   std::shared_ptr<Storage> allocate(int64_t bytes);
   std::shared_ptr<Storage> borrow(void* data, std::shared_ptr<const void> owner);
   MemoryStats stats();
   void empty_cache();
+  /// For after the host has waited: lenders get back the memory that the card has finished with.
+  void return_borrowed() { lenders_.release_finished(); }
 
  private:
   struct Block {
@@ -44,8 +47,11 @@ class Allocator {
   class Owned;
 
   Block acquire(int64_t bytes);
-  void release(const Block& block, bool must_wait) noexcept;
+  void release(Block block, bool was_lent_elsewhere) noexcept;
+  void make_room(int64_t bytes);
   void free_cached_blocks();
+  /// Gives them back to the driver, once the card has finished its work.
+  static void free_blocks(std::span<const Block> blocks);
 
   Context& context_;
   /// Without it, each array is an exact allocation of its own, whose ends a sanitizer can see.
@@ -53,6 +59,7 @@ class Allocator {
   std::mutex mutex_;
   BlockPool<Block> pool_;
   MemoryMeter meter_;
+  Lenders lenders_;
 };
 
 }  // namespace numweft::cuda
