@@ -209,6 +209,8 @@ int cuModuleLoadData(void** module, const void* image) {
 int cuModuleGetFunction(char** function, void* module, const char* name) {
   return *function = strdup(name), 0;
 }
+int cuFuncGetModule(void** module, void* function) { return 0; }
+int cuModuleUnload(void* module) { return 0; }
 int cuFuncGetAttribute(int* value, int attribute, void* function) { return *value = 0, 0; }
 int cuFuncSetAttribute(void* function, int attribute, int value) { return 0; }
 
