@@ -2,11 +2,12 @@
 at the sizes that other tests can afford."""
 
 import itertools
+from pathlib import Path
 
 import numweft as nw
 import pytest
 from products import LAYOUTS, VARIABLE, assert_exact, configurations_of, exact_product, kernels_for
-from support import assert_same, put, whole, wide
+from support import assert_same, put, run_python, whole, wide
 
 SHARDS = 8
 
@@ -107,3 +108,33 @@ def test_shared_tails(hopper, monkeypatch, small, dtype, result, batch):
         for sign in (1, -1):
             factor = y if sign == 1 else put((-wide(b)).astype(b.dtype), hopper)
             assert_same(nw.matmul(x, factor, kernel="wgmma", out_dtype=result), sign * expected)
+
+
+DIGESTS_OF_SHARED_TAILS = """
+import hashlib, numpy as np, numweft as nw, pytest
+from products import VARIABLE, configurations_of
+
+random, patch = np.random.default_rng(0), pytest.MonkeyPatch()
+for batch in [1, 25]:
+    x = nw.asarray(random.normal(size=(batch, 270, 4152)).astype("float16"), device="{device}")
+    y = nw.asarray(random.normal(size=(4152, 536)).astype("float16"), device="{device}")
+    options = dict(kernel="wgmma", out_dtype="float32")
+    names = configurations_of(patch, lambda: nw.explain_matmul(x, y, **options))
+    for name in [name for name in names if "helpers" in name]:
+        patch.setenv(VARIABLE, name)
+        for _ in range(2):
+            print(name, hashlib.sha256(nw.matmul(x, y, **options).numpy()).hexdigest())
+"""
+
+
+def test_late_helpers_finish_their_tiles_with_the_same_bits(hopper, tmp_path):
+    """In a copy of the kernel, blocks sleep for up to a millisecond before they combine sums."""
+    start = "if (!helps && !is_helped) return true;"
+    kernels = (Path(__file__).parents[2] / "src").rglob("*.cuh")
+    [kernel] = [path for path in kernels if start in path.read_text()]
+    sleep = "__nanosleep(blockIdx.x * 7 % 5 * 250000);"
+    (tmp_path / kernel.name).write_text(kernel.read_text().replace(start, start + sleep))
+    code = DIGESTS_OF_SHARED_TAILS.format(device=hopper)
+    prompt = run_python(code)
+    assert prompt
+    assert run_python(code, NUMWEFT_KERNEL_DIR=str(tmp_path)) == prompt

@@ -86,7 +86,7 @@ std::array<RawTensorMap, 3> tensor_maps(const MatmulTask& task, const TensorCore
 /// Sets the problem's tail, and gives its memory.
 Tensor share_tail(CudaBackend& backend, GemmProblem& problem, const gpu::GemmConfig& config) {
   const int tiles = problem.tiles % (backend.hardware().processors / config.cluster);
-  const int64_t blocks = int64_t{tiles} * config.tail.pieces * config.cluster;
+  const int64_t blocks = int64_t{tiles} * (config.tail.pieces + 1) * config.cluster;
   const int64_t sums_bytes = blocks * config.rows * config.columns * 4;
   Tensor workspace =
       allocate_tensor("matmul", {sums_bytes + blocks * kConsumerWarps * 8}, uint8, backend);
@@ -99,7 +99,7 @@ Tensor share_tail(CudaBackend& backend, GemmProblem& problem, const gpu::GemmCon
       .piece_depth = config.tail.steps * config.depth,
       .stagger = config.tail.stagger * config.depth,
       .sums = sums,
-      .seals = reinterpret_cast<unsigned long long*>(sums + sums_bytes)};
+      .flags = reinterpret_cast<unsigned long long*>(sums + sums_bytes)};
   backend.context().use(DeviceStorage::of(*workspace.internal().storage).usage, true);
   return workspace;
 }
@@ -181,7 +181,7 @@ void CudaBackend::launch_tensor_cores(const MatmulTask& task, const gpu::GemmCon
       has_parts ? split_into_parts(a.to_split(), b.to_split(), problem.ranges) : Tensor();
 
   const bool shares_tail = config.tail.pieces > 0;
-  const Tensor parcels = shares_tail ? share_tail(*this, problem, config) : Tensor();
+  const Tensor partial_sums = shares_tail ? share_tail(*this, problem, config) : Tensor();
 
   LaunchShape shape{problem.tiles, config.threads, config.shared_bytes, config.cluster};
   std::array<RawTensorMap, 3> maps{};

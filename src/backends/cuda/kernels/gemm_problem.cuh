@@ -67,9 +67,9 @@ struct SharedTail {
   /// Of the first piece. Each is deeper than the one before, by what it takes to collect that.
   int piece_depth;
   int stagger;
-  /// A parcel of sums for each warp of each piece, and a seal for each parcel.
+  /// A slot of partial sums for each warp of each piece and of each tile, and a flag for each slot.
   char* sums;
-  unsigned long long* seals;
+  unsigned long long* flags;
 };
 
 struct GemmProblem {

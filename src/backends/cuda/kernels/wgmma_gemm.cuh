@@ -364,12 +364,10 @@ NUMWEFT_DEVICE void consume(Ring ring, char* boxes, const GemmProblem& problem, 
     } else {
       multiply_directly(sums, ring, tile.steps(), first_block, pass_on);
     }
-    if (kSharesTail && tile.row + first_row < tile.row_end) {
-      constexpr int kCount = kRowBlocks * kColumns / 2;
-      if (turn.helps) turn.hand_over<kCount>(sums[0], rank, warp);
-      if (turn.is_helped) turn.collect<kCount>(sums[0], rank, warp);
-    }
-    if (!turn.helps) store_tile(sums, boxes, box, problem, c, tile, first_row);
+    const bool has_totals =
+        !kSharesTail || (tile.row + first_row < tile.row_end &&
+                         turn.combine<kRowBlocks * kColumns / 2>(sums[0], rank, warp));
+    if (has_totals) store_tile(sums, boxes, box, problem, c, tile, first_row);
   }
   if (kStoresByTma && threadIdx.x % 32 == 0) hopper::wait_for_stores<0>();
 }
