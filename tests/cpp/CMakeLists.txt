@@ -17,5 +17,11 @@ if(NUMWEFT_TEST_PREFIX)
   target_link_directories(numweft_tests PRIVATE ${NUMWEFT_TEST_PREFIX}/lib)
 endif()
 
+# It has the Vulkan loader's name inside, so that wgpu takes it for that once it is open.
+add_library(vulkan_stand_in MODULE vulkan_stand_in.cpp)
+target_link_options(vulkan_stand_in PRIVATE -Wl,-soname,libvulkan.so.1)
+target_link_libraries(vulkan_stand_in PRIVATE ${CMAKE_DL_LIBS})
+add_dependencies(numweft_tests vulkan_stand_in)
+
 add_library(nvtx_tool MODULE nvtx_tool.cpp)
 target_include_directories(nvtx_tool SYSTEM PRIVATE ${NUMWEFT_NVTX_HEADER_DIR})

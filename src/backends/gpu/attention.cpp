@@ -26,6 +26,15 @@ Dims grid_of(const AttentionLaunch& launch) {
           launch.splits};
 }
 
+LoopRounds rounds_of(const AttentionLaunch& launch) {
+  const AttentionTask& task = launch.task;
+  const int64_t steps_of_a_product =
+      ceil_div(std::max(task.q.shape()[3], task.v.shape()[3]), kSide);
+  if (launch.has_rows_of_keys())
+    return {task.sharing(), ceil_div(task.queries(), kBand), steps_of_a_product};
+  return {ceil_div(task.keys(), launch.splits * kBand), steps_of_a_product};
+}
+
 void run(GpuBackend& backend, const AttentionLaunch& launch) {
   const AttentionForm form(launch, backend.hardware());
   const bool is_single = takes_single_queries(launch);
@@ -34,6 +43,7 @@ void run(GpuBackend& backend, const AttentionLaunch& launch) {
   const Dims grid = grid_of(launch);
   Arguments arguments;
   AttentionFrame::pass(arguments, form, grid);
+  arguments.expect_rounds(rounds_of(launch));
   backend
       .kernel(key,
               [&] {

@@ -80,6 +80,7 @@ void run_exchange(GpuBackend& backend, const PanelTask& task, DType index_type) 
   Arguments arguments = PanelKernel::pass(task);
   for (const int64_t number : {teams, pieces, shape[1], shape[2], count, task.origin, team_size})
     arguments.integer(number);
+  arguments.expect_rounds({ceil_div(count, team_size), team_size});
   backend
       .kernel(MemoKey("exchange", task.panel.dtype(), index_type),
               [&] { return ExchangeKernel(task, index_type).build(); })

@@ -71,6 +71,8 @@ void launch(GpuBackend& backend, const MatmulTask& task, const GemmConfig& confi
   Arguments arguments;
   FmaFrame::pass(arguments, form, task, tiles);
   if (condition != nullptr) arguments.buffer(*condition);
+  arguments.expect_rounds(
+      {ceil_div(config.split_depth > 0 ? config.split_depth : task.k, config.depth)});
   const bool shared = config.kernel == MatmulKernel::kShared;
   const auto build = [&] { return shared ? build_shared_gemm(form) : build_register_gemm(form); };
   const CompiledKernel& kernel = task.epilogue != nullptr

@@ -3,6 +3,7 @@
 // What all GPUs share: the primitives, written in the kernel language. A back end below this
 // compiles and launches them, and may offer matrix kernels of its own.
 
+#include <array>
 #include <atomic>
 #include <cstdint>
 #include <memory>
@@ -31,6 +32,10 @@ struct Hardware {
   bool keeps_kernels = true;
 };
 
+/// About how often a thread goes round a kernel's loops of variable length: the outermost ones, the
+/// ones inside those, and the next. What is left out counts as once.
+using LoopRounds = std::array<int64_t, 3>;
+
 /// A launch's arguments, in the order of the kernel's parameters.
 class Arguments {
  public:
@@ -52,11 +57,17 @@ class Arguments {
 
   std::span<const Item> items() const { return items_.span(); }
 
+  /// A kernel whose loops can be long says so. A back end whose driver resets a card that is busy
+  /// for seconds can then run the groups in several pieces.
+  void expect_rounds(const LoopRounds& rounds) { rounds_ = rounds; }
+  const LoopRounds& rounds() const { return rounds_; }
+
   /// The most operands of a formula, each with the most dimensions, and room to spare.
   static constexpr int kCapacity = 1024;
 
  private:
   InlineVector<Item, kCapacity> items_;
+  LoopRounds rounds_{8};
 };
 
 class CompiledKernel {

@@ -174,6 +174,10 @@ void GpuBackend::panel(const PanelTask& task) {
   for (const int64_t number : {teams, pieces, height, shape[1], shape[2], task.origin,
                                task.side ? task.side->shape()[2] : 0})
     arguments.integer(number);
+  // For each column, a step goes over the rest of the panel, or of the band and the right sides.
+  const int64_t width = task.is_banded() ? height + task.side->shape()[2] : shape[2];
+  arguments.expect_rounds(
+      {task.step == PanelStep::kReduceColumn ? 1 : shape[2], ceil_div(height * width, team)});
   kernel(MemoKey("panel", task.step, task.panel.dtype(), index_type, team), [&] {
     return Machine(task, index_type, team, hardware().subgroup).build(task.step);
   }).launch(ceil_div(teams, ir::kGroupSize / team), arguments);

@@ -310,6 +310,8 @@ void GpuBackend::reduce(const ReduceTask& task) {
   for (const Dims* shape : {&groups, &kept, &reduced})
     Unravel::pass(arguments, *shape, form.index_type);
   for (const Access& operand : operands) Operand::pass(arguments, operand);
+  arguments.expect_rounds(
+      {ceil_div(std::min(division.segment_length, element_count(reduced)), form.team)});
   kernel(form.reduction->start, key, [&] {
     return ReduceKernel(form, hardware().subgroup).build();
   }).launch(element_count(groups), arguments);

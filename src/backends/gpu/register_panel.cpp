@@ -314,6 +314,7 @@ bool run_in_registers(GpuBackend& backend, const PanelTask& task) {
   Arguments arguments = PanelKernel::pass(task);
   for (const int64_t number : {shape[0] * pieces, pieces, shape[1], shape[2], task.origin})
     arguments.integer(number);
+  arguments.expect_rounds({shape[2]});
   backend
       .kernel(MemoKey("register panel", task.step, task.panel.dtype(), sizes->team,
                       sizes->rows_per_thread, sizes->width, sizes->is_staged),

@@ -315,6 +315,8 @@ bool GpuBackend::rows(const RowsTask& task) {
     const int64_t bytes = task.row_length() * itemsize(task.operands[0].dtype);
     groups = std::min<int64_t>(groups, hardware().processors * (bytes > 128 << 10 ? 1 : 2));
     arguments.integer(groups);
+    arguments.expect_rounds(
+        {ceil_div(element_count(outer), groups), ceil_div(count, team * form.chunks_per_thread)});
   }
   kernel(*form.formula, key, [&] {
     return RowsKernel(form, hardware().subgroup).build();

@@ -262,6 +262,7 @@ void scan_on(GpuBackend& backend, const ScanTask& task, const Accesses& exponent
     for (const Access& operand : task.operands) Operand::pass(arguments, operand);
     for (const Access& operand : exponents) Operand::pass(arguments, operand);
     for (const Tensor& buffer : totals) arguments.buffer(buffer);
+    arguments.expect_rounds({ceil_div(std::min(segment_length, length), step)});
     backend.kernel(key, [&] { return ScanKernel(form, backend.hardware().subgroup).build(); })
         .launch(element_count(groups), arguments);
   };

@@ -214,6 +214,7 @@ Arguments arguments_of(const SortTask& task, const Tensor& values, const Tensor&
   }
   arguments.integer(task.length());
   arguments.integer(segments);
+  arguments.expect_rounds({ceil_div(task.length(), segments * kPerThread * ir::kGroupSize)});
   return arguments;
 }
 

@@ -217,6 +217,8 @@ void GpuBackend::sparse_product(const SparseProductTask& task) {
 
   Arguments arguments = common_arguments();
   for (const Tensor& x : {task.matrix.indices, task.matrix.values, task.x}) arguments.buffer(x);
+  // A tile's rows and its entries are `kTile` together, and the teams share them.
+  arguments.expect_rounds({SparseProductTask::kTile * std::max(form.lanes, 1) / ir::kGroupSize});
   Tensor carries;
   if (form.has_carries) {
     carries = allocate_tensor("sparse_product", {jobs}, form.dtype, *this);

@@ -66,6 +66,7 @@ void GpuBackend::substitute(const SubstitutionTask& task) {
          {task.levels->order, task.levels->steps, task.triangle.pointers, task.triangle.indices,
           task.triangle.values, task.diagonal, task.b, task.x})
       arguments.buffer(x);
+    arguments.expect_rounds({launch.steps_each, task.triangle.indices.size() / task.x.shape()[0]});
     solver.launch(launch.groups * columns, arguments);
   }
 }

@@ -43,6 +43,7 @@ Adapter describe(WGPUAdapter handle) {
       .subgroup = has(WGPUNativeFeature_Subgroup) ? least_subgroup(info.vendorID) : 1,
       .is_software = is_software,
       .keeps_kernels = false};
+  adapter.most_work = is_discrete ? 0x1p38 : is_software ? 0x1p30 : 0x1p34;
   adapter.info = {.name = from_view(info.device),
                   .architecture = from_view(info.description),
                   .memory_bytes = 0,

@@ -13,6 +13,9 @@ struct Adapter {
   WGPULimits limits;
   WGPUAdapterType type;
   gpu::Hardware hardware;
+  /// The multiply-adds that one submission may hold. A driver resets a card whose job runs for
+  /// seconds, and a slow card of this adapter's type needs under a second for these.
+  double most_work;
   /// Its device is not numbered yet.
   DeviceInfo info;
 };

@@ -4,6 +4,7 @@
 
 #include <cstdlib>
 
+#include "backends/webgpu/vulkan_guard.h"
 #include "core/shared_library.h"
 
 namespace numweft::webgpu {
@@ -27,6 +28,7 @@ Api open_library() {
   if (const uint32_t major = functions.GetVersion() >> 24; major != 0 && major != kMajorVersion) {
     fail<DeviceError>("wgpu-native is version {}, but {} is needed", major, kMajorVersion);
   }
+  install_vulkan_guard(reinterpret_cast<const void*>(functions.CreateInstance));
   pthread_atfork(nullptr, nullptr, [] { forked = true; });
   return functions;
 }

@@ -1,5 +1,6 @@
 #include "backends/webgpu/backend.h"
 
+#include <algorithm>
 #include <atomic>
 #include <bit>
 #include <functional>
@@ -7,6 +8,7 @@
 
 #include "backends/gpu/gemm_choice.h"
 #include "backends/webgpu/adapters.h"
+#include "backends/webgpu/kernel_cost.h"
 #include "backends/webgpu/printer.h"
 #include "backends/webgpu/queue.h"
 #include "core/block_pool.h"
@@ -55,8 +57,8 @@ class BufferStorage final : public Storage {
 
 class Shader final : public gpu::CompiledKernel {
  public:
-  Shader(Queue& queue, const ir::Kernel& kernel, bool is_software)
-      : queue_(queue), parameters_(kernel.parameters) {
+  Shader(Queue& queue, const ir::Kernel& kernel, const Adapter& adapter)
+      : queue_(queue), adapter_(adapter), parameters_(kernel.parameters), cost_(kernel) {
     const auto is_buffer = [](const ir::Parameter& parameter) {
       return parameter.kind != ir::Parameter::Kind::kScalar;
     };
@@ -64,7 +66,8 @@ class Shader final : public gpu::CompiledKernel {
     std::vector bindings(1 + std::ranges::count_if(parameters_, is_buffer),
                          WGPUBufferBindingType_Storage);
     bindings[0] = WGPUBufferBindingType_Uniform;
-    pipeline_ = queue.create_pipeline(print_kernel(kernel, is_software), "main", bindings);
+    pipeline_ =
+        queue.create_pipeline(print_kernel(kernel, adapter.info.is_software), "main", bindings);
   }
   Shader(const Shader&) = delete;
   Shader& operator=(const Shader&) = delete;
@@ -79,7 +82,6 @@ class Shader final : public gpu::CompiledKernel {
     ir::require(arguments.items().size() == parameters_.size(), "a launch gives every argument");
     if (groups > INT32_MAX) fail<ValueError>("a launch of {} workgroups is too large", groups);
     std::vector<uint32_t> words(kFirstArgumentWord);
-    words[kGroupCountWord] = static_cast<uint32_t>(groups);
     std::vector<WGPUBuffer> buffers;
     const ir::Parameter* parameter = parameters_.data();
     for (const auto& [bits, storage] : arguments.items()) {
@@ -90,12 +92,35 @@ class Shader final : public gpu::CompiledKernel {
     }
     words.resize(round_up(std::ssize(words), 4));
     ++launch_count;
-    queue_.dispatch(pipeline_, groups, words, buffers);
+
+    // Groups do not wait for one another, so a long launch can go in pieces with the same result.
+    const double share = cost_.of_group(arguments.rounds()) / adapter_.most_work;
+    const int64_t piece = groups_at_once(groups, share);
+    for (int64_t first = 0; first < groups; first += piece) {
+      const int64_t count = std::min(piece, groups - first);
+      words[kFirstGroupWord] = static_cast<uint32_t>(first);
+      words[kEndGroupWord] = static_cast<uint32_t>(first + count);
+      queue_.dispatch(pipeline_, count,
+                      share * static_cast<double>(std::max(count, side_by_side())), words, buffers);
+    }
   }
 
  private:
+  /// So many groups take no longer than one does.
+  int64_t side_by_side() const { return adapter_.hardware.processors / 2; }
+
+  /// `share` is the part of a submission that one group fills.
+  int64_t groups_at_once(int64_t groups, double share) const {
+    if (static_cast<double>(groups) * share <= 1) return groups;
+    // A power of two leaves few processors idle in the last wave of each piece.
+    const auto fitting = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(1 / share)));
+    return std::max(fitting, side_by_side());
+  }
+
   Queue& queue_;
+  const Adapter& adapter_;
   std::vector<ir::Parameter> parameters_;
+  KernelCost cost_;
   Pipeline pipeline_{};
 };
 
@@ -133,7 +158,8 @@ class WebGpuBackend final : public gpu::GpuBackend {
   }
 
   void empty_cache() override {
-    free_cached_blocks();
+    release_cached_blocks();
+    synchronize();
     meter_.reset_peak();
   }
 
@@ -193,14 +219,15 @@ class WebGpuBackend final : public gpu::GpuBackend {
   Queue& queue() {
     api();
     std::call_once(opened_, [&] {
-      queue_.emplace(adapter_.handle, adapter_.limits, hardware().subgroup > 1);
+      queue_.emplace(adapter_.handle, adapter_.limits, hardware().subgroup > 1,
+                     [this] { release_cached_blocks(); });
     });
     return *queue_;
   }
 
  private:
   std::unique_ptr<gpu::CompiledKernel> compile(const ir::Kernel& kernel) override {
-    return std::make_unique<Shader>(queue(), kernel, adapter_.info.is_software);
+    return std::make_unique<Shader>(queue(), kernel, adapter_);
   }
 
   Block acquire(int64_t bytes) {
@@ -219,10 +246,6 @@ class WebGpuBackend final : public gpu::GpuBackend {
       pool_.make_room(block.bytes, meter_, release);
     }
     block.buffer = device_queue.create_buffer(block.bytes);
-    if (block.buffer == nullptr) {
-      free_cached_blocks();
-      block.buffer = device_queue.create_buffer(block.bytes);
-    }
     if (block.buffer == nullptr)
       fail<MemoryError>("{} is out of memory: {} are needed", device(), format_bytes(bytes));
     return block;
@@ -231,14 +254,11 @@ class WebGpuBackend final : public gpu::GpuBackend {
   /// wgpu keeps the memory until the work that uses it has finished.
   static void release(const Block& block) { api().BufferRelease(block.buffer); }
 
-  void free_cached_blocks() {
+  void release_cached_blocks() {
     // In a forked child this throws, before a lock that the parent may have held.
     api();
-    {
-      const std::lock_guard lock(pool_mutex_);
-      pool_.drain(release);
-    }
-    synchronize();
+    const std::lock_guard lock(pool_mutex_);
+    pool_.drain(release);
   }
 
   Adapter adapter_;

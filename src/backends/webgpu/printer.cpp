@@ -48,8 +48,9 @@ class Printer {
         "fn main(@builtin(local_invocation_index) thread: u32, @builtin(workgroup_id) place: "
         "vec3<u32>,\n"
         "        @builtin(num_workgroups) grid: vec3<u32>) {{\n"
-        "let group = place.x + place.y * grid.x;\nif (group >= {}) {{ return; }}\n{}}}\n",
-        is_software, declarations_, library_for(body), ir::kGroupSize, word(kGroupCountWord), body);
+        "let group = {} + place.x + place.y * grid.x;\nif (group >= {}) {{ return; }}\n{}}}\n",
+        is_software, declarations_, library_for(body), ir::kGroupSize, word(kFirstGroupWord),
+        word(kEndGroupWord), body);
   }
 
  private:

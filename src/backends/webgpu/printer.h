@@ -11,8 +11,11 @@ namespace numweft::webgpu {
 
 // A kernel's arguments are 32-bit words in a uniform buffer. Word 0 is zero. A buffer's word is the
 // element at which the kernel's view of it starts.
-inline constexpr int kGroupCountWord = 1;
-inline constexpr int kFirstArgumentWord = 2;
+//
+// A dispatch runs the launch's groups from a first one up to an end.
+inline constexpr int kFirstGroupWord = 1;
+inline constexpr int kEndGroupWord = 2;
+inline constexpr int kFirstArgumentWord = 3;
 
 inline int words_of(const ir::Parameter& parameter) {
   return parameter.kind == ir::Parameter::Kind::kScalar && itemsize(parameter.type) == 8 ? 2 : 1;

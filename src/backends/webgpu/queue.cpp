@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "backends/cpu/thread_pool.h"
+#include "backends/webgpu/vulkan_guard.h"
 #include "core/errors.h"
 #include "core/shapes.h"
 
@@ -28,14 +29,11 @@ constexpr int64_t kMostUnsentBytes = 4 << 20;
 /// wgpu-native reports an error from inside the call that caused it.
 thread_local std::string last_error;
 
-void check(const char* doing) {
-  if (last_error.empty()) return;
-  fail<DeviceError>("WebGPU failed while {}: {}", doing, std::exchange(last_error, {}));
-}
-
 }  // namespace
 
-Queue::Queue(WGPUAdapter adapter, const WGPULimits& limits, bool subgroups) {
+Queue::Queue(WGPUAdapter adapter, const WGPULimits& limits, bool subgroups,
+             std::function<void()> release_cache)
+    : release_cache_(std::move(release_cache)) {
   const std::array features{static_cast<WGPUFeatureName>(WGPUNativeFeature_ShaderInt64),
                             static_cast<WGPUFeatureName>(WGPUNativeFeature_Subgroup)};
   WGPUDeviceDescriptor descriptor{};
@@ -46,9 +44,10 @@ Queue::Queue(WGPUAdapter adapter, const WGPULimits& limits, bool subgroups) {
                                                        WGPUStringView message, void*, void*) {
     if (last_error.empty()) last_error = from_view(message);
   };
+  descriptor.deviceLostCallbackInfo.userdata1 = &is_lost_;
   descriptor.deviceLostCallbackInfo.callback = [](const WGPUDevice*, WGPUDeviceLostReason,
-                                                  WGPUStringView message, void*, void*) {
-    last_error = "the device was lost: " + from_view(message);
+                                                  WGPUStringView, void* is_lost, void*) {
+    *static_cast<std::atomic<bool>*>(is_lost) = true;
   };
   const auto receive = [](WGPURequestDeviceStatus, WGPUDevice device, WGPUStringView message,
                           void* result, void*) {
@@ -68,20 +67,50 @@ Queue::Queue(WGPUAdapter adapter, const WGPULimits& limits, bool subgroups) {
 std::unique_lock<std::mutex> Queue::lock() {
   // In a forked child this throws, before a lock that the parent may have held.
   api();
-  return std::unique_lock(mutex_);
+  std::unique_lock held(mutex_);
+  check("starting work");
+  return held;
+}
+
+void Queue::check(const char* doing) {
+  if (last_error.empty() && !is_lost_) return;
+  const std::string error = std::exchange(last_error, {});
+  if (!is_lost_) fail<DeviceError>("WebGPU failed while {}: {}", doing, error);
+  fail<DeviceError>(
+      "the WebGPU device was lost, and its arrays with it{}. That happens when a driver resets a "
+      "card or runs out of memory; start a new process to use the device again",
+      error.empty() ? "" : fmt::format(" ({})", error));
+}
+
+void Queue::guard(FunctionRef<void()> call) {
+  if (const int32_t result = run_guarded(call); result != 0) {
+    is_lost_ = true;
+    last_error = fmt::format("Vulkan's error {}", result);
+  }
 }
 
 WGPUBuffer Queue::try_buffer(uint64_t bytes, WGPUBufferUsage usage) {
   const WGPUBufferDescriptor descriptor{.usage = usage, .size = bytes};
   WGPUBuffer buffer = api().DeviceCreateBuffer(device_, &descriptor);
-  if (std::exchange(last_error, {}).empty()) return buffer;
+  if (std::exchange(last_error, {}).empty() && !is_lost_) return buffer;
   api().BufferRelease(buffer);
+  check("allocating memory");
   return nullptr;
 }
 
+WGPUBuffer Queue::try_buffer_without_cache(uint64_t bytes, WGPUBufferUsage usage) {
+  release_cache_();
+  submit();
+  wait(nullptr);
+  return try_buffer(bytes, usage);
+}
+
 WGPUBuffer Queue::create_buffer(uint64_t bytes) {
-  return try_buffer(bytes, WGPUBufferUsage_Storage | WGPUBufferUsage_Uniform |
-                               WGPUBufferUsage_CopySrc | WGPUBufferUsage_CopyDst);
+  const WGPUBufferUsage usage = WGPUBufferUsage_Storage | WGPUBufferUsage_Uniform |
+                                WGPUBufferUsage_CopySrc | WGPUBufferUsage_CopyDst;
+  if (WGPUBuffer buffer = try_buffer(bytes, usage)) return buffer;
+  const auto held = lock();
+  return try_buffer_without_cache(bytes, usage);
 }
 
 Pipeline Queue::create_pipeline(const std::string& source, std::string_view entry,
@@ -137,10 +166,11 @@ void Queue::dispatch_alone(const Pipeline& pipeline, const std::array<unsigned, 
   submit();
 }
 
-void Queue::dispatch(const Pipeline& pipeline, int64_t groups, std::span<const uint32_t> arguments,
-                     std::span<const WGPUBuffer> buffers) {
+void Queue::dispatch(const Pipeline& pipeline, int64_t groups, double load,
+                     std::span<const uint32_t> arguments, std::span<const WGPUBuffer> buffers) {
   const auto held = lock();
-  if ((arguments_.size() + arguments.size()) * 4 > kUniformBytes) submit();
+  const bool would_overflow = (arguments_.size() + arguments.size()) * 4 > kUniformBytes;
+  if (would_overflow || (batch_load_ > 0 && batch_load_ + load > 1)) submit();
   std::vector<WGPUBindGroupEntry> entries{
       {.buffer = uniforms_, .offset = arguments_.size() * 4, .size = arguments.size_bytes()}};
   for (WGPUBuffer buffer : buffers) {
@@ -155,6 +185,7 @@ void Queue::dispatch(const Pipeline& pipeline, int64_t groups, std::span<const u
   const int64_t rows = ceil_div(groups, kMostGroupsInADimension);
   api().ComputePassEncoderDispatchWorkgroups(pass_, ceil_div(groups, rows), rows, 1);
   batch_weight_ += groups + 64;
+  batch_load_ += load;
   if (batch_weight_ >= kFullBatch) submit();
 }
 
@@ -171,33 +202,37 @@ void Queue::submit() {
     api().QueueWriteBuffer(queue_, uniforms_, 0, arguments_.data(), arguments_.size() * 4);
   arguments_.clear();
   batch_weight_ = 0;
+  batch_load_ = 0;
   unsent_bytes_ = 0;
   WGPUCommandBuffer commands = api().CommandEncoderFinish(encoder(), nullptr);
   api().CommandEncoderRelease(std::exchange(encoder_, nullptr));
-  if (last_error.empty()) in_flight_.push_back(api().QueueSubmitForIndex(queue_, 1, &commands));
+  if (last_error.empty() && !is_lost_)
+    guard([&] { in_flight_.push_back(api().QueueSubmitForIndex(queue_, 1, &commands)); });
   api().CommandBufferRelease(commands);
   check("submitting work");
-  if (in_flight_.size() > kMostInFlight) {
-    api().DevicePoll(device_, 1, &in_flight_.front());
-    in_flight_.pop_front();
-  }
+  if (in_flight_.size() > kMostInFlight) wait(&in_flight_.front());
+}
+
+void Queue::wait(const WGPUSubmissionIndex* batch) {
+  guard([&] { api().DevicePoll(device_, 1, batch); });
+  batch == nullptr ? in_flight_.clear() : in_flight_.pop_front();
+  check("waiting for the device");
 }
 
 void Queue::synchronize() {
   const auto held = lock();
   submit();
-  api().DevicePoll(device_, 1, nullptr);
-  in_flight_.clear();
-  check("waiting for the device");
+  wait(nullptr);
 }
 
 void Queue::reserve(Staging& staging, uint64_t bytes, WGPUBufferUsage usage) {
   if (bytes <= staging.bytes) return;
+  if (staging.buffer != nullptr) api().BufferRelease(std::exchange(staging, {}).buffer);
   const uint64_t size = std::bit_ceil(bytes);
   WGPUBuffer larger = try_buffer(size, usage);
+  if (larger == nullptr) larger = try_buffer_without_cache(size, usage);
   if (larger == nullptr)
     fail<MemoryError>("webgpu has no room to stage a copy of {}", format_bytes(size));
-  if (staging.buffer != nullptr) api().BufferRelease(staging.buffer);
   staging = {larger, size};
 }
 
@@ -210,8 +245,7 @@ std::byte* Queue::map(const Staging& staging, uint64_t bytes, WGPUMapMode mode) 
   api().BufferMapAsync(
       staging.buffer, mode, 0, bytes,
       {.mode = WGPUCallbackMode_AllowSpontaneous, .callback = receive, .userdata1 = &done});
-  while (!done) api().DevicePoll(device_, 1, nullptr);
-  in_flight_.clear();
+  while (!done) wait(nullptr);
   check("mapping a buffer");
   return static_cast<std::byte*>(api().BufferGetMappedRange(staging.buffer, 0, bytes));
 }

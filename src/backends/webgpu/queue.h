@@ -1,14 +1,17 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <cstdint>
 #include <deque>
+#include <functional>
 #include <mutex>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "backends/webgpu/api.h"
+#include "core/function_ref.h"
 
 namespace numweft::webgpu {
 
@@ -21,10 +24,13 @@ struct Pipeline {
 /// is enough to keep the device busy, or someone waits. Threads may share it.
 ///
 /// wgpu-native aborts the process if an invalid batch is submitted, so every object is checked as
-/// it is made, and every batch before it goes.
+/// it is made, and every batch before it goes. Once the device is lost, nothing more is submitted
+/// or waited for, and every use raises DeviceError.
 class Queue {
  public:
-  Queue(WGPUAdapter adapter, const WGPULimits& limits, bool subgroups);
+  /// `release_cache` lets go of unused buffers, when there is no room for a new one.
+  Queue(WGPUAdapter adapter, const WGPULimits& limits, bool subgroups,
+        std::function<void()> release_cache);
 
   /// Null if there is no room.
   WGPUBuffer create_buffer(uint64_t bytes);
@@ -33,9 +39,10 @@ class Queue {
   /// In a batch of its own, so that no other work is lost if it is invalid.
   void dispatch_alone(const Pipeline& pipeline, const std::array<unsigned, 3>& groups,
                       std::span<const WGPUBindGroupEntry> entries);
-  /// For a pipeline with a uniform buffer of arguments, and then storage buffers.
-  void dispatch(const Pipeline& pipeline, int64_t groups, std::span<const uint32_t> arguments,
-                std::span<const WGPUBuffer> buffers);
+  /// For a pipeline with a uniform buffer of arguments, and then storage buffers. `load` is its
+  /// work, as a fraction of the most that one submission may hold.
+  void dispatch(const Pipeline& pipeline, int64_t groups, double load,
+                std::span<const uint32_t> arguments, std::span<const WGPUBuffer> buffers);
 
   /// The offset is a multiple of 4. The rest of the last word is overwritten too.
   void write(WGPUBuffer to, int64_t offset, const void* from, int64_t bytes);
@@ -50,7 +57,13 @@ class Queue {
   };
 
   std::unique_lock<std::mutex> lock();
+  /// Raises what wgpu-native has reported to this thread, or the loss of the device.
+  void check(const char* doing);
+  /// For the calls in which wgpu-native would abort the process if the device were lost.
+  void guard(FunctionRef<void()> call);
   WGPUBuffer try_buffer(uint64_t bytes, WGPUBufferUsage usage);
+  // The caller of all that follow holds the lock.
+  WGPUBuffer try_buffer_without_cache(uint64_t bytes, WGPUBufferUsage usage);
   void reserve(Staging& staging, uint64_t bytes, WGPUBufferUsage usage);
   std::byte* map(const Staging& staging, uint64_t bytes, WGPUMapMode mode);
   WGPUCommandEncoder encoder();
@@ -58,7 +71,11 @@ class Queue {
   void bind(const Pipeline& pipeline, std::span<const WGPUBindGroupEntry> entries);
   void end_pass();
   void submit();
+  /// For the oldest batch in flight, or for all if it is null.
+  void wait(const WGPUSubmissionIndex* batch);
 
+  std::function<void()> release_cache_;
+  std::atomic<bool> is_lost_ = false;
   WGPUDevice device_ = nullptr;
   WGPUQueue queue_ = nullptr;
   WGPUBuffer uniforms_ = nullptr;
@@ -71,6 +88,7 @@ class Queue {
   WGPUComputePassEncoder pass_ = nullptr;
   std::vector<uint32_t> arguments_;
   int64_t batch_weight_ = 0;
+  double batch_load_ = 0;
   int64_t unsent_bytes_ = 0;
   std::deque<WGPUSubmissionIndex> in_flight_;
 };

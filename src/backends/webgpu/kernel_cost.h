@@ -1,0 +1,22 @@
+#pragma once
+
+#include <array>
+
+#include "backends/gpu/gpu_backend.h"
+#include "ir/kernel.h"
+
+namespace numweft::webgpu {
+
+/// A rough estimate of a kernel's work, in multiply-adds or their like, from its instructions.
+class KernelCost {
+ public:
+  explicit KernelCost(const ir::Kernel& kernel);
+
+  double of_group(const gpu::LoopRounds& rounds) const;
+
+ private:
+  /// A thread's work in one round, by how many loops of variable length are around it.
+  std::array<double, std::tuple_size_v<gpu::LoopRounds> + 1> by_depth_{};
+};
+
+}  // namespace numweft::webgpu
