@@ -47,12 +47,21 @@ nb::tuple dlpack_device(const Tensor& x) {
   return nb::make_tuple(static_cast<int>(type), x.device().index());
 }
 
-Device device_of(nb::handle pair) {
+/// Empty for a device whose memory we cannot share, such as ROCm or Metal.
+std::optional<DeviceKind> kind_of(nb::handle pair) {
   const int type = nb::cast<int>(nb::int_(pair[0]));
-  if (type == kDLCPU || type == kDLCUDAHost) return {};
-  if (type == kDLCUDA || type == kDLCUDAManaged)
-    return Device(DeviceKind::kCuda, nb::cast<int>(pair[1]));
-  throw nb::buffer_error("DLPack: the device is neither a CPU nor CUDA");
+  if (type == kDLCPU || type == kDLCUDAHost) return DeviceKind::kCpu;
+  if (type == kDLCUDA || type == kDLCUDAManaged) return DeviceKind::kCuda;
+  return std::nullopt;
+}
+
+Device device_of(nb::handle pair) {
+  const std::optional<DeviceKind> kind = kind_of(pair);
+  if (!kind) {
+    throw nb::buffer_error(
+        "DLPack: the device is neither a CPU nor CUDA; ask for the array on the CPU");
+  }
+  return kind == DeviceKind::kCpu ? Device() : Device(*kind, nb::cast<int>(pair[1]));
 }
 
 nb::object lend(const Tensor& self, Argument<std::optional<int64_t>> stream, nb::handle max_version,
@@ -77,13 +86,26 @@ nb::object lend(const Tensor& self, Argument<std::optional<int64_t>> stream, nb:
   return versioned ? make_capsule(managed) : make_capsule(adapt<DLManagedTensor>(managed));
 }
 
-nb::object request_capsule(nb::handle object) {
-  const Device device = device_of(object.attr("__dlpack_device__")());
+nb::object request_capsule(nb::handle object, const AsArrayOptions& options) {
+  const nb::object place = object.attr("__dlpack_device__")();
+  const nb::tuple version = nb::make_tuple(DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION);
+  if (options.device && options.device->is_cpu() && kind_of(place) != DeviceKind::kCpu) {
+    // The array's own library can bring it to the host, even from a device that we cannot use.
+    try {
+      return object.attr("__dlpack__")(
+          "stream"_a = nb::none(), "max_version"_a = version,
+          "dl_device"_a = nb::make_tuple(static_cast<int>(kDLCPU), 0),
+          "copy"_a = options.copy ? nb::cast(*options.copy) : nb::none());
+    } catch (const nb::python_error& error) {
+      // If it is too old for that, or declines, we can still copy from CUDA ourselves.
+      const bool declined = error.matches(PyExc_TypeError) || error.matches(PyExc_BufferError);
+      if (!declined || kind_of(place) != DeviceKind::kCuda) throw;
+    }
+  }
+  const Device device = device_of(place);
   const nb::object stream = device.is_cpu() ? nb::none() : nb::cast(dlpack_stream(device));
   try {
-    return object.attr("__dlpack__")(
-        "stream"_a = stream,
-        "max_version"_a = nb::make_tuple(DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION));
+    return object.attr("__dlpack__")("stream"_a = stream, "max_version"_a = version);
   } catch (const nb::python_error& error) {
     if (!error.matches(PyExc_TypeError)) throw;
     return object.attr("__dlpack__")("stream"_a = stream);
@@ -105,14 +127,15 @@ nb::object with_sign_resolved(std::string_view name, nb::handle object, MaybeBoo
 
 }  // namespace
 
-Tensor borrow_by_dlpack(std::string_view name, nb::handle object, std::optional<bool> copy) {
+Tensor borrow_by_dlpack(std::string_view name, nb::handle object, const AsArrayOptions& options) {
   if (const Tensor* ours = as_tensor(object)) return *ours;
   if (!nb::hasattr(object, "__dlpack__")) {
     throw TypeError(std::string("from_dlpack: a ") + nb::inst_name(object).c_str() +
                     " has no __dlpack__");
   }
   refuse_masked(name, object);
-  const nb::object capsule = request_capsule(with_sign_resolved(name, object, copy));
+  const nb::object capsule =
+      request_capsule(with_sign_resolved(name, object, options.copy), options);
   const bool versioned = PyCapsule_IsValid(capsule.ptr(), kVersionedName) != 0;
   void* const pointer =
       PyCapsule_GetPointer(capsule.ptr(), versioned ? kVersionedName : kLegacyName);
@@ -133,7 +156,7 @@ void bind_dlpack(nb::module_& module, TensorClass& tensor) {
       [](nb::handle object, Argument<MaybeDevice> device, Argument<MaybeBool> copy) {
         const AsArrayOptions options{.device = device.get("from_dlpack"),
                                      .copy = copy.get("from_dlpack")};
-        return adopt("from_dlpack", object, borrow_by_dlpack("from_dlpack", object, options.copy),
+        return adopt("from_dlpack", object, borrow_by_dlpack("from_dlpack", object, options),
                      options);
       },
       "x"_a, nb::kw_only(), optional("device"), optional("copy"),

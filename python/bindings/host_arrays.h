@@ -19,7 +19,8 @@ const char* buffer_format(DType dtype);
 Tensor from_buffer(nb::handle object, std::optional<DType> dtype, bool& copied);
 
 /// A view of the memory of an object with `__dlpack__`, or a copy if that memory lacks a sign.
-Tensor borrow_by_dlpack(std::string_view name, nb::handle object, std::optional<bool> copy);
+/// If the options name the CPU, the object's library is asked to bring the array there.
+Tensor borrow_by_dlpack(std::string_view name, nb::handle object, const AsArrayOptions& options);
 
 /// Throws for one of NumPy's masked arrays.
 void refuse_masked(std::string_view name, nb::handle object);

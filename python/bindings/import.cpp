@@ -157,7 +157,7 @@ Tensor import_array(nb::handle object, const AsArrayOptions& options) {
     check_copy_allowed(options, object);
     return Nest(object, !options.dtype).assemble(options);
   } else if (nb::hasattr(object, "__dlpack__")) {
-    view = borrow_by_dlpack("asarray", object, options.copy);
+    view = borrow_by_dlpack("asarray", object, options);
   } else if (nb::hasattr(object, "__cuda_array_interface__")) {
     view = borrow_by_cuda_array_interface(object, options.device);
   } else if (nb::hasattr(object, "__array__")) {

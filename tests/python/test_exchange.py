@@ -147,6 +147,50 @@ def test_the_lazy_signs_of_pytorch_are_applied(device, borrow):
             borrow(lazy, copy=False)
 
 
+class OnAnotherCard:
+    """An array that claims to be on a GPU, and can be had only as a copy on the host."""
+
+    def __init__(self, values, device_type):
+        self.values, self.device_type = values, device_type
+
+    def __dlpack_device__(self):
+        return self.device_type, 0
+
+    def __dlpack__(self, *, stream=None, max_version=None, dl_device=None, copy=None):
+        assert (stream, dl_device) == (None, (1, 0))
+        if copy is False:
+            raise BufferError("the host needs a copy")
+        return self.values.__dlpack__(max_version=max_version, copy=True)
+
+
+@pytest.mark.parametrize("borrow", [nw.asarray, nw.from_dlpack])
+def test_another_library_brings_its_array_to_the_host(borrow):
+    a = normal(0, 3, 4)
+    cuda, metal, rocm = (OnAnotherCard(a, device_type) for device_type in [2, 8, 10])
+    for foreign in [cuda, metal, rocm]:
+        assert_same(borrow(foreign, device="cpu", copy=True), a)
+        assert_same(borrow(foreign, device="cpu"), a)
+    with pytest.raises(BufferError, match="the host needs a copy"):
+        borrow(rocm, device="cpu", copy=False)
+    with pytest.raises(BufferError, match="ask for the array on the CPU"):
+        borrow(rocm)
+
+
+def test_we_copy_from_cuda_for_a_library_that_cannot(cuda):
+    a = normal(0, 3, 4)
+    x = put(a, cuda)
+
+    class Older:
+        __dlpack_device__ = x.__dlpack_device__
+
+        def __dlpack__(self, stream=None):
+            return x.__dlpack__(stream=stream)
+
+    assert_same(nw.from_dlpack(Older(), device="cpu", copy=True), a)
+    torch = pytest.importorskip("torch")
+    assert_same(nw.from_dlpack(torch.from_dlpack(x), device="cpu", copy=True), a)
+
+
 def test_dlpack_before_version_one():
     class OldLibrary:
         def __init__(self, array):
