@@ -4,6 +4,7 @@
 CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))) $(MAMBA_EXE))
 ROOT := $(CURDIR)
 SITE := $(ROOT)/build/site
+COMPILER := $(CXX)
 
 ifneq ($(CONDA),)
 BUILD_ENV := .env/build/.complete
@@ -23,10 +24,15 @@ DEV_BIN := $(ROOT)/.env/dev/bin/
 CMAKE_FLAGS := -G Ninja "-DCMAKE_CXX_COMPILER_LAUNCHER=$(ROOT)/scripts/cached_compile.sh" \
   "-DCMAKE_PREFIX_PATH=$(CONDA_PREFIX)"
 TEST_FLAGS := "-DNUMWEFT_TEST_PREFIX=$(ROOT)/.env/dev"
+# The wheel is made of what build/ already holds.
+WHEEL_FLAGS := -C build-dir=build -C "cmake.define.CMAKE_PREFIX_PATH=$(CONDA_PREFIX)"
+OLD_HIGHWAY := .env/old-highway
 ifeq ($(shell uname -m),x86_64)
 # What this toolchain builds runs wherever glibc is 2.28 or later.
 BUILD_ENV += .env/compiler/.complete .env/oldest/.complete
 CMAKE_FLAGS += "-DCMAKE_TOOLCHAIN_FILE=$(ROOT)/cmake/manylinux.cmake"
+COMPILER := "$(ROOT)/.env/compiler/bin/x86_64-conda-linux-gnu-g++"
+WHEEL_PLATFORM := manylinux_2_28_x86_64
 endif
 endif
 PYTHON := PYTHONPATH="$(SITE)" "$(DEV_BIN)python3"
@@ -38,7 +44,8 @@ TIDY_HEADER_FLAGS = -x c++-header -std=c++20 -O2 -DNDEBUG -DFMT_SHARED -fPIC -fv
   -fpch-instantiate-templates -I"$(ROOT)/include" -I"$(ROOT)/src" -isystem "$(CONDA_PREFIX)/include" \
   build/CMakeFiles/numweft_objects.dir/cmake_pch.hxx
 
-.PHONY: demo build package test wheel check-wheel archive check-archive bench lint docs format clean
+.PHONY: demo build package test wheel check-wheel check-examples check-nvrtc archive check-archive \
+  bench lint docs format clean
 
 demo: build/.configured
 	cmake --build build --target demo numweft_cli --parallel $$(nproc)
@@ -58,13 +65,39 @@ test: build/.configured-tests
 	$(TEST_ENV) build/fit
 	$(TEST_ENV) $(PYTHON) -m pytest -q -n logical --maxprocesses 8 $(PYTEST_FLAGS)
 
-wheel: build/.configured
+# auditwheel gives the wheel its platform's tag, and fails if it needs anything newer.
+wheel: build
 	rm -f dist/numweft-*.whl
 	python3 -m pip wheel --quiet --no-build-isolation --no-deps --wheel-dir dist . \
-	  -C cmake.define.NUMWEFT_FETCH=OFF $(if $(CONDA),-C build-dir=build)
+	  -C cmake.define.NUMWEFT_FETCH=OFF $(WHEEL_FLAGS)
+ifdef WHEEL_PLATFORM
+	.env/compiler/bin/auditwheel repair --only-plat --plat $(WHEEL_PLATFORM) --wheel-dir dist \
+	  dist/numweft-*-linux_*.whl
+	rm dist/numweft-*-linux_*.whl
+endif
 
-check-wheel: wheel
-	python3 tests/check_wheel.py dist/numweft-*.whl
+check-wheel: wheel $(OLD_HIGHWAY:=/.complete)
+	python3 tests/check_wheel.py dist/numweft-*.whl $(OLD_HIGHWAY:%=--old-highway %) \
+	  $(WHEEL_PLATFORM:%=--platform % --auditwheel .env/compiler/bin/auditwheel)
+
+check-examples: wheel $(DEV_ENV)
+	"$(DEV_BIN)python3" -m pytest -q -n logical --maxprocesses 4 tests/check_examples.py
+
+# The oldest NVRTC that we take, the one that most PyTorch environments bring, and the newest.
+NVRTC_oldest := nvidia-cuda-nvrtc-cu12==12.0.76
+NVRTC_pytorch := nvidia-cuda-nvrtc-cu12==12.8.*
+NVRTC_newest := nvidia-cuda-nvrtc>=13,<14
+NVRTC_TESTS := *TensorCore*/75:*TensorCore*/90:*Products*/90:*Attention*/90:*UsersKernel*/90:OnHopper.*Round*:OnHopper.Sums*
+
+check-nvrtc: build/.configured-tests
+	cmake --build build --target numweft_tests --parallel $$(nproc)
+	$(MAKE) -j $$(nproc) --output-sync check-nvrtc-oldest check-nvrtc-pytorch check-nvrtc-newest
+
+check-nvrtc-%:
+	rm -rf build/nvrtc/$*
+	python3 -m pip install --quiet --root-user-action ignore --target build/nvrtc/$* "$(NVRTC_$*)"
+	library=$$(realpath -e build/nvrtc/$*/nvidia/*/lib/libnvrtc.so.1?) && NUMWEFT_NVRTC="$$library" \
+	  build/tests/cpp/numweft_tests --gtest_brief=1 --gtest_filter='$(NVRTC_TESTS)'
 
 archive: build
 	rm -f dist/numweft-*.tar.gz
@@ -105,8 +138,9 @@ clean:
 
 include tests/long_checks.mk
 
+# CMake keeps the compiler that it first found, unless it starts afresh.
 build/.configured: $(BUILD_ENV)
-	cmake -S . -B build $(CMAKE_FLAGS)
+	cmake --fresh -S . -B build $(CMAKE_FLAGS)
 	touch $@
 
 build/.configured-tests: build/.configured $(DEV_ENV)

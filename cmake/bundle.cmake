@@ -17,6 +17,12 @@ function(bundle original name)
     --output ${copy}.new ${original} COMMAND_ERROR_IS_FATAL ANY)
   execute_process(COMMAND ${NUMWEFT_PATCHELF} --force-rpath --set-rpath $ORIGIN ${copy}.new
     COMMAND_ERROR_IS_FATAL ANY)
+  if(libnumweft-gcc.so IN_LIST ARGN)
+    # __extendhfdf2 now comes from us. Under libgcc's name for its version, auditwheel would still
+    # count it among what the system must have.
+    execute_process(COMMAND python3 ${PROJECT_SOURCE_DIR}/cmake/rename_version.py
+      ${copy}.new GCC_12.0.0 NUMWEFT_12 COMMAND_ERROR_IS_FATAL ANY)
+  endif()
   # A copy that keeps its time causes no new link.
   file(COPY_FILE ${copy}.new ${copy} ONLY_IF_DIFFERENT)
   file(REMOVE ${copy}.new)

@@ -4,5 +4,3 @@
 cmake_path(SET environments NORMALIZE ${CMAKE_CURRENT_LIST_DIR}/../.env)
 set(CMAKE_CXX_COMPILER ${environments}/compiler/bin/x86_64-conda-linux-gnu-g++)
 set(NUMWEFT_OLDEST_RUNTIME ${environments}/oldest/lib)
-# This compiler puts its own folder on the search path of all that it links.
-set(CMAKE_INSTALL_REMOVE_ENVIRONMENT_RPATH ON)

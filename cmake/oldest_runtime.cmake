@@ -13,13 +13,16 @@ function(link_oldest_runtime target)
     file(CONFIGURE OUTPUT ${scripts}/libgcc_s.so
       CONTENT "INPUT(\"${NUMWEFT_OLDEST_RUNTIME}/libgcc_s.so.1\" -lgcc)\n")
     target_link_options(${target} PRIVATE -L${scripts} LINKER:--exclude-libs,libstdc++.a)
+    # With conda's specs, the compiler would leave its own folder on the target's search path.
+    target_link_options(${target} PRIVATE -specs=builtin.specs)
   endif()
 endfunction()
 
 if(NUMWEFT_OLDEST_RUNTIME)
   add_library(numweft_libgcc SHARED cmake/libgcc_for_highway.cpp)
   set_target_properties(numweft_libgcc PROPERTIES OUTPUT_NAME numweft-gcc
-    LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bundled CXX_VISIBILITY_PRESET default INSTALL_RPATH $ORIGIN)
+    LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bundled CXX_VISIBILITY_PRESET default INSTALL_RPATH $ORIGIN
+    LINK_DEPENDS ${PROJECT_SOURCE_DIR}/cmake/libgcc_for_highway.map)
   target_link_options(numweft_libgcc PRIVATE LINKER:--as-needed
     LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/libgcc_for_highway.map)
   link_oldest_runtime(numweft_libgcc)

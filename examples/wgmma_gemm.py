@@ -4,6 +4,8 @@ A warpgroup computes 64 rows by the shape's n, and waits for each load. The libr
 adds a ring of loads, and warps with roles.
 """
 
+import sys
+
 import numweft as nw
 
 SOURCE = """
@@ -71,7 +73,10 @@ def multiply(a: nw.Tensor, b: nw.Tensor, shape: nw.cuda.WgmmaShape) -> nw.Tensor
 
 
 if __name__ == "__main__":
-    x = nw.random.default_rng(0, device="cuda").standard_normal((1000, 512), dtype=nw.float16)
+    cards = [d for d in nw.devices() if nw.describe_device(d).architecture == "sm_90"]
+    if not cards:
+        sys.exit("This example needs a Hopper card. `numweft devices` shows what was found.")
+    x = nw.random.default_rng(0, device=cards[0]).standard_normal((1000, 512), dtype=nw.float16)
     chosen = next(s for s in nw.cuda.WgmmaShape.all() if (s.input, s.n) == (nw.float16, 128))
     difference = multiply(x, x, chosen) - nw.matmul(x, x.T, out_dtype=nw.float32)
     print(f"{chosen} differs from matmul by {float(nw.max(abs(difference))):.1e}")

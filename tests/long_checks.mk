@@ -9,14 +9,15 @@ sanitized = cmake -S . -B build/$(1) $(CMAKE_FLAGS) "-DCMAKE_CXX_FLAGS=-fsanitiz
   cmake --install build/$(1) --component python --prefix build/$(1)/site >/dev/null
 # Python is not built with them, so their library must come first, and C++'s before any exception.
 # That library stands in for dlopen, which then no longer looks beside ours.
+runtime = $$($(COMPILER) -print-file-name=lib$(1).so)
 sanitized_pytest = $(TEST_ENV) PYTHONPATH="$(ROOT)/build/$(1)/site" \
   LD_LIBRARY_PATH="$(ROOT)/build/$(1)/site/numweft" \
-  LD_PRELOAD="$$($(CXX) -print-file-name=lib$(2).so) $(if $(CONDA),$(ROOT)/.env/dev/lib/)libstdc++.so.6" \
+  LD_PRELOAD="$(foreach name,$(2),$(call runtime,$(name))) $(if $(CONDA),$(ROOT)/.env/dev/lib/)libstdc++.so.6" \
   "$(DEV_BIN)python3" -m pytest -q -n logical --maxprocesses 8 --capture=sys $(PYTEST_FLAGS)
 
 check-address: $(BUILD_ENV) $(DEV_ENV)
 	$(call sanitized,address,address -fsanitize=undefined)
-	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 $(call sanitized_pytest,address,asan) \
+	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 $(call sanitized_pytest,address,asan ubsan) \
 	  -m "not needs_plain_build"
 
 # GCC 12's runtime takes the bytes before some blocks of thread-local storage for their size, and

@@ -12,6 +12,18 @@ import sys
 CANNOT_ISOLATE = 77
 SET_INTERFACE_FLAGS = 0x8914
 UP = 1
+# Shared memory carries the arrays, and there may be more ranks than cores. Open MPI 4 and 5
+# have different names for both.
+OPEN_MPI = {
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "OMPI_MCA_pml": "ob1",
+    "OMPI_MCA_btl": "^tcp,openib,ofi,uct,usnic",
+    "OMPI_MCA_rmaps_base_oversubscribe": "1",
+    "OMPI_MCA_hwloc_base_binding_policy": "none",
+    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+    "PRTE_MCA_hwloc_default_binding_policy": "none",
+}
 
 if __name__ == "__main__":
     user, group = os.getuid(), os.getgid()

@@ -10,18 +10,6 @@ import pytest
 import ranks
 from support import run_python
 
-# Shared memory carries the arrays, and there may be more ranks than cores. Open MPI 4 and 5
-# have different names for both.
-OPEN_MPI = {
-    "OMPI_ALLOW_RUN_AS_ROOT": "1",
-    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
-    "OMPI_MCA_pml": "ob1",
-    "OMPI_MCA_btl": "^tcp,openib,ofi,uct,usnic",
-    "OMPI_MCA_rmaps_base_oversubscribe": "1",
-    "OMPI_MCA_hwloc_base_binding_policy": "none",
-    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
-    "PRTE_MCA_hwloc_default_binding_policy": "none",
-}
 START = "import os, numweft as nw; group = nw.distributed.init()\n"
 
 
@@ -31,7 +19,13 @@ def launch(count, *arguments, **environment):
     assert launcher, "these tests need mpirun"
     done = subprocess.run(
         [sys.executable, loopback.__file__, launcher, "-n", str(count), sys.executable, *arguments],
-        env={**os.environ, **OPEN_MPI, "PATH": path, "NUMWEFT_NUM_THREADS": "1", **environment},
+        env={
+            **os.environ,
+            **loopback.OPEN_MPI,
+            "PATH": path,
+            "NUMWEFT_NUM_THREADS": "1",
+            **environment,
+        },
         capture_output=True,
         text=True,
         timeout=300,
