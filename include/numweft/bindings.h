@@ -18,4 +18,7 @@ NUMWEFT_API void require_constant_inside_grad(const char* reader, const Tensor& 
 /// The card whose memory holds `pointer`, or nothing if the CUDA driver does not know the address.
 NUMWEFT_API std::optional<Device> card_holding(const void* pointer);
 
+/// Throws, in the name of `reader` and with advice, inside a trace or a vmap.
+NUMWEFT_API void require_values(const char* reader, const Tensor& x, const char* remedy);
+
 }  // namespace numweft::detail

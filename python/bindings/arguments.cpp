@@ -1,5 +1,7 @@
 #include "arguments.h"
 
+#include "numweft/bindings.h"
+
 #include <array>
 
 namespace numweft::python {
@@ -23,6 +25,9 @@ Scalar from_integer(nb::handle integer) {
 
 Scalar integer_of(nb::handle object) {
   if (PyIndex_Check(object.ptr()) == 0) refuse(object, "an integer");
+  // `__index__` would blame `int`. This error gets the name of the function that was called.
+  if (const Tensor* const x = as_tensor(object))
+    detail::require_values("an integer argument", *x, "pass a Python int");
   return from_integer(checked(PyNumber_Index(object.ptr())));
 }
 

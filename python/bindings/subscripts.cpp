@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "define.h"
+#include "numweft/bindings.h"
 
 namespace numweft::python {
 namespace {
@@ -9,6 +10,8 @@ namespace {
 std::optional<int64_t> slice_part(nb::handle slice, const char* name) {
   const nb::object part = slice.attr(name);
   if (part.is_none()) return std::nullopt;
+  if (const Tensor* const x = as_tensor(part))
+    detail::require_values("slicing", *x, "index with start + arange(length)");
   const Py_ssize_t value = PyNumber_AsSsize_t(part.ptr(), nullptr);
   if (value == -1 && PyErr_Occurred() != nullptr) throw nb::python_error();
   return value;

@@ -22,6 +22,10 @@ void refuse_if_differentiated(const char* reader, const Tensor& x, const Transfo
 
 }  // namespace
 
+void detail::require_values(const char* reader, const Tensor& x, const char* remedy) {
+  require_readable(reader, x, remedy);
+}
+
 void detail::require_constant(const char* reader, const Tensor& x) {
   refuse_if_differentiated(reader, x, nullptr);
 }

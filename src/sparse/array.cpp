@@ -14,7 +14,7 @@ Tensor positions_in(std::string_view name, const Tensor& given, int64_t size, De
       converted(given.dtype() == uint64 ? minimum(given, INT64_MAX) : given, int64)
           .to_device(device);
   const Tensor is_outside = (positions < -size) | (positions >= size);
-  require_readable(name, is_outside);
+  require_readable("indexing a sparse matrix", is_outside, "do it outside, or index toarray()");
   if (any(is_outside).item<bool>()) {
     fail<IndexError>("{}: index {} is out of range for a size of {}", name,
                      positions[is_outside][0].item<int64_t>(), size);
@@ -121,7 +121,10 @@ Tensor Array::toarray() const {
 
 Array Array::T() const { return {pattern_, data_, !by_columns_, is_coo_}; }
 Array Array::conj() const { return with_data(conjugated(data_)); }
-Array Array::without_zeros() const { return filtered(*this, data_ != 0); }
+Array Array::without_zeros() const {
+  require_readable("eliminate_zeros", data_, "do it outside, or keep the zeros");
+  return filtered(*this, data_ != 0);
+}
 
 Tensor Array::sum(std::optional<int64_t> axis) const {
   if (!axis) return data_.sum();

@@ -91,8 +91,14 @@ SparseLU analysed_and_factored(std::string_view name, const Array& given,
 
 Dims SparseLU::shape() const { return {parts_->perm_r.size(), parts_->perm_r.size()}; }
 int64_t SparseLU::nnz() const { return parts_->lower.nnz() + parts_->upper.nnz(); }
-Array SparseLU::L() const { return parts_->lower.matrix().tocsc(); }
-Array SparseLU::U() const { return parts_->upper.matrix().tocsc(); }
+Array SparseLU::L() const {
+  require_readable("SparseLU.L", parts_->perm_r, "take it outside, or use solve");
+  return parts_->lower.matrix().tocsc();
+}
+Array SparseLU::U() const {
+  require_readable("SparseLU.U", parts_->perm_r, "take it outside, or use solve");
+  return parts_->upper.matrix().tocsc();
+}
 Tensor SparseLU::perm_r() const { return parts_->perm_r.copy(); }
 Tensor SparseLU::perm_c() const { return parts_->perm_c.copy(); }
 

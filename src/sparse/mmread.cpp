@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "core/interrupts.h"
+#include "core/recording.h"
 #include "io/endpoints.h"
 #include "sparse/matrix_market.h"
 
@@ -217,7 +218,11 @@ class Reader {
 std::variant<Array, Tensor> mmread(const FileSource& source, const CreationOptions& options) {
   const Device device = options.device ? *options.device : default_device();
   return io::reading("mmread", source, [&](SeekableReader& file) -> std::variant<Array, Tensor> {
-    const std::variant<Array, Tensor> found = Reader(file).read();
+    // In a traced function, what is read is a constant.
+    const std::variant<Array, Tensor> found = [&] {
+      const PausedTracer paused;
+      return Reader(file).read();
+    }();
     if (const auto* const a = std::get_if<Array>(&found))
       return a->with_data(asarray(a->data(), {options.dtype})).to_device(device);
     return asarray(std::get<Tensor>(found), {options.dtype}).to_device(device);

@@ -1,5 +1,6 @@
 // SciPy's .npz files: the arrays of one format, with "format" and "shape" beside them.
 
+#include "core/recording.h"
 #include "io/formats.h"
 #include "sparse/pattern.h"
 
@@ -90,7 +91,11 @@ Array from_members(const TensorDict& file) {
 Array load_npz(const FileSource& source, const CreationOptions& options) {
   const Device device = options.device ? *options.device : default_device();
   return io::reading("load_npz", source, [&](SeekableReader& file) {
-    const Array a = from_members(io::to_dict(io::read_npz(file, Device(), {})));
+    // In a traced function, what is read is a constant.
+    const Array a = [&] {
+      const PausedTracer paused;
+      return from_members(io::to_dict(io::read_npz(file, Device(), {})));
+    }();
     file.seek(file.size());
     return a.with_data(asarray(a.data(), {options.dtype})).to_device(device);
   });

@@ -60,11 +60,15 @@ Tensor interpolated(const Tensor& low, const Tensor& high, const Tensor& share) 
 
 struct Levels {
   Levels(const std::vector<double>& q) : values(q), shape{std::ssize(q)} {}
-  Levels(const Operand& q)
-      : values(q.tensor() != nullptr
-                   ? without_transforms("quantile: q", *q.tensor()).to_vector<double>()
-                   : std::vector{q.scalar().real()}),
+  Levels(std::string_view name, const Operand& q)
+      : values(q.tensor() != nullptr ? read(name, *q.tensor()) : std::vector{q.scalar().real()}),
         shape(q.tensor() != nullptr ? q.tensor()->shape() : Dims()) {}
+
+  static std::vector<double> read(std::string_view name, const Tensor& q) {
+    const std::string subject = fmt::format("{}: q", name);
+    require_readable(subject, without_idle_marks(subject, q), "pass numbers");
+    return without_transforms(subject, q).to_vector<double>();
+  }
 
   std::vector<double> values;
   Dims shape;
@@ -124,10 +128,10 @@ Tensor quantiles_of(std::string_view name, const Tensor& x, const Levels& q, dou
 }  // namespace
 
 Tensor quantile(const Tensor& x, const Operand& q, const QuantileOptions& options) {
-  return quantiles_of("quantile", x, q, 1, options);
+  return quantiles_of("quantile", x, {"quantile", q}, 1, options);
 }
 Tensor percentile(const Tensor& x, const Operand& q, const QuantileOptions& options) {
-  return quantiles_of("percentile", x, q, 100, options);
+  return quantiles_of("percentile", x, {"percentile", q}, 100, options);
 }
 Tensor quantile(const Tensor& x, const std::vector<double>& q, const QuantileOptions& options) {
   return quantiles_of("quantile", x, q, 1, options);
@@ -136,7 +140,7 @@ Tensor percentile(const Tensor& x, const std::vector<double>& q, const QuantileO
   return quantiles_of("percentile", x, q, 100, options);
 }
 Tensor median(const Tensor& x, const ReduceOptions& options) {
-  return quantiles_of("median", x, Operand(0.5), 1, {options.axis, options.keepdims});
+  return quantiles_of("median", x, {"median", 0.5}, 1, {options.axis, options.keepdims});
 }
 
 stats::ModeResult stats::mode(const Tensor& a, const ModeOptions& options) {

@@ -55,6 +55,17 @@ TEST_P(Transforms, TraceOnceAndReplay) {
   EXPECT_EQ(traces, 2);
 }
 
+TEST_P(Transforms, AGeneratorThatOutlivesItsTraceGoesOn) {
+  std::optional<nw::random::Generator> kept;
+  const nw::ArrayFunction compiled = nw::compile([&](const nw::Tensors& /*none*/) {
+    if (!kept) kept = nw::random::default_rng(3, GetParam());
+    return nw::Tensors{kept->random({2})};
+  });
+  nw::random::Generator plain = nw::random::default_rng(3, GetParam());
+  for (int call = 0; call < 3; ++call)
+    EXPECT_EQ(compiled({})[0].to_vector<float>(), plain.random({2}).to_vector<float>());
+}
+
 TEST_P(Transforms, ATraceKeepsItsOwnCopyOfHostValues) {
   Floats values{5, 7};
   const nw::ArrayFunction compiled = nw::compile([&](const nw::Tensors& v) {

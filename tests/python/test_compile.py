@@ -258,6 +258,24 @@ def test_reading_a_value_in_a_trace_names_the_operation(device, function, name):
     assert (x + 1).tolist() == [2, 2, 2]
 
 
+@pytest.mark.parametrize("transform", [nw.compile, nw.vmap])
+@pytest.mark.parametrize(
+    ("function", "name", "remedy"),
+    [
+        (print, "print", "print it outside"),
+        (lambda x: nw.bincount(x.reshape(-1)), "bincount", "scatter_reduce"),
+        (nw.histogram, "histogram", "give a range"),
+        (lambda x: nw.percentile(x, x.reshape(-1)), "percentile", "pass numbers"),
+        (lambda x: nw.zeros(x.sum()), "zeros", "pass a Python int"),
+        (lambda x: x[: x.sum()], "slicing", "arange"),
+        (lambda x: x[x > 0], "indexing with a mask", "where"),
+    ],
+)
+def test_a_call_that_needs_values_says_what_works(transform, function, name, remedy):
+    with pytest.raises(ValueError, match=f"^{name}: .*needs an array's values.*; .*{remedy}"):
+        transform(function)(nw.ones((2, 3), dtype="int64"))
+
+
 def test_an_array_that_escapes_a_trace_says_so():
     escaped = []
     nw.compile(lambda x: escaped.append(x + 1))(nw.ones(2))

@@ -40,18 +40,25 @@ READERS = {
 }
 
 
-# The CPU takes the second shape by rows and the third by lanes, and composes the others of passes.
-@pytest.mark.parametrize("shape", [(3, 5), (4, 70), (40, 6), (2, 70000)])
-@pytest.mark.parametrize("constant", CONSTANTS)
-def test_readers_of_a_folded_constant(device, constant, shape):
-    if device != "cpu" and (constant, shape) not in [("imag", (3, 5)), ("isfinite", (2, 70000))]:
-        pytest.skip("each GPU kernel takes a while to compile")
+def check_readers(device, constant, shape):
     make, value = CONSTANTS[constant]
     x = normal(0, *shape)
     for name, (ours, theirs) in READERS.items():
         result = nw.compile(lambda x, ours=ours: ours(make(x), x))(put(x, device))
         expected = theirs(np.full(shape, float(value)), x.astype(float))
         np.testing.assert_allclose(result.numpy(), expected, rtol=1e-4, atol=1e-5, err_msg=name)
+
+
+# The CPU takes the second shape by rows and the third by lanes, and composes the others of passes.
+@pytest.mark.parametrize("shape", [(3, 5), (4, 70), (40, 6), (2, 70000)])
+@pytest.mark.parametrize("constant", CONSTANTS)
+def test_readers_of_a_folded_constant(constant, shape):
+    check_readers("cpu", constant, shape)
+
+
+@pytest.mark.parametrize(("constant", "shape"), [("imag", (3, 5)), ("isfinite", (2, 70000))])
+def test_readers_of_a_folded_constant_on_a_gpu(gpu, constant, shape):
+    check_readers(gpu, constant, shape)
 
 
 def test_an_epilogue_that_is_a_folded_constant(device):
@@ -93,8 +100,9 @@ GROWTH = """
 import os, numweft as nw
 w = nw.ones((32, 32), device="{device}")
 def chain(x, bits):
+    y = x
     for k in range(14):
-        x = nw.sin(x) if bits >> k & 1 else nw.cos(x)
+        x = x + y if bits >> k & 1 else x * y
     return x
 def many(x, rate):
     for k in range(30):
@@ -124,7 +132,7 @@ def test_ever_new_formulas_leave_memory_flat():
 @pytest.mark.large
 @pytest.mark.needs_plain_build
 def test_ever_new_kernels_leave_memory_flat(gpu):
-    assert int(run_python(GROWTH.format(device=gpu, function="chain", warm=250, steps=150))) < 20
+    assert int(run_python(GROWTH.format(device=gpu, function="chain", warm=220, steps=100))) < 10
 
 
 @pytest.mark.parametrize("order", ["<f4", ">f4"])
@@ -139,6 +147,18 @@ def test_host_memory_is_a_constant(device, bring, order):
         assert_same(more, expected + 1)
         host[:] = 9
         same += 1
+
+
+@pytest.mark.parametrize(
+    ("write", "read", "name"),
+    [("save_npz", "load_npz", "a.npz"), ("mmwrite", "mmread", "a.mtx")],
+)
+def test_a_sparse_file_is_a_constant(write, read, name, tmp_path):
+    a = whole(0, 4, 4)
+    getattr(nw.sparse, write)(tmp_path / name, nw.sparse.csr_array(put(a, "cpu")))
+    f = nw.compile(lambda x: getattr(nw.sparse, read)(tmp_path / name, device="cpu") @ x)
+    for seed in (1, 2):
+        assert_close(f(put(whole(seed, 4), "cpu")), a @ whole(seed, 4))
 
 
 def test_each_use_of_host_memory_sees_what_it_holds_then(device):
