@@ -185,7 +185,7 @@ TEST_P(OnArchitecture, TensorCoreKernelsCompile) {
 }
 
 TEST_P(OnArchitecture, AnEpilogueTakesScalarsAsArguments) {
-  const Tensor x = card.array({1024, 1024}, float16);
+  const Tensor x = card.array({4096, 4096}, float16);
   const auto step = [&](const char* kernel, double rate) {
     compile([&](const Tensors& v) {
       const Tensor product = matmul(v[0], v[0], {.kernel = kernel});
@@ -194,7 +194,7 @@ TEST_P(OnArchitecture, AnEpilogueTakesScalarsAsArguments) {
   };
   step(is_hopper() ? "wgmma" : "wmma", 0.5);
   EXPECT_EQ(card.compiled(), 1);
-  for (const double rate : {0.5, 0.25, 0.1}) step("shared", rate);
+  for (const double rate : {0.5, 0.25, 0.125}) step("shared", rate);
   EXPECT_EQ(card.compiled(), 2);
 }
 
