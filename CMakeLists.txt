@@ -55,11 +55,9 @@ target_compile_definitions(numweft_objects PRIVATE
   NUMWEFT_VERSION="${PROJECT_VERSION}"
   # Every target is compiled once more, so only AVX-512, AVX2, NEON and the baseline are kept.
   "HWY_DISABLED_TARGETS=~(HWY_AVX3|HWY_AVX2|HWY_SSE2|HWY_NEON_WITHOUT_AES)")
-file(GLOB vector_loops src/backends/cpu/*_loops.cpp src/backends/cpu/*_kernels.cpp
-  src/core/strided_copy.cpp src/backends/cpu/scan.cpp src/backends/cpu/tiling.cpp
-  src/backends/cpu/sort.cpp src/backends/cpu/select.cpp src/backends/cpu/search.cpp
-  src/backends/cpu/indexed.cpp src/backends/cpu/panel.cpp src/backends/cpu/sparse.cpp
-  src/linalg/host_*.cpp src/sparse/host_*.cpp)
+set(vector_loops ${library_sources})
+list(FILTER vector_loops INCLUDE REGEX "_loops.cpp$|cpu/.*_kernels.cpp$|/strided_copy.cpp$|/cpu/(sort|index)/\
+|/cpu/.*/(scan|tiling|panel|sparse).cpp$|/linalg/host/(rotations|schur|triangular).cpp$|/direct/host_")
 set(vector_options -O3)
 if(CMAKE_CXX_FLAGS MATCHES -fsanitize)
   # These checks keep every vector in memory, and a matrix kernel then takes many minutes to compile.
@@ -72,7 +70,7 @@ set_source_files_properties(${vector_loops} PROPERTIES COMPILE_OPTIONS "${vector
 set(standard_headers <algorithm> <array> <atomic> <complex> <functional> <map> <memory> <mutex>
   <numeric> <optional> <set> <span> <string> <variant> <vector>)
 target_precompile_headers(numweft_objects PRIVATE ${standard_headers}
-  include/numweft/tensor.h src/core/apply.h src/core/backend.h src/core/errors.h src/ir/formula.h)
+  include/numweft/tensor.h src/core/apply.h src/core/backend.h src/base/errors.h src/ir/formula.h)
 
 add_library(numweft SHARED)
 add_library(numweft::numweft ALIAS numweft)

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "numweft/export.h"
+#include "numweft/core/export.h"
 #include "numweft/tensor.h"
 
 namespace numweft::distance {

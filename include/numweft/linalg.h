@@ -11,8 +11,8 @@
 #include <variant>
 #include <vector>
 
-#include "numweft/error.h"
-#include "numweft/export.h"
+#include "numweft/core/error.h"
+#include "numweft/core/export.h"
 #include "numweft/manipulation.h"
 #include "numweft/products.h"
 #include "numweft/tensor.h"

@@ -2,7 +2,7 @@
 
 // Coefficients start with that of the power 0.
 
-#include "numweft/export.h"
+#include "numweft/core/export.h"
 #include "numweft/tensor.h"
 
 namespace numweft::polynomial {

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "numweft/device.h"
-#include "numweft/export.h"
+#include "numweft/core/device.h"
+#include "numweft/core/export.h"
 
 namespace numweft {
 

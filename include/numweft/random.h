@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "numweft/export.h"
+#include "numweft/core/export.h"
 #include "numweft/tensor.h"
 
 namespace numweft::random {

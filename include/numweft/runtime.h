@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "numweft/device.h"
+#include "numweft/core/device.h"
 
 namespace numweft {
 

@@ -12,10 +12,10 @@
 #include <variant>
 #include <vector>
 
-#include "numweft/device.h"
-#include "numweft/dtype.h"
-#include "numweft/scalar.h"
-#include "numweft/shape.h"
+#include "numweft/core/device.h"
+#include "numweft/core/dtype.h"
+#include "numweft/core/scalar.h"
+#include "numweft/core/shape.h"
 
 namespace numweft {
 

@@ -7,7 +7,7 @@
 #include <functional>
 #include <vector>
 
-#include "core/function_ref.h"
+#include "base/function_ref.h"
 #include "numweft/autograd.h"
 
 namespace numweft::autograd {

@@ -3,7 +3,7 @@
 #include "autograd/batched_draws.h"
 #include "autograd/custom.h"
 #include "autograd/shadow.h"
-#include "core/errors.h"
+#include "base/errors.h"
 #include "numweft/manipulation.h"
 #include "ops/rule_helpers.h"
 

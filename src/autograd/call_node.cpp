@@ -1,5 +1,5 @@
 #include "autograd/call_node.h"
-#include "core/locks.h"
+#include "base/locks.h"
 
 namespace numweft::autograd {
 

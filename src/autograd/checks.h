@@ -3,7 +3,7 @@
 // What both modes of differentiation refuse.
 
 #include <algorithm>
-#include "core/errors.h"
+#include "base/errors.h"
 #include "core/transform.h"
 #include "ops/rule_helpers.h"
 

@@ -1,8 +1,8 @@
 // An array that is being differentiated does not leave the library unasked.
 
 #include "autograd/tape.h"
-#include "core/errors.h"
-#include "numweft/bindings.h"
+#include "base/errors.h"
+#include "numweft/core/bindings.h"
 
 namespace numweft {
 namespace {

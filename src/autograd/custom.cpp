@@ -1,7 +1,7 @@
 #include "autograd/custom.h"
 
 #include "autograd/checks.h"
-#include "core/errors.h"
+#include "base/errors.h"
 
 namespace numweft {
 namespace autograd {

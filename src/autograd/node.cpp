@@ -6,8 +6,8 @@
 #include <unordered_map>
 
 #include "autograd/shadow.h"
-#include "core/errors.h"
-#include "core/interrupts.h"
+#include "base/errors.h"
+#include "base/interrupts.h"
 #include "core/transform.h"
 #include "numweft/elementwise.h"
 

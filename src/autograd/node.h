@@ -5,9 +5,9 @@
 #include <map>
 
 #include "autograd/cotangent.h"
+#include "base/function_ref.h"
+#include "base/locks.h"
 #include "core/apply.h"
-#include "core/function_ref.h"
-#include "core/locks.h"
 #include "core/recording.h"
 
 namespace numweft::autograd {

@@ -5,7 +5,7 @@
 #include "core/backend.h"
 #include "numweft/creation.h"
 #include "numweft/manipulation.h"
-#include "ops/index_operation.h"
+#include "ops/index/index_operation.h"
 #include "ops/rule_helpers.h"
 
 namespace numweft::autograd {

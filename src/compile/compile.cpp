@@ -5,9 +5,9 @@
 
 #include "autograd/batched_draws.h"
 #include "autograd/tape.h"
+#include "base/errors.h"
+#include "base/locks.h"
 #include "compile/plan.h"
-#include "core/errors.h"
-#include "core/locks.h"
 
 namespace numweft {
 namespace {

@@ -6,8 +6,8 @@
 #include "compile/fusion_parts.h"
 #include "ir/arithmetic.h"
 #include "ir/repeat.h"
-#include "ops/map_operation.h"
-#include "ops/matmul_operation.h"
+#include "ops/elementwise/map_operation.h"
+#include "ops/matmul/matmul_operation.h"
 
 namespace numweft::tracing {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <map>
 
-#include "core/locks.h"
+#include "base/locks.h"
 
 namespace numweft::tracing {
 namespace {

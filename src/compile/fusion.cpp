@@ -7,8 +7,8 @@
 
 #include "compile/fused_formulas.h"
 #include "compile/fusion_parts.h"
-#include "ops/map_operation.h"
-#include "ops/reduce_operation.h"
+#include "ops/elementwise/map_operation.h"
+#include "ops/reduce/reduce_operation.h"
 
 namespace numweft::tracing {
 namespace {

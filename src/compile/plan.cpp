@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <set>
 
+#include "base/interrupts.h"
 #include "compile/fused_formulas.h"
-#include "core/interrupts.h"
 #include "core/observers.h"
 
 namespace numweft::tracing {

@@ -2,9 +2,9 @@
 
 // A program that is ready to be replayed.
 
+#include "base/locks.h"
 #include "compile/program.h"
 #include "core/backend.h"
-#include "core/locks.h"
 #include "core/offender_table.h"
 
 namespace numweft::tracing {

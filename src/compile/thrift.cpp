@@ -5,7 +5,7 @@
 
 #include "compile/fusion_parts.h"
 #include "ir/repeat.h"
-#include "ops/map_operation.h"
+#include "ops/elementwise/map_operation.h"
 
 namespace numweft::tracing {
 namespace {

@@ -4,12 +4,12 @@
 #include <map>
 #include <set>
 
+#include "base/errors.h"
 #include "compile/program.h"
-#include "core/errors.h"
 #include "core/transform.h"
 #include "ir/formula.h"
 #include "ops/copies.h"
-#include "ops/map_operation.h"
+#include "ops/elementwise/map_operation.h"
 
 namespace numweft::tracing {
 namespace {

@@ -10,8 +10,8 @@
 #include <string_view>
 #include <vector>
 
-#include "core/primitives.h"
 #include "core/storage.h"
+#include "primitives/primitives.h"
 
 namespace numweft {
 

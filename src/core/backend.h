@@ -5,11 +5,11 @@
 #include <string>
 #include <vector>
 
-#include "core/function_ref.h"
-#include "core/primitives.h"
-#include "core/spectrum.h"
+#include "base/function_ref.h"
 #include "numweft/products.h"
 #include "numweft/runtime.h"
+#include "primitives/primitives.h"
+#include "primitives/spectrum.h"
 
 namespace numweft {
 

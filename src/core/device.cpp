@@ -1,4 +1,4 @@
-#include "numweft/device.h"
+#include "numweft/core/device.h"
 
 #include <algorithm>
 #include <array>
@@ -6,8 +6,8 @@
 #include <charconv>
 #include <cstdlib>
 
+#include "base/errors.h"
 #include "core/backend.h"
-#include "core/errors.h"
 
 namespace numweft {
 namespace {

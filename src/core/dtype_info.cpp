@@ -3,8 +3,8 @@
 #include <cmath>
 #include <limits>
 
+#include "base/errors.h"
 #include "core/dtypes.h"
-#include "core/errors.h"
 
 namespace numweft {
 

@@ -5,8 +5,8 @@
 #include <cstring>
 #include <string_view>
 
-#include "numweft/dtype.h"
-#include "numweft/scalar.h"
+#include "numweft/core/dtype.h"
+#include "numweft/core/scalar.h"
 
 namespace numweft {
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "base/errors.h"
 #include "core/backend.h"
-#include "core/errors.h"
 #include "core/offender_table.h"
 #include "core/recording.h"
 

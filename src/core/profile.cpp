@@ -9,10 +9,10 @@
 #include <mutex>
 #include <nlohmann/json.hpp>
 
+#include "base/errors.h"
+#include "base/files.h"
+#include "base/locks.h"
 #include "core/backend.h"
-#include "core/errors.h"
-#include "core/files.h"
-#include "core/locks.h"
 #include "core/observers.h"
 
 namespace numweft {

@@ -1,7 +1,7 @@
 #include "core/recording.h"
 
+#include "base/errors.h"
 #include "core/backend.h"
-#include "core/errors.h"
 
 namespace numweft {
 

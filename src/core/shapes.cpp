@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "core/errors.h"
+#include "base/errors.h"
 
 namespace numweft {
 

@@ -5,8 +5,8 @@
 #include <optional>
 #include <string_view>
 
-#include "numweft/dtype.h"
-#include "numweft/shape.h"
+#include "numweft/core/dtype.h"
+#include "numweft/core/shape.h"
 
 namespace numweft {
 

@@ -2,9 +2,9 @@
 
 #include <chrono>
 
+#include "base/errors.h"
 #include "core/backend.h"
-#include "core/errors.h"
-#include "numweft/device.h"
+#include "numweft/core/device.h"
 
 namespace numweft {
 namespace {

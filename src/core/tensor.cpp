@@ -1,7 +1,7 @@
 #include "numweft/tensor.h"
 
+#include "base/errors.h"
 #include "core/backend.h"
-#include "core/errors.h"
 #include "core/recording.h"
 #include "core/storage.h"
 #include "core/transform.h"

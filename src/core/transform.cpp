@@ -1,6 +1,6 @@
 #include "core/transform.h"
 
-#include "core/errors.h"
+#include "base/errors.h"
 #include "core/recording.h"
 
 namespace numweft {

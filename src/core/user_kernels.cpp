@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/errors.h"
+#include "base/errors.h"
 #include "core/index_check.h"
 #include "core/recording.h"
 #include "core/transform.h"

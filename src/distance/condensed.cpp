@@ -5,9 +5,9 @@
 
 #include "numweft/elementwise.h"
 #include "numweft/manipulation.h"
-#include "ops/index_operation.h"
+#include "ops/index/index_operation.h"
 #include "ops/rule_helpers.h"
-#include "ops/views.h"
+#include "ops/shape/views.h"
 
 namespace numweft::distance {
 namespace {

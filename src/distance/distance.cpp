@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "core/errors.h"
-#include "core/memo_table.h"
+#include "base/errors.h"
+#include "base/memo_table.h"
 #include "core/recording.h"
 #include "core/transform.h"
 #include "distance/condensed.h"
@@ -17,11 +17,11 @@
 #include "numweft/manipulation.h"
 #include "numweft/reductions.h"
 #include "ops/checks.h"
-#include "ops/integer_statistics.h"
-#include "ops/matmul_operation.h"
-#include "ops/reduce_operation.h"
+#include "ops/matmul/matmul_operation.h"
+#include "ops/reduce/integer_statistics.h"
+#include "ops/reduce/reduce_operation.h"
 #include "ops/rule_helpers.h"
-#include "ops/views.h"
+#include "ops/shape/views.h"
 
 namespace numweft::distance {
 namespace {

@@ -2,11 +2,11 @@
 
 #include <cmath>
 
-#include "core/memo_table.h"
+#include "base/memo_table.h"
 #include "numweft/elementwise.h"
 #include "numweft/manipulation.h"
-#include "ops/integer_statistics.h"
-#include "ops/reduce_operation.h"
+#include "ops/reduce/integer_statistics.h"
+#include "ops/reduce/reduce_operation.h"
 #include "ops/rule_helpers.h"
 
 namespace numweft::distance {

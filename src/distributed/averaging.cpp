@@ -12,7 +12,7 @@
 #include <set>
 
 #include "autograd/parameters.h"
-#include "core/errors.h"
+#include "base/errors.h"
 #include "core/index_check.h"
 #include "core/recording.h"
 #include "core/transform.h"
@@ -24,7 +24,7 @@
 #include "numweft/manipulation.h"
 #include "numweft/runtime.h"
 #include "ops/rule_helpers.h"
-#include "ops/views.h"
+#include "ops/shape/views.h"
 
 namespace numweft::distributed {
 

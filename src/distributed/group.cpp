@@ -5,10 +5,10 @@
 #include <list>
 #include <mutex>
 
+#include "base/errors.h"
+#include "base/locks.h"
 #include "core/backend.h"
-#include "core/errors.h"
 #include "core/index_check.h"
-#include "core/locks.h"
 #include "core/recording.h"
 #include "core/transform.h"
 #include "distributed/transport.h"
@@ -17,7 +17,7 @@
 #include "numweft/manipulation.h"
 #include "numweft/products.h"
 #include "ops/rule_helpers.h"
-#include "ops/views.h"
+#include "ops/shape/views.h"
 
 namespace numweft::distributed {
 

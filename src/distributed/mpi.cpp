@@ -10,7 +10,7 @@
 #include <mutex>
 #include <thread>
 
-#include "core/errors.h"
+#include "base/errors.h"
 #include "core/storage.h"
 #include "distributed/mpi_api.h"
 #include "distributed/transport.h"

@@ -6,7 +6,7 @@
 #include <ranges>
 #include <vector>
 
-#include "core/shared_library.h"
+#include "base/shared_library.h"
 
 namespace numweft::distributed {
 namespace {

@@ -3,8 +3,8 @@
 #include <array>
 #include <cstdlib>
 
+#include "base/shared_library.h"
 #include "core/backend.h"
-#include "core/shared_library.h"
 #include "distributed/transport.h"
 #include "numweft/creation.h"
 #include "numweft/exchange.h"

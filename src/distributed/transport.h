@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "core/locks.h"
+#include "base/locks.h"
 #include "numweft/distributed.h"
 #include "numweft/tensor.h"
 

@@ -3,14 +3,14 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/errors.h"
-#include "core/fft.h"
+#include "base/errors.h"
 #include "fft/lines.h"
 #include "fft/tables.h"
 #include "numweft/elementwise.h"
 #include "numweft/manipulation.h"
 #include "numweft/products.h"
 #include "ops/rule_helpers.h"
+#include "primitives/fft.h"
 
 namespace numweft::fft {
 namespace {

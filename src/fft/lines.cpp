@@ -4,18 +4,18 @@
 
 #include <algorithm>
 
+#include "base/memo_table.h"
 #include "core/backend.h"
-#include "core/fft.h"
-#include "core/memo_table.h"
 #include "fft/tables.h"
 #include "ir/arithmetic.h"
 #include "numweft/creation.h"
 #include "numweft/elementwise.h"
 #include "numweft/manipulation.h"
 #include "ops/copies.h"
-#include "ops/map_operation.h"
+#include "ops/elementwise/map_operation.h"
 #include "ops/rule_helpers.h"
-#include "ops/views.h"
+#include "ops/shape/views.h"
+#include "primitives/fft.h"
 
 namespace numweft::fft {
 namespace {

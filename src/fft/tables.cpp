@@ -5,7 +5,7 @@
 #include <mutex>
 #include <numbers>
 
-#include "core/memo_table.h"
+#include "base/memo_table.h"
 #include "core/recording.h"
 #include "numweft/creation.h"
 #include "numweft/manipulation.h"

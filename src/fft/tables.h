@@ -5,7 +5,7 @@
 
 #include <complex>
 
-#include "core/function_ref.h"
+#include "base/function_ref.h"
 #include "numweft/tensor.h"
 
 namespace numweft::fft {

@@ -4,11 +4,11 @@
 #include <bit>
 #include <cstring>
 
+#include "base/interrupts.h"
 #include "core/backend.h"
-#include "core/interrupts.h"
 #include "io/formats.h"
 #include "numweft/manipulation.h"
-#include "ops/views.h"
+#include "ops/shape/views.h"
 
 namespace numweft::io {
 namespace {

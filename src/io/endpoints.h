@@ -6,8 +6,8 @@
 #include <string>
 #include <string_view>
 
-#include "core/errors.h"
-#include "core/files.h"
+#include "base/errors.h"
+#include "base/files.h"
 #include "numweft/io.h"
 
 namespace numweft::io {

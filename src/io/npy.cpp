@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "base/errors.h"
 #include "core/backend.h"
-#include "core/errors.h"
 #include "core/recording.h"
 #include "io/formats.h"
 #include "io/npy_header.h"

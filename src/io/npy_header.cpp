@@ -3,8 +3,8 @@
 #include <charconv>
 #include <set>
 
+#include "base/errors.h"
 #include "core/dtypes.h"
-#include "core/errors.h"
 
 namespace numweft::io {
 namespace {

@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "core/errors.h"
+#include "base/errors.h"
 
 namespace numweft::io {
 namespace {

@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-#include "core/files.h"
+#include "base/files.h"
 
 namespace numweft::io {
 

@@ -1,7 +1,7 @@
 #include "ir/builder.h"
 
+#include "base/errors.h"
 #include "core/dtypes.h"
-#include "core/errors.h"
 
 namespace numweft::ir {
 

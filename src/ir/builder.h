@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "ir/node.h"
-#include "numweft/scalar.h"
+#include "numweft/core/scalar.h"
 
 namespace numweft::ir {
 

@@ -4,7 +4,7 @@
 #include <bit>
 #include <numbers>
 
-#include "core/errors.h"
+#include "base/errors.h"
 #include "ir/arithmetic.h"
 
 namespace numweft::ir {

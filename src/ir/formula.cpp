@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/memo_table.h"
+#include "base/memo_table.h"
 #include "ir/arithmetic.h"
 
 namespace numweft::ir {

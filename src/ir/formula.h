@@ -6,9 +6,9 @@
 #include <string_view>
 #include <vector>
 
+#include "base/function_ref.h"
+#include "base/memo_table.h"
 #include "core/dtypes.h"
-#include "core/function_ref.h"
-#include "core/memo_table.h"
 #include "ir/builder.h"
 
 namespace numweft::ir {

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "core/function_ref.h"
+#include "base/function_ref.h"
 #include "ir/arithmetic.h"
 
 namespace numweft::ir {

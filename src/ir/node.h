@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "numweft/dtype.h"
+#include "numweft/core/dtype.h"
 
 namespace numweft::ir {
 

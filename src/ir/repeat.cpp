@@ -4,7 +4,7 @@
 #include <bit>
 #include <set>
 
-#include "core/locks.h"
+#include "base/locks.h"
 
 namespace numweft::ir {
 namespace {

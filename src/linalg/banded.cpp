@@ -2,7 +2,7 @@
 // matrix is in row `above + i - j` of column j. The right sides are transformed along the way, so
 // no pivots are kept.
 
-#include "core/interrupts.h"
+#include "base/interrupts.h"
 #include "linalg/blocked.h"
 #include "linalg/factors.h"
 

@@ -1,7 +1,7 @@
 #include "linalg/blocked.h"
 
+#include "base/memo_table.h"
 #include "core/backend.h"
-#include "core/memo_table.h"
 #include "ir/arithmetic.h"
 #include "ir/formula.h"
 

@@ -3,8 +3,8 @@
 // Factorisations in place, of tensors that no transform has marked. Each halves its matrix down to
 // a panel step, so that nearly all its arithmetic is in matrix products.
 
-#include "core/panel.h"
 #include "linalg/matrices.h"
+#include "primitives/panel.h"
 
 namespace numweft::linalg::blocked {
 

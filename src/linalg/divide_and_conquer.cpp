@@ -6,11 +6,11 @@
 // below a hair. The poles themselves could not hold so small a change, so it is added to their
 // differences.
 
-#include "core/memo_table.h"
+#include "base/memo_table.h"
 #include "ir/arithmetic.h"
 #include "linalg/spectral.h"
 #include "numweft/sorting.h"
-#include "ops/map_operation.h"
+#include "ops/elementwise/map_operation.h"
 
 namespace numweft::linalg::spectral {
 namespace {

@@ -1,9 +1,9 @@
 #include "linalg/faults.h"
 
+#include "base/errors.h"
+#include "base/memo_table.h"
 #include "core/backend.h"
-#include "core/errors.h"
 #include "core/index_check.h"
-#include "core/memo_table.h"
 #include "ir/arithmetic.h"
 #include "ir/formula.h"
 #include "ops/checks.h"

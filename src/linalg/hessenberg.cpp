@@ -1,6 +1,6 @@
 // Householder's reduction to Hessenberg form, a block of columns at a time.
 
-#include "core/interrupts.h"
+#include "base/interrupts.h"
 #include "linalg/blocked.h"
 #include "linalg/schur.h"
 

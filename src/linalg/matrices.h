@@ -3,7 +3,7 @@
 // What the files of linalg share. Below the public functions, every array is [batch, rows,
 // columns].
 
-#include "core/errors.h"
+#include "base/errors.h"
 #include "numweft/creation.h"
 #include "numweft/elementwise.h"
 #include "numweft/indexing.h"
@@ -11,7 +11,7 @@
 #include "numweft/manipulation.h"
 #include "numweft/reductions.h"
 #include "ops/rule_helpers.h"
-#include "ops/views.h"
+#include "ops/shape/views.h"
 
 namespace numweft::linalg {
 

@@ -1,10 +1,10 @@
 #include <cmath>
 
-#include "core/memo_table.h"
+#include "base/memo_table.h"
 #include "ir/arithmetic.h"
 #include "linalg/factors.h"
 #include "numweft/autograd.h"
-#include "ops/map_operation.h"
+#include "ops/elementwise/map_operation.h"
 
 namespace numweft::linalg {
 namespace {

@@ -2,7 +2,7 @@
 
 // Between tensors and the host's algorithms.
 
-#include "linalg/host.h"
+#include "linalg/host/host.h"
 #include "linalg/routine.h"
 
 namespace numweft::linalg {

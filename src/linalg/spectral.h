@@ -3,8 +3,8 @@
 // The algorithms behind eigh and svd. Their tensors have no marks, and are not empty. Values are a
 // row.
 
-#include "core/spectrum.h"
 #include "linalg/matrices.h"
+#include "primitives/spectrum.h"
 
 namespace numweft::linalg::spectral {
 

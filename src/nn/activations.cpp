@@ -1,9 +1,9 @@
 #include "nn/activations.h"
 
-#include "core/errors.h"
+#include "base/errors.h"
 #include "core/shapes.h"
 #include "numweft/nn.h"
-#include "ops/elementwise.h"
+#include "ops/elementwise/elementwise.h"
 
 namespace numweft::nn {
 namespace {

@@ -5,8 +5,8 @@
 #include <numbers>
 
 #include "ir/arithmetic.h"
-#include "ops/elementwise.h"
-#include "ops/formulas.h"
+#include "ops/elementwise/elementwise.h"
+#include "ops/elementwise/formulas.h"
 
 namespace numweft::nn::formulas {
 

@@ -1,11 +1,11 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/errors.h"
+#include "base/errors.h"
 #include "nn/attention_operation.h"
 #include "numweft/manipulation.h"
 #include "numweft/nn.h"
-#include "ops/index_operation.h"
+#include "ops/index/index_operation.h"
 #include "ops/rule_helpers.h"
 
 namespace numweft::nn {

@@ -3,7 +3,6 @@
 
 #include "nn/attention_operation.h"
 
-#include "core/attention.h"
 #include "core/backend.h"
 #include "numweft/autograd.h"
 #include "numweft/creation.h"
@@ -12,6 +11,7 @@
 #include "numweft/products.h"
 #include "numweft/reductions.h"
 #include "ops/rule_helpers.h"
+#include "primitives/attention.h"
 
 namespace numweft::nn {
 namespace {

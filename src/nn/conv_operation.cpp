@@ -8,9 +8,9 @@
 #include "numweft/elementwise.h"
 #include "numweft/manipulation.h"
 #include "ops/copies.h"
-#include "ops/map_operation.h"
+#include "ops/elementwise/map_operation.h"
 #include "ops/rule_helpers.h"
-#include "ops/views.h"
+#include "ops/shape/views.h"
 
 namespace numweft::nn {
 namespace {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 
-#include "core/errors.h"
-#include "core/memo_table.h"
+#include "base/errors.h"
+#include "base/memo_table.h"
 #include "nn/activations.h"
 
 namespace numweft::nn {

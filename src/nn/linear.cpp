@@ -1,8 +1,8 @@
-#include "core/errors.h"
+#include "base/errors.h"
 #include "nn/epilogue.h"
 #include "numweft/manipulation.h"
 #include "numweft/nn.h"
-#include "ops/matmul_operation.h"
+#include "ops/matmul/matmul_operation.h"
 
 namespace numweft::nn {
 

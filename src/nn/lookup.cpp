@@ -1,12 +1,12 @@
 #include <algorithm>
 
-#include "core/errors.h"
+#include "base/errors.h"
 #include "core/transform.h"
 #include "numweft/creation.h"
 #include "numweft/manipulation.h"
 #include "numweft/nn.h"
 #include "numweft/reductions.h"
-#include "ops/index_operation.h"
+#include "ops/index/index_operation.h"
 
 namespace numweft::nn {
 

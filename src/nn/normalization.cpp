@@ -2,16 +2,16 @@
 
 #include <algorithm>
 
-#include "core/errors.h"
-#include "core/memo_table.h"
+#include "base/errors.h"
+#include "base/memo_table.h"
 #include "ir/arithmetic.h"
 #include "nn/row_statistics.h"
 #include "numweft/autograd.h"
 #include "numweft/manipulation.h"
 #include "numweft/nn.h"
 #include "ops/copies.h"
-#include "ops/map_operation.h"
-#include "ops/reduce_operation.h"
+#include "ops/elementwise/map_operation.h"
+#include "ops/reduce/reduce_operation.h"
 #include "ops/rule_helpers.h"
 
 namespace numweft::nn {

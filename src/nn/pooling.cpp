@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/memo_table.h"
+#include "base/memo_table.h"
 #include "ir/arithmetic.h"
 #include "nn/sizes.h"
 #include "numweft/creation.h"
@@ -10,9 +10,9 @@
 #include "numweft/indexing.h"
 #include "numweft/manipulation.h"
 #include "numweft/reductions.h"
-#include "ops/map_operation.h"
+#include "ops/elementwise/map_operation.h"
 #include "ops/rule_helpers.h"
-#include "ops/views.h"
+#include "ops/shape/views.h"
 
 namespace numweft::nn {
 namespace {

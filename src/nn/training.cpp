@@ -1,15 +1,15 @@
 // Dropout and the cross-entropy loss.
 
-#include "core/errors.h"
-#include "core/memo_table.h"
+#include "base/errors.h"
+#include "base/memo_table.h"
 #include "ir/arithmetic.h"
 #include "numweft/creation.h"
 #include "numweft/indexing.h"
 #include "numweft/manipulation.h"
 #include "numweft/nn.h"
 #include "numweft/reductions.h"
-#include "ops/index_operation.h"
-#include "ops/map_operation.h"
+#include "ops/elementwise/map_operation.h"
+#include "ops/index/index_operation.h"
 #include "ops/rule_helpers.h"
 
 namespace numweft::nn {

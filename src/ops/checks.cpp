@@ -1,6 +1,6 @@
 #include "ops/checks.h"
 
-#include "core/errors.h"
+#include "base/errors.h"
 #include "core/index_check.h"
 #include "numweft/autograd.h"
 #include "numweft/elementwise.h"

@@ -2,14 +2,14 @@
 
 #include "ops/copies.h"
 
+#include "base/errors.h"
 #include "core/backend.h"
-#include "core/errors.h"
 #include "core/index_check.h"
 #include "core/recording.h"
 #include "core/transform.h"
 #include "numweft/exchange.h"
 #include "numweft/manipulation.h"
-#include "ops/map_operation.h"
+#include "ops/elementwise/map_operation.h"
 
 namespace numweft {
 namespace {

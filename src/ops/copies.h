@@ -3,8 +3,8 @@
 #include <string_view>
 #include <utility>
 
+#include "base/function_ref.h"
 #include "core/apply.h"
-#include "core/function_ref.h"
 #include "numweft/tensor.h"
 
 namespace numweft {

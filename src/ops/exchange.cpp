@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <array>
 
+#include "base/errors.h"
 #include "core/backend.h"
-#include "core/errors.h"
 #include "core/index_check.h"
 #include "core/recording.h"
 #include "core/transform.h"

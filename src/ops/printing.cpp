@@ -5,8 +5,8 @@
 #include <cmath>
 #include <ostream>
 
+#include "base/errors.h"
 #include "core/dtypes.h"
-#include "core/errors.h"
 #include "core/shapes.h"
 #include "core/transform.h"
 #include "numweft/creation.h"

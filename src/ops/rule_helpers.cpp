@@ -1,11 +1,11 @@
 #include "ops/rule_helpers.h"
 
-#include "core/errors.h"
+#include "base/errors.h"
 #include "ir/formula.h"
 #include "numweft/elementwise.h"
 #include "numweft/manipulation.h"
 #include "numweft/reductions.h"
-#include "ops/map_operation.h"
+#include "ops/elementwise/map_operation.h"
 
 namespace numweft {
 

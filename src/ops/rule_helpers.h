@@ -2,8 +2,8 @@
 
 // What the derivatives and the batching rules of operations share.
 
+#include "base/function_ref.h"
 #include "core/apply.h"
-#include "core/function_ref.h"
 #include "numweft/creation.h"
 
 namespace numweft {

@@ -1,6 +1,6 @@
 #include "numweft/polynomial.h"
 
-#include "core/errors.h"
+#include "base/errors.h"
 #include "core/transform.h"
 #include "linalg/routine.h"
 #include "numweft/creation.h"

@@ -8,7 +8,7 @@
 #include "numweft/sorting.h"
 #include "ops/checks.h"
 #include "ops/rule_helpers.h"
-#include "ops/sort_operation.h"
+#include "ops/sort/sort_operation.h"
 #include "random/draws.h"
 
 namespace numweft::random {

@@ -1,11 +1,11 @@
 #include "random/draws.h"
 
+#include "base/memo_table.h"
 #include "core/backend.h"
-#include "core/memo_table.h"
 #include "core/recording.h"
 #include "numweft/runtime.h"
 #include "ops/checks.h"
-#include "ops/map_operation.h"
+#include "ops/elementwise/map_operation.h"
 #include "ops/rule_helpers.h"
 
 namespace numweft::random {

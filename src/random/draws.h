@@ -6,7 +6,7 @@
 #include <atomic>
 
 #include "autograd/batched_draws.h"
-#include "core/errors.h"
+#include "base/errors.h"
 #include "core/storage.h"
 #include "numweft/creation.h"
 #include "numweft/elementwise.h"

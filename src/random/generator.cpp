@@ -8,10 +8,10 @@
 #include <numbers>
 #include <random>
 
+#include "base/errors.h"
+#include "base/memo_table.h"
 #include "core/apply.h"
 #include "core/backend.h"
-#include "core/errors.h"
-#include "core/memo_table.h"
 #include "core/recording.h"
 #include "ir/formula.h"
 #include "numweft/creation.h"

@@ -1,10 +1,10 @@
 // Operations whose results are sparse. Each lists its terms, and has them sorted and summed, unless
 // the device has a kernel for it.
 
+#include "base/interrupts.h"
 #include "core/backend.h"
-#include "core/interrupts.h"
 #include "core/transform.h"
-#include "ops/sort_operation.h"
+#include "ops/sort/sort_operation.h"
 #include "sparse/pattern.h"
 
 namespace numweft::sparse {

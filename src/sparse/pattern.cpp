@@ -2,8 +2,8 @@
 
 #include "core/transform.h"
 #include "numweft/sorting.h"
-#include "ops/scans.h"
-#include "ops/sort_operation.h"
+#include "ops/reduce/scans.h"
+#include "ops/sort/sort_operation.h"
 
 namespace numweft::sparse {
 namespace {

@@ -4,19 +4,19 @@
 
 #include <mutex>
 
-#include "core/errors.h"
-#include "core/function_ref.h"
-#include "core/locks.h"
+#include "base/errors.h"
+#include "base/function_ref.h"
+#include "base/locks.h"
 #include "core/recording.h"
-#include "core/sparse.h"
 #include "numweft/elementwise.h"
 #include "numweft/indexing.h"
 #include "numweft/manipulation.h"
 #include "numweft/reductions.h"
 #include "numweft/sparse.h"
-#include "ops/index_operation.h"
+#include "ops/index/index_operation.h"
 #include "ops/rule_helpers.h"
-#include "ops/views.h"
+#include "ops/shape/views.h"
+#include "primitives/sparse.h"
 
 namespace numweft::sparse {
 

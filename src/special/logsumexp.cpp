@@ -1,14 +1,14 @@
 #include <limits>
 
-#include "core/errors.h"
-#include "core/memo_table.h"
+#include "base/errors.h"
+#include "base/memo_table.h"
 #include "ir/arithmetic.h"
 #include "numweft/autograd.h"
 #include "numweft/creation.h"
 #include "numweft/elementwise.h"
 #include "numweft/manipulation.h"
 #include "numweft/special.h"
-#include "ops/reduce_operation.h"
+#include "ops/reduce/reduce_operation.h"
 #include "ops/rule_helpers.h"
 
 namespace numweft::special {

@@ -5,7 +5,7 @@
 
 #include "numweft/runtime.h"
 #include "numweft/special.h"
-#include "ops/elementwise.h"
+#include "ops/elementwise/elementwise.h"
 #include "special/formulas.h"
 
 namespace numweft::special {

@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "core/errors.h"
+#include "base/errors.h"
 #include "core/transform.h"
 #include "numweft/autograd.h"
 #include "numweft/elementwise.h"
@@ -9,9 +9,9 @@
 #include "numweft/sorting.h"
 #include "numweft/statistics.h"
 #include "ops/checks.h"
-#include "ops/integer_statistics.h"
+#include "ops/reduce/integer_statistics.h"
 #include "ops/rule_helpers.h"
-#include "ops/sort_operation.h"
+#include "ops/sort/sort_operation.h"
 
 namespace numweft {
 namespace {

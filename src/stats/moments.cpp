@@ -2,15 +2,15 @@
 
 #include <cmath>
 
-#include "core/errors.h"
+#include "base/errors.h"
 #include "numweft/autograd.h"
 #include "numweft/elementwise.h"
 #include "numweft/linalg.h"
 #include "numweft/manipulation.h"
 #include "numweft/statistics.h"
 #include "ops/checks.h"
-#include "ops/integer_statistics.h"
-#include "ops/reduce_operation.h"
+#include "ops/reduce/integer_statistics.h"
+#include "ops/reduce/reduce_operation.h"
 #include "ops/rule_helpers.h"
 
 namespace numweft {

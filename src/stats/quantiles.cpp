@@ -2,16 +2,16 @@
 
 #include <cmath>
 
-#include "core/errors.h"
+#include "base/errors.h"
 #include "core/transform.h"
 #include "numweft/elementwise.h"
 #include "numweft/indexing.h"
 #include "numweft/manipulation.h"
 #include "numweft/sorting.h"
 #include "numweft/statistics.h"
-#include "ops/integer_statistics.h"
+#include "ops/reduce/integer_statistics.h"
 #include "ops/rule_helpers.h"
-#include "ops/sort_operation.h"
+#include "ops/sort/sort_operation.h"
 
 namespace numweft {
 namespace {

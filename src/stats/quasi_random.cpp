@@ -2,7 +2,7 @@
 
 #include <random>
 #include "autograd/batched_draws.h"
-#include "core/errors.h"
+#include "base/errors.h"
 #include "core/recording.h"
 #include "numweft/elementwise.h"
 #include "numweft/indexing.h"

@@ -5,16 +5,16 @@
 #include <array>
 #include <bit>
 
-#include "backends/cuda/attention_kernel.h"
-#include "backends/cuda/cards.h"
+#include "backends/cuda/attention/attention_kernel.h"
+#include "backends/cuda/gemm/tensor_cores.h"
 #include "backends/cuda/printer.h"
-#include "backends/cuda/tensor_cores.h"
+#include "backends/cuda/runtime/cards.h"
 #include "backends/cuda/user_kernel.h"
-#include "backends/gpu/fma_gemm.h"
-#include "core/fft.h"
-#include "core/panel.h"
-#include "core/sparse.h"
+#include "backends/gpu/gemm/fma_gemm.h"
 #include "numweft/numweft.h"
+#include "primitives/fft.h"
+#include "primitives/panel.h"
+#include "primitives/sparse.h"
 
 namespace numweft::cuda {
 namespace {

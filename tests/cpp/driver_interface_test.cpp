@@ -5,7 +5,7 @@
 
 #include <vector>
 
-#include "backends/cuda/driver.h"
+#include "backends/cuda/runtime/driver.h"
 
 namespace numweft::cuda {
 namespace {

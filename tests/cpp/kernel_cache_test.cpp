@@ -1,4 +1,4 @@
-#include "backends/gpu/kernel_cache.h"
+#include "backends/gpu/runtime/kernel_cache.h"
 
 #include <gtest/gtest.h>
 #include <sys/wait.h>
@@ -10,8 +10,8 @@
 #include <map>
 #include <sstream>
 
-#include "backends/cuda/compiler.h"
-#include "backends/gpu/sources.h"
+#include "backends/cuda/runtime/compiler.h"
+#include "backends/gpu/runtime/sources.h"
 #include "numweft/runtime.h"
 
 namespace numweft::gpu {

@@ -1,4 +1,4 @@
-#include "core/machine.h"
+#include "base/machine.h"
 
 #include <gtest/gtest.h>
 

@@ -9,7 +9,7 @@
 #include <fstream>
 #include <utility>
 
-#include "backends/gpu/kernel_cache.h"
+#include "backends/gpu/runtime/kernel_cache.h"
 
 namespace {
 

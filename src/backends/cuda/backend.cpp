@@ -3,10 +3,10 @@
 #include <bit>
 #include <utility>
 
-#include "backends/cuda/cards.h"
+#include "backends/cuda/gemm/tensor_cores.h"
 #include "backends/cuda/printer.h"
-#include "backends/cuda/tensor_cores.h"
-#include "core/errors.h"
+#include "backends/cuda/runtime/cards.h"
+#include "base/errors.h"
 
 namespace numweft::cuda {
 namespace {

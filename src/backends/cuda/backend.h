@@ -2,11 +2,11 @@
 
 #include <string>
 
-#include "backends/cuda/compiler.h"
-#include "backends/cuda/context.h"
 #include "backends/cuda/kernels/gemm_problem.cuh"
-#include "backends/cuda/memory.h"
-#include "backends/cuda/staging.h"
+#include "backends/cuda/runtime/compiler.h"
+#include "backends/cuda/runtime/context.h"
+#include "backends/cuda/runtime/memory.h"
+#include "backends/cuda/runtime/staging.h"
 #include "backends/gpu/gpu_backend.h"
 
 namespace numweft::cuda {

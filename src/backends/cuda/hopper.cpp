@@ -4,9 +4,9 @@
 #include <bit>
 
 #include "backends/cuda/backend.h"
-#include "backends/cuda/cards.h"
-#include "backends/cuda/tensor_cores.h"
-#include "core/errors.h"
+#include "backends/cuda/gemm/tensor_cores.h"
+#include "backends/cuda/runtime/cards.h"
+#include "base/errors.h"
 #include "core/user_kernels.h"
 #include "numweft/kernels.h"
 

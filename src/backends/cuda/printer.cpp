@@ -6,7 +6,7 @@
 #include <iterator>
 #include <optional>
 
-#include "core/errors.h"
+#include "base/errors.h"
 
 namespace numweft::cuda {
 namespace {

@@ -3,7 +3,7 @@
 
 #include "backends/cuda/backend.h"
 #include "backends/cuda/user_kernel.h"
-#include "core/errors.h"
+#include "base/errors.h"
 #include "core/user_kernels.h"
 #include "numweft/kernels.h"
 

@@ -8,8 +8,8 @@
 #include <cstdint>
 #include <memory>
 
+#include "base/memo_table.h"
 #include "core/backend.h"
-#include "core/memo_table.h"
 #include "ir/formula.h"
 #include "ir/kernel.h"
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "backends/webgpu/exit_handlers.h"
-#include "core/errors.h"
+#include "base/errors.h"
 
 namespace numweft::webgpu {
 namespace {

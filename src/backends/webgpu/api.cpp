@@ -5,7 +5,7 @@
 #include <cstdlib>
 
 #include "backends/webgpu/vulkan_guard.h"
-#include "core/shared_library.h"
+#include "base/shared_library.h"
 
 namespace numweft::webgpu {
 namespace {

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "numweft/dtype.h"
+#include "numweft/core/dtype.h"
 
 namespace numweft::webgpu {
 

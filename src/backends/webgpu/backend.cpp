@@ -6,13 +6,13 @@
 #include <functional>
 #include <optional>
 
-#include "backends/gpu/gemm_choice.h"
+#include "backends/gpu/gemm/gemm_choice.h"
 #include "backends/webgpu/adapters.h"
 #include "backends/webgpu/kernel_cost.h"
 #include "backends/webgpu/printer.h"
 #include "backends/webgpu/queue.h"
+#include "base/errors.h"
 #include "core/block_pool.h"
-#include "core/errors.h"
 #include "core/observers.h"
 
 namespace numweft::webgpu {

@@ -13,7 +13,7 @@
 #include <span>
 #include <utility>
 
-#include "core/errors.h"
+#include "base/errors.h"
 
 namespace numweft::webgpu {
 namespace {

@@ -5,7 +5,7 @@
 #include <set>
 #include <sstream>
 
-#include "backends/gpu/sources.h"
+#include "backends/gpu/runtime/sources.h"
 
 namespace numweft::webgpu {
 namespace {

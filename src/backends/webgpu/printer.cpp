@@ -6,7 +6,7 @@
 #include "backends/webgpu/arrays.h"
 #include "backends/webgpu/library.h"
 #include "backends/webgpu/values.h"
-#include "core/errors.h"
+#include "base/errors.h"
 
 namespace numweft::webgpu {
 namespace {

@@ -5,9 +5,9 @@
 #include <cstring>
 #include <utility>
 
-#include "backends/cpu/thread_pool.h"
+#include "backends/cpu/runtime/thread_pool.h"
 #include "backends/webgpu/vulkan_guard.h"
-#include "core/errors.h"
+#include "base/errors.h"
 #include "core/shapes.h"
 
 namespace numweft::webgpu {

@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "backends/webgpu/api.h"
-#include "core/function_ref.h"
+#include "base/function_ref.h"
 
 namespace numweft::webgpu {
 

@@ -4,7 +4,7 @@
 
 #include "backends/webgpu/backend.h"
 #include "backends/webgpu/queue.h"
-#include "core/errors.h"
+#include "base/errors.h"
 #include "core/user_kernels.h"
 #include "numweft/creation.h"
 #include "numweft/kernels.h"

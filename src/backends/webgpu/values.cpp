@@ -5,8 +5,8 @@
 #include <bit>
 #include <cmath>
 
+#include "base/errors.h"
 #include "core/dtypes.h"
-#include "core/errors.h"
 
 namespace numweft::webgpu {
 namespace {

@@ -6,7 +6,7 @@
 
 #include <cstdint>
 
-#include "core/function_ref.h"
+#include "base/function_ref.h"
 
 namespace numweft::webgpu {
 

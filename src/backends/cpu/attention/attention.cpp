@@ -1,0 +1,340 @@
+// A thread takes a block of queries, and as many of their keys at a time as keep the scores in its
+// L2 cache. Each span of keys has a softmax of its own, and the spans' results are weighed at the
+// end. So nothing is rescaled on the way, and the work is left to the matrix product.
+
+#include "primitives/attention.h"
+
+#include <algorithm>
+
+#include "backends/cpu/gemm/gemm_kernels.h"
+#include "backends/cpu/kernels.h"
+#include "backends/cpu/runtime/thread_pool.h"
+#include "base/memo_table.h"
+#include "ir/formula.h"
+
+namespace numweft::cpu {
+namespace {
+
+using ir::Value;
+using ir::Values;
+
+/// The keys are packed anew for each block of queries, so blocks are not small.
+constexpr int64_t kMostRows = 16 * kTileRows;
+/// The scores of one query in a span.
+constexpr int64_t kSpanBytes = 4096;
+/// Spans are whole panels of the product. Rounding one up must not make it longer than its buffer.
+constexpr int64_t kSpanMultiple = 64;
+static_assert(kSpanBytes / sizeof(double) % kSpanMultiple == 0);
+/// Few queries take longer spans, up to this many times.
+constexpr int64_t kMostStretch = 16;
+
+/// Some queries of one head, and some of the keys that the last of them sees.
+struct Block {
+  int64_t item;
+  int64_t head;
+  int64_t row;
+  int64_t rows;
+  int64_t key;
+  int64_t keys;
+  /// How many keys the last query sees in all.
+  int64_t seen;
+};
+
+/// One thread's arrays.
+struct Workspace {
+  Tensor weights;
+  /// In the backward pass, the cotangents of the products.
+  Tensor products;
+  /// The rest exist if there are several spans. Each query has a row, and in it a place for each
+  /// span. The backward pass has only `results`, in which it sums the queries' gradient.
+  Tensor results;
+  Tensor peaks;
+  Tensor inverses;
+  Tensor shares;
+};
+
+Matrices matrix_of(const Tensor& x, int64_t item = 0, int64_t head = 0, int64_t row = 0,
+                   int64_t column = 0) {
+  return from_element(Matrices::of(Access::of(x, x.shape())), {item, head}, row, column);
+}
+
+/// One element of each row, which stands for the whole row.
+Matrices column_of(const Tensor& x, int64_t column) {
+  Matrices matrices = matrix_of(x, 0, 0, 0, column);
+  matrices.column_stride = 0;
+  return matrices;
+}
+
+/// A batch, with a matrix of this width for each row.
+Matrices rows_as_matrices(const Matrices& x, int64_t width) {
+  return {x.storage,      x.dtype, x.offset, {0, x.row_stride}, width * x.column_stride,
+          x.column_stride};
+}
+
+Tensor as_dtype(const Tensor& x, DType dtype) {
+  if (x.dtype() == dtype) return x;
+  Tensor result = allocate_tensor("attention", x.shape(), dtype, backend());
+  run_copy(x, result);
+  return result;
+}
+
+/// From the products, the scale, the positions of the key and of the last one seen, perhaps the
+/// mask, and in the backward pass the peak, the inverse, the weight's cotangent and the agreement.
+const ir::Formula& weights_formula(const AttentionTask& task, bool is_causal, bool is_backward) {
+  static MemoTable<ir::Formula> formulas;
+  const DType work = task.peaks.dtype();
+  const DType mask = task.mask ? task.mask->dtype() : bool_;
+  return formulas.get(MemoKey(work, task.mask.has_value(), mask, is_causal, is_backward), [&] {
+    std::vector<DType> inputs{work, work, int64, int64};
+    inputs.resize(is_causal ? 4 : 2);
+    if (task.mask) inputs.push_back(mask);
+    const size_t rest = inputs.size();
+    if (is_backward) inputs.insert(inputs.end(), 4, work);
+    return ir::make_plain_formula("attention", inputs, [&](const Values& x) {
+      const Value score = attention::score(x[0], x[1], task.mask ? x[rest - 1] : Value(),
+                                           is_causal ? x[2] <= x[3] : Value());
+      if (is_backward) {
+        const Value weight = attention::power(score, x[rest]) * x[rest + 1];
+        return Values{weight, attention::product_cotangent(weight, x[rest + 2], x[rest + 3], x[1])};
+      }
+      const Value peak = ir::row_max(score);
+      const Value power = attention::power(score, peak);
+      const Value inverse = attention::inverse(ir::row_sum(power));
+      return Values{peak, inverse, power * inverse};
+    });
+  });
+}
+
+/// From the spans' peaks and inverses, those of the whole row, and each span's share of its weight.
+const ir::Formula& shares_formula(DType work) {
+  static MemoTable<ir::Formula> formulas;
+  return formulas.get(MemoKey(work), [&] {
+    return ir::make_plain_formula("attention", {work, work}, [](const Values& x) {
+      const Value peak = ir::row_max(x[0]);
+      const Value total = attention::power(x[0], peak) * attention::inverse(x[1]);
+      const Value inverse = attention::inverse(ir::row_sum(total));
+      return Values{peak, inverse, total * inverse};
+    });
+  });
+}
+
+class Attention {
+ public:
+  explicit Attention(const AttentionTask& task)
+      : task_(task),
+        work_(task.peaks.dtype()),
+        q_(as_dtype(task.q, work_)),
+        k_(as_dtype(task.k, work_)),
+        v_(as_dtype(task.v, work_)),
+        rows_(std::min(task.queries(), kMostRows)),
+        span_(kSpanBytes / itemsize(work_) * std::min(kMostRows / rows_, kMostStretch)) {}
+
+  int64_t blocks_per_head() const { return ceil_div(task_.queries(), rows_); }
+
+  Workspace new_workspace(bool is_backward) const {
+    const auto rows_of = [&](int64_t length) {
+      return allocate_tensor("attention", {1, 1, rows_, length}, work_, backend());
+    };
+    const int64_t keys = std::min(task_.keys(), span_);
+    Workspace space{rows_of(keys), rows_of(keys)};
+    const int64_t spans = ceil_div(task_.keys(), span_);
+    if (spans == 1) return space;
+    space.results = rows_of(is_backward ? q_.shape()[3] : spans * v_.shape()[3]);
+    if (is_backward) return space;
+    for (Tensor* x : {&space.peaks, &space.inverses, &space.shares}) *x = rows_of(spans);
+    return space;
+  }
+
+  /// With all of its keys.
+  Block block(int64_t item, int64_t head, int64_t number) const {
+    const int64_t row = number * rows_;
+    const int64_t rows = std::min(rows_, task_.queries() - row);
+    const int64_t length =
+        task_.key_lengths
+            ? *reinterpret_cast<const int64_t*>(matrix_of(*task_.key_lengths, item).address())
+            : task_.keys();
+    const int64_t unseen = task_.causal ? task_.queries() - row - rows : 0;
+    const int64_t seen =
+        std::max<int64_t>(std::clamp<int64_t>(length, 0, task_.keys()) - unseen, 0);
+    return {item, head, row, rows, 0, seen, seen};
+  }
+
+  void forward(const Block& block, const Tensor& result, const Workspace& space) const {
+    if (block.keys == 0) {
+      for (const Tensor& x : {result, task_.peaks, task_.inverses}) clear(x, block);
+      return;
+    }
+    const Matrices peaks = of_queries(task_.peaks, block);
+    const Matrices inverses = of_queries(task_.inverses, block);
+    const int64_t spans = ceil_div(block.keys, span_);
+    if (spans == 1) return forward_span(block, space, of_queries(result, block), peaks, inverses);
+
+    const int64_t width = v_.shape()[3];
+    for (int64_t i = 0; i < spans; ++i) {
+      allow_stop();
+      forward_span(span_of(block, i), space, matrix_of(space.results, 0, 0, 0, i * width),
+                   column_of(space.peaks, i), column_of(space.inverses, i));
+    }
+    RowsTask shares{{&shares_formula(work_), {1, 1, block.rows, spans}, {}}, 1, 0b11};
+    for (const Matrices& operand : {matrix_of(space.peaks), matrix_of(space.inverses), peaks,
+                                    inverses, matrix_of(space.shares)})
+      shares.operands.push_back(operand.access());
+    run_rows(backend(), shares);
+    matmul({.batch = {1, block.rows},
+            .m = 1,
+            .n = width,
+            .k = spans,
+            .a = rows_as_matrices(matrix_of(space.shares), spans),
+            .b = rows_as_matrices(matrix_of(space.results), width),
+            .c = rows_as_matrices(of_queries(result, block), width)});
+  }
+
+  /// Adds to the gradients of the keys and the values, which have the dtype of arithmetic, as the
+  /// cotangent has.
+  void backward(const Block& block, const AttentionGradients& found, const Workspace& space) const {
+    if (block.keys == 0) return clear(found.q, block);
+    const int64_t spans = ceil_div(block.keys, span_);
+    if (spans == 1) return backward_span(block, space, found, of_queries(found.q, block));
+    for (int64_t i = 0; i < spans; ++i)
+      backward_span(span_of(block, i), space, found, matrix_of(space.results));
+    run_copy(backend(), {1, 1, block.rows, q_.shape()[3]}, matrix_of(space.results).access(),
+             of_queries(found.q, block).access());
+  }
+
+ private:
+  /// The spans are about equal, so that the last is no sliver.
+  Block span_of(Block block, int64_t number) const {
+    const int64_t length =
+        round_up(ceil_div(block.seen, ceil_div(block.seen, span_)), kSpanMultiple);
+    block.key = number * length;
+    block.keys = std::min(length, block.seen - block.key);
+    return block;
+  }
+
+  void forward_span(const Block& block, const Workspace& space, const Matrices& result,
+                    const Matrices& peaks, const Matrices& inverses) const {
+    const Matrices weights = matrix_of(space.weights);
+    multiply(of_queries(q_, block), of_keys(k_, block).transposed(), matrix_of(space.products),
+             block.rows, block.keys, q_.shape()[3]);
+    RowsTask softmax{weights_task(block, space.products, false), 1, 0b11};
+    for (const Matrices& output : {peaks, inverses, weights})
+      softmax.operands.push_back(output.access());
+    run_rows(backend(), softmax);
+    multiply(weights, of_keys(v_, block), result, block.rows, v_.shape()[3], block.keys);
+  }
+
+  /// Later spans add to the queries' gradient.
+  void backward_span(const Block& block, const Workspace& space, const AttentionGradients& found,
+                     const Matrices& q_gradient) const {
+    allow_stop();
+    const Matrices q = of_queries(q_, block);
+    const Matrices cotangent = of_queries(found.cotangent, block);
+    const Matrices weights = matrix_of(space.weights);
+    const Matrices slopes = matrix_of(space.products);
+    const int64_t width = q_.shape()[3];
+    multiply(q, of_keys(k_, block).transposed(), weights, block.rows, block.keys, width);
+    multiply(cotangent, of_keys(v_, block).transposed(), slopes, block.rows, block.keys,
+             v_.shape()[3]);
+    MapTask map = weights_task(block, space.weights, true);
+    for (const Matrices& operand :
+         {of_queries(task_.peaks, block), of_queries(task_.inverses, block), slopes,
+          of_queries(found.agreements, block), weights, slopes})
+      map.operands.push_back(operand.access());
+    run_map(backend(), map);
+    multiply(slopes, of_keys(k_, block), q_gradient, block.rows, width, block.keys,
+             block.key == 0 ? Update::kSet : Update::kAdd);
+    multiply(slopes.transposed(), q, of_keys(found.k, block), block.keys, width, block.rows,
+             Update::kAdd);
+    multiply(weights.transposed(), cotangent, of_keys(found.v, block), block.keys, v_.shape()[3],
+             block.rows, Update::kAdd);
+  }
+
+  static Matrices of_queries(const Tensor& x, const Block& block) {
+    return matrix_of(x, block.item, block.head, block.row);
+  }
+  Matrices of_keys(const Tensor& x, const Block& block) const {
+    return matrix_of(x, block.item, block.head / task_.sharing(), block.key);
+  }
+
+  static void clear(const Tensor& x, const Block& block) {
+    const Dims shape{1, 1, block.rows, x.shape()[3]};
+    run_copy(backend(), shape, Access::of(ElementBits(), x.dtype(), shape),
+             of_queries(x, block).access());
+  }
+
+  static void multiply(const Matrices& a, const Matrices& b, Matrices c, int64_t m, int64_t n,
+                       int64_t k, Update update = Update::kSet) {
+    if (n == 1) c.column_stride = 1;
+    matmul({.batch = {1, 1}, .m = m, .n = n, .k = k, .a = a, .b = b, .c = c, .update = update});
+  }
+
+  /// With the operands up to the mask.
+  MapTask weights_task(const Block& block, const Tensor& products, bool is_backward) const {
+    const int64_t last_of_first_query = block.seen - block.rows - block.key;
+    const bool is_causal = task_.causal && last_of_first_query < block.keys - 1;
+    const Dims shape{1, 1, block.rows, block.keys};
+    MapTask map{&weights_formula(task_, is_causal, is_backward),
+                shape,
+                {matrix_of(products).access(),
+                 Access::of(encode("attention", task_.scale, work_), work_, shape)}};
+    if (is_causal) {
+      map.operands.push_back({Access::Kind::kIndex, int64, nullptr, 0, {0, 0, 0, 1}});
+      map.operands.push_back(
+          {Access::Kind::kIndex, int64, nullptr, last_of_first_query, {0, 0, 1, 0}});
+    }
+    if (task_.mask)
+      map.operands.push_back(
+          matrix_of(*task_.mask, block.item, block.head, block.row, block.key).access());
+    return map;
+  }
+
+  const AttentionTask& task_;
+  DType work_;
+  Tensor q_;
+  Tensor k_;
+  Tensor v_;
+  int64_t rows_;
+  int64_t span_;
+};
+
+}  // namespace
+
+void attend(const AttentionTask& task, const Tensor& result) {
+  const Attention attention(task);
+  const int64_t blocks = attention.blocks_per_head();
+  parallel_ranges(task.batch() * task.heads() * blocks, 1, [&](int64_t begin, int64_t end) {
+    const Workspace space = attention.new_workspace(false);
+    for (int64_t i = begin; i < end; ++i) {
+      if (i > begin) allow_stop();
+      const int64_t head = i / blocks;
+      attention.forward(attention.block(head / task.heads(), head % task.heads(), i % blocks),
+                        result, space);
+    }
+  });
+}
+
+// One thread has all that adds to a head of keys, so the order of the sums is fixed.
+void attend_backward(const AttentionTask& task, const AttentionGradients& gradients) {
+  const Attention attention(task);
+  const DType work = task.peaks.dtype();
+  AttentionGradients found = gradients;
+  found.cotangent = as_dtype(gradients.cotangent, work);
+  for (Tensor* sums : {&found.k, &found.v}) {
+    const Dims shape = sums->shape();
+    if (sums->dtype() != work) *sums = allocate_tensor("attention", shape, work, backend());
+    run_copy(backend(), shape, Access::of(ElementBits(), work, shape), Access::of(*sums, shape));
+  }
+  parallel_ranges(task.batch() * task.k.shape()[1], 1, [&](int64_t begin, int64_t end) {
+    const Workspace space = attention.new_workspace(true);
+    for (int64_t head = begin * task.sharing(); head < end * task.sharing(); ++head) {
+      for (int64_t number = 0; number < attention.blocks_per_head(); ++number)
+        attention.backward(attention.block(head / task.heads(), head % task.heads(), number), found,
+                           space);
+    }
+  });
+  if (gradients.k.dtype() == work) return;
+  run_copy(found.k, gradients.k);
+  run_copy(found.v, gradients.v);
+}
+
+}  // namespace numweft::cpu

@@ -1,0 +1,328 @@
+// The CPU's matrix product. A thread takes a block of c and packs the part of b that it needs into
+// its own L2 cache, so threads never wait for one another. Where it can, it reads the rows of a in
+// place.
+
+#include <algorithm>
+
+#include "backends/cpu/gemm/gemm_plan.h"
+#include "backends/cpu/gemm/patches.h"
+#include "backends/cpu/kernels.h"
+#include "backends/cpu/map/evaluator.h"
+#include "backends/cpu/runtime/thread_pool.h"
+#include "primitives/product_sums.h"
+
+namespace numweft::cpu {
+namespace {
+
+/// How many rows of a, or columns of b in a dot product, are converted at a time.
+constexpr int64_t kConvertedRows = 4 * kTileRows;
+constexpr int64_t kConvertedColumns = 8;
+/// How many rows of a row-major b are packed at a time, across all panels, so that it is read in
+/// long runs.
+constexpr int64_t kPackedRows = 8;
+
+struct Region {
+  std::array<int64_t, 2> batch;
+  int64_t row;
+  int64_t column;
+  int64_t rows;
+  int64_t columns;
+};
+
+Matrices from(const Matrices& matrices, const Region& region, int64_t row, int64_t column) {
+  return from_element(matrices, region.batch, row, column);
+}
+
+Access access_2d(const Matrices& matrices) {
+  Access access = matrices.access();
+  access.strides = {matrices.row_stride, matrices.column_stride};
+  return access;
+}
+
+/// Under each row of complex numbers, writes that row times i. Read as real, the two rows are
+/// what the real and the imaginary part of an element of a multiply.
+template <class T>
+void add_rotated_rows(std::byte* panel, int64_t rows, int64_t columns, int64_t width) {
+  T* row = reinterpret_cast<T*>(panel);
+  for (int64_t k = 0; k < rows; ++k, row += 2 * width) {
+    for (int64_t j = 0; j < 2 * columns; j += 2) {
+      row[width + j] = -row[j + 1];
+      row[width + j + 1] = row[j];
+    }
+  }
+}
+
+/// One thread's buffers.
+class Multiplier {
+ public:
+  explicit Multiplier(const GemmPlan& plan)
+      : plan_(plan),
+        task_(plan.task),
+        size_(itemsize(plan.work_dtype)),
+        // A row that is a power of two long would share cache sets with the next.
+        a_stride_(round_up(plan.depth, 16) + 16),
+        a_bytes_(plan.a_in_place ? 0 : std::min(kConvertedRows, task_.m) * a_stride_ * size_),
+        b_bytes_(plan.b_in_place ? 0 : round_up(packed_b_elements() * size_, 64)),
+        memory_(a_bytes_ + b_bytes_ + (plan.c_in_place ? 0 : plan.rows * plan.columns * size_)) {
+    if (task_.a.dtype != plan.work_dtype) {
+      converter_.emplace(ir::cast_formula(task_.a.dtype, plan.work_dtype), kConverterCapacity);
+    }
+    if (task_.patches != nullptr && !plan.b_in_place)
+      gathered_.emplace(std::max(kPackedRows * plan.columns, plan.depth * plan.panel_columns()) *
+                        size_);
+  }
+
+  void multiply(const Region& region) {
+    if (is_long_) allow_stop();
+    const Matrices sums = plan_.c_in_place
+                              ? from(task_.c, region, region.row, region.column)
+                              : Matrices{&memory_, plan_.work_dtype, (a_bytes_ + b_bytes_) / size_,
+                                         {},       plan_.columns,    1};
+    plan_.path == GemmPlan::Path::kSliding ? slide_filter(region, sums) : add_blocks(region, sums);
+    if (!plan_.c_in_place) run_epilogue(region, sums);
+  }
+
+ private:
+  static constexpr int64_t kConverterCapacity = 2048;
+
+  void slide_filter(const Region& region, const Matrices& sums) const {
+    const Patches& patches = *task_.patches;
+    slide({from(task_.a, region, 0, 0), from(task_.b, region, 0, 0), patches,
+           task_.k / (patches.down.taps * patches.across.taps), region.column, region.columns,
+           sums.address()});
+  }
+
+  void add_blocks(const Region& region, const Matrices& sums) {
+    for (int64_t k = 0; k < task_.k; k += plan_.depth) {
+      if (k > 0 && is_long_) allow_stop();
+      const int64_t depth = std::min(plan_.depth, task_.k - k);
+      GemmBlock block{};
+      block.columns = region.columns * plan_.parts();
+      block.depth = depth * plan_.parts();
+      block.c_stride = sums.row_stride * plan_.parts();
+      block.accumulate = k > 0 || task_.update != Update::kSet;
+      block.sign = task_.update == Update::kSubtract ? -1 : 1;
+      const Matrices b = from(task_.b, region, k, region.column);
+      if (plan_.path != GemmPlan::Path::kDot) prepare_panels(block, region, k, depth);
+
+      const int64_t step = plan_.a_in_place ? region.rows : kConvertedRows;
+      for (int64_t row = 0; row < region.rows; row += step) {
+        block.rows = std::min(step, region.rows - row);
+        prepare_a(block, from(task_.a, region, region.row + row, k), depth);
+        block.c = sums.address() + row * sums.row_stride * size_;
+        plan_.path == GemmPlan::Path::kDot ? dot_products(block, b)
+                                           : plan_.kernels.outer_products(block);
+      }
+    }
+  }
+
+  int64_t packed_b_elements() const {
+    return plan_.depth *
+           (plan_.path == GemmPlan::Path::kDot ? kConvertedColumns : plan_.columns * plan_.parts());
+  }
+
+  /// Copies a rectangle into contiguous rows of the work dtype.
+  void load(std::byte* to, int64_t to_stride, const Matrices& source, int64_t rows,
+            int64_t columns) {
+    const Grid grid{source.address(), source.row_stride, source.column_stride};
+    if (!converter_) return strided_copy({to, to_stride, 1}, grid, rows, columns, size_);
+
+    const int source_size = itemsize(source.dtype);
+    const bool gathers = source.column_stride != 1;
+    const int64_t band_width = gathers ? kConverterCapacity / 16 : kConverterCapacity;
+    for (int64_t column = 0; column < columns; column += band_width) {
+      const int64_t width = std::min(band_width, columns - column);
+      for (int64_t first = 0; first < rows; first += 16) {
+        const int64_t height = std::min<int64_t>(16, rows - first);
+        Grid band = grid;
+        band.data += (first * grid.row_stride + column * grid.column_stride) * source_size;
+        if (gathers) {
+          const Grid gathered{converter_->block(0), width, 1};
+          strided_copy(gathered, band, height, width, source_size);
+          band = gathered;
+        }
+        for (int64_t row = 0; row < height; ++row) {
+          converter_->bind(0, band.data + row * band.row_stride * source_size);
+          converter_->bind(1, to + ((first + row) * to_stride + column) * size_);
+          converter_->run(width);
+        }
+      }
+    }
+  }
+
+  void prepare_a(GemmBlock& block, const Matrices& a, int64_t depth) {
+    if (!plan_.a_in_place) load(memory_.data(), a_stride_, a, block.rows, depth);
+    block.a = plan_.a_in_place ? a.address() : memory_.data();
+    block.a_stride = (plan_.a_in_place ? a.row_stride : a_stride_) * plan_.parts();
+  }
+
+  /// The matrices from the first element of a part of b on. Patches are gathered first.
+  Matrices part_of_b(const Region& region, const Rectangle& part) {
+    if (!gathered_) return from(task_.b, region, part.row, part.column);
+    const Matrices images = from(task_.b, region, 0, 0);
+    const Patches& patches = *task_.patches;
+    if (!patches.runs_along_depth()) {
+      gather_patches(gathered_->data(), images, patches, part);
+      return {&*gathered_, images.dtype, 0, {}, part.columns, 1};
+    }
+    gather_patches(gathered_->data(), images.transposed(), patches.transposed(), part.transposed());
+    return {&*gathered_, images.dtype, 0, {}, 1, part.rows};
+  }
+
+  void prepare_panels(GemmBlock& block, const Region& region, int64_t first_k, int64_t depth) {
+    const int64_t width = plan_.kernels.panel_width;
+    std::byte* const panels = memory_.data() + a_bytes_;
+    block.b = plan_.b_in_place ? from(task_.b, region, first_k, region.column).address() : panels;
+    block.b_stride = plan_.b_in_place ? task_.b.row_stride : width;
+    block.panel_stride = plan_.b_in_place ? width : block.depth * width;
+    if (plan_.b_in_place) return;
+
+    const auto pack = [&](int64_t k, int64_t rows, int64_t first, int64_t columns) {
+      const Matrices b = part_of_b(region, {first_k + k, region.column + first, rows, columns});
+      for (int64_t column = 0; column < columns; column += plan_.panel_columns()) {
+        const int64_t count = std::min(plan_.panel_columns(), columns - column);
+        std::byte* to = panels + ((first + column) * plan_.parts() * depth + k * width) * size_;
+        load(to, width, from(b, {}, 0, column), rows, count);
+        if (plan_.work_dtype == complex64) add_rotated_rows<float>(to, rows, count, width);
+        if (plan_.work_dtype == complex128) add_rotated_rows<double>(to, rows, count, width);
+      }
+    };
+    const bool by_rows =
+        gathered_ ? !task_.patches->runs_along_depth() : task_.b.column_stride == 1;
+    for (int64_t k = 0; by_rows && k < depth; k += kPackedRows)
+      pack(k, std::min(kPackedRows, depth - k), 0, region.columns);
+    for (int64_t column = 0; !by_rows && column < region.columns; column += plan_.panel_columns())
+      pack(0, depth, column, std::min(plan_.panel_columns(), region.columns - column));
+  }
+
+  void dot_products(GemmBlock block, const Matrices& b) {
+    if (plan_.b_in_place) {
+      block.b = b.address();
+      block.b_stride = b.column_stride;
+      return plan_.kernels.dot_products(block);
+    }
+    const int64_t columns = block.columns;
+    std::byte* const converted = memory_.data() + a_bytes_;
+    block.b = converted;
+    block.b_stride = block.depth;
+    for (int64_t column = 0; column < columns; column += kConvertedColumns) {
+      block.columns = std::min(kConvertedColumns, columns - column);
+      load(converted, block.depth, from(b, {}, 0, column).transposed(), block.columns, block.depth);
+      plan_.kernels.dot_products(block);
+      block.c = static_cast<std::byte*>(block.c) + block.columns * size_;
+    }
+  }
+
+  void run_epilogue(const Region& region, const Matrices& sums) const {
+    MapTask epilogue{task_.epilogue != nullptr
+                         ? &ir::with_casts(*task_.epilogue, sums.dtype, task_.c.dtype)
+                         : &ir::cast_formula(sums.dtype, task_.c.dtype),
+                     {region.rows, region.columns},
+                     {access_2d(sums)}};
+    for (const Matrices& operand : task_.epilogue_operands) {
+      epilogue.operands.push_back(access_2d(from(operand, region, region.row, region.column)));
+    }
+    for (const ElementBits& scalar : task_.epilogue_scalars) {
+      const DType dtype = epilogue.formula->inputs[epilogue.operands.size()];
+      epilogue.operands.push_back(Access::of(scalar, dtype, epilogue.shape));
+    }
+    epilogue.operands.push_back(access_2d(from(task_.c, region, region.row, region.column)));
+    run_map(backend(), epilogue);
+  }
+
+  const GemmPlan& plan_;
+  const MatmulTask& task_;
+  /// Whether the product takes long enough to be worth asking whether to stop.
+  bool is_long_ =
+      static_cast<double>(task_.batch_count() * task_.m * task_.n) * static_cast<double>(task_.k) >
+      1e8;
+  int size_;
+  int64_t a_stride_;
+  int64_t a_bytes_;
+  int64_t b_bytes_;
+  /// Converted rows of a, then packed b, then the sums that wait for the epilogue.
+  Scratch memory_;
+  std::optional<Evaluator> converter_;
+  std::optional<Scratch> gathered_;
+};
+
+void multiply_groups(const MatmulTask& task) {
+  const RowGroups& groups = *task.groups;
+  const auto end_of = [&](int64_t group) -> int64_t {
+    const std::byte* at =
+        address_of(groups.ends) + group * groups.ends.strides()[0] * itemsize(groups.ends.dtype());
+    return groups.ends.dtype() == int32 ? *reinterpret_cast<const int32_t*>(at)
+                                        : *reinterpret_cast<const int64_t*>(at);
+  };
+  int64_t& offender = *reinterpret_cast<int64_t*>(address_of(groups.offender));
+  offender = groups.follows_zero && end_of(-1) != 0 ? 1 : 0;
+  int64_t row = 0;
+  for (int64_t group = 0; group < task.batch[1] && offender == 0; ++group) {
+    const int64_t end = end_of(group);
+    if (end < row || end > task.m) offender = group + (groups.follows_zero ? 2 : 1);
+    if (offender != 0 || end == row) continue;
+    const Region item{{0, group}, 0, 0, 0, 0};
+    matmul({{1, 1},
+            end - row,
+            task.n,
+            task.k,
+            from(task.a, item, row, 0),
+            from(task.b, item, 0, 0),
+            from(task.c, item, row, 0)});
+    row = end;
+  }
+  const Dims rest{task.m - row, task.n};
+  if (row < task.m)
+    run_copy(backend(), rest, Access::of(ElementBits(), task.c.dtype, rest),
+             access_2d(from(task.c, {}, row, 0)));
+}
+
+void multiply_blocks(const MatmulTask& given) {
+  const GemmPlan plan(given);
+  const MatmulTask& task = plan.task;
+  const int64_t column_blocks = plan.column_blocks();
+  const int64_t blocks_per_item = plan.row_blocks() * column_blocks;
+  parallel_ranges(task.batch_count() * blocks_per_item, plan.grain(),
+                  [&](int64_t begin, int64_t end) {
+                    Multiplier multiplier(plan);
+                    for (int64_t block = begin; block < end; ++block) {
+                      const int64_t item = block / blocks_per_item;
+                      const int64_t row = block % blocks_per_item / column_blocks * plan.rows;
+                      const int64_t column = block % column_blocks * plan.columns;
+                      multiplier.multiply({{item / task.batch[1], item % task.batch[1]},
+                                           row,
+                                           column,
+                                           std::min(plan.rows, task.m - row),
+                                           std::min(plan.columns, task.n - column)});
+                    }
+                  });
+}
+
+void multiply_pieces(const MatmulTask& pieces, int64_t depth) {
+  parallel_ranges(pieces.batch_count(), 1, [&](int64_t begin, int64_t end) {
+    for (int64_t index = begin; index < end; ++index) {
+      const std::array item{index / pieces.batch[1], index % pieces.batch[1]};
+      if (index > begin) allow_stop();
+      const int64_t first = item[0] * depth;
+      multiply_blocks({{1, 1},
+                       pieces.m,
+                       pieces.n,
+                       std::min(depth, pieces.k - first),
+                       from_element(pieces.a, item, 0, first),
+                       from_element(pieces.b, item, first, 0),
+                       from_element(pieces.c, item, 0, 0)});
+    }
+  });
+}
+
+}  // namespace
+
+void matmul(const MatmulTask& task) {
+  if (task.groups != nullptr) return multiply_groups(task);
+  const int64_t depth = piece_depth(task);
+  if (depth == 0) return multiply_blocks(task);
+  sum_in_pieces(backend(), task, depth,
+                [&](const MatmulTask& pieces) { multiply_pieces(pieces, depth); });
+}
+
+}  // namespace numweft::cpu

@@ -1,0 +1,45 @@
+#pragma once
+
+// The inner loops of the CPU's matrix product, on blocks that the caller has sized for the caches.
+
+#include <cstdint>
+
+#include "primitives/primitives.h"
+
+namespace numweft::cpu {
+
+/// c = a @ b, or c += sign * (a @ b). The rows of a and c are contiguous. Strides count elements.
+struct GemmBlock {
+  int64_t rows;
+  int64_t columns;
+  int64_t depth;
+  const void* a;
+  int64_t a_stride;
+  const void* b;
+  int64_t b_stride;
+  /// From one panel of b to the next.
+  int64_t panel_stride;
+  void* c;
+  int64_t c_stride;
+  bool accumulate;
+  int sign;
+};
+
+/// The rows of c that stay in registers together.
+inline constexpr int kTileRows = 6;
+
+struct GemmKernels {
+  /// The columns of c that stay in registers together.
+  int panel_width;
+  /// b is cut into panels of that width, in each of which the rows are contiguous.
+  void (*outer_products)(const GemmBlock& block);
+  /// The columns of b are contiguous, `b_stride` apart. For at most `kMostDotRows` rows.
+  void (*dot_products)(const GemmBlock& block);
+};
+
+/// For float32, float64, and integers of 32 and 64 bits.
+GemmKernels gemm_kernels(DType dtype);
+/// These have no `dot_products`, and need b packed.
+GemmKernels semiring_kernels(DType dtype, Semiring semiring);
+
+}  // namespace numweft::cpu

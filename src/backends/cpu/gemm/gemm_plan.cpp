@@ -1,0 +1,195 @@
+#include "backends/cpu/gemm/gemm_plan.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <bit>
+#include <cstdlib>
+#include <tuple>
+
+#include "backends/cpu/kernels.h"
+#include "base/errors.h"
+
+namespace numweft::cpu {
+namespace {
+
+/// The bytes in a row of a block of a. Six of them stay in L1, and the longer they are, the less
+/// often c is read and written.
+constexpr int64_t kPackedDepthBytes = 2048;
+constexpr int64_t kDotDepth = 4096;
+/// The rows of b that are read side by side. The hardware prefetches only so many streams.
+constexpr int64_t kAxpyDepth = 8;
+/// A matrix b of this size stays in L1 as it is.
+constexpr int64_t kTinyBytes = 16 << 10;
+/// The most rows of sums that wait for an epilogue.
+constexpr int64_t kMostBufferedRows = 96 * kTileRows;
+/// The multiply-adds that are worth waking a thread for.
+constexpr int64_t kGrainWork = 1 << 19;
+
+/// How much of b a thread packs at a time. The more it is, the less often a is read.
+int64_t packed_bytes() {
+  static const int64_t kBytes = []() -> int64_t {
+#if defined(__x86_64__)
+    // Zen's L3 cache keeps up with the kernel; elsewhere the block must stay in L2.
+    if (__builtin_cpu_is("amd")) return 1 << 20;
+#endif
+    const int64_t l2 = sysconf(_SC_LEVEL2_CACHE_SIZE);
+    return l2 > 0 ? std::clamp<int64_t>(l2 / 2, 128 << 10, 1 << 20) : 256 << 10;
+  }();
+  return kBytes;
+}
+
+MatmulTask with_thin_side_as_rows(MatmulTask task) {
+  if (task.n > kMostDotRows || task.m < 16 || task.patches != nullptr) return task;
+  std::swap(task.m, task.n);
+  std::swap(task.a, task.b);
+  for (Matrices* matrices : {&task.a, &task.b, &task.c}) *matrices = matrices->transposed();
+  for (Matrices& operand : task.epilogue_operands) operand = operand.transposed();
+  return task;
+}
+
+/// Wide steps would leave most of the copied window unread, and short lines most of a vector empty.
+bool is_worth_sliding(const MatmulTask& task) {
+  if (task.patches == nullptr || task.m > 1 || (task.b.dtype != float32 && task.b.dtype != float64))
+    return false;
+  const auto& [down, across] = *task.patches;
+  return task.n == down.outputs * across.outputs && across.outputs >= 4 &&
+         std::max(down.stride, across.stride) <= 4 && std::max(down.dilation, across.dilation) <= 8;
+}
+
+/// The length of equal blocks that cover `size`, none longer than `most`.
+int64_t even_block(int64_t size, int64_t most, int64_t multiple) {
+  return round_up(ceil_div(size, ceil_div(size, most)), multiple);
+}
+
+}  // namespace
+
+GemmPlan::GemmPlan(const MatmulTask& given)
+    : task(given.update == Update::kSet ? with_thin_side_as_rows(given) : given),
+      // A sum of zeros and ones in floats never wraps around to zero.
+      work_dtype(given.a.dtype == bool_ ? float32 : given.accumulator()),
+      kernels(given.semiring == Semiring::kPlusTimes
+                  ? gemm_kernels(real_dtype(work_dtype))
+                  : semiring_kernels(work_dtype, given.semiring)) {
+  if (task.kernel != MatmulKernel::kAutomatic) {
+    fail<ValueError>("matmul: kernel \"{}\" runs on a GPU, but the arrays are on cpu",
+                     name_of(task.kernel));
+  }
+  a_in_place = task.a.dtype == work_dtype && (task.a.column_stride == 1 || task.k == 1);
+  c_in_place = task.c.dtype == work_dtype && task.c.column_stride == 1 && task.epilogue == nullptr;
+  choose_path();
+  choose_blocks();
+}
+
+void GemmPlan::choose_path() {
+  const Matrices& b = task.b;
+  const int size = itemsize(work_dtype);
+  if (b.dtype == work_dtype && is_worth_sliding(task)) {
+    path = Path::kSliding;
+    a_in_place = b_in_place = true;
+    depth = task.k;
+    return;
+  }
+  const bool is_plain =
+      task.semiring == Semiring::kPlusTimes && parts() == 1 && task.patches == nullptr;
+  const bool usable_as_it_is = b.dtype == work_dtype && is_plain;
+  const bool along_depth = task.n == 1 || std::abs(b.row_stride) < std::abs(b.column_stride);
+  if (task.m <= kMostDotRows && is_plain && along_depth && task.k >= 32) {
+    path = Path::kDot;
+    b_in_place = usable_as_it_is && b.row_stride == 1;
+    depth = std::min(task.k, kDotDepth);
+    return;
+  }
+  const bool rows_are_usable = usable_as_it_is && (b.column_stride == 1 || task.n == 1);
+  const bool is_tiny = task.k * task.n <= kTinyBytes / size;
+  const bool streams =
+      task.patches == nullptr && task.m <= kTileRows && !along_depth && !is_tiny && task.n >= 256;
+  path = streams ? Path::kAxpy : Path::kPacked;
+  b_in_place = rows_are_usable && (is_tiny || task.m <= kTileRows);
+  depth = streams ? kAxpyDepth : even_block(task.k, kPackedDepthBytes / size, 1);
+}
+
+void GemmPlan::choose_blocks() {
+  const int64_t panel = panel_columns();
+  const int64_t column_bytes = depth * parts() * itemsize(work_dtype);
+  int64_t most_columns = path == Path::kPacked ? packed_bytes() / column_bytes : 4096;
+  if (!c_in_place && path == Path::kPacked) most_columns = std::min<int64_t>(most_columns, 512);
+  columns = even_block(task.n, std::max(most_columns / panel, int64_t{1}) * panel, panel);
+  rows = c_in_place ? task.m : even_block(task.m, kMostBufferedRows, 1);
+  share_among_threads();
+}
+
+void GemmPlan::share_among_threads() {
+  const int64_t whole = task.batch_count() * row_blocks() * column_blocks();
+  const double worth = static_cast<double>(whole) * static_cast<double>(block_work()) / kGrainWork;
+  const auto threads = static_cast<int64_t>(std::min<double>(get_num_threads(), worth));
+  if (threads <= 1 || 10 * round_up(whole, threads) <= 11 * whole) return;
+
+  // Each block packs its columns of b and fetches its rows of a, which costs as much as this many
+  // more rows and columns would.
+  const int64_t more_rows = task.patches != nullptr ? 48 : 24;
+  constexpr int64_t kMoreColumns = 16;
+  const auto time_for = [&](int64_t height, int64_t width) {
+    const int64_t blocks = task.batch_count() * ceil_div(task.m, height) * ceil_div(task.n, width);
+    return ceil_div(blocks, threads) * (height + more_rows) * (width + kMoreColumns);
+  };
+  const int64_t fewest_down = row_blocks();
+  const int64_t fewest_across = column_blocks();
+  int64_t best = time_for(rows, columns);
+  for (int64_t across = fewest_across; across < fewest_across + 2 * threads; ++across) {
+    const int64_t width = round_up(ceil_div(task.n, across), panel_columns());
+    const int64_t strips = task.batch_count() * ceil_div(task.n, width);
+    // As many blocks down as the threads' last round has room for, or one more round.
+    for (const int64_t more : {int64_t{0}, threads}) {
+      const int64_t down = (round_up(strips * fewest_down, threads) + more) / strips;
+      const int64_t height = std::min(round_up(ceil_div(task.m, down), kTileRows), task.m);
+      if (const int64_t time = time_for(height, width); time < best)
+        std::tie(best, rows, columns) = std::tuple(time, height, width);
+    }
+    if (width == panel_columns()) break;
+  }
+}
+
+int64_t GemmPlan::block_work() const {
+  // A thin block costs what reading b does.
+  return std::max<int64_t>(rows, 8) * std::min(columns, task.n) * task.k;
+}
+
+int64_t GemmPlan::grain() const {
+  constexpr int64_t kSettingUp = 2048;
+  return std::max<int64_t>(kGrainWork / (block_work() + kSettingUp), 1);
+}
+
+int64_t piece_depth(const MatmulTask& task) {
+  constexpr int64_t kLongestSide = 128;
+  constexpr int64_t kMostElements = 2048;
+  constexpr int64_t kMostPieces = 64;
+  // Adding up the pieces then takes a few hundredths of the time.
+  constexpr int64_t kShortestPiece = 2048;
+  const bool is_plain = task.semiring == Semiring::kPlusTimes && task.update == Update::kSet &&
+                        task.patches == nullptr && task.groups == nullptr &&
+                        task.a.dtype != bool_ && task.kernel == MatmulKernel::kAutomatic;
+  const bool is_small = task.batch[0] == 1 && std::max(task.m, task.n) <= kLongestSide &&
+                        task.m * task.n <= kMostElements;
+  if (!is_plain || !is_small) return 0;
+  const int64_t shortest =
+      std::max(kShortestPiece, kGrainWork / (std::max<int64_t>(task.m, 8) * task.n));
+  // A power of two is shared evenly by the usual numbers of threads.
+  const auto pieces = static_cast<int64_t>(std::bit_floor(
+      static_cast<uint64_t>(std::min(task.k / shortest, kMostPieces / task.batch[1]))));
+  return pieces < 2 ? 0 : round_up(ceil_div(task.k, pieces), 16);
+}
+
+MatmulPlan explain(const MatmulTask& task) {
+  const int64_t piece = piece_depth(task);
+  MatmulTask part = task;
+  if (piece > 0) part.k = piece;
+  const GemmPlan plan(part);
+  constexpr std::array kPathNames{"packed", "dot", "axpy", "sliding"};
+  return {kPathNames[static_cast<size_t>(plan.path)],
+          fmt::format("{} sums on {}, blocks of {}x{}x{}{}", plan.work_dtype,
+                      backend().describe().architecture, plan.rows, plan.columns, plan.depth,
+                      piece > 0 ? fmt::format(", in pieces of {} terms", piece) : "")};
+}
+
+}  // namespace numweft::cpu

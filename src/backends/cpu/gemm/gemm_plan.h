@@ -1,0 +1,60 @@
+#pragma once
+
+#include <cstdint>
+
+#include "backends/cpu/gemm/gemm_kernels.h"
+#include "primitives/primitives.h"
+
+namespace numweft::cpu {
+
+/// How a product is cut into blocks. Each element of c is summed in order of depth, `depth` terms
+/// at a time. As `path` and `depth` follow from the problem alone, threads do not change the bits.
+struct GemmPlan {
+  enum class Path : uint8_t {
+    /// Blocks of b are copied into panels that stay in L2, unless b is tiny.
+    kPacked,
+    /// Few rows, and the columns of b are contiguous.
+    kDot,
+    /// Few rows, and the rows of b are contiguous.
+    kAxpy,
+    /// One filter, which slides over the image.
+    kSliding,
+  };
+
+  /// The task, transposed if that makes its thin side the rows.
+  MatmulTask task;
+  Path path;
+  /// What the sums are held in. A complex product runs as a real one of twice the width and depth.
+  DType work_dtype;
+  GemmKernels kernels;
+  bool a_in_place;
+  bool b_in_place;
+  bool c_in_place;
+  int64_t depth;
+  /// The block of c that one thread computes at a time.
+  int64_t rows;
+  int64_t columns;
+
+  explicit GemmPlan(const MatmulTask& given);
+
+  int parts() const { return is_complex(work_dtype) ? 2 : 1; }
+  int64_t panel_columns() const { return kernels.panel_width / parts(); }
+  int64_t row_blocks() const { return ceil_div(task.m, rows); }
+  int64_t column_blocks() const { return ceil_div(task.n, columns); }
+  /// How many blocks are worth a thread.
+  int64_t grain() const;
+
+ private:
+  /// In multiply-adds.
+  int64_t block_work() const;
+  void choose_path();
+  void choose_blocks();
+  /// Cuts the blocks further, if that lets the threads finish sooner.
+  void share_among_threads();
+};
+
+/// A small result has too few blocks for the threads, so they take pieces of its long sums instead.
+/// This is the length of one, or 0. It follows from the problem alone.
+int64_t piece_depth(const MatmulTask& task);
+
+}  // namespace numweft::cpu

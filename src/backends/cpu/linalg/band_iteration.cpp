@@ -1,0 +1,137 @@
+#include "backends/cpu/linalg/band_iteration.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace numweft::cpu {
+namespace {
+
+/// Smaller elements count as zero, so that the squares of the others stay in range.
+constexpr double kTiny = 1e-140;
+
+/// Makes the rotation that takes (x, y) to (length, 0), and returns that length.
+inline double clear(double x, double y, Rotation& rotation) {
+  const double squares = x * x + y * y;
+  const bool is_in_range = squares > kTiny * kTiny && squares < 1 / (kTiny * kTiny);
+  const double length = is_in_range ? std::sqrt(squares) : std::hypot(x, y);
+  rotation = length == 0 ? Rotation{1, 0} : Rotation{x / length, y / length};
+  return length;
+}
+
+/// A part of the band with no zero beside its diagonal, and room for the rotations of a sweep.
+struct Block {
+  double* d;
+  double* e;
+  int64_t last;
+  Rotation* left;
+  Rotation* right;
+
+  /// With Wilkinson's shift.
+  void symmetric_sweep() const {
+    const double half = (d[last - 1] - d[last]) / 2;
+    const double link = e[last - 1];
+    const double shift =
+        d[last] - link * link / (half + std::copysign(std::sqrt(half * half + link * link), half));
+    double x = d[0] - shift;
+    double bulge = e[0];
+    for (int64_t k = 0; k < last; ++k) {
+      const double length = clear(x, bulge, left[k]);
+      const auto [c, s] = left[k];
+      if (k > 0) e[k - 1] = length;
+      const double turn = s * (d[k + 1] - d[k]) + 2 * c * e[k];
+      d[k] += s * turn;
+      d[k + 1] -= s * turn;
+      x = c * turn - e[k];
+      if (k + 1 == last) break;
+      bulge = s * e[k + 1];
+      e[k + 1] *= c;
+    }
+    e[last - 1] = x;
+  }
+
+  /// Golub and Kahan's, shifted by the smaller singular value of the last two rows.
+  void shifted_sweep() const {
+    const double upper = std::abs(d[last - 1]);
+    const double lower = std::abs(d[last]);
+    const auto with_link = [&](double x) { return std::sqrt(x * x + e[last - 1] * e[last - 1]); };
+    const double shift = 2 * upper * lower / (with_link(upper + lower) + with_link(upper - lower));
+    double x = (std::abs(d[0]) - shift) * (std::copysign(1.0, d[0]) + shift / d[0]);
+    double bulge = e[0];
+    for (int64_t k = 0; k < last; ++k) {
+      const double length = clear(x, bulge, right[k]);
+      if (k > 0) e[k - 1] = length;
+      const auto [c, s] = right[k];
+      const double above = c * e[k] - s * d[k];
+      const double next = c * d[k + 1];
+      d[k] = clear(c * d[k] + s * e[k], s * d[k + 1], left[k]);
+      x = left[k].cosine * above + left[k].sine * next;
+      d[k + 1] = left[k].cosine * next - left[k].sine * above;
+      if (k + 1 == last) break;
+      bulge = left[k].sine * e[k + 1];
+      e[k + 1] *= left[k].cosine;
+    }
+    e[last - 1] = x;
+  }
+
+  /// Demmel and Kahan's, which takes a zero on the diagonal to the end, and parts it from the rest.
+  void unshifted_sweep() const {
+    Rotation on_left{1, 0};
+    Rotation on_right{1, 0};
+    for (int64_t k = 0; k < last; ++k) {
+      const double length = clear(d[k] * on_right.cosine, e[k], on_right);
+      if (k > 0) e[k - 1] = on_left.sine * length;
+      d[k] = clear(on_left.cosine * length, d[k + 1] * on_right.sine, on_left);
+      left[k] = on_left;
+      right[k] = on_right;
+    }
+    e[last - 1] = d[last] * on_right.cosine * on_left.sine;
+    d[last] *= on_right.cosine * on_left.cosine;
+  }
+
+  void bidiagonal_sweep(double negligible) const {
+    const std::span<double> diagonal(d, last + 1);
+    std::ranges::replace_if(diagonal, [&](double x) { return std::abs(x) <= negligible; }, 0);
+    std::ranges::count(diagonal, 0) > 0 ? unshifted_sweep() : shifted_sweep();
+  }
+};
+
+}  // namespace
+
+bool diagonalize(Band& band, bool is_symmetric, double epsilon,
+                 FunctionRef<void(const Sweep&)> follow) {
+  constexpr int kPatience = 10;
+  constexpr int kMostSweeps = 30 * kPatience;
+  auto& [d, e] = band;
+  double largest = 0;
+  for (const double x : d) largest = std::max(largest, std::abs(x));
+  for (const double x : e) largest = std::max(largest, std::abs(x));
+  std::vector<Rotation> left(e.size());
+  std::vector<Rotation> right(is_symmetric ? 0 : e.size());
+
+  int sweeps = 0;
+  for (int64_t high = std::ssize(e); high > 0;) {
+    // An element is judged by its neighbours, which keeps the digits of a graded matrix, and by the
+    // whole matrix once a value has been slow to come.
+    const int delays = sweeps / kPatience;
+    const double negligible = std::max(kTiny, delays * epsilon * largest);
+    const auto parts = [&](int64_t k) {
+      return std::abs(e[k]) <= epsilon / 2 * (std::abs(d[k]) + std::abs(d[k + 1])) + negligible;
+    };
+    int64_t low = high;
+    while (low > 0 && !parts(low - 1)) --low;
+    if (low > 0) e[low - 1] = 0;
+    if (low == high) {
+      --high;
+      sweeps = 0;
+      continue;
+    }
+    if (++sweeps > kMostSweeps) return false;
+    const Block block{&d[low], &e[low], high - low, left.data(), right.data()};
+    is_symmetric ? block.symmetric_sweep() : block.bidiagonal_sweep(negligible);
+    const auto count = static_cast<size_t>(block.last);
+    follow({low, {left.data(), count}, {right.data(), is_symmetric ? 0 : count}});
+  }
+  return true;
+}
+
+}  // namespace numweft::cpu

@@ -1,0 +1,226 @@
+// Eigenvalues and singular values, by reduction to a band and the QR iteration on that.
+
+#include <algorithm>
+#include <numeric>
+
+#include "backends/cpu/kernels.h"
+#include "primitives/spectrum.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/linalg/spectrum_kernels.cpp"
+#include <hwy/foreach_target.h>
+
+#include "backends/cpu/linalg/band_reduction-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace numweft::cpu::HWY_NAMESPACE {
+namespace {
+
+/// The product of reflectors, and then of rotations. All of them mix its columns, so each strip of
+/// its rows takes many in turn, in one thread's cache.
+template <class T>
+class Basis {
+ public:
+  explicit Basis(const Reflectors<T>& reflectors)
+      : side_(reflectors.side),
+        strips_(ceil_div(side_, kHeight)),
+        matrix_(kHeight, strips_ * side_) {
+    for (int64_t i = 0; i < side_; ++i) matrix_[i / kHeight * side_ + i].set(i % kHeight, 1);
+    each_strip(side_ * side_, [&](Pack<T>* strip) HWY_ATTR {
+      for (int64_t k = 0; k < std::ssize(reflectors.taus); ++k) {
+        if (reflectors.taus[k] == T()) continue;
+        reflect(strip, k + reflectors.offset, reflectors.vectors[k], reflectors.taus[k]);
+      }
+    });
+  }
+
+  void rotate(int64_t first, std::span<const Rotation> rotations) {
+    constexpr size_t kMostWaiting = 1 << 15;
+    sweeps_.emplace_back(first, first + std::ssize(rotations));
+    const size_t before = waiting_.size();
+    waiting_.resize(before + rotations.size());
+    std::ranges::transform(rotations, &waiting_[before], [](const Rotation& each) {
+      return std::pair<Real, Real>(each.cosine, each.sine);
+    });
+    if (waiting_.size() >= kMostWaiting) catch_up();
+  }
+
+  /// Writes the columns in that order to a contiguous matrix, each with the sign of its `signs`.
+  void write(T* out, const std::vector<int64_t>& order, const std::vector<double>* signs) {
+    catch_up();
+    for (int64_t i = 0; i < side_; ++i) {
+      for (const int64_t j : order) {
+        const T element = matrix_[i / kHeight * side_ + j].get(i % kHeight);
+        *out++ = signs != nullptr && (*signs)[j] < 0 ? -element : element;
+      }
+    }
+  }
+
+ private:
+  using Real = Pack<T>::Real;
+  using Vector = hn::Vec<typename Pack<T>::Tag>;
+  /// Enough to hide the wait of each rotation for the one before.
+  static constexpr int kVectors = 4;
+  static constexpr int kPacks = kVectors / Pack<T>::kParts;
+  static constexpr int64_t kHeight = kPacks * Pack<T>::kLanes;
+
+  void each_strip(int64_t work, const auto& visit) const {
+    parallel_ranges(strips_, ceil_div(kGrainSize / 8, work + 1), [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) visit(matrix_[i * side_].packs);
+    });
+  }
+
+  void reflect(Pack<T>* strip, int64_t top, Column<T> u, T tau) const {
+    const int64_t side = side_;
+    std::array<Pack<T>, kPacks> along;
+    along.fill(Pack<T>::all(0));
+    for (int64_t j = top; j < side; ++j) {
+      const auto element = Pack<T>::all(u.get(j));
+      for (int i = 0; i < kPacks; ++i) along[i].add_product(strip[j * kPacks + i], element);
+    }
+    for (Pack<T>& sum : along)
+      sum.add_product(std::exchange(sum, Pack<T>::all(0)), Pack<T>::all(-tau));
+    for (int64_t j = top; j < side; ++j) {
+      const auto element = Pack<T>::all(u.get(j));
+      for (int i = 0; i < kPacks; ++i)
+        strip[j * kPacks + i].template add_product<true>(element, along[i]);
+    }
+  }
+
+  void catch_up() {
+    each_strip(std::ssize(waiting_), [&](Pack<T>* strip) HWY_ATTR {
+      const std::pair<Real, Real>* next = waiting_.data();
+      for (const auto& [first, last] : sweeps_) {
+        Vector* column = strip[first * kPacks].parts;
+        Vector x[kVectors];  // NOLINT(modernize-avoid-c-arrays): a template would drop attributes
+        for (int i = 0; i < kVectors; ++i) x[i] = column[i];
+        for (const auto* const end = next + (last - first); next < end;
+             ++next, column += kVectors) {
+          const Vector cosine = hn::Set(typename Pack<T>::Tag(), next->first);
+          const Vector sine = hn::Set(typename Pack<T>::Tag(), next->second);
+          for (int i = 0; i < kVectors; ++i) {
+            const Vector y = column[kVectors + i];
+            column[i] = hn::MulAdd(cosine, x[i], hn::Mul(sine, y));
+            x[i] = hn::NegMulAdd(sine, x[i], hn::Mul(cosine, y));
+          }
+        }
+        for (int i = 0; i < kVectors; ++i) column[i] = x[i];
+      }
+    });
+    sweeps_.clear();
+    waiting_.clear();
+  }
+
+  int64_t side_;
+  int64_t strips_;
+  /// The columns of one strip, and then those of the next.
+  PackedMatrix<T> matrix_;
+  /// The first and the last column of each.
+  std::vector<std::pair<int64_t, int64_t>> sweeps_;
+  std::vector<std::pair<Real, Real>> waiting_;
+};
+
+/// False if an element is not finite.
+template <class T>
+bool load(const Tensor& matrices, int64_t item, const PackedMatrix<T>& to) {
+  const Dims& strides = matrices.strides();
+  const int64_t side = matrices.shape()[1];
+  const T* const from = reinterpret_cast<const T*>(address_of(matrices)) + item * strides[0];
+  bool is_finite = true;
+  for (int64_t j = 0; j < side; ++j) {
+    for (int64_t i = 0; i < side; ++i) {
+      const T element = from[i * strides[1] + j * strides[2]];
+      is_finite &= std::isfinite(std::real(element)) && std::isfinite(std::imag(element));
+      to[j].set(i, element);
+    }
+  }
+  return is_finite;
+}
+
+template <class T>
+bool decompose(const SpectrumTask& task, const Spectrum& result, int64_t item) {
+  using Real = Pack<T>::Real;
+  const int64_t side = task.matrices.shape()[1];
+  const bool has_right = task.wants_vectors && !task.is_hermitian;
+  Real* const values = reinterpret_cast<Real*>(address_of(result.values)) + item * side;
+  const auto matrix_in = [&](const Tensor& x) {
+    return reinterpret_cast<T*>(address_of(x)) + item * side * side;
+  };
+
+  Reflectors<T> on_left(side, task.is_hermitian ? 1 : 0);
+  if (!load(task.matrices, item, on_left.vectors)) {
+    constexpr Real kNan = std::numeric_limits<Real>::quiet_NaN();
+    std::fill_n(values, side, kNan);
+    if (task.wants_vectors) std::fill_n(matrix_in(result.left), side * side, kNan);
+    if (has_right) std::fill_n(matrix_in(result.right), side * side, kNan);
+    return true;
+  }
+  Reflectors<T> on_right(task.is_hermitian ? 0 : side, 1);
+  Band band = task.is_hermitian ? tridiagonalize(on_left) : bidiagonalize(on_left, on_right);
+
+  std::optional<Basis<T>> left;
+  std::optional<Basis<T>> right;
+  if (task.wants_vectors) left.emplace(on_left);
+  if (has_right) right.emplace(on_right);
+  const auto follow = [&](const Sweep& sweep) {
+    if (left) left->rotate(sweep.first, sweep.left);
+    if (right) right->rotate(sweep.first, sweep.right);
+  };
+  if (!diagonalize(band, task.is_hermitian, std::numeric_limits<Real>::epsilon(), follow))
+    return false;
+
+  const auto value = [&](int64_t j) {
+    return task.is_hermitian ? band.diagonal[j] : std::abs(band.diagonal[j]);
+  };
+  std::vector<int64_t> order(side);
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(
+      order, {}, [&](int64_t j) { return std::pair(task.is_hermitian ? value(j) : -value(j), j); });
+  for (int64_t j = 0; j < side; ++j) values[j] = static_cast<Real>(value(order[j]));
+  if (left) left->write(matrix_in(result.left), order, nullptr);
+  if (right) right->write(matrix_in(result.right), order, &band.diagonal);
+  return true;
+}
+
+}  // namespace
+
+bool decompose_item(const SpectrumTask& task, const Spectrum& result, int64_t item) {
+  switch (task.matrices.dtype()) {
+    case float32: return decompose<float>(task, result, item);
+    case float64: return decompose<double>(task, result, item);
+    case complex64: return decompose<std::complex<float>>(task, result, item);
+    default: return decompose<std::complex<double>>(task, result, item);
+  }
+}
+
+}  // namespace numweft::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace numweft::cpu {
+
+HWY_EXPORT(decompose_item);
+
+std::optional<Spectrum> spectrum(const SpectrumTask& task) {
+  const Dims& shape = task.matrices.shape();
+  const DType dtype = task.matrices.dtype();
+  // Above these, the caches overflow, and the algorithms that are made of products catch up.
+  if (shape[1] > (!task.is_hermitian ? 2048 : task.wants_vectors ? 512 : 1024)) return std::nullopt;
+  Spectrum result{
+      allocate_tensor("spectrum", {shape[0], 1, shape[1]}, real_dtype(dtype), backend())};
+  if (task.wants_vectors) result.left = allocate_tensor("spectrum", shape, dtype, backend());
+  if (task.wants_vectors && !task.is_hermitian)
+    result.right = allocate_tensor("spectrum", shape, dtype, backend());
+  std::vector<uint8_t> has_converged(shape[0]);
+  parallel_ranges(
+      shape[0], ceil_div(kGrainSize / 64, shape[1] * shape[1]), [&](int64_t begin, int64_t end) {
+        for (int64_t item = begin; item < end; ++item)
+          has_converged[item] = HWY_DYNAMIC_DISPATCH(decompose_item)(task, result, item);
+      });
+  if (const auto failed = std::ranges::find(has_converged, 0); failed != has_converged.end())
+    result.unconverged = failed - has_converged.begin();
+  return result;
+}
+
+}  // namespace numweft::cpu
+#endif

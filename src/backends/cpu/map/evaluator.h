@@ -1,0 +1,115 @@
+#pragma once
+
+// A formula runs as a sequence of loops over blocks that stay in the L1 cache.
+
+#include <array>
+#include <cstdint>
+#include <vector>
+
+#include "backends/cpu/map/loops.h"
+#include "backends/cpu/map/tiling.h"
+#include "backends/cpu/runtime/memory.h"
+#include "ir/repeat.h"
+
+namespace numweft::cpu {
+
+/// How rows lie in a block: it is one row, or it has the first elements of many, then their second.
+enum class Rows : uint8_t { kSingle, kSideBySide };
+
+/// A formula's nodes as loops between numbered slots: its inputs, its outputs, then its own blocks.
+struct Program {
+  struct Step {
+    Loop loop;
+    int result;
+    std::array<int, 3> operands;
+    /// Whether one element will do, as the value is the same all along a row.
+    bool once = false;
+    /// If set, the step runs that one of the loops, or copies value `operands[0]` of its state.
+    int repeat = -1;
+    /// For rows side by side. A fold's loop joins two elements, and a spread has no use for one.
+    /// A guard has no loop either: it ends the run if its operand is false.
+    enum class Role : uint8_t { kPlain, kFold, kSpread, kGuard } role = Role::kPlain;
+  };
+  struct Repeat {
+    const ir::Repetition* repetition;
+    std::vector<int> arguments;
+  };
+  struct Constant {
+    int slot;
+    uint64_t bits;
+  };
+
+  std::vector<Step> steps;
+  std::vector<Constant> constants;
+  std::vector<int> slot_itemsizes;
+  int input_count;
+  int output_count;
+  std::vector<Repeat> repeats{};
+  /// How many steps run on every element.
+  int64_t whole_steps = 0;
+  bool has_guard = false;
+  /// An input may be there only for the formula's derivatives.
+  std::vector<int> read_inputs{};
+};
+
+/// Of the outputs that have a bit in `single_outputs`, only the first element is computed.
+const Program& program_of(const ir::Formula& formula, Rows rows = Rows::kSingle,
+                          uint32_t single_outputs = 0);
+
+/// Runs a program on up to `capacity` elements at a time. One thread uses it.
+class Evaluator {
+ public:
+  Evaluator(const ir::Formula& formula, int64_t capacity, Rows rows = Rows::kSingle,
+            uint32_t single_outputs = 0);
+
+  /// The evaluator's own block for an operand. Operands are the inputs, then the outputs.
+  std::byte* block(int operand) const { return slots_[operand].own; }
+  std::byte* bound(int operand) const { return slots_[operand].bound; }
+
+  /// Makes an operand use other memory than its block. An output may be one of the inputs.
+  void bind(int operand, std::byte* data) { slots_[operand].bound = data; }
+
+  /// Sets the inputs that are scalars, once for all tiles.
+  void fill_scalars(const Accesses& operands) const;
+  /// Sets the other inputs.
+  void bind_inputs(const Accesses& operands, const Tiling& tiling, const Tile& tile);
+
+  void run(int64_t count) const {
+    for (const Program::Step& step : program_.steps) run_step(step, step.once ? 1 : count);
+  }
+
+  /// For `lanes` rows of that length. It is false if a guard has ended the run.
+  bool run_side_by_side(int64_t length, int64_t lanes) const;
+
+  /// Reads a tile's inputs, runs, and writes its outputs. If a guard ends the run, it has written
+  /// nothing and is false.
+  bool evaluate(const Accesses& operands, const Tiling& tiling, const Tile& tile);
+
+ private:
+  struct Slot {
+    std::byte* own;
+    std::byte* bound;
+    /// Where the last tile ended, if the operand lay in memory.
+    const std::byte* end = nullptr;
+  };
+
+  /// `run`, with the memory that follows each operand's own fetched a part at a time between the
+  /// steps. Otherwise the memory would idle during all but the first and the last of them.
+  bool run_and_fetch_ahead(int64_t count) const;
+
+  void run_repeat(const Program::Step& step, int64_t count) const;
+  void run_step(const Program::Step& step, int64_t count) const {
+    if (step.repeat >= 0) return run_repeat(step, count);
+    step.loop(slots_[step.result].bound, slots_[step.operands[0]].bound,
+              slots_[step.operands[1]].bound, slots_[step.operands[2]].bound, count);
+  }
+
+  const Program& program_;
+  int64_t capacity_;
+  Scratch memory_;
+  Slot* slots_;
+  /// One for the step of each loop. Its inputs hold the state.
+  std::vector<std::unique_ptr<Evaluator>> inner_;
+};
+
+}  // namespace numweft::cpu

@@ -1,0 +1,124 @@
+// The named functions. Highway's functions are wrong for NaN and out of range, so most of these are
+// SLEEF's.
+
+#include "backends/cpu/map/loops.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/map/function_loops.cpp"
+#include <hwy/foreach_target.h>
+
+#include "backends/cpu/map/float_functions-inl.h"
+#include "backends/cpu/map/loop_shapes-inl.h"
+
+// sleef.h declares only what the whole file is compiled for, so each target declares its own.
+#undef NUMWEFT_SLEEF_F32
+#undef NUMWEFT_SLEEF_F64
+#if HWY_TARGET == HWY_AVX3
+#define NUMWEFT_SLEEF_F32(name, ulp) Sleef_##name##f16_##ulp##avx512f
+#define NUMWEFT_SLEEF_F64(name, ulp) Sleef_##name##d8_##ulp##avx512f
+#elif HWY_TARGET == HWY_AVX2
+#define NUMWEFT_SLEEF_F32(name, ulp) Sleef_##name##f8_##ulp##avx2
+#define NUMWEFT_SLEEF_F64(name, ulp) Sleef_##name##d4_##ulp##avx2
+#elif HWY_TARGET == HWY_SSE2
+#define NUMWEFT_SLEEF_F32(name, ulp) Sleef_##name##f4_##ulp##sse2
+#define NUMWEFT_SLEEF_F64(name, ulp) Sleef_##name##d2_##ulp##sse2
+#elif HWY_ARCH_ARM_A64
+#define NUMWEFT_SLEEF_F32(name, ulp) Sleef_##name##f4_##ulp##advsimd
+#define NUMWEFT_SLEEF_F64(name, ulp) Sleef_##name##d2_##ulp##advsimd
+#else
+#error "numweft's CPU back end is for x86-64 and AArch64"
+#endif
+
+HWY_BEFORE_NAMESPACE();
+namespace numweft::cpu::HWY_NAMESPACE {
+
+using Doubles = hn::Vec<hn::ScalableTag<double>>;
+using RawFloats = decltype(Floats::raw);
+using RawDoubles = decltype(Doubles::raw);
+
+#define NUMWEFT_DECLARE_UNARY(name, ulp)                        \
+  extern "C" RawFloats NUMWEFT_SLEEF_F32(name, ulp)(RawFloats); \
+  extern "C" RawDoubles NUMWEFT_SLEEF_F64(name, ulp)(RawDoubles);
+#define NUMWEFT_DECLARE_BINARY(name, ulp)                                  \
+  extern "C" RawFloats NUMWEFT_SLEEF_F32(name, ulp)(RawFloats, RawFloats); \
+  extern "C" RawDoubles NUMWEFT_SLEEF_F64(name, ulp)(RawDoubles, RawDoubles);
+NUMWEFT_UNARY_FUNCTIONS(NUMWEFT_DECLARE_UNARY)
+NUMWEFT_BINARY_FUNCTIONS(NUMWEFT_DECLARE_BINARY)
+
+namespace {
+
+template <ir::Function kFunction>
+struct Exact {
+  auto operator()(auto /*tag*/, auto x) const {
+    if constexpr (kFunction == ir::Function::fabs) return hn::Abs(x);
+    if constexpr (kFunction == ir::Function::sqrt) return hn::Sqrt(x);
+    if constexpr (kFunction == ir::Function::floor) return hn::Floor(x);
+    if constexpr (kFunction == ir::Function::ceil) return hn::Ceil(x);
+    if constexpr (kFunction == ir::Function::trunc) return hn::Trunc(x);
+    if constexpr (kFunction == ir::Function::rint) return hn::Round(x);
+  }
+};
+
+template <auto kFunction>
+struct Sleef {
+  template <class Tag>
+  auto operator()(Tag /*tag*/, auto... x) const {
+    return hn::Vec<Tag>{kFunction(x.raw...)};
+  }
+};
+
+template <class ForFloats, class ForDoubles, int kArity>
+Loop loop_for(DType type) {
+  if (type == float32) return vector_loop<ForFloats, hn::ScalableTag<float>, float, float, kArity>;
+  return vector_loop<ForDoubles, hn::ScalableTag<double>, double, double, kArity>;
+}
+
+Loop own_float_loop(ir::Function function) {
+  switch (function) {
+    case ir::Function::exp: return vector_loop<FloatExp, FloatTag, float, float>;
+    case ir::Function::exp2: return vector_loop<FloatExp2, FloatTag, float, float>;
+    case ir::Function::expm1: return vector_loop<FloatExpm1, FloatTag, float, float>;
+    case ir::Function::log: return vector_loop<FloatLog, FloatTag, float, float>;
+    case ir::Function::log1p: return vector_loop<FloatLog1p, FloatTag, float, float>;
+    case ir::Function::tanh: return vector_loop<FloatTanh, FloatTag, float, float>;
+    case ir::Function::erfc: return vector_loop<FloatErfc, FloatTag, float, float>;
+    default: return nullptr;
+  }
+}
+
+}  // namespace
+
+#define NUMWEFT_EXACT_CASE(name) \
+  case ir::Function::name:       \
+    return loop_for<Exact<ir::Function::name>, Exact<ir::Function::name>, 1>(type);
+#define NUMWEFT_SLEEF_CASE(name, ulp, arity)                                                  \
+  case ir::Function::name:                                                                    \
+    return loop_for<Sleef<NUMWEFT_SLEEF_F32(name, ulp)>, Sleef<NUMWEFT_SLEEF_F64(name, ulp)>, \
+                    arity>(type);
+#define NUMWEFT_UNARY_CASE(name, ulp) NUMWEFT_SLEEF_CASE(name, ulp, 1)
+#define NUMWEFT_BINARY_CASE(name, ulp) NUMWEFT_SLEEF_CASE(name, ulp, 2)
+
+Loop find_function(ir::Function function, DType type) {
+  if (const Loop own = own_float_loop(function); own != nullptr && type == float32) return own;
+  switch (function) {
+    NUMWEFT_EXACT_FUNCTIONS(NUMWEFT_EXACT_CASE)
+    NUMWEFT_UNARY_FUNCTIONS(NUMWEFT_UNARY_CASE)
+    NUMWEFT_BINARY_FUNCTIONS(NUMWEFT_BINARY_CASE)
+  }
+  return nullptr;
+}
+
+}  // namespace numweft::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace numweft::cpu {
+
+HWY_EXPORT(find_function);
+
+Loop find_function_loop(ir::Function function, DType type) {
+  return HWY_DYNAMIC_DISPATCH(find_function)(function, type);
+}
+
+}  // namespace numweft::cpu
+#endif

@@ -1,0 +1,71 @@
+#include <algorithm>
+
+#include "backends/cpu/kernels.h"
+#include "backends/cpu/map/evaluator.h"
+#include "backends/cpu/map/tiling.h"
+#include "backends/cpu/runtime/thread_pool.h"
+
+namespace numweft::cpu {
+namespace {
+
+bool is_one_contiguous_step(const MapTask& task, const Program& program) {
+  const auto contiguous = [&](const Access& access) {
+    return access.in_memory() && (access.strides[0] == 1 || task.shape[0] == 1);
+  };
+  return program.steps.size() == 1 && program.constants.empty() && task.shape.size() == 1 &&
+         std::ranges::all_of(task.operands, contiguous);
+}
+
+void run_one_step(const MapTask& task, const Program::Step& step) {
+  // Ranges start on whole cache lines, so that threads do not share one.
+  constexpr int64_t kUnit = 64;
+  const int64_t count = task.shape[0];
+  parallel_ranges(ceil_div(count, kUnit), kGrainSize / kUnit, [&](int64_t begin, int64_t end) {
+    const auto at = [&](int slot) {
+      return task.operands[slot].address() + begin * kUnit * itemsize(task.operands[slot].dtype);
+    };
+    step.loop(at(step.result), at(step.operands[0]), at(step.operands[1]), at(step.operands[2]),
+              std::min(end * kUnit, count) - begin * kUnit);
+  });
+}
+
+void copy_tiles(const MapTask& task, const Tiling& tiling, int64_t begin, int64_t end) {
+  const Offsets base = first_offsets(task.operands);
+  const Access& source = task.operands[0];
+  ElementBits scalar = source.scalar;
+  Tile tile;
+  for (int64_t index = begin; index < end; ++index) {
+    tiling.locate(index, base, tile);
+    const Grid from = source.in_memory() ? tiling.grid_of(0, tile)
+                                         : Grid{reinterpret_cast<std::byte*>(&scalar), 0, 0};
+    strided_copy(tiling.grid_of(1, tile), from, tile.rows, tile.columns, itemsize(source.dtype));
+  }
+}
+
+void evaluate_tiles(const MapTask& task, const Tiling& tiling, int64_t begin, int64_t end) {
+  Evaluator evaluator(*task.formula, tiling.largest_tile());
+  evaluator.fill_scalars(task.operands);
+  const Offsets base = first_offsets(task.operands);
+  Tile tile;
+  for (int64_t index = begin; index < end; ++index) {
+    tiling.locate(index, base, tile);
+    evaluator.evaluate(task.operands, tiling, tile);
+  }
+}
+
+}  // namespace
+
+void map(const MapTask& task) {
+  const Program& program = program_of(*task.formula);
+  if (is_one_contiguous_step(task, program)) return run_one_step(task, program.steps[0]);
+
+  const bool is_copy = task.operands.size() == 2 && task.formula->is_identity() &&
+                       task.operands[0].kind != Access::Kind::kIndex;
+  const Tiling tiling(task.shape, task.operands, 0, task.shape.size(), kBlockSize);
+  const int64_t grain = ceil_div(kGrainSize, tiling.largest_tile() * std::ssize(program.steps));
+  parallel_ranges(tiling.count(), grain, [&](int64_t begin, int64_t end) {
+    (is_copy ? copy_tiles : evaluate_tiles)(task, tiling, begin, end);
+  });
+}
+
+}  // namespace numweft::cpu

@@ -1,0 +1,106 @@
+// argmax and argmin of contiguous rows. Vectors find the least key of each block, and only the best
+// block is searched for its position.
+
+#include <algorithm>
+#include <array>
+#include <vector>
+
+#include "backends/cpu/sort/sort_keys.h"
+#include "ir/formula.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/reduce/extreme_kernels.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#include <hwy/contrib/algo/find-inl.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace numweft::cpu::HWY_NAMESPACE {
+namespace {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+/// The least of these pairs wins.
+template <class Bits>
+using KeyAndPosition = std::pair<Bits, int64_t>;
+
+template <class Bits>
+struct Seeker {
+  Keys<Bits> keys;
+  /// NaN sorts last, but wins argmin too. Adding one wraps its key to the front.
+  Bits lead;
+
+  Bits key_of(Bits element) const { return keys(element) + lead; }
+
+  KeyAndPosition<Bits> best_of(const Bits* row, int64_t begin, int64_t end) const {
+    constexpr int64_t kBlock = 1024 / sizeof(Bits);
+    KeyAndPosition<Bits> best{key_of(row[begin]), begin};
+    for (int64_t first = begin; first < end; first += kBlock) {
+      Bits least = best.first;
+      for (int64_t i = first; i < std::min(first + kBlock, end); ++i)
+        least = std::min(least, key_of(row[i]));
+      if (least < best.first) best = {least, first};
+    }
+    std::array<Bits, kBlock> block;
+    const int64_t count = std::min(kBlock, end - best.second);
+    for (int64_t i = 0; i < count; ++i) block[i] = key_of(row[best.second + i]);
+    // Should another thread write to the row meanwhile, the position still lies within it.
+    const size_t place = hn::Find(hn::ScalableTag<Bits>(), best.first, block.data(), count - 1);
+    return {best.first, best.second + static_cast<int64_t>(place)};
+  }
+
+  int64_t position_in(const Bits* row, int64_t length) const {
+    constexpr int64_t kPart = 4 * kGrainSize;
+    if (length <= kPart) return best_of(row, 0, length).second;
+    std::vector<KeyAndPosition<Bits>> found(ceil_div(length, kPart));
+    parallel_ranges(std::ssize(found), 1, [&](int64_t begin, int64_t end) HWY_ATTR {
+      for (int64_t i = begin; i < end; ++i)
+        found[i] = best_of(row, i * kPart, std::min((i + 1) * kPart, length));
+    });
+    return std::ranges::min(found).second;
+  }
+};
+
+template <class Bits>
+void locate_as(const ReduceTask& task) {
+  const Access& input = task.operands[0];
+  const Access& output = task.operands[2];
+  const bool largest = task.reduction->locates == Fold::kMaximum;
+  const Seeker<Bits> seeker{{input.dtype, largest}, !largest && is_floating(input.dtype)};
+  const Dims kept = task.shape.slice(0, task.kept_rank);
+  const int64_t length = task.length();
+  parallel_ranges(task.outputs(), ceil_div(kGrainSize, length), [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) {
+      const Bits* const row =
+          reinterpret_cast<const Bits*>(input.address()) + offset_at(i, kept, input.strides);
+      reinterpret_cast<int64_t*>(output.address())[offset_at(i, kept, output.strides)] =
+          seeker.position_in(row, length);
+    }
+  });
+}
+
+}  // namespace
+
+void locate_in_rows(const ReduceTask& task) {
+  visit_bits(task.operands[0].dtype, [&]<class Bits>(Bits) { locate_as<Bits>(task); });
+}
+
+}  // namespace numweft::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace numweft::cpu {
+
+HWY_EXPORT(locate_in_rows);
+
+bool locate_extremes(const ReduceTask& task) {
+  if (!task.reduction->locates || task.shape.size() > task.kept_rank + 1 || task.length() < 32 ||
+      task.operands[0].strides.back() != 1)
+    return false;
+  HWY_DYNAMIC_DISPATCH(locate_in_rows)(task);
+  return true;
+}
+
+}  // namespace numweft::cpu
+#endif

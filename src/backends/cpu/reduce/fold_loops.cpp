@@ -1,0 +1,163 @@
+// Loops that fold a run of elements into one.
+
+#include <algorithm>
+#include <array>
+#include <functional>
+#include <limits>
+#include <numeric>
+
+#include "backends/cpu/map/loops.h"
+#include "backends/cpu/reduce/dot_loop.h"
+#include "core/dtypes.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/reduce/fold_loops.cpp"
+#include <hwy/foreach_target.h>
+
+#include "backends/cpu/map/loop_shapes-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace numweft::cpu::HWY_NAMESPACE {
+namespace {
+
+using ir::Fold;
+
+constexpr bool selects(Fold fold) { return fold == Fold::kMaximum || fold == Fold::kMinimum; }
+
+/// The order makes no difference to integers, so the compiler vectorises this.
+template <class T, Fold kFold>
+void integer_fold(void* result, const void* a, const void* /*b*/, const void* /*c*/,
+                  int64_t count) {
+  // Unsigned, and no narrower than an int, sums and products wrap.
+  using Wrapping = std::make_unsigned_t<std::common_type_t<T, int>>;
+  const T* x = static_cast<const T*>(a);
+  T total = selects(kFold) ? x[0] : T{kFold == Fold::kProduct};
+  for (int64_t i = 0; i < count; ++i) {
+    if constexpr (kFold == Fold::kSum) total = T(Wrapping(total) + Wrapping(x[i]));
+    if constexpr (kFold == Fold::kProduct) total = T(Wrapping(total) * Wrapping(x[i]));
+    if constexpr (kFold == Fold::kMaximum) total = x[i] > total ? x[i] : total;
+    if constexpr (kFold == Fold::kMinimum) total = x[i] < total ? x[i] : total;
+  }
+  *static_cast<T*>(result) = total;
+}
+
+template <Fold kFold, class Vector>
+Vector joined(Vector a, Vector b) {
+  if constexpr (kFold == Fold::kSum) return hn::Add(a, b);
+  if constexpr (kFold == Fold::kProduct) return hn::Mul(a, b);
+  if constexpr (kFold == Fold::kMaximum) return hn::Max(a, b);
+  if constexpr (kFold == Fold::kMinimum) return hn::Min(a, b);
+}
+
+template <Fold kFold, class Tag>
+hn::TFromD<Tag> across_lanes(Tag tag, hn::Vec<Tag> x) {
+  if constexpr (kFold == Fold::kSum) return hn::ReduceSum(tag, x);
+  if constexpr (kFold == Fold::kMaximum) return hn::ReduceMax(tag, x);
+  if constexpr (kFold == Fold::kMinimum) return hn::ReduceMin(tag, x);
+  if constexpr (kFold == Fold::kProduct) {
+    std::array<hn::TFromD<Tag>, hn::MaxLanes(Tag())> lanes;
+    hn::StoreU(x, tag, lanes.data());
+    return std::accumulate(lanes.begin() + 1, lanes.end(), lanes[0], std::multiplies());
+  }
+}
+
+/// What is folded: the first operand's elements, their squares, or their products with the
+/// second's.
+enum class Terms : uint8_t { kElements, kSquares, kProducts };
+
+template <class T, Fold kFold, Terms kTerms = Terms::kElements>
+void float_fold(void* result, const void* a, const void* b, const void* /*c*/, int64_t count) {
+  const hn::ScalableTag<T> tag;
+  const auto lanes = static_cast<int64_t>(hn::Lanes(tag));
+  const T* x = static_cast<const T*>(a);
+  const T* y = kTerms == Terms::kProducts ? static_cast<const T*>(b) : x;
+  // Halves keep the error of a long sum from growing with its length.
+  if (kFold == Fold::kSum && count > 8192) {
+    const int64_t half = count / 128 * 64;
+    std::array<T, 2> sums;
+    float_fold<T, kFold, kTerms>(sums.data(), x, y, nullptr, half);
+    float_fold<T, kFold, kTerms>(&sums[1], x + half, y + half, nullptr, count - half);
+    *static_cast<T*>(result) = sums[0] + sums[1];
+    return;
+  }
+  constexpr T kInfinity = std::numeric_limits<T>::infinity();
+  constexpr T kLoser = kFold == Fold::kMaximum ? -kInfinity : kInfinity;
+  const auto identity = hn::Set(tag, selects(kFold) ? kLoser : T{kFold == Fold::kProduct});
+  // A vector's maximum or minimum may drop NaN, so it is looked for apart.
+  auto is_nan = hn::MaskFalse(tag);
+  const auto fold = [&](auto total, auto next, auto factor) HWY_ATTR {
+    if constexpr (selects(kFold)) is_nan = hn::Or(is_nan, hn::IsNaN(next));
+    return joined<kFold>(total, kTerms == Terms::kElements ? next : hn::Mul(next, factor));
+  };
+  auto first = identity;
+  auto second = identity;
+  auto third = identity;
+  auto fourth = identity;
+  int64_t i = 0;
+  for (; i + 4 * lanes <= count; i += 4 * lanes) {
+    first = fold(first, hn::LoadU(tag, x + i), hn::LoadU(tag, y + i));
+    second = fold(second, hn::LoadU(tag, x + i + lanes), hn::LoadU(tag, y + i + lanes));
+    third = fold(third, hn::LoadU(tag, x + i + 2 * lanes), hn::LoadU(tag, y + i + 2 * lanes));
+    fourth = fold(fourth, hn::LoadU(tag, x + i + 3 * lanes), hn::LoadU(tag, y + i + 3 * lanes));
+  }
+  for (; i < count; i += lanes) {
+    first = fold(first, hn::LoadNOr(identity, tag, x + i, count - i),
+                 hn::LoadNOr(identity, tag, y + i, count - i));
+  }
+  const auto total = joined<kFold>(joined<kFold>(first, second), joined<kFold>(third, fourth));
+  *static_cast<T*>(result) = hn::AllFalse(tag, is_nan) ? across_lanes<kFold>(tag, total)
+                                                       : std::numeric_limits<T>::quiet_NaN();
+}
+
+template <Fold kFold>
+Loop fold_of(DType type) {
+  return visit_real_type(type, []<class T>(T) -> Loop {
+    if constexpr (std::is_floating_point_v<T>) {
+      return float_fold<T, kFold>;
+    } else {
+      return integer_fold<T, kFold>;
+    }
+  });
+}
+
+}  // namespace
+
+Loop find_fold(Fold fold, DType type) {
+  switch (fold) {
+    case Fold::kSum: return fold_of<Fold::kSum>(type);
+    case Fold::kProduct: return fold_of<Fold::kProduct>(type);
+    case Fold::kMaximum: return fold_of<Fold::kMaximum>(type);
+    default: return fold_of<Fold::kMinimum>(type);
+  }
+}
+
+Loop find_squares(DType type) {
+  return type == float32 ? float_fold<float, Fold::kSum, Terms::kSquares>
+                         : float_fold<double, Fold::kSum, Terms::kSquares>;
+}
+
+Loop find_dot(DType type) {
+  return type == float32 ? float_fold<float, Fold::kSum, Terms::kProducts>
+                         : float_fold<double, Fold::kSum, Terms::kProducts>;
+}
+
+}  // namespace numweft::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace numweft::cpu {
+
+HWY_EXPORT(find_fold);
+HWY_EXPORT(find_squares);
+HWY_EXPORT(find_dot);
+
+Loop find_fold_loop(ir::Fold fold, DType type) {
+  return HWY_DYNAMIC_DISPATCH(find_fold)(fold, type);
+}
+
+Loop find_squares_loop(DType type) { return HWY_DYNAMIC_DISPATCH(find_squares)(type); }
+
+Loop find_dot_loop(DType type) { return HWY_DYNAMIC_DISPATCH(find_dot)(type); }
+
+}  // namespace numweft::cpu
+#endif

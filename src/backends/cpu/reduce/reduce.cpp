@@ -1,0 +1,301 @@
+// Reductions work on a block of lanes at a time. The lanes are either neighbouring elements of one
+// output, which are folded together at the end, or neighbouring outputs. Blocks are combined
+// pairwise, in a tree that the shape and strides decide, and that threads have no part in.
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstdlib>
+#include <optional>
+
+#include "backends/cpu/kernels.h"
+#include "backends/cpu/map/evaluator.h"
+#include "backends/cpu/runtime/thread_pool.h"
+
+namespace numweft::cpu {
+namespace {
+
+/// Blocks that are added one after another before the tree takes over.
+constexpr int64_t kRunLength = 16;
+/// Asking whether to stop reads a clock, so it is done only after this many runs or tiles.
+constexpr int64_t kRunsBetweenStops = 64;
+constexpr int64_t kLanesPerOutput = 256;
+constexpr int64_t kRowsPerTile = 32;
+/// With fewer tiles of outputs than this, long reductions are cut so that threads can share them.
+constexpr int64_t kEnoughWork = 64;
+
+bool lanes_are_outputs(const ReduceTask& task) {
+  const int64_t outputs = task.outputs();
+  const int64_t length = task.length();
+  if (length < 96) return outputs > length;
+  const Dims& strides = task.operands[0].strides;
+  const int64_t between_outputs = std::abs(strides[task.kept_rank - 1]);
+  return outputs >= 16 && between_outputs != 0 && between_outputs < std::abs(strides.back());
+}
+
+/// How the reduction combines its two accumulators, if one operation does it.
+std::optional<ir::Fold> plain_fold(const ReduceTask& task) {
+  const ir::Nodes& nodes = task.reduction->combine.nodes;
+  if (nodes.size() != 3 || task.reduction->combine.input_count() != 2) return std::nullopt;
+  const bool is_bool = nodes[2].type == bool_;
+  switch (nodes[2].op) {
+    case ir::Op::kAdd: return ir::Fold::kSum;
+    case ir::Op::kMultiply: return ir::Fold::kProduct;
+    case ir::Op::kMaximum: return ir::Fold::kMaximum;
+    case ir::Op::kMinimum: return ir::Fold::kMinimum;
+    case ir::Op::kOr: return is_bool ? std::optional(ir::Fold::kMaximum) : std::nullopt;
+    case ir::Op::kAnd: return is_bool ? std::optional(ir::Fold::kMinimum) : std::nullopt;
+    default: return std::nullopt;
+  }
+}
+
+/// Whether each part of the accumulator is a sum by itself, and all have one type.
+bool is_several_sums(const ir::Formula& combine) {
+  const int parts = combine.output_count();
+  for (int part = 0; part < parts; ++part) {
+    const ir::Node& node = combine.nodes[combine.outputs[part]];
+    if (node.op != ir::Op::kAdd || node.type != combine.inputs[0] ||
+        node.args != std::vector{part, parts + part})
+      return false;
+  }
+  return std::ssize(combine.nodes) == 3 * parts;
+}
+
+/// The loop that folds a whole block of each part to one element.
+Loop block_folder(const ReduceTask& task) {
+  const std::optional<ir::Fold> fold =
+      is_several_sums(task.reduction->combine) ? ir::Fold::kSum : plain_fold(task);
+  return fold ? find_fold_loop(*fold, task.reduction->combine.inputs[0]) : nullptr;
+}
+
+/// For a plain sum of the input as it lies.
+RowsAdder rows_adder(const ReduceTask& task) {
+  const Access& input = task.operands[0];
+  const bool is_plain = plain_fold(task) == ir::Fold::kSum && task.reduction->start.is_identity() &&
+                        input.in_memory();
+  const int last = task.kept_rank - 1;
+  const bool has_runs = task.shape.size() == last + 2 && input.strides[last] == 1 &&
+                        (last == 0 || task.shape[last] >= 16);
+  return is_plain && has_runs ? find_rows_adder(input.dtype) : nullptr;
+}
+
+/// A long reduction keeps to one run of outputs, and so reads memory in order.
+int64_t outputs_per_tile(const ReduceTask& task, bool has_adder) {
+  const int64_t most = (task.reduction->start.is_identity() ? 2 : 1) * kBlockSize;
+  return has_adder && task.length() >= 4 * kRunLength
+             ? std::min(task.shape[task.kept_rank - 1], most)
+             : most;
+}
+
+struct Plan {
+  bool across;
+  Loop folder;
+  RowsAdder adder;
+  /// Whether each output is one call of the folder on the input as it lies.
+  bool whole_rows;
+  Tiling kept;
+  Tiling reduced;
+  int64_t lanes;
+  int64_t blocks_per_segment;
+  int64_t segments;
+
+  explicit Plan(const ReduceTask& task)
+      : across(lanes_are_outputs(task)),
+        folder(across ? nullptr : block_folder(task)),
+        adder(across ? rows_adder(task) : nullptr),
+        whole_rows(folder != nullptr && plain_fold(task) && task.reduction->start.is_identity() &&
+                   task.shape.size() == task.kept_rank + 1 &&
+                   task.operands[0].strides.back() == 1 && task.length() <= 2 * kBlockSize),
+        kept(task.shape, task.operands, 0, task.kept_rank,
+             across       ? outputs_per_tile(task, adder != nullptr)
+             : whole_rows ? kRowsPerTile
+                          : 1),
+        reduced(task.shape, task.operands, task.kept_rank, task.shape.size(),
+                across              ? 1
+                : folder != nullptr ? 2 * kBlockSize
+                                    : kLanesPerOutput),
+        lanes(std::max(kept.largest_tile(), reduced.largest_tile())),
+        blocks_per_segment(std::max({ceil_div(reduced.count(), ceil_div(kEnoughWork, kept.count())),
+                                     kGrainSize / lanes, 8 * kRunLength})),
+        segments(ceil_div(reduced.count(), blocks_per_segment)) {}
+};
+
+/// One thread's evaluators and accumulators.
+class Reducer {
+ public:
+  Reducer(const ReduceTask& task, const Plan& plan, const PartialResults* partials)
+      : task_(task),
+        plan_(plan),
+        partials_(partials),
+        reduction_(*task.reduction),
+        parts_(reduction_.combine.output_count()),
+        start_is_identity_(reduction_.start.is_identity()),
+        start_(reduction_.start, plan.lanes),
+        combine_(reduction_.combine, plan.lanes),
+        finish_(reduction_.finish, plan.kept.largest_tile()),
+        part_bytes_(round_up(plan.lanes * 16, 64)),
+        levels_((std::bit_width(static_cast<uint64_t>(plan.reduced.count() / kRunLength)) + 2) *
+                parts_ * part_bytes_) {
+    start_.fill_scalars(task.operands);
+    fill_elements(finish_.block(parts_), &task.parameter, plan.kept.largest_tile(),
+                  itemsize(reduction_.finish.inputs.back()));
+    for (int part = 0; part < parts_; ++part) {
+      identity_.push_back(encode("reduce", reduction_.identity[part], type_of(part)));
+    }
+  }
+
+  void reduce(int64_t kept_index, int64_t segment) {
+    Tile outputs;
+    plan_.kept.locate(kept_index, first_offsets(task_.operands), outputs);
+    if (plan_.whole_rows) return fold_rows(outputs);
+    const int64_t width = plan_.across ? outputs.size() : plan_.folder != nullptr ? 1 : plan_.lanes;
+    const int64_t begin = segment * plan_.blocks_per_segment;
+    const int64_t end = std::min(begin + plan_.blocks_per_segment, plan_.reduced.count());
+
+    // The levels are a binary counter of runs: two of one height carry into one of the next.
+    int level = 0;
+    for (int64_t run = 0; begin + run * kRunLength < end; ++run, ++level) {
+      if (run % kRunsBetweenStops == kRunsBetweenStops - 1) allow_stop();
+      const int64_t first = begin + run * kRunLength;
+      accumulate_run(level, outputs, width, first, std::min(first + kRunLength, end));
+      for (int64_t carries = run; (carries & 1) != 0; carries >>= 1, --level) {
+        combine(level - 1, level, 0, width);
+      }
+    }
+    for (--level; level > 0; --level) combine(level - 1, level, 0, width);
+
+    for (int64_t left = plan_.across ? 1 : width; left > 1; left -= left / 2) {
+      combine(0, 0, left - left / 2, left / 2);
+    }
+    partials_ != nullptr ? store_partial(outputs, segment) : finish(outputs);
+  }
+
+ private:
+  DType type_of(int part) const { return reduction_.combine.inputs[part]; }
+
+  std::byte* accumulator(int level, int part) const {
+    return levels_.data() + (level * parts_ + part) * part_bytes_;
+  }
+
+  void combine_into(int level, int64_t count) {
+    for (int part = 0; part < parts_; ++part) {
+      combine_.bind(part, accumulator(level, part));
+      combine_.bind(2 * parts_ + part, accumulator(level, part));
+    }
+    combine_.run(count);
+  }
+
+  void combine(int level, int other_level, int64_t other_lane, int64_t count) {
+    for (int part = 0; part < parts_; ++part) {
+      combine_.bind(parts_ + part,
+                    accumulator(other_level, part) + other_lane * itemsize(type_of(part)));
+    }
+    combine_into(level, count);
+  }
+
+  void accumulate_run(int level, const Tile& outputs, int64_t width, int64_t begin, int64_t end) {
+    for (int part = 0; part < parts_; ++part) {
+      fill_elements(accumulator(level, part), &identity_[part], width, itemsize(type_of(part)));
+    }
+    if (plan_.adder != nullptr) return add_rows(level, outputs, begin, end);
+    const int first_started = start_is_identity_ ? 0 : reduction_.start.input_count();
+    Tile block;
+    for (int64_t index = begin; index < end; ++index) {
+      plan_.reduced.locate(index, outputs.offsets, block);
+      if (plan_.across) {
+        block.rows = outputs.rows;
+        block.columns = outputs.columns;
+      }
+      start_.bind_inputs(task_.operands, plan_.across ? plan_.kept : plan_.reduced, block);
+      if (!start_is_identity_) start_.run(block.size());
+      for (int part = 0; part < parts_; ++part) {
+        combine_.bind(parts_ + part, start_.bound(first_started + part));
+      }
+      for (int i = parts_; plan_.folder != nullptr && i < 2 * parts_; ++i) {
+        plan_.folder(combine_.block(i), combine_.bound(i), nullptr, nullptr, block.size());
+        combine_.bind(i, combine_.block(i));
+      }
+      combine_into(level, plan_.folder != nullptr ? 1 : block.size());
+    }
+  }
+
+  void add_rows(int level, const Tile& outputs, int64_t begin, int64_t end) const {
+    const int size = itemsize(type_of(0));
+    const Grid grid = plan_.kept.grid_of(0, outputs);
+    const int64_t step = task_.operands[0].strides.back();
+    for (int64_t run = 0; run < outputs.rows; ++run) {
+      plan_.adder(accumulator(level, 0) + run * outputs.columns * size,
+                  grid.data + (run * grid.row_stride + begin * step) * size, step, end - begin,
+                  outputs.columns);
+    }
+  }
+
+  void fold_rows(const Tile& outputs) {
+    const Grid rows = plan_.kept.grid_of(0, outputs);
+    const int size = itemsize(type_of(0));
+    std::byte* total = accumulator(0, 0);
+    for (int64_t i = 0; i < outputs.rows; ++i) {
+      for (int64_t j = 0; j < outputs.columns; ++j, total += size) {
+        plan_.folder(total, rows.data + (i * rows.row_stride + j * rows.column_stride) * size,
+                     nullptr, nullptr, task_.shape.back());
+      }
+    }
+    finish(outputs);
+  }
+
+  void finish(const Tile& outputs) {
+    for (int part = 0; part < parts_; ++part) finish_.bind(part, accumulator(0, part));
+    finish_.run(outputs.size());
+    for (int i = 0; i < reduction_.finish.output_count(); ++i) {
+      plan_.kept.write(reduction_.start.input_count() + i, outputs, finish_.block(parts_ + 1 + i));
+    }
+  }
+
+  void store_partial(const Tile& outputs, int64_t segment) const {
+    const int output = reduction_.start.input_count();
+    const int64_t offset =
+        segment * task_.outputs() + outputs.offsets[output] - task_.operands[output].offset;
+    Grid to = plan_.kept.grid_of(output, outputs);
+    for (int part = 0; part < parts_; ++part) {
+      const int size = itemsize(type_of(part));
+      to.data = static_cast<std::byte*>(partials_->buffers[part].data()) + offset * size;
+      strided_copy(to, {accumulator(0, part), outputs.columns, 1}, outputs.rows, outputs.columns,
+                   size);
+    }
+  }
+
+  const ReduceTask& task_;
+  const Plan& plan_;
+  const PartialResults* partials_;
+  const ir::Reduction& reduction_;
+  int parts_;
+  bool start_is_identity_;
+  Evaluator start_;
+  Evaluator combine_;
+  Evaluator finish_;
+  int64_t part_bytes_;
+  Scratch levels_;
+  InlineVector<ElementBits, kMaxOperands> identity_;
+};
+
+}  // namespace
+
+void reduce(const ReduceTask& task) {
+  if (locate_extremes(task)) return;
+  const Plan plan(task);
+  std::optional<PartialResults> partials;
+  if (plan.segments > 1) partials.emplace(backend(), task, plan.segments);
+  const int64_t item_size = plan.kept.largest_tile() * plan.reduced.largest_tile() *
+                            std::min(plan.blocks_per_segment, plan.reduced.count());
+  parallel_ranges(plan.kept.count() * plan.segments, ceil_div(kGrainSize, item_size),
+                  [&](int64_t begin, int64_t end) {
+                    Reducer reducer(task, plan, partials ? &*partials : nullptr);
+                    for (int64_t item = begin; item < end; ++item) {
+                      if ((item - begin + 1) % kRunsBetweenStops == 0) allow_stop();
+                      reducer.reduce(item % plan.kept.count(), item / plan.kept.count());
+                    }
+                  });
+  if (partials) reduce(partials->merge);
+}
+
+}  // namespace numweft::cpu

@@ -1,0 +1,127 @@
+// The elements of each row that would sort first.
+
+#include <hwy/contrib/sort/vqsort.h>
+
+#include <algorithm>
+#include <array>
+#include <numeric>
+#include <span>
+#include <vector>
+
+#include "backends/cpu/runtime/memory.h"
+#include "backends/cpu/sort/sort_keys.h"
+
+namespace numweft::cpu {
+namespace {
+
+/// Keeps what beats the last of the best so far, and halves that list whenever it has doubled.
+template <class Bits>
+void select_indices(const Bits* from, int64_t length, int64_t* indices, int64_t count,
+                    const Keys<Bits> keys) {
+  constexpr int64_t kBlock = 32;
+  std::vector<std::pair<Bits, int64_t>> best;
+  const auto keep_best = [&] {
+    std::ranges::nth_element(best, best.begin() + count - 1);
+    best.resize(count);
+    return best.back().first;
+  };
+  for (int64_t i = 0; i < count; ++i) best.emplace_back(keys(from[i]), i);
+  Bits bar = keep_best();
+  for (int64_t first = count; first < length; first += kBlock) {
+    const int64_t end = std::min(first + kBlock, length);
+    // Most blocks hold nothing, which this loop finds out in vectors.
+    Bits beats = 0;
+    for (int64_t i = first; i < end; ++i) beats |= keys(from[i]) < bar ? 1 : 0;
+    for (int64_t i = first; beats != 0 && i < end; ++i) {
+      if (keys(from[i]) < bar) best.emplace_back(keys(from[i]), i);
+    }
+    if (std::ssize(best) >= 2 * count) bar = keep_best();
+  }
+  keep_best();
+  std::ranges::transform(best, indices, &std::pair<Bits, int64_t>::second);
+  std::sort(indices, indices + count);
+}
+
+/// The key that would sort to the place `rank`.
+template <class Bits>
+Bits key_of_rank(const Bits* from, int64_t length, int64_t rank, const Keys<Bits> keys) {
+  const Scratch scratch(length * sizeof(SortedKey<Bits>));
+  auto* const parted = reinterpret_cast<SortedKey<Bits>*>(scratch.data());
+  for_each_index(length, [=](int64_t i) { parted[i] = keys(from[i]); });
+  hwy::VQSelect(parted, length, rank, hwy::SortAscending());
+  return static_cast<Bits>(parted[rank]);
+}
+
+/// For a count that is much of the row: finds the last key to be kept, and takes all up to that.
+template <class Bits>
+void select_many_indices(const Bits* from, int64_t length, int64_t* indices, int64_t count,
+                         const Keys<Bits> keys) {
+  constexpr int64_t kBlock = 2048;
+  const Bits bar = key_of_rank(from, length, count - 1, keys);
+  struct Tally {
+    int64_t below = 0;
+    int64_t ties = 0;
+  };
+  // Of each block, and then of all before it.
+  std::vector<Tally> tallies(ceil_div(length, kBlock) + 1);
+  const auto for_each_block = [&](const auto& visit) {
+    parallel_ranges(std::ssize(tallies) - 1, kGrainSize / kBlock, [&](int64_t begin, int64_t end) {
+      std::array<Bits, kBlock> block;
+      for (int64_t i = begin; i < end; ++i) {
+        const int64_t size = std::min(kBlock, length - i * kBlock);
+        std::transform(from + i * kBlock, from + i * kBlock + size, block.begin(), keys);
+        visit(i, std::span(block).first(size));
+      }
+    });
+  };
+  for_each_block([&](int64_t i, std::span<const Bits> block) {
+    uint16_t below = 0;
+    uint16_t ties = 0;
+    for (const Bits key : block) {
+      below += static_cast<uint16_t>(key < bar);
+      ties += static_cast<uint16_t>(key == bar);
+    }
+    tallies[i + 1] = {below, ties};
+  });
+  std::partial_sum(tallies.begin(), tallies.end(), tallies.begin(),
+                   [](Tally a, Tally b) { return Tally{a.below + b.below, a.ties + b.ties}; });
+  const int64_t kept_ties = count - tallies.back().below;
+  const auto kept_before = [&](int64_t i) {
+    return tallies[i].below + std::min(tallies[i].ties, kept_ties);
+  };
+  for_each_block([&](int64_t i, std::span<const Bits> block) {
+    int64_t* next = indices + kept_before(i);
+    const auto keep_if = [&next, block, first = i * kBlock,
+                          end = indices + kept_before(i + 1)](auto keeps) {
+      // Without a branch, which a random row would send the wrong way half of the time.
+      for (int64_t j = 0; next != end; ++j) {
+        *next = first + j;
+        next += static_cast<int>(keeps(block[j]));
+      }
+    };
+    if (tallies[i + 1].ties <= kept_ties) return keep_if([bar](Bits key) { return key <= bar; });
+    keep_if([bar, ties = kept_ties - tallies[i].ties](Bits key) mutable {
+      return key == bar ? ties-- > 0 : key < bar;
+    });
+  });
+}
+
+}  // namespace
+
+void select(const SortTask& task) {
+  visit_bits(task.input.dtype(), [&]<class Bits>(Bits) {
+    const Keys<Bits> keys(task.input.dtype(), task.descending);
+    parallel_ranges(task.rows(), grain_of(task), [&](int64_t begin, int64_t end) {
+      for (int64_t row = begin; row < end; ++row) {
+        const int64_t count = task.indices->shape().back();
+        (count > task.length() / 64
+             ? select_many_indices<Bits>
+             : select_indices<Bits>)(row_of<Bits>(task.input, row), task.length(),
+                                     row_of<int64_t>(*task.indices, row), count, keys);
+        fetch_values<Bits>(task, row);
+      }
+    });
+  });
+}
+
+}  // namespace numweft::cpu

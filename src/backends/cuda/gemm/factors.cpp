@@ -1,0 +1,85 @@
+#include "backends/cuda/gemm/factors.h"
+
+namespace numweft::cuda {
+
+StridedMatrices describe(const Matrices& matrices) {
+  return {reinterpret_cast<char*>(matrices.address()), matrices.batch_strides[0],
+          matrices.batch_strides[1], matrices.row_stride, matrices.column_stride};
+}
+
+Factor::Factor(Backend& backend, const Lines& given, const InputForm& form)
+    : lines(given), original(given.matrices) {
+  if (!lines.needs_repacking(form)) return;
+  const auto [outer, inner] = lines.batch;
+  const int size = itemsize(form.dtype);
+  // Long lines start on a whole cache line, which a box then does not straddle.
+  const int64_t pitch = round_up(lines.length, (lines.length * size > 512 ? 128 : 16) / size);
+  buffer = allocate_tensor("matmul", {outer, inner, form.parts * lines.count, pitch}, form.dtype,
+                           backend);
+  Access packed = Access::of(buffer, buffer.shape());
+  packed.strides[2] = pitch;
+  awaits_shift = is_half(original.dtype) && original.column_stride == 1 && lines.length >= 64 &&
+                 lines.all_lines() * ceil_div(lines.length, 8) < INT32_MAX;
+  if (form.parts == 1 && !awaits_shift)
+    run_copy(backend, {outer, inner, lines.count, lines.length}, original.access(), packed);
+  lines.matrices = Matrices::of(packed);
+}
+
+SplitFactor Factor::to_split() const {
+  const auto word = [](int64_t size) { return static_cast<unsigned>(size); };
+  return {describe(original),
+          describe(lines.matrices).data,
+          word(lines.batch[1]),
+          word(lines.count),
+          word(lines.length),
+          word(lines.matrices.row_stride),
+          word(lines.all_lines() * ceil_div(lines.length, 8))};
+}
+
+RawTensorMap tensor_map(const Lines& lines, int box_lines, int parts, int type, int line_bytes) {
+  const Matrices& matrices = lines.matrices;
+  const int size = itemsize(matrices.dtype);
+  const std::array<int64_t, 4> sizes{lines.length, lines.count, lines.batch[1] * parts,
+                                     lines.batch[0]};
+  std::array<int64_t, 3> strides{
+      matrices.row_stride,
+      parts > 1 ? lines.count * matrices.row_stride : matrices.batch_strides[1],
+      matrices.batch_strides[0]};
+  // A dimension of size 1 still needs a stride that the driver accepts.
+  for (int64_t& stride : strides)
+    stride = stride != 0 ? stride * size : round_up(lines.length * size, 16);
+  const std::array<unsigned, 4> box{static_cast<unsigned>(line_bytes / size),
+                                    static_cast<unsigned>(box_lines), 1, 1};
+  const std::array<unsigned, 4> steps{1, 1, 1, 1};
+  RawTensorMap map{};
+  check(driver().encode_tensor_map(
+            &map, type, 4, matrices.address(), reinterpret_cast<const uint64_t*>(sizes.data()),
+            reinterpret_cast<const uint64_t*>(strides.data()), box.data(), steps.data(), 0,
+            line_bytes == kSwizzleBytes ? RawTensorMap::kSwizzle128 : RawTensorMap::kSwizzle64,
+            RawTensorMap::kPromoteTo128, 0),
+        "describing a matrix to TMA");
+  return map;
+}
+
+RawTensorMap pixel_map(const Lines& images, const Patches& patches, int pixels, int parts) {
+  const auto& [down, across] = patches;
+  const int64_t pixel_bytes = 2 * images.matrices.row_stride;
+  const std::array<int64_t, 4> sizes{images.length, across.size, down.size,
+                                     images.batch[0] * images.batch[1] * parts};
+  const std::array<int64_t, 3> strides{pixel_bytes, across.size * pixel_bytes,
+                                       images.count * pixel_bytes};
+  const std::array first{narrow(-across.padding), narrow(-down.padding)};
+  const std::array last{narrow(overhang(across)), narrow(overhang(down))};
+  const std::array<unsigned, 4> steps{1, static_cast<unsigned>(across.stride),
+                                      static_cast<unsigned>(down.stride), 1};
+  RawTensorMap map{};
+  check(driver().encode_pixel_map(&map, RawTensorMap::kUint16, 4, images.matrices.address(),
+                                  reinterpret_cast<const uint64_t*>(sizes.data()),
+                                  reinterpret_cast<const uint64_t*>(strides.data()), first.data(),
+                                  last.data(), kSwizzleBytes / 2, pixels, steps.data(), 0,
+                                  RawTensorMap::kSwizzle128, RawTensorMap::kPromoteTo128, 0),
+        "describing images to TMA");
+  return map;
+}
+
+}  // namespace numweft::cuda

@@ -1,0 +1,123 @@
+#include "backends/cuda/runtime/cards.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstdlib>
+
+#include "backends/cuda/runtime/driver.h"
+#include "base/errors.h"
+#include "numweft/core/bindings.h"
+
+namespace numweft::cuda {
+namespace {
+
+constexpr int kOldestCapability = 75;
+
+struct Architecture {
+  int capability;
+  int shared_kibibytes;
+  /// Multiply-adds in a cycle of one multiprocessor. GeForce cards have half the float16 rate.
+  int float32_rate;
+  int float16_rate;
+};
+
+constexpr std::array<Architecture, 7> kArchitectures{{{75, 64, 64, 512},
+                                                      {80, 163, 64, 1024},
+                                                      {86, 99, 128, 512},
+                                                      {89, 99, 128, 512},
+                                                      {90, 227, 128, 2048},
+                                                      {100, 227, 128, 4096},
+                                                      {120, 99, 128, 512}}};
+
+/// The newest that is no newer than `capability`.
+const Architecture& architecture_of(int capability) {
+  return *(std::ranges::upper_bound(kArchitectures, capability, {}, &Architecture::capability) - 1);
+}
+
+int handle_of(int index) {
+  int device = 0;
+  check(driver().device(&device, index), "finding a card");
+  return device;
+}
+
+int attribute(int index, Attribute which) {
+  int value = 0;
+  check(driver().device_attribute(&value, which, handle_of(index)), "describing a card");
+  return value;
+}
+
+}  // namespace
+
+int capability_of(int index) {
+  return 10 * attribute(index, Attribute::kCapabilityMajor) +
+         attribute(index, Attribute::kCapabilityMinor);
+}
+
+int shared_bytes_on(int capability) { return architecture_of(capability).shared_kibibytes << 10; }
+
+Target target_of(int index, const Compiler& compiler) {
+  const int own = capability_of(index);
+  if (own < kOldestCapability) {
+    fail<DeviceError>(
+        "card {} is sm_{}, and sm_{} is the oldest that works; CUDA_VISIBLE_DEVICES can hide it",
+        index, own, kOldestCapability);
+  }
+  const char* wanted = std::getenv("NUMWEFT_CUDA_ARCH");
+  if (wanted == nullptr || *wanted == '\0' || wanted == fmt::format("sm_{}", own)) {
+    return compiler.target_for(own);
+  }
+  for (const Architecture& older : kArchitectures) {
+    if (older.capability < std::min(own, 90) && wanted == fmt::format("sm_{}", older.capability)) {
+      return {older.capability, true};
+    }
+  }
+  fail<DeviceError>(
+      "NUMWEFT_CUDA_ARCH: {} is not one of sm_75, sm_80, sm_86 and sm_89 that sm_{} can run",
+      quote(wanted), own);
+}
+
+gpu::Hardware hardware_of(int index, Target target) {
+  // Memory moves data on both edges of its clock, and kernels reach about nine tenths of that.
+  const double bytes_per_us = 0.9 * 2 * attribute(index, Attribute::kMemoryClockKilohertz) / 1000 *
+                              attribute(index, Attribute::kMemoryBusBits) / 8;
+  return {.processors = attribute(index, Attribute::kMultiprocessors),
+          .capability = target.capability,
+          .shared_bytes = std::min(attribute(index, Attribute::kSharedBytesPerBlock),
+                                   shared_bytes_on(target.capability)),
+          .cycles_per_us = attribute(index, Attribute::kClockKilohertz) / 1000.0,
+          // Cards that share the host's memory may report no clock.
+          .bytes_per_us = std::max(bytes_per_us, 5e4)};
+}
+
+DeviceInfo describe_card(int index, Target target) {
+  std::array<char, 256> name{};
+  size_t memory = 0;
+  check(driver().device_name(name.data(), name.size() - 1, handle_of(index)), "describing a card");
+  check(driver().device_memory(&memory, handle_of(index)), "describing a card");
+  const int own = capability_of(index);
+  const gpu::Hardware hardware = hardware_of(index, target);
+  const double tflops_per_rate = 2e-6 * hardware.processors * hardware.cycles_per_us;
+  const bool is_geforce = std::string_view(name.data()).find("GeForce") != std::string_view::npos;
+  return {.device = Device(DeviceKind::kCuda, index),
+          .name = name.data(),
+          .architecture = fmt::format("sm_{}", target.capability),
+          .processors = hardware.processors,
+          .memory_bytes = static_cast<int64_t>(memory),
+          .peak_float32_tflops = tflops_per_rate * architecture_of(own).float32_rate,
+          .peak_float16_tflops =
+              tflops_per_rate * architecture_of(own).float16_rate / (is_geforce ? 2 : 1)};
+}
+
+}  // namespace numweft::cuda
+
+std::optional<numweft::Device> numweft::detail::card_holding(const void* pointer) {
+  // This starts the driver, or says why there is none. The question itself needs no context.
+  backend_of(Device(DeviceKind::kCuda));
+  int index = 0;
+  const cuda::Status status = cuda::driver().pointer_attribute(
+      &index, cuda::PointerAttribute::kCard, std::bit_cast<cuda::DeviceAddress>(pointer));
+  if (status == cuda::kInvalidValue) return std::nullopt;
+  cuda::check(status, "finding the card of an address");
+  return Device(DeviceKind::kCuda, index);
+}

@@ -1,0 +1,20 @@
+#pragma once
+
+// What a card is, from the driver and from NVIDIA's published figures.
+
+#include "backends/cuda/runtime/compiler.h"
+#include "backends/gpu/gpu_backend.h"
+
+namespace numweft::cuda {
+
+/// The card's own compute capability, such as 90.
+int capability_of(int index);
+/// The card's own architecture, or the older one that NUMWEFT_CUDA_ARCH names.
+Target target_of(int index, const Compiler& compiler);
+gpu::Hardware hardware_of(int index, Target target);
+DeviceInfo describe_card(int index, Target target);
+
+/// The most shared memory that a block may have on an architecture.
+int shared_bytes_on(int capability);
+
+}  // namespace numweft::cuda

@@ -1,0 +1,145 @@
+// Cuts a transform into stages and tiles, and launches them.
+
+#include <algorithm>
+#include <bit>
+
+#include "backends/gpu/fft/fft_frame.h"
+
+namespace numweft::gpu {
+namespace {
+
+/// The most that a kernel may declare on CUDA.
+constexpr int kMostSharedBytes = 48 << 10;
+
+/// What a kind of kernel takes. Tiles count numbers.
+struct Limits {
+  int usual_tile;
+  /// For columns that would otherwise be too few.
+  int largest_tile;
+  int longest_column;
+  /// That one stage takes.
+  int longest_line;
+};
+
+Limits general_limits(DType type) {
+  const int capacity = general_fft_capacity(type);
+  return {capacity, capacity, capacity / 4, capacity};
+}
+
+Limits unrolled_limits(const FftTask& task, const Hardware& hardware, int shared_bytes) {
+  const int size = itemsize(task.roots.dtype());
+  // Longer lines would take a second to compile, soonest where each number is made of two. Half of
+  // one is in shared memory at a time, with room for gaps.
+  const int line_bytes =
+      task.kind == FftKind::kToReal ? 32 << 10 : std::min(64 << 10, shared_bytes * 3 / 2);
+  // On WebGPU, tiles of half the size start in half the time, and run as fast or faster.
+  const int usual_bytes = hardware.keeps_kernels ? 32 << 10 : 16 << 10;
+  const int longest_column = std::min(2 * usual_bytes, line_bytes) / size / 8;
+  // Long columns get all the room of a line, which on an H100 is an eighth faster than half of it.
+  return {usual_bytes / size, line_bytes / size, longest_column, line_bytes / size};
+}
+
+/// It compiles a kernel for each stage of each length. Few lengths have a small odd part, and
+/// programs and Bluestein's padding keep to them.
+bool is_worth_unrolling(const FftTask& task) {
+  constexpr int64_t kShortest = 32;
+  const bool is_usual = task.length >> std::countr_zero(static_cast<uint64_t>(task.length)) <= 27;
+  return task.length >= kShortest && task.lines * task.length >= (is_usual ? 1 << 16 : 1 << 20);
+}
+
+/// The fewest factors, about alike, of which none is above `most`.
+std::vector<int64_t> factors_of(int64_t length, int64_t most) {
+  for (size_t count = 2;; ++count) {
+    std::vector<int64_t> factors(count, 1);
+    int64_t rest = length;
+    for (const int prime : {7, 5, 3, 2}) {
+      for (; rest % prime == 0; rest /= prime) *std::ranges::min_element(factors) *= prime;
+    }
+    std::ranges::sort(factors, std::greater());
+    if (std::ranges::max(factors) <= most) return factors;
+  }
+}
+
+std::vector<FftTile> tiles_for(int64_t line, const Limits& limits) {
+  if (line <= limits.longest_line) {
+    const auto length = static_cast<int>(line);
+    return {{length, std::max(limits.usual_tile / length, 1)}};
+  }
+  // So many neighbours make a read of memory efficient.
+  constexpr int kWantedColumns = 16;
+  std::vector<FftTile> tiles;
+  for (const int64_t length : factors_of(line, limits.longest_column)) {
+    const int64_t slots = std::clamp<int64_t>(kWantedColumns, limits.usual_tile / length,
+                                              limits.largest_tile / length);
+    tiles.push_back(
+        {static_cast<int>(length), static_cast<int>(std::bit_floor(static_cast<uint64_t>(slots)))});
+  }
+  return tiles;
+}
+
+bool has_aligned_pairs(const Tensor& x) {
+  return is_complex(x.dtype()) ||
+         reinterpret_cast<uintptr_t>(address_of(x)) % itemsize(complex_dtype(x.dtype())) == 0;
+}
+
+void launch(GpuBackend& backend, const FftStage& stage, bool unrolls, int shared_bytes) {
+  const FftTask& task = stage.task;
+  const FftForm form{
+      .kind = task.kind,
+      .is_inverse = task.is_inverse,
+      .type = task.roots.dtype(),
+      .index_type = index_type_for({task.lines, 2 * task.length + 2}, {}),
+      .is_first = stage.span == 1,
+      .is_last = stage.span * stage.tile.length == task.length,
+      .has_fine_roots = RootTable(task.kind, task.length).fine_count > 0,
+      .has_aligned_pairs = has_aligned_pairs(task.input) && has_aligned_pairs(task.output),
+      .tile = unrolls ? std::optional(stage.tile) : std::nullopt};
+  Arguments arguments;
+  const int64_t groups = FftFrame::pass(arguments, form, stage);
+  if (!unrolls) {
+    for (const int count : FftPasses(stage.tile.length).counts) arguments.integer(count);
+  }
+  const MemoKey key("fft", form.kind, form.is_inverse, form.type, form.index_type, form.is_first,
+                    form.is_last, form.has_fine_roots, form.has_aligned_pairs,
+                    unrolls ? stage.tile.length : 0, unrolls ? stage.tile.slots : 0);
+  backend
+      .kernel(key,
+              [&] {
+                return unrolls ? build_unrolled_fft(form, shared_bytes) : build_general_fft(form);
+              })
+      .launch(groups, arguments);
+}
+
+}  // namespace
+
+void GpuBackend::fft(const FftTask& task) {
+  const DType type = task.roots.dtype();
+  const bool unrolls = is_worth_unrolling(task);
+  const int shared_bytes = std::min(hardware().shared_bytes, kMostSharedBytes);
+  const std::vector<FftTile> tiles =
+      tiles_for(task.length,
+                unrolls ? unrolled_limits(task, hardware(), shared_bytes) : general_limits(type));
+  if (tiles.size() == 1) return launch(*this, {task, tiles[0], 1, 0}, unrolls, shared_bytes);
+
+  // Some lines at a time go through all stages, so that what lies between them takes little memory.
+  constexpr int64_t kBatchBytes = 64 << 20;
+  const int64_t batches =
+      ceil_div(task.lines, std::max<int64_t>(kBatchBytes / (task.length * itemsize(type)), 1));
+  const int64_t lines = ceil_div(task.lines, batches);
+  std::vector<Tensor> between;
+  while (between.size() < std::min<size_t>(tiles.size() - 1, 2))
+    between.push_back(allocate_tensor("fft", {lines, task.length}, type, *this));
+  for (int64_t first = 0; first < task.lines; first += lines) {
+    FftStage stage{task, {}, 1, first};
+    stage.task.lines = std::min(lines, task.lines - first);
+    for (size_t i = 0; i < tiles.size(); ++i) {
+      stage.tile = tiles[i];
+      stage.task.output = i + 1 < tiles.size() ? between[i % 2] : task.output;
+      launch(*this, stage, unrolls, shared_bytes);
+      stage.task.input = stage.task.output;
+      stage.span *= tiles[i].length;
+    }
+  }
+}
+
+}  // namespace numweft::gpu

@@ -1,0 +1,96 @@
+// The FFT kernel for work that is not worth one of its own. It passes a tile back and forth between
+// two halves of shared memory.
+
+#include "backends/gpu/fft/fft_frame.h"
+
+namespace numweft::gpu {
+namespace {
+
+class GeneralKernel {
+ public:
+  explicit GeneralKernel(const FftForm& form)
+      : form_(form),
+        frame_(builder_, form),
+        capacity_(general_fft_capacity(form.type)),
+        n_(frame_.length()),
+        shared_(builder_.shared(form.type, 2 * capacity_)) {}
+
+  ir::Kernel build() {
+    for_each(frame_.slots(), n_, !form_.takes_whole_lines(), [&](Value slot, Value k) {
+      const Number z = frame_.load({slot, k});
+      shared_.store(slot * n_ + k,
+                    joined(form_.is_first ? z : product(z, frame_.twiddle(slot, k))));
+    });
+    const ir::Variables state =
+        ir::make_variables({builder_.constant(int32, 0), builder_.constant(int32, 1)});
+    [&]<size_t... kIndices>(std::index_sequence<kIndices...>) {
+      (run<kFftRadices[kIndices]>(state[0], state[1]), ...);
+    }(std::make_index_sequence<kFftRadices.size()>());
+    store(state[0].get());
+    return builder_.finish("fft");
+  }
+
+ private:
+  /// With `across`, neighbouring threads take neighbouring slots.
+  void for_each(Value slots, Value count, bool across,
+                FunctionRef<void(Value slot, Value k)> visit) {
+    builder_.loop(builder_.thread(), slots * count, ir::kGroupSize, [&](Value i) {
+      across ? visit(i % slots, i / slots) : visit(i / count, i % count);
+    });
+    builder_.barrier();
+  }
+
+  /// `half` is where the tile is, and `spans` the length of the transforms made so far.
+  template <int kRadix>
+  void run(const ir::Variable& half, const ir::Variable& spans) {
+    const Value part = n_ / kRadix;
+    builder_.loop(0, builder_.scalar(int32), 1, [&](Value /*pass*/) {
+      const Value from = half.get();
+      const Value span = spans.get();
+      const Value step = part / span;
+      for_each(frame_.slots(), part, false, [&](Value slot, Value j) {
+        const Value k = j % span;
+        std::array<Number, kRadix> a;
+        for (int r = 0; r < kRadix; ++r) {
+          a[r] = parts_of(shared_.load(from + slot * n_ + j + part * r));
+          if (r > 0) a[r] = product(a[r], frame_.root(k * step * r));
+        }
+        stockham::butterfly<double>(a);
+        for (int r = 0; r < kRadix; ++r)
+          shared_.store((capacity_ - from) + slot * n_ + (j - k) * kRadix + k + span * r,
+                        joined(a[r]));
+      });
+      half.set(capacity_ - from);
+      spans.set(span * kRadix);
+    });
+  }
+
+  void store(Value half) {
+    const auto at = [&](const FftFrame::Element& element) {
+      return parts_of(shared_.load(half + element.slot * n_ + element.position()));
+    };
+    const Value slots = form_.pairs_slots() ? frame_.slots() >> 1 : frame_.slots();
+    const Value count = form_.untangles() && form_.is_first ? (n_ >> 1) + 1 : n_;
+    for_each(slots, count, !form_.is_first, [&](Value slot, Value k) {
+      const FftFrame::Element element{slot, k};
+      builder_.when(frame_.is_used(slot), [&] {
+        form_.untangles()
+            ? frame_.store_untangled(element, at(element), at(frame_.mirror_of(element)))
+            : frame_.store(element, at(element));
+      });
+    });
+  }
+
+  const FftForm& form_;
+  KernelBuilder builder_;
+  FftFrame frame_;
+  int capacity_;
+  Value n_;
+  ir::Memory shared_;
+};
+
+}  // namespace
+
+ir::Kernel build_general_fft(const FftForm& form) { return GeneralKernel(form).build(); }
+
+}  // namespace numweft::gpu

@@ -1,0 +1,298 @@
+// An FFT kernel for one tile. Threads hold the numbers and do butterflies of large radices, and
+// shared memory only reorders them between passes.
+
+#include <algorithm>
+#include <bit>
+
+#include "backends/gpu/fft/fft_frame.h"
+
+namespace numweft::gpu {
+namespace {
+
+using Element = FftFrame::Element;
+using Numbers = std::vector<Number>;
+
+constexpr int kLargestRadix = 32;
+
+/// Times exp(-2 pi i k / n).
+Number rotated(Number z, int k, int n) {
+  for (k *= 4; k >= n; k -= n) z = turned(z);
+  if (k == 0) return z;
+  if (2 * k == n) return scaled(z + turned(z), std::numbers::sqrt2 / 2);
+  const double angle = std::numbers::pi / 2 * k / n;
+  return product(z, {ir::like(z.re, std::cos(angle)), ir::like(z.re, -std::sin(angle))});
+}
+
+Numbers transformed(const Numbers& a);
+
+/// By way of `kRadix` shorter transforms, if that divides the length.
+template <int kRadix>
+bool transform_in_parts(Numbers& a) {
+  const int n = static_cast<int>(a.size());
+  if (n % kRadix != 0) return false;
+  std::array<Numbers, kRadix> parts;
+  for (int i = 0; i < n; ++i) parts[i % kRadix].push_back(a[i]);
+  for (Numbers& part : parts) part = transformed(part);
+  for (int k = 0; k < n / kRadix; ++k) {
+    std::array<Number, kRadix> terms;
+    for (int r = 0; r < kRadix; ++r) terms[r] = rotated(parts[r][k], k * r, n);
+    stockham::butterfly<double>(terms);
+    for (int r = 0; r < kRadix; ++r) a[k + r * (n / kRadix)] = terms[r];
+  }
+  return true;
+}
+
+Numbers transformed(const Numbers& a) {
+  Numbers result = a;
+  [&]<size_t... kIndices>(std::index_sequence<kIndices...>) {
+    return (transform_in_parts<kFftRadices[kIndices]>(result) || ...);
+  }(std::make_index_sequence<kFftRadices.size()>());
+  return result;
+}
+
+/// Multiplies number r by `power(r)`, and by `common` if there is one. Only the powers of two are
+/// asked for, and the others are their products.
+void multiply_by_powers(std::span<Number> a, FunctionRef<Number(int)> power,
+                        std::optional<Number> common = {}) {
+  std::vector<std::optional<Number>> factors{common};
+  for (size_t top = 1; top < a.size(); top *= 2) {
+    const Number step = power(static_cast<int>(top));
+    for (size_t r = 0; r < top; ++r)
+      factors.emplace_back(factors[r] ? product(*factors[r], step) : step);
+  }
+  for (size_t r = 0; r < a.size(); ++r) {
+    if (factors[r]) a[r] = product(a[r], *factors[r]);
+  }
+}
+
+/// How many numbers a thread holds in a pass.
+int held_in_pass(const FftTile& tile, int radix) {
+  return radix * static_cast<int>(ceil_div(tile.slots * tile.length / radix, ir::kGroupSize));
+}
+
+struct Radices {
+  /// The largest first.
+  std::vector<int> list;
+  int cost = 0;
+};
+
+/// Those for `rest` that leave the threads least to do, and are then the most alike.
+std::optional<Radices> best_radices(const FftTile& tile, int rest, int largest) {
+  if (rest == 1) return Radices{};
+  // The prime radices always stay under this.
+  const int most_held = std::max(held_in_pass(tile, 1) + kFftRadices.back(), 16);
+  std::optional<Radices> best;
+  for (int radix = std::min(largest, rest); radix > 1; --radix) {
+    if (rest % radix != 0 || held_in_pass(tile, radix) > most_held) continue;
+    // In a single pass, neighbouring threads would not read neighbouring numbers.
+    if (radix == tile.length && radix > kFftRadices.back()) continue;
+    std::optional<Radices> found = best_radices(tile, rest / radix, radix);
+    if (!found) continue;
+    found->list.insert(found->list.begin(), radix);
+    found->cost += 100 * held_in_pass(tile, radix) + radix;
+    if (!best || found->cost < best->cost) best = found;
+  }
+  return best;
+}
+
+class UnrolledKernel {
+ public:
+  UnrolledKernel(const FftForm& form, int shared_bytes)
+      : form_(form),
+        tile_(*form.tile),
+        frame_(builder_, form),
+        radices_(best_radices(tile_, tile_.length, kLargestRadix).value().list) {
+    const auto fits = [&](DType type) {
+      return tile_.slots * pitch() * itemsize(type) <= shared_bytes;
+    };
+    gap_period_ = radices_[0] % 2 == 0 ? radices_[0] : 0;
+    const DType type = fits(form.type) ? form.type : real_dtype(form.type);
+    if (!fits(type)) gap_period_ = 0;
+    shared_ = builder_.shared(type, tile_.slots * pitch());
+  }
+
+  ir::Kernel build() {
+    int span = 1;
+    int most_held = 0;
+    for (const int radix : radices_) {
+      run_pass(radix, span);
+      span *= radix;
+      most_held = std::max(most_held, held_in_pass(tile_, radix));
+    }
+    form_.untangles() ? untangle() : store();
+    const int words = most_held * itemsize(form_.type) / 4;
+    ir::Kernel kernel = builder_.finish("fft", /*resident_groups=*/words <= 40 ? 3 : 2);
+    kernel.is_hand_unrolled = true;
+    return kernel;
+  }
+
+ private:
+  /// One of a thread's shares of the tile. Past the end it repeats the last, and is not inside.
+  struct Share {
+    Value slot;
+    Value j;
+    std::optional<Value> is_inside;
+  };
+
+  /// Deals out `count` things for each slot. With `across`, neighbouring threads take neighbouring
+  /// slots.
+  std::vector<Share> deal(int slots, int count, bool across) {
+    const int divisor = across ? slots : count;
+    std::vector<Share> shares;
+    for (int first = 0; first < slots * count; first += ir::kGroupSize) {
+      const int takers = std::min(ir::kGroupSize, slots * count - first);
+      const Value thread = builder_.thread();
+      const bool is_full = takers == ir::kGroupSize;
+      const Value i = (is_full ? thread : ir::minimum(thread, takers - 1)) + first % divisor;
+      const bool wraps = first % divisor + takers > divisor;
+      const Value inner = wraps ? remainder(i, divisor) : i;
+      const Value outer = (wraps ? quotient(i, divisor) : ir::like(i, 0)) + first / divisor;
+      shares.push_back({across ? inner : outer, across ? outer : inner,
+                        is_full ? std::nullopt : std::optional(thread < takers)});
+    }
+    return shares;
+  }
+
+  // Unsigned, they take fewer instructions.
+  static Value quotient(Value x, int divisor) {
+    return ir::bitcast(ir::bitcast(x, uint32) / divisor, int32);
+  }
+  static Value remainder(Value x, int divisor) {
+    return ir::bitcast(ir::bitcast(x, uint32) % divisor, int32);
+  }
+
+  /// Calls `visit` with each of the first `count` numbers, which the shares hold in equal parts,
+  /// where they are inside. For `results`, their slots must be used too.
+  void for_each(const std::vector<Share>& shares, size_t count, bool results,
+                FunctionRef<void(size_t)> visit) {
+    const size_t each = count / shares.size();
+    for (size_t i = 0; i < shares.size(); ++i) {
+      const auto visit_share = [&] {
+        for (size_t r = 0; r < each; ++r) visit(i * each + r);
+      };
+      std::optional<Value> condition = shares[i].is_inside;
+      if (results && tile_.slots > 1) {
+        const Value is_used = frame_.is_used(shares[i].slot);
+        condition = condition ? *condition & is_used : is_used;
+      }
+      condition ? builder_.when(*condition, visit_share) : visit_share();
+    }
+  }
+
+  int pitch() const {
+    const int padded = tile_.length + (gap_period_ == 0 ? 0 : tile_.length / gap_period_);
+    return form_.takes_whole_lines() ? padded : padded | 1;
+  }
+
+  /// A gap after each butterfly of the first pass spreads its stores over the banks. No offset
+  /// carries into another period.
+  Value shared_place(const Element& element) const {
+    const Value place = element.slot * pitch() + element.base;
+    if (gap_period_ == 0) return place + element.offset;
+    return place + quotient(element.base, gap_period_) +
+           (element.offset + element.offset / gap_period_);
+  }
+
+  /// Gives up the numbers that the thread holds for those that it wants. Where the tile is too
+  /// large for shared memory, the real parts go through it first.
+  Numbers exchange(const std::vector<Element>& wanted) {
+    Numbers taken(wanted.size());
+    const auto pass_on = [&](const auto& give, const auto& take) {
+      if (std::exchange(has_exchanged_, true)) builder_.barrier();
+      for_each(shares_, x_.size(), /*results=*/false,
+               [&](size_t i) { shared_.store(shared_place(held_[i]), give(x_[i])); });
+      builder_.barrier();
+      for (size_t i = 0; i < wanted.size(); ++i)
+        take(taken[i], shared_.load(shared_place(wanted[i])));
+    };
+    if (is_complex(shared_.type())) {
+      pass_on(joined, [](Number& z, Value value) { z = parts_of(value); });
+      return taken;
+    }
+    for (const auto part : {&Number::re, &Number::im}) {
+      pass_on([&](const Number& z) { return z.*part; },
+              [&](Number& z, Value value) { z.*part = value; });
+    }
+    return taken;
+  }
+
+  /// `span` is the length of the transforms made so far.
+  void run_pass(int radix, int span) {
+    const int part = tile_.length / radix;
+    // The first stage reads columns, and writes them as rows.
+    const bool writes_rows = form_.is_first && (part == span || form_.is_last);
+    const std::vector<Share> shares = deal(tile_.slots, part, !writes_rows);
+    std::vector<Element> wanted;
+    for (const Share& share : shares) {
+      for (int r = 0; r < radix; ++r) wanted.push_back({share.slot, share.j, r * part});
+    }
+    Numbers given;
+    if (span > 1) given = exchange(wanted);
+    for (size_t i = 0; span == 1 && i < wanted.size(); ++i) given.push_back(frame_.load(wanted[i]));
+
+    shares_ = shares;
+    x_.clear();
+    held_.clear();
+    auto next = given.begin();
+    for (const Share& share : shares) {
+      Numbers a(next, next + radix);
+      next += radix;
+      const Value k = span == 1      ? ir::like(share.j, 0)
+                      : span == part ? share.j
+                                     : remainder(share.j, span);
+      if (span > 1) {
+        multiply_by_powers(a, [&](int r) { return frame_.root(k * (part / span * r)); });
+      } else if (!form_.is_first) {
+        multiply_by_powers(
+            a, [&](int r) { return frame_.twiddle(share.slot, ir::like(k, r * part)); },
+            frame_.twiddle(share.slot, share.j));
+      }
+      std::ranges::copy(transformed(a), std::back_inserter(x_));
+      const Value base = span == part ? k : (share.j - k) * radix + k;
+      for (int r = 0; r < radix; ++r) held_.push_back({share.slot, base, r * span});
+    }
+  }
+
+  void store() {
+    for_each(shares_, x_.size(), /*results=*/true,
+             [&](size_t i) { frame_.store(held_[i], x_[i]); });
+  }
+
+  void untangle() {
+    const std::vector<Share> shares = form_.pairs_slots()
+                                          ? deal(tile_.slots / 2, tile_.length, true)
+                                          : deal(tile_.slots, tile_.length / 2 + 1, false);
+    std::vector<Element> wanted;
+    for (const Share& share : shares) {
+      wanted.push_back({share.slot, share.j});
+      wanted.push_back(frame_.mirror_of(wanted.back()));
+    }
+    // Neighbours now write and read neighbouring places.
+    gap_period_ = 0;
+    const Numbers z = exchange(wanted);
+    for_each(shares, shares.size(), /*results=*/true,
+             [&](size_t i) { frame_.store_untangled(wanted[2 * i], z[2 * i], z[2 * i + 1]); });
+  }
+
+  const FftForm& form_;
+  FftTile tile_;
+  KernelBuilder builder_;
+  FftFrame frame_;
+  std::vector<int> radices_;
+  /// Zero for no gaps.
+  int gap_period_ = 0;
+  ir::Memory shared_;
+  bool has_exchanged_ = false;
+  // What the thread holds after a pass: its shares, their numbers, and whose those are.
+  std::vector<Share> shares_;
+  Numbers x_;
+  std::vector<Element> held_;
+};
+
+}  // namespace
+
+ir::Kernel build_unrolled_fft(const FftForm& form, int shared_bytes) {
+  return UnrolledKernel(form, shared_bytes).build();
+}
+
+}  // namespace numweft::gpu

@@ -1,0 +1,226 @@
+#include "backends/gpu/gemm/fma_frame.h"
+
+#include <algorithm>
+
+#include "ir/formula.h"
+
+namespace numweft::gpu {
+namespace {
+
+constexpr int kRank = 4;
+
+/// Chunks are whole or absent, so their width divides the size.
+OperandForm form_along(const Matrices& matrices, int dimension, int64_t size) {
+  return OperandForm::of(matrices.access(), dimension, size % kQuad == 0 ? kQuad : 1);
+}
+
+FactorForm factor_form(const Matrices& matrices, int64_t outer, int64_t k) {
+  const bool along_depth = is_row_major(matrices, outer, k);
+  return {along_depth ? form_along(matrices, 3, k) : form_along(matrices, 2, outer), along_depth};
+}
+
+DType index_type_of(const MatmulTask& task) {
+  const Dims result = task.result_shape();
+  Accesses results{task.c.access()};
+  for (const Matrices& operand : task.epilogue_operands) results.push_back(operand.access());
+  return std::max({index_type_for({result[0], result[1], task.m, task.k}, {task.a.access()}),
+                   task.patches != nullptr
+                       ? PatchReader::index_type(task)
+                       : index_type_for({result[0], result[1], task.k, task.n}, {task.b.access()}),
+                   index_type_for(result, results)});
+}
+
+Operand declare_factor(KernelBuilder& builder, const FactorForm& factor, DType index_type) {
+  return {builder,   factor.operand, Operand::Role::kInput, kRank, factor.along_depth ? 3 : 2,
+          index_type};
+}
+
+}  // namespace
+
+FmaForm::FmaForm(const MatmulTask& task, const GemmConfig& chosen, bool conditional)
+    : config(chosen),
+      index_type(index_type_of(task)),
+      a(factor_form(task.a, task.m, task.k)),
+      b(factor_form(task.b.transposed(), task.n, task.k)),
+      c(form_along(task.c, 3, task.n)),
+      epilogue(task.epilogue),
+      semiring(task.semiring),
+      group_end(task.groups != nullptr ? task.groups->ends.dtype() : bool_),
+      is_conditional(conditional),
+      has_patches(task.patches != nullptr) {
+  if (has_patches)
+    b = {{Access::Kind::kMemory, task.b.dtype, OperandForm::Step::kStrided},
+         task.patches->runs_along_depth()};
+  // A group may start on any row.
+  if (task.groups != nullptr && !a.along_depth) a.operand = OperandForm::of(task.a.access(), 2, 1);
+  for (const Access& operand : task.epilogue_inputs())
+    epilogue_operands.push_back(OperandForm::of(operand, 3, 1));
+}
+
+MemoKey FmaForm::key() const {
+  MemoKey key("fma gemm", config.kernel, config.rows, config.columns, config.depth, index_type,
+              a.operand.code(), a.along_depth, b.operand.code(), b.along_depth, c.code(), semiring,
+              group_end, is_conditional, has_patches);
+  for (const OperandForm& operand : epilogue_operands) key.add(operand.code());
+  return key;
+}
+
+FmaFrame::FmaFrame(const FmaForm& given)
+    : form(given),
+      tile_count(builder.scalar(form.index_type)),
+      m(builder.scalar(form.index_type)),
+      n(builder.scalar(form.index_type)),
+      a_(declare_factor(builder, form.a, form.index_type)),
+      b_(declare_factor(builder, form.b, form.index_type)),
+      c_(builder, form.c, Operand::Role::kOutput, kRank, 3, form.index_type),
+      epilogue_operands_(declare_operands(builder, form.epilogue_operands,
+                                          form.epilogue_operands.size(), kRank, 3,
+                                          form.index_type)),
+      k_(builder.scalar(form.index_type)),
+      piece_length_(builder.scalar(form.index_type)),
+      piece_step_(builder.scalar(form.index_type)),
+      unravel_(builder, kRank, form.index_type) {
+  if (form.has_patches) patches_.emplace(builder, form.index_type);
+  if (form.group_end == bool_) return;
+  groups_ = {builder.read_buffer(form.group_end), builder.scalar(form.index_type),
+             builder.scalar(form.index_type),     builder.scalar(form.index_type),
+             builder.scalar(form.index_type),     builder.write_buffer(int64)};
+}
+
+void FmaFrame::pass(Arguments& arguments, const FmaForm& form, const MatmulTask& task,
+                    const Dims& tiles) {
+  for (const int64_t number : {element_count(tiles), task.m, task.n}) arguments.integer(number);
+  for (const Matrices& matrices : {task.a, task.b.transposed(), task.c}) {
+    Operand::pass(arguments, matrices.access());
+  }
+  for (const Access& operand : task.epilogue_inputs()) Operand::pass(arguments, operand);
+  const int64_t split = form.config.split_depth;
+  for (const int64_t number : {task.k, split > 0 ? split : task.k, split})
+    arguments.integer(number);
+  Unravel::pass(arguments, tiles, form.index_type);
+  if (task.patches != nullptr) PatchReader::pass(arguments, *task.patches, form.index_type);
+  if (task.groups == nullptr) return;
+  const Tensor& ends = task.groups->ends;
+  arguments.buffer(*ends.internal().storage, 0, ends.dtype());
+  for (const int64_t number : {ends.internal().layout.offset, ends.strides()[0], ends.size(),
+                               int64_t{task.groups->follows_zero}})
+    arguments.integer(number);
+  arguments.buffer(task.groups->offender);
+}
+
+FmaFrame::Tile FmaFrame::locate(Value tile) {
+  const Values place = unravel_(tile);
+  const Value begin = place[0] * piece_step_;
+  Tile found{
+      place[0], place[1], place[2] * form.config.rows,           place[3] * form.config.columns,
+      m,        begin,    ir::minimum(begin + piece_length_, k_)};
+  if (form.group_end != bool_) move_to_group(found, place[2], tile == 0);
+  return found;
+}
+
+// Group g has the rows of tiles from its first row / rows + g on. That is room for all that it
+// needs, and takes no running sum to find.
+void FmaFrame::move_to_group(Tile& tile, Value tile_row, Value is_first) {
+  const Value zero = ir::like(m, 0);
+  builder.when(is_first & (builder.thread() == 0), [&] {
+    const Value shift = groups_.follows_zero;
+    const ir::Variable before(builder.constant(int64, 0));
+    const ir::Variable offender(
+        ir::select((shift != 0) & (groups_.end_of(zero - shift) != 0), 1, zero));
+    builder.loop(zero, groups_.count, 1, [&](Value group) {
+      const Value end = groups_.end_of(group);
+      const Value is_bad = (end < before.get()) | (end > ir::cast(m, int64));
+      offender.set(ir::select(is_bad & (offender.get() == 0), group + 1 + shift, offender.get()));
+      before.set(end);
+    });
+    groups_.offender.store(zero, ir::cast(offender.get(), int64));
+  });
+
+  const int rows = form.config.rows;
+  const auto first_row = [&](Value group) {
+    const Value given = groups_.end_of(ir::minimum(ir::maximum(group, 1), groups_.count) - 1);
+    return ir::select(group == 0, 0, index(ir::minimum(ir::maximum(given, 0), ir::cast(m, int64))));
+  };
+  const ir::Variable found(zero);
+  constexpr int kMostGroupBits = 20;
+  static_assert(kMostGroups < 1 << kMostGroupBits);
+  builder.loop(zero, zero + kMostGroupBits, 1, [&](Value bit) {
+    const Value further = found.get() + (ir::like(m, 1 << (kMostGroupBits - 1)) >> bit);
+    builder.when(further <= groups_.count, [&] {
+      found.set(ir::select(first_row(further) / rows + further <= tile_row, further, found.get()));
+    });
+  });
+  const Value group = found.get();
+  const Value is_spare = group == groups_.count;
+  tile.inner_batch = ir::minimum(group, groups_.count - 1);
+  tile.row = (tile_row - group) * rows + first_row(group) % rows;
+  tile.row_end = ir::select(is_spare, m, first_row(group + 1));
+  tile.depth_end = ir::select(is_spare | (tile.row >= tile.row_end), 0, tile.depth_end);
+}
+
+Values FmaFrame::load(bool from_a, const Tile& tile, Value outer, Value k, int width) {
+  const Operand& factor = from_a ? a_ : b_;
+  if (from_a || !patches_) return factor.load_chunk(factor.offset(tile.at(outer, k)), width);
+  const PatchReader::Place place = patches_->locate(k, outer);
+  const auto inside = [&] {
+    return Values{b_.load(b_.offset(tile.at(place.image, place.channel)) + place.offset)};
+  };
+  return builder.guarded(place.is_inside, inside, {builder.constant(form.b.operand.dtype, 0)});
+}
+
+std::vector<ir::Variables> FmaFrame::new_sums(int rows, int columns) {
+  const Value start = builder.constant(accumulator(), identity_of(form.semiring, accumulator()));
+  std::vector<ir::Variables> sums(rows);
+  for (ir::Variables& row : sums) row = ir::make_variables(Values(columns, start));
+  return sums;
+}
+
+void FmaFrame::accumulate(const std::vector<ir::Variables>& sums, const Values& from_a,
+                          const Values& from_b) const {
+  const auto fold = [](ir::Fold how, Value x, Value y) {
+    if (how == ir::Fold::kSum) return x + y;
+    return x.builder->emit(how == ir::Fold::kMinimum ? ir::Op::kMinimum : ir::Op::kMaximum,
+                           x.type(), {x, y}, ir::kEitherZero);
+  };
+  const auto [across, within] = folds_of(form.semiring);
+  for (size_t i = 0; i < from_a.size(); ++i) {
+    for (size_t j = 0; j < from_b.size(); ++j) {
+      const Value before = sums[i][j].get();
+      const Value x = from_a[i];
+      const Value y = from_b[j];
+      sums[i][j].set(
+          form.semiring == Semiring::kPlusTimes ? ir::fma(x, y, before)
+          : form.semiring == Semiring::kPlusSquaredGap
+              ? ir::fma(x - y, x - y, before)
+              : fold(across, before,
+                     measures_gaps(form.semiring) ? ir::abs(x - y) : fold(within, x, y)));
+    }
+  }
+}
+
+Value FmaFrame::finish(const Values& place, Value sum) {
+  if (form.epilogue != nullptr) {
+    Values arguments{sum};
+    for (const Operand& operand : epilogue_operands_) {
+      arguments.push_back(operand.load(operand.offset(place)));
+    }
+    sum = (*form.epilogue)(builder, arguments)[0];
+  }
+  return ir::cast(sum, form.c.dtype);
+}
+
+void FmaFrame::store(const Tile& tile, Value row, Value column, const Values& sums) {
+  const bool whole = form.c.step == OperandForm::Step::kAligned && sums.size() == kQuad;
+  const size_t width = whole ? kQuad : 1;
+  for (size_t first = 0; first < sums.size(); first += width) {
+    builder.when((row < tile.row_end) & (column + first < n), [&] {
+      Values results;
+      for (size_t j = first; j < first + width; ++j) {
+        results.push_back(finish(tile.at(row, column + j), sums[j]));
+      }
+      c_.store_chunk(c_.offset(tile.at(row, column + first)), results);
+    });
+  }
+}
+
+}  // namespace numweft::gpu

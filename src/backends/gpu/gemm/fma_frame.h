@@ -1,0 +1,117 @@
+#pragma once
+
+// What the three FMA kernels have in common: their parameters, and how a result is stored.
+
+#include "backends/gpu/addressing.h"
+#include "backends/gpu/gemm/gemm_choice.h"
+#include "backends/gpu/gemm/patch_reader.h"
+
+namespace numweft::gpu {
+
+/// Adjacent elements move together in fours.
+inline constexpr int kQuad = 4;
+
+/// A factor, seen as `outer` by k: a as it is, and b transposed.
+struct FactorForm {
+  OperandForm operand;
+  /// Whether neighbours in memory are neighbours along k.
+  bool along_depth;
+
+  /// The elements of a load.
+  int width() const { return operand.step == OperandForm::Step::kAligned ? kQuad : 1; }
+};
+
+struct FmaForm {
+  GemmConfig config;
+  DType index_type;
+  FactorForm a;
+  FactorForm b;
+  OperandForm c;
+  const ir::Formula* epilogue;
+  OperandForms epilogue_operands;
+  Semiring semiring;
+  /// Of the ends of the groups. bool if there are none.
+  DType group_end;
+  /// Whether the last parameter is an int32 that must be set for anything to happen.
+  bool is_conditional;
+  bool has_patches;
+
+  FmaForm(const MatmulTask& task, const GemmConfig& chosen, bool conditional);
+  MemoKey key() const;
+};
+
+class FmaFrame {
+ public:
+  explicit FmaFrame(const FmaForm& given);
+  /// `tiles` is how many there are along each dimension of the result.
+  static void pass(Arguments& arguments, const FmaForm& form, const MatmulTask& task,
+                   const Dims& tiles);
+
+  /// One tile's place.
+  struct Tile {
+    Value outer_batch;
+    Value inner_batch;
+    Value row;
+    Value column;
+    Value row_end;
+    /// The part of k that it sums.
+    Value depth_begin;
+    Value depth_end;
+
+    Values at(Value first, Value second) const { return {outer_batch, inner_batch, first, second}; }
+  };
+  Tile locate(Value tile);
+
+  Value index(Value small) const { return ir::cast(small, form.index_type); }
+  DType accumulator() const { return accumulator_dtype(form.a.operand.dtype); }
+
+  /// Adjacent elements of a factor, from one place in it on.
+  Values load(bool from_a, const Tile& tile, Value outer, Value k, int width);
+
+  /// Rows of `columns` accumulators.
+  std::vector<ir::Variables> new_sums(int rows, int columns);
+  /// sums += the outer product of a column of a and a row of b.
+  void accumulate(const std::vector<ir::Variables>& sums, const Values& from_a,
+                  const Values& from_b) const;
+  /// Finishes and stores the sums from `column` on, as far as they lie inside the result.
+  void store(const Tile& tile, Value row, Value column, const Values& sums);
+
+  const FmaForm& form;
+  KernelBuilder builder;
+  Value tile_count;
+  Value m;
+  Value n;
+
+ private:
+  void move_to_group(Tile& tile, Value tile_row, Value is_first);
+  Value finish(const Values& place, Value sum);
+
+  Operand a_;
+  Operand b_;
+  Operand c_;
+  std::vector<Operand> epilogue_operands_;
+  Value k_;
+  Value piece_length_;
+  Value piece_step_;
+  Unravel unravel_;
+  struct Groups {
+    ir::Memory offsets;
+    Value first;
+    Value stride;
+    Value count;
+    Value follows_zero;
+    ir::Memory offender;
+
+    Value end_of(Value group) const {
+      return ir::cast(offsets.load(first + group * stride), int64);
+    }
+  } groups_;
+  std::optional<PatchReader> patches_;
+};
+
+/// "simple" and "tiled": each thread has a tile of its own, and reads straight from memory.
+ir::Kernel build_register_gemm(const FmaForm& form);
+/// "shared": a group has a tile, and passes the factors through shared memory.
+ir::Kernel build_shared_gemm(const FmaForm& form);
+
+}  // namespace numweft::gpu

@@ -1,0 +1,137 @@
+#include "backends/gpu/gemm/fma_gemm.h"
+
+#include <algorithm>
+
+#include "backends/gpu/gemm/fma_frame.h"
+
+namespace numweft::gpu {
+namespace {
+
+constexpr GemmConfig kSimple{MatmulKernel::kSimple, 1, 1, 1};
+constexpr GemmConfig kTiled{MatmulKernel::kTiled, kQuad, kQuad, 1};
+
+/// The float32 multiply-adds that one of these sums costs as much as.
+double arithmetic_weight(DType accumulator) {
+  return (itemsize(real_dtype(accumulator)) == 8 ? 2 : 1) * (is_complex(accumulator) ? 4 : 1);
+}
+
+/// Without shared memory, the loads are what takes the time.
+void offer_register_kernel(GemmChooser& chooser, const GemmConfig& config) {
+  if (!chooser.wants(config.kernel) || chooser.task().groups != nullptr) return;
+  constexpr double kLoadsPerCycle = 12;
+  constexpr double kStepLatency = 60;
+  const MatmulTask& task = chooser.task();
+  const Hardware& hardware = chooser.hardware();
+  const int64_t threads =
+      task.batch_count() * ceil_div(task.m, config.rows) * ceil_div(task.n, config.columns);
+  const int64_t turns = ceil_div(ceil_div(threads, ir::kGroupSize), hardware.processors);
+  const int words = std::max(itemsize(task.a.dtype) / 4, 1);
+  const auto loads =
+      static_cast<double>(turns * ir::kGroupSize * (config.rows + config.columns) * words);
+  const double cycles =
+      static_cast<double>(task.k) * std::max(loads / kLoadsPerCycle, kStepLatency);
+  chooser.offer(config, 0.5 + std::max(cycles / hardware.cycles_per_us, 1.2 * chooser.memory_us()));
+}
+
+void offer_shared_kernel(GemmChooser& chooser) {
+  if (!chooser.wants(MatmulKernel::kShared)) return;
+  const DType accumulator = chooser.task().accumulator();
+  const auto offer = [&](int rows, int columns, int depth, double efficiency, int resident) {
+    constexpr double kMultiplyAddsPerCycle = 128;
+    if (2 * depth * (rows + columns + 2 * kQuad) * itemsize(accumulator) >
+        chooser.hardware().shared_bytes)
+      return;
+    const double step = rows * columns * depth * arithmetic_weight(accumulator) /
+                        (kMultiplyAddsPerCycle * efficiency);
+    chooser.offer({MatmulKernel::kShared, rows, columns, depth, 2},
+                  {.step = step,
+                   .step_latency = 500 + step,
+                   .overhead = 8.0 * (rows + columns),
+                   .resident = resident});
+  };
+  // Wider sums would not fit in the registers of the larger tile.
+  if (itemsize(accumulator) > 4) return offer(64, 64, 8, 0.5, 2);
+  offer(128, 128, 8, 0.7, 2);
+  offer(128, 128, 16, 0.72, 2);
+  offer(64, 64, 16, 0.5, 4);
+  offer(128, 32, 16, 0.44, 4);
+  offer(32, 128, 16, 0.44, 4);
+  offer(256, 16, 16, 0.38, 3);
+  offer(16, 256, 16, 0.38, 3);
+}
+
+void launch(GpuBackend& backend, const MatmulTask& task, const GemmConfig& config,
+            const Tensor* condition) {
+  const FmaForm form(task, config, condition != nullptr);
+  const Dims tiles =
+      task.groups != nullptr
+          ? Dims{1, 1, rows_of_tiles(task, config.rows), ceil_div(task.n, config.columns)}
+          : Dims{task.batch[0], task.batch[1], ceil_div(task.m, config.rows),
+                 ceil_div(task.n, config.columns)};
+  Arguments arguments;
+  FmaFrame::pass(arguments, form, task, tiles);
+  if (condition != nullptr) arguments.buffer(*condition);
+  arguments.expect_rounds(
+      {ceil_div(config.split_depth > 0 ? config.split_depth : task.k, config.depth)});
+  const bool shared = config.kernel == MatmulKernel::kShared;
+  const auto build = [&] { return shared ? build_shared_gemm(form) : build_register_gemm(form); };
+  const CompiledKernel& kernel = task.epilogue != nullptr
+                                     ? backend.kernel(*task.epilogue, form.key(), build)
+                                     : backend.kernel(form.key(), build);
+  kernel.launch(ceil_div(element_count(tiles), shared ? 1 : ir::kGroupSize), arguments);
+}
+
+}  // namespace
+
+ir::Kernel build_register_gemm(const FmaForm& form) {
+  FmaFrame frame(form);
+  KernelBuilder& builder = frame.builder;
+  const GemmConfig& config = form.config;
+  const Value position =
+      frame.index(builder.group()) * ir::kGroupSize + frame.index(builder.thread());
+  builder.when(position < frame.tile_count, [&] {
+    const FmaFrame::Tile tile = frame.locate(position);
+    // Past an edge, a thread reads the last row or column again, and drops the result.
+    const auto load = [&](bool from_a, Value first, Value size, int count, Value k) {
+      Values values;
+      for (int i = 0; i < count; ++i) {
+        const Value outer = ir::minimum(first + i, size - 1);
+        values.push_back(ir::cast(frame.load(from_a, tile, outer, k, 1)[0], frame.accumulator()));
+      }
+      return values;
+    };
+    const std::vector<ir::Variables> sums = frame.new_sums(config.rows, config.columns);
+    const auto step = [&](Value k) {
+      const Values from_a = load(true, tile.row, frame.m, config.rows, k);
+      frame.accumulate(sums, from_a, load(false, tile.column, frame.n, config.columns, k));
+    };
+    builder.loop(tile.depth_begin, tile.depth_end, 1, step, /*unroll=*/4);
+    for (int i = 0; i < config.rows; ++i) {
+      frame.store(tile, tile.row + i, tile.column, ir::get(sums[i]));
+    }
+  });
+  return builder.finish("matmul_" + std::string(config.kernel_name()));
+}
+
+void offer_fma_kernels(GemmChooser& chooser) {
+  offer_register_kernel(chooser, kSimple);
+  offer_register_kernel(chooser, kTiled);
+  offer_shared_kernel(chooser);
+}
+
+void launch_fma_kernel(GpuBackend& backend, const MatmulTask& task, const GemmConfig& config) {
+  launch(backend, task, config, nullptr);
+}
+
+void launch_fma_kernel_if(const Tensor& condition, GpuBackend& backend, const MatmulTask& task,
+                          int64_t split_depth) {
+  launch(backend, task,
+         {.kernel = MatmulKernel::kShared,
+          .rows = 128,
+          .columns = 128,
+          .depth = 16,
+          .split_depth = split_depth},
+         &condition);
+}
+
+}  // namespace numweft::gpu

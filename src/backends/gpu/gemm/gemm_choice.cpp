@@ -1,0 +1,165 @@
+#include "backends/gpu/gemm/gemm_choice.h"
+
+#include <algorithm>
+#include <cstdio>
+#include <cstdlib>
+#include <set>
+
+#include "base/errors.h"
+
+namespace numweft::gpu {
+namespace {
+
+/// What the kernel that adds up the pieces of a split product costs, before it moves any bytes.
+constexpr double kSecondPassUs = 2.5;
+/// The pieces' sums stay in the L2 cache, which is about this much faster than memory.
+constexpr double kCacheSpeedUp = 1.5;
+/// What a shared tail must save to be worth its workspace.
+constexpr double kSharingUs = 1;
+constexpr int64_t kShortestSplit = 256;
+
+/// If the variable is set when the first product runs, it is read again for each one, so that a
+/// process can time or test one configuration after another.
+std::string_view forced_config() {
+  constexpr const char* kName = "NUMWEFT_MATMUL_CONFIG";
+  static const bool is_set = std::getenv(kName) != nullptr;
+  const char* text = is_set ? std::getenv(kName) : nullptr;
+  return text != nullptr ? text : "";
+}
+
+}  // namespace
+
+std::string GemmConfig::describe(int64_t k) const {
+  if (kernel == MatmulKernel::kAutomatic) return "a reduction of products";
+  std::string text = fmt::format("{}x{}x{}", rows, columns, depth);
+  if (stages > 1) text += fmt::format(" stages={}", stages);
+  if (cluster > 1) text += fmt::format(" cluster={}", cluster);
+  if (ping_pong) text += " ping-pong";
+  if (tail.pieces > 0) text += fmt::format(" helpers={}", tail.pieces);
+  if (split_depth > 0) text += fmt::format(" splits={}", ceil_div(k, split_depth));
+  return text;
+}
+
+int64_t distinct_matrices(const MatmulTask& task, const Matrices& matrices) {
+  return (matrices.batch_strides[0] != 0 ? task.batch[0] : 1) *
+         (matrices.batch_strides[1] != 0 ? task.batch[1] : 1);
+}
+
+int64_t rows_of_tiles(const MatmulTask& task, int64_t tile_rows) {
+  // Each group may waste one, and so may the rows after the last.
+  return task.groups != nullptr ? task.m / tile_rows + task.batch[1] + 1
+                                : task.batch_count() * ceil_div(task.m, tile_rows);
+}
+
+bool is_row_major(const Matrices& matrices, int64_t rows, int64_t columns) {
+  if (rows == 1) return matrices.column_stride == 1 || matrices.column_stride % 8 != 0;
+  if (columns == 1) return matrices.row_stride != 1 && matrices.row_stride % 8 == 0;
+  return std::abs(matrices.column_stride) <= std::abs(matrices.row_stride);
+}
+
+GemmChooser::GemmChooser(const MatmulTask& task, const Hardware& hardware)
+    : task_(task), hardware_(hardware), forced_(forced_config()) {
+  if (!forced_.empty())
+    std::sscanf(forced_.data(), "%dx%d", &forced_rows_, &forced_columns_);  // NOLINT
+  const auto bytes = [&](const Matrices& matrices, int64_t rows, int64_t columns) {
+    return static_cast<double>(distinct_matrices(task, matrices) * rows * columns *
+                               itemsize(matrices.dtype));
+  };
+  memory_us_ = (bytes(task.a, task.m, task.k) + bytes(task.b, task.k, task.n) +
+                bytes(task.c, task.m, task.n)) /
+               hardware.bytes_per_us;
+}
+
+void GemmChooser::refuse(MatmulKernel kernel, FunctionRef<std::string()> reason) const {
+  if (task_.kernel != kernel) return;
+  fail<ValueError>("matmul: kernel \"{}\" {}", name_of(kernel), reason());
+}
+
+void GemmChooser::offer_cycles(const GemmConfig& config, double cycles, double extra_us) {
+  const double compute_us = cycles / hardware_.cycles_per_us;
+  // The smaller of the two never hides completely behind the larger.
+  offer(config,
+        std::max(compute_us, memory_us_) + 0.2 * std::min(compute_us, memory_us_) + extra_us);
+}
+
+void GemmChooser::offer_shared_tails(GemmConfig config, const TileCost& cost, int64_t tiles) {
+  constexpr int kMostPieces = 4;
+  const int64_t clusters = hardware_.processors / config.cluster;
+  const int64_t rounds = tiles / config.cluster / clusters;
+  const int64_t owners = tiles / config.cluster % clusters;
+  if (owners == 0) return;
+  const auto steps = static_cast<double>(ceil_div(task_.k, config.depth));
+  const double whole = static_cast<double>(rounds) * (steps * cost.step + cost.overhead);
+  const double handover_steps = cost.handover / cost.step;
+  for (int pieces = 1; pieces <= kMostPieces; ++pieces) {
+    const auto turns = static_cast<double>(ceil_div(owners * pieces, clusters - owners));
+    if (pieces > 1 && turns > 1) return;
+    // Each helper should have handed over just as the owner comes to collect. They read what no
+    // other group does, and so are a little slower.
+    config.tail = {pieces, 0, static_cast<int>(handover_steps)};
+    const double left = steps - config.tail.all_steps() - handover_steps * (1.6 * turns - 0.6);
+    config.tail.steps = static_cast<int>(left / (pieces + 1.1 * turns));
+    if (config.tail.steps < 1) return;
+    const double last = (steps - config.tail.all_steps()) * cost.step + pieces * cost.handover;
+    offer_cycles(config, whole + last + cost.overhead, cost.preparation_us + kSharingUs);
+  }
+}
+
+void GemmChooser::offer(GemmConfig config, const TileCost& cost) {
+  const int64_t tiles = rows_of_tiles(task_, int64_t{config.rows} * config.cluster) *
+                        config.cluster * ceil_div(task_.n, config.columns);
+  const auto offer_pieces = [&](int64_t pieces, int64_t depth, double extra_us) {
+    const int64_t turns = ceil_div(tiles * pieces, hardware_.processors);
+    const auto steps = static_cast<double>(ceil_div(depth, config.depth));
+    // Groups that share a multiprocessor hide one another's waits, but not one another's work.
+    const double busy = static_cast<double>(turns) * steps * cost.step;
+    const auto waves = static_cast<double>(ceil_div(turns, cost.resident));
+    const double cycles = std::max(busy, waves * steps * cost.step_latency) + waves * cost.overhead;
+    offer_cycles(config, cycles, cost.preparation_us + extra_us);
+  };
+  offer_pieces(1, std::max(task_.k, cost.whole_depth), 0);
+  if (cost.whole_depth != 0) return;
+  if (cost.handover > 0) offer_shared_tails(config, cost, tiles);
+
+  const int64_t room = int64_t{hardware_.processors} * cost.resident / tiles;
+  if (task_.batch[0] > 1 || task_.groups != nullptr || task_.semiring != Semiring::kPlusTimes)
+    return;
+  const auto sums_bytes =
+      static_cast<double>(task_.batch_count() * task_.m * task_.n * itemsize(task_.accumulator()));
+  for (int64_t wanted = std::min(room, task_.k / kShortestSplit); wanted > 1; wanted /= 2) {
+    config.split_depth = round_up(ceil_div(task_.k, wanted), std::max(config.depth, 64));
+    const int64_t pieces = ceil_div(task_.k, config.split_depth);
+    offer_pieces(pieces, config.split_depth,
+                 kSecondPassUs + 2 * static_cast<double>(pieces) * sums_bytes /
+                                     (kCacheSpeedUp * hardware_.bytes_per_us));
+  }
+}
+
+void GemmChooser::offer(const GemmConfig& config, double microseconds) {
+  // Writing every name for each product would take longer than a small product does.
+  if (forced_rows_ > 0 && (config.rows != forced_rows_ || config.columns != forced_columns_)) {
+    other_tiles_.emplace_back(config.rows, config.columns);
+    return;
+  }
+  if (!forced_.empty() && config.describe(task_.k) != forced_) {
+    passed_over_ += fmt::format(" \"{}\"", config.describe(task_.k));
+    return;
+  }
+  if (!best_ || microseconds < best_us_) {
+    best_ = config;
+    best_us_ = microseconds;
+  }
+}
+
+GemmConfig GemmChooser::best() const {
+  if (!best_) {
+    std::string tiles = " tiles of";
+    for (const auto& [rows, columns] : std::set(other_tiles_.begin(), other_tiles_.end()))
+      tiles += fmt::format(" {}x{}", rows, columns);
+    fail<ValueError>("matmul: NUMWEFT_MATMUL_CONFIG is {}, but this product takes{}",
+                     quote(forced_), passed_over_.empty() ? tiles : passed_over_);
+  }
+  return *best_;
+}
+
+}  // namespace numweft::gpu

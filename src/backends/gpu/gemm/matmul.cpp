@@ -1,0 +1,93 @@
+// The matrix product on a GPU: choose a kernel, and do what surrounds it.
+
+#include <algorithm>
+
+#include "backends/gpu/gemm/complex_gemm.h"
+#include "backends/gpu/gemm/fma_gemm.h"
+#include "backends/gpu/gemm/gemm_choice.h"
+#include "primitives/product_sums.h"
+
+namespace numweft::gpu {
+namespace {
+
+/// Up to this many rows or columns, reading the other matrix again for each may beat a tile.
+constexpr int64_t kThinSide = 4;
+
+void offer_dot_products(GemmChooser& chooser) {
+  const MatmulTask& task = chooser.task();
+  if (!chooser.wants(MatmulKernel::kAutomatic) || std::min(task.m, task.n) > kThinSide) return;
+  if (task.groups != nullptr || task.semiring != Semiring::kPlusTimes) return;
+  constexpr double kCacheBytesPerCycle = 32;
+  const Hardware& hardware = chooser.hardware();
+  const double bytes = static_cast<double>(task.batch_count() * task.m * task.n) *
+                       static_cast<double>(task.k * itemsize(task.a.dtype));
+  const double cache_us =
+      bytes / (kCacheBytesPerCycle * hardware.processors * hardware.cycles_per_us);
+  chooser.offer({},
+                1 + std::max(cache_us, chooser.memory_us()) + (task.epilogue != nullptr ? 2 : 0));
+}
+
+GemmConfig choose(const GpuBackend& backend, const MatmulTask& task) {
+  GemmChooser chooser(task, backend.hardware());
+
+  if (task.kept_places == nullptr) {
+    if (task.patches == nullptr) offer_dot_products(chooser);
+    offer_fma_kernels(chooser);
+  }
+  backend.offer_tensor_cores(chooser);
+  return chooser.best();
+}
+
+bool uses_tensor_cores(const GemmConfig& config) { return config.kernel >= MatmulKernel::kWmma; }
+
+/// The choice for the real form of a complex product, if that is the one to run.
+std::optional<GemmConfig> choose_real_form(const GpuBackend& backend, const MatmulTask& task) {
+  // With fewer rows, doubling b takes longer than the product.
+  constexpr int64_t kFewestRows = 64;
+  const bool may_pay = task.kernel == MatmulKernel::kAutomatic ? task.m >= kFewestRows
+                                                               : task.kernel >= MatmulKernel::kWmma;
+  if (!is_complex(task.a.dtype) || task.epilogue != nullptr || !may_pay) return std::nullopt;
+  const GemmConfig config = choose(backend, real_form_of(task));
+  return uses_tensor_cores(config) ? std::optional(config) : std::nullopt;
+}
+
+void run_dot_products(GpuBackend& backend, const MatmulTask& task) {
+  Access a = task.a.access();
+  Access b = task.b.transposed().access();
+  a.strides.insert(3, 0);
+  b.strides.insert(2, 0);
+  // The first operand's layout decides how threads are arranged, so the larger matrix leads.
+  reduce_into_result(backend, task, task.m >= task.n ? Accesses{a, b} : Accesses{b, a}, task.k);
+}
+
+void launch(GpuBackend& backend, const MatmulTask& task, const GemmConfig& config) {
+  if (!uses_tensor_cores(config)) return launch_fma_kernel(backend, task, config);
+  if (itemsize(task.c.dtype) > 1) return backend.launch_tensor_cores(task, config);
+  // Those kernels store no single bytes.
+  const Dims shape{task.batch[0], task.groups != nullptr ? 1 : task.batch[1], task.m, task.n};
+  const Tensor buffer = allocate_tensor("matmul", shape, task.accumulator(), backend);
+  const Access sums = Access::of(buffer, shape);
+  MatmulTask wide = task;
+  wide.c = Matrices::of(sums);
+  backend.launch_tensor_cores(wide, config);
+  run_copy(backend, shape, sums, task.c.access());
+}
+
+}  // namespace
+
+void GpuBackend::matmul(const MatmulTask& task) {
+  if (choose_real_form(*this, task)) return run_as_real(*this, task);
+  const GemmConfig config = choose(*this, task);
+  if (config.kernel == MatmulKernel::kAutomatic) return run_dot_products(*this, task);
+  const auto multiply = [&](const MatmulTask& part) { launch(*this, part, config); };
+  config.split_depth > 0 ? sum_in_pieces(*this, task, config.split_depth, multiply)
+                         : multiply(task);
+}
+
+MatmulPlan GpuBackend::explain(const MatmulTask& task) {
+  const std::optional<GemmConfig> real = choose_real_form(*this, task);
+  const GemmConfig config = real ? *real : choose(*this, task);
+  return {std::string(config.kernel_name()), config.describe(real ? 2 * task.k : task.k)};
+}
+
+}  // namespace numweft::gpu

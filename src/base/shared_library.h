@@ -1,0 +1,48 @@
+#pragma once
+
+#include <dlfcn.h>
+
+#include <filesystem>
+#include <string>
+
+#include "base/errors.h"
+
+namespace numweft {
+
+/// A library that is opened at run time, and never closed.
+class SharedLibrary {
+ public:
+  explicit SharedLibrary(const std::string& path, int mode = RTLD_NOW | RTLD_LOCAL)
+      : path_(path), handle_(dlopen(path.c_str(), mode)) {
+    // One that is merely not loaded yet has no reason.
+    if (const char* const reason = handle_ == nullptr ? dlerror() : nullptr) failure_ = reason;
+  }
+
+  bool is_open() const { return handle_ != nullptr; }
+  /// The loader's reason, if it is not open.
+  const std::string& failure() const { return failure_; }
+
+  /// Null if it has none of that name.
+  void* symbol(const char* name) const { return dlsym(handle_, name); }
+
+  template <class Function>
+  void find(const char* name, Function*& function) const {
+    function = reinterpret_cast<Function*>(symbol(name));
+    if (function == nullptr) fail<DeviceError>("{} is too old: it lacks {}", quote(path_), name);
+  }
+
+ private:
+  std::string path_;
+  void* handle_;
+  std::string failure_;
+};
+
+/// The folder of the library that holds `function`.
+template <class Function>
+std::filesystem::path folder_of(Function* function) {
+  Dl_info info{};
+  dladdr(reinterpret_cast<void*>(function), &info);
+  return std::filesystem::path(info.dli_fname != nullptr ? info.dli_fname : "").parent_path();
+}
+
+}  // namespace numweft

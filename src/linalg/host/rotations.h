@@ -1,0 +1,111 @@
+#pragma once
+
+// Givens rotations of a matrix on the host.
+
+#include <hwy/aligned_allocator.h>
+
+#include <cmath>
+#include <span>
+#include <vector>
+
+#include "base/host_complex.h"
+#include "linalg/host/host.h"
+
+namespace numweft::linalg::host {
+
+template <class T>
+struct Rotation {
+  double cosine;
+  T sine;
+
+  /// The one that takes (x, y) to (r, 0).
+  static Rotation clearing(T x, T y) {
+    if (y == T()) return {1, 0};
+    if (x == T()) return {0, 1};
+    const double size = magnitude(x);
+    const double length = magnitude(Complex(size, magnitude(y)));
+    return {size / length, times(x / size, conjugate(y)) / length};
+  }
+
+  Rotation conjugated() const { return {cosine, conjugate(sine)}; }
+
+  void apply(T& x, T& y) const {
+    const T first = cosine * x + times(sine, y);
+    y = cosine * y - times(conjugate(sine), x);
+    x = first;
+  }
+};
+
+/// Rotates columns `first` and `first + 1`, in the first `height` rows.
+template <class T>
+struct ColumnRotation {
+  Rotation<T> rotation;
+  int32_t first;
+  int32_t height;
+};
+
+/// A square whose rows or columns are contiguous.
+template <class T>
+struct Elements {
+  T* data;
+  int64_t side;
+  int64_t row_step;
+  int64_t column_step;
+
+  T& operator()(int64_t i, int64_t j) const { return data[i * row_step + j * column_step]; }
+};
+
+/// A block's part of a column is four cache lines.
+template <class T>
+inline constexpr int64_t kBlockRows = 256 / sizeof(T);
+
+template <class T>
+struct RotationLoops {
+  void (*on_runs)(const Rotation<T>& rotation, T* x, T* y, int64_t count);
+  /// For the block of rows from `top`. `room` is as large as one.
+  void (*on_block)(std::span<const ColumnRotation<T>> due, const Elements<T>& matrix, int64_t top,
+                   T* room);
+};
+
+/// A view in which rotations of columns wait until their rows are needed. A block of rows then
+/// takes all of its own, in the cache and in vectors. Each element still meets them in their order.
+template <class T>
+class RotatedMatrix {
+ public:
+  explicit RotatedMatrix(const Matrix<T>& m) : RotatedMatrix({m.data, m.side, m.pitch, 1}) {}
+  /// Only its columns can be rotated.
+  static RotatedMatrix transpose_of(const Matrix<T>& m) {
+    return RotatedMatrix({m.data, m.side, 1, m.pitch});
+  }
+
+  int64_t side() const { return elements_.side; }
+  /// The reference is good until the next rotation.
+  T& operator()(int64_t row, int64_t column) const {
+    const int64_t block = row / kBlockRows<T>;
+    if (!waiting_.empty() && taken_[block] < waiting_.size()) settle(block);
+    return elements_(row, column);
+  }
+
+  /// Rows k and k + 1, from a column on.
+  void rotate_rows(const Rotation<T>& rotation, int64_t k, int64_t first_column);
+  /// Columns k and k + 1, down to a row.
+  void rotate_columns(const Rotation<T>& rotation, int64_t k, int64_t last_row = INT32_MAX);
+  /// Brings the memory that is viewed up to date.
+  void settle();
+
+ private:
+  explicit RotatedMatrix(const Elements<T>& elements);
+  void settle(int64_t block) const;
+
+  Elements<T> elements_;
+  RotationLoops<T> loops_;
+  std::vector<ColumnRotation<T>> waiting_;
+  /// How many of those each block has had.
+  mutable std::vector<size_t> taken_;
+  hwy::AlignedFreeUniquePtr<double[]> room_;  // NOLINT(modernize-avoid-c-arrays): Highway's type
+};
+
+extern template class RotatedMatrix<double>;
+extern template class RotatedMatrix<Complex>;
+
+}  // namespace numweft::linalg::host

@@ -1,0 +1,76 @@
+#pragma once
+
+// The basic operation behind everything that computes each element from a formula.
+
+#include <span>
+#include <string_view>
+
+#include "core/apply.h"
+#include "ir/formula.h"
+#include "primitives/primitives.h"
+
+namespace numweft {
+
+/// Where one input of a formula comes from.
+struct MapArgument {
+  Access::Kind kind;
+  ElementBits scalar{};
+  int axis = 0;
+
+  /// The next of the call's tensors.
+  static MapArgument tensor() { return {Access::Kind::kMemory}; }
+  static MapArgument value(const ElementBits& bits) { return {Access::Kind::kScalar, bits}; }
+  /// The element's index along `axis`.
+  static MapArgument index(int axis) { return {Access::Kind::kIndex, {}, axis}; }
+
+  bool is_tensor() const { return kind == Access::Kind::kMemory; }
+  friend bool operator==(const MapArgument&, const MapArgument&) = default;
+};
+using MapArguments = InlineVector<MapArgument, kMaxOperands>;
+
+/// An argument, with its tensor if it is one.
+struct Source {
+  MapArgument argument = MapArgument::tensor();
+  Tensor tensor{};
+};
+using Sources = std::vector<Source>;
+
+Sources sources_of(const MapArguments& arguments, std::span<const Tensor> tensors);
+/// The inverse.
+std::pair<MapArguments, Tensors> split_sources(const Sources& sources);
+/// Where the inputs of `formula` are, at each point of `shape`.
+void add_accesses(Accesses& accesses, const ir::Formula& formula, const MapArguments& arguments,
+                  std::span<const Tensor> tensors, const Dims& shape);
+/// The same arguments, for a shape that has one more axis in front.
+MapArguments behind_batch(MapArguments arguments);
+
+struct MapAttributes {
+  const ir::Formula* formula;
+  /// Of the results. Every tensor broadcasts to it.
+  Dims shape;
+  MapArguments arguments{};
+  /// The device, if no tensor says it.
+  Backend* backend = nullptr;
+  /// For a formula over rows, a bit for each axis that a row runs along.
+  uint32_t row_axes = 0;
+  /// A bit for each output that is the same all along a row, and has a size of 1 there.
+  uint32_t per_row_outputs = 0;
+
+  friend bool operator==(const MapAttributes&, const MapAttributes&) = default;
+};
+
+extern const Operation kMap;
+extern const Operation kRows;
+extern const Derivatives kMapDerivatives;
+
+Tensor apply_map(std::string_view name, const MapAttributes& attributes,
+                 std::span<const Tensor> tensors = {}, const Tensor* out = nullptr);
+
+/// For any number of outputs, and for a formula over rows.
+Tensors apply_formula(std::string_view name, const MapAttributes& attributes,
+                      std::span<const Tensor> tensors);
+
+/// Refuses an `out` that a result of this shape and dtype cannot be stored in.
+void check_out(std::string_view name, const Dims& shape, DType dtype, const Tensor& out);
+
+}  // namespace numweft

@@ -1,0 +1,187 @@
+#include <algorithm>
+
+#include "base/errors.h"
+#include "core/shapes.h"
+#include "core/transform.h"
+#include "numweft/elementwise.h"
+#include "numweft/indexing.h"
+#include "numweft/manipulation.h"
+#include "ops/copies.h"
+#include "ops/index/index_operation.h"
+#include "ops/shape/views.h"
+
+namespace numweft {
+namespace {
+
+void take_slice(Window& window, int axis, const Slice& slice) {
+  if (slice.step == 0) fail<ValueError>("index: the step of a slice is 0");
+  const int64_t size = window.shape[axis];
+  const int64_t step = std::max(slice.step, -INT64_MAX);
+  const bool forward = step > 0;
+  const auto bound = [&](int64_t given) {
+    const int64_t lowest = forward ? 0 : -1;
+    return std::clamp(given < 0 ? given + size : given, lowest, lowest + size);
+  };
+  const int64_t start = slice.start ? bound(*slice.start) : forward ? 0 : size - 1;
+  const int64_t stop = slice.stop ? bound(*slice.stop) : forward ? size : -1;
+  const int64_t span = forward ? stop - start : start - stop;
+  window.starts[axis] = start;
+  window.steps[axis] = step;
+  window.shape[axis] = span > 0 ? (span - 1) / std::abs(step) + 1 : 0;
+}
+
+void take_position(Window& window, int axis, int64_t position) {
+  const int64_t size = window.shape[axis];
+  if (position < -size || position >= size) {
+    fail<IndexError>("index: {} is out of range for axis {}, of size {}", position, axis, size);
+  }
+  window.starts[axis] = position < 0 ? position + size : position;
+  window.shape[axis] = 1;
+}
+
+bool is_mask(const Index& index) {
+  return std::holds_alternative<Tensor>(index) && std::get<Tensor>(index).dtype() == bool_;
+}
+
+/// The axes that the ellipsis stands for, or that are left over at the end.
+int unnamed_axes(const Tensor& x, std::span<const Index> subscript) {
+  int64_t named = 0;
+  int64_t ellipses = 0;
+  for (const Index& index : subscript) {
+    if (std::holds_alternative<Ellipsis>(index)) {
+      ++ellipses;
+    } else if (!std::holds_alternative<NewAxis>(index)) {
+      named += is_mask(index) ? std::get<Tensor>(index).ndim() : 1;
+    }
+  }
+  if (ellipses > 1) fail<IndexError>("index: a subscript has at most one ellipsis");
+  if (named > x.ndim())
+    fail<IndexError>("index: {} indices are too many for shape {}", named, x.shape());
+  return x.ndim() - static_cast<int>(named);
+}
+
+/// A subscript, as a view and the index arrays that select from it.
+class Subscript {
+ public:
+  Subscript(const Tensor& x, std::span<const Index> subscript) : window_(x.shape()) {
+    const int unnamed = unnamed_axes(x, subscript);
+    for (const Index& index : subscript) {
+      note_place(std::holds_alternative<int64_t>(index) || std::holds_alternative<Tensor>(index));
+      if (const auto* position = std::get_if<int64_t>(&index)) {
+        take_position(window_, axis_++, *position);
+      } else if (const auto* slice = std::get_if<Slice>(&index)) {
+        take_slice(window_, axis_, *slice);
+        keep_axis();
+      } else if (const auto* array = std::get_if<Tensor>(&index)) {
+        is_mask(index) ? add_mask(*array) : add_array(*array, window_.shape[axis_++]);
+      } else if (std::holds_alternative<NewAxis>(index)) {
+        shape_.push_back(1);
+      } else {
+        for (int i = 0; i < unnamed; ++i) keep_axis();
+      }
+    }
+    while (axis_ < x.ndim()) keep_axis();
+    view = view_window(x, window_);
+    if (shape_ != window_.shape) view = reshape(view, shape_);
+  }
+
+  /// The arrays' dimensions stand where the arrays did if those were neighbours, and otherwise
+  /// first.
+  Selection selection() const {
+    Dims common;
+    for (const Tensor& array : arrays_) {
+      if (const Dims before = common; !broadcast_into(common, array.shape())) {
+        fail<IndexError>("index: arrays of shapes {} and {} do not broadcast", before,
+                         array.shape());
+      }
+    }
+    Selection result{.axes = axes_,
+                     .bounds = all_are_masks_ ? Bounds::kTrusted : Bounds::kWrapping};
+    for (int d = 0; d < shape_.size(); ++d) {
+      if (std::ranges::count(axes_, d) == 0) result.add_dimension(shape_[d], d);
+    }
+    const int place = runs_ == 1 ? first_place_ : 0;
+    const int after = result.shape.size() - place;
+    for (int d = 0; d < common.size(); ++d) {
+      result.shape.insert(place + d, common[d]);
+      result.walked.insert(place + d, -1);
+    }
+    for (const Tensor& array : arrays_) {
+      Dims shape = array.shape();
+      for (int i = 0; i < after; ++i) shape.push_back(1);
+      result.indices.push_back(reshape(array, shape));
+    }
+    return result;
+  }
+
+  bool has_arrays() const { return !arrays_.empty(); }
+
+  Tensor view;
+
+ private:
+  void keep_axis() { shape_.push_back(window_.shape[axis_++]); }
+
+  /// Beside arrays, an integer counts as one.
+  void note_place(bool is_array) {
+    if (is_array && !in_run_ && runs_++ == 0) first_place_ = shape_.size();
+    in_run_ = is_array;
+  }
+
+  void add_array(const Tensor& array, int64_t size, bool from_mask = false) {
+    arrays_.push_back(array);
+    axes_.push_back(shape_.size());
+    shape_.push_back(size);
+    all_are_masks_ = all_are_masks_ && from_mask;
+  }
+
+  void add_mask(const Tensor& mask) {
+    require_readable("indexing with a mask", mask, "where(mask, x, y) keeps the shape");
+    if (mask.ndim() == 0) return add_array(nonzero(mask.reshape({1}))[0], 1, true);
+    const Dims sizes = window_.shape.slice(axis_, axis_ + mask.ndim());
+    for (int d = 0; d < mask.ndim(); ++d) {
+      if (mask.shape()[d] != sizes[d] && mask.shape()[d] != 0) {
+        fail<IndexError>("index: a mask of shape {} does not fit axes of sizes {}", mask.shape(),
+                         sizes);
+      }
+    }
+    for (const Tensor& positions : nonzero(mask))
+      add_array(positions, window_.shape[axis_++], true);
+  }
+
+  Window window_;
+  int axis_ = 0;
+  /// Of the view.
+  Dims shape_;
+  Tensors arrays_;
+  Dims axes_;
+  bool all_are_masks_ = true;
+  // The runs of neighbouring arrays in the subscript.
+  int runs_ = 0;
+  bool in_run_ = false;
+  int first_place_ = 0;
+};
+
+}  // namespace
+
+Tensor getitem(const Tensor& x, std::span<const Index> subscript) {
+  const Subscript parsed(x, subscript);
+  return parsed.has_arrays() ? gather("index", parsed.view, parsed.selection()) : parsed.view;
+}
+
+void setitem(const Tensor& x, std::span<const Index> subscript, const Operand& value) {
+  // This needs no count of the mask, and so no wait for the device.
+  if (subscript.size() == 1 && is_mask(subscript[0]) && value.tensor() == nullptr &&
+      std::get<Tensor>(subscript[0]).shape() == x.shape()) {
+    where(std::get<Tensor>(subscript[0]), as_values_for("setitem", x, value, {}), x, {x});
+    return;
+  }
+  const Subscript parsed(x, subscript);
+  parsed.has_arrays() ? scatter("setitem", parsed.view, parsed.selection(), value)
+                      : assign("setitem", parsed.view, value);
+}
+
+Tensor Tensor::operator[](std::initializer_list<Index> subscript) const {
+  return getitem(*this, {subscript.begin(), subscript.size()});
+}
+
+}  // namespace numweft

@@ -1,0 +1,151 @@
+// Runs of rows, each times a matrix of its own. The offsets stay on the device.
+
+#include "base/errors.h"
+#include "core/backend.h"
+#include "core/index_check.h"
+#include "numweft/creation.h"
+#include "numweft/elementwise.h"
+#include "numweft/manipulation.h"
+#include "numweft/reductions.h"
+#include "ops/checks.h"
+#include "ops/matmul/matmul_operation.h"
+#include "ops/rule_helpers.h"
+#include "ops/shape/views.h"
+
+namespace numweft {
+namespace {
+
+constexpr std::string_view kName = "grouped_matmul";
+
+void refuse_offsets(std::string_view operation, int64_t offender, int64_t rows) {
+  fail<ValueError>(
+      "{}: offsets[{}] is out of order or range; they must rise from 0 to at most {}, the rows of "
+      "a",
+      operation, offender - 1, rows);
+}
+
+/// With the batch, if there is one, in front.
+Tensor ends_of(const Tensor& offsets, int64_t groups) {
+  return view_range(offsets, offsets.ndim() - 1, offsets.shape().back() - groups,
+                    offsets.shape().back());
+}
+
+void evaluate_groups(const Call& call, std::span<const Tensor> results) {
+  const Tensor& a = call.inputs[0];
+  const Tensor& b = call.inputs[1];
+  const Tensor& result = results[0];
+  Backend& backend = backend_of(a);
+  const int64_t count = b.shape()[0];
+  const RowGroups groups{ends_of(call.inputs[2], count), call.inputs[2].size() > count,
+                         allocate_offender(kName, backend)};
+  const Dims shape{1, count, a.shape()[0], b.shape()[2]};
+  const auto matrices = [&](const Tensor& x) {
+    Access access = Access::of(x, shape);
+    if (x.shape().back() == 1) access.strides.back() = 1;
+    return Matrices::of(access);
+  };
+  backend.matmul({.batch = {1, count},
+                  .m = shape[2],
+                  .n = shape[3],
+                  .k = a.shape()[1],
+                  .a = matrices(a),
+                  .b = matrices(b),
+                  .c = matrices(result),
+                  .groups = &groups});
+  defer_check(result,
+              std::make_shared<IndexCheck>(kName, groups.offender, shape[2], refuse_offsets));
+}
+
+/// [groups, rows, 1]: whether the row is in the group.
+Tensor membership(const Tensor& offsets, int64_t groups, int64_t rows) {
+  const Tensor ends = ends_of(offsets, groups);
+  const int last = ends.ndim() - 1;
+  const Tensor starts = concat(
+      {zeros_like(view_range(ends, last, 0, 1)), view_range(ends, last, 0, groups - 1)}, last);
+  const Tensor row = arange(0, rows, 1, {.device = ends.device()});
+  return expand_dims(logical_and(row >= expand_dims(starts, -1), row < expand_dims(ends, -1)), -1);
+}
+
+OptionalTensors forward(const Call& call, std::span<const Tensor> /*results*/,
+                        const OptionalTensors& tangents) {
+  return {product_rule(call, tangents, 0, 1, [&](const Tensor& a, const Tensor& b) {
+    return grouped_matmul(a, b, call.inputs[2]);
+  })};
+}
+
+OptionalTensors reverse(const Call& call, std::span<const Tensor> /*results*/,
+                        const OptionalTensors& cotangents, const Flags& wanted) {
+  const Tensor& a = call.inputs[0];
+  const Tensor& b = call.inputs[1];
+  OptionalTensors found(2);
+  if (wanted[0]) found[0] = grouped_matmul(*cotangents[0], conjugated(b).mT(), call.inputs[2]);
+  if (wanted[1]) {
+    // Both are masked, so that another group's infinity meets no zero.
+    const Tensor inside = membership(call.inputs[2], b.shape()[0], a.shape()[0]);
+    found[1] = matmul(where(inside, conjugated(a), 0).mT(), where(inside, *cotangents[0], 0));
+  }
+  return found;
+}
+
+Tensors batch_groups(const Call& call, const Flags& batched, int64_t size) {
+  const Tensor a = as_batch(call.inputs[0], batched[0], size);
+  const Tensor& b = call.inputs[1];
+  const Tensor inside = membership(call.inputs[2], b.shape()[b.ndim() - 3], a.shape()[1]);
+  const Tensor each = matmul(expand_dims(a, 1), b);
+  const Tensor& offsets = call.inputs[2];
+  const bool has_zero = offsets.shape().back() > inside.shape()[inside.ndim() - 3];
+  const Tensor first = offsets[{ellipsis, 0}];
+  const Tensor rises =
+      all(offsets[{ellipsis, Slice{1}}] >= offsets[{ellipsis, Slice{.stop = -1}}]) &
+      all(has_zero ? first == 0 : first >= 0) & all(offsets <= a.shape()[1]);
+  return {checked_copy(kName, sum(where(inside, each, false), {.axis = 1, .dtype = a.dtype()}),
+                       rises, "offsets must rise from 0 to at most the rows of a")};
+}
+
+constexpr Derivatives kGroupedDerivatives{
+    .forward = forward, .reverse = reverse, .reads = [](const Call& /*call*/, const Flags& wanted) {
+      return Flags{wanted[1], wanted[0], true};
+    }};
+
+constexpr Operation kGrouped{
+    .name = kName,
+    .shape_rule =
+        [](const Call& call, ResultSpecs& results) {
+          results.push_back(
+              {{call.inputs[0].shape()[0], call.inputs[1].shape()[2]}, call.inputs[0].dtype()});
+        },
+    .evaluate = evaluate_groups,
+    .derivatives = &kGroupedDerivatives,
+    .batching_rule = batch_groups,
+    .work = [](const Call& call, std::span<const Tensor> results,
+               Work& work) { kMatmul.work(call, results, work); }};
+
+}  // namespace
+
+Tensor grouped_matmul(const Tensor& a, const Tensor& b, const Tensor& offsets) {
+  if (a.ndim() != 2 || b.ndim() != 3 || a.shape()[1] != b.shape()[1])
+    fail<ValueError>("grouped_matmul: takes a of [rows, k] and b of [groups, k, n], not {} and {}",
+                     a.shape(), b.shape());
+  const int64_t groups = b.shape()[0];
+  if (groups < 1 || groups > kMostGroups)
+    fail<ValueError>("grouped_matmul: takes 1 to {} groups, not {}", kMostGroups, groups);
+  if (offsets.ndim() != 1 || (offsets.size() != groups && offsets.size() != groups + 1)) {
+    fail<ValueError>(
+        "grouped_matmul: offsets has shape {}, but must hold the ends of the {} groups, perhaps "
+        "after a 0",
+        offsets.shape(), groups);
+  }
+  if (!is_integer(offsets.dtype()))
+    fail<TypeError>("grouped_matmul: offsets must be integers, not {}", offsets.dtype());
+  const DType dtype = promote(kName, a.dtype(), b.dtype());
+  Tensors inputs{converted(a, dtype), converted(b, dtype),
+                 offsets.dtype() == int32 ? offsets : converted(offsets, int64)};
+  // A kernel needs something to multiply, and is what checks the offsets.
+  if (a.shape()[1] == 0) {
+    inputs[0] = zeros({a.shape()[0], 1}, {dtype, a.device()});
+    inputs[1] = zeros({groups, 1, b.shape()[2]}, {dtype, b.device()});
+  }
+  return apply({kGrouped, inputs});
+}
+
+}  // namespace numweft

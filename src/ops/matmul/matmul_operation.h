@@ -1,0 +1,45 @@
+#pragma once
+
+// The basic operation behind every matrix product.
+
+#include <span>
+#include <string_view>
+
+#include "core/apply.h"
+#include "ir/formula.h"
+#include "numweft/products.h"
+#include "primitives/primitives.h"
+
+namespace numweft {
+
+struct MatmulAttributes {
+  /// Of the result: the batch, then rows and columns.
+  Dims shape;
+  DType out_dtype;
+  /// As MatmulTask has it.
+  const ir::Formula* epilogue = nullptr;
+  MatmulKernel kernel = MatmulKernel::kAutomatic;
+  Precision precision = Precision::kFull;
+  Semiring semiring = Semiring::kPlusTimes;
+  /// A registered product, which takes the place of the kernels. It lives for ever.
+  const MatmulFunction* outside = nullptr;
+  /// Whether the result is sums on their way back to the dtype of the factors.
+  bool is_narrowed_later = false;
+  /// As MatmulTask has them. Only the steps of a plan have any, and those are not differentiated.
+  std::vector<ElementBits> epilogue_scalars{};
+
+  friend bool operator==(const MatmulAttributes&, const MatmulAttributes&) = default;
+};
+
+extern const Operation kMatmul;
+extern const Derivatives kMatmulDerivatives;
+
+// The inputs are two stacks of matrices of one dtype, then the epilogue's operands. The caller has
+// checked that their shapes fit.
+Tensor apply_matmul(std::string_view name, std::span<const Tensor> inputs,
+                    const MatmulAttributes& attributes, const Tensor* out = nullptr);
+/// The result of `attributes.outside`, checked.
+Tensor multiply_outside(std::span<const Tensor> inputs, const MatmulAttributes& attributes);
+MatmulPlan plan_matmul(std::span<const Tensor> inputs, const MatmulAttributes& attributes);
+
+}  // namespace numweft

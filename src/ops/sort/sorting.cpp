@@ -1,0 +1,202 @@
+#include "numweft/sorting.h"
+
+#include <cmath>
+
+#include "base/errors.h"
+#include "core/transform.h"
+#include "numweft/autograd.h"
+#include "numweft/creation.h"
+#include "numweft/elementwise.h"
+#include "numweft/indexing.h"
+#include "numweft/manipulation.h"
+#include "numweft/reductions.h"
+#include "ops/copies.h"
+#include "ops/elementwise/mixed_numbers.h"
+#include "ops/index/index_operation.h"
+#include "ops/reduce/scans.h"
+#include "ops/rule_helpers.h"
+#include "ops/sort/sort_operation.h"
+
+namespace numweft {
+namespace {
+
+Tensor reorder(const Tensor& x, const Tensor& order) {
+  return gather("sort", x, Selection::along("sort", x, order, -1, Bounds::kTrusted));
+}
+
+/// Along the last axis. Two stable sorts order complex numbers.
+Tensor order_of(const Tensor& x, bool descending) {
+  if (!is_complex(x.dtype())) return sort_indices(x, descending);
+  const Tensor by_imaginary_part = sort_indices(imag(x), descending);
+  return reorder(by_imaginary_part, sort_indices(reorder(real(x), by_imaginary_part), descending));
+}
+
+/// Swaps an axis with the last, which also undoes that.
+Tensor swap_with_last(std::string_view name, const Tensor& x, int64_t axis) {
+  const int position = normalize_axis(name, axis, x.ndim());
+  return position == x.ndim() - 1 ? x : swapaxes(x, position, -1).copy();
+}
+
+struct Narrowed {
+  Tensor keys;
+  /// What was taken from each, if anything.
+  std::optional<Tensor> least{};
+};
+
+/// Labels are often wide integers of a small range, and narrow ones sort several times as fast.
+Narrowed narrowed(const Tensor& x) {
+  constexpr int64_t kWorthAWait = 1 << 16;
+  if (!is_signed_integer(x.dtype()) || itemsize(x.dtype()) < 4 || x.size() < kWorthAWait)
+    return {x};
+  const Tensor least = x.min();
+  // The difference wraps if it is too large.
+  const auto range = (x.max() - least).item<int64_t>();
+  if (range < 0 || range > (x.dtype() == int32 ? INT16_MAX : INT32_MAX)) return {x};
+  return {as_sort_keys(x - least, range), least};
+}
+
+UniqueResult find_unique(std::string_view name, const Tensor& x, bool wants_indices,
+                         bool wants_inverse, bool wants_counts) {
+  require_readable(name, x, "sort keeps the shape");
+  const auto [flat, least] = narrowed(x.reshape({-1}));
+  const CreationOptions integers{int64, x.device()};
+  if (x.size() == 0)
+    return {flat.copy(), empty({0}, integers), empty(x.shape(), integers), empty({0}, integers)};
+  const bool needs_order = wants_indices || wants_inverse;
+  const Tensor order = needs_order ? order_of(flat, false) : Tensor();
+  const Tensor sorted = needs_order ? gather_vector(flat, order) : sort(flat);
+  const Tensor heads = starts_of_runs(sorted);
+  const Tensor starts = nonzero(heads)[0];
+  UniqueResult result{gather_vector(sorted, starts)};
+  if (least) result.values = result.values.astype(x.dtype()) + *least;
+  if (wants_indices) result.indices = gather_vector(order, starts);
+  if (wants_counts) result.counts = diff(starts, {.append = full({1}, x.size(), integers)});
+  if (wants_inverse) {
+    result.inverse_indices = empty(x.shape(), integers);
+    scatter_vector(result.inverse_indices.reshape({-1}), order, cumulative_sum(heads) - 1);
+  }
+  return result;
+}
+
+/// Each query is rounded to the dtype of `sorted`, in the direction that leaves its place the same.
+Tensor search_across_kinds(const Tensor& sorted, const Tensor& queries, bool right) {
+  if (is_floating(sorted.dtype())) {
+    const Tensor floats = widened(sorted);
+    const Tensor nearest = converted(queries, floats.dtype());
+    return search(floats,
+                  where(right ? nearest > queries : nearest < queries,
+                        nextafter(nearest, right ? -INFINITY : INFINITY), nearest),
+                  right);
+  }
+  const DType dtype = sorted.dtype();
+  const Tensor places =
+      search(sorted, converted(right ? floor(queries) : ceil(queries), dtype), right);
+  return where(queries <= highest_of(dtype), where(queries < lowest_of(dtype), 0, places),
+               sorted.size());
+}
+
+Tensor places_among(std::string_view name, const Tensor& sorted, const Operand& queries,
+                    bool right) {
+  const Tensor* const array = queries.tensor();
+  const DType common = array != nullptr ? promote(name, sorted.dtype(), array->dtype())
+                                        : promote(sorted.dtype(), queries.scalar().kind());
+  if (is_complex(common)) fail<TypeError>("{}: is not defined for {}", name, common);
+  if (sorted.size() == 0)
+    return zeros(array != nullptr ? array->shape() : Dims(), {int64, sorted.device()});
+  if (array == nullptr && takes_neighbor(sorted.dtype(), queries.scalar())) {
+    const auto [value, side] = neighbor_of(queries.scalar(), sorted.dtype());
+    const Tensor elements = converted(sorted, neighbor_dtype(sorted.dtype()));
+    return search(elements, full({}, value, same_kind(elements)), side == 0 ? right : side > 0);
+  }
+  if (array != nullptr && loses_integers(sorted.dtype(), array->dtype()))
+    return search_across_kinds(sorted, stop_gradient(*array), right);
+  const auto [elements, promoted] = promote_operands(name, sorted, queries);
+  return search(elements, promoted, right);
+}
+
+}  // namespace
+
+Tensor sort(const Tensor& x, const SortOptions& options) {
+  const Tensor rows = swap_with_last("sort", x, options.axis);
+  const Tensor sorted = is_complex(x.dtype()) ? reorder(rows, order_of(rows, options.descending))
+                                              : sort_values(rows, options.descending);
+  return swap_with_last("sort", sorted, options.axis);
+}
+
+Tensor argsort(const Tensor& x, const SortOptions& options) {
+  return swap_with_last("argsort",
+                        order_of(swap_with_last("argsort", x, options.axis), options.descending),
+                        options.axis);
+}
+
+TopKResult topk(const Tensor& x, int64_t k, const TopKOptions& options) {
+  if (is_complex(x.dtype())) fail<TypeError>("topk: is not defined for {}", x.dtype());
+  const Tensor rows = swap_with_last("topk", x, options.axis);
+  const int64_t length = rows.shape().back();
+  if (k < 0 || k > length)
+    fail<ValueError>("topk: k is {}, but the axis has {} elements", k, length);
+  // Selecting pays only if it leaves much less to sort.
+  constexpr int64_t kShortRow = 256;
+  const bool selects = length > kShortRow && k <= length / 4;
+  const TopKResult chosen = selects ? select_first(rows, k, options.largest) : TopKResult{rows, {}};
+  const TopKResult sorted = sort_with_indices(chosen.values, options.largest);
+  const auto finish = [&](const Tensor& all) {
+    return ascontiguousarray(
+        swap_with_last("topk", all[{ellipsis, Slice{.stop = k}}], options.axis));
+  };
+  return {finish(sorted.values),
+          finish(selects ? reorder(chosen.indices, sorted.indices) : sorted.indices)};
+}
+
+Tensor searchsorted(const Tensor& x1, const Operand& x2, const SearchSortedOptions& options) {
+  if (x1.ndim() != 1) fail<ValueError>("searchsorted: searches a vector, not shape {}", x1.shape());
+  if (options.side != "left" && options.side != "right") {
+    fail<ValueError>(R"(searchsorted: side is "left" or "right", not {})", quote(options.side));
+  }
+  if (options.sorter && options.sorter->shape() != x1.shape()) {
+    fail<ValueError>("searchsorted: a sorter of shape {} does not fit shape {}",
+                     options.sorter->shape(), x1.shape());
+  }
+  return places_among("searchsorted", options.sorter ? take(x1, *options.sorter) : x1, x2,
+                      options.side == "right");
+}
+
+Tensor isin(const Operand& x1, const Operand& x2, bool invert) {
+  if (x1.tensor() == nullptr && x2.tensor() == nullptr)
+    fail<TypeError>("isin: at least one operand must be an array");
+  if (x2.tensor() == nullptr) return invert ? not_equal(x1, x2) : equal(x1, x2);
+  if (x1.tensor() == nullptr) return invert ? all(not_equal(x1, x2)) : any(equal(x1, x2));
+  const Tensor& queries = *x1.tensor();
+  const Tensor& members = *x2.tensor();
+  const DType common = promote("isin", queries.dtype(), members.dtype());
+  if (members.size() == 0) return full_like(queries, invert, {bool_});
+  if (is_complex(common) && loses_integers(queries.dtype(), members.dtype())) {
+    // NaN equals no integer, as a number off the real axis does not.
+    const auto on_real_axis = [](const Tensor& z) {
+      return is_complex(z.dtype()) ? where(imag(z) == 0, real(z), NAN) : z;
+    };
+    return isin(on_real_axis(queries), on_real_axis(members), invert);
+  }
+  if (is_complex(common)) {
+    const Tensor labels = unique_inverse(concat({queries, members}, std::nullopt)).inverse_indices;
+    return isin(labels[Slice{.stop = queries.size()}].reshape(queries.shape()),
+                labels[Slice{queries.size()}], invert);
+  }
+  const Tensor sorted = sort(members.reshape({-1}));
+  const Tensor nearest = gather_vector(
+      sorted, minimum(places_among("isin", sorted, queries, false), sorted.size() - 1));
+  return invert ? nearest != queries : nearest == queries;
+}
+
+UniqueResult unique_all(const Tensor& x) { return find_unique("unique_all", x, true, true, true); }
+UniqueResult unique_counts(const Tensor& x) {
+  return find_unique("unique_counts", x, false, false, true);
+}
+UniqueResult unique_inverse(const Tensor& x) {
+  return find_unique("unique_inverse", x, false, true, false);
+}
+Tensor unique_values(const Tensor& x) {
+  return find_unique("unique_values", x, false, false, false).values;
+}
+
+}  // namespace numweft

@@ -1,0 +1,148 @@
+#pragma once
+
+// The FFT primitive, and the arithmetic of Stockham's passes, for any type that has + - and *.
+
+#include <array>
+#include <bit>
+#include <cmath>
+#include <numbers>
+
+#include "primitives/primitives.h"
+
+namespace numweft {
+
+/// In the order of the passes.
+inline constexpr std::array kFftRadices{4, 2, 3, 5, 7};
+
+enum class FftKind : uint8_t { kComplex, kFromReal, kToReal };
+
+/// How a table holds exp(-2 pi i k / n) for k below n. That of a short line lists them. That of a
+/// long one stays small: it has the first few roots less one, and then every so-manyth root.
+struct RootTable {
+  static constexpr int64_t kLongestListed = 2048;
+  /// More fine roots than a step has, so that a vector of them can start at any.
+  static constexpr int64_t kSpare = 16;
+
+  RootTable(FftKind kind, int64_t length)
+      : n(kind == FftKind::kComplex ? length : 2 * length),
+        step_bits(length <= kLongestListed
+                      ? 0
+                      : static_cast<int>(std::bit_width(static_cast<uint64_t>(n))) / 2),
+        fine_count(step_bits == 0 ? 0 : step() + kSpare) {}
+
+  int64_t step() const { return int64_t{1} << step_bits; }
+  int64_t size() const { return fine_count + ceil_div(n, step()); }
+
+  /// The length of the line, or of the real line.
+  int64_t n;
+  int step_bits;
+  int64_t fine_count;
+};
+
+/// Transforms each line of a contiguous array into one of another. A real line is taken as half
+/// as many complex numbers, and its spectrum has one more than those.
+struct FftTask {
+  FftKind kind;
+  /// A real line is transformed forward, and to one backward.
+  bool is_inverse;
+  /// Of the complex transform. It is a product of the radices.
+  int64_t length;
+  int64_t lines;
+  double scale;
+  Tensor input;
+  /// As `RootTable` describes.
+  Tensor roots;
+  Tensor output;
+};
+
+/// How many passes of each radix make up a length, and what is left of it.
+struct FftPasses {
+  std::array<int, kFftRadices.size()> counts{};
+  int64_t rest;
+
+  explicit FftPasses(int64_t length) : rest(length) {
+    for (size_t i = 0; i < counts.size(); ++i) {
+      for (; rest % kFftRadices[i] == 0; rest /= kFftRadices[i]) ++counts[i];
+    }
+  }
+};
+
+namespace stockham {
+
+// Inlined, these are compiled for the instruction set of the loop that calls them.
+#define NUMWEFT_INLINE [[gnu::always_inline]] inline
+
+template <class V>
+struct Complex {
+  V re;
+  V im;
+};
+
+template <class V>
+NUMWEFT_INLINE Complex<V> operator+(const Complex<V>& a, const Complex<V>& b) {
+  return {a.re + b.re, a.im + b.im};
+}
+template <class V>
+NUMWEFT_INLINE Complex<V> operator-(const Complex<V>& a, const Complex<V>& b) {
+  return {a.re - b.re, a.im - b.im};
+}
+template <class V, class W>
+NUMWEFT_INLINE Complex<V> operator*(const Complex<V>& a, const Complex<W>& b) {
+  return {a.re * b.re - a.im * b.im, a.re * b.im + a.im * b.re};
+}
+template <class V, class W>
+NUMWEFT_INLINE Complex<V> scaled(const Complex<V>& a, const W& factor) {
+  return {a.re * factor, a.im * factor};
+}
+/// Times -i.
+template <class V>
+NUMWEFT_INLINE Complex<V> turned(const Complex<V>& a) {
+  return {a.im, -a.re};
+}
+
+/// The forward transform of `kRadix` numbers, in place. Constants are of type `Real`.
+template <class Real, class V, size_t kRadix>
+NUMWEFT_INLINE void butterfly(std::array<Complex<V>, kRadix>& a) {
+  if constexpr (kRadix == 2) {
+    a = {a[0] + a[1], a[0] - a[1]};
+  } else if constexpr (kRadix == 4) {
+    const Complex<V> even = a[0] + a[2];
+    const Complex<V> odd = a[1] + a[3];
+    const Complex<V> across = a[0] - a[2];
+    const Complex<V> around = turned(a[1] - a[3]);
+    a = {even + odd, across + around, even - odd, across - around};
+  } else {
+    const std::array given = a;
+#pragma GCC unroll 4
+    for (size_t k = 1; k <= kRadix / 2; ++k) {
+      a[0] = a[0] + (given[k] + given[kRadix - k]);
+      Complex<V> cosines = given[0];
+      Complex<V> sines{};
+#pragma GCC unroll 4
+      for (size_t j = 1; j <= kRadix / 2; ++j) {
+        const double angle = 2 * std::numbers::pi * static_cast<double>(j * k % kRadix) / kRadix;
+        cosines =
+            cosines + scaled(given[j] + given[kRadix - j], static_cast<Real>(std::cos(angle)));
+        const Complex<V> term =
+            scaled(given[j] - given[kRadix - j], static_cast<Real>(std::sin(angle)));
+        sines = j == 1 ? term : sines + term;
+      }
+      a[k] = cosines + turned(sines);
+      a[kRadix - k] = cosines - turned(sines);
+    }
+  }
+}
+
+/// Twice element k of a real line's spectrum, from elements k and length - k of the spectrum of its
+/// pairs, and root k. With minus the root's conjugate, it goes the other way.
+template <class V, class W>
+NUMWEFT_INLINE Complex<V> untangled(const Complex<V>& own, const Complex<V>& mirror,
+                                    const Complex<W>& root) {
+  const Complex<V> other{mirror.re, -mirror.im};
+  return (own + other) + turned((own - other) * root);
+}
+
+#undef NUMWEFT_INLINE
+
+}  // namespace stockham
+}  // namespace numweft

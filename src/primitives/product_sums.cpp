@@ -1,0 +1,85 @@
+#include "primitives/product_sums.h"
+
+#include <utility>
+
+#include "base/memo_table.h"
+#include "ir/arithmetic.h"
+#include "ir/formula.h"
+
+namespace numweft {
+namespace {
+
+using ir::Values;
+
+/// The sum of the products of `factors` inputs.
+const ir::Reduction& sum_of_products(int factors, DType input, DType output) {
+  static MemoTable<ir::Reduction> reductions;
+  return reductions.get(MemoKey(factors, input, output), [&] {
+    const DType sums = accumulator_dtype(input);
+    const auto start = [&](const Values& x) {
+      return Values{factors == 1 ? x[0] : ir::cast(x[0], sums) * ir::cast(x[1], sums)};
+    };
+    return ir::Reduction{
+        ir::make_formula(factors == 1 ? "matmul_join" : "matmul_dot", std::vector(factors, input),
+                         start),
+        ir::make_formula("add", {sums, sums}, [](const Values& x) { return Values{x[0] + x[1]}; }),
+        {0},
+        ir::make_formula("finish", {sums, int32},
+                         [&](const Values& x) { return Values{ir::cast(x[0], output)}; })};
+  });
+}
+
+bool is_dense(const MatmulTask& task) {
+  const Dims shape = task.result_shape();
+  return broadcast_strides(shape, task.c.access().strides, shape) ==
+         broadcast_strides(shape, contiguous_strides(shape), shape);
+}
+
+}  // namespace
+
+void reduce_into_result(Backend& backend, const MatmulTask& task, const Accesses& factors,
+                        int64_t length) {
+  const Dims shape = task.result_shape();
+  const bool direct = task.epilogue == nullptr && is_dense(task);
+  const Tensor buffer =
+      direct ? Tensor() : allocate_tensor("matmul", shape, task.accumulator(), backend);
+  const Access sums = direct ? task.c.access() : Access::of(buffer, shape);
+
+  ReduceTask reduction{&sum_of_products(factors.size(), factors[0].dtype, sums.dtype), shape,
+                       shape.size(), factors};
+  reduction.shape.push_back(length);
+  reduction.operands.push_back(sums);
+  reduction.operands.back().strides.push_back(0);
+  run_reduce(backend, reduction);
+  if (direct) return;
+
+  MapTask finish{task.epilogue != nullptr
+                     ? &ir::with_casts(*task.epilogue, sums.dtype, task.c.dtype)
+                     : &ir::cast_formula(sums.dtype, task.c.dtype),
+                 shape,
+                 {sums}};
+  for (const Access& operand : task.epilogue_inputs()) finish.operands.push_back(operand);
+  finish.operands.push_back(task.c.access());
+  run_map(backend, finish);
+}
+
+void sum_in_pieces(Backend& backend, const MatmulTask& task, int64_t depth,
+                   FunctionRef<void(const MatmulTask&)> multiply) {
+  MatmulTask pieces = task;
+  pieces.batch[0] = ceil_div(task.k, depth);
+  pieces.a.batch_strides[0] = pieces.b.batch_strides[0] = 0;
+  pieces.epilogue = nullptr;
+  pieces.epilogue_operands = {};
+  pieces.epilogue_scalars = {};
+  const Tensor buffer =
+      allocate_tensor("matmul", pieces.result_shape(), task.accumulator(), backend);
+  Access sums = Access::of(buffer, buffer.shape());
+  sums.strides.back() = 1;
+  pieces.c = Matrices::of(sums);
+  multiply(pieces);
+
+  sums.strides.push_back(std::exchange(sums.strides[0], 0));
+  reduce_into_result(backend, task, {sums}, pieces.batch[0]);
+}
+
+}  // namespace numweft

@@ -1,0 +1,121 @@
+"""WebGPU on a driver that loses the device or runs out of memory, and the length of its jobs."""
+
+import os
+import textwrap
+from pathlib import Path
+
+import numpy as np
+import numweft as nw
+import pytest
+from products import assert_exact
+from support import put, run_python, whole
+
+STAND_IN = Path(__file__).parents[3] / "build/tests/cpp/libvulkan_stand_in.so"
+PRELUDE = """
+import ctypes, os, numpy as np, numweft as nw, pytest
+stand_in = ctypes.CDLL(os.environ["NUMWEFT_VULKAN_LOADER"])
+def variable(name, kind=ctypes.c_int64):
+    return kind.in_dll(stand_in, name)
+nw.set_default_device("webgpu")
+"""
+
+pytestmark = pytest.mark.skipif(
+    all(device.kind != "webgpu" for device in nw.devices()), reason="there is no WebGPU device"
+)
+
+
+def run_on_stand_in(code):
+    if not STAND_IN.exists():
+        pytest.skip("the C++ tests are not built")
+    nw.synchronize("webgpu")
+    mapped = Path("/proc/self/maps").read_text().splitlines()
+    loader = next(line.split(maxsplit=5)[5] for line in mapped if "/libvulkan.so" in line)
+    return run_python(
+        PRELUDE + textwrap.dedent(code),
+        NUMWEFT_VULKAN_LOADER=os.fspath(STAND_IN),
+        REAL_VULKAN_LOADER=loader,
+    )
+
+
+@pytest.mark.parametrize(
+    ("function", "work"),
+    [
+        ("vkQueueSubmit", "(x + 1).tolist()"),
+        ("vkGetSemaphoreCounterValue", "(x + 1).tolist()"),
+        ("vkWaitSemaphores", "(x + 1).tolist()"),
+        ("vkWaitSemaphores", "[x + 1 for _ in range(5000)], nw.synchronize()"),
+        ("vkCreateBuffer", "nw.ones(12345)"),
+        ("vkCreateBuffer", "nw.asarray(np.ones(4, np.float32)).tolist()"),
+    ],
+)
+def test_a_lost_device_raises_at_each_use_and_the_process_goes_on(function, work):
+    printed = run_on_stand_in(f"""
+        x = nw.ones(4)
+        assert (x + 1).tolist() == [2] * 4
+        name = b"{function}"
+        variable("lost_in", ctypes.c_char_p).value = name
+        with pytest.raises(nw.DeviceError, match="lost"):
+            {work}
+        uses = [x.tolist, lambda: x + 1, lambda: nw.exp(x), lambda: nw.empty(2**20), nw.synchronize]
+        for use in [*uses, lambda: nw.asarray([1.0, 2.0]), nw.empty_cache]:
+            with pytest.raises(nw.DeviceError, match="lost"):
+                use()
+        del x
+        print(nw.sum(nw.ones(3, device="cpu")).item())""")
+    assert printed == "3.0"
+
+
+@pytest.mark.parametrize("copy", ["x[...] = host", "host = x.numpy()"])
+def test_a_copy_that_finds_no_room_frees_the_cache(copy):
+    run_on_stand_in(f"""
+        x, host = nw.ones(2**23), np.ones(2**23, np.float32)
+        spare = [nw.ones(2**23) for _ in range(12)]
+        nw.synchronize()
+        del spare
+        variable("most_bytes").value = variable("used_bytes").value
+        {copy}
+        assert nw.memory_stats().cached_bytes <= x.nbytes
+        assert (host == 1).all() and nw.all(x == 1).item()""")
+
+
+def test_no_submission_holds_a_long_operation_whole():
+    """The stand-in counts the groups of each submission, and runs none of them."""
+    run_on_stand_in("""
+        def count(work):
+            nw.synchronize()
+            names = ["all_groups", "most_groups_in_a_submission", "submissions"]
+            for name in names:
+                variable(name).value = 0
+            work()
+            nw.synchronize()
+            return [variable(name).value for name in names]
+
+        q, a, points = nw.empty((1, 8, 32768, 64)), nw.empty((4096, 4096)), nw.empty((16384, 1024))
+        variable("skips_dispatches", ctypes.c_bool).value = True
+        cases = {
+            "attention": (lambda: nw.nn.attention(q, q, q), 8 * 32768**2 * 128),
+            "product": (lambda: points @ points[:2048].T, 2**35),
+            "products": (lambda: [a[:1024] @ a[:, :1024] for _ in range(256)], 2**40),
+            "sum": (lambda: nw.sum(nw.broadcast_to(a, (1024, 4096, 4096)), axis=0), 2**34),
+        }
+        most_work = 2**31 if nw.describe_device("webgpu").is_software else 2**38
+        for name, (work, multiply_adds) in cases.items():
+            groups, most_groups, submissions = count(work)
+            assert multiply_adds * most_groups / groups <= most_work, name
+        gradient = nw.grad(lambda q: nw.sum(nw.nn.attention(q, q, q)))
+        assert count(lambda: gradient(q))[2] >= 8 * 32768**2 * 576 / most_work
+
+        small = a[:32, :32]
+        assert count(lambda: [nw.exp(small @ small) for _ in range(5)])[2] == 1""")
+
+
+def test_a_product_in_pieces_is_exact():
+    """Only a software adapter cuts one that is so small."""
+    a, b = whole(1, 1100, 1000), whole(2, 1000, 1030)
+    assert_exact(put(a, "webgpu") @ put(b, "webgpu"), a, b)
+
+
+def test_attention_in_pieces_has_the_bits_of_each_head_alone():
+    q = put(np.random.default_rng(0).standard_normal((1, 24, 448, 48), np.float32), "webgpu")
+    heads = [nw.nn.attention(*[q[:, i : i + 1]] * 3) for i in range(24)]
+    assert np.array_equal(nw.nn.attention(q, q, q).numpy(), nw.concat(heads, axis=1).numpy())

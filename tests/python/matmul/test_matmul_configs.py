@@ -1,0 +1,140 @@
+"""Each configuration of each GPU kernel, forced by name. The cost model picks only a few of them
+at the sizes that other tests can afford."""
+
+import itertools
+from pathlib import Path
+
+import numweft as nw
+import pytest
+from products import LAYOUTS, VARIABLE, assert_exact, configurations_of, exact_product, kernels_for
+from support import assert_same, put, run_python, whole, wide
+
+SHARDS = 8
+
+
+def configurations(monkeypatch, x, y, kernel, **options):
+    return configurations_of(monkeypatch, lambda: nw.explain_matmul(x, y, kernel=kernel, **options))
+
+
+@pytest.mark.parametrize("shard", range(SHARDS))
+@pytest.mark.parametrize(
+    "layouts", list(itertools.product(["aligned_rows", "aligned_columns"], repeat=2))
+)
+def test_whole_products(gpu, monkeypatch, small, layouts, shard):
+    # Several tiles for each multiprocessor, more steps than stages, and ragged edges.
+    batch = 1 if gpu.startswith("webgpu") or small else 45
+    a, b = whole(1, batch, 331, 843, dtype="float16"), whole(2, 843, 520, dtype="float16")
+    x, y = LAYOUTS[layouts[0]](a, gpu), LAYOUTS[layouts[1]](b, gpu)
+    expected = (a.astype("float32") @ b.astype("float32")).astype("float16")
+    kernels = kernels_for(gpu, "float16")[1:]
+    cases = [(k, name) for k in kernels for name in configurations(monkeypatch, x, y, k)]
+    assert len(cases) >= len(kernels)
+    for kernel, name in cases[shard::SHARDS]:
+        monkeypatch.setenv(VARIABLE, name)
+        assert nw.explain_matmul(x, y, kernel=kernel).detail == name
+        assert_same(nw.matmul(x, y, kernel=kernel), expected)
+
+
+@pytest.mark.parametrize("shard", range(SHARDS))
+def test_split_products(gpu, monkeypatch, shard):
+    a, b = whole(3, 2, 70, 1400, dtype="float16"), whole(4, 2, 1400, 45, dtype="float16")
+    x, y = put(a, gpu), put(b, gpu)
+    kernels = kernels_for(gpu, "float16")[1:]
+    cases = [(k, name) for k in kernels for name in configurations(monkeypatch, x, y, k)]
+    for kernel, name in [case for case in cases if "splits" in case[1]][shard::SHARDS]:
+        monkeypatch.setenv(VARIABLE, name)
+        assert_exact(nw.matmul(x, y, kernel=kernel), a, b)
+
+
+@pytest.mark.parametrize("shard", range(SHARDS))
+@pytest.mark.parametrize("n", [136, 192])
+def test_epilogues(gpu, monkeypatch, shard, n):
+    shapes = [(150, 600), (n, 600), (n,), (150, n)]
+    arrays = [whole(i, *shape, dtype="float16") for i, shape in enumerate(shapes)]
+    x, weight, bias, residual = (put(a, gpu) for a in arrays)
+    expected = (wide(x) @ wide(weight).T + wide(bias)).clip(min=0) + wide(residual)
+    for name in configurations(monkeypatch, x, weight.T, None)[shard::SHARDS]:
+        monkeypatch.setenv(VARIABLE, name)
+        result = nw.nn.linear(x, weight, bias, activation="relu", residual=residual)
+        assert_same(result, expected.astype("float16"))
+
+
+@pytest.mark.parametrize("shard", range(4))
+@pytest.mark.parametrize(
+    ("dtype", "options"),
+    [
+        ("float32", {}),
+        ("float32", {"precision": "tf32"}),
+        ("float8_e4m3fn", {"precision": "tf32", "out_dtype": "float32"}),
+        ("float8_e4m3fn", {"precision": "tf32", "out_dtype": "bfloat16"}),
+        ("int8", {"out_dtype": "int32"}),
+        ("float64", {}),
+        ("bfloat16", {}),
+    ],
+)
+def test_other_inputs_and_ragged_results(hopper, monkeypatch, small, dtype, options, shard):
+    kernel = "wmma" if dtype == "float64" else "wgmma"
+    for batch, m, n, k in [(1 if small else 12, 331, 519, 843), (1, 21, 136, 1400)]:
+        a, b = whole(5, batch, m, k, dtype=dtype), whole(6, batch, k, n, dtype=dtype)
+        x, y = put(a, hopper), put(b, hopper)
+        expected = exact_product(a, b, options.get("out_dtype"))
+        for name in configurations(monkeypatch, x, y, kernel, **options)[shard::4]:
+            monkeypatch.setenv(VARIABLE, name)
+            result = nw.matmul(x, y, kernel=kernel, **options)
+            assert nw.all(result == put(expected, hopper)), name
+
+
+@pytest.mark.parametrize(
+    ("dtype", "result"),
+    [
+        ("float16", "float32"),
+        ("float32", "float32"),
+        ("int8", "int32"),
+        ("float8_e4m3fn", "float32"),
+    ],
+)
+@pytest.mark.parametrize("batch", [1, 7, 25])
+def test_shared_tails(hopper, monkeypatch, small, dtype, result, batch):
+    # Alone in their round, or after a whole one; with several helpers each, or several to a helper.
+    a, b = whole(5, batch, 270, 4150, dtype=dtype), whole(6, 4150, 530, dtype=dtype)
+    x, y = put(a, hopper), put(b, hopper)
+    expected = (a.astype("float32") @ b.astype("float32")).astype(result)
+    names = configurations(monkeypatch, x, y, "wgmma", out_dtype=result)
+    shared = [name for name in names if "helpers" in name]
+    assert shared
+    for name in shared[-1:] if small else shared:
+        monkeypatch.setenv(VARIABLE, name)
+        # The second finds the workspace as the first left it.
+        for sign in (1, -1):
+            factor = y if sign == 1 else put((-wide(b)).astype(b.dtype), hopper)
+            assert_same(nw.matmul(x, factor, kernel="wgmma", out_dtype=result), sign * expected)
+
+
+DIGESTS_OF_SHARED_TAILS = """
+import hashlib, numpy as np, numweft as nw, pytest
+from products import VARIABLE, configurations_of
+
+random, patch = np.random.default_rng(0), pytest.MonkeyPatch()
+for batch in [1, 25]:
+    x = nw.asarray(random.normal(size=(batch, 270, 4152)).astype("float16"), device="{device}")
+    y = nw.asarray(random.normal(size=(4152, 536)).astype("float16"), device="{device}")
+    options = dict(kernel="wgmma", out_dtype="float32")
+    names = configurations_of(patch, lambda: nw.explain_matmul(x, y, **options))
+    for name in [name for name in names if "helpers" in name]:
+        patch.setenv(VARIABLE, name)
+        for _ in range(2):
+            print(name, hashlib.sha256(nw.matmul(x, y, **options).numpy()).hexdigest())
+"""
+
+
+def test_late_helpers_finish_their_tiles_with_the_same_bits(hopper, tmp_path):
+    """In a copy of the kernel, blocks sleep for up to a millisecond before they combine sums."""
+    start = "if (!helps && !is_helped) return true;"
+    kernels = (Path(__file__).parents[3] / "src").rglob("*.cuh")
+    [kernel] = [path for path in kernels if start in path.read_text()]
+    sleep = "__nanosleep(blockIdx.x * 7 % 5 * 250000);"
+    (tmp_path / kernel.name).write_text(kernel.read_text().replace(start, start + sleep))
+    code = DIGESTS_OF_SHARED_TAILS.format(device=hopper)
+    prompt = run_python(code)
+    assert prompt
+    assert run_python(code, NUMWEFT_KERNEL_DIR=str(tmp_path)) == prompt
