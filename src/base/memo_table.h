@@ -7,7 +7,7 @@
 #include <type_traits>
 #include <utility>
 
-#include "core/shapes.h"
+#include "numweft/core/shape.h"
 
 namespace numweft {
 

@@ -10,8 +10,8 @@
 #include <string_view>
 #include <vector>
 
+#include "core/dtypes.h"
 #include "core/storage.h"
-#include "primitives/primitives.h"
 
 namespace numweft {
 
@@ -54,6 +54,9 @@ class Attributes {
   const Type* type_ = nullptr;
   std::shared_ptr<const void> owned_;
 };
+
+/// The most inputs and results that one call has together.
+inline constexpr int kMaxOperands = 24;
 
 struct Operation;
 

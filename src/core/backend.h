@@ -2,25 +2,37 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "base/function_ref.h"
+#include "core/capabilities.h"
+#include "core/storage.h"
 #include "numweft/products.h"
 #include "numweft/runtime.h"
-#include "primitives/primitives.h"
-#include "primitives/spectrum.h"
 
 namespace numweft {
 
+// The tasks are defined in src/primitives.
 struct AttentionGradients;
 struct AttentionTask;
 struct FftTask;
+struct IndexTask;
+struct MapTask;
+struct MatmulTask;
 struct PanelTask;
+struct ReduceTask;
+struct RowsTask;
+struct ScanTask;
+struct SortTask;
 struct SparseMergeTask;
 struct SparseProductTask;
 struct SparseRows;
+struct Spectrum;
+struct SpectrumTask;
 struct SubstitutionTask;
+enum class PanelStep : uint8_t;
 
 /// A point in the work of a stream.
 class Timestamp {
@@ -57,12 +69,14 @@ class LaunchGraph {
 /// tensors may outlive `main`.
 class Backend {
  public:
-  explicit Backend(Device device) : device_(device) {}
+  explicit Backend(Device device, const Capabilities& capabilities = {})
+      : device_(device), capabilities_(capabilities) {}
   Backend(const Backend&) = delete;
   Backend& operator=(const Backend&) = delete;
   virtual ~Backend() = default;
 
   Device device() const { return device_; }
+  const Capabilities& capabilities() const { return capabilities_; }
   virtual DeviceInfo describe() = 0;
 
   virtual bool holds(DType /*dtype*/) const { return true; }
@@ -125,8 +139,10 @@ class Backend {
   virtual void attend_backward(const AttentionTask& task, const AttentionGradients& gradients) = 0;
   virtual void fft(const FftTask& task) = 0;
   virtual void panel(const PanelTask& task) = 0;
+  /// The most columns of `matrices` that are worth giving to one such step. Wider ones are halved.
+  virtual int64_t widest_panel(PanelStep step, const Tensor& matrices) const = 0;
   /// Nothing if the device leaves it to be composed of panel steps and products.
-  virtual std::optional<Spectrum> spectrum(const SpectrumTask& /*task*/) { return std::nullopt; }
+  virtual std::optional<Spectrum> spectrum(const SpectrumTask& task);
   virtual void sparse_product(const SparseProductTask& task) = 0;
   /// Null if the device leaves it to be composed of sorts.
   using SparseMerge = SparseRows (*)(const SparseMergeTask&);
@@ -135,6 +151,7 @@ class Backend {
 
  private:
   Device device_;
+  Capabilities capabilities_;
 };
 
 /// The devices of one kind.
@@ -149,5 +166,11 @@ const Discovery& discover(DeviceKind kind);
 
 /// A DeviceError that says why, if the device is absent.
 Backend& backend_of(Device device);
+
+inline const Capabilities& capabilities_of(const Tensor& x) { return backend_of(x).capabilities(); }
+
+/// `destination = source`, with a cast. They are on one device, and do not overlap. This is the one
+/// primitive that dispatch itself needs, and primitives/map.cpp defines it.
+void run_copy(const Tensor& source, const Tensor& destination);
 
 }  // namespace numweft

@@ -8,6 +8,7 @@
 #include "ops/index/index_operation.h"
 #include "ops/rule_helpers.h"
 #include "ops/shape/views.h"
+#include "primitives/index.h"
 
 namespace numweft::distance {
 namespace {

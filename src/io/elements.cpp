@@ -47,7 +47,7 @@ Tensor read_elements(ByteReader& file, const Dims& shape, DType dtype, Device de
   allow_interruption();
   const Tensor x = allocate_tensor("load", shape, dtype, backend_of(device));
   if (x.size() == 0) return x;
-  if (device.is_cpu()) {
+  if (capabilities_of(x).uses_host_memory) {
     fill(file, x, big_endian);
     return x;
   }

@@ -4,6 +4,7 @@
 #include "core/backend.h"
 #include "ir/arithmetic.h"
 #include "ir/formula.h"
+#include "primitives/matmul.h"
 
 namespace numweft::linalg::blocked {
 namespace {
@@ -11,12 +12,7 @@ namespace {
 /// The most reflectors that are applied at once. More would add work faster than speed.
 constexpr int64_t kReflectorBlock = 128;
 
-/// The widest panel. On a GPU, each halving costs launches, and on the CPU none.
-int64_t leaf_of(PanelStep step, const Tensor& x) {
-  if (x.device().is_cpu()) return rows_of(x) > 32 ? 16 : 32;
-  const int64_t widest = widest_in_registers(step, rows_of(x), x.dtype());
-  return widest > 0 ? widest : 16;
-}
+int64_t leaf_of(PanelStep step, const Tensor& x) { return backend_of(x).widest_panel(step, x); }
 
 /// Whole panels, or else all.
 int64_t half_of(int64_t size, int64_t leaf) {
@@ -38,14 +34,15 @@ struct Quarters {
 
 /// c -= a @ b on and below the diagonal, and perhaps above it.
 void subtract_lower_product(const Tensor& c, const Tensor& a, const Tensor& b) {
-  if (columns_of(c) <= (c.device().is_cpu() ? 128 : 1024)) return subtract_product(c, a, b);
+  if (columns_of(c) <= (capabilities_of(c).queues_work ? 1024 : 128))
+    return subtract_product(c, a, b);
   const int64_t half = half_of(columns_of(c), 64);
   subtract_lower_product(columns(c, 0, half), a, columns(b, 0, half));
   subtract_lower_product(Quarters(c, half).bottom_right, rows(a, half), columns(b, half));
 }
 
-/// In one kernel. On a GPU its epilogue reads what it then writes, which rules out a float32
-/// product of parts: that may be done twice.
+/// In one kernel. Without `product_updates`, its epilogue reads what it then writes, which rules
+/// out a float32 product of parts: that may be done twice.
 void subtract_in_place(const Tensor& c, const Tensor& a, const Tensor& b) {
   const auto matrices = [](const Tensor& x) {
     return Matrices::of(Access::of(x, with_batch(1, x.shape())));
@@ -53,7 +50,7 @@ void subtract_in_place(const Tensor& c, const Tensor& a, const Tensor& b) {
   MatmulTask task{{1, count_of(c)}, rows_of(c),  columns_of(c), columns_of(a),
                   matrices(a),      matrices(b), matrices(c)};
   task.c.column_stride = 1;
-  if (c.device().is_cpu()) {
+  if (capabilities_of(c).product_updates) {
     task.update = Update::kSubtract;
   } else {
     static MemoTable<ir::Formula> formulas;
@@ -111,7 +108,7 @@ void subtract_product(const Tensor& c, const Tensor& a, const Tensor& b) {
   constexpr int64_t kShallow = 128;
   constexpr int64_t kFewTerms = 1 << 29;
   const bool is_plain = c.strides()[2] == 1 && c.strides()[1] >= 0 && c.strides()[0] >= 0;
-  const bool gains = c.device().is_cpu()
+  const bool gains = capabilities_of(c).product_updates
                          ? columns_of(c) > kMostDotRows
                          : columns_of(a) <= kShallow || c.size() * columns_of(a) <= kFewTerms;
   if (is_plain && gains) return subtract_in_place(c, a, b);
@@ -120,9 +117,7 @@ void subtract_product(const Tensor& c, const Tensor& a, const Tensor& b) {
 
 void substitute(const Tensor& a, const Tensor& x, bool is_lower, bool is_unit) {
   if (x.size() == 0) return;
-  const int64_t leaf = !x.device().is_cpu() && are_many_small_systems(count_of(x), columns_of(x))
-                           ? kWidestSmallTriangle
-                           : leaf_of(PanelStep::kSubstitute, x.mT());
+  const int64_t leaf = leaf_of(PanelStep::kSubstitute, x.mT());
   if (rows_of(a) <= leaf) {
     // Read backwards, an upper triangle is a lower one.
     return step({is_unit ? PanelStep::kSubstituteUnit : PanelStep::kSubstitute,

@@ -7,6 +7,7 @@
 #include "ir/arithmetic.h"
 #include "ir/formula.h"
 #include "ops/checks.h"
+#include "primitives/reduce.h"
 
 namespace numweft::linalg {
 namespace {

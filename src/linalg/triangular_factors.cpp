@@ -1,5 +1,6 @@
 // Cholesky, LU and the solves, as routines.
 
+#include "core/backend.h"
 #include "linalg/blocked.h"
 #include "linalg/factors.h"
 #include "numweft/autograd.h"
@@ -106,9 +107,9 @@ OptionalTensors lu_tangents(const RoutineCall& call, const OptionalTensors& give
 }
 
 void run_lu(const RoutineCall& call) {
-  // A GPU reads a tall panel down its columns.
   constexpr int64_t kTall = 256;
-  const bool turns = !call.in[0].device().is_cpu() && rows_of(call.in[0]) > kTall;
+  const bool turns =
+      capabilities_of(call.in[0]).prefers_column_major_panels && rows_of(call.in[0]) > kTall;
   const Tensor work = turns ? column_major(call.in[0]) : call.out[0];
   if (!turns) copyto(work, call.in[0]);
   blocked::lu(work, call.out[1]);

@@ -5,6 +5,7 @@
 #include "nn/sizes.h"
 #include "numweft/manipulation.h"
 #include "ops/rule_helpers.h"
+#include "primitives/matmul.h"
 
 namespace numweft::nn {
 namespace {

@@ -11,6 +11,7 @@
 #include "ops/elementwise/map_operation.h"
 #include "ops/rule_helpers.h"
 #include "ops/shape/views.h"
+#include "primitives/matmul.h"
 
 namespace numweft::nn {
 namespace {

@@ -1,6 +1,7 @@
 #include "ops/checks.h"
 
 #include "base/errors.h"
+#include "core/backend.h"
 #include "core/index_check.h"
 #include "numweft/autograd.h"
 #include "numweft/elementwise.h"

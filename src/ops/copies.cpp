@@ -25,7 +25,7 @@ Tensor contiguous_on_host(const Tensor& x) {
     source = allocate_tensor("to_device", x.shape(), x.dtype(), backend_of(x));
     run_copy(x, source);
   }
-  if (x.device().is_cpu()) return source;
+  if (capabilities_of(x).uses_host_memory) return source;
   Tensor host = allocate_tensor("to_device", x.shape(), x.dtype(), backend_of(Device()));
   backend_of(x).download(source, host.data());
   return host;
@@ -35,11 +35,12 @@ void evaluate_transfer(const Call& call, std::span<const Tensor> results) {
   const Tensor& x = call.inputs[0];
   const Tensor& result = results[0];
   enforce_checks(x);
-  if (result.device().is_cpu() && x.is_contiguous() && result.is_contiguous()) {
+  const bool goes_to_host = capabilities_of(result).uses_host_memory;
+  if (goes_to_host && x.is_contiguous() && result.is_contiguous()) {
     return backend_of(x).download(x, result.data());
   }
   const Tensor host = contiguous_on_host(x);
-  if (result.device().is_cpu()) return run_copy(host, result);
+  if (goes_to_host) return run_copy(host, result);
   backend_of(result).upload(host.data(), result);
 }
 

@@ -6,7 +6,7 @@
 #include <optional>
 
 #include "ir/arithmetic.h"
-#include "primitives/primitives.h"
+#include "primitives/access.h"
 
 namespace numweft {
 

@@ -7,7 +7,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "primitives/primitives.h"
+#include "primitives/access.h"
 
 namespace numweft {
 

@@ -7,7 +7,7 @@
 #include <optional>
 
 #include "core/shapes.h"
-#include "primitives/primitives.h"
+#include "primitives/access.h"
 
 namespace numweft {
 

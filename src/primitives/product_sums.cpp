@@ -5,6 +5,8 @@
 #include "base/memo_table.h"
 #include "ir/arithmetic.h"
 #include "ir/formula.h"
+#include "primitives/map.h"
+#include "primitives/reduce.h"
 
 namespace numweft {
 namespace {

@@ -4,6 +4,7 @@
 
 #include "base/function_ref.h"
 #include "core/backend.h"
+#include "primitives/matmul.h"
 
 namespace numweft {
 

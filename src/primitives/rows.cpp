@@ -1,6 +1,8 @@
 // Formulas over rows, and their default: a reduction for each round of sums and maxima, and then
 // a map.
 
+#include "primitives/rows.h"
+
 #include <algorithm>
 #include <cstring>
 #include <limits>
@@ -11,6 +13,7 @@
 #include "ir/arithmetic.h"
 #include "ir/formula.h"
 #include "ir/usual_case.h"
+#include "primitives/reduce.h"
 
 namespace numweft {
 namespace {
@@ -238,7 +241,7 @@ class Composition {
 
 void run_composed(Backend& backend, const RowsTask& task) {
   // A GPU has arithmetic to spare while it waits for memory, and pays for each launch.
-  const bool hoists = backend.device().is_cpu();
+  const bool hoists = !backend.capabilities().queues_work;
   const auto run = [&](const ir::Formula& formula) {
     return formula.derived
         .get(MemoKey(task.per_row_outputs, hoists),

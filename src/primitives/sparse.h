@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "base/function_ref.h"
-#include "primitives/primitives.h"
+#include "primitives/access.h"
 
 namespace numweft {
 

@@ -17,6 +17,7 @@
 #include "numweft/creation.h"
 #include "numweft/manipulation.h"
 #include "numweft/random.h"
+#include "primitives/map.h"
 #include "random/draws.h"
 
 namespace numweft::random {

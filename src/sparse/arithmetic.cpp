@@ -66,9 +66,9 @@ Tensor beside_entries(std::string_view name, const Array& a, const Tensor& dense
 }
 
 /// Where to cut the entries of `a`, between its rows, so that each part of its product with `b` has
-/// about as many terms as fit a CPU's cache, or as keep a GPU busy in 1 GB.
+/// about as many terms as the device should take at once.
 std::vector<int64_t> cuts_of(const Array& a, const Array& b) {
-  const int64_t most = a.device().is_cpu() ? 1 << 17 : 1 << 24;
+  const int64_t most = backend_of(a.device()).capabilities().elements_per_piece;
   const Tensor before =
       gather_vector(pointers_from(gather_vector(diff(b.indptr()), a.indices())), a.indptr());
   require_readable("matmul", before);

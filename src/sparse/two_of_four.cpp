@@ -4,6 +4,7 @@
 #include "numweft/autograd.h"
 #include "numweft/products.h"
 #include "ops/copies.h"
+#include "primitives/matmul.h"
 #include "sparse/pattern.h"
 
 namespace numweft::sparse {

@@ -8,6 +8,7 @@
 #include "backends/cuda/runtime/memory.h"
 #include "backends/cuda/runtime/staging.h"
 #include "backends/gpu/gpu_backend.h"
+#include "primitives/matmul.h"
 
 namespace numweft::cuda {
 

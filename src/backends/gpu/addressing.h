@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "backends/gpu/gpu_backend.h"
+#include "primitives/access.h"
 
 namespace numweft::gpu {
 

@@ -4,6 +4,7 @@
 
 #include "backends/webgpu/exit_handlers.h"
 #include "base/errors.h"
+#include "primitives/access.h"
 
 namespace numweft::webgpu {
 namespace {

@@ -2,6 +2,7 @@
 
 #include "base/errors.h"
 #include "ops/rule_helpers.h"
+#include "primitives/rows.h"
 
 namespace numweft {
 namespace {

@@ -7,7 +7,7 @@
 
 #include "core/apply.h"
 #include "ir/formula.h"
-#include "primitives/primitives.h"
+#include "primitives/access.h"
 
 namespace numweft {
 

@@ -4,6 +4,7 @@
 #include "ops/index/index_operation.h"
 #include "ops/index/runs.h"
 #include "ops/rule_helpers.h"
+#include "primitives/index.h"
 
 namespace numweft {
 namespace {

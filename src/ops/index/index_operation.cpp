@@ -12,6 +12,9 @@
 #include "numweft/creation.h"
 #include "ops/copies.h"
 #include "ops/rule_helpers.h"
+#include "primitives/index.h"
+#include "primitives/map.h"
+#include "primitives/reduce.h"
 
 namespace numweft {
 namespace {
@@ -296,7 +299,8 @@ std::optional<Tensor> added_in_order(std::string_view name, const Tensor& x, Sel
   // The totals are wider, so that they do not drift, and so all of `x` is converted twice.
   constexpr int64_t kMostPlacesForAValue = 4;
   const DType dtype = values.dtype();
-  if (!x.device().is_cpu() || (dtype != float32 && dtype != float64 && dtype != int64) ||
+  if (!capabilities_of(x).scatter_adds ||
+      (dtype != float32 && dtype != float64 && dtype != int64) ||
       x.size() / kMostPlacesForAValue > element_count(selection.shape))
     return std::nullopt;
   selection.adds = selection.defers_check = true;

@@ -9,6 +9,7 @@
 #include "ops/rule_helpers.h"
 #include "ops/shape/views.h"
 #include "ops/sort/sort_operation.h"
+#include "primitives/index.h"
 
 namespace numweft {
 namespace {

@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "ops/index/index_operation.h"
-#include "primitives/primitives.h"
+#include "primitives/access.h"
 
 namespace numweft {
 

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/errors.h"
+#include "core/backend.h"
 #include "core/transform.h"
 #include "numweft/creation.h"
 #include "numweft/elementwise.h"
@@ -41,13 +42,12 @@ const Combiner& find_combiner(const std::string& name, DType dtype) {
 
 Tensor set_positions(const Tensor& is_set) {
   if (is_set.size() == 0) return empty({0}, {int64, is_set.device()});
-  // A CPU selects in one pass. On a GPU each thread looks for its own, the same way as its
-  // neighbours.
-  if (is_set.device().is_cpu()) {
+  if (capabilities_of(is_set).selects_in_one_pass) {
     // Stray bytes in shared memory must not make it read past the end.
     const int64_t count = std::min(count_nonzero(is_set).item<int64_t>(), is_set.size());
     return select_first(is_set, count, true).indices;
   }
+  // The n-th position is where the running count first passes n.
   const DType counter = is_set.size() > INT32_MAX ? int64 : int32;
   const Tensor seen = cumulative_sum(is_set, {.dtype = counter});
   return search(seen, arange(seen[-1].item<int64_t>(), {counter, is_set.device()}), true);

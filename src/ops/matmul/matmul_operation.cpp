@@ -7,6 +7,7 @@
 #include "base/function_ref.h"
 #include "core/backend.h"
 #include "ops/rule_helpers.h"
+#include "primitives/map.h"
 
 namespace numweft {
 namespace {

@@ -8,7 +8,8 @@
 #include "core/apply.h"
 #include "ir/formula.h"
 #include "numweft/products.h"
-#include "primitives/primitives.h"
+#include "primitives/access.h"
+#include "primitives/matmul.h"
 
 namespace numweft {
 

@@ -5,7 +5,8 @@
 
 #include "ir/arithmetic.h"
 #include "ops/rule_helpers.h"
-#include "primitives/primitives.h"
+#include "primitives/map.h"
+#include "primitives/reduce.h"
 
 namespace numweft {
 namespace {

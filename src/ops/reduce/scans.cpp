@@ -8,6 +8,7 @@
 #include "numweft/reductions.h"
 #include "ops/rule_helpers.h"
 #include "ops/shape/views.h"
+#include "primitives/scan.h"
 
 namespace numweft {
 namespace {

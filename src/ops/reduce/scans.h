@@ -1,7 +1,7 @@
 #pragma once
 
 #include "core/apply.h"
-#include "primitives/primitives.h"
+#include "primitives/access.h"
 
 namespace numweft {
 

@@ -2,6 +2,7 @@
 
 #include "ops/shape/concat_operation.h"
 
+#include "core/backend.h"
 #include "numweft/creation.h"
 #include "ops/rule_helpers.h"
 #include "ops/shape/views.h"

@@ -11,6 +11,7 @@
 #include "ops/elementwise/map_operation.h"
 #include "ops/index/index_operation.h"
 #include "ops/rule_helpers.h"
+#include "primitives/sort.h"
 
 namespace numweft {
 namespace {

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include <cstdlib>
+#include "core/backend.h"
 #include "numweft/compile.h"
 
 namespace numweft::sparse::linalg {
@@ -123,7 +124,9 @@ Tensor Iteration::times(const LinearOperator& a, const Tensor& x) const {
                                      : constant(name_, converted(y, dtype()));
 }
 
-int64_t Iteration::steps_between_reads() const { return b_.device().is_cpu() ? 1 : m_ ? 4 : 16; }
+int64_t Iteration::steps_between_reads() const {
+  return !capabilities_of(b_).queues_work ? 1 : m_ ? 4 : 16;
+}
 
 Solution Iteration::solve(Method method, bool reports_rounds) {
   const double tolerance = std::max(options_.atol, options_.rtol * b_norm_);

@@ -11,6 +11,8 @@
 #include "backends/cpu/runtime/thread_pool.h"
 #include "base/memo_table.h"
 #include "ir/formula.h"
+#include "primitives/matmul.h"
+#include "primitives/rows.h"
 
 namespace numweft::cpu {
 namespace {

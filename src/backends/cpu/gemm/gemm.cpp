@@ -9,6 +9,7 @@
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/map/evaluator.h"
 #include "backends/cpu/runtime/thread_pool.h"
+#include "primitives/map.h"
 #include "primitives/product_sums.h"
 
 namespace numweft::cpu {

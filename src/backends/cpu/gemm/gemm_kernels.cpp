@@ -1,4 +1,5 @@
 #include "backends/cpu/gemm/gemm_kernels.h"
+#include "primitives/matmul.h"
 
 #include <algorithm>
 

@@ -4,7 +4,8 @@
 
 #include <cstdint>
 
-#include "primitives/primitives.h"
+#include "primitives/access.h"
+#include "primitives/semiring.h"
 
 namespace numweft::cpu {
 

@@ -3,7 +3,8 @@
 #include <cstdint>
 
 #include "backends/cpu/gemm/gemm_kernels.h"
-#include "primitives/primitives.h"
+#include "primitives/access.h"
+#include "primitives/matmul.h"
 
 namespace numweft::cpu {
 

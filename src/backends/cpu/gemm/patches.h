@@ -1,6 +1,7 @@
 #pragma once
 
-#include "primitives/primitives.h"
+#include "primitives/access.h"
+#include "primitives/matmul.h"
 
 namespace numweft::cpu {
 

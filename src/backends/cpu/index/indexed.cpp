@@ -8,6 +8,7 @@
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/runtime/cache.h"
 #include "backends/cpu/runtime/thread_pool.h"
+#include "primitives/index.h"
 
 namespace numweft::cpu {
 namespace {

@@ -4,6 +4,7 @@
 #include "backends/cpu/map/evaluator.h"
 #include "backends/cpu/map/tiling.h"
 #include "backends/cpu/runtime/thread_pool.h"
+#include "primitives/map.h"
 
 namespace numweft::cpu {
 namespace {

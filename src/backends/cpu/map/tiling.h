@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "core/strided_copy.h"
-#include "primitives/primitives.h"
+#include "primitives/access.h"
 
 namespace numweft::cpu {
 

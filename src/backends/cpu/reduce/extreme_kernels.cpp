@@ -7,6 +7,7 @@
 
 #include "backends/cpu/sort/sort_keys.h"
 #include "ir/formula.h"
+#include "primitives/reduce.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/reduce/extreme_kernels.cpp"

@@ -11,6 +11,7 @@
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/map/evaluator.h"
 #include "backends/cpu/runtime/thread_pool.h"
+#include "primitives/reduce.h"
 
 namespace numweft::cpu {
 namespace {

@@ -10,6 +10,7 @@
 #include "backends/cpu/runtime/cache.h"
 #include "backends/cpu/runtime/thread_pool.h"
 #include "ir/usual_case.h"
+#include "primitives/rows.h"
 
 namespace numweft::cpu {
 namespace {

@@ -7,6 +7,13 @@
 #include "backends/cpu/runtime/thread_pool.h"
 #include "base/errors.h"
 #include "base/machine.h"
+#include "primitives/index.h"
+#include "primitives/matmul.h"
+#include "primitives/reduce.h"
+#include "primitives/rows.h"
+#include "primitives/scan.h"
+#include "primitives/sort.h"
+#include "primitives/spectrum.h"
 
 namespace numweft::cpu {
 namespace {
@@ -35,9 +42,17 @@ std::string_view choose_instruction_set() {
                    available);
 }
 
+constexpr Capabilities kCapabilities{.uses_host_memory = true,
+                                     .queues_work = false,
+                                     .scatter_adds = true,
+                                     .product_updates = true,
+                                     .selects_in_one_pass = true,
+                                     .prefers_column_major_panels = false,
+                                     .elements_per_piece = 1 << 17};
+
 class CpuBackend final : public Backend {
  public:
-  CpuBackend() : Backend(Device()), instruction_set_(choose_instruction_set()) {}
+  CpuBackend() : Backend(Device(), kCapabilities), instruction_set_(choose_instruction_set()) {}
 
   DeviceInfo describe() override {
     return {.device = device(),
@@ -83,6 +98,9 @@ class CpuBackend final : public Backend {
   }
   void fft(const FftTask& task) override { cpu::fft(task); }
   void panel(const PanelTask& task) override { cpu::panel(task); }
+  int64_t widest_panel(PanelStep /*step*/, const Tensor& matrices) const override {
+    return matrices.shape()[1] > 32 ? 16 : 32;
+  }
   std::optional<Spectrum> spectrum(const SpectrumTask& task) override {
     return cpu::spectrum(task);
   }

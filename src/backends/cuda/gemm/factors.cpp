@@ -1,4 +1,5 @@
 #include "backends/cuda/gemm/factors.h"
+#include "primitives/map.h"
 
 namespace numweft::cuda {
 

@@ -2,6 +2,7 @@
 
 #include "backends/gpu/gemm/gemm_choice.h"
 #include "ir/formula.h"
+#include "primitives/map.h"
 
 namespace numweft::gpu {
 namespace {

@@ -4,6 +4,7 @@
 // they are, and under each row of b goes that row times i.
 
 #include "backends/gpu/gpu_backend.h"
+#include "primitives/matmul.h"
 
 namespace numweft::gpu {
 

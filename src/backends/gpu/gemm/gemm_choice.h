@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "backends/gpu/gpu_backend.h"
+#include "primitives/matmul.h"
 
 namespace numweft::gpu {
 

@@ -5,6 +5,7 @@
 #include "backends/gpu/gemm/complex_gemm.h"
 #include "backends/gpu/gemm/fma_gemm.h"
 #include "backends/gpu/gemm/gemm_choice.h"
+#include "primitives/map.h"
 #include "primitives/product_sums.h"
 
 namespace numweft::gpu {

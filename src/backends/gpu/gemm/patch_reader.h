@@ -3,6 +3,7 @@
 #include <array>
 
 #include "backends/gpu/addressing.h"
+#include "primitives/matmul.h"
 
 namespace numweft::gpu {
 

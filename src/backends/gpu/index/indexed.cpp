@@ -6,6 +6,9 @@
 
 #include "backends/gpu/addressing.h"
 #include "ir/formula.h"
+#include "primitives/index.h"
+#include "primitives/map.h"
+#include "primitives/sort.h"
 
 namespace numweft::gpu {
 namespace {

@@ -151,6 +151,16 @@ class Machine : public PanelKernel {
 
 }  // namespace
 
+/// Each halving costs launches, so a panel is as wide as a kernel can hold in registers.
+int64_t GpuBackend::widest_panel(PanelStep step, const Tensor& matrices) const {
+  const int64_t count = matrices.shape()[0];
+  const int64_t rows = matrices.shape()[1];
+  if (step == PanelStep::kSubstitute && are_many_small_systems(count, rows))
+    return kWidestSmallTriangle;
+  const int64_t widest = widest_in_registers(step, rows, matrices.dtype());
+  return widest > 0 ? widest : 16;
+}
+
 void GpuBackend::panel(const PanelTask& task) {
   const auto indices_for = [](const Tensor& x) {
     return index_type_for(x.shape(), {Access::of(x, x.shape())});

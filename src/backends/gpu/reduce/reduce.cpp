@@ -11,6 +11,7 @@
 #include "backends/gpu/addressing.h"
 #include "backends/gpu/team.h"
 #include "ir/formula.h"
+#include "primitives/reduce.h"
 
 namespace numweft::gpu {
 namespace {

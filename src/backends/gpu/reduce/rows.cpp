@@ -9,6 +9,7 @@
 
 #include "backends/gpu/team.h"
 #include "ir/formula.h"
+#include "primitives/rows.h"
 
 namespace numweft::gpu {
 namespace {

@@ -9,6 +9,7 @@
 
 #include "backends/gpu/team.h"
 #include "ir/scaled_product.h"
+#include "primitives/scan.h"
 
 namespace numweft::gpu {
 namespace {

@@ -6,6 +6,7 @@
 
 #include "backends/gpu/sort/sorts.h"
 #include "backends/gpu/team.h"
+#include "primitives/scan.h"
 
 namespace numweft::gpu {
 namespace {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backends/gpu/gpu_backend.h"
+#include "primitives/sort.h"
 
 namespace numweft::gpu {
 

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstdint>
+
+namespace numweft {
+
+/// What code above the primitives may ask of a back end, in place of asking which one it is. The
+/// defaults describe a GPU.
+struct Capabilities {
+  /// The host can read and write its arrays directly.
+  bool uses_host_memory = false;
+  /// Primitives are launched into a queue. Each launch has a fixed cost, and reading a value drains
+  /// the queue, so algorithms should make few calls and read seldom.
+  bool queues_work = true;
+  /// A scatter can add its values in order. See `IndexTask::adds`.
+  bool scatter_adds = false;
+  /// A product can add to its result, or subtract from it. See `MatmulTask::update`.
+  bool product_updates = false;
+  /// `select` takes one pass over a row, however many elements it keeps.
+  bool selects_in_one_pass = false;
+  /// The panel steps read a column-major panel where it lies, and a row-major one slowly.
+  bool prefers_column_major_panels = true;
+  /// How many elements an algorithm that works in pieces should take at once: as many as fit a
+  /// CPU's cache, or as keep a GPU busy.
+  int64_t elements_per_piece = 1 << 24;
+};
+
+}  // namespace numweft

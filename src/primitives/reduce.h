@@ -1,0 +1,42 @@
+#pragma once
+
+// The primitive behind sums, extrema and the other reductions.
+
+#include <vector>
+
+#include "ir/formula.h"
+#include "primitives/access.h"
+
+namespace numweft {
+
+/// Folds the last dimensions of a shape away.
+struct ReduceTask {
+  const ir::Reduction* reduction;
+  /// The dimensions that are kept, then those that are reduced: one or more of each.
+  Dims shape;
+  int kept_rank;
+  /// The inputs of the reduction's `start`, then the outputs of its `finish`. Outputs are
+  /// contiguous, though perhaps in another order, with strides of 0 where reduced.
+  Accesses operands;
+  /// The last input of `finish`, such as the count that a mean divides by.
+  ElementBits parameter{};
+
+  int64_t outputs() const { return element_count(shape.slice(0, kept_rank)); }
+  int64_t length() const { return element_count(shape.slice(kept_rank, shape.size())); }
+};
+
+/// Merges the task's dimensions, and runs it. Its shape is not empty.
+void run_reduce(Backend& backend, ReduceTask& task);
+
+/// Stands between the two passes of a reduction that is cut into segments.
+struct PartialResults {
+  /// One buffer per accumulator. An output's partial result lies at that output's own offset,
+  /// plus `outputs()` for each segment before its own.
+  std::vector<Tensor> buffers;
+  /// Combines the segments, and finishes.
+  ReduceTask merge;
+
+  PartialResults(Backend& backend, const ReduceTask& task, int64_t segments);
+};
+
+}  // namespace numweft

@@ -1,0 +1,56 @@
+#pragma once
+
+// The pairs of operations that a matrix product can use in place of + and *.
+
+#include <array>
+
+#include "core/dtypes.h"
+#include "ir/node.h"
+
+namespace numweft {
+
+/// Each names what joins the terms, and then what makes one.
+enum class Semiring : uint8_t {
+  kPlusTimes,
+  kMinPlus,
+  kMaxPlus,
+  kMaxMin,
+  kMinMax,
+  kPlusMax,
+  // The terms of these are distances, between floats.
+  kPlusSquaredGap,
+  kPlusGap,
+  kMaxGap
+};
+
+constexpr bool measures_gaps(Semiring semiring) { return semiring >= Semiring::kPlusSquaredGap; }
+
+struct SemiringFolds {
+  ir::Fold across;
+  ir::Fold within;
+};
+
+constexpr SemiringFolds folds_of(Semiring semiring) {
+  using enum ir::Fold;
+  constexpr std::array<SemiringFolds, 9> kFolds{{{kSum, kProduct},
+                                                 {kMinimum, kSum},
+                                                 {kMaximum, kSum},
+                                                 {kMaximum, kMinimum},
+                                                 {kMinimum, kMaximum},
+                                                 {kSum, kMaximum},
+                                                 {kSum, kSum},
+                                                 {kSum, kSum},
+                                                 {kMaximum, kSum}}};
+  return kFolds[static_cast<size_t>(semiring)];
+}
+
+/// The total of no terms. With a zero, it also makes a term that changes nothing.
+inline Scalar identity_of(Semiring semiring, DType dtype) {
+  if (measures_gaps(semiring)) return 0;
+  const ir::Fold fold = folds_of(semiring).across;
+  return fold == ir::Fold::kMinimum   ? highest_of(dtype)
+         : fold == ir::Fold::kMaximum ? lowest_of(dtype)
+                                      : Scalar(0);
+}
+
+}  // namespace numweft

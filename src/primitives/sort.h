@@ -1,0 +1,24 @@
+#pragma once
+
+// The task of the primitives that sort and select.
+
+#include <optional>
+
+#include "numweft/tensor.h"
+
+namespace numweft {
+
+/// Sorts each row of `input` stably, in the order of `ir::sort_key`. All are contiguous, and not
+/// empty.
+struct SortTask {
+  Tensor input;
+  bool descending;
+  /// One of the two may be left out of a sort.
+  std::optional<Tensor> values;
+  std::optional<Tensor> indices;
+
+  int64_t length() const { return input.shape().back(); }
+  int64_t rows() const { return input.size() / length(); }
+};
+
+}  // namespace numweft
