@@ -1,4 +1,4 @@
-// `vmap`: a marked tensor has the shape of one item, and stands for the whole batch.
+// `vmap`: a tagged tensor has the shape of one item, and stands for the whole batch.
 
 #include "autograd/batched_draws.h"
 #include "autograd/custom.h"
@@ -63,7 +63,7 @@ class Batch final : public FunctionTransform {
   bool is_batching() const override { return true; }
 
   /// `batch` has the batch in front.
-  Tensor item_of(const Tensor& batch) { return wrap(batch, std::make_shared<Mark>()); }
+  Tensor item_of(const Tensor& batch) { return wrap(batch, std::make_shared<TransformTag>()); }
   Tensor batch_of(const Tensor& x) const { return as_batch(unwrap(x), owns(x), size_); }
 
   Tensors apply(const Call& call) override {
@@ -108,10 +108,10 @@ class Batch final : public FunctionTransform {
           "pass it as a batched argument",
           operation);
     }
-    auto mark = std::make_shared<Mark>();
-    mark->inner = zero_shadow(root, size_);
-    write_in_place(operation, mark->inner, Tensor(std::make_shared<TensorData>(root)));
-    adopt(x, std::move(mark));
+    auto tag = std::make_shared<TransformTag>();
+    tag->inner = zero_shadow(root, size_);
+    write_in_place(operation, tag->inner, Tensor(std::make_shared<TensorData>(root)));
+    adopt(x, std::move(tag));
   }
 
   int64_t size_;
@@ -146,7 +146,7 @@ ArrayFunction vectorized(std::optional<uint64_t> level, ArrayFunction f,
     }
     Tensors results = f(inputs);
     for (Tensor& result : results) {
-      result = without_idle_marks("vmap", result);
+      result = without_idle_tags("vmap", result);
       result = batch->owns(result) ? batch->batch_of(result) : batch->batch_of(result).copy();
       result = moveaxis(result, 0, normalize_axis("vmap", options.out_axis, result.ndim()));
     }

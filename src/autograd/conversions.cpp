@@ -10,7 +10,7 @@ namespace {
 void refuse_if_differentiated(const char* reader, const Tensor& x, const Transform* excepted) {
   require_readable(reader, x);
   // It is not batched, so any transform that still takes part differentiates it.
-  const Tensor live = without_idle_marks(reader, x);
+  const Tensor live = without_idle_tags(reader, x);
   const Transform* const transform = innermost_transform({&live, 1});
   if (transform == nullptr || transform == excepted) return;
   fail<TypeError>(

@@ -8,7 +8,7 @@ namespace autograd {
 
 void check_closure(const Transform& transform, const Tensors& results) {
   for (const Tensor& result : results) {
-    const Tensor live = without_idle_marks("custom_vjp", result);
+    const Tensor live = without_idle_tags("custom_vjp", result);
     const Transform* const other = innermost_transform({&live, 1});
     if (other != nullptr && other->level() >= transform.level()) {
       fail<ValueError>(

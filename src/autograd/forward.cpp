@@ -1,4 +1,4 @@
-// Forward mode: each marked root carries its tangent, which every operation brings up to date.
+// Forward mode: each tagged root carries its tangent, which every operation brings up to date.
 
 #include "autograd/checks.h"
 #include "autograd/custom.h"
@@ -11,7 +11,7 @@ namespace {
 
 using namespace autograd;
 
-struct TangentMark final : Mark {
+struct TangentTag final : TransformTag {
   /// It has the strides of the root, and is written when that is.
   Tensor tangent;
   uint64_t version = 0;
@@ -20,16 +20,16 @@ struct TangentMark final : Mark {
 class Tangents final : public FunctionTransform {
  public:
   Tensor paired(const Tensor& primal, const Tensor& tangent, bool writable = true) {
-    auto mark = std::make_shared<TangentMark>();
-    mark->tangent = as_shadow(tangent, primal.internal());
-    mark->version = version_of(primal);
-    return wrap(primal, std::move(mark), writable);
+    auto tag = std::make_shared<TangentTag>();
+    tag->tangent = as_shadow(tangent, primal.internal());
+    tag->version = version_of(primal);
+    return wrap(primal, std::move(tag), writable);
   }
 
   std::optional<Tensor> tangent_of(std::string_view operation, const Tensor& x) const {
     if (!owns(x)) return std::nullopt;
-    check_unchanged(operation, x, mark_of(x).version);
-    return view_of_shadow(mark_of(x).tangent, root_of(x).layout, x.internal().layout);
+    check_unchanged(operation, x, tag_of(x).version);
+    return view_of_shadow(tag_of(x).tangent, root_of(x).layout, x.internal().layout);
   }
 
   Tensors apply(const Call& call) override {
@@ -48,14 +48,14 @@ class Tangents final : public FunctionTransform {
     const std::optional<Tensor> incoming = tangent_of(operation, source);
     if (!owns(destination)) {
       check_can_follow(operation, root_of(destination));
-      auto mark = std::make_shared<TangentMark>();
-      mark->tangent = zero_shadow(root_of(destination));
-      mark->version = version_of(destination);
-      adopt(destination, std::move(mark));
+      auto tag = std::make_shared<TangentTag>();
+      tag->tangent = zero_shadow(root_of(destination));
+      tag->version = version_of(destination);
+      adopt(destination, std::move(tag));
     }
     const Tensor place = *tangent_of(operation, destination);
     write_in_place(operation, unwrap(destination), unwrap(source));
-    mark_of(destination).version = version_of(destination);
+    tag_of(destination).version = version_of(destination);
     incoming ? write_in_place(operation, place, *incoming) : assign(operation, place, 0);
   }
 
@@ -89,9 +89,7 @@ class Tangents final : public FunctionTransform {
   }
 
  private:
-  static TangentMark& mark_of(const Tensor& x) {
-    return static_cast<TangentMark&>(*root_of(x).mark);
-  }
+  static TangentTag& tag_of(const Tensor& x) { return static_cast<TangentTag&>(*root_of(x).tag); }
 
   OptionalTensors tangents_of(std::string_view operation, std::span<const Tensor> tensors) const {
     OptionalTensors tangents;
@@ -121,7 +119,7 @@ JvpResult jvp(const ArrayFunction& f, const Tensors& primals, const Tensors& tan
   }
   JvpResult result{f(pairs), {}};
   for (Tensor& output : result.outputs) {
-    output = without_idle_marks("jvp", output);
+    output = without_idle_tags("jvp", output);
     const std::optional<Tensor> tangent = transform->tangent_of("jvp", output);
     result.tangents.push_back(tangent ? *tangent : zeros_like(output));
     output = transform->unwrap(output);

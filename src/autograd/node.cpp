@@ -88,7 +88,7 @@ class Pass {
 
 }  // namespace
 
-// A snapshot, as the root of `x` may later be marked with a node that leads back here.
+// A snapshot, as the root of `x` may later be tagged with a node that leads back here.
 Saved::Saved(const Tensor& x, bool keeps_elements)
     : tensor_(keeps_elements ? snapshot(x) : stand_in_for(x)),
       version_(keeps_elements ? version_of(x) : 0) {}

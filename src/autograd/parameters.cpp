@@ -16,7 +16,7 @@ using autograd::Tape;
 /// What to call at the end of this thread's `backward`.
 thread_local std::vector<Leaf::Listener> after_backward;
 
-/// `x` without the marks of transforms that have ended.
+/// `x` without the tags of transforms that have ended.
 Tensor current(Tensor x) {
   for (Transform* transform;
        (transform = innermost_transform({&x, 1})) != nullptr && !transform->is_open();) {
@@ -28,9 +28,9 @@ Tensor current(Tensor x) {
 
 /// Null unless `x` itself was made a parameter.
 Leaf* leaf_of(const Tensor& x) {
-  const bool is_parameter = Tape::outermost().owns(x) && !Tape::mark_of(x).version &&
+  const bool is_parameter = Tape::outermost().owns(x) && !Tape::tag_of(x).version &&
                             autograd::is_whole(x.internal().layout, root_of(x).layout);
-  return is_parameter ? static_cast<Leaf*>(Tape::mark_of(x).edge.node.get()) : nullptr;
+  return is_parameter ? static_cast<Leaf*>(Tape::tag_of(x).edge.node.get()) : nullptr;
 }
 
 }  // namespace
@@ -46,9 +46,9 @@ void autograd::call_after_backward(Leaf::Listener then) {
 }
 
 bool Tensor::requires_grad() const {
-  for (const Mark* mark = root_of(*this).mark.get(); mark != nullptr;
-       mark = root_of(mark->inner).mark.get()) {
-    if (mark->transform->is_open() && dynamic_cast<const Tape*>(mark->transform.get()) != nullptr)
+  for (const TransformTag* tag = root_of(*this).tag.get(); tag != nullptr;
+       tag = root_of(tag->inner).tag.get()) {
+    if (tag->transform->is_open() && dynamic_cast<const Tape*>(tag->transform.get()) != nullptr)
       return true;
   }
   return false;
@@ -57,12 +57,12 @@ bool Tensor::requires_grad() const {
 void Tensor::set_requires_grad(bool required) const {
   if (detail::is_parameter(*this)) {
     if (required) return;
-    data_->mark = nullptr;
+    data_->tag = nullptr;
     data_->storage->note_adoption();
     return;
   }
   const Tensor plain = current(*this);
-  if (root_of(plain).mark) {
+  if (root_of(plain).tag) {
     if (required == requires_grad()) return;
     fail<ValueError>(
         "requires_grad: can be set only on an array that was not computed from one being "
@@ -73,7 +73,7 @@ void Tensor::set_requires_grad(bool required) const {
   autograd::check_can_follow("requires_grad", internal());
   // Its gradient has its own shape, whatever it is a view of.
   data_->root = nullptr;
-  data_->mark = nullptr;
+  data_->tag = nullptr;
   Tape::outermost().make_parameter(*this);
 }
 
@@ -99,7 +99,7 @@ void Tensor::backward(const std::optional<Tensor>& gradient, bool retain_graph) 
   const Tensor self = current(*this);
   const Tape& tape = Tape::outermost();
   if (!tape.owns(self)) {
-    if (root_of(self).mark)
+    if (root_of(self).tag)
       fail<ValueError>("backward: cannot run inside grad, jvp or vmap; use grad there");
     autograd::require_floating("backward", "the array", self);
     fail<ValueError>(
@@ -127,7 +127,7 @@ HookHandle Tensor::register_hook(GradientHook hook) const {
   if (tape == nullptr)
     fail<ValueError>("register_hook: no gradient is being recorded for this array");
   const TensorData& root = root_of(self);
-  const autograd::Edge edge = Tape::mark_of(self).edge;
+  const autograd::Edge edge = Tape::tag_of(self).edge;
 
   // The graph has the root's gradient, of which that of a view is a part.
   const auto for_root = [hook = std::move(hook),

@@ -28,7 +28,7 @@ class Recording {
     }
     outputs = f(watched);
     for (Tensor& output : outputs) {
-      output = without_idle_marks(name, output);
+      output = without_idle_tags(name, output);
       edges_.push_back(tape->edge_of(name, output));
       outputs_.push_back(stand_in_for(output));
       output = tape->unwrap(output);

@@ -164,7 +164,7 @@ Tensor exclusive(Tensor&& x) {
   const std::shared_ptr<TensorData>& data = x.shared_internal();
   const bool is_alone = data.use_count() == 1 &&
                         data->storage.use_count() == (data->root ? 2 : 1) &&
-                        data->root.use_count() <= 1 && root_of(x).mark == nullptr;
+                        data->root.use_count() <= 1 && root_of(x).tag == nullptr;
   const bool is_all = x.size() == element_count(root_of(x).layout.shape);
   return is_alone && is_all && x.is_contiguous() && x.is_writable() ? std::move(x) : x.copy();
 }

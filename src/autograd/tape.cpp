@@ -69,11 +69,11 @@ std::optional<RepeatableNode::Origin> origin_in(const Segment& segment, const Ed
   return {{producer, edge.output, root_of(x).layout, view}};
 }
 
-std::shared_ptr<TapeMark> make_mark(Edge edge, std::optional<uint64_t> version) {
-  auto mark = std::make_shared<TapeMark>();
-  mark->edge = std::move(edge);
-  mark->version = version;
-  return mark;
+std::shared_ptr<TapeTag> make_tag(Edge edge, std::optional<uint64_t> version) {
+  auto tag = std::make_shared<TapeTag>();
+  tag->edge = std::move(edge);
+  tag->version = version;
+  return tag;
 }
 
 }  // namespace
@@ -89,18 +89,18 @@ bool Tape::takes_part(std::string_view /*operation*/) const {
 
 Tensor Tape::watch(const Tensor& x, std::shared_ptr<Leaf> leaf) {
   const Tensor inner = dense(x);
-  return wrap(inner, make_mark({std::move(leaf)}, version_of(inner)), /*writable=*/false);
+  return wrap(inner, make_tag({std::move(leaf)}, version_of(inner)), /*writable=*/false);
 }
 
 void Tape::make_parameter(const Tensor& x) {
-  adopt(x, make_mark({std::make_shared<Leaf>()}, std::nullopt));
+  adopt(x, make_tag({std::make_shared<Leaf>()}, std::nullopt));
 }
 
 Edge Tape::root_edge_of(std::string_view operation, const Tensor& x) const {
   if (!owns(x)) return {};
-  const TapeMark& mark = mark_of(x);
-  if (mark.version) check_unchanged(operation, x, *mark.version);
-  return mark.edge;
+  const TapeTag& tag = tag_of(x);
+  if (tag.version) check_unchanged(operation, x, *tag.version);
+  return tag.edge;
 }
 
 Edge Tape::edge_of(std::string_view operation, const Tensor& x) const {
@@ -119,7 +119,7 @@ std::vector<Edge> Tape::edges_of(std::string_view operation,
 Tensors Tape::wrap_results(Tensors results, const std::shared_ptr<Node>& node) {
   for (int i = 0; i < std::ssize(results); ++i) {
     if (is_floating(results[i].dtype()))
-      results[i] = wrap(results[i], make_mark({node, i}, version_of(results[i])));
+      results[i] = wrap(results[i], make_tag({node, i}, version_of(results[i])));
   }
   return results;
 }
@@ -146,7 +146,7 @@ Tensors Tape::apply(const Call& call) {
 void Tape::write(std::string_view operation, const Tensor& destination, const Tensor& source) {
   if (!is_floating(destination.dtype()))
     return write_in_place(operation, destination, unwrap(source));
-  if (owns(destination) && !mark_of(destination).version) {
+  if (owns(destination) && !tag_of(destination).version) {
     fail<ValueError>(
         "{}: the destination requires a gradient, which would be that of its old values; write "
         "under no_grad",
@@ -178,9 +178,9 @@ void Tape::write(std::string_view operation, const Tensor& destination, const Te
   write_in_place(operation, inner_destination, inner_source);
   if (segment) segment->push_back(node);
 
-  // A new mark, as snapshots share the old one.
-  const std::shared_ptr<TapeMark> mark = make_mark({node}, version_of(destination));
-  owns(destination) ? replace_mark(destination, mark) : adopt(destination, mark);
+  // A new tag, as snapshots share the old one.
+  const std::shared_ptr<TapeTag> tag = make_tag({node}, version_of(destination));
+  owns(destination) ? replace_tag(destination, tag) : adopt(destination, tag);
 }
 
 Tensors Tape::apply_custom(const Custom& custom, const Tensors& inputs) {

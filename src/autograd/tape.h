@@ -9,7 +9,7 @@
 
 namespace numweft::autograd {
 
-struct TapeMark final : Mark {
+struct TapeTag final : TransformTag {
   /// What gave the root the values that it has now.
   Edge edge;
   /// Of its memory at that time. It is unset for a parameter, whose values may change freely.
@@ -32,12 +32,12 @@ class Tape final : public FunctionTransform {
 
   /// A read-only tensor with the elements of `x`, whose cotangent goes to `leaf`.
   Tensor watch(const Tensor& x, std::shared_ptr<Leaf> leaf);
-  /// Makes `x`, which is a root without a mark, a parameter.
+  /// Makes `x`, which is a root without a tag, a parameter.
   void make_parameter(const Tensor& x);
 
   /// Where the cotangent of `x` goes.
   Edge edge_of(std::string_view operation, const Tensor& x) const;
-  static TapeMark& mark_of(const Tensor& x) { return static_cast<TapeMark&>(*root_of(x).mark); }
+  static TapeTag& tag_of(const Tensor& x) { return static_cast<TapeTag&>(*root_of(x).tag); }
 
  private:
   /// Where that of its root goes.

@@ -86,8 +86,8 @@ std::optional<detail::PlanCache::Results> detail::PlanCache::replay(
   if (autograd::is_inside_vmap()) return std::nullopt;
   Tensors plain;
   for (const Tensor& argument : arguments) {
-    plain.push_back(without_idle_marks("compile", argument));
-    if (root_of(plain.back()).mark) return std::nullopt;
+    plain.push_back(without_idle_tags("compile", argument));
+    if (root_of(plain.back()).tag) return std::nullopt;
     require_memory("compile", plain.back());
   }
 

@@ -31,7 +31,7 @@ Table& table() {
 
 std::shared_ptr<const ir::Formula> interned(ir::Formula formula) {
   static uint64_t requests = 0;
-  formula.stated = nullptr;
+  formula.annotated = nullptr;
   const auto made = std::make_shared<const ir::Formula>(std::move(formula));
   const auto lock = brief_lock(&table());
   return table().insert_or_assign(made, ++requests).first->first;

@@ -51,7 +51,7 @@ class Group {
     }
   }
 
-  /// `kept` marks the producer's results that must still reach memory.
+  /// `kept` tags the producer's results that must still reach memory.
   bool absorb(const Step& producer, const Flags& kept) {
     const auto& map = producer.attributes.as<MapAttributes>();
     const std::optional<Layout> view = common_view(producer);

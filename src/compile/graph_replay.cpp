@@ -51,7 +51,7 @@ void GraphReplay::plan_memory() {
   }
 }
 
-void GraphReplay::rehearse_moved_steps(Bindings& bindings) {
+void GraphReplay::recapture_moved_steps(Bindings& bindings) {
   // If this fails half way, the next replay starts afresh.
   const auto before = std::exchange(addresses_, {});
   decltype(addresses_) now;
@@ -70,9 +70,9 @@ void GraphReplay::rehearse_moved_steps(Bindings& bindings) {
       const Tensors inputs = tensors_at(program_, step.inputs, bindings);
       const Tensors results = tensors_at(program_, step.results, bindings);
       if (std::ranges::all_of(results, [](const Tensor& x) { return x.size() == 0; })) continue;
-      offenders_.begin_step(i);
-      const Rehearsal rehearsal(workspaces_, offenders_);
-      graph_->rehearse(i, [&] {
+      bad_indices_.begin_step(i);
+      const GraphCapture graph_capture(workspaces_, bad_indices_);
+      graph_->capture(i, [&] {
         step.operation->evaluate({*step.operation, inputs, step.attributes, step.name}, results);
       });
     }
@@ -93,7 +93,7 @@ void GraphReplay::pass_checks_on(const Bindings& bindings) const {
   IndexChecks added;
   for (size_t i = 1; i < lists.size(); ++i)
     added.insert(added.end(), lists[i]->begin(), lists[i]->end());
-  std::ranges::move(offenders_.snapshot(), std::back_inserter(added));
+  std::ranges::move(bad_indices_.snapshot(), std::back_inserter(added));
   if (lists.empty() && added.empty()) return;
   const std::shared_ptr<const IndexChecks> all =
       joined_checks(lists.empty() ? nullptr : lists[0], added);
@@ -103,15 +103,15 @@ void GraphReplay::pass_checks_on(const Bindings& bindings) const {
 void GraphReplay::run(Bindings& bindings) {
   const ToolRange range("graph");
   const std::lock_guard lock(mutex_);
-  rehearse_moved_steps(bindings);
+  recapture_moved_steps(bindings);
   std::vector<Storage*> read;
   std::vector<Storage*> written;
   for (const int buffer : lifetimes_.read) read.push_back(bindings[buffer].storage.get());
   for (const int buffer : lifetimes_.written) written.push_back(bindings[buffer].storage.get());
   for (const std::shared_ptr<Storage>& block : blocks_) written.push_back(block.get());
-  for (const Rehearsal::Workspace& workspace : workspaces_)
+  for (const GraphCapture::Workspace& workspace : workspaces_)
     written.push_back(workspace.storage.get());
-  offenders_.list_storages(written);
+  bad_indices_.list_storages(written);
   graph_->launch(read, written);
   pass_checks_on(bindings);
 }

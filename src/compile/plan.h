@@ -5,7 +5,7 @@
 #include "base/locks.h"
 #include "compile/program.h"
 #include "core/backend.h"
-#include "core/offender_table.h"
+#include "core/bad_index_table.h"
 
 namespace numweft::tracing {
 
@@ -34,7 +34,7 @@ Tensors tensors_at(const Program& program, const std::vector<Place>& places,
 std::shared_ptr<Storage> allocate(const Buffer& local);
 
 /// Replays a program as one launch. Its locals have memory of their own, which they share by turns.
-/// The steps that touch the caller's arrays are rehearsed again when those have moved.
+/// The steps that touch the caller's arrays are captured again when those have moved.
 class GraphReplay {
  public:
   GraphReplay(const Program& program, const Lifetimes& lifetimes,
@@ -44,7 +44,7 @@ class GraphReplay {
 
  private:
   void plan_memory();
-  void rehearse_moved_steps(Bindings& bindings);
+  void recapture_moved_steps(Bindings& bindings);
   void pass_checks_on(const Bindings& bindings) const;
 
   const Program& program_;
@@ -52,8 +52,8 @@ class GraphReplay {
   ForkSafeMutex mutex_;
   std::vector<std::shared_ptr<Storage>> blocks_;
   std::vector<std::pair<int, Binding>> locals_;
-  std::vector<Rehearsal::Workspace> workspaces_;
-  OffenderTable offenders_;
+  std::vector<GraphCapture::Workspace> workspaces_;
+  BadIndexTable bad_indices_;
   /// For each buffer, where the graph expects it. Empty if the graph is not whole.
   std::vector<std::pair<const std::byte*, int64_t>> addresses_;
   std::unique_ptr<LaunchGraph> graph_;

@@ -75,7 +75,7 @@ struct Program {
   std::string obstacle;
 };
 
-/// Calls `f` on symbolic tensors like the arguments, which have no marks.
+/// Calls `f` on symbolic tensors like the arguments, which have no tags.
 Program trace(const ArrayFunction& f, const Tensors& arguments);
 
 /// Which steps read and write each buffer, in order.

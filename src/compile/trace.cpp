@@ -26,9 +26,9 @@ class SymbolicStorage final : public Storage {
 };
 
 bool is_followed(const Tensor& x) {
-  const Tensor live = without_idle_marks("compile", x);
-  const Mark* const mark = root_of(live).mark.get();
-  return mark != nullptr && !mark->is_spent();
+  const Tensor live = without_idle_tags("compile", x);
+  const TransformTag* const tag = root_of(live).tag.get();
+  return tag != nullptr && !tag->is_spent();
 }
 
 class Recorder final : public Tracer {
@@ -108,7 +108,7 @@ class Recorder final : public Tracer {
     }
     for (const Tensor& result : results) {
       if (is_followed(result)) give_up("gives a result that is being differentiated or batched");
-      Tensor given = without_marks(result);
+      Tensor given = without_tags(result);
       // The caller may write to a result, and must not change a constant of later replays.
       const Storage& storage = *given.internal().storage;
       if (given.is_writable() && !storage.is_symbolic() && storage.is_newer_than(level()))

@@ -64,7 +64,7 @@ bool can_evaluate_into(const Call& call, const ResultSpec& spec, const Tensor& o
          std::ranges::none_of(call.inputs, conflicts);
 }
 
-Tensor apply_into_marked(Transform& transform, const Call& call, const Tensor& out) {
+Tensor apply_into_tagged(Transform& transform, const Call& call, const Tensor& out) {
   check_writable(call.name(), out);
   if (!transform.takes_part(call.name())) {
     const Tensor inner = transform.unwrap(out);
@@ -124,7 +124,7 @@ Tensors apply_many(const Call& call) {
 
 Tensor apply(const Call& call, const Tensor* out) {
   if (Transform* const transform = innermost_transform(call.inputs, out)) {
-    return out != nullptr ? apply_into_marked(*transform, call, *out) : apply_many(call)[0];
+    return out != nullptr ? apply_into_tagged(*transform, call, *out) : apply_many(call)[0];
   }
   ResultSpecs specs;
   infer(call, specs);

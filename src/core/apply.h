@@ -1,7 +1,7 @@
 #pragma once
 
-// The one door of every basic operation. Gradients, batching and tracing stand in it; all other
-// operations are composed of basic ones and of views, and so need no rules.
+// The dispatcher, which every basic operation goes through, and so do gradients, batching and
+// tracing. All other operations are composed of basic ones and of views, and so need no rules.
 
 #include <concepts>
 #include <memory>
@@ -138,7 +138,7 @@ Tensor apply(const Call& call, const Tensor* out = nullptr);
 /// Broadcasts and casts `source` into `destination`, which is on its device and may overlap it.
 void write_in_place(std::string_view operation, const Tensor& destination, const Tensor& source);
 
-/// Runs a call that has been through the door before, into results that exist.
+/// Runs a call that has been dispatched before, into results that exist.
 void evaluate(const Call& call, std::span<const Tensor> results);
 
 /// What a write is evaluated as: its input, broadcast and cast into its result.

@@ -59,7 +59,7 @@ class LaunchGraph {
   virtual ~LaunchGraph() = default;
 
   /// The launches that `work` makes take the place of those that this step had, and do not run yet.
-  virtual void rehearse(size_t step, FunctionRef<void()> work) = 0;
+  virtual void capture(size_t step, FunctionRef<void()> work) = 0;
   /// Runs all steps in order, on this thread's stream. They touch no memory but this.
   virtual void launch(std::span<Storage* const> read, std::span<Storage* const> written) = 0;
 };

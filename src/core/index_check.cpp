@@ -4,7 +4,7 @@
 
 #include "base/errors.h"
 #include "core/backend.h"
-#include "core/offender_table.h"
+#include "core/bad_index_table.h"
 #include "core/recording.h"
 
 namespace numweft {
@@ -34,46 +34,46 @@ std::shared_ptr<const IndexChecks> joined_checks(const std::shared_ptr<const Ind
   return checks.empty() ? nullptr : std::make_shared<const IndexChecks>(std::move(checks));
 }
 
-IndexCheck::IndexCheck(std::string_view operation, Tensor offender, int64_t size, Refusal refusal)
+IndexCheck::IndexCheck(std::string_view operation, Tensor bad_index, int64_t size, Refusal refusal)
     : IndexCheck(std::make_shared<const Rules>(1, Rule{std::string(operation), size, refusal}),
-                 std::move(offender)) {}
+                 std::move(bad_index)) {}
 
-std::vector<int64_t> IndexCheck::read_offenders() const {
+std::vector<int64_t> IndexCheck::read_bad_indices() const {
   std::vector<int64_t> found(rules_->size());
-  backend_of(offenders_).download(offenders_, found.data());
+  backend_of(bad_indices_).download(bad_indices_, found.data());
   return found;
 }
 
 bool IndexCheck::passes() {
   if (verdict_ == Verdict::kUnknown) {
-    verdict_ = std::ranges::count(read_offenders(), 0) == std::ssize(*rules_) ? Verdict::kPasses
-                                                                              : Verdict::kFails;
+    verdict_ = std::ranges::count(read_bad_indices(), 0) == std::ssize(*rules_) ? Verdict::kPasses
+                                                                                : Verdict::kFails;
   }
   return is_known_to_pass();
 }
 
 void IndexCheck::enforce() {
   if (passes()) return;
-  const std::vector<int64_t> found = read_offenders();
-  const auto offender = std::ranges::find_if(found, [](int64_t index) { return index != 0; });
-  const auto& [operation, size, refusal] = (*rules_)[offender - found.begin()];
-  if (refusal != nullptr) refusal(operation, *offender, size);
-  fail<IndexError>("{}: {} is out of range for an axis of size {}", operation, *offender, size);
+  const std::vector<int64_t> found = read_bad_indices();
+  const auto bad_index = std::ranges::find_if(found, [](int64_t index) { return index != 0; });
+  const auto& [operation, size, refusal] = (*rules_)[bad_index - found.begin()];
+  if (refusal != nullptr) refusal(operation, *bad_index, size);
+  fail<IndexError>("{}: {} is out of range for an axis of size {}", operation, *bad_index, size);
 }
 
-Tensor allocate_offender(std::string_view operation, Backend& backend) {
-  Rehearsal* const rehearsal = Rehearsal::active();
-  return rehearsal != nullptr ? rehearsal->offenders().next_place(backend)
-                              : allocate_tensor(operation, {}, int64, backend);
+Tensor allocate_bad_index(std::string_view operation, Backend& backend) {
+  GraphCapture* const graph_capture = GraphCapture::active();
+  return graph_capture != nullptr ? graph_capture->bad_indices().next_place(backend)
+                                  : allocate_tensor(operation, {}, int64, backend);
 }
 
 void wait_for_check(const std::shared_ptr<IndexCheck>& check) {
-  Rehearsal* const rehearsal = Rehearsal::active();
-  rehearsal != nullptr ? rehearsal->offenders().add(*check) : check->enforce();
+  GraphCapture* const graph_capture = GraphCapture::active();
+  graph_capture != nullptr ? graph_capture->bad_indices().add(*check) : check->enforce();
 }
 
 void defer_check(const Tensor& result, std::shared_ptr<IndexCheck> check) {
-  result.device().is_cpu() || Rehearsal::active() != nullptr
+  result.device().is_cpu() || GraphCapture::active() != nullptr
       ? wait_for_check(check)
       : add_checks(*result.internal().storage, {std::move(check)});
 }

@@ -14,7 +14,7 @@ namespace numweft {
 
 class IndexCheck {
  public:
-  using Refusal = void (*)(std::string_view operation, int64_t offender, int64_t size);
+  using Refusal = void (*)(std::string_view operation, int64_t bad_index, int64_t size);
 
   struct Rule {
     std::string operation;
@@ -25,12 +25,12 @@ class IndexCheck {
   };
   using Rules = std::vector<Rule>;
 
-  /// `offender` is one int64: an index that is out of range for `size`, or 0 if there is none. It
+  /// `bad_index` is one int64: an index that is out of range for `size`, or 0 if there is none. It
   /// may mean something else to a `refusal`, which then throws in place of the IndexError.
-  IndexCheck(std::string_view operation, Tensor offender, int64_t size, Refusal refusal = nullptr);
-  /// Several in one, with an offender for each rule.
-  IndexCheck(std::shared_ptr<const Rules> rules, Tensor offenders)
-      : rules_(std::move(rules)), offenders_(std::move(offenders)) {}
+  IndexCheck(std::string_view operation, Tensor bad_index, int64_t size, Refusal refusal = nullptr);
+  /// Several in one, with a bad index for each rule.
+  IndexCheck(std::shared_ptr<const Rules> rules, Tensor bad_indices)
+      : rules_(std::move(rules)), bad_indices_(std::move(bad_indices)) {}
 
   /// Waits for the device, and throws the IndexError if there is one.
   void enforce();
@@ -39,25 +39,25 @@ class IndexCheck {
   bool is_known_to_pass() const { return verdict_ == Verdict::kPasses; }
 
   const Rules& rules() const { return *rules_; }
-  const Tensor& offenders() const { return offenders_; }
+  const Tensor& bad_indices() const { return bad_indices_; }
 
  private:
   enum class Verdict : uint8_t { kUnknown, kPasses, kFails };
 
-  std::vector<int64_t> read_offenders() const;
+  std::vector<int64_t> read_bad_indices() const;
 
   std::shared_ptr<const Rules> rules_;
-  Tensor offenders_;
+  Tensor bad_indices_;
   std::atomic<Verdict> verdict_ = Verdict::kUnknown;
 };
 
 /// For a kernel to fill. It spares a graph a copy.
-Tensor allocate_offender(std::string_view operation, Backend& backend);
+Tensor allocate_bad_index(std::string_view operation, Backend& backend);
 
 /// Enforces the check at once on the CPU, and otherwise leaves it with `result`.
 void defer_check(const Tensor& result, std::shared_ptr<IndexCheck> check);
 
-/// Enforces the check at once, unless its kernel is only being rehearsed.
+/// Enforces the check at once, unless its kernel is only being captured.
 void wait_for_check(const std::shared_ptr<IndexCheck>& check);
 /// `before` and `added` together, less those that are known to pass. Null is none.
 std::shared_ptr<const IndexChecks> joined_checks(const std::shared_ptr<const IndexChecks>& before,

@@ -20,13 +20,13 @@ void throw_escaped(std::string_view operation) {
       operation);
 }
 
-Rehearsal::Rehearsal(std::vector<Workspace>& workspaces, OffenderTable& offenders)
-    : workspaces_(workspaces), offenders_(offenders) {
+GraphCapture::GraphCapture(std::vector<Workspace>& workspaces, BadIndexTable& bad_indices)
+    : workspaces_(workspaces), bad_indices_(bad_indices) {
   active_ = this;
 }
 
 // The launches run one after another, so one that has finished with a workspace can pass it on.
-std::shared_ptr<Storage> Rehearsal::allocate(Backend& backend, int64_t bytes) {
+std::shared_ptr<Storage> GraphCapture::allocate(Backend& backend, int64_t bytes) {
   const Workspace* best = nullptr;
   for (const Workspace& workspace : workspaces_) {
     const bool fits = workspace.storage.use_count() == 1 && workspace.bytes >= bytes;

@@ -11,7 +11,7 @@
 
 namespace numweft {
 
-class OffenderTable;
+class BadIndexTable;
 
 /// A place outside a function that holds a tensor or none, such as the `grad` of a parameter.
 class Slot {
@@ -84,28 +84,28 @@ inline void require_memory(std::string_view operation, const Tensor& x) {
 
 /// While it lives, this thread's launches are only written down, to be run later and often. So
 /// their workspaces must last, and their checks cannot be waited for.
-class Rehearsal {
+class GraphCapture {
  public:
   struct Workspace {
     std::shared_ptr<Storage> storage;
     int64_t bytes;
   };
 
-  /// It takes from `workspaces` and adds to them, and its checks go to `offenders`.
-  Rehearsal(std::vector<Workspace>& workspaces, OffenderTable& offenders);
-  Rehearsal(const Rehearsal&) = delete;
-  Rehearsal& operator=(const Rehearsal&) = delete;
-  ~Rehearsal() { active_ = nullptr; }
+  /// It takes from `workspaces` and adds to them, and its checks go to `bad_indices`.
+  GraphCapture(std::vector<Workspace>& workspaces, BadIndexTable& bad_indices);
+  GraphCapture(const GraphCapture&) = delete;
+  GraphCapture& operator=(const GraphCapture&) = delete;
+  ~GraphCapture() { active_ = nullptr; }
 
-  static Rehearsal* active() { return active_; }
+  static GraphCapture* active() { return active_; }
 
   std::shared_ptr<Storage> allocate(Backend& backend, int64_t bytes);
-  OffenderTable& offenders() const { return offenders_; }
+  BadIndexTable& bad_indices() const { return bad_indices_; }
 
  private:
-  static inline thread_local Rehearsal* active_ = nullptr;
+  static inline thread_local GraphCapture* active_ = nullptr;
   std::vector<Workspace>& workspaces_;
-  OffenderTable& offenders_;
+  BadIndexTable& bad_indices_;
 };
 
 }  // namespace numweft

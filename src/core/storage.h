@@ -14,7 +14,7 @@ namespace numweft {
 
 class Backend;
 class IndexCheck;
-struct Mark;
+struct TransformTag;
 
 using IndexChecks = std::vector<std::shared_ptr<IndexCheck>>;
 
@@ -89,7 +89,7 @@ struct TensorData {
   /// In a view, the tensor that it was first taken from.
   std::shared_ptr<TensorData> root{};
   /// In a root, what the innermost transform knows of it and of its views. See transform.h.
-  std::shared_ptr<Mark> mark{};
+  std::shared_ptr<TransformTag> tag{};
 };
 
 inline TensorData& root_of(const Tensor& x) {

@@ -65,8 +65,9 @@ Tensor allocate_tensor(std::string_view operation, const Dims& shape, DType dtyp
   const int64_t bytes = element_count(shape) * itemsize(dtype);
   std::shared_ptr<Storage> storage;
   try {
-    Rehearsal* const rehearsal = Rehearsal::active();
-    storage = rehearsal != nullptr ? rehearsal->allocate(backend, bytes) : backend.allocate(bytes);
+    GraphCapture* const graph_capture = GraphCapture::active();
+    storage = graph_capture != nullptr ? graph_capture->allocate(backend, bytes)
+                                       : backend.allocate(bytes);
   } catch (const MemoryError& error) {
     fail<MemoryError>("{}: {} (shape {}, {})", operation, error.what(), shape, dtype);
   }

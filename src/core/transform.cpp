@@ -8,7 +8,7 @@ namespace numweft {
 Tensor Transform::unwrap(const Tensor& x) const {
   if (!owns(x)) return x;
   const TensorData& root = root_of(x);
-  const Tensor& inner = root.mark->inner;
+  const Tensor& inner = root.tag->inner;
   if (&root == &x.internal()) return inner;
   const Layout& whole = inner.internal().layout;
   Layout layout = x.internal().layout;
@@ -27,7 +27,7 @@ Tensors Transform::unwrap(std::span<const Tensor> tensors) const {
   return inner;
 }
 
-Tensor Transform::wrap(const Tensor& inner, std::shared_ptr<Mark> mark, bool writable) {
+Tensor Transform::wrap(const Tensor& inner, std::shared_ptr<TransformTag> tag, bool writable) {
   const TensorData& data = inner.internal();
   Layout layout = data.layout;
   if (is_batching()) {
@@ -36,72 +36,72 @@ Tensor Transform::wrap(const Tensor& inner, std::shared_ptr<Mark> mark, bool wri
   }
   Tensor root =
       make_tensor(data.storage, *data.backend, data.dtype, layout, data.writable && writable);
-  mark->transform = shared_from_this();
-  mark->inner = inner;
-  root_of(root).mark = std::move(mark);
+  tag->transform = shared_from_this();
+  tag->inner = inner;
+  root_of(root).tag = std::move(tag);
   return root;
 }
 
-void Transform::adopt(const Tensor& x, std::shared_ptr<Mark> mark) {
+void Transform::adopt(const Tensor& x, std::shared_ptr<TransformTag> tag) {
   TensorData& root = root_of(x);
   root.storage->note_adoption();
-  // An array that every step of a loop writes to would otherwise gather marks without end.
-  while (root.mark && !root.mark->transform->is_open() && !root.mark->transform->is_batching()) {
-    root.mark = std::shared_ptr(root_of(root.mark->inner).mark);
+  // An array that every step of a loop writes to would otherwise gather tags without end.
+  while (root.tag && !root.tag->transform->is_open() && !root.tag->transform->is_batching()) {
+    root.tag = std::shared_ptr(root_of(root.tag->inner).tag);
   }
-  mark->transform = shared_from_this();
-  if (!is_batching()) mark->inner = Tensor(std::make_shared<TensorData>(root));
-  root.mark = std::move(mark);
+  tag->transform = shared_from_this();
+  if (!is_batching()) tag->inner = Tensor(std::make_shared<TensorData>(root));
+  root.tag = std::move(tag);
 }
 
-void Transform::replace_mark(const Tensor& x, std::shared_ptr<Mark> mark) {
+void Transform::replace_tag(const Tensor& x, std::shared_ptr<TransformTag> tag) {
   TensorData& root = root_of(x);
-  mark->transform = root.mark->transform;
-  mark->inner = root.mark->inner;
-  root.mark = std::move(mark);
+  tag->transform = root.tag->transform;
+  tag->inner = root.tag->inner;
+  root.tag = std::move(tag);
 }
 
-Tensor without_idle_marks(std::string_view operation, Tensor x) {
-  for (const Mark* mark; (mark = root_of(x).mark.get()) != nullptr;) {
-    if (mark->transform->takes_part(operation)) break;
-    x = mark->transform->unwrap(x);
+Tensor without_idle_tags(std::string_view operation, Tensor x) {
+  for (const TransformTag* tag; (tag = root_of(x).tag.get()) != nullptr;) {
+    if (tag->transform->takes_part(operation)) break;
+    x = tag->transform->unwrap(x);
   }
   return x;
 }
 
 Tensor without_transforms(std::string_view operation, const Tensor& x) {
-  const Tensor plain = without_idle_marks(operation, x);
+  const Tensor plain = without_idle_tags(operation, x);
   require_readable(operation, plain);
-  if (root_of(plain).mark)
+  if (root_of(plain).tag)
     fail<TypeError>("{}: has no derivative; stop_gradient makes its argument a constant",
                     operation);
   return plain;
 }
 
-Tensor without_marks(Tensor x) {
-  while (const Mark* const mark = root_of(x).mark.get()) x = mark->transform->unwrap(x);
+Tensor without_tags(Tensor x) {
+  while (const TransformTag* const tag = root_of(x).tag.get()) x = tag->transform->unwrap(x);
   return x;
 }
 
 Tensor snapshot(const Tensor& x) {
   const auto data = std::make_shared<TensorData>(x.internal());
   if (data->root)
-    data->root = data->root->mark ? std::make_shared<TensorData>(*data->root) : nullptr;
+    data->root = data->root->tag ? std::make_shared<TensorData>(*data->root) : nullptr;
   return Tensor(data);
 }
 
 uint64_t version_of(const Tensor& x) {
   const TensorData* root = &root_of(x);
-  while (root->mark) root = &root_of(root->mark->inner);
+  while (root->tag) root = &root_of(root->tag->inner);
   return root->storage->version();
 }
 
 void require_readable(std::string_view operation, const Tensor& x, std::string_view remedy) {
   if (remedy.empty()) remedy = "return the array, and do this outside";
-  for (const Mark* mark = root_of(x).mark.get(); mark != nullptr;
-       mark = root_of(mark->inner).mark.get()) {
-    if (!mark->transform->is_batching()) continue;
-    mark->transform->takes_part(operation);
+  for (const TransformTag* tag = root_of(x).tag.get(); tag != nullptr;
+       tag = root_of(tag->inner).tag.get()) {
+    if (!tag->transform->is_batching()) continue;
+    tag->transform->takes_part(operation);
     fail<ValueError>(
         "{}: needs an array's values, but inside vmap it has one for each item of the batch; {}",
         operation, remedy);

@@ -1,9 +1,9 @@
 #pragma once
 
-// Gradients and batching follow the tensors that they have marked. A mark sits on a root, and so
+// Gradients and batching follow the tensors that they have tagged. A tag sits on a root, and so
 // covers all its views, whenever they were taken; a view needs no rules, as its layout says which
 // elements it is. A call goes to the innermost transform among its inputs. That one unwraps them,
-// which leaves the marks of outer transforms, and applies what it needs in turn.
+// which leaves the tags of outer transforms, and applies what it needs in turn.
 
 #include <atomic>
 #include <memory>
@@ -15,11 +15,11 @@ namespace numweft {
 class Transform;
 
 /// A transform derives from it, to add what it knows.
-struct Mark {
-  Mark() = default;
-  Mark(const Mark&) = delete;
-  Mark& operator=(const Mark&) = delete;
-  virtual ~Mark() = default;
+struct TransformTag {
+  TransformTag() = default;
+  TransformTag(const TransformTag&) = delete;
+  TransformTag& operator=(const TransformTag&) = delete;
+  virtual ~TransformTag() = default;
 
   /// Whether the transform has finished with the tensor, though it goes on with others.
   virtual bool is_spent() const { return false; }
@@ -40,31 +40,31 @@ class Transform : public std::enable_shared_from_this<Transform> {
   bool is_open() const { return is_open_.load(std::memory_order_relaxed); }
   void close() { is_open_ = false; }
 
-  /// If not, its marks are passed over. It throws where that would give a wrong result.
+  /// If not, its tags are passed over. It throws where that would give a wrong result.
   virtual bool takes_part(std::string_view /*operation*/) const { return is_open(); }
-  /// Whether a marked tensor stands for a batch, and so has no elements of its own.
+  /// Whether a tagged tensor stands for a batch, and so has no elements of its own.
   virtual bool is_batching() const { return false; }
 
-  /// One or more of the tensors have its mark, and none has a higher one.
+  /// One or more of the tensors have its tag, and none has a higher one.
   virtual Tensors apply(const Call& call) = 0;
   virtual void write(std::string_view operation, const Tensor& destination,
                      const Tensor& source) = 0;
 
   bool owns(const Tensor& x) const {
-    const Mark* const mark = root_of(x).mark.get();
-    return mark != nullptr && mark->transform.get() == this;
+    const TransformTag* const tag = root_of(x).tag.get();
+    return tag != nullptr && tag->transform.get() == this;
   }
-  /// `x` itself, if it lacks this transform's mark.
+  /// `x` itself, if it lacks this transform's tag.
   Tensor unwrap(const Tensor& x) const;
   Tensors unwrap(std::span<const Tensor> tensors) const;
 
  protected:
-  /// A new root that has `mark`, and the elements of `inner`.
-  Tensor wrap(const Tensor& inner, std::shared_ptr<Mark> mark, bool writable = true);
-  /// Puts `mark` on the root of `x`, above the marks that it has.
-  void adopt(const Tensor& x, std::shared_ptr<Mark> mark);
+  /// A new root that has `tag`, and the elements of `inner`.
+  Tensor wrap(const Tensor& inner, std::shared_ptr<TransformTag> tag, bool writable = true);
+  /// Puts `tag` on the root of `x`, above the tags that it has.
+  void adopt(const Tensor& x, std::shared_ptr<TransformTag> tag);
   /// Puts it in the place of this transform's earlier one.
-  static void replace_mark(const Tensor& x, std::shared_ptr<Mark> mark);
+  static void replace_tag(const Tensor& x, std::shared_ptr<TransformTag> tag);
 
  private:
   uint64_t level_;
@@ -87,15 +87,14 @@ class Opened {
   std::shared_ptr<T> transform_;
 };
 
-/// Null if none of the tensors has a mark.
+/// Null if none of the tensors has a tag.
 inline Transform* innermost_transform(std::span<const Tensor> tensors,
                                       const Tensor* also = nullptr) {
   Transform* innermost = nullptr;
   const auto consider = [&](const Tensor& x) {
-    const Mark* const mark = root_of(x).mark.get();
-    if (mark != nullptr &&
-        (innermost == nullptr || mark->transform->level() > innermost->level())) {
-      innermost = mark->transform.get();
+    const TransformTag* const tag = root_of(x).tag.get();
+    if (tag != nullptr && (innermost == nullptr || tag->transform->level() > innermost->level())) {
+      innermost = tag->transform.get();
     }
   };
   for (const Tensor& x : tensors) consider(x);
@@ -103,13 +102,13 @@ inline Transform* innermost_transform(std::span<const Tensor> tensors,
   return innermost;
 }
 
-/// `x` without the marks on top that take no part now.
-Tensor without_idle_marks(std::string_view operation, Tensor x);
+/// `x` without the tags on top that take no part now.
+Tensor without_idle_tags(std::string_view operation, Tensor x);
 /// `x` for work that no transform can follow. If one would have to, it throws.
 Tensor without_transforms(std::string_view operation, const Tensor& x);
-/// `x` without any mark. It has the batch dimensions in front.
-Tensor without_marks(Tensor x);
-/// The same elements under a root of their own, which keeps the mark that `x` has now.
+/// `x` without any tag. It has the batch dimensions in front.
+Tensor without_tags(Tensor x);
+/// The same elements under a root of their own, which keeps the tag that `x` has now.
 Tensor snapshot(const Tensor& x);
 /// The count of the writes to the memory of `x`.
 uint64_t version_of(const Tensor& x);

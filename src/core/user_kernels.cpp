@@ -41,7 +41,7 @@ void check_plain(std::string_view operation, const Tensor& x) {
   if (Tracer::active() != nullptr)
     fail<ValueError>("{}: cannot be part of a function that is being traced", operation);
   require_readable(operation, x);
-  if (root_of(without_idle_marks(operation, x)).mark)
+  if (root_of(without_idle_tags(operation, x)).tag)
     fail<ValueError>("{}: has no derivative; give it one with custom_vjp, or use stop_gradient",
                      operation);
   enforce_checks(x);

@@ -68,8 +68,8 @@ Value operator*(const Term& a, const Term& b) {
 Value operator/(const Term& a, const Term& b) {
   const Pair p(a, b);
   if (!is_complex(p.type)) return p.emit(Op::kDivide);
-  return stated(divide_complex(p.x, p.y), {p.x, p.y},
-                [](const Values& x) { return Values{1 / x[1], -(x[0] / x[1]) / x[1]}; });
+  return with_derivative(divide_complex(p.x, p.y), {p.x, p.y},
+                         [](const Values& x) { return Values{1 / x[1], -(x[0] / x[1]) / x[1]}; });
 }
 
 Value operator-(Value x) {
@@ -176,16 +176,17 @@ Value imag(Value z) {
   return is_complex(z.type()) ? z.builder->emit(Op::kImag, real_dtype(z.type()), {z}) : like(z, 0);
 }
 
-Value stated(Value value, const Values& operands, Slopes slopes) {
+Value with_derivative(Value value, const Values& operands, Partials partials) {
   if (!is_floating(value.type())) return value;
   Values args{value};
   args.insert(args.end(), operands.begin(), operands.end());
-  return value.builder->emit(Op::kStated, value.type(), args, reinterpret_cast<uintptr_t>(slopes));
+  return value.builder->emit(Op::kCustomDerivative, value.type(), args,
+                             reinterpret_cast<uintptr_t>(partials));
 }
 
-Value differentiated_as(Value value, Value twin) { return stated(value, {twin}, nullptr); }
+Value differentiated_as(Value value, Value twin) { return with_derivative(value, {twin}, nullptr); }
 
-Value held_constant(Value value) { return stated(value, {}, nullptr); }
+Value held_constant(Value value) { return with_derivative(value, {}, nullptr); }
 
 Value call(Function function, const Values& args) {
   const DType type = Pair(args.front(), args.back()).type;

@@ -88,13 +88,13 @@ inline Value uniform(Value x) { return x.builder->emit(Op::kUniform, x.type(), {
 
 /// The derivatives of a function with respect to each operand. One that is left empty is zero. For
 /// complex operands they are the complex derivatives.
-using Slopes = Values (*)(const Values& operands);
+using Partials = Values (*)(const Values& operands);
 
 /// A slope that has no formula. Asking for that derivative is an error.
 inline Value unknown_slope(Value operand) { return {operand.builder, -1}; }
 
-/// `value`, to be differentiated by `slopes` and not by the way it was computed.
-Value stated(Value value, const Values& operands, Slopes slopes);
+/// `value`, to be differentiated by `partials` and not by the way it was computed.
+Value with_derivative(Value value, const Values& operands, Partials partials);
 /// `value`, to be differentiated as `twin` is.
 Value differentiated_as(Value value, Value twin);
 /// `value`, whose derivative is zero, or cancels in what follows.

@@ -49,8 +49,8 @@ std::optional<int> Builder::simplify(const Node& node) const {
     return operand.op == Op::kConstant && !is_floating(operand.type) && operand.immediate == bits;
   };
   switch (node.op) {
-    case Op::kStated:
-      if (!keeps_stated_) return args[0];
+    case Op::kCustomDerivative:
+      if (!keeps_custom_derivatives_) return args[0];
       break;
     case Op::kCast:
     case Op::kBitcast:

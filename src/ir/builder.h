@@ -27,7 +27,8 @@ using Values = std::vector<Value>;
 /// Collects nodes. It simplifies as it goes, and gives equal pure nodes one position.
 class Builder {
  public:
-  explicit Builder(bool keeps_stated = false) : keeps_stated_(keeps_stated) {}
+  explicit Builder(bool keeps_custom_derivatives = false)
+      : keeps_custom_derivatives_(keeps_custom_derivatives) {}
   Builder(const Builder&) = delete;
   Builder& operator=(const Builder&) = delete;
 
@@ -38,8 +39,8 @@ class Builder {
 
   int size() const { return static_cast<int>(nodes_.size()); }
   const Node& node(int id) const { return nodes_[id]; }
-  /// If not, a stated derivative is dropped, and its value is left.
-  bool keeps_stated() const { return keeps_stated_; }
+  /// If not, a custom derivative is dropped, and its value is left.
+  bool keeps_custom_derivatives() const { return keeps_custom_derivatives_; }
 
   /// The nodes that `results` or an effect depends on. `results` is renumbered to match.
   Nodes live_nodes(std::vector<int>& results) const;
@@ -53,7 +54,7 @@ class Builder {
  private:
   std::optional<int> simplify(const Node& node) const;
 
-  bool keeps_stated_;
+  bool keeps_custom_derivatives_;
   Nodes nodes_;
   /// The pure nodes of each open block. What an inner block computes is gone once it closes.
   std::vector<std::map<Node, int>> scopes_{1};

@@ -63,7 +63,8 @@ Value through_function(Function function, const Values& args, size_t which, Valu
 class Linearization {
  public:
   Linearization(const Formula& formula, const Values& inputs, const std::vector<bool>& varying)
-      : formula_(formula.with_stated()), values_(formula_.emit_nodes(*inputs[0].builder, inputs)) {
+      : formula_(formula.with_custom_derivatives()),
+        values_(formula_.emit_nodes(*inputs[0].builder, inputs)) {
     // Bits that came from a float would bring it back without its derivative, and so would a loop.
     std::vector<bool> holds_bits;
     for (const Node& node : formula_.nodes) {
@@ -87,8 +88,8 @@ class Linearization {
   const Formula& formula() const { return formula_; }
   bool varies(int id) const { return varies_[id]; }
   DType type_of(int id) const { return compute_dtype(formula_.nodes[id].type); }
-  /// A stated value does not depend on the way it was computed.
-  static size_t first_operand(const Node& node) { return node.op == Op::kStated ? 1 : 0; }
+  /// A custom derivative does not depend on the way that the value was computed.
+  static size_t first_operand(const Node& node) { return node.op == Op::kCustomDerivative ? 1 : 0; }
 
   /// From the tangent of argument `which` to that of the node, or from the node's cotangent back.
   /// Sums over rows are left to the caller.
@@ -116,10 +117,10 @@ class Linearization {
       case Op::kRowMax: return select(x[0] == y, t / row_sum(cast(x[0] == y, target)), 0);
       case Op::kFunction:
         return through_function(static_cast<Function>(node.immediate), x, which, y, t);
-      case Op::kStated: {
+      case Op::kCustomDerivative: {
         if (node.immediate == 0) return cast(t, target);
         const Value slope =
-            std::bit_cast<Slopes>(node.immediate)({x.begin() + 1, x.end()})[which - 1];
+            std::bit_cast<Partials>(node.immediate)({x.begin() + 1, x.end()})[which - 1];
         if (!slope.exists()) return {};
         if (slope.id < 0)
           fail<TypeError>("{}: has no derivative in operand {}; put stop_gradient around it",

@@ -47,7 +47,7 @@ Values Formula::emit_nodes(Builder& builder, const Values& arguments, Values kno
 }
 
 Values Formula::operator()(Builder& builder, const Values& arguments) const {
-  if (stated && builder.keeps_stated()) return (*stated)(builder, arguments);
+  if (annotated && builder.keeps_custom_derivatives()) return (*annotated)(builder, arguments);
   const Values values = emit_nodes(builder, arguments);
   Values results;
   for (const int output : outputs) results.push_back(values[output]);
@@ -57,8 +57,8 @@ Values Formula::operator()(Builder& builder, const Values& arguments) const {
 namespace {
 
 Formula build(std::string_view name, const std::vector<DType>& inputs, FormulaBody body,
-              bool keeps_stated) {
-  Builder builder(keeps_stated);
+              bool keeps_custom_derivatives) {
+  Builder builder(keeps_custom_derivatives);
   Values arguments;
   for (const DType type : inputs) {
     arguments.push_back(builder.emit(Op::kInput, type, {}, arguments.size()));
@@ -87,10 +87,10 @@ Formula make_plain_formula(std::string_view name, const std::vector<DType>& inpu
 
 Formula make_formula(std::string_view name, const std::vector<DType>& inputs, FormulaBody body) {
   Formula whole = build(name, inputs, body, true);
-  if (std::ranges::count(whole.nodes, Op::kStated, &Node::op) == 0) return whole;
+  if (std::ranges::count(whole.nodes, Op::kCustomDerivative, &Node::op) == 0) return whole;
   Formula plain =
       build(name, inputs, [&](const Values& x) { return whole(*x[0].builder, x); }, false);
-  plain.stated = std::make_shared<const Formula>(std::move(whole));
+  plain.annotated = std::make_shared<const Formula>(std::move(whole));
   return plain;
 }
 

@@ -22,13 +22,13 @@ struct Formula {
   Nodes nodes;
   /// Positions in `nodes`.
   std::vector<int> outputs;
-  /// The same with its stated derivatives, if it has any. Back ends never see those.
-  std::shared_ptr<const Formula> stated{};
+  /// The same with its custom derivatives, if it has any. Back ends never see those.
+  std::shared_ptr<const Formula> annotated{};
   /// Its kernels, and the formulas that were made from it. Making them is dear, so an operation
   /// keeps its formulas in a MemoTable. Those that `compile` fuses are freed when no plan has them.
   Memos derived{};
 
-  const Formula& with_stated() const { return stated ? *stated : *this; }
+  const Formula& with_custom_derivatives() const { return annotated ? *annotated : *this; }
 
   int input_count() const { return static_cast<int>(inputs.size()); }
   int output_count() const { return static_cast<int>(outputs.size()); }

@@ -57,8 +57,9 @@ enum class Op : uint8_t {
   kRowMax,
   kUniform,  // its argument, which is known to be so
 
-  /// (value, operands...) immediate: the Slopes that give its derivative. Only derivatives see it.
-  kStated,
+  /// (value, operands...) immediate: the Partials that give its derivative. Only derivatives see
+  /// it.
+  kCustomDerivative,
 
   kRepeat,  // (state..., other values...) immediate: the Repetition
   kResult,  // (repeat) immediate: which value of its last state

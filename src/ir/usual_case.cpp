@@ -11,7 +11,7 @@ namespace {
 constexpr uint64_t kUsuallyTrue = 1;
 constexpr uint64_t kGuard = 2;
 
-bool is_marked(const Node& node) {
+bool is_tagged(const Node& node) {
   return node.op == Op::kUniform && node.immediate == kUsuallyTrue;
 }
 
@@ -33,9 +33,9 @@ Formula specialized(const Formula& formula) {
     for (const Node& node : formula.nodes) {
       Values args;
       for (const int arg : node.args) args.push_back(values[arg]);
-      if (is_marked(node)) guards.push_back(builder.emit(Op::kUniform, bool_, args, kGuard));
+      if (is_tagged(node)) guards.push_back(builder.emit(Op::kUniform, bool_, args, kGuard));
       values.push_back(node.op == Op::kInput ? x[node.immediate]
-                       : is_marked(node)     ? builder.constant(bool_, true)
+                       : is_tagged(node)     ? builder.constant(bool_, true)
                                              : emit_folded(node, args, builder));
     }
     Values results;
@@ -55,7 +55,7 @@ Value usually(Value condition) {
 }
 
 const Formula* usual_case(const Formula& formula) {
-  if (std::ranges::none_of(formula.nodes, is_marked)) return nullptr;
+  if (std::ranges::none_of(formula.nodes, is_tagged)) return nullptr;
   return &formula.derived.get(MemoKey("usual case"), [&] { return specialized(formula); });
 }
 

@@ -20,7 +20,7 @@ Tensor completed(const Tensor& q) {
 
 bool has_known_value(const Tensor& x) {
   if (Tracer::active() != nullptr) return false;
-  return without_marks(x).ndim() == x.ndim();
+  return without_tags(x).ndim() == x.ndim();
 }
 
 /// Which of the singular values `s` count.

@@ -9,7 +9,7 @@ namespace {
 
 /// A replayed graph cannot ask how many squarings it needs. It makes this many, and gives NaN to a
 /// matrix that needs more.
-constexpr int64_t kRehearsedSquarings = 64;
+constexpr int64_t kSquaringsInGraph = 64;
 
 /// The approximant, less the identity.
 Tensor pade(const Tensor& x, int degree) {
@@ -39,8 +39,8 @@ void run_exponential(const RoutineCall& call) {
   const auto size_of = [](const Tensor& x) { return abs(x).sum(1, true).max(2, true); };
   const Tensor reach = maximum(sqrt(size_of(second)), cbrt(size_of(matmul(second, scaled))));
   const Tensor needed = maximum(ceil(log2(reach / (is_double ? 5.37 : 3.92)) + log2(unit)), 0);
-  const int64_t most = Rehearsal::active() != nullptr
-                           ? kRehearsedSquarings
+  const int64_t most = GraphCapture::active() != nullptr
+                           ? kSquaringsInGraph
                            : where(isfinite(needed), needed, 0).max().item<int64_t>();
   Tensor x = pade(a * exp2(-needed), is_double ? 13 : 7);
   // The power is x plus a diagonal of ones and zeros. A one is kept apart while its element is near

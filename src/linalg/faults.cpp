@@ -61,14 +61,14 @@ void refuse_faulty(std::string_view name, const Tensor& signs, Fault fault) {
   const int64_t count = element_count(batch);
   Access item = Access::position_in(batch, int64);
   item.strides = joined(item.strides, {0, 0});
-  Tensor offender = allocate_offender(name, backend_of(signs));
+  Tensor bad_index = allocate_bad_index(name, backend_of(signs));
   ReduceTask task{&farthest_faulty(signs.dtype(), fault),
                   shape,
                   0,
                   {Access::of(signs, shape), item, Access::of(ElementBits::of(count), int64, shape),
-                   Access::of(offender, shape)}};
+                   Access::of(bad_index, shape)}};
   run_reduce(backend_of(signs), task);
-  wait_for_check(std::make_shared<IndexCheck>(name, std::move(offender), count,
+  wait_for_check(std::make_shared<IndexCheck>(name, std::move(bad_index), count,
                                               kRefusals[static_cast<size_t>(fault)]));
 }
 

@@ -31,8 +31,8 @@ OptionalTensors forward(const Call& call, Span results, const OptionalTensors& t
 
 OptionalTensors reverse(const Call& call, Span results, const OptionalTensors& cotangents,
                         const Flags& wanted) {
-  if (const auto stated = attributes_of(call).routine->cotangents)
-    return stated(unpacked(call, results), *cotangents[0], wanted);
+  if (const auto custom = attributes_of(call).routine->cotangents)
+    return custom(unpacked(call, results), *cotangents[0], wanted);
   // A routine that gets here has derivatives in its first input alone.
   OptionalTensors used;
   const auto linear = [&](const Tensors& x) {

@@ -12,7 +12,7 @@ using ir::Value;
 
 /// For a function whose parameters are not all operands, and so is bound by hand.
 constexpr Elementwise unlisted(std::string_view name, ElementFormula value,
-                               ElementSlopes derivative = {}) {
+                               ElementPartials derivative = {}) {
   return {.name = name,
           .doc = "",
           .dtypes = Dtypes::kRealFloating,

@@ -21,7 +21,7 @@ inline Value relu(Value x) {
 inline Value gated(Value x, Value gate) { return ir::select(gate == 0, -0.0, x * gate); }
 
 inline Value silu(Value x) {
-  const ElementSlopes slope = [](Value z) {
+  const ElementPartials slope = [](Value z) {
     return sigmoid(z) + gated(z, sigmoid(z) * sigmoid(-z));
   };
   // The bound keeps -infinity from being divided by infinity.
@@ -32,7 +32,7 @@ inline Value silu(Value x) {
 inline Value normal_below(Value x) { return 0.5 * ir::erfc(x * -(std::numbers::sqrt2 / 2)); }
 
 inline Value gelu(Value x) {
-  const ElementSlopes slope = [](Value z) {
+  const ElementPartials slope = [](Value z) {
     constexpr double kPeak = std::numbers::inv_sqrtpi / std::numbers::sqrt2;
     return normal_below(z) + gated(z, ir::exp(z * z * -0.5) * kPeak);
   };
@@ -44,7 +44,7 @@ inline Value gelu_tanh(Value x) {
   static constexpr double kLinear = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
   static constexpr double kCubic = 0.044715 * kLinear;
   static constexpr auto kTwiceU = [](Value z) { return z * ir::fma(z * z, kCubic, kLinear); };
-  const ElementSlopes slope = [](Value z) {
+  const ElementPartials slope = [](Value z) {
     const Value gate = sigmoid(kTwiceU(z));
     return gate + gated(z * ir::fma(z * z, 3 * kCubic, kLinear), gate * (1 - gate));
   };

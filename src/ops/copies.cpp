@@ -192,8 +192,7 @@ void Tensor::read(const char* reader, void* destination, DType dtype) const {
   check_keeps_imaginary_part(reader, this->dtype(), dtype);
   require_readable(reader, *this);
   const PausedTracer paused;
-  assign("read", wrap_memory(destination, dtype, shape()),
-         without_marks(*this).to_device(Device()));
+  assign("read", wrap_memory(destination, dtype, shape()), without_tags(*this).to_device(Device()));
 }
 
 void Tensor::require_one_element() const {

@@ -57,7 +57,7 @@ struct RowGroups {
   /// Whether the element before them is a start, which should be 0.
   bool follows_zero;
   /// One int64. It gets the position of the first that is not as it should be, from 1, or else 0.
-  Tensor offender;
+  Tensor bad_index;
 };
 
 /// Makes b the matrix of a convolution, which is never stored. A row is a channel and a tap of the

@@ -1,6 +1,6 @@
 // The distributions of integers, and draws from arrays.
 
-#include "ir/twofold.h"
+#include "ir/double_double.h"
 #include "numweft/autograd.h"
 #include "numweft/indexing.h"
 #include "numweft/manipulation.h"
@@ -15,8 +15,8 @@ namespace numweft::random {
 namespace {
 
 using enum Range;
+using ir::DoubleDouble;
 using ir::select;
-using ir::Twofold;
 using special::formulas::always;
 
 /// An attempt fails at most every other time.
@@ -51,13 +51,13 @@ Value uniform_complement(const Stream& stream, DType dtype) {
 }
 
 /// The parameter that `with_all_digits` has put at the end of `given`, from position `first` on.
-Twofold precise_parameter(const Values& given, size_t first) {
-  return first + 1 < given.size() ? Twofold{given[first], given[first + 1]}
-                                  : Twofold::of(given[first]);
+DoubleDouble precise_parameter(const Values& given, size_t first) {
+  return first + 1 < given.size() ? DoubleDouble{given[first], given[first + 1]}
+                                  : DoubleDouble::of(given[first]);
 }
 
 /// The smaller of p and 1 - p.
-Twofold rarer_of(const Twofold& p) {
+DoubleDouble rarer_of(const DoubleDouble& p) {
   return select(p.high > 0.5, ir::exact_sum(1 - p.high, -p.low), p);
 }
 
@@ -79,7 +79,7 @@ Value by_inversion(const Stream& stream, Value needed, Value log_of_zero,
 }
 
 Value sample_bernoulli(const Stream& stream, const Values& given) {
-  const Twofold p = precise_parameter(given, 0);
+  const DoubleDouble p = precise_parameter(given, 0);
   const DType dtype = p.high.type();
   return select(p.high > 0.5, uniform_complement(stream, dtype) >= rarer_of(p).high,
                 open_uniform(stream.block(0), 0, dtype) < p.high);
@@ -135,9 +135,9 @@ Value sample_poisson(const Stream& stream, const Values& p) {
 /// The trials are int64.
 Value sample_binomial(const Stream& stream, const Values& given) {
   const Value n = ir::cast(given[0], given[1].type());
-  const Twofold trials{n, ir::cast(given[0] - ir::cast(n, int64), n.type())};
-  const Twofold precise_p = rarer_of(precise_parameter(given, 1));
-  const Twofold precise_mean = trials * precise_p;
+  const DoubleDouble trials{n, ir::cast(given[0] - ir::cast(n, int64), n.type())};
+  const DoubleDouble precise_p = rarer_of(precise_parameter(given, 1));
+  const DoubleDouble precise_mean = trials * precise_p;
   const Value p = precise_p.high;
   const Value mean = precise_mean.high;
   const Value whole = ir::floor(mean);

@@ -1,7 +1,7 @@
 // Bessel's and Airy's functions, Fresnel's integrals and the elliptic ones.
 
+#include "special/double_double.h"
 #include "special/records.h"
-#include "special/twofold.h"
 
 namespace numweft::special {
 namespace formulas {
@@ -79,7 +79,7 @@ Value bessel_j(Value x) {
   const Value value =
       select(ir::abs(x) <= 4, near_zero(kOrder, kOrder == 0 ? tables::kJ0 : tables::kJ1, x),
              kOrder == 0 ? far : select(x < 0, -far, far));
-  return ir::stated(value, {x}, [](const Values& v) {
+  return ir::with_derivative(value, {x}, [](const Values& v) {
     const auto closed = [](Value z) { return bessel_j<0>(z) - bessel_j<1>(z) / z; };
     return Values{kOrder == 0 ? -bessel_j<1>(v[0]) : first_order_slope(v[0], -1, closed)};
   });
@@ -92,13 +92,14 @@ Value bessel_y(Value x) {
   const Value near = kOrder == 0
                          ? logarithmic * (2 / pi) + fitted(tables::kY0, x * x)
                          : (logarithmic - 1 / x) * (2 / pi) + x * fitted(tables::kY1, x * x);
-  return ir::stated(select(x == 0, -INFINITY, select(x <= 4, near, hankel(kOrder, x).imag)), {x},
-                    [](const Values& v) {
-                      // At 0 the second term outweighs the first, which is infinite too.
-                      return Values{kOrder == 0 ? -bessel_y<1>(v[0])
-                                                : bessel_y<0>(select(v[0] == 0, 1, v[0])) -
-                                                      bessel_y<1>(v[0]) / v[0]};
-                    });
+  return ir::with_derivative(
+      select(x == 0, -INFINITY, select(x <= 4, near, hankel(kOrder, x).imag)), {x},
+      [](const Values& v) {
+        // At 0 the second term outweighs the first, which is infinite too.
+        return Values{kOrder == 0
+                          ? -bessel_y<1>(v[0])
+                          : bessel_y<0>(select(v[0] == 0, 1, v[0])) - bessel_y<1>(v[0]) / v[0]};
+      });
 }
 
 template <int kOrder>
@@ -109,7 +110,7 @@ Value bessel_i(Value x) {
   const Value value =
       select(size <= 4, near_zero(kOrder, kOrder == 0 ? tables::kI0 : tables::kI1, x),
              kOrder == 0 ? far : ir::copysign(far, x));
-  return ir::stated(value, {x}, [](const Values& v) {
+  return ir::with_derivative(value, {x}, [](const Values& v) {
     const auto closed = [](Value z) {
       // Where the first term has overflowed, it outweighs the second.
       const Value finite = select(ir::isinf(bessel_i<0>(z)), 2, z);
@@ -127,9 +128,11 @@ Value bessel_k(Value x) {
                                  : logarithmic + 1 / x + x * fitted(tables::kK1, x * x);
   const Value far =
       fitted(kOrder == 0 ? tables::kFarK0 : tables::kFarK1, 1 / x) / ir::sqrt(x) * ir::exp(-x);
-  return ir::stated(select(x == 0, INFINITY, select(x <= 2, near, far)), {x}, [](const Values& v) {
-    return Values{kOrder == 0 ? -bessel_k<1>(v[0]) : -bessel_k<0>(v[0]) - bessel_k<1>(v[0]) / v[0]};
-  });
+  return ir::with_derivative(
+      select(x == 0, INFINITY, select(x <= 2, near, far)), {x}, [](const Values& v) {
+        return Values{kOrder == 0 ? -bessel_k<1>(v[0])
+                                  : -bessel_k<0>(v[0]) - bessel_k<1>(v[0]) / v[0]};
+      });
 }
 
 constexpr auto j0 = bessel_j<0>;
@@ -147,14 +150,14 @@ Value airy(Value x) {
   const Value size = ir::abs(x);
   const Value root = ir::sqrt(size);
   // ζ is a phase or an exponent, so its rounding would count many times.
-  const Twofold precise_root =
-      renormalized(root, (Twofold::of(size) - exact_product(root, root)).high / (root * 2));
-  const Twofold zeta = precise_root * Twofold::of(size) / Twofold::of(like(x, 1.5));
+  const DoubleDouble precise_root =
+      renormalized(root, (DoubleDouble::of(size) - exact_product(root, root)).high / (root * 2));
+  const DoubleDouble zeta = precise_root * DoubleDouble::of(size) / DoubleDouble::of(like(x, 1.5));
   const Value power = kIsSlope ? ir::sqrt(root) : 1 / ir::sqrt(root);
 
   const Fit& far = kIsBi ? (kIsSlope ? kFarBiSlope : kFarBi) : (kIsSlope ? kFarAiSlope : kFarAi);
   const Value is_beyond_range = size > 200;
-  const Twofold exponent = kIsBi ? zeta : -zeta;
+  const DoubleDouble exponent = kIsBi ? zeta : -zeta;
   const Value right =
       select(is_beyond_range, select(ir::isinf(x), like(x, NAN), kIsBi ? INFINITY : 0),
              grown(fitted(far, 1 / zeta.high) * power * (exponent.low + 1), exponent.high));
@@ -165,10 +168,11 @@ Value airy(Value x) {
   const Value left =
       select(zeta.high * epsilon_of(x) < 16, (kIsBi ? wave.imag : wave.real) * power, NAN);
   const Value near = fitted(kIsBi ? (kIsSlope ? kBiSlope : kBi) : (kIsSlope ? kAiSlope : kAi), x);
-  return ir::stated(select(x > 2, right, select(x < -3, left, near)), {x}, [](const Values& v) {
-    const Value other = airy<kIsBi, !kIsSlope>(v[0]);
-    return Values{kIsSlope ? v[0] * other : other};
-  });
+  return ir::with_derivative(select(x > 2, right, select(x < -3, left, near)), {x},
+                             [](const Values& v) {
+                               const Value other = airy<kIsBi, !kIsSlope>(v[0]);
+                               return Values{kIsSlope ? v[0] * other : other};
+                             });
 }
 
 constexpr auto ai = airy<false, false>;
@@ -178,7 +182,7 @@ constexpr auto bi_slope = airy<true, true>;
 
 /// exp(iπx²/2). The whole turns are taken from the exact square.
 Wave chirp(Value x) {
-  const Twofold square = exact_product(x, x);
+  const DoubleDouble square = exact_product(x, x);
   const auto reduced = [](Value part) { return rounded(part - ir::rint(part * 0.25) * 4); };
   return turned(ir::differentiated_as(reduced(square.high) + reduced(square.low), x * x) *
                 (pi / 2));
@@ -193,9 +197,9 @@ Value fresnel(Value x) {
       select(size == ir::abs(x), 0.5 + (kIsSine ? wave.real : -wave.imag) / size, 0.5);
   const Value near = kIsSine ? size * square * fitted(tables::kFresnelS, square * square)
                              : size * fitted(tables::kFresnelC, square * square);
-  return ir::stated(ir::copysign(select(size > 1.6, far, near), x), {x}, [](const Values& v) {
-    return Values{kIsSine ? chirp(v[0]).imag : chirp(v[0]).real};
-  });
+  return ir::with_derivative(
+      ir::copysign(select(size > 1.6, far, near), x), {x},
+      [](const Values& v) { return Values{kIsSine ? chirp(v[0]).imag : chirp(v[0]).real}; });
 }
 
 constexpr auto fresnel_s = fresnel<true>;
@@ -224,7 +228,7 @@ Value ellipe(Value m);
 
 Value ellipk(Value m) {
   const Value value = select(m == 1, INFINITY, select(m == -INFINITY, 0, elliptic(m).first));
-  return ir::stated(value, {m}, [](const Values& v) {
+  return ir::with_derivative(value, {m}, [](const Values& v) {
     return Values{series_or_closed(
         v[0], 0.25, [](Value z) { return elliptic_slope_series(1.5, z); },
         // At 1 the first term outweighs the second, which is infinite too.
@@ -235,7 +239,7 @@ Value ellipk(Value m) {
 Value ellipe(Value m) {
   const Value value =
       select(m == 1, 1, select(m == -INFINITY, INFINITY, elliptic(m).first * elliptic(m).second));
-  return ir::stated(value, {m}, [](const Values& v) {
+  return ir::with_derivative(value, {m}, [](const Values& v) {
     return Values{series_or_closed(
         v[0], 0.25, [](Value z) { return -elliptic_slope_series(0.5, z); },
         [](Value z) { return (ellipe(z) - ellipk(z)) / z * 0.5; })};

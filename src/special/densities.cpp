@@ -3,20 +3,20 @@
 
 #include "special/densities.h"
 
-#include "special/twofold.h"
+#include "special/double_double.h"
 
 namespace numweft::special::formulas {
 namespace {
 
 Value inner_gamma_density(Value a, Value x) {
-  return ir::stated(gamma_slope(a, x) / x, {a, x}, [](const Values& v) {
+  return ir::with_derivative(gamma_slope(a, x) / x, {a, x}, [](const Values& v) {
     return Values{ir::unknown_slope(v[0]),
                   inner_gamma_density(v[0], v[1]) * (((v[0] - v[1]) - 1) / v[1])};
   });
 }
 
 Value inner_beta_density(Value a, Value b, Value x) {
-  return ir::stated(beta_power(a, b, x) / (x * (1 - x)), {a, b, x}, [](const Values& v) {
+  return ir::with_derivative(beta_power(a, b, x) / (x * (1 - x)), {a, b, x}, [](const Values& v) {
     const Value unknown = ir::unknown_slope(v[0]);
     const Value at = v[2];
     const Value of_logarithm = (v[0] - 1) / at - (v[1] - 1) / (1 - at);
@@ -37,7 +37,7 @@ Value gamma_slope(Value a, Value x) {
 }
 
 Value beta_excess(Value a, Value b, Value x) {
-  return (Twofold::of(a) - exact_sum(a, b) * Twofold::of(x)).high;
+  return (DoubleDouble::of(a) - exact_sum(a, b) * DoubleDouble::of(x)).high;
 }
 
 Value beta_power(Value a, Value b, Value x) {

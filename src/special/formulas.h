@@ -28,7 +28,7 @@ inline Value parity(Value n) { return select(is_whole(n * 0.5), like(n, 1), -1);
 
 /// xᵖ, for a fixed p. For a whole p, the derivatives beyond the p-th are 0 however small x is.
 inline Value power(Value x, Value p) {
-  return ir::stated(ir::pow(x, p), {x, p}, [](const Values& v) {
+  return ir::with_derivative(ir::pow(x, p), {x, p}, [](const Values& v) {
     return Values{v[1] * power(select(v[1] == 0, 1, v[0]), v[1] - 1), {}};
   });
 }

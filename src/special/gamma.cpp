@@ -100,8 +100,8 @@ Value gamma(Value x) {
                       select(counts, select(is_low, product / factor, product * factor), product),
                       factor + 1};
       })[1];
-  return ir::stated(select((x < 0) & is_whole(x), NAN, value), {x},
-                    [](const Values& v) { return Values{gamma(v[0]) * digamma(v[0])}; });
+  return ir::with_derivative(select((x < 0) & is_whole(x), NAN, value), {x},
+                             [](const Values& v) { return Values{gamma(v[0]) * digamma(v[0])}; });
 }
 
 /// ψ(a + b) - ψ(a). For positive arguments it is taken term by term, as it cancels for a small b.
@@ -137,7 +137,7 @@ Value beta(Value a, Value b) {
                       select(is_pole(small) | is_pole(large), INFINITY, ratio));
       },
       positive);
-  return ir::stated(value, {a, b}, [](const Values& v) {
+  return ir::with_derivative(value, {a, b}, [](const Values& v) {
     const Value negated = -beta(v[0], v[1]);
     return Values{negated * digamma_rise(v[0], v[1]), negated * digamma_rise(v[1], v[0])};
   });
@@ -157,7 +157,7 @@ Value erf(Value x) {
                          ? ir::erfc(size)
                          : ir::exp(ir::fma(-bounded, bounded, fitted(tables::kLogErfc, bounded)));
   const Value value = select(size < 1, x * fitted(tables::kErf, x * x), ir::copysign(1 - rest, x));
-  return ir::stated(value, {x}, [](const Values& v) { return Values{erf_slope(v[0])}; });
+  return ir::with_derivative(value, {x}, [](const Values& v) { return Values{erf_slope(v[0])}; });
 }
 
 Value erfinv(Value y) {
@@ -173,9 +173,9 @@ Value erfinv(Value y) {
         select(size < 0.5, x * fitted(tables::kErf, x * x) - size, (1 - size) - ir::erfc(x));
     x = x - excess / (ir::exp(-(x * x)) * kErfSlope + x * excess);
   }
-  return ir::stated(ir::copysign(select(size == 1, INFINITY, x), y), {y}, [](const Values& v) {
-    return Values{ir::exp(erfinv(v[0]) * erfinv(v[0])) / kErfSlope};
-  });
+  return ir::with_derivative(
+      ir::copysign(select(size == 1, INFINITY, x), y), {y},
+      [](const Values& v) { return Values{ir::exp(erfinv(v[0]) * erfinv(v[0])) / kErfSlope}; });
 }
 
 }  // namespace
@@ -215,14 +215,14 @@ Value gammaln(Value x) {
             -ir::log(ir::abs(x)) - ir::log(ir::abs(ir::sin(half_turns(x))) / pi) - of_size);
       },
       of_size);
-  return ir::stated(value, {x}, [](const Values& v) { return Values{digamma(v[0])}; });
+  return ir::with_derivative(value, {x}, [](const Values& v) { return Values{digamma(v[0])}; });
 }
 
 Value stirling_error(Value x) {
   const Value small = ir::minimum(x, kLarge);
   return select(
       x < kLarge,
-      ir::stated(
+      ir::with_derivative(
           positive_gammaln(small), {small}, [](const Values& v) { return Values{digamma(v[0])}; }) -
           ((small - 0.5) * ir::log(small) - small + kHalfLogTwoPi),
       stirling_series(ir::maximum(x, 1)));

@@ -15,41 +15,42 @@ constexpr int kMostTerms = 20000;
 /// A sum is brought down by this many bits whenever it has outgrown them.
 constexpr int kScaleBits = 40;
 
-Value size_of(const Twofold& x) { return ir::abs(x.high); }
-Value ends_series(const Twofold& x) { return is_pole(x.high) & (x.low == 0); }
-double negligible_in(const Twofold& x) {
+Value size_of(const DoubleDouble& x) { return ir::abs(x.high); }
+Value ends_series(const DoubleDouble& x) { return is_pole(x.high) & (x.low == 0); }
+double negligible_in(const DoubleDouble& x) {
   return epsilon_of(x.high) * (x.is_precise ? epsilon_of(x.high) : 1);
 }
 
 struct Series {
-  Twofold sum;
+  DoubleDouble sum;
   /// x times the derivative.
-  Twofold slope;
+  DoubleDouble slope;
   /// Both are in units of 2 to this power.
   Value exponent;
 };
 
 /// The series that has one or two parameters above, and one below.
-Series summed(const std::vector<Twofold>& above, const Twofold& below, const Twofold& x) {
+Series summed(const std::vector<DoubleDouble>& above, const DoubleDouble& below,
+              const DoubleDouble& x) {
   const Value zero = like(x.high, 0);
   const Value one = like(x.high, 1);
   const auto found = ir::repeat(
       {always(zero), one, zero, one, zero, zero, zero, zero, zero}, kMostTerms,
       [&](Value /*going*/, Value term_high, Value term_low, Value sum_high, Value sum_low,
           Value slope_high, Value slope_low, Value exponent, Value k) {
-        Twofold numerator = x;
+        DoubleDouble numerator = x;
         // Until each factor is positive and the ratio cannot reach 1, the terms may grow again.
         Value may_grow = below.high + k < 0;
-        for (const Twofold& a : above) {
+        for (const DoubleDouble& a : above) {
           numerator = numerator * (a + x.with(k));
           may_grow = may_grow | (a.high + k < 0);
         }
-        const Twofold divisor = (below + x.with(k)) * x.with(k + 1);
+        const DoubleDouble divisor = (below + x.with(k)) * x.with(k + 1);
         may_grow = may_grow | (size_of(numerator) > size_of(divisor)) | (size_of(x) > k + 1);
-        const Twofold term = select(numerator.high == 0, x.with(0),
-                                    x.with(term_high, term_low) * (numerator / divisor));
-        const Twofold sum = x.with(sum_high, sum_low) + term;
-        const Twofold slope =
+        const DoubleDouble term = select(numerator.high == 0, x.with(0),
+                                         x.with(term_high, term_low) * (numerator / divisor));
+        const DoubleDouble sum = x.with(sum_high, sum_low) + term;
+        const DoubleDouble slope =
             above.size() == 1 ? x.with(0) : x.with(slope_high, slope_low) + term * x.with(k + 1);
         const Value is_large = size_of(term) > std::ldexp(1.0, kScaleBits);
         const Value factor = select(is_large, std::ldexp(1.0, -kScaleBits), one);
@@ -72,9 +73,10 @@ Series summed(const std::vector<Twofold>& above, const Twofold& below, const Two
 
 /// sum * 2 to the `exponent` * exp(logarithm), where the parts alone may overflow.
 Value unscaled(Value sum, Value exponent, Value logarithm) {
-  const Twofold power =
-      Twofold::constant(sum, std::numbers::ln2, 2.3190468138462996e-17) * Twofold::of(exponent) +
-      Twofold::of(logarithm);
+  const DoubleDouble power =
+      DoubleDouble::constant(sum, std::numbers::ln2, 2.3190468138462996e-17) *
+          DoubleDouble::of(exponent) +
+      DoubleDouble::of(logarithm);
   const Value root = ir::exp(power.high * 0.5);
   return rounded(sum * (power.low + 1) * root) * root;
 }
@@ -97,19 +99,20 @@ Value if_trustworthy(Value is_polynomial, Value logarithm,
 /// the degree is (c + k) F(k + 1) = p F(k) - q F(k - 1), and `factors` gives p and q for k. The
 /// result is times exp(logarithm).
 Value by_degree(Value degree, Value c, Value logarithm,
-                FunctionRef<std::pair<Twofold, Twofold>(const Twofold&)> factors) {
+                FunctionRef<std::pair<DoubleDouble, DoubleDouble>(const DoubleDouble&)> factors) {
   constexpr int kHighestDegree = 1 << 20;
   const Value zero = like(c, 0);
   return if_trustworthy(!always(c), logarithm, [&](bool is_precise) {
-    const Twofold below = Twofold::of(c, is_precise);
+    const DoubleDouble below = DoubleDouble::of(c, is_precise);
     const auto found = ir::repeat(
         {(degree > 0) & (degree <= kHighestDegree), like(c, 1), zero, zero, zero, zero, zero},
         kHighestDegree,
         [&](Value /*going*/, Value high, Value low, Value older_high, Value older_low,
             Value exponent, Value k) {
           const auto [p, q] = factors(below.with(k));
-          const Twofold next = (p * below.with(high, low) - q * below.with(older_high, older_low)) /
-                               (below + below.with(k));
+          const DoubleDouble next =
+              (p * below.with(high, low) - q * below.with(older_high, older_low)) /
+              (below + below.with(k));
           const Value size = size_of(next) + ir::abs(high);
           const Value bits = select(size > 0, ir::rint(ir::log2(size)), 0);
           const Value factor = ir::exp2(-bits);
@@ -148,46 +151,46 @@ Value hyp1f1(Value a, Value b, Value x) {
                        (!is_pole(rest)) &
                        ((ir::abs(leading) + 1) * (ir::abs(rest) + 1) < 2 * ir::abs(x));
   const Value by_series = if_trustworthy(is_pole(a), select(is_turned, x, 0), [&](bool is_precise) {
-    const Twofold below = Twofold::of(b, is_precise);
+    const DoubleDouble below = DoubleDouble::of(b, is_precise);
     return summed({select(is_turned, below - below.with(a), below.with(a))}, below,
                   below.with(select(is_far, 0, select(is_turned, -x, x))));
   });
-  const Twofold above = select(is_turned, exact_sum(b, -a), Twofold::of(a));
+  const DoubleDouble above = select(is_turned, exact_sum(b, -a), DoubleDouble::of(a));
   const Value near = where_needed(
       ir::isnan(by_series) & ends_series(above),
       [&] {
-        return by_degree(-above.high, b, select(is_turned, x, 0), [&](const Twofold& k) {
+        return by_degree(-above.high, b, select(is_turned, x, 0), [&](const DoubleDouble& k) {
           return std::pair(k.scaled(2) + k.with(b) - k.with(select(is_turned, -x, x)), k);
         });
       },
       by_series);
   const Value value = where_needed(
       is_far, [&] { return far_kummer(leading, b, rest, ir::abs(x), ir::maximum(x, 0)); }, near);
-  return ir::stated(select(ir::isnan(a + x), NAN,
-                           select(meets_pole(b, a) | (is_pole(b) & (a == 0)), INFINITY, value)),
-                    {a, b, x}, [](const Values& v) {
-                      // Once a polynomial has become a constant, its parameters stay at 0 and 1.
-                      const Value ends = (v[0] == 0) | (v[0] == -1);
-                      return Values{
-                          ir::unknown_slope(v[0]), ir::unknown_slope(v[1]),
-                          select(v[0] == 0, 0, v[0] / v[1]) *
-                              hyp1f1(select(ends, 0, v[0] + 1), select(ends, 1, v[1] + 1), v[2])};
-                    });
+  return ir::with_derivative(
+      select(ir::isnan(a + x), NAN,
+             select(meets_pole(b, a) | (is_pole(b) & (a == 0)), INFINITY, value)),
+      {a, b, x}, [](const Values& v) {
+        // Once a polynomial has become a constant, its parameters stay at 0 and 1.
+        const Value ends = (v[0] == 0) | (v[0] == -1);
+        return Values{ir::unknown_slope(v[0]), ir::unknown_slope(v[1]),
+                      select(v[0] == 0, 0, v[0] / v[1]) *
+                          hyp1f1(select(ends, 0, v[0] + 1), select(ends, 1, v[1] + 1), v[2])};
+      });
 }
 
 /// Carries Gauss's function from `z` to `target`, by the Taylor series that its equation gives.
-Series continued(const Twofold& a, const Twofold& b, const Twofold& c, const Series& at, Value z,
-                 const Twofold& target) {
+Series continued(const DoubleDouble& a, const DoubleDouble& b, const DoubleDouble& c,
+                 const Series& at, Value z, const DoubleDouble& target) {
   constexpr int kMostTaylorTerms = 1000;
-  const Twofold one = a.with(1);
-  const Twofold place = a.with(z);
-  const Twofold step = a.with(target.high) - place + a.with(target.low);
-  const Twofold reach = step / place / (one - place);
-  const Twofold curvature = reach * step;
-  const Twofold drift = (one - place.scaled(2)) * reach;
-  const Twofold first_drift = (c - (a + b + one) * place) * reach;
-  const Twofold linear = at.slope * (step / place);
-  const Twofold start = at.sum + linear;
+  const DoubleDouble one = a.with(1);
+  const DoubleDouble place = a.with(z);
+  const DoubleDouble step = a.with(target.high) - place + a.with(target.low);
+  const DoubleDouble reach = step / place / (one - place);
+  const DoubleDouble curvature = reach * step;
+  const DoubleDouble drift = (one - place.scaled(2)) * reach;
+  const DoubleDouble first_drift = (c - (a + b + one) * place) * reach;
+  const DoubleDouble linear = at.slope * (step / place);
+  const DoubleDouble start = at.sum + linear;
   // With fewer, a solution that is still tiny would not grow as it should.
   const Value least_terms = 8 + (size_of(a) + size_of(b) + size_of(c)) * 0.5;
   const auto found = ir::repeat(
@@ -196,13 +199,13 @@ Series continued(const Twofold& a, const Twofold& b, const Twofold& c, const Ser
       kMostTaylorTerms,
       [&](Value /*going*/, Value older_high, Value older_low, Value last_high, Value last_low,
           Value sum_high, Value sum_low, Value slope_high, Value slope_low, Value k) {
-        const Twofold n = a.with(k);
-        const Twofold weighted =
+        const DoubleDouble n = a.with(k);
+        const DoubleDouble weighted =
             (n + a) * (n + b) * curvature / a.with(k + 1) * a.with(older_high, older_low) -
             (drift * n + first_drift) * a.with(last_high, last_low);
-        const Twofold term = weighted / a.with(k + 2);
-        const Twofold sum = a.with(sum_high, sum_low) + term;
-        const Twofold slope = a.with(slope_high, slope_low) + weighted;
+        const DoubleDouble term = weighted / a.with(k + 2);
+        const DoubleDouble sum = a.with(sum_high, sum_low) + term;
+        const DoubleDouble slope = a.with(slope_high, slope_low) + weighted;
         return Values{(k < least_terms) |
                           (size_of(term) + ir::abs(last_high) > size_of(slope) * negligible_in(a)),
                       last_high,
@@ -221,8 +224,8 @@ Series continued(const Twofold& a, const Twofold& b, const Twofold& c, const Ser
 
 /// From `z` to `end`, each step a quarter of the way to the nearer singular point. The result keeps
 /// about the size 1, so that its low part does not underflow.
-Series walked(const Twofold& a, const Twofold& b, const Twofold& c, const Series& start, Value z,
-              const Twofold& end) {
+Series walked(const DoubleDouble& a, const DoubleDouble& b, const DoubleDouble& c,
+              const Series& start, Value z, const DoubleDouble& end) {
   constexpr int kMostSteps = 400;
   const Value x = end.high;
   const auto found = ir::repeat(
@@ -238,8 +241,8 @@ Series walked(const Twofold& a, const Twofold& b, const Twofold& c, const Series
             continued(a, b, c, {a.with(sum_high, sum_low), a.with(slope_high, slope_low), exponent},
                       from, {next, select(next == x, end.low, 0)});
         const Value bits = ir::rint(ir::log2(size_of(there.sum) + size_of(there.slope)));
-        const Twofold sum = there.sum.scaled(ir::exp2(-bits));
-        const Twofold slope = there.slope.scaled(ir::exp2(-bits));
+        const DoubleDouble sum = there.sum.scaled(ir::exp2(-bits));
+        const DoubleDouble slope = there.slope.scaled(ir::exp2(-bits));
         return Values{(next != x) & ir::isfinite(bits),
                       sum.high,
                       sum.low,
@@ -253,7 +256,8 @@ Series walked(const Twofold& a, const Twofold& b, const Twofold& c, const Series
 
 }  // namespace
 
-Value gauss(const Twofold& a, const Twofold& b, const Twofold& c, const Twofold& argument) {
+Value gauss(const DoubleDouble& a, const DoubleDouble& b, const DoubleDouble& c,
+            const DoubleDouble& argument) {
   constexpr int kAttempts = 4;
   const Value x = argument.high;
   const Value is_polynomial = ends_series(a) | ends_series(b);
@@ -264,8 +268,8 @@ Value gauss(const Twofold& a, const Twofold& b, const Twofold& c, const Twofold&
                           select(is_polynomial, (excess > 0) & (x != 1) & !is_pole(c.high), x < 1);
   const Value logarithm =
       select(is_turned, excess * select(x < 1, ir::log1p(-x), ir::log(x - 1)), 0);
-  const Twofold first = select(is_turned, c - a, a);
-  const Twofold second = select(is_turned, c - b, b);
+  const DoubleDouble first = select(is_turned, c - a, a);
+  const DoubleDouble second = select(is_turned, c - b, b);
   // The series cancels far out. For a negative c the other solution grows as a high power of x, and
   // spoils a walk that starts close in. So it tries several places for the change.
   const Value is_series = is_polynomial | is_turned;
@@ -274,8 +278,8 @@ Value gauss(const Twofold& a, const Twofold& b, const Twofold& c, const Twofold&
       [&](Value /*going*/, Value /*last*/, Value radius) {
         const Value start = select(is_series, x, ir::minimum(ir::maximum(x, -radius), radius));
         const Value tried = if_trustworthy(is_polynomial, logarithm, [&](bool is_precise) {
-          const Twofold z = Twofold::of(start, is_precise);
-          const auto as_z = [&](const Twofold& y) { return z.with(y.high, y.low); };
+          const DoubleDouble z = DoubleDouble::of(start, is_precise);
+          const auto as_z = [&](const DoubleDouble& y) { return z.with(y.high, y.low); };
           return walked(as_z(a), as_z(b), as_z(c), summed({as_z(first), as_z(second)}, as_z(c), z),
                         start, argument);
         });
@@ -297,19 +301,20 @@ Value gauss(const Twofold& a, const Twofold& b, const Twofold& c, const Twofold&
 namespace {
 
 Value hyp2f1(Value a, Value b, Value c, Value x) {
-  const Value by_series = gauss(Twofold::of(a), Twofold::of(b), Twofold::of(c), Twofold::of(x));
+  const Value by_series =
+      gauss(DoubleDouble::of(a), DoubleDouble::of(b), DoubleDouble::of(c), DoubleDouble::of(x));
   const Value a_ends_first = is_pole(a) & !(is_pole(b) & (b > a));
   const Value other = select(a_ends_first, b, a);
   const Value value = where_needed(
       ir::isnan(by_series) & (is_pole(a) | is_pole(b)),
       [&] {
-        return by_degree(-select(a_ends_first, a, b), c, like(x, 0), [&](const Twofold& k) {
+        return by_degree(-select(a_ends_first, a, b), c, like(x, 0), [&](const DoubleDouble& k) {
           return std::pair(k.scaled(2) + k.with(c) - (k + k.with(other)) * k.with(x),
                            k * (k.with(1) - k.with(x)));
         });
       },
       by_series);
-  return ir::stated(value, {a, b, c, x}, [](const Values& v) {
+  return ir::with_derivative(value, {a, b, c, x}, [](const Values& v) {
     const Value unknown = ir::unknown_slope(v[0]);
     // The derivatives of a constant keep its parameters, and so stay finite.
     const Value is_constant = (v[0] == 0) | (v[1] == 0);

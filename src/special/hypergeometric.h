@@ -1,10 +1,11 @@
 #pragma once
 
-#include "special/twofold.h"
+#include "special/double_double.h"
 
 namespace numweft::special::formulas {
 
 /// Gauss's hypergeometric function, of operands that have twice the precision.
-Value gauss(const Twofold& a, const Twofold& b, const Twofold& c, const Twofold& argument);
+Value gauss(const DoubleDouble& a, const DoubleDouble& b, const DoubleDouble& c,
+            const DoubleDouble& argument);
 
 }  // namespace numweft::special::formulas

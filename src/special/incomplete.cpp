@@ -194,19 +194,19 @@ Value inverted(Value needed, Value guess, Value high, Value is_upper, Value shar
 }
 
 Value gammainc(Value a, Value x) {
-  return ir::stated(gamma_tails(a, x).lower, {a, x}, [](const Values& v) {
+  return ir::with_derivative(gamma_tails(a, x).lower, {a, x}, [](const Values& v) {
     return Values{ir::unknown_slope(v[0]), gamma_density(v[0], v[1])};
   });
 }
 
 Value gammaincc(Value a, Value x) {
-  return ir::stated(gamma_tails(a, x).upper, {a, x}, [](const Values& v) {
+  return ir::with_derivative(gamma_tails(a, x).upper, {a, x}, [](const Values& v) {
     return Values{ir::unknown_slope(v[0]), -gamma_density(v[0], v[1])};
   });
 }
 
 Value betainc(Value a, Value b, Value x) {
-  return ir::stated(beta_tails(a, b, x).lower, {a, b, x}, [](const Values& v) {
+  return ir::with_derivative(beta_tails(a, b, x).lower, {a, b, x}, [](const Values& v) {
     return Values{ir::unknown_slope(v[0]), ir::unknown_slope(v[1]), beta_density(v[0], v[1], v[2])};
   });
 }
@@ -230,7 +230,7 @@ struct GammaQuantile {
 
   template <Value (GammaQuantile::*kSlope)() const>
   Value with_slope(Value value) const {
-    return ir::stated(value, {a, y, ir::held_constant(root)}, [](const Values& v) {
+    return ir::with_derivative(value, {a, y, ir::held_constant(root)}, [](const Values& v) {
       return Values{ir::unknown_slope(v[0]), (GammaQuantile{v[0], v[1], v[2]}.*kSlope)(), {}};
     });
   }
@@ -267,7 +267,7 @@ struct BetaQuantile {
 
   template <Value (BetaQuantile::*kSlope)() const>
   Value with_slope(Value value) const {
-    return ir::stated(value, {a, b, y, ir::held_constant(root)}, [](const Values& v) {
+    return ir::with_derivative(value, {a, b, y, ir::held_constant(root)}, [](const Values& v) {
       const Value unknown = ir::unknown_slope(v[0]);
       return Values{unknown, unknown, (BetaQuantile{v[0], v[1], v[2], v[3]}.*kSlope)(), {}};
     });

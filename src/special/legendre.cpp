@@ -9,8 +9,8 @@ namespace {
 
 /// (1 - x) / 2, exactly. Gauss's function is singular at 1, so the high part is not rounded up to
 /// it.
-Twofold half_distance_from_one(Value x) {
-  const Twofold z = exact_sum(like(x, 1), -x).scaled(0.5);
+DoubleDouble half_distance_from_one(Value x) {
+  const DoubleDouble z = exact_sum(like(x, 1), -x).scaled(0.5);
   const Value shift = select((z.high == 1) & (z.low < 0), like(x, epsilon_of(x) / 2), 0);
   return {z.high - shift, z.low + shift};
 }
@@ -32,12 +32,12 @@ Value gegenbauer(Value m, Value v, Value x) {
                : where_needed(
                      !is_whole(v),
                      [&] {
-                       const Twofold above = Twofold::of(m + 1);
-                       return gauss(Twofold::of(m) - Twofold::of(v), above + Twofold::of(v), above,
-                                    half_distance_from_one(x));
+                       const DoubleDouble above = DoubleDouble::of(m + 1);
+                       return gauss(DoubleDouble::of(m) - DoubleDouble::of(v),
+                                    above + DoubleDouble::of(v), above, half_distance_from_one(x));
                      },
                      polynomial);
-  return ir::stated(value, {m, v, x}, [](const Values& y) {
+  return ir::with_derivative(value, {m, v, x}, [](const Values& y) {
     const Value next = y[0] + 1;
     return Values{
         ir::unknown_slope(y[0]), ir::unknown_slope(y[1]),

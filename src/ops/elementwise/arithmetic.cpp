@@ -2,12 +2,12 @@
 
 #include <functional>
 
-#include "ir/twofold.h"
+#include "ir/double_double.h"
 #include "ops/elementwise/elementwise.h"
 
 namespace numweft {
 
-using ir::Twofold;
+using ir::DoubleDouble;
 using ir::Value;
 using ir::Values;
 
@@ -15,7 +15,7 @@ namespace {
 
 template <class Operator>
 Value rounded_once(const Values& high, const Values& low) {
-  return Operator()(Twofold{high[0], low[0]}, Twofold{high[1], low[1]}).high;
+  return Operator()(DoubleDouble{high[0], low[0]}, DoubleDouble{high[1], low[1]}).high;
 }
 
 }  // namespace
@@ -80,7 +80,7 @@ NUMWEFT_DEFINE_TERNARY(fma,
     .dtypes = Dtypes::kNumeric,
     .value = [](Value a, Value b, Value c) { return ir::fma(a, b, c); },
     .in_pairs = [](const Values& high, const Values& low) {
-      return (Twofold{high[0], low[0]} * Twofold{high[1], low[1]} + Twofold{high[2], low[2]}).high;
+      return (DoubleDouble{high[0], low[0]} * DoubleDouble{high[1], low[1]} + DoubleDouble{high[2], low[2]}).high;
     });
 
 NUMWEFT_DEFINE_TERNARY(add_mul,
@@ -88,7 +88,7 @@ NUMWEFT_DEFINE_TERNARY(add_mul,
     .dtypes = Dtypes::kNumeric,
     .value = [](Value a, Value b, Value c) { return (a + b) * c; },
     .in_pairs = [](const Values& high, const Values& low) {
-      return ((Twofold{high[0], low[0]} + Twofold{high[1], low[1]}) * Twofold{high[2], low[2]}).high;
+      return ((DoubleDouble{high[0], low[0]} + DoubleDouble{high[1], low[1]}) * DoubleDouble{high[2], low[2]}).high;
     });
 
 NUMWEFT_DEFINE_BINARY(equal,

@@ -1,6 +1,6 @@
 // The records of floored division and of powers.
 
-#include "ir/twofold.h"
+#include "ir/double_double.h"
 #include "ops/elementwise/elementwise.h"
 #include "ops/elementwise/formulas.h"
 
@@ -49,13 +49,13 @@ Division divide_pairs(const ir::Values& high, const ir::Values& low) {
   const Value rest = ir::fmod(high[0], b);
   const Value first = ir::rint((high[0] - rest) / b);
   const Value low_rest = ir::fmod(low[0], b);
-  const ir::Twofold left = ir::exact_sum(rest, low_rest) - ir::exact_product(first, low[1]);
+  const ir::DoubleDouble left = ir::exact_sum(rest, low_rest) - ir::exact_product(first, low[1]);
   const Value guess = ir::floor(left.high / b);
-  const ir::Twofold divisor{b, low[1]};
-  const Value left_over = (left - divisor * ir::Twofold::of(guess)).high;
+  const ir::DoubleDouble divisor{b, low[1]};
+  const Value left_over = (left - divisor * ir::DoubleDouble::of(guess)).high;
   const Value steps = guess + divide_floats(left_over, b).quotient;
   return {first + (ir::rint((low[0] - low_rest) / b) + steps),
-          (left - divisor * ir::Twofold::of(steps)).high};
+          (left - divisor * ir::DoubleDouble::of(steps)).high};
 }
 
 /// By squaring, for exponents of `bits` bits. It wraps, as products do.
@@ -72,11 +72,11 @@ Value power_of(Value a, Value b) {
   if (is_complex(a.type())) {
     const Value general =
         ir::select((a == 0) & (ir::real(b) > 0), 0, formulas::exp(b * formulas::log(a)));
-    const ElementSlopes slopes = [](Value x, Value y) {
+    const ElementPartials partials = [](Value x, Value y) {
       return ir::Values{y * power_of(ir::select((x == 0) & (y == 0), 1, x), y - 1),
                         power_of(x, y) * formulas::log(ir::select(x == 0, 1, x))};
     };
-    return slopes.attach(
+    return partials.attach(
         ir::select(b == 0, 1, ir::select(b == 1, a, ir::select(b == 2, a * a, general))), {a, b});
   }
   const Value power = integer_power(a, b, bit_width(a.type()));

@@ -60,28 +60,28 @@ class ElementFormula {
 };
 
 /// The derivatives of such a formula: a Value for one operand, or Values for several.
-class ElementSlopes {
+class ElementPartials {
  public:
-  ElementSlopes() = default;
+  ElementPartials() = default;
   template <class Lambda>
-  constexpr ElementSlopes(Lambda /*stateless*/) {
+  constexpr ElementPartials(Lambda /*stateless*/) {
     using ir::Value;
     if constexpr (std::is_invocable_v<Lambda, Value>) {
-      slopes_ = [](const ir::Values& x) { return ir::Values{Lambda()(x[0])}; };
+      partials_ = [](const ir::Values& x) { return ir::Values{Lambda()(x[0])}; };
     } else if constexpr (std::is_invocable_v<Lambda, Value, Value>) {
-      slopes_ = [](const ir::Values& x) { return Lambda()(x[0], x[1]); };
+      partials_ = [](const ir::Values& x) { return Lambda()(x[0], x[1]); };
     } else {
-      slopes_ = [](const ir::Values& x) { return Lambda()(x[0], x[1], x[2]); };
+      partials_ = [](const ir::Values& x) { return Lambda()(x[0], x[1], x[2]); };
     }
   }
 
   /// `value`, which is the function's at `operands`, with these derivatives if there are any.
   ir::Value attach(ir::Value value, const ir::Values& operands) const {
-    return slopes_ != nullptr ? ir::stated(value, operands, slopes_) : value;
+    return partials_ != nullptr ? ir::with_derivative(value, operands, partials_) : value;
   }
 
  private:
-  ir::Slopes slopes_ = nullptr;
+  ir::Partials partials_ = nullptr;
 };
 
 struct Elementwise {
@@ -94,7 +94,7 @@ struct Elementwise {
   ElementFormula value;
   /// Left out, it is the chain rule on `value`. That is right unless the formula approximates,
   /// plays with bits, or selects around a point where it is smooth.
-  ElementSlopes derivative{};
+  ElementPartials derivative{};
   /// Whether the first operand is a condition, which becomes bool and takes no part in promotion.
   bool has_condition = false;
   /// Whether the formula takes narrow floats as they are.

@@ -11,14 +11,14 @@ Value squared(Value z) { return z * z; }
 }  // namespace
 
 Value sigmoid(Value x) {
-  return ElementSlopes([](Value z) { return sigmoid(z) * sigmoid(-z); })
+  return ElementPartials([](Value z) { return sigmoid(z) * sigmoid(-z); })
       .attach(1 / (ir::exp(-x) + 1), {x});
 }
 
-#define NUMWEFT_WITH_DERIVATIVE(name, derivative)                                         \
-  Value name(Value x) {                                                                   \
-    return ElementSlopes([](Value z) { return derivative; }).attach(plain::name(x), {x}); \
-  }                                                                                       \
+#define NUMWEFT_WITH_DERIVATIVE(name, derivative)                                           \
+  Value name(Value x) {                                                                     \
+    return ElementPartials([](Value z) { return derivative; }).attach(plain::name(x), {x}); \
+  }                                                                                         \
   static_assert(true)
 
 NUMWEFT_WITH_DERIVATIVE(sqrt, 0.5 / formulas::sqrt(z));

@@ -74,7 +74,7 @@ class Whole {
           std::ranges::copy_if(found, std::back_inserter(present), &Value::exists);
           return present;
         });
-    formula = made.with_stated();
+    formula = made.with_custom_derivatives();
     auto output = formula.outputs.begin();
     for (const Value value : found) node_of_target.push_back(value.exists() ? *output++ : -1);
   }

@@ -35,7 +35,7 @@ Value is_in_range(Value index, Value size, Bounds bounds) {
   return (index < size) & (bounds == Bounds::kWrapping ? index >= -size : index >= 0);
 }
 
-const ir::Reduction& offender_reduction(DType dtype, Bounds bounds) {
+const ir::Reduction& bad_index_reduction(DType dtype, Bounds bounds) {
   static MemoTable<ir::Reduction> reductions;
   return reductions.get(MemoKey(dtype, bounds), [&] {
     const auto start = [](const Values& x) { return Values(2, widen(x[0])); };
@@ -59,14 +59,14 @@ std::shared_ptr<IndexCheck> start_check(const Call& call, const Tensor& indices,
                                         Bounds bounds) {
   Backend& backend = backend_of(indices);
   const Dims& shape = indices.shape();
-  Tensor offender = allocate_offender(call.name(), backend);
-  ReduceTask task{&offender_reduction(indices.dtype(), bounds),
+  Tensor bad_index = allocate_bad_index(call.name(), backend);
+  ReduceTask task{&bad_index_reduction(indices.dtype(), bounds),
                   shape,
                   0,
-                  {Access::of(indices, shape), Access::of(offender, shape)},
+                  {Access::of(indices, shape), Access::of(bad_index, shape)},
                   ElementBits::of(size)};
   run_reduce(backend, task);
-  return std::make_shared<IndexCheck>(call.name(), std::move(offender), size);
+  return std::make_shared<IndexCheck>(call.name(), std::move(bad_index), size);
 }
 
 /// Of the offset so far, an index, its axis's size, and its stride. A bad index is skipped by a

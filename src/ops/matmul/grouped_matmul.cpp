@@ -17,11 +17,11 @@ namespace {
 
 constexpr std::string_view kName = "grouped_matmul";
 
-void refuse_offsets(std::string_view operation, int64_t offender, int64_t rows) {
+void refuse_offsets(std::string_view operation, int64_t bad_index, int64_t rows) {
   fail<ValueError>(
       "{}: offsets[{}] is out of order or range; they must rise from 0 to at most {}, the rows of "
       "a",
-      operation, offender - 1, rows);
+      operation, bad_index - 1, rows);
 }
 
 /// With the batch, if there is one, in front.
@@ -37,7 +37,7 @@ void evaluate_groups(const Call& call, std::span<const Tensor> results) {
   Backend& backend = backend_of(a);
   const int64_t count = b.shape()[0];
   const RowGroups groups{ends_of(call.inputs[2], count), call.inputs[2].size() > count,
-                         allocate_offender(kName, backend)};
+                         allocate_bad_index(kName, backend)};
   const Dims shape{1, count, a.shape()[0], b.shape()[2]};
   const auto matrices = [&](const Tensor& x) {
     Access access = Access::of(x, shape);
@@ -53,7 +53,7 @@ void evaluate_groups(const Call& call, std::span<const Tensor> results) {
                   .c = matrices(result),
                   .groups = &groups});
   defer_check(result,
-              std::make_shared<IndexCheck>(kName, groups.offender, shape[2], refuse_offsets));
+              std::make_shared<IndexCheck>(kName, groups.bad_index, shape[2], refuse_offsets));
 }
 
 /// [groups, rows, 1]: whether the row is in the group.

@@ -70,7 +70,7 @@ struct Product {
   bool goes_straight_outside() const {
     return attributes.outside != nullptr && Tracer::active() == nullptr &&
            std::ranges::all_of(inputs,
-                               [](const Tensor& x) { return x.size() > 0 && !root_of(x).mark; });
+                               [](const Tensor& x) { return x.size() > 0 && !root_of(x).tag; });
   }
 
  private:

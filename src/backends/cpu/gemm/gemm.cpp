@@ -255,13 +255,13 @@ void multiply_groups(const MatmulTask& task) {
     return groups.ends.dtype() == int32 ? *reinterpret_cast<const int32_t*>(at)
                                         : *reinterpret_cast<const int64_t*>(at);
   };
-  int64_t& offender = *reinterpret_cast<int64_t*>(address_of(groups.offender));
-  offender = groups.follows_zero && end_of(-1) != 0 ? 1 : 0;
+  int64_t& bad_index = *reinterpret_cast<int64_t*>(address_of(groups.bad_index));
+  bad_index = groups.follows_zero && end_of(-1) != 0 ? 1 : 0;
   int64_t row = 0;
-  for (int64_t group = 0; group < task.batch[1] && offender == 0; ++group) {
+  for (int64_t group = 0; group < task.batch[1] && bad_index == 0; ++group) {
     const int64_t end = end_of(group);
-    if (end < row || end > task.m) offender = group + (groups.follows_zero ? 2 : 1);
-    if (offender != 0 || end == row) continue;
+    if (end < row || end > task.m) bad_index = group + (groups.follows_zero ? 2 : 1);
+    if (bad_index != 0 || end == row) continue;
     const Region item{{0, group}, 0, 0, 0, 0};
     matmul({{1, 1},
             end - row,

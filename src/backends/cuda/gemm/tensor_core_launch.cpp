@@ -51,7 +51,7 @@ GemmProblem describe_problem(const MatmulTask& task, const gpu::GemmConfig& conf
   if (const RowGroups* groups = task.groups) {
     problem.groups = {reinterpret_cast<const char*>(address_of(groups->ends)),
                       groups->ends.strides()[0], narrow(task.batch[1]), groups->follows_zero,
-                      reinterpret_cast<long long*>(address_of(groups->offender))};
+                      reinterpret_cast<long long*>(address_of(groups->bad_index))};
   }
   if (task.patches == nullptr) return problem;
   problem.patches[0] = describe_axis(task.patches->down);
@@ -175,7 +175,7 @@ void CudaBackend::launch_tensor_cores(const MatmulTask& task, const gpu::GemmCon
   if (task.kept_places != nullptr) use(task.kept_places->internal().storage.get(), false);
   if (task.groups != nullptr) {
     use(task.groups->ends.internal().storage.get(), false);
-    use(task.groups->offender.internal().storage.get(), true);
+    use(task.groups->bad_index.internal().storage.get(), true);
   }
   const Tensor needs_fma =
       has_parts ? split_into_parts(a.to_split(), b.to_split(), problem.ranges) : Tensor();

@@ -19,7 +19,7 @@ struct Groups {
   long long stride;
   int count;
   bool follows_zero;
-  long long* offender;
+  long long* bad_index;
 };
 
 /// Where the kernel that splits float32 leaves the exponents that each of its blocks has seen.

@@ -17,16 +17,16 @@ NUMWEFT_DEVICE i64 given_end(const Groups& groups, int group) {
 /// One thread of a grouped product calls it.
 NUMWEFT_DEVICE void check_groups(const GemmProblem& problem) {
   const Groups& groups = problem.groups;
-  i64 offender = groups.follows_zero && given_end(groups, -1) != 0 ? 1 : 0;
+  i64 bad_index = groups.follows_zero && given_end(groups, -1) != 0 ? 1 : 0;
   i64 before = 0;
 #pragma unroll 8
   for (int group = 0; group < groups.count; ++group) {
     const i64 end = given_end(groups, group);
-    if (offender == 0 && (end < before || end > problem.m))
-      offender = group + 1 + groups.follows_zero;
+    if (bad_index == 0 && (end < before || end > problem.m))
+      bad_index = group + 1 + groups.follows_zero;
     before = end;
   }
-  *groups.offender = offender;
+  *groups.bad_index = bad_index;
 }
 
 struct Tile {

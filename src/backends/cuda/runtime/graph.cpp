@@ -38,7 +38,7 @@ class Graph final : public LaunchGraph {
     if_driver_works(context_, [&] { discard(); });
   }
 
-  void rehearse(size_t step, FunctionRef<void()> work) override {
+  void capture(size_t step, FunctionRef<void()> work) override {
     std::vector<Launch> launches;
     {
       const std::unique_ptr<std::vector<Launch>, void (*)(std::vector<Launch>*)> diversion(

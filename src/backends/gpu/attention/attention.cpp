@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "backends/gpu/attention/attention_frame.h"
+#include "backends/gpu/attention/attention_skeleton.h"
 
 namespace numweft::gpu {
 namespace {
@@ -42,7 +42,7 @@ void run(GpuBackend& backend, const AttentionLaunch& launch) {
   key.add(is_single ? ceil_div(launch.task.q.shape()[3], kBand) : 0);
   const Dims grid = grid_of(launch);
   Arguments arguments;
-  AttentionFrame::pass(arguments, form, grid);
+  AttentionSkeleton::pass(arguments, form, grid);
   arguments.expect_rounds(rounds_of(launch));
   backend
       .kernel(key,

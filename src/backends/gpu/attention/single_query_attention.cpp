@@ -1,6 +1,6 @@
 // Decoding reads each key and value once, so it is bound by memory, and needs no tiles.
 
-#include "backends/gpu/attention/attention_frame.h"
+#include "backends/gpu/attention/attention_skeleton.h"
 #include "backends/gpu/team.h"
 
 namespace numweft::gpu {
@@ -9,43 +9,43 @@ ir::Kernel build_single_query_attention(const AttentionForm& form) {
   using enum AttentionForm::Role;
   // A team's keys in one round, whose loads are in flight together.
   constexpr int kKeys = 4;
-  AttentionFrame frame(form);
-  KernelBuilder& builder = frame.builder;
-  const Team team(builder, kSide, frame.hardware.subgroup);
+  AttentionSkeleton skeleton(form);
+  KernelBuilder& builder = skeleton.builder;
+  const Team team(builder, kSide, skeleton.hardware.subgroup);
   const int bands = form.launch.bands();
-  const auto load_row = [&](const AttentionFrame::Rows& rows, Value row, int count) {
+  const auto load_row = [&](const AttentionSkeleton::Rows& rows, Value row, int count) {
     Values values;
     for (int band = 0; band < count; ++band) {
       for (const Value value :
-           frame.load_run(rows, row, frame.index(team.member() * kRun + band * kBand)))
+           skeleton.load_run(rows, row, skeleton.index(team.member() * kRun + band * kBand)))
         values.push_back(value);
     }
     return values;
   };
   const int key_bands = static_cast<int>(ceil_div(form.launch.task.q.shape()[3], kBand));
-  const Value query = frame.row_tile;
-  const Values q = load_row(frame.of_queries(kQ, frame.head), query, key_bands);
-  const Value key_head = frame.head / frame.sharing;
-  const auto [begin, end] = frame.key_range(query);
+  const Value query = skeleton.row_tile;
+  const Values q = load_row(skeleton.of_queries(kQ, skeleton.head), query, key_bands);
+  const Value key_head = skeleton.head / skeleton.sharing;
+  const auto [begin, end] = skeleton.key_range(query);
 
-  const Value zero = builder.constant(frame.work, 0);
+  const Value zero = builder.constant(skeleton.work, 0);
   const ir::Variable peak(ir::like(zero, attention::kHidden));
   const ir::Variable total(zero);
   const ir::Variables sums = ir::make_variables(Values(static_cast<size_t>(kRun) * bands, zero));
   builder.loop(begin, end, kSide * kKeys, [&, end = end](Value first) {
-    const auto key = [&](int n) { return first + frame.index(team.index() + n * kSide); };
+    const auto key = [&](int n) { return first + skeleton.index(team.index() + n * kSide); };
     Values scores(kKeys, zero);
     std::vector<Values> values;
     for (int n = 0; n < kKeys; ++n) {
-      const Values k = load_row(frame.of_keys(kK, key_head, end), key(n), key_bands);
-      values.push_back(load_row(frame.of_keys(kV, key_head, end), key(n), bands));
+      const Values k = load_row(skeleton.of_keys(kK, key_head, end), key(n), key_bands);
+      values.push_back(load_row(skeleton.of_keys(kV, key_head, end), key(n), bands));
       for (size_t i = 0; i < k.size(); ++i) scores[n] = ir::fma(q[i], k[i], scores[n]);
     }
-    if (frame.hardware.subgroup < kSide) builder.barrier();
+    if (skeleton.hardware.subgroup < kSide) builder.barrier();
     scores = team.total(scores, &add_each);
     Value highest = peak.get();
     for (int n = 0; n < kKeys; ++n) {
-      scores[n] = frame.score(scores[n], frame.head, query, key(n), end);
+      scores[n] = skeleton.score(scores[n], skeleton.head, query, key(n), end);
       highest = ir::maximum(highest, scores[n]);
     }
     const Values powers = add_scores(scores, highest, peak, total, sums);
@@ -56,8 +56,8 @@ ir::Kernel build_single_query_attention(const AttentionForm& form) {
   });
 
   const int pitch = bands * kBand;
-  const ir::Memory results = builder.shared(frame.work, kSide * pitch);
-  const ir::Memory statistics = builder.shared(frame.work, 2 * kSide);
+  const ir::Memory results = builder.shared(skeleton.work, kSide * pitch);
+  const ir::Memory statistics = builder.shared(skeleton.work, 2 * kSide);
   const Value inverse = attention::inverse(total.get());
   for (int i = 0; i < kRun * bands; ++i)
     results.store(team.index() * pitch + team.member() * kRun + (i / kRun * kBand + i % kRun),
@@ -71,8 +71,8 @@ ir::Kernel build_single_query_attention(const AttentionForm& form) {
       const Values pair = statistics.load(i * 2, 2);
       return AttentionPiece{pair[0], pair[1], results.load(i * pitch + column)};
     });
-    frame.store(query, frame.index(column), whole.value);
-    builder.when(column == 0, [&] { frame.store_statistics(query, whole.peak, whole.inverse); });
+    skeleton.store(query, skeleton.index(column), whole.value);
+    builder.when(column == 0, [&] { skeleton.store_statistics(query, whole.peak, whole.inverse); });
   });
   return builder.finish("attention_single_query");
 }

@@ -1,13 +1,13 @@
 // Each thread has 4 by 4 scores of a 64 by 64 tile. Two steps make all four kernels: the products
 // of two sets of rows, and the sum of a third set weighted by the tile.
 
-#include "backends/gpu/attention/attention_frame.h"
+#include "backends/gpu/attention/attention_skeleton.h"
 #include "backends/gpu/team.h"
 
 namespace numweft::gpu {
 namespace {
 
-using Rows = AttentionFrame::Rows;
+using Rows = AttentionSkeleton::Rows;
 /// A thread's elements, row by row.
 using Patch = std::vector<Values>;
 using Sums = std::vector<ir::Variables>;
@@ -18,26 +18,26 @@ constexpr int kPitch = kBand + kRun;
 class TiledKernel {
  public:
   explicit TiledKernel(const AttentionForm& form)
-      : frame_(form),
-        builder_(frame_.builder),
+      : skeleton_(form),
+        builder_(skeleton_.builder),
         bands_(form.launch.bands()),
         y_(builder_.thread() / kSide),
         x_(builder_.thread() & (kSide - 1)),
-        first_row_(frame_.row_tile * kBand),
-        first_column_(frame_.column_tile * (kMostBands * kBand)),
-        left_(builder_.shared(frame_.work, kSide * kPitch)),
-        right_(builder_.shared(frame_.work, kSide * kPitch * bands_)),
+        first_row_(skeleton_.row_tile * kBand),
+        first_column_(skeleton_.column_tile * (kMostBands * kBand)),
+        left_(builder_.shared(skeleton_.work, kSide * kPitch)),
+        right_(builder_.shared(skeleton_.work, kSide * kPitch * bands_)),
         sums_(new_sums(kRun * bands_)) {}
 
   ir::Kernel build() {
-    const AttentionLaunch& launch = frame_.launch;
+    const AttentionLaunch& launch = skeleton_.launch;
     launch.is_forward()         ? attend()
     : launch.has_rows_of_keys() ? sum_over_queries()
                                 : sum_over_keys();
     for (int i = 0; i < kRun; ++i) {
       for (int j = 0; j < kRun * bands_; ++j)
-        frame_.store(row(i), along(first_column_, x_, j / kRun * kBand + j % kRun),
-                     sums_[i][j].get());
+        skeleton_.store(row(i), along(first_column_, x_, j / kRun * kBand + j % kRun),
+                        sums_[i][j].get());
     }
     return builder_.finish(launch.is_forward() ? "attention" : "attention_backward");
   }
@@ -46,19 +46,19 @@ class TiledKernel {
   using enum AttentionForm::Role;
 
   Value along(Value first, Value thread, int i) const {
-    return first + frame_.index(thread * kRun + i);
+    return first + skeleton_.index(thread * kRun + i);
   }
   Value row(int i) const { return along(first_row_, y_, i); }
 
   Sums new_sums(int columns) {
     Sums sums(kRun);
     for (ir::Variables& line : sums)
-      line = ir::make_variables(Values(columns, builder_.constant(frame_.work, 0)));
+      line = ir::make_variables(Values(columns, builder_.constant(skeleton_.work, 0)));
     return sums;
   }
 
   Values load_shared(const ir::Memory& memory, Value start) const {
-    const int width = std::min(kRun, kVectorBytes / itemsize(frame_.work));
+    const int width = std::min(kRun, kVectorBytes / itemsize(skeleton_.work));
     Values run;
     for (int first = 0; first < kRun; first += width) {
       for (const Value value : memory.load(start + first, width)) run.push_back(value);
@@ -84,7 +84,7 @@ class TiledKernel {
       }
     };
     builder_.loop(0, builder_.constant(int32, kSide), 1, accumulate,
-                  /*unroll=*/frame_.hardware.is_software ? 1 : kSide);
+                  /*unroll=*/skeleton_.hardware.is_software ? 1 : kSide);
   }
 
   /// Of this group's rows of `own` with the rows of `other` from `first` on.
@@ -93,9 +93,9 @@ class TiledKernel {
     const Value line = builder_.thread() / kRun;
     const Value depth = (builder_.thread() & (kRun - 1)) * kRun;
     builder_.loop(0, own.width, kSide, [&](Value start) {
-      const Value column = start + frame_.index(depth);
-      const Values left = frame_.load_run(own, first_row_ + frame_.index(line), column);
-      const Values right = frame_.load_run(other, first + frame_.index(line), column);
+      const Value column = start + skeleton_.index(depth);
+      const Values left = skeleton_.load_run(own, first_row_ + skeleton_.index(line), column);
+      const Values right = skeleton_.load_run(other, first + skeleton_.index(line), column);
       step(sums, [&] {
         for (int i = 0; i < kRun; ++i) {
           left_.store((depth + i) * kPitch + line, left[i]);
@@ -113,8 +113,8 @@ class TiledKernel {
     builder_.loop(0, builder_.constant(int32, kRun), 1, [&](Value j) {
       Patch runs;
       for (int band = 0; band < bands_; ++band)
-        runs.push_back(frame_.load_run(rows, along(first, y_, 0) + frame_.index(j),
-                                       along(first_column_, x_, band * kBand)));
+        runs.push_back(skeleton_.load_run(rows, along(first, y_, 0) + skeleton_.index(j),
+                                          along(first_column_, x_, band * kBand)));
       step(sums_, [&] {
         for (int i = 0; i < kRun; ++i) {
           Value weight = weights[i][0];
@@ -129,90 +129,94 @@ class TiledKernel {
   }
 
   void attend() {
-    const Team team(builder_, kSide, frame_.hardware.subgroup);
-    const Value key_head = frame_.head / frame_.sharing;
-    const auto [begin, end] = frame_.key_range(first_row_ + (kBand - 1));
+    const Team team(builder_, kSide, skeleton_.hardware.subgroup);
+    const Value key_head = skeleton_.head / skeleton_.sharing;
+    const auto [begin, end] = skeleton_.key_range(first_row_ + (kBand - 1));
     const ir::Variables peaks =
-        ir::make_variables(Values(kRun, builder_.constant(frame_.work, attention::kHidden)));
+        ir::make_variables(Values(kRun, builder_.constant(skeleton_.work, attention::kHidden)));
     const ir::Variables totals =
-        ir::make_variables(Values(kRun, builder_.constant(frame_.work, 0)));
+        ir::make_variables(Values(kRun, builder_.constant(skeleton_.work, 0)));
     builder_.loop(begin, end, kBand, [&, end = end](Value first) {
-      Patch scores =
-          products(frame_.of_queries(kQ, frame_.head), frame_.of_keys(kK, key_head, end), first);
+      Patch scores = products(skeleton_.of_queries(kQ, skeleton_.head),
+                              skeleton_.of_keys(kK, key_head, end), first);
       Values highest = ir::get(peaks);
       for (int i = 0; i < kRun; ++i) {
         for (int j = 0; j < kRun; ++j) {
-          scores[i][j] = frame_.score(scores[i][j], frame_.head, row(i), along(first, x_, j), end);
+          scores[i][j] =
+              skeleton_.score(scores[i][j], skeleton_.head, row(i), along(first, x_, j), end);
           highest[i] = ir::maximum(highest[i], scores[i][j]);
         }
       }
       highest = team.total(highest, &maximum_each);
       for (int i = 0; i < kRun; ++i)
         scores[i] = add_scores(scores[i], highest[i], peaks[i], totals[i], sums_[i]);
-      add_weighted(scores, frame_.of_keys(kV, key_head, end), first);
+      add_weighted(scores, skeleton_.of_keys(kV, key_head, end), first);
     });
     const Values total = team.total(ir::get(totals), &add_each);
     for (int i = 0; i < kRun; ++i) {
       const Value inverse = attention::inverse(total[i]);
       for (const ir::Variable& sum : sums_[i]) sum.set(sum.get() * inverse);
-      builder_.when(x_ == 0, [&] { frame_.store_statistics(row(i), peaks[i].get(), inverse); });
+      builder_.when(x_ == 0, [&] { skeleton_.store_statistics(row(i), peaks[i].get(), inverse); });
     }
   }
 
   /// The tile that the target's sum is weighted by: the weights, or the cotangents of the products.
   Patch recomputed(Value head, Value first) {
-    const bool by_keys = frame_.launch.has_rows_of_keys();
+    const bool by_keys = skeleton_.launch.has_rows_of_keys();
     const auto multiplied = [&](AttentionForm::Role of_queries, AttentionForm::Role of_keys) {
-      const Rows queries = frame_.of_queries(of_queries, head);
-      const Rows keys = frame_.of_keys(of_keys, head / frame_.sharing, frame_.length);
+      const Rows queries = skeleton_.of_queries(of_queries, head);
+      const Rows keys = skeleton_.of_keys(of_keys, head / skeleton_.sharing, skeleton_.length);
       return by_keys ? products(keys, queries, first) : products(queries, keys, first);
     };
     Patch tile = multiplied(kQ, kK);
-    const bool weights_alone = frame_.launch.target == AttentionTarget::kValueGradient;
+    const bool weights_alone = skeleton_.launch.target == AttentionTarget::kValueGradient;
     const Patch slopes = weights_alone ? Patch() : multiplied(kCotangent, kV);
     for (int n = 0; n < kRun; ++n) {
       const Value query = by_keys ? along(first, x_, n) : row(n);
-      const Value peak = frame_.load_statistic(kPeaks, head, query);
-      const Value inverse = frame_.load_statistic(kInverses, head, query);
-      const Value agreement = frame_.load_statistic(kAgreements, head, query);
+      const Value peak = skeleton_.load_statistic(kPeaks, head, query);
+      const Value inverse = skeleton_.load_statistic(kInverses, head, query);
+      const Value agreement = skeleton_.load_statistic(kAgreements, head, query);
       for (int m = 0; m < kRun; ++m) {
         const auto [i, j] = by_keys ? std::pair(m, n) : std::pair(n, m);
         const Value key = by_keys ? row(m) : along(first, x_, m);
         const Value weight =
-            attention::power(frame_.score(tile[i][j], head, query, key, frame_.length), peak) *
+            attention::power(skeleton_.score(tile[i][j], head, query, key, skeleton_.length),
+                             peak) *
             inverse;
         tile[i][j] = weights_alone ? weight
                                    : attention::product_cotangent(weight, slopes[i][j], agreement,
-                                                                  frame_.scale);
+                                                                  skeleton_.scale);
       }
     }
     return tile;
   }
 
   void sum_over_keys() {
-    const auto [begin, end] = frame_.key_range(first_row_ + (kBand - 1));
+    const auto [begin, end] = skeleton_.key_range(first_row_ + (kBand - 1));
     builder_.loop(begin, end, kBand, [&](Value first) {
-      add_weighted(recomputed(frame_.head, first),
-                   frame_.of_keys(kK, frame_.head / frame_.sharing, frame_.length), first);
+      add_weighted(recomputed(skeleton_.head, first),
+                   skeleton_.of_keys(kK, skeleton_.head / skeleton_.sharing, skeleton_.length),
+                   first);
     });
   }
 
   void sum_over_queries() {
     const Value zero = ir::like(first_row_, 0);
-    const Value begin = frame_.launch.task.causal
-                            ? ir::maximum(first_row_ - (frame_.length - frame_.queries), 0)
+    const Value begin = skeleton_.launch.task.causal
+                            ? ir::maximum(first_row_ - (skeleton_.length - skeleton_.queries), 0)
                             : zero;
-    const Value end = ir::select(first_row_ < frame_.length, frame_.queries, 0);
-    const auto role = frame_.launch.target == AttentionTarget::kKeyGradient ? kQ : kCotangent;
-    builder_.loop(frame_.head * frame_.sharing, (frame_.head + 1) * frame_.sharing, 1,
+    const Value end = ir::select(first_row_ < skeleton_.length, skeleton_.queries, 0);
+    const auto role = skeleton_.launch.target == AttentionTarget::kKeyGradient ? kQ : kCotangent;
+    builder_.loop(skeleton_.head * skeleton_.sharing, (skeleton_.head + 1) * skeleton_.sharing, 1,
                   [&](Value head) {
                     builder_.loop(begin, end, kBand, [&](Value first) {
-                      add_weighted(recomputed(head, first), frame_.of_queries(role, head), first);
+                      add_weighted(recomputed(head, first), skeleton_.of_queries(role, head),
+                                   first);
                     });
                   });
   }
 
-  AttentionFrame frame_;
+  AttentionSkeleton skeleton_;
   KernelBuilder& builder_;
   int bands_;
   Value y_;

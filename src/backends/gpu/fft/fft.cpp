@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "backends/gpu/fft/fft_frame.h"
+#include "backends/gpu/fft/fft_skeleton.h"
 
 namespace numweft::gpu {
 namespace {
@@ -95,7 +95,7 @@ void launch(GpuBackend& backend, const FftStage& stage, bool unrolls, int shared
       .has_aligned_pairs = has_aligned_pairs(task.input) && has_aligned_pairs(task.output),
       .tile = unrolls ? std::optional(stage.tile) : std::nullopt};
   Arguments arguments;
-  const int64_t groups = FftFrame::pass(arguments, form, stage);
+  const int64_t groups = FftSkeleton::pass(arguments, form, stage);
   if (!unrolls) {
     for (const int count : FftPasses(stage.tile.length).counts) arguments.integer(count);
   }

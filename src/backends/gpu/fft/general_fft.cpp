@@ -1,7 +1,7 @@
 // The FFT kernel for work that is not worth one of its own. It passes a tile back and forth between
 // two halves of shared memory.
 
-#include "backends/gpu/fft/fft_frame.h"
+#include "backends/gpu/fft/fft_skeleton.h"
 
 namespace numweft::gpu {
 namespace {
@@ -10,16 +10,16 @@ class GeneralKernel {
  public:
   explicit GeneralKernel(const FftForm& form)
       : form_(form),
-        frame_(builder_, form),
+        skeleton_(builder_, form),
         capacity_(general_fft_capacity(form.type)),
-        n_(frame_.length()),
+        n_(skeleton_.length()),
         shared_(builder_.shared(form.type, 2 * capacity_)) {}
 
   ir::Kernel build() {
-    for_each(frame_.slots(), n_, !form_.takes_whole_lines(), [&](Value slot, Value k) {
-      const Number z = frame_.load({slot, k});
+    for_each(skeleton_.slots(), n_, !form_.takes_whole_lines(), [&](Value slot, Value k) {
+      const Number z = skeleton_.load({slot, k});
       shared_.store(slot * n_ + k,
-                    joined(form_.is_first ? z : product(z, frame_.twiddle(slot, k))));
+                    joined(form_.is_first ? z : product(z, skeleton_.twiddle(slot, k))));
     });
     const ir::Variables state =
         ir::make_variables({builder_.constant(int32, 0), builder_.constant(int32, 1)});
@@ -48,12 +48,12 @@ class GeneralKernel {
       const Value from = half.get();
       const Value span = spans.get();
       const Value step = part / span;
-      for_each(frame_.slots(), part, false, [&](Value slot, Value j) {
+      for_each(skeleton_.slots(), part, false, [&](Value slot, Value j) {
         const Value k = j % span;
         std::array<Number, kRadix> a;
         for (int r = 0; r < kRadix; ++r) {
           a[r] = parts_of(shared_.load(from + slot * n_ + j + part * r));
-          if (r > 0) a[r] = product(a[r], frame_.root(k * step * r));
+          if (r > 0) a[r] = product(a[r], skeleton_.root(k * step * r));
         }
         stockham::butterfly<double>(a);
         for (int r = 0; r < kRadix; ++r)
@@ -66,24 +66,24 @@ class GeneralKernel {
   }
 
   void store(Value half) {
-    const auto at = [&](const FftFrame::Element& element) {
+    const auto at = [&](const FftSkeleton::Element& element) {
       return parts_of(shared_.load(half + element.slot * n_ + element.position()));
     };
-    const Value slots = form_.pairs_slots() ? frame_.slots() >> 1 : frame_.slots();
+    const Value slots = form_.pairs_slots() ? skeleton_.slots() >> 1 : skeleton_.slots();
     const Value count = form_.untangles() && form_.is_first ? (n_ >> 1) + 1 : n_;
     for_each(slots, count, !form_.is_first, [&](Value slot, Value k) {
-      const FftFrame::Element element{slot, k};
-      builder_.when(frame_.is_used(slot), [&] {
+      const FftSkeleton::Element element{slot, k};
+      builder_.when(skeleton_.is_used(slot), [&] {
         form_.untangles()
-            ? frame_.store_untangled(element, at(element), at(frame_.mirror_of(element)))
-            : frame_.store(element, at(element));
+            ? skeleton_.store_untangled(element, at(element), at(skeleton_.mirror_of(element)))
+            : skeleton_.store(element, at(element));
       });
     });
   }
 
   const FftForm& form_;
   KernelBuilder builder_;
-  FftFrame frame_;
+  FftSkeleton skeleton_;
   int capacity_;
   Value n_;
   ir::Memory shared_;

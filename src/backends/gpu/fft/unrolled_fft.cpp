@@ -4,12 +4,12 @@
 #include <algorithm>
 #include <bit>
 
-#include "backends/gpu/fft/fft_frame.h"
+#include "backends/gpu/fft/fft_skeleton.h"
 
 namespace numweft::gpu {
 namespace {
 
-using Element = FftFrame::Element;
+using Element = FftSkeleton::Element;
 using Numbers = std::vector<Number>;
 
 constexpr int kLargestRadix = 32;
@@ -100,7 +100,7 @@ class UnrolledKernel {
   UnrolledKernel(const FftForm& form, int shared_bytes)
       : form_(form),
         tile_(*form.tile),
-        frame_(builder_, form),
+        skeleton_(builder_, form),
         radices_(best_radices(tile_, tile_.length, kLargestRadix).value().list) {
     const auto fits = [&](DType type) {
       return tile_.slots * pitch() * itemsize(type) <= shared_bytes;
@@ -172,7 +172,7 @@ class UnrolledKernel {
       };
       std::optional<Value> condition = shares[i].is_inside;
       if (results && tile_.slots > 1) {
-        const Value is_used = frame_.is_used(shares[i].slot);
+        const Value is_used = skeleton_.is_used(shares[i].slot);
         condition = condition ? *condition & is_used : is_used;
       }
       condition ? builder_.when(*condition, visit_share) : visit_share();
@@ -228,7 +228,8 @@ class UnrolledKernel {
     }
     Numbers given;
     if (span > 1) given = exchange(wanted);
-    for (size_t i = 0; span == 1 && i < wanted.size(); ++i) given.push_back(frame_.load(wanted[i]));
+    for (size_t i = 0; span == 1 && i < wanted.size(); ++i)
+      given.push_back(skeleton_.load(wanted[i]));
 
     shares_ = shares;
     x_.clear();
@@ -241,11 +242,11 @@ class UnrolledKernel {
                       : span == part ? share.j
                                      : remainder(share.j, span);
       if (span > 1) {
-        multiply_by_powers(a, [&](int r) { return frame_.root(k * (part / span * r)); });
+        multiply_by_powers(a, [&](int r) { return skeleton_.root(k * (part / span * r)); });
       } else if (!form_.is_first) {
         multiply_by_powers(
-            a, [&](int r) { return frame_.twiddle(share.slot, ir::like(k, r * part)); },
-            frame_.twiddle(share.slot, share.j));
+            a, [&](int r) { return skeleton_.twiddle(share.slot, ir::like(k, r * part)); },
+            skeleton_.twiddle(share.slot, share.j));
       }
       std::ranges::copy(transformed(a), std::back_inserter(x_));
       const Value base = span == part ? k : (share.j - k) * radix + k;
@@ -255,7 +256,7 @@ class UnrolledKernel {
 
   void store() {
     for_each(shares_, x_.size(), /*results=*/true,
-             [&](size_t i) { frame_.store(held_[i], x_[i]); });
+             [&](size_t i) { skeleton_.store(held_[i], x_[i]); });
   }
 
   void untangle() {
@@ -265,19 +266,19 @@ class UnrolledKernel {
     std::vector<Element> wanted;
     for (const Share& share : shares) {
       wanted.push_back({share.slot, share.j});
-      wanted.push_back(frame_.mirror_of(wanted.back()));
+      wanted.push_back(skeleton_.mirror_of(wanted.back()));
     }
     // Neighbours now write and read neighbouring places.
     gap_period_ = 0;
     const Numbers z = exchange(wanted);
     for_each(shares, shares.size(), /*results=*/true,
-             [&](size_t i) { frame_.store_untangled(wanted[2 * i], z[2 * i], z[2 * i + 1]); });
+             [&](size_t i) { skeleton_.store_untangled(wanted[2 * i], z[2 * i], z[2 * i + 1]); });
   }
 
   const FftForm& form_;
   FftTile tile_;
   KernelBuilder builder_;
-  FftFrame frame_;
+  FftSkeleton skeleton_;
   std::vector<int> radices_;
   /// Zero for no gaps.
   int gap_period_ = 0;

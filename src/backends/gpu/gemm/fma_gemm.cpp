@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "backends/gpu/gemm/fma_frame.h"
+#include "backends/gpu/gemm/fma_skeleton.h"
 
 namespace numweft::gpu {
 namespace {
@@ -69,7 +69,7 @@ void launch(GpuBackend& backend, const MatmulTask& task, const GemmConfig& confi
           : Dims{task.batch[0], task.batch[1], ceil_div(task.m, config.rows),
                  ceil_div(task.n, config.columns)};
   Arguments arguments;
-  FmaFrame::pass(arguments, form, task, tiles);
+  FmaSkeleton::pass(arguments, form, task, tiles);
   if (condition != nullptr) arguments.buffer(*condition);
   arguments.expect_rounds(
       {ceil_div(config.split_depth > 0 ? config.split_depth : task.k, config.depth)});
@@ -84,30 +84,31 @@ void launch(GpuBackend& backend, const MatmulTask& task, const GemmConfig& confi
 }  // namespace
 
 ir::Kernel build_register_gemm(const FmaForm& form) {
-  FmaFrame frame(form);
-  KernelBuilder& builder = frame.builder;
+  FmaSkeleton skeleton(form);
+  KernelBuilder& builder = skeleton.builder;
   const GemmConfig& config = form.config;
   const Value position =
-      frame.index(builder.group()) * ir::kGroupSize + frame.index(builder.thread());
-  builder.when(position < frame.tile_count, [&] {
-    const FmaFrame::Tile tile = frame.locate(position);
+      skeleton.index(builder.group()) * ir::kGroupSize + skeleton.index(builder.thread());
+  builder.when(position < skeleton.tile_count, [&] {
+    const FmaSkeleton::Tile tile = skeleton.locate(position);
     // Past an edge, a thread reads the last row or column again, and drops the result.
     const auto load = [&](bool from_a, Value first, Value size, int count, Value k) {
       Values values;
       for (int i = 0; i < count; ++i) {
         const Value outer = ir::minimum(first + i, size - 1);
-        values.push_back(ir::cast(frame.load(from_a, tile, outer, k, 1)[0], frame.accumulator()));
+        values.push_back(
+            ir::cast(skeleton.load(from_a, tile, outer, k, 1)[0], skeleton.accumulator()));
       }
       return values;
     };
-    const std::vector<ir::Variables> sums = frame.new_sums(config.rows, config.columns);
+    const std::vector<ir::Variables> sums = skeleton.new_sums(config.rows, config.columns);
     const auto step = [&](Value k) {
-      const Values from_a = load(true, tile.row, frame.m, config.rows, k);
-      frame.accumulate(sums, from_a, load(false, tile.column, frame.n, config.columns, k));
+      const Values from_a = load(true, tile.row, skeleton.m, config.rows, k);
+      skeleton.accumulate(sums, from_a, load(false, tile.column, skeleton.n, config.columns, k));
     };
     builder.loop(tile.depth_begin, tile.depth_end, 1, step, /*unroll=*/4);
     for (int i = 0; i < config.rows; ++i) {
-      frame.store(tile, tile.row + i, tile.column, ir::get(sums[i]));
+      skeleton.store(tile, tile.row + i, tile.column, ir::get(sums[i]));
     }
   });
   return builder.finish("matmul_" + std::string(config.kernel_name()));

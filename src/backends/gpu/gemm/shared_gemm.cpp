@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "backends/gpu/gemm/fma_frame.h"
+#include "backends/gpu/gemm/fma_skeleton.h"
 
 namespace numweft::gpu {
 namespace {
@@ -17,40 +17,40 @@ int threads_along(int side, const GemmConfig& config) {
 /// One factor's way from memory to registers. Shared memory holds it with k as the slow index.
 class Stager {
  public:
-  Stager(FmaFrame& frame, const FmaFrame::Tile& tile, bool is_a)
-      : frame_(frame),
+  Stager(FmaSkeleton& skeleton, const FmaSkeleton::Tile& tile, bool is_a)
+      : skeleton_(skeleton),
         tile_(tile),
         is_a_(is_a),
-        form_(is_a ? frame.form.a : frame.form.b),
-        padding_(is_a ? identity_of(frame.form.semiring, form_.operand.dtype) : Scalar(0)),
-        side_(is_a ? frame.form.config.rows : frame.form.config.columns),
-        depth_(frame.form.config.depth),
+        form_(is_a ? skeleton.form.a : skeleton.form.b),
+        padding_(is_a ? identity_of(skeleton.form.semiring, form_.operand.dtype) : Scalar(0)),
+        side_(is_a ? skeleton.form.config.rows : skeleton.form.config.columns),
+        depth_(skeleton.form.config.depth),
         // The padding spreads the stores of a factor that lies along k over the banks.
         pitch_(side_ + kQuad),
         width_(side_ * depth_ >= form_.width() * ir::kGroupSize ? form_.width() : 1),
-        shared_(frame.builder.shared(frame.accumulator(), 2 * depth_ * pitch_)) {
+        shared_(skeleton.builder.shared(skeleton.accumulator(), 2 * depth_ * pitch_)) {
     const int per_line = (form_.along_depth ? depth_ : side_) / width_;
-    const Value thread = frame.builder.thread();
+    const Value thread = skeleton.builder.thread();
     const Value first = is_a ? tile.row : tile.column;
-    const Value last = (is_a ? frame.m : frame.n) - (form_.along_depth ? 1 : width_);
+    const Value last = (is_a ? skeleton.m : skeleton.n) - (form_.along_depth ? 1 : width_);
     for (int i = 0; i < side_ * depth_ / width_ / ir::kGroupSize; ++i) {
       const Value along = (thread & (per_line - 1)) * width_;
       const Value line = thread / per_line + i * (ir::kGroupSize / per_line);
       const Value outer = form_.along_depth ? line : along;
       // Past an edge, a thread reads the last row or column again; its results are dropped.
-      chunks_.push_back(
-          {outer, form_.along_depth ? along : line, ir::minimum(first + frame.index(outer), last)});
+      chunks_.push_back({outer, form_.along_depth ? along : line,
+                         ir::minimum(first + skeleton.index(outer), last)});
     }
   }
 
   /// Past the end of k, both factors are padded, so no infinity meets the padding.
   std::vector<Values> fetch(Value first_k) const {
-    const Values padding(width_, frame_.builder.constant(form_.operand.dtype, padding_));
+    const Values padding(width_, skeleton_.builder.constant(form_.operand.dtype, padding_));
     std::vector<Values> fetched;
     for (const Chunk& chunk : chunks_) {
-      const Value k = first_k + frame_.index(chunk.depth);
-      const auto load = [&] { return frame_.load(is_a_, tile_, chunk.source, k, width_); };
-      fetched.push_back(frame_.builder.guarded(k < tile_.depth_end, load, padding));
+      const Value k = first_k + skeleton_.index(chunk.depth);
+      const auto load = [&] { return skeleton_.load(is_a_, tile_, chunk.source, k, width_); };
+      fetched.push_back(skeleton_.builder.guarded(k < tile_.depth_end, load, padding));
     }
     return fetched;
   }
@@ -59,7 +59,7 @@ class Stager {
     for (size_t i = 0; i < chunks_.size(); ++i) {
       const Value start = half * (depth_ * pitch_) + chunks_[i].depth * pitch_ + chunks_[i].outer;
       Values values = fetched[i];
-      for (Value& value : values) value = ir::cast(value, frame_.accumulator());
+      for (Value& value : values) value = ir::cast(value, skeleton_.accumulator());
       const int run = form_.along_depth ? 1 : std::min(width_, vector_width());
       for (int lane = 0; lane < width_; lane += run) {
         shared_.store(start + lane * (form_.along_depth ? pitch_ : 1),
@@ -72,7 +72,7 @@ class Stager {
   Values fragment(Value half, Value position, int k) const {
     const Value start = half * (depth_ * pitch_) + position * kQuad;
     Values values;
-    for (int band = 0; band < side_; band += kQuad * threads_along(side_, frame_.form.config)) {
+    for (int band = 0; band < side_; band += kQuad * threads_along(side_, skeleton_.form.config)) {
       for (int lane = 0; lane < kQuad; lane += vector_width()) {
         const Values run = shared_.load(start + (k * pitch_ + band + lane), vector_width());
         values.insert(values.end(), run.begin(), run.end());
@@ -91,11 +91,11 @@ class Stager {
   };
 
   int vector_width() const {
-    return std::min(kQuad, kVectorBytes / itemsize(frame_.accumulator()));
+    return std::min(kQuad, kVectorBytes / itemsize(skeleton_.accumulator()));
   }
 
-  FmaFrame& frame_;
-  const FmaFrame::Tile& tile_;
+  FmaSkeleton& skeleton_;
+  const FmaSkeleton::Tile& tile_;
   bool is_a_;
   FactorForm form_;
   Scalar padding_;
@@ -107,12 +107,12 @@ class Stager {
   std::vector<Chunk> chunks_;
 };
 
-void multiply_tile(FmaFrame& frame) {
-  KernelBuilder& builder = frame.builder;
-  const GemmConfig& config = frame.form.config;
-  const FmaFrame::Tile tile = frame.locate(frame.index(builder.group()));
-  const Stager a(frame, tile, true);
-  const Stager b(frame, tile, false);
+void multiply_tile(FmaSkeleton& skeleton) {
+  KernelBuilder& builder = skeleton.builder;
+  const GemmConfig& config = skeleton.form.config;
+  const FmaSkeleton::Tile tile = skeleton.locate(skeleton.index(builder.group()));
+  const Stager a(skeleton, tile, true);
+  const Stager b(skeleton, tile, false);
   // A warp covers 4 by 8 threads, or 8 by 4, so each of its reads is at most 128 bytes.
   const int down = threads_along(config.rows, config);
   const int across = threads_along(config.columns, config);
@@ -123,7 +123,7 @@ void multiply_tile(FmaFrame& frame) {
   const Value x = (thread >> 5 & (warps_across - 1)) * lanes_across + (thread & (lanes_across - 1));
 
   const std::vector<ir::Variables> sums =
-      frame.new_sums(config.rows / down, config.columns / across);
+      skeleton.new_sums(config.rows / down, config.columns / across);
   const ir::Variable current(builder.constant(int32, 0));
   const auto stage_around = [&](Value k, Value half, FunctionRef<void()> work) {
     const std::vector<Values> from_a = a.fetch(k);
@@ -139,18 +139,18 @@ void multiply_tile(FmaFrame& frame) {
     stage_around(first_k + config.depth, half ^ 1, [&] {
       for (int k = 0; k < config.depth; ++k) {
         const Values from_a = a.fragment(half, y, k);
-        frame.accumulate(sums, from_a, b.fragment(half, x, k));
+        skeleton.accumulate(sums, from_a, b.fragment(half, x, k));
       }
     });
     current.set(half ^ 1);
   });
 
   for (int i = 0; i < std::ssize(sums); ++i) {
-    const Value row = tile.row + frame.index(y * kQuad + (i / kQuad * kQuad * down + i % kQuad));
+    const Value row = tile.row + skeleton.index(y * kQuad + (i / kQuad * kQuad * down + i % kQuad));
     const Values values = ir::get(sums[i]);
     for (int j = 0; j < std::ssize(values); j += kQuad) {
-      frame.store(tile, row, tile.column + frame.index(x * kQuad + j * across),
-                  {values.begin() + j, values.begin() + j + kQuad});
+      skeleton.store(tile, row, tile.column + skeleton.index(x * kQuad + j * across),
+                     {values.begin() + j, values.begin() + j + kQuad});
     }
   }
 }
@@ -158,13 +158,13 @@ void multiply_tile(FmaFrame& frame) {
 }  // namespace
 
 ir::Kernel build_shared_gemm(const FmaForm& form) {
-  FmaFrame frame(form);
-  KernelBuilder& builder = frame.builder;
+  FmaSkeleton skeleton(form);
+  KernelBuilder& builder = skeleton.builder;
   if (form.is_conditional) {
     builder.when(builder.read_buffer(int32).load(builder.constant(int32, 0)) != 0,
-                 [&] { multiply_tile(frame); });
+                 [&] { multiply_tile(skeleton); });
   } else {
-    multiply_tile(frame);
+    multiply_tile(skeleton);
   }
   return builder.finish("matmul_shared", 2);
 }

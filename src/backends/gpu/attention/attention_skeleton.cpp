@@ -1,4 +1,4 @@
-#include "backends/gpu/attention/attention_frame.h"
+#include "backends/gpu/attention/attention_skeleton.h"
 
 #include <algorithm>
 
@@ -32,7 +32,7 @@ MemoKey AttentionForm::key(const char* kernel) const {
   return key;
 }
 
-AttentionFrame::AttentionFrame(const AttentionForm& form)
+AttentionSkeleton::AttentionSkeleton(const AttentionForm& form)
     : launch(form.launch), hardware(form.hardware), work(form.launch.task.peaks.dtype()) {
   for (Value* number : {&queries, &keys_, &width, &value_width, &sharing, &splits_})
     *number = builder.scalar(form.index_type);
@@ -57,7 +57,7 @@ AttentionFrame::AttentionFrame(const AttentionForm& form)
   }
 }
 
-void AttentionFrame::pass(Arguments& arguments, const AttentionForm& form, const Dims& grid) {
+void AttentionSkeleton::pass(Arguments& arguments, const AttentionForm& form, const Dims& grid) {
   const AttentionTask& task = form.launch.task;
   for (const int64_t number : {task.queries(), task.keys(), task.q.shape()[3], task.v.shape()[3],
                                task.sharing(), form.launch.splits})
@@ -69,7 +69,7 @@ void AttentionFrame::pass(Arguments& arguments, const AttentionForm& form, const
   Unravel::pass(arguments, grid, form.index_type);
 }
 
-Values AttentionFrame::load_run(const Rows& rows, Value row, Value column) {
+Values AttentionSkeleton::load_run(const Rows& rows, Value row, Value column) {
   const Operand& from = operand(rows.role);
   const int count = from.form().step == OperandForm::Step::kAligned ? kRun : 1;
   Values run;
@@ -86,13 +86,14 @@ Values AttentionFrame::load_run(const Rows& rows, Value row, Value column) {
   return run;
 }
 
-Value AttentionFrame::load_statistic(AttentionForm::Role role, Value of_head, Value query) const {
+Value AttentionSkeleton::load_statistic(AttentionForm::Role role, Value of_head,
+                                        Value query) const {
   return operand(role).load(
       operand(role).offset({item_, of_head, ir::minimum(query, queries - 1)}));
 }
 
-Value AttentionFrame::score(Value product, Value of_head, Value query, Value key,
-                            Value key_end) const {
+Value AttentionSkeleton::score(Value product, Value of_head, Value query, Value key,
+                               Value key_end) const {
   Value is_visible = (key < key_end) & (query < queries);
   if (launch.task.causal) is_visible = is_visible & (key <= query + (length - queries));
   const Value mask =
@@ -102,14 +103,14 @@ Value AttentionFrame::score(Value product, Value of_head, Value query, Value key
   return attention::score(product, scale, mask, is_visible);
 }
 
-std::pair<Value, Value> AttentionFrame::key_range(Value query) const {
+std::pair<Value, Value> AttentionSkeleton::key_range(Value query) const {
   const Value share = (length + splits_ * kBand - 1) / (splits_ * kBand) * kBand;
   const Value end = ir::minimum((split_ + 1) * share, length);
   return {split_ * share,
           launch.task.causal ? ir::minimum(end, query + 1 + (length - queries)) : end};
 }
 
-void AttentionFrame::store(Value row, Value column, Value value) {
+void AttentionSkeleton::store(Value row, Value column, Value value) {
   const bool is_of_values = launch.is_forward() || launch.target == AttentionTarget::kValueGradient;
   builder.when((row < (launch.has_rows_of_keys() ? keys_ : queries)) &
                    (column < (is_of_values ? value_width : width)),
@@ -119,7 +120,7 @@ void AttentionFrame::store(Value row, Value column, Value value) {
                });
 }
 
-void AttentionFrame::store_statistics(Value query, Value peak, Value inverse) {
+void AttentionSkeleton::store_statistics(Value query, Value peak, Value inverse) {
   builder.when((query < queries) & (column_tile == 0), [&] {
     const Values place{item_, head * splits_ + split_, query};
     operand(kPeaks).store(operand(kPeaks).offset(place), peak);

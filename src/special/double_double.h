@@ -1,10 +1,10 @@
 #pragma once
 
-#include "ir/twofold.h"
+#include "ir/double_double.h"
 #include "special/formulas.h"
 
 namespace numweft::special::formulas {
 
-using ir::Twofold;
+using ir::DoubleDouble;
 
 }  // namespace numweft::special::formulas

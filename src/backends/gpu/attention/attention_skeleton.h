@@ -59,11 +59,11 @@ class AttentionForm {
   DType index_type = int32;
 };
 
-class AttentionFrame {
+class AttentionSkeleton {
  public:
   using enum AttentionForm::Role;
 
-  explicit AttentionFrame(const AttentionForm& form);
+  explicit AttentionSkeleton(const AttentionForm& form);
   /// `grid` is the batch, the heads, the tiles of rows, the tiles of columns, and the splits.
   static void pass(Arguments& arguments, const AttentionForm& form, const Dims& grid);
 

@@ -6,30 +6,30 @@
 
 namespace numweft::ir {
 
-struct Twofold {
+struct DoubleDouble {
   Value high;
   Value low;
   /// If not, arithmetic on it is that of `high` alone. The difference shows how much rounding
   /// matters.
   bool is_precise = true;
 
-  static Twofold of(Value x, bool is_precise = true) { return {x, like(x, 0), is_precise}; }
+  static DoubleDouble of(Value x, bool is_precise = true) { return {x, like(x, 0), is_precise}; }
   /// `low` is what the double `high` misses.
-  static Twofold constant(Value like_this, double high, double low) {
+  static DoubleDouble constant(Value like_this, double high, double low) {
     const double held = like_this.type() == float64 ? high : static_cast<float>(high);
     return {like(like_this, held), like(like_this, high - held + low)};
   }
 
-  Twofold with(Value other_high, Value other_low) const {
+  DoubleDouble with(Value other_high, Value other_low) const {
     return {other_high, other_low, is_precise};
   }
-  Twofold with(const Term& x) const { return of(x.beside(high), is_precise); }
+  DoubleDouble with(const Term& x) const { return of(x.beside(high), is_precise); }
   /// The factor is a power of two.
-  Twofold scaled(const Term& factor) const { return with(high * factor, low * factor); }
-  Twofold operator-() const { return with(-high, -low); }
+  DoubleDouble scaled(const Term& factor) const { return with(high * factor, low * factor); }
+  DoubleDouble operator-() const { return with(-high, -low); }
 };
 
-inline Twofold select(Value condition, const Twofold& a, const Twofold& b) {
+inline DoubleDouble select(Value condition, const DoubleDouble& a, const DoubleDouble& b) {
   return a.with(select(condition, a.high, b.high), select(condition, a.low, b.low));
 }
 
@@ -37,18 +37,18 @@ inline Twofold select(Value condition, const Twofold& a, const Twofold& b) {
 inline Value rounded(Value x) { return x.type() == float64 ? x : select(isnan(x), NAN, x); }
 
 /// For a `small` that is the smaller.
-inline Twofold renormalized(Value large, Value small) {
+inline DoubleDouble renormalized(Value large, Value small) {
   const Value sum = rounded(large + small);
   return {sum, small - rounded(sum - large)};
 }
 
-inline Twofold exact_sum(Value a, Value b) {
+inline DoubleDouble exact_sum(Value a, Value b) {
   const Value sum = rounded(a + b);
   const Value share_of_b = rounded(sum - a);
   return {sum, rounded(a - rounded(sum - share_of_b)) + rounded(b - share_of_b)};
 }
 
-inline Twofold exact_product(Value a, Value b) {
+inline DoubleDouble exact_product(Value a, Value b) {
   const Value product = rounded(a * b);
   if (a.type() == float64) return {product, fma(a, b, -product)};
   // WebGPU need not fuse an fma, but the products of halves are exact.
@@ -60,23 +60,23 @@ inline Twofold exact_product(Value a, Value b) {
   return {product, rounded(rounded(rounded(a1 * b1 - product) + a1 * b2) + a2 * b1) + a2 * b2};
 }
 
-inline Twofold operator+(const Twofold& a, const Twofold& b) {
+inline DoubleDouble operator+(const DoubleDouble& a, const DoubleDouble& b) {
   if (!a.is_precise) return a.with(a.high + b.high);
-  const Twofold sum = exact_sum(a.high, b.high);
+  const DoubleDouble sum = exact_sum(a.high, b.high);
   return exact_sum(sum.high, sum.low + (a.low + b.low));
 }
-inline Twofold operator-(const Twofold& a, const Twofold& b) { return a + -b; }
+inline DoubleDouble operator-(const DoubleDouble& a, const DoubleDouble& b) { return a + -b; }
 
-inline Twofold operator*(const Twofold& a, const Twofold& b) {
+inline DoubleDouble operator*(const DoubleDouble& a, const DoubleDouble& b) {
   if (!a.is_precise) return a.with(a.high * b.high);
-  const Twofold product = exact_product(a.high, b.high);
+  const DoubleDouble product = exact_product(a.high, b.high);
   return renormalized(product.high, product.low + (a.high * b.low + a.low * b.high));
 }
 
-inline Twofold operator/(const Twofold& a, const Twofold& b) {
+inline DoubleDouble operator/(const DoubleDouble& a, const DoubleDouble& b) {
   const Value first = a.high / b.high;
   if (!a.is_precise) return a.with(first);
-  const Twofold product = exact_product(first, b.high);
+  const DoubleDouble product = exact_product(first, b.high);
   return renormalized(
       first, (rounded(a.high - product.high) - product.low + a.low - first * b.low) / b.high);
 }

@@ -40,9 +40,9 @@ struct FmaForm {
   MemoKey key() const;
 };
 
-class FmaFrame {
+class FmaSkeleton {
  public:
-  explicit FmaFrame(const FmaForm& given);
+  explicit FmaSkeleton(const FmaForm& given);
   /// `tiles` is how many there are along each dimension of the result.
   static void pass(Arguments& arguments, const FmaForm& form, const MatmulTask& task,
                    const Dims& tiles);
@@ -100,7 +100,7 @@ class FmaFrame {
     Value stride;
     Value count;
     Value follows_zero;
-    ir::Memory offender;
+    ir::Memory bad_index;
 
     Value end_of(Value group) const {
       return ir::cast(offsets.load(first + group * stride), int64);

@@ -1,4 +1,4 @@
-#include "backends/gpu/gemm/fma_frame.h"
+#include "backends/gpu/gemm/fma_skeleton.h"
 
 #include <algorithm>
 
@@ -65,7 +65,7 @@ MemoKey FmaForm::key() const {
   return key;
 }
 
-FmaFrame::FmaFrame(const FmaForm& given)
+FmaSkeleton::FmaSkeleton(const FmaForm& given)
     : form(given),
       tile_count(builder.scalar(form.index_type)),
       m(builder.scalar(form.index_type)),
@@ -87,8 +87,8 @@ FmaFrame::FmaFrame(const FmaForm& given)
              builder.scalar(form.index_type),     builder.write_buffer(int64)};
 }
 
-void FmaFrame::pass(Arguments& arguments, const FmaForm& form, const MatmulTask& task,
-                    const Dims& tiles) {
+void FmaSkeleton::pass(Arguments& arguments, const FmaForm& form, const MatmulTask& task,
+                       const Dims& tiles) {
   for (const int64_t number : {element_count(tiles), task.m, task.n}) arguments.integer(number);
   for (const Matrices& matrices : {task.a, task.b.transposed(), task.c}) {
     Operand::pass(arguments, matrices.access());
@@ -105,10 +105,10 @@ void FmaFrame::pass(Arguments& arguments, const FmaForm& form, const MatmulTask&
   for (const int64_t number : {ends.internal().layout.offset, ends.strides()[0], ends.size(),
                                int64_t{task.groups->follows_zero}})
     arguments.integer(number);
-  arguments.buffer(task.groups->offender);
+  arguments.buffer(task.groups->bad_index);
 }
 
-FmaFrame::Tile FmaFrame::locate(Value tile) {
+FmaSkeleton::Tile FmaSkeleton::locate(Value tile) {
   const Values place = unravel_(tile);
   const Value begin = place[0] * piece_step_;
   Tile found{
@@ -120,20 +120,21 @@ FmaFrame::Tile FmaFrame::locate(Value tile) {
 
 // Group g has the rows of tiles from its first row / rows + g on. That is room for all that it
 // needs, and takes no running sum to find.
-void FmaFrame::move_to_group(Tile& tile, Value tile_row, Value is_first) {
+void FmaSkeleton::move_to_group(Tile& tile, Value tile_row, Value is_first) {
   const Value zero = ir::like(m, 0);
   builder.when(is_first & (builder.thread() == 0), [&] {
     const Value shift = groups_.follows_zero;
     const ir::Variable before(builder.constant(int64, 0));
-    const ir::Variable offender(
+    const ir::Variable bad_index(
         ir::select((shift != 0) & (groups_.end_of(zero - shift) != 0), 1, zero));
     builder.loop(zero, groups_.count, 1, [&](Value group) {
       const Value end = groups_.end_of(group);
       const Value is_bad = (end < before.get()) | (end > ir::cast(m, int64));
-      offender.set(ir::select(is_bad & (offender.get() == 0), group + 1 + shift, offender.get()));
+      bad_index.set(
+          ir::select(is_bad & (bad_index.get() == 0), group + 1 + shift, bad_index.get()));
       before.set(end);
     });
-    groups_.offender.store(zero, ir::cast(offender.get(), int64));
+    groups_.bad_index.store(zero, ir::cast(bad_index.get(), int64));
   });
 
   const int rows = form.config.rows;
@@ -158,7 +159,7 @@ void FmaFrame::move_to_group(Tile& tile, Value tile_row, Value is_first) {
   tile.depth_end = ir::select(is_spare | (tile.row >= tile.row_end), 0, tile.depth_end);
 }
 
-Values FmaFrame::load(bool from_a, const Tile& tile, Value outer, Value k, int width) {
+Values FmaSkeleton::load(bool from_a, const Tile& tile, Value outer, Value k, int width) {
   const Operand& factor = from_a ? a_ : b_;
   if (from_a || !patches_) return factor.load_chunk(factor.offset(tile.at(outer, k)), width);
   const PatchReader::Place place = patches_->locate(k, outer);
@@ -168,15 +169,15 @@ Values FmaFrame::load(bool from_a, const Tile& tile, Value outer, Value k, int w
   return builder.guarded(place.is_inside, inside, {builder.constant(form.b.operand.dtype, 0)});
 }
 
-std::vector<ir::Variables> FmaFrame::new_sums(int rows, int columns) {
+std::vector<ir::Variables> FmaSkeleton::new_sums(int rows, int columns) {
   const Value start = builder.constant(accumulator(), identity_of(form.semiring, accumulator()));
   std::vector<ir::Variables> sums(rows);
   for (ir::Variables& row : sums) row = ir::make_variables(Values(columns, start));
   return sums;
 }
 
-void FmaFrame::accumulate(const std::vector<ir::Variables>& sums, const Values& from_a,
-                          const Values& from_b) const {
+void FmaSkeleton::accumulate(const std::vector<ir::Variables>& sums, const Values& from_a,
+                             const Values& from_b) const {
   const auto fold = [](ir::Fold how, Value x, Value y) {
     if (how == ir::Fold::kSum) return x + y;
     return x.builder->emit(how == ir::Fold::kMinimum ? ir::Op::kMinimum : ir::Op::kMaximum,
@@ -198,7 +199,7 @@ void FmaFrame::accumulate(const std::vector<ir::Variables>& sums, const Values& 
   }
 }
 
-Value FmaFrame::finish(const Values& place, Value sum) {
+Value FmaSkeleton::finish(const Values& place, Value sum) {
   if (form.epilogue != nullptr) {
     Values arguments{sum};
     for (const Operand& operand : epilogue_operands_) {
@@ -209,7 +210,7 @@ Value FmaFrame::finish(const Values& place, Value sum) {
   return ir::cast(sum, form.c.dtype);
 }
 
-void FmaFrame::store(const Tile& tile, Value row, Value column, const Values& sums) {
+void FmaSkeleton::store(const Tile& tile, Value row, Value column, const Values& sums) {
   const bool whole = form.c.step == OperandForm::Step::kAligned && sums.size() == kQuad;
   const size_t width = whole ? kQuad : 1;
   for (size_t first = 0; first < sums.size(); first += width) {

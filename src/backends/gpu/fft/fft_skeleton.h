@@ -68,9 +68,9 @@ struct FftStage {
   int64_t first_line;
 };
 
-class FftFrame {
+class FftSkeleton {
  public:
-  FftFrame(KernelBuilder& builder, const FftForm& form);
+  FftSkeleton(KernelBuilder& builder, const FftForm& form);
   /// Gives the number of groups.
   static int64_t pass(Arguments& arguments, const FftForm& form, const FftStage& stage);
 

@@ -1,4 +1,4 @@
-#include "core/offender_table.h"
+#include "core/bad_index_table.h"
 
 #include <algorithm>
 
@@ -11,17 +11,17 @@ constexpr int64_t kPageSize = 256;
 
 }  // namespace
 
-void OffenderTable::begin_step(size_t step) {
+void BadIndexTable::begin_step(size_t step) {
   slots_of_steps_.resize(std::max(slots_of_steps_.size(), step + 1));
   step_ = step;
   taken_ = 0;
 }
 
-Tensor OffenderTable::place_at(int64_t slot) const {
-  return raw_view(pages_[slot / kPageSize].offenders, {{}, {}, slot % kPageSize}, true);
+Tensor BadIndexTable::place_at(int64_t slot) const {
+  return raw_view(pages_[slot / kPageSize].bad_indices, {{}, {}, slot % kPageSize}, true);
 }
 
-Tensor OffenderTable::next_place(Backend& backend) {
+Tensor BadIndexTable::next_place(Backend& backend) {
   std::vector<int64_t>& slots = slots_of_steps_[step_];
   if (taken_ == slots.size()) {
     if (slots_ % kPageSize == 0) {
@@ -34,13 +34,13 @@ Tensor OffenderTable::next_place(Backend& backend) {
   return place_at(slots[taken_++]);
 }
 
-void OffenderTable::add(const IndexCheck& check) {
+void BadIndexTable::add(const IndexCheck& check) {
   const std::vector<int64_t>& slots = slots_of_steps_[step_];
   const auto taken = std::span(slots).first(taken_);
   const auto own = std::ranges::find_if(
-      taken, [&](int64_t slot) { return same_elements(place_at(slot), check.offenders()); });
+      taken, [&](int64_t slot) { return same_elements(place_at(slot), check.bad_indices()); });
   const bool has_place = own != taken.end();
-  if (!has_place) run_copy(check.offenders(), next_place(backend_of(check.offenders())));
+  if (!has_place) run_copy(check.bad_indices(), next_place(backend_of(check.bad_indices())));
   const int64_t slot = has_place ? *own : slots[taken_ - 1];
 
   std::shared_ptr<IndexCheck::Rules>& rules = pages_[slot / kPageSize].rules;
@@ -51,16 +51,16 @@ void OffenderTable::add(const IndexCheck& check) {
   (*rules)[index] = check.rules().front();
 }
 
-void OffenderTable::list_storages(std::vector<Storage*>& storages) const {
-  for (const Page& page : pages_) storages.push_back(page.offenders.internal().storage.get());
+void BadIndexTable::list_storages(std::vector<Storage*>& storages) const {
+  for (const Page& page : pages_) storages.push_back(page.bad_indices.internal().storage.get());
 }
 
-IndexChecks OffenderTable::snapshot() const {
+IndexChecks BadIndexTable::snapshot() const {
   IndexChecks checks;
-  for (const auto& [offenders, rules] : pages_) {
+  for (const auto& [bad_indices, rules] : pages_) {
     const Dims shape{std::ssize(*rules)};
-    Tensor copy = allocate_tensor("compile", shape, int64, backend_of(offenders));
-    run_copy(raw_view(offenders, {shape, {1}}, false), copy);
+    Tensor copy = allocate_tensor("compile", shape, int64, backend_of(bad_indices));
+    run_copy(raw_view(bad_indices, {shape, {1}}, false), copy);
     checks.push_back(std::make_shared<IndexCheck>(rules, std::move(copy)));
   }
   return checks;

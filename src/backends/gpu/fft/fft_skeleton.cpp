@@ -1,8 +1,8 @@
-#include "backends/gpu/fft/fft_frame.h"
+#include "backends/gpu/fft/fft_skeleton.h"
 
 namespace numweft::gpu {
 
-FftFrame::FftFrame(KernelBuilder& builder, const FftForm& form)
+FftSkeleton::FftSkeleton(KernelBuilder& builder, const FftForm& form)
     : builder_(builder),
       form_(form),
       input_(builder.read_buffer(
@@ -21,7 +21,7 @@ FftFrame::FftFrame(KernelBuilder& builder, const FftForm& form)
       twiddle_step_(form.is_first ? Value() : builder.scalar(form.index_type)),
       n_(columns_ * index(length_)) {}
 
-int64_t FftFrame::pass(Arguments& arguments, const FftForm& form, const FftStage& stage) {
+int64_t FftSkeleton::pass(Arguments& arguments, const FftForm& form, const FftStage& stage) {
   const FftTask& task = stage.task;
   const RootTable table(task.kind, task.length);
   const int64_t columns = task.length / stage.tile.length;
@@ -48,7 +48,7 @@ int64_t FftFrame::pass(Arguments& arguments, const FftForm& form, const FftStage
   return ceil_div(work, stage.tile.slots / (form.pairs_slots() ? 2 : 1));
 }
 
-FftFrame::Column FftFrame::column_of(Value slot) const {
+FftSkeleton::Column FftSkeleton::column_of(Value slot) const {
   const Value group = index(builder_.group());
   if (!form_.pairs_slots()) {
     const Value wanted = group * index(slots_) + index(slot);
@@ -67,27 +67,27 @@ FftFrame::Column FftFrame::column_of(Value slot) const {
           wanted < work_};
 }
 
-Value FftFrame::below(Value place, int offset, int scale) const {
+Value FftSkeleton::below(Value place, int offset, int scale) const {
   return place * scale + columns_ * (offset * scale);
 }
 
-Number FftFrame::table_root(Value k) const {
+Number FftSkeleton::table_root(Value k) const {
   if (!form_.has_fine_roots) return parts_of(roots_.load(k));
   const Value steps = k >> step_bits_;
   const Number coarse = parts_of(roots_.load(fine_count_ + steps));
   return coarse + product(coarse, parts_of(roots_.load(k - (steps << step_bits_))));
 }
 
-Number FftFrame::root(Value k) const {
+Number FftSkeleton::root(Value k) const {
   return table_root(index(k) * (columns_ * (form_.kind == FftKind::kComplex ? 1 : 2)));
 }
 
-Number FftFrame::twiddle(Value slot, Value position) const {
+Number FftSkeleton::twiddle(Value slot, Value position) const {
   const Value column = column_of(slot).in_line;
   return table_root((form_.is_last ? column : column % span_) * twiddle_step_ * index(position));
 }
 
-Number FftFrame::tangled(const Column& column, Value k) const {
+Number FftSkeleton::tangled(const Column& column, Value k) const {
   const auto at = [&](Value i) {
     const Number z = parts_of(input_.load(column.line * (n_ + 1) + i));
     return Number{z.re, ir::select(k == 0, 0, z.im)};
@@ -96,7 +96,7 @@ Number FftFrame::tangled(const Column& column, Value k) const {
   return untangled(at(k), at(n_ - k), Number{-root.re, root.im});
 }
 
-Number FftFrame::load(const Element& element) const {
+Number FftSkeleton::load(const Element& element) const {
   const Column column = column_of(element.slot);
   const Value k = column.in_line + columns_ * index(element.base);
   if (form_.tangles()) return oriented(tangled(column, below(k, element.offset)));
@@ -111,7 +111,7 @@ Number FftFrame::load(const Element& element) const {
   return {pair[0], pair[1]};
 }
 
-void FftFrame::store(const Element& element, const Number& z) const {
+void FftSkeleton::store(const Element& element, const Number& z) const {
   const Column column = column_of(element.slot);
   if (!form_.is_last) {
     const Value k = form_.is_first ? constant(0) : column.in_line % span_;
@@ -128,7 +128,7 @@ void FftFrame::store(const Element& element, const Number& z) const {
   output_.store(first + 1, result.im);
 }
 
-FftFrame::Element FftFrame::mirror_of(const Element& element) const {
+FftSkeleton::Element FftSkeleton::mirror_of(const Element& element) const {
   const Value r = element.position();
   const Value in_first_column = ir::select(r == 0, 0, length_ - r);
   if (!form_.pairs_slots()) return {element.slot, in_first_column};
@@ -136,8 +136,8 @@ FftFrame::Element FftFrame::mirror_of(const Element& element) const {
           ir::select(column_of(element.slot).in_line == 0, in_first_column, length_ - 1 - r)};
 }
 
-void FftFrame::store_untangled(const Element& element, const Number& own,
-                               const Number& mirror) const {
+void FftSkeleton::store_untangled(const Element& element, const Number& own,
+                                  const Number& mirror) const {
   const Column column = column_of(element.slot);
   const Value k = column.in_line + columns_ * index(element.position());
   const Number other{mirror.re, -mirror.im};

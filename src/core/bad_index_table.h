@@ -6,14 +6,14 @@
 
 namespace numweft {
 
-/// Where the checks of a graph leave their offenders. No later launch reuses these places, as it
+/// Where the checks of a graph leave their bad indices. No later launch reuses these places, as it
 /// may a workspace, and they lie side by side, so that one copy reads them all.
-class OffenderTable {
+class BadIndexTable {
  public:
-  /// A step that is rehearsed again gets the places that it had.
+  /// A step that is captured again gets the places that it had.
   void begin_step(size_t step);
   Tensor next_place(Backend& backend);
-  /// If its offender has no place here, a launch copies it to one.
+  /// If its bad index has no place here, a launch copies it to one.
   void add(const IndexCheck& check);
 
   void list_storages(std::vector<Storage*>& storages) const;
@@ -22,7 +22,7 @@ class OffenderTable {
 
  private:
   struct Page {
-    Tensor offenders;
+    Tensor bad_indices;
     /// One for each place in use. Snapshots share them.
     std::shared_ptr<IndexCheck::Rules> rules;
   };
