@@ -1,7 +1,7 @@
 #pragma once
 
-// The dispatcher, which every basic operation goes through, and so do gradients, batching and
-// tracing. All other operations are composed of basic ones and of views, and so need no rules.
+// The dispatcher. Every basic operation goes through it, and gradients, batching and tracing step
+// in there. All other operations are composed of basic ones and of views, and so need no rules.
 
 #include <concepts>
 #include <memory>

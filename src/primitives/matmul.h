@@ -29,6 +29,14 @@ struct Matrices {
   }
 };
 
+/// The matrices from one element of one batch item on.
+inline Matrices from_element(Matrices matrices, std::array<int64_t, 2> item, int64_t row,
+                             int64_t column) {
+  matrices.offset += item[0] * matrices.batch_strides[0] + item[1] * matrices.batch_strides[1] +
+                     row * matrices.row_stride + column * matrices.column_stride;
+  return matrices;
+}
+
 enum class MatmulKernel : uint8_t { kAutomatic, kSimple, kTiled, kShared, kWmma, kWgmma };
 inline constexpr std::array<std::string_view, 6> kMatmulKernelNames{"",       "simple", "tiled",
                                                                     "shared", "wmma",   "wgmma"};

@@ -34,12 +34,4 @@ inline constexpr int64_t kGrainSize = 32768;
 
 Backend& backend();
 
-/// The matrices from one element of one batch item on.
-inline Matrices from_element(Matrices matrices, std::array<int64_t, 2> item, int64_t row,
-                             int64_t column) {
-  matrices.offset += item[0] * matrices.batch_strides[0] + item[1] * matrices.batch_strides[1] +
-                     row * matrices.row_stride + column * matrices.column_stride;
-  return matrices;
-}
-
 }  // namespace numweft::cpu
