@@ -46,8 +46,9 @@ cp "$build"/python/_core*.so "$build/site/numweft"
 
 cd "$source/tests/python"
 {
-  printf 'test_%s.py\n' matmul other_products elementwise accuracy casts reductions sorting indexing nn fft sparse
-  printf 'test_factorizations.py::test_%s\n' eigh svd lu cholesky qr
+  printf '%s.py\n' matmul/test_matmul matmul/test_other_products nn/test_nn fft/test_fft sparse/test_sparse
+  printf 'ops/test_%s.py\n' elementwise accuracy casts reductions sorting indexing
+  printf 'linalg/test_factorizations.py::test_%s\n' eigh svd lu cholesky qr
 } |
   xargs -n 1 -P "$(nproc)" qemu-aarch64 -cpu cortex-a72 -L "$root" -E OPENBLAS_NUM_THREADS=1 \
     -E NUMWEFT_NUM_THREADS=2 -E PYTHONPATH="$build/site:$root/packages" \

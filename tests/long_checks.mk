@@ -36,7 +36,7 @@ check-aarch64: $(BUILD_ENV)
 
 # The parsers are compiled again, by clang, and the rest is linked as it is.
 FUZZED = $(addprefix src/,io/io io/npy io/npy_header io/npz io/safetensors io/text_lines io/shard_index \
-  io/elements io/members sparse/mmread sparse/npz ops/einsum backends/gpu/kernel_cache)
+  io/elements io/members sparse/io/mmread sparse/io/npz ops/matmul/einsum backends/gpu/runtime/kernel_cache)
 UNFUZZED = embedded_sources.cpp $(filter-out $(FUZZED:=.cpp),$(filter src/%.cpp,$(CPP_FILES)))
 FUZZ_SECONDS ?= 300
 FUZZ_TARGETS ?= npy npz safetensors json sparse mtx einsum cache
