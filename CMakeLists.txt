@@ -82,8 +82,10 @@ target_include_directories(numweft PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR
 target_compile_features(numweft PUBLIC cxx_std_20)
 link_oldest_runtime(numweft)
 # A linker with a sysroot seeks the libraries that ours needs inside that root, unless it is told.
+get_target_property(zlib_file ZLIB::ZLIB LOCATION)
+cmake_path(GET zlib_file PARENT_PATH zlib_folder)
 target_link_options(numweft INTERFACE
-  "$<BUILD_INTERFACE:LINKER:-rpath-link,${PROJECT_BINARY_DIR}/bundled:$<PATH:GET_PARENT_PATH,$<TARGET_FILE:ZLIB::ZLIB>>>")
+  "$<BUILD_INTERFACE:LINKER:-rpath-link,${PROJECT_BINARY_DIR}/bundled:${zlib_folder}>")
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
 add_executable(numweft_cli ${cli_sources})
