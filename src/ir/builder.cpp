@@ -2,6 +2,7 @@
 
 #include "base/errors.h"
 #include "core/dtypes.h"
+#include "ir/liveness.h"
 
 namespace numweft::ir {
 
@@ -89,14 +90,7 @@ std::optional<int> Builder::simplify(const Node& node) const {
 }
 
 Nodes Builder::live_nodes(std::vector<int>& results) const {
-  std::vector<bool> live(nodes_.size());
-  for (const int id : results) live[id] = true;
-  for (size_t id = nodes_.size(); id-- > 0;) {
-    if (has_effect(nodes_[id].op)) live[id] = true;
-    if (!live[id]) continue;
-    for (const int arg : nodes_[id].args) live[arg] = true;
-  }
-
+  const std::vector<bool> live = liveness(nodes_, results);
   Nodes kept;
   std::vector<int> renumbered(nodes_.size());
   for (size_t id = 0; id < nodes_.size(); ++id) {

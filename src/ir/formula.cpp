@@ -4,6 +4,7 @@
 
 #include "base/memo_table.h"
 #include "ir/arithmetic.h"
+#include "ir/liveness.h"
 
 namespace numweft::ir {
 
@@ -96,16 +97,11 @@ Formula make_formula(std::string_view name, const std::vector<DType>& inputs, Fo
 
 Part part_of(const Formula& whole, std::string_view name, const std::vector<int>& outputs,
              const std::vector<bool>& is_given) {
-  std::vector<bool> is_needed(whole.nodes.size());
-  for (const int id : outputs) is_needed[id] = true;
+  const std::vector<bool> is_needed = liveness(whole.nodes, outputs, is_given);
   Part part;
-  for (int id = static_cast<int>(whole.nodes.size()) - 1; id >= 0; --id) {
-    if (!is_needed[id]) continue;
-    if (whole.nodes[id].op == Op::kInput || (!is_given.empty() && is_given[id])) {
-      part.sources.insert(part.sources.begin(), id);
-    } else {
-      for (const int arg : whole.nodes[id].args) is_needed[arg] = true;
-    }
+  for (int id = 0; id < std::ssize(whole.nodes); ++id) {
+    const bool is_source = whole.nodes[id].op == Op::kInput || (!is_given.empty() && is_given[id]);
+    if (is_needed[id] && is_source) part.sources.push_back(id);
   }
   // A kernel has to have an operand, even for a constant.
   if (part.sources.empty()) {

@@ -12,6 +12,7 @@
 #include "core/backend.h"
 #include "ir/arithmetic.h"
 #include "ir/formula.h"
+#include "ir/liveness.h"
 #include "ir/usual_case.h"
 #include "primitives/reduce.h"
 
@@ -113,21 +114,9 @@ class Composition {
     is_stored_[id] = true;
   }
 
-  /// Which nodes a pass that gives `nodes` would read or compute.
-  std::vector<bool> needed_for(const std::vector<int>& nodes) const {
-    std::vector<bool> is_needed(formula_.nodes.size());
-    for (const int id : nodes) is_needed[id] = true;
-    for (size_t id = is_needed.size(); id-- > 0;) {
-      for (const int arg :
-           is_needed[id] && !is_stored_[id] ? formula_.nodes[id].args : std::vector<int>())
-        is_needed[arg] = true;
-    }
-    return is_needed;
-  }
-
   /// Those that follow from a reduction, and that single elements go on from.
   void store_uniform_terms(const std::vector<int>& nodes) {
-    const std::vector<bool> is_needed = needed_for(nodes);
+    const std::vector<bool> is_needed = ir::liveness(formula_.nodes, nodes, is_stored_);
     for (int id = 0; id < std::ssize(is_needed); ++id) {
       if (!is_needed[id] || is_stored_[id] || is_uniform_[id]) continue;
       for (const int arg : formula_.nodes[id].args) {
@@ -144,7 +133,7 @@ class Composition {
   /// Of the nodes that `nodes` depend on and that one kernel can compute, that with the most
   /// sources. -1 if none has more than one.
   int widest_term(const std::vector<int>& nodes) const {
-    const std::vector<bool> is_needed = needed_for(nodes);
+    const std::vector<bool> is_needed = ir::liveness(formula_.nodes, nodes, is_stored_);
     std::vector<std::set<int>> sources(is_needed.size());
     int widest = -1;
     size_t most = 1;
