@@ -36,8 +36,10 @@ WHEEL_PLATFORM := manylinux_2_28_x86_64
 endif
 endif
 PYTHON := PYTHONPATH="$(SITE)" "$(DEV_BIN)python3"
+PYTEST = $(TEST_ENV) $(PYTHON) -m pytest -q -n logical --maxprocesses 8 $(PYTEST_FLAGS)
 CPP_FILES = $(shell find include src cli python examples tests -name '*.h' -o -name '*.cpp' -o -name '*.cuh')
-TIDY = xargs -n 1 -P $$(nproc) "$(DEV_BIN)clang-tidy" -p build --quiet --extra-arg=-Wno-ignored-gch
+TIDY = $(if $(CONDA),$(PYTHON) scripts/tidy.py,xargs -n 1 -P $$(nproc)) \
+  "$(DEV_BIN)clang-tidy" -p build --quiet --extra-arg=-Wno-ignored-gch
 # clang-tidy cannot read GCC's precompiled header, and one of its own saves a third of its time.
 TIDY_HEADER_FLAGS = -x c++-header -std=c++20 -O2 -DNDEBUG -DFMT_SHARED -fPIC -fvisibility=hidden \
   -fvisibility-inlines-hidden -fno-math-errno -fno-trapping-math -ffp-contract=off -w \
@@ -63,7 +65,12 @@ test: build/.configured-tests
 	seq 0 $$(($$(nproc) - 1)) | $(TEST_ENV) GTEST_TOTAL_SHARDS=$$(nproc) xargs -P 0 -I SHARD_NUMBER \
 	  env GTEST_SHARD_INDEX=SHARD_NUMBER build/tests/cpp/numweft_tests --gtest_brief=1
 	$(TEST_ENV) build/fit
-	$(TEST_ENV) $(PYTHON) -m pytest -q -n logical --maxprocesses 8 $(PYTEST_FLAGS)
+	$(PYTEST)
+
+# The Python tests of one folder of tests/python, as in `make test-linalg`.
+test-%: build/.configured-tests
+	$(MAKE) package
+	$(PYTEST) tests/python/$*
 
 # auditwheel gives the wheel its platform's tag, and fails if it needs anything newer.
 wheel: build
