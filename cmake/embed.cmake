@@ -7,7 +7,7 @@ foreach(path IN LISTS SOURCES)
   string(APPEND entries "      {\"${name}\", R\"numweft(${text})numweft\"},\n")
 endforeach()
 
-file(WRITE ${OUTPUT} "#include \"backends/gpu/sources.h\"
+file(WRITE ${OUTPUT} "#include \"backends/gpu/runtime/sources.h\"
 
 std::span<const numweft::gpu::EmbeddedSource> numweft::gpu::embedded_sources() {
   static constexpr EmbeddedSource kSources[] = {

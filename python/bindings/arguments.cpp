@@ -1,6 +1,6 @@
 #include "arguments.h"
 
-#include "numweft/bindings.h"
+#include "numweft/core/bindings.h"
 
 #include <array>
 

@@ -66,7 +66,7 @@ struct Levels {
 
   static std::vector<double> read(std::string_view name, const Tensor& q) {
     const std::string subject = fmt::format("{}: q", name);
-    require_readable(subject, without_idle_marks(subject, q), "pass numbers");
+    require_readable(subject, without_idle_tags(subject, q), "pass numbers");
     return without_transforms(subject, q).to_vector<double>();
   }
 

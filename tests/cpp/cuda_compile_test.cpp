@@ -5,6 +5,9 @@
 #include <array>
 #include <bit>
 
+// The memo tables need its InlineVector.
+#include "core/shapes.h"
+
 #include "backends/cuda/attention/attention_kernel.h"
 #include "backends/cuda/gemm/tensor_cores.h"
 #include "backends/cuda/printer.h"

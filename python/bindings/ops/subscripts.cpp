@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "define.h"
-#include "numweft/bindings.h"
+#include "numweft/core/bindings.h"
 
 namespace numweft::python {
 namespace {

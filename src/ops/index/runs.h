@@ -7,6 +7,8 @@
 
 namespace numweft {
 
+using ir::Fold;
+
 /// Combines the values that a selection sends to one place. Atomics would add in a different order
 /// each time, so they are sorted by where they go, each run is scanned, and its last total is
 /// written. Elements that share their indices travel together, as a row of a *table*.

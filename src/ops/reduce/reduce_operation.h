@@ -12,6 +12,8 @@
 
 namespace numweft {
 
+using ir::Fold;
+
 struct ReduceAttributes {
   /// Its `start` takes an element of each input, and then perhaps their position.
   const ir::Reduction* reduction;

@@ -5,6 +5,8 @@
 
 namespace numweft {
 
+using ir::Fold;
+
 struct ScanAttributes {
   Fold fold;
   int axis;

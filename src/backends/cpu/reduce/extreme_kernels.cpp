@@ -67,7 +67,7 @@ template <class Bits>
 void locate_as(const ReduceTask& task) {
   const Access& input = task.operands[0];
   const Access& output = task.operands[2];
-  const bool largest = task.reduction->locates == Fold::kMaximum;
+  const bool largest = task.reduction->locates == ir::Fold::kMaximum;
   const Seeker<Bits> seeker{{input.dtype, largest}, !largest && is_floating(input.dtype)};
   const Dims kept = task.shape.slice(0, task.kept_rank);
   const int64_t length = task.length();

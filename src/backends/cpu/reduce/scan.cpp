@@ -5,6 +5,7 @@
 
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/runtime/thread_pool.h"
+#include "primitives/map.h"
 #include "primitives/scan.h"
 
 namespace numweft::cpu {

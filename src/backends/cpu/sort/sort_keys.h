@@ -6,6 +6,7 @@
 
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/runtime/thread_pool.h"
+#include "core/dtypes.h"
 #include "primitives/sort.h"
 
 namespace numweft::cpu {
