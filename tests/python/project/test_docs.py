@@ -90,3 +90,9 @@ def test_every_promised_name_is_there_with_a_docstring():
 
 def test_the_support_table_is_up_to_date():
     assert support_table.PAGE.read_text() == support_table.page(), "run `make docs`"
+
+
+def test_source_paths_in_the_manual_exist():
+    for page in PAGES:
+        for path in re.findall(r"`((?:src|python|include|tests)/[\w/.]*)`", page.read_text()):
+            assert (ROOT / path).exists(), f"{page.name}: {path}"
