@@ -76,6 +76,8 @@ target_precompile_headers(numweft_objects PRIVATE ${standard_headers}
 add_library(numweft SHARED)
 add_library(numweft::numweft ALIAS numweft)
 target_link_libraries(numweft PRIVATE numweft_objects)
+# The library calls its own functions directly, and not through the dynamic linker's table.
+target_link_options(numweft PRIVATE -Wl,-Bsymbolic-functions)
 target_link_options(numweft PRIVATE -Wl,--no-undefined -Wl,--as-needed
   -Wl,--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
 target_include_directories(numweft PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)

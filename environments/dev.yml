@@ -13,6 +13,8 @@ dependencies:
   - safetensors
   # The digits of the example that trains a classifier.
   - scikit-learn
+  - xarray
+  - einops
   # A test holds our declarations of the driver's interface to NVIDIA's cuda.h.
   - cuda-version=13.0
   - cuda-cudart-dev

@@ -10,7 +10,7 @@ from types import ModuleType
 from nanobind.stubgen import NbFunction, NbFunctionSignature, StubGen
 
 # The signatures name these as text, so the generator does not know to import them.
-IMPORTS = "import collections.abc\nimport os\n"
+IMPORTS = "import collections.abc\nimport os\nfrom numweft._array_like import ArrayLike\n"
 CLASSES = "from numweft._core import Device, DType, Tensor\n"
 GENERATOR = "from numweft._core._random import Generator\n"
 # An array's comparisons give arrays, unlike those of `object`.

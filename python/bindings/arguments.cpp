@@ -1,8 +1,9 @@
 #include "arguments.h"
 
-#include "numweft/core/bindings.h"
-
 #include <array>
+#include <map>
+
+#include "numweft/core/bindings.h"
 
 namespace numweft::python {
 namespace {
@@ -32,6 +33,8 @@ Scalar integer_of(nb::handle object) {
 }
 
 bool is_numpy_scalar(nb::handle object) {
+  // Each of them is a buffer, and asking that is cheap.
+  if (PyObject_CheckBuffer(object.ptr()) == 0) return false;
   const nb::object numpy = nb::steal(PyImport_GetModule(nb::str("numpy").ptr()));
   return numpy.is_valid() && PyObject_IsInstance(object.ptr(), numpy.attr("generic").ptr()) == 1;
 }
@@ -60,13 +63,27 @@ std::optional<Scalar> as_scalar(nb::handle object) {
   if (PyComplex_Check(pointer)) {
     return std::complex(PyComplex_RealAsDouble(pointer), PyComplex_ImagAsDouble(pointer));
   }
-  if (!is_numpy_scalar(object)) return std::nullopt;
+  if (as_tensor(object) != nullptr || !is_numpy_scalar(object)) return std::nullopt;
   // A date or a duration may give a count, without its unit.
   const nb::object kind = object.attr("dtype").attr("kind");
   if (kind.equal(nb::str("M")) || kind.equal(nb::str("m"))) return std::nullopt;
   // A long double gives itself, and a string no number.
   const nb::object item = object.attr("item")();
   return is_numpy_scalar(item) ? std::nullopt : as_scalar(item);
+}
+
+std::optional<Scalar> as_number(nb::handle object) {
+  if (const std::optional<Scalar> scalar = as_scalar(object)) return scalar;
+  if (!nb::getattr(object, "ndim", nb::none()).equal(nb::int_(0))) return std::nullopt;
+  if (const Tensor* const x = as_tensor(object)) {
+    detail::require_values("a number argument", *x, "pass a Python number");
+    detail::require_constant("a number argument", *x);
+  } else if (PyObject_CheckBuffer(object.ptr()) == 0 || is_numpy_scalar(object)) {
+    return std::nullopt;
+  } else {
+    return as_scalar(object[nb::tuple()]);
+  }
+  return as_scalar(object.attr("item")());
 }
 
 nb::object to_python(DType dtype) {
@@ -84,7 +101,7 @@ nb::tuple to_python(const Dims& dims) {
 }
 
 bool Converter<bool>::convert(nb::handle object) {
-  const std::optional<Scalar> scalar = as_scalar(object);
+  const std::optional<Scalar> scalar = as_number(object);
   if (!scalar || scalar->kind() > Scalar::Kind::kInteger) refuse(object, "True or False");
   return scalar->real() != 0;
 }
@@ -104,7 +121,7 @@ uint64_t Converter<uint64_t>::convert(nb::handle object) {
 }
 
 double Converter<double>::convert(nb::handle object) {
-  const std::optional<Scalar> scalar = as_scalar(object);
+  const std::optional<Scalar> scalar = as_number(object);
   if (!scalar || scalar->kind() == Scalar::Kind::kComplex) refuse(object, "a real number");
   return scalar->real();
 }
@@ -125,28 +142,30 @@ Path Converter<Path>::convert(nb::handle object) {
 }
 
 Scalar Converter<Scalar>::convert(nb::handle object) {
-  const std::optional<Scalar> scalar = as_scalar(object);
+  const std::optional<Scalar> scalar = as_number(object);
   if (!scalar) refuse(object, "a number");
   return *scalar;
 }
 
-Tensor Converter<Tensor>::convert(nb::handle object) {
-  const Tensor* tensor = as_tensor(object);
-  if (tensor == nullptr) refuse(object, "a Tensor");
-  return *tensor;
-}
-
-Operand Converter<Operand>::convert(nb::handle object) {
-  if (const Tensor* tensor = as_tensor(object)) return *tensor;
-  const std::optional<Scalar> scalar = as_scalar(object);
-  if (!scalar) refuse(object, "a Tensor or a number");
-  return *scalar;
+Destination Converter<Destination>::convert(nb::handle object) {
+  const Tensor* const tensor = as_tensor(object);
+  if (tensor == nullptr) refuse(object, "a Tensor to write to");
+  return {*tensor};
 }
 
 DType Converter<DType>::convert(nb::handle object) {
   if (nb::isinstance<DTypeObject>(object)) return nb::cast<DTypeObject>(object).dtype;
-  if (nb::isinstance<nb::str>(object))
-    return dtype_from_string(python::convert<std::string>(object));
+  if (nb::isinstance<nb::str>(object)) {
+    static const std::map<std::string, DType> kShortNames{
+        {"?", bool_},   {"i1", int8},       {"i2", int16},       {"i4", int32},
+        {"i8", int64},  {"u1", uint8},      {"u2", uint16},      {"u4", uint32},
+        {"u8", uint64}, {"f2", float16},    {"f4", float32},     {"f8", float64},
+        {"f", float32}, {"d", float64},     {"c8", complex64},   {"c16", complex128},
+        {"int", int64}, {"float", float64}, {"double", float64}, {"complex", complex128}};
+    const std::string name = python::convert<std::string>(object);
+    const auto found = kShortNames.find(name);
+    return found != kShortNames.end() ? found->second : dtype_from_string(name);
+  }
   if (object.is(nb::handle(reinterpret_cast<PyObject*>(&PyLong_Type)))) return int64;
   if (object.is(nb::handle(reinterpret_cast<PyObject*>(&PyFloat_Type)))) return float64;
   if (object.is(nb::handle(reinterpret_cast<PyObject*>(&PyComplex_Type)))) return complex128;

@@ -18,8 +18,32 @@ auto without_gil(const Work& work) {
 template <class Result, class... Parameters>
 auto wrap(const char* name, Result (*function)(Parameters...)) {
   return [name, function](Argument<std::decay_t<Parameters>>... arguments) {
+    // A function that gives nothing works in place on its first array.
+    if constexpr (std::is_void_v<Result> && sizeof...(Parameters) > 0) {
+      const auto& first = std::get<0>(std::tie(arguments...));
+      if constexpr (std::is_same_v<decltype(first), const Argument<Tensor>&>)
+        Argument<Destination>{first.object}.get(name);
+    }
     const std::tuple<std::decay_t<Parameters>...> values{arguments.get(name)...};
     return without_gil([&] { return std::apply(function, values); });
+  };
+}
+
+/// A Tensor that is a Python object already.
+using TensorObject = nb::typed<nb::object, Tensor>;
+
+/// What a function with `out=` returns: that very object, if it was given.
+inline TensorObject result_or_out(Tensor result, nb::handle out) {
+  return nb::borrow<TensorObject>(out.is_none() ? nb::cast(std::move(result)) : nb::borrow(out));
+}
+
+/// `wrap`, for a function whose `out` is an optional Destination. It gives that very object back.
+template <class... Parameters>
+auto giving_out(const char* name, Tensor (*function)(Parameters...)) {
+  return [call = wrap(name, function)](Argument<std::decay_t<Parameters>>... arguments) {
+    nb::handle out = Py_None;
+    ((out = kTakes<Destination, std::decay_t<Parameters>> ? arguments.object : out), ...);
+    return result_or_out(call(arguments...), out);
   };
 }
 
@@ -36,6 +60,7 @@ using TensorClass = nb::class_<Tensor>;
 using MaybeDType = std::optional<DType>;
 using MaybeDevice = std::optional<Device>;
 using MaybeTensor = std::optional<Tensor>;
+using MaybeDestination = std::optional<Destination>;
 using MaybeBool = std::optional<bool>;
 using MaybeInteger = std::optional<int64_t>;
 using MaybeDims = std::optional<Dims>;
@@ -49,15 +74,13 @@ inline nb::typed<nb::tuple, Tensor, nb::ellipsis> to_tuple(const std::vector<Ten
 
 NUMWEFT_CLASS_CONVERTER(random::Generator, "Generator");
 
-/// Whether an operand asks for the operators of arrays to be left to it, as NumPy lets it.
-inline bool takes_over_operators(nb::handle other) {
-  return as_tensor(other) == nullptr && nb::getattr(other, "__array_ufunc__", Py_False).is_none();
-}
-
 inline bool is_sequence(nb::handle object) {
   PyObject* const pointer = object.ptr();
   return PyList_Check(pointer) || PyTuple_Check(pointer) || PyRange_Check(pointer);
 }
+
+/// Whether an operator of Tensor should return NotImplemented, and so give this operand its turn.
+bool takes_over_operators(nb::handle other);
 
 /// `asarray`.
 Tensor import_array(nb::handle object, const AsArrayOptions& options);
@@ -65,6 +88,7 @@ Tensor import_array(nb::handle object, const AsArrayOptions& options);
 // Each file binds one area.
 void bind_runtime(nb::module_& module);
 TensorClass bind_tensor(nb::module_& module);
+void bind_members(nb::module_& module, TensorClass& tensor);
 void bind_subscripts(TensorClass& tensor);
 void bind_import(nb::module_& module);
 void bind_export(TensorClass& tensor);

@@ -66,6 +66,7 @@ NB_MODULE(_core, module) {
   bind_errors(module);
   bind_runtime(module);
   TensorClass tensor = bind_tensor(module);
+  bind_members(module, tensor);
   bind_subscripts(tensor);
   bind_import(module);
   bind_export(tensor);

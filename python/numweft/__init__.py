@@ -5,7 +5,7 @@ from math import inf as inf
 from math import nan as nan
 from math import pi as pi
 
-from numweft import _core, _signatures
+from numweft import _core, _protocols, _signatures
 from numweft import cuda as cuda
 from numweft import distance as distance
 from numweft import distributed as distributed
@@ -78,3 +78,4 @@ _AREAS = [
     webgpu,
 ]
 _signatures.install(__name__, *(area.__name__ for area in _AREAS))
+_protocols.install()

@@ -6,6 +6,7 @@ import types
 from typing import TYPE_CHECKING, Any
 
 from numweft import _core
+from numweft._protocols._ufuncs import UfuncMethods
 
 if TYPE_CHECKING:
     import inspect
@@ -63,8 +64,18 @@ class Inspectable(functools.partial[Any]):
         return self.func.__name__
 
 
+# An elementwise one. A class has a `__doc__` of its own, which would hide that of the function.
+class Ufunc(Inspectable, UfuncMethods):  # type: ignore[misc]
+    __doc__ = vars(Inspectable)["__doc__"]
+
+
+OPERAND_COUNTS: dict[Any, int] = dict(vars(_core)["_ufuncs"])
+
+
 def inspectable(function: Any, module: str) -> Inspectable:  # noqa: ANN401
-    result = Inspectable(function)
+    result = Ufunc(function) if function in OPERAND_COUNTS else Inspectable(function)
+    if isinstance(result, Ufunc):
+        result.nin = OPERAND_COUNTS[function]
     names = {"__name__": function.__name__, "__qualname__": function.__name__}
     vars(result).update(names, __module__=module)
     return result

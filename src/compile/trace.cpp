@@ -150,6 +150,9 @@ class Recorder final : public Tracer {
       return {storage.buffer, data.dtype, data.layout};
     }
     if (borrowed_.contains(data.storage)) return place_of(operation, frozen(x));
+    // The passes count a buffer's places in elements of one dtype.
+    if (captured_dtypes_.emplace(data.storage.get(), data.dtype).first->second != data.dtype)
+      give_up("uses one array from outside as two dtypes");
     const auto [entry, is_new] = captured_.emplace(data.storage.get(), 0);
     if (is_new)
       entry->second =
@@ -231,6 +234,7 @@ class Recorder final : public Tracer {
   /// For each buffer, the only step that has written it.
   std::vector<int> definitions_;
   std::map<const Storage*, int> captured_;
+  std::map<const Storage*, DType> captured_dtypes_;
   std::set<std::shared_ptr<Storage>> borrowed_;
   /// The latest copy of each range of borrowed memory, by its address and its length.
   std::map<std::pair<const std::byte*, int64_t>, std::shared_ptr<Storage>> copies_;

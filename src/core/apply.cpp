@@ -151,7 +151,16 @@ void write_in_place(std::string_view operation, const Tensor& destination, const
       source.dtype() == destination.dtype() && same_elements(source, destination);
   if (changes_nothing && &root_of(source) == &root_of(destination)) return;
   if (Transform* const transform = innermost_transform({&source, 1}, &destination)) {
-    if (transform->takes_part(operation)) return transform->write(operation, destination, source);
+    if (transform->takes_part(operation)) {
+      if (root_of(destination).dtype != destination.dtype()) {
+        fail<TypeError>(
+            "{}: a view from real, imag or view cannot take values that are being differentiated "
+            "or "
+            "batched; write to a copy, or assign a whole part, as in z.real = values",
+            operation);
+      }
+      return transform->write(operation, destination, source);
+    }
     return write_in_place(operation, transform->unwrap(destination), transform->unwrap(source));
   }
   if (changes_nothing) return;

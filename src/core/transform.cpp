@@ -10,6 +10,16 @@ Tensor Transform::unwrap(const Tensor& x) const {
   const TensorData& root = root_of(x);
   const Tensor& inner = root.tag->inner;
   if (&root == &x.internal()) return inner;
+  if (root.dtype != x.dtype()) {
+    if (is_batching() || takes_part("view")) {
+      fail<TypeError>(
+          "real, imag or view: this view was taken before its array was differentiated or batched; "
+          "take it again");
+    }
+    Tensor view = raw_view(inner, x.internal().layout, x.is_writable());
+    view.shared_internal()->dtype = x.dtype();
+    return view;
+  }
   const Layout& whole = inner.internal().layout;
   Layout layout = x.internal().layout;
   layout.offset += whole.offset - root.layout.offset;

@@ -7,8 +7,15 @@ namespace numweft {
 
 Access Access::of(const Tensor& x, const Dims& shape) {
   const TensorData& data = x.internal();
-  return {Kind::kMemory, data.dtype, data.storage.get(), data.layout.offset,
-          broadcast_strides(data.layout.shape, data.layout.strides, shape)};
+  // With braces, the compiler would first clear all the room for strides, which shows in small
+  // calls.
+  Access access;
+  access.kind = Kind::kMemory;
+  access.dtype = data.dtype;
+  access.storage = data.storage.get();
+  access.offset = data.layout.offset;
+  access.strides = broadcast_strides(data.layout.shape, data.layout.strides, shape);
+  return access;
 }
 
 Access Access::of(const ElementBits& value, DType dtype, const Dims& shape) {

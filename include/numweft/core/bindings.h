@@ -3,7 +3,10 @@
 // What a language binding needs besides the interface that programs use.
 
 #include <optional>
+#include <span>
 
+#include "numweft/creation.h"
+#include "numweft/elementwise.h"
 #include "numweft/tensor.h"
 
 namespace numweft::detail {
@@ -20,5 +23,51 @@ NUMWEFT_API std::optional<Device> card_holding(const void* pointer);
 
 /// Throws, in the name of `reader` and with advice, inside a trace or a vmap.
 NUMWEFT_API void require_values(const char* reader, const Tensor& x, const char* remedy);
+
+// Shortcuts for a few elements in host memory that no transform, trace or profile follows. Where
+// they do not apply they give nothing, or false, and the usual function must be called.
+
+/// `getitem`, for one position on each axis, which gives a copy, or for a short vector of indices.
+NUMWEFT_API std::optional<Tensor> read_on_host(const Tensor& x, std::span<const Index> subscript);
+/// `setitem`, for one position on each axis.
+NUMWEFT_API bool write_on_host(const Tensor& x, std::span<const Index> subscript,
+                               const Operand& value);
+/// The first element of an array of bools, or of signed integers or floats of 32 or 64 bits.
+NUMWEFT_API std::optional<Scalar> element_on_host(const Tensor& x);
+/// Whether an elementwise call on these is over in microseconds, and waits for no other thread.
+NUMWEFT_API bool is_brief(std::span<const Operand> operands, const Tensor* out);
+
+// Views as another dtype. Transforms and traces cannot follow those, so for an array that they
+// follow the result is a read-only copy.
+
+/// The same bytes. If the size of an element changes, the last axis must be contiguous.
+NUMWEFT_API Tensor view_as(const Tensor& x, DType dtype);
+enum class Part : uint8_t { kReal, kImaginary };
+NUMWEFT_API Tensor part_of(const Tensor& x, Part part);
+/// It writes to `x` as a whole, and so transforms follow it.
+NUMWEFT_API void set_part(const Tensor& x, Part part, const Tensor& value);
+
+// NumPy's ways to call the standard's functions. An array among the arguments gives the result its
+// device and its floating dtype, and is differentiated.
+
+NUMWEFT_API Tensor full_of(const Dims& shape, const Tensor& value, const CreationOptions& options);
+/// Arrays may have any shape, and their axes come after the new one.
+NUMWEFT_API Tensor linspace_between(const Operand& start, const Operand& stop, int64_t num,
+                                    const LinspaceOptions& options);
+/// Arrays have no dimensions. They decide the length, so it waits for their values.
+NUMWEFT_API Tensor arange_between(const Operand& start, const Operand& stop, const Operand& step,
+                                  const CreationOptions& options);
+NUMWEFT_API Tensor round_to(const Tensor& x, int64_t decimals, const std::optional<Tensor>& out);
+
+struct UfuncOptions {
+  std::optional<Tensor> out{};
+  /// Where it is false, `out` keeps its values, and a new result has zeros.
+  std::optional<Tensor> where{};
+  /// Of the operands and of the result.
+  std::optional<DType> dtype{};
+};
+
+NUMWEFT_API Tensor apply_ufunc(const ElementwiseFunction& function,
+                               std::span<const Operand> operands, const UfuncOptions& options);
 
 }  // namespace numweft::detail

@@ -57,7 +57,7 @@ void bind_nn(nb::module_& module) {
 
   define(
       scope, "batch_norm",
-      [](const Tensor& x, const MaybeTensor& mean, const MaybeTensor& var,
+      [](const Tensor& x, const MaybeDestination& mean, const MaybeDestination& var,
          const MaybeTensor& weight, const MaybeTensor& bias, bool training, double momentum,
          double eps) {
         return nn::batch_norm(x, mean, var, weight, bias, {training, momentum, eps});
@@ -68,7 +68,7 @@ void bind_nn(nb::module_& module) {
       "update those in place.");
   define(
       scope, "instance_norm",
-      [](const Tensor& x, const MaybeTensor& mean, const MaybeTensor& var,
+      [](const Tensor& x, const MaybeDestination& mean, const MaybeDestination& var,
          const MaybeTensor& weight, const MaybeTensor& bias, bool use_input_stats, double momentum,
          double eps) {
         return nn::instance_norm(x, mean, var, weight, bias, {use_input_stats, momentum, eps});

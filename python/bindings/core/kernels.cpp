@@ -53,7 +53,7 @@ void bind_hopper(nb::module_& scope) {
                               "Describes an array to TMA. `box` is the shape that one copy moves.")
       .def(
           "__init__",
-          [](cuda::TensorMap* self, Argument<Tensor> x, Argument<Dims> box, int swizzle) {
+          [](cuda::TensorMap* self, Argument<Destination> x, Argument<Dims> box, int swizzle) {
             new (self) cuda::TensorMap(x.get("TensorMap"), box.get("TensorMap"), {swizzle});
           },
           "x"_a, "box"_a, nb::kw_only(), "swizzle"_a = 128);

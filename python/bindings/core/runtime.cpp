@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "define.h"
+#include "host_arrays.h"
 
 namespace numweft::python {
 namespace {
@@ -21,6 +22,20 @@ std::string attribute_name(DType dtype) {
   return dtype == bool_ ? "bool_" : std::string(to_string(dtype));
 }
 
+/// NumPy's letter. The dtypes that it lacks count as floats.
+const char* kind_of(DTypeObject self) {
+  if (self.dtype == bool_) return "b";
+  if (isdtype(self.dtype, "signed integer")) return "i";
+  if (isdtype(self.dtype, "unsigned integer")) return "u";
+  return isdtype(self.dtype, "complex floating") ? "c" : "f";
+}
+
+nb::any numpy_dtype(DTypeObject self) {
+  // Importing ml_dtypes teaches NumPy their names.
+  if (needs_ml_dtypes(self.dtype)) nb::module_::import_("ml_dtypes");
+  return nb::borrow<nb::any>(nb::module_::import_("numpy").attr("dtype")(to_string(self.dtype)));
+}
+
 void bind_dtypes(nb::module_& module) {
   nb::class_<DTypeObject>(
       module, "DType",
@@ -30,6 +45,19 @@ void bind_dtypes(nb::module_& module) {
       .def_prop_ro(
           "itemsize", [](DTypeObject self) { return itemsize(self.dtype); },
           "The bytes of an element.")
+      .def_prop_ro("kind", kind_of, "NumPy's letter: 'b', 'i', 'u', 'f' or 'c'.")
+      .def_prop_ro(
+          "type",
+          [](DTypeObject self) {
+            return nb::borrow<nb::any>(nb::object(numpy_dtype(self).attr("type")));
+          },
+          "NumPy's scalar type.")
+      .def_prop_ro("dtype", numpy_dtype, "NumPy's dtype. Before 2.4, NumPy looks for it here.")
+      .def_prop_ro("__numpy_dtype__", numpy_dtype)
+      .def(
+          "__call__",
+          [](DTypeObject self, nb::handle value) { return import_array(value, {self.dtype}); },
+          "value"_a = 0, "An array of this dtype, as `asarray` makes it.")
       .def("__str__", [](DTypeObject self) { return to_string(self.dtype); })
       .def("__repr__",
            [](DTypeObject self) { return "numweft." + std::string(to_string(self.dtype)); })

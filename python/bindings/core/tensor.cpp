@@ -44,7 +44,6 @@ TensorClass bind_tensor(nb::module_& module) {
       .def_prop_ro("ndim", &Tensor::ndim, "How many dimensions it has.")
       .def_prop_ro("size", &Tensor::size, "How many elements it has.")
       .def_prop_ro("nbytes", &Tensor::nbytes, "The bytes of its elements together.")
-      .def_prop_ro("T", &Tensor::T, "The transpose of a matrix, as a view.")
       .def_prop_ro("mT", &Tensor::mT, "The view with the last two axes swapped.")
       .def("__len__", length_of)
       .def("__iter__",
@@ -66,7 +65,7 @@ TensorClass bind_tensor(nb::module_& module) {
           nb::kw_only(), optional("api_version"))
       .def("__str__", text_of)
       .def("__repr__", represent);
-  // NumPy's operators then leave a mixed expression to ours, and do not copy it to the host.
+  // Matrices and masked arrays look at this, and then leave a mixed expression to our operators.
   tensor.attr("__array_priority__") = 100;
   return tensor;
 }

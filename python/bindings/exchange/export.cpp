@@ -67,11 +67,16 @@ nb::object to_list(const char* reader, const Tensor& x) {
 nb::object item(const char* reader, const Tensor& x) {
   if (x.size() != 1)
     throw ValueError("an array of shape " + to_string(x.shape()) + " is not one element");
+  if (const std::optional<Scalar> value = detail::element_on_host(x)) {
+    if (value->kind() == Scalar::Kind::kBool) return nb::bool_(value->integer() != 0);
+    if (value->kind() == Scalar::Kind::kReal) return nb::float_(value->real());
+    return nb::int_(value->integer());
+  }
   return to_list(reader, x.reshape({}));
 }
 
 /// For `float` and `complex`, which functions such as `math.exp` call unasked.
-nb::object as_number(const char* reader, const Tensor& x) {
+nb::object to_number(const char* reader, const Tensor& x) {
   detail::require_constant_inside_grad(reader, x);
   return item(reader, x);
 }
@@ -129,13 +134,32 @@ void bind_export(TensorClass& tensor) {
           "tolist", [](const Tensor& x) { return any(to_list("tolist", x)); },
           "Nested lists of Python's numbers.")
       .def(
-          "item", [](const Tensor& x) { return any(item("item", x)); },
-          "The only element, as a Python number.")
+          "item",
+          [](const Tensor& x, const nb::args& index) {
+            if (index.empty()) return any(item("item", x));
+            const Dims positions =
+                Argument<Dims>{index.size() == 1 ? nb::handle(index[0]) : nb::handle(index)}.get(
+                    "item");
+            const std::vector<Index> subscript(positions.begin(), positions.end());
+            return any(item("item", without_gil([&] {
+                              return getitem(positions.size() == 1 ? x.reshape({-1}) : x,
+                                             subscript);
+                            })));
+          },
+          "index"_a,
+          "An element as a Python number: the only one, or that at a flat or a full index.")
+      .def(
+          "tobytes",
+          [](const Tensor& x) {
+            const Tensor host = ascontiguousarray(on_host("tobytes", x));
+            return nb::bytes(host.data(), host.nbytes());
+          },
+          "The bytes of its elements, in row-major order.")
       .def("__bool__", [](const Tensor& x) { return nb::bool_(item("bool", x)); })
       .def("__int__", [](const Tensor& x) { return nb::int_(item("int", x)); })
-      .def("__float__", [](const Tensor& x) { return nb::float_(as_number("float", x)); })
+      .def("__float__", [](const Tensor& x) { return nb::float_(to_number("float", x)); })
       .def("__complex__",
-           [](const Tensor& x) { return nb::cast<std::complex<double>>(as_number("complex", x)); })
+           [](const Tensor& x) { return nb::cast<std::complex<double>>(to_number("complex", x)); })
       .def("__index__",
            [](const Tensor& x) {
              if (x.ndim() != 0 || x.dtype() == bool_ || x.dtype() > uint64) {

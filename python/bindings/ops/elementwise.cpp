@@ -5,6 +5,7 @@
 #include <map>
 
 #include "define.h"
+#include "numweft/core/bindings.h"
 
 namespace numweft::python {
 namespace {
@@ -18,16 +19,40 @@ const ElementwiseFunction* find_function(std::string_view name) {
   });
 }
 
+Tensor call(const ElementwiseFunction& function, std::span<const Operand> operands,
+            const Tensor* out) {
+  if (detail::is_brief(operands, out)) return function(operands, out);
+  return without_gil([&] { return function(operands, out); });
+}
+
+/// Numbers are weak beside an array. Where there is none, they become arrays, which `arrays` keeps.
+template <size_t kCount>
+std::array<Operand, kCount> operands_of(const char* name,
+                                        const std::array<Argument<Operand>, kCount>& given,
+                                        Tensors& arrays) {
+  std::array operands =
+      std::apply([&](const auto&... each) { return std::array{each.get(name)...}; }, given);
+  if (std::ranges::any_of(operands, &Operand::tensor)) return operands;
+  for (const Argument<Operand>& number : given)
+    arrays.push_back(Argument<Tensor>{number.object, number.among}.get(name));
+  std::ranges::copy(arrays, operands.begin());
+  return operands;
+}
+
 template <class... Operands>
 auto caller(const ElementwiseFunction* function) {
-  return [function](Argument<Operands>... given, Argument<MaybeTensor> out) {
+  return [function](Argument<Operands>... given, Argument<MaybeDestination> out,
+                    Argument<MaybeTensor> where, Argument<MaybeDType> dtype) {
     const char* const name = function->name.data();
-    const std::array operands{given.get(name)...};
-    const MaybeTensor destination = out.get(name);
-    Tensor result =
-        without_gil([&] { return (*function)(operands, destination ? &*destination : nullptr); });
-    return nb::borrow<nb::typed<nb::object, Tensor>>(destination ? nb::borrow(out.object)
-                                                                 : nb::cast(std::move(result)));
+    Tensors numbers;
+    const std::array operands = operands_of(name, std::array{given...}, numbers);
+    const MaybeDestination destination = out.get(name);
+    if (where.object.is_none() && dtype.object.is_none())
+      return result_or_out(call(*function, operands, destination ? &*destination : nullptr),
+                           out.object);
+    const detail::UfuncOptions options{destination, where.get(name), dtype.get(name)};
+    return result_or_out(
+        without_gil([&] { return detail::apply_ufunc(*function, operands, options); }), out.object);
   };
 }
 
@@ -36,7 +61,6 @@ using OperandNames = std::array<const char*, 4>;
 /// Operands are called x, or x1, x2 and so on, unless the standard, NumPy or SciPy says otherwise.
 OperandNames operand_names(const ElementwiseFunction& function) {
   static const std::map<std::string_view, OperandNames> kNamed{
-      {"where", {"condition", "x1", "x2"}},
       {"angle", {"z"}},
       {"beta", {"a", "b"}},
       {"betainc", {"a", "b", "x"}},
@@ -68,7 +92,9 @@ void bind_function(nb::module_& module, const ElementwiseFunction& function) {
   const std::array names = operand_names(function);
   const auto define_with = [&]<size_t... kPlaces>(std::index_sequence<kPlaces...>) {
     scope.def(name, caller<OperandAt<kPlaces>...>(&function), nb::arg(names[kPlaces])...,
-              nb::kw_only(), optional("out"), doc);
+              optional("out"), nb::kw_only(), optional("where"), optional("dtype"), doc);
+    nb::borrow<nb::list>(module.attr("_ufuncs"))
+        .append(nb::make_tuple(scope.attr(name), function.arity));
   };
   if (function.arity == 1) define_with(std::make_index_sequence<1>());
   if (function.arity == 2) define_with(std::make_index_sequence<2>());
@@ -83,33 +109,48 @@ void bind_operator(TensorClass& tensor, const std::string& name, const char* fun
   const ElementwiseFunction* function = find_function(function_name);
   const auto method = [function, form](nb::pointer_and_handle<Tensor> self,
                                        Argument<Operand> given) {
-    using Result = nb::typed<nb::object, Tensor>;
-    // Another type gets its turn, but NumPy's would copy our array to the host, or compare
-    // identities.
-    const nb::handle other = given.object;
-    if (as_tensor(other) == nullptr && !as_scalar(other) && !is_sequence(other) &&
-        (!nb::hasattr(other, "__array__") || takes_over_operators(other))) {
-      return nb::borrow<Result>(Py_NotImplemented);
-    }
+    if (takes_over_operators(given.object)) return nb::borrow<TensorObject>(Py_NotImplemented);
     std::array operands{Operand(*self.p), given.get(function->name.data())};
     if (form == Form::kReflected) std::swap(operands[0], operands[1]);
-    Tensor result = without_gil(
-        [&] { return (*function)(operands, form == Form::kInPlace ? self.p : nullptr); });
-    return nb::borrow<Result>(form == Form::kInPlace ? nb::borrow(self.h)
-                                                     : nb::cast(std::move(result)));
+    return result_or_out(call(*function, operands, form == Form::kInPlace ? self.p : nullptr),
+                         form == Form::kInPlace ? self.h : Py_None);
   };
   tensor.def(("__" + name + "__").c_str(), method, nb::arg().none());
 }
 
-/// `wrap`, for a function whose last parameter is `out`. It gives that very object back.
-template <class... Parameters>
-auto giving_out(const char* name, Tensor (*function)(Parameters...)) {
-  return [call = wrap(name, function)](Argument<std::decay_t<Parameters>>... arguments) {
-    Tensor result = call(arguments...);
-    const nb::handle out = std::array{nb::handle(arguments.object)...}.back();
-    return nb::borrow<nb::typed<nb::object, Tensor>>(out.is_none() ? nb::cast(std::move(result))
-                                                                   : nb::borrow(out));
-  };
+/// `where` and `round`, which NumPy calls in a second way.
+void bind_variants(nb::module_& module) {
+  module.def(
+      "where",
+      [function = find_function("where")](Argument<Operand> condition, Argument<Operand> x1,
+                                          Argument<Operand> x2, Argument<MaybeDestination> out) {
+        if (x1.object.is_none() && x2.object.is_none() && out.object.is_none()) {
+          return nb::borrow<TensorObject>(
+              to_tuple(wrap("where", nonzero)({condition.object, condition.among})));
+        }
+        Tensors numbers;
+        const std::array operands = operands_of("where", std::array{condition, x1, x2}, numbers);
+        const MaybeDestination destination = out.get("where");
+        return result_or_out(call(*function, operands, destination ? &*destination : nullptr),
+                             out.object);
+      },
+      "condition"_a, optional("x1"), optional("x2"), nb::kw_only(), optional("out"),
+      "x1 where the condition holds, and x2 elsewhere. Without them, `nonzero` of the condition.");
+  module.def(
+      "round",
+      giving_out(
+          "round", +[](const Tensor& x, int64_t decimals,
+                       const MaybeDestination& out) { return detail::round_to(x, decimals, out); }),
+      "x"_a, "decimals"_a = 0, optional("out"),
+      "The nearest number with so many decimals. A half goes to the even one.");
+}
+
+/// `a`, or if both are numbers an array of it, which `kept` keeps. They are compared with all their
+/// digits where the device allows.
+Operand with_an_array(const Operand& a, const Operand& b, Tensor& kept) {
+  if (a.tensor() != nullptr || b.tensor() != nullptr) return a;
+  const DType real = holds_dtype(default_device(), float64) ? float64 : float32;
+  return kept = full({}, a.scalar(), {result_type(real, a.scalar())});
 }
 
 /// The functions that have parameters besides their operands.
@@ -117,38 +158,37 @@ void bind_bounds(nb::module_& module, TensorClass& tensor) {
   using Bound = std::optional<Operand>;
   using Number = std::optional<double>;
   const auto clipped = giving_out(
-      "clip", +[](const Tensor& x, const Bound& min, const Bound& max, const MaybeTensor& out) {
-        return clip(x, min, max, {out});
-      });
+      "clip", +[](const Tensor& x, const Bound& min, const Bound& max,
+                  const MaybeDestination& out) { return clip(x, min, max, {out}); });
   const char* const doc = "x, brought within the bounds that are given. NaN wins.";
-  module.def("clip", clipped, "x"_a, optional("min"), optional("max"), nb::kw_only(),
-             optional("out"), doc);
-  tensor.def("clip", clipped, optional("min"), optional("max"), nb::kw_only(), optional("out"),
-             doc);
+  module.def("clip", clipped, "x"_a, optional("min"), optional("max"), optional("out"), doc);
+  tensor.def("clip", clipped, optional("min"), optional("max"), optional("out"), doc);
   define(module, "masked_fill", masked_fill, "x"_a, "mask"_a, "value"_a,
          "value where mask holds, and x elsewhere.");
   module.def(
       "nan_to_num",
       giving_out(
           "nan_to_num",
-          +[](const Tensor& x, double nan, Number posinf, Number neginf, const MaybeTensor& out) {
-            return nan_to_num(x, {nan, posinf, neginf, out});
-          }),
+          +[](const Tensor& x, double nan, Number posinf, Number neginf,
+              const MaybeDestination& out) { return nan_to_num(x, {nan, posinf, neginf, out}); }),
       "x"_a, nb::kw_only(), "nan"_a = 0.0, optional("posinf"), optional("neginf"), optional("out"),
       "x with numbers in place of NaN and the infinities: 0 and the ends of the dtype, unless "
       "given.");
-  module.def(
-      "isclose",
-      giving_out(
-          "isclose",
-          +[](const Operand& a, const Operand& b, double rtol, double atol, bool equal_nan,
-              const MaybeTensor& out) { return isclose(a, b, {rtol, atol, equal_nan, out}); }),
-      "a"_a, "b"_a, "rtol"_a = 1e-5, "atol"_a = 1e-8, "equal_nan"_a = false, nb::kw_only(),
-      optional("out"), "Whether abs(a - b) <= atol + rtol * abs(b).");
+  module.def("isclose",
+             giving_out(
+                 "isclose",
+                 +[](const Operand& a, const Operand& b, double rtol, double atol, bool equal_nan,
+                     const MaybeDestination& out) {
+                   Tensor number;
+                   return isclose(with_an_array(a, b, number), b, {rtol, atol, equal_nan, out});
+                 }),
+             "a"_a, "b"_a, "rtol"_a = 1e-5, "atol"_a = 1e-8, "equal_nan"_a = false, nb::kw_only(),
+             optional("out"), "Whether abs(a - b) <= atol + rtol * abs(b).");
   define(
       module, "allclose",
       [](const Operand& a, const Operand& b, double rtol, double atol, bool equal_nan) {
-        return allclose(a, b, {rtol, atol, equal_nan});
+        Tensor number;
+        return allclose(with_an_array(a, b, number), b, {rtol, atol, equal_nan});
       },
       "a"_a, "b"_a, "rtol"_a = 1e-5, "atol"_a = 1e-8, "equal_nan"_a = false,
       "Whether isclose holds everywhere.");
@@ -157,9 +197,12 @@ void bind_bounds(nb::module_& module, TensorClass& tensor) {
 }  // namespace
 
 void bind_elementwise(nb::module_& module, TensorClass& tensor) {
-  for (const ElementwiseFunction& function : detail::elementwise_functions())
-    bind_function(module, function);
-
+  // The package gives these the methods of NumPy's ufuncs.
+  module.attr("_ufuncs") = nb::list();
+  for (const ElementwiseFunction& function : detail::elementwise_functions()) {
+    if (function.name != "where" && function.name != "round") bind_function(module, function);
+  }
+  bind_variants(module);
   bind_bounds(module, tensor);
 
   using Names = std::pair<std::string, const char*>;
@@ -192,12 +235,9 @@ void bind_elementwise(nb::module_& module, TensorClass& tensor) {
                                             {"__pos__", "positive"},
                                             {"__abs__", "abs"},
                                             {"__invert__", "bitwise_invert"}}) {
-    tensor.def(
-        name.c_str(),
-        [function = find_function(function_name)](const Tensor& x) {
-          return (*function)({{Operand(x)}}, nullptr);
-        },
-        nb::call_guard<nb::gil_scoped_release>());
+    tensor.def(name.c_str(), [function = find_function(function_name)](const Tensor& x) {
+      return call(*function, {{Operand(x)}}, nullptr);
+    });
   }
 }
 

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "define.h"
 
 namespace numweft::python {
@@ -19,10 +21,29 @@ Widths widths_of(nb::handle given) {
   return widths;
 }
 
+Tensor reversed_axes(const Tensor& x) {
+  Dims order;
+  for (int d = x.ndim(); d-- > 0;) order.push_back(d);
+  return permute_dims(x, order);
+}
+
+/// NumPy's `order`, of which "A" and "K" depend on how an array happens to lie in memory.
+bool is_column_major(const char* name, const MaybeText& order) {
+  if (order && order != "C" && order != "F")
+    throw ValueError(std::string(name) + R"(: order is "C" or "F", not ")" + *order + '"');
+  return order == "F";
+}
+
+Tensor reshape_in_order(const Tensor& x, Dims shape, const MaybeText& order, MaybeBool copy) {
+  if (!is_column_major("reshape", order)) return reshape(x, shape, {copy});
+  std::ranges::reverse(shape);
+  return reversed_axes(reshape(reversed_axes(x), shape, {copy}));
+}
+
 template <bool kEqualParts>
 Tensors split_by(Argument<Tensor> x, nb::handle where, Argument<int64_t> axis) {
   const char* const name = kEqualParts ? "split" : "array_split";
-  if (!as_scalar(where))
+  if (!as_number(where))
     return split(x.get(name), Argument<std::vector<int64_t>>{where}.get(name), axis.get(name));
   const int64_t sections = Argument<int64_t>{where}.get(name);
   return kEqualParts ? split(x.get(name), sections, axis.get(name))
@@ -83,11 +104,9 @@ void bind_rearranging(nb::module_& module) {
 }  // namespace
 
 void bind_manipulation(nb::module_& module, TensorClass& tensor) {
-  define(
-      module, "reshape",
-      [](const Tensor& x, const Dims& shape, MaybeBool copy) { return reshape(x, shape, {copy}); },
-      "x"_a, "shape"_a, nb::kw_only(), optional("copy"),
-      "A view if the strides allow one. One size may be -1, for whatever is left.");
+  define(module, "reshape", reshape_in_order, "x"_a, "shape"_a, optional("order"), nb::kw_only(),
+         optional("copy"),
+         "A view if the strides allow one. One size may be -1, for whatever is left.");
   define(module, "permute_dims", permute_dims, "x"_a, "axes"_a,
          "A view with the axes in this order.");
   define(module, "swapaxes", swapaxes, "a"_a, "axis1"_a, "axis2"_a,
@@ -116,7 +135,13 @@ void bind_manipulation(nb::module_& module, TensorClass& tensor) {
          optional("device"), cast_doc);
   define(tensor, "astype", cast, "dtype"_a, nb::kw_only(), "copy"_a = true, optional("device"),
          cast_doc);
-  define(tensor, "copy", [](const Tensor& x) { return x.copy(); }, "A contiguous copy.");
+  define(
+      tensor, "copy",
+      [](const Tensor& x, const MaybeText& order) {
+        const bool reverses = order != "K" && order != "A" && is_column_major("copy", order);
+        return reverses ? reversed_axes(reversed_axes(x).copy()) : x.copy();
+      },
+      optional("order"), "A contiguous copy, which is row-major unless the order is \"F\".");
   define(
       tensor, "to_device",
       [](const Tensor& x, Device device, MaybeInteger stream) {
@@ -127,30 +152,46 @@ void bind_manipulation(nb::module_& module, TensorClass& tensor) {
       "device"_a, nb::kw_only(), optional("stream"),
       "This array if it is on the device, and otherwise a copy there.");
   define(
-      tensor, "flatten", [](const Tensor& x) { return reshape(x, {-1}, {true}); },
-      "A copy with one dimension.");
+      tensor, "flatten",
+      [](const Tensor& x, const MaybeText& order) {
+        return reshape_in_order(x, {-1}, order, true);
+      },
+      optional("order"), "A copy with one dimension.");
+  define(
+      tensor, "ravel",
+      [](const Tensor& x, const MaybeText& order) {
+        return ascontiguousarray(is_column_major("ravel", order) ? reversed_axes(x) : x)
+            .reshape({-1});
+      },
+      optional("order"),
+      "The elements as a vector: a view if they are contiguous, or else a copy.");
+  tensor.def_prop_ro(
+      "T", [](const Tensor& x) { return x.ndim() == 2 ? x.mT() : reversed_axes(x); },
+      "The view with the axes reversed.");
   define(tensor, "squeeze", squeeze, optional("axis"), "A view without these axes of size 1.");
   tensor.def(
       "transpose",
       [](const Tensor& x, const nb::args& axes) {
-        Dims order;
-        for (int d = x.ndim(); axes.empty() && d-- > 0;) order.push_back(d);
-        if (!axes.empty())
-          order = Argument<Dims>{axes.size() == 1 ? nb::handle(axes[0]) : nb::handle(axes)}.get(
-              "transpose");
-        return permute_dims(x, order);
+        const nb::handle order = axes.size() == 1 ? nb::handle(axes[0]) : nb::handle(axes);
+        if (axes.empty() || order.is_none()) return reversed_axes(x);
+        return permute_dims(x, Argument<Dims>{order}.get("transpose"));
       },
       "axes"_a, "A view with the axes in this order, or else reversed.");
   define(tensor, "swapaxes", swapaxes, "axis1"_a, "axis2"_a, "A view with two axes swapped.");
   tensor.def(
       "reshape",
-      [](const Tensor& x, const nb::args& sizes) {
+      [](const Tensor& x, const nb::args& sizes, Argument<MaybeText> given,
+         Argument<MaybeBool> copy) {
         const Dims shape =
             Argument<Dims>{sizes.size() == 1 ? nb::handle(sizes[0]) : nb::handle(sizes)}.get(
                 "reshape");
-        return without_gil([&] { return x.reshape(shape); });
+        const MaybeText order = given.get("reshape");
+        const MaybeBool copies = copy.get("reshape");
+        // A view takes less time than releasing the GIL does.
+        if (!order && !copies && x.is_contiguous()) return x.reshape(shape);
+        return without_gil([&] { return reshape_in_order(x, shape, order, copies); });
       },
-      "shape"_a, "Takes the shape, or its sizes one by one.");
+      "shape"_a, optional("order"), optional("copy"), "Takes the shape, or its sizes one by one.");
 }
 
 }  // namespace numweft::python

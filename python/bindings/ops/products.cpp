@@ -4,20 +4,18 @@ namespace numweft::python {
 namespace {
 
 template <auto kFunction>
-auto with_options(const Tensor& x1, const Tensor& x2, const MaybeTensor& out, MaybeDType out_dtype,
-                  const std::string& precision, const std::optional<std::string>& kernel) {
+auto with_options(const Tensor& x1, const Tensor& x2, const MaybeDestination& out,
+                  MaybeDType out_dtype, const std::string& precision,
+                  const std::optional<std::string>& kernel) {
   return kFunction(x1, x2, {out, out_dtype, precision, kernel.value_or("")});
 }
 
-using Result = nb::typed<nb::object, Tensor>;
-
 /// `matmul` returns `out` itself.
-Result multiply(Argument<Tensor> x1, Argument<Tensor> x2, Argument<MaybeTensor> out,
-                Argument<MaybeDType> out_dtype, Argument<std::string> precision,
-                Argument<std::optional<std::string>> kernel) {
-  Tensor result = wrap("matmul", with_options<matmul>)(x1, x2, out, out_dtype, precision, kernel);
-  return nb::borrow<Result>(out.object.is_none() ? nb::cast(std::move(result))
-                                                 : nb::borrow(out.object));
+TensorObject multiply(Argument<Tensor> x1, Argument<Tensor> x2, Argument<MaybeDestination> out,
+                      Argument<MaybeDType> out_dtype, Argument<std::string> precision,
+                      Argument<std::optional<std::string>> kernel) {
+  return result_or_out(
+      wrap("matmul", with_options<matmul>)(x1, x2, out, out_dtype, precision, kernel), out.object);
 }
 
 EinsumOptions einsum_options(nb::handle optimize) {
@@ -85,7 +83,7 @@ void bind_products(nb::module_& module, TensorClass& tensor) {
            [](const MatmulPlan& plan) { return plan.kernel + " (" + plan.detail + ")"; });
 
   const auto define_product = [&](const char* name, const auto& function, const char* doc) {
-    module.def(name, function, "x1"_a, "x2"_a, nb::kw_only(), optional("out"),
+    module.def(name, function, "x1"_a, "x2"_a, optional("out"), nb::kw_only(),
                optional("out_dtype"), "precision"_a = "full", optional("kernel"), doc);
   };
   define_product(
@@ -100,7 +98,7 @@ void bind_products(nb::module_& module, TensorClass& tensor) {
       [](Argument<Tensor> x1, Argument<Tensor> x2, nb::handle axes) {
         const Tensor a = x1.get("tensordot");
         const Tensor b = x2.get("tensordot");
-        if (as_scalar(axes)) {
+        if (as_number(axes)) {
           const int64_t count = Argument<int64_t>{axes}.get("tensordot");
           return without_gil([&] { return tensordot(a, b, count); });
         }
@@ -108,23 +106,23 @@ void bind_products(nb::module_& module, TensorClass& tensor) {
         if (lists.size() != 2) throw ValueError("tensordot: axes is a count, or two lists of axes");
         return without_gil([&] { return tensordot(a, b, lists[0], lists[1]); });
       },
-      "x1"_a, "x2"_a, nb::kw_only(), "axes"_a = 2, "Sums products over some axes of each array.");
+      "x1"_a, "x2"_a, "axes"_a = 2, "Sums products over some axes of each array.");
   define(module, "vecdot", vecdot, "x1"_a, "x2"_a, nb::kw_only(), "axis"_a = -1,
          "The sum of conj(x1) * x2 along an axis.");
 
   bind_other_products(module);
 
   tensor.def("__matmul__", [](const Tensor& a, Argument<Tensor> given) {
-    if (takes_over_operators(given.object)) return nb::borrow<Result>(Py_NotImplemented);
+    if (takes_over_operators(given.object)) return nb::borrow<TensorObject>(Py_NotImplemented);
     const Tensor b = given.get("matmul");
-    return nb::borrow<Result>(nb::cast(without_gil([&] { return matmul(a, b); })));
+    return nb::borrow<TensorObject>(nb::cast(without_gil([&] { return matmul(a, b); })));
   });
   tensor.def("__rmatmul__",
              wrap("matmul", +[](const Tensor& b, const Tensor& a) { return matmul(a, b); }));
   tensor.def("__imatmul__", [](nb::pointer_and_handle<Tensor> a, Argument<Tensor> given) {
     const Tensor b = given.get("matmul");
     without_gil([&] { matmul(*a.p, b, {.out = *a.p}); });
-    return nb::borrow<Result>(a.h);
+    return nb::borrow<TensorObject>(a.h);
   });
 }
 

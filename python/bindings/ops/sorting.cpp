@@ -4,8 +4,11 @@ namespace numweft::python {
 namespace {
 
 template <Tensor (*kFunction)(const Tensor&, const SortOptions&)>
-Tensor ordered(const Tensor& x, int64_t axis, bool descending, bool stable) {
-  return kFunction(x, {axis, descending, stable});
+Tensor ordered(const Tensor& x, MaybeInteger axis, const MaybeText& kind, bool descending,
+               bool stable) {
+  if (kind && kind != "stable" && kind != "quicksort" && kind != "mergesort" && kind != "heapsort")
+    throw ValueError("sort: kind is stable, quicksort, mergesort or heapsort, not " + *kind);
+  return kFunction(axis ? x : x.reshape({-1}), {axis.value_or(0), descending, stable});
 }
 
 /// The package gives these functions' results their names.
@@ -31,17 +34,18 @@ void bind_named_results(nb::module_ scope) {
 }  // namespace
 
 void bind_sorting(nb::module_& module) {
-  define(module, "sort", ordered<sort>, "x"_a, "axis"_a = -1, nb::kw_only(), "descending"_a = false,
-         "stable"_a = true, "A sorted copy. It is always stable, and NaN is the largest value.");
-  define(module, "argsort", ordered<argsort>, "x"_a, "axis"_a = -1, nb::kw_only(),
-         "descending"_a = false, "stable"_a = true,
+  define(module, "sort", ordered<sort>, "x"_a, "axis"_a.none() = -1, optional("kind"),
+         nb::kw_only(), "descending"_a = false, "stable"_a = true,
+         "A sorted copy. It is always stable, and NaN is the largest value.");
+  define(module, "argsort", ordered<argsort>, "x"_a, "axis"_a.none() = -1, optional("kind"),
+         nb::kw_only(), "descending"_a = false, "stable"_a = true,
          "The positions that `sort` takes its elements from.");
   define(
       module, "searchsorted",
       [](const Tensor& x1, const Operand& x2, const std::string& side, const MaybeTensor& sorter) {
         return searchsorted(x1, x2, {side, sorter});
       },
-      "x1"_a, "x2"_a, nb::kw_only(), "side"_a = "left", optional("sorter"),
+      "x1"_a, "x2"_a, "side"_a = "left", optional("sorter"),
       "Where each element of x2 would go in the sorted vector x1.");
   define(module, "isin", isin, "x1"_a, "x2"_a, nb::kw_only(), "invert"_a = false,
          "Whether each element of x1 is among those of x2.");

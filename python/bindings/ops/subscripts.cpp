@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 
 #include "define.h"
 #include "numweft/core/bindings.h"
@@ -17,53 +18,89 @@ std::optional<int64_t> slice_part(nb::handle slice, const char* name) {
   return value;
 }
 
+Slice slice_of(nb::handle slice) {
+  Py_ssize_t start = 0;
+  Py_ssize_t stop = 0;
+  Py_ssize_t step = 0;
+  if (PySlice_Unpack(slice.ptr(), &start, &stop, &step) == 0) return {start, stop, step};
+  // Taken one by one, the parts give errors that say what to do.
+  PyErr_Clear();
+  return {slice_part(slice, "start"), slice_part(slice, "stop"),
+          slice_part(slice, "step").value_or(1)};
+}
+
 /// Lists and other libraries' arrays are brought to the device of the indexed array.
 Tensor index_array(nb::handle object, Device device) {
-  if (const Tensor* tensor = as_tensor(object)) return *tensor;
   const Tensor host = import_array(object, {.device = Device()});
   return astype(host, host.size() == 0 && host.dtype() != bool_ ? int64 : host.dtype(),
                 {.copy = false, .device = device});
 }
 
-Index index_of(nb::handle object, Device device) {
+int64_t position_of(nb::handle integer) {
+  const Py_ssize_t position = PyNumber_AsSsize_t(integer.ptr(), PyExc_IndexError);
+  if (position == -1 && PyErr_Occurred() != nullptr) throw nb::python_error();
+  return position;
+}
+
+Index index_of(nb::handle object, const Tensor& x) {
   PyObject* const pointer = object.ptr();
   if (object.is_none()) return newaxis;
   if (pointer == Py_Ellipsis) return ellipsis;
-  if (PySlice_Check(pointer)) {
-    return Slice{slice_part(object, "start"), slice_part(object, "stop"),
-                 slice_part(object, "step").value_or(1)};
-  }
-  const std::optional<Scalar> scalar =
-      as_tensor(object) == nullptr ? as_scalar(object) : std::nullopt;
+  if (PySlice_Check(pointer)) return slice_of(object);
+  if (PyLong_CheckExact(pointer)) return position_of(object);
+  if (const Tensor* const tensor = as_tensor(object)) return *tensor;
+  const std::optional<Scalar> scalar = as_scalar(object);
   if (scalar ? scalar->kind() == Scalar::Kind::kBool
              : PyList_Check(pointer) || PyTuple_Check(pointer) || PyRange_Check(pointer) ||
                    nb::hasattr(object, "__array__")) {
-    return index_array(object, device);
+    return index_array(object, x.device());
   }
   if (PyIndex_Check(pointer) == 0) {
     throw IndexError(std::string("index: takes integers, slices, arrays, ... and None, not ") +
                      nb::inst_name(object).c_str());
   }
-  const Py_ssize_t position = PyNumber_AsSsize_t(pointer, PyExc_IndexError);
-  if (position == -1 && PyErr_Occurred() != nullptr) throw nb::python_error();
-  return position;
+  return position_of(object);
 }
 
-std::vector<Index> subscript_of(nb::handle key, Device device) {
-  if (!PyTuple_Check(key.ptr())) return {index_of(key, device)};
-  std::vector<Index> subscript;
-  for (const nb::handle item : key) subscript.push_back(index_of(item, device));
-  return subscript;
+/// The entries of a subscript. The usual short ones need no allocation.
+class Subscript {
+ public:
+  Subscript(nb::handle key, const Tensor& x) {
+    const bool is_tuple = PyTuple_CheckExact(key.ptr()) || PyTuple_Check(key.ptr());
+    const size_t count = is_tuple ? PyTuple_Size(key.ptr()) : 1;
+    if (count > few_.size()) many_.resize(count);
+    entries_ = {many_.empty() ? few_.data() : many_.data(), count};
+    for (size_t i = 0; i < count; ++i)
+      entries_[i] =
+          index_of(is_tuple ? PyTuple_GetItem(key.ptr(), static_cast<Py_ssize_t>(i)) : key, x);
+  }
+  Subscript(const Subscript&) = delete;
+  Subscript& operator=(const Subscript&) = delete;
+  ~Subscript() = default;
+
+  std::span<const Index> entries() const { return entries_; }
+
+ private:
+  std::array<Index, 4> few_;
+  std::vector<Index> many_;
+  std::span<Index> entries_;
+};
+
+template <class Kind>
+bool holds(const Index& index) {
+  return std::holds_alternative<Kind>(index);
 }
 
 /// An element that integers alone name is a value, as NumPy's scalar is. Otherwise
 /// `x[0], x[1] = x[1], x[0]` would write one of them twice.
-Tensor read(const Tensor& x, const std::vector<Index>& subscript) {
-  Tensor result = getitem(x, subscript);
-  const auto is_position = [](const Index& index) {
-    return std::holds_alternative<int64_t>(index);
-  };
-  return result.ndim() == 0 && std::ranges::all_of(subscript, is_position) ? result.copy() : result;
+Tensor read(const Tensor& x, std::span<const Index> subscript) {
+  if (std::optional<Tensor> few = detail::read_on_host(x, subscript)) return *std::move(few);
+  if (std::ranges::any_of(subscript, holds<Tensor>))
+    return without_gil([&] { return getitem(x, subscript); });
+  // Taking a view is quicker than releasing the GIL.
+  Tensor view = getitem(x, subscript);
+  if (view.ndim() > 0 || !std::ranges::all_of(subscript, holds<int64_t>)) return view;
+  return without_gil([&] { return view.copy(); });
 }
 
 }  // namespace
@@ -71,23 +108,21 @@ Tensor read(const Tensor& x, const std::vector<Index>& subscript) {
 void bind_subscripts(TensorClass& tensor) {
   tensor.def(
       "__getitem__",
-      [](const Tensor& x, nb::handle key) {
-        const std::vector<Index> subscript = subscript_of(key, x.device());
-        return without_gil([&] { return read(x, subscript); });
-      },
+      [](const Tensor& x, nb::handle key) { return read(x, Subscript(key, x).entries()); },
       nb::arg().none());
   tensor.def(
       "__setitem__",
       [](const Tensor& x, nb::handle key, Argument<Operand> value) {
-        const std::vector<Index> subscript = subscript_of(key, x.device());
+        const Subscript subscript(key, x);
         const bool is_foreign = as_tensor(value.object) == nullptr && !as_scalar(value.object);
         const Tensor imported =
             is_foreign ? import_array(value.object, {x.dtype(), x.device()}) : Tensor();
         const Operand source = is_foreign ? Operand(imported) : value.get("setitem");
-        without_gil([&] { setitem(x, subscript, source); });
+        if (detail::write_on_host(x, subscript.entries(), source)) return;
+        without_gil([&] { setitem(x, subscript.entries(), source); });
       },
       nb::arg().none(), nb::arg(),
-      nb::sig("def __setitem__(self, key: object | None, value: Tensor | complex, /) -> None"));
+      nb::sig("def __setitem__(self, key: object | None, value: ArrayLike, /) -> None"));
 }
 
 }  // namespace numweft::python

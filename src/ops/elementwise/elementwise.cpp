@@ -22,7 +22,9 @@ Tensor apply_elementwise(const Elementwise& record, std::span<const Operand> ope
                          const Tensor* out) {
   const Elementwise* cheaper = record.shortcut != nullptr ? record.shortcut(operands) : nullptr;
   const Signature& signature = signature_of(cheaper != nullptr ? *cheaper : record, operands);
-  MapAttributes map{&signature.formula, {}};
+  // With braces, the compiler would first clear all of it, which shows in small calls.
+  MapAttributes map;
+  map.formula = &signature.formula;
   std::array<Tensor, kMostOperands> tensors;
   size_t tensor_count = 0;
   for (const Operand& operand : operands) {

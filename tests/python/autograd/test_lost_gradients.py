@@ -78,7 +78,7 @@ def test_a_result_that_no_cotangent_passes_through_is_refused():
     with pytest.raises(TypeError, match="SimpleNamespace, whose gradient would be lost"):
         nw.vjp(lambda x: SimpleNamespace(y=2 * x), x)
     assert nw.vjp(lambda x: (x, SimpleNamespace(y=1)), x, has_aux=True)[2].y == 1
-    for sine in [np.sin, math.sin]:
+    for sine in [lambda x: np.sin(x.numpy()), math.sin]:
         custom = nw.custom_vjp(sine)
         custom.defvjp(lambda x, sine=sine: (sine(x), x), lambda x, g: (g * nw.cos(x),))
         with pytest.raises(TypeError, match="whose gradient would be lost"):

@@ -76,7 +76,7 @@ def test_default_dtype_can_change():
         (lambda: nw.zeros((2**40, 2**40)), ValueError, "too large"),
         (lambda: nw.zeros((1,) * 33), ValueError, "at most 32 dimensions"),
         (lambda: nw.zeros(2.5), TypeError, "zeros: expected an integer, not float"),
-        (lambda: nw.zeros(2, dtype="float"), TypeError, 'unknown dtype "float"'),
+        (lambda: nw.zeros(2, dtype="real"), TypeError, 'unknown dtype "real"'),
         (lambda: nw.zeros(2, device="gpu"), ValueError, 'unknown device "gpu"'),
         (lambda: nw.zeros(2, device="cuda:99"), nw.DeviceError, "cuda:99 is absent: "),
         (lambda: nw.arange(0, 5, 0), ValueError, "the step is 0"),

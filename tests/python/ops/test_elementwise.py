@@ -213,8 +213,8 @@ def test_bad_calls_change_nothing(device):
         x += spread
     with pytest.raises(ValueError, match=r"the shapes \(3,\) and \(4,\) do not broadcast"):
         x + nw.ones(4, device=device)
-    with pytest.raises(TypeError, match=r"numweft\.asarray converts arrays"):
-        np.ones(3) + x
+    with pytest.raises(TypeError, match="add: expected an array, a sequence or a number, not str"):
+        nw.add(x, "1")
     with pytest.raises(TypeError, match="subtract: is not defined for bool"):
         (x > 0) - (x > 1)
     assert x.tolist() == [0, 1, 2]
@@ -235,6 +235,5 @@ def test_out_is_given_back():
 
 @pytest.mark.parametrize("other", [[1, 2], (1, 2), range(2)])
 def test_a_sequence_is_neither_repeated_nor_unequal(other):
-    for operation in [lambda: nw.asarray(2) * other, lambda: nw.asarray([1, 2]) == other]:
-        with pytest.raises(TypeError):
-            operation()
+    assert (nw.asarray(2) * other).tolist() == [2 * item for item in other]
+    assert (nw.asarray(list(other)) == other).tolist() == [True, True]
