@@ -41,26 +41,14 @@ void subtract_lower_product(const Tensor& c, const Tensor& a, const Tensor& b) {
   subtract_lower_product(Quarters(c, half).bottom_right, rows(a, half), columns(b, half));
 }
 
-/// In one kernel. Without `product_updates`, its epilogue reads what it then writes, which rules
-/// out a float32 product of parts: that may be done twice.
+/// c -= a @ b, in one kernel.
 void subtract_in_place(const Tensor& c, const Tensor& a, const Tensor& b) {
   const auto matrices = [](const Tensor& x) {
     return Matrices::of(Access::of(x, with_batch(1, x.shape())));
   };
-  MatmulTask task{{1, count_of(c)}, rows_of(c),  columns_of(c), columns_of(a),
-                  matrices(a),      matrices(b), matrices(c)};
+  MatmulTask task({{1, count_of(c)}, rows_of(c), columns_of(c), columns_of(a)}, matrices(a),
+                  matrices(b), matrices(c), Update::kSubtract);
   task.c.column_stride = 1;
-  if (capabilities_of(c).product_updates) {
-    task.update = Update::kSubtract;
-  } else {
-    static MemoTable<ir::Formula> formulas;
-    task.epilogue = &formulas.get(MemoKey(c.dtype()), [&] {
-      return ir::make_formula("subtract", {c.dtype(), c.dtype()},
-                              [](const ir::Values& x) { return ir::Values{x[1] - x[0]}; });
-    });
-    task.epilogue_operands = {matrices(c)};
-    task.precision = Precision::kFma;
-  }
   backend_of(c).matmul(task);
 }
 

@@ -19,14 +19,14 @@ namespace {
 using numweft::attention::kHidden;
 
 constexpr size_t kMask = 3;
-/// What the backward pass takes after the forward one's inputs: the cotangent, the agreements, the
-/// peaks and the inverses.
+/// What the backward pass takes after the forward one's inputs: the cotangent, the deltas, the row
+/// maxima and the inverse sums.
 constexpr size_t kBackwardInputs = 4;
 
-AttentionTask task_of(const Call& call, const Tensor& peaks, const Tensor& inverses) {
+AttentionTask task_of(const Call& call, const Tensor& row_maxima, const Tensor& inverse_sums) {
   const auto& attributes = call.attributes.as<AttentionAttributes>();
-  AttentionTask task{call.inputs[0],   call.inputs[1],    call.inputs[2], {},      {},
-                     attributes.scale, attributes.causal, peaks,          inverses};
+  AttentionTask task{call.inputs[0],   call.inputs[1],    call.inputs[2], {},          {},
+                     attributes.scale, attributes.causal, row_maxima,     inverse_sums};
   if (attributes.has_mask) task.mask = call.inputs[kMask];
   if (attributes.has_lengths) task.key_lengths = call.inputs[kMask + (attributes.has_mask ? 1 : 0)];
   return task;
@@ -56,10 +56,10 @@ Tensor composed(std::span<const Tensor> inputs, const AttentionAttributes& attri
                               : exists,
             scores, kHidden);
   if (keys > 0) {
-    const Tensor peaks = stop_gradient(scores).max(-1, true);
-    const Tensor powers = exp(scores - where(peaks == kHidden, 0, peaks));
-    const Tensor totals = powers.sum(-1, true);
-    scores = powers / where(totals == 0, 1, totals);
+    const Tensor row_maxima = stop_gradient(scores).max(-1, true);
+    const Tensor exponentials = exp(scores - where(row_maxima == kHidden, 0, row_maxima));
+    const Tensor totals = exponentials.sum(-1, true);
+    scores = exponentials / where(totals == 0, 1, totals);
   }
   return converted(matmul(scores, for_each_query_head(inputs[2])), inputs[0].dtype());
 }
@@ -154,10 +154,10 @@ OptionalTensors reverse(const Call& call, std::span<const Tensor> results,
     found = Differentiable(call.inputs, attributes).pull_back(cotangent);
   } else {
     Tensors inputs(call.inputs.begin(), call.inputs.end());
-    const Tensor agreements =
+    const Tensor deltas =
         (widened(stop_gradient(cotangent)) * stop_gradient(results[0])).sum(-1, true);
     inputs.insert(inputs.end(),
-                  {cotangent, agreements, stop_gradient(results[1]), stop_gradient(results[2])});
+                  {cotangent, deltas, stop_gradient(results[1]), stop_gradient(results[2])});
     found = apply_many({kBackward, inputs, call.attributes});
   }
   OptionalTensors kept(found.size());

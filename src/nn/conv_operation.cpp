@@ -32,18 +32,20 @@ std::optional<int64_t> even_step(const Dims& shape, const Dims& strides) {
   return flat ? std::optional((*flat)[0]) : std::nullopt;
 }
 
-/// With one tap that never leaves the image, the patches may be a matrix as they lie.
-bool make_plain(MatmulTask& task, const Patches& patches) {
+/// With one tap that never leaves the image, the `n` patches may be a strided matrix as they lie.
+std::optional<Matrices> strided_form(const Formatted<Patches>& patches, int64_t n) {
   const auto is_inside = [](const Patches::Axis& axis) {
     return axis.taps == 1 && axis.padding == 0 && (axis.outputs - 1) * axis.stride < axis.size;
   };
-  const auto& [down, across] = patches;
-  if (!is_inside(down) || !is_inside(across)) return false;
+  const auto& [down, across] = patches.format;
+  if (!is_inside(down) || !is_inside(across)) return std::nullopt;
+  Matrices strided = patches.stored;
   const std::optional<int64_t> step =
-      even_step({task.n / (down.outputs * across.outputs), down.outputs, across.outputs},
-                {task.b.column_stride, down.stride * down.step, across.stride * across.step});
-  if (step) task.b.column_stride = *step;
-  return step.has_value();
+      even_step({n / (down.outputs * across.outputs), down.outputs, across.outputs},
+                {strided.column_stride, down.stride * down.step, across.stride * across.step});
+  if (!step) return std::nullopt;
+  strided.column_stride = *step;
+  return strided;
 }
 
 void evaluate_conv(const Call& call, std::span<const Tensor> results) {
@@ -61,7 +63,7 @@ void evaluate_conv(const Call& call, std::span<const Tensor> results) {
     return Patches::Axis{taps[d + 1],   given.dilation,       given.outputs,         given.stride,
                          given.padding, x.shape()[kDown + d], x.strides()[kDown + d]};
   };
-  const Patches patches{axis(0), axis(1)};
+
   const auto matrices = [](const Tensor& of, const Dims& strides) {
     Access access = Access::of(of, of.shape());
     access.strides = strides;
@@ -71,22 +73,20 @@ void evaluate_conv(const Call& call, std::span<const Tensor> results) {
   const int64_t groups = x.shape()[1];
   const int64_t m = filters.shape()[1];
   const int64_t n = (conv.filters_first ? images : 1) * conv.axes[0].outputs * conv.axes[1].outputs;
-  MatmulTask task{
-      .batch = {conv.filters_first ? 1 : images, groups},
-      .m = m,
-      .n = n,
-      .k = element_count(taps),
-      .a = matrices(filters, {0, filters.strides()[0], filters.strides()[1],
-                              *even_step(taps, filters.strides().slice(2, 5))}),
-      .b = matrices(x, {x.strides()[0], x.strides()[1], x.strides()[2], x.strides()[0]}),
-      .c = {},
-      .epilogue = conv.epilogue};
+  const MatmulSizes sizes{{conv.filters_first ? 1 : images, groups}, m, n, element_count(taps)};
+  const Matrices weights = matrices(filters, {0, filters.strides()[0], filters.strides()[1],
+                                              *even_step(taps, filters.strides().slice(2, 5))});
+  const Formatted<Patches> patches{
+      matrices(x, {x.strides()[0], x.strides()[1], x.strides()[2], x.strides()[0]}),
+      {axis(0), axis(1)}};
+  const std::optional<Matrices> strided = strided_form(patches, n);
+  MatmulEpilogue epilogue{conv.epilogue};
   for (const Tensor& bias : call.inputs.subspan(2))
-    task.epilogue_operands.push_back(matrices(bias, {0, bias.strides()[0], bias.strides()[1], 0}));
-  fill_contiguously(results[0], [&](const Tensor& c) {
-    task.c = matrices(c, {groups * m * n, m * n, n, 1});
-    if (!make_plain(task, patches)) task.patches = &patches;
-    backend.matmul(task);
+    epilogue.operands.push_back(matrices(bias, {0, bias.strides()[0], bias.strides()[1], 0}));
+  fill_contiguously(results[0], [&](const Tensor& result) {
+    const Matrices c = matrices(result, {groups * m * n, m * n, n, 1});
+    backend.matmul(strided ? MatmulTask(sizes, weights, *strided, c, epilogue)
+                           : MatmulTask(sizes, weights, patches, c, epilogue));
   });
 }
 

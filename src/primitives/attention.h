@@ -1,6 +1,7 @@
 #pragma once
 
-// The attention primitive, and the arithmetic that all of its kernels share.
+// The attention primitive, and the arithmetic that its kernels share. All of them are flash
+// attention: the matrix of scores is never stored whole, and the backward pass computes it again.
 
 #include <limits>
 #include <optional>
@@ -10,8 +11,8 @@
 
 namespace numweft {
 
-/// Arrays are [batch, heads, length, width], none is empty, and the keys' heads divide the
-/// queries'.
+/// Arrays are [batch, heads, length, width], and none is empty. The keys' heads divide the
+/// queries', which is grouped-query attention (GQA) if they are fewer.
 struct AttentionTask {
   /// These have one real floating dtype.
   Tensor q;
@@ -20,31 +21,33 @@ struct AttentionTask {
   /// Bools that let a query see a key, or floats that are added to scores. It broadcasts to [batch,
   /// heads, queries, keys].
   std::optional<Tensor> mask;
-  /// int64, of [batch, 1, 1, 1]. Keys from there on are never read. One that is out of range may do
-  /// no harm.
+  /// int64, of [batch, 1, 1, 1]: how many keys each item has. Later keys are never read. Kernels
+  /// must stay inside the arrays even if a length is out of range.
   std::optional<Tensor> key_lengths;
   double scale;
-  /// Each query sees as many keys fewer than all as there are queries after it.
+  /// Whether a query sees no later key. The last query is aligned with the last key.
   bool causal;
-  /// For each query, its largest score and 1 over the sum of its powers, in the dtype of
-  /// arithmetic. They are not joined in a logarithm, which beside a large score would lose the sum.
-  /// Only the back end that wrote them reads them, so it may leave the scale out of the peaks.
-  Tensor peaks;
-  Tensor inverses;
+  /// The softmax's statistics for each query, in the dtype of arithmetic: the row maximum of its
+  /// scores, and 1 over the sum of exp(score - maximum). They are not joined into a log-sum-exp, in
+  /// which a large maximum would round the sum away. Only the back end that wrote them reads them,
+  /// so it may leave the scale out of the maxima.
+  Tensor row_maxima;
+  Tensor inverse_sums;
 
   int64_t batch() const { return q.shape()[0]; }
   int64_t heads() const { return q.shape()[1]; }
   int64_t queries() const { return q.shape()[2]; }
   int64_t keys() const { return k.shape()[2]; }
-  /// How many heads of queries share one of keys.
-  int64_t sharing() const { return heads() / k.shape()[1]; }
+  /// How many query heads share one head of keys and values.
+  int64_t gqa_group_size() const { return heads() / k.shape()[1]; }
 };
 
-/// What the backward pass has besides.
+/// What the backward pass takes in addition to the task, and the gradients that it fills.
 struct AttentionGradients {
   Tensor cotangent;
-  /// For each query, the product of its result and its cotangent.
-  Tensor agreements;
+  /// For each query, the dot product of its result and its cotangent: flash attention's delta, or
+  /// D.
+  Tensor deltas;
   Tensor q;
   Tensor k;
   Tensor v;
@@ -56,7 +59,7 @@ using ir::Value;
 
 inline constexpr double kHidden = -std::numeric_limits<double>::infinity();
 
-/// `mask` and `is_visible` need not exist.
+/// The scaled and masked score of a query and a key. `mask` and `is_visible` need not exist.
 inline Value score(Value product, Value scale, Value mask, Value is_visible) {
   Value result = product * scale;
   if (mask.exists())
@@ -65,15 +68,16 @@ inline Value score(Value product, Value scale, Value mask, Value is_visible) {
   return is_visible.exists() ? ir::select(is_visible, result, kHidden) : result;
 }
 
-// A query that sees no key gets zeros.
-inline Value power(Value score, Value peak) {
-  return ir::exp(score - ir::select(peak == kHidden, 0, peak));
+// A query that sees no key has a maximum of minus infinity and a sum of 0. These two give it zeros
+// where plain arithmetic would give NaN.
+inline Value shifted_exp(Value score, Value row_max) {
+  return ir::exp(score - ir::select(row_max == kHidden, 0, row_max));
 }
 inline Value inverse(Value total) { return ir::select(total == 0, 0, 1 / total); }
 
 /// The cotangent of a query's product with a key, from that of its weight.
-inline Value product_cotangent(Value weight, Value of_weight, Value agreement, Value scale) {
-  return weight * (of_weight - agreement) * scale;
+inline Value product_cotangent(Value weight, Value of_weight, Value delta, Value scale) {
+  return weight * (of_weight - delta) * scale;
 }
 
 }  // namespace attention

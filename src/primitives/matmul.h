@@ -3,7 +3,9 @@
 // The primitive behind matrix products and convolutions.
 
 #include <array>
+#include <optional>
 #include <string_view>
+#include <variant>
 
 #include "ir/formula.h"
 #include "primitives/access.h"
@@ -57,93 +59,188 @@ enum class Precision : uint8_t {
   kReduced,
 };
 
-/// Cuts the rows of a and c into runs, one for each item of the inner batch, which only b has. The
-/// rows after the last run become zeros.
+// An operand of a product is stored elements and a format, which says how they make up the matrix.
+// Like `Matrices`, a format owns no memory. A new format is a struct here, an alternative of
+// `MatmulTask::a` or `b`, and a constructor of the task for each operand that it can meet.
+
+/// The stored matrices are the operand.
+struct Strided {};
+
+/// The left operand of a grouped GEMM. Its rows, and those of c, are cut into consecutive groups,
+/// and group g is multiplied by item g of b's inner batch. Rows after the last group give zeros.
 struct RowGroups {
-  /// int32 or int64. They should rise from 0 to at most m, but no others may do harm.
-  Tensor ends;
-  /// Whether the element before them is a start, which should be 0.
+  /// The row at which each group ends, as int32 or int64. Kernels must stay inside the arrays even
+  /// if these are wrong.
+  const Tensor* ends;
+  /// Whether the element before `ends` is the start of the first group, which should be 0.
   bool follows_zero;
-  /// One int64. It gets the position of the first that is not as it should be, from 1, or else 0.
-  Tensor bad_index;
+  /// One int64, which receives the position, from 1, of the first bad offset, or 0 if none is bad.
+  const Tensor* bad_offset;
 };
 
-/// Makes b the matrix of a convolution, which is never stored. A row is a channel and a tap of the
-/// filter, and a column is an image and a place in the output. The strides of b's rows and columns
-/// are those of channels and images. Outside an image, elements are zeros.
+/// The rule for the offsets of groups, for numbers, arrays or values of the kernel language.
+template <class Offset, class Previous, class Rows>
+auto is_bad_offset(const Offset& offset, const Previous& previous, const Rows& rows) {
+  return (offset < previous) | (offset > rows);
+}
+
+/// A left operand with 2:4 sparsity: one matrix of 16-bit floats, of which only two in every four
+/// are stored, in k / 2 columns. `Backend::multiplies_pruned` says whether a back end takes it.
+struct TwoOfFour {
+  /// Which two were kept, packed as `sparse::Array24` packs them.
+  const Tensor* metadata;
+};
+
+/// The right operand of a convolution as an implicit GEMM: the im2col matrix of images of real
+/// floats, which is never stored. A row is a channel and a tap of the filter, and a column is an
+/// image and a place in the output. The stored row and column strides are those of channels and
+/// images. Outside an image, elements are zeros.
 struct Patches {
-  /// Along it, tap `t` of output `o` reads element `o * stride + t * dilation - padding`.
+  /// Along an axis, tap `t` of output `o` reads element `o * stride + t * dilation - padding`.
   struct Axis {
     int64_t taps;
     int64_t dilation;
     int64_t outputs;
     int64_t stride;
     int64_t padding;
-    /// Of the image, and between its elements in memory.
+    /// The length of the image along this axis, and the stride between its elements in memory.
     int64_t size;
     int64_t step;
   };
   Axis down;
   Axis across;
 
-  /// Those of b's transpose.
+  /// The patches of the transposed matrix, in which taps and outputs change places.
   Patches transposed() const {
     const auto turned = [](const Axis& a) {
       return Axis{a.outputs, a.stride, a.taps, a.dilation, a.padding, a.size, a.step};
     };
     return {turned(down), turned(across)};
   }
-  /// Whether runs along an image's rows are longer down a column of b than along a row of it.
-  bool runs_along_depth() const { return across.taps > across.outputs; }
+  /// Whether neighbours along an image's rows make longer runs along k than along n.
+  bool is_k_major() const { return across.taps > across.outputs; }
 };
 
-/// What a product does to c.
+/// What a caller gives for an operand that is not strided.
+template <class Format>
+struct Formatted {
+  Matrices stored;
+  Format format;
+};
+
+/// An operand of a product, which is strided or has one of `Formats`.
+template <class... Formats>
+class MatmulOperand {
+ public:
+  explicit MatmulOperand(const Matrices& strided) : stored(strided) {}
+  template <class Format>
+  explicit MatmulOperand(const Formatted<Format>& given)
+      : stored(given.stored), format_(given.format) {}
+
+  /// The dtype of the elements that are multiplied.
+  DType dtype() const { return stored.dtype; }
+  template <class Format>
+  bool is() const {
+    return std::holds_alternative<Format>(format_);
+  }
+  template <class Format>
+  const Format& as() const {
+    return std::get<Format>(format_);
+  }
+
+  Matrices stored;
+
+ private:
+  std::variant<Strided, Formats...> format_;
+};
+
+/// Whether a product replaces c, is added to it, or is subtracted from it.
 enum class Update : uint8_t { kSet, kAdd, kSubtract };
 
 inline constexpr int kMostGroups = 1'000'000;
 inline constexpr int kMaxEpilogueOperands = 8;
 inline constexpr int kMaxEpilogueScalars = 12;
-/// The CPU does a product of so few rows as dot products. It turns one of so few columns on its
-/// side, which takes a buffer.
+/// The CPU does a product of up to this many rows as dot products. It transposes a product of so
+/// few columns, which takes a buffer.
 inline constexpr int kMostDotRows = 4;
 
-/// c = epilogue(a @ b, operands..., scalars...), where a is m by k and b is k by n. No size is 0.
-struct MatmulTask {
+/// An elementwise formula that a product's kernel applies to its sums before it stores them.
+struct MatmulEpilogue {
+  /// Takes a sum, an element of each operand and then the scalars. It gives a value of the
+  /// accumulator's dtype, which the kernel casts to that of c. Null leaves the sums as they are.
+  const ir::Formula* formula = nullptr;
+  InlineVector<Matrices, kMaxEpilogueOperands> operands{};
+  /// Real numbers. They are kernel arguments, so new ones do not recompile.
+  std::span<const ElementBits> scalars{};
+};
+
+/// What turns sums into the result when no product's kernel does: the epilogue with a cast on
+/// either side, or just the cast if `epilogue` is null.
+const ir::Formula& epilogue_or_cast(const ir::Formula* epilogue, DType sums, DType result);
+
+/// In each item of the batch, a is m by k, b is k by n, and c is m by n. No size is 0.
+struct MatmulSizes {
   std::array<int64_t, 2> batch;
   int64_t m;
   int64_t n;
   int64_t k;
-  /// These two have one dtype.
-  Matrices a;
-  Matrices b;
-  /// Its dtype is that of the inputs or of the accumulator, or a 16-bit float for a float32 one.
-  /// Its columns are adjacent, and its other strides are not negative.
-  Matrices c;
-  /// Takes the accumulator, an element of each operand and then the scalars. It gives a value of
-  /// the accumulator's dtype, which the kernel casts to that of c. Null leaves the accumulator as
-  /// it is.
-  const ir::Formula* epilogue = nullptr;
-  InlineVector<Matrices, kMaxEpilogueOperands> epilogue_operands{};
-  /// Real numbers. They are kernel arguments, so new ones do not recompile.
-  std::span<const ElementBits> epilogue_scalars{};
-  MatmulKernel kernel = MatmulKernel::kAutomatic;
-  Precision precision = Precision::kFull;
-  /// Any but the first takes real dtypes of 32 and 64 bits.
-  Semiring semiring = Semiring::kPlusTimes;
-  const RowGroups* groups = nullptr;
-  /// For real floats.
-  const Patches* patches = nullptr;
-  /// If set, a is one matrix that holds two of every four elements, and so has k / 2 columns. These
-  /// are their places, as `sparse::Array24` has them.
-  const Tensor* kept_places = nullptr;
-  /// Any but the first is for the CPU, and a plain product with a c of the accumulator's dtype.
-  Update update = Update::kSet;
 
   int64_t batch_count() const { return batch[0] * batch[1]; }
-  DType accumulator() const { return accumulator_dtype(a.dtype); }
   Dims result_shape() const { return {batch[0], batch[1], m, n}; }
+};
+
+/// c = epilogue(a @ b). There is a constructor for each combination of formats and features that
+/// kernels implement, so no other can be asked for.
+struct MatmulTask : MatmulSizes {
+  /// Any semiring but the first takes real dtypes of 32 and 64 bits.
+  MatmulTask(const MatmulSizes& sizes, const Matrices& left, const Matrices& right,
+             const Matrices& result, const MatmulEpilogue& epilogue = {},
+             Semiring semiring = Semiring::kPlusTimes)
+      : MatmulSizes(sizes),
+        a(left),
+        b(right),
+        c(result),
+        epilogue_(epilogue),
+        semiring_(semiring) {}
+  /// To be added to or subtracted from, `result` must have the accumulator's dtype.
+  MatmulTask(const MatmulSizes& sizes, const Matrices& left, const Matrices& right,
+             const Matrices& result, Update update)
+      : MatmulSizes(sizes), a(left), b(right), c(result), update_(update) {}
+  MatmulTask(const MatmulSizes& sizes, const Matrices& filters, const Formatted<Patches>& images,
+             const Matrices& result, const MatmulEpilogue& epilogue)
+      : MatmulSizes(sizes), a(filters), b(images), c(result), epilogue_(epilogue) {}
+  MatmulTask(const MatmulSizes& sizes, const Formatted<RowGroups>& left, const Matrices& right,
+             const Matrices& result)
+      : MatmulSizes(sizes), a(left), b(right), c(result) {}
+  MatmulTask(const MatmulSizes& sizes, const Formatted<TwoOfFour>& left, const Matrices& right,
+             const Matrices& result)
+      : MatmulSizes(sizes), a(left), b(right), c(result) {}
+
+  const MatmulEpilogue& epilogue() const { return epilogue_; }
+  Semiring semiring() const { return semiring_; }
+  Update update() const { return update_; }
+  DType accumulator() const { return accumulator_dtype(a.dtype()); }
   /// The epilogue's operands and scalars, over the result's shape.
   Accesses epilogue_inputs() const;
+
+  /// The same product, storing its bare sums in `sums`.
+  MatmulTask without_epilogue(const Matrices& sums) const;
+  /// The product of the transposes in the other order, if both operands are strided.
+  std::optional<MatmulTask> transposed() const;
+
+  /// The two have one dtype.
+  MatmulOperand<RowGroups, TwoOfFour> a;
+  MatmulOperand<Patches> b;
+  /// Its dtype is that of the operands or of the accumulator, or a 16-bit float for a float32 one.
+  /// Its columns are adjacent, and its other strides are not negative.
+  Matrices c;
+  MatmulKernel kernel = MatmulKernel::kAutomatic;
+  Precision precision = Precision::kFull;
+
+ private:
+  MatmulEpilogue epilogue_;
+  Semiring semiring_ = Semiring::kPlusTimes;
+  Update update_ = Update::kSet;
 };
 
 }  // namespace numweft

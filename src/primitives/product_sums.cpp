@@ -42,7 +42,7 @@ bool is_dense(const MatmulTask& task) {
 void reduce_into_result(Backend& backend, const MatmulTask& task, const Accesses& factors,
                         int64_t length) {
   const Dims shape = task.result_shape();
-  const bool direct = task.epilogue == nullptr && is_dense(task);
+  const bool direct = task.epilogue().formula == nullptr && is_dense(task);
   const Tensor buffer =
       direct ? Tensor() : allocate_tensor("matmul", shape, task.accumulator(), backend);
   const Access sums = direct ? task.c.access() : Access::of(buffer, shape);
@@ -55,33 +55,27 @@ void reduce_into_result(Backend& backend, const MatmulTask& task, const Accesses
   run_reduce(backend, reduction);
   if (direct) return;
 
-  MapTask finish{task.epilogue != nullptr
-                     ? &ir::with_casts(*task.epilogue, sums.dtype, task.c.dtype)
-                     : &ir::cast_formula(sums.dtype, task.c.dtype),
-                 shape,
-                 {sums}};
+  MapTask finish{
+      &epilogue_or_cast(task.epilogue().formula, sums.dtype, task.c.dtype), shape, {sums}};
   for (const Access& operand : task.epilogue_inputs()) finish.operands.push_back(operand);
   finish.operands.push_back(task.c.access());
   run_map(backend, finish);
 }
 
-void sum_in_pieces(Backend& backend, const MatmulTask& task, int64_t depth,
-                   FunctionRef<void(const MatmulTask&)> multiply) {
-  MatmulTask pieces = task;
-  pieces.batch[0] = ceil_div(task.k, depth);
-  pieces.a.batch_strides[0] = pieces.b.batch_strides[0] = 0;
-  pieces.epilogue = nullptr;
-  pieces.epilogue_operands = {};
-  pieces.epilogue_scalars = {};
-  const Tensor buffer =
-      allocate_tensor("matmul", pieces.result_shape(), task.accumulator(), backend);
-  Access sums = Access::of(buffer, buffer.shape());
+void run_split_k(Backend& backend, const MatmulTask& task, int64_t depth,
+                 FunctionRef<void(const MatmulTask&)> multiply) {
+  const int64_t splits = ceil_div(task.k, depth);
+  const Tensor partial_sums = allocate_tensor("matmul", {splits, task.batch[1], task.m, task.n},
+                                              task.accumulator(), backend);
+  Access sums = Access::of(partial_sums, partial_sums.shape());
   sums.strides.back() = 1;
-  pieces.c = Matrices::of(sums);
-  multiply(pieces);
+  MatmulTask split = task.without_epilogue(Matrices::of(sums));
+  split.batch[0] = splits;
+  split.a.stored.batch_strides[0] = split.b.stored.batch_strides[0] = 0;
+  multiply(split);
 
   sums.strides.push_back(std::exchange(sums.strides[0], 0));
-  reduce_into_result(backend, task, {sums}, pieces.batch[0]);
+  reduce_into_result(backend, task, {sums}, splits);
 }
 
 }  // namespace numweft

@@ -13,10 +13,10 @@ namespace numweft {
 void reduce_into_result(Backend& backend, const MatmulTask& task, const Accesses& factors,
                         int64_t length);
 
-/// Gives each `depth` terms of k sums of their own, and adds those in a fixed order. The task has
-/// no outer batch. In the one that `multiply` gets, that batch numbers the pieces, and k is still
-/// whole.
-void sum_in_pieces(Backend& backend, const MatmulTask& task, int64_t depth,
-                   FunctionRef<void(const MatmulTask&)> multiply);
+/// Split-K: each `depth` terms of k get partial sums of their own, which are then added in a fixed
+/// order. The task has no outer batch. In the one that `multiply` gets, the outer batch numbers the
+/// splits, and k is still the whole length.
+void run_split_k(Backend& backend, const MatmulTask& task, int64_t depth,
+                 FunctionRef<void(const MatmulTask&)> multiply);
 
 }  // namespace numweft

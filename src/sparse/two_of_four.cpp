@@ -11,9 +11,10 @@ namespace numweft::sparse {
 
 namespace {
 
-// The block of a matrix whose places fill 32 words, counted in rows and in fours.
+// The block of a matrix whose 2:4 metadata fills 32 words, counted in rows and in fours.
 constexpr int64_t kBlock = 16;
-/// The first two of a four. Tensor cores need valid places even past the matrix's edge.
+/// Keeps the first two of a four. Tensor cores need valid metadata even past the edge of the
+/// matrix.
 constexpr int kFirstTwo = 4;
 
 /// For each nibble of a block's words, as [2, 8, 1, 4, 4], how far up it lies.
@@ -58,7 +59,7 @@ Tensor expanded(const Tensor& kept, const Tensor& words) {
 }
 
 // The operation takes a stack of right factors.
-enum Input : uint8_t { kKept, kRight, kPlaces };
+enum Input : uint8_t { kKept, kRight, kMetadata };
 
 Tensor apply_product(const Tensor& kept, const Tensor& right, const Tensor& places);
 
@@ -66,15 +67,10 @@ void evaluate_product(const Call& call, std::span<const Tensor> results) {
   fill_contiguously(results[0], [&](const Tensor& c) {
     const Dims shape = with_batch(1, c.shape());
     const auto matrices = [&](const Tensor& x) { return Matrices::of(Access::of(x, shape)); };
-    const Tensor places = ascontiguousarray(call.inputs[kPlaces]);
-    MatmulTask task{.batch = {1, shape[1]},
-                    .m = shape[2],
-                    .n = shape[3],
-                    .k = call.inputs[kRight].shape()[1],
-                    .a = matrices(call.inputs[kKept]),
-                    .b = matrices(call.inputs[kRight]),
-                    .c = matrices(c),
-                    .kept_places = &places};
+    const Tensor metadata = ascontiguousarray(call.inputs[kMetadata]);
+    MatmulTask task({{1, shape[1]}, shape[2], shape[3], call.inputs[kRight].shape()[1]},
+                    Formatted<TwoOfFour>{matrices(call.inputs[kKept]), {&metadata}},
+                    matrices(call.inputs[kRight]), matrices(c));
     task.c.column_stride = 1;
     backend_of(c).matmul(task);
   });
@@ -83,7 +79,7 @@ void evaluate_product(const Call& call, std::span<const Tensor> results) {
 OptionalTensors forward(const Call& call, std::span<const Tensor> /*results*/,
                         const OptionalTensors& tangents) {
   return {product_rule(call, tangents, kKept, kRight, [&](const Tensor& kept, const Tensor& x) {
-    return apply_product(kept, x, call.inputs[kPlaces]);
+    return apply_product(kept, x, call.inputs[kMetadata]);
   })};
 }
 
@@ -94,25 +90,26 @@ OptionalTensors reverse(const Call& call, std::span<const Tensor> /*results*/,
   if (wanted[kKept]) {
     const Tensor whole = numweft::matmul(*cotangents[0], call.inputs[kRight].mT()).sum(0);
     found[kKept] = take_along_axis(whole.reshape({kept.shape()[0], -1, 4}),
-                                   unpacked(call.inputs[kPlaces], kept.shape()))
+                                   unpacked(call.inputs[kMetadata], kept.shape()))
                        .reshape(kept.shape());
   }
   if (wanted[kRight])
-    found[kRight] = numweft::matmul(expanded(kept, call.inputs[kPlaces]).mT(), *cotangents[0]);
+    found[kRight] = numweft::matmul(expanded(kept, call.inputs[kMetadata]).mT(), *cotangents[0]);
   return found;
 }
 
 Tensors batch_product(const Call& call, const Flags& batched, int64_t size) {
   const Tensor right = as_batch(call.inputs[kRight], batched[kRight], size);
-  if (batched[kKept] || batched[kPlaces]) {
+  if (batched[kKept] || batched[kMetadata]) {
     const auto expand = [](const Tensors& x) { return Tensors{expanded(x[0], x[1])}; };
-    const Tensor left = vmap(expand)({as_batch(call.inputs[kKept], batched[kKept], size),
-                                      as_batch(call.inputs[kPlaces], batched[kPlaces], size)})[0];
+    const Tensor left =
+        vmap(expand)({as_batch(call.inputs[kKept], batched[kKept], size),
+                      as_batch(call.inputs[kMetadata], batched[kMetadata], size)})[0];
     return {numweft::matmul(expand_dims(left, 1), right)};
   }
   const Dims& shape = right.shape();
   const Tensor y = apply_product(call.inputs[kKept], right.reshape({-1, shape[2], shape[3]}),
-                                 call.inputs[kPlaces]);
+                                 call.inputs[kMetadata]);
   return {y.reshape({size, shape[1], -1, shape[3]})};
 }
 

@@ -201,32 +201,56 @@ TEST_P(OnArchitecture, AnEpilogueTakesScalarsAsArguments) {
   EXPECT_EQ(card.compiled(), 2);
 }
 
-TEST(OnHopper, AShortLastRoundIsShared) {
+TEST(OnHopper, AShortLastWaveUsesStreamK) {
   ImaginaryCard card(90);
   const Tensor a = card.array({1792, 8192}, bfloat16);
   const Tensor b = card.array({8192, 2304}, bfloat16);
-  EXPECT_NE(explain_matmul(a, b).detail.find("helpers="), std::string::npos);
+  EXPECT_NE(explain_matmul(a, b).detail.find("stream-k="), std::string::npos);
   matmul(a, b);
   EXPECT_EQ(card.compiled(), 1);
 }
 
+TEST(KernelConstants, EveryFieldReachesBothTheSourceAndTheKey) {
+  const auto make = [](int changed) {
+    return KernelConstants(changed == 0 ? "other.cuh" : "kernel.cuh",
+                           {{"kRows", changed == 1 ? 64 : 128},
+                            {"kMask", changed == 2 ? 1U : 3U},
+                            {"kIsOn", changed != 3},
+                            {"Element", changed == 4 ? int32 : float32},
+                            {"NAME", std::string_view(changed == 5 ? "other" : "text")}});
+  };
+  EXPECT_EQ(make(-1).source(),
+            "#include \"prelude.cuh\"\nconstexpr int kRows = 128;\nconstexpr u32 kMask = 3;\n"
+            "constexpr bool kIsOn = true;\nusing Element = float;\n#define NAME text\n"
+            "#include \"kernel.cuh\"\n");
+  EXPECT_EQ(make(-1).key(), make(-1).key());
+  for (int changed = 0; changed < 6; ++changed) {
+    EXPECT_NE(make(changed).source(), make(-1).source());
+    EXPECT_NE(make(changed).key(), make(-1).key());
+  }
+}
+
+// No kernel multiplies a 2:4 matrix by patches, or gives groups an epilogue or a semiring.
+static_assert(
+    std::is_constructible_v<MatmulTask, MatmulSizes, Formatted<RowGroups>, Matrices, Matrices>);
+static_assert(!std::is_constructible_v<MatmulTask, MatmulSizes, Formatted<TwoOfFour>,
+                                       Formatted<Patches>, Matrices, MatmulEpilogue>);
+static_assert(!std::is_constructible_v<MatmulTask, MatmulSizes, Formatted<RowGroups>, Matrices,
+                                       Matrices, MatmulEpilogue>);
+
 TEST_P(OnArchitecture, PrunedProductsCompile) {
   if (!card.multiplies_pruned()) GTEST_SKIP() << "this card or this NVRTC has no sparse products";
   const Tensor kept = card.array({4096, 2048}, float16);
-  const Tensor places = card.array({256, 64, 32}, uint32);
+  const Tensor metadata = card.array({256, 64, 32}, uint32);
   const Tensor x = card.array({4096, 4096}, float16);
   const auto matrices = [](const Tensor& y) {
     return Matrices::of(Access::of(y, {1, 1, 4096, 4096}));
   };
   for (const int64_t n : {8, 4096}) {
-    card.matmul({.batch = {1, 1},
-                 .m = 4096,
-                 .n = n,
-                 .k = 4096,
-                 .a = matrices(kept),
-                 .b = matrices(n == 8 ? x.mT() : x),
-                 .c = matrices(x),
-                 .kept_places = &places});
+    card.matmul({{.batch = {1, 1}, .m = 4096, .n = n, .k = 4096},
+                 Formatted<TwoOfFour>{matrices(kept), {&metadata}},
+                 matrices(n == 8 ? x.mT() : x),
+                 matrices(x)});
   }
   EXPECT_GE(card.compiled(), 2);
 }
@@ -353,7 +377,7 @@ TEST_P(OnArchitecture, TheChoiceSuitsTheProblem) {
     EXPECT_EQ(chosen(size, size, size, int32).kernel, "shared");
   }
   EXPECT_EQ(chosen(1, 1, 1 << 24, float32).kernel, "dot");
-  EXPECT_NE(chosen(64, 64, 1 << 20, float16).detail.find("splits"), std::string::npos);
+  EXPECT_NE(chosen(64, 64, 1 << 20, float16).detail.find("split-k="), std::string::npos);
 }
 
 TEST_P(OnArchitecture, AKernelThatCannotRunSaysWhy) {

@@ -12,7 +12,7 @@
 
 namespace numweft::cuda {
 
-struct Factor;
+struct PreparedOperand;
 
 /// The cards, or why there are none.
 Discovery discover_devices();
@@ -63,10 +63,10 @@ class CudaBackend final : public gpu::GpuBackend {
  private:
   std::unique_ptr<gpu::CompiledKernel> compile(const ir::Kernel& kernel) override;
   FunctionHandle build(const std::string& source, const std::string& name, int shared_bytes);
-  /// Fills the buffers of those that await it, in one launch.
-  void repack(const Factor& a, const Factor& b);
+  /// Fills the buffers of the operands that await it, in one launch.
+  void repack(const PreparedOperand& a, const PreparedOperand& b);
   /// Sets `ranges`, and gives its memory, which starts with `needs_fma`.
-  Tensor split_into_parts(SplitFactor a, SplitFactor b, ExponentRanges& ranges);
+  Tensor split_into_parts(Repacking a, Repacking b, ExponentRanges& ranges);
 
   const Compiler& compiler_;
   Target target_;

@@ -1,4 +1,5 @@
-// Runs of rows, each times a matrix of its own. The offsets stay on the device.
+// Grouped GEMM: consecutive groups of rows, each times a matrix of its own. The offsets stay on the
+// device.
 
 #include "base/errors.h"
 #include "core/backend.h"
@@ -17,14 +18,14 @@ namespace {
 
 constexpr std::string_view kName = "grouped_matmul";
 
-void refuse_offsets(std::string_view operation, int64_t bad_index, int64_t rows) {
+void refuse_offsets(std::string_view operation, int64_t bad_offset, int64_t rows) {
   fail<ValueError>(
       "{}: offsets[{}] is out of order or range; they must rise from 0 to at most {}, the rows of "
       "a",
-      operation, bad_index - 1, rows);
+      operation, bad_offset - 1, rows);
 }
 
-/// With the batch, if there is one, in front.
+/// The offsets without their leading 0, if they have one. A batch may come before them.
 Tensor ends_of(const Tensor& offsets, int64_t groups) {
   return view_range(offsets, offsets.ndim() - 1, offsets.shape().back() - groups,
                     offsets.shape().back());
@@ -36,24 +37,20 @@ void evaluate_groups(const Call& call, std::span<const Tensor> results) {
   const Tensor& result = results[0];
   Backend& backend = backend_of(a);
   const int64_t count = b.shape()[0];
-  const RowGroups groups{ends_of(call.inputs[2], count), call.inputs[2].size() > count,
-                         allocate_bad_index(kName, backend)};
+  const Tensor ends = ends_of(call.inputs[2], count);
+  const Tensor bad_offset = allocate_bad_index(kName, backend);
+  const RowGroups groups{&ends, call.inputs[2].size() > count, &bad_offset};
   const Dims shape{1, count, a.shape()[0], b.shape()[2]};
   const auto matrices = [&](const Tensor& x) {
     Access access = Access::of(x, shape);
     if (x.shape().back() == 1) access.strides.back() = 1;
     return Matrices::of(access);
   };
-  backend.matmul({.batch = {1, count},
-                  .m = shape[2],
-                  .n = shape[3],
-                  .k = a.shape()[1],
-                  .a = matrices(a),
-                  .b = matrices(b),
-                  .c = matrices(result),
-                  .groups = &groups});
-  defer_check(result,
-              std::make_shared<IndexCheck>(kName, groups.bad_index, shape[2], refuse_offsets));
+  backend.matmul({{{1, count}, shape[2], shape[3], a.shape()[1]},
+                  Formatted<RowGroups>{matrices(a), groups},
+                  matrices(b),
+                  matrices(result)});
+  defer_check(result, std::make_shared<IndexCheck>(kName, bad_offset, shape[2], refuse_offsets));
 }
 
 /// [groups, rows, 1]: whether the row is in the group.
@@ -94,10 +91,11 @@ Tensors batch_groups(const Call& call, const Flags& batched, int64_t size) {
   const Tensor each = matmul(expand_dims(a, 1), b);
   const Tensor& offsets = call.inputs[2];
   const bool has_zero = offsets.shape().back() > inside.shape()[inside.ndim() - 3];
-  const Tensor first = offsets[{ellipsis, 0}];
+  const int64_t rows = a.shape()[1];
   const Tensor rises =
-      all(offsets[{ellipsis, Slice{1}}] >= offsets[{ellipsis, Slice{.stop = -1}}]) &
-      all(has_zero ? first == 0 : first >= 0) & all(offsets <= a.shape()[1]);
+      logical_not(any(is_bad_offset(offsets[{ellipsis, 0}], 0, has_zero ? 0 : rows)) |
+                  any(is_bad_offset(offsets[{ellipsis, Slice{1}}],
+                                    offsets[{ellipsis, Slice{.stop = -1}}], rows)));
   return {checked_copy(kName, sum(where(inside, each, false), {.axis = 1, .dtype = a.dtype()}),
                        rises, "offsets must rise from 0 to at most the rows of a")};
 }

@@ -20,10 +20,7 @@ class Epilogue {
     inputs.push_back(make_tensor(nullptr, backend_of(call.inputs[0]), sums,
                                  {product.shape, contiguous_strides(product.shape)}));
     inputs.insert(inputs.end(), call.inputs.begin() + 2, call.inputs.end());
-    map_ = {product.epilogue != nullptr
-                ? &ir::with_casts(*product.epilogue, sums, product.out_dtype)
-                : &ir::cast_formula(sums, product.out_dtype),
-            product.shape,
+    map_ = {&epilogue_or_cast(product.epilogue, sums, product.out_dtype), product.shape,
             MapArguments::filled(static_cast<int>(inputs.size()), MapArgument::tensor())};
   }
 

@@ -74,19 +74,15 @@ void for_each_task(std::span<const Tensor> inputs, const MatmulAttributes& attri
                       strides[outer + 2],
                       strides[outer + 3]};
     };
-    MatmulTask task{.batch = {shape[outer], shape[outer + 1]},
-                    .m = shape[outer + 2],
-                    .n = shape[outer + 3],
-                    .k = inputs[kA].shape().back(),
-                    .a = matrices(kA),
-                    .b = matrices(kB),
-                    .c = matrices(kC),
-                    .epilogue = attributes.epilogue,
-                    .epilogue_scalars = attributes.epilogue_scalars,
-                    .kernel = attributes.kernel,
-                    .precision = attributes.precision,
-                    .semiring = attributes.semiring};
-    for (int i = kC + 1; i < operands.size(); ++i) task.epilogue_operands.push_back(matrices(i));
+    MatmulEpilogue epilogue{.formula = attributes.epilogue, .scalars = attributes.epilogue_scalars};
+    for (int i = kC + 1; i < operands.size(); ++i) epilogue.operands.push_back(matrices(i));
+    const MatmulSizes sizes{.batch = {shape[outer], shape[outer + 1]},
+                            .m = shape[outer + 2],
+                            .n = shape[outer + 3],
+                            .k = inputs[kA].shape().back()};
+    MatmulTask task(sizes, matrices(kA), matrices(kB), matrices(kC), epilogue, attributes.semiring);
+    task.kernel = attributes.kernel;
+    task.precision = attributes.precision;
     run(task);
   }
 }
@@ -97,8 +93,7 @@ void finish_empty_sums(const Call& call, const Tensor& result) {
   const DType sums = accumulator_dtype(call.inputs[kA].dtype());
   const Dims& shape = result.shape();
   MapTask task{
-      attributes.epilogue != nullptr ? &ir::with_casts(*attributes.epilogue, sums, result.dtype())
-                                     : &ir::cast_formula(sums, result.dtype()),
+      &epilogue_or_cast(attributes.epilogue, sums, result.dtype()),
       shape,
       {Access::of(encode(call.name(), identity_of(attributes.semiring, sums), sums), sums, shape)}};
   for (const Tensor& operand : call.inputs.subspan(2)) {

@@ -14,19 +14,20 @@
 namespace numweft {
 
 struct MatmulAttributes {
-  /// Of the result: the batch, then rows and columns.
+  /// The result's shape: the batch, then rows and columns.
   Dims shape;
   DType out_dtype;
-  /// As MatmulTask has it.
+  /// See `MatmulEpilogue::formula`.
   const ir::Formula* epilogue = nullptr;
   MatmulKernel kernel = MatmulKernel::kAutomatic;
   Precision precision = Precision::kFull;
   Semiring semiring = Semiring::kPlusTimes;
   /// A registered product, which takes the place of the kernels. It lives for ever.
   const MatmulFunction* outside = nullptr;
-  /// Whether the result is sums on their way back to the dtype of the factors.
+  /// Whether the result holds wide sums that the caller will round to the operands' dtype.
   bool is_narrowed_later = false;
-  /// As MatmulTask has them. Only the steps of a plan have any, and those are not differentiated.
+  /// See `MatmulEpilogue::scalars`. Only the steps of a compiled plan have any, and those are never
+  /// differentiated.
   std::vector<ElementBits> epilogue_scalars{};
 
   friend bool operator==(const MatmulAttributes&, const MatmulAttributes&) = default;

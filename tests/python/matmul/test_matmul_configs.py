@@ -36,12 +36,12 @@ def test_whole_products(gpu, monkeypatch, small, layouts, shard):
 
 
 @pytest.mark.parametrize("shard", range(SHARDS))
-def test_split_products(gpu, monkeypatch, shard):
+def test_split_k(gpu, monkeypatch, shard):
     a, b = whole(3, 2, 70, 1400, dtype="float16"), whole(4, 2, 1400, 45, dtype="float16")
     x, y = put(a, gpu), put(b, gpu)
     kernels = kernels_for(gpu, "float16")[1:]
     cases = [(k, name) for k in kernels for name in configurations(monkeypatch, x, y, k)]
-    for kernel, name in [case for case in cases if "splits" in case[1]][shard::SHARDS]:
+    for kernel, name in [case for case in cases if "split-k" in case[1]][shard::SHARDS]:
         monkeypatch.setenv(VARIABLE, name)
         assert_exact(nw.matmul(x, y, kernel=kernel), a, b)
 
@@ -94,13 +94,14 @@ def test_other_inputs_and_ragged_results(hopper, monkeypatch, small, dtype, opti
     ],
 )
 @pytest.mark.parametrize("batch", [1, 7, 25])
-def test_shared_tails(hopper, monkeypatch, small, dtype, result, batch):
-    # Alone in their round, or after a whole one; with several helpers each, or several to a helper.
+def test_stream_k(hopper, monkeypatch, small, dtype, result, batch):
+    # The last wave is the only one, or follows a whole one. A tile has several contributors, or a
+    # contributor has several tiles.
     a, b = whole(5, batch, 270, 4150, dtype=dtype), whole(6, 4150, 530, dtype=dtype)
     x, y = put(a, hopper), put(b, hopper)
     expected = (a.astype("float32") @ b.astype("float32")).astype(result)
     names = configurations(monkeypatch, x, y, "wgmma", out_dtype=result)
-    shared = [name for name in names if "helpers" in name]
+    shared = [name for name in names if "stream-k" in name]
     assert shared
     for name in shared[-1:] if small else shared:
         monkeypatch.setenv(VARIABLE, name)
@@ -110,7 +111,7 @@ def test_shared_tails(hopper, monkeypatch, small, dtype, result, batch):
             assert_same(nw.matmul(x, factor, kernel="wgmma", out_dtype=result), sign * expected)
 
 
-DIGESTS_OF_SHARED_TAILS = """
+DIGESTS_OF_STREAM_K = """
 import hashlib, numpy as np, numweft as nw, pytest
 from products import VARIABLE, configurations_of
 
@@ -120,21 +121,21 @@ for batch in [1, 25]:
     y = nw.asarray(random.normal(size=(4152, 536)).astype("float16"), device="{device}")
     options = dict(kernel="wgmma", out_dtype="float32")
     names = configurations_of(patch, lambda: nw.explain_matmul(x, y, **options))
-    for name in [name for name in names if "helpers" in name]:
+    for name in [name for name in names if "stream-k" in name]:
         patch.setenv(VARIABLE, name)
         for _ in range(2):
             print(name, hashlib.sha256(nw.matmul(x, y, **options).numpy()).hexdigest())
 """
 
 
-def test_late_helpers_finish_their_tiles_with_the_same_bits(hopper, tmp_path):
+def test_late_contributors_finish_their_tiles_with_the_same_bits(hopper, tmp_path):
     """In a copy of the kernel, blocks sleep for up to a millisecond before they combine sums."""
-    start = "if (!helps && !is_helped) return true;"
+    start = "if (!is_contributor && !is_owner) return true;"
     kernels = (Path(__file__).parents[3] / "src").rglob("*.cuh")
     [kernel] = [path for path in kernels if start in path.read_text()]
     sleep = "__nanosleep(blockIdx.x * 7 % 5 * 250000);"
     (tmp_path / kernel.name).write_text(kernel.read_text().replace(start, start + sleep))
-    code = DIGESTS_OF_SHARED_TAILS.format(device=hopper)
+    code = DIGESTS_OF_STREAM_K.format(device=hopper)
     prompt = run_python(code)
     assert prompt
     assert run_python(code, NUMWEFT_KERNEL_DIR=str(tmp_path)) == prompt

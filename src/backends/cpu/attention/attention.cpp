@@ -1,12 +1,13 @@
-// A thread takes a block of queries, and as many of their keys at a time as keep the scores in its
-// L2 cache. Each span of keys has a softmax of its own, and the spans' results are weighed at the
-// end. So nothing is rescaled on the way, and the work is left to the matrix product.
+// Flash attention on the CPU. A thread takes a block of queries, and a span of as many keys as
+// keeps the scores in its L2 cache. Each span has a softmax of its own, and the spans' results are
+// weighted at the end. So nothing is rescaled on the way, and the work is left to the matrix
+// product.
 
 #include "primitives/attention.h"
 
 #include <algorithm>
 
-#include "backends/cpu/gemm/gemm_kernels.h"
+#include "backends/cpu/gemm/microkernels.h"
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/runtime/thread_pool.h"
 #include "base/memo_table.h"
@@ -22,7 +23,7 @@ using ir::Values;
 
 /// The keys are packed anew for each block of queries, so blocks are not small.
 constexpr int64_t kMostRows = 16 * kTileRows;
-/// The scores of one query in a span.
+/// The bytes of one query's scores in a span.
 constexpr int64_t kSpanBytes = 4096;
 /// Spans are whole panels of the product. Rounding one up must not make it longer than its buffer.
 constexpr int64_t kSpanMultiple = 64;
@@ -47,11 +48,12 @@ struct Workspace {
   Tensor weights;
   /// In the backward pass, the cotangents of the products.
   Tensor products;
-  /// The rest exist if there are several spans. Each query has a row, and in it a place for each
-  /// span. The backward pass has only `results`, in which it sums the queries' gradient.
+  /// The arrays below exist only if there are several spans. Each query has a row, with a place in
+  /// it for each span. The backward pass has only `results`, in which it sums the queries'
+  /// gradient.
   Tensor results;
-  Tensor peaks;
-  Tensor inverses;
+  Tensor row_maxima;
+  Tensor inverse_sums;
   Tensor shares;
 };
 
@@ -80,11 +82,12 @@ Tensor as_dtype(const Tensor& x, DType dtype) {
   return result;
 }
 
-/// From the products, the scale, the positions of the key and of the last one seen, perhaps the
-/// mask, and in the backward pass the peak, the inverse, the weight's cotangent and the agreement.
+/// The softmax of a span, or its backward pass. The inputs are the products and the scale; if
+/// causal, the positions of the key and of the last key seen; the mask, if any; and in the backward
+/// pass the row maximum, the inverse sum, the weight's cotangent and delta.
 const ir::Formula& weights_formula(const AttentionTask& task, bool is_causal, bool is_backward) {
   static MemoTable<ir::Formula> formulas;
-  const DType work = task.peaks.dtype();
+  const DType work = task.row_maxima.dtype();
   const DType mask = task.mask ? task.mask->dtype() : bool_;
   return formulas.get(MemoKey(work, task.mask.has_value(), mask, is_causal, is_backward), [&] {
     std::vector<DType> inputs{work, work, int64, int64};
@@ -96,26 +99,27 @@ const ir::Formula& weights_formula(const AttentionTask& task, bool is_causal, bo
       const Value score = attention::score(x[0], x[1], task.mask ? x[rest - 1] : Value(),
                                            is_causal ? x[2] <= x[3] : Value());
       if (is_backward) {
-        const Value weight = attention::power(score, x[rest]) * x[rest + 1];
+        const Value weight = attention::shifted_exp(score, x[rest]) * x[rest + 1];
         return Values{weight, attention::product_cotangent(weight, x[rest + 2], x[rest + 3], x[1])};
       }
-      const Value peak = ir::row_max(score);
-      const Value power = attention::power(score, peak);
+      const Value row_max = ir::row_max(score);
+      const Value power = attention::shifted_exp(score, row_max);
       const Value inverse = attention::inverse(ir::row_sum(power));
-      return Values{peak, inverse, power * inverse};
+      return Values{row_max, inverse, power * inverse};
     });
   });
 }
 
-/// From the spans' peaks and inverses, those of the whole row, and each span's share of its weight.
+/// From the spans' row maxima and inverse sums, gives those of the whole row, and each span's share
+/// of the row's weight.
 const ir::Formula& shares_formula(DType work) {
   static MemoTable<ir::Formula> formulas;
   return formulas.get(MemoKey(work), [&] {
     return ir::make_plain_formula("attention", {work, work}, [](const Values& x) {
-      const Value peak = ir::row_max(x[0]);
-      const Value total = attention::power(x[0], peak) * attention::inverse(x[1]);
+      const Value row_max = ir::row_max(x[0]);
+      const Value total = attention::shifted_exp(x[0], row_max) * attention::inverse(x[1]);
       const Value inverse = attention::inverse(ir::row_sum(total));
-      return Values{peak, inverse, total * inverse};
+      return Values{row_max, inverse, total * inverse};
     });
   });
 }
@@ -124,7 +128,7 @@ class Attention {
  public:
   explicit Attention(const AttentionTask& task)
       : task_(task),
-        work_(task.peaks.dtype()),
+        work_(task.row_maxima.dtype()),
         q_(as_dtype(task.q, work_)),
         k_(as_dtype(task.k, work_)),
         v_(as_dtype(task.v, work_)),
@@ -143,11 +147,11 @@ class Attention {
     if (spans == 1) return space;
     space.results = rows_of(is_backward ? q_.shape()[3] : spans * v_.shape()[3]);
     if (is_backward) return space;
-    for (Tensor* x : {&space.peaks, &space.inverses, &space.shares}) *x = rows_of(spans);
+    for (Tensor* x : {&space.row_maxima, &space.inverse_sums, &space.shares}) *x = rows_of(spans);
     return space;
   }
 
-  /// With all of its keys.
+  /// Block `number` of the queries of a head, with all the keys that it sees.
   Block block(int64_t item, int64_t head, int64_t number) const {
     const int64_t row = number * rows_;
     const int64_t rows = std::min(rows_, task_.queries() - row);
@@ -163,32 +167,30 @@ class Attention {
 
   void forward(const Block& block, const Tensor& result, const Workspace& space) const {
     if (block.keys == 0) {
-      for (const Tensor& x : {result, task_.peaks, task_.inverses}) clear(x, block);
+      for (const Tensor& x : {result, task_.row_maxima, task_.inverse_sums}) clear(x, block);
       return;
     }
-    const Matrices peaks = of_queries(task_.peaks, block);
-    const Matrices inverses = of_queries(task_.inverses, block);
+    const Matrices row_maxima = of_queries(task_.row_maxima, block);
+    const Matrices inverse_sums = of_queries(task_.inverse_sums, block);
     const int64_t spans = ceil_div(block.keys, span_);
-    if (spans == 1) return forward_span(block, space, of_queries(result, block), peaks, inverses);
+    if (spans == 1)
+      return forward_span(block, space, of_queries(result, block), row_maxima, inverse_sums);
 
     const int64_t width = v_.shape()[3];
     for (int64_t i = 0; i < spans; ++i) {
       allow_stop();
       forward_span(span_of(block, i), space, matrix_of(space.results, 0, 0, 0, i * width),
-                   column_of(space.peaks, i), column_of(space.inverses, i));
+                   column_of(space.row_maxima, i), column_of(space.inverse_sums, i));
     }
     RowsTask shares{{&shares_formula(work_), {1, 1, block.rows, spans}, {}}, 1, 0b11};
-    for (const Matrices& operand : {matrix_of(space.peaks), matrix_of(space.inverses), peaks,
-                                    inverses, matrix_of(space.shares)})
+    for (const Matrices& operand : {matrix_of(space.row_maxima), matrix_of(space.inverse_sums),
+                                    row_maxima, inverse_sums, matrix_of(space.shares)})
       shares.operands.push_back(operand.access());
     run_rows(backend(), shares);
-    matmul({.batch = {1, block.rows},
-            .m = 1,
-            .n = width,
-            .k = spans,
-            .a = rows_as_matrices(matrix_of(space.shares), spans),
-            .b = rows_as_matrices(matrix_of(space.results), width),
-            .c = rows_as_matrices(of_queries(result, block), width)});
+    matmul({{.batch = {1, block.rows}, .m = 1, .n = width, .k = spans},
+            rows_as_matrices(matrix_of(space.shares), spans),
+            rows_as_matrices(matrix_of(space.results), width),
+            rows_as_matrices(of_queries(result, block), width)});
   }
 
   /// Adds to the gradients of the keys and the values, which have the dtype of arithmetic, as the
@@ -214,12 +216,12 @@ class Attention {
   }
 
   void forward_span(const Block& block, const Workspace& space, const Matrices& result,
-                    const Matrices& peaks, const Matrices& inverses) const {
+                    const Matrices& row_maxima, const Matrices& inverse_sums) const {
     const Matrices weights = matrix_of(space.weights);
     multiply(of_queries(q_, block), of_keys(k_, block).transposed(), matrix_of(space.products),
              block.rows, block.keys, q_.shape()[3]);
     RowsTask softmax{weights_task(block, space.products, false), 1, 0b11};
-    for (const Matrices& output : {peaks, inverses, weights})
+    for (const Matrices& output : {row_maxima, inverse_sums, weights})
       softmax.operands.push_back(output.access());
     run_rows(backend(), softmax);
     multiply(weights, of_keys(v_, block), result, block.rows, v_.shape()[3], block.keys);
@@ -232,21 +234,21 @@ class Attention {
     const Matrices q = of_queries(q_, block);
     const Matrices cotangent = of_queries(found.cotangent, block);
     const Matrices weights = matrix_of(space.weights);
-    const Matrices slopes = matrix_of(space.products);
+    const Matrices product_cotangents = matrix_of(space.products);
     const int64_t width = q_.shape()[3];
     multiply(q, of_keys(k_, block).transposed(), weights, block.rows, block.keys, width);
-    multiply(cotangent, of_keys(v_, block).transposed(), slopes, block.rows, block.keys,
+    multiply(cotangent, of_keys(v_, block).transposed(), product_cotangents, block.rows, block.keys,
              v_.shape()[3]);
     MapTask map = weights_task(block, space.weights, true);
     for (const Matrices& operand :
-         {of_queries(task_.peaks, block), of_queries(task_.inverses, block), slopes,
-          of_queries(found.agreements, block), weights, slopes})
+         {of_queries(task_.row_maxima, block), of_queries(task_.inverse_sums, block),
+          product_cotangents, of_queries(found.deltas, block), weights, product_cotangents})
       map.operands.push_back(operand.access());
     run_map(backend(), map);
-    multiply(slopes, of_keys(k_, block), q_gradient, block.rows, width, block.keys,
+    multiply(product_cotangents, of_keys(k_, block), q_gradient, block.rows, width, block.keys,
              block.key == 0 ? Update::kSet : Update::kAdd);
-    multiply(slopes.transposed(), q, of_keys(found.k, block), block.keys, width, block.rows,
-             Update::kAdd);
+    multiply(product_cotangents.transposed(), q, of_keys(found.k, block), block.keys, width,
+             block.rows, Update::kAdd);
     multiply(weights.transposed(), cotangent, of_keys(found.v, block), block.keys, v_.shape()[3],
              block.rows, Update::kAdd);
   }
@@ -255,7 +257,7 @@ class Attention {
     return matrix_of(x, block.item, block.head, block.row);
   }
   Matrices of_keys(const Tensor& x, const Block& block) const {
-    return matrix_of(x, block.item, block.head / task_.sharing(), block.key);
+    return matrix_of(x, block.item, block.head / task_.gqa_group_size(), block.key);
   }
 
   static void clear(const Tensor& x, const Block& block) {
@@ -267,10 +269,10 @@ class Attention {
   static void multiply(const Matrices& a, const Matrices& b, Matrices c, int64_t m, int64_t n,
                        int64_t k, Update update = Update::kSet) {
     if (n == 1) c.column_stride = 1;
-    matmul({.batch = {1, 1}, .m = m, .n = n, .k = k, .a = a, .b = b, .c = c, .update = update});
+    matmul({{{1, 1}, m, n, k}, a, b, c, update});
   }
 
-  /// With the operands up to the mask.
+  /// The task of `weights_formula`. The caller adds the operands that follow the mask.
   MapTask weights_task(const Block& block, const Tensor& products, bool is_backward) const {
     const int64_t last_of_first_query = block.seen - block.rows - block.key;
     const bool is_causal = task_.causal && last_of_first_query < block.keys - 1;
@@ -315,10 +317,11 @@ void attend(const AttentionTask& task, const Tensor& result) {
   });
 }
 
-// One thread has all that adds to a head of keys, so the order of the sums is fixed.
+// One thread takes all the query heads of a GQA group, so the gradients of its keys and values are
+// summed in a fixed order.
 void attend_backward(const AttentionTask& task, const AttentionGradients& gradients) {
   const Attention attention(task);
-  const DType work = task.peaks.dtype();
+  const DType work = task.row_maxima.dtype();
   AttentionGradients found = gradients;
   found.cotangent = as_dtype(gradients.cotangent, work);
   for (Tensor* sums : {&found.k, &found.v}) {
@@ -328,7 +331,7 @@ void attend_backward(const AttentionTask& task, const AttentionGradients& gradie
   }
   parallel_ranges(task.batch() * task.k.shape()[1], 1, [&](int64_t begin, int64_t end) {
     const Workspace space = attention.new_workspace(true);
-    for (int64_t head = begin * task.sharing(); head < end * task.sharing(); ++head) {
+    for (int64_t head = begin * task.gqa_group_size(); head < end * task.gqa_group_size(); ++head) {
       for (int64_t number = 0; number < attention.blocks_per_head(); ++number)
         attention.backward(attention.block(head / task.heads(), head % task.heads(), number), found,
                            space);

@@ -1,6 +1,6 @@
-// The CPU's matrix product. A thread takes a block of c and packs the part of b that it needs into
-// its own L2 cache, so threads never wait for one another. Where it can, it reads the rows of a in
-// place.
+// The CPU's matrix product: the loops around the microkernels. A thread takes a block of c and
+// packs the part of b that it needs into its own L2 cache, so threads never wait for one another.
+// Where it can, it reads the rows of a in place.
 
 #include <algorithm>
 
@@ -53,7 +53,7 @@ void add_rotated_rows(std::byte* panel, int64_t rows, int64_t columns, int64_t w
   }
 }
 
-/// One thread's buffers.
+/// Multiplies blocks on one thread, and owns that thread's packing buffers.
 class Multiplier {
  public:
   explicit Multiplier(const GemmPlan& plan)
@@ -65,10 +65,10 @@ class Multiplier {
         a_bytes_(plan.a_in_place ? 0 : std::min(kConvertedRows, task_.m) * a_stride_ * size_),
         b_bytes_(plan.b_in_place ? 0 : round_up(packed_b_elements() * size_, 64)),
         memory_(a_bytes_ + b_bytes_ + (plan.c_in_place ? 0 : plan.rows * plan.columns * size_)) {
-    if (task_.a.dtype != plan.work_dtype) {
-      converter_.emplace(ir::cast_formula(task_.a.dtype, plan.work_dtype), kConverterCapacity);
+    if (task_.a.dtype() != plan.work_dtype) {
+      converter_.emplace(ir::cast_formula(task_.a.dtype(), plan.work_dtype), kConverterCapacity);
     }
-    if (task_.patches != nullptr && !plan.b_in_place)
+    if (task_.b.is<Patches>() && !plan.b_in_place)
       gathered_.emplace(std::max(kPackedRows * plan.columns, plan.depth * plan.panel_columns()) *
                         size_);
   }
@@ -87,8 +87,8 @@ class Multiplier {
   static constexpr int64_t kConverterCapacity = 2048;
 
   void slide_filter(const Region& region, const Matrices& sums) const {
-    const Patches& patches = *task_.patches;
-    slide({from(task_.a, region, 0, 0), from(task_.b, region, 0, 0), patches,
+    const Patches& patches = task_.b.as<Patches>();
+    slide({from(task_.a.stored, region, 0, 0), from(task_.b.stored, region, 0, 0), patches,
            task_.k / (patches.down.taps * patches.across.taps), region.column, region.columns,
            sums.address()});
   }
@@ -101,15 +101,15 @@ class Multiplier {
       block.columns = region.columns * plan_.parts();
       block.depth = depth * plan_.parts();
       block.c_stride = sums.row_stride * plan_.parts();
-      block.accumulate = k > 0 || task_.update != Update::kSet;
-      block.sign = task_.update == Update::kSubtract ? -1 : 1;
-      const Matrices b = from(task_.b, region, k, region.column);
+      block.accumulate = k > 0 || task_.update() != Update::kSet;
+      block.sign = task_.update() == Update::kSubtract ? -1 : 1;
+      const Matrices b = from(task_.b.stored, region, k, region.column);
       if (plan_.path != GemmPlan::Path::kDot) prepare_panels(block, region, k, depth);
 
       const int64_t step = plan_.a_in_place ? region.rows : kConvertedRows;
       for (int64_t row = 0; row < region.rows; row += step) {
         block.rows = std::min(step, region.rows - row);
-        prepare_a(block, from(task_.a, region, region.row + row, k), depth);
+        prepare_a(block, from(task_.a.stored, region, region.row + row, k), depth);
         block.c = sums.address() + row * sums.row_stride * size_;
         plan_.path == GemmPlan::Path::kDot ? dot_products(block, b)
                                            : plan_.kernels.outer_products(block);
@@ -157,12 +157,12 @@ class Multiplier {
     block.a_stride = (plan_.a_in_place ? a.row_stride : a_stride_) * plan_.parts();
   }
 
-  /// The matrices from the first element of a part of b on. Patches are gathered first.
+  /// A view of b that starts at the part's first element. Patches are gathered into a buffer first.
   Matrices part_of_b(const Region& region, const Rectangle& part) {
-    if (!gathered_) return from(task_.b, region, part.row, part.column);
-    const Matrices images = from(task_.b, region, 0, 0);
-    const Patches& patches = *task_.patches;
-    if (!patches.runs_along_depth()) {
+    if (!gathered_) return from(task_.b.stored, region, part.row, part.column);
+    const Matrices images = from(task_.b.stored, region, 0, 0);
+    const Patches& patches = task_.b.as<Patches>();
+    if (!patches.is_k_major()) {
       gather_patches(gathered_->data(), images, patches, part);
       return {&*gathered_, images.dtype, 0, {}, part.columns, 1};
     }
@@ -173,8 +173,9 @@ class Multiplier {
   void prepare_panels(GemmBlock& block, const Region& region, int64_t first_k, int64_t depth) {
     const int64_t width = plan_.kernels.panel_width;
     std::byte* const panels = memory_.data() + a_bytes_;
-    block.b = plan_.b_in_place ? from(task_.b, region, first_k, region.column).address() : panels;
-    block.b_stride = plan_.b_in_place ? task_.b.row_stride : width;
+    block.b =
+        plan_.b_in_place ? from(task_.b.stored, region, first_k, region.column).address() : panels;
+    block.b_stride = plan_.b_in_place ? task_.b.stored.row_stride : width;
     block.panel_stride = plan_.b_in_place ? width : block.depth * width;
     if (plan_.b_in_place) return;
 
@@ -189,7 +190,7 @@ class Multiplier {
       }
     };
     const bool by_rows =
-        gathered_ ? !task_.patches->runs_along_depth() : task_.b.column_stride == 1;
+        gathered_ ? !task_.b.as<Patches>().is_k_major() : task_.b.stored.column_stride == 1;
     for (int64_t k = 0; by_rows && k < depth; k += kPackedRows)
       pack(k, std::min(kPackedRows, depth - k), 0, region.columns);
     for (int64_t column = 0; !by_rows && column < region.columns; column += plan_.panel_columns())
@@ -215,15 +216,13 @@ class Multiplier {
   }
 
   void run_epilogue(const Region& region, const Matrices& sums) const {
-    MapTask epilogue{task_.epilogue != nullptr
-                         ? &ir::with_casts(*task_.epilogue, sums.dtype, task_.c.dtype)
-                         : &ir::cast_formula(sums.dtype, task_.c.dtype),
+    MapTask epilogue{&epilogue_or_cast(task_.epilogue().formula, sums.dtype, task_.c.dtype),
                      {region.rows, region.columns},
                      {access_2d(sums)}};
-    for (const Matrices& operand : task_.epilogue_operands) {
+    for (const Matrices& operand : task_.epilogue().operands) {
       epilogue.operands.push_back(access_2d(from(operand, region, region.row, region.column)));
     }
-    for (const ElementBits& scalar : task_.epilogue_scalars) {
+    for (const ElementBits& scalar : task_.epilogue().scalars) {
       const DType dtype = epilogue.formula->inputs[epilogue.operands.size()];
       epilogue.operands.push_back(Access::of(scalar, dtype, epilogue.shape));
     }
@@ -248,27 +247,24 @@ class Multiplier {
 };
 
 void multiply_groups(const MatmulTask& task) {
-  const RowGroups& groups = *task.groups;
+  const RowGroups& groups = task.a.as<RowGroups>();
   const auto end_of = [&](int64_t group) -> int64_t {
-    const std::byte* at =
-        address_of(groups.ends) + group * groups.ends.strides()[0] * itemsize(groups.ends.dtype());
-    return groups.ends.dtype() == int32 ? *reinterpret_cast<const int32_t*>(at)
-                                        : *reinterpret_cast<const int64_t*>(at);
+    const std::byte* at = address_of(*groups.ends) +
+                          group * groups.ends->strides()[0] * itemsize(groups.ends->dtype());
+    return groups.ends->dtype() == int32 ? *reinterpret_cast<const int32_t*>(at)
+                                         : *reinterpret_cast<const int64_t*>(at);
   };
-  int64_t& bad_index = *reinterpret_cast<int64_t*>(address_of(groups.bad_index));
-  bad_index = groups.follows_zero && end_of(-1) != 0 ? 1 : 0;
+  int64_t& bad_offset = *reinterpret_cast<int64_t*>(address_of(*groups.bad_offset));
+  bad_offset = groups.follows_zero && end_of(-1) != 0 ? 1 : 0;
   int64_t row = 0;
-  for (int64_t group = 0; group < task.batch[1] && bad_index == 0; ++group) {
+  for (int64_t group = 0; group < task.batch[1] && bad_offset == 0; ++group) {
     const int64_t end = end_of(group);
-    if (end < row || end > task.m) bad_index = group + (groups.follows_zero ? 2 : 1);
-    if (bad_index != 0 || end == row) continue;
+    if (is_bad_offset(end, row, task.m)) bad_offset = group + (groups.follows_zero ? 2 : 1);
+    if (bad_offset != 0 || end == row) continue;
     const Region item{{0, group}, 0, 0, 0, 0};
-    matmul({{1, 1},
-            end - row,
-            task.n,
-            task.k,
-            from(task.a, item, row, 0),
-            from(task.b, item, 0, 0),
+    matmul({{{1, 1}, end - row, task.n, task.k},
+            from(task.a.stored, item, row, 0),
+            from(task.b.stored, item, 0, 0),
             from(task.c, item, row, 0)});
     row = end;
   }
@@ -299,19 +295,17 @@ void multiply_blocks(const MatmulTask& given) {
                   });
 }
 
-void multiply_pieces(const MatmulTask& pieces, int64_t depth) {
-  parallel_ranges(pieces.batch_count(), 1, [&](int64_t begin, int64_t end) {
+/// The outer batch numbers the splits of k, each `depth` long.
+void multiply_splits(const MatmulTask& split, int64_t depth) {
+  parallel_ranges(split.batch_count(), 1, [&](int64_t begin, int64_t end) {
     for (int64_t index = begin; index < end; ++index) {
-      const std::array item{index / pieces.batch[1], index % pieces.batch[1]};
+      const std::array item{index / split.batch[1], index % split.batch[1]};
       if (index > begin) allow_stop();
       const int64_t first = item[0] * depth;
-      multiply_blocks({{1, 1},
-                       pieces.m,
-                       pieces.n,
-                       std::min(depth, pieces.k - first),
-                       from_element(pieces.a, item, 0, first),
-                       from_element(pieces.b, item, first, 0),
-                       from_element(pieces.c, item, 0, 0)});
+      multiply_blocks({{{1, 1}, split.m, split.n, std::min(depth, split.k - first)},
+                       from_element(split.a.stored, item, 0, first),
+                       from_element(split.b.stored, item, first, 0),
+                       from_element(split.c, item, 0, 0)});
     }
   });
 }
@@ -319,11 +313,11 @@ void multiply_pieces(const MatmulTask& pieces, int64_t depth) {
 }  // namespace
 
 void matmul(const MatmulTask& task) {
-  if (task.groups != nullptr) return multiply_groups(task);
-  const int64_t depth = piece_depth(task);
+  if (task.a.is<RowGroups>()) return multiply_groups(task);
+  const int64_t depth = split_k_depth(task);
   if (depth == 0) return multiply_blocks(task);
-  sum_in_pieces(backend(), task, depth,
-                [&](const MatmulTask& pieces) { multiply_pieces(pieces, depth); });
+  run_split_k(backend(), task, depth,
+              [&](const MatmulTask& split) { multiply_splits(split, depth); });
 }
 
 }  // namespace numweft::cpu

@@ -26,7 +26,7 @@ constexpr int64_t kMostBufferedRows = 96 * kTileRows;
 /// The multiply-adds that are worth waking a thread for.
 constexpr int64_t kGrainWork = 1 << 19;
 
-/// How much of b a thread packs at a time. The more it is, the less often a is read.
+/// How many bytes of b a thread packs at a time. The more it packs, the less often it reads a.
 int64_t packed_bytes() {
   static const int64_t kBytes = []() -> int64_t {
 #if defined(__x86_64__)
@@ -39,20 +39,18 @@ int64_t packed_bytes() {
   return kBytes;
 }
 
-MatmulTask with_thin_side_as_rows(MatmulTask task) {
-  if (task.n > kMostDotRows || task.m < 16 || task.patches != nullptr) return task;
-  std::swap(task.m, task.n);
-  std::swap(task.a, task.b);
-  for (Matrices* matrices : {&task.a, &task.b, &task.c}) *matrices = matrices->transposed();
-  for (Matrices& operand : task.epilogue_operands) operand = operand.transposed();
-  return task;
+MatmulTask with_thin_side_as_rows(const MatmulTask& task) {
+  if (task.n > kMostDotRows || task.m < 16 || task.update() != Update::kSet) return task;
+  return task.transposed().value_or(task);
 }
 
-/// Wide steps would leave most of the copied window unread, and short lines most of a vector empty.
+/// Whether to convolve directly. Wide strides would leave most of the copied window unread, and
+/// short lines most of a vector empty.
 bool is_worth_sliding(const MatmulTask& task) {
-  if (task.patches == nullptr || task.m > 1 || (task.b.dtype != float32 && task.b.dtype != float64))
+  if (task.b.is<Strided>() || task.m > 1 ||
+      (task.b.dtype() != float32 && task.b.dtype() != float64))
     return false;
-  const auto& [down, across] = *task.patches;
+  const auto& [down, across] = task.b.as<Patches>();
   return task.n == down.outputs * across.outputs && across.outputs >= 4 &&
          std::max(down.stride, across.stride) <= 4 && std::max(down.dilation, across.dilation) <= 8;
 }
@@ -65,24 +63,25 @@ int64_t even_block(int64_t size, int64_t most, int64_t multiple) {
 }  // namespace
 
 GemmPlan::GemmPlan(const MatmulTask& given)
-    : task(given.update == Update::kSet ? with_thin_side_as_rows(given) : given),
+    : task(with_thin_side_as_rows(given)),
       // A sum of zeros and ones in floats never wraps around to zero.
-      work_dtype(given.a.dtype == bool_ ? float32 : given.accumulator()),
-      kernels(given.semiring == Semiring::kPlusTimes
-                  ? gemm_kernels(real_dtype(work_dtype))
-                  : semiring_kernels(work_dtype, given.semiring)) {
+      work_dtype(given.a.dtype() == bool_ ? float32 : given.accumulator()),
+      kernels(given.semiring() == Semiring::kPlusTimes
+                  ? gemm_microkernels(real_dtype(work_dtype))
+                  : semiring_microkernels(work_dtype, given.semiring())) {
   if (task.kernel != MatmulKernel::kAutomatic) {
     fail<ValueError>("matmul: kernel \"{}\" runs on a GPU, but the arrays are on cpu",
                      name_of(task.kernel));
   }
-  a_in_place = task.a.dtype == work_dtype && (task.a.column_stride == 1 || task.k == 1);
-  c_in_place = task.c.dtype == work_dtype && task.c.column_stride == 1 && task.epilogue == nullptr;
+  a_in_place = task.a.dtype() == work_dtype && (task.a.stored.column_stride == 1 || task.k == 1);
+  c_in_place =
+      task.c.dtype == work_dtype && task.c.column_stride == 1 && task.epilogue().formula == nullptr;
   choose_path();
   choose_blocks();
 }
 
 void GemmPlan::choose_path() {
-  const Matrices& b = task.b;
+  const Matrices& b = task.b.stored;
   const int size = itemsize(work_dtype);
   if (b.dtype == work_dtype && is_worth_sliding(task)) {
     path = Path::kSliding;
@@ -91,10 +90,10 @@ void GemmPlan::choose_path() {
     return;
   }
   const bool is_plain =
-      task.semiring == Semiring::kPlusTimes && parts() == 1 && task.patches == nullptr;
+      task.semiring() == Semiring::kPlusTimes && parts() == 1 && task.b.is<Strided>();
   const bool usable_as_it_is = b.dtype == work_dtype && is_plain;
-  const bool along_depth = task.n == 1 || std::abs(b.row_stride) < std::abs(b.column_stride);
-  if (task.m <= kMostDotRows && is_plain && along_depth && task.k >= 32) {
+  const bool is_k_major = task.n == 1 || std::abs(b.row_stride) < std::abs(b.column_stride);
+  if (task.m <= kMostDotRows && is_plain && is_k_major && task.k >= 32) {
     path = Path::kDot;
     b_in_place = usable_as_it_is && b.row_stride == 1;
     depth = std::min(task.k, kDotDepth);
@@ -103,7 +102,7 @@ void GemmPlan::choose_path() {
   const bool rows_are_usable = usable_as_it_is && (b.column_stride == 1 || task.n == 1);
   const bool is_tiny = task.k * task.n <= kTinyBytes / size;
   const bool streams =
-      task.patches == nullptr && task.m <= kTileRows && !along_depth && !is_tiny && task.n >= 256;
+      task.b.is<Strided>() && task.m <= kTileRows && !is_k_major && !is_tiny && task.n >= 256;
   path = streams ? Path::kAxpy : Path::kPacked;
   b_in_place = rows_are_usable && (is_tiny || task.m <= kTileRows);
   depth = streams ? kAxpyDepth : even_block(task.k, kPackedDepthBytes / size, 1);
@@ -127,7 +126,7 @@ void GemmPlan::share_among_threads() {
 
   // Each block packs its columns of b and fetches its rows of a, which costs as much as this many
   // more rows and columns would.
-  const int64_t more_rows = task.patches != nullptr ? 48 : 24;
+  const int64_t more_rows = task.b.is<Patches>() ? 48 : 24;
   constexpr int64_t kMoreColumns = 16;
   const auto time_for = [&](int64_t height, int64_t width) {
     const int64_t blocks = task.batch_count() * ceil_div(task.m, height) * ceil_div(task.n, width);
@@ -160,15 +159,15 @@ int64_t GemmPlan::grain() const {
   return std::max<int64_t>(kGrainWork / (block_work() + kSettingUp), 1);
 }
 
-int64_t piece_depth(const MatmulTask& task) {
+int64_t split_k_depth(const MatmulTask& task) {
   constexpr int64_t kLongestSide = 128;
   constexpr int64_t kMostElements = 2048;
   constexpr int64_t kMostPieces = 64;
   // Adding up the pieces then takes a few hundredths of the time.
   constexpr int64_t kShortestPiece = 2048;
-  const bool is_plain = task.semiring == Semiring::kPlusTimes && task.update == Update::kSet &&
-                        task.patches == nullptr && task.groups == nullptr &&
-                        task.a.dtype != bool_ && task.kernel == MatmulKernel::kAutomatic;
+  const bool is_plain = task.semiring() == Semiring::kPlusTimes && task.update() == Update::kSet &&
+                        task.a.is<Strided>() && task.b.is<Strided>() && task.a.dtype() != bool_ &&
+                        task.kernel == MatmulKernel::kAutomatic;
   const bool is_small = task.batch[0] == 1 && std::max(task.m, task.n) <= kLongestSide &&
                         task.m * task.n <= kMostElements;
   if (!is_plain || !is_small) return 0;
@@ -181,7 +180,7 @@ int64_t piece_depth(const MatmulTask& task) {
 }
 
 MatmulPlan explain(const MatmulTask& task) {
-  const int64_t piece = piece_depth(task);
+  const int64_t piece = split_k_depth(task);
   MatmulTask part = task;
   if (piece > 0) part.k = piece;
   const GemmPlan plan(part);
@@ -189,7 +188,7 @@ MatmulPlan explain(const MatmulTask& task) {
   return {kPathNames[static_cast<size_t>(plan.path)],
           fmt::format("{} sums on {}, blocks of {}x{}x{}{}", plan.work_dtype,
                       backend().describe().architecture, plan.rows, plan.columns, plan.depth,
-                      piece > 0 ? fmt::format(", in pieces of {} terms", piece) : "")};
+                      piece > 0 ? fmt::format(", split-K in pieces of {} terms", piece) : "")};
 }
 
 }  // namespace numweft::cpu

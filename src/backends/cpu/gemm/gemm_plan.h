@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "backends/cpu/gemm/gemm_kernels.h"
+#include "backends/cpu/gemm/microkernels.h"
 #include "primitives/access.h"
 #include "primitives/matmul.h"
 
@@ -27,7 +27,7 @@ struct GemmPlan {
   Path path;
   /// What the sums are held in. A complex product runs as a real one of twice the width and depth.
   DType work_dtype;
-  GemmKernels kernels;
+  Microkernels kernels;
   bool a_in_place;
   bool b_in_place;
   bool c_in_place;
@@ -46,7 +46,7 @@ struct GemmPlan {
   int64_t grain() const;
 
  private:
-  /// In multiply-adds.
+  /// The work of one block, in multiply-adds.
   int64_t block_work() const;
   void choose_path();
   void choose_blocks();
@@ -54,8 +54,8 @@ struct GemmPlan {
   void share_among_threads();
 };
 
-/// A small result has too few blocks for the threads, so they take pieces of its long sums instead.
-/// This is the length of one, or 0. It follows from the problem alone.
-int64_t piece_depth(const MatmulTask& task);
+/// Split-K: a small result has too few blocks for the threads, so they share out k instead. Gives
+/// the length of a split, or 0 for none. It follows from the problem alone.
+int64_t split_k_depth(const MatmulTask& task);
 
 }  // namespace numweft::cpu

@@ -80,10 +80,10 @@ class Window {
       for (int i = 0; i < kRuns; ++i) totals[i] = hn::Zero(tag);
       const T* weight = filter;
       for (const int64_t tap : taps_) {
-        const auto factor = hn::Set(tag, *weight);
+        const auto operand = hn::Set(tag, *weight);
         weight += filter_step;
         for (int i = 0; i < kRuns; ++i)
-          totals[i] = hn::MulAdd(factor, hn::LoadU(tag, runs[i].from + tap), totals[i]);
+          totals[i] = hn::MulAdd(operand, hn::LoadU(tag, runs[i].from + tap), totals[i]);
       }
       for (int i = 0; i < kRuns; ++i) {
         if (accumulates) totals[i] = hn::Add(totals[i], hn::LoadN(tag, runs[i].to, runs[i].count));

@@ -51,25 +51,30 @@ int AttentionKernel::shared_bytes() const {
          stages * step * (pair + (pass == kKeys ? 12 : 0)) + fixed;
 }
 
-MemoKey AttentionKernel::key() const {
-  return MemoKey("attention", pass, makes[0], makes[1], is_wgmma, dtype, widths[0], widths[1],
-                 is_causal, has_lengths, mask.has_value(), mask.value_or(bool_), scales_first,
-                 warpgroups, step, stages, stores_runs);
+KernelConstants AttentionKernel::constants() const {
+  return {is_wgmma ? "wgmma_attention.cuh" : "wmma_attention.cuh",
+          {{"kWarpgroups", warpgroups},
+           {"kStep", step},
+           {"kStages", stages},
+           {"kWidth", widths[0]},
+           {"kValueWidth", widths[1]},
+           {"kIsForward", pass == kForward},
+           {"kKeysAreResident", pass == kKeys},
+           {"kMakesFirst", makes[0]},
+           {"kMakesSecond", makes[1]},
+           {"kIsBfloat16", dtype == bfloat16},
+           {"kIsCausal", is_causal},
+           {"kHasLengths", has_lengths},
+           {"kStoresRuns", stores_runs},
+           {"kHasMask", mask.has_value()},
+           {"kMaskAdds", mask.value_or(bool_) != bool_},
+           {"MaskElement", mask.value_or(bool_)},
+           {"kScalesFirst", scales_first}}};
 }
 
 std::string AttentionKernel::source() const {
-  const DType element = mask.value_or(bool_);
-  return fmt::format(
-      "#include \"prelude.cuh\"\n"
-      "constexpr int kWarpgroups = {}, kStep = {}, kStages = {}, kWidth = {}, kValueWidth = {};\n"
-      "constexpr bool kIsForward = {}, kOwnsKeys = {}, kMakesFirst = {}, kMakesSecond = {};\n"
-      "constexpr bool kIsBfloat16 = {}, kIsCausal = {}, kHasLengths = {}, kStoresRuns = {};\n"
-      "constexpr bool kHasMask = {}, kMaskAdds = {}, kScalesFirst = {};\n"
-      "using MaskElement = {};\n#include \"{}_attention.cuh\"\n{}",
-      warpgroups, step, stages, widths[0], widths[1], pass == kForward, pass == kKeys, makes[0],
-      makes[1], dtype == bfloat16, is_causal, has_lengths, stores_runs, mask.has_value(),
-      element != bool_, scales_first, type_name(element), is_wgmma ? "wgmma" : "wmma",
-      print_epilogue("mask_element", ir::cast_formula(element, float32), float32));
+  return constants().source() +
+         print_epilogue("mask_element", ir::cast_formula(mask.value_or(bool_), float32), float32);
 }
 
 AttentionKernels attention_kernels(const AttentionTask& task, bool is_forward,
@@ -78,7 +83,8 @@ AttentionKernels attention_kernels(const AttentionTask& task, bool is_forward,
   const DType dtype = task.q.dtype();
   const int64_t longest = std::max(task.queries(), task.keys());
   if (!is_half(dtype) || (dtype == bfloat16 && hardware.capability < 80) ||
-      std::max(task.q.shape()[3], task.v.shape()[3]) > kWidest || longest * task.sharing() > kLimit)
+      std::max(task.q.shape()[3], task.v.shape()[3]) > kWidest ||
+      longest * task.gqa_group_size() > kLimit)
     return {};
   const auto padded = [](const Tensor& x) { return static_cast<int>(round_up(x.shape()[3], 64)); };
   const AttentionKernel common{.pass = kForward,

@@ -1,6 +1,6 @@
 #include "backends/cuda/attention/attention_kernel.h"
 #include "backends/cuda/backend.h"
-#include "backends/cuda/gemm/factors.h"
+#include "backends/cuda/gemm/operands.h"
 #include "backends/cuda/kernels/attention_problem.cuh"
 
 namespace numweft::cuda {
@@ -10,23 +10,23 @@ using enum AttentionKernel::Pass;
 
 Matrices matrices_of(const Tensor& x) { return Matrices::of(Access::of(x, x.shape())); }
 
-Factor factor_of(Backend& backend, const Tensor& x) {
+PreparedOperand prepare_operand(Backend& backend, const Tensor& x) {
   const Dims& shape = x.shape();
-  return {backend, Lines(matrices_of(x), {shape[0], shape[1]}, shape[2], shape[3], true),
+  return {backend, OperandLayout(matrices_of(x), {shape[0], shape[1]}, shape[2], shape[3], true),
           InputForm(x.dtype())};
 }
 
-/// Without its arrays.
+/// The sizes of the problem. The caller fills in the arrays.
 AttentionProblem describe_problem(const AttentionTask& task, const AttentionKernel& kernel,
                                   int processors) {
-  const Dims& own = (kernel.pass == kKeys ? task.k : task.q).shape();
-  const int64_t tiles_in_head = ceil_div(own[2], kernel.rows());
-  const int64_t tiles = own[0] * own[1] * tiles_in_head;
+  const Dims& resident = (kernel.pass == kKeys ? task.k : task.q).shape();
+  const int64_t tiles_in_head = ceil_div(resident[2], kernel.rows());
+  const int64_t tiles = resident[0] * resident[1] * tiles_in_head;
   return {.queries = narrow(task.queries()),
           .keys = narrow(task.keys()),
           .widths = {narrow(task.q.shape()[3]), narrow(task.v.shape()[3])},
-          .heads = narrow(own[1]),
-          .sharing = narrow(task.sharing()),
+          .heads = narrow(resident[1]),
+          .gqa_group_size = narrow(task.gqa_group_size()),
           .tiles_in_head = narrow(tiles_in_head),
           .tiles = narrow(tiles),
           .run = task.causal && tiles > processors ? 2 : 1,
@@ -40,11 +40,11 @@ bool CudaBackend::attend_on_tensor_cores(const AttentionTask& task, const Tensor
   const bool is_forward = result != nullptr;
   const AttentionKernels kernels = attention_kernels(task, is_forward, hardware_);
   if (kernels.empty()) return false;
-  const Factor q = factor_of(*this, task.q);
-  std::array of_queries{q, is_forward ? q : factor_of(*this, gradients->cotangent)};
-  // The forward pass has no second array of its own.
-  if (is_forward) of_queries[1].awaits_shift = false;
-  const std::array of_keys{factor_of(*this, task.k), factor_of(*this, task.v)};
+  const PreparedOperand q = prepare_operand(*this, task.q);
+  std::array of_queries{q, is_forward ? q : prepare_operand(*this, gradients->cotangent)};
+  // The forward pass has no cotangent. The queries stand in for it, and must not be repacked twice.
+  if (is_forward) of_queries[1].awaits_repack = false;
+  const std::array of_keys{prepare_operand(*this, task.k), prepare_operand(*this, task.v)};
   const Context::Scope scope(context_);
   repack(of_queries[0], of_queries[1]);
   repack(of_keys[0], of_keys[1]);
@@ -55,20 +55,20 @@ bool CudaBackend::attend_on_tensor_cores(const AttentionTask& task, const Tensor
 
   for (AttentionKernel kernel : kernels) {
     AttentionProblem problem = describe_problem(task, kernel, hardware_.processors);
-    const bool owns_keys = kernel.pass == kKeys;
+    const bool keys_are_resident = kernel.pass == kKeys;
     const std::array results =
         is_forward ? std::array{result, result}
-                   : std::array{owns_keys ? &gradients->k : &gradients->q, &gradients->v};
+                   : std::array{keys_are_resident ? &gradients->k : &gradients->q, &gradients->v};
     std::array<RawTensorMap, 4> maps{};
     for (int i = 0; i < 2; ++i) {
-      const Lines& own = (owns_keys ? of_keys : of_queries)[i].lines;
-      const Lines& passing = (owns_keys ? of_queries : of_keys)[i].lines;
-      problem.own[i] = use(own.matrices, false);
-      problem.passing[i] = use(passing.matrices, false);
+      const OperandLayout& resident = (keys_are_resident ? of_keys : of_queries)[i].layout;
+      const OperandLayout& streamed = (keys_are_resident ? of_queries : of_keys)[i].layout;
+      problem.resident[i] = use(resident.matrices, false);
+      problem.streamed[i] = use(streamed.matrices, false);
       if (kernel.is_wgmma) {
         if (i == 0 || !is_forward)
-          maps[i] = tensor_map(own, kernel.rows(), 1, RawTensorMap::kUint16);
-        maps[2 + i] = tensor_map(passing, kernel.step, 1, RawTensorMap::kUint16);
+          maps[i] = tensor_map(resident, kernel.rows(), 1, RawTensorMap::kUint16);
+        maps[2 + i] = tensor_map(streamed, kernel.step, 1, RawTensorMap::kUint16);
       }
       if (!kernel.makes[i]) continue;
       const Matrices to = matrices_of(*results[i]);
@@ -78,9 +78,9 @@ bool CudaBackend::attend_on_tensor_cores(const AttentionTask& task, const Tensor
     }
     if (task.mask) problem.mask = use(matrices_of(*task.mask), false);
     if (task.key_lengths) problem.lengths = use(matrices_of(*task.key_lengths), false);
-    problem.statistics[0] = use(matrices_of(task.peaks), is_forward);
-    problem.statistics[1] = use(matrices_of(task.inverses), is_forward);
-    if (!is_forward) problem.statistics[2] = use(matrices_of(gradients->agreements), false);
+    problem.statistics[0] = use(matrices_of(task.row_maxima), is_forward);
+    problem.statistics[1] = use(matrices_of(task.inverse_sums), is_forward);
+    if (!is_forward) problem.statistics[2] = use(matrices_of(gradients->deltas), false);
 
     FunctionHandle function = tensor_core_kernels_.get(kernel.key(), [&] {
       return build(kernel.source(), kernel.entry_name(), kernel.shared_bytes());

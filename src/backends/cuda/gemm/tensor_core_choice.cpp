@@ -18,7 +18,8 @@ using gpu::GemmConfig;
 
 constexpr int kHopper = 90;
 
-/// Its depth is that of 16-bit inputs.
+/// A configuration of the Hopper kernel. Its depth is for 16-bit inputs; `offer_all` corrects it
+/// for others.
 constexpr GemmConfig wgmma(int rows, int columns, int cluster, bool ping_pong,
                            int a_line_bytes = 128) {
   // Room to align the ring, two boxes for each of eight warps, and the barriers.
@@ -36,7 +37,7 @@ constexpr std::array kWgmmaConfigs{
     wgmma(128, 128, 2, true),  wgmma(128, 64, 1, false),  wgmma(64, 256, 1, true),
     wgmma(64, 128, 1, true),   wgmma(64, 64, 1, true)};
 
-constexpr std::array kPrunedWgmmaConfigs{
+constexpr std::array kSparseWgmmaConfigs{
     wgmma(128, 256, 1, false, 64), wgmma(128, 256, 2, false, 64), wgmma(256, 128, 1, false, 64),
     wgmma(256, 128, 2, false, 64), wgmma(128, 64, 1, false, 64)};
 
@@ -59,8 +60,8 @@ constexpr std::array kWmmaConfigs{wmma(128, 256, 64, 3), wmma(128, 256, 32, 4),
 constexpr std::array kTuringConfigs{wmma(128, 128, 32, 2), wmma(128, 64, 32, 2),
                                     wmma(64, 64, 64, 2)};
 
-/// Fragments of b are twice as deep, so a warp has registers for only 32 rows.
-constexpr GemmConfig pruned_wmma(int columns) {
+/// With a 2:4 operand, fragments of b are twice as deep, so a warp has registers for only 32 rows.
+constexpr GemmConfig sparse_wmma(int columns) {
   constexpr int kStages = 3;
   return {MatmulKernel::kWmma,
           128,
@@ -73,7 +74,7 @@ constexpr GemmConfig pruned_wmma(int columns) {
           kStages * (128 * 64 + columns * 128)};
 }
 
-constexpr std::array kPrunedWmmaConfigs{pruned_wmma(128), pruned_wmma(64)};
+constexpr std::array kSparseWmmaConfigs{sparse_wmma(128), sparse_wmma(64)};
 
 constexpr GemmConfig wide_wmma(int rows, int columns, int stages, int threads) {
   constexpr int kDepth = 16;
@@ -92,7 +93,8 @@ constexpr GemmConfig wide_wmma(int rows, int columns, int stages, int threads) {
 constexpr std::array kFloat64Configs{wide_wmma(128, 128, 4, 256), wide_wmma(128, 64, 3, 128),
                                      wide_wmma(64, 64, 3, 128)};
 
-/// The cards for data centres. The others' tensor cores are half as fast, and poor at float64.
+/// Whether this is a card for data centres. The others' tensor cores are half as fast, and poor at
+/// float64.
 bool has_full_tensor_cores(int capability) {
   return capability == 80 || capability / 10 == 9 || capability == 100;
 }
@@ -100,8 +102,8 @@ bool has_full_tensor_cores(int capability) {
 /// Why the problem or the card rules a kernel out. Empty if they do not.
 std::string_view obstacle(MatmulKernel kernel, const MatmulTask& task, int capability) {
   constexpr int64_t kLimit = int64_t{1} << 30;
-  const DType dtype = task.a.dtype;
-  if (task.semiring != Semiring::kPlusTimes) return "only multiplies and adds";
+  const DType dtype = task.a.dtype();
+  if (task.semiring() != Semiring::kPlusTimes) return "only multiplies and adds";
   if (kernel == MatmulKernel::kWgmma) {
     if (wgmma_input_name(dtype).empty()) return "takes floats of up to 32 bits, int8 and uint8";
     if (capability != kHopper) return "needs a Hopper card (sm_90)";
@@ -117,17 +119,18 @@ std::string_view obstacle(MatmulKernel kernel, const MatmulTask& task, int capab
       gpu::rows_of_tiles(task, 64) * ceil_div(task.n, 64) > kLimit)
     return "takes sizes of up to 2^30";
   const InputForm form(task, kernel);
-  for (const Lines& lines : {Lines::of_a(task, form), Lines::of_b(task, form)}) {
-    if (form.parts > 1 && lines.all_lines() * ceil_div(lines.length, 8) > kLimit)
-      return "takes float32 factors of up to 2^33 elements";
+  for (const OperandLayout& layout :
+       {OperandLayout::of_a(task, form), OperandLayout::of_b(task, form)}) {
+    if (form.parts > 1 && layout.all_lines() * ceil_div(layout.length, 8) > kLimit)
+      return "takes float32 operands of up to 2^33 elements";
   }
   return "";
 }
 
 bool reads_patches(MatmulKernel kernel, const MatmulTask& task) {
   if (gpu::PatchReader::index_type(task) != int32) return false;
-  if (kernel == MatmulKernel::kWmma) return is_half(task.a.dtype);
-  const auto& [down, across] = *task.patches;
+  if (kernel == MatmulKernel::kWmma) return is_half(task.a.dtype());
+  const auto& [down, across] = task.b.as<Patches>();
   // An im2col map has few bits for each of these.
   const auto fits = [](const Patches::Axis& axis) {
     return std::max({std::abs(axis.padding), std::abs(overhang(axis)),
@@ -136,8 +139,8 @@ bool reads_patches(MatmulKernel kernel, const MatmulTask& task) {
   };
   // Some drivers describe smaller arrays wrongly.
   constexpr int64_t kFewestElements = 1 << 16;
-  const Lines images = Lines::of_b(task, {task, kernel});
-  return itemsize(task.a.dtype) > 1 && fits(down) && fits(across) &&
+  const OperandLayout images = OperandLayout::of_b(task, {task, kernel});
+  return itemsize(task.a.dtype()) > 1 && fits(down) && fits(across) &&
          task.n == down.outputs * across.outputs &&
          (down.size == 1 || across.size == 1 || down.step == across.size * across.step) &&
          images.all_lines() * images.length >= kFewestElements && depth_by_taps(task) < (1 << 30);
@@ -152,20 +155,21 @@ bool can_run(const GemmChooser& chooser, MatmulKernel kernel) {
   if (task.kernel != kernel && InputForm(task, kernel).parts > 1 && task.k < kShortestOfParts)
     return false;
   if (why.empty())
-    return chooser.wants(kernel) && (task.patches == nullptr || reads_patches(kernel, task));
+    return chooser.wants(kernel) && (task.b.is<Strided>() || reads_patches(kernel, task));
   chooser.refuse(kernel, [&] {
-    return fmt::format("{}, but this product is {} on sm_{}", why, task.a.dtype, capability);
+    return fmt::format("{}, but this product is {} on sm_{}", why, task.a.dtype(), capability);
   });
   return false;
 }
 
 double repacking_us(const GemmChooser& chooser, const InputForm& form) {
   const MatmulTask& task = chooser.task();
-  // Parts need a launch after the product too.
+  // A product of bfloat16 parts is followed by the launch of its FMA fallback.
   double total = form.parts > 1 ? 3 : 0;
-  for (const Lines& lines : {Lines::of_a(task, form), Lines::of_b(task, form)}) {
-    if (!lines.needs_repacking(form)) continue;
-    const int64_t elements = lines.all_lines() * lines.length;
+  for (const OperandLayout& layout :
+       {OperandLayout::of_a(task, form), OperandLayout::of_b(task, form)}) {
+    if (!layout.needs_repacking(form)) continue;
+    const int64_t elements = layout.all_lines() * layout.length;
     // The product reads the copy in place of the original, so only the copy's bytes are extra.
     const int64_t bytes = 2 * elements * form.parts * itemsize(form.dtype);
     total += 2 + static_cast<double>(bytes) / chooser.hardware().bytes_per_us;
@@ -174,19 +178,20 @@ double repacking_us(const GemmChooser& chooser, const InputForm& form) {
 }
 
 bool suits(const GemmConfig& config, const MatmulTask& task, const InputForm& form) {
-  if (config.cluster > 1 && (task.groups != nullptr || task.patches != nullptr)) return false;
-  // Gathered elements wait in registers.
-  if (task.patches != nullptr && !form.by_taps) return config.columns * config.depth <= 4096;
-  // A step's own sums need registers beside the totals, and the ring must hold two steps.
+  if (config.cluster > 1 && (task.a.is<RowGroups>() || task.b.is<Patches>())) return false;
+  // Gathered patches wait in registers, which limits the tile.
+  if (task.b.is<Patches>() && !form.by_taps) return config.columns * config.depth <= 4096;
+  // With promotion, a step's partial sums need registers beside the totals, and the pipeline must
+  // hold two steps.
   const int row_blocks = config.rows / (config.ping_pong ? 64 : 128);
   return !form.promotes() ||
          ((row_blocks + 1) * config.columns <= 384 && config.stages >= 2 * form.parts);
 }
 
 /// The cache lines that 128 bytes of a line touch, on average.
-double straddling(const Lines& lines, const InputForm& form) {
-  if (lines.needs_repacking(form)) return 1;
-  const int64_t common = std::gcd(lines.matrices.row_stride * itemsize(form.dtype), int64_t{128});
+double straddling(const OperandLayout& layout, const InputForm& form) {
+  if (layout.needs_repacking(form)) return 1;
+  const int64_t common = std::gcd(layout.matrices.row_stride * itemsize(form.dtype), int64_t{128});
   return 2 - static_cast<double>(common) / 128;
 }
 
@@ -198,13 +203,14 @@ gpu::TileCost wgmma_cost(const GemmConfig& config, const MatmulTask& task, const
   const double area = config.rows * config.columns;
   // One warpgroup alone leaves the tensor cores idle while it promotes.
   const double idling = form.promotes() && config.ping_pong ? (form.parts > 1 ? 1.1 : 1.6) : 1;
-  // Stages of 8 bits that serve two blocks of rows are held long, and a neighbour waits for them.
+  // With 8-bit floats, a stage that serves two blocks of rows is held for long, and the other block
+  // of the cluster waits for it.
   const double coupling =
       form.promotes() && form.parts == 1 && config.rows > 128 && config.cluster > 1 ? 1.03 : 1;
   const double products = area * kCyclesPerElement *
-                          (form.parts > 1                ? 6
-                           : task.kept_places != nullptr ? 0.6
-                                                         : 1) *
+                          (form.parts > 1           ? 6
+                           : task.a.is<TwoOfFour>() ? 0.6
+                                                    : 1) *
                           idling * coupling;
   const double loads = form.parts * 128 * (config.rows + config.columns) / kLoadedBytesPerCycle;
   // TMA asks for a cache line every other cycle, and the blocks of a cluster share that work.
@@ -215,8 +221,9 @@ gpu::TileCost wgmma_cost(const GemmConfig& config, const MatmulTask& task, const
   // What is loaded takes its share of the card's power, even where it is not the limit.
   const double step =
       std::max({products, loads, requests - 0.1 * loads}) + 0.15 * (loads + requests);
-  const double terms =
-      task.epilogue != nullptr ? static_cast<double>(task.epilogue->nodes.size()) : 0;
+  const double terms = task.epilogue().formula != nullptr
+                           ? static_cast<double>(task.epilogue().formula->nodes.size())
+                           : 0;
   const double storing = area / 12 + area * terms / 64;
   // In ping-pong, the other warpgroup's products hide much of the epilogue, unless they are few.
   const bool hides = config.ping_pong && task.k * form.parts > 2 * config.depth;
@@ -225,7 +232,7 @@ gpu::TileCost wgmma_cost(const GemmConfig& config, const MatmulTask& task, const
           .overhead = hides ? 600 + 0.4 * storing : 800 + storing,
           // A cluster is slower to start and to end.
           .preparation_us = config.cluster > 1 ? 1.5 : 0,
-          .handover = config.ping_pong || task.groups != nullptr ? 0 : 1000 + area / 12};
+          .fix_up = config.ping_pong || task.a.is<RowGroups>() ? 0 : 1000 + area / 12};
 }
 
 gpu::TileCost wmma_cost(const GemmConfig& config, const gpu::Hardware& hardware, bool gathers) {
@@ -260,15 +267,15 @@ void offer_all(GemmChooser& chooser, std::span<const GemmConfig> configs) {
   const bool is_wgmma = configs[0].kernel == MatmulKernel::kWgmma;
   const InputForm form(task, configs[0].kernel);
   const double preparation_us = repacking_us(chooser, form);
-  const std::array straddlings{straddling(Lines::of_a(task, form), form),
-                               straddling(Lines::of_b(task, form), form)};
+  const std::array straddlings{straddling(OperandLayout::of_a(task, form), form),
+                               straddling(OperandLayout::of_b(task, form), form)};
   for (GemmConfig config : configs) {
     if (config.shared_bytes > hardware.shared_bytes || !suits(config, task, form)) continue;
     if (is_wgmma) config.depth = 128 / itemsize(form.dtype);
     gpu::TileCost cost = is_wgmma ? wgmma_cost(config, task, form, straddlings)
                          : form.dtype == float64
                              ? float64_cost(config, hardware)
-                             : wmma_cost(config, hardware, task.patches != nullptr);
+                             : wmma_cost(config, hardware, task.b.is<Patches>());
     cost.preparation_us += preparation_us;
     if (form.by_taps) cost.whole_depth = depth_by_taps(task);
     chooser.offer(config, cost);
@@ -280,13 +287,13 @@ void offer_all(GemmChooser& chooser, std::span<const GemmConfig> configs) {
 void offer_tensor_cores(GemmChooser& chooser) {
   const bool wgmma_runs = can_run(chooser, MatmulKernel::kWgmma);
   const bool wmma_runs = can_run(chooser, MatmulKernel::kWmma);
-  if (chooser.task().kept_places != nullptr)
-    return wgmma_runs ? offer_all(chooser, kPrunedWgmmaConfigs)
-                      : offer_all(chooser, kPrunedWmmaConfigs);
+  if (chooser.task().a.is<TwoOfFour>())
+    return wgmma_runs ? offer_all(chooser, kSparseWgmmaConfigs)
+                      : offer_all(chooser, kSparseWmmaConfigs);
   if (wgmma_runs) offer_all(chooser, kWgmmaConfigs);
   // On Hopper, warp-level products win only convolutions of few channels.
-  if (!wmma_runs || (wgmma_runs && chooser.task().patches == nullptr)) return;
-  if (chooser.task().a.dtype == float64) return offer_all(chooser, kFloat64Configs);
+  if (!wmma_runs || (wgmma_runs && chooser.task().b.is<Strided>())) return;
+  if (chooser.task().a.dtype() == float64) return offer_all(chooser, kFloat64Configs);
   chooser.hardware().capability < 80 ? offer_all(chooser, kTuringConfigs)
                                      : offer_all(chooser, kWmmaConfigs);
 }

@@ -3,6 +3,7 @@
 #include "backends/cuda/gemm/tensor_cores.h"
 #include "backends/cuda/printer.h"
 #include "base/errors.h"
+#include "ir/formula.h"
 
 namespace numweft::cuda {
 namespace {
@@ -11,10 +12,84 @@ constexpr int64_t kAlignment = 16;
 
 int64_t taps_of(const Patches& patches) { return patches.down.taps * patches.across.taps; }
 
-bool has_whole_chunks(const Lines& lines, const InputForm& form) {
-  if (lines.is_gathered) return true;
-  return lines.length * itemsize(form.dtype) % kAlignment == 0 &&
-         (lines.is_aligned() || lines.needs_repacking(form));
+bool has_whole_chunks(const OperandLayout& layout, const InputForm& form) {
+  if (layout.is_gathered) return true;
+  return layout.length * itemsize(form.dtype) % kAlignment == 0 &&
+         (layout.is_aligned() || layout.needs_repacking(form));
+}
+
+/// What the kernel knows of the epilogue's operands when it is compiled. Each mask has a bit for
+/// each operand.
+struct EpilogueLayout {
+  uint32_t varies_by_row = 0;
+  uint32_t varies_by_column = 0;
+  /// Its columns are adjacent, and no box of the result crosses the last of them.
+  uint32_t is_adjacent = 0;
+  /// Four bits for each operand: its item size if it is the same in every row, or else 0.
+  uint32_t column_operand_bytes = 0;
+
+  EpilogueLayout(const MatmulTask& task, const InputForm& form) {
+    const bool has_whole_boxes = task.n % 64 == 0 && form.dtype != float64;
+    for (int i = 0; i < task.epilogue().operands.size(); ++i) {
+      const Matrices& operand = task.epilogue().operands[i];
+      const auto bytes = static_cast<uint32_t>(itemsize(operand.dtype) % 16);
+      if (operand.row_stride != 0) varies_by_row |= 1U << i;
+      if (operand.row_stride == 0) column_operand_bytes |= bytes << 4 * i;
+      if (operand.column_stride != 0) varies_by_column |= 1U << i;
+      if (operand.column_stride == 1 && has_whole_boxes) is_adjacent |= 1U << i;
+    }
+  }
+};
+
+/// gemm_tile.cuh says what each of them means.
+KernelConstants constants_of(const MatmulTask& task, const gpu::GemmConfig& config,
+                             const InputForm& input, int store_bytes) {
+  const bool is_wgmma = config.kernel == MatmulKernel::kWgmma;
+  const bool is_float64 = input.dtype == float64;
+  const bool is_grouped = task.a.is<RowGroups>();
+  const OperandLayout a = OperandLayout::of_a(task, input);
+  const OperandLayout b = OperandLayout::of_b(task, input);
+  const EpilogueLayout epilogue(task, input);
+  return {is_wgmma     ? "wgmma_gemm.cuh"
+          : is_float64 ? "float64_gemm.cuh"
+                       : "wmma_gemm.cuh",
+          {{"kRows", config.rows},
+           {"kColumns", config.columns},
+           {"kDepth", config.depth},
+           {"kStages", config.stages},
+           {"kCluster", config.cluster},
+           {"kThreads", config.threads},
+           {"kPingPong", config.ping_pong},
+           {"kUsesStreamK", config.stream_k.pieces > 0},
+           {"NUMWEFT_INPUT", wgmma_input_name(input.dtype)},
+           {"kInputIsBfloat16", input.dtype == bfloat16},
+           {"kParts", input.parts},
+           {"kPromotes", input.promotes()},
+           {"kAIsKMajor", a.is_k_major},
+           {"kBIsKMajor", b.is_k_major},
+           {"kWholeChunks", is_wgmma || (has_whole_chunks(a, input) && has_whole_chunks(b, input))},
+           {"kIsGrouped", is_grouped},
+           {"GroupEnd", is_grouped ? task.a.as<RowGroups>().ends->dtype() : bool_},
+           {"kIsSparse", task.a.is<TwoOfFour>()},
+           {"kHasPatches", task.b.is<Patches>()},
+           {"Sum", is_float64                ? float64
+                   : is_integer(input.dtype) ? int32
+                                             : float32},
+           {"Output", task.c.dtype},
+           {"kOutputBytes", itemsize(task.c.dtype)},
+           {"kOutputIsBfloat16", task.c.dtype == bfloat16},
+           {"kStoreBytes", store_bytes},
+           {"kEpilogueOperands", task.epilogue().operands.size()},
+           {"kVariesByRow", epilogue.varies_by_row},
+           {"kVariesByColumn", epilogue.varies_by_column},
+           {"kIsAdjacent", epilogue.is_adjacent},
+           {"kColumnOperandBytes", epilogue.column_operand_bytes}}};
+}
+
+std::string print_offset_rule() {
+  const auto rule = [](const ir::Values& x) { return ir::Values{is_bad_offset(x[0], x[1], x[2])}; };
+  return print_epilogue("is_bad_offset",
+                        ir::make_formula("is_bad_offset", {int64, int64, int64}, rule), bool_);
 }
 
 }  // namespace
@@ -28,7 +103,7 @@ int alignment_of(const Matrices& matrices, int64_t also_elements) {
 }
 
 int64_t depth_by_taps(const MatmulTask& task) {
-  const int64_t taps = taps_of(*task.patches);
+  const int64_t taps = taps_of(task.b.as<Patches>());
   return taps * round_up(task.k / taps, 64);
 }
 
@@ -46,7 +121,7 @@ std::string_view wgmma_input_name(DType dtype) {
 }
 
 InputForm::InputForm(const MatmulTask& task, MatmulKernel kernel)
-    : dtype(task.a.dtype), by_taps(task.patches != nullptr && kernel == MatmulKernel::kWgmma) {
+    : dtype(task.a.dtype()), by_taps(task.b.is<Patches>() && kernel == MatmulKernel::kWgmma) {
   if (task.precision == Precision::kReduced && kernel == MatmulKernel::kWgmma) return;
   if (dtype == float32) {
     dtype = bfloat16;
@@ -56,56 +131,57 @@ InputForm::InputForm(const MatmulTask& task, MatmulKernel kernel)
   }
 }
 
-Lines::Lines(const Matrices& factor, std::array<int64_t, 2> whole_batch, int64_t outer, int64_t k,
-             bool only_along_depth)
-    : matrices(factor),
-      batch{factor.batch_strides[0] != 0 ? whole_batch[0] : 1,
-            factor.batch_strides[1] != 0 ? whole_batch[1] : 1},
+OperandLayout::OperandLayout(const Matrices& operand, std::array<int64_t, 2> whole_batch,
+                             int64_t outer, int64_t k, bool must_be_k_major)
+    : matrices(operand),
+      batch{operand.batch_strides[0] != 0 ? whole_batch[0] : 1,
+            operand.batch_strides[1] != 0 ? whole_batch[1] : 1},
       count(outer),
       length(k),
-      along_depth(only_along_depth || gpu::is_row_major(factor, outer, k)) {
-  if (!along_depth) {
-    matrices = factor.transposed();
+      is_k_major(must_be_k_major || gpu::is_row_major(operand, outer, k)) {
+  if (!is_k_major) {
+    matrices = operand.transposed();
     std::swap(count, length);
   }
   if (length == 1) matrices.column_stride = 1;
   if (count == 1) matrices.row_stride = round_up(length, kAlignment);
 }
 
-Lines Lines::of_a(const MatmulTask& task, const InputForm& form) {
-  if (task.kept_places != nullptr) return {task.a, task.batch, task.m, task.k / 2, true};
-  // A group may start on any row, and a copy only on 16 bytes.
+OperandLayout OperandLayout::of_a(const MatmulTask& task, const InputForm& form) {
+  if (task.a.is<TwoOfFour>()) return {task.a.stored, task.batch, task.m, task.k / 2, true};
+  // A group may start on any row, but a copy must start on 16 bytes, so grouped rows are K-major.
   if (!form.by_taps)
-    return {task.a, task.batch, task.m, task.k,
-            form.needs_lines_along_depth() || task.groups != nullptr};
-  const int64_t taps = taps_of(*task.patches);
-  Matrices filters = task.a;
-  filters.batch_strides = {task.a.batch_strides[1], task.a.column_stride};
+    return {task.a.stored, task.batch, task.m, task.k,
+            form.needs_k_major() || task.a.is<RowGroups>()};
+  const int64_t taps = taps_of(task.b.as<Patches>());
+  Matrices filters = task.a.stored;
+  filters.batch_strides = {task.a.stored.batch_strides[1], task.a.stored.column_stride};
   filters.column_stride *= taps;
-  Lines lines(filters, {}, task.m, task.k / taps, true);
-  lines.batch = {task.batch[1], taps};
-  return lines;
+  OperandLayout layout(filters, {}, task.m, task.k / taps, true);
+  layout.batch = {task.batch[1], taps};
+  return layout;
 }
 
-Lines Lines::of_b(const MatmulTask& task, const InputForm& form) {
-  if (task.patches == nullptr)
-    return {task.b.transposed(), task.batch, task.n, task.k, form.needs_lines_along_depth()};
-  const auto& [down, across] = *task.patches;
-  Matrices images = task.b.transposed();
+OperandLayout OperandLayout::of_b(const MatmulTask& task, const InputForm& form) {
+  if (task.b.is<Strided>())
+    return {task.b.stored.transposed(), task.batch, task.n, task.k, form.needs_k_major()};
+  const auto& [down, across] = task.b.as<Patches>();
+  Matrices images = task.b.stored.transposed();
   images.row_stride = across.size > 1 ? across.step : down.step;
-  Lines lines(images, task.batch, down.size * across.size, task.k / taps_of(*task.patches), true);
-  lines.is_gathered = !form.by_taps;
-  if (lines.is_gathered) lines.matrices = task.b;
-  return lines;
+  OperandLayout layout(images, task.batch, down.size * across.size,
+                       task.k / taps_of(task.b.as<Patches>()), true);
+  layout.is_gathered = !form.by_taps;
+  if (layout.is_gathered) layout.matrices = task.b.stored;
+  return layout;
 }
 
-bool Lines::is_aligned() const {
+bool OperandLayout::is_aligned() const {
   return matrices.column_stride == 1 && matrices.row_stride >= length &&
          matrices.batch_strides[0] >= 0 && matrices.batch_strides[1] >= 0 &&
          alignment_of(matrices, 0) == kAlignment;
 }
 
-bool Lines::needs_repacking(const InputForm& form) const {
+bool OperandLayout::needs_repacking(const InputForm& form) const {
   if (is_gathered || form.dtype == float64) return false;
   return form.by_taps || matrices.dtype != form.dtype || !is_aligned();
 }
@@ -113,74 +189,24 @@ bool Lines::needs_repacking(const InputForm& form) const {
 TensorCoreKernel::TensorCoreKernel(const MatmulTask& task, const gpu::GemmConfig& chosen)
     : config(chosen),
       input(task, chosen.kernel),
-      output(task.c.dtype),
-      a_along_depth(Lines::of_a(task, input).along_depth),
-      b_along_depth(Lines::of_b(task, input).along_depth),
-      whole_chunks(chosen.kernel == MatmulKernel::kWgmma ||
-                   (has_whole_chunks(Lines::of_a(task, input), input) &&
-                    has_whole_chunks(Lines::of_b(task, input), input))),
       store_bytes(alignment_of(task.c, task.n)),
-      epilogue(task.epilogue),
-      operand_count(task.epilogue_operands.size()),
-      group_end(task.groups != nullptr ? task.groups->ends.dtype() : bool_),
-      has_patches(task.patches != nullptr),
-      is_pruned(task.kept_places != nullptr) {
-  const bool has_whole_boxes = task.n % 64 == 0 && input.dtype != float64;
-  for (int i = 0; i < task.epilogue_operands.size(); ++i) {
-    if (task.epilogue_operands[i].row_stride != 0) varies_by_row |= 1U << i;
-    if (task.epilogue_operands[i].column_stride != 0) varies_by_column |= 1U << i;
-    if (task.epilogue_operands[i].column_stride == 1 && has_whole_boxes) is_adjacent |= 1U << i;
-  }
-}
-
-MemoKey TensorCoreKernel::key() const {
-  return MemoKey(config.kernel, config.rows, config.columns, config.depth, config.stages,
-                 config.cluster, config.ping_pong, config.tail.pieces > 0, input.dtype, input.parts,
-                 output, a_along_depth, b_along_depth, whole_chunks, store_bytes, operand_count,
-                 varies_by_row, varies_by_column, is_adjacent, group_end, has_patches, is_pruned);
-}
+      epilogue_(task.epilogue().formula),
+      output_(task.c.dtype),
+      constants_(constants_of(task, chosen, input, store_bytes)) {}
 
 std::string TensorCoreKernel::source() const {
-  std::string formula;
+  std::string text = constants_.source() + print_offset_rule();
   std::string result = "sum";
-  // Four bits for each operand: its item size, if it is the same in every row.
-  uint32_t column_operand_bytes = 0;
-  if (epilogue != nullptr) {
-    formula = print_epilogue("formula", *epilogue, output);
-    for (int i = 0; i < operand_count; ++i) {
-      const DType dtype = epilogue->inputs[i + 1];
-      const bool varies = has_axis(varies_by_row, i);
-      result += fmt::format(", element.operand<{}, {}, {}, {}>({})", type_name(dtype), varies,
-                            has_axis(varies_by_column, i), has_axis(is_adjacent, i), i);
-      if (!varies) column_operand_bytes |= static_cast<uint32_t>(itemsize(dtype) % 16) << 4 * i;
-    }
-    for (int i = 1 + operand_count; i < epilogue->input_count(); ++i) {
-      result += fmt::format(", element.scalar<{}>({})", type_name(epilogue->inputs[i]),
-                            i - 1 - operand_count);
-    }
+  if (epilogue_ != nullptr) {
+    text += print_epilogue("formula", *epilogue_, output_);
+    for (int i = 1; i < epilogue_->input_count(); ++i)
+      result += fmt::format(", element.input<{}, {}>()", type_name(epilogue_->inputs[i]), i - 1);
     result = "formula(" + result + ")";
   }
-  const bool is_wide = input.dtype == float64;
-  return fmt::format(
-      "#include \"prelude.cuh\"\n"
-      "constexpr int kRows = {}, kColumns = {}, kDepth = {}, kStages = {}, kCluster = {};\n"
-      "constexpr int kThreads = {}, kOutputBytes = {}, kStoreBytes = {}, kParts = {};\n"
-      "constexpr bool kPingPong = {}, kAAlongDepth = {}, kBAlongDepth = {}, kPromotes = {};\n"
-      "constexpr bool kInputIsBfloat16 = {}, kOutputIsBfloat16 = {}, kWholeChunks = {};\n"
-      "constexpr bool kIsGrouped = {}, kHasPatches = {}, kIsPruned = {}, kSharesTail = {};\n"
-      "constexpr u32 kColumnOperandBytes = {};\n"
-      "using Sum = {};\nusing GroupEnd = {};\n#define NUMWEFT_INPUT {}\n"
-      "#include \"{}_gemm.cuh\"\n{}"
-      "NUMWEFT_DEVICE Sum epilogue(Sum sum, const Element& element) {{ return {}; }}\n",
-      config.rows, config.columns, config.depth, config.stages, config.cluster, config.threads,
-      itemsize(output), store_bytes, input.parts, config.ping_pong, a_along_depth, b_along_depth,
-      input.promotes(), input.dtype == bfloat16, output == bfloat16, whole_chunks,
-      group_end != bool_, has_patches, is_pruned, config.tail.pieces > 0, column_operand_bytes,
-      is_wide                   ? "double"
-      : is_integer(input.dtype) ? "int"
-                                : "float",
-      type_name(group_end), wgmma_input_name(input.dtype),
-      is_wide ? "float64" : config.kernel_name(), formula, result);
+  return text +
+         fmt::format(
+             "NUMWEFT_DEVICE Sum epilogue(Sum sum, const Element& element) {{ return {}; }}\n",
+             result);
 }
 
 }  // namespace numweft::cuda

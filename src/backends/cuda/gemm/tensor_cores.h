@@ -5,45 +5,51 @@
 
 #include <string>
 
+#include "backends/cuda/kernel_constants.h"
 #include "backends/gpu/gemm/gemm_choice.h"
 
 namespace numweft::cuda {
 
 void offer_tensor_cores(gpu::GemmChooser& chooser);
 
-/// What a kernel multiplies in place of a task's factors.
+/// The form in which the tensor cores take a task's operands.
 struct InputForm {
-  /// Factors of another dtype are converted first, exactly. float32 stands for tf32.
+  /// Operands of another dtype are converted to this one first, exactly. float32 stands for tf32.
   DType dtype;
-  /// Each element is the sum of this many.
+  /// Into how many numbers each element is cut: float32 becomes three bfloat16 parts that add up to
+  /// it.
   int parts = 1;
-  /// Whether a convolution's filters and images are repacked with their channels last, for TMA.
+  /// Whether this is an implicit GEMM by TMA's im2col mode, for which filters and images are
+  /// repacked with their channels last, and k runs over one tap after another.
   bool by_taps = false;
 
   explicit InputForm(DType as_given) : dtype(as_given) {}
   InputForm(const MatmulTask& task, MatmulKernel kernel);
 
-  /// Whether ordinary additions take over the sums after each step.
+  /// Whether the tensor cores' partial sums are promoted after each step: added to float32 totals
+  /// by ordinary additions, which round properly.
   bool promotes() const { return parts > 1 || (itemsize(dtype) == 1 && is_floating(dtype)); }
-  bool needs_lines_along_depth() const { return !is_half(dtype) && dtype != float64; }
+  /// Only 16-bit floats and float64 can be transposed on their way to the tensor cores.
+  bool needs_k_major() const { return !is_half(dtype) && dtype != float64; }
 };
 
-/// A factor as lines of adjacent elements, which run along k or across it.
-struct Lines {
-  /// Its rows are the lines.
+/// How an operand lies in memory: as `count` lines of `length` adjacent elements. The lines of a
+/// K-major operand run along k, and those of an MN-major one along m or n.
+struct OperandLayout {
+  /// The operand or its transpose, whichever has the lines as its rows.
   Matrices matrices;
   /// A broadcast dimension has one matrix.
   std::array<int64_t, 2> batch;
   int64_t count;
   int64_t length;
-  bool along_depth;
-  /// Whether they are patches, which the kernel gathers element by element.
+  bool is_k_major;
+  /// Whether the operand is patches that the kernel gathers element by element.
   bool is_gathered = false;
 
-  Lines(const Matrices& factor, std::array<int64_t, 2> whole_batch, int64_t outer, int64_t k,
-        bool only_along_depth);
-  static Lines of_a(const MatmulTask& task, const InputForm& form);
-  static Lines of_b(const MatmulTask& task, const InputForm& form);
+  OperandLayout(const Matrices& operand, std::array<int64_t, 2> whole_batch, int64_t outer,
+                int64_t k, bool must_be_k_major);
+  static OperandLayout of_a(const MatmulTask& task, const InputForm& form);
+  static OperandLayout of_b(const MatmulTask& task, const InputForm& form);
 
   int64_t all_lines() const { return batch[0] * batch[1] * count; }
   /// Most copy instructions demand that every line starts on 16 bytes.
@@ -60,44 +66,33 @@ inline int64_t overhang(const Patches::Axis& axis) {
   return (axis.outputs - 1) * axis.stride - axis.padding - (axis.size - 1);
 }
 
-/// The k of a convolution whose taps each take whole steps.
+/// The k of a convolution once each tap's channels are padded to whole steps.
 int64_t depth_by_taps(const MatmulTask& task);
 
-/// Everything that a compiled tensor-core kernel depends on.
-struct TensorCoreKernel {
-  gpu::GemmConfig config;
-  InputForm input;
-  DType output;
-  bool a_along_depth;
-  bool b_along_depth;
-  /// Whether the factors' lines are aligned multiples of 16 bytes. TMA does not care.
-  bool whole_chunks;
-  /// The widest piece of the result that is aligned everywhere.
-  int store_bytes;
-  const ir::Formula* epilogue;
-  /// How many of the epilogue's inputs after the sum are matrices. The rest are scalars.
-  int operand_count;
-  /// A bit for each operand of the epilogue that differs from row to row, or column to column.
-  uint32_t varies_by_row = 0;
-  uint32_t varies_by_column = 0;
-  /// And for each whose columns are adjacent, if they fill whole boxes of the result.
-  uint32_t is_adjacent = 0;
-  /// Of the ends of the groups. bool if there are none.
-  DType group_end;
-  bool has_patches;
-  bool is_pruned;
-
+/// One instance of a tensor-core kernel. Its code depends on its constants and its epilogue alone.
+class TensorCoreKernel {
+ public:
   TensorCoreKernel(const MatmulTask& task, const gpu::GemmConfig& chosen);
 
-  /// Of all but the epilogue, which keeps its own kernels.
-  MemoKey key() const;
+  /// Covers all but the epilogue's formula, which keeps a cache of its own kernels.
+  MemoKey key() const { return constants_.key(); }
   std::string source() const;
   std::string entry_name() const { return "matmul_" + std::string(config.kernel_name()); }
+
+  gpu::GemmConfig config;
+  InputForm input;
+  /// The widest store, in bytes, that is aligned everywhere in the result.
+  int store_bytes;
+
+ private:
+  const ir::Formula* epilogue_;
+  DType output_;
+  KernelConstants constants_;
 };
 
-/// Of the kernel that aligns lines of 16 bits.
-inline constexpr const char* kRepackSource = "#include \"repack_factors.cuh\"\n";
-/// Of the kernel that cuts float32 into parts.
+/// The source of the kernel that copies 16-bit operands to aligned buffers.
+inline constexpr const char* kRepackSource = "#include \"repack_operands.cuh\"\n";
+/// The source of the kernel that cuts float32 operands into bfloat16 parts.
 inline constexpr const char* kSplitSource = "#include \"split_float32.cuh\"\n";
 
 /// The enumerator of `hopper::Input`. Empty if wgmma does not take the dtype.

@@ -1,11 +1,11 @@
 #pragma once
 
-// The passes of attention, for either kind of tensor core. An `Engine` brings rows to shared memory
-// and multiplies them. Its products may still be running until `finish`.
+// The passes of flash attention, for either kind of tensor core. An `Engine` brings rows to shared
+// memory and multiplies them. Its products may still be running until `finish`.
 
 #include "attention_tile.cuh"
 
-/// Over the four threads that share a row.
+/// Reduces over the four threads that share a row.
 NUMWEFT_DEVICE float across_row(float x, auto join) {
   x = join(x, __shfl_xor_sync(~0U, x, 1));
   return join(x, __shfl_xor_sync(~0U, x, 2));
@@ -13,32 +13,34 @@ NUMWEFT_DEVICE float across_row(float x, auto join) {
 
 /// The online softmax of a thread's two rows.
 struct Softmax {
-  float peaks[2] = {kHidden, kHidden};
-  /// Of this thread's columns alone.
+  float row_maxima[2] = {kHidden, kHidden};
+  /// The sums of exponentials, over this thread's columns alone.
   float totals[2] = {};
-  /// What moves earlier sums to the latest peaks.
+  /// The factors that rescale earlier sums to the latest row maxima.
   float corrections[2];
 
-  /// A query that has seen no key has powers of 0.
-  NUMWEFT_DEVICE float base(int half) const { return peaks[half] == kHidden ? 0 : peaks[half]; }
+  /// What to subtract from scores. It is 0 for a query that has seen no key, to avoid NaN.
+  NUMWEFT_DEVICE float base(int half) const {
+    return row_maxima[half] == kHidden ? 0 : row_maxima[half];
+  }
 
-  /// Turns scores into their powers.
+  /// Updates the statistics, and turns each score into exp(score - row maximum).
   NUMWEFT_DEVICE void add(Scores& scores, const AttentionProblem& problem) {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const float before = peaks[half];
+      const float before = row_maxima[half];
       float highest[2] = {before, before};
 #pragma unroll
       for (int i = 0; i < kStep / 4; ++i)
         highest[i % 2] = fmaxf(highest[i % 2], scores[i / 2 * 4 + 2 * half + i % 2]);
-      peaks[half] =
+      row_maxima[half] =
           across_row(fmaxf(highest[0], highest[1]), [](float a, float b) { return fmaxf(a, b); });
-      corrections[half] = power(before, base(half), problem);
+      corrections[half] = shifted_exp(before, base(half), problem);
       totals[half] *= corrections[half];
     }
 #pragma unroll
     for (int i = 0; i < kStep / 2; ++i) {
-      scores[i] = power(scores[i], base(i / 2 % 2), problem);
+      scores[i] = shifted_exp(scores[i], base(i / 2 % 2), problem);
       totals[i / 2 % 2] += scores[i];
     }
   }
@@ -49,7 +51,7 @@ NUMWEFT_DEVICE void attend(auto& engine, const AttentionProblem& problem, const 
   Scores scores;
   Weights weights;
   Softmax softmax;
-  engine.take_own(tile);
+  engine.take_resident(tile);
   engine.take_stage(tile, 0);
   engine.in_turn([&] { engine.template start_products<0>(scores); });
   engine.template finish<0>(scores);
@@ -74,25 +76,25 @@ NUMWEFT_DEVICE void attend(auto& engine, const AttentionProblem& problem, const 
     for (int i = 0; i < kValueWidth / 2; ++i) sums[i] *= softmax.corrections[i / 2 % 2];
     narrow(weights, scores);
   }
-  engine.release_own();
+  engine.release_resident();
   engine.take_stage(tile, tile.steps);
   engine.template start_weighted_sums<1>(sums, weights);
 
-  float inverses[2];
+  float inverse_sums[2];
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
     const float total = across_row(softmax.totals[half], [](float a, float b) { return a + b; });
-    inverses[half] = total == 0 ? 0 : invert_in_line(total);
+    inverse_sums[half] = total == 0 ? 0 : invert_in_line(total);
   }
   engine.template finish<0>(sums);
   engine.release_stage();
-  store_result<1>(sums, inverses, problem, tile);
+  store_result<1>(sums, inverse_sums, problem, tile);
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
     const int query = tile.row + row_of(2 * half);
     if (threadIdx.x % 4 != 0 || query >= problem.queries) continue;
-    *tile.at<float>(problem.statistics[kPeak], tile.head, query) = softmax.base(half);
-    *tile.at<float>(problem.statistics[kInverse], tile.head, query) = inverses[half];
+    *tile.at<float>(problem.statistics[kRowMax], tile.head, query) = softmax.base(half);
+    *tile.at<float>(problem.statistics[kInverseSum], tile.head, query) = inverse_sums[half];
   }
 }
 
@@ -104,11 +106,11 @@ NUMWEFT_DEVICE void attend_backward(auto& engine, const AttentionProblem& proble
   float second_sums[kValueWidth / 2] = {};
   float of_rows[kStatistics][2];
 #pragma unroll
-  for (int i = 0; i < (kOwnsKeys ? 0 : 2 * kStatistics); ++i) {
+  for (int i = 0; i < (kKeysAreResident ? 0 : 2 * kStatistics); ++i) {
     of_rows[i / 2][i % 2] = *tile.at<float>(problem.statistics[i / 2], tile.head,
                                             min(tile.row + row_of(2 * i), problem.queries - 1));
   }
-  engine.take_own(tile);
+  engine.take_resident(tile);
 #pragma unroll 1
   for (int step = 0; step < tile.steps; ++step) {
     Scores scores;
@@ -119,7 +121,7 @@ NUMWEFT_DEVICE void attend_backward(auto& engine, const AttentionProblem& proble
     engine.template start_products<0>(scores);
     if constexpr (kMakesFirst) engine.template start_products<1>(cotangents);
     const auto statistic = [&](Statistic which, int i) {
-      if (!kOwnsKeys) return of_rows[which][i / 2 % 2];
+      if (!kKeysAreResident) return of_rows[which][i / 2 % 2];
       return load<2>(engine.statistics() + which * kStep + column_of(i & ~3)).lanes[i % 2];
     };
     const Step place = tile.step(problem, step);
@@ -127,7 +129,8 @@ NUMWEFT_DEVICE void attend_backward(auto& engine, const AttentionProblem& proble
     make_scores(scores, problem, tile, place);
 #pragma unroll
     for (int i = 0; i < kStep / 2; ++i)
-      scores[i] = power(scores[i], statistic(kPeak, i), problem) * statistic(kInverse, i);
+      scores[i] =
+          shifted_exp(scores[i], statistic(kRowMax, i), problem) * statistic(kInverseSum, i);
     if constexpr (kMakesSecond) {
       narrow(weights, scores);
       engine.template start_weighted_sums<1>(second_sums, weights);
@@ -136,7 +139,7 @@ NUMWEFT_DEVICE void attend_backward(auto& engine, const AttentionProblem& proble
       engine.template finish<kMakesSecond>(cotangents);
 #pragma unroll
       for (int i = 0; i < kStep / 2; ++i)
-        cotangents[i] = scores[i] * (cotangents[i] - statistic(kAgreement, i));
+        cotangents[i] = scores[i] * (cotangents[i] - statistic(kDelta, i));
       narrow(weighted_cotangents, cotangents);
       engine.template start_weighted_sums<0>(first_sums, weighted_cotangents);
       engine.template finish<0>(first_sums);
@@ -144,7 +147,7 @@ NUMWEFT_DEVICE void attend_backward(auto& engine, const AttentionProblem& proble
     if constexpr (kMakesSecond) engine.template finish<0>(second_sums);
     engine.release_stage();
   }
-  engine.release_own();
+  engine.release_resident();
   if constexpr (kMakesFirst)
     store_result<0>(first_sums, {problem.scale, problem.scale}, problem, tile);
   if constexpr (kMakesSecond) store_result<1>(second_sums, {1, 1}, problem, tile);

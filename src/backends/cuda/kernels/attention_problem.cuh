@@ -7,9 +7,10 @@
 namespace numweft::cuda {
 
 /// Every pass has pairs of arrays, of which the first is as wide as a query, and the second as a
-/// value. A block keeps some rows of its own pair, while all rows of the other pair pass by.
+/// value. Some rows of the resident pair stay in a block's shared memory, while all rows of the
+/// other pair are streamed through it.
 ///
-/// | Pass              | Own                 | Passing             | Results      |
+/// | Pass              | Resident            | Streamed            | Results      |
 /// | Forward           | queries             | keys, values        | -, result    |
 /// | Queries' gradient | queries, cotangents | keys, values        | queries, -   |
 /// | Keys' gradient    | keys, values        | queries, cotangents | keys, values |
@@ -18,20 +19,20 @@ struct AttentionProblem {
   int queries;
   int keys;
   int widths[2];
-  /// Of the own arrays.
+  /// How many heads the resident arrays have.
   int heads;
-  int sharing;
+  int gqa_group_size;
   int tiles_in_head;
   int tiles;
   /// A block takes this many neighbouring tiles at a time.
   int run;
   float scale;
-  StridedMatrices own[2];
-  StridedMatrices passing[2];
+  StridedMatrices resident[2];
+  StridedMatrices streamed[2];
   StridedMatrices results[2];
   StridedMatrices mask;
   StridedMatrices lengths;
-  /// Each query's peak, inverse and agreement.
+  /// Each query's row maximum, inverse sum and delta.
   StridedMatrices statistics[3];
   // NOLINTEND(modernize-avoid-c-arrays)
 };

@@ -16,24 +16,24 @@ constexpr float kHidden = __builtin_bit_cast(float, 0xFF800000);
 #else
 #define kHidden bit_cast<float>(0xFF800000)
 #endif
-enum Statistic { kPeak, kInverse, kAgreement, kStatistics };
+enum Statistic { kRowMax, kInverseSum, kDelta, kStatistics };
 
 // In shared memory an array is blocks of 64 columns, whose rows of 128 bytes are swizzled as TMA
-// does. The own pair comes first, then the stages, then each stage's statistics.
+// does. The resident pair comes first, then the stages, then each stage's statistics.
 constexpr int width_of(int which) { return which == 0 ? kWidth : kValueWidth; }
-constexpr int kOwnArrays = kIsForward ? 1 : 2;
-constexpr u32 kOwnBytes = kRows * (kWidth + (kIsForward ? 0 : kValueWidth)) * 2;
+constexpr int kResidentArrays = kIsForward ? 1 : 2;
+constexpr u32 kResidentBytes = kRows * (kWidth + (kIsForward ? 0 : kValueWidth)) * 2;
 constexpr u32 kStageBytes = kStep * (kWidth + kValueWidth) * 2;
-constexpr u32 kStatisticsBytes = kOwnsKeys ? kStatistics * kStep * 4 : 0;
-constexpr u32 own_offset(int which) { return which * kRows * kWidth * 2; }
-constexpr u32 passing_offset(u32 stage, int which) {
-  return kOwnBytes + stage * kStageBytes + which * kStep * kWidth * 2;
+constexpr u32 kStatisticsBytes = kKeysAreResident ? kStatistics * kStep * 4 : 0;
+constexpr u32 resident_offset(int which) { return which * kRows * kWidth * 2; }
+constexpr u32 streamed_offset(u32 stage, int which) {
+  return kResidentBytes + stage * kStageBytes + which * kStep * kWidth * 2;
 }
 constexpr u32 statistics_offset(u32 stage) {
-  return passing_offset(kStages, 0) + stage * kStatisticsBytes;
+  return streamed_offset(kStages, 0) + stage * kStatisticsBytes;
 }
 
-/// The passing rows of one step.
+/// The streamed rows of one step.
 struct Step {
   int head;
   int row;
@@ -43,9 +43,9 @@ struct Tile {
   int item;
   int head;
   int row;
-  /// Of the item's keys.
+  /// How many keys this item of the batch has.
   int length;
-  int first_passing;
+  int first_streamed;
   int steps_in_head;
   int steps;
 
@@ -55,29 +55,29 @@ struct Tile {
     item = matrix / problem.heads;
     head = matrix % problem.heads;
     // Causal tiles come long and short in turn, so that any two neighbours are the same work.
-    row = kRows * (!kIsCausal               ? place
-                   : place % 2 == kOwnsKeys ? problem.tiles_in_head - 1 - place / 2
-                                            : place / 2);
+    row = kRows * (!kIsCausal                      ? place
+                   : place % 2 == kKeysAreResident ? problem.tiles_in_head - 1 - place / 2
+                                                   : place / 2);
     length = problem.keys;
     if (kHasLengths) length = min(max(*at<i64>(problem.lengths, 0, 0), 0LL), i64{length});
     const int shift = length - problem.queries;
-    first_passing = kOwnsKeys && kIsCausal ? max(row - shift, 0) / kStep * kStep : 0;
-    const int end = kOwnsKeys   ? (row < length ? problem.queries : 0)
-                    : kIsCausal ? min(row + kRows + shift, length)
-                                : length;
-    steps_in_head = max((end - first_passing + kStep - 1) / kStep, 1);
-    steps = steps_in_head * (kOwnsKeys ? problem.sharing : 1);
+    first_streamed = kKeysAreResident && kIsCausal ? max(row - shift, 0) / kStep * kStep : 0;
+    const int end = kKeysAreResident ? (row < length ? problem.queries : 0)
+                    : kIsCausal      ? min(row + kRows + shift, length)
+                                     : length;
+    steps_in_head = max((end - first_streamed + kStep - 1) / kStep, 1);
+    steps = steps_in_head * (kKeysAreResident ? problem.gqa_group_size : 1);
   }
 
   NUMWEFT_DEVICE Step step(const AttentionProblem& problem, u32 number) const {
-    if (!kOwnsKeys) return {head / problem.sharing, int(number) * kStep};
-    return {head * problem.sharing + int(number / steps_in_head),
-            first_passing + int(number % steps_in_head) * kStep};
+    if (!kKeysAreResident) return {head / problem.gqa_group_size, int(number) * kStep};
+    return {head * problem.gqa_group_size + int(number / steps_in_head),
+            first_streamed + int(number % steps_in_head) * kStep};
   }
 
   /// The forward pass needs a step's values only with the next step's keys, so they lag by a stage.
   NUMWEFT_DEVICE int stages() const { return steps + kIsForward; }
-  /// The step whose rows of a passing array a stage holds, or -1.
+  /// The step whose rows of a streamed array a stage holds, or -1.
   NUMWEFT_DEVICE int step_in(int stage, int which) const {
     const int number = stage - (kIsForward ? which : 0);
     return number < steps ? number : -1;
@@ -97,30 +97,30 @@ NUMWEFT_DEVICE int row_of(int i) {
 NUMWEFT_DEVICE int column_of(int i) { return i / 4 * 8 + threadIdx.x % 4 * 2 + i % 2; }
 
 using Scores = float[kStep / 2];
-/// Scores as the first factor of a product, 16 columns at a time.
+/// Scores as the left operand of a product, 16 columns at a time.
 using Weights = u32[kStep / 16][4];
 
 /// What to add to a score. Unless `kMaskAdds`, whether the score is seen.
 NUMWEFT_DEVICE float mask_element(MaskElement element);
 
-/// From products to scores. Unless `kScalesFirst`, the scale is left to `power`.
+/// Turns products into scores. Unless `kScalesFirst`, the scale is left to `shifted_exp`.
 NUMWEFT_DEVICE void make_scores(Scores& scores, const AttentionProblem& problem, const Tile& tile,
                                 Step step) {
 #pragma unroll
   for (int i = 0; i < (kScalesFirst ? kStep / 2 : 0); ++i) scores[i] *= problem.scale;
-  const int first_query = kOwnsKeys ? step.row : tile.row;
-  const int first_key = kOwnsKeys ? tile.row : step.row;
+  const int first_query = kKeysAreResident ? step.row : tile.row;
+  const int first_key = kKeysAreResident ? tile.row : step.row;
   const auto keys_seen = [&](int query) {
     return kIsCausal ? min(query + 1 + tile.length - problem.queries, tile.length) : tile.length;
   };
-  if (!kHasMask && first_key + (kOwnsKeys ? kRows : kStep) <= keys_seen(first_query)) return;
+  if (!kHasMask && first_key + (kKeysAreResident ? kRows : kStep) <= keys_seen(first_query)) return;
 #pragma unroll
   for (int i = 0; i < kStep / 2; ++i) {
-    const int query = first_query + (kOwnsKeys ? column_of(i) : row_of(i));
-    const int key = first_key + (kOwnsKeys ? row_of(i) : column_of(i));
+    const int query = first_query + (kKeysAreResident ? column_of(i) : row_of(i));
+    const int key = first_key + (kKeysAreResident ? row_of(i) : column_of(i));
     if constexpr (kHasMask) {
       const float element = mask_element(tile.at<MaskElement>(
-          problem.mask, kOwnsKeys ? step.head : tile.head,
+          problem.mask, kKeysAreResident ? step.head : tile.head,
           min(query, problem.queries - 1))[min(key, problem.keys - 1) * problem.mask.column]);
       if (kMaskAdds) scores[i] += element;
       if ((!kMaskAdds && element == 0) || query >= problem.queries) scores[i] = kHidden;
@@ -129,10 +129,11 @@ NUMWEFT_DEVICE void make_scores(Scores& scores, const AttentionProblem& problem,
   }
 }
 
-/// The peak goes first. In one multiply-add with the scale, a huge one would not cancel.
-NUMWEFT_DEVICE float power(float score, float peak, const AttentionProblem& problem) {
+/// exp(score - row maximum). The maximum is subtracted before scaling: in one multiply-add with the
+/// scale, a huge one would not cancel exactly.
+NUMWEFT_DEVICE float shifted_exp(float score, float row_max, const AttentionProblem& problem) {
   constexpr float kLog2E = 1.4426950408889634F;
-  float x = (score - peak) * (kScalesFirst ? kLog2E : kLog2E * problem.scale);
+  float x = (score - row_max) * (kScalesFirst ? kLog2E : kLog2E * problem.scale);
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
 }
@@ -154,7 +155,7 @@ NUMWEFT_DEVICE void store_result(const float (&sums)[width_of(kWhich) / 2],
   for (int half = 0; half < 2; ++half) {
     const int row = tile.row + row_of(2 * half);
     const int width =
-        row < (kOwnsKeys ? problem.keys : problem.queries) ? problem.widths[kWhich] : 0;
+        row < (kKeysAreResident ? problem.keys : problem.queries) ? problem.widths[kWhich] : 0;
     u16* const line = tile.at<u16>(to, tile.head, row);
 #pragma unroll
     for (int i = 2 * half; i < width_of(kWhich) / 2; i += 8) {

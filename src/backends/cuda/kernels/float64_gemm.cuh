@@ -14,25 +14,26 @@ constexpr int kPadding = 4;
 constexpr int kAElements = kRows * (kDepth + kPadding);
 constexpr int kStageElements = (kRows + kColumns) * (kDepth + kPadding);
 
-/// One step of a factor in shared memory, with its lines as they lie in global memory.
-template <int kOuter, bool kAlongDepth>
-class Factor {
-  static constexpr int kLength = kAlongDepth ? kDepth : kOuter;
+/// Loads steps of an operand into shared memory, where its lines lie as they do in global memory,
+/// and reads fragments from there.
+template <int kOuter, bool kIsKMajor>
+class OperandLoader {
+  static constexpr int kLength = kIsKMajor ? kDepth : kOuter;
   static constexpr int kPitch = kLength + kPadding;
   static constexpr int kWidth = kWholeChunks ? 2 : 1;
   static constexpr int kCopiesPerLine = kLength / kWidth;
   static constexpr int kLinesPerCopy = kThreads / kCopiesPerLine;
 
  public:
-  NUMWEFT_DEVICE Factor(const StridedMatrices& from, const Tile& tile, int first, int size)
+  NUMWEFT_DEVICE OperandLoader(const StridedMatrices& from, const Tile& tile, int first, int size)
       : from_(from) {
-    const int line = threadIdx.x / kCopiesPerLine + (kAlongDepth ? first : tile.depth_begin);
+    const int line = threadIdx.x / kCopiesPerLine + (kIsKMajor ? first : tile.depth_begin);
     const int along =
-        threadIdx.x % kCopiesPerLine * kWidth + (kAlongDepth ? tile.depth_begin : first);
+        threadIdx.x % kCopiesPerLine * kWidth + (kIsKMajor ? tile.depth_begin : first);
     source_ = reinterpret_cast<const double*>(from.data) +
               (tile.offset_in(from) + line * from.row + along * from.column);
-    lines_left_ = (kAlongDepth ? size : tile.depth_end) - line;
-    elements_left_ = (kAlongDepth ? tile.depth_end : size) - along;
+    lines_left_ = (kIsKMajor ? size : tile.depth_end) - line;
+    elements_left_ = (kIsKMajor ? tile.depth_end : size) - along;
   }
 
   /// Starts this thread's copies of the next step. What lies outside the matrix becomes zeros.
@@ -55,15 +56,15 @@ class Factor {
         NUMWEFT_COPY("ca", "8");
       }
     }
-    source_ += kDepth * (kAlongDepth ? from_.column : from_.row);
-    (kAlongDepth ? elements_left_ : lines_left_) -= kDepth;
+    source_ += kDepth * (kIsKMajor ? from_.column : from_.row);
+    (kIsKMajor ? elements_left_ : lines_left_) -= kDepth;
   }
 
   /// This thread's element of the 8 by 4 that start there.
   NUMWEFT_DEVICE static double read(const double* stage, int outer, int k) {
     outer += threadIdx.x % 32 / 4;
     k += threadIdx.x % 4;
-    return stage[kAlongDepth ? outer * kPitch + k : k * kPitch + outer];
+    return stage[kIsKMajor ? outer * kPitch + k : k * kPitch + outer];
   }
 
  private:
@@ -93,8 +94,8 @@ NUMWEFT_DEVICE void multiply(double (&sums)[4], const double (&a)[4], const doub
 extern "C" __global__ void __launch_bounds__(kThreads)
     matmul_wmma(const __grid_constant__ GemmProblem problem) {
   extern __shared__ __align__(16) double ring[];
-  using A = Factor<kRows, kAAlongDepth>;
-  using B = Factor<kColumns, kBAlongDepth>;
+  using A = OperandLoader<kRows, kAIsKMajor>;
+  using B = OperandLoader<kColumns, kBIsKMajor>;
   const Tile tile = start_only_tile(problem);
   if (kIsGrouped && tile.steps() == 0) return;
   const int warp_row = threadIdx.x / 32 / kWarpsAcross * kWarpRows;

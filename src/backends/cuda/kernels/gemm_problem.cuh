@@ -13,18 +13,19 @@ struct StridedMatrices {
   long long column;
 };
 
-/// Rows of a that each have a matrix of b. MatmulTask has the meaning.
+/// The offsets of a grouped GEMM, as `RowGroups` describes them.
 struct Groups {
   const char* ends;
   long long stride;
   int count;
   bool follows_zero;
-  long long* bad_index;
+  long long* bad_offset;
 };
 
 /// Where the kernel that splits float32 leaves the exponents that each of its blocks has seen.
 struct ExponentRanges {
-  /// The largest, and above it 255 less the smallest. Those of a come first.
+  /// A word for each block: the largest exponent in the low half, and 255 less the smallest in the
+  /// high half. The blocks of a come first.
   unsigned* of_blocks;
   int a_blocks;
   int blocks;
@@ -32,10 +33,11 @@ struct ExponentRanges {
   int* needs_fma;
 };
 
-/// A factor of float32, and the buffer for its three parts. Each line is cut into chunks of eight.
-struct SplitFactor {
+/// An operand, and the aligned buffer that it is repacked to or cut into parts in. A thread takes a
+/// chunk of eight elements of a line at a time.
+struct Repacking {
   StridedMatrices from;
-  char* parts;
+  char* buffer;
   unsigned inner_batch;
   unsigned lines;
   unsigned length;
@@ -43,7 +45,7 @@ struct SplitFactor {
   unsigned chunks;
 };
 
-/// Patches has the meaning.
+/// One axis of a convolution, as `Patches::Axis` describes it.
 struct PatchAxis {
   int taps;
   int dilation;
@@ -57,19 +59,21 @@ struct PatchAxis {
 /// The warps of a Hopper block that multiply.
 inline constexpr int kConsumerWarps = 8;
 
-/// shared_tail.cuh has the meaning.
-struct SharedTail {
-  /// Those of the last round.
+/// How the last wave of tiles is shared out. stream_k.cuh explains it.
+struct StreamK {
+  /// How many tiles the last wave has.
   int tiles;
-  /// How many pieces of each are left to helpers.
+  /// How many pieces of each of them are left to contributors.
   int pieces;
+  /// How much of k, from its start, a tile's owner multiplies itself.
   int owned_depth;
-  /// Of the first piece. Each is deeper than the one before, by what it takes to collect that.
+  /// The depth of the first piece. Each later one is deeper by `stagger`, so that it is ready just
+  /// as the owner has added the one before.
   int piece_depth;
   int stagger;
-  /// A slot of partial sums for each warp of each piece and of each tile, and a flag for each slot.
-  char* sums;
-  unsigned long long* flags;
+  /// A slot for each warp of each piece and of each tile, and a flag for each slot.
+  char* partial_sums;
+  unsigned long long* ready_flags;
 };
 
 struct GemmProblem {
@@ -81,19 +85,19 @@ struct GemmProblem {
   int tile_rows;
   int tile_columns;
   int tiles;
-  /// Outer batch item i sums `piece_length` of k, from i * `piece_step` on.
-  int piece_length;
-  int piece_step;
-  /// Of a step of a. Where a has few rows, only those are loaded.
+  /// Split-K: item i of the outer batch sums `split_length` of k, from i * `split_step` on.
+  int split_length;
+  int split_step;
+  /// The bytes of a that TMA loads in a step. Where a has few rows, only those are loaded.
   int a_step_bytes;
-  /// The rows of these two are their lines in memory, whichever way round that is.
+  /// Each of these two is the operand or its transpose, whichever has contiguous rows.
   StridedMatrices a;
   StridedMatrices b;
   StridedMatrices c;
   StridedMatrices epilogue_operands[8];  // NOLINT(modernize-avoid-c-arrays): NVRTC has no <array>
-  /// MatmulTask has the meaning.
-  const unsigned* kept_places;
-  SharedTail tail;
+  /// The 2:4 metadata of a sparse a.
+  const unsigned* metadata;
+  StreamK stream_k;
   Groups groups;
   ExponentRanges ranges;
   PatchAxis patches[2];  // NOLINT(modernize-avoid-c-arrays)

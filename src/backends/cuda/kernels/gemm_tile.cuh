@@ -1,7 +1,25 @@
 #pragma once
 
-// Where a tile lies, and what its epilogue sees. The generated source defines the
-// configuration's constants before it includes this file, and `epilogue` after.
+// Where a tile lies, and what its epilogue sees. After it includes this file, the generated source
+// defines `epilogue` and `is_bad_offset`. Before, it defines the kernel's constants:
+//
+//   kRows, kColumns, kDepth   a block's tile of c, and how much of k it takes in a step
+//   kStages, kThreads         the steps that shared memory holds, and the threads of a block
+//   kCluster                  the blocks, one above another, to which TMA multicasts a tile of b
+//   kPingPong, kUsesStreamK   Hopper's schedules: see wgmma_gemm.cuh and stream_k.cuh
+//   NUMWEFT_INPUT             the `hopper::Input` that is multiplied; likewise kInputIsBfloat16
+//   kParts                    3 if float32 comes as three bfloat16 parts, or else 1
+//   kPromotes                 whether partial sums leave the tensor cores after each step
+//   kAIsKMajor, kBIsKMajor    whether the operand is contiguous along k
+//   kWholeChunks              whether the operands' lines are aligned multiples of 16 bytes
+//   kIsGrouped, GroupEnd      a grouped GEMM, and the type of its offsets
+//   kIsSparse, kHasPatches    whether a is in the 2:4 format, and whether b is an im2col matrix
+//   Sum, Output               the types of the accumulator and of c; likewise kOutputBytes and
+//                             kOutputIsBfloat16
+//   kStoreBytes               the widest store that is aligned everywhere in c
+//   kEpilogueOperands         how many of the epilogue's inputs are matrices; the rest are scalars
+//   kVariesByRow, kVariesByColumn, kIsAdjacent, kColumnOperandBytes
+//                             how those matrices lie: see `EpilogueLayout`
 
 #include "gemm_problem.cuh"
 #include "prelude.cuh"
@@ -14,19 +32,21 @@ NUMWEFT_DEVICE i64 given_end(const Groups& groups, int group) {
   return reinterpret_cast<const GroupEnd*>(groups.ends)[group * groups.stride];
 }
 
-/// One thread of a grouped product calls it.
+NUMWEFT_DEVICE bool is_bad_offset(i64 offset, i64 previous, i64 rows);
+
+/// Reports the first bad offset to the host. One thread of a grouped product calls it.
 NUMWEFT_DEVICE void check_groups(const GemmProblem& problem) {
   const Groups& groups = problem.groups;
-  i64 bad_index = groups.follows_zero && given_end(groups, -1) != 0 ? 1 : 0;
+  i64 bad_offset = groups.follows_zero && given_end(groups, -1) != 0 ? 1 : 0;
   i64 before = 0;
 #pragma unroll 8
   for (int group = 0; group < groups.count; ++group) {
     const i64 end = given_end(groups, group);
-    if (bad_index == 0 && (end < before || end > problem.m))
-      bad_index = group + 1 + groups.follows_zero;
+    if (bad_offset == 0 && is_bad_offset(end, before, problem.m))
+      bad_offset = group + 1 + groups.follows_zero;
     before = end;
   }
-  *groups.bad_index = bad_index;
+  *groups.bad_offset = bad_offset;
 }
 
 struct Tile {
@@ -40,7 +60,7 @@ struct Tile {
   /// Whether it lies after the last group, where the sums are zeros.
   bool is_spare = false;
 
-  /// Tiles are numbered down bands of rows, so that those in flight share their factors in L2.
+  /// Tiles are numbered down bands of rows, so that those in flight share their operands in L2.
   NUMWEFT_DEVICE Tile(const GemmProblem& problem, u32 index, int cluster_rank) {
     constexpr u32 kBand = 2048 / (kRows * kCluster);
     const u32 per_matrix = problem.tile_rows * problem.tile_columns;
@@ -55,13 +75,14 @@ struct Tile {
     row = (tile_row * kCluster + cluster_rank) * kRows;
     column = in_band / band_rows * kColumns;
     row_end = problem.m;
-    depth_begin = outer_batch * problem.piece_step;
-    depth_end = min(depth_begin + problem.piece_length, problem.k);
+    depth_begin = outer_batch * problem.split_step;
+    depth_end = min(depth_begin + problem.split_length, problem.k);
     if constexpr (kIsGrouped) move_to_group(problem, tile_row);
   }
 
-  /// Group g has the rows of tiles from its first row / kRows + g on. That is room for all that it
-  /// needs, and takes no running sum to find. One that it does not need has no steps.
+  /// Group g owns the tile rows from (its first row / kRows + g) on. That leaves every group enough
+  /// of them, and a binary search finds the group without a prefix sum. A tile that its group does
+  /// not need has no steps.
   NUMWEFT_DEVICE void move_to_group(const GemmProblem& problem, int tile_row) {
     const auto first_row = [&](int group) {
       return group == 0 ? 0
@@ -87,7 +108,7 @@ struct Tile {
   }
 };
 
-/// How a kernel begins whose blocks have a tile each.
+/// The start of a kernel that is not persistent, in which each block has one tile.
 NUMWEFT_DEVICE Tile start_only_tile(const GemmProblem& problem) {
   wait_for_earlier_kernels();
   let_next_kernel_start();
@@ -96,13 +117,13 @@ NUMWEFT_DEVICE Tile start_only_tile(const GemmProblem& problem) {
   return Tile(problem, blockIdx.x, 0);
 }
 
-/// Where a pruned factor keeps its elements, for a warp's 16 rows: a word for each thread and step.
-class KeptPlaces {
+/// Reads the 2:4 metadata of a warp's 16 rows: a word for each thread and step.
+class SparseMetadata {
  public:
-  KeptPlaces() = default;
-  NUMWEFT_DEVICE KeptPlaces(const GemmProblem& problem, const Tile& tile, int row) {
+  SparseMetadata() = default;
+  NUMWEFT_DEVICE SparseMetadata(const GemmProblem& problem, const Tile& tile, int row) {
     const i64 block = min(row, problem.m - 1) / 16;
-    word_ = problem.kept_places + (block * ((problem.k + 63) / 64) + tile.depth_begin / 64) * 32 +
+    word_ = problem.metadata + (block * ((problem.k + 63) / 64) + tile.depth_begin / 64) * 32 +
             threadIdx.x % 32;
     coming_ = *word_;
   }
@@ -128,22 +149,28 @@ struct Element {
   int row;
   int column;
 
+  /// Input `kIndex` of the epilogue, not counting the sum.
+  template <class T, int kIndex>
+  NUMWEFT_DEVICE T input() const {
+    if constexpr (kIndex < kEpilogueOperands) {
+      return operand<T, kIndex>();
+    } else {
+      return bit_cast<T>(problem.epilogue_scalars[kIndex - kEpilogueOperands]);
+    }
+  }
+
   /// Knowing that an operand is the same in every row or column lets the compiler read it once, and
   /// knowing that its columns are adjacent, and that no box crosses the last, spares it an address
   /// for each.
-  template <class T, bool kVariesByRow, bool kVariesByColumn, bool kIsAdjacent>
-  NUMWEFT_DEVICE T operand(int index) const {
-    const StridedMatrices& from = problem.epilogue_operands[index];
-    const i64 down = kVariesByRow ? min(row, problem.m - 1) * from.row : 0;
+  template <class T, int kIndex>
+  NUMWEFT_DEVICE T operand() const {
+    constexpr u32 kBit = 1U << kIndex;
+    const StridedMatrices& from = problem.epilogue_operands[kIndex];
+    const i64 down = kVariesByRow & kBit ? min(row, problem.m - 1) * from.row : 0;
     const T* const line = reinterpret_cast<const T*>(from.data) + tile.offset_in(from) + down;
-    if (kIsAdjacent) return line[column];
-    const i64 across = kVariesByColumn ? min(column, problem.n - 1) * from.column : 0;
+    if (kIsAdjacent & kBit) return line[column];
+    const i64 across = kVariesByColumn & kBit ? min(column, problem.n - 1) * from.column : 0;
     return line[across];
-  }
-
-  template <class T>
-  NUMWEFT_DEVICE T scalar(int index) const {
-    return bit_cast<T>(problem.epilogue_scalars[index]);
   }
 };
 

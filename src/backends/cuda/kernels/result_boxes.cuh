@@ -1,6 +1,6 @@
 #pragma once
 
-// How sums of four bytes reach the result.
+// The epilogue's stores: how 32-bit sums go from registers, through shared memory, to the result.
 
 #include "gemm_tile.cuh"
 #include "warp_instructions.cuh"

@@ -1,7 +1,7 @@
 #pragma once
 
-// Attention on Hopper. A block stays on its multiprocessor. One warp keeps a ring of stages full by
-// TMA, and each of the other warpgroups has 64 rows.
+// Flash attention on Hopper: a persistent, warp-specialised kernel. One producer warp keeps a ring
+// of pipeline stages full by TMA, and each consumer warpgroup has 64 rows.
 
 #include "attention_passes.cuh"
 #include "numweft/cuda/hopper.cuh"
@@ -14,19 +14,20 @@ using hopper::TensorMap;
 constexpr int kConsumerWarps = 4 * kWarpgroups;
 /// Threads read the statistics themselves. racecheck does not see that a warp's first lane speaks
 /// for the others, so each of them then releases a stage.
-constexpr int kReleasingLanes = kOwnsKeys ? 32 : 1;
-/// With the products of one warpgroup at a time, they fall beside the other's softmax.
+constexpr int kReleasingLanes = kKeysAreResident ? 32 : 1;
+/// Ping-pong: the warpgroups issue their products in turn, so that one's overlap the other's
+/// softmax.
 constexpr bool kTakesTurns = kIsForward && kWarpgroups == 2;
 template <int kColumns>
 using Wgmma =
     hopper::Wgmma<kIsBfloat16 ? hopper::Input::kBfloat16 : hopper::Input::kFloat16, kColumns>;
 
-/// A place in the ring. The own rows have the barriers of one more stage.
+/// A place in the ring of stages. The resident rows have the barriers of one more stage.
 struct Ring {
   char* memory;
   u32 stage = 0;
   u32 phase = 0;
-  u32 own_phase = 0;
+  u32 resident_phase = 0;
 
   NUMWEFT_DEVICE hopper::SharedAddress at(u32 offset) const {
     return hopper::shared_address(memory) + offset;
@@ -42,8 +43,8 @@ struct Ring {
 };
 
 struct Maps {
-  TensorMap own[2];
-  TensorMap passing[2];
+  TensorMap resident[2];
+  TensorMap streamed[2];
 };
 
 NUMWEFT_DEVICE void for_each_tile(const AttentionProblem& problem, auto visit) {
@@ -55,7 +56,7 @@ NUMWEFT_DEVICE void for_each_tile(const AttentionProblem& problem, auto visit) {
   }
 }
 
-/// A whole warp calls it.
+/// The producer's loop. A whole warp calls it.
 NUMWEFT_DEVICE void produce(Ring ring, const AttentionProblem& problem, const Maps& maps) {
   const bool leads = threadIdx.x % 32 == 0;
   for_each_tile(problem, [&](const Tile& tile) {
@@ -69,13 +70,13 @@ NUMWEFT_DEVICE void produce(Ring ring, const AttentionProblem& problem, const Ma
                          full);
       }
     };
-    ring.empty(kStages).wait(ring.own_phase ^= 1);
+    ring.empty(kStages).wait(ring.resident_phase ^= 1);
     if (leads) {
-      ring.full(kStages).arrive_expecting(kOwnBytes);
+      ring.full(kStages).arrive_expecting(kResidentBytes);
 #pragma unroll
-      for (int which = 0; which < kOwnArrays; ++which) {
-        load_rows(own_offset(which), kRows, which, maps.own[which], problem.own[which],
-                  {tile.head, tile.row}, ring.full(kStages));
+      for (int which = 0; which < kResidentArrays; ++which) {
+        load_rows(resident_offset(which), kRows, which, maps.resident[which],
+                  problem.resident[which], {tile.head, tile.row}, ring.full(kStages));
       }
     }
     for (int number = 0; number < tile.stages(); ++number, ring.advance()) {
@@ -88,11 +89,11 @@ NUMWEFT_DEVICE void produce(Ring ring, const AttentionProblem& problem, const Ma
 #pragma unroll
         for (int which = 0; which < 2; ++which) {
           if (steps[which] < 0) continue;
-          load_rows(passing_offset(ring.stage, which), kStep, which, maps.passing[which],
-                    problem.passing[which], tile.step(problem, steps[which]), full);
+          load_rows(streamed_offset(ring.stage, which), kStep, which, maps.streamed[which],
+                    problem.streamed[which], tile.step(problem, steps[which]), full);
         }
       }
-      if constexpr (kOwnsKeys) {
+      if constexpr (kKeysAreResident) {
         copy_statistics(ring.memory + statistics_offset(ring.stage), problem, tile,
                         tile.step(problem, number), 32);
         asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(full.address)
@@ -101,19 +102,19 @@ NUMWEFT_DEVICE void produce(Ring ring, const AttentionProblem& problem, const Ma
       __syncwarp();
     }
   });
-  if (kOwnsKeys) asm volatile("cp.async.wait_all;" ::: "memory");
+  if (kKeysAreResident) asm volatile("cp.async.wait_all;" ::: "memory");
 }
 
 struct Engine {
   Ring ring;
   int group;
 
-  NUMWEFT_DEVICE void take_own(const Tile&) {
-    ring.full(kStages).wait(ring.own_phase);
-    ring.own_phase ^= 1;
+  NUMWEFT_DEVICE void take_resident(const Tile&) {
+    ring.full(kStages).wait(ring.resident_phase);
+    ring.resident_phase ^= 1;
   }
   NUMWEFT_DEVICE void take_stage(const Tile&, int) const { ring.full(ring.stage).wait(ring.phase); }
-  NUMWEFT_DEVICE void release_own() const { release(kStages); }
+  NUMWEFT_DEVICE void release_resident() const { release(kStages); }
   NUMWEFT_DEVICE void release_stage() {
     release(ring.stage);
     ring.advance();
@@ -136,13 +137,13 @@ struct Engine {
 
   template <int kWhich>
   NUMWEFT_DEVICE void start_products(Scores& products) const {
-    const Descriptor own = Descriptor::at(ring.at(own_offset(kWhich) + group * 64 * 128));
-    const Descriptor passing = Descriptor::at(ring.at(passing_offset(ring.stage, kWhich)));
+    const Descriptor resident = Descriptor::at(ring.at(resident_offset(kWhich) + group * 64 * 128));
+    const Descriptor streamed = Descriptor::at(ring.at(streamed_offset(ring.stage, kWhich)));
     hopper::wgmma_fence();
 #pragma unroll
     for (int slice = 0; slice < width_of(kWhich) / 16; ++slice) {
-      Wgmma<kStep>::multiply(products, own + (slice / 4 * kRows * 128 + slice % 4 * 32),
-                             passing + (slice / 4 * kStep * 128 + slice % 4 * 32), slice > 0);
+      Wgmma<kStep>::multiply(products, resident + (slice / 4 * kRows * 128 + slice % 4 * 32),
+                             streamed + (slice / 4 * kStep * 128 + slice % 4 * 32), slice > 0);
     }
     hopper::wgmma_commit();
   }
@@ -150,8 +151,8 @@ struct Engine {
   template <int kWhich>
   NUMWEFT_DEVICE void start_weighted_sums(float (&sums)[width_of(kWhich) / 2],
                                           Weights& weights) const {
-    const Descriptor passing =
-        Descriptor::at(ring.at(passing_offset(ring.stage, kWhich)), kStep * 128);
+    const Descriptor streamed =
+        Descriptor::at(ring.at(streamed_offset(ring.stage, kWhich)), kStep * 128);
     hopper::acquire(sums);
 #pragma unroll
     for (auto& slice : weights) hopper::acquire(slice);
@@ -159,7 +160,7 @@ struct Engine {
 #pragma unroll
     for (int slice = 0; slice < kStep / 16; ++slice) {
       Wgmma<width_of(kWhich)>::template multiply<hopper::Major::kOuter>(
-          sums, weights[slice], passing + slice * 16 * 128, true);
+          sums, weights[slice], streamed + slice * 16 * 128, true);
     }
     hopper::wgmma_commit();
   }
@@ -180,12 +181,12 @@ extern "C" __global__ void __launch_bounds__(128 * kWarpgroups + 128, 1)
   // The shuffle shows the compiler that the whole warp has the same value.
   const int warp = __shfl_sync(~0U, threadIdx.x / 32, 0);
   if (threadIdx.x <= kStages) {
-    ring.full(threadIdx.x).initialize(kOwnsKeys && threadIdx.x < kStages ? 33 : 1);
+    ring.full(threadIdx.x).initialize(kKeysAreResident && threadIdx.x < kStages ? 33 : 1);
     ring.empty(threadIdx.x).initialize(kConsumerWarps * kReleasingLanes);
     hopper::publish_barriers();
   } else if (threadIdx.x == 32) {
-    for (int which = 0; which < kOwnArrays; ++which) hopper::prefetch(maps.own[which]);
-    for (const TensorMap& map : maps.passing) hopper::prefetch(map);
+    for (int which = 0; which < kResidentArrays; ++which) hopper::prefetch(maps.resident[which]);
+    for (const TensorMap& map : maps.streamed) hopper::prefetch(map);
   }
   __syncthreads();
   let_next_kernel_start();

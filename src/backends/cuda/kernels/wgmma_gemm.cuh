@@ -1,15 +1,16 @@
 #pragma once
 
-// The matrix product on Hopper. A block stays on its multiprocessor and takes one tile after
-// another. One thread keeps a ring of steps full by TMA, and two warpgroups multiply: half of each
-// tile apiece, or in ping-pong whole tiles in turn. A float32 factor comes as three parts in
-// bfloat16, so that a step has three stages. A pruned one has half of its elements.
+// The matrix product on Hopper: a persistent, warp-specialised kernel. A block stays on its
+// multiprocessor and takes one tile after another. One producer thread keeps a ring of pipeline
+// stages full by TMA, and two consumer warpgroups multiply: half of each tile apiece, or in
+// ping-pong whole tiles in turn. A float32 operand comes as three parts in bfloat16, so that a step
+// of k has three stages. A 2:4 operand has half of its elements.
 
 #include "exponent_ranges.cuh"
 #include "numweft/cuda/hopper.cuh"
-#include "pruned_instructions.cuh"
 #include "result_boxes.cuh"
-#include "shared_tail.cuh"
+#include "sparse_instructions.cuh"
+#include "stream_k.cuh"
 
 namespace hopper = numweft::hopper;
 using hopper::Barrier;
@@ -18,11 +19,11 @@ using hopper::TensorMap;
 using numweft::cuda::kConsumerWarps;
 
 constexpr int kGroupsPerTile = kPingPong ? 1 : 2;
-/// Of 64 rows, for each warpgroup.
+/// How many blocks of 64 rows each warpgroup multiplies.
 constexpr int kRowBlocks = kRows / kGroupsPerTile / 64;
-/// 64 rows or columns of a factor take this much of a step, whichever way round they lie.
+/// The bytes that 64 rows or columns of an operand take in a stage, whether K-major or not.
 constexpr u32 kBlockBytes = 64 * 128;
-constexpr u32 kABytes = kRows * (kIsPruned ? 64 : 128);
+constexpr u32 kABytes = kRows * (kIsSparse ? 64 : 128);
 constexpr u32 kStageBytes = kABytes + kColumns * 128;
 
 constexpr bool kStoresByTma = kStoreBytes == 16 && !kIsGrouped;
@@ -56,23 +57,24 @@ struct Ring {
   }
 };
 
-/// A broadcast batch has one matrix in its tensor map.
+/// The TMA coordinates of a box. A broadcast batch has one matrix in its tensor map.
 NUMWEFT_DEVICE hopper::Corner corner(const StridedMatrices& matrices, const Tile& tile, int x,
                                      int y, int parts = 1, int part = 0) {
   return {x, y, (matrices.inner_batch != 0 ? tile.inner_batch * parts : 0) + part,
           matrices.outer_batch != 0 ? tile.outer_batch : 0};
 }
 
-/// Loads one step of a factor. Each of `kSharers` blocks loads some of the lines, for all of them.
-template <int kOuter, bool kAlongDepth, int kSharers>
-NUMWEFT_DEVICE void load_factor(SharedAddress to, const TensorMap& map, const StridedMatrices& from,
-                                const Tile& tile, int outer, int k, int part, int rank,
-                                Barrier full) {
-  const int line = rank * ((kAlongDepth ? kOuter : kDepth) / kSharers);
+/// Loads one step of an operand. Each of `kSharers` blocks loads some of the lines, and multicasts
+/// them to all.
+template <int kOuter, bool kIsKMajor, int kSharers>
+NUMWEFT_DEVICE void load_operand(SharedAddress to, const TensorMap& map,
+                                 const StridedMatrices& from, const Tile& tile, int outer, int k,
+                                 int part, int rank, Barrier full) {
+  const int line = rank * ((kIsKMajor ? kOuter : kDepth) / kSharers);
 #pragma unroll
-  for (int block = 0; block < (kAlongDepth ? 1 : kOuter / 64); ++block) {
+  for (int block = 0; block < (kIsKMajor ? 1 : kOuter / 64); ++block) {
     const SharedAddress box = to + block * kBlockBytes + line * 128;
-    const hopper::Corner at = kAlongDepth
+    const hopper::Corner at = kIsKMajor
                                   ? corner(from, tile, k, outer + line, kParts, part)
                                   : corner(from, tile, outer + 64 * block, k + line, kParts, part);
     if constexpr (kSharers == 1) {
@@ -83,8 +85,8 @@ NUMWEFT_DEVICE void load_factor(SharedAddress to, const TensorMap& map, const St
   }
 }
 
-/// A step of a convolution is 64 channels of one tap. The filters have a matrix for each tap, and
-/// the strides of the images count matrices.
+/// Implicit GEMM: a step of a convolution is 64 channels of one tap. The filters have a matrix for
+/// each tap, and the strides of the images count matrices.
 NUMWEFT_DEVICE void load_tap(const Ring& ring, const GemmProblem& problem, const TensorMap& filters,
                              const TensorMap& images, const Tile& tile, u32 k, int part) {
   const auto& [down, across] = problem.patches;
@@ -103,10 +105,11 @@ NUMWEFT_DEVICE void load_tap(const Ring& ring, const GemmProblem& problem, const
 
 NUMWEFT_DEVICE void produce(Ring ring, const GemmProblem& problem, const TensorMap& a,
                             const TensorMap& b, int rank) {
-  const u32 first = Turn::first();
+  const u32 first = WorkUnit::first();
   if (kIsGrouped) wait_for_earlier_kernels();
-  for (u32 index = first, end = Turn::end(problem); index < end; index += Turn::clusters()) {
-    const Tile tile = Turn(problem, index).tile(rank);
+  for (u32 index = first, end = WorkUnit::end(problem); index < end;
+       index += WorkUnit::clusters()) {
+    const Tile tile = WorkUnit(problem, index).tile(rank);
     if (index == first) wait_for_earlier_kernels();
     for (int k = tile.depth_begin; k < tile.depth_end; k += kDepth) {
 #pragma unroll 1
@@ -117,10 +120,10 @@ NUMWEFT_DEVICE void produce(Ring ring, const GemmProblem& problem, const TensorM
           load_tap(ring, problem, a, b, tile, k, part);
           continue;
         }
-        load_factor<kRows, kAAlongDepth, 1>(ring.a(), a, problem.a, tile, tile.row,
-                                            kIsPruned ? k / 2 : k, part, 0, ring.full());
-        load_factor<kColumns, kBAlongDepth, kCluster>(ring.b(), b, problem.b, tile, tile.column, k,
-                                                      part, rank, ring.full());
+        load_operand<kRows, kAIsKMajor, 1>(ring.a(), a, problem.a, tile, tile.row,
+                                           kIsSparse ? k / 2 : k, part, 0, ring.full());
+        load_operand<kColumns, kBIsKMajor, kCluster>(ring.b(), b, problem.b, tile, tile.column, k,
+                                                     part, rank, ring.full());
       }
     }
   }
@@ -132,13 +135,13 @@ using Sums = BlockSums[kRowBlocks];
 /// Starts a quarter of a step, for 64 rows.
 NUMWEFT_DEVICE void start_slice(BlockSums& sums, const Ring& a, const Ring& b, int block, int slice,
                                 bool accumulate) {
-  constexpr auto kAMajor = kAAlongDepth ? hopper::Major::kDepth : hopper::Major::kOuter;
-  constexpr auto kBMajor = kBAlongDepth ? hopper::Major::kDepth : hopper::Major::kOuter;
+  constexpr auto kAMajor = kAIsKMajor ? hopper::Major::kDepth : hopper::Major::kOuter;
+  constexpr auto kBMajor = kBIsKMajor ? hopper::Major::kDepth : hopper::Major::kOuter;
   hopper::Wgmma<hopper::Input::NUMWEFT_INPUT, kColumns>::multiply<kAMajor, kBMajor>(
       sums,
       hopper::Descriptor::at(a.a(), kBlockBytes) + block * kBlockBytes +
-          slice * (kAAlongDepth ? 32 : 16 * 128),
-      hopper::Descriptor::at(b.b(), kBlockBytes) + slice * (kBAlongDepth ? 32 : 16 * 128),
+          slice * (kAIsKMajor ? 32 : 16 * 128),
+      hopper::Descriptor::at(b.b(), kBlockBytes) + slice * (kBIsKMajor ? 32 : 16 * 128),
       accumulate);
 }
 
@@ -148,10 +151,12 @@ NUMWEFT_DEVICE void release(Barrier empty) {
   if (lane < kCluster) kCluster == 1 ? empty.arrive() : empty.arrive_in(lane);
 }
 
-/// The tensor cores keep the sums. `pass_on` is called once the last product has been started.
+/// The main loop when the tensor cores accumulate over all of k. `pass_on` is called once the last
+/// wgmma has been issued, to let the other warpgroup of a ping-pong start.
 NUMWEFT_DEVICE void multiply_directly(Sums& totals, Ring& ring, int steps, int first_block,
                                       auto pass_on) {
-  // If the epilogue wrote to these, or the loop were unrolled, they might be moved while in use.
+  // The accumulators are apart from `totals`. If the epilogue wrote to them, or the loop were
+  // unrolled, the compiler might move them while a wgmma is in flight.
 #if __CUDACC_VER_MAJOR__ == 12
   // The first product overwrites them. Yet without a value, NVRTC 12.4 to 12.8 make each product
   // wait for the one before.
@@ -186,15 +191,15 @@ NUMWEFT_DEVICE void multiply_directly(Sums& totals, Ring& ring, int steps, int f
   if (!kIsGrouped || steps > 0) release(previous);
 }
 
-/// A product reads its places from a register as it runs, so each step waits for its own. The other
-/// warpgroup fills the gap.
+/// The main loop for a 2:4 operand. A sparse wgmma reads its metadata from a register as it runs,
+/// so each step waits for its own to end. The other warpgroup fills the gap.
 template <class Number>
-NUMWEFT_DEVICE void multiply_pruned(Number (&sums)[kRowBlocks][kColumns / 2], Ring& ring,
+NUMWEFT_DEVICE void multiply_sparse(Number (&sums)[kRowBlocks][kColumns / 2], Ring& ring,
                                     const GemmProblem& problem, const Tile& tile, int first_row) {
-  KeptPlaces places[kRowBlocks];
+  SparseMetadata metadata[kRowBlocks];
 #pragma unroll
   for (int block = 0; block < kRowBlocks; ++block) {
-    places[block] = {problem, tile, tile.row + first_row + 64 * block};
+    metadata[block] = {problem, tile, tile.row + first_row + 64 * block};
 #pragma unroll
     for (Number& sum : sums[block]) sum = 0;
   }
@@ -202,7 +207,7 @@ NUMWEFT_DEVICE void multiply_pruned(Number (&sums)[kRowBlocks][kColumns / 2], Ri
   for (int left = tile.steps() - 1; left >= 0; --left, ring.advance()) {
     u32 words[kRowBlocks];
 #pragma unroll
-    for (int block = 0; block < kRowBlocks; ++block) words[block] = places[block].take(left);
+    for (int block = 0; block < kRowBlocks; ++block) words[block] = metadata[block].take(left);
     const auto b = hopper::Descriptor::at(ring.b(), kBlockBytes);
     ring.full().wait(ring.phase);
     hopper::acquire(words);
@@ -210,8 +215,8 @@ NUMWEFT_DEVICE void multiply_pruned(Number (&sums)[kRowBlocks][kColumns / 2], Ri
 #pragma unroll
     for (int block = 0; block < kRowBlocks; ++block) {
       const SharedAddress a = ring.a() + (first_row / 64 + block) * kBlockBytes / 2;
-      start_pruned_product<0>(sums[block], a, b, words[block]);
-      start_pruned_product<1>(sums[block], a, b + (kBAlongDepth ? 64 : 32 * 128), words[block]);
+      start_sparse_product<0>(sums[block], a, b, words[block]);
+      start_sparse_product<1>(sums[block], a, b + (kBIsKMajor ? 64 : 32 * 128), words[block]);
     }
     hopper::wgmma_commit();
     hopper::wgmma_wait<0>();
@@ -221,8 +226,9 @@ NUMWEFT_DEVICE void multiply_pruned(Number (&sums)[kRowBlocks][kColumns / 2], Ri
   for (int block = 0; block < kRowBlocks; ++block) hopper::acquire(sums[block]);
 }
 
-/// A run is the stages whose products the tensor cores sum for 64 rows: the three parts of a step,
-/// or whole steps. The last block of rows releases each stage as soon as it can.
+/// Multiplies a run for 64 rows. A run is the stages that the tensor cores accumulate between two
+/// promotions: the three parts of a step, or one or two whole steps. The last block of rows
+/// releases each stage as soon as it can.
 template <int kLength>
 NUMWEFT_DEVICE void multiply_run(BlockSums& sums, const Ring (&run)[kLength], int block, bool leads,
                                  bool is_last) {
@@ -234,8 +240,8 @@ NUMWEFT_DEVICE void multiply_run(BlockSums& sums, const Ring (&run)[kLength], in
   constexpr int kEnd = kLength - 1;
   hopper::wgmma_fence();
   if constexpr (kParts == 3) {
-    // Small terms go first, as a large sum would cut them short. The other three are below its last
-    // bit.
+    // Small products go first, as adding them to a large sum would truncate them. The three
+    // products of parts that are left out lie below the last bit of the sum.
     constexpr int kLow = 0;
     constexpr int kMiddle = kEnd / 2;
     constexpr int kHigh = kEnd;
@@ -286,9 +292,11 @@ NUMWEFT_DEVICE void add_run(Sums& sums, BlockSums& of_run, Ring& ring, int first
   }
 }
 
-/// Tensor cores truncate as they add, so here they sum one run, and ordinary additions the rest.
+/// The main loop with promotion. Tensor cores truncate as they add, so they accumulate only one
+/// run, and ordinary additions add its partial sums to the totals.
 NUMWEFT_DEVICE void multiply_and_promote(Sums& sums, Ring& ring, int steps, int first_block) {
-  // They wait for those additions. What they lose in two steps is less than bfloat16 rounds away.
+  // Tensor cores idle while partial sums are promoted to float32. For a bfloat16 result, promote
+  // only every second step: the extra truncation is smaller than the result's own rounding.
   constexpr int kStepsOfARun = kParts == 1 && kOutputIsBfloat16 ? 2 : 1;
 #pragma unroll
   for (int i = 0; i < kRowBlocks * kColumns / 2; ++i)
@@ -297,7 +305,7 @@ NUMWEFT_DEVICE void multiply_and_promote(Sums& sums, Ring& ring, int steps, int 
 #pragma unroll 1
   for (; steps >= kStepsOfARun; steps -= kStepsOfARun)
     add_run<kStepsOfARun * kParts>(sums, of_run, ring, first_block);
-  // Written as a branch, this spills the sums.
+  // At most one step is left. Written as a branch and not as a loop, this makes the sums spill.
 #pragma unroll 1
   for (; steps > 0; --steps) add_run<kParts>(sums, of_run, ring, first_block);
 }
@@ -337,14 +345,14 @@ NUMWEFT_DEVICE void consume(Ring ring, char* boxes, const GemmProblem& problem, 
   const int group = warp / 4;
   const int first_block = kPingPong ? 0 : group * kRowBlocks;
   const int first_row = first_block * 64 + warp % 4 * 16;
-  const u32 first = Turn::first();
-  const u32 stride = Turn::clusters();
-  const u32 end = Turn::end(problem);
+  const u32 first = WorkUnit::first();
+  const u32 stride = WorkUnit::clusters();
+  const u32 end = WorkUnit::end(problem);
   wait_for_earlier_kernels();
   u32 box = 0;
   for (u32 index = first, owner = 0; index < end; index += stride, owner ^= 1) {
-    const Turn turn(problem, index);
-    const Tile tile = turn.tile(rank);
+    const WorkUnit work(problem, index);
+    const Tile tile = work.tile(rank);
     if (kPingPong && owner != group) {
       ring.skip(tile.steps() * kParts);
       continue;
@@ -356,8 +364,8 @@ NUMWEFT_DEVICE void consume(Ring ring, char* boxes, const GemmProblem& problem, 
     };
     prefetch_operands(problem, tile);
     Sums sums;
-    if constexpr (kIsPruned) {
-      multiply_pruned(sums, ring, problem, tile, first_row);
+    if constexpr (kIsSparse) {
+      multiply_sparse(sums, ring, problem, tile, first_row);
     } else if constexpr (kPromotes) {
       multiply_and_promote(sums, ring, tile.steps(), first_block);
       pass_on();
@@ -365,8 +373,8 @@ NUMWEFT_DEVICE void consume(Ring ring, char* boxes, const GemmProblem& problem, 
       multiply_directly(sums, ring, tile.steps(), first_block, pass_on);
     }
     const bool has_totals =
-        !kSharesTail || (tile.row + first_row < tile.row_end &&
-                         turn.combine<kRowBlocks * kColumns / 2>(sums[0], rank, warp));
+        !kUsesStreamK || (tile.row + first_row < tile.row_end &&
+                          work.combine<kRowBlocks * kColumns / 2>(sums[0], rank, warp));
     if (has_totals) store_tile(sums, boxes, box, problem, c, tile, first_row);
   }
   if (kStoresByTma && threadIdx.x % 32 == 0) hopper::wait_for_stores<0>();

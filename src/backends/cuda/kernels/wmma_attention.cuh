@@ -1,13 +1,13 @@
 #pragma once
 
-// Attention on warp-level tensor cores, for sm_75 and later. Each warp has 16 rows. With two
+// Flash attention on warp-level tensor cores, for sm_75 and later. Each warp has 16 rows. With two
 // stages, one is filled while the other is multiplied.
 
 #include "attention_passes.cuh"
 
 constexpr int kThreads = 128 * kWarpgroups;
 
-/// Of a chunk of eight columns, in an array of `rows` rows.
+/// The swizzled offset, in bytes, of a chunk of eight columns in an array of `rows` rows.
 NUMWEFT_DEVICE u32 chunk_offset(int rows, int row, int chunk) {
   return (chunk / 8 * rows + row) * 128 + (chunk % 8 ^ row % 8) * 16;
 }
@@ -44,32 +44,33 @@ struct Engine {
   }
 
   template <int kWhich>
-  NUMWEFT_DEVICE void copy_own(const Tile& tile) const {
-    copy_rows<kRows, kWhich>(own_offset(kWhich), problem.own[kWhich], tile, {tile.head, tile.row},
-                             kOwnsKeys ? tile.length : problem.queries);
+  NUMWEFT_DEVICE void copy_resident(const Tile& tile) const {
+    copy_rows<kRows, kWhich>(resident_offset(kWhich), problem.resident[kWhich], tile,
+                             {tile.head, tile.row},
+                             kKeysAreResident ? tile.length : problem.queries);
   }
 
   template <int kWhich>
-  NUMWEFT_DEVICE void copy_passing(const Tile& tile, int number) const {
+  NUMWEFT_DEVICE void copy_streamed(const Tile& tile, int number) const {
     const int step = tile.step_in(number, kWhich);
     if (step < 0) return;
-    copy_rows<kStep, kWhich>(passing_offset(number % kStages, kWhich), problem.passing[kWhich],
+    copy_rows<kStep, kWhich>(streamed_offset(number % kStages, kWhich), problem.streamed[kWhich],
                              tile, tile.step(problem, step),
-                             kOwnsKeys ? problem.queries : tile.length);
+                             kKeysAreResident ? problem.queries : tile.length);
   }
 
   NUMWEFT_DEVICE void copy_stage(const Tile& tile, int number) const {
-    copy_passing<0>(tile, number);
-    copy_passing<1>(tile, number);
-    if constexpr (kOwnsKeys) {
+    copy_streamed<0>(tile, number);
+    copy_streamed<1>(tile, number);
+    if constexpr (kKeysAreResident) {
       copy_statistics(memory + statistics_offset(number % kStages), problem, tile,
                       tile.step(problem, number), kThreads);
     }
   }
 
-  NUMWEFT_DEVICE void take_own(const Tile& tile) const {
-    copy_own<0>(tile);
-    if constexpr (kOwnArrays == 2) copy_own<1>(tile);
+  NUMWEFT_DEVICE void take_resident(const Tile& tile) const {
+    copy_resident<0>(tile);
+    if constexpr (kResidentArrays == 2) copy_resident<1>(tile);
     if (kStages == 2) copy_stage(tile, 0);
   }
 
@@ -87,7 +88,7 @@ struct Engine {
   }
 
   // A block has one tile, and its products end before they return.
-  NUMWEFT_DEVICE void release_own() const {}
+  NUMWEFT_DEVICE void release_resident() const {}
   NUMWEFT_DEVICE void release_stage() const {}
   NUMWEFT_DEVICE void in_turn(auto start) const { start(); }
   template <int kLater>
@@ -105,18 +106,18 @@ struct Engine {
     for (float& product : products) product = 0;
 #pragma unroll
     for (int slice = 0; slice < width_of(kWhich) / 16; ++slice) {
-      u32 own[4];
-      read_fragment<false>(
-          own, base + own_offset(kWhich) +
-                   chunk_offset(kRows, threadIdx.x / 32 * 16 + lane % 16, 2 * slice + lane / 16));
+      u32 resident[4];
+      read_fragment<false>(resident, base + resident_offset(kWhich) +
+                                         chunk_offset(kRows, threadIdx.x / 32 * 16 + lane % 16,
+                                                      2 * slice + lane / 16));
 #pragma unroll
       for (int j = 0; j < kStep; j += 16) {
-        u32 passing[4];
+        u32 streamed[4];
         read_fragment<false>(
-            passing, base + passing_offset(stage, kWhich) + j * 128 +
-                         chunk_offset(kStep, lane / 16 * 8 + lane % 8, 2 * slice + lane / 8 % 2));
-        multiply_add<kIsBfloat16>(products + j / 2, own, passing[0], passing[1]);
-        multiply_add<kIsBfloat16>(products + j / 2 + 4, own, passing[2], passing[3]);
+            streamed, base + streamed_offset(stage, kWhich) + j * 128 +
+                          chunk_offset(kStep, lane / 16 * 8 + lane % 8, 2 * slice + lane / 8 % 2));
+        multiply_add<kIsBfloat16>(products + j / 2, resident, streamed[0], streamed[1]);
+        multiply_add<kIsBfloat16>(products + j / 2 + 4, resident, streamed[2], streamed[3]);
       }
     }
   }
@@ -124,17 +125,17 @@ struct Engine {
   template <int kWhich>
   NUMWEFT_DEVICE void start_weighted_sums(float (&sums)[width_of(kWhich) / 2],
                                           const Weights& weights) const {
-    const u32 base = __cvta_generic_to_shared(memory) + passing_offset(stage, kWhich);
+    const u32 base = __cvta_generic_to_shared(memory) + streamed_offset(stage, kWhich);
     const int lane = threadIdx.x % 32;
 #pragma unroll
     for (int slice = 0; slice < kStep / 16; ++slice) {
 #pragma unroll
       for (int j = 0; j < width_of(kWhich); j += 16) {
-        u32 passing[4];
-        read_fragment<true>(passing, base + (j / 64 * kStep + 16 * slice) * 128 +
-                                         chunk_offset(kStep, lane % 16, j % 64 / 8 + lane / 16));
-        multiply_add<kIsBfloat16>(sums + j / 2, weights[slice], passing[0], passing[1]);
-        multiply_add<kIsBfloat16>(sums + j / 2 + 4, weights[slice], passing[2], passing[3]);
+        u32 streamed[4];
+        read_fragment<true>(streamed, base + (j / 64 * kStep + 16 * slice) * 128 +
+                                          chunk_offset(kStep, lane % 16, j % 64 / 8 + lane / 16));
+        multiply_add<kIsBfloat16>(sums + j / 2, weights[slice], streamed[0], streamed[1]);
+        multiply_add<kIsBfloat16>(sums + j / 2 + 4, weights[slice], streamed[2], streamed[3]);
       }
     }
   }

@@ -1,17 +1,18 @@
 #pragma once
 
-// The matrix product on warp-level tensor cores, for sm_75 and later. A ring of steps in shared
-// memory is filled ahead, and each warp reads its next fragments while it multiplies the last.
+// The matrix product on warp-level tensor cores, for sm_75 and later. A multistage pipeline in
+// shared memory is filled ahead, and each warp reads its next fragments while it multiplies the
+// last.
 
-#include "patch_factor.cuh"
-#include "pruned_instructions.cuh"
+#include "patch_loader.cuh"
 #include "result_boxes.cuh"
+#include "sparse_instructions.cuh"
 
 constexpr int kWarpColumns = 64;
 constexpr int kWarpsAcross = kColumns / kWarpColumns;
 constexpr int kWarpRows = kRows * kWarpsAcross / (kThreads / 32);
-/// A fragment is 16 by 16. One of a pruned factor meets two of b.
-constexpr int kFragmentsOfB = kIsPruned ? 2 : 1;
+/// A fragment is 16 by 16. One of a 2:4 operand stands for 32 of k, and so meets two of b.
+constexpr int kFragmentsOfB = kIsSparse ? 2 : 1;
 constexpr int kSlices = kDepth / 16 / kFragmentsOfB;
 constexpr u32 kABytes = kRows * kDepth * 2 / kFragmentsOfB;
 constexpr u32 kStageBytes = kABytes + kColumns * kDepth * 2;
@@ -20,27 +21,28 @@ static_assert(kSlices % 2 == 0, "the two sets of fragments must swap back within
 static_assert(kStages * kStageBytes >= kThreads / 32 * kBoxBytes,
               "the result's boxes reuse the ring");
 
-/// One step of a factor in shared memory, with its lines as they lie in global memory.
-template <int kOuter, bool kAlongDepth, int kThinning = 1>
-class Factor {
+/// Loads steps of an operand into shared memory, where its lines lie as they do in global memory,
+/// and reads fragments from there.
+template <int kOuter, bool kIsKMajor, int kThinning = 1>
+class OperandLoader {
   static constexpr int kDepth = ::kDepth / kThinning;
-  static constexpr int kLines = kAlongDepth ? kOuter : kDepth;
+  static constexpr int kLines = kIsKMajor ? kOuter : kDepth;
   /// Chunks are 16 bytes.
-  static constexpr int kChunksPerLine = (kAlongDepth ? kDepth : kOuter) / 8;
+  static constexpr int kChunksPerLine = (kIsKMajor ? kDepth : kOuter) / 8;
   static constexpr int kLinesPerCopy = kThreads / kChunksPerLine;
 
  public:
   static constexpr int kCopies = kLines / kLinesPerCopy;
 
-  NUMWEFT_DEVICE Factor(const StridedMatrices& from, const Tile& tile, int first, int size)
+  NUMWEFT_DEVICE OperandLoader(const StridedMatrices& from, const Tile& tile, int first, int size)
       : pitch_(from.row * 2) {
     const int begin = tile.depth_begin / kThinning;
     const int end = tile.depth_end / kThinning;
-    const int line = threadIdx.x / kChunksPerLine + (kAlongDepth ? first : begin);
-    const int along = threadIdx.x % kChunksPerLine * 8 + (kAlongDepth ? begin : first);
+    const int line = threadIdx.x / kChunksPerLine + (kIsKMajor ? first : begin);
+    const int along = threadIdx.x % kChunksPerLine * 8 + (kIsKMajor ? begin : first);
     source_ = from.data + (tile.offset_in(from) + line * from.row + along) * 2;
-    lines_left_ = (kAlongDepth ? size : end) - line;
-    elements_left_ = (kAlongDepth ? end : size) - along;
+    lines_left_ = (kIsKMajor ? size : end) - line;
+    elements_left_ = (kIsKMajor ? end : size) - along;
   }
 
   /// Starts one of this thread's copies. What lies outside the matrix becomes zeros.
@@ -70,8 +72,8 @@ class Factor {
 #pragma unroll
     for (int i = 0; i < kCopies; ++i) *reinterpret_cast<uint4*>(stage + own_offset(i)) = held_[i];
 #endif
-    source_ += kAlongDepth ? kDepth * 2 : kDepth * pitch_;
-    (kAlongDepth ? elements_left_ : lines_left_) -= kDepth;
+    source_ += kIsKMajor ? kDepth * 2 : kDepth * pitch_;
+    (kIsKMajor ? elements_left_ : lines_left_) -= kDepth;
   }
 
   /// Each register holds an 8 by 8 quarter, in the order that the product wants for a or for b.
@@ -81,14 +83,14 @@ class Factor {
     const int outer_half = threadIdx.x / (kIsA ? 8 : 16) % 2;
     const int depth_half = threadIdx.x / (kIsA ? 16 : 8) % 2;
     const u32 base = __cvta_generic_to_shared(stage);
-    read_fragment<!kAlongDepth>(
-        fragment, base + (kAlongDepth ? outer * kDepth * 2 +
-                                            offset(8 * outer_half + line, 2 * slice + depth_half)
-                                      : slice * 16 * kOuter * 2 +
-                                            offset(8 * depth_half + line, outer / 8 + outer_half)));
+    read_fragment<!kIsKMajor>(
+        fragment, base + (kIsKMajor ? outer * kDepth * 2 +
+                                          offset(8 * outer_half + line, 2 * slice + depth_half)
+                                    : slice * 16 * kOuter * 2 +
+                                          offset(8 * depth_half + line, outer / 8 + outer_half)));
   }
 
-  /// The same chunk of eight neighbouring lines lies in eight different sets of banks.
+  /// The swizzle: the same chunk of eight neighbouring lines lies in eight different sets of banks.
   NUMWEFT_DEVICE static u32 offset(int line, int chunk) {
     return (line * kChunksPerLine + (chunk ^ (kChunksPerLine >= 8 ? line & 7 : line >> 1 & 3))) *
            16;
@@ -121,8 +123,8 @@ NUMWEFT_DEVICE void end_copies(bool wait) {
 extern "C" __global__ void __launch_bounds__(kThreads)
     matmul_wmma(const __grid_constant__ GemmProblem problem) {
   extern __shared__ __align__(128) char ring[];
-  using A = Factor<kRows, kAAlongDepth, kFragmentsOfB>;
-  using B = Factor<kColumns, kBAlongDepth>;
+  using A = OperandLoader<kRows, kAIsKMajor, kFragmentsOfB>;
+  using B = OperandLoader<kColumns, kBIsKMajor>;
   const Tile tile = start_only_tile(problem);
   if (kIsGrouped && tile.steps() == 0) return;
   const int warp = threadIdx.x / 32;
@@ -131,7 +133,7 @@ extern "C" __global__ void __launch_bounds__(kThreads)
   A a(problem.a, tile, tile.row, problem.m);
   auto b = [&] {
     if constexpr (kHasPatches) {
-      return PatchFactor<B>(problem, tile);
+      return PatchLoader<B>(problem, tile);
     } else {
       return B(problem.b, tile, tile.column, problem.n);
     }
@@ -176,15 +178,15 @@ extern "C" __global__ void __launch_bounds__(kThreads)
   read_slice(ring, 0);
 
   float sums[kWarpRows / 16][kWarpColumns / 2] = {};
-  KeptPlaces places[kWarpRows / 16];
+  SparseMetadata metadata[kWarpRows / 16];
 #pragma unroll
-  for (int i = 0; kIsPruned && i < kWarpRows / 16; ++i)
-    places[i] = {problem, tile, tile.row + warp_row + 16 * i};
+  for (int i = 0; kIsSparse && i < kWarpRows / 16; ++i)
+    metadata[i] = {problem, tile, tile.row + warp_row + 16 * i};
 #pragma unroll 1
   for (int steps = tile.steps(); steps > 0; --steps) {
     u32 words[kWarpRows / 16];
 #pragma unroll
-    for (int i = 0; kIsPruned && i < kWarpRows / 16; ++i) words[i] = places[i].take(steps - 1);
+    for (int i = 0; kIsSparse && i < kWarpRows / 16; ++i) words[i] = metadata[i].take(steps - 1);
 #pragma unroll
     for (int slice = 0; slice < kSlices; ++slice) {
       if (slice == kSlices - 1) {
@@ -200,8 +202,8 @@ extern "C" __global__ void __launch_bounds__(kThreads)
         for (int j = 0; j < kWarpColumns / 8; ++j) {
           const u32* const early = from_b[slice % 2][j / 2][0] + j % 2 * 2;
           const u32* const late = from_b[slice % 2][j / 2][kFragmentsOfB - 1] + j % 2 * 2;
-          if constexpr (kIsPruned) {
-            multiply_add_pruned<kInputIsBfloat16>(sums[i] + 4 * j, from_a[slice % 2][i], early,
+          if constexpr (kIsSparse) {
+            multiply_add_sparse<kInputIsBfloat16>(sums[i] + 4 * j, from_a[slice % 2][i], early,
                                                   late, words[i], slice);
           } else {
             multiply_add<kInputIsBfloat16>(sums[i] + 4 * j, from_a[slice % 2][i], early[0],

@@ -1,5 +1,5 @@
-// Attention on a GPU: choose a kernel, and split the keys where there are too few queries to fill
-// it.
+// Flash attention on a GPU: choose a kernel, and split the keys (flash decoding) where there are
+// too few queries to fill the chip.
 
 #include <algorithm>
 
@@ -31,7 +31,7 @@ LoopRounds rounds_of(const AttentionLaunch& launch) {
   const int64_t steps_of_a_product =
       ceil_div(std::max(task.q.shape()[3], task.v.shape()[3]), kSide);
   if (launch.has_rows_of_keys())
-    return {task.sharing(), ceil_div(task.queries(), kBand), steps_of_a_product};
+    return {task.gqa_group_size(), ceil_div(task.queries(), kBand), steps_of_a_product};
   return {ceil_div(task.keys(), launch.splits * kBand), steps_of_a_product};
 }
 
@@ -52,7 +52,8 @@ void run(GpuBackend& backend, const AttentionLaunch& launch) {
       .launch(element_count(grid), arguments);
 }
 
-/// A thread for each element of the result. The pieces are contiguous, and small.
+/// The kernel that joins the splits of the keys, with a thread for each element of the result. The
+/// partial results are contiguous, and small.
 ir::Kernel build_join(DType work, const std::array<OperandForm, 3>& forms) {
   KernelBuilder builder;
   const Value count = builder.scalar(int32);
@@ -75,7 +76,7 @@ ir::Kernel build_join(DType work, const std::array<OperandForm, 3>& forms) {
     });
     wholes[2].store(wholes[2].offset(place), ir::cast(whole.value, forms[2].dtype));
     builder.when(place[3] == 0, [&] {
-      wholes[0].store(wholes[0].offset(place), whole.peak);
+      wholes[0].store(wholes[0].offset(place), whole.row_max);
       wholes[1].store(wholes[1].offset(place), whole.inverse);
     });
   });
@@ -84,15 +85,15 @@ ir::Kernel build_join(DType work, const std::array<OperandForm, 3>& forms) {
 
 void run_split(GpuBackend& backend, const AttentionTask& task, const Tensor& result,
                int64_t splits) {
-  const DType work = task.peaks.dtype();
+  const DType work = task.row_maxima.dtype();
   const auto for_each_split = [&](const Tensor& x) {
     Dims shape = x.shape();
     shape[1] *= splits;
     return allocate_tensor("attention", shape, work, backend);
   };
   AttentionTask pieces = task;
-  pieces.peaks = for_each_split(task.peaks);
-  pieces.inverses = for_each_split(task.inverses);
+  pieces.row_maxima = for_each_split(task.row_maxima);
+  pieces.inverse_sums = for_each_split(task.inverse_sums);
   const Tensor values = for_each_split(result);
   run(backend, {pieces, AttentionTarget::kResult, values, nullptr, splits});
 
@@ -101,11 +102,11 @@ void run_split(GpuBackend& backend, const AttentionTask& task, const Tensor& res
   for (const int64_t number : {result.size(), splits, shape[1], shape[2], shape[3]})
     arguments.integer(number);
   Unravel::pass(arguments, shape, int32);
-  for (const Tensor& x : {pieces.peaks, pieces.inverses, values}) arguments.buffer(x);
+  for (const Tensor& x : {pieces.row_maxima, pieces.inverse_sums, values}) arguments.buffer(x);
   std::array<OperandForm, 3> forms{};
   MemoKey key("attention join");
   auto* form = forms.begin();
-  for (const Tensor& x : {task.peaks, task.inverses, result}) {
+  for (const Tensor& x : {task.row_maxima, task.inverse_sums, result}) {
     const Access access = Access::of(x, shape);
     Operand::pass(arguments, access);
     key.add((*form++ = OperandForm::of(access, 3, 1)).code());

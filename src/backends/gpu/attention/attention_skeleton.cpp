@@ -19,10 +19,10 @@ AttentionForm::AttentionForm(const AttentionLaunch& given, const Hardware& card)
   if (task.key_lengths) add(kLengths, *task.key_lengths, false);
   if (!launch.is_forward()) {
     add(kCotangent, launch.gradients->cotangent, true);
-    add(kAgreements, launch.gradients->agreements, false);
+    add(kDeltas, launch.gradients->deltas, false);
   }
-  add(kPeaks, task.peaks, false);
-  add(kInverses, task.inverses, false);
+  add(kRowMaxima, task.row_maxima, false);
+  add(kInverseSums, task.inverse_sums, false);
   add(kOutput, launch.output, false);
 }
 
@@ -33,13 +33,13 @@ MemoKey AttentionForm::key(const char* kernel) const {
 }
 
 AttentionSkeleton::AttentionSkeleton(const AttentionForm& form)
-    : launch(form.launch), hardware(form.hardware), work(form.launch.task.peaks.dtype()) {
-  for (Value* number : {&queries, &keys_, &width, &value_width, &sharing, &splits_})
+    : launch(form.launch), hardware(form.hardware), work(form.launch.task.row_maxima.dtype()) {
+  for (Value* number : {&queries, &keys_, &width, &value_width, &gqa_group_size, &splits_})
     *number = builder.scalar(form.index_type);
   scale = builder.scalar(work);
   for (int role = 0; role < AttentionForm::kRoles; ++role) {
     if (!form.accesses[role]) continue;
-    const bool is_written = role >= (launch.is_forward() ? kPeaks : kOutput);
+    const bool is_written = role >= (launch.is_forward() ? kRowMaxima : kOutput);
     operands_[role].emplace(builder, form.forms[role],
                             is_written ? Operand::Role::kOutput : Operand::Role::kInput, 4, 3,
                             form.index_type);
@@ -60,9 +60,10 @@ AttentionSkeleton::AttentionSkeleton(const AttentionForm& form)
 void AttentionSkeleton::pass(Arguments& arguments, const AttentionForm& form, const Dims& grid) {
   const AttentionTask& task = form.launch.task;
   for (const int64_t number : {task.queries(), task.keys(), task.q.shape()[3], task.v.shape()[3],
-                               task.sharing(), form.launch.splits})
+                               task.gqa_group_size(), form.launch.splits})
     arguments.integer(number);
-  arguments.scalar(encode("attention", task.scale, task.peaks.dtype()), task.peaks.dtype());
+  arguments.scalar(encode("attention", task.scale, task.row_maxima.dtype()),
+                   task.row_maxima.dtype());
   for (const std::optional<Access>& access : form.accesses) {
     if (access) Operand::pass(arguments, *access);
   }
@@ -120,22 +121,22 @@ void AttentionSkeleton::store(Value row, Value column, Value value) {
                });
 }
 
-void AttentionSkeleton::store_statistics(Value query, Value peak, Value inverse) {
+void AttentionSkeleton::store_statistics(Value query, Value row_max, Value inverse) {
   builder.when((query < queries) & (column_tile == 0), [&] {
     const Values place{item_, head * splits_ + split_, query};
-    operand(kPeaks).store(operand(kPeaks).offset(place), peak);
-    operand(kInverses).store(operand(kInverses).offset(place), inverse);
+    operand(kRowMaxima).store(operand(kRowMaxima).offset(place), row_max);
+    operand(kInverseSums).store(operand(kInverseSums).offset(place), inverse);
   });
 }
 
-Values add_scores(Values scores, Value highest, const ir::Variable& peak, const ir::Variable& total,
-                  const ir::Variables& sums) {
-  const Value decay = attention::power(peak.get(), highest);
-  peak.set(highest);
+Values add_scores(Values scores, Value highest, const ir::Variable& row_max,
+                  const ir::Variable& total, const ir::Variables& sums) {
+  const Value decay = attention::shifted_exp(row_max.get(), highest);
+  row_max.set(highest);
   for (const ir::Variable& sum : sums) sum.set(sum.get() * decay);
   Value added = total.get() * decay;
   for (Value& score : scores) {
-    score = attention::power(score, highest);
+    score = attention::shifted_exp(score, highest);
     added = added + score;
   }
   total.set(added);
@@ -145,20 +146,21 @@ Values add_scores(Values scores, Value highest, const ir::Variable& peak, const 
 AttentionPiece joined(KernelBuilder& builder, Value count,
                       FunctionRef<AttentionPiece(Value)> piece) {
   const Value zero = ir::like(count, 0);
-  const ir::Variable highest(piece(zero).peak);
+  const ir::Variable highest(piece(zero).row_max);
   builder.loop(1, count, 1,
-               [&](Value i) { highest.set(ir::maximum(highest.get(), piece(i).peak)); });
-  const Value peak = highest.get();
-  const ir::Variable total(ir::like(peak, 0));
-  const ir::Variable sum(ir::like(peak, 0));
+               [&](Value i) { highest.set(ir::maximum(highest.get(), piece(i).row_max)); });
+  const Value row_max = highest.get();
+  const ir::Variable total(ir::like(row_max, 0));
+  const ir::Variable sum(ir::like(row_max, 0));
   builder.loop(0, count, 1, [&](Value i) {
     const AttentionPiece next = piece(i);
-    const Value share = attention::power(next.peak, peak) * attention::inverse(next.inverse);
+    const Value share =
+        attention::shifted_exp(next.row_max, row_max) * attention::inverse(next.inverse);
     total.set(total.get() + share);
     sum.set(ir::fma(share, next.value, sum.get()));
   });
   const Value inverse = attention::inverse(total.get());
-  return {peak, inverse, sum.get() * inverse};
+  return {row_max, inverse, sum.get() * inverse};
 }
 
 }  // namespace numweft::gpu

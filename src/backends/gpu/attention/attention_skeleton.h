@@ -1,6 +1,7 @@
 #pragma once
 
-// What the portable attention kernels have in common: their parameters, and how they read them.
+// The skeleton of the portable flash attention kernels: their parameters, and how they read and
+// write their arrays.
 
 #include "backends/gpu/addressing.h"
 #include "primitives/attention.h"
@@ -20,7 +21,7 @@ enum class AttentionTarget : uint8_t { kResult, kQueryGradient, kKeyGradient, kV
 struct AttentionLaunch {
   const AttentionTask& task;
   AttentionTarget target;
-  /// Where the keys are split, this and the task's peaks and inverses have a head for each piece.
+  /// Where the keys are split, this and the task's statistics have a head for each split.
   Tensor output;
   const AttentionGradients* gradients = nullptr;
   int64_t splits = 1;
@@ -42,9 +43,9 @@ class AttentionForm {
     kMask,
     kLengths,
     kCotangent,
-    kAgreements,
-    kPeaks,
-    kInverses,
+    kDeltas,
+    kRowMaxima,
+    kInverseSums,
     kOutput,
     kRoles
   };
@@ -83,7 +84,7 @@ class AttentionSkeleton {
 
   /// Four adjacent elements, in the dtype of arithmetic. Those outside are zeros.
   Values load_run(const Rows& rows, Value row, Value column);
-  /// A query's peak, inverse or agreement. Past the last query, that of the last.
+  /// A query's row maximum, inverse sum or delta. Past the last query, it gives that of the last.
   Value load_statistic(AttentionForm::Role role, Value head, Value query) const;
   Value score(Value product, Value head, Value query, Value key, Value key_end) const;
   /// The keys of this group's split that a query, or any before it, sees.
@@ -91,7 +92,7 @@ class AttentionSkeleton {
 
   // These write to this group's head and split, as far as the place is inside.
   void store(Value row, Value column, Value value);
-  void store_statistics(Value query, Value peak, Value inverse);
+  void store_statistics(Value query, Value row_max, Value inverse);
 
   Value index(Value small) const { return ir::cast(small, queries.type()); }
 
@@ -102,13 +103,13 @@ class AttentionSkeleton {
   Value queries;
   Value width;
   Value value_width;
-  Value sharing;
+  Value gqa_group_size;
   Value scale;
   // This group's place.
   Value head;
   Value row_tile;
   Value column_tile;
-  /// Of its item's keys.
+  /// How many keys this group's item of the batch has.
   Value length;
 
  private:
@@ -124,19 +125,19 @@ class AttentionSkeleton {
   std::array<std::optional<Operand>, AttentionForm::kRoles> operands_;
 };
 
-/// One step of the online softmax. It moves what a query has summed so far to the new peak
-/// `highest`, adds the powers of `scores` to the total, and gives them.
-Values add_scores(Values scores, Value highest, const ir::Variable& peak, const ir::Variable& total,
-                  const ir::Variables& sums);
+/// One step of the online softmax. It rescales what a query has summed so far to the new row
+/// maximum `highest`, adds the exponentials of `scores` to the total, and gives them.
+Values add_scores(Values scores, Value highest, const ir::Variable& row_max,
+                  const ir::Variable& total, const ir::Variables& sums);
 
-/// What a query has of some of its keys.
+/// A query's attention over only some of its keys.
 struct AttentionPiece {
-  Value peak;
+  Value row_max;
   Value inverse;
   /// One element of its result.
   Value value;
 };
-/// The same of all the keys, from `count` pieces.
+/// Joins `count` such pieces into the attention over all the keys.
 AttentionPiece joined(KernelBuilder& builder, Value count,
                       FunctionRef<AttentionPiece(Value)> piece);
 

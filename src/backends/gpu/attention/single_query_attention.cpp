@@ -25,11 +25,11 @@ ir::Kernel build_single_query_attention(const AttentionForm& form) {
   const int key_bands = static_cast<int>(ceil_div(form.launch.task.q.shape()[3], kBand));
   const Value query = skeleton.row_tile;
   const Values q = load_row(skeleton.of_queries(kQ, skeleton.head), query, key_bands);
-  const Value key_head = skeleton.head / skeleton.sharing;
+  const Value key_head = skeleton.head / skeleton.gqa_group_size;
   const auto [begin, end] = skeleton.key_range(query);
 
   const Value zero = builder.constant(skeleton.work, 0);
-  const ir::Variable peak(ir::like(zero, attention::kHidden));
+  const ir::Variable row_max(ir::like(zero, attention::kHidden));
   const ir::Variable total(zero);
   const ir::Variables sums = ir::make_variables(Values(static_cast<size_t>(kRun) * bands, zero));
   builder.loop(begin, end, kSide * kKeys, [&, end = end](Value first) {
@@ -43,15 +43,15 @@ ir::Kernel build_single_query_attention(const AttentionForm& form) {
     }
     if (skeleton.hardware.subgroup < kSide) builder.barrier();
     scores = team.total(scores, &add_each);
-    Value highest = peak.get();
+    Value highest = row_max.get();
     for (int n = 0; n < kKeys; ++n) {
       scores[n] = skeleton.score(scores[n], skeleton.head, query, key(n), end);
       highest = ir::maximum(highest, scores[n]);
     }
-    const Values powers = add_scores(scores, highest, peak, total, sums);
+    const Values exponentials = add_scores(scores, highest, row_max, total, sums);
     for (int n = 0; n < kKeys; ++n) {
       for (size_t i = 0; i < sums.size(); ++i)
-        sums[i].set(ir::fma(powers[n], values[n][i], sums[i].get()));
+        sums[i].set(ir::fma(exponentials[n], values[n][i], sums[i].get()));
     }
   });
 
@@ -63,7 +63,7 @@ ir::Kernel build_single_query_attention(const AttentionForm& form) {
     results.store(team.index() * pitch + team.member() * kRun + (i / kRun * kBand + i % kRun),
                   sums[i].get() * inverse);
   builder.when(team.member() == 0,
-               [&] { statistics.store(team.index() * 2, {peak.get(), inverse}); });
+               [&] { statistics.store(team.index() * 2, {row_max.get(), inverse}); });
   builder.barrier();
   const Value column = builder.thread();
   builder.when(column < pitch, [&] {
@@ -72,7 +72,8 @@ ir::Kernel build_single_query_attention(const AttentionForm& form) {
       return AttentionPiece{pair[0], pair[1], results.load(i * pitch + column)};
     });
     skeleton.store(query, skeleton.index(column), whole.value);
-    builder.when(column == 0, [&] { skeleton.store_statistics(query, whole.peak, whole.inverse); });
+    builder.when(column == 0,
+                 [&] { skeleton.store_statistics(query, whole.row_max, whole.inverse); });
   });
   return builder.finish("attention_single_query");
 }

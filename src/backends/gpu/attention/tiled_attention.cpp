@@ -1,5 +1,6 @@
-// Each thread has 4 by 4 scores of a 64 by 64 tile. Two steps make all four kernels: the products
-// of two sets of rows, and the sum of a third set weighted by the tile.
+// Flash attention with ordinary multiply-adds. Each thread has 4 by 4 scores of a 64 by 64 tile.
+// The forward kernel and the three backward ones are all made of two steps: the dot products of two
+// sets of rows, and the sum of a third set weighted by the tile.
 
 #include "backends/gpu/attention/attention_skeleton.h"
 #include "backends/gpu/team.h"
@@ -87,7 +88,7 @@ class TiledKernel {
                   /*unroll=*/skeleton_.hardware.is_software ? 1 : kSide);
   }
 
-  /// Of this group's rows of `own` with the rows of `other` from `first` on.
+  /// The dot products of this group's rows of `own` with the rows of `other` from `first` on.
   Patch products(const Rows& own, const Rows& other, Value first) {
     const Sums sums = new_sums(kRun);
     const Value line = builder_.thread() / kRun;
@@ -130,16 +131,16 @@ class TiledKernel {
 
   void attend() {
     const Team team(builder_, kSide, skeleton_.hardware.subgroup);
-    const Value key_head = skeleton_.head / skeleton_.sharing;
+    const Value key_head = skeleton_.head / skeleton_.gqa_group_size;
     const auto [begin, end] = skeleton_.key_range(first_row_ + (kBand - 1));
-    const ir::Variables peaks =
+    const ir::Variables row_maxima =
         ir::make_variables(Values(kRun, builder_.constant(skeleton_.work, attention::kHidden)));
     const ir::Variables totals =
         ir::make_variables(Values(kRun, builder_.constant(skeleton_.work, 0)));
     builder_.loop(begin, end, kBand, [&, end = end](Value first) {
       Patch scores = products(skeleton_.of_queries(kQ, skeleton_.head),
                               skeleton_.of_keys(kK, key_head, end), first);
-      Values highest = ir::get(peaks);
+      Values highest = ir::get(row_maxima);
       for (int i = 0; i < kRun; ++i) {
         for (int j = 0; j < kRun; ++j) {
           scores[i][j] =
@@ -149,14 +150,15 @@ class TiledKernel {
       }
       highest = team.total(highest, &maximum_each);
       for (int i = 0; i < kRun; ++i)
-        scores[i] = add_scores(scores[i], highest[i], peaks[i], totals[i], sums_[i]);
+        scores[i] = add_scores(scores[i], highest[i], row_maxima[i], totals[i], sums_[i]);
       add_weighted(scores, skeleton_.of_keys(kV, key_head, end), first);
     });
     const Values total = team.total(ir::get(totals), &add_each);
     for (int i = 0; i < kRun; ++i) {
       const Value inverse = attention::inverse(total[i]);
       for (const ir::Variable& sum : sums_[i]) sum.set(sum.get() * inverse);
-      builder_.when(x_ == 0, [&] { skeleton_.store_statistics(row(i), peaks[i].get(), inverse); });
+      builder_.when(x_ == 0,
+                    [&] { skeleton_.store_statistics(row(i), row_maxima[i].get(), inverse); });
     }
   }
 
@@ -165,26 +167,27 @@ class TiledKernel {
     const bool by_keys = skeleton_.launch.has_rows_of_keys();
     const auto multiplied = [&](AttentionForm::Role of_queries, AttentionForm::Role of_keys) {
       const Rows queries = skeleton_.of_queries(of_queries, head);
-      const Rows keys = skeleton_.of_keys(of_keys, head / skeleton_.sharing, skeleton_.length);
+      const Rows keys =
+          skeleton_.of_keys(of_keys, head / skeleton_.gqa_group_size, skeleton_.length);
       return by_keys ? products(keys, queries, first) : products(queries, keys, first);
     };
     Patch tile = multiplied(kQ, kK);
     const bool weights_alone = skeleton_.launch.target == AttentionTarget::kValueGradient;
-    const Patch slopes = weights_alone ? Patch() : multiplied(kCotangent, kV);
+    const Patch cotangents = weights_alone ? Patch() : multiplied(kCotangent, kV);
     for (int n = 0; n < kRun; ++n) {
       const Value query = by_keys ? along(first, x_, n) : row(n);
-      const Value peak = skeleton_.load_statistic(kPeaks, head, query);
-      const Value inverse = skeleton_.load_statistic(kInverses, head, query);
-      const Value agreement = skeleton_.load_statistic(kAgreements, head, query);
+      const Value row_max = skeleton_.load_statistic(kRowMaxima, head, query);
+      const Value inverse = skeleton_.load_statistic(kInverseSums, head, query);
+      const Value delta = skeleton_.load_statistic(kDeltas, head, query);
       for (int m = 0; m < kRun; ++m) {
         const auto [i, j] = by_keys ? std::pair(m, n) : std::pair(n, m);
         const Value key = by_keys ? row(m) : along(first, x_, m);
         const Value weight =
-            attention::power(skeleton_.score(tile[i][j], head, query, key, skeleton_.length),
-                             peak) *
+            attention::shifted_exp(skeleton_.score(tile[i][j], head, query, key, skeleton_.length),
+                                   row_max) *
             inverse;
         tile[i][j] = weights_alone ? weight
-                                   : attention::product_cotangent(weight, slopes[i][j], agreement,
+                                   : attention::product_cotangent(weight, cotangents[i][j], delta,
                                                                   skeleton_.scale);
       }
     }
@@ -194,9 +197,10 @@ class TiledKernel {
   void sum_over_keys() {
     const auto [begin, end] = skeleton_.key_range(first_row_ + (kBand - 1));
     builder_.loop(begin, end, kBand, [&](Value first) {
-      add_weighted(recomputed(skeleton_.head, first),
-                   skeleton_.of_keys(kK, skeleton_.head / skeleton_.sharing, skeleton_.length),
-                   first);
+      add_weighted(
+          recomputed(skeleton_.head, first),
+          skeleton_.of_keys(kK, skeleton_.head / skeleton_.gqa_group_size, skeleton_.length),
+          first);
     });
   }
 
@@ -207,8 +211,8 @@ class TiledKernel {
                             : zero;
     const Value end = ir::select(first_row_ < skeleton_.length, skeleton_.queries, 0);
     const auto role = skeleton_.launch.target == AttentionTarget::kKeyGradient ? kQ : kCotangent;
-    builder_.loop(skeleton_.head * skeleton_.sharing, (skeleton_.head + 1) * skeleton_.sharing, 1,
-                  [&](Value head) {
+    builder_.loop(skeleton_.head * skeleton_.gqa_group_size,
+                  (skeleton_.head + 1) * skeleton_.gqa_group_size, 1, [&](Value head) {
                     builder_.loop(begin, end, kBand, [&](Value first) {
                       add_weighted(recomputed(head, first), skeleton_.of_queries(role, head),
                                    first);
@@ -223,7 +227,7 @@ class TiledKernel {
   Value x_;
   Value first_row_;
   Value first_column_;
-  /// Both have the step's 16 values of the summed index as their slow one.
+  /// The operands of a step. In both, the 16 values of the summed index are the slow dimension.
   ir::Memory left_;
   ir::Memory right_;
   Sums sums_;

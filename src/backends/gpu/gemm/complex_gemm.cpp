@@ -7,7 +7,7 @@
 namespace numweft::gpu {
 namespace {
 
-/// For adjacent columns.
+/// Complex matrices with adjacent columns, seen as real ones of twice the width.
 Matrices as_real(const Matrices& z) {
   return {z.storage,        real_dtype(z.dtype),
           2 * z.offset,     {2 * z.batch_strides[0], 2 * z.batch_strides[1]},
@@ -41,10 +41,12 @@ MatmulTask real_form_of(const MatmulTask& task) {
   MatmulTask real = task;
   real.n *= 2;
   real.k *= 2;
-  real.a = as_real(task.a.column_stride == 1 ? task.a
-                                             : dense(task.a, task.a.storage,
-                                                     distinct_shape(task, task.a, task.m, task.k)));
-  real.b = as_real(dense(task.b, task.b.storage, distinct_shape(task, task.b, real.k, task.n)));
+  real.a.stored = as_real(task.a.stored.column_stride == 1
+                              ? task.a.stored
+                              : dense(task.a.stored, task.a.stored.storage,
+                                      distinct_shape(task, task.a.stored, task.m, task.k)));
+  real.b.stored = as_real(dense(task.b.stored, task.b.stored.storage,
+                                distinct_shape(task, task.b.stored, real.k, task.n)));
   real.c = as_real(task.c);
   return real;
 }
@@ -52,20 +54,20 @@ MatmulTask real_form_of(const MatmulTask& task) {
 void run_as_real(GpuBackend& backend, const MatmulTask& task) {
   MatmulTask real = real_form_of(task);
   Tensor copy_of_a;
-  if (task.a.column_stride != 1) {
-    const Dims shape = distinct_shape(task, task.a, task.m, task.k);
-    copy_of_a = allocate_tensor("matmul", shape, task.a.dtype, backend);
-    run_copy(backend, shape, task.a.access(), Access::of(copy_of_a, shape));
-    real.a.storage = copy_of_a.internal().storage.get();
+  if (task.a.stored.column_stride != 1) {
+    const Dims shape = distinct_shape(task, task.a.stored, task.m, task.k);
+    copy_of_a = allocate_tensor("matmul", shape, task.a.dtype(), backend);
+    run_copy(backend, shape, task.a.stored.access(), Access::of(copy_of_a, shape));
+    real.a.stored.storage = copy_of_a.internal().storage.get();
   }
-  const Dims shape = distinct_shape(task, task.b, task.k, 2 * task.n);
-  const Tensor rows = allocate_tensor("matmul", shape, task.b.dtype, backend);
-  MapTask rotate{&with_rotation(task.b.dtype),
-                 distinct_shape(task, task.b, task.k, task.n),
-                 {task.b.access(), Access::of(rows, shape), Access::of(rows, shape)}};
+  const Dims shape = distinct_shape(task, task.b.stored, task.k, 2 * task.n);
+  const Tensor rows = allocate_tensor("matmul", shape, task.b.dtype(), backend);
+  MapTask rotate{&with_rotation(task.b.dtype()),
+                 distinct_shape(task, task.b.stored, task.k, task.n),
+                 {task.b.stored.access(), Access::of(rows, shape), Access::of(rows, shape)}};
   rotate.operands.back().offset += task.n;
   run_map(backend, rotate);
-  real.b.storage = rows.internal().storage.get();
+  real.b.stored.storage = rows.internal().storage.get();
   backend.matmul(real);
 }
 

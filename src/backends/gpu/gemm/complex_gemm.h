@@ -8,7 +8,8 @@
 
 namespace numweft::gpu {
 
-/// For choosing a kernel. The factors that need a buffer do not have it yet.
+/// The real product, good only for choosing a kernel: operands that need a buffer do not have it
+/// yet.
 MatmulTask real_form_of(const MatmulTask& task);
 void run_as_real(GpuBackend& backend, const MatmulTask& task);
 

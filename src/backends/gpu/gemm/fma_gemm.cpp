@@ -17,7 +17,7 @@ double arithmetic_weight(DType accumulator) {
 
 /// Without shared memory, the loads are what takes the time.
 void offer_register_kernel(GemmChooser& chooser, const GemmConfig& config) {
-  if (!chooser.wants(config.kernel) || chooser.task().groups != nullptr) return;
+  if (!chooser.wants(config.kernel) || chooser.task().a.is<RowGroups>()) return;
   constexpr double kLoadsPerCycle = 12;
   constexpr double kStepLatency = 60;
   const MatmulTask& task = chooser.task();
@@ -25,7 +25,7 @@ void offer_register_kernel(GemmChooser& chooser, const GemmConfig& config) {
   const int64_t threads =
       task.batch_count() * ceil_div(task.m, config.rows) * ceil_div(task.n, config.columns);
   const int64_t turns = ceil_div(ceil_div(threads, ir::kGroupSize), hardware.processors);
-  const int words = std::max(itemsize(task.a.dtype) / 4, 1);
+  const int words = std::max(itemsize(task.a.dtype()) / 4, 1);
   const auto loads =
       static_cast<double>(turns * ir::kGroupSize * (config.rows + config.columns) * words);
   const double cycles =
@@ -64,19 +64,19 @@ void launch(GpuBackend& backend, const MatmulTask& task, const GemmConfig& confi
             const Tensor* condition) {
   const FmaForm form(task, config, condition != nullptr);
   const Dims tiles =
-      task.groups != nullptr
+      task.a.is<RowGroups>()
           ? Dims{1, 1, rows_of_tiles(task, config.rows), ceil_div(task.n, config.columns)}
           : Dims{task.batch[0], task.batch[1], ceil_div(task.m, config.rows),
                  ceil_div(task.n, config.columns)};
   Arguments arguments;
-  FmaSkeleton::pass(arguments, form, task, tiles);
+  FmaSkeleton::pass(arguments, form, task, tiles, config.split_depth);
   if (condition != nullptr) arguments.buffer(*condition);
   arguments.expect_rounds(
       {ceil_div(config.split_depth > 0 ? config.split_depth : task.k, config.depth)});
   const bool shared = config.kernel == MatmulKernel::kShared;
   const auto build = [&] { return shared ? build_shared_gemm(form) : build_register_gemm(form); };
-  const CompiledKernel& kernel = task.epilogue != nullptr
-                                     ? backend.kernel(*task.epilogue, form.key(), build)
+  const CompiledKernel& kernel = task.epilogue().formula != nullptr
+                                     ? backend.kernel(*task.epilogue().formula, form.key(), build)
                                      : backend.kernel(form.key(), build);
   kernel.launch(ceil_div(element_count(tiles), shared ? 1 : ir::kGroupSize), arguments);
 }
@@ -86,7 +86,7 @@ void launch(GpuBackend& backend, const MatmulTask& task, const GemmConfig& confi
 ir::Kernel build_register_gemm(const FmaForm& form) {
   FmaSkeleton skeleton(form);
   KernelBuilder& builder = skeleton.builder;
-  const GemmConfig& config = form.config;
+  const FmaForm::Tiling& config = form.config;
   const Value position =
       skeleton.index(builder.group()) * ir::kGroupSize + skeleton.index(builder.thread());
   builder.when(position < skeleton.tile_count, [&] {
@@ -111,7 +111,7 @@ ir::Kernel build_register_gemm(const FmaForm& form) {
       skeleton.store(tile, tile.row + i, tile.column, ir::get(sums[i]));
     }
   });
-  return builder.finish("matmul_" + std::string(config.kernel_name()));
+  return builder.finish("matmul_" + std::string(name_of(config.kernel)));
 }
 
 void offer_fma_kernels(GemmChooser& chooser) {

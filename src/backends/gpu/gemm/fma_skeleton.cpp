@@ -9,59 +9,66 @@ namespace {
 
 constexpr int kRank = 4;
 
-/// Chunks are whole or absent, so their width divides the size.
+/// A vector load lies wholly inside the matrix or wholly outside, so its width must divide the
+/// size.
 OperandForm form_along(const Matrices& matrices, int dimension, int64_t size) {
   return OperandForm::of(matrices.access(), dimension, size % kQuad == 0 ? kQuad : 1);
 }
 
-FactorForm factor_form(const Matrices& matrices, int64_t outer, int64_t k) {
-  const bool along_depth = is_row_major(matrices, outer, k);
-  return {along_depth ? form_along(matrices, 3, k) : form_along(matrices, 2, outer), along_depth};
+FmaOperand fma_operand(const Matrices& matrices, int64_t outer, int64_t k) {
+  const bool is_k_major = is_row_major(matrices, outer, k);
+  return {is_k_major ? form_along(matrices, 3, k) : form_along(matrices, 2, outer), is_k_major};
 }
 
 DType index_type_of(const MatmulTask& task) {
   const Dims result = task.result_shape();
   Accesses results{task.c.access()};
-  for (const Matrices& operand : task.epilogue_operands) results.push_back(operand.access());
-  return std::max({index_type_for({result[0], result[1], task.m, task.k}, {task.a.access()}),
-                   task.patches != nullptr
-                       ? PatchReader::index_type(task)
-                       : index_type_for({result[0], result[1], task.k, task.n}, {task.b.access()}),
+  for (const Matrices& operand : task.epilogue().operands) results.push_back(operand.access());
+  return std::max({index_type_for({result[0], result[1], task.m, task.k}, {task.a.stored.access()}),
+                   task.b.is<Patches>() ? PatchReader::index_type(task)
+                                        : index_type_for({result[0], result[1], task.k, task.n},
+                                                         {task.b.stored.access()}),
                    index_type_for(result, results)});
 }
 
-Operand declare_factor(KernelBuilder& builder, const FactorForm& factor, DType index_type) {
-  return {builder,   factor.operand, Operand::Role::kInput, kRank, factor.along_depth ? 3 : 2,
+Operand declare_operand(KernelBuilder& builder, const FmaOperand& operand, DType index_type) {
+  return {builder,   operand.form, Operand::Role::kInput, kRank, operand.is_k_major ? 3 : 2,
           index_type};
 }
 
 }  // namespace
 
 FmaForm::FmaForm(const MatmulTask& task, const GemmConfig& chosen, bool conditional)
-    : config(chosen),
+    : config{chosen.kernel, chosen.rows, chosen.columns, chosen.depth},
       index_type(index_type_of(task)),
-      a(factor_form(task.a, task.m, task.k)),
-      b(factor_form(task.b.transposed(), task.n, task.k)),
+      a(fma_operand(task.a.stored, task.m, task.k)),
+      b(fma_operand(task.b.stored.transposed(), task.n, task.k)),
       c(form_along(task.c, 3, task.n)),
-      epilogue(task.epilogue),
-      semiring(task.semiring),
-      group_end(task.groups != nullptr ? task.groups->ends.dtype() : bool_),
+      epilogue(task.epilogue().formula),
+      semiring(task.semiring()),
+      group_end(task.a.is<RowGroups>() ? task.a.as<RowGroups>().ends->dtype() : bool_),
       is_conditional(conditional),
-      has_patches(task.patches != nullptr) {
+      has_patches(task.b.is<Patches>()) {
   if (has_patches)
-    b = {{Access::Kind::kMemory, task.b.dtype, OperandForm::Step::kStrided},
-         task.patches->runs_along_depth()};
+    b = {{Access::Kind::kMemory, task.b.dtype(), OperandForm::Step::kStrided},
+         task.b.as<Patches>().is_k_major()};
   // A group may start on any row.
-  if (task.groups != nullptr && !a.along_depth) a.operand = OperandForm::of(task.a.access(), 2, 1);
+  if (task.a.is<RowGroups>() && !a.is_k_major)
+    a.form = OperandForm::of(task.a.stored.access(), 2, 1);
   for (const Access& operand : task.epilogue_inputs())
     epilogue_operands.push_back(OperandForm::of(operand, 3, 1));
 }
 
 MemoKey FmaForm::key() const {
-  MemoKey key("fma gemm", config.kernel, config.rows, config.columns, config.depth, index_type,
-              a.operand.code(), a.along_depth, b.operand.code(), b.along_depth, c.code(), semiring,
-              group_end, is_conditional, has_patches);
-  for (const OperandForm& operand : epilogue_operands) key.add(operand.code());
+  // The bindings name every field, so this stops compiling when one is added.
+  const auto& [tiling, index, left, right, result, formula, inputs, ring, offsets, conditional,
+               patches] = *this;
+  const auto& [kernel, rows, columns, depth] = tiling;
+  const auto& [a_form, a_is_k_major] = left;
+  const auto& [b_form, b_is_k_major] = right;
+  MemoKey key("fma gemm", kernel, rows, columns, depth, index, a_form.code(), a_is_k_major,
+              b_form.code(), b_is_k_major, result.code(), ring, offsets, conditional, patches);
+  for (const OperandForm& input : inputs) key.add(input.code());
   return key;
 }
 
@@ -70,15 +77,15 @@ FmaSkeleton::FmaSkeleton(const FmaForm& given)
       tile_count(builder.scalar(form.index_type)),
       m(builder.scalar(form.index_type)),
       n(builder.scalar(form.index_type)),
-      a_(declare_factor(builder, form.a, form.index_type)),
-      b_(declare_factor(builder, form.b, form.index_type)),
+      a_(declare_operand(builder, form.a, form.index_type)),
+      b_(declare_operand(builder, form.b, form.index_type)),
       c_(builder, form.c, Operand::Role::kOutput, kRank, 3, form.index_type),
       epilogue_operands_(declare_operands(builder, form.epilogue_operands,
                                           form.epilogue_operands.size(), kRank, 3,
                                           form.index_type)),
       k_(builder.scalar(form.index_type)),
-      piece_length_(builder.scalar(form.index_type)),
-      piece_step_(builder.scalar(form.index_type)),
+      split_length_(builder.scalar(form.index_type)),
+      split_step_(builder.scalar(form.index_type)),
       unravel_(builder, kRank, form.index_type) {
   if (form.has_patches) patches_.emplace(builder, form.index_type);
   if (form.group_end == bool_) return;
@@ -88,53 +95,53 @@ FmaSkeleton::FmaSkeleton(const FmaForm& given)
 }
 
 void FmaSkeleton::pass(Arguments& arguments, const FmaForm& form, const MatmulTask& task,
-                       const Dims& tiles) {
+                       const Dims& tiles, int64_t split_depth) {
   for (const int64_t number : {element_count(tiles), task.m, task.n}) arguments.integer(number);
-  for (const Matrices& matrices : {task.a, task.b.transposed(), task.c}) {
+  for (const Matrices& matrices : {task.a.stored, task.b.stored.transposed(), task.c}) {
     Operand::pass(arguments, matrices.access());
   }
   for (const Access& operand : task.epilogue_inputs()) Operand::pass(arguments, operand);
-  const int64_t split = form.config.split_depth;
-  for (const int64_t number : {task.k, split > 0 ? split : task.k, split})
+  for (const int64_t number : {task.k, split_depth > 0 ? split_depth : task.k, split_depth})
     arguments.integer(number);
   Unravel::pass(arguments, tiles, form.index_type);
-  if (task.patches != nullptr) PatchReader::pass(arguments, *task.patches, form.index_type);
-  if (task.groups == nullptr) return;
-  const Tensor& ends = task.groups->ends;
+  if (task.b.is<Patches>()) PatchReader::pass(arguments, task.b.as<Patches>(), form.index_type);
+  if (!task.a.is<RowGroups>()) return;
+  const Tensor& ends = *task.a.as<RowGroups>().ends;
   arguments.buffer(*ends.internal().storage, 0, ends.dtype());
   for (const int64_t number : {ends.internal().layout.offset, ends.strides()[0], ends.size(),
-                               int64_t{task.groups->follows_zero}})
+                               int64_t{task.a.as<RowGroups>().follows_zero}})
     arguments.integer(number);
-  arguments.buffer(task.groups->bad_index);
+  arguments.buffer(*task.a.as<RowGroups>().bad_offset);
 }
 
 FmaSkeleton::Tile FmaSkeleton::locate(Value tile) {
   const Values place = unravel_(tile);
-  const Value begin = place[0] * piece_step_;
+  const Value begin = place[0] * split_step_;
   Tile found{
       place[0], place[1], place[2] * form.config.rows,           place[3] * form.config.columns,
-      m,        begin,    ir::minimum(begin + piece_length_, k_)};
+      m,        begin,    ir::minimum(begin + split_length_, k_)};
   if (form.group_end != bool_) move_to_group(found, place[2], tile == 0);
   return found;
 }
 
-// Group g has the rows of tiles from its first row / rows + g on. That is room for all that it
-// needs, and takes no running sum to find.
+// Group g owns the tile rows from (its first row / rows + g) on. That leaves every group enough of
+// them, and a binary search finds the group without a prefix sum. The first tile's first thread
+// also checks the offsets.
 void FmaSkeleton::move_to_group(Tile& tile, Value tile_row, Value is_first) {
   const Value zero = ir::like(m, 0);
   builder.when(is_first & (builder.thread() == 0), [&] {
     const Value shift = groups_.follows_zero;
     const ir::Variable before(builder.constant(int64, 0));
-    const ir::Variable bad_index(
+    const ir::Variable bad_offset(
         ir::select((shift != 0) & (groups_.end_of(zero - shift) != 0), 1, zero));
     builder.loop(zero, groups_.count, 1, [&](Value group) {
       const Value end = groups_.end_of(group);
-      const Value is_bad = (end < before.get()) | (end > ir::cast(m, int64));
-      bad_index.set(
-          ir::select(is_bad & (bad_index.get() == 0), group + 1 + shift, bad_index.get()));
+      const Value is_bad = is_bad_offset(end, before.get(), ir::cast(m, int64));
+      bad_offset.set(
+          ir::select(is_bad & (bad_offset.get() == 0), group + 1 + shift, bad_offset.get()));
       before.set(end);
     });
-    groups_.bad_index.store(zero, ir::cast(bad_index.get(), int64));
+    groups_.bad_offset.store(zero, ir::cast(bad_offset.get(), int64));
   });
 
   const int rows = form.config.rows;
@@ -160,13 +167,13 @@ void FmaSkeleton::move_to_group(Tile& tile, Value tile_row, Value is_first) {
 }
 
 Values FmaSkeleton::load(bool from_a, const Tile& tile, Value outer, Value k, int width) {
-  const Operand& factor = from_a ? a_ : b_;
-  if (from_a || !patches_) return factor.load_chunk(factor.offset(tile.at(outer, k)), width);
+  const Operand& operand = from_a ? a_ : b_;
+  if (from_a || !patches_) return operand.load_chunk(operand.offset(tile.at(outer, k)), width);
   const PatchReader::Place place = patches_->locate(k, outer);
   const auto inside = [&] {
     return Values{b_.load(b_.offset(tile.at(place.image, place.channel)) + place.offset)};
   };
-  return builder.guarded(place.is_inside, inside, {builder.constant(form.b.operand.dtype, 0)});
+  return builder.guarded(place.is_inside, inside, {builder.constant(form.b.form.dtype, 0)});
 }
 
 std::vector<ir::Variables> FmaSkeleton::new_sums(int rows, int columns) {

@@ -1,6 +1,7 @@
 #pragma once
 
-// What the three FMA kernels have in common: their parameters, and how a result is stored.
+// The skeleton of the three FMA kernels: their parameters, how they find a tile and load its
+// operands, and how they store the result.
 
 #include "backends/gpu/addressing.h"
 #include "backends/gpu/gemm/gemm_choice.h"
@@ -11,32 +12,42 @@ namespace numweft::gpu {
 /// Adjacent elements move together in fours.
 inline constexpr int kQuad = 4;
 
-/// A factor, seen as `outer` by k: a as it is, and b transposed.
-struct FactorForm {
-  OperandForm operand;
+/// How an operand lies in memory, seen as `outer` by k: a as it is, and b transposed.
+struct FmaOperand {
+  OperandForm form;
   /// Whether neighbours in memory are neighbours along k.
-  bool along_depth;
+  bool is_k_major;
 
   /// The elements of a load.
-  int width() const { return operand.step == OperandForm::Step::kAligned ? kQuad : 1; }
+  int width() const { return form.step == OperandForm::Step::kAligned ? kQuad : 1; }
 };
 
+/// Everything that an FMA kernel's code depends on.
 struct FmaForm {
-  GemmConfig config;
+  /// The part of a `GemmConfig` that is compiled in.
+  struct Tiling {
+    MatmulKernel kernel;
+    int rows;
+    int columns;
+    int depth;
+  };
+
+  Tiling config;
   DType index_type;
-  FactorForm a;
-  FactorForm b;
+  FmaOperand a;
+  FmaOperand b;
   OperandForm c;
   const ir::Formula* epilogue;
   OperandForms epilogue_operands;
   Semiring semiring;
-  /// Of the ends of the groups. bool if there are none.
+  /// The dtype of the groups' offsets, or bool if the product is not grouped.
   DType group_end;
   /// Whether the last parameter is an int32 that must be set for anything to happen.
   bool is_conditional;
   bool has_patches;
 
   FmaForm(const MatmulTask& task, const GemmConfig& chosen, bool conditional);
+  /// Covers all but the epilogue's formula, which keeps a cache of its own kernels.
   MemoKey key() const;
 };
 
@@ -45,7 +56,7 @@ class FmaSkeleton {
   explicit FmaSkeleton(const FmaForm& given);
   /// `tiles` is how many there are along each dimension of the result.
   static void pass(Arguments& arguments, const FmaForm& form, const MatmulTask& task,
-                   const Dims& tiles);
+                   const Dims& tiles, int64_t split_depth);
 
   /// One tile's place.
   struct Tile {
@@ -63,9 +74,9 @@ class FmaSkeleton {
   Tile locate(Value tile);
 
   Value index(Value small) const { return ir::cast(small, form.index_type); }
-  DType accumulator() const { return accumulator_dtype(form.a.operand.dtype); }
+  DType accumulator() const { return accumulator_dtype(form.a.form.dtype); }
 
-  /// Adjacent elements of a factor, from one place in it on.
+  /// Adjacent elements of an operand, from one place in it on.
   Values load(bool from_a, const Tile& tile, Value outer, Value k, int width);
 
   /// Rows of `columns` accumulators.
@@ -91,8 +102,8 @@ class FmaSkeleton {
   Operand c_;
   std::vector<Operand> epilogue_operands_;
   Value k_;
-  Value piece_length_;
-  Value piece_step_;
+  Value split_length_;
+  Value split_step_;
   Unravel unravel_;
   struct Groups {
     ir::Memory offsets;
@@ -100,7 +111,7 @@ class FmaSkeleton {
     Value stride;
     Value count;
     Value follows_zero;
-    ir::Memory bad_index;
+    ir::Memory bad_offset;
 
     Value end_of(Value group) const {
       return ir::cast(offsets.load(first + group * stride), int64);
@@ -111,7 +122,7 @@ class FmaSkeleton {
 
 /// "simple" and "tiled": each thread has a tile of its own, and reads straight from memory.
 ir::Kernel build_register_gemm(const FmaForm& form);
-/// "shared": a group has a tile, and passes the factors through shared memory.
+/// "shared": a group has a tile, and passes the operands through shared memory.
 ir::Kernel build_shared_gemm(const FmaForm& form);
 
 }  // namespace numweft::gpu

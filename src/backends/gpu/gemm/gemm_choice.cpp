@@ -10,12 +10,12 @@
 namespace numweft::gpu {
 namespace {
 
-/// What the kernel that adds up the pieces of a split product costs, before it moves any bytes.
+/// What the kernel that adds up split-K's partial sums costs, before it moves any bytes.
 constexpr double kSecondPassUs = 2.5;
-/// The pieces' sums stay in the L2 cache, which is about this much faster than memory.
+/// The partial sums stay in the L2 cache, which is about this much faster than memory.
 constexpr double kCacheSpeedUp = 1.5;
-/// What a shared tail must save to be worth its workspace.
-constexpr double kSharingUs = 1;
+/// What stream-K must save to be worth its workspace.
+constexpr double kStreamKUs = 1;
 constexpr int64_t kShortestSplit = 256;
 
 /// If the variable is set when the first product runs, it is read again for each one, so that a
@@ -35,8 +35,8 @@ std::string GemmConfig::describe(int64_t k) const {
   if (stages > 1) text += fmt::format(" stages={}", stages);
   if (cluster > 1) text += fmt::format(" cluster={}", cluster);
   if (ping_pong) text += " ping-pong";
-  if (tail.pieces > 0) text += fmt::format(" helpers={}", tail.pieces);
-  if (split_depth > 0) text += fmt::format(" splits={}", ceil_div(k, split_depth));
+  if (stream_k.pieces > 0) text += fmt::format(" stream-k={}", stream_k.pieces);
+  if (split_depth > 0) text += fmt::format(" split-k={}", ceil_div(k, split_depth));
   return text;
 }
 
@@ -46,8 +46,8 @@ int64_t distinct_matrices(const MatmulTask& task, const Matrices& matrices) {
 }
 
 int64_t rows_of_tiles(const MatmulTask& task, int64_t tile_rows) {
-  // Each group may waste one, and so may the rows after the last.
-  return task.groups != nullptr ? task.m / tile_rows + task.batch[1] + 1
+  // Each group may leave one row of tiles partly empty, and so may the rows after the last group.
+  return task.a.is<RowGroups>() ? task.m / tile_rows + task.batch[1] + 1
                                 : task.batch_count() * ceil_div(task.m, tile_rows);
 }
 
@@ -65,7 +65,7 @@ GemmChooser::GemmChooser(const MatmulTask& task, const Hardware& hardware)
     return static_cast<double>(distinct_matrices(task, matrices) * rows * columns *
                                itemsize(matrices.dtype));
   };
-  memory_us_ = (bytes(task.a, task.m, task.k) + bytes(task.b, task.k, task.n) +
+  memory_us_ = (bytes(task.a.stored, task.m, task.k) + bytes(task.b.stored, task.k, task.n) +
                 bytes(task.c, task.m, task.n)) /
                hardware.bytes_per_us;
 }
@@ -82,7 +82,7 @@ void GemmChooser::offer_cycles(const GemmConfig& config, double cycles, double e
         std::max(compute_us, memory_us_) + 0.2 * std::min(compute_us, memory_us_) + extra_us);
 }
 
-void GemmChooser::offer_shared_tails(GemmConfig config, const TileCost& cost, int64_t tiles) {
+void GemmChooser::offer_stream_k(GemmConfig config, const TileCost& cost, int64_t tiles) {
   constexpr int kMostPieces = 4;
   const int64_t clusters = hardware_.processors / config.cluster;
   const int64_t rounds = tiles / config.cluster / clusters;
@@ -90,25 +90,25 @@ void GemmChooser::offer_shared_tails(GemmConfig config, const TileCost& cost, in
   if (owners == 0) return;
   const auto steps = static_cast<double>(ceil_div(task_.k, config.depth));
   const double whole = static_cast<double>(rounds) * (steps * cost.step + cost.overhead);
-  const double handover_steps = cost.handover / cost.step;
+  const double fix_up_steps = cost.fix_up / cost.step;
   for (int pieces = 1; pieces <= kMostPieces; ++pieces) {
     const auto turns = static_cast<double>(ceil_div(owners * pieces, clusters - owners));
     if (pieces > 1 && turns > 1) return;
-    // Each helper should have handed over just as the owner comes to collect. They read what no
-    // other group does, and so are a little slower.
-    config.tail = {pieces, 0, static_cast<int>(handover_steps)};
-    const double left = steps - config.tail.all_steps() - handover_steps * (1.6 * turns - 0.6);
-    config.tail.steps = static_cast<int>(left / (pieces + 1.1 * turns));
-    if (config.tail.steps < 1) return;
-    const double last = (steps - config.tail.all_steps()) * cost.step + pieces * cost.handover;
-    offer_cycles(config, whole + last + cost.overhead, cost.preparation_us + kSharingUs);
+    // Each contributor should have stored its partial sums just as the owner comes to add them.
+    // Contributors load tiles that no other group shares in L2, and so are a little slower.
+    config.stream_k = {pieces, 0, static_cast<int>(fix_up_steps)};
+    const double left = steps - config.stream_k.all_steps() - fix_up_steps * (1.6 * turns - 0.6);
+    config.stream_k.steps = static_cast<int>(left / (pieces + 1.1 * turns));
+    if (config.stream_k.steps < 1) return;
+    const double last = (steps - config.stream_k.all_steps()) * cost.step + pieces * cost.fix_up;
+    offer_cycles(config, whole + last + cost.overhead, cost.preparation_us + kStreamKUs);
   }
 }
 
 void GemmChooser::offer(GemmConfig config, const TileCost& cost) {
   const int64_t tiles = rows_of_tiles(task_, int64_t{config.rows} * config.cluster) *
                         config.cluster * ceil_div(task_.n, config.columns);
-  const auto offer_pieces = [&](int64_t pieces, int64_t depth, double extra_us) {
+  const auto offer_splits = [&](int64_t pieces, int64_t depth, double extra_us) {
     const int64_t turns = ceil_div(tiles * pieces, hardware_.processors);
     const auto steps = static_cast<double>(ceil_div(depth, config.depth));
     // Groups that share a multiprocessor hide one another's waits, but not one another's work.
@@ -117,19 +117,19 @@ void GemmChooser::offer(GemmConfig config, const TileCost& cost) {
     const double cycles = std::max(busy, waves * steps * cost.step_latency) + waves * cost.overhead;
     offer_cycles(config, cycles, cost.preparation_us + extra_us);
   };
-  offer_pieces(1, std::max(task_.k, cost.whole_depth), 0);
+  offer_splits(1, std::max(task_.k, cost.whole_depth), 0);
   if (cost.whole_depth != 0) return;
-  if (cost.handover > 0) offer_shared_tails(config, cost, tiles);
+  if (cost.fix_up > 0) offer_stream_k(config, cost, tiles);
 
   const int64_t room = int64_t{hardware_.processors} * cost.resident / tiles;
-  if (task_.batch[0] > 1 || task_.groups != nullptr || task_.semiring != Semiring::kPlusTimes)
+  if (task_.batch[0] > 1 || task_.a.is<RowGroups>() || task_.semiring() != Semiring::kPlusTimes)
     return;
   const auto sums_bytes =
       static_cast<double>(task_.batch_count() * task_.m * task_.n * itemsize(task_.accumulator()));
   for (int64_t wanted = std::min(room, task_.k / kShortestSplit); wanted > 1; wanted /= 2) {
     config.split_depth = round_up(ceil_div(task_.k, wanted), std::max(config.depth, 64));
     const int64_t pieces = ceil_div(task_.k, config.split_depth);
-    offer_pieces(pieces, config.split_depth,
+    offer_splits(pieces, config.split_depth,
                  kSecondPassUs + 2 * static_cast<double>(pieces) * sums_bytes /
                                      (kCacheSpeedUp * hardware_.bytes_per_us));
   }

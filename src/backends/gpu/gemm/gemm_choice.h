@@ -12,8 +12,10 @@
 
 namespace numweft::gpu {
 
-/// The groups that the last round of tiles leaves idle may take pieces of k from each of those.
-struct Tail {
+/// Stream-K: the groups that the last wave of tiles would leave idle take pieces from the end of k
+/// of each of its tiles. stream_k.cuh has the protocol.
+struct StreamKPlan {
+  /// How many pieces of each tile its owner gives away. 0 turns stream-K off.
   int pieces = 0;
   /// The steps of the first piece, and how many more each has than the one before.
   int steps = 0;
@@ -29,7 +31,7 @@ struct GemmConfig {
   int rows = 1;
   int columns = 1;
   int depth = 1;
-  /// The steps that shared memory holds.
+  /// The pipeline stages: how many steps of k shared memory holds.
   int stages = 1;
   /// The groups, one above another, that share their tile of b.
   int cluster = 1;
@@ -38,9 +40,10 @@ struct GemmConfig {
   // For the kernels that are not in the kernel language.
   int threads = 0;
   int shared_bytes = 0;
-  /// If not 0, the outer batch dimension counts pieces of k of this length, and not matrices.
+  /// Split-K: if not 0, the outer batch dimension counts splits of k of this length, and not
+  /// matrices.
   int64_t split_depth = 0;
-  Tail tail{};
+  StreamKPlan stream_k{};
 
   std::string_view kernel_name() const {
     return kernel == MatmulKernel::kAutomatic ? "dot" : name_of(kernel);
@@ -51,7 +54,7 @@ struct GemmConfig {
 
 /// What one group costs its multiprocessor, in cycles.
 struct TileCost {
-  /// A step, when the multiprocessor is kept busy.
+  /// The cost of a step of k, when the multiprocessor is kept busy.
   double step;
   /// A step can take no less, however idle the multiprocessor is.
   double step_latency;
@@ -63,8 +66,9 @@ struct TileCost {
   double preparation_us = 0;
   /// If not 0, the kernel pads k to this, and cannot split it.
   int64_t whole_depth = 0;
-  /// To write a tile's sums for another group, or to read them. 0 if the kernel cannot.
-  double handover = 0;
+  /// Stream-K's fix-up: writing a tile's partial sums for another group, or reading them. 0 if the
+  /// kernel has no stream-K.
+  double fix_up = 0;
 };
 
 class GemmChooser {
@@ -81,7 +85,7 @@ class GemmChooser {
   /// Throws if the caller forced this kernel.
   void refuse(MatmulKernel kernel, FunctionRef<std::string()> reason) const;
 
-  /// Considers a tiled kernel, whole, with its last round shared, and with k split.
+  /// Considers a tiled kernel as it is, with stream-K, and with split-K.
   void offer(GemmConfig config, const TileCost& cost);
   void offer(const GemmConfig& config, double microseconds);
 
@@ -91,7 +95,7 @@ class GemmChooser {
 
  private:
   void offer_cycles(const GemmConfig& config, double cycles, double extra_us);
-  void offer_shared_tails(GemmConfig config, const TileCost& cost, int64_t tiles);
+  void offer_stream_k(GemmConfig config, const TileCost& cost, int64_t tiles);
 
   const MatmulTask& task_;
   const Hardware& hardware_;
@@ -109,7 +113,7 @@ class GemmChooser {
 /// The distinct matrices in a stack: a broadcast one counts once.
 int64_t distinct_matrices(const MatmulTask& task, const Matrices& matrices);
 
-/// Of all matrices or groups together.
+/// How many rows of tiles the result has, over all matrices of the batch or all groups.
 int64_t rows_of_tiles(const MatmulTask& task, int64_t tile_rows);
 
 /// Whether a matrix with these rows and columns is best read along its rows.

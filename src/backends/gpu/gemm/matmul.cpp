@@ -5,6 +5,7 @@
 #include "backends/gpu/gemm/complex_gemm.h"
 #include "backends/gpu/gemm/fma_gemm.h"
 #include "backends/gpu/gemm/gemm_choice.h"
+#include "ir/formula.h"
 #include "primitives/map.h"
 #include "primitives/product_sums.h"
 
@@ -17,22 +18,23 @@ constexpr int64_t kThinSide = 4;
 void offer_dot_products(GemmChooser& chooser) {
   const MatmulTask& task = chooser.task();
   if (!chooser.wants(MatmulKernel::kAutomatic) || std::min(task.m, task.n) > kThinSide) return;
-  if (task.groups != nullptr || task.semiring != Semiring::kPlusTimes) return;
+  if (task.a.is<RowGroups>() || task.semiring() != Semiring::kPlusTimes) return;
   constexpr double kCacheBytesPerCycle = 32;
   const Hardware& hardware = chooser.hardware();
   const double bytes = static_cast<double>(task.batch_count() * task.m * task.n) *
-                       static_cast<double>(task.k * itemsize(task.a.dtype));
+                       static_cast<double>(task.k * itemsize(task.a.dtype()));
   const double cache_us =
       bytes / (kCacheBytesPerCycle * hardware.processors * hardware.cycles_per_us);
-  chooser.offer({},
-                1 + std::max(cache_us, chooser.memory_us()) + (task.epilogue != nullptr ? 2 : 0));
+  chooser.offer({}, 1 + std::max(cache_us, chooser.memory_us()) +
+                        (task.epilogue().formula != nullptr ? 2 : 0));
 }
 
 GemmConfig choose(const GpuBackend& backend, const MatmulTask& task) {
   GemmChooser chooser(task, backend.hardware());
 
-  if (task.kept_places == nullptr) {
-    if (task.patches == nullptr) offer_dot_products(chooser);
+  // Only tensor cores read the 2:4 format.
+  if (!task.a.is<TwoOfFour>()) {
+    if (task.b.is<Strided>()) offer_dot_products(chooser);
     offer_fma_kernels(chooser);
   }
   backend.offer_tensor_cores(chooser);
@@ -47,14 +49,15 @@ std::optional<GemmConfig> choose_real_form(const GpuBackend& backend, const Matm
   constexpr int64_t kFewestRows = 64;
   const bool may_pay = task.kernel == MatmulKernel::kAutomatic ? task.m >= kFewestRows
                                                                : task.kernel >= MatmulKernel::kWmma;
-  if (!is_complex(task.a.dtype) || task.epilogue != nullptr || !may_pay) return std::nullopt;
+  if (!is_complex(task.a.dtype()) || task.epilogue().formula != nullptr || !may_pay)
+    return std::nullopt;
   const GemmConfig config = choose(backend, real_form_of(task));
   return uses_tensor_cores(config) ? std::optional(config) : std::nullopt;
 }
 
 void run_dot_products(GpuBackend& backend, const MatmulTask& task) {
-  Access a = task.a.access();
-  Access b = task.b.transposed().access();
+  Access a = task.a.stored.access();
+  Access b = task.b.stored.transposed().access();
   a.strides.insert(3, 0);
   b.strides.insert(2, 0);
   // The first operand's layout decides how threads are arranged, so the larger matrix leads.
@@ -64,8 +67,8 @@ void run_dot_products(GpuBackend& backend, const MatmulTask& task) {
 void launch(GpuBackend& backend, const MatmulTask& task, const GemmConfig& config) {
   if (!uses_tensor_cores(config)) return launch_fma_kernel(backend, task, config);
   if (itemsize(task.c.dtype) > 1) return backend.launch_tensor_cores(task, config);
-  // Those kernels store no single bytes.
-  const Dims shape{task.batch[0], task.groups != nullptr ? 1 : task.batch[1], task.m, task.n};
+  // The tensor-core kernels store no single bytes, so the sums pass through a buffer.
+  const Dims shape{task.batch[0], task.a.is<RowGroups>() ? 1 : task.batch[1], task.m, task.n};
   const Tensor buffer = allocate_tensor("matmul", shape, task.accumulator(), backend);
   const Access sums = Access::of(buffer, shape);
   MatmulTask wide = task;
@@ -74,15 +77,34 @@ void launch(GpuBackend& backend, const MatmulTask& task, const GemmConfig& confi
   run_copy(backend, shape, sums, task.c.access());
 }
 
+/// The same update of c, done by an epilogue that reads the element that it then writes.
+MatmulTask with_update_as_epilogue(const MatmulTask& task) {
+  static MemoTable<ir::Formula> formulas;
+  const DType dtype = task.c.dtype;
+  const bool adds = task.update() == Update::kAdd;
+  const ir::Formula& formula = formulas.get(MemoKey(dtype, adds), [&] {
+    return ir::make_formula(adds ? "add" : "subtract", {dtype, dtype}, [&](const ir::Values& x) {
+      return ir::Values{adds ? x[1] + x[0] : x[1] - x[0]};
+    });
+  });
+  MatmulTask updating(task, task.a.stored, task.b.stored, task.c,
+                      MatmulEpilogue{&formula, {task.c}});
+  updating.kernel = task.kernel;
+  // A float32 product of bfloat16 parts may be done again by another kernel, which would update c
+  // twice.
+  updating.precision = Precision::kFma;
+  return updating;
+}
+
 }  // namespace
 
 void GpuBackend::matmul(const MatmulTask& task) {
+  if (task.update() != Update::kSet) return matmul(with_update_as_epilogue(task));
   if (choose_real_form(*this, task)) return run_as_real(*this, task);
   const GemmConfig config = choose(*this, task);
   if (config.kernel == MatmulKernel::kAutomatic) return run_dot_products(*this, task);
   const auto multiply = [&](const MatmulTask& part) { launch(*this, part, config); };
-  config.split_depth > 0 ? sum_in_pieces(*this, task, config.split_depth, multiply)
-                         : multiply(task);
+  config.split_depth > 0 ? run_split_k(*this, task, config.split_depth, multiply) : multiply(task);
 }
 
 MatmulPlan GpuBackend::explain(const MatmulTask& task) {

@@ -21,8 +21,8 @@ void PatchReader::pass(Arguments& arguments, const Patches& patches, DType index
 }
 
 DType PatchReader::index_type(const MatmulTask& task) {
-  const auto& [down, across] = *task.patches;
-  Access images = task.b.access();
+  const auto& [down, across] = task.b.as<Patches>();
+  Access images = task.b.stored.access();
   images.strides.append({{down.step, across.step}});
   const auto reach = [](const Patches::Axis& axis) {
     return index_type_for(

@@ -7,12 +7,12 @@
 
 namespace numweft::gpu {
 
-/// Finds the elements of a convolution's matrix in the images.
+/// Implicit GEMM in the kernel language: finds an element of the im2col matrix in the images.
 class PatchReader {
  public:
   PatchReader(KernelBuilder& builder, DType index_type);
   static void pass(Arguments& arguments, const Patches& patches, DType index_type);
-  /// The narrowest that holds every coordinate and offset.
+  /// The narrowest integer dtype that holds every coordinate and offset.
   static DType index_type(const MatmulTask& task);
 
   struct Place {

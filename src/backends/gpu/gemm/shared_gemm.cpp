@@ -1,6 +1,6 @@
-// The group's threads form a rectangle, and each keeps a few 4 by 4 blocks of the tile in
-// registers. While they multiply one step from shared memory, the next is on its way to the other
-// half of it.
+// The "shared" FMA kernel. The group's threads form a rectangle, and each keeps a few 4 by 4 blocks
+// of the tile in registers. Shared memory is double-buffered: while they multiply one step from one
+// half, the next step is on its way to the other.
 
 #include <algorithm>
 
@@ -10,42 +10,42 @@ namespace numweft::gpu {
 namespace {
 
 /// The threads along one side of a tile. In a thin one, each has a single block.
-int threads_along(int side, const GemmConfig& config) {
+int threads_along(int side, const FmaForm::Tiling& config) {
   return config.rows == config.columns ? 16 : side / kQuad;
 }
 
-/// One factor's way from memory to registers. Shared memory holds it with k as the slow index.
+/// One operand's way from memory to registers. Shared memory holds it with k as the slow index.
 class Stager {
  public:
   Stager(FmaSkeleton& skeleton, const FmaSkeleton::Tile& tile, bool is_a)
       : skeleton_(skeleton),
         tile_(tile),
         is_a_(is_a),
-        form_(is_a ? skeleton.form.a : skeleton.form.b),
-        padding_(is_a ? identity_of(skeleton.form.semiring, form_.operand.dtype) : Scalar(0)),
+        operand_(is_a ? skeleton.form.a : skeleton.form.b),
+        padding_(is_a ? identity_of(skeleton.form.semiring, operand_.form.dtype) : Scalar(0)),
         side_(is_a ? skeleton.form.config.rows : skeleton.form.config.columns),
         depth_(skeleton.form.config.depth),
-        // The padding spreads the stores of a factor that lies along k over the banks.
+        // The padding spreads the stores of an operand that lies along k over the banks.
         pitch_(side_ + kQuad),
-        width_(side_ * depth_ >= form_.width() * ir::kGroupSize ? form_.width() : 1),
+        width_(side_ * depth_ >= operand_.width() * ir::kGroupSize ? operand_.width() : 1),
         shared_(skeleton.builder.shared(skeleton.accumulator(), 2 * depth_ * pitch_)) {
-    const int per_line = (form_.along_depth ? depth_ : side_) / width_;
+    const int per_line = (operand_.is_k_major ? depth_ : side_) / width_;
     const Value thread = skeleton.builder.thread();
     const Value first = is_a ? tile.row : tile.column;
-    const Value last = (is_a ? skeleton.m : skeleton.n) - (form_.along_depth ? 1 : width_);
+    const Value last = (is_a ? skeleton.m : skeleton.n) - (operand_.is_k_major ? 1 : width_);
     for (int i = 0; i < side_ * depth_ / width_ / ir::kGroupSize; ++i) {
       const Value along = (thread & (per_line - 1)) * width_;
       const Value line = thread / per_line + i * (ir::kGroupSize / per_line);
-      const Value outer = form_.along_depth ? line : along;
+      const Value outer = operand_.is_k_major ? line : along;
       // Past an edge, a thread reads the last row or column again; its results are dropped.
-      chunks_.push_back({outer, form_.along_depth ? along : line,
+      chunks_.push_back({outer, operand_.is_k_major ? along : line,
                          ir::minimum(first + skeleton.index(outer), last)});
     }
   }
 
-  /// Past the end of k, both factors are padded, so no infinity meets the padding.
+  /// Past the end of k, both operands are padded, so no infinity meets the padding.
   std::vector<Values> fetch(Value first_k) const {
-    const Values padding(width_, skeleton_.builder.constant(form_.operand.dtype, padding_));
+    const Values padding(width_, skeleton_.builder.constant(operand_.form.dtype, padding_));
     std::vector<Values> fetched;
     for (const Chunk& chunk : chunks_) {
       const Value k = first_k + skeleton_.index(chunk.depth);
@@ -60,9 +60,9 @@ class Stager {
       const Value start = half * (depth_ * pitch_) + chunks_[i].depth * pitch_ + chunks_[i].outer;
       Values values = fetched[i];
       for (Value& value : values) value = ir::cast(value, skeleton_.accumulator());
-      const int run = form_.along_depth ? 1 : std::min(width_, vector_width());
+      const int run = operand_.is_k_major ? 1 : std::min(width_, vector_width());
       for (int lane = 0; lane < width_; lane += run) {
-        shared_.store(start + lane * (form_.along_depth ? pitch_ : 1),
+        shared_.store(start + lane * (operand_.is_k_major ? pitch_ : 1),
                       Values(values.begin() + lane, values.begin() + lane + run));
       }
     }
@@ -97,7 +97,7 @@ class Stager {
   FmaSkeleton& skeleton_;
   const FmaSkeleton::Tile& tile_;
   bool is_a_;
-  FactorForm form_;
+  FmaOperand operand_;
   Scalar padding_;
   int side_;
   int depth_;
@@ -109,7 +109,7 @@ class Stager {
 
 void multiply_tile(FmaSkeleton& skeleton) {
   KernelBuilder& builder = skeleton.builder;
-  const GemmConfig& config = skeleton.form.config;
+  const FmaForm::Tiling& config = skeleton.form.config;
   const FmaSkeleton::Tile tile = skeleton.locate(skeleton.index(builder.group()));
   const Stager a(skeleton, tile, true);
   const Stager b(skeleton, tile, false);

@@ -1,6 +1,7 @@
 #pragma once
 
-// The inner loops of the CPU's matrix product, on blocks that the caller has sized for the caches.
+// The microkernels of the CPU's matrix product. They work on blocks that the caller has sized for
+// the caches, and keep a tile of c in registers.
 
 #include <cstdint>
 
@@ -18,7 +19,7 @@ struct GemmBlock {
   int64_t a_stride;
   const void* b;
   int64_t b_stride;
-  /// From one panel of b to the next.
+  /// The stride from one packed panel of b to the next.
   int64_t panel_stride;
   void* c;
   int64_t c_stride;
@@ -26,11 +27,11 @@ struct GemmBlock {
   int sign;
 };
 
-/// The rows of c that stay in registers together.
+/// The rows of a microkernel's register tile: MR, in BLIS's terms.
 inline constexpr int kTileRows = 6;
 
-struct GemmKernels {
-  /// The columns of c that stay in registers together.
+struct Microkernels {
+  /// The columns of the register tile: NR, in BLIS's terms.
   int panel_width;
   /// b is cut into panels of that width, in each of which the rows are contiguous.
   void (*outer_products)(const GemmBlock& block);
@@ -39,8 +40,8 @@ struct GemmKernels {
 };
 
 /// For float32, float64, and integers of 32 and 64 bits.
-GemmKernels gemm_kernels(DType dtype);
+Microkernels gemm_microkernels(DType dtype);
 /// These have no `dot_products`, and need b packed.
-GemmKernels semiring_kernels(DType dtype, Semiring semiring);
+Microkernels semiring_microkernels(DType dtype, Semiring semiring);
 
 }  // namespace numweft::cpu

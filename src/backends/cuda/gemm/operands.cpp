@@ -1,4 +1,4 @@
-#include "backends/cuda/gemm/factors.h"
+#include "backends/cuda/gemm/operands.h"
 #include "primitives/map.h"
 
 namespace numweft::cuda {
@@ -8,47 +8,49 @@ StridedMatrices describe(const Matrices& matrices) {
           matrices.batch_strides[1], matrices.row_stride, matrices.column_stride};
 }
 
-Factor::Factor(Backend& backend, const Lines& given, const InputForm& form)
-    : lines(given), original(given.matrices) {
-  if (!lines.needs_repacking(form)) return;
-  const auto [outer, inner] = lines.batch;
+PreparedOperand::PreparedOperand(Backend& backend, const OperandLayout& given,
+                                 const InputForm& form)
+    : layout(given), original(given.matrices) {
+  if (!layout.needs_repacking(form)) return;
+  const auto [outer, inner] = layout.batch;
   const int size = itemsize(form.dtype);
   // Long lines start on a whole cache line, which a box then does not straddle.
-  const int64_t pitch = round_up(lines.length, (lines.length * size > 512 ? 128 : 16) / size);
-  buffer = allocate_tensor("matmul", {outer, inner, form.parts * lines.count, pitch}, form.dtype,
+  const int64_t pitch = round_up(layout.length, (layout.length * size > 512 ? 128 : 16) / size);
+  buffer = allocate_tensor("matmul", {outer, inner, form.parts * layout.count, pitch}, form.dtype,
                            backend);
   Access packed = Access::of(buffer, buffer.shape());
   packed.strides[2] = pitch;
-  awaits_shift = is_half(original.dtype) && original.column_stride == 1 && lines.length >= 64 &&
-                 lines.all_lines() * ceil_div(lines.length, 8) < INT32_MAX;
-  if (form.parts == 1 && !awaits_shift)
-    run_copy(backend, {outer, inner, lines.count, lines.length}, original.access(), packed);
-  lines.matrices = Matrices::of(packed);
+  awaits_repack = is_half(original.dtype) && original.column_stride == 1 && layout.length >= 64 &&
+                  layout.all_lines() * ceil_div(layout.length, 8) < INT32_MAX;
+  if (form.parts == 1 && !awaits_repack)
+    run_copy(backend, {outer, inner, layout.count, layout.length}, original.access(), packed);
+  layout.matrices = Matrices::of(packed);
 }
 
-SplitFactor Factor::to_split() const {
+Repacking PreparedOperand::repacking() const {
   const auto word = [](int64_t size) { return static_cast<unsigned>(size); };
   return {describe(original),
-          describe(lines.matrices).data,
-          word(lines.batch[1]),
-          word(lines.count),
-          word(lines.length),
-          word(lines.matrices.row_stride),
-          word(lines.all_lines() * ceil_div(lines.length, 8))};
+          describe(layout.matrices).data,
+          word(layout.batch[1]),
+          word(layout.count),
+          word(layout.length),
+          word(layout.matrices.row_stride),
+          word(layout.all_lines() * ceil_div(layout.length, 8))};
 }
 
-RawTensorMap tensor_map(const Lines& lines, int box_lines, int parts, int type, int line_bytes) {
-  const Matrices& matrices = lines.matrices;
+RawTensorMap tensor_map(const OperandLayout& layout, int box_lines, int parts, int type,
+                        int line_bytes) {
+  const Matrices& matrices = layout.matrices;
   const int size = itemsize(matrices.dtype);
-  const std::array<int64_t, 4> sizes{lines.length, lines.count, lines.batch[1] * parts,
-                                     lines.batch[0]};
+  const std::array<int64_t, 4> sizes{layout.length, layout.count, layout.batch[1] * parts,
+                                     layout.batch[0]};
   std::array<int64_t, 3> strides{
       matrices.row_stride,
-      parts > 1 ? lines.count * matrices.row_stride : matrices.batch_strides[1],
+      parts > 1 ? layout.count * matrices.row_stride : matrices.batch_strides[1],
       matrices.batch_strides[0]};
   // A dimension of size 1 still needs a stride that the driver accepts.
   for (int64_t& stride : strides)
-    stride = stride != 0 ? stride * size : round_up(lines.length * size, 16);
+    stride = stride != 0 ? stride * size : round_up(layout.length * size, 16);
   const std::array<unsigned, 4> box{static_cast<unsigned>(line_bytes / size),
                                     static_cast<unsigned>(box_lines), 1, 1};
   const std::array<unsigned, 4> steps{1, 1, 1, 1};
@@ -62,7 +64,7 @@ RawTensorMap tensor_map(const Lines& lines, int box_lines, int parts, int type, 
   return map;
 }
 
-RawTensorMap pixel_map(const Lines& images, const Patches& patches, int pixels, int parts) {
+RawTensorMap pixel_map(const OperandLayout& images, const Patches& patches, int pixels, int parts) {
   const auto& [down, across] = patches;
   const int64_t pixel_bytes = 2 * images.matrices.row_stride;
   const std::array<int64_t, 4> sizes{images.length, across.size, down.size,

@@ -1,11 +1,11 @@
-// The inner loop of products that do not multiply and add.
+// The microkernel of products over other semirings than sums of products.
 
 #include <algorithm>
 
-#include "backends/cpu/gemm/gemm_kernels.h"
+#include "backends/cpu/gemm/microkernels.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "backends/cpu/gemm/semiring_kernels.cpp"
+#define HWY_TARGET_INCLUDE "backends/cpu/gemm/semiring_microkernels.cpp"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
@@ -18,7 +18,7 @@ namespace hn = hwy::HWY_NAMESPACE;
 constexpr int kRows = 4;
 constexpr int kVectors = 2;
 
-/// If it is tame, neither is NaN.
+/// `kIsTame` promises that neither value is NaN, which allows one plain minimum or maximum.
 template <ir::Fold kFold, bool kIsTame = false, class Vector>
 HWY_INLINE Vector fold(Vector a, Vector b) {
   constexpr bool kMayBeNan = hwy::IsFloat<hn::TFromV<Vector>>() && !kIsTame;
@@ -98,7 +98,7 @@ bool has_tame_sums(const GemmBlock& block, int width) {
 }
 
 template <class T, Semiring kSemiring>
-GemmKernels kernels_for() {
+Microkernels kernels_for() {
   constexpr bool kMayBeTame =
       hwy::IsFloat<T>() && (kSemiring == Semiring::kMinPlus || kSemiring == Semiring::kMaxPlus);
   constexpr int kWidth = kVectors * hn::MaxLanes(hn::ScalableTag<T>());
@@ -117,7 +117,7 @@ GemmKernels kernels_for() {
 }
 
 template <class T>
-GemmKernels kernels_for(Semiring semiring) {
+Microkernels kernels_for(Semiring semiring) {
   if constexpr (hwy::IsFloat<T>()) {
     if (semiring == Semiring::kPlusSquaredGap) return kernels_for<T, Semiring::kPlusSquaredGap>();
     if (semiring == Semiring::kPlusGap) return kernels_for<T, Semiring::kPlusGap>();
@@ -134,7 +134,7 @@ GemmKernels kernels_for(Semiring semiring) {
 
 }  // namespace
 
-GemmKernels find_semiring_kernels(DType dtype, Semiring semiring) {
+Microkernels find_semiring_microkernels(DType dtype, Semiring semiring) {
   switch (dtype) {
     case float32: return kernels_for<float>(semiring);
     case float64: return kernels_for<double>(semiring);
@@ -151,10 +151,10 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace numweft::cpu {
 
-HWY_EXPORT(find_semiring_kernels);
+HWY_EXPORT(find_semiring_microkernels);
 
-GemmKernels semiring_kernels(DType dtype, Semiring semiring) {
-  return HWY_DYNAMIC_DISPATCH(find_semiring_kernels)(dtype, semiring);
+Microkernels semiring_microkernels(DType dtype, Semiring semiring) {
+  return HWY_DYNAMIC_DISPATCH(find_semiring_microkernels)(dtype, semiring);
 }
 
 }  // namespace numweft::cpu

@@ -1,10 +1,10 @@
-#include "backends/cpu/gemm/gemm_kernels.h"
+#include "backends/cpu/gemm/microkernels.h"
 #include "primitives/matmul.h"
 
 #include <algorithm>
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "backends/cpu/gemm/gemm_kernels.cpp"
+#define HWY_TARGET_INCLUDE "backends/cpu/gemm/microkernels.cpp"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
@@ -159,13 +159,13 @@ void dot_products(const GemmBlock& block) {
 }
 
 template <class T>
-GemmKernels kernels_for() {
+Microkernels kernels_for() {
   return {kPanelVectors * kLanes<T>, outer_products<T>, dot_products<T>};
 }
 
 }  // namespace
 
-GemmKernels find_gemm_kernels(DType dtype) {
+Microkernels find_gemm_microkernels(DType dtype) {
   if (dtype == float32) return kernels_for<float>();
   if (dtype == float64) return kernels_for<double>();
   return itemsize(dtype) == 4 ? kernels_for<uint32_t>() : kernels_for<uint64_t>();
@@ -177,9 +177,11 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace numweft::cpu {
 
-HWY_EXPORT(find_gemm_kernels);
+HWY_EXPORT(find_gemm_microkernels);
 
-GemmKernels gemm_kernels(DType dtype) { return HWY_DYNAMIC_DISPATCH(find_gemm_kernels)(dtype); }
+Microkernels gemm_microkernels(DType dtype) {
+  return HWY_DYNAMIC_DISPATCH(find_gemm_microkernels)(dtype);
+}
 
 }  // namespace numweft::cpu
 #endif

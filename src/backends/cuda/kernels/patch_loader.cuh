@@ -1,20 +1,20 @@
 #pragma once
 
-// A convolution's patches as the second factor of warp-level products. Neighbouring threads gather
-// neighbouring columns, and a warp has eight rows at a time.
+// Implicit GEMM on warp-level tensor cores: gathers the im2col matrix from the images, as the right
+// operand. Neighbouring threads gather neighbouring columns, and a warp has eight rows at a time.
 
 #include "gemm_tile.cuh"
 
 /// `Layout` places the chunks in shared memory.
 template <class Layout>
-class PatchFactor {
+class PatchLoader {
   static constexpr int kWarps = kThreads / 32;
   static constexpr int kOwnColumns = kColumns / 32;
 
  public:
   static constexpr int kCopies = kDepth / 8 / kWarps;
 
-  NUMWEFT_DEVICE PatchFactor(const GemmProblem& problem, const Tile& tile)
+  NUMWEFT_DEVICE PatchLoader(const GemmProblem& problem, const Tile& tile)
       : problem_(problem),
         images_(reinterpret_cast<const u16*>(problem.b.data) + tile.offset_in(problem.b)),
         row_(tile.depth_begin + __shfl_sync(~0U, threadIdx.x / 32, 0) * 8),

@@ -1,0 +1,43 @@
+#pragma once
+
+// How the tensor-core kernels are given their operands: repacked where need be, and described to
+// TMA.
+
+#include "backends/cuda/gemm/tensor_cores.h"
+#include "backends/cuda/kernels/gemm_problem.cuh"
+#include "backends/cuda/runtime/driver.h"
+
+namespace numweft::cuda {
+
+inline constexpr int kSwizzleBytes = 128;
+
+inline int narrow(int64_t size) { return static_cast<int>(size); }
+
+StridedMatrices describe(const Matrices& matrices);
+
+/// An operand where the kernel reads it: in place, or repacked in a buffer whose lines are aligned.
+/// In the buffer, the bfloat16 parts of a float32 matrix follow one another.
+struct PreparedOperand {
+  OperandLayout layout;
+  Matrices original;
+  Tensor buffer{};
+
+  /// Whether `CudaBackend::repack` has still to fill the buffer.
+  bool awaits_repack = false;
+
+  /// Fills the buffer, unless that is left to `repack` or to `split_into_parts`.
+  PreparedOperand(Backend& backend, const OperandLayout& given, const InputForm& form);
+
+  Repacking repacking() const;
+};
+
+/// A TMA descriptor for boxes of `box_lines` lines of 128 or 64 bytes. The third coordinate counts
+/// parts.
+RawTensorMap tensor_map(const OperandLayout& layout, int box_lines, int parts, int type,
+                        int line_bytes = kSwizzleBytes);
+
+/// A TMA im2col descriptor for runs of `pixels` places of a filter over repacked images. The last
+/// coordinate counts matrices.
+RawTensorMap pixel_map(const OperandLayout& images, const Patches& patches, int pixels, int parts);
+
+}  // namespace numweft::cuda
