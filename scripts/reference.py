@@ -24,7 +24,7 @@ numweft and `np` is NumPy. C++ has the same names, with a comment on each in
 AREAS = "nn linalg linalg.tensor fft random special stats stats.qmc distance polynomial sparse"
 MODULES = [nw] + [
     sys.modules[f"numweft.{area}"]
-    for area in [*AREAS.split(), "sparse.linalg", "distributed", "cuda", "webgpu"]
+    for area in [*AREAS.split(), "sparse.linalg", "tree", "distributed", "cuda", "webgpu"]
 ]
 
 

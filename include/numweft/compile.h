@@ -3,15 +3,40 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <string>
 
 #include "numweft/tensor.h"
 
 namespace numweft {
 
+struct CompileOptions {
+  /// Whatever would make it call `f` plainly, with no plan, is a ValueError instead.
+  bool strict = false;
+};
+
+/// What `compile` gives. Its copies share their plans.
+class NUMWEFT_API CompiledFunction : public ArrayFunction {
+ public:
+  using ArrayFunction::operator=;
+
+  /// How often the function has been traced.
+  int64_t traces() const;
+  /// The kernels that a call on these arguments would run, or why it has no plan, and why the last
+  /// trace was needed. It traces the function if a call would, but does none of its work.
+  std::string explain(const Tensors& arguments) const;
+
+  // For the library's own use.
+  struct State;
+  explicit CompiledFunction(std::shared_ptr<const State> state);
+
+ private:
+  std::shared_ptr<const State> state_;
+};
+
 /// `f`, traced once for each signature of its arguments and then replayed with fewer kernels. The
 /// signature is their shapes, strides, dtypes and devices. Other arrays that `f` uses are read and
 /// written where they are, at each call; whatever else it does happens only while it is traced.
-NUMWEFT_API ArrayFunction compile(ArrayFunction f);
+NUMWEFT_API CompiledFunction compile(ArrayFunction f, const CompileOptions& options = {});
 
 /// A function's work on fixed arrays.
 class NUMWEFT_API Graph {
@@ -47,8 +72,15 @@ class NUMWEFT_API PlanCache {
 
   PlanCache();
   /// Replays the plan for these arguments, after tracing `body` if there is none. Gives nothing,
-  /// and has done none of the work, where the function has to be called plainly.
-  std::optional<Results> replay(const Body& body, const Tensors& arguments) const;
+  /// and has done none of the work, where the function has to be called plainly. It then sets
+  /// `obstacle` to the reason, which follows "the function", unless this thread is tracing.
+  std::optional<Results> replay(const Body& body, const Tensors& arguments,
+                                std::string& obstacle) const;
+  /// What `replay` would do, as text. It traces `body` if that would, but runs nothing.
+  std::string describe(const Body& body, const Tensors& arguments) const;
+  int64_t traces() const;
+  /// Why the latest trace was needed. It is empty for the first.
+  std::string cause_of_last_trace() const;
   void clear() const;
   /// Whether this thread is tracing. A compiled function that it calls joins that trace.
   static bool is_tracing();

@@ -2,6 +2,7 @@
 
 #include "numweft/autograd.h"
 #include "numweft/compile.h"
+#include "numweft/control.h"
 #include "numweft/core/device.h"
 #include "numweft/core/dtype.h"
 #include "numweft/core/error.h"

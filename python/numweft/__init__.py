@@ -17,10 +17,15 @@ from numweft import random as random
 from numweft import sparse as sparse
 from numweft import special as special
 from numweft import stats as stats
+from numweft import tree as tree
 from numweft import webgpu as webgpu
 from numweft._compilation import Graph as Graph
 from numweft._compilation import capture as capture
 from numweft._compilation import compile as compile
+from numweft._compilation import cond as cond
+from numweft._compilation import fori_loop as fori_loop
+from numweft._compilation import scan as scan
+from numweft._compilation import while_loop as while_loop
 from numweft._core import *  # noqa: F403
 from numweft._core import __version__ as __version__
 from numweft._core import bool_

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/body_tracer.h"
 #include "core/shapes.h"
 #include "numweft/creation.h"
 #include "numweft/elementwise.h"
@@ -30,16 +31,22 @@ DrawStart start_of_draw(uint64_t birth, int64_t count, FunctionRef<DrawStart(int
   Dims all = items;
   all.push_back(count);
   check_shape("vmap", all, uint8);
-  DrawStart start = innermost_repeats != nullptr
+  DrawStart start = innermost_repeats != nullptr && !innermost_repeats->is_outside_body()
                         ? innermost_repeats->start(element_count(all), take)
                         : take(element_count(all));
   if (items.empty()) return start;
-  start.counter =
-      arange(element_count(items), {uint64, start.counter.device()}).reshape(items) * count +
-      start.counter;
-  for (const DrawingBatch* const batch : open_batches) {
-    if (birth < batch->level) start.counter = batch->item_of(start.counter);
-  }
+  const auto offsets_of_items = [&] {
+    // A body is traced for one item, so the batch must reach it as an array from outside.
+    std::optional<PausedTracer> paused;
+    if (BodyTracer::active() != nullptr) paused.emplace();
+    Tensor offsets =
+        arange(element_count(items), {uint64, start.counter.device()}).reshape(items) * count;
+    for (const DrawingBatch* const batch : open_batches) {
+      if (birth < batch->level) offsets = batch->item_of(offsets);
+    }
+    return offsets;
+  };
+  start.counter = offsets_of_items() + start.counter;
   return start;
 }
 
@@ -50,15 +57,22 @@ DrawingBatch::DrawingBatch(uint64_t level, int64_t size, UnaryFunction item_of)
 
 DrawingBatch::~DrawingBatch() { open_batches.pop_back(); }
 
-RepeatedDraws::RepeatedDraws() : outer_(std::exchange(innermost_repeats, this)) {}
+RepeatedDraws::RepeatedDraws()
+    : outer_(std::exchange(innermost_repeats, this)), tracer_(Tracer::active()) {}
 RepeatedDraws::~RepeatedDraws() { innermost_repeats = outer_; }
+
+bool RepeatedDraws::is_outside_body() const {
+  return BodyTracer::active() != nullptr && Tracer::active() != tracer_;
+}
 
 DrawStart RepeatedDraws::start(int64_t count, FunctionRef<DrawStart(int64_t)> take) {
   // A function that draws differently this time, as when it sets up a layer at first, gets new
   // numbers from here on.
   if (next_ < starts_.size() && starts_[next_].first != count) starts_.resize(next_);
-  if (next_ == starts_.size())
-    starts_.emplace_back(count, outer_ != nullptr ? outer_->start(count, take) : take(count));
+  if (next_ == starts_.size()) {
+    const bool is_nested = outer_ != nullptr && !outer_->is_outside_body();
+    starts_.emplace_back(count, is_nested ? outer_->start(count, take) : take(count));
+  }
   return starts_[next_++].second;
 }
 

@@ -57,11 +57,15 @@ class RepeatedDraws {
 
   /// Comes before each call.
   void rewind() { next_ = 0; }
+  /// Whether the body of a loop is being traced inside it. The loop then draws for all its turns.
+  bool is_outside_body() const;
   /// What the first call got at this point, or else what `take` gives.
   DrawStart start(int64_t count, FunctionRef<DrawStart(int64_t)> take);
 
  private:
   RepeatedDraws* outer_;
+  /// The tracer that was active when it began.
+  const void* tracer_;
   /// Each with its count of counters.
   std::vector<std::pair<int64_t, DrawStart>> starts_;
   size_t next_ = 0;

@@ -4,6 +4,7 @@
 #include "autograd/custom.h"
 #include "autograd/shadow.h"
 #include "base/errors.h"
+#include "core/body_tracer.h"
 #include "numweft/manipulation.h"
 #include "ops/rule_helpers.h"
 
@@ -166,7 +167,9 @@ ArrayFunction autograd::vmap_drawing_below(uint64_t level, ArrayFunction f,
 }
 
 Tensor stop_gradient(const Tensor& x) {
-  Transform* const transform = innermost_transform({&x, 1});
+  Transform* const transform = transform_for({&x, 1});
+  if (BodyTracer* const body = BodyTracer::active(); body != nullptr && transform == nullptr)
+    return body->stop_gradient(x);
   if (transform == nullptr)
     return make_tensor(x.internal().storage, backend_of(x), x.dtype(), x.internal().layout,
                        x.is_writable());

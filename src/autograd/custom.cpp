@@ -2,6 +2,7 @@
 
 #include "autograd/checks.h"
 #include "base/errors.h"
+#include "core/body_tracer.h"
 
 namespace numweft {
 namespace autograd {
@@ -42,8 +43,11 @@ OptionalTensors Custom::run_backward(const Tensors& inputs, const Tensors& resid
 }
 
 Tensors call_custom(const Custom& custom, const Tensors& inputs) {
-  Transform* const transform = innermost_transform(inputs);
-  if (transform == nullptr) return custom.function(inputs);
+  Transform* const transform = transform_for(inputs);
+  if (transform == nullptr) {
+    BodyTracer* const body = BodyTracer::active();
+    return body != nullptr ? body->call_custom(custom, inputs) : custom.function(inputs);
+  }
   if (!transform->takes_part("custom_vjp")) return call_custom(custom, transform->unwrap(inputs));
   return static_cast<FunctionTransform*>(transform)->apply_custom(custom, inputs);
 }

@@ -1,6 +1,7 @@
 #include "numweft/compile.h"
 
 #include <algorithm>
+#include <bit>
 #include <list>
 
 #include "autograd/batched_draws.h"
@@ -12,10 +13,13 @@
 namespace numweft {
 namespace {
 
-using Signature = std::vector<int64_t>;
-
 /// A plan holds its captured arrays, and on CUDA the memory of its locals.
 constexpr size_t kMostPlans = 64;
+
+using Signature = std::vector<int64_t>;
+/// How many numbers come before those of the arguments, and before the shape of each.
+constexpr int kSettingCount = 4;
+constexpr int kKindCount = 4;
 
 /// With all else that decides what a function's operations do.
 Signature signature_of(const Tensors& arguments) {
@@ -32,6 +36,35 @@ Signature signature_of(const Tensors& arguments) {
   return signature;
 }
 
+/// What a signature says of the next array, which it then passes.
+std::array<std::string, 5> read_array(std::span<const int64_t>& rest) {
+  const auto ndim = static_cast<size_t>(rest[3]);
+  std::array<std::string, 5> traits{
+      fmt::format("is on {}", std::bit_cast<const Backend*>(rest[0])->device()),
+      fmt::format("is {}", static_cast<DType>(rest[1])),
+      fmt::format("has shape {}", Dims(rest.subspan(kKindCount, ndim))),
+      fmt::format("has strides {}", Dims(rest.subspan(kKindCount + ndim, ndim))),
+      rest[2] != 0 ? "is writable" : "is read-only"};
+  rest = rest.subspan(kKindCount + 2 * ndim);
+  return traits;
+}
+
+/// The first way in which two signatures differ.
+std::string difference(std::span<const int64_t> before, std::span<const int64_t> now) {
+  if (!std::ranges::equal(before.first(kSettingCount), now.first(kSettingCount)))
+    return "the default dtype or device has changed, or no_grad has begun or ended";
+  before = before.subspan(kSettingCount);
+  now = now.subspan(kSettingCount);
+  for (int i = 0; !before.empty() && !now.empty(); ++i) {
+    const auto old_traits = read_array(before);
+    const auto new_traits = read_array(now);
+    const auto [old_trait, new_trait] = std::ranges::mismatch(old_traits, new_traits);
+    if (old_trait != old_traits.end())
+      return fmt::format("array {} {}, and in the plan before it {}", i, *new_trait, *old_trait);
+  }
+  return "the number of arrays has changed";
+}
+
 }  // namespace
 
 struct detail::PlanCache::State {
@@ -40,6 +73,8 @@ struct detail::PlanCache::State {
     /// Null where the function has to be called.
     std::unique_ptr<tracing::Plan> plan;
     std::shared_ptr<const void> rest;
+    /// Why there is no plan.
+    std::string obstacle;
   };
 
   std::shared_ptr<Entry> find(const Signature& signature) {
@@ -63,8 +98,26 @@ struct detail::PlanCache::State {
     entries.push_front(entry);
   }
 
+  /// `outdated` is the entry that has this signature, if there is one.
+  void note_trace(const Signature& signature, const Entry* outdated) {
+    const auto lock = brief_lock(this);
+    cause = outdated != nullptr
+                ? "a hook has changed, or whether an array that it uses has a gradient"
+            : !entries.empty() ? difference(entries.front()->signature, signature)
+            : traces > 0       ? "no earlier plan is left"
+                               : "";
+    ++traces;
+  }
+
+  /// The entry whose plan can be replayed on the arguments, which it leaves in `plain` without
+  /// their idle tags. Null if there is none.
+  std::shared_ptr<Entry> prepare(const Body& body, const Tensors& arguments, Tensors& plain,
+                                 std::string& obstacle);
+
   /// The last to be used comes first.
   std::list<std::shared_ptr<Entry>> entries;
+  std::atomic<int64_t> traces = 0;
+  std::string cause;
 };
 
 detail::PlanCache::PlanCache() : state_(std::make_shared<State>()) {}
@@ -78,45 +131,105 @@ void detail::PlanCache::clear() const {
 
 bool detail::PlanCache::is_tracing() { return Tracer::active() != nullptr; }
 
-std::optional<detail::PlanCache::Results> detail::PlanCache::replay(
-    const Body& body, const Tensors& arguments) const {
-  // Inside another trace it joins that one, and a transform has to see each operation.
-  if (is_tracing()) return std::nullopt;
+std::shared_ptr<detail::PlanCache::State::Entry> detail::PlanCache::State::prepare(
+    const Body& body, const Tensors& arguments, Tensors& plain, std::string& obstacle) {
+  const auto refuse = [&](std::string_view reason) {
+    obstacle = reason;
+    return nullptr;
+  };
   // A plan would draw one set of random numbers for all the items of a batch.
-  if (autograd::is_inside_vmap()) return std::nullopt;
-  Tensors plain;
+  if (autograd::is_inside_vmap()) return refuse("runs under vmap");
   for (const Tensor& argument : arguments) {
     plain.push_back(without_idle_tags("compile", argument));
-    if (root_of(plain.back()).tag) return std::nullopt;
+    // A transform has to see each operation.
+    if (root_of(plain.back()).tag) return refuse("takes an array that is being differentiated");
     require_memory("compile", plain.back());
   }
 
   Signature signature = signature_of(plain);
-  std::shared_ptr<State::Entry> entry = state_->find(signature);
+  std::shared_ptr<Entry> entry = find(signature);
   if (!entry || (entry->plan && entry->plan->is_outdated())) {
-    entry = std::make_shared<State::Entry>(std::move(signature));
+    note_trace(signature, entry.get());
+    entry = std::make_shared<Entry>(std::move(signature));
     const auto function = [&](const Tensors& symbols) {
       Results results = body(symbols);
       entry->rest = std::move(results.rest);
       return std::move(results.arrays);
     };
     tracing::Program program = tracing::trace(function, plain);
+    entry->obstacle = program.obstacle;
     if (program.obstacle.empty())
       entry->plan = std::make_unique<tracing::Plan>(std::move(program), false);
-    state_->keep(entry);
+    keep(entry);
   }
-  if (!entry->plan || entry->plan->obstacle_for(plain) != nullptr) return std::nullopt;
+  if (!entry->plan) return refuse(entry->obstacle);
+  if (const char* const reason = entry->plan->obstacle_for(plain)) return refuse(reason);
+  return entry;
+}
+
+std::optional<detail::PlanCache::Results> detail::PlanCache::replay(const Body& body,
+                                                                    const Tensors& arguments,
+                                                                    std::string& obstacle) const {
+  // Inside another trace it joins that one.
+  if (is_tracing()) return std::nullopt;
+  Tensors plain;
+  const std::shared_ptr<State::Entry> entry = state_->prepare(body, arguments, plain, obstacle);
+  if (!entry) return std::nullopt;
   return Results{entry->plan->run(plain), entry->rest};
 }
 
-ArrayFunction compile(ArrayFunction f) {
+std::string detail::PlanCache::describe(const Body& body, const Tensors& arguments) const {
+  if (is_tracing()) fail<ValueError>("explain: cannot be part of a function that is being traced");
+  Tensors plain;
+  std::string obstacle;
+  const std::shared_ptr<State::Entry> entry = state_->prepare(body, arguments, plain, obstacle);
+  if (!entry) return fmt::format("No plan: the function {}.", obstacle);
+  const std::vector<std::string> kernels = entry->plan->kernels();
+  std::string text = fmt::format("Kernels: {}", kernels.size());
+  for (const std::string& kernel : kernels) text += "\n  " + kernel;
+  return text;
+}
+
+int64_t detail::PlanCache::traces() const { return state_->traces; }
+
+std::string detail::PlanCache::cause_of_last_trace() const {
+  const auto lock = brief_lock(state_.get());
+  return state_->cause;
+}
+
+struct CompiledFunction::State {
+  Tensors call(const Tensors& arguments) const {
+    std::string obstacle;
+    if (const auto results = plans.replay(body, arguments, obstacle)) return results->arrays;
+    if (options.strict && !obstacle.empty())
+      fail<ValueError>("compile: the function {}, so it has no plan, and strict is set", obstacle);
+    return body(arguments).arrays;
+  }
+
+  detail::PlanCache::Body body;
+  CompileOptions options;
+  detail::PlanCache plans{};
+};
+
+CompiledFunction::CompiledFunction(std::shared_ptr<const State> state)
+    : ArrayFunction([state](const Tensors& arguments) { return state->call(arguments); }),
+      state_(std::move(state)) {}
+
+int64_t CompiledFunction::traces() const { return state_->plans.traces(); }
+
+std::string CompiledFunction::explain(const Tensors& arguments) const {
+  const std::string plan = state_->plans.describe(state_->body, arguments);
+  if (traces() == 0) return plan + "\nTraces: 0";
+  const std::string cause = state_->plans.cause_of_last_trace();
+  return fmt::format("{}\nTraces: {}, the last because {}.", plan, traces(),
+                     cause.empty() ? "it was the first call" : cause);
+}
+
+CompiledFunction compile(ArrayFunction f, const CompileOptions& options) {
   const detail::PlanCache::Body body = [f = std::move(f)](const Tensors& x) {
     return detail::PlanCache::Results{f(x)};
   };
-  return [body, plans = detail::PlanCache()](const Tensors& arguments) {
-    const std::optional<detail::PlanCache::Results> results = plans.replay(body, arguments);
-    return results ? results->arrays : body(arguments).arrays;
-  };
+  return CompiledFunction(std::make_shared<const CompiledFunction::State>(body, options));
 }
 
 struct Graph::State {

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <set>
 
+#include "base/errors.h"
 #include "base/interrupts.h"
 #include "compile/fused_formulas.h"
+#include "core/body_tracer.h"
 #include "core/observers.h"
 
 namespace numweft::tracing {
@@ -81,8 +83,10 @@ Plan::Plan(Program program, bool fixes_outputs)
   for (size_t i = 0; i < fixed_.size(); ++i) fixed_[i].storage = program_.buffers[i].captured;
   for (const int buffer : fixes_outputs ? lifetimes_.local_outputs : std::vector<int>())
     fixed_[buffer].storage = allocate(program_.buffers[buffer]);
-  // One kernel starts sooner by itself.
-  if (backends.size() == 1 && program_.steps.size() > 1) {
+  // One kernel starts sooner by itself. The bodies of loops and branches have graphs of their own.
+  const auto has_bodies = [](const Step& step) { return holds_bodies(*step.operation); };
+  if (backends.size() == 1 && program_.steps.size() > 1 &&
+      std::ranges::none_of(program_.steps, has_bodies)) {
     if (std::unique_ptr<LaunchGraph> graph = (*backends.begin())->make_graph())
       graph_.emplace(program_, lifetimes_, std::move(graph));
   }
@@ -132,6 +136,18 @@ const char* Plan::obstacle_for(const Tensors& arguments) const {
     }
   }
   return nullptr;
+}
+
+std::vector<std::string> Plan::kernels() const {
+  std::vector<std::string> lines;
+  for (const Step& step : program_.steps) {
+    std::string& line = lines.emplace_back(step.name);
+    for (const Place& result : step.results) {
+      line += fmt::format("{} {} {}", &result == step.results.data() ? " ->" : ",", result.dtype,
+                          result.layout.shape);
+    }
+  }
+  return lines;
 }
 
 Bindings Plan::bind(const Tensors& arguments) const {

@@ -71,6 +71,8 @@ class Plan {
   bool is_outdated() const;
   /// Why a replay on these arguments would not do what the function does. Null if it would.
   const char* obstacle_for(const Tensors& arguments) const;
+  /// A line for each step, with its name and its results.
+  std::vector<std::string> kernels() const;
   Tensors run(const Tensors& arguments);
   /// For a plan without arguments that fixes its outputs.
   Tensors fixed_outputs() const;

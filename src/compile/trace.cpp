@@ -1,11 +1,11 @@
 #include <algorithm>
-#include <bit>
 #include <cstring>
 #include <map>
 #include <set>
 
 #include "base/errors.h"
 #include "compile/program.h"
+#include "compile/symbolic_storage.h"
 #include "core/transform.h"
 #include "ir/formula.h"
 #include "ops/copies.h"
@@ -13,17 +13,6 @@
 
 namespace numweft::tracing {
 namespace {
-
-class SymbolicStorage final : public Storage {
- public:
-  SymbolicStorage(uintptr_t address, uint64_t level, int buffer)
-      : Storage(std::bit_cast<std::byte*>(address), true), level(level), buffer(buffer) {}
-
-  /// Of its tracer.
-  const uint64_t level;
-  /// The one that has its values now.
-  int buffer;
-};
 
 bool is_followed(const Tensor& x) {
   const Tensor live = without_idle_tags("compile", x);
@@ -135,9 +124,7 @@ class Recorder final : public Tracer {
   }
 
   Tensor symbol(const Buffer& buffer, DType dtype, const Layout& layout, bool writable = true) {
-    const Extent extent = extent_of(layout.shape, layout.strides);
-    const uintptr_t address = next_address_ - extent.lowest * itemsize(dtype);
-    next_address_ = address + (extent.highest + 1) * itemsize(dtype);
+    const uintptr_t address = addresses_.take(layout, dtype);
     return make_tensor(std::make_shared<SymbolicStorage>(address, level(), add(buffer)),
                        *buffer.backend, dtype, layout, writable);
   }
@@ -243,8 +230,7 @@ class Recorder final : public Tracer {
   /// What they held before, and get back.
   OptionalTensors slot_values_;
   int round_ = 0;
-  /// Above all real ones, for the checks of overlap.
-  uintptr_t next_address_ = uintptr_t{1} << 60;
+  SymbolicAddresses addresses_;
 };
 
 }  // namespace

@@ -4,6 +4,7 @@
 
 #include "base/errors.h"
 #include "core/backend.h"
+#include "core/body_tracer.h"
 #include "core/index_check.h"
 #include "core/observers.h"
 #include "core/recording.h"
@@ -41,6 +42,13 @@ Tensor allocate(std::string_view operation, const ResultSpec& spec) {
   Tracer* const tracer = Tracer::active();
   return tracer != nullptr ? tracer->allocate(operation, spec)
                            : allocate_tensor(operation, spec.shape, spec.dtype, *spec.backend);
+}
+
+/// Comes before a write in place that no transform follows.
+void begin_write(std::string_view operation, const Tensor& destination) {
+  if (const BodyTracer* const body = Tracer::active() != nullptr ? BodyTracer::active() : nullptr)
+    body->check_write(operation, destination);
+  destination.internal().storage->note_write();
 }
 
 void run(const Call& call, std::span<const Tensor> results) {
@@ -110,10 +118,11 @@ void evaluate(const Call& call, std::span<const Tensor> results) {
 }
 
 Tensors apply_many(const Call& call) {
-  if (Transform* const transform = innermost_transform(call.inputs)) {
+  if (Transform* const transform = transform_for(call.inputs)) {
     if (transform->takes_part(call.name())) return transform->apply(call);
     return apply_many(call.with_inputs(transform->unwrap(call.inputs)));
   }
+  if (holds_bodies(call.operation)) return apply_bodies(call);
   ResultSpecs specs;
   infer(call, specs);
   Tensors results;
@@ -122,8 +131,22 @@ Tensors apply_many(const Call& call) {
   return results;
 }
 
+Tensors apply_bodies(const Call& call, const OptionalTensors& results) {
+  Tensors all;
+  for (const ResultSpec& spec : call.attributes.as<std::shared_ptr<const HeldBodies>>()->results) {
+    const std::optional<Tensor> given = results.empty() ? std::nullopt : results[all.size()];
+    if (given) {
+      check_writable(call.name(), *given);
+      begin_write(call.name(), *given);
+    }
+    all.push_back(given ? *given : allocate(call.name(), spec));
+  }
+  run(call, all);
+  return all;
+}
+
 Tensor apply(const Call& call, const Tensor* out) {
-  if (Transform* const transform = innermost_transform(call.inputs, out)) {
+  if (Transform* const transform = transform_for(call.inputs, out)) {
     return out != nullptr ? apply_into_tagged(*transform, call, *out) : apply_many(call)[0];
   }
   ResultSpecs specs;
@@ -131,7 +154,7 @@ Tensor apply(const Call& call, const Tensor* out) {
   if (out != nullptr) {
     check_same_device(call, *specs[0].backend, backend_of(*out));
     check_writable(call.name(), *out);
-    out->internal().storage->note_write();
+    begin_write(call.name(), *out);
     if (can_evaluate_into(call, specs[0], *out)) {
       run(call, {out, 1});
       return *out;
@@ -150,7 +173,7 @@ void write_in_place(std::string_view operation, const Tensor& destination, const
   const bool changes_nothing =
       source.dtype() == destination.dtype() && same_elements(source, destination);
   if (changes_nothing && &root_of(source) == &root_of(destination)) return;
-  if (Transform* const transform = innermost_transform({&source, 1}, &destination)) {
+  if (Transform* const transform = transform_for({&source, 1}, &destination)) {
     if (transform->takes_part(operation)) {
       if (root_of(destination).dtype != destination.dtype()) {
         fail<TypeError>(
@@ -164,7 +187,7 @@ void write_in_place(std::string_view operation, const Tensor& destination, const
     return write_in_place(operation, transform->unwrap(destination), transform->unwrap(source));
   }
   if (changes_nothing) return;
-  destination.internal().storage->note_write();
+  begin_write(operation, destination);
   if (!may_overlap(source, destination)) return run_write(operation, source, destination);
   const Tensor copy = allocate(operation, {source.shape(), source.dtype(), &backend_of(source)});
   run_write(operation, source, copy);

@@ -15,8 +15,8 @@ Tracer::~Tracer() { active_ = nullptr; }
 
 void throw_escaped(std::string_view operation) {
   fail<ValueError>(
-      "{}: this array was made while compile or capture traced a function, and has no elements; "
-      "return it from that function, or write it into an array that existed before",
+      "{}: this array was made while compile, capture or a loop traced a function, and has no "
+      "elements; return it from that function, or write it into an array that existed before",
       operation);
 }
 

@@ -1,7 +1,7 @@
 #include "core/transform.h"
 
 #include "base/errors.h"
-#include "core/recording.h"
+#include "core/body_tracer.h"
 
 namespace numweft {
 
@@ -121,10 +121,10 @@ void require_readable(std::string_view operation, const Tensor& x, std::string_v
   if (tracer == nullptr) return require_memory(operation, x);
   // What the function has just brought in from the host is a constant.
   if (storage.is_symbolic() || !storage.is_newer_than(tracer->level())) {
+    const BodyTracer* const body = BodyTracer::active();
     fail<ValueError>(
-        "{}: needs an array's values, but they are not known while compile or capture traces a "
-        "function; {}",
-        operation, remedy);
+        "{}: needs an array's values, but they are not known while {} traces a function; {}",
+        operation, body != nullptr ? body->name() : "compile or capture", remedy);
   }
 }
 

@@ -4,7 +4,7 @@
 
 #include "base/errors.h"
 #include "base/memo_table.h"
-#include "core/recording.h"
+#include "core/body_tracer.h"
 #include "core/transform.h"
 #include "distance/condensed.h"
 #include "distance/integer_distances.h"
@@ -59,7 +59,7 @@ Tensor expanded_squares(const Tensor& a, const Tensor& b) {
 
 Tensor squared_distances(const Tensor& a, const Tensor& b) {
   Tensor squares = product(stop_gradient(a), stop_gradient(b), Semiring::kPlusSquaredGap);
-  if (innermost_transform({{a, b}}) == nullptr) return squares;
+  if (!may_be_transformed({{a, b}})) return squares;
   // The derivative is that of a twin, which points that are not finite cannot spoil. The terms of
   // the expanded square cancel for near points, so it serves only where there is float64.
   const auto finite = [&](const Tensor& points) { return where(isfinite(points), points, 0); };
@@ -77,8 +77,7 @@ Tensor squared_distances(const Tensor& a, const Tensor& b) {
 /// Its derivative at 0 is 0.
 Tensor root_of(const Tensor& x, double degree) {
   const auto root = [&](const Tensor& y) { return degree == 2 ? sqrt(y) : pow(y, 1 / degree); };
-  return innermost_transform({&x, 1}) == nullptr ? root(x)
-                                                 : where(x == 0, 0, root(where(x == 0, 1, x)));
+  return may_be_transformed({&x, 1}) ? where(x == 0, 0, root(where(x == 0, 1, x))) : root(x);
 }
 
 /// The sum of `term` over the pairs of coordinates, and of anything more, which broadcasts.

@@ -1,6 +1,6 @@
 // The public functions that rest on orthogonal factors.
 
-#include "core/recording.h"
+#include "core/body_tracer.h"
 #include "core/transform.h"
 #include "linalg/factors.h"
 #include "numweft/autograd.h"
@@ -139,7 +139,7 @@ LstsqResult lstsq(const Tensor& a, const Tensor& b, std::optional<double> rcond)
       rcond ? std::optional<Operand>(*rcond < 0 ? epsilon_of(matrices) : *rcond) : std::nullopt);
   const Truncated truncated(whole, kept);
   Tensor x = matmul(truncated.v_over_s, matmul(truncated.uh, stop_gradient(right)));
-  if (innermost_transform({{matrices, right}}) != nullptr) {
+  if (may_be_transformed({{matrices, right}})) {
     // The value is more accurate from the factors, but the derivative is that of the
     // pseudo-inverse.
     const Tensor twin = matmul(truncated.pseudo_inverse("lstsq", matrices), right);

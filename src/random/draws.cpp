@@ -2,7 +2,7 @@
 
 #include "base/memo_table.h"
 #include "core/backend.h"
-#include "core/recording.h"
+#include "core/body_tracer.h"
 #include "numweft/runtime.h"
 #include "ops/checks.h"
 #include "ops/elementwise/map_operation.h"
@@ -43,6 +43,17 @@ Tensor Generator::State::take_counters(int64_t count) const {
   };
   Tracer* const tracer = Tracer::active();
   if (tracer == nullptr) return take();
+  if (BodyTracer* const body = BodyTracer::active(); body != nullptr && birth < body->level()) {
+    const auto same = std::make_shared<State>(seed, device, next_counter, 0, birth);
+    // The body has counted the items of any batch, so the reservation is for one.
+    const auto reserve = [same](int64_t total) {
+      const auto take_all = [&](int64_t all) {
+        return autograd::DrawStart{same->take_counters(all), same->seed};
+      };
+      return autograd::start_of_draw(UINT64_MAX, total, take_all).counter;
+    };
+    return body->take_counters(next_counter.get(), count, backend_of(device), reserve);
+  }
   if (birth < tracer->level()) return tracer->feed({{}, uint64, &backend_of(device)}, take);
   // The function has seeded it, and so draws the same at each call, unless it keeps the generator.
   tracer->undo_at_end([next = std::weak_ptr(next_counter), before = next_counter->load()] {

@@ -1,4 +1,4 @@
-// Gradients and compilation, on flat lists of arrays. The package adds nested arguments.
+// Gradients, loops and compilation, on flat lists of arrays. The package adds nested arguments.
 
 #include <nanobind/stl/function.h>
 #include <nanobind/stl/tuple.h>
@@ -103,23 +103,61 @@ void bind_differentiation(nb::module_& scope) {
   });
 }
 
+void bind_control(nb::module_& scope) {
+  using Pair = std::pair<Tensors, Tensors>;
+  scope.def(
+      "scan",
+      [](const std::function<Pair(const Tensors&, const Tensors&)>& f, const Tensors& init,
+         const Tensors& xs, int64_t length, bool reverse) {
+        const auto turn = [&](const Tensors& carry, const Tensors& x) {
+          auto [next, ys] = f(carry, x);
+          return ScanResult{std::move(next), std::move(ys)};
+        };
+        ScanResult result = scan(turn, init, xs, {length, reverse});
+        return Pair(std::move(result.carry), std::move(result.ys));
+      },
+      kWithoutGil);
+  scope.def("fori_loop", [](Argument<Operand> lower, Argument<Operand> upper,
+                            const CountedFunction& body, const Tensors& init, Device device) {
+    const Operand first = lower.get("fori_loop");
+    const Operand end = upper.get("fori_loop");
+    return without_gil([&] { return fori_loop(first, end, body, init, {device}); });
+  });
+  scope.def("while_loop", &while_loop, kWithoutGil);
+  scope.def("cond", &cond, kWithoutGil);
+}
+
+using detail::PlanCache;
+using Results = std::pair<Tensors, nb::any>;
+
+/// `body` must outlive it.
+PlanCache::Body traced_body(nb::handle body) {
+  return [body](const Tensors& symbols) {
+    const nb::gil_scoped_acquire acquired;
+    auto [arrays, rest] = nb::cast<Results>(body(symbols));
+    return PlanCache::Results{std::move(arrays), kept_alive(std::move(rest))};
+  };
+}
+
 void bind_compilation(nb::module_& scope) {
-  using detail::PlanCache;
-  using Results = std::pair<Tensors, nb::any>;
+  // It gives the arrays and what the trace kept, or else None and the obstacle.
   const auto replay = [](const PlanCache& plans, nb::handle body, const Tensors& arguments) {
-    const PlanCache::Body traced = [&](const Tensors& symbols) {
-      const nb::gil_scoped_acquire acquired;
-      auto [arrays, rest] = nb::cast<Results>(body(symbols));
-      return PlanCache::Results{std::move(arrays), kept_alive(std::move(rest))};
-    };
-    auto results = without_gil([&] { return plans.replay(traced, arguments); });
-    if (!results) return std::optional<Results>();
+    using Outcome = std::pair<std::optional<Tensors>, nb::any>;
+    std::string obstacle;
+    auto results =
+        without_gil([&] { return plans.replay(traced_body(body), arguments, obstacle); });
+    if (!results) return Outcome(std::nullopt, nb::borrow<nb::any>(nb::cast(obstacle)));
     auto* const rest = static_cast<PyObject*>(const_cast<void*>(results->rest.get()));
-    return std::optional(Results(std::move(results->arrays), nb::borrow<nb::any>(rest)));
+    return Outcome(std::move(results->arrays), nb::borrow<nb::any>(rest));
   };
   nb::class_<PlanCache>(scope, "PlanCache", nb::is_weak_referenceable())
       .def(nb::init<>())
       .def("replay", replay)
+      .def("describe",
+           [](const PlanCache& plans, nb::handle body, const Tensors& arguments) {
+             return without_gil([&] { return plans.describe(traced_body(body), arguments); });
+           })
+      .def("cause_of_last_trace", &PlanCache::cause_of_last_trace)
       .def("clear", &PlanCache::clear, kWithoutGil);
   scope.def("is_tracing", &PlanCache::is_tracing);
   bind_survey(scope);
@@ -139,6 +177,7 @@ void bind_transforms(nb::module_& module, TensorClass& tensor) {
   bind_parameters(module, tensor);
   nb::module_ scope = area(module, "transforms");
   bind_differentiation(scope);
+  bind_control(scope);
   bind_compilation(scope);
 }
 

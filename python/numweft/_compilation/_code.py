@@ -1,6 +1,7 @@
 """What a function's bytecode names, and whose code it is."""
 
 import dis
+import functools
 import itertools
 import sys
 from collections.abc import Iterator, Mapping
@@ -36,9 +37,11 @@ def _with_inner_code(code: CodeType) -> Iterator[CodeType]:
             yield from _with_inner_code(constant)
 
 
-def names_in(code: CodeType) -> Names:
+@functools.lru_cache(maxsize=256)
+def names_in(code: CodeType, follows_logs: bool) -> Names:
     """The variables and attributes that the code uses, with the functions defined inside it."""
     names = Names(set(), set(), set())
+    logging_methods = () if follows_logs else LOGGING_METHODS
     # A constructor's assignments go to a new object.
     attribute_operations = {"LOAD_ATTR", "LOAD_SUPER_ATTR", "IMPORT_FROM", "DELETE_ATTR"}
     if code.co_name not in ("__init__", "__post_init__"):
@@ -46,7 +49,7 @@ def names_in(code: CodeType) -> Names:
     for part in _with_inner_code(code):
         steps = [step for step in dis.get_instructions(part) if step.opname != "EXTENDED_ARG"]
         for step, following in itertools.pairwise(steps):
-            is_log = following.opname == "LOAD_ATTR" and following.argval in LOGGING_METHODS
+            is_log = following.opname == "LOAD_ATTR" and following.argval in logging_methods
             if step.opname in attribute_operations:
                 names.attributes.add(step.argval)
             elif step.opname in _GLOBAL_OPERATIONS and not is_log:

@@ -30,6 +30,7 @@ from numweft._core import Tensor, _transforms
 
 # A NumPy array of up to this size is copied before a trace, to see whether the function writes it.
 MOST_WATCHED_BYTES = 1 << 20
+PLAIN_TYPES = (bool, int, float, complex, str, type(None))
 
 
 def _set_items(container: Any, _: str, items: Sequence[Any]) -> None:
@@ -126,6 +127,48 @@ def _host_state_unchanged(objects: Sequence[Any], book: RuleBook) -> Iterator[No
             put(old)
     if changed:
         raise NotReplayableError("changes a NumPy array, or draws from a generator of the host's")
+
+
+def _name_of(place: Place, objects: Sequence[Any]) -> str:
+    """In words that a user knows it by."""
+    owner = objects[place.position]
+    if place.setter is _set_items:
+        return f"the items of a {type(owner).__name__}"
+    if not isinstance(owner, types.CellType):
+        return f"`{place.name}`"
+    names = (
+        name
+        for f in objects
+        if isinstance(f, types.FunctionType)
+        for name, cell in zip(f.__code__.co_freevars, f.__closure__ or (), strict=True)
+        if cell is owner
+    )
+    return f"`{next(names, place.name)}`"
+
+
+def plain_values(objects: Sequence[Any], book: RuleBook) -> dict[str, list[object]]:
+    """The numbers and strings that the objects hold, by the names of their places."""
+    found: dict[str, list[object]] = {}
+    for place, value in _snapshot(objects, book).items():
+        for item in value if place.setter is _set_items else [value]:
+            if type(item) in PLAIN_TYPES:
+                found.setdefault(_name_of(place, objects), []).append(item)
+    return found
+
+
+@contextlib.contextmanager
+def refusing_effects(objects: Sequence[Any], book: RuleBook) -> Iterator[None]:
+    """Refuses a function that changes anything in the objects but the elements of our arrays, and
+    puts back what it changed."""
+    before = _snapshot(objects, book)
+    try:
+        with _host_state_unchanged(objects, book):
+            yield
+    finally:
+        undone = _changes(_snapshot(objects, book), before)
+        _assign(objects, undone)
+    if undone:
+        raise NotReplayableError(f"changes {_name_of(next(iter(undone)), objects)}")
 
 
 class Outcome(NamedTuple):

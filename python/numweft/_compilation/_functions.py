@@ -3,9 +3,9 @@
 import functools
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Protocol, cast
 
-from numweft._compilation._effects import Outcome, trace
+from numweft._compilation._effects import PLAIN_TYPES, Outcome, plain_values, trace
 from numweft._compilation._recipes import NotReplayableError
 from numweft._compilation._rules import RuleBook
 from numweft._core import Tensor, _transforms
@@ -15,7 +15,7 @@ from numweft._trees import Tree
 MOST_VARIANTS = 64
 
 
-def _survey(
+def take_survey(
     f: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], book: RuleBook
 ) -> _transforms.Survey:
     # Code that is met late in a walk may name attributes of objects that were met earlier.
@@ -31,7 +31,9 @@ class Variant:
     finds another in its place. From then on that place's array is an argument of the plans."""
 
     def __init__(self, survey: _transforms.Survey, forget: Callable[[object], None]) -> None:
-        self.is_replayable = True
+        # What the function was found to do that a replay could not.
+        self.obstacle = ""
+        self.has_been_traced = False
         # A key holds addresses, so it must go when one of those objects does.
         self._watched: list[object] = []
         for item in survey.identities:
@@ -77,6 +79,11 @@ class Variants:
         self.book = RuleBook()
         # The last to be used comes last.
         self._by_key: dict[object, Variant] = {}
+        self.traces = 0
+        self.cause_of_last_trace = ""
+        # The plain values that the last trace saw, by their names.
+        self._values: dict[str, list[object]] = {}
+        self.after_trace: Callable[[int], None] = lambda _: None
 
     def find(self, survey: _transforms.Survey) -> Variant:
         key = survey.key
@@ -95,37 +102,74 @@ class Variants:
 
         return Variant(survey, forget)
 
-    def replay(
-        self, f: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> tuple[Any] | None:
-        """The function's result, in a tuple, or None if it has to be called plainly."""
+    def use_plans[R](
+        self,
+        use: Callable[[_transforms.PlanCache, Any, list[Tensor]], R],
+        f: Callable[..., Any],
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+    ) -> tuple[R, _transforms.Survey]:
+        """Calls `use` with the plans for this call, a function that traces it, and their arguments.
+        It raises NotReplayableError if there can be no plan."""
         try:
-            survey = _survey(f, args, kwargs, self.book)
+            survey = take_survey(f, args, kwargs, self.book)
             variant = self.find(survey)
         except RecursionError:
-            return None
+            raise NotReplayableError("can reach objects that are nested too deeply") from None
         except TypeError as error:
             raise TypeError(
                 f"compile: an argument is neither a numweft array nor hashable ({error}); "
                 "numweft.asarray converts arrays"
             ) from None
-        if not variant.is_replayable:
-            return None
+        if variant.obstacle:
+            raise NotReplayableError(variant.obstacle)
         plans, arguments = variant.plans_for(survey)
 
         def body(symbols: Sequence[Tensor]) -> tuple[list[Tensor], Outcome]:
+            named = {f"argument {i}": x for i, x in enumerate(args)}
+            named |= {f"`{name}`": x for name, x in kwargs.items()}
+            values = {name: [x] for name, x in named.items() if type(x) in PLAIN_TYPES}
+            self._note_trace(variant, plans, plain_values(survey.objects, self.book) | values)
             by_id = dict(zip(map(id, arguments), symbols, strict=True))
             return trace(f, (args, kwargs), survey, self.book, by_id)
 
         try:
-            replayed = plans.replay(body, arguments)
-        except NotReplayableError:
-            variant.is_replayable = False
-            return None
-        return replayed and (replayed[1].enact(replayed[0], survey.objects),)
+            return use(plans, body, arguments), survey
+        except NotReplayableError as error:
+            variant.obstacle = str(error)
+            raise
+
+    def _note_trace(
+        self, variant: Variant, plans: _transforms.PlanCache, values: dict[str, list[object]]
+    ) -> None:
+        if variant.has_been_traced:
+            cause = plans.cause_of_last_trace() or "an array in a variable was replaced by another"
+        else:
+            cause = _changed_value(self._values, values) if self.traces else "it was the first call"
+        variant.has_been_traced = True
+        self.cause_of_last_trace, self._values = cause, values
+        self.traces += 1
+        self.after_trace(self.traces)
 
 
-def compile[**P, R](f: Callable[P, R]) -> Callable[P, R]:
+def _changed_value(before: dict[str, list[object]], now: dict[str, list[object]]) -> str:
+    for name, values in now.items():
+        for old, new in zip(before.get(name, ()), values, strict=False):
+            if type(old) is not type(new) or old != new:
+                return f"{name} changed from {old!r} to {new!r}"
+    return "the arguments, or other objects that the function can see, were of another kind"
+
+
+class Compiled[**P, R](Protocol):
+    """What `compile` gives."""
+
+    traces: int
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R: ...
+    def explain(self, *args: P.args, **kwargs: P.kwargs) -> str: ...
+
+
+def compile[**P, R](f: Callable[P, R], *, strict: bool = False) -> Compiled[P, R]:
     """`f`, traced once for each signature and then replayed with fewer kernels.
 
     The signature is the shapes, strides, dtypes and devices of the arrays, and the values of all
@@ -135,9 +179,12 @@ def compile[**P, R](f: Callable[P, R]) -> Callable[P, R]:
 
     Args:
         f: Any function, method or callable object.
+        strict: Whether to raise ValueError where there can be no plan, and not call `f` plainly.
 
     Returns:
-        A function that takes the same arguments, and gives the same results.
+        A function that takes the same arguments, and gives the same results. Its `traces` counts
+        the traces. Its `explain(*args)` lists the kernels of a call without running them, and says
+        why the last trace was needed.
 
     Example:
         >>> @nw.compile
@@ -151,11 +198,40 @@ def compile[**P, R](f: Callable[P, R]) -> Callable[P, R]:
 
     @functools.wraps(f)
     def compiled(*args: P.args, **kwargs: P.kwargs) -> R:
-        replayed = None if _transforms.is_tracing() else variants.replay(f, args, kwargs)
-        result: R = f(*args, **kwargs) if replayed is None else replayed[0]
-        return result
+        # Inside another trace it joins that one.
+        if _transforms.is_tracing():
+            return f(*args, **kwargs)
+        try:
+            (outputs, rest), survey = variants.use_plans(
+                _transforms.PlanCache.replay, f, args, kwargs
+            )
+        except NotReplayableError as error:
+            outputs, rest = None, str(error)
+        if outputs is not None:
+            result: R = rest.enact(outputs, survey.objects)
+            return result
+        if strict:
+            raise ValueError(f"compile: the function {rest}, so it has no plan, and strict is set")
+        return f(*args, **kwargs)
 
-    return compiled
+    def explain(*args: P.args, **kwargs: P.kwargs) -> str:
+        try:
+            plan, _ = variants.use_plans(_transforms.PlanCache.describe, f, args, kwargs)
+        except NotReplayableError as error:
+            plan = f"No plan: the function {error}."
+        cause = f", the last because {variants.cause_of_last_trace}." if variants.traces else ""
+        return f"{plan}\nTraces: {variants.traces}{cause}"
+
+    # A strong reference would be a cycle, which would keep the plans' memory after the last use.
+    alive = weakref.ref(compiled)
+
+    def publish(traces: int) -> None:
+        if (function := alive()) is not None:
+            vars(function)["traces"] = traces
+
+    variants.after_trace = publish
+    vars(compiled).update(traces=0, explain=explain)
+    return cast(Compiled[P, R], compiled)
 
 
 class Graph:
@@ -163,7 +239,7 @@ class Graph:
 
     def __init__(self, f: Callable[..., Any], inputs: tuple[Tree, ...]) -> None:
         book = RuleBook()
-        survey = _survey(f, inputs, {}, book)
+        survey = take_survey(f, inputs, {}, book)
         outcomes: list[Outcome] = []
 
         def body(_: Sequence[Tensor]) -> list[Tensor]:

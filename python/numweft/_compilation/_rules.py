@@ -71,7 +71,8 @@ _IDLE_METHODS = frozenset(
 class RuleBook:
     """The rules that one compiled function has needed, and the attributes that its code names."""
 
-    def __init__(self) -> None:
+    def __init__(self, follows_logs: bool = False) -> None:
+        self._follows_logs = follows_logs
         self.rules: dict[int, Rule] = {}
         self.names: set[str] = set()
 
@@ -106,7 +107,7 @@ class RuleBook:
         if not _code.is_users(function.__globals__):
             # A library's decorator, such as `grad`, holds the user's function in a cell.
             return Rule(Follow.NOTHING, (), (False,) * len(code.co_freevars))
-        names = _code.names_in(code)
+        names = _code.names_in(code, self._follows_logs)
         self.names |= names.attributes
         skipped = tuple(name not in names.cells for name in code.co_freevars)
         return Rule(Follow.ATTRIBUTES, tuple(sorted(names.globals)), skipped)

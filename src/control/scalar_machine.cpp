@@ -1,0 +1,91 @@
+#include "control/scalar_machine.h"
+
+#include <cstring>
+
+#include "base/errors.h"
+#include "base/interrupts.h"
+
+namespace numweft::control {
+namespace {
+
+/// Asking costs as much as a few turns of a short loop.
+constexpr uint32_t kJumpsBetweenInterruptions = 1024;
+
+template <class T>
+T load(const std::byte* address) {
+  T value;
+  std::memcpy(&value, address, sizeof(T));
+  return value;
+}
+
+template <class T>
+void store(std::byte* address, T value) {
+  std::memcpy(address, &value, sizeof(T));
+}
+
+[[gnu::always_inline]] inline void move(std::byte* to, const std::byte* from, int size) {
+  if (size == 8) return store(to, load<uint64_t>(from));
+  if (size == 4) return store(to, load<uint32_t>(from));
+  if (size == 1) return store(to, *from);
+  std::memmove(to, from, static_cast<size_t>(size));
+}
+
+}  // namespace
+
+void ScalarProgram::run() const {
+  const ScalarInstruction* const first = instructions.data();
+  uint32_t jumps = 0;
+  const auto jump = [&](const ScalarInstruction& from) {
+    if (++jumps % kJumpsBetweenInterruptions == 0) allow_interruption();
+    return first + from.target;
+  };
+  for (const ScalarInstruction* next = first;;) {
+    const ScalarInstruction& now = *next++;
+    switch (now.opcode) {
+#define NUMWEFT_CASE(opcode, T, symbol) \
+  case Opcode::opcode: store<T>(now.result, load<T>(now.a) symbol load<T>(now.b)); break;
+#define NUMWEFT_CASES(type, T)        \
+  NUMWEFT_CASE(kAdd##type, T, +)      \
+  NUMWEFT_CASE(kSubtract##type, T, -) \
+  NUMWEFT_CASE(kMultiply##type, T, *)
+      NUMWEFT_SCALAR_TYPES(NUMWEFT_CASES)
+#undef NUMWEFT_CASES
+#undef NUMWEFT_CASE
+      case Opcode::kFunction: now.function(now.result, now.a, now.b, now.c, 1); break;
+      case Opcode::kMove4: move(now.result, now.a, 4); break;
+      case Opcode::kMove8: move(now.result, now.a, 8); break;
+      case Opcode::kMove: move(now.result, now.a, now.size); break;
+      case Opcode::kLoad:
+        move(now.result, now.a + load<int64_t>(now.b) * now.number, now.size);
+        break;
+      case Opcode::kStore:
+        move(now.result + load<int64_t>(now.b) * now.number, now.a, now.size);
+        break;
+      case Opcode::kOffset: {
+        const auto given = load<int64_t>(now.a);
+        const auto length = load<int64_t>(now.b);
+        const int64_t index = given < 0 && now.size == 1 ? given + length : given;
+        if (index < 0 || index >= length) {
+          fail<IndexError>("{}: {} is out of range for an axis of size {}", names[now.target],
+                           given, length);
+        }
+        store(now.result, load<int64_t>(now.c) + index * now.number);
+        break;
+      }
+      case Opcode::kCall: calls[now.target](); break;
+      case Opcode::kJump: next = jump(now); break;
+      case Opcode::kJumpUnless:
+        if (*now.a == std::byte{0}) next = first + now.target;
+        break;
+      case Opcode::kNextTurn: {
+        const int64_t turn = load<int64_t>(now.result) + now.number;
+        store(now.result, turn);
+        if (turn != load<int64_t>(now.b)) next = jump(now);
+        break;
+      }
+      case Opcode::kEnd: return;
+    }
+  }
+}
+
+}  // namespace numweft::control

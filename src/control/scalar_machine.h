@@ -1,0 +1,68 @@
+#pragma once
+
+// An interpreter for loops over single elements, where launching a kernel for each operation would
+// cost a hundred times its work. An instruction names its operands by their addresses, which stay
+// the same while the loop runs. Arithmetic gives the same bits as a map does.
+
+#include <cstdint>
+#include <functional>
+#include <string_view>
+#include <vector>
+
+#include "primitives/element_function.h"
+
+namespace numweft::control {
+
+// The commonest nodes are instructions of their own, for each of these three types.
+#define NUMWEFT_SCALAR_TYPES(X) X(Float32, float) X(Float64, double) X(Int64, uint64_t)
+
+enum class Opcode : uint8_t {
+#define NUMWEFT_OPCODES(type, ...) kAdd##type, kSubtract##type, kMultiply##type,
+  NUMWEFT_SCALAR_TYPES(NUMWEFT_OPCODES)
+#undef NUMWEFT_OPCODES
+  /// `result = function(a, b, c)`.
+  kFunction,
+  /// `result = a`, of 4 bytes, 8 bytes or `size` bytes.
+  kMove4,
+  kMove8,
+  kMove,
+  /// `result = a[b * number]` and `result[b * number] = a`, for an int64 `b` and `size` bytes.
+  kLoad,
+  kStore,
+  /// `result = c + a * number`, for an index `a` into an axis of size `b`. `c` is an int64 too. A
+  /// bad index throws in the name `names[target]`. If `size` is 1, negative ones count from the
+  /// end.
+  kOffset,
+  /// Runs `calls[target]`.
+  kCall,
+  kJump,
+  /// Jumps if the bool `a` is false.
+  kJumpUnless,
+  /// Adds `number` to the int64 `result`, and jumps unless it has become `b`.
+  kNextTurn,
+  kEnd,
+};
+
+struct ScalarInstruction {
+  Opcode opcode;
+  std::byte* result = nullptr;
+  const std::byte* a = nullptr;
+  const std::byte* b = nullptr;
+  const std::byte* c = nullptr;
+  int64_t number = 0;
+  int size = 0;
+  /// The instruction that a jump leads to, or a position in one of the program's lists.
+  int target = 0;
+  ElementFunction function = nullptr;
+};
+
+struct ScalarProgram {
+  /// The last is a kEnd.
+  std::vector<ScalarInstruction> instructions;
+  std::vector<std::string_view> names;
+  std::vector<std::function<void()>> calls;
+
+  void run() const;
+};
+
+}  // namespace numweft::control
