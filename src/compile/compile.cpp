@@ -98,6 +98,14 @@ struct detail::PlanCache::State {
     entries.push_front(entry);
   }
 
+  /// It is freed with the last plan.
+  std::shared_ptr<tracing::Scratch> shared_scratch() {
+    const auto lock = brief_lock(this);
+    std::shared_ptr<tracing::Scratch> found = scratch.lock();
+    if (!found) scratch = found = std::make_shared<tracing::Scratch>();
+    return found;
+  }
+
   /// `outdated` is the entry that has this signature, if there is one.
   void note_trace(const Signature& signature, const Entry* outdated) {
     const auto lock = brief_lock(this);
@@ -118,6 +126,7 @@ struct detail::PlanCache::State {
   std::list<std::shared_ptr<Entry>> entries;
   std::atomic<int64_t> traces = 0;
   std::string cause;
+  std::weak_ptr<tracing::Scratch> scratch;
 };
 
 detail::PlanCache::PlanCache() : state_(std::make_shared<State>()) {}
@@ -159,7 +168,7 @@ std::shared_ptr<detail::PlanCache::State::Entry> detail::PlanCache::State::prepa
     tracing::Program program = tracing::trace(function, plain);
     entry->obstacle = program.obstacle;
     if (program.obstacle.empty())
-      entry->plan = std::make_unique<tracing::Plan>(std::move(program), false);
+      entry->plan = std::make_unique<tracing::Plan>(std::move(program), false, shared_scratch());
     keep(entry);
   }
   if (!entry->plan) return refuse(entry->obstacle);

@@ -8,10 +8,10 @@
 namespace numweft::tracing {
 
 GraphReplay::GraphReplay(const Program& program, const Lifetimes& lifetimes,
-                         std::unique_ptr<LaunchGraph> graph)
+                         std::unique_ptr<LaunchGraph> graph, std::shared_ptr<Scratch> scratch)
     : program_(program),
       lifetimes_(lifetimes),
-
+      scratch_(std::move(scratch)),
       graph_(std::move(graph)) {
   plan_memory();
 }
@@ -44,21 +44,47 @@ void GraphReplay::plan_memory() {
         stays.begin());
     if (block == stays.size()) {
       stays.emplace_back();
-      blocks_.push_back(allocate(program_.buffers[local.buffer]));
+      largest_locals_.push_back(local.buffer);
     }
     stays[block].emplace(last, local.born);
-    locals_.emplace_back(local.buffer, Binding{blocks_[block]});
+    locals_.emplace_back(local.buffer, block);
   }
 }
 
-void GraphReplay::recapture_moved_steps(Bindings& bindings) {
+std::vector<std::shared_ptr<Storage>> GraphReplay::claim_blocks() {
+  std::vector<std::shared_ptr<Storage>> claimed;
+  for (const int buffer : largest_locals_) {
+    const Buffer& local = program_.buffers[buffer];
+    std::vector<Scratch::Block>& blocks = scratch_->blocks[local.backend];
+    blocks.resize(std::max(blocks.size(), claimed.size() + 1));
+    Scratch::Block& block = blocks[claimed.size()];
+    if (!block.storage || block.bytes < local.bytes) {
+      if (block.storage) ++scratch_->replacements;
+      // The old one goes first, so that the two need not fit together.
+      block = {};
+      block = {allocate(local), local.bytes};
+    }
+    claimed.push_back(block.storage);
+  }
+  if (std::exchange(replacements_, scratch_->replacements) != scratch_->replacements)
+    addresses_.clear();
+  return claimed;
+}
+
+std::vector<GraphCapture::Workspace>& GraphReplay::workspaces() const {
+  return scratch_->workspaces[program_.buffers[program_.steps[0].results[0].buffer].backend];
+}
+
+void GraphReplay::recapture_moved_steps(const Bindings& bindings,
+                                        const std::vector<std::shared_ptr<Storage>>& blocks) {
   // If this fails half way, the next replay starts afresh.
   const auto before = std::exchange(addresses_, {});
   decltype(addresses_) now;
   for (const Binding& binding : bindings)
     now.emplace_back(binding.storage ? binding.storage->data() : nullptr, binding.offset);
   if (now != before) {
-    for (const auto& [buffer, binding] : locals_) bindings[buffer] = binding;
+    Bindings all = bindings;
+    for (const auto& [buffer, block] : locals_) all[buffer] = {blocks[block]};
     const auto has_moved = [&](const Place& x) {
       return before.empty() || before[x.buffer] != now[x.buffer];
     };
@@ -67,11 +93,11 @@ void GraphReplay::recapture_moved_steps(Bindings& bindings) {
       if (std::ranges::none_of(step.inputs, has_moved) &&
           std::ranges::none_of(step.results, has_moved))
         continue;
-      const Tensors inputs = tensors_at(program_, step.inputs, bindings);
-      const Tensors results = tensors_at(program_, step.results, bindings);
+      const Tensors inputs = tensors_at(program_, step.inputs, all);
+      const Tensors results = tensors_at(program_, step.results, all);
       if (std::ranges::all_of(results, [](const Tensor& x) { return x.size() == 0; })) continue;
       bad_indices_.begin_step(i);
-      const GraphCapture graph_capture(workspaces_, bad_indices_);
+      const GraphCapture graph_capture(workspaces(), bad_indices_);
       graph_->capture(i, [&] {
         step.operation->evaluate({*step.operation, inputs, step.attributes, step.name}, results);
       });
@@ -102,14 +128,24 @@ void GraphReplay::pass_checks_on(const Bindings& bindings) const {
 
 void GraphReplay::run(Bindings& bindings) {
   const ToolRange range("graph");
-  const std::lock_guard lock(mutex_);
-  recapture_moved_steps(bindings);
+  const std::lock_guard lock(scratch_->mutex);
+  const std::vector<std::shared_ptr<Storage>> blocks = claim_blocks();
+  const size_t inherited = workspaces().size();
+  recapture_moved_steps(bindings, blocks);
+  // A new plan that has outgrown the workspaces replaces them, or each size would add its own.
+  if (!std::exchange(has_been_captured_, true) && inherited > 0 &&
+      workspaces().size() > inherited) {
+    workspaces().clear();
+    replacements_ = ++scratch_->replacements;
+    addresses_.clear();
+    recapture_moved_steps(bindings, blocks);
+  }
   std::vector<Storage*> read;
   std::vector<Storage*> written;
   for (const int buffer : lifetimes_.read) read.push_back(bindings[buffer].storage.get());
   for (const int buffer : lifetimes_.written) written.push_back(bindings[buffer].storage.get());
-  for (const std::shared_ptr<Storage>& block : blocks_) written.push_back(block.get());
-  for (const GraphCapture::Workspace& workspace : workspaces_)
+  for (const std::shared_ptr<Storage>& block : blocks) written.push_back(block.get());
+  for (const GraphCapture::Workspace& workspace : workspaces())
     written.push_back(workspace.storage.get());
   bad_indices_.list_storages(written);
   graph_->launch(read, written);

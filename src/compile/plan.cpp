@@ -60,7 +60,7 @@ std::shared_ptr<Storage> allocate(const Buffer& local) {
   return allocate_tensor("compile", {local.bytes}, uint8, *local.backend).internal().storage;
 }
 
-Plan::Plan(Program program, bool fixes_outputs)
+Plan::Plan(Program program, bool fixes_outputs, std::shared_ptr<Scratch> scratch)
     : program_(optimized(std::move(program))),
       lifetimes_(program_),
       extents_(program_.buffers.size()),
@@ -88,7 +88,7 @@ Plan::Plan(Program program, bool fixes_outputs)
   if (backends.size() == 1 && program_.steps.size() > 1 &&
       std::ranges::none_of(program_.steps, has_bodies)) {
     if (std::unique_ptr<LaunchGraph> graph = (*backends.begin())->make_graph())
-      graph_.emplace(program_, lifetimes_, std::move(graph));
+      graph_.emplace(program_, lifetimes_, std::move(graph), std::move(scratch));
   }
 }
 
@@ -197,6 +197,7 @@ Tensors Plan::fixed_outputs() const {
 
 Tensors Plan::run(const Tensors& arguments) {
   Bindings bindings = bind(arguments);
+  if (!has_run_ && !has_run_.exchange(true)) precompile(program_, bindings);
   graph_ && !is_profiled() ? graph_->run(bindings) : run_steps(bindings);
   Tensors outputs = outputs_at(bindings);
   for (auto use = program_.slots.rbegin(); use != program_.slots.rend(); ++use) {

@@ -2,6 +2,8 @@
 
 // A program that is ready to be replayed.
 
+#include <map>
+
 #include "base/locks.h"
 #include "compile/program.h"
 #include "core/backend.h"
@@ -32,27 +34,54 @@ struct Lifetimes {
 Tensors tensors_at(const Program& program, const std::vector<Place>& places,
                    const Bindings& bindings);
 std::shared_ptr<Storage> allocate(const Buffer& local);
+/// Compiles the program's fused kernels on all cores, and runs none. `bindings` may lack locals.
+void precompile(const Program& program, const Bindings& bindings);
 
-/// Replays a program as one launch. Its locals have memory of their own, which they share by turns.
+/// Memory for the inner locals and the workspaces of graphs. The plans of one function use it by
+/// turns, so together they keep only as much as the largest needs.
+struct Scratch {
+  struct Block {
+    std::shared_ptr<Storage> storage;
+    int64_t bytes = 0;
+  };
+
+  /// Is held while a graph that uses it is captured and launched.
+  ForkSafeMutex mutex;
+  /// For each device, the largest first.
+  std::map<const Backend*, std::vector<Block>> blocks;
+  std::map<const Backend*, std::vector<GraphCapture::Workspace>> workspaces;
+  /// Counts the times that memory has given way to larger, which outdates every capture.
+  uint64_t replacements = 0;
+};
+
+/// Replays a program as one launch. Its locals share blocks of scratch memory by turns.
 /// The steps that touch the caller's arrays are captured again when those have moved.
 class GraphReplay {
  public:
   GraphReplay(const Program& program, const Lifetimes& lifetimes,
-              std::unique_ptr<LaunchGraph> graph);
+              std::unique_ptr<LaunchGraph> graph, std::shared_ptr<Scratch> scratch);
   /// `bindings` has all but the inner locals.
   void run(Bindings& bindings);
 
  private:
   void plan_memory();
-  void recapture_moved_steps(Bindings& bindings);
+  /// The graph's blocks, which it makes large enough.
+  std::vector<std::shared_ptr<Storage>> claim_blocks();
+  void recapture_moved_steps(const Bindings& bindings,
+                             const std::vector<std::shared_ptr<Storage>>& blocks);
+  std::vector<GraphCapture::Workspace>& workspaces() const;
   void pass_checks_on(const Bindings& bindings) const;
 
   const Program& program_;
   const Lifetimes& lifetimes_;
-  ForkSafeMutex mutex_;
-  std::vector<std::shared_ptr<Storage>> blocks_;
-  std::vector<std::pair<int, Binding>> locals_;
-  std::vector<GraphCapture::Workspace> workspaces_;
+  std::shared_ptr<Scratch> scratch_;
+  /// The scratch memory's count, when the graph last claimed its blocks.
+  uint64_t replacements_ = 0;
+  /// For each block, its largest local.
+  std::vector<int> largest_locals_;
+  /// Each local, with its block.
+  std::vector<std::pair<int, size_t>> locals_;
+  bool has_been_captured_ = false;
   BadIndexTable bad_indices_;
   /// For each buffer, where the graph expects it. Empty if the graph is not whole.
   std::vector<std::pair<const std::byte*, int64_t>> addresses_;
@@ -62,7 +91,8 @@ class GraphReplay {
 class Plan {
  public:
   /// With `fixes_outputs`, every replay gives the same arrays.
-  Plan(Program program, bool fixes_outputs);
+  Plan(Program program, bool fixes_outputs,
+       std::shared_ptr<Scratch> scratch = std::make_shared<Scratch>());
   Plan(const Plan&) = delete;
   Plan& operator=(const Plan&) = delete;
   ~Plan() = default;
@@ -88,6 +118,7 @@ class Plan {
   std::vector<std::optional<Extent>> extents_;
   Bindings fixed_;
   std::optional<GraphReplay> graph_;
+  std::atomic<bool> has_run_ = false;
 };
 
 }  // namespace numweft::tracing

@@ -6,6 +6,7 @@
 
 #include "core/apply.h"
 #include "core/recording.h"
+#include "ir/formula.h"
 
 namespace numweft::tracing {
 

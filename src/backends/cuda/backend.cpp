@@ -7,6 +7,7 @@
 #include "backends/cuda/printer.h"
 #include "backends/cuda/runtime/cards.h"
 #include "base/errors.h"
+#include "core/dry_run.h"
 
 namespace numweft::cuda {
 namespace {
@@ -23,6 +24,7 @@ class PortableKernel final : public gpu::CompiledKernel {
 
   void launch(int64_t groups, const gpu::Arguments& arguments) const override {
     ir::require(arguments.items().size() == parameters_.size(), "a launch gives every argument");
+    if (DryRun::is_active()) return;
     const Context::Scope scope(context_);
     // The driver reads as many bytes as each parameter has, and the low ones come first.
     InlineVector<uint64_t, gpu::Arguments::kCapacity> values;

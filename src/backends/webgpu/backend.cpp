@@ -13,6 +13,7 @@
 #include "backends/webgpu/queue.h"
 #include "base/errors.h"
 #include "core/block_pool.h"
+#include "core/dry_run.h"
 #include "core/observers.h"
 
 namespace numweft::webgpu {
@@ -80,6 +81,7 @@ class Shader final : public gpu::CompiledKernel {
 
   void launch(int64_t groups, const gpu::Arguments& arguments) const override {
     ir::require(arguments.items().size() == parameters_.size(), "a launch gives every argument");
+    if (DryRun::is_active()) return;
     if (groups > INT32_MAX) fail<ValueError>("a launch of {} workgroups is too large", groups);
     std::vector<uint32_t> words(kFirstArgumentWord);
     std::vector<WGPUBuffer> buffers;

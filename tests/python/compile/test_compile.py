@@ -279,7 +279,7 @@ def test_a_call_that_needs_values_says_what_works(transform, function, name, rem
 def test_an_array_that_escapes_a_trace_says_so():
     escaped = []
     nw.compile(lambda x: escaped.append(x + 1))(nw.ones(2))
-    with pytest.raises(ValueError, match="was made while compile or capture traced"):
+    with pytest.raises(ValueError, match="was made while compile, capture or a loop traced"):
         escaped[0] * 2
 
 
@@ -363,3 +363,13 @@ def test_terms_that_cancel_on_paper_are_still_computed(device, function):
     with np.errstate(all="ignore"):
         expected = function(a, b)
     assert_same(nw.compile(function)(put(a, device), put(b, device)), expected)
+
+
+def test_plans_of_one_function_share_their_scratch_memory(cuda):
+    f = nw.compile(lambda x: nw.sum(nw.sort(nw.sort(x) * -2)[:5]))
+    x = nw.ones(1 << 20, device=cuda)
+    sizes = [(1 << 19) + 1024 * i for i in range(8)]
+    f(x[: sizes[0]])
+    before = nw.memory_stats(cuda).allocated_bytes
+    assert [f(x[:size]).item() for size in sizes * 2] == [-10] * 16
+    assert nw.memory_stats(cuda).allocated_bytes - before < 2 * x.nbytes

@@ -216,7 +216,7 @@ def test_draws_are_those_of_a_plain_loop(device, mode):
         return c, nw.stack(ys).reshape((3, 2, 2))
 
     for transform in (lambda f: f, nw.vmap):
-        first, second = (nw.random.Generator(1, device=device) for _ in range(2))
+        first, second = (nw.random.default_rng(1, device=device) for _ in range(2))
         f = mode(transform(lambda c, rng=first: looped(rng, c)))
         g = transform(lambda c, rng=second: plain(rng, c))
         for _ in range(2):
@@ -227,7 +227,7 @@ def test_draws_are_those_of_a_plain_loop(device, mode):
 
 
 def test_a_gradient_sees_the_draws_of_the_forward_pass(device, mode):
-    rng = nw.random.Generator(1, device=device)
+    rng = nw.random.default_rng(1, device=device)
     f = nw.value_and_grad(lambda x: nw.fori_loop(0, 4, lambda _, c: c * rng.random(), x))
     value, slope = mode(f)(nw.ones((), device=device))
     assert 0 < value.item() < 1
@@ -255,7 +255,8 @@ def test_what_steers_derivatives_holds_inside_a_body(device, mode):
         looped = lambda c, w, body=body: nw.fori_loop(0, 2, lambda _, c: body(c, w), c)  # noqa: E731
         expected = nw.grad(lambda c, w, body=body: body(body(c, w), w), (0, 1))(c, w)
         for x, y in zip(mode(nw.grad(looped, (0, 1)))(c, w), expected, strict=True):
-            assert_close(x, y.numpy())
+            # A slope is a sum of terms near 1 that may cancel, and the loop adds in another order.
+            assert_close(x, y.numpy(), atol=1e-6)
 
 
 def test_backward_reaches_parameters_that_a_body_uses(device):
@@ -311,7 +312,7 @@ def test_an_endless_loop_can_be_interrupted(width):
 
 
 X = nw.ones(3)
-RNG = nw.random.Generator(0)
+RNG = nw.random.default_rng(0)
 
 
 def loop(body, init=X):

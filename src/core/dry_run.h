@@ -1,0 +1,20 @@
+#pragma once
+
+namespace numweft {
+
+/// While it lives, the kernels in the kernel language that this thread would launch on a GPU are
+/// compiled, and nothing more. So their arrays need no memory.
+class DryRun {
+ public:
+  DryRun() { is_active_ = true; }
+  DryRun(const DryRun&) = delete;
+  DryRun& operator=(const DryRun&) = delete;
+  ~DryRun() { is_active_ = false; }
+
+  static bool is_active() { return is_active_; }
+
+ private:
+  static inline thread_local bool is_active_ = false;
+};
+
+}  // namespace numweft
