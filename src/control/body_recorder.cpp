@@ -223,14 +223,15 @@ class BodyRecorder final : public BodyTracer {
     }
     // The owner of borrowed memory may change it, or free it, before the loop runs.
     if (borrowed_.contains(data.storage)) return view_of(untraced([&] { return x.copy(); }));
-    const TensorData& root = root_of(x);
+    // A view of another dtype, such as a real part, stands for itself.
+    const Tensor whole = data.root && data.root->dtype == data.dtype ? Tensor(data.root) : x;
+    const TensorData& root = whole.internal();
     const auto [entry, is_new] = variables_of_roots_.emplace(&root, body_.variables.size());
     if (is_new) {
       body_.variables.push_back(
           {root.dtype, root.backend, {root.layout.shape, root.layout.strides}});
-      closures_.emplace(entry->second, data.root ? Tensor(data.root) : x);
+      closures_.emplace(entry->second, whole);
     }
-    if (data.dtype != root.dtype) give_up("views an array as another dtype");
     return {entry->second, {x.shape(), x.strides(), data.layout.offset - root.layout.offset}};
   }
 

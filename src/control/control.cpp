@@ -130,7 +130,7 @@ class BranchBuilder {
   /// Both bodies may write to one array from outside, which is then one input.
   size_t position_of(const Tensor& closure, bool is_written) {
     for (const size_t i : is_written ? written_closures_ : std::vector<size_t>()) {
-      if (&root_of(inputs_[i]) == &root_of(closure)) return i;
+      if (&inputs_[i].internal() == &closure.internal()) return i;
     }
     if (is_written) written_closures_.push_back(inputs_.size());
     inputs_.push_back(closure);

@@ -168,6 +168,15 @@ def test_writes_reach_views_and_only_the_chosen_branch_writes(device, mode):
     assert (table.T.tolist(), hits.tolist()) == ([[0, 2, 4, 6, 8], [1, 3, 4, 4, 4]], [3, 2])
 
 
+def test_a_body_uses_parts_of_complex_arrays(device, mode):
+    def f(z, imag):
+        return nw.fori_loop(0, 2, lambda i, c: c + z.real[i] * imag + c.imag, z)
+
+    z = nw.asarray([1 + 2j, 3 + 4j], device=device)
+    imag = z.imag
+    assert mode(lambda z: f(z, imag))(z).tolist() == [13 + 2j, 27 + 4j]
+
+
 def test_an_element_is_written_without_a_copy_of_its_array():
     a = nw.ones((2, 1 << 19))
 
