@@ -4,6 +4,7 @@
 
 #include "compile/fused_formulas.h"
 #include "compile/fusion_parts.h"
+#include "core/backend.h"
 #include "ir/arithmetic.h"
 #include "ir/repeat.h"
 #include "ops/elementwise/map_operation.h"
@@ -14,6 +15,19 @@ namespace {
 
 /// The epilogue is written out for each of a thread's many sums.
 constexpr size_t kMostNodes = 96;
+
+/// A GPU's product keeps few threads on a multiprocessor, and their registers are full of sums. One
+/// elementary function hides behind the next tile's loads, but more run faster in a map of their
+/// own, unless the result is so small that the launch counts for more.
+bool slows_product(const Step& step, const Capabilities& device) {
+  const auto is_elementary = [](const ir::Node& node) {
+    return node.op == ir::Op::kFunction &&
+           static_cast<ir::Function>(node.immediate) > ir::Function::rint;
+  };
+  const auto& map = step.attributes.as<MapAttributes>();
+  return device.queues_work && std::ranges::count_if(map.formula->nodes, is_elementary) > 1 &&
+         element_count(map.shape) * itemsize(step.results[0].dtype) > device.bytes_per_launch;
+}
 
 /// The map as a product, if it can be one. It reads the result of `product` and nothing else does.
 std::optional<Step> with_epilogue(const Step& product, const Step& step) {
@@ -96,7 +110,9 @@ void fuse_epilogues(Program& program) {
   const Uses uses(program);
   for (int i = 0; i < std::ssize(program.steps); ++i) {
     const Step& step = program.steps[i];
-    if (step.operation != &kMap || step.results.size() != 1) continue;
+    if (step.operation != &kMap || step.results.size() != 1 || step.placements ||
+        slows_product(step, program.buffers[step.results[0].buffer].backend->capabilities()))
+      continue;
     for (const Place& input : step.inputs) {
       if (!uses.is_value(input.buffer) || uses.is_output[input.buffer] ||
           uses.readers[input.buffer].size() != 1)

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ir/repeat.h"
+
 namespace numweft::tracing {
 
 Layout broadcast_layout(const Layout& layout, const Dims& shape) {
@@ -13,6 +15,11 @@ bool is_in_order(const Layout& layout, int64_t count) {
   return element_count(shape) == count &&
          broadcast_layout(layout, shape) ==
              broadcast_layout({shape, contiguous_strides(shape)}, shape);
+}
+
+bool is_whole_local(const Program& program, const Place& place) {
+  const Buffer& buffer = program.buffers[place.buffer];
+  return buffer.is_local() && is_in_order(place.layout, buffer.bytes / itemsize(place.dtype));
 }
 
 std::optional<Layout> follow_view(const Layout& operand, const Layout& view) {
@@ -59,6 +66,34 @@ bool can_share(const Place& input, const Place& result) {
   const Dims& shape = result.layout.shape;
   return input.layout.shape == shape &&
          broadcast_layout(input.layout, shape) == broadcast_layout(result.layout, shape);
+}
+
+double arithmetic_of(const ir::Formula& formula) {
+  const auto weight_of = [](const ir::Node& node) -> double {
+    switch (node.op) {
+      case ir::Op::kInput:
+      case ir::Op::kConstant:
+      case ir::Op::kUniform: return 0;
+      case ir::Op::kDivide:
+      case ir::Op::kRemainder: return is_floating(node.type) ? 4 : 20;
+      case ir::Op::kRepeat: {
+        const ir::Repetition& repetition = ir::Repetition::of(node.immediate);
+        return std::min(repetition.most, 8) * arithmetic_of(repetition.step);
+      }
+      case ir::Op::kFunction: {
+        const auto function = static_cast<ir::Function>(node.immediate);
+        if (function == ir::Function::sqrt) return 4;
+        return function <= ir::Function::rint ? 1 : node.args.size() == 1 ? 12 : 40;
+      }
+      default: return 1;
+    }
+  };
+  return formula.derived.get(MemoKey("arithmetic"), [&] {
+    double total = 0;
+    for (const ir::Node& node : formula.nodes)
+      total += weight_of(node) * (itemsize(node.type) > 4 ? 2 : 1);
+    return total;
+  });
 }
 
 std::string fused_name(const std::vector<std::string_view>& names) {

@@ -44,6 +44,9 @@ struct Step {
   int round = 0;
   /// Set if the step's formula was made by fusing. The attributes and the name point into it.
   std::shared_ptr<const ir::Formula> fused{};
+  /// Set if a fused step has windows, gathers or indices. It owns the `Placement`s of its
+  /// arguments.
+  std::shared_ptr<const void> placements{};
 
   template <class T>
   void set_attributes(const T& value) {

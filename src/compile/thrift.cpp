@@ -21,6 +21,13 @@ bool makes_large_value(const Program& program, const Uses& uses, const Step& ste
          !uses.is_output[buffer] && program.buffers[buffer].bytes >= kLargeBytes;
 }
 
+/// Whether it has a window or a gather, which reads other elements than the one being written.
+bool has_lookup(const Step& step) {
+  return std::ranges::any_of(
+      step.attributes.as<MapAttributes>().arguments,
+      [](const MapArgument& x) { return x.is_tensor() && x.placement != nullptr; });
+}
+
 /// The reader before which the result of step `index` is best made again, or -1.
 int late_reader(const Program& program, const Uses& uses, int index) {
   // Over fewer steps, the memory would seldom be missed.
@@ -80,7 +87,7 @@ void overwrite_spent_inputs(Program& program) {
   std::iota(home.begin(), home.end(), 0);
   for (int i = 0; i < std::ssize(program.steps); ++i) {
     const Step& step = program.steps[i];
-    if (!makes_large_value(program, uses, step)) continue;
+    if (!makes_large_value(program, uses, step) || has_lookup(step)) continue;
     const Place& result = step.results[0];
     const Buffer& wanted = program.buffers[result.buffer];
     const auto is_spent = [&](const Place& input) {

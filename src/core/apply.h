@@ -56,7 +56,7 @@ class Attributes {
 };
 
 /// The most inputs and results that one call has together.
-inline constexpr int kMaxOperands = 24;
+inline constexpr int kMaxOperands = 32;
 
 struct Operation;
 

@@ -23,6 +23,13 @@ struct Capabilities {
   /// How many elements an algorithm that works in pieces should take at once: as many as fit a
   /// CPU's cache, or as keep a GPU busy.
   int64_t elements_per_piece = 1 << 24;
+  /// A map is cut at the seams of a padded or joined array, so that it computes each part only
+  /// where that is chosen. Otherwise it computes every part everywhere, and selects.
+  bool splits_at_seams = false;
+  /// About how many simple operations on float32 take as long as moving a byte to or from memory.
+  double operations_per_byte = 5;
+  /// About how many bytes could be moved in the time that it takes to start a kernel.
+  int64_t bytes_per_launch = 1 << 20;
 };
 
 }  // namespace numweft

@@ -67,7 +67,7 @@ int merge_dimensions(Dims& shape, Accesses& operands, int first, int last, int l
 
 int transposed_dimension(const Accesses& operands, int first, int last) {
   for (const Access& operand : operands) {
-    if (!operand.in_memory()) continue;
+    if (operand.storage == nullptr || operand.lookup.is_gather()) continue;
     int closest = last - 1;
     for (int d = first; d < last - 1; ++d) {
       const int64_t step = std::abs(operand.strides[d]);

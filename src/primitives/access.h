@@ -8,12 +8,31 @@
 
 #include "core/apply.h"
 #include "core/dtypes.h"
+#include "core/shapes.h"
 #include "core/storage.h"
 
 namespace numweft {
 
 /// WebGPU adapters bind no more than 16 buffers to a kernel. Scalar operands take none.
 inline constexpr int kMaxMemoryOperands = 16;
+
+/// The two ways in which an input of a map or a reduction is more than strided memory.
+///
+/// A *window* is an array that covers only a part of the task's shape, as a part of `concat` does.
+/// Its offset and strides go on as if it covered all. Where they lead outside `bounds`, nothing is
+/// read there, and the value may be anything: the formula must select another.
+///
+/// A *gather* adds the element of another input to its offset. The sum is always within `bounds`.
+struct Lookup {
+  /// The lowest and the highest offset in the storage that may be read.
+  Extent bounds{};
+  /// For a gather, which operand has its int64 displacements. That one is in memory.
+  int displaced_by = -1;
+  /// What each displacement is a multiple of.
+  int64_t unit = 0;
+
+  bool is_gather() const { return displaced_by >= 0; }
+};
 
 /// Where one input or output of a formula is, for each point of a task's shape.
 struct Access {
@@ -23,6 +42,8 @@ struct Access {
     kScalar,
     /// The offset itself is the value. As it has strides, it survives reordering like the rest.
     kIndex,
+    /// An input in memory that strides alone do not describe. See `Lookup`.
+    kLookup,
   };
 
   Kind kind;
@@ -31,6 +52,7 @@ struct Access {
   int64_t offset = 0;
   Dims strides;
   ElementBits scalar{};
+  Lookup lookup{};
 
   /// `x`, broadcast to `shape`.
   static Access of(const Tensor& x, const Dims& shape);
@@ -39,6 +61,7 @@ struct Access {
   static Access position_in(const Dims& shape, DType dtype);
 
   bool in_memory() const { return kind == Kind::kMemory; }
+  bool is_lookup() const { return kind == Kind::kLookup; }
   std::byte* address() const { return storage->data() + offset * itemsize(dtype); }
 };
 

@@ -125,6 +125,21 @@ TEST_P(OnArchitecture, MapsAndReductionsCompile) {
   EXPECT_GE(card.compiled(), 29);
 }
 
+TEST(OnHopper, FusedWindowsGathersAndRowsCompile) {
+  ImaginaryCard card(90);
+  const ArrayFunction fused = compile([](const Tensors& inputs) {
+    const Tensor& x = inputs[0];
+    const Tensor rows = take(x, inputs[1], 0);
+    const Tensor weights = exp(x - x.max(1, true));
+    return Tensors{roll(x, {1}, 0) + roll(x, {-1}, 1), sum(pad(x, {{1, 1}}) * 2, {.axis = 0}),
+                   sum(rows * rows, {.axis = 1}), take(x, inputs[1], 1) * 2,
+                   weights / weights.sum(1, true)};
+  });
+  for (const DType dtype : {bfloat16, float64})
+    fused({card.array({300, 512}, dtype), card.array({64}, int32)});
+  EXPECT_GE(card.compiled(), 10);
+}
+
 TEST_P(OnArchitecture, TheOtherPrimitivesCompile) {
   const Tensor x = card.array({4, 4096}, bfloat16);
   nn::softmax(x);

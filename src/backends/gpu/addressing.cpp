@@ -17,6 +17,11 @@ DType index_type_for(const Dims& shape, const Accesses& operands) {
   for (const Access& operand : operands) {
     const Extent extent = extent_of(shape, operand.strides);
     fits = fits && extent.highest - extent.lowest <= kLimit;
+    if (!operand.is_lookup()) continue;
+    const auto [lowest, highest] = operand.lookup.bounds;
+    fits = fits && std::max(highest, operand.offset + extent.highest) -
+                           std::min(lowest, operand.offset + extent.lowest) <=
+                       kLimit;
   }
   return fits ? int32 : int64;
 }
@@ -65,14 +70,27 @@ Values Unravel::operator()(Value position) const {
 
 OperandForm OperandForm::of(const Access& access, int dimension, int width) {
   const int64_t stride = access.strides[dimension];
-  if (stride != 1) return {access.kind, access.dtype, stride == 0 ? Step::kSame : Step::kStrided};
+  OperandForm form{access.kind, access.dtype, stride == 0 ? Step::kSame : Step::kStrided,
+                   access.lookup.displaced_by};
+  if (stride != 1) return form;
   const int size = itemsize(access.dtype);
-  bool aligned = access.in_memory() && width > 1 && width * size <= kVectorBytes &&
-                 reinterpret_cast<uintptr_t>(access.address()) % (uintptr_t{1} * width * size) == 0;
+  const auto starts_chunk = [&](int64_t offset) {
+    const auto address = reinterpret_cast<uintptr_t>(access.storage->data()) + offset * size;
+    return address % (uintptr_t{1} * width * size) == 0;
+  };
+  bool aligned = (access.in_memory() || access.is_lookup()) && width > 1 &&
+                 width * size <= kVectorBytes && starts_chunk(access.offset);
   for (int d = 0; d < access.strides.size(); ++d) {
     aligned = aligned && (d == dimension || access.strides[d] % width == 0);
   }
-  return {access.kind, access.dtype, aligned ? Step::kAligned : Step::kAdjacent};
+  // A chunk of a window must lie wholly inside its bounds, or wholly outside.
+  if (const Lookup& lookup = access.lookup; aligned && access.is_lookup()) {
+    aligned = lookup.is_gather()
+                  ? lookup.unit % width == 0
+                  : starts_chunk(lookup.bounds.lowest) && starts_chunk(lookup.bounds.highest + 1);
+  }
+  form.step = aligned ? Step::kAligned : Step::kAdjacent;
+  return form;
 }
 
 Operand::Operand(KernelBuilder& builder, OperandForm form, Role role, int rank,
@@ -81,6 +99,10 @@ Operand::Operand(KernelBuilder& builder, OperandForm form, Role role, int rank,
   if (form.kind == Access::Kind::kMemory) {
     memory_ =
         role == Role::kInput ? builder.read_buffer(form.dtype) : builder.write_buffer(form.dtype);
+  } else if (form.kind == Access::Kind::kLookup) {
+    memory_ = builder.read_buffer(form.dtype);
+    value_ = builder.scalar(index_type);
+    length_ = builder.scalar(index_type);
   } else {
     value_ = builder.scalar(form.dtype);
   }
@@ -95,8 +117,16 @@ Operand::Operand(KernelBuilder& builder, OperandForm form, Role role, int rank,
 
 void Operand::pass(Arguments& arguments, const Access& access) {
   if (access.kind == Access::Kind::kScalar) return arguments.scalar(access.scalar, access.dtype);
-  access.in_memory() ? arguments.buffer(*access.storage, access.offset, access.dtype)
-                     : arguments.integer(access.offset);
+  if (access.is_lookup()) {
+    const auto [lowest, highest] = access.lookup.bounds;
+    arguments.buffer(*access.storage, lowest, access.dtype);
+    arguments.integer(access.offset - lowest);
+    arguments.integer(highest + 1 - lowest);
+  } else if (access.in_memory()) {
+    arguments.buffer(*access.storage, access.offset, access.dtype);
+  } else {
+    arguments.integer(access.offset);
+  }
   for (const int64_t stride : access.strides) arguments.integer(stride);
 }
 
@@ -110,13 +140,23 @@ Value Operand::further(Value offset, const ir::Term& elements) const {
   return offset + strides_[chunked_dimension_] * elements;
 }
 
+// Outside a window, a thread reads the nearest end of it. That needs no branch, so the loads of all
+// operands stay in flight together.
+Value Operand::position(Value offset, int width) const {
+  if (form_.kind == Access::Kind::kMemory) return offset;
+  const Value wanted = value_ + offset;
+  return form_.displaced_by >= 0 ? wanted : ir::minimum(ir::maximum(wanted, 0), length_ - width);
+}
+
 Value Operand::load(Value offset) const {
-  if (form_.kind == Access::Kind::kMemory) return memory_.load(offset);
+  if (form_.kind == Access::Kind::kMemory || form_.kind == Access::Kind::kLookup)
+    return memory_.load(position(offset, 1));
   return form_.kind == Access::Kind::kScalar ? value_ : value_ + ir::cast(offset, form_.dtype);
 }
 
 Values Operand::load_chunk(Value offset, int width) const {
-  if (form_.step == OperandForm::Step::kAligned) return memory_.load(offset, width);
+  if (form_.step == OperandForm::Step::kAligned)
+    return memory_.load(position(offset, width), width);
   Values values{load(offset)};
   for (int lane = 1; lane < width; ++lane) {
     values.push_back(form_.step == OperandForm::Step::kSame ? values[0]
@@ -140,6 +180,43 @@ std::vector<Operand> declare_operands(KernelBuilder& builder, const OperandForms
                           chunked_dimension, index_type);
   }
   return operands;
+}
+
+namespace {
+
+Value displaced_offset(const std::vector<Operand>& operands, int i, OffsetIn offset_in) {
+  const Value offset = offset_in(operands[i]);
+  if (operands[i].form().displaced_by < 0) return offset;
+  const Operand& displacements = operands[operands[i].form().displaced_by];
+  return offset + ir::cast(displacements.load(offset_in(displacements)), offset.type());
+}
+
+}  // namespace
+
+Value load_input(const std::vector<Operand>& operands, int i, OffsetIn offset_in) {
+  return operands[i].load(displaced_offset(operands, i, offset_in));
+}
+
+Values load_input_chunk(const std::vector<Operand>& operands, int i, OffsetIn offset_in,
+                        int width) {
+  const int displaced_by = operands[i].form().displaced_by;
+  if (displaced_by < 0 || operands[displaced_by].form().step == OperandForm::Step::kSame)
+    return operands[i].load_chunk(displaced_offset(operands, i, offset_in), width);
+  Values values;
+  for (int lane = 0; lane < width; ++lane) {
+    values.push_back(
+        load_input(operands, i, [&](const Operand& x) { return x.further(offset_in(x), lane); }));
+  }
+  return values;
+}
+
+int largest_itemsize(const Accesses& operands, int count, int least) {
+  for (int i = 0; i < count; ++i) {
+    const auto is_displaced_by_it = [&](const Access& x) { return x.lookup.displaced_by == i; };
+    if (operands[i].storage != nullptr && std::ranges::none_of(operands, is_displaced_by_it))
+      least = std::max(least, itemsize(operands[i].dtype));
+  }
+  return least;
 }
 
 Values lane_of(const std::vector<Values>& chunks, int lane) {

@@ -48,11 +48,14 @@ struct OperandForm {
   Access::Kind kind;
   DType dtype;
   Step step;
+  /// As in `Lookup`.
+  int displaced_by = -1;
 
   /// For chunks of `width` elements along `dimension`.
   static OperandForm of(const Access& access, int dimension, int width);
   int code() const {
-    return static_cast<int>(kind) | static_cast<int>(step) << 2 | static_cast<int>(dtype) << 4;
+    return static_cast<int>(kind) | static_cast<int>(step) << 2 | static_cast<int>(dtype) << 4 |
+           (displaced_by + 1) << 12;
   }
 };
 
@@ -80,17 +83,33 @@ class Operand {
   const OperandForm& form() const { return form_; }
 
  private:
+  /// Where `width` elements at that offset are in `memory_`.
+  Value position(Value offset, int width) const;
+
   OperandForm form_;
   int chunked_dimension_;
   ir::Memory memory_;
-  /// The scalar, or the index of the first element.
+  /// The scalar, the index of the first element, or the offset of a lookup within its bounds.
   Value value_;
+  /// How many elements lie within the bounds of a lookup.
+  Value length_;
   Values strides_;
 };
 
 /// A formula's inputs and then its outputs.
 std::vector<Operand> declare_operands(KernelBuilder& builder, const OperandForms& forms, int inputs,
                                       int rank, int chunked_dimension, DType index_type);
+
+/// Gives the offset of one point in any operand.
+using OffsetIn = FunctionRef<Value(const Operand&)>;
+
+// These load the input `i`. Unlike the methods of Operand, they follow a gather's displacements.
+Value load_input(const std::vector<Operand>& operands, int i, OffsetIn offset_in);
+Values load_input_chunk(const std::vector<Operand>& operands, int i, OffsetIn offset_in, int width);
+
+/// The largest item size among the first `count` operands that are in memory, leaving out the
+/// displacements of gathers. It is at least `least`.
+int largest_itemsize(const Accesses& operands, int count, int least);
 
 /// Element `lane` of each chunk.
 Values lane_of(const std::vector<Values>& chunks, int lane);

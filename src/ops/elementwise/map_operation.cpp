@@ -15,6 +15,16 @@ void map_shape_rule(const Call& call, ResultSpecs& results) {
   }
 }
 
+Access lookup_in(const Tensor& memory, const Placement& placement) {
+  const int64_t first = memory.internal().layout.offset;
+  return {.kind = Access::Kind::kLookup,
+          .dtype = memory.dtype(),
+          .storage = memory.internal().storage.get(),
+          .offset = first + placement.offset,
+          .strides = placement.strides,
+          .lookup = {{first, first + memory.size() - 1}, placement.displaced_by, placement.unit}};
+}
+
 void add_operands(MapTask& task, const Call& call, std::span<const Tensor> results) {
   const auto& map = call.attributes.as<MapAttributes>();
   add_accesses(task.operands, *map.formula, map.arguments, call.inputs, map.shape);
@@ -84,6 +94,14 @@ void add_accesses(Accesses& accesses, const ir::Formula& formula, const MapArgum
                   std::span<const Tensor> tensors, const Dims& shape) {
   const Tensor* next = tensors.data();
   for (const MapArgument& argument : arguments) {
+    if (argument.placement != nullptr) {
+      const Placement& placement = *argument.placement;
+      accesses.push_back(argument.is_tensor()
+                             ? lookup_in(*next++, placement)
+                             : Access{Access::Kind::kIndex, formula.inputs[accesses.size()],
+                                      nullptr, placement.offset, placement.strides});
+      continue;
+    }
     if (argument.is_tensor()) {
       accesses.push_back(Access::of(*next++, shape));
       continue;

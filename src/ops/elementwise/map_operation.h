@@ -11,11 +11,23 @@
 
 namespace numweft {
 
+/// How a fused kernel steps through an index or a lookup, over the shape of its call. The tensor of
+/// a lookup is a vector of all the memory that it may read, and `offset` counts from its start.
+/// Only `compile` makes these, after all transforms, so no derivative or batching rule sees one.
+struct Placement {
+  Dims strides;
+  int64_t offset;
+  /// As in `Lookup`.
+  int displaced_by = -1;
+  int64_t unit = 0;
+};
+
 /// Where one input of a formula comes from.
 struct MapArgument {
   Access::Kind kind;
   ElementBits scalar{};
   int axis = 0;
+  const Placement* placement = nullptr;
 
   /// The next of the call's tensors.
   static MapArgument tensor() { return {Access::Kind::kMemory}; }

@@ -88,6 +88,31 @@ const ir::Formula& offset_formula(DType dtype, Bounds bounds, bool scatters) {
   });
 }
 
+/// What the index arrays of a call broadcast to.
+Dims shape_of_indices(const Call& call) {
+  Dims shape;
+  for (const Tensor& indices : indices_of(call)) broadcast_into(shape, indices.shape());
+  return shape;
+}
+
+void write_offsets(const Call& call, const Tensor& indexed, const Tensor& offsets, bool scatters) {
+  const auto& selection = call.attributes.as<Selection>();
+  const Dims& shape = offsets.shape();
+  const auto scalar = [&](int64_t value) {
+    return Access::of(ElementBits::of(value), int64, shape);
+  };
+  for (int i = 0; i < selection.axes.size(); ++i) {
+    const Tensor& indices = indices_of(call)[i];
+    const int axis = static_cast<int>(selection.axes[i]);
+    MapTask step{&offset_formula(indices.dtype(), selection.bounds, scatters),
+                 shape,
+                 {i == 0 ? scalar(0) : Access::of(offsets, shape), Access::of(indices, shape),
+                  scalar(indexed.shape()[axis]), scalar(indexed.strides()[axis]),
+                  Access::of(offsets, shape)}};
+    run_map(backend_of(indexed), step);
+  }
+}
+
 /// A task, and the offsets that it refers to.
 struct Moves {
   Tensor offsets;
@@ -95,8 +120,7 @@ struct Moves {
 
   Moves(const Call& call, const Tensor& indexed, const Tensor& dense, bool scatters) {
     const auto& selection = call.attributes.as<Selection>();
-    Dims shape;
-    for (const Tensor& indices : indices_of(call)) broadcast_into(shape, indices.shape());
+    const Dims shape = shape_of_indices(call);
     const Extent extent = extent_of(indexed.shape(), indexed.strides());
     task = {
         selection.shape,
@@ -105,25 +129,15 @@ struct Moves {
         extent.highest - extent.lowest + 1,
         selection.bounds != Bounds::kTrusted && !selection.is_distinct && element_count(shape) > 1};
 
-    for (int i = 0; i < selection.axes.size(); ++i) {
-      const Tensor& indices = indices_of(call)[i];
-      const int axis = static_cast<int>(selection.axes[i]);
-      const int64_t stride = indexed.strides()[axis];
-      task.offset_unit = std::gcd(task.offset_unit, stride);
-      if (selection.axes.size() == 1 && selection.bounds == Bounds::kTrusted && stride == 1 &&
-          indices.dtype() == int64) {
-        offsets = indices;
-        break;
-      }
-      if (i == 0) offsets = allocate_tensor(call.name(), shape, int64, backend_of(indexed));
-      const auto scalar = [&](int64_t value) {
-        return Access::of(ElementBits::of(value), int64, shape);
-      };
-      MapTask step{&offset_formula(indices.dtype(), selection.bounds, scatters),
-                   shape,
-                   {i == 0 ? scalar(0) : Access::of(offsets, shape), Access::of(indices, shape),
-                    scalar(indexed.shape()[axis]), scalar(stride), Access::of(offsets, shape)}};
-      run_map(backend_of(indexed), step);
+    for (const int64_t axis : selection.axes)
+      task.offset_unit = std::gcd(task.offset_unit, indexed.strides()[static_cast<int>(axis)]);
+    if (selection.axes.size() == 1 && selection.bounds == Bounds::kTrusted &&
+        indexed.strides()[static_cast<int>(selection.axes[0])] == 1 &&
+        call.inputs.back().dtype() == int64) {
+      offsets = call.inputs.back();
+    } else {
+      offsets = allocate_tensor(call.name(), shape, int64, backend_of(indexed));
+      write_offsets(call, indexed, offsets, scatters);
     }
 
     const Access whole = Access::of(indexed, indexed.shape());
@@ -173,6 +187,12 @@ void evaluate_gather(const Call& call, std::span<const Tensor> results) {
     defer_check(results[0], check);
   Moves moves(call, call.inputs[0], results[0], false);
   run_gather(backend_of(results[0]), moves.task);
+}
+
+void evaluate_offsets(const Call& call, std::span<const Tensor> results) {
+  for (const std::shared_ptr<IndexCheck>& check : start_checks(call))
+    defer_check(results[0], check);
+  write_offsets(call, call.inputs[0], results[0], false);
 }
 
 void scatter_shape_rule(const Call& call, ResultSpecs& results) {
@@ -230,12 +250,6 @@ void count_selected(const Call& call, std::span<const Tensor> /*results*/, Work&
     work.bytes += static_cast<double>(indices.nbytes());
 }
 
-constexpr Operation kGather{.name = "gather",
-                            .shape_rule = gather_shape_rule,
-                            .evaluate = evaluate_gather,
-                            .derivatives = &kGatherDerivatives,
-                            .batching_rule = batch_gather,
-                            .work = count_selected};
 constexpr Operation kScatter{.name = "scatter",
                              .shape_rule = scatter_shape_rule,
                              .evaluate = evaluate_scatter,
@@ -251,6 +265,20 @@ Tensor apply_indexed(const Operation& operation, std::string_view name, Tensors 
 }
 
 }  // namespace
+
+const Operation kGather{.name = "gather",
+                        .shape_rule = gather_shape_rule,
+                        .evaluate = evaluate_gather,
+                        .derivatives = &kGatherDerivatives,
+                        .batching_rule = batch_gather,
+                        .work = count_selected};
+const Operation kGatherOffsets{
+    .name = "offsets",
+    .shape_rule = [](const Call& call,
+                     ResultSpecs& results) { results.push_back({shape_of_indices(call), int64}); },
+    .evaluate = evaluate_offsets,
+    .work = [](const Call& /*call*/, std::span<const Tensor> results,
+               Work& work) { work.bytes = 2.0 * static_cast<double>(results[0].nbytes()); }};
 
 Selection Selection::taking(const Tensor& x, const Tensor& indices, int axis, Bounds bounds) {
   Selection selection{.axes = {axis}, .bounds = bounds};

@@ -55,6 +55,12 @@ struct Selection {
                          int64_t axis, Bounds bounds);
 };
 
+/// Its inputs are the array and then the index arrays, and its attributes are a `Selection`.
+extern const Operation kGather;
+/// The first half of a gather, for `compile` to fuse the second. It checks the indices, and gives
+/// the offset in the array that they lead to. A bad index counts as 0.
+extern const Operation kGatherOffsets;
+
 Tensor gather(std::string_view name, const Tensor& x, const Selection& selection);
 
 /// Writes into `x`. The values are broadcast and cast.

@@ -13,7 +13,7 @@ namespace {
 
 void reduce_shape_rule(const Call& call, ResultSpecs& results) {
   const auto& reduce = call.attributes.as<ReduceAttributes>();
-  const Dims& whole = call.inputs[0].shape();
+  const Dims& whole = reduce.shape_for(call.inputs[0].shape());
   Dims shape;
   for (int d = 0; d < whole.size(); ++d) {
     if (!has_axis(reduce.axes, d)) {
@@ -41,29 +41,29 @@ void finish_identity(const ReduceAttributes& reduce, std::span<const Tensor> res
 
 void evaluate_reduce(const Call& call, std::span<const Tensor> results) {
   const auto& reduce = call.attributes.as<ReduceAttributes>();
-  const Tensor& x = call.inputs[0];
-  if (x.size() == 0) return finish_identity(reduce, results);
+  const Dims& shape = reduce.shape_for(call.inputs[0].shape());
+  if (element_count(shape) == 0) return finish_identity(reduce, results);
 
-  const Dims order = axes_last(x.ndim(), reduce.axes);
+  const Dims order = axes_last(shape.size(), reduce.axes);
   ReduceTask task{reduce.reduction,
-                  permuted(x.shape(), order),
-                  x.ndim() - std::popcount(reduce.axes),
+                  permuted(shape, order),
+                  shape.size() - std::popcount(reduce.axes),
                   {},
                   reduce.parameter};
   add_accesses(task.operands, reduce.reduction->start, reduce.arguments_for(call.inputs.size()),
-               call.inputs, x.shape());
+               call.inputs, shape);
   for (Access& operand : task.operands) operand.strides = permuted(operand.strides, order);
   if (reduce.takes_position) {
     task.operands.push_back(Access::position_in(task.shape, int64));
     std::fill_n(task.operands.back().strides.begin(), task.kept_rank, 0);
   }
   Dims strides = contiguous_strides(task.shape.slice(0, task.kept_rank));
-  while (strides.size() < x.ndim()) strides.push_back(0);
+  while (strides.size() < shape.size()) strides.push_back(0);
   for (const Tensor& result : results) {
     task.operands.push_back(Access::of(result, result.shape()));
     task.operands.back().strides = strides;
   }
-  run_reduce(backend_of(x), task);
+  run_reduce(backend_of(call.inputs[0]), task);
 }
 
 Tensors batch_reduce(const Call& call, const Flags& batched, int64_t size) {

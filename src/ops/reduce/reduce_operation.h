@@ -28,8 +28,14 @@ struct ReduceAttributes {
   MapArguments arguments{};
   /// Set if it is a plain one, whose `start` and `finish` only cast, and perhaps divide by the
   /// count. Any other that gives floats is a sum.
-  std::optional<Fold> fold{};
+  std::optional<ir::Fold> fold{};
   bool averages = false;
+  /// What is folded, if not the shape of the first input. Only `compile` sets it.
+  Dims shape{};
+
+  const Dims& shape_for(const Dims& first_input) const {
+    return shape.empty() ? first_input : shape;
+  }
 
   MapArguments arguments_for(size_t tensors) const {
     return arguments.empty()

@@ -10,13 +10,6 @@
 namespace numweft {
 namespace {
 
-struct Joint {
-  int axis;
-  DType dtype;
-
-  friend bool operator==(const Joint&, const Joint&) = default;
-};
-
 /// The views of `whole` that the call's inputs go to.
 Tensors places_in(const Tensor& whole, const Call& call) {
   const int axis = call.attributes.as<Joint>().axis;
@@ -67,13 +60,14 @@ Tensors batching_rule(const Call& call, const Flags& batched, int64_t size) {
 }
 
 constexpr Derivatives kDerivatives{.forward = forward, .reverse = reverse};
-constexpr Operation kConcat{.name = "concat",
-                            .shape_rule = shape_rule,
-                            .evaluate = copy_parts,
-                            .derivatives = &kDerivatives,
-                            .batching_rule = batching_rule};
 
 }  // namespace
+
+const Operation kConcat{.name = "concat",
+                        .shape_rule = shape_rule,
+                        .evaluate = copy_parts,
+                        .derivatives = &kDerivatives,
+                        .batching_rule = batching_rule};
 
 Tensor apply_concat(std::span<const Tensor> parts, int axis, DType dtype) {
   return apply({kConcat, parts, Attributes(Joint{axis, dtype})});

@@ -39,16 +39,7 @@ class Translator {
 
   Program translate() {
     for (int id = 0; id < node_count(); ++id) translate(id);
-    for (int i = 0; i < formula_.output_count(); ++i) {
-      const int slot = program_.input_count + i;
-      const int source = slot_of_[formula_.outputs[i]];
-      if (source != slot) {
-        program_.steps.push_back({copy_loop(formula_.output_type(i)),
-                                  slot,
-                                  {source, 0, 0},
-                                  has_axis(single_outputs_, i)});
-      }
-    }
+    copy_to_outputs();
     program_.whole_steps = std::ranges::count(program_.steps, false, &Program::Step::once);
     return program_;
   }
@@ -59,6 +50,31 @@ class Translator {
   int new_slot(DType type) {
     program_.slot_itemsizes.push_back(itemsize(type));
     return static_cast<int>(program_.slot_itemsizes.size()) - 1;
+  }
+
+  /// Fills the outputs that no step has written. An output may share memory with an input, so the
+  /// copies of one input come first, and any other input is set aside before them.
+  void copy_to_outputs() {
+    std::vector<Program::Step> first;
+    std::vector<Program::Step> rest;
+    for (int i = 0; i < formula_.output_count(); ++i) {
+      const int source = slot_of_[formula_.outputs[i]];
+      const DType type = formula_.output_type(i);
+      Program::Step step{
+          copy_loop(type), program_.input_count + i, {source, 0, 0}, has_axis(single_outputs_, i)};
+      if (source == step.result) continue;
+      if (source < program_.input_count && (first.empty() || first[0].operands[0] == source)) {
+        first.push_back(step);
+        continue;
+      }
+      if (source < program_.input_count) {
+        step.operands[0] = new_slot(type);
+        program_.steps.push_back({step.loop, step.operands[0], {source, 0, 0}, step.once});
+      }
+      rest.push_back(step);
+    }
+    program_.steps.insert(program_.steps.end(), first.begin(), first.end());
+    program_.steps.insert(program_.steps.end(), rest.begin(), rest.end());
   }
 
   int result_slot(int id) {

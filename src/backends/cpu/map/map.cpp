@@ -2,6 +2,7 @@
 
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/map/evaluator.h"
+#include "backends/cpu/map/seams.h"
 #include "backends/cpu/map/tiling.h"
 #include "backends/cpu/runtime/thread_pool.h"
 #include "primitives/map.h"
@@ -57,11 +58,13 @@ void evaluate_tiles(const MapTask& task, const Tiling& tiling, int64_t begin, in
 }  // namespace
 
 void map(const MapTask& task) {
+  if (map_between_seams(task)) return;
   const Program& program = program_of(*task.formula);
   if (is_one_contiguous_step(task, program)) return run_one_step(task, program.steps[0]);
 
   const bool is_copy = task.operands.size() == 2 && task.formula->is_identity() &&
-                       task.operands[0].kind != Access::Kind::kIndex;
+                       task.operands[0].kind != Access::Kind::kIndex &&
+                       !task.operands[0].is_lookup();
   const Tiling tiling(task.shape, task.operands, 0, task.shape.size(), kBlockSize);
   const int64_t grain = ceil_div(kGrainSize, tiling.largest_tile() * std::ssize(program.steps));
   parallel_ranges(tiling.count(), grain, [&](int64_t begin, int64_t end) {

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <cstring>
 
 #include "backends/cpu/map/loops.h"
+#include "backends/cpu/runtime/cache.h"
 
 namespace numweft::cpu {
 namespace {
@@ -11,6 +13,20 @@ namespace {
 /// From this length on, a row is worth a call of each loop by itself, and is not gathered.
 constexpr int64_t kLongRow = 128;
 constexpr int64_t kSquareSide = 32;
+
+/// Copies the elements of `from`, each displaced by that of `by`.
+template <int kSize>
+void gather_elements(std::byte* block, const Grid& from, const Grid& by, const Tile& tile) {
+  for (int64_t row = 0; row < tile.rows; ++row) {
+    const std::byte* const elements = from.data + row * from.row_stride * kSize;
+    const auto* const displacements =
+        reinterpret_cast<const int64_t*>(by.data) + row * by.row_stride;
+    for (int64_t i = 0; i < tile.columns; ++i, block += kSize) {
+      const int64_t offset = i * from.column_stride + displacements[i * by.column_stride];
+      std::memcpy(block, elements + offset * kSize, kSize);
+    }
+  }
+}
 
 }  // namespace
 
@@ -98,9 +114,68 @@ std::byte* Tiling::read(int operand, const Tile& tile, std::byte* block) const {
                    access.strides[column_dimension_]});
     return block;
   }
+  if (access.is_lookup()) {
+    if (access.lookup.is_gather()) return read_gather(operand, tile, block);
+    const Extent reach = extent_of({tile.rows, tile.columns},
+                                   {row_stride(access), access.strides[column_dimension_]});
+    if (tile.offsets[operand] + reach.lowest < access.lookup.bounds.lowest ||
+        tile.offsets[operand] + reach.highest > access.lookup.bounds.highest)
+      return read_window(operand, tile, block);
+  }
   if (std::byte* elements = in_place(operand, tile)) return elements;
   strided_copy({block, tile.columns, 1}, grid_of(operand, tile), tile.rows, tile.columns,
                itemsize(access.dtype));
+  return block;
+}
+
+// What lies outside the bounds is read as zeros.
+std::byte* Tiling::read_window(int operand, const Tile& tile, std::byte* block) const {
+  const Access& access = operands_[operand];
+  const auto [lowest, highest] = access.lookup.bounds;
+  const int size = itemsize(access.dtype);
+  const int64_t step = access.strides[column_dimension_];
+  std::memset(block, 0, tile.size() * size);
+  for (int64_t row = 0; row < tile.rows; ++row) {
+    const int64_t start = tile.offsets[operand] + row * row_stride(access);
+    // How far the row has to go until it enters the bounds, and until it is about to leave them.
+    const int64_t to_enter = step < 0 ? start - highest : lowest - start;
+    const int64_t to_leave = step < 0 ? start - lowest : highest - start;
+    if (to_leave < 0 || (step == 0 && to_enter > 0)) continue;
+    const int64_t first = to_enter > 0 ? ceil_div(to_enter, std::abs(step)) : 0;
+    const int64_t end =
+        step == 0 ? tile.columns : std::min(tile.columns, to_leave / std::abs(step) + 1);
+    if (first >= end) continue;
+    strided_copy({block + (row * tile.columns + first) * size, 0, 1},
+                 {access.storage->data() + (start + first * step) * size, 0, step}, 1, end - first,
+                 size);
+  }
+  return block;
+}
+
+std::byte* Tiling::read_gather(int operand, const Tile& tile, std::byte* block) const {
+  const int size = itemsize(operands_[operand].dtype);
+  const Grid from = grid_of(operand, tile);
+  const Grid by = grid_of(operands_[operand].lookup.displaced_by, tile);
+  const auto* const displacements = reinterpret_cast<const int64_t*>(by.data);
+  if (by.column_stride != 0 || from.column_stride != 1 || tile.columns * size < 16) {
+    switch (size) {
+      case 1: gather_elements<1>(block, from, by, tile); break;
+      case 2: gather_elements<2>(block, from, by, tile); break;
+      case 4: gather_elements<4>(block, from, by, tile); break;
+      case 8: gather_elements<8>(block, from, by, tile); break;
+      default: gather_elements<16>(block, from, by, tile);
+    }
+    return block;
+  }
+  const auto row_at = [&](int64_t row) {
+    return from.data + (row * from.row_stride + displacements[row * by.row_stride]) * size;
+  };
+  if (tile.rows == 1) return row_at(0);
+  // The rows lie far apart, so they are all asked for before the first is waited for.
+  const int64_t bytes = tile.columns * size;
+  for (int64_t row = 0; row < tile.rows; ++row) prefetch(row_at(row), bytes);
+  for (int64_t row = 0; row < tile.rows; ++row)
+    std::memcpy(block + row * bytes, row_at(row), bytes);
   return block;
 }
 

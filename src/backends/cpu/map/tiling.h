@@ -39,13 +39,15 @@ class Tiling {
   /// The tile's elements where they lie, if they lie side by side, and otherwise null.
   std::byte* in_place(int operand, const Tile& tile) const;
 
-  /// The elements of an operand in memory or of an index, gathered into `block` if need be.
+  /// The elements of any input but a scalar, gathered into `block` if need be.
   std::byte* read(int operand, const Tile& tile, std::byte* block) const;
 
   void write(int operand, const Tile& tile, std::byte* block) const;
 
  private:
   int choose_row_dimension() const;
+  std::byte* read_window(int operand, const Tile& tile, std::byte* block) const;
+  std::byte* read_gather(int operand, const Tile& tile, std::byte* block) const;
   int64_t row_stride(const Access& access) const;
 
   const Dims& shape_;

@@ -31,6 +31,8 @@ bool lanes_are_outputs(const ReduceTask& task) {
   if (length < 96) return outputs > length;
   const Dims& strides = task.operands[0].strides;
   const int64_t between_outputs = std::abs(strides[task.kept_rank - 1]);
+  // A sum of gathered rows steps from one row to the next by its displacements.
+  if (task.operands[0].lookup.is_gather() && between_outputs == 1) return outputs >= 16;
   return outputs >= 16 && between_outputs != 0 && between_outputs < std::abs(strides.back());
 }
 
@@ -88,7 +90,18 @@ int64_t outputs_per_tile(const ReduceTask& task, bool has_adder) {
              : most;
 }
 
+/// Whether it folds short rows of a gather. Lanes across those would each read another cache line.
+bool folds_gathered_rows(const ReduceTask& task) {
+  const auto is_gathered_row = [](const Access& x) {
+    return x.lookup.is_gather() && x.strides.back() == 1;
+  };
+  return task.shape.size() == 2 && task.length() >= 8 && task.length() <= kBlockSize / 2 &&
+         std::ranges::any_of(task.operands, is_gathered_row) && block_folder(task) != nullptr;
+}
+
 struct Plan {
+  /// Whether a block is several whole rows, each of which is one call of the folder.
+  bool rows_in_blocks;
   bool across;
   Loop folder;
   RowsAdder adder;
@@ -101,21 +114,24 @@ struct Plan {
   int64_t segments;
 
   explicit Plan(const ReduceTask& task)
-      : across(lanes_are_outputs(task)),
+      : rows_in_blocks(folds_gathered_rows(task)),
+        across(!rows_in_blocks && lanes_are_outputs(task)),
         folder(across ? nullptr : block_folder(task)),
         adder(across ? rows_adder(task) : nullptr),
         whole_rows(folder != nullptr && plain_fold(task) && task.reduction->start.is_identity() &&
-                   task.shape.size() == task.kept_rank + 1 &&
+                   task.shape.size() == task.kept_rank + 1 && task.operands[0].in_memory() &&
                    task.operands[0].strides.back() == 1 && task.length() <= 2 * kBlockSize),
         kept(task.shape, task.operands, 0, task.kept_rank,
-             across       ? outputs_per_tile(task, adder != nullptr)
-             : whole_rows ? kRowsPerTile
-                          : 1),
+             across           ? outputs_per_tile(task, adder != nullptr)
+             : whole_rows     ? kRowsPerTile
+             : rows_in_blocks ? 2 * kBlockSize / task.length()
+                              : 1),
         reduced(task.shape, task.operands, task.kept_rank, task.shape.size(),
                 across              ? 1
                 : folder != nullptr ? 2 * kBlockSize
                                     : kLanesPerOutput),
-        lanes(std::max(kept.largest_tile(), reduced.largest_tile())),
+        lanes(rows_in_blocks ? kept.largest_tile() * task.length()
+                             : std::max(kept.largest_tile(), reduced.largest_tile())),
         blocks_per_segment(std::max({ceil_div(reduced.count(), ceil_div(kEnoughWork, kept.count())),
                                      kGrainSize / lanes, 8 * kRunLength})),
         segments(ceil_div(reduced.count(), blocks_per_segment)) {}
@@ -149,6 +165,7 @@ class Reducer {
     Tile outputs;
     plan_.kept.locate(kept_index, first_offsets(task_.operands), outputs);
     if (plan_.whole_rows) return fold_rows(outputs);
+    if (plan_.rows_in_blocks) return fold_block_of_rows(outputs);
     const int64_t width = plan_.across ? outputs.size() : plan_.folder != nullptr ? 1 : plan_.lanes;
     const int64_t begin = segment * plan_.blocks_per_segment;
     const int64_t end = std::min(begin + plan_.blocks_per_segment, plan_.reduced.count());
@@ -239,6 +256,23 @@ class Reducer {
       for (int64_t j = 0; j < outputs.columns; ++j, total += size) {
         plan_.folder(total, rows.data + (i * rows.row_stride + j * rows.column_stride) * size,
                      nullptr, nullptr, task_.shape.back());
+      }
+    }
+    finish(outputs);
+  }
+
+  void fold_block_of_rows(const Tile& outputs) {
+    const int64_t length = task_.length();
+    const Tile block{outputs.size(), length, outputs.offsets};
+    start_.bind_inputs(task_.operands, Tiling(task_.shape, task_.operands, 0, 2, plan_.lanes),
+                       block);
+    start_.run(block.size());
+    for (int part = 0; part < parts_; ++part) {
+      const int size = itemsize(type_of(part));
+      const std::byte* const terms = start_.bound(reduction_.start.input_count() + part);
+      for (int64_t row = 0; row < block.rows; ++row) {
+        plan_.folder(accumulator(0, part) + row * size, terms + row * length * size, nullptr,
+                     nullptr, length);
       }
     }
     finish(outputs);

@@ -48,7 +48,10 @@ constexpr Capabilities kCapabilities{.uses_host_memory = true,
                                      .product_updates = true,
                                      .selects_in_one_pass = true,
                                      .prefers_column_major_panels = false,
-                                     .elements_per_piece = 1 << 17};
+                                     .elements_per_piece = 1 << 17,
+                                     .splits_at_seams = true,
+                                     .operations_per_byte = 1.5,
+                                     .bytes_per_launch = 1 << 14};
 
 class CpuBackend final : public Backend {
  public:

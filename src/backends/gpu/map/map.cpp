@@ -23,10 +23,7 @@ struct MapForm {
 
 MapForm form_of(const MapTask& task, const Hardware& hardware) {
   const int last = task.shape.size() - 1;
-  int largest = 1;
-  for (const Access& operand : task.operands) {
-    if (operand.in_memory()) largest = std::max(largest, itemsize(operand.dtype));
-  }
+  const int largest = largest_itemsize(task.operands, task.operands.size(), 1);
   const bool is_heavy = ir::is_heavy(*task.formula);
   int width = is_heavy ? 1 : std::min(kVectorBytes / largest, kWidestChunk);
   // Stores that are not whole vectors do better side by side across the threads.
@@ -87,10 +84,9 @@ class MapKernel {
   void whole_chunks(const std::vector<Values>& places) {
     std::vector<std::vector<Values>> loaded(places.size());
     for (size_t chunk = 0; chunk < places.size(); ++chunk) {
-      for (int i = 0; i < inputs_; ++i) {
-        loaded[chunk].push_back(
-            operands_[i].load_chunk(operands_[i].offset(places[chunk]), form_.width));
-      }
+      const auto offset_in = [&](const Operand& x) { return x.offset(places[chunk]); };
+      for (int i = 0; i < inputs_; ++i)
+        loaded[chunk].push_back(load_input_chunk(operands_, i, offset_in, form_.width));
     }
     for (size_t chunk = 0; chunk < places.size(); ++chunk) {
       std::vector<Values> results(form_.width);
@@ -114,7 +110,8 @@ class MapKernel {
         place.back() = column;
         Values arguments;
         for (int i = 0; i < inputs_; ++i) {
-          arguments.push_back(operands_[i].load(operands_[i].offset(place)));
+          arguments.push_back(
+              load_input(operands_, i, [&](const Operand& x) { return x.offset(place); }));
         }
         const Operand* output = &operands_[inputs_];
         for (const Value result : (*form_.formula)(builder_, arguments)) {

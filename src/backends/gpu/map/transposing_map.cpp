@@ -52,7 +52,8 @@ class TransposingKernel {
     for (int i = 0; i < inputs_; ++i) {
       for (int round = 0; round < rounds; ++round) {
         const Values place = is_staged(i) ? clamped(fast, slow(round)) : clamped(slow(round), fast);
-        loaded[i].push_back(operands_[i].load(operands_[i].offset(place)));
+        loaded[i].push_back(
+            load_input(operands_, i, [&](const Operand& x) { return x.offset(place); }));
       }
     }
     for (int i = 0; i < inputs_; ++i) {
@@ -129,7 +130,7 @@ bool try_transposing_map(GpuBackend& backend, const MapTask& given) {
     std::swap(operand.strides[across], operand.strides[last - 1]);
     form.operands.push_back(OperandForm::of(operand, last, 1));
     const int64_t between_rows = std::abs(operand.strides[last - 1]);
-    if (i < task.formula->input_count() && operand.in_memory() && between_rows != 0 &&
+    if (i < task.formula->input_count() && operand.storage != nullptr && between_rows != 0 &&
         between_rows < std::abs(operand.strides[last])) {
       form.staged |= 1U << i;
       staged_bytes += std::max(itemsize(operand.dtype), 4);

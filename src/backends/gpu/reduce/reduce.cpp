@@ -99,12 +99,13 @@ class ReduceKernel {
 
   /// `column` is where the chunk starts in its row. Past the row's end, lanes repeat its last
   /// element.
-  Values load_chunk(const Operand& operand, Value offset, Value column) const {
-    if (!form_.ragged) return operand.load_chunk(offset, form_.width);
+  Values load_chunk(int input, OffsetIn offset_in, Value column) const {
+    if (!form_.ragged) return load_input_chunk(operands_, input, offset_in, form_.width);
     Values values;
     for (int lane = 0; lane < form_.width; ++lane) {
-      values.push_back(
-          operand.load(operand.further(offset, ir::minimum(lane, row_length_ - 1 - column))));
+      values.push_back(load_input(operands_, input, [&](const Operand& x) {
+        return x.further(offset_in(x), ir::minimum(lane, row_length_ - 1 - column));
+      }));
     }
     return values;
   }
@@ -123,11 +124,10 @@ class ReduceKernel {
       if (!form_.across) reduced.back() = reduced.back() * form_.width;
       const Value column = form_.across ? kept.back() : reduced.back();
       std::vector<Values> chunks(inputs_);
-      for (int i = 0; i < inputs_; ++i) {
-        const Operand& input = operands_[i];
-        chunks[i] =
-            load_chunk(input, input.offset(kept) + input.offset(reduced, form_.kept_rank), column);
-      }
+      const auto offset_in = [&](const Operand& x) {
+        return x.offset(kept) + x.offset(reduced, form_.kept_rank);
+      };
+      for (int i = 0; i < inputs_; ++i) chunks[i] = load_chunk(i, offset_in, column);
       for (int lane = 0; lane < form_.width; ++lane) {
         Values next = reduction_.start(builder_, lane_of(chunks, lane));
         for (size_t part = 0; form_.ragged && !form_.across && part < next.size(); ++part) {
@@ -222,10 +222,7 @@ bool chunks_hold_outputs(const ReduceTask& task) {
 }
 
 int chunk_width(const ReduceTask& task, int dimension) {
-  int largest = 2;
-  for (int i = 0; i < task.reduction->start.input_count(); ++i) {
-    if (task.operands[i].in_memory()) largest = std::max(largest, itemsize(task.operands[i].dtype));
-  }
+  const int largest = largest_itemsize(task.operands, task.reduction->start.input_count(), 2);
   // The accumulators of a whole group must fit in shared memory.
   int accumulator_bytes = 0;
   const ir::Formula& combine = task.reduction->combine;

@@ -261,7 +261,7 @@ bool is_light(const RowsTask& task) {
   int bytes = 0;
   for (int i = 0; i < task.formula->input_count(); ++i) {
     const Access& input = task.operands[i];
-    if (input.in_memory() && (task.outer_rank() == 0 || input.strides[0] != 0))
+    if (input.storage != nullptr && (task.outer_rank() == 0 || input.strides[0] != 0))
       bytes += std::max(itemsize(input.dtype), 4);
   }
   return bytes <= 4;
