@@ -65,7 +65,7 @@ class Inspectable(functools.partial[Any]):
 
 
 # An elementwise one. A class has a `__doc__` of its own, which would hide that of the function.
-class Ufunc(Inspectable, UfuncMethods):  # type: ignore[misc]
+class Ufunc(Inspectable, UfuncMethods):
     __doc__ = vars(Inspectable)["__doc__"]
 
 
