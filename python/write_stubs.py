@@ -36,6 +36,9 @@ def stub_of(module: ModuleType) -> str:
     generator = DocumentingStubGen(module, include_docstrings=True)
     generator.put(module)
     text = re.sub(r"\b_core\.(_\w+\.)?|^import _core\n", "", generator.get(), flags=re.MULTILINE)
+    text = text.replace(
+        "__getitem__(self, key, /):", "__getitem__(self, key: object, /) -> Tensor:"
+    )
     text = re.sub(r"(?<=[( ])(\*\w+|flags|buffer)(?=, /\):|[,)].* -> )", r"\1: object", text)
     text = re.sub(r"(?<=: object, /\)):", " -> object:", text)
     text = re.sub(r"(?:(?<=: )|(?<=-> ))tuple(?=[,:])", "tuple[object, ...]", text)

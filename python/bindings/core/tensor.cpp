@@ -3,6 +3,7 @@
 
 #include "define.h"
 #include "host_arrays.h"
+#include "subscripts.h"
 
 namespace numweft::python {
 namespace {
@@ -35,7 +36,11 @@ int64_t length_of(const Tensor& x) {
 }  // namespace
 
 TensorClass bind_tensor(nb::module_& module) {
-  TensorClass tensor(module, "Tensor", nb::type_slots(buffer_slots()), nb::is_weak_referenceable(),
+  std::vector<PyType_Slot> slots;
+  for (const PyType_Slot& slot : subscript_slots()) slots.push_back(slot);
+  for (const PyType_Slot* slot = buffer_slots(); slot->slot != 0; ++slot) slots.push_back(*slot);
+  slots.push_back({0, nullptr});
+  TensorClass tensor(module, "Tensor", nb::type_slots(slots.data()), nb::is_weak_referenceable(),
                      "An n-dimensional array on some device. Make one with `asarray`.");
   tensor.def_prop_ro("shape", &Tensor::shape, "The size of each dimension.")
       .def_prop_ro("strides", &Tensor::strides, "In elements. They may be negative or zero.")

@@ -109,13 +109,21 @@ void bind_operator(TensorClass& tensor, const std::string& name, const char* fun
   const ElementwiseFunction* function = find_function(function_name);
   const auto method = [function, form](nb::pointer_and_handle<Tensor> self,
                                        Argument<Operand> given) {
-    if (takes_over_operators(given.object)) return nb::borrow<TensorObject>(Py_NotImplemented);
-    std::array operands{Operand(*self.p), given.get(function->name.data())};
-    if (form == Form::kReflected) std::swap(operands[0], operands[1]);
-    return result_or_out(call(*function, operands, form == Form::kInPlace ? self.p : nullptr),
-                         form == Form::kInPlace ? self.h : Py_None);
+    const Tensor* const out = form == Form::kInPlace ? self.p : nullptr;
+    const auto with = [&](const auto& other) {
+      using Pair = std::array<Operand, 2>;
+      return call(*function, form == Form::kReflected ? Pair{other, *self.p} : Pair{*self.p, other},
+                  out);
+    };
+    const Tensor* const array = as_tensor(given.object);
+    if (array == nullptr && takes_over_operators(given.object))
+      return nb::borrow<TensorObject>(Py_NotImplemented);
+    Tensor result = array != nullptr ? with(*array) : with(given.get(function->name.data()));
+    return out != nullptr ? nb::borrow<TensorObject>(self.h)
+                          : nb::steal<TensorObject>(nb::cast(std::move(result)).release());
   };
-  tensor.def(("__" + name + "__").c_str(), method, nb::arg().none());
+  // Without a description of its argument, nanobind takes a quicker way to the function.
+  tensor.def(("__" + name + "__").c_str(), method, nb::is_operator());
 }
 
 /// `where` and `round`, which NumPy calls in a second way.

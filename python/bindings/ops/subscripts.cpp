@@ -3,6 +3,7 @@
 
 #include "define.h"
 #include "numweft/core/bindings.h"
+#include "subscripts.h"
 
 namespace numweft::python {
 namespace {
@@ -62,29 +63,21 @@ Index index_of(nb::handle object, const Tensor& x) {
   return position_of(object);
 }
 
-/// The entries of a subscript. The usual short ones need no allocation.
-class Subscript {
- public:
-  Subscript(nb::handle key, const Tensor& x) {
-    const bool is_tuple = PyTuple_CheckExact(key.ptr()) || PyTuple_Check(key.ptr());
-    const size_t count = is_tuple ? PyTuple_Size(key.ptr()) : 1;
-    if (count > few_.size()) many_.resize(count);
-    entries_ = {many_.empty() ? few_.data() : many_.data(), count};
-    for (size_t i = 0; i < count; ++i)
-      entries_[i] =
-          index_of(is_tuple ? PyTuple_GetItem(key.ptr(), static_cast<Py_ssize_t>(i)) : key, x);
-  }
-  Subscript(const Subscript&) = delete;
-  Subscript& operator=(const Subscript&) = delete;
-  ~Subscript() = default;
-
-  std::span<const Index> entries() const { return entries_; }
-
- private:
-  std::array<Index, 4> few_;
-  std::vector<Index> many_;
-  std::span<Index> entries_;
-};
+/// Calls `use` with the entries of a subscript. The usual short ones need no allocation.
+template <class Use>
+auto with_entries(nb::handle key, const Tensor& x, const Use& use) {
+  PyObject* const pointer = key.ptr();
+  const auto entry = [&](Py_ssize_t i) { return index_of(PyTuple_GetItem(pointer, i), x); };
+  if (!PyTuple_CheckExact(pointer) && !PyTuple_Check(pointer))
+    return use(std::array<Index, 1>{index_of(key, x)});
+  const Py_ssize_t count = PyTuple_Size(pointer);
+  if (count == 2) return use(std::array<Index, 2>{entry(0), entry(1)});
+  if (count == 3) return use(std::array<Index, 3>{entry(0), entry(1), entry(2)});
+  std::vector<Index> entries;
+  entries.reserve(count);
+  for (Py_ssize_t i = 0; i < count; ++i) entries.push_back(entry(i));
+  return use(entries);
+}
 
 template <class Kind>
 bool holds(const Index& index) {
@@ -103,23 +96,52 @@ Tensor read(const Tensor& x, std::span<const Index> subscript) {
   return without_gil([&] { return view.copy(); });
 }
 
+/// Throws it again inside a bound function, where nanobind translates it.
+void raise_in_python(const std::exception_ptr& error) {
+  try {
+    nb::cpp_function([&] { std::rethrow_exception(error); })();
+  } catch (nb::python_error& translated) {
+    translated.restore();
+  }
+}
+
+PyObject* get_item(PyObject* self, PyObject* key) {
+  try {
+    const Tensor* const x = as_tensor(self);
+    if (x == nullptr) throw TypeError("this Tensor holds no array");
+    const auto read_entries = [&](std::span<const Index> entries) { return read(*x, entries); };
+    return nb::cast(with_entries(key, *x, read_entries)).release().ptr();
+  } catch (...) {
+    raise_in_python(std::current_exception());
+    return nullptr;
+  }
+}
+
+/// With this slot, Python takes a Tensor for a sequence.
+PyObject* get_position(PyObject* self, Py_ssize_t position) {
+  const nb::object key = nb::steal(PyLong_FromSsize_t(position));
+  return key.is_valid() ? get_item(self, key.ptr()) : nullptr;
+}
+
 }  // namespace
+
+std::array<PyType_Slot, 2> subscript_slots() {
+  return {{{Py_mp_subscript, reinterpret_cast<void*>(get_item)},
+           {Py_sq_item, reinterpret_cast<void*>(get_position)}}};
+}
 
 void bind_subscripts(TensorClass& tensor) {
   tensor.def(
-      "__getitem__",
-      [](const Tensor& x, nb::handle key) { return read(x, Subscript(key, x).entries()); },
-      nb::arg().none());
-  tensor.def(
       "__setitem__",
       [](const Tensor& x, nb::handle key, Argument<Operand> value) {
-        const Subscript subscript(key, x);
         const bool is_foreign = as_tensor(value.object) == nullptr && !as_scalar(value.object);
         const Tensor imported =
             is_foreign ? import_array(value.object, {x.dtype(), x.device()}) : Tensor();
         const Operand source = is_foreign ? Operand(imported) : value.get("setitem");
-        if (detail::write_on_host(x, subscript.entries(), source)) return;
-        without_gil([&] { setitem(x, subscript.entries(), source); });
+        with_entries(key, x, [&](std::span<const Index> entries) {
+          if (!detail::write_on_host(x, entries, source))
+            without_gil([&] { setitem(x, entries, source); });
+        });
       },
       nb::arg().none(), nb::arg(),
       nb::sig("def __setitem__(self, key: object | None, value: ArrayLike, /) -> None"));

@@ -40,6 +40,12 @@ OPERATORS = COMPARISONS | {
     *("add", "subtract", "multiply", "divide", "floor_divide", "remainder", "power", "matmul"),
     *("bitwise_and", "bitwise_or", "bitwise_xor", "left_shift", "right_shift"),
 }
+REFLECTED = {
+    "add": Tensor.__radd__,
+    "subtract": Tensor.__rsub__,
+    "multiply": Tensor.__rmul__,
+    "divide": Tensor.__rtruediv__,
+}
 
 
 @functools.cache
@@ -140,8 +146,13 @@ def _ours_or_on_host(ours: Callable[[], Any], on_host: Callable[[], Any]) -> Any
         raise error from refusal
 
 
-def array_ufunc(_self: Tensor, ufunc: Any, method: str, /, *inputs: Any, **kwargs: Any) -> Any:
+def array_ufunc(self: Tensor, ufunc: Any, method: str, /, *inputs: Any, **kwargs: Any) -> Any:
     """NumPy calls this for a ufunc that has a tensor among its operands."""
+    # The commonest call is a number times a tensor, which must stay cheap.
+    if not kwargs and method == "__call__" and isinstance(inputs[0], float) and inputs[-1] is self:
+        reflected = REFLECTED.get(ufunc.__name__)
+        if reflected is not None:
+            return reflected(inputs[1], inputs[0])
     numpy = sys.modules["numpy"]
     out = kwargs.get("out", ())
     ours = _counterpart(ufunc)

@@ -68,6 +68,7 @@ class Subscript {
     for (const Index& index : subscript) {
       note_place(std::holds_alternative<int64_t>(index) || std::holds_alternative<Tensor>(index));
       if (const auto* position = std::get_if<int64_t>(&index)) {
+        dropped_.push_back(axis_);
         take_position(window_, axis_++, *position);
       } else if (const auto* slice = std::get_if<Slice>(&index)) {
         take_slice(window_, axis_, *slice);
@@ -82,7 +83,16 @@ class Subscript {
     }
     while (axis_ < x.ndim()) keep_axis();
     view = view_window(x, window_);
-    if (shape_ != window_.shape) view = reshape(view, shape_);
+    if (shape_.size() + dropped_.size() == x.ndim() && arrays_.empty()) {
+      // No axis is new, and nobody else has the view yet, so its layout is edited in place.
+      Layout& layout = view.shared_internal()->layout;
+      for (int i = dropped_.size(); i-- > 0;) {
+        layout.shape.erase(static_cast<int>(dropped_[i]));
+        layout.strides.erase(static_cast<int>(dropped_[i]));
+      }
+    } else if (shape_ != window_.shape) {
+      view = reshape(view, shape_);
+    }
   }
 
   /// The arrays' dimensions stand where the arrays did if those were neighbours, and otherwise
@@ -152,6 +162,8 @@ class Subscript {
   int axis_ = 0;
   /// Of the view.
   Dims shape_;
+  /// The axes that integers name.
+  Dims dropped_;
   Tensors arrays_;
   Dims axes_;
   bool all_are_masks_ = true;
