@@ -1,6 +1,7 @@
 #pragma once
 
-// Solvers for sparse matrices, as in scipy.sparse.linalg. They have no derivatives.
+// Solvers for sparse matrices, as in scipy.sparse.linalg. Solves of square systems are
+// differentiable in the right side, and in the values of a sparse matrix.
 
 #include <functional>
 #include <memory>

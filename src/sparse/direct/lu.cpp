@@ -1,6 +1,7 @@
 // LU factors, whole and incomplete.
 
 #include "sparse/direct/factors.h"
+#include "sparse/implicit.h"
 
 namespace numweft::sparse::linalg {
 
@@ -14,24 +15,29 @@ struct LuParts {
   Tensor column_order;
   bool is_permuted;
   std::function<SparseLU(const Array&)> refactor;
+  /// What was factored, if its values are being differentiated.
+  std::optional<Array> matrix{};
 };
 
 namespace {
 
 SparseLU assembled(const Array& a, Triangle lower, Triangle upper, const host::Indices& rows,
-                   const host::Indices& columns, std::function<SparseLU(const Array&)> refactor) {
+                   const host::Indices& columns, std::function<SparseLU(const Array&)> refactor,
+                   const std::optional<Array>& matrix = {}) {
   return SparseLU(std::make_shared<LuParts>(
       std::move(lower), std::move(upper), beside(a, host::inverse_order(rows)),
       beside(a, host::inverse_order(columns)), beside(a, rows), beside(a, columns),
-      !std::ranges::is_sorted(rows) || !std::ranges::is_sorted(columns), std::move(refactor)));
+      !std::ranges::is_sorted(rows) || !std::ranges::is_sorted(columns), std::move(refactor),
+      matrix));
 }
 
 template <class T>
 SparseLU assembled(std::string_view name, const Array& a, const host::Lu<T>& lu,
-                   const host::Indices& columns, std::function<SparseLU(const Array&)> refactor) {
+                   const host::Indices& columns, std::function<SparseLU(const Array&)> refactor,
+                   const std::optional<Array>& matrix = {}) {
   return assembled(a, triangle_like(name, a, lu.lower, std::vector<T>(lu.diagonal.size(), 1), true),
                    triangle_like(name, a, lu.upper, lu.diagonal, false), lu.row_order, columns,
-                   std::move(refactor));
+                   std::move(refactor), matrix);
 }
 
 host::Pivoting analyse(std::string_view name, const Array& a, const SpluOptions& options) {
@@ -71,13 +77,34 @@ host::Pivoting analyse(std::string_view name, const Array& a, const SpluOptions&
 }
 
 SparseLU factored(std::string_view name, const Array& a,
-                  const std::shared_ptr<const host::Pivoting>& pivoting) {
+                  const std::shared_ptr<const host::Pivoting>& pivoting,
+                  const std::optional<Array>& matrix) {
   return on_host(name, a, [&](const auto& rows) {
-    return assembled(name, a, host::factor_lu(name, rows.transposed(), *pivoting),
-                     pivoting->column_order, [pivoting](const Array& other) {
-                       return factored("refactor", constant("refactor", other), pivoting);
-                     });
+    return assembled(
+        name, a, host::factor_lu(name, rows.transposed(), *pivoting), pivoting->column_order,
+        [pivoting](const Array& other) {
+          return factored("refactor", constant("refactor", detached(other)), pivoting,
+                          copy_if_followed(other));
+        },
+        matrix);
   });
+}
+
+Tensor substitute(const LuParts& lu, const Tensor& b, bool is_adjoint) {
+  constexpr std::string_view kName = "solve";
+  const auto in = [&](const Tensor& order, const Tensor& x) {
+    return lu.is_permuted ? gather_vector(x, order) : x;
+  };
+  if (!is_adjoint)
+    return in(lu.perm_c, lu.upper.solve(kName, lu.lower.solve(kName, in(lu.row_order, b))));
+  return in(lu.perm_r, lu.lower.adjoint().solve(
+                           kName, lu.upper.adjoint().solve(kName, in(lu.column_order, b))));
+}
+
+/// The factors have no derivatives of their own.
+void require_constant_factors(std::string_view name, const LuParts& lu) {
+  require_readable(name, lu.perm_r, "take it outside, or use solve");
+  if (lu.matrix) constant(name, lu.matrix->data());
 }
 
 }  // namespace
@@ -85,18 +112,19 @@ SparseLU factored(std::string_view name, const Array& a,
 SparseLU analysed_and_factored(std::string_view name, const Array& given,
                                const SpluOptions& options) {
   require_square(name, given.shape());
-  const Array a = constant(name, given);
-  return factored(name, a, std::make_shared<host::Pivoting>(analyse(name, a, options)));
+  const Array a = constant(name, detached(given));
+  return factored(name, a, std::make_shared<host::Pivoting>(analyse(name, a, options)),
+                  copy_if_followed(given));
 }
 
 Dims SparseLU::shape() const { return {parts_->perm_r.size(), parts_->perm_r.size()}; }
 int64_t SparseLU::nnz() const { return parts_->lower.nnz() + parts_->upper.nnz(); }
 Array SparseLU::L() const {
-  require_readable("SparseLU.L", parts_->perm_r, "take it outside, or use solve");
+  require_constant_factors("SparseLU.L", *parts_);
   return parts_->lower.matrix().tocsc();
 }
 Array SparseLU::U() const {
-  require_readable("SparseLU.U", parts_->perm_r, "take it outside, or use solve");
+  require_constant_factors("SparseLU.U", *parts_);
   return parts_->upper.matrix().tocsc();
 }
 Tensor SparseLU::perm_r() const { return parts_->perm_r.copy(); }
@@ -106,16 +134,12 @@ Tensor SparseLU::solve(const Tensor& b, const std::string& trans) const {
   constexpr std::string_view kName = "solve";
   choice_of(kName, "trans", trans, {"N", "T", "H"});
   if (trans == "T") return conjugated(solve(conjugated(b), "H"));
-  const LuParts& lu = *parts_;
   as_columns(kName, b, shape()[0]);
-  require_device(kName, lu.perm_r.device(), b.device());
-  const auto in = [&](const Tensor& order, const Tensor& x) {
-    return lu.is_permuted ? gather_vector(x, order) : x;
+  require_device(kName, parts_->perm_r.device(), b.device());
+  const auto solver = [parts = parts_](const Tensor& right, bool is_adjoint) {
+    return substitute(*parts, right, is_adjoint);
   };
-  if (trans == "N")
-    return in(lu.perm_c, lu.upper.solve(kName, lu.lower.solve(kName, in(lu.row_order, b))));
-  return in(lu.perm_r, lu.lower.adjoint().solve(
-                           kName, lu.upper.adjoint().solve(kName, in(lu.column_order, b))));
+  return solve_implicitly(solver, parts_->matrix, b, trans == "H");
 }
 
 SparseLU SparseLU::refactor(const Array& a) const {
@@ -137,15 +161,23 @@ SparseLU splu(const Array& a, const SpluOptions& options) {
 
 Tensor spsolve(const Array& a, const Tensor& b, const SpluOptions& options) {
   constexpr std::string_view kName = "spsolve";
-  as_columns(kName, constant(kName, b), a.shape()[0]);
+  as_columns(kName, b, a.shape()[0]);
   require_device(kName, a.device(), b.device());
   const DType dtype = float_for(promote(kName, compute_dtype(a.dtype()), compute_dtype(b.dtype())));
   const Array matrix =
       a.with_data(converted(a.data(), is_complex(a.dtype()) ? dtype : real_dtype(dtype)));
-  const SparseLU lu = analysed_and_factored(kName, matrix, options);
-  // A step of refinement makes up for pivots that were not the largest.
-  const Tensor x = lu.solve(converted(b, dtype));
-  return x + lu.solve(converted(b, dtype) - matmul(matrix, x));
+  const std::optional<Array> kept =
+      is_followed(matrix, b) ? std::optional(matrix.copy()) : std::nullopt;
+  const Array fixed = detached(kept.value_or(matrix));
+  const auto solver = [fixed, lu = analysed_and_factored(kName, fixed, options)](
+                          const Tensor& right, bool is_adjoint) {
+    const char* const trans = is_adjoint ? "H" : "N";
+    // A step of refinement makes up for pivots that were not the largest.
+    const Tensor x = lu.solve(right, trans);
+    return x + lu.solve(right - matmul(is_adjoint ? fixed.T().conj() : fixed, x), trans);
+  };
+  return solve_implicitly(solver, is_followed(matrix.data()) ? kept : std::nullopt,
+                          converted(b, dtype));
 }
 
 SparseLU spilu(const Array& a, const SpiluOptions& options) {

@@ -4,6 +4,7 @@
 
 #include "core/backend.h"
 #include "ops/copies.h"
+#include "sparse/implicit.h"
 
 namespace numweft::sparse::linalg {
 namespace {
@@ -88,13 +89,24 @@ void evaluate_substitution(const Call& call, std::span<const Tensor> results) {
   });
 }
 
+/// A triangle is a constant, so only the right sides are batched. They become more columns.
+Tensors batch_substitution(const Call& call, const Flags& /*batched*/, int64_t size) {
+  Tensors inputs(call.inputs.begin(), call.inputs.end());
+  const int64_t rows = inputs[kRight].shape()[1];
+  const int64_t columns = inputs[kRight].shape()[2];
+  inputs[kRight] = swapaxes(inputs[kRight], 0, 1).reshape({rows, size * columns});
+  const Tensor x = apply(call.with_inputs(inputs)).reshape({rows, size, columns});
+  return {ascontiguousarray(swapaxes(x, 0, 1))};
+}
+
 constexpr Operation kSubstitute{
     .name = "substitute",
     .shape_rule =
         [](const Call& call, ResultSpecs& results) {
           results.push_back({call.inputs[kRight].shape(), call.inputs[kRight].dtype()});
         },
-    .evaluate = evaluate_substitution};
+    .evaluate = evaluate_substitution,
+    .batching_rule = batch_substitution};
 
 }  // namespace
 
@@ -137,10 +149,19 @@ Tensor nonzero_diagonal(std::string_view name, const Array& a) {
 Tensor spsolve_triangular(const Array& a, const Tensor& b, const SpTriangularOptions& options) {
   constexpr std::string_view kName = "spsolve_triangular";
   require_square(kName, a.shape());
-  const Array matrix = constant(kName, a);
+  const Array matrix = constant(kName, detached(a));
   const Tensor diagonal = options.unit_diagonal ? ones({a.shape()[0]}, same_kind(matrix.data()))
                                                 : nonzero_diagonal(kName, matrix);
-  return Triangle(strict_triangle(matrix, options.lower), diagonal, options.lower).solve(kName, b);
+  const auto solver =
+      [kName, triangle = Triangle(strict_triangle(matrix, options.lower), diagonal, options.lower)](
+          const Tensor& right, bool is_adjoint) {
+        return (is_adjoint ? triangle.adjoint() : triangle).solve(kName, right);
+      };
+  if (!is_followed(a.data())) return solve_implicitly(solver, {}, b);
+  const Array read = options.unit_diagonal
+                         ? strict_triangle(a, options.lower)
+                         : filtered(a, options.lower ? a.col() <= a.row() : a.col() >= a.row());
+  return solve_implicitly(solver, read, b);
 }
 
 }  // namespace numweft::sparse::linalg

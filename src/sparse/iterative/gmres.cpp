@@ -4,6 +4,7 @@
 #include <cmath>
 #include <deque>
 
+#include "sparse/implicit.h"
 #include "sparse/iterative/iteration.h"
 
 namespace numweft::sparse::linalg {
@@ -94,7 +95,7 @@ class Cycles {
   Tensor null_vector_;
 };
 
-Solution solve_in_cycles(std::string_view name, const LinearOperator& a, const Tensor& b,
+Solution solve_in_cycles(const char* name, const LinearOperator& a, const Tensor& b,
                          const SolveOptions& options, GmresOptions cycle, int64_t usual_restart,
                          int64_t usual_outer_k) {
   cycle.restart = cycle.restart.value_or(usual_restart);
@@ -103,6 +104,17 @@ Solution solve_in_cycles(std::string_view name, const LinearOperator& a, const T
     fail<ValueError>("{}: the inner iterations must be 1 or more", name);
   if (*cycle.outer_k < 0)
     fail<ValueError>("{}: outer_k is {}, but must be 0 or more", name, *cycle.outer_k);
+  if (is_followed(a, b)) {
+    const auto method = [=](const LinearOperator& matrix, const Tensor& right,
+                            const SolveOptions& own) {
+      return solve_in_cycles(name, matrix, right, own, cycle, 0, 0);
+    };
+    GmresOptions silent = cycle;
+    silent.residual_callback = {};
+    return iterate_implicitly(name, a, b, options, method, [=](const auto&... system) {
+      return solve_in_cycles(name, system..., silent, 0, 0);
+    });
+  }
   Iteration system(name, a, b, options);
   Cycles cycles(system, cycle);
   return system.solve([&](const Tensor& residual, double goal,

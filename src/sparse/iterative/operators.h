@@ -12,7 +12,7 @@ namespace numweft::sparse::linalg {
 
 namespace dense = numweft::linalg;
 
-/// Solvers have no derivatives, so they refuse an array that a transform follows.
+/// A solver's steps are not differentiated, so they refuse an array that a transform follows.
 inline Tensor constant(std::string_view name, const Tensor& x) {
   return without_transforms(name, x);
 }

@@ -3,6 +3,7 @@
 // breakdown divides by zero, which shows in the residual.
 
 #include "sparse/direct/triangle.h"
+#include "sparse/implicit.h"
 #include "sparse/iterative/iteration.h"
 
 namespace numweft::sparse::linalg {
@@ -44,6 +45,7 @@ Tensor relaxed_diagonal(std::string_view name, const Iteration& system, double o
 }  // namespace
 
 Solution cg(const LinearOperator& a, const Tensor& b, const SolveOptions& options) {
+  if (is_followed(a, b)) return iterate_implicitly("cg", a, b, options, cg);
   Iteration system("cg", a, b, options);
   const auto start = [&](const Tensor& r) {
     const Tensor z = system.precondition(r);
@@ -62,6 +64,7 @@ Solution cg(const LinearOperator& a, const Tensor& b, const SolveOptions& option
 }
 
 Solution cgs(const LinearOperator& a, const Tensor& b, const SolveOptions& options) {
+  if (is_followed(a, b)) return iterate_implicitly("cgs", a, b, options, cgs, cgs);
   Iteration system("cgs", a, b, options);
   const auto start = [](const Tensor& r) { return Tensors{r, r, r, r, dot(r, r)}; };
   const auto step = [&](const Tensors& state) {
@@ -80,6 +83,7 @@ Solution cgs(const LinearOperator& a, const Tensor& b, const SolveOptions& optio
 }
 
 Solution bicgstab(const LinearOperator& a, const Tensor& b, const SolveOptions& options) {
+  if (is_followed(a, b)) return iterate_implicitly("bicgstab", a, b, options, bicgstab, bicgstab);
   Iteration system("bicgstab", a, b, options);
   const auto start = [](const Tensor& r) { return Tensors{r, r, r, dot(r, r)}; };
   const auto step = [&](const Tensors& state) {
@@ -104,6 +108,10 @@ Solution bicgstab(const LinearOperator& a, const Tensor& b, const SolveOptions& 
 
 Solution minres(const LinearOperator& a, const Tensor& b, const SolveOptions& options,
                 double shift) {
+  if (is_followed(a, b)) {
+    return iterate_implicitly("minres", a, b, options,
+                              [shift](const auto&... system) { return minres(system..., shift); });
+  }
   const auto shifted = [&](const Tensor& x) { return a(x) - shift * x; };
   Iteration system(
       "minres",
@@ -145,6 +153,16 @@ Solution minres(const LinearOperator& a, const Tensor& b, const SolveOptions& op
 
 Solution qmr(const LinearOperator& a, const Tensor& b, const SolveOptions& options,
              const std::optional<LinearOperator>& m2) {
+  if (is_followed(a, b)) {
+    // Transposing a system swaps the sides of its two preconditioners.
+    const auto adjoint = [m2](const LinearOperator& matrix, const Tensor& right, SolveOptions own) {
+      const std::optional<LinearOperator> left = own.M;
+      own.M = m2 ? std::optional(m2->adjoint()) : std::nullopt;
+      return qmr(matrix, right, own, left);
+    };
+    return iterate_implicitly(
+        "qmr", a, b, options, [m2](const auto&... system) { return qmr(system..., m2); }, adjoint);
+  }
   Iteration system("qmr", a, b, options, m2 && is_complex(m2->dtype()) ? complex64 : bool_);
   const auto adjoint_of = [&](const std::optional<LinearOperator>& m) {
     return m ? std::optional(prepared("qmr", m->adjoint(), system.dtype())) : std::nullopt;
@@ -206,12 +224,24 @@ Solution qmr(const LinearOperator& a, const Tensor& b, const SolveOptions& optio
 }
 
 Solution jacobi(const Array& a, const Tensor& b, const SolveOptions& options, double omega) {
+  if (is_followed(a, b)) {
+    const auto method = [omega](const LinearOperator& matrix, const auto&... rest) {
+      return jacobi(*matrix.matrix(), rest..., omega);
+    };
+    return iterate_implicitly("jacobi", a, b, options, method, method);
+  }
   Iteration system("jacobi", a, b, options);
   const Tensor diagonal = relaxed_diagonal("jacobi", system, omega);
   return stationary(system, options, [&](const Tensor& r) { return r / diagonal; });
 }
 
 Solution sor(const Array& a, const Tensor& b, const SolveOptions& options, double omega) {
+  if (is_followed(a, b)) {
+    const auto method = [omega](const LinearOperator& matrix, const auto&... rest) {
+      return sor(*matrix.matrix(), rest..., omega);
+    };
+    return iterate_implicitly("sor", a, b, options, method, method);
+  }
   Iteration system("sor", a, b, options);
   const Triangle sweep(strict_triangle(*system.a().matrix(), true),
                        relaxed_diagonal("sor", system, omega), true);

@@ -186,16 +186,6 @@ def test_bad_arguments():
         ),
         (lambda: linalg.qmr(linalg.LinearOperator(a.shape, a.dot), b), ValueError, "no rmatvec"),
         (lambda: linalg.cg(a, b, callback=lambda _: 1 / 0), ZeroDivisionError, "zero"),
-        (
-            lambda: nw.grad(lambda b: linalg.cg(a, b)[0].sum())(b),
-            TypeError,
-            "cg: has no derivative",
-        ),
-        (
-            lambda: nw.grad(lambda b: linalg.splu(a).solve(b).sum())(b),
-            TypeError,
-            "has no derivative",
-        ),
     ]:
         with pytest.raises(error, match=message):
             work()
