@@ -27,22 +27,10 @@ Value through_function(Function function, const Values& args, size_t which, Valu
     case Function::trunc:
     case Function::rint: return {};
     case Function::fabs: return select(x == 0, 0, select(x < 0, -t, t));
-    case Function::sqrt: return t / (y * 2);
     case Function::cbrt: return t / (y * y * 3);
-    case Function::exp: return t * y;
     case Function::exp2: return t * y * ln2;
-    case Function::expm1: return t * exp(x);
-    case Function::log: return t / x;
     case Function::log2: return t / (x * ln2);
     case Function::log10: return t / (x * std::numbers::ln10);
-    case Function::log1p: return t / (x + 1);
-    case Function::sin: return t * cos(x);
-    case Function::cos: return -(t * sin(x));
-    case Function::tan: return t * (y * y + 1);
-    case Function::asin: return t / sqrt((1 - x) * (1 + x));
-    case Function::acos: return -t / sqrt((1 - x) * (1 + x));
-    case Function::atan: return t / (x * x + 1);
-    case Function::tanh: return t * ((1 - y) * (1 + y));
     case Function::erfc: return t * (exp(-(x * x)) * (-2 * std::numbers::inv_sqrtpi));
     case Function::hypot: return t * (args[which] / select(y == 0, 1, y));
     case Function::atan2: {
@@ -55,8 +43,12 @@ Value through_function(Function function, const Values& args, size_t which, Valu
       // At a base of 0 the general forms are 0 times infinity.
       return which == 0 ? t * (other * pow(select((x == 0) & (other == 0), 1, x), other - 1))
                         : t * (y * log(select((x == 0) & (other >= 0), 1, x)));
+    default: {
+      const auto [term, is_reciprocal] =
+          elementary_derivative(function, x, {sqrt, exp, sin, cos, tan, tanh});
+      return is_reciprocal ? t / term : t * term;
+    }
   }
-  return {};
 }
 
 /// A formula's nodes in another program, and the linear map along each edge between them.
@@ -143,6 +135,27 @@ class Linearization {
 };
 
 }  // namespace
+
+Derivative elementary_derivative(Function function, Value x, const ElementaryFunctions& with) {
+  const auto reciprocal_of = [](Value term) { return Derivative{term, true}; };
+  // The builder gives equal nodes one position, so a call that stands twice is computed once.
+  switch (function) {
+    // Doubling by a complex product would turn an infinity into NaN.
+    case Function::sqrt: return reciprocal_of(with.sqrt(x) + with.sqrt(x));
+    case Function::exp:
+    case Function::expm1: return {with.exp(x)};
+    case Function::log: return reciprocal_of(x);
+    case Function::log1p: return reciprocal_of(x + 1);
+    case Function::sin: return {with.cos(x)};
+    case Function::cos: return {-with.sin(x)};
+    case Function::tan: return {with.tan(x) * with.tan(x) + 1};
+    case Function::asin: return reciprocal_of(with.sqrt((1 - x) * (1 + x)));
+    case Function::acos: return reciprocal_of(-with.sqrt((1 - x) * (1 + x)));
+    case Function::atan: return reciprocal_of(x * x + 1);
+    case Function::tanh: return {(1 - with.tanh(x)) * (1 + with.tanh(x))};
+    default: fail<Error>("internal error: {} has no rule for its derivative", name_of(function));
+  }
+}
 
 Values push_forward(const Formula& formula, const Values& inputs, const Values& tangents) {
   std::vector<bool> varying;
