@@ -6,16 +6,11 @@
 #include <complex>
 #include <cstdint>
 
+#include "base/givens.h"
+
 namespace numweft::linalg::host {
 
 using Complex = std::complex<double>;
-
-inline double magnitude(double x) { return std::abs(x); }
-/// The standard's takes many times as long, to guard against what seldom happens.
-inline double magnitude(Complex z) {
-  const double square = z.real() * z.real() + z.imag() * z.imag();
-  return square > 1e-290 && square < 1e290 ? std::sqrt(square) : std::abs(z);
-}
 
 /// A view of a square matrix.
 template <class T>

@@ -8,33 +8,10 @@
 #include <span>
 #include <vector>
 
-#include "base/host_complex.h"
+#include "base/givens.h"
 #include "linalg/host/host.h"
 
 namespace numweft::linalg::host {
-
-template <class T>
-struct Rotation {
-  double cosine;
-  T sine;
-
-  /// The one that takes (x, y) to (r, 0).
-  static Rotation clearing(T x, T y) {
-    if (y == T()) return {1, 0};
-    if (x == T()) return {0, 1};
-    const double size = magnitude(x);
-    const double length = magnitude(Complex(size, magnitude(y)));
-    return {size / length, times(x / size, conjugate(y)) / length};
-  }
-
-  Rotation conjugated() const { return {cosine, conjugate(sine)}; }
-
-  void apply(T& x, T& y) const {
-    const T first = cosine * x + times(sine, y);
-    y = cosine * y - times(conjugate(sine), x);
-    x = first;
-  }
-};
 
 /// Rotates columns `first` and `first + 1`, in the first `height` rows.
 template <class T>

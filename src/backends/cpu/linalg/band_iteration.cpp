@@ -9,22 +9,13 @@ namespace {
 /// Smaller elements count as zero, so that the squares of the others stay in range.
 constexpr double kTiny = 1e-140;
 
-/// Makes the rotation that takes (x, y) to (length, 0), and returns that length.
-inline double clear(double x, double y, Rotation& rotation) {
-  const double squares = x * x + y * y;
-  const bool is_in_range = squares > kTiny * kTiny && squares < 1 / (kTiny * kTiny);
-  const double length = is_in_range ? std::sqrt(squares) : std::hypot(x, y);
-  rotation = length == 0 ? Rotation{1, 0} : Rotation{x / length, y / length};
-  return length;
-}
-
 /// A part of the band with no zero beside its diagonal, and room for the rotations of a sweep.
 struct Block {
   double* d;
   double* e;
   int64_t last;
-  Rotation* left;
-  Rotation* right;
+  RealRotation* left;
+  RealRotation* right;
 
   /// With Wilkinson's shift.
   void symmetric_sweep() const {
@@ -35,7 +26,7 @@ struct Block {
     double x = d[0] - shift;
     double bulge = e[0];
     for (int64_t k = 0; k < last; ++k) {
-      const double length = clear(x, bulge, left[k]);
+      const double length = clear_to_length(x, bulge, left[k]);
       const auto [c, s] = left[k];
       if (k > 0) e[k - 1] = length;
       const double turn = s * (d[k + 1] - d[k]) + 2 * c * e[k];
@@ -58,12 +49,12 @@ struct Block {
     double x = (std::abs(d[0]) - shift) * (std::copysign(1.0, d[0]) + shift / d[0]);
     double bulge = e[0];
     for (int64_t k = 0; k < last; ++k) {
-      const double length = clear(x, bulge, right[k]);
+      const double length = clear_to_length(x, bulge, right[k]);
       if (k > 0) e[k - 1] = length;
       const auto [c, s] = right[k];
       const double above = c * e[k] - s * d[k];
       const double next = c * d[k + 1];
-      d[k] = clear(c * d[k] + s * e[k], s * d[k + 1], left[k]);
+      d[k] = clear_to_length(c * d[k] + s * e[k], s * d[k + 1], left[k]);
       x = left[k].cosine * above + left[k].sine * next;
       d[k + 1] = left[k].cosine * next - left[k].sine * above;
       if (k + 1 == last) break;
@@ -75,12 +66,12 @@ struct Block {
 
   /// Demmel and Kahan's, which takes a zero on the diagonal to the end, and parts it from the rest.
   void unshifted_sweep() const {
-    Rotation on_left{1, 0};
-    Rotation on_right{1, 0};
+    RealRotation on_left{1, 0};
+    RealRotation on_right{1, 0};
     for (int64_t k = 0; k < last; ++k) {
-      const double length = clear(d[k] * on_right.cosine, e[k], on_right);
+      const double length = clear_to_length(d[k] * on_right.cosine, e[k], on_right);
       if (k > 0) e[k - 1] = on_left.sine * length;
-      d[k] = clear(on_left.cosine * length, d[k + 1] * on_right.sine, on_left);
+      d[k] = clear_to_length(on_left.cosine * length, d[k + 1] * on_right.sine, on_left);
       left[k] = on_left;
       right[k] = on_right;
     }
@@ -105,8 +96,8 @@ bool diagonalize(Band& band, bool is_symmetric, double epsilon,
   double largest = 0;
   for (const double x : d) largest = std::max(largest, std::abs(x));
   for (const double x : e) largest = std::max(largest, std::abs(x));
-  std::vector<Rotation> left(e.size());
-  std::vector<Rotation> right(is_symmetric ? 0 : e.size());
+  std::vector<RealRotation> left(e.size());
+  std::vector<RealRotation> right(is_symmetric ? 0 : e.size());
 
   int sweeps = 0;
   for (int64_t high = std::ssize(e); high > 0;) {

@@ -7,21 +7,16 @@
 #include <vector>
 
 #include "base/function_ref.h"
+#include "base/givens.h"
 
 namespace numweft::cpu {
-
-/// Of two neighbouring columns, x becomes cosine x + sine y, and y becomes cosine y - sine x.
-struct Rotation {
-  double cosine;
-  double sine;
-};
 
 /// Rotations of the columns from `first` and `first + 1` on, one after another.
 struct Sweep {
   int64_t first;
-  std::span<const Rotation> left;
+  std::span<const RealRotation> left;
   /// None for a symmetric matrix.
-  std::span<const Rotation> right;
+  std::span<const RealRotation> right;
 };
 
 struct Band {

@@ -34,12 +34,12 @@ class Basis {
     });
   }
 
-  void rotate(int64_t first, std::span<const Rotation> rotations) {
+  void rotate(int64_t first, std::span<const RealRotation> rotations) {
     constexpr size_t kMostWaiting = 1 << 15;
     sweeps_.emplace_back(first, first + std::ssize(rotations));
     const size_t before = waiting_.size();
     waiting_.resize(before + rotations.size());
-    std::ranges::transform(rotations, &waiting_[before], [](const Rotation& each) {
+    std::ranges::transform(rotations, &waiting_[before], [](const RealRotation& each) {
       return std::pair<Real, Real>(each.cosine, each.sine);
     });
     if (waiting_.size() >= kMostWaiting) catch_up();
