@@ -125,6 +125,8 @@ std::string processor_name() {
   return "CPU";
 }
 
+int64_t level2_cache_bytes() { return std::max<int64_t>(sysconf(_SC_LEVEL2_CACHE_SIZE), 0); }
+
 void prefer_huge_pages(void* start, size_t bytes) { madvise(start, bytes, MADV_HUGEPAGE); }
 
 Detour::Detour(pthread_t thread) : thread_(thread) {

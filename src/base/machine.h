@@ -30,6 +30,8 @@ int64_t available_processors();
 int64_t available_memory_bytes();
 
 std::string processor_name();
+/// The size of one L2 cache, or 0 if the system does not say.
+int64_t level2_cache_bytes();
 
 /// Asks for huge pages under memory that starts on one. They take fewer faults to fill.
 void prefer_huge_pages(void* start, size_t bytes);

@@ -9,11 +9,23 @@
 
 namespace numweft {
 
+struct LoadOptions {
+  /// Libraries that are loaded later can use its symbols.
+  bool is_global = false;
+  /// It opens only if the process has loaded it already.
+  bool only_if_loaded = false;
+};
+
+/// Null if the library, a handle of the dynamic linker's, has none of that name.
+inline void* find_symbol(void* library, const char* name) { return dlsym(library, name); }
+
 /// A library that is opened at run time, and never closed.
 class SharedLibrary {
  public:
-  explicit SharedLibrary(const std::string& path, int mode = RTLD_NOW | RTLD_LOCAL)
-      : path_(path), handle_(dlopen(path.c_str(), mode)) {
+  explicit SharedLibrary(const std::string& path, LoadOptions options = {})
+      : path_(path),
+        handle_(dlopen(path.c_str(), RTLD_NOW | (options.is_global ? RTLD_GLOBAL : RTLD_LOCAL) |
+                                         (options.only_if_loaded ? RTLD_NOLOAD : 0))) {
     // One that is merely not loaded yet has no reason.
     if (const char* const reason = handle_ == nullptr ? dlerror() : nullptr) failure_ = reason;
   }
@@ -23,7 +35,7 @@ class SharedLibrary {
   const std::string& failure() const { return failure_; }
 
   /// Null if it has none of that name.
-  void* symbol(const char* name) const { return dlsym(handle_, name); }
+  void* symbol(const char* name) const { return find_symbol(handle_, name); }
 
   template <class Function>
   void find(const char* name, Function*& function) const {

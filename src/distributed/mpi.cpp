@@ -2,8 +2,6 @@
 // one sends goes its header. A rank that ends sends a last one of each, so whoever waits for it is
 // told.
 
-#include <unistd.h>
-
 #include <cstdio>
 #include <cstdlib>
 #include <list>
@@ -11,6 +9,7 @@
 #include <thread>
 
 #include "base/errors.h"
+#include "base/process.h"
 #include "core/storage.h"
 #include "distributed/mpi_api.h"
 #include "distributed/transport.h"
@@ -227,7 +226,7 @@ class MpiCommunicator final : public Communicator {
 
 struct Membership {
   const MpiApi& api;
-  pid_t process;
+  int64_t process;
   int rank;
   bool has_started_mpi;
 };
@@ -235,7 +234,7 @@ struct Membership {
 void leave(int exit_status, void* argument) {
   const auto& [api, process, rank, has_started_mpi] = *static_cast<Membership*>(argument);
   int is_over = 0;
-  if (getpid() != process || api.finalized(&is_over) != 0 || is_over != 0) return;
+  if (process_id() != process || api.finalized(&is_over) != 0 || is_over != 0) return;
   try {
     if (exit_status == 0) {
       MpiCommunicator::bid_farewell();
@@ -268,7 +267,7 @@ Communicator* join(const MpiApi& api) {
   api.check(api.split_type(copy, api.shares_memory, 0, api.no_info, &machine));
   api.check(api.rank(machine, &local_rank));
   auto* const world = new MpiCommunicator(api, copy, local_rank);
-  on_exit(leave, new Membership{api, getpid(), world->rank, was_started == 0});
+  call_at_exit(leave, new Membership{api, process_id(), world->rank, was_started == 0});
   if (api.launched > 0 && api.launched != world->size) {
     fail<DeviceError>(
         "init: {} processes were launched, but MPI sees {}; set NUMWEFT_MPI to the launcher's own "

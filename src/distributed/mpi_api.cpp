@@ -114,8 +114,6 @@ void refuse_torchrun(int launched) {
 }
 
 std::optional<MpiApi> find_mpi() {
-  // Open MPI's plug-ins look for its symbols among the global ones.
-  constexpr int kGlobal = RTLD_NOW | RTLD_GLOBAL;
   const int by_open_mpi = count_in("OMPI_COMM_WORLD_SIZE");
   const int by_hydra = count_in("PMI_SIZE");
   const int by_slurm = count_in("SLURM_STEP_NUM_TASKS");
@@ -128,7 +126,8 @@ std::optional<MpiApi> find_mpi() {
   if (by_hydra == 0 || by_open_mpi > 0) names.emplace_back(kOpenMpi);
   if (by_open_mpi == 0) names.insert(names.end(), kMpich.begin(), kMpich.end());
   for (const std::string& name : names) {
-    const SharedLibrary present(name, kGlobal | RTLD_NOLOAD);
+    // Open MPI's plug-ins look for its symbols among the global ones.
+    const SharedLibrary present(name, {.is_global = true, .only_if_loaded = true});
     if (!present.is_open()) continue;
     const MpiApi api = declared(present, launched);
     int is_started = 0;
@@ -140,7 +139,7 @@ std::optional<MpiApi> find_mpi() {
   const std::string chosen = setting("NUMWEFT_MPI");
   std::string failure;
   for (const std::string& path : chosen.empty() ? candidates(names) : std::vector{chosen}) {
-    const SharedLibrary library(path, kGlobal);
+    const SharedLibrary library(path, {.is_global = true});
     if (library.is_open()) return declared(library, launched);
     failure = library.failure();
   }

@@ -1,4 +1,4 @@
-#include "backends/webgpu/exit_handlers.h"
+#include "base/process.h"
 
 #include <gtest/gtest.h>
 #include <sys/wait.h>
@@ -7,7 +7,7 @@
 #include <cstdio>
 #include <cstdlib>
 
-namespace numweft::webgpu {
+namespace numweft {
 namespace {
 
 void fork_a_child_that_exits() {
@@ -32,4 +32,4 @@ TEST(ExitHandlers, RunInTheProcessThatRegisteredThemAlone) {
 }
 
 }  // namespace
-}  // namespace numweft::webgpu
+}  // namespace numweft

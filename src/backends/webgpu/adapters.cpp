@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "backends/webgpu/exit_handlers.h"
 #include "base/errors.h"
+#include "base/process.h"
 #include "primitives/access.h"
 
 namespace numweft::webgpu {

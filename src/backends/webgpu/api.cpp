@@ -1,10 +1,9 @@
 #include "backends/webgpu/api.h"
 
-#include <pthread.h>
-
 #include <cstdlib>
 
 #include "backends/webgpu/vulkan_guard.h"
+#include "base/process.h"
 #include "base/shared_library.h"
 
 namespace numweft::webgpu {
@@ -29,7 +28,7 @@ Api open_library() {
     fail<DeviceError>("wgpu-native is version {}, but {} is needed", major, kMajorVersion);
   }
   install_vulkan_guard(reinterpret_cast<const void*>(functions.CreateInstance));
-  pthread_atfork(nullptr, nullptr, [] { forked = true; });
+  call_at_fork({.in_child = [] { forked = true; }});
   return functions;
 }
 

@@ -4,12 +4,11 @@
 
 #include "backends/webgpu/vulkan_guard.h"
 
-#include <dlfcn.h>
-
 #include <atomic>
 #include <string_view>
 
-#include "backends/webgpu/imports.h"
+#include "base/imports.h"
+#include "base/shared_library.h"
 
 namespace numweft::webgpu {
 namespace {
@@ -111,7 +110,7 @@ void* guarded_find_in_instance(Handle instance, const char* name) {
 }
 
 void* guarded_dlsym(void* library, const char* name) {
-  void* const function = dlsym(library, name);
+  void* const function = find_symbol(library, name);
   if (function == nullptr || std::string_view(name) != "vkGetInstanceProcAddr") return function;
   find_in_instance = reinterpret_cast<Finder>(function);
   return reinterpret_cast<void*>(guarded_find_in_instance);

@@ -1,7 +1,5 @@
 #include "backends/cpu/gemm/gemm_plan.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <bit>
 #include <cstdlib>
@@ -9,6 +7,7 @@
 
 #include "backends/cpu/kernels.h"
 #include "base/errors.h"
+#include "base/machine.h"
 
 namespace numweft::cpu {
 namespace {
@@ -33,7 +32,7 @@ int64_t packed_bytes() {
     // Zen's L3 cache keeps up with the kernel; elsewhere the block must stay in L2.
     if (__builtin_cpu_is("amd")) return 1 << 20;
 #endif
-    const int64_t l2 = sysconf(_SC_LEVEL2_CACHE_SIZE);
+    const int64_t l2 = level2_cache_bytes();
     return l2 > 0 ? std::clamp<int64_t>(l2 / 2, 128 << 10, 1 << 20) : 256 << 10;
   }();
   return kBytes;

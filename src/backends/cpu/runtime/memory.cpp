@@ -1,7 +1,5 @@
 #include "backends/cpu/runtime/memory.h"
 
-#include <pthread.h>
-
 #ifdef __SANITIZE_ADDRESS__
 #include <sanitizer/asan_interface.h>
 #endif
@@ -15,6 +13,7 @@
 #include "backends/cpu/runtime/cache.h"
 #include "base/errors.h"
 #include "base/machine.h"
+#include "base/process.h"
 #include "core/block_pool.h"
 
 namespace numweft::cpu {
@@ -37,7 +36,7 @@ Heap& heap() {
   static Heap* const instance = [] {
     const auto lock = [] { heap().mutex.lock(); };
     const auto unlock = [] { heap().mutex.unlock(); };
-    pthread_atfork(lock, unlock, unlock);
+    call_at_fork({.before = lock, .in_parent = unlock, .in_child = unlock});
     return new Heap;
   }();
   return *instance;

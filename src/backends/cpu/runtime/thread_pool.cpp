@@ -1,7 +1,6 @@
 #include "backends/cpu/runtime/thread_pool.h"
 
 #include <hwy/cache_control.h>
-#include <pthread.h>
 
 #include <algorithm>
 #include <array>
@@ -20,6 +19,7 @@
 #include "base/errors.h"
 #include "base/interrupts.h"
 #include "base/machine.h"
+#include "base/process.h"
 #include "core/shapes.h"
 #include "numweft/runtime.h"
 
@@ -75,7 +75,7 @@ struct Job {
 };
 
 struct Worker {
-  pthread_t thread{};
+  std::thread::native_handle_type thread{};
   /// A hint: where it is stale, a detour is only wasted.
   std::atomic<bool> is_asleep = false;
 };
@@ -159,8 +159,8 @@ class Pool {
 constinit Pool pool;
 
 // A forked child has none of the workers, and starts afresh.
-[[maybe_unused]] const int kForkHandler =
-    pthread_atfork(nullptr, nullptr, [] { std::construct_at(&pool); });
+[[maybe_unused]] const bool kForkHandler =
+    call_at_fork({.in_child = [] { std::construct_at(&pool); }});
 
 std::atomic<int> thread_count = 0;
 

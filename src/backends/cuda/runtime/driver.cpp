@@ -1,7 +1,6 @@
 #include "backends/cuda/runtime/driver.h"
 
-#include <pthread.h>
-
+#include "base/process.h"
 #include "base/shared_library.h"
 
 namespace numweft::cuda {
@@ -18,7 +17,7 @@ Driver open_driver() {
 #undef NUMWEFT_FIND
   functions.record_context_event =
       reinterpret_cast<decltype(Driver::record_context_event)>(library.symbol("cuCtxRecordEvent"));
-  pthread_atfork(nullptr, nullptr, [] { forked = true; });
+  call_at_fork({.in_child = [] { forked = true; }});
   return functions;
 }
 

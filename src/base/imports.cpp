@@ -1,7 +1,7 @@
 // A library calls another's function through a slot that the dynamic linker has filled. The
 // library's table of relocations says where each slot is.
 
-#include "backends/webgpu/imports.h"
+#include "base/imports.h"
 
 #include <dlfcn.h>
 #include <link.h>
@@ -15,7 +15,7 @@
 
 #include "base/errors.h"
 
-namespace numweft::webgpu {
+namespace numweft {
 namespace {
 
 uintptr_t dynamic_entry(const link_map& library, int64_t tag) {
@@ -68,4 +68,4 @@ void redirect_import(const void* member, std::string_view name, void* replacemen
   }
 }
 
-}  // namespace numweft::webgpu
+}  // namespace numweft
