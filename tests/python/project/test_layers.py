@@ -9,6 +9,14 @@ LAYERS = ["numweft", "base", "core", "ir", "primitives"]
 MOST_FILES = 30
 # Handing memory to another library, or to NCCL, means telling it which device that is.
 MAY_NAME_DEVICES = {"src/ops/exchange.cpp", "src/distributed/group.cpp"}
+SYSTEM_HEADER = re.compile(
+    r"#\s*include <((sys|linux|asm|arpa|netinet)/.*"
+    r"|dirent|dlfcn|elf|fcntl|link|malloc|netdb|poll|pthread|sched|signal|spawn|unistd)\.h>"
+)
+# The standard headers declare these too, so a file can use them without including a system header.
+SYSTEM_NAME = re.compile(
+    r"\b(pthread_|sched_|RTLD_)\w+|\b(sysconf|getpid|on_exit|dlopen|dlsym)\(|\"/(proc|sys)/"
+)
 
 
 def sources_in(folder):
@@ -60,6 +68,13 @@ def test_algorithms_ask_what_a_back_end_can_do_and_not_which_it_is():
         and re.search(r"is_cpu\(|DeviceKind::|[=!]= Device\(\)", path.read_text())
     }
     assert asking <= MAY_NAME_DEVICES
+
+
+def test_only_the_base_calls_linux():
+    for path in sources_in("src"):
+        text = path.read_text()
+        found = SYSTEM_HEADER.search(text) or SYSTEM_NAME.search(text)
+        assert layer_of(path) == "base" or not found, f"{path} has {found[0]}; move it to src/base"
 
 
 def test_clients_see_the_public_headers_alone():
