@@ -7,6 +7,7 @@
 
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <variant>
 #include <vector>
@@ -69,6 +70,8 @@ class NUMWEFT_API Array {
   Tensor diagonal(int64_t k = 0) const;
   /// The rows, or for axis 1 the columns, that a vector of integers names.
   Array take(const Tensor& indices, int64_t axis = 0) const;
+  /// Python's `a[rows, columns]` with two slices. For other subscripts, see `getitem`.
+  Array slice(const Slice& rows, const Slice& columns = {}) const;
   /// The elements at the places that two arrays of integers give together.
   Tensor at(const Tensor& rows, const Tensor& columns) const;
 
@@ -86,6 +89,10 @@ class NUMWEFT_API Array {
   bool by_columns_;
   bool is_coo_;
 };
+
+/// Python's `a[rows]` or `a[rows, columns]`, of integers, slices, arrays of positions and masks. A
+/// slice beside a slice or a vector gives a sparse matrix. Anything else gives a dense array.
+NUMWEFT_API std::variant<Array, Tensor> getitem(const Array& a, std::span<const Index> subscript);
 
 // Indices are any integers, in any order. The values of one place are summed.
 NUMWEFT_API Array coo_array(const Tensor& data, const Tensor& row, const Tensor& col,

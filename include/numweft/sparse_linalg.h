@@ -44,7 +44,25 @@ class NUMWEFT_API LinearOperator {
 
   /// The product with a vector or a matrix.
   Tensor operator()(const Tensor& x) const;
+  Tensor dot(const Tensor& x) const { return (*this)(x); }
+
+  // These give operators that call their parts' products. None forms a matrix, and none needs an
+  // `rmatvec` until a product with a transpose is made.
+  /// The conjugate transpose.
   LinearOperator adjoint() const;
+  LinearOperator T() const;
+  /// The matrix product, which applies `right` first.
+  LinearOperator dot(const LinearOperator& right) const;
+  // As friends, these are found only if an operand is an operator already, and never for arrays.
+  friend NUMWEFT_API LinearOperator operator+(const LinearOperator& a, const LinearOperator& b);
+  friend NUMWEFT_API LinearOperator operator-(const LinearOperator& a);
+  friend NUMWEFT_API LinearOperator operator*(const Scalar& factor, const LinearOperator& a);
+  friend LinearOperator operator-(const LinearOperator& a, const LinearOperator& b) {
+    return a + -b;
+  }
+  friend LinearOperator operator*(const LinearOperator& a, const Scalar& factor) {
+    return factor * a;
+  }
 
  private:
   Dims shape_;

@@ -4,6 +4,7 @@
 
 #include "define.h"
 #include "file_objects.h"
+#include "subscripts.h"
 
 namespace numweft::python {
 
@@ -34,8 +35,8 @@ struct Converter<std::function<Result(Parameter)>> {
   }
 };
 
-/// One of ours, or a tuple of the shape, four products, the dtype, the device, and whether it may
-/// be traced.
+/// One of ours; a tuple of the shape, four products, the dtype, the device, and whether it may be
+/// traced; or an expression, which is a tuple of an operation's name and its operands.
 template <>
 struct Converter<LinearOperator> {
   static constexpr auto kName = nb::detail::const_name("object");
@@ -44,11 +45,23 @@ struct Converter<LinearOperator> {
     if (nb::isinstance<Array>(object)) return nb::cast<Array>(object);
     if (nb::isinstance<SparseLU>(object)) return nb::cast<SparseLU>(object);
     if (nb::isinstance<LinearOperator>(object)) return nb::cast<LinearOperator>(object);
+    if (nb::isinstance<nb::str>(object[0])) return evaluate(object);
     const auto product = [&](int i) { return python::convert<solvers::Product>(object[i]); };
     return {python::convert<Dims>(object[0]),
             product(1),
             {product(2), product(3), product(4), python::convert<DType>(object[5]),
              python::convert<Device>(object[6]), python::convert<bool>(object[7])}};
+  }
+
+  static LinearOperator evaluate(nb::handle expression) {
+    const auto operation = python::convert<std::string>(expression[0]);
+    const LinearOperator a = convert(expression[1]);
+    if (operation == "adjoint") return a.adjoint();
+    if (operation == "transpose") return a.T();
+    if (operation == "negative") return -a;
+    if (operation == "multiply") return a * python::convert<Scalar>(expression[2]);
+    const LinearOperator b = convert(expression[2]);
+    return operation == "add" ? a + b : operation == "subtract" ? a - b : a.dot(b);
   }
 };
 
@@ -79,11 +92,13 @@ void bind_arrays(nb::module_& scope) {
       array, "sum", [](const Array& a, MaybeInteger axis) { return a.sum(axis); },
       optional("axis"));
   define(array, "diagonal", [](const Array& a, int64_t k) { return a.diagonal(k); });
-  define(array, "take",
-         [](const Array& a, const Tensor& indices, int64_t axis) { return a.take(indices, axis); });
-  define(array, "at", [](const Array& a, const Tensor& rows, const Tensor& columns) {
-    return a.at(rows, columns);
-  });
+  array.def(
+      "getitem",
+      [](const Array& a, nb::handle key) {
+        const std::vector<Index> subscript = subscript_of(key, a.data());
+        return without_gil([&] { return sparse::getitem(a, subscript); });
+      },
+      "key"_a.none());
   define(array, "multiply", [](const Array& a, const Operand& b) { return a * b; });
   define(array, "divide", [](const Array& a, const Operand& b) { return a / b; });
   define(array, "matmul", [](const Array& a, const Tensor& b) { return matmul(a, b); });
@@ -212,6 +227,8 @@ void bind_solvers(nb::module_& scope) {
   define(scope, "apply", [](const LinearOperator& a, const Tensor& x, bool is_adjoint) {
     return is_adjoint ? a.adjoint()(x) : a(x);
   });
+  define(scope, "shape_and_dtype",
+         [](const LinearOperator& a) { return std::pair(a.shape(), a.dtype()); });
   define(scope, "solve", solve, "method"_a, "a"_a, "b"_a, "x0"_a.none(), "rtol"_a, "atol"_a,
          "maxiter"_a.none(), optional("m"), optional("callback"), optional("m2"),
          "parameter"_a = 0.0, "restart"_a = 20, "outer_k"_a = 0, optional("max_inner"),

@@ -19,6 +19,12 @@ std::optional<int64_t> slice_part(nb::handle slice, const char* name) {
   return value;
 }
 
+/// A bound that was left out stays unset.
+Slice slice_as_written(nb::handle slice) {
+  return {slice_part(slice, "start"), slice_part(slice, "stop"),
+          slice_part(slice, "step").value_or(1)};
+}
+
 Slice slice_of(nb::handle slice) {
   Py_ssize_t start = 0;
   Py_ssize_t stop = 0;
@@ -26,8 +32,7 @@ Slice slice_of(nb::handle slice) {
   if (PySlice_Unpack(slice.ptr(), &start, &stop, &step) == 0) return {start, stop, step};
   // Taken one by one, the parts give errors that say what to do.
   PyErr_Clear();
-  return {slice_part(slice, "start"), slice_part(slice, "stop"),
-          slice_part(slice, "step").value_or(1)};
+  return slice_as_written(slice);
 }
 
 /// Lists and other libraries' arrays are brought to the device of the indexed array.
@@ -128,6 +133,16 @@ PyObject* get_position(PyObject* self, Py_ssize_t position) {
 std::array<PyType_Slot, 2> subscript_slots() {
   return {{{Py_mp_subscript, reinterpret_cast<void*>(get_item)},
            {Py_sq_item, reinterpret_cast<void*>(get_position)}}};
+}
+
+std::vector<Index> subscript_of(nb::handle key, const Tensor& beside) {
+  std::vector<Index> subscript;
+  const nb::tuple items =
+      PyTuple_Check(key.ptr()) ? nb::borrow<nb::tuple>(key) : nb::make_tuple(key);
+  for (const nb::handle item : items)
+    subscript.push_back(PySlice_Check(item.ptr()) ? Index(slice_as_written(item))
+                                                  : index_of(item, beside));
+  return subscript;
 }
 
 void bind_subscripts(TensorClass& tensor) {

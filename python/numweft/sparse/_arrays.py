@@ -302,24 +302,8 @@ class sparray:
 
     def __getitem__(self, key: Any) -> Any:
         """Slices and lists give a sparse matrix. An integer, or two lists, give a dense array."""
-        keys = key if isinstance(key, tuple) else (key,)
-        if not 1 <= len(keys) <= 2:
-            raise IndexError(f"a sparse matrix has 2 dimensions, but got {len(keys)} indices")
-        keys = (*keys, slice(None))[:2]
-        positions = [
-            self._positions(each, size) for each, size in zip(keys, self.shape, strict=True)
-        ]
-        if not any(isinstance(each, slice) for each in keys):
-            return self._array.at(*positions)
-        array = self._array
-        for axis, each in enumerate(positions):
-            if not (isinstance(keys[axis], slice) and keys[axis] == slice(None)):
-                array = array.take(each.reshape(1) if each.ndim == 0 else each, axis)
-        return (
-            array.toarray().reshape(-1)
-            if 0 in [each.ndim for each in positions]
-            else wrapped(array)
-        )
+        part = self._array.getitem(key)
+        return part if isinstance(part, Tensor) else wrapped(part)
 
     def __repr__(self) -> str:
         kind = f"{self.format}_array {self.shape} of {self.dtype}"
@@ -344,16 +328,6 @@ class sparray:
 
     def _operand(self, x: Any) -> Any:
         return x if is_number(x) else self._dense(x)
-
-    def _positions(self, key: Any, size: int) -> Tensor:
-        if isinstance(key, slice):
-            return _core.arange(*key.indices(size), device=self.device)
-        given = integers(key)
-        if given.dtype != _core.bool_:
-            return given
-        if given.shape != (size,):
-            raise IndexError(f"a mask of shape {given.shape} does not fit a size of {size}")
-        return _core.nonzero(given)[0]
 
 
 class coo_array(sparray):

@@ -8,26 +8,17 @@
 #include "numweft/manipulation.h"
 #include "ops/copies.h"
 #include "ops/index/index_operation.h"
+#include "ops/index/slices.h"
 #include "ops/shape/views.h"
 
 namespace numweft {
 namespace {
 
 void take_slice(Window& window, int axis, const Slice& slice) {
-  if (slice.step == 0) fail<ValueError>("index: the step of a slice is 0");
-  const int64_t size = window.shape[axis];
-  const int64_t step = std::max(slice.step, -INT64_MAX);
-  const bool forward = step > 0;
-  const auto bound = [&](int64_t given) {
-    const int64_t lowest = forward ? 0 : -1;
-    return std::clamp(given < 0 ? given + size : given, lowest, lowest + size);
-  };
-  const int64_t start = slice.start ? bound(*slice.start) : forward ? 0 : size - 1;
-  const int64_t stop = slice.stop ? bound(*slice.stop) : forward ? size : -1;
-  const int64_t span = forward ? stop - start : start - stop;
+  const auto [start, step, count] = range_of(slice, window.shape[axis]);
   window.starts[axis] = start;
   window.steps[axis] = step;
-  window.shape[axis] = span > 0 ? (span - 1) / std::abs(step) + 1 : 0;
+  window.shape[axis] = count;
 }
 
 void take_position(Window& window, int axis, int64_t position) {

@@ -1,4 +1,7 @@
 #include "sparse/iterative/operators.h"
+
+#include <utility>
+
 #include "numweft/compile.h"
 
 namespace numweft::sparse::linalg {
@@ -65,12 +68,15 @@ Tensor LinearOperator::operator()(const Tensor& x) const {
 
 LinearOperator LinearOperator::adjoint() const {
   if (matrix_) return matrix_->T().conj();
-  if (!options_.rmatvec && !options_.rmatmat)
-    fail<ValueError>("LinearOperator: its conjugate transpose is needed, but it has no rmatvec");
   OperatorOptions options = options_;
-  options.rmatvec = matvec_;
+  Product matvec = std::exchange(options.rmatvec, matvec_);
   std::swap(options.matmat, options.rmatmat);
-  return {{shape_[1], shape_[0]}, options_.rmatvec, options};
+  if (!matvec && !options.matmat) {
+    matvec = [](const Tensor&) -> Tensor {
+      fail<ValueError>("LinearOperator: its conjugate transpose is needed, but it has no rmatvec");
+    };
+  }
+  return {{shape_[1], shape_[0]}, std::move(matvec), std::move(options)};
 }
 
 Array constant(std::string_view name, const Array& a) {

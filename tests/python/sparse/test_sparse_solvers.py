@@ -158,6 +158,22 @@ def test_operators(device):
     assert_close(Subclass() @ columns, matrix @ wide(columns), atol=1e-4)
 
 
+def test_combined_operators_follow_parts_that_have_no_dtype_or_device(device):
+    dense = normal(0, 4, 4, dtype="float32")
+    matrix, x = nw.asarray(dense, device=device), nw.arange(4.0, device=device)
+    a = linalg.LinearOperator((4, 4), lambda v: matrix @ v, lambda v: v @ matrix)
+    combined = np.float32(2) * a.T @ a - -a * np.array(0.5) + a.H
+    expected = 2 * dense.T @ dense + 0.5 * dense + dense.T
+    assert (combined.shape, combined.dtype, combined.device) == ((4, 4), None, None)
+    assert_close(combined @ x, expected @ wide(x), atol=1e-4)
+    assert_close(x @ combined, wide(x) @ expected, atol=1e-4)
+    found, info = linalg.gmres(combined, x, rtol=1e-4)
+    assert (info, combined.dtype) == (0, nw.float32)
+    assert residual_of(expected, found, x) < 1.1e-4
+    with pytest.raises(ValueError, match=r"inner sizes differ: \(4, 4\) @ \(3, 3\)"):
+        a @ sparse.eye_array(3, device=device)
+
+
 def test_a_program_for_scipy_needs_no_more_than_the_import():
     matrix, b = convection_diffusion(12), np.ones(144)
     factors = linalg.spilu(matrix.tocsc(), drop_tol=1e-3)

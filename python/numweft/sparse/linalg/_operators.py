@@ -27,6 +27,8 @@ class LinearOperator:
     device: Device | None = None
     _traceable = False
     _native: object = None
+    # For a sum, a product or the like: the name of the operation, and then its operands.
+    _expression: tuple[Any, ...] = ()
 
     def __init__(
         self,
@@ -69,15 +71,11 @@ class LinearOperator:
 
     def adjoint(self) -> "LinearOperator":
         """The conjugate transpose."""
-        return self._derived(self.shape[::-1], self.rmatvec, self.matvec)
+        return combined("adjoint", self)
 
     def transpose(self) -> "LinearOperator":
         """The transpose."""
-
-        def conjugated(product: Product) -> Product:
-            return lambda x: _core.conj(product(_core.conj(x)))
-
-        return self._derived(self.shape[::-1], conjugated(self.rmatvec), conjugated(self.matvec))
+        return combined("transpose", self)
 
     H = property(adjoint)
     T = property(transpose)
@@ -85,23 +83,10 @@ class LinearOperator:
     def dot(self, other: Any) -> Any:
         """The product with an array, or as an operator with a number or another operator."""
         if is_number(other):
-            return self._derived(
-                self.shape,
-                lambda x: other * self.matvec(x),
-                lambda x: other.conjugate() * self.rmatvec(x),
-                other,
-            )
+            return combined("multiply", self, other.item() if hasattr(other, "item") else other)
         if not (isinstance(other, LinearOperator) or is_sparse(other)):
             return self.matvec(other)
-        right = aslinearoperator(other)
-        if self.shape[1] != right.shape[0]:
-            raise ValueError(f"matmul: inner sizes differ: {self.shape} @ {right.shape}")
-        return self._derived(
-            (self.shape[0], right.shape[1]),
-            lambda x: self.matvec(right.matvec(x)),
-            lambda x: right.rmatvec(self.rmatvec(x)),
-            right,
-        )
+        return combined("matmul", self, aslinearoperator(other))
 
     __matmul__ = __mul__ = __call__ = dot
 
@@ -116,41 +101,16 @@ class LinearOperator:
     __rmul__ = __rmatmul__
 
     def __add__(self, other: Any) -> "LinearOperator":
-        right = aslinearoperator(other)
-        if tuple(self.shape) != tuple(right.shape):
-            raise ValueError(f"add: the shapes differ: {self.shape} and {right.shape}")
-        return self._derived(
-            self.shape,
-            lambda x: self.matvec(x) + right.matvec(x),
-            lambda x: self.rmatvec(x) + right.rmatvec(x),
-            right,
-        )
+        return combined("add", self, aslinearoperator(other))
 
     def __neg__(self) -> "LinearOperator":
-        return self._derived(self.shape, lambda x: -self.matvec(x), lambda x: -self.rmatvec(x))
+        return combined("negative", self)
 
     def __sub__(self, other: Any) -> "LinearOperator":
-        return self + -aslinearoperator(other)
+        return combined("subtract", self, aslinearoperator(other))
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {tuple(self.shape)} of {self.dtype}>"
-
-    def _derived(
-        self, shape: tuple[int, int], forward: Product, backward: Product, other: Any = 1
-    ) -> "LinearOperator":
-        """One that is made of this, and of a number or another operator."""
-        parts = [self, other] if isinstance(other, LinearOperator) else [self]
-        kinds = [self.dtype, other.dtype if isinstance(other, LinearOperator) else other]
-        return LinearOperator(
-            shape,
-            forward,
-            backward,
-            forward,
-            None if any(kind is None for kind in kinds) else _core.result_type(*kinds),
-            backward,
-            device=next((part.device for part in parts if part.device), None),
-            traceable=all(part._traceable for part in parts),
-        )
 
     def _dense(self, x: Any) -> Tensor:
         dtype = _core.result_type(self.dtype or _core.float32)
@@ -165,6 +125,11 @@ class LinearOperator:
         if self._native is not None:
             return self._native
         device = self.device or device
+        if self._expression:
+            expression = described_expression(self._expression, device, stand_in)
+            if self.dtype is None and stand_in is None:
+                self.dtype = _sparse.shape_and_dtype(expression)[1]
+            return expression
 
         def adapted(product: Product | None) -> Product | None:
             return product and (lambda x: dense_beside(product(x), x.dtype, x.device))
@@ -188,6 +153,32 @@ class LinearOperator:
             traceable=True,
         )
         self._native = native
+
+
+def described_expression(
+    expression: tuple[Any, ...], device: Device, stand_in: DType | None
+) -> object:
+    return tuple(
+        [x._described(device, stand_in) if isinstance(x, LinearOperator) else x for x in expression]
+    )
+
+
+def combined(operation: str, *operands: Any) -> LinearOperator:
+    """The result of one of the compiled module's operations on operators.
+
+    It keeps its operands, and not the compiled module's result, because an operand may learn its
+    dtype and its device only when it is used.
+    """
+    expression = (operation, *operands)
+    parts = [x for x in operands if isinstance(x, LinearOperator)]
+    device = next((part.device for part in parts if part.device), None)
+    (rows, columns), dtype = _sparse.shape_and_dtype(
+        described_expression(expression, device or Device("cpu"), _core.float32)
+    )
+    is_known = all(part.dtype is not None for part in parts)
+    result = LinearOperator((rows, columns), dtype=dtype if is_known else None, device=device)
+    result._expression = expression
+    return result
 
 
 def adopted(native: object, like: sparray | Tensor) -> LinearOperator:
