@@ -60,7 +60,7 @@ class Translator final : public Tracer {
     if (length == 0) return;
     std::byte* const turn = new_register();
     if (length) add_move(turn, constant(reverse ? *length - 1 : 0), sizeof(int64_t));
-    const int top = position();
+    const int top = label();
     if (!length) add({.opcode = Opcode::kJumpUnless, .a = address_of(results[0])});
 
     Tensors arguments = part_of(call.inputs, 0);
@@ -70,9 +70,13 @@ class Translator final : public Tracer {
       add_item_moves(Opcode::kLoad, call.inputs[i], turn, arguments[i]);
     }
     const Tensors outputs = take_turn(loop, arguments);
+    first_stack_move_ = position();
     for (size_t k = carries; k < results.size(); ++k)
       add_item_moves(Opcode::kStore, results[k], turn, outputs[k]);
-    for (size_t i = 0; i < carries; ++i) write_in_place(call.name(), results[i], outputs[i]);
+    for (size_t i = 0; i < carries; ++i) {
+      if (!compute_into(results[i], outputs[i]))
+        write_in_place(call.name(), results[i], outputs[i]);
+    }
 
     if (length) {
       return add({.opcode = Opcode::kNextTurn,
@@ -82,7 +86,7 @@ class Translator final : public Tracer {
                   .target = top});
     }
     add({.opcode = Opcode::kJump, .target = top});
-    code_[top].target = position();
+    code_[top].target = label();
   }
 
   Tensor allocate(std::string_view operation, const ResultSpec& spec) override {
@@ -143,6 +147,34 @@ class Translator final : public Tracer {
   }
 
   int position() const { return static_cast<int>(code_.size()); }
+
+  /// The position of the next instruction, as a place that a jump leads to.
+  int label() { return last_label_ = position(); }
+
+  /// Lets the instruction that computes the `next` value of a single element write it straight to
+  /// the `carry`, if nothing after it reads the old value. That shortens the chain of operations
+  /// from one turn to the next, which bounds a recurrence.
+  bool compute_into(const Tensor& carry, const Tensor& next) {
+    if (carry.size() != 1) return false;
+    std::byte* const to = address_of(carry);
+    const std::byte* const from = address_of(next);
+    for (int i = position() - 1; i >= last_label_; --i) {
+      ScalarInstruction& now = code_[i];
+      // An indexed move may reach either of the two by another address.
+      const bool is_indexed = now.opcode == Opcode::kLoad || now.opcode == Opcode::kStore;
+      if (now.opcode >= Opcode::kCall || (is_indexed && i < first_stack_move_)) return false;
+      if (now.result == from) {
+        now.result = to;
+        for (ScalarInstruction& later : std::span(code_).subspan(i + 1)) {
+          for (const std::byte** operand : {&later.a, &later.b, &later.c})
+            *operand = *operand == from ? to : *operand;
+        }
+        return true;
+      }
+      if (now.result == to || now.a == to || now.b == to || now.c == to) return false;
+    }
+    return false;
+  }
 
   void add(const ScalarInstruction& instruction) {
     if (code_.size() == kMostInstructions) throw TooLarge();
@@ -290,9 +322,9 @@ class Translator final : public Tracer {
     take_branch(branch.bodies[0], arguments, results);
     const int exit = position();
     add({Opcode::kJump});
-    code_[choice].target = position();
+    code_[choice].target = label();
     take_branch(branch.bodies[1], arguments, results);
-    code_[exit].target = position();
+    code_[exit].target = label();
   }
 
   /// Any other operation runs its usual kernel.
@@ -309,6 +341,9 @@ class Translator final : public Tracer {
 
   Translation& translation_;
   std::vector<ScalarInstruction>& code_;
+  int last_label_ = 0;
+  /// Where the latest loop's body ends, and the moves to its stacked results begin.
+  int first_stack_move_ = 0;
 };
 
 }  // namespace

@@ -33,6 +33,8 @@ enum class Opcode : uint8_t {
   /// bad index throws in the name `names[target]`. If `size` is 1, negative ones count from the
   /// end.
   kOffset,
+
+  // From here on, instructions do more than their operands tell.
   /// Runs `calls[target]`.
   kCall,
   kJump,

@@ -3,6 +3,7 @@
 
 #include <gtest/gtest.h>
 
+#include "core/index_check.h"
 #include "numweft/numweft.h"
 
 namespace nw = numweft;
@@ -49,6 +50,21 @@ TEST_P(Control, NestsUnderVmapAndCompile) {
       compiled.explain({x[nw::Slice{.stop = 2}]}).find("2, the last because array 0 has shape"),
       std::string::npos);
   EXPECT_THROW(nw::vmap(compiled)({x.reshape({1, 3})}), nw::ValueError);
+}
+
+TEST_P(Control, CountedLoopsLeaveTheirChecksUnread) {
+  if (GetParam().is_cpu()) GTEST_SKIP() << "the CPU checks each index at once";
+  const auto body = [&](const nw::Tensor& i, const nw::Tensors& c) {
+    const nw::Tensor place = nw::remainder(i, 3);
+    nw::setitem(c[0], std::vector<nw::Index>{place}, c[0][place] + x[place]);
+    return c;
+  };
+  const nw::Tensor sums = nw::fori_loop(0, 150, body, {nw::zeros_like(x)})[0];
+  const std::shared_ptr<const nw::IndexChecks> checks = sums.internal().storage->checks();
+  ASSERT_NE(checks, nullptr);
+  EXPECT_LE(checks->size(), 3);
+  for (const auto& check : *checks) EXPECT_FALSE(check->is_known_to_pass());
+  EXPECT_EQ(sums.to_vector<float>(), (Floats{50, 100, 150}));
 }
 
 TEST_P(Control, RefusesArraysThatDisagree) {

@@ -55,6 +55,25 @@ def test_carries_may_be_swapped_repeated_and_viewed(device, mode):
             assert_close(x, y)
 
 
+@pytest.mark.parametrize("dtype", ["int32", "int64", "float16", "float32", "float64"])
+def test_single_elements_have_the_bits_of_plain_operations(dtype):
+    def step(carry, x):
+        a, b, c = carry
+        low = nw.where(a <= x, a + 1, x)
+        high = nw.where(low != b, nw.maximum(b, low), c)
+        return (nw.where(a < b, high, low - c), low * 3 % 7, a), (b, low, high == x)
+
+    xs = nw.asarray(normal(0, 60) * 5).astype(dtype)
+    carry, expected = (xs[0], xs[1], xs[2]), []
+    last, found = nw.scan(step, carry, xs)
+    for x in xs:
+        carry, y = step(carry, x)
+        expected.append(y)
+    stacks = [nw.stack(column) for column in zip(*expected, strict=True)]
+    for x, y in zip([*last, *found], [*carry, *stacks], strict=True):
+        assert_same(x, y.numpy())
+
+
 class Point(NamedTuple):
     x: nw.Tensor
     y: nw.Tensor

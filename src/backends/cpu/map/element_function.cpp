@@ -4,8 +4,43 @@
 #include "backends/cpu/map/single_steps.h"
 
 namespace numweft {
+namespace {
+
+template <class T, class Compute>
+ElementFunction binary(Compute /*stateless*/) {
+  return [](void* result, const void* a, const void* b, const void* /*c*/, int64_t /*count*/) {
+    const auto value = Compute()(*static_cast<const T*>(a), *static_cast<const T*>(b));
+    *static_cast<std::remove_const_t<decltype(value)>*>(result) = value;
+  };
+}
+
+template <class T>
+void select(void* result, const void* a, const void* b, const void* c, int64_t /*count*/) {
+  *static_cast<T*>(result) = *static_cast<const T*>(*static_cast<const uint8_t*>(a) != 0 ? b : c);
+}
+
+/// A vector loop takes longer to start than these take. Null for any other node.
+template <class T>
+ElementFunction without_loop(const ir::Node& node) {
+  switch (node.op) {
+    case ir::Op::kSelect: return select<T>;
+    case ir::Op::kEqual: return binary<T>([](T a, T b) { return a == b; });
+    case ir::Op::kNotEqual: return binary<T>([](T a, T b) { return a != b; });
+    case ir::Op::kLess: return binary<T>([](T a, T b) { return a < b; });
+    case ir::Op::kLessEqual: return binary<T>([](T a, T b) { return a <= b; });
+    default: return nullptr;
+  }
+}
+
+}  // namespace
 
 ElementFunction element_function(const ir::Node& node, DType operand) {
+  const ElementFunction own = operand == float32   ? without_loop<float>(node)
+                              : operand == float64 ? without_loop<double>(node)
+                              : operand == int64   ? without_loop<int64_t>(node)
+                              : operand == int32   ? without_loop<int32_t>(node)
+                                                   : nullptr;
+  if (own != nullptr) return own;
   const cpu::Loop single = cpu::find_single_step(node, operand);
   return single != nullptr ? single : cpu::find_loop(node, operand);
 }
