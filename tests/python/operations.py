@@ -1,6 +1,5 @@
 """Every public function, as calls that have derivatives or as one that has none."""
 
-import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -420,13 +419,13 @@ PUBLIC = {
         polynomial,
     ]
     for name, member in vars(module).items()
-    if callable(member) and not isinstance(member, type) and not name.startswith("_")
+    if callable(member) and not isinstance(member, type | nw.DType) and not name.startswith("_")
     if member.__module__.startswith("numweft")
 }
 
 # An elementwise function needs no entry.
 for name in sorted(PUBLIC.keys() - LISTED):
-    *operands, last = inspect.signature(getattr(PUBLIC[name], name)).parameters
-    if last == "out" and len(operands) <= 3:
-        CASES += cases_of(PUBLIC[name], name, len(operands), **POSITIVE, **REAL)
+    operand_count = getattr(getattr(PUBLIC[name], name), "nin", None)
+    if operand_count is not None and operand_count <= 3:
+        CASES += cases_of(PUBLIC[name], name, operand_count, **POSITIVE, **REAL)
         LISTED.add(name)
