@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "core/body_tracer.h"
 #include "numweft/autograd.h"
 
 namespace numweft::sparse::linalg {
@@ -50,7 +51,7 @@ Tensor solve_with(const Product& first, const Solver& solver, const std::optiona
 
 }  // namespace
 
-bool is_followed(const Tensor& x) { return root_of(without_idle_tags("solve", x)).tag != nullptr; }
+bool is_followed(const Tensor& x) { return may_be_transformed({{without_idle_tags("solve", x)}}); }
 
 Array detached(const Array& a) { return a.with_data(stop_gradient(a.data())); }
 

@@ -304,6 +304,24 @@ def test_functions_that_ask_whether_they_are_differentiated():
     assert_close(found, nw.grad(lambda x: nw.sum(body(0, x)))(a * a).numpy(), rtol=1e-4)
 
 
+@pytest.mark.parametrize("argnums", [(0,), (1,), (0, 1)])
+def test_gradients_pass_through_implicit_steps(device, argnums):
+    dense = put(np.float32([[4, 1, 0], [0, 3, 1], [2, 0, 5]]), device)
+    matrix = nw.sparse.csc_array(dense)
+
+    def looped(values, x):
+        lu = nw.sparse.linalg.splu(matrix.with_data(values))
+        return nw.sum(nw.fori_loop(0, 2, lambda _, c: lu.solve(c), x))
+
+    def plain(values, x):
+        a = matrix.with_data(values).toarray()
+        return nw.sum(nw.linalg.solve(a, nw.linalg.solve(a, x)))
+
+    args = matrix.data, dense[0]
+    for x, y in zip(nw.grad(looped, argnums)(*args), nw.grad(plain, argnums)(*args), strict=True):
+        assert_close(x, y.numpy(), atol=1e-6)
+
+
 def test_an_unused_result_with_an_infinite_slope_spoils_nothing(device, mode):
     def f(x):
         step = lambda c, x: ((c[0] + x, nw.sqrt(x)), nw.sqrt(x))  # noqa: E731
