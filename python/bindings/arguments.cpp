@@ -150,6 +150,7 @@ Scalar Converter<Scalar>::convert(nb::handle object) {
 Destination Converter<Destination>::convert(nb::handle object) {
   const Tensor* const tensor = as_tensor(object);
   if (tensor == nullptr) refuse(object, "a Tensor to write to");
+  detail::require_destination(nullptr, *tensor);
   return {*tensor};
 }
 

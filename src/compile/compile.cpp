@@ -259,6 +259,16 @@ Graph capture(const ArrayFunction& f, const Tensors& inputs) {
 const Tensors& Graph::replay() const {
   if (Tracer::active() != nullptr)
     fail<ValueError>("replay: cannot be part of a function that is being traced");
+  if (state_->plan.bypasses_a_transform()) {
+    fail<ValueError>(
+        "replay: an array that it uses is now being differentiated, and no gradient would come "
+        "back; call the function itself, or use stop_gradient or no_grad");
+  }
+  if (state_->plan.draws() && autograd::items_draw_separately()) {
+    fail<ValueError>(
+        "replay: inside vmap, all items would get the same random numbers; call the function "
+        "itself, or replay it outside");
+  }
   if (const char* const obstacle = state_->plan.obstacle_for({}))
     fail<ValueError>("replay: the function {}", obstacle);
   state_->plan.run({});

@@ -226,7 +226,8 @@ bool FusedKernel::can_join(const FusedKernel& producer, const std::vector<Copy>&
   };
   // A formula over rows may store one result before it has read all that another needs.
   if (kind == Kind::kRows && outputs > 1 && std::ranges::any_of(inputs, is_written)) return false;
-  if (kind == Kind::kReduce) outputs = std::max(outputs, std::ssize(outputs_));
+  // A sum gets a second accumulator when it runs, as a guard against overflow.
+  if (kind == Kind::kReduce) outputs = std::max({outputs, std::ssize(outputs_), std::ptrdiff_t{2}});
   const auto arrays = std::ranges::count_if(inputs, &Input::is_array);
   const auto strided =
       outputs + std::ssize(inputs) - std::ranges::count_if(inputs, &Input::is_scalar);

@@ -8,6 +8,7 @@
 #include "compile/fused_formulas.h"
 #include "core/body_tracer.h"
 #include "core/observers.h"
+#include "core/transform.h"
 
 namespace numweft::tracing {
 namespace {
@@ -99,6 +100,20 @@ bool Plan::is_outdated() const {
   return std::ranges::any_of(program_.buffers, was_adopted) ||
          std::ranges::any_of(program_.dependencies,
                              [](const auto& has_changed) { return has_changed(); });
+}
+
+bool Plan::bypasses_a_transform() const {
+  return std::ranges::any_of(program_.buffers, [](const Buffer& x) {
+    if (!x.captured || x.captured->adoptions() == x.adoptions) return false;
+    const std::shared_ptr<TensorData> root = x.root.lock();
+    if (!root) return false;
+    const auto tag = root_of(without_idle_tags("replay", Tensor(root))).tag;
+    return tag && !tag->is_spent();
+  });
+}
+
+bool Plan::draws() const {
+  return std::ranges::count(program_.buffers, Buffer::Kind::kFeed, &Buffer::kind) > 0;
 }
 
 const char* Plan::obstacle_for(const Tensors& arguments) const {

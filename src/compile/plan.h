@@ -99,6 +99,10 @@ class Plan {
 
   /// Whether, since the trace, a transform has taken up a captured array or a hook has changed.
   bool is_outdated() const;
+  /// Whether a transform that has taken up a captured array since the trace still follows it.
+  bool bypasses_a_transform() const;
+  /// Whether each replay takes new random numbers.
+  bool draws() const;
   /// Why a replay on these arguments would not do what the function does. Null if it would.
   const char* obstacle_for(const Tensors& arguments) const;
   /// A line for each step, with its name and its results.

@@ -30,6 +30,8 @@ struct Buffer {
   std::shared_ptr<Storage> captured{};
   /// Of the captured storage, when the trace ended.
   uint64_t adoptions = 0;
+  /// The root of the array that was captured, which bears the tag if a transform adopts it.
+  std::weak_ptr<TensorData> root{};
 
   bool is_local() const { return kind == Kind::kLocal; }
 };

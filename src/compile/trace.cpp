@@ -142,8 +142,10 @@ class Recorder final : public Tracer {
       give_up("uses one array from outside as two dtypes");
     const auto [entry, is_new] = captured_.emplace(data.storage.get(), 0);
     if (is_new)
-      entry->second =
-          add({.kind = Buffer::Kind::kCaptured, .backend = data.backend, .captured = data.storage});
+      entry->second = add({.kind = Buffer::Kind::kCaptured,
+                           .backend = data.backend,
+                           .captured = data.storage,
+                           .root = data.root ? data.root : x.shared_internal()});
     return {entry->second, data.dtype, data.layout};
   }
 

@@ -18,7 +18,8 @@ static_assert(std::endian::native == std::endian::little);
 /// Enough to keep all threads reading, and little enough to stay in the last cache.
 constexpr int64_t kPieceBytes = 8 << 20;
 
-/// Kernels rely on a bool being 0 or 1. Nearly all are already, which a word at a time shows.
+/// Users' kernels may rely on a bool being 0 or 1. Nearly all are already, which a word at a time
+/// shows.
 void normalize_bools(std::span<uint8_t> bytes) {
   const size_t whole = bytes.size() / sizeof(uint64_t) * sizeof(uint64_t);
   uint64_t seen = 0;

@@ -1,5 +1,6 @@
 #include "ir/scaled_product.h"
 
+#include "base/memo_table.h"
 #include "ir/arithmetic.h"
 
 namespace numweft::ir {
@@ -50,17 +51,20 @@ Value join_exponent(const Values& pair) {
   return encoding.scaled(encoding.scaled(pair[0], half), exponent - half);
 }
 
-Reduction scaled_product(DType input, DType result) {
+const Reduction& scaled_product(DType input, DType result) {
+  static MemoTable<Reduction> reductions;
   const DType work = compute_dtype(result);
   const auto start = [&](const Values& x) {
     return split_exponent(cast(cast(x[0], result), work));
   };
   const auto combine = [](const Values& x) { return multiply_split(x, {x[2], x[3]}); };
   const auto finish = [&](const Values& x) { return Values{cast(join_exponent(x), result)}; };
-  return {make_formula("prod", {input}, start),
-          make_formula("prod", {work, int64, work, int64}, combine),
-          {1, 0},
-          make_formula("prod", {work, int64, real_dtype(work)}, finish)};
+  return reductions.get(MemoKey(input, result), [&] {
+    return Reduction{make_formula("prod", {input}, start),
+                     make_formula("prod", {work, int64, work, int64}, combine),
+                     {1, 0},
+                     make_formula("prod", {work, int64, real_dtype(work)}, finish)};
+  });
 }
 
 }  // namespace numweft::ir

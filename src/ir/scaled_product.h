@@ -15,6 +15,7 @@ Values multiply_split(const Values& a, const Values& b);
 /// The float that a pair stands for.
 Value join_exponent(const Values& pair);
 
-Reduction scaled_product(DType input, DType result);
+/// The same dtypes give the same object, by which a back end can know it.
+const Reduction& scaled_product(DType input, DType result);
 
 }  // namespace numweft::ir

@@ -7,6 +7,7 @@
 #include "core/index_check.h"
 #include "core/recording.h"
 #include "core/transform.h"
+#include "numweft/core/bindings.h"
 #include "numweft/exchange.h"
 #include "numweft/manipulation.h"
 #include "ops/elementwise/map_operation.h"
@@ -162,6 +163,7 @@ std::pair<Tensor, Tensor> promote_operands(std::string_view name, const Operand&
 }
 
 void copyto(const Tensor& destination, const Operand& source) {
+  detail::require_destination("copyto", destination);
   const Tensor* values = source.tensor();
   const DType dtype = destination.dtype();
   check_same_kind("copyto",
@@ -193,6 +195,9 @@ void Tensor::read(const char* reader, void* destination, DType dtype) const {
   require_readable(reader, *this);
   const PausedTracer paused;
   assign("read", wrap_memory(destination, dtype, shape()), without_tags(*this).to_device(Device()));
+  // A C++ bool must be 0 or 1, which memory that another library shares may not be.
+  auto* const bytes = static_cast<uint8_t*>(destination);
+  for (int64_t i = 0; dtype == bool_ && i < size(); ++i) bytes[i] = bytes[i] != 0 ? 1 : 0;
 }
 
 void Tensor::require_one_element() const {

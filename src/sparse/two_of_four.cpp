@@ -1,9 +1,15 @@
 // Matrices that keep two of every four elements.
 
+#include "autograd/batched_draws.h"
+#include "base/memo_table.h"
 #include "core/backend.h"
+#include "core/recording.h"
+#include "ir/arithmetic.h"
 #include "numweft/autograd.h"
 #include "numweft/products.h"
+#include "numweft/reductions.h"
 #include "ops/copies.h"
+#include "ops/elementwise/map_operation.h"
 #include "primitives/matmul.h"
 #include "sparse/pattern.h"
 
@@ -144,6 +150,48 @@ bool suits_tensor_cores(const Array24& a, const Tensor& b) {
          std::max({shape[0], shape[1], b.size() / shape[1]}) <= kLargest;
 }
 
+/// `x`, with a number of the same sign in place of each infinity, and any number in place of NaN.
+/// It is differentiated as `x` is.
+Tensor made_finite(const Tensor& x) {
+  static MemoTable<ir::Formula> formulas;
+  const DType dtype = x.dtype();
+  const ir::Formula& formula = formulas.get(MemoKey(dtype), [&] {
+    return ir::make_formula("matmul_24", {dtype}, [&](const ir::Values& v) {
+      const ir::Value z = ir::cast(v[0], compute_dtype(dtype));
+      const ir::Value sign = ir::select(ir::real(z) < 0, ir::like(z, -1), ir::like(z, 1));
+      const ir::Value finite = ir::select(ir::isfinite(z), z, sign);
+      return ir::Values{ir::cast(ir::differentiated_as(finite, z), dtype)};
+    });
+  });
+  return apply_map("matmul", {&formula, x.shape(), {MapArgument::tensor()}}, {&x, 1});
+}
+
+/// The product on the dense kernels. `multiply` puts the expanded matrix on its side of `other`.
+/// The zero of a dropped element must not make NaN of an infinity or NaN that it meets there.
+Tensor dense_product(const Tensor& matrix, FunctionRef<Tensor()> is_kept, const Tensor& other,
+                     FunctionRef<Tensor(const Tensor&, const Tensor&)> multiply) {
+  Tensor product = multiply(matrix, other);
+  const bool can_read = Tracer::active() == nullptr && !autograd::is_inside_vmap();
+  if (!is_floating(other.dtype()) || (can_read && all(isfinite(other)).item<bool>()))
+    return product;
+
+  // Products of zeros and ones count the terms that are not finite, and add up their signs.
+  const auto count = [&](const Tensor& of_matrix, const Tensor& of_other) {
+    return multiply(converted(of_matrix, float32), converted(of_other, float32));
+  };
+  const Tensor unbounded = count(is_kept(), ~isfinite(other));
+  const Tensor bounded = widened(multiply(matrix, made_finite(other)));
+  Tensor mended = widened(product);
+  if (!is_complex(product.dtype())) {
+    const auto signs = [](const Tensor& x) { return converted(x > 0, int8) - (x < 0); };
+    const Tensor balance = count(signs(matrix), signs(other) * isinf(other));
+    mended = bounded +
+             converted(where(abs(balance) == unbounded, balance * INFINITY, NAN), bounded.dtype());
+  }
+  return where(isnan(product), converted(where(unbounded == 0, bounded, mended), product.dtype()),
+               product);
+}
+
 }  // namespace
 
 Array24 prune_24(const Tensor& x) {
@@ -176,7 +224,14 @@ Array24 prune_24(const Tensor& x) {
 Tensor Array24::toarray() const { return expanded(data_, places_); }
 
 Tensor matmul(const Array24& a, const Tensor& b) {
-  if (!suits_tensor_cores(a, b)) return numweft::matmul(a.toarray(), b);
+  if (!suits_tensor_cores(a, b)) {
+    const auto is_kept = [&] {
+      return expanded(ones(a.data_.shape(), {bool_, a.device()}), a.places_);
+    };
+    return dense_product(a.toarray(), is_kept, b, [](const Tensor& left, const Tensor& right) {
+      return numweft::matmul(left, right);
+    });
+  }
   const int inner = std::max(b.ndim() - 2, 0);
   const int64_t columns = b.ndim() == 1 ? 1 : b.shape().back();
   Dims shape = b.shape();
@@ -184,6 +239,11 @@ Tensor matmul(const Array24& a, const Tensor& b) {
   return apply_product(a.data_, b.reshape({-1, a.shape()[1], columns}), a.places_).reshape(shape);
 }
 
-Tensor matmul(const Tensor& a, const Array24& b) { return numweft::matmul(a, b.toarray()); }
+Tensor matmul(const Tensor& a, const Array24& b) {
+  const Tensor matrix = b.toarray();
+  return dense_product(
+      matrix, [&] { return matrix != 0; }, a,
+      [](const Tensor& right, const Tensor& left) { return numweft::matmul(left, right); });
+}
 
 }  // namespace numweft::sparse

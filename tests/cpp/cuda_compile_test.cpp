@@ -298,6 +298,7 @@ TEST_P(OnArchitecture, AttentionAndConvolutionCompile) {
   };
   vjp(attend, {x}).pullback({x});
   if (!is_hopper()) return;
+  nn::attention(x, x, x, {.mask = card.array({1024, 1024}, bool_)});
   nn::conv2d(card.array({8, 128, 56, 56}, float16), card.array({128, 128, 3, 3}, float16));
   // The widest of the widest dtype has the most shared memory.
   const Tensor wide = card.array({2, 4, 256, 256}, float64);

@@ -70,4 +70,10 @@ struct UfuncOptions {
 NUMWEFT_API Tensor apply_ufunc(const ElementwiseFunction& function,
                                std::span<const Operand> operands, const UfuncOptions& options);
 
+/// `copy`, labelled as an element that was read from an array.
+NUMWEFT_API Tensor as_element(const Tensor& copy);
+/// Throws for such an element, as its array would not see a write. The message opens with `writer`,
+/// unless that is null.
+NUMWEFT_API void require_destination(const char* writer, const Tensor& x);
+
 }  // namespace numweft::detail

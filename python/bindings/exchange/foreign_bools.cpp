@@ -1,4 +1,5 @@
-// NumPy takes any byte but 0 as True, and Pillow's masks have 255. Kernels rely on 0 and 1.
+// NumPy takes any byte but 0 as True, and Pillow's masks have 255. Users' kernels, and other
+// libraries that the array is lent to, may rely on 0 and 1.
 
 #include <algorithm>
 #include <vector>

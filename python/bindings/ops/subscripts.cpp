@@ -92,13 +92,14 @@ bool holds(const Index& index) {
 /// An element that integers alone name is a value, as NumPy's scalar is. Otherwise
 /// `x[0], x[1] = x[1], x[0]` would write one of them twice.
 Tensor read(const Tensor& x, std::span<const Index> subscript) {
-  if (std::optional<Tensor> few = detail::read_on_host(x, subscript)) return *std::move(few);
+  if (std::optional<Tensor> few = detail::read_on_host(x, subscript))
+    return few->ndim() == 0 ? detail::as_element(*few) : *std::move(few);
   if (std::ranges::any_of(subscript, holds<Tensor>))
     return without_gil([&] { return getitem(x, subscript); });
   // Taking a view is quicker than releasing the GIL.
   Tensor view = getitem(x, subscript);
   if (view.ndim() > 0 || !std::ranges::all_of(subscript, holds<int64_t>)) return view;
-  return without_gil([&] { return view.copy(); });
+  return without_gil([&] { return detail::as_element(view.copy()); });
 }
 
 /// Throws it again inside a bound function, where nanobind translates it.
@@ -149,6 +150,7 @@ void bind_subscripts(TensorClass& tensor) {
   tensor.def(
       "__setitem__",
       [](const Tensor& x, nb::handle key, Argument<Operand> value) {
+        detail::require_destination("setitem", x);
         const bool is_foreign = as_tensor(value.object) == nullptr && !as_scalar(value.object);
         const Tensor imported =
             is_foreign ? import_array(value.object, {x.dtype(), x.device()}) : Tensor();

@@ -23,8 +23,10 @@ void bind_parameters(nb::module_& module, TensorClass& tensor) {
           "Whether its operations are recorded. Set it on the arrays whose `grad` is wanted.")
       .def_prop_rw(
           "grad", [](const Tensor& x) { return without_gil([&] { return x.grad(); }); },
-          wrap(
-              "grad", +[](const Tensor& x, const MaybeTensor& gradient) { x.set_grad(gradient); }),
+          [](const Tensor& x, Argument<MaybeTensor> given) {
+            const MaybeTensor gradient = given.get("grad");
+            without_gil([&] { x.set_grad(gradient); });
+          },
           nb::for_setter(nb::arg().none()),
           "The sum of the gradients that `backward` has found, or None.")
       .def(
@@ -37,10 +39,13 @@ void bind_parameters(nb::module_& module, TensorClass& tensor) {
           },
           "hook"_a,
           "Calls `hook` with the gradient as soon as it is whole. It may return another.");
-  define(
-      tensor, "backward",
-      [](const Tensor& x, const MaybeTensor& gradient, bool retain_graph) {
-        x.backward(gradient, retain_graph);
+  // `define` would take the array for one that is written to.
+  tensor.def(
+      "backward",
+      [](const Tensor& x, Argument<MaybeTensor> given, Argument<bool> retain_graph) {
+        const MaybeTensor gradient = given.get("backward");
+        const bool retains = retain_graph.get("backward");
+        without_gil([&] { x.backward(gradient, retains); });
       },
       optional("gradient"), "retain_graph"_a = false,
       "Adds to the `grad` of each array that this one was computed from.");

@@ -9,6 +9,7 @@ import io
 import operator
 import sys
 import types
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -28,8 +29,9 @@ from numweft._compilation._recipes import (
 from numweft._compilation._rules import Follow, RuleBook
 from numweft._core import Tensor, _transforms
 
-# A NumPy array of up to this size is copied before a trace, to see whether the function writes it.
-MOST_WATCHED_BYTES = 1 << 20
+# A NumPy array of up to this size is copied before a trace, so that a write to it can be seen and
+# undone. Of a larger one there is only a checksum.
+MOST_COPIED_BYTES = 1 << 20
 PLAIN_TYPES = (bool, int, float, complex, str, type(None))
 
 
@@ -90,6 +92,21 @@ def _assign(objects: Sequence[Any], values: Snapshot) -> None:
         place.setter(objects[place.position], place.name, value)
 
 
+def _checksum(array: Any) -> int:
+    flags = ["external_loop", "buffered", "refs_ok"]
+    checksum = 0
+    for chunk in sys.modules["numpy"].nditer(array, flags, buffersize=1 << 16):
+        checksum = zlib.crc32(chunk.tobytes(), checksum)
+    return checksum
+
+
+def _refuse_large_write(_: int) -> None:
+    raise ValueError(
+        "compile: a NumPy array of over 1 MiB was written while the function was traced, which a "
+        "replay would not repeat; write it outside the function, or keep it in a numweft array"
+    )
+
+
 def _host_states(objects: Sequence[Any], book: RuleBook) -> Iterator[tuple[Any, Any]]:
     """A getter and a setter for each piece of state that changes without an assignment."""
     # A module that nothing has imported has no instances.
@@ -103,8 +120,12 @@ def _host_states(objects: Sequence[Any], book: RuleBook) -> Iterator[tuple[Any, 
         elif numpy_random and isinstance(x, numpy_random.Generator):
             bits = x.bit_generator
             yield (lambda bits=bits: bits.state), (lambda s, bits=bits: setattr(bits, "state", s))
-        elif numpy and type(x) is numpy.ndarray and x.nbytes <= MOST_WATCHED_BYTES:
-            yield x.copy, (lambda old, x=x: numpy.copyto(x, old))
+        elif numpy and isinstance(x, numpy.ndarray) and x.flags.writeable:
+            if x.nbytes <= MOST_COPIED_BYTES:
+                plain = numpy.asarray(x)
+                yield plain.copy, (lambda old, x=plain: numpy.copyto(x, old))
+            else:
+                yield (lambda x=x: _checksum(x)), _refuse_large_write
 
 
 @contextlib.contextmanager

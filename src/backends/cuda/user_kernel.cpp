@@ -38,6 +38,12 @@ struct Parameter {
   }
 };
 
+/// Whether a source may write through a TensorMap, with our wrapper or with PTX of its own.
+bool may_store_boxes(const std::string& source) {
+  return source.find("store_box") != std::string::npos ||
+         source.find(".tensor") != std::string::npos;
+}
+
 }  // namespace
 
 std::string with_description(const std::string& source, const std::string& name) {
@@ -57,6 +63,7 @@ struct Kernel::State {
   FunctionHandle function = nullptr;
   std::vector<Parameter> parameters{};
   int most_shared_bytes = 0;
+  bool may_store_boxes = false;
 
   /// The bits of an argument, and its array if it has one.
   const Tensor* encode(size_t position, const KernelArgument& argument, RawTensorMap& bits) const {
@@ -80,7 +87,7 @@ struct Kernel::State {
     }
     const bool takes_map = !parameter.is_pointer() && parameter.bytes == sizeof bits;
     if (map != nullptr && takes_map) {
-      lend_to_kernel(name, map->array(), backend, false);
+      lend_to_kernel(name, map->array(), backend, may_store_boxes && map->array().is_writable());
       bits.opaque = map->bits();
       return &map->array();
     }
@@ -96,6 +103,7 @@ Kernel::Kernel(const std::string& source, const std::string& name, Device device
   const std::string whole = with_description(source, name);
   auto state = std::make_shared<State>(
       name, static_cast<CudaBackend&>(kernel_backend(device, DeviceKind::kCuda)));
+  state->may_store_boxes = may_store_boxes(source);
   CudaBackend& backend = state->backend;
   Context& context = backend.context();
   std::string binary;

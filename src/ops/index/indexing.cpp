@@ -3,6 +3,7 @@
 #include "base/errors.h"
 #include "core/shapes.h"
 #include "core/transform.h"
+#include "numweft/core/bindings.h"
 #include "numweft/elementwise.h"
 #include "numweft/indexing.h"
 #include "numweft/manipulation.h"
@@ -172,6 +173,7 @@ Tensor getitem(const Tensor& x, std::span<const Index> subscript) {
 }
 
 void setitem(const Tensor& x, std::span<const Index> subscript, const Operand& value) {
+  detail::require_destination("setitem", x);
   // This needs no count of the mask, and so no wait for the device.
   if (subscript.size() == 1 && is_mask(subscript[0]) && value.tensor() == nullptr &&
       std::get<Tensor>(subscript[0]).shape() == x.shape()) {

@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "ir/arithmetic.h"
+#include "ops/reduce/guarded_sum.h"
 #include "ops/rule_helpers.h"
 #include "primitives/map.h"
 #include "primitives/reduce.h"
@@ -63,6 +64,8 @@ void evaluate_reduce(const Call& call, std::span<const Tensor> results) {
     task.operands.push_back(Access::of(result, result.shape()));
     task.operands.back().strides = strides;
   }
+  if (reduce.fold == Fold::kSum && results.size() == 1)
+    return run_guarded_sum(task, reduce.averages, results[0]);
   run_reduce(backend_of(call.inputs[0]), task);
 }
 

@@ -39,7 +39,6 @@ constexpr Rule kAll{"all", Fold::kProduct, one};
 constexpr Rule kAny{"any", Fold::kSum, zero};
 
 ir::Reduction make_reduction(const Rule& rule, DType input, DType result) {
-  if (rule.fold == Fold::kProduct && is_floating(result)) return ir::scaled_product(input, result);
   const DType accumulator = compute_dtype(result);
   const auto start = [&](const Values& x) {
     return Values{ir::cast(ir::cast(x[0], result), accumulator)};
@@ -69,8 +68,10 @@ Tensor reduce(const Rule& rule, const Tensor& x, DType result, const Axes& axis,
   if (count == 0 && rule.needs_elements) {
     fail<ValueError>("{}: an axis of shape {} that is reduced is empty", rule.name, x.shape());
   }
-  const ir::Reduction& reduction = reductions.get(
-      MemoKey(&rule, x.dtype(), result), [&] { return make_reduction(rule, x.dtype(), result); });
+  const auto make = [&] { return make_reduction(rule, x.dtype(), result); };
+  const ir::Reduction& reduction = rule.fold == Fold::kProduct && is_floating(result)
+                                       ? ir::scaled_product(x.dtype(), result)
+                                       : reductions.get(MemoKey(&rule, x.dtype(), result), make);
   const ElementBits divisor =
       rule.averages ? encode(rule.name, count, reduction.finish.inputs.back()) : ElementBits();
   return apply_reduce(rule.name, {&x, 1},

@@ -6,6 +6,7 @@
 #include "base/errors.h"
 #include "core/dtypes.h"
 #include "core/transform.h"
+#include "numweft/core/bindings.h"
 #include "numweft/creation.h"
 #include "numweft/elementwise.h"
 #include "numweft/manipulation.h"
@@ -68,7 +69,8 @@ std::vector<Tensor> unstack(const Tensor& x, int64_t axis) {
   const Tensor moved =
       moveaxis(x.ndim() == 1 ? x.copy() : x, normalize_axis("unstack", axis, x.ndim()), 0);
   Tensors parts;
-  for (int64_t i = 0; i < moved.shape()[0]; ++i) parts.push_back(moved[i]);
+  for (int64_t i = 0; i < moved.shape()[0]; ++i)
+    parts.push_back(x.ndim() == 1 ? detail::as_element(moved[i]) : moved[i]);
   return parts;
 }
 

@@ -122,3 +122,11 @@ def test_a_sequence_of_points_is_not_shared_unnoticed():
     with pytest.raises(ValueError, match="same points"):
         nw.vmap(lambda x: x + engine.random(1))(nw.zeros(2))
     assert engine.num_generated == 0
+
+
+def test_a_captured_draw_is_not_shared_among_the_items(device):
+    rng, x = generator(device), nw.ones(3, device=device)
+    noise, double = nw.capture(lambda: rng.random(())), nw.capture(lambda: 2 * x[0])
+    with pytest.raises(ValueError, match="same random numbers"):
+        nw.vmap(lambda item: item + noise.replay())(x)
+    assert nw.vmap(lambda item: item + double.replay())(x).tolist() == [3, 3, 3]

@@ -98,3 +98,24 @@ def test_running_statistics_do_not_belong_in_what_is_differentiated(device, norm
         nw.grad(loss, argnums=(0, 1))(x, statistics)
     nw.grad(loss)(x, statistics)
     assert statistics[0].tolist() == [1.5]
+
+
+def test_a_replay_loses_no_gradient(device):
+    x = nw.ones(2, device=device)
+    graph = nw.capture(lambda x: x * x, x)
+
+    def loss(w):
+        nw.copyto(x, w)
+        return nw.sum(graph.replay() + w)
+
+    with pytest.raises(ValueError, match="no gradient would come back"):
+        nw.grad(loss)(nw.full(2, 3.0, device=device))
+    assert graph.replay().tolist() == [9, 9]
+
+    w = nw.ones(2, device=device)
+    graph = nw.capture(lambda: 2 * w)
+    w.requires_grad = True
+    with pytest.raises(ValueError, match="no gradient would come back"):
+        graph.replay()
+    with nw.no_grad():
+        assert graph.replay().tolist() == [2, 2]

@@ -257,6 +257,18 @@ def test_a_write_to_a_numpy_array_is_made_at_each_call():
     assert calls[0] == 3
 
 
+def test_a_write_to_a_large_numpy_array_is_refused():
+    table = np.zeros((600, 600))[::-1].T
+
+    def write(x):
+        table[-1, 0] += 1
+        return x + 1
+
+    assert nw.compile(lambda x: x + table[0, 0])(nw.ones(())).item() == 1
+    with pytest.raises(ValueError, match="write it outside the function"):
+        nw.compile(write)(nw.ones(()))
+
+
 def test_a_function_that_is_given_back_holds_real_arrays():
     adder = nw.compile(lambda x: functools.partial(nw.add, x * 2))
     assert [adder(nw.full((), float(i)))(1).item() for i in range(3)] == [1, 3, 5]

@@ -33,6 +33,38 @@ def test_any_byte_but_zero_is_true(device, borrow):
     assert_same(stored[1:], before)
 
 
+OF_BOOLS = {
+    "casts": lambda x, y: (x.astype(nw.uint8), x * 0.5, x.astype(nw.float16), x + y, x * y),
+    "logic": lambda x, y: (~x, x & y, x | y, x ^ y, x == y, x != y, x < y, x >= y),
+    "choices": lambda x, y: (nw.where(x, y, x), nw.maximum(x, y), nw.minimum(x, y), y[x]),
+    "totals": lambda x, y: (x.sum(0), x.sum(1), x.mean(), nw.cumulative_sum(x, axis=1)),
+    "extremes": lambda x, y: (nw.all(x, axis=0), nw.any(x, axis=1), x.max(1), nw.argmax(x, axis=1)),
+    "orders": lambda x, y: (nw.argsort(x), *nw.topk(x, 9), *nw.unique_counts(x), *nw.nonzero(x)),
+    "searches": lambda x, y: (nw.searchsorted(nw.sort(y[0]), x), nw.isin(x, y[y])),
+    "products": lambda x, y: (nw.einsum("ik,jk", x, y), nw.semiring_matmul(x, y.T, "or_and")),
+    "attention": lambda x, y: (
+        nw.nn.attention(
+            *[
+                (z * 1.0).astype(nw.float16)[None, None]
+                for z in (y[:, :16], y.T[:, :16], x.T[:, :16])
+            ],
+            mask=x,
+        ),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", OF_BOOLS)
+def test_bytes_that_are_written_into_shared_bools_later_are_true(device, name):
+    drawn = np.random.default_rng(0).choice(np.uint8([0, 1, 2, 128, 255]), (2, 16, 150))
+    stored = np.zeros_like(drawn)
+    shared = nw.asarray(stored.view(bool), device="cpu")
+    stored[...] = drawn
+    found = OF_BOOLS[name](*shared.to_device(device))
+    expected = OF_BOOLS[name](*nw.asarray(drawn != 0, device=device))
+    assert [x.tolist() for x in found] == [x.tolist() for x in expected]
+
+
 @pytest.mark.parametrize("borrow", [nw.asarray, nw.from_dlpack])
 def test_bools_that_cannot_be_shared_lose_no_write(borrow):
     stored = np.zeros((2, 200), np.uint8)

@@ -126,6 +126,26 @@ def test_a_bad_tensor_map_says_what_would_work(view, box, message):
         nw.cuda.TensorMap(nw.zeros((8, 128), dtype=nw.float16)[view], box)
 
 
+def test_a_store_through_a_tensor_map_is_seen_by_the_backward_pass(cuda):
+    if nw.describe_device(cuda).architecture != "sm_90":
+        pytest.skip("needs Hopper")
+    source = """
+    #include <numweft/cuda/hopper.cuh>
+    using namespace numweft::hopper;
+    extern "C" __global__ void touch(const __grid_constant__ TensorMap map, int stores) { %s }"""
+    reader = nw.cuda.Kernel(source % "prefetch(map);", "touch")
+    writer = nw.cuda.Kernel(source % "if (stores) store_box(map, {0}, 0);", "touch")
+    x, w = nw.ones((8, 32), device=cuda), nw.ones(32, device=cuda)
+    w.requires_grad = True
+    loss = nw.sum(x * w)
+    reader(nw.cuda.TensorMap(x, (8, 32)), 0, grid=1, block=1)
+    writer(nw.cuda.TensorMap(nw.broadcast_to(x, x.shape), (8, 32)), 0, grid=1, block=1)
+    loss.backward(retain_graph=True)
+    writer(nw.cuda.TensorMap(x, (8, 32)), 0, grid=1, block=1)
+    with pytest.raises(ValueError, match="overwritten"):
+        loss.backward()
+
+
 def test_a_registered_product_is_called_and_checked(device):
     calls = []
     nw.register_matmul("counted", lambda a, b: calls.append(a.shape) or a @ b)

@@ -208,3 +208,41 @@ def test_bad_axes():
         nw.sum(nw.ones((2, 2)), axis=2)
     with pytest.raises(ValueError, match="named twice"):
         nw.sum(nw.ones((2, 2)), axis=(1, -1))
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32", "float64", "complex64"])
+@pytest.mark.parametrize("pairs", [2, 150, 40_000])
+def test_a_sum_overflows_only_as_a_whole(device, dtype, pairs):
+    huge = 2.0 ** (1023 if dtype == "float64" else 127)
+    rows = np.zeros((17, 2 * pairs + 1))
+    rows[0, :-1], rows[1] = np.repeat([huge, -huge], pairs), np.resize([huge, -huge], 2 * pairs + 1)
+    rows[2], rows[3, :2], rows[4, 0], rows[5, 0] = -huge, [np.inf, -np.inf], np.inf, 2.0**-100
+    expected = np.array([0, huge, -np.inf, np.nan, np.inf, 2.0**-100] + [0] * 11)
+    rows, expected = rows.astype(numpy_dtype(dtype)), expected.astype(numpy_dtype(dtype))
+    x = put(rows, device)
+    assert_same(nw.sum(x, axis=1), expected)
+    assert_same(nw.sum(put(rows.T.copy(), device), axis=0), expected)
+    assert_same(nw.compile(lambda x: nw.sum(-x, axis=1))(x), -expected)
+    assert nw.sum(x[1]).item() == huge
+    assert_close(nw.mean(x[2]), rows[2, 0])
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("length", [3, 97, 2049, 40_003])
+def test_products_keep_their_exponents_in_every_layout(dtype, length):
+    info, rng = np.finfo(dtype), np.random.default_rng(length)
+    # The exponents of each row cancel, and reach down among the subnormal numbers.
+    half = rng.integers(info.minexp - 1, info.maxexp - 1, (19, length // 2))
+    exponents = rng.permuted(np.hstack([half, -half, np.zeros((19, 1), int)]), axis=1)
+    significands = rng.choice([-1.0, 1], (19, length))
+    significands[:, :3] *= [1.5, 1.25, 0.75]
+    a = np.ldexp(significands, exponents).astype(dtype)
+    expected = significands.prod(axis=1).astype(dtype)
+    x = nw.asarray(a, device="cpu")
+    assert_same(nw.prod(x, axis=1), expected)
+    assert_same(nw.prod(x[:, ::-1], axis=1), expected)
+    assert_same(nw.prod(nw.asarray(a.T.copy(), device="cpu"), axis=0), expected)
+    assert_same(nw.prod(x[:2]), expected[:2].prod())
+    small = np.repeat([info.smallest_subnormal, 2.0 ** (info.maxexp - 1)], 64).astype(dtype)
+    balanced = np.concatenate([small, np.full(64, 2.0 ** (info.nmant - 1), dtype)])
+    assert nw.prod(nw.asarray(balanced, device="cpu")).item() == 1

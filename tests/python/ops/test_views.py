@@ -169,3 +169,32 @@ def test_gradients_follow_swapped_elements(device):
 
     points = nw.asarray([[2.0, 3], [4, 5]], device=device)
     assert nw.vmap(nw.grad(f))(points).tolist() == [[13, 2], [15, 4]]
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda y, out: nw.add(y[0], y[1], out=out),
+        lambda y, out: nw.clip(y[1] + 5, 0, 3, out=out),
+        lambda y, out: nw.matmul(y, y * 0 + 1, out=out),
+        lambda y, out: nw.copyto(out, 3),
+        lambda y, out: out.__setitem__(..., 3),
+    ],
+)
+def test_a_write_that_is_meant_for_an_elements_array_is_not_lost(device, write):
+    x, y = nw.zeros(2, device=device), nw.asarray([1.0, 2], device=device)
+    for element in [x[0], nw.unstack(x)[0], next(iter(x))]:
+        with pytest.raises(ValueError, match=r"copy of an element.*x\[i, \.\.\.\]"):
+            write(y, element)
+    write(y, x[0].copy())
+    write(y, x[1, ...])
+    assert x.tolist() == [0, 3]
+
+
+def test_an_element_can_be_a_loss_a_parameter_or_a_running_total(device):
+    total, w = nw.ones(2, device=device)
+    w.requires_grad = True
+    (w * nw.asarray([2.0, 3], device=device))[1].backward()
+    total += w.grad
+    w.grad = None
+    assert total.item() == 4

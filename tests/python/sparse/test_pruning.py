@@ -84,3 +84,22 @@ def test_the_largest_integers_are_kept(device):
         assert_same(
             sparse.prune_24(put(row[None], device)).toarray()[0], np.where([0, 1, 0, 1], row, 0)
         )
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_a_dropped_element_adds_nothing_beside_infinity_or_nan(device, dtype):
+    rng = np.random.default_rng(0)
+    a = rng.choice([-3, -2, -1, 1, 2, 3], (16, 32)).astype(dtype)
+    b = whole(1, 32, 24, dtype=dtype, low=-1, high=2)
+    b[rng.integers(0, 32, 40), rng.integers(0, 24, 40)] = np.resize([np.inf, -np.inf, np.nan], 40)
+    with np.errstate(invalid="ignore"):
+        expected = np.where(kept_of(a)[..., None], a[..., None] * b, 0).sum(axis=1)
+        from_left = np.where(kept_of(a), b[:16].T[..., None] * a, 0).sum(axis=1)
+    x, y = put(a, device), put(b, device)
+    pruned = sparse.prune_24(x)
+    assert_same(pruned @ y, expected)
+    assert_same(y[:16].T @ pruned, from_left)
+    assert_same(nw.compile(lambda x, y: sparse.prune_24(x) @ y)(x, y), expected)
+    assert_same(nw.vmap(lambda y: pruned @ y, in_axes=1, out_axes=1)(y), expected)
+    slopes = np.broadcast_to(pruned_of(a).sum(axis=0)[:, None], b.shape)
+    assert_same(nw.grad(lambda y: nw.sum(pruned @ y))(y), slopes)

@@ -48,6 +48,14 @@ struct Binary {
   }
 };
 
+/// In memory that another library shares, any byte but 0 is true.
+template <Op kOp>
+struct OfBools {
+  uint8_t operator()(uint8_t a, uint8_t b) const {
+    return Binary<kOp>()(a < 1 ? a : uint8_t{1}, b < 1 ? b : uint8_t{1});
+  }
+};
+
 struct Negate {
   auto operator()(auto x) const { return -x; }
 };
@@ -107,6 +115,10 @@ enum class Types : uint8_t { kAll, kIntegers, kUnsignedOrFloat, kUnsigned };
 
 template <Op kOp, Types kTypes>
 Loop binary_loop(DType dtype) {
+  constexpr bool kTakesBools = (kOp >= Op::kMinimum && kOp <= Op::kXor) || kOp >= Op::kEqual;
+  if constexpr (kTakesBools) {
+    if (dtype == bool_) return element_loop<OfBools<kOp>, uint8_t, uint8_t>;
+  }
   // Where the sign makes no difference to the bits, the unsigned loop serves both, and wraps.
   if (kTypes >= Types::kUnsignedOrFloat && is_integer(dtype)) {
     dtype = unsigned_of_size(itemsize(dtype));

@@ -16,6 +16,12 @@ struct Convert {
   To operator()(auto x) const { return static_cast<To>(x); }
 };
 
+/// In memory that another library shares, any byte but 0 is true.
+template <class To>
+struct FromBool {
+  To operator()(uint8_t x) const { return static_cast<To>(x < 1 ? x : uint8_t{1}); }
+};
+
 #if HWY_TARGET == HWY_SSE2 || HWY_TARGET == HWY_EMU128
 // Where there is no instruction, Highway's emulation loses infinities and NaN.
 constexpr Loop kWidenFloat16 = element_loop<Convert<float>, _Float16>;
@@ -55,6 +61,10 @@ Loop find_cast(DType from, DType to) {
   if (to == float16) return kNarrowToFloat16;
   if (from == bfloat16) return element_loop<WidenBfloat16, uint16_t>;
   if (to == bfloat16) return element_loop<NarrowToBfloat16, uint32_t>;
+  if (from == bool_) {
+    return visit_real_type(
+        to, []<class To>(To) -> Loop { return element_loop<FromBool<To>, uint8_t>; });
+  }
   return visit_real_type(from, [&]<class From>(From) {
     // Between integers, the result's sign makes no difference to its bits.
     const bool wraps = std::is_integral_v<From> && is_integer(to);

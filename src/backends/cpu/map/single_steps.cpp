@@ -36,7 +36,7 @@ Loop float_step(const ir::Node& node) {
 
 Loop find_single_step(const ir::Node& node, DType operand) {
   if (operand == bool_ && node.op == ir::Op::kAnd)
-    return step_of<bool>([](const bool* a, const bool* b) { return *a && *b; });
+    return step_of<uint8_t>([](const uint8_t* a, const uint8_t* b) { return *a != 0 && *b != 0; });
   if (operand == float32) return float_step<float>(node);
   return operand == float64 ? float_step<double>(node) : nullptr;
 }

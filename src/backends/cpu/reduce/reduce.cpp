@@ -10,7 +10,9 @@
 
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/map/evaluator.h"
+#include "backends/cpu/reduce/product_loops.h"
 #include "backends/cpu/runtime/thread_pool.h"
+#include "ir/scaled_product.h"
 #include "primitives/reduce.h"
 
 namespace numweft::cpu {
@@ -82,6 +84,15 @@ RowsAdder rows_adder(const ReduceTask& task) {
   return is_plain && has_runs ? find_rows_adder(input.dtype) : nullptr;
 }
 
+/// For `prod` of float32 or float64. It stands for the reduction's `start` and `combine`.
+ProductLoop multiplier_of(const ReduceTask& task, bool across) {
+  const DType dtype = task.operands[0].dtype;
+  const bool has_loop = (dtype == float32 || dtype == float64) &&
+                        task.reduction->combine.output_count() == 2 &&
+                        task.reduction == &ir::scaled_product(dtype, dtype);
+  return has_loop ? find_product_loop(dtype, !across) : nullptr;
+}
+
 /// A long reduction keeps to one run of outputs, and so reads memory in order.
 int64_t outputs_per_tile(const ReduceTask& task, bool has_adder) {
   const int64_t most = (task.reduction->start.is_identity() ? 2 : 1) * kBlockSize;
@@ -105,7 +116,10 @@ struct Plan {
   bool across;
   Loop folder;
   RowsAdder adder;
-  /// Whether each output is one call of the folder on the input as it lies.
+  ProductLoop multiplier;
+  /// Whether one loop takes a block to a single accumulator.
+  bool folds_blocks;
+  /// Whether each output is one call of that loop on the input as it lies.
   bool whole_rows;
   Tiling kept;
   Tiling reduced;
@@ -118,18 +132,22 @@ struct Plan {
         across(!rows_in_blocks && lanes_are_outputs(task)),
         folder(across ? nullptr : block_folder(task)),
         adder(across ? rows_adder(task) : nullptr),
-        whole_rows(folder != nullptr && plain_fold(task) && task.reduction->start.is_identity() &&
-                   task.shape.size() == task.kept_rank + 1 && task.operands[0].in_memory() &&
-                   task.operands[0].strides.back() == 1 && task.length() <= 2 * kBlockSize),
+        multiplier(multiplier_of(task, across)),
+        folds_blocks(!across && (folder != nullptr || multiplier != nullptr)),
+        whole_rows(
+            folds_blocks &&
+            (multiplier != nullptr || (plain_fold(task) && task.reduction->start.is_identity())) &&
+            task.shape.size() == task.kept_rank + 1 && task.operands[0].in_memory() &&
+            task.operands[0].strides.back() == 1 && task.length() <= 2 * kBlockSize),
         kept(task.shape, task.operands, 0, task.kept_rank,
              across           ? outputs_per_tile(task, adder != nullptr)
              : whole_rows     ? kRowsPerTile
              : rows_in_blocks ? 2 * kBlockSize / task.length()
                               : 1),
         reduced(task.shape, task.operands, task.kept_rank, task.shape.size(),
-                across              ? 1
-                : folder != nullptr ? 2 * kBlockSize
-                                    : kLanesPerOutput),
+                across         ? 1
+                : folds_blocks ? 2 * kBlockSize
+                               : kLanesPerOutput),
         lanes(rows_in_blocks ? kept.largest_tile() * task.length()
                              : std::max(kept.largest_tile(), reduced.largest_tile())),
         blocks_per_segment(std::max({ceil_div(reduced.count(), ceil_div(kEnoughWork, kept.count())),
@@ -166,7 +184,7 @@ class Reducer {
     plan_.kept.locate(kept_index, first_offsets(task_.operands), outputs);
     if (plan_.whole_rows) return fold_rows(outputs);
     if (plan_.rows_in_blocks) return fold_block_of_rows(outputs);
-    const int64_t width = plan_.across ? outputs.size() : plan_.folder != nullptr ? 1 : plan_.lanes;
+    const int64_t width = plan_.across ? outputs.size() : plan_.folds_blocks ? 1 : plan_.lanes;
     const int64_t begin = segment * plan_.blocks_per_segment;
     const int64_t end = std::min(begin + plan_.blocks_per_segment, plan_.reduced.count());
 
@@ -211,10 +229,16 @@ class Reducer {
     combine_into(level, count);
   }
 
-  void accumulate_run(int level, const Tile& outputs, int64_t width, int64_t begin, int64_t end) {
+  int64_t* exponents(int level) const { return reinterpret_cast<int64_t*>(accumulator(level, 1)); }
+
+  void reset(int level, int64_t width) const {
     for (int part = 0; part < parts_; ++part) {
       fill_elements(accumulator(level, part), &identity_[part], width, itemsize(type_of(part)));
     }
+  }
+
+  void accumulate_run(int level, const Tile& outputs, int64_t width, int64_t begin, int64_t end) {
+    reset(level, width);
     if (plan_.adder != nullptr) return add_rows(level, outputs, begin, end);
     const int first_started = start_is_identity_ ? 0 : reduction_.start.input_count();
     Tile block;
@@ -225,6 +249,10 @@ class Reducer {
         block.columns = outputs.columns;
       }
       start_.bind_inputs(task_.operands, plan_.across ? plan_.kept : plan_.reduced, block);
+      if (plan_.multiplier != nullptr) {
+        plan_.multiplier(accumulator(level, 0), exponents(level), start_.bound(0), block.size());
+        continue;
+      }
       if (!start_is_identity_) start_.run(block.size());
       for (int part = 0; part < parts_; ++part) {
         combine_.bind(parts_ + part, start_.bound(first_started + part));
@@ -252,10 +280,15 @@ class Reducer {
     const Grid rows = plan_.kept.grid_of(0, outputs);
     const int size = itemsize(type_of(0));
     std::byte* total = accumulator(0, 0);
+    if (plan_.multiplier != nullptr) reset(0, outputs.size());
     for (int64_t i = 0; i < outputs.rows; ++i) {
       for (int64_t j = 0; j < outputs.columns; ++j, total += size) {
-        plan_.folder(total, rows.data + (i * rows.row_stride + j * rows.column_stride) * size,
-                     nullptr, nullptr, task_.shape.back());
+        const std::byte* const row =
+            rows.data + (i * rows.row_stride + j * rows.column_stride) * size;
+        plan_.multiplier != nullptr
+            ? plan_.multiplier(total, exponents(0) + i * outputs.columns + j, row,
+                               task_.shape.back())
+            : plan_.folder(total, row, nullptr, nullptr, task_.shape.back());
       }
     }
     finish(outputs);

@@ -16,11 +16,14 @@ template <class Bits>
 class Keys {
  public:
   Keys(DType dtype, bool descending)
-      : is_float_(is_floating(dtype)),
+      : is_bool_(dtype == bool_),
+        is_float_(is_floating(dtype)),
         largest_number_(is_float_ ? largest_number_bits(dtype) : 0),
         flipped_((descending ? kAll : 0) ^ (is_signed_integer(dtype) ? kSign : 0)) {}
 
   Bits operator()(Bits bits) const {
+    // Any byte but 0 is true.
+    if (sizeof(Bits) == 1 && is_bool_ && bits > 1) bits = 1;
     const Bits magnitude = bits & (kSign - 1);
     const Bits ordered = bits < kSign ? kSign + magnitude : kSign - magnitude;
     return (!is_float_ ? bits : magnitude > largest_number_ ? kAll : ordered) ^ flipped_;
@@ -38,6 +41,7 @@ class Keys {
   static constexpr Bits kAll = ~Bits{0};
   static constexpr Bits kSign = kAll / 2 + 1;
 
+  bool is_bool_;
   bool is_float_;
   Bits largest_number_;
   Bits flipped_;

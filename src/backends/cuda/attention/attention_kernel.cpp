@@ -51,6 +51,13 @@ int AttentionKernel::shared_bytes() const {
          stages * step * (pair + (pass == kKeys ? 12 : 0)) + fixed;
 }
 
+namespace {
+
+/// A mask of bools is read as bytes, of which any but 0 is true.
+DType stored_as(std::optional<DType> mask) { return mask.value_or(bool_) == bool_ ? uint8 : *mask; }
+
+}  // namespace
+
 KernelConstants AttentionKernel::constants() const {
   return {is_wgmma ? "wgmma_attention.cuh" : "wmma_attention.cuh",
           {{"kWarpgroups", warpgroups},
@@ -68,13 +75,13 @@ KernelConstants AttentionKernel::constants() const {
            {"kStoresRuns", stores_runs},
            {"kHasMask", mask.has_value()},
            {"kMaskAdds", mask.value_or(bool_) != bool_},
-           {"MaskElement", mask.value_or(bool_)},
+           {"MaskElement", stored_as(mask)},
            {"kScalesFirst", scales_first}}};
 }
 
 std::string AttentionKernel::source() const {
   return constants().source() +
-         print_epilogue("mask_element", ir::cast_formula(mask.value_or(bool_), float32), float32);
+         print_epilogue("mask_element", ir::cast_formula(stored_as(mask), float32), float32);
 }
 
 AttentionKernels attention_kernels(const AttentionTask& task, bool is_forward,

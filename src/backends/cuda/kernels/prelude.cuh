@@ -52,6 +52,16 @@ NUMWEFT_DEVICE Pack<T, kCount> load(const T* from) {
   }
 }
 
+/// In memory that another library shares, any byte but 0 is true.
+template <int kCount>
+NUMWEFT_DEVICE Pack<bool, kCount> load(const bool* from) {
+  const Pack<u8, kCount> bytes = load<kCount>(reinterpret_cast<const u8*>(from));
+  Pack<bool, kCount> bools;
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) bools.lanes[i] = bytes.lanes[i] != 0;
+  return bools;
+}
+
 template <int kCount, class T>
 NUMWEFT_DEVICE void store(T* to, Pack<T, kCount> pack) {
   if constexpr (kCount == 1 || sizeof(T) >= 4) {
