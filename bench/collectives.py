@@ -6,8 +6,9 @@ The peer is mpi4py, writing into a buffer that it has already.
 import statistics
 import time
 
-import numpy as np
 import numweft as nw
+
+import numpy as np
 
 group = nw.distributed.init()
 

@@ -7,10 +7,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
-import numpy as np
 import numweft as nw
 import torch
 
+import numpy as np
 from bench.draw import Draw
 from bench.inputs import Input, channels_last, from_ours, generator_for, peer_device, to_ours
 from bench.pytorch import PYTORCH

@@ -11,8 +11,9 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import numweft as nw
+
+import numpy as np
 
 # Ours, and those of the drivers. A fresh folder for them all makes a process cold.
 CACHE_VARIABLES = (

@@ -74,7 +74,9 @@ def entries_of(module: ModuleType) -> Iterator[tuple[str, str]]:
     for name, member in sorted(vars(module).items()):
         if name.startswith("_") or isinstance(member, ModuleType):
             continue
-        if not callable(member) or isinstance(member, nw.DType):
+        if type(member).__module__.startswith("numweft._numpy"):
+            yield name, summary_of(member)
+        elif not callable(member) or isinstance(member, nw.DType):
             yield name, "A dtype." if isinstance(member, nw.DType) else f"`{member}`."
         elif isinstance(member, type):
             is_made_by_users = not issubclass(member, Exception) and (

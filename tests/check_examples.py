@@ -12,10 +12,11 @@ import subprocess
 import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
 from check_wheel import ROOT, install
 from matplotlib import cbook, image
+
+import numpy as np
 
 EXAMPLES = ROOT / "examples"
 (LOOPBACK,) = ROOT.glob("tests/**/loopback.py")

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-import numpy as np
 import torch
 
+import numpy as np
 from bench.draw import Draw
 from bench.inputs import Input, describe, indices
 from bench.rows import Call, Function, Kind, Row

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import numpy as np
 import numweft as nw
 import scipy.sparse as sp
 import scipy.sparse.linalg
 
+import numpy as np
 from bench.draw import Draw
 from bench.inputs import describe, peer_device
 from bench.rows import OURS, Function, Kind, Row, checked_error

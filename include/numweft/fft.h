@@ -47,6 +47,35 @@ NUMWEFT_API Tensor ifft2(const Tensor& x, const FftnOptions& options = {});
 NUMWEFT_API Tensor rfft2(const Tensor& x, const FftnOptions& options = {});
 NUMWEFT_API Tensor irfft2(const Tensor& x, const FftnOptions& options = {});
 
+struct DctOptions {
+  /// From 1 to 4, as SciPy numbers them.
+  int64_t type = 2;
+  std::optional<int64_t> n{};
+  int64_t axis = -1;
+  std::string norm = "backward";
+  /// Whether the end terms are weighted to make the matrix orthogonal. Unset, they are for "ortho".
+  std::optional<bool> orthogonalize{};
+};
+
+// The discrete cosine and sine transforms.
+NUMWEFT_API Tensor dct(const Tensor& x, const DctOptions& options = {});
+NUMWEFT_API Tensor idct(const Tensor& x, const DctOptions& options = {});
+NUMWEFT_API Tensor dst(const Tensor& x, const DctOptions& options = {});
+NUMWEFT_API Tensor idst(const Tensor& x, const DctOptions& options = {});
+
+struct DctnOptions {
+  int64_t type = 2;
+  std::optional<Dims> s{};
+  std::optional<Dims> axes{};
+  std::string norm = "backward";
+  std::optional<bool> orthogonalize{};
+};
+
+NUMWEFT_API Tensor dctn(const Tensor& x, const DctnOptions& options = {});
+NUMWEFT_API Tensor idctn(const Tensor& x, const DctnOptions& options = {});
+NUMWEFT_API Tensor dstn(const Tensor& x, const DctnOptions& options = {});
+NUMWEFT_API Tensor idstn(const Tensor& x, const DctnOptions& options = {});
+
 struct FrequencyOptions {
   /// The time between samples.
   double d = 1;

@@ -83,6 +83,27 @@ class NUMWEFT_API Generator {
   Tensor standard_t(const Operand& df, const Size& size = {}, const DrawOptions& options = {});
   Tensor f(const Operand& dfnum, const Operand& dfden, const Size& size = {},
            const DrawOptions& options = {});
+  Tensor standard_cauchy(const Dims& size = {}, const DrawOptions& options = {});
+  Tensor lognormal(const Operand& mean = 0, const Operand& sigma = 1, const Size& size = {},
+                   const DrawOptions& options = {});
+  Tensor gumbel(const Operand& loc = 0, const Operand& scale = 1, const Size& size = {},
+                const DrawOptions& options = {});
+  Tensor logistic(const Operand& loc = 0, const Operand& scale = 1, const Size& size = {},
+                  const DrawOptions& options = {});
+  Tensor rayleigh(const Operand& scale = 1, const Size& size = {}, const DrawOptions& options = {});
+  Tensor pareto(const Operand& a, const Size& size = {}, const DrawOptions& options = {});
+  Tensor power(const Operand& a, const Size& size = {}, const DrawOptions& options = {});
+  Tensor weibull(const Operand& a, const Size& size = {}, const DrawOptions& options = {});
+  Tensor triangular(const Operand& left, const Operand& mode, const Operand& right,
+                    const Size& size = {}, const DrawOptions& options = {});
+  Tensor wald(const Operand& mean, const Operand& scale, const Size& size = {},
+              const DrawOptions& options = {});
+  Tensor vonmises(const Operand& mu, const Operand& kappa, const Size& size = {},
+                  const DrawOptions& options = {});
+  Tensor noncentral_chisquare(const Operand& df, const Operand& nonc, const Size& size = {},
+                              const DrawOptions& options = {});
+  Tensor noncentral_f(const Operand& dfnum, const Operand& dfden, const Operand& nonc,
+                      const Size& size = {}, const DrawOptions& options = {});
 
   Tensor integers(const Operand& low, const Operand& high, const Size& size = {},
                   const IntegerOptions& options = {});
@@ -90,12 +111,19 @@ class NUMWEFT_API Generator {
   Tensor bernoulli(const Operand& p = 0.5, const Size& size = {});
   Tensor poisson(const Operand& lam = 1, const Size& size = {});
   Tensor binomial(const Operand& n, const Operand& p, const Size& size = {});
+  Tensor negative_binomial(const Operand& n, const Operand& p, const Size& size = {});
+  Tensor geometric(const Operand& p, const Size& size = {});
+  Tensor logseries(const Operand& p, const Size& size = {});
+  Tensor zipf(const Operand& a, const Size& size = {});
+  Tensor hypergeometric(const Operand& ngood, const Operand& nbad, const Operand& nsample,
+                        const Size& size = {});
 
   // The last axis of these parameters is that of the outcomes, and `size` leaves it out.
   Tensor categorical(const Tensor& p, const Size& size = {});
   /// From logarithms of weights, which need not sum to anything.
   Tensor categorical_of_logits(const Tensor& logits, const Size& size = {});
   Tensor multinomial(const Operand& n, const Tensor& pvals, const Size& size = {});
+  Tensor multivariate_hypergeometric(const Tensor& colors, int64_t nsample, const Dims& size = {});
   Tensor dirichlet(const Tensor& alpha, const Size& size = {}, const DrawOptions& options = {});
   /// `cov` is symmetric, and may be singular.
   Tensor multivariate_normal(const Tensor& mean, const Tensor& cov, const Size& size = {},
@@ -106,6 +134,10 @@ class NUMWEFT_API Generator {
 
   Tensor permutation(int64_t count);
   Tensor permutation(const Tensor& x, int64_t axis = 0);
+  /// A copy in which each line along the axis is shuffled apart. Unset, all elements are.
+  Tensor permuted(const Tensor& x, std::optional<int64_t> axis = {});
+  /// `permutation`, in place.
+  void shuffle(const Tensor& x, int64_t axis = 0);
   /// From the numbers below `count`.
   Tensor choice(int64_t count, const Dims& size = {}, const ChoiceOptions& options = {});
   Tensor choice(const Tensor& a, const Dims& size = {}, const ChoiceOptions& options = {});

@@ -15,11 +15,25 @@ NUMWEFT_API Tensor logsumexp(const Tensor& x, const ReduceOptions& options = {})
 NUMWEFT_API Tensor erf(const Tensor& x, const OutOptions& options = {});
 NUMWEFT_API Tensor erfc(const Tensor& x, const OutOptions& options = {});
 NUMWEFT_API Tensor erfinv(const Tensor& x, const OutOptions& options = {});
+/// exp(x²) erfc(x).
+NUMWEFT_API Tensor erfcx(const Tensor& x, const OutOptions& options = {});
+
+// The standard normal distribution's function, its logarithm, and its inverse.
+NUMWEFT_API Tensor ndtr(const Tensor& x, const OutOptions& options = {});
+NUMWEFT_API Tensor log_ndtr(const Tensor& x, const OutOptions& options = {});
+NUMWEFT_API Tensor ndtri(const Tensor& x, const OutOptions& options = {});
+
+// The logistic function and its inverse.
+NUMWEFT_API Tensor expit(const Tensor& x, const OutOptions& options = {});
+NUMWEFT_API Tensor logit(const Tensor& x, const OutOptions& options = {});
+/// x1 log(x2), which is 0 where x1 is.
+NUMWEFT_API Tensor xlogy(const Operand& x1, const Operand& x2, const OutOptions& options = {});
 
 NUMWEFT_API Tensor gamma(const Tensor& x, const OutOptions& options = {});
 NUMWEFT_API Tensor gammaln(const Tensor& x, const OutOptions& options = {});
 NUMWEFT_API Tensor digamma(const Tensor& x, const OutOptions& options = {});
 NUMWEFT_API Tensor beta(const Operand& x1, const Operand& x2, const OutOptions& options = {});
+NUMWEFT_API Tensor betaln(const Operand& x1, const Operand& x2, const OutOptions& options = {});
 
 // The regularised incomplete functions and their inverses. The parameters come first.
 NUMWEFT_API Tensor gammainc(const Operand& x1, const Operand& x2, const OutOptions& options = {});
@@ -40,6 +54,9 @@ NUMWEFT_API Tensor i0(const Tensor& x, const OutOptions& options = {});
 NUMWEFT_API Tensor i1(const Tensor& x, const OutOptions& options = {});
 NUMWEFT_API Tensor k0(const Tensor& x, const OutOptions& options = {});
 NUMWEFT_API Tensor k1(const Tensor& x, const OutOptions& options = {});
+// i0 and i1, times exp(-|x|).
+NUMWEFT_API Tensor i0e(const Tensor& x, const OutOptions& options = {});
+NUMWEFT_API Tensor i1e(const Tensor& x, const OutOptions& options = {});
 
 // The complete elliptic integrals, of the parameter m = k².
 NUMWEFT_API Tensor ellipk(const Tensor& x, const OutOptions& options = {});

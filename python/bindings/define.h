@@ -110,6 +110,7 @@ void bind_statistics(nb::module_& module);
 void bind_quasi_random(nb::module_& module);
 void bind_distance(nb::module_& module);
 void bind_polynomial(nb::module_& module);
+void bind_numpy(nb::module_& module);
 void bind_special(nb::module_& module);
 void bind_random(nb::module_& module);
 void bind_transforms(nb::module_& module, TensorClass& tensor);

@@ -89,6 +89,7 @@ NB_MODULE(_core, module) {
   bind_quasi_random(module);
   bind_distance(module);
   bind_polynomial(module);
+  bind_numpy(module);
   bind_special(module);
   bind_transforms(module, tensor);
   bind_profile(module);

@@ -11,6 +11,7 @@
 #include "numweft/reductions.h"
 #include "numweft/sorting.h"
 #include "ops/rule_helpers.h"
+#include "polynomial/correlation.h"
 
 namespace numweft::polynomial {
 namespace {
@@ -24,8 +25,6 @@ Tensor as_coefficients(std::string_view name, const Tensor& c) {
     fail<ValueError>("{}: takes a vector of coefficients, not shape {}", name, c.shape());
   return floating(c).reshape({-1});
 }
-
-Tensor correlated(const Tensor& a, const Tensor& b);
 
 /// Of the rows of two stacks. `a` is the shorter.
 Tensor convolved(const Tensor& a, const Tensor& b) {
@@ -55,13 +54,12 @@ constexpr linalg::Routine kCorrelation{
           return found;
         }};
 
-/// The sum of the products of `a` with each window of `b`. Both are [count, 1, length].
+}  // namespace
+
 Tensor correlated(const Tensor& a, const Tensor& b) {
   return linalg::apply_routine(kCorrelation, "polymul", {a, b},
                                {{1, b.shape().back() - a.shape().back() + 1, a.dtype()}})[0];
 }
-
-}  // namespace
 
 Tensor polyval(const Operand& x, const Tensor& c, bool tensor) {
   if (c.ndim() > 0 && c.shape()[0] == 0)

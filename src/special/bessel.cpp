@@ -120,6 +120,26 @@ Value bessel_i(Value x) {
   });
 }
 
+/// I, times exp(-|x|).
+template <int kOrder>
+Value scaled_bessel_i(Value x) {
+  const Value size = ir::abs(x);
+  const Value far =
+      fitted(kOrder == 0 ? tables::kFarI0 : tables::kFarI1, 1 / size) / ir::sqrt(size);
+  const Value near = near_zero(kOrder, kOrder == 0 ? tables::kI0 : tables::kI1, x) * ir::exp(-size);
+  const Value value = select(size <= 4, near, kOrder == 0 ? far : ir::copysign(far, x));
+  return ir::with_derivative(value, {x}, [](const Values& v) {
+    const auto series = [](Value z) {
+      return first_order_slope(z, 1, [](Value unused) { return unused; }) * ir::exp(-ir::abs(z));
+    };
+    const auto closed = [](Value z) { return scaled_bessel_i<0>(z) - scaled_bessel_i<1>(z) / z; };
+    const Value growth =
+        kOrder == 0 ? scaled_bessel_i<1>(v[0]) : series_or_closed(v[0], 2, series, closed);
+    const Value sign = ir::cast(v[0] > 0, v[0].type()) - ir::cast(v[0] < 0, v[0].type());
+    return Values{growth - sign * scaled_bessel_i<kOrder>(v[0])};
+  });
+}
+
 template <int kOrder>
 Value bessel_k(Value x) {
   const Value logarithmic =
@@ -141,6 +161,8 @@ constexpr auto y0 = bessel_y<0>;
 constexpr auto y1 = bessel_y<1>;
 constexpr auto i0 = bessel_i<0>;
 constexpr auto i1 = bessel_i<1>;
+constexpr auto i0e = scaled_bessel_i<0>;
+constexpr auto i1e = scaled_bessel_i<1>;
 constexpr auto k0 = bessel_k<0>;
 constexpr auto k1 = bessel_k<1>;
 
@@ -257,6 +279,8 @@ NUMWEFT_SPECIAL(NUMWEFT_DEFINE_UNARY, i0,
                 "The modified Bessel function of the first kind and order 0.");
 NUMWEFT_SPECIAL(NUMWEFT_DEFINE_UNARY, i1,
                 "The modified Bessel function of the first kind and order 1.");
+NUMWEFT_SPECIAL(NUMWEFT_DEFINE_UNARY, i0e, "i0(x) * exp(-abs(x)), without overflow.");
+NUMWEFT_SPECIAL(NUMWEFT_DEFINE_UNARY, i1e, "i1(x) * exp(-abs(x)), without overflow.");
 NUMWEFT_SPECIAL(NUMWEFT_DEFINE_UNARY, k0,
                 "The modified Bessel function of the second kind and order 0.");
 NUMWEFT_SPECIAL(NUMWEFT_DEFINE_UNARY, k1,

@@ -118,12 +118,41 @@ Value digamma_rise(Value given_a, Value given_b) {
   return select(is_positive, rise, digamma(given_a + given_b) - digamma(given_a));
 }
 
+/// log B(a, b) for positive numbers, less the logarithm of the root in Stirling's formula.
+Value beta_exponent(Value a, Value b) {
+  const Value small = ir::minimum(a, b);
+  const Value large = ir::maximum(a, b);
+  return small * ir::log(small / (a + b)) - large * ir::log1p(small / large) +
+         (stirling_error(a) + stirling_error(b) - stirling_error(a + b));
+}
+
+Value betaln(Value a, Value b) {
+  const Value small = ir::minimum(a, b);
+  const Value large = ir::maximum(a, b);
+  const Value sum = a + b;
+  const Value positive =
+      select(ir::isinf(large), -INFINITY,
+             beta_exponent(a, b) + 0.5 * (ir::log(2 * pi * (sum / large)) - ir::log(small)));
+  const Value value = where_needed(
+      small <= 0,
+      [&] {
+        // The poles of Γ(small) and Γ(sum) may cancel.
+        const Value cancels = is_pole(small) & is_pole(sum) & (large > 0);
+        return select((is_pole(small) | is_pole(large)) & !cancels, INFINITY,
+                      gammaln(select(cancels, 1 - sum, small)) + gammaln(large) -
+                          gammaln(select(cancels, 1 - small, sum)));
+      },
+      positive);
+  return ir::with_derivative(value, {a, b}, [](const Values& v) {
+    return Values{-digamma_rise(v[0], v[1]), -digamma_rise(v[1], v[0])};
+  });
+}
+
 Value beta(Value a, Value b) {
   const Value small = ir::minimum(a, b);
   const Value large = ir::maximum(a, b);
   const Value sum = a + b;
-  const Value exponent = small * ir::log(small / sum) - large * ir::log1p(small / large) +
-                         (stirling_error(a) + stirling_error(b) - stirling_error(sum));
+  const Value exponent = beta_exponent(a, b);
   const Value positive = select(
       ir::isinf(large), 0, ir::exp(exponent) * ir::sqrt(2 * pi * (sum / large)) / ir::sqrt(small));
   const Value value = where_needed(
@@ -273,6 +302,7 @@ NUMWEFT_DEFINE_UNARY(gammaln, .area = "special", .doc = "The logarithm of the ma
 NUMWEFT_SPECIAL(NUMWEFT_DEFINE_UNARY, erfinv, "The inverse of erf.");
 NUMWEFT_SPECIAL(NUMWEFT_DEFINE_UNARY, gamma, "The gamma function.");
 NUMWEFT_SPECIAL(NUMWEFT_DEFINE_UNARY, digamma, "The derivative of gammaln.");
+NUMWEFT_SPECIAL(NUMWEFT_DEFINE_BINARY, betaln, "log(abs(beta(x1, x2))), without underflow.");
 NUMWEFT_SPECIAL(NUMWEFT_DEFINE_BINARY, beta, "gamma(a) gamma(b) / gamma(a + b).");
 
 }  // namespace numweft::special

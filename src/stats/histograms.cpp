@@ -6,6 +6,7 @@
 #include "numweft/elementwise.h"
 #include "numweft/indexing.h"
 #include "numweft/manipulation.h"
+#include "numweft/numpy/statistics.h"
 #include "numweft/sorting.h"
 #include "numweft/statistics.h"
 #include "ops/checks.h"
@@ -57,6 +58,52 @@ Tensor rising_edges(const Tensor& given) {
                       "bins must rise");
 }
 
+/// The edges for the elements of an array, and the bin that each element falls in.
+class Bins {
+ public:
+  Bins(const Tensor& a, const HistogramOptions& options)
+      : floats(compute_dtype(statistic_dtype(a.dtype(), a.device()))),
+        x_(stop_gradient(a).reshape({-1})) {
+    if (is_complex(a.dtype())) fail<TypeError>("histogram: is not defined for {}", a.dtype());
+    const auto* const given = std::get_if<Tensor>(&options.bins);
+    edges = given != nullptr ? rising_edges(*given)
+                             : equal_edges(x_, std::get<int64_t>(options.bins), options);
+    holds_all_ = given == nullptr && !options.range;
+    // Edges in float64 may be on the host, for a device that lacks it.
+    if (given != nullptr && holds_dtype(a.device(), edges.dtype())) return;
+    // Integers are compared as such, since a float may not hold them.
+    if (!is_floating(a.dtype())) {
+      x_ = converted(x_, a.dtype() == uint64 ? uint64 : int64);
+      const Tensor last = edges[Slice{-1}];
+      const Tensor end = maximum(floor(last) + 1, nextafter(last, INFINITY));
+      whole_edges_ = converted(concat({ceil(edges[Slice{.stop = -1}]), end}), x_.dtype())
+                         .to_device(a.device());
+      widths_ = converted(diff(edges), floats).to_device(a.device());
+    }
+    edges = converted(edges, floats).to_device(a.device());
+  }
+
+  int64_t count() const { return edges.size() - 1; }
+  Tensor widths() const { return widths_ ? *widths_ : diff(edges); }
+
+  /// Counted from 1, since what lies outside goes to a bin at either end.
+  Tensor of_elements() const {
+    const Tensor bins = searchsorted(whole_edges_.value_or(edges), x_, {"right"});
+    if (!whole_edges_) return where(x_ == edges[-1], count(), bins);
+    // The least and the greatest integer may lie just outside their own rounded values.
+    return holds_all_ ? clip(bins, 1, count()) : bins;
+  }
+
+  DType floats;
+  Tensor edges;
+
+ private:
+  Tensor x_;
+  bool holds_all_;
+  std::optional<Tensor> whole_edges_;
+  std::optional<Tensor> widths_;
+};
+
 }  // namespace
 
 Tensor bincount(const Tensor& x, const BincountOptions& options) {
@@ -77,39 +124,53 @@ Tensor bincount(const Tensor& x, const BincountOptions& options) {
                    x.shape());
 }
 
+Tensor histogram_bin_edges(const Tensor& a, const HistogramOptions& options) {
+  return Bins(a, options).edges;
+}
+
 HistogramResult histogram(const Tensor& a, const HistogramOptions& options) {
-  if (is_complex(a.dtype())) fail<TypeError>("histogram: is not defined for {}", a.dtype());
-  const DType floats = compute_dtype(statistic_dtype(a.dtype(), a.device()));
-  Tensor x = stop_gradient(a).reshape({-1});
-  const auto* const given = std::get_if<Tensor>(&options.bins);
-  Tensor edges = given != nullptr ? rising_edges(*given)
-                                  : equal_edges(x, std::get<int64_t>(options.bins), options);
-  std::optional<Tensor> whole_edges;
-  std::optional<Tensor> widths;
-  // Edges in float64 may be on the host, for a device that lacks it.
-  if (given == nullptr || !holds_dtype(a.device(), edges.dtype())) {
-    // Integers are compared as such, since a float may not hold them.
-    if (!is_floating(a.dtype())) {
-      x = converted(x, a.dtype() == uint64 ? uint64 : int64);
-      const Tensor last = edges[Slice{-1}];
-      const Tensor end = maximum(floor(last) + 1, nextafter(last, INFINITY));
-      whole_edges =
-          converted(concat({ceil(edges[Slice{.stop = -1}]), end}), x.dtype()).to_device(a.device());
-      widths = converted(diff(edges), floats).to_device(a.device());
-    }
-    edges = converted(edges, floats).to_device(a.device());
+  const Bins bins(a, options);
+  const Tensor totals = totals_of("histogram", bins.of_elements(), bins.count() + 2,
+                                  options.weights, a.shape())[Slice{1, -1}];
+  if (!options.density) return {totals, bins.edges};
+  const Tensor shares = is_floating(totals.dtype()) ? totals : converted(totals, bins.floats);
+  return {shares / shares.sum() / bins.widths(), bins.edges};
+}
+
+HistogramddResult histogramdd(const Tensors& coordinates, const HistogramddOptions& options) {
+  constexpr std::string_view kName = "histogramdd";
+  if (coordinates.empty() || (!options.axes.empty() && options.axes.size() != coordinates.size())) {
+    fail<ValueError>("{}: there are {} coordinates, and bins for {}", kName, coordinates.size(),
+                     options.axes.size());
   }
-  // What lies outside goes to a bin at either end.
-  const int64_t count = edges.size() - 1;
-  Tensor bins = searchsorted(whole_edges.value_or(edges), x, {"right"});
-  if (!whole_edges) bins = where(x == edges[-1], count, bins);
-  // The least and the greatest integer may lie just outside their own rounded values.
-  if (whole_edges && given == nullptr && !options.range) bins = clip(bins, 1, count);
+  HistogramddResult result;
+  Tensors widths;
+  Dims shape;
+  Tensor cells;
+  DType floats = float32;
+  for (size_t d = 0; d < coordinates.size(); ++d) {
+    if (coordinates[d].shape() != Dims{coordinates[0].size()}) {
+      fail<ValueError>("{}: coordinates must be vectors of one length, not {} and {}", kName,
+                       coordinates[0].shape(), coordinates[d].shape());
+    }
+    const Bins bins(coordinates[d], options.axes.empty() ? HistogramOptions() : options.axes[d]);
+    shape.push_back(bins.count() + 2);
+    check_shape(kName, shape, int64);
+    cells = d == 0 ? bins.of_elements() : fma(cells, shape.back(), bins.of_elements());
+    floats = promote(kName, floats, bins.floats);
+    result.edges.push_back(bins.edges);
+    widths.push_back(bins.widths());
+  }
   const Tensor totals =
-      totals_of("histogram", bins, count + 2, options.weights, a.shape())[Slice{1, -1}];
-  if (!options.density) return {totals, edges};
-  const Tensor shares = is_floating(totals.dtype()) ? totals : converted(totals, floats);
-  return {shares / shares.sum() / (widths ? *widths : diff(edges)), edges};
+      totals_of(kName, cells, element_count(shape), options.weights, cells.shape()).reshape(shape);
+  const Tensor inside = getitem(totals, std::vector<Index>(coordinates.size(), Slice{1, -1}));
+  result.hist =
+      inside.astype(is_floating(inside.dtype()) ? promote(kName, floats, inside.dtype()) : floats);
+  if (!options.density) return result;
+  result.hist = result.hist / result.hist.sum();
+  for (int d = 0; d < shape.size(); ++d)
+    result.hist = result.hist / widths[d].reshape(collapsed(inside.shape(), ~(1U << d)));
+  return result;
 }
 
 }  // namespace numweft

@@ -7,6 +7,8 @@
 #include "numweft/elementwise.h"
 #include "numweft/indexing.h"
 #include "numweft/manipulation.h"
+#include "numweft/numpy/statistics.h"
+#include "numweft/runtime.h"
 #include "numweft/sorting.h"
 #include "numweft/statistics.h"
 #include "ops/reduce/integer_statistics.h"
@@ -125,7 +127,67 @@ Tensor quantiles_of(std::string_view name, const Tensor& x, const Levels& q, dou
   return result.mT().reshape(shape);
 }
 
+/// The whole part and the fraction of each level times each count.
+std::pair<Tensor, Tensor> places_at(const std::vector<double>& levels, const Tensor& counts) {
+  const Device device = counts.device();
+  if (holds_dtype(device, float64)) {
+    const Tensor places = converted(counts, float64) * asarray(levels, {float64, device});
+    return {converted(places, int64), places - floor(places)};
+  }
+  // A float32 would misplace the quantiles of a long row, so each level is split into two integers
+  // of 31 bits, and the product has 31 bits after its point.
+  constexpr int64_t kOne = int64_t{1} << 31;
+  std::vector<int64_t> high;
+  std::vector<int64_t> low;
+  for (const double level : levels) {
+    high.push_back(std::llround(std::ldexp(level, 62)) / kOne);
+    low.push_back(std::llround(std::ldexp(level, 62)) % kOne);
+  }
+  const Tensor places = fma(counts, asarray(high, {int64, device}),
+                            fma(counts, asarray(low, {int64, device}), kOne / 2) >> 31);
+  return {places >> 31, converted(places & (kOne - 1), float32) / kOne};
+}
+
+Tensor nanquantiles_of(std::string_view name, const Tensor& x, std::vector<double> levels,
+                       double whole, const QuantileOptions& options) {
+  if (!is_floating(x.dtype()) || x.size() == 0)
+    return quantiles_of(name, x, levels, whole, options);
+  const std::string& method = options.method;
+  choice_of(name, "method", method, {"linear", "lower", "higher", "midpoint", "nearest"});
+  for (double& level : levels) {
+    if (!(level >= 0 && level <= whole))
+      fail<ValueError>("{}: q is {}, but must be from 0 to {}", name, level, whole);
+    level /= whole;
+  }
+  const Samples samples(name, x, options.axis, options.keepdims);
+  // NaN sorts to the end, so each row has places of its own.
+  const Tensor ordered = sort(samples.rows);
+  const auto [lower, share] =
+      places_at(levels, maximum(count_nonzero(ordered == ordered, {1, true}) - 1, 0));
+  const auto at = [&](const Tensor& places) { return take_along_axis(ordered, places, 1); };
+  const Tensor upper = lower + (share > 0);
+  Tensor result;
+  if (method == "lower" || method == "higher") {
+    result = at(method == "lower" ? lower : upper);
+  } else if (method == "nearest") {
+    result = at(where((share > 0.5) | ((share == 0.5) & (lower % 2 == 1)), upper, lower));
+  } else {
+    const Tensor weight =
+        converted(method == "linear" ? share : ceil(share) / 2, compute_dtype(x.dtype()));
+    result = converted(interpolated(widened(at(lower)), widened(at(upper)), weight), x.dtype());
+  }
+  return result.mT().reshape(joined({std::ssize(levels)}, samples.shape));
+}
+
 }  // namespace
+
+Tensor nanquantile(const Tensor& x, const std::vector<double>& q, const QuantileOptions& options) {
+  return nanquantiles_of("nanquantile", x, q, 1, options);
+}
+Tensor nanpercentile(const Tensor& x, const std::vector<double>& q,
+                     const QuantileOptions& options) {
+  return nanquantiles_of("nanpercentile", x, q, 100, options);
+}
 
 Tensor quantile(const Tensor& x, const Operand& q, const QuantileOptions& options) {
   return quantiles_of("quantile", x, {"quantile", q}, 1, options);

@@ -4,10 +4,11 @@ import gzip
 import sys
 from pathlib import Path
 
-import numpy as np
 import safetensors.numpy
 import scipy.io
 import scipy.sparse
+
+import numpy as np
 
 
 def path(target, name):

@@ -1,9 +1,10 @@
 """Holds a function, and its gradients, to PyTorch's in float64."""
 
-import numpy as np
 import numweft as nw
 import torch
 from support import assert_close, normal, put, wide
+
+import numpy as np
 
 # Of the largest element.
 TOLERANCES = {"bfloat16": 2e-2, "float16": 3e-3, "float32": 1e-5, "float64": 1e-13}

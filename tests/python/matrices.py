@@ -1,9 +1,10 @@
 """Hard matrices, and LAPACK's measures of a factorisation."""
 
-import numpy as np
 import numweft as nw
 import scipy.linalg
 from support import normal, numpy_dtype, wide
+
+import numpy as np
 
 KINDS = ["random", "graded", "deficient", "clustered", "hilbert"]
 FULL_PRECISION = ["float32", "float64", "complex64", "complex128"]

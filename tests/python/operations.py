@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import numpy as np
 import numweft as nw
 from numweft import distance, fft, linalg, nn, polynomial, special, stats
+
+import numpy as np
 
 
 @dataclass
@@ -73,6 +74,7 @@ CASES = [
     *cases_of(nw, "divide pow", 2, **POSITIVE),
     *cases_of(nw, "maximum minimum atan2 hypot logaddexp copysign", 2, **REAL),
     *cases_of(nw, "floor_divide remainder", 2, **REAL),
+    *cases_of(nw, "sinc rint"),
     *cases_of(nw, "fma add_mul", 3),
     *cases_of(nw, "clip", 3, **REAL),
     *cases_of(nn, "relu sigmoid silu gelu elu leaky_relu softplus softmax log_softmax", **REAL),
@@ -271,6 +273,7 @@ CASES += [
     *[real(name, getattr(fft, name), M) for name in ["rfft", "ihfft", "rfftn", "rfft2"]],
     real("rfft", lambda x: fft.irfft(fft.rfft(x, 5, 0, "ortho") ** 2, 5, 0), M),
     both("fft", lambda x: fft.fft(x, 17), (5,)),
+    *[both(name, getattr(fft, name), (5,)) for name in ["dct", "idst"]],
     *[
         both(name, lambda x, name=name: getattr(linalg, name)(regular(x)), S)
         for name in ["inv", "det", "slogdet", "cond"]
@@ -323,6 +326,7 @@ SHARE = {"low": 0.15, "high": 0.85}
 
 CASES += [
     *cases_of(special, "erf erfc gamma gammaln digamma j0 j1 i0 i1", low=-5, high=5, **REAL),
+    *cases_of(special, "ndtri logit", **SHARE, **REAL),
     *cases_of(special, "erfinv ellipk ellipe", low=-0.8, high=0.8, **REAL),
     real("airy", special.airy, (4,), low=-4, high=2.5),
     real("fresnel", special.fresnel, (4,)),
@@ -374,6 +378,7 @@ VALUE_SHAPED = [
 
 # Of floats, they give integers or bools.
 DISCRETE = [
+    *cases_of(nw, "isposinf isneginf"),
     *cases_of(nw, "isfinite isinf isnan signbit logical_not all any count_nonzero"),
     *cases_of(nw, "argmax argmin argsort"),
     *cases_of(nw, "equal not_equal less less_equal greater greater_equal isclose isin", 2),
@@ -398,9 +403,9 @@ OTHERS = """
     best_device default_device default_dtype describe_device describe_devices devices holds_dtype
     empty_cache get_num_threads memory_stats set_default_device set_default_dtype set_num_threads
     synchronize profile capture checkpoint compile grad hessian hvp jacfwd jacrev jvp
-    value_and_grad vjp vmap
+    value_and_grad vjp vmap scan fori_loop while_loop
     fftfreq rfftfreq schur rsf2csf qz sqrtm logm signm funm fractional_matrix_power tucker parafac
-    histogram bincount polyroots
+    histogram bincount polyroots gcd lcm bitwise_count spacing idct dst dctn idctn dstn idstn
 """
 
 LISTED = {case.name for case in [*CASES, *VALUE_SHAPED, *DISCRETE]} | set(OTHERS.split())
@@ -422,6 +427,9 @@ PUBLIC = {
     if callable(member) and not isinstance(member, type | nw.DType) and not name.startswith("_")
     if member.__module__.startswith("numweft")
 }
+
+# NumPy's further names have a table of their own, in numpy_names/test_functions.py.
+LISTED |= PUBLIC.keys() & vars(nw._numpy).keys()
 
 # An elementwise function needs no entry.
 for name in sorted(PUBLIC.keys() - LISTED):

@@ -3,10 +3,11 @@
 import re
 
 import ml_dtypes
-import numpy as np
 import numweft as nw
 import pytest
 from support import COMPLEX, FLOAT8, HALVES, assert_same, numpy_dtype, put, wide
+
+import numpy as np
 
 FMA_KERNELS = ["simple", "tiled", "shared"]
 

@@ -6,10 +6,11 @@ import runpy
 import time
 from pathlib import Path
 
-import numpy as np
 import numweft as nw
 import pytest
 from support import DTYPES, assert_close, assert_same, held, put, whole, wide
+
+import numpy as np
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 

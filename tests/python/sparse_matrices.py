@@ -1,9 +1,10 @@
 """Sparse matrices of the kinds that users have, made with SciPy, and comparisons with them."""
 
-import numpy as np
 import scipy.sparse as sp
 from numweft import sparse
 from support import held, normal, wide
+
+import numpy as np
 
 
 def poisson(side):

@@ -4,9 +4,10 @@ import functools
 import sys
 
 import mpmath as mp
-import numpy as np
 import numweft as nw
 from scipy import special
+
+import numpy as np
 
 mp.mp.dps = 40
 

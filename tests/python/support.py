@@ -7,9 +7,10 @@ import subprocess
 import sys
 
 import ml_dtypes
-import numpy as np
 import numweft as nw
 import pytest
+
+import numpy as np
 
 INTEGERS = ["int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"]
 FLOAT8 = ["float8_e4m3fn", "float8_e5m2"]

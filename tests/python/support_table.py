@@ -3,10 +3,11 @@
 import collections
 from pathlib import Path
 
-import numpy as np
 import numweft as nw
 from operations import CASES, DISCRETE, PUBLIC, VALUE_SHAPED
 from support import numpy_dtype
+
+import numpy as np
 
 PAGE = Path(__file__).parents[2] / "docs/support.md"
 KINDS = {
@@ -35,6 +36,25 @@ a few numbers, such as a size or a check.
 | Function | The host's part |
 |---|---|
 """
+NUMPY = """
+## NumPy's functions
+
+The main namespace has [NumPy's numeric functions](numpy.md). The table of dtypes has only those
+that are elementwise. These are left out:
+
+| Subject | Functions |
+|---|---|
+"""
+LEFT_OUT = {
+    "Dates": "busday_count busday_offset datetime_as_string datetime_data is_busday isnat",
+    "Text": "array2string base_repr binary_repr format_float_positional format_float_scientific "
+    "fromregex mintypecode typename",
+    "The `matrix` class": "asmatrix bmat",
+    "Settings": "get_printoptions printoptions set_printoptions getbufsize setbufsize geterr "
+    "seterr geterrcall seterrcall",
+    "NumPy's own workings": "einsum_path frompyfunc nested_iters may_share_memory shares_memory "
+    "info show_config show_runtime test",
+}
 # A profile cannot see inside an operation, so this is kept by hand.
 HOST_PARTS = [
     ("linalg", "eig eigvals schur rsf2csf qz", "The QR or QZ iteration"),
@@ -89,7 +109,8 @@ def page():
         f"| {quoted(f'{area}.{name}' for name in names.split())} | {part} |\n"
         for area, names, part in HOST_PARTS
     ]
-    return HEAD + "".join(rows) + HOST + "".join(host)
+    absent = [f"| {subject} | {quoted(names.split())} |\n" for subject, names in LEFT_OUT.items()]
+    return "".join([HEAD, *rows, HOST, *host, NUMPY, *absent])
 
 
 if __name__ == "__main__":

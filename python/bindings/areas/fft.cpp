@@ -31,6 +31,30 @@ void define_grid(nb::module_& scope, const char* name,
       "x"_a, optional("s"), optional("axes"), "norm"_a.none() = "backward", doc);
 }
 
+template <auto kTransform>
+void define_cosines(nb::module_& scope, const char* name, const char* doc) {
+  define(
+      scope, name,
+      [](const Tensor& x, int64_t type, MaybeInteger n, int64_t axis, const MaybeText& norm,
+         MaybeBool orthogonalize) {
+        return kTransform(x, {type, n, axis, norm.value_or("backward"), orthogonalize});
+      },
+      "x"_a, "type"_a = 2, optional("n"), "axis"_a = -1, optional("norm"), nb::kw_only(),
+      optional("orthogonalize"), doc);
+}
+
+template <auto kTransform>
+void define_cosine_grid(nb::module_& scope, const char* name, const char* doc) {
+  define(
+      scope, name,
+      [](const Tensor& x, int64_t type, const MaybeDims& s, const MaybeDims& axes,
+         const MaybeText& norm, MaybeBool orthogonalize) {
+        return kTransform(x, {type, s, axes, norm.value_or("backward"), orthogonalize});
+      },
+      "x"_a, "type"_a = 2, optional("s"), optional("axes"), optional("norm"), nb::kw_only(),
+      optional("orthogonalize"), doc);
+}
+
 template <auto kFrequencies>
 void define_frequencies(nb::module_& scope, const char* name, const char* doc) {
   define(
@@ -73,6 +97,14 @@ void bind_fft(nb::module_& module) {
   define_grid(scope, "ifft2", fft::ifft2, "The inverse of fft2.");
   define_grid(scope, "rfft2", fft::rfft2, "rfftn along the last two axes.");
   define_grid(scope, "irfft2", fft::irfft2, "The inverse of rfft2.");
+  define_cosines<fft::dct>(scope, "dct", "The discrete cosine transform, of a type from 1 to 4.");
+  define_cosines<fft::idct>(scope, "idct", "The inverse of dct.");
+  define_cosines<fft::dst>(scope, "dst", "The discrete sine transform, of a type from 1 to 4.");
+  define_cosines<fft::idst>(scope, "idst", "The inverse of dst.");
+  define_cosine_grid<fft::dctn>(scope, "dctn", "dct along several axes, or all.");
+  define_cosine_grid<fft::idctn>(scope, "idctn", "The inverse of dctn.");
+  define_cosine_grid<fft::dstn>(scope, "dstn", "dst along several axes, or all.");
+  define_cosine_grid<fft::idstn>(scope, "idstn", "The inverse of dstn.");
   define_frequencies<fft::fftfreq>(
       scope, "fftfreq", "The frequencies of fft's terms, for n samples that are d apart.");
   define_frequencies<fft::rfftfreq>(

@@ -33,6 +33,18 @@ Tensor of_two(Generator self, Given a, Given b, Size size, MaybeDType dtype) {
 }
 
 template <auto kDraw>
+Tensor of_three(Generator self, Given a, Given b, Given c, Size size, MaybeDType dtype) {
+  return (self.*kDraw)(a.beside(self.device(), dtype).operand(),
+                       b.beside(self.device(), dtype).operand(),
+                       c.beside(self.device(), dtype).operand(), size, {dtype});
+}
+
+template <auto kDraw, class... Parameters>
+constexpr auto kOfPrecise = [](Generator self, Parameters... given, Size size) {
+  return (self.*kDraw)(precise_for(self, given).operand()..., size);
+};
+
+template <auto kDraw>
 Tensor plain(Generator self, Size size, MaybeDType dtype) {
   return (self.*kDraw)(size.value_or(Dims()), {dtype});
 }
@@ -74,6 +86,41 @@ void bind_continuous(GeneratorClass& generator) {
   method("standard_t", of_one<&Generator::standard_t>, "Student's t, with df degrees of freedom.",
          "df"_a);
   method("f", of_two<&Generator::f>, "Fisher's ratio of variances.", "dfnum"_a, "dfden"_a);
+  define(generator, "standard_cauchy", plain<&Generator::standard_cauchy>, size, dtype,
+         "Cauchy's distribution, with its quartiles at -1 and 1.");
+  define(
+      generator, "standard_exponential",
+      [](Generator self, Size shape, MaybeDType type) {
+        return self.exponential(1, shape, {type});
+      },
+      size, dtype, "Exponential, with mean 1.");
+  define(
+      generator, "standard_gamma",
+      [](Generator self, Given a, Size shape, MaybeDType type) {
+        return self.gamma(a.beside(self.device(), type).operand(), 1, shape, {type});
+      },
+      "shape"_a, size, dtype, "Gamma, with mean `shape`.");
+  method("lognormal", of_two<&Generator::lognormal>, "The exponential of a normal number.",
+         "mean"_a = 0.0, "sigma"_a = 1.0);
+  method("gumbel", of_two<&Generator::gumbel>, "Gumbel's distribution of maxima.", "loc"_a = 0.0,
+         "scale"_a = 1.0);
+  method("logistic", of_two<&Generator::logistic>, "Logistic, with mean `loc`.", "loc"_a = 0.0,
+         "scale"_a = 1.0);
+  method("rayleigh", of_one<&Generator::rayleigh>, "The length of a normal vector in the plane.",
+         "scale"_a = 1.0);
+  method("pareto", of_one<&Generator::pareto>, "Pareto's second kind, which starts at 0.", "a"_a);
+  method("power", of_one<&Generator::power>, "From 0 to 1, with density a * x**(a - 1).", "a"_a);
+  method("weibull", of_one<&Generator::weibull>, "An exponential number to the power 1 / a.",
+         "a"_a);
+  method("triangular", of_three<&Generator::triangular>,
+         "From left to right, with a density that peaks at `mode`.", "left"_a, "mode"_a, "right"_a);
+  method("wald", of_two<&Generator::wald>, "Inverse Gaussian.", "mean"_a, "scale"_a);
+  method("vonmises", of_two<&Generator::vonmises>, "Angles from -pi to pi, gathered around mu.",
+         "mu"_a, "kappa"_a);
+  method("noncentral_chisquare", of_two<&Generator::noncentral_chisquare>,
+         "Chi-squared, with mean df + nonc.", "df"_a, "nonc"_a);
+  method("noncentral_f", of_three<&Generator::noncentral_f>,
+         "Fisher's ratio, with a noncentral numerator.", "dfnum"_a, "dfden"_a, "nonc"_a);
   method(
       "dirichlet",
       [](Generator self, Given alpha, Size shape, MaybeDType type) {
@@ -121,6 +168,38 @@ void bind_discrete(GeneratorClass& generator) {
                              shape);
       },
       "n"_a, "p"_a, size, "The successes in n trials.");
+  define(generator, "negative_binomial", kOfPrecise<&Generator::negative_binomial, Given, Given>,
+         "n"_a, "p"_a, size, "The failures before the nth success.");
+  define(generator, "geometric", kOfPrecise<&Generator::geometric, Given>, "p"_a, size,
+         "The trials up to the first success.");
+  define(generator, "logseries", kOfPrecise<&Generator::logseries, Given>, "p"_a, size,
+         "Counts from 1 on, with weights p**k / k.");
+  define(generator, "zipf", kOfPrecise<&Generator::zipf, Given>, "a"_a, size,
+         "Counts from 1 on, with weights k**-a.");
+  define(generator, "hypergeometric", kOfPrecise<&Generator::hypergeometric, Given, Given, Given>,
+         "ngood"_a, "nbad"_a, "nsample"_a, size, "The good ones in a sample without replacement.");
+  define(
+      generator, "multivariate_hypergeometric",
+      [](Generator self, Given colors, int64_t nsample, Size shape) {
+        return self.multivariate_hypergeometric(array_for(self, colors, {}), nsample,
+                                                shape.value_or(Dims()));
+      },
+      "colors"_a, "nsample"_a, size, "How many of each colour a sample without replacement has.");
+  define(
+      generator, "permuted",
+      [](Generator self, Given x, MaybeInteger axis) {
+        return self.permuted(array_for(self, x, {}), axis);
+      },
+      "x"_a, nb::kw_only(), optional("axis"),
+      "A copy in which each line along the axis is shuffled apart, or else all elements are.");
+  define(
+      generator, "shuffle",
+      [](Generator self, Given x, int64_t axis) {
+        if (x.number || x.is_from_host)
+          throw TypeError("shuffle: works in place on a Tensor; permutation copies anything else");
+        self.shuffle(x.array, axis);
+      },
+      "x"_a, "axis"_a = 0, "Shuffles an array along an axis, in place.");
   define(
       generator, "multinomial",
       [](Generator self, Given n, Given pvals, Size shape) {

@@ -3,10 +3,11 @@
 import asyncio
 import copy
 
-import numpy as np
 import numweft as nw
 import pytest
 from support import peak_bytes
+
+import numpy as np
 
 
 def parameter(values, device="cpu"):

@@ -1,9 +1,10 @@
 """Random numbers inside `vmap`, against a loop over the items."""
 
-import numpy as np
 import numweft as nw
 import pytest
 from support import assert_close, assert_same
+
+import numpy as np
 
 
 def generator(device, seed=3):

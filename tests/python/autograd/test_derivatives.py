@@ -1,10 +1,11 @@
 """Each operation's rules: against finite differences, against the CPU, and against a loop."""
 
-import numpy as np
 import numweft as nw
 import pytest
 from operations import CASES, DISCRETE, LISTED, PUBLIC, VALUE_SHAPED
 from support import assert_close, normal, put
+
+import numpy as np
 
 STEP = 1e-6
 
@@ -111,7 +112,9 @@ def test_a_gpu_agrees_with_the_cpu(gpu, case):
     inputs = case.inputs("float32")
     expected = derivatives(*(put(a, "cpu") for a in inputs))
     for found, reference in zip(derivatives(*(put(a, gpu) for a in inputs)), expected, strict=True):
-        assert_close(found, reference, rtol=1e-4, atol=2e-5 * np.abs(reference).max(initial=1))
+        assert_close(
+            found, reference, rtol=1e-4, atol=2e-5 * np.abs(reference.numpy()).max(initial=1)
+        )
 
 
 @each([*CASES, *DISCRETE])

@@ -1,9 +1,10 @@
 """The work and the memory of backward passes through views, writes and checkpoints."""
 
-import numpy as np
 import numweft as nw
 import pytest
 from support import assert_close, assert_same, kernels, normal, peak_bytes, put
+
+import numpy as np
 
 
 def reads_rows(x):

@@ -4,10 +4,11 @@ import cmath
 import math
 from types import SimpleNamespace
 
-import numpy as np
 import numweft as nw
 import pytest
 import scipy.special
+
+import numpy as np
 
 AS_ARRAYS = [
     lambda x: np.dot(x, x),

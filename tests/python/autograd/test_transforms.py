@@ -5,11 +5,12 @@ import threading
 from collections import namedtuple
 from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
 import numweft as nw
 import pytest
 from numweft import nn
 from support import assert_close, assert_same, launches, normal, peak_bytes, put, whole
+
+import numpy as np
 
 
 def floats(values, device="cpu"):

@@ -1,10 +1,11 @@
 """compile and capture: what they fuse, and that they do what the function does."""
 
-import numpy as np
 import numweft as nw
 import pytest
 from numweft import nn
 from support import assert_close, assert_same, kernels, normal, put, whole
+
+import numpy as np
 
 
 def test_a_function_is_traced_once_for_each_signature(device):

@@ -3,11 +3,12 @@
 import copy
 import functools
 
-import numpy as np
 import numweft as nw
 import pytest
 from numweft import nn
 from support import assert_close, assert_same, kernels, normal, put, run_python, whole
+
+import numpy as np
 
 # Each is the same at every element. Fusing leaves some with no input in use, and some a scalar.
 CONSTANTS = {

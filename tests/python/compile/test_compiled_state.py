@@ -8,10 +8,11 @@ import random
 import types
 import weakref
 
-import numpy as np
 import numweft as nw
 import pytest
 from support import assert_same, put
+
+import numpy as np
 
 RATE = 0.5
 SETTINGS = {"gain": 2}

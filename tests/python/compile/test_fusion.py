@@ -1,10 +1,11 @@
 """Which programs become one kernel, and that they still give NumPy's results."""
 
-import numpy as np
 import numweft as nw
 import pytest
 from numweft import nn
 from support import assert_close, assert_same, held, kernels, normal, peak_bytes, put, whole
+
+import numpy as np
 
 
 def steps(work):

@@ -4,10 +4,11 @@ import dataclasses
 import random
 from typing import NamedTuple
 
-import numpy as np
 import numweft as nw
 import pytest
 from support import assert_close, assert_interruptible, assert_same, normal, peak_bytes, put
+
+import numpy as np
 
 
 @pytest.fixture(params=["plain", "compiled"])

@@ -3,11 +3,12 @@
 import os
 import random
 
-import numpy as np
 import numweft as nw
 import pytest
 from numweft import nn
 from support import assert_close, assert_same, normal, put, whole
+
+import numpy as np
 
 SIDE = 12
 SEEDS = range(int(os.environ.get("NUMWEFT_TEST_PROGRAMS", "30")))

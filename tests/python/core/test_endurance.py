@@ -8,11 +8,12 @@ import sys
 import time
 from pathlib import Path
 
-import numpy as np
 import numweft as nw
 import pytest
 from numweft import nn, sparse
 from support import normal, put, run_python
+
+import numpy as np
 
 
 def resident_bytes():

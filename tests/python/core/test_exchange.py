@@ -5,10 +5,11 @@ import io
 import pickle
 import weakref
 
-import numpy as np
 import numweft as nw
 import pytest
 from support import DTYPES, assert_same, normal, put, whole
+
+import numpy as np
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

@@ -3,10 +3,11 @@
 import re
 from pathlib import Path
 
-import numpy as np
 import numweft as nw
 import pytest
 from support import assert_same, put, whole
+
+import numpy as np
 
 CUDA_SOURCE = """
 extern "C" __global__ void axpy(float a, const float* x, float* y, unsigned n) {

@@ -4,11 +4,12 @@ import os
 import textwrap
 from pathlib import Path
 
-import numpy as np
 import numweft as nw
 import pytest
 from products import assert_exact
 from support import put, run_python, whole
+
+import numpy as np
 
 STAND_IN = Path(__file__).parents[3] / "build/tests/cpp/libvulkan_stand_in.so"
 PRELUDE = """

@@ -1,8 +1,9 @@
-import numpy as np
 import numweft as nw
 import pytest
 import scipy.linalg
 from support import COMPLEX, assert_close, assert_same, normal, put, wide
+
+import numpy as np
 
 
 def assert_transform(actual, expected):

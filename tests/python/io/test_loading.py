@@ -6,13 +6,14 @@ import json
 import os
 import zipfile
 
-import numpy as np
 import numweft as nw
 import pytest
 import safetensors.numpy
 import safetensors.torch
 import torch
 from support import assert_same, peak_bytes, run_python, whole
+
+import numpy as np
 
 ARRAYS = {"a": whole(0, 3, 4), "b": whole(1, 5000, dtype="int32"), "c": whole(2, 2, dtype="bool")}
 WRITERS = {

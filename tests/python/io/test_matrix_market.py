@@ -1,7 +1,6 @@
 import gzip
 import io
 
-import numpy as np
 import numweft as nw
 import pytest
 import scipy.io
@@ -9,6 +8,8 @@ import scipy.sparse as sp
 from numweft import sparse
 from sparse_matrices import assert_matches, poisson
 from support import assert_same, normal, whole
+
+import numpy as np
 
 HEADER = "%%MatrixMarket matrix coordinate real general\n"
 CLEAN = HEADER + "2 3 3\n1 1 1.5\n2 3 -250\n1 2 1e-120\n"

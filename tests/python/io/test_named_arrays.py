@@ -5,13 +5,14 @@ import json
 import pickle
 import zipfile
 
-import numpy as np
 import numweft as nw
 import pytest
 import safetensors
 import safetensors.torch
 import torch
 from support import DTYPES, FLOAT8, assert_same, held, put, whole
+
+import numpy as np
 
 SAFE_DTYPES = [dtype for dtype in DTYPES if dtype != "complex128"]
 NPZ_DTYPES = [dtype for dtype in DTYPES if dtype not in [*FLOAT8, "bfloat16"]]

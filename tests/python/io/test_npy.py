@@ -1,10 +1,11 @@
 import io
 import itertools
 
-import numpy as np
 import numweft as nw
 import pytest
 from support import COMPLEX, INTEGERS, assert_same, put, whole
+
+import numpy as np
 
 NPY_DTYPES = ["bool", *INTEGERS, "float16", "float32", "float64", *COMPLEX]
 

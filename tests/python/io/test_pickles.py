@@ -3,10 +3,11 @@
 import copy
 import pickle
 
-import numpy as np
 import numweft as nw
 import pytest
 from support import assert_same
+
+import numpy as np
 
 ARRAY = (
     b"\x80\x03cnumweft\nTensor\n)\x81(K\x01X\x04\x00\x00\x00int8K\x01K\x02\x86"

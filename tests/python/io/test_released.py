@@ -4,10 +4,11 @@ import io
 import pickle
 from pathlib import Path
 
-import numpy as np
 import numweft as nw
 import pytest
 from support import assert_same, held, numpy_dtype
+
+import numpy as np
 
 FOLDER = Path(__file__).parent / "released"
 VALUES = np.array([[-2, -1, 0], [1, 2, 3]], "float32")

@@ -8,11 +8,12 @@ import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
 import numweft as nw
 import pytest
 import safetensors.numpy
 from support import run_python
+
+import numpy as np
 
 needs_root = pytest.mark.skipif(os.getuid() != 0, reason="only root can give a file away")
 

@@ -2,12 +2,13 @@
 
 import io
 
-import numpy as np
 import numweft as nw
 import pytest
 import scipy.sparse as sp
 from numweft import sparse
 from support import assert_same, whole
+
+import numpy as np
 
 DENSE = whole(0, 6, 8) * whole(1, 6, 8, dtype="bool")
 MATRICES = {

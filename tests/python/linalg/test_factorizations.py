@@ -1,6 +1,5 @@
 """Residuals and orthogonality, on each side of every size at which an algorithm changes."""
 
-import numpy as np
 import numweft as nw
 import pytest
 import scipy.sparse
@@ -18,6 +17,8 @@ from matrices import (
 )
 from numweft import linalg
 from support import assert_same, normal, put, wide
+
+import numpy as np
 
 pytestmark = pytest.mark.parametrize("dtype", FULL_PRECISION)
 

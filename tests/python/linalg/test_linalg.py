@@ -1,6 +1,5 @@
 """The conventions of each function, against NumPy's and SciPy's, and what bad input gets."""
 
-import numpy as np
 import numweft as nw
 import pytest
 import scipy.linalg
@@ -16,6 +15,8 @@ from support import (
     whole,
     wide,
 )
+
+import numpy as np
 
 every_dtype = pytest.mark.parametrize("dtype", FULL_PRECISION)
 

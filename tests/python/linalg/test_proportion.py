@@ -1,6 +1,5 @@
 """Memory stays in proportion to the inputs and the results, and the thrifty ways are right."""
 
-import numpy as np
 import numweft as nw
 import pytest
 import scipy.sparse
@@ -9,6 +8,8 @@ from numweft import distance, linalg
 from scipy import stats
 from scipy.spatial import distance as reference
 from support import assert_close, assert_same, normal, peak_bytes, put, whole, wide
+
+import numpy as np
 
 
 def with_gradient(f):

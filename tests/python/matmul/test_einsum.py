@@ -1,9 +1,10 @@
 import random
 
-import numpy as np
 import numweft as nw
 import pytest
 from support import assert_same, kernels, put, whole
+
+import numpy as np
 
 
 @pytest.mark.parametrize("dtype", ["bool", "int8", "float32", "complex64"])

@@ -1,10 +1,11 @@
 """float32 on tensor cores must be as accurate as fused multiply-adds."""
 
-import numpy as np
 import numweft as nw
 import pytest
 from products import assert_within_bound
 from support import assert_same, normal, put, wide
+
+import numpy as np
 
 
 def on_tensor_cores(a, b, device, **options):

@@ -1,6 +1,5 @@
 import itertools
 
-import numpy as np
 import numweft as nw
 import pytest
 from conftest import DEVICES
@@ -18,6 +17,8 @@ from support import (
     whole,
     wide,
 )
+
+import numpy as np
 
 
 def on_every_kernel(dtypes):

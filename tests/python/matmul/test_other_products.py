@@ -2,11 +2,12 @@
 
 import itertools
 
-import numpy as np
 import numweft as nw
 import pytest
 from products import LAYOUTS, exact_product
 from support import FLOAT8, assert_same, launches, normal, numpy_dtype, put, whole, wide
+
+import numpy as np
 
 SEMIRINGS = {
     "min_plus": (np.min, np.add),

@@ -1,4 +1,3 @@
-import numpy as np
 import numweft as nw
 import pytest
 import torch
@@ -6,6 +5,8 @@ from against_pytorch import check
 from numweft import nn
 from support import FLOATS, assert_close, assert_same, normal, peak_bytes, put
 from torch.nn import functional
+
+import numpy as np
 
 
 def shapes(batch, heads, key_heads, queries, keys, width, value_width=None):

@@ -1,6 +1,5 @@
 import itertools
 
-import numpy as np
 import numweft as nw
 import pytest
 import torch
@@ -8,6 +7,8 @@ from against_pytorch import check
 from numweft import nn
 from support import FLOATS, assert_same, kernels, put, whole
 from torch.nn import functional
+
+import numpy as np
 
 
 def check_layer(name, arrays, device, dtype="float32", **options):

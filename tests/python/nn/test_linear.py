@@ -1,8 +1,9 @@
-import numpy as np
 import numweft as nw
 import pytest
 from scipy import special
 from support import assert_close, assert_same, normal, put, whole, wide
+
+import numpy as np
 
 ACTIVATIONS = {
     None: lambda x: x,

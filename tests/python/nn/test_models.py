@@ -7,7 +7,6 @@ import subprocess
 import types
 from pathlib import Path
 
-import numpy as np
 import numweft as nw
 import pytest
 import torch
@@ -15,6 +14,8 @@ from safetensors.numpy import save_file
 from scipy import special
 from support import assert_close, normal, put, wide
 from torch.nn import functional
+
+import numpy as np
 
 ROOT = Path(__file__).parents[3]
 WORDS, WIDTH, HEADS, DEPTH = 100, 32, 4, 2

@@ -1,8 +1,9 @@
-import numpy as np
 import numweft as nw
 import pytest
 from scipy import special
 from support import assert_close, assert_same, normal, put, wide
+
+import numpy as np
 
 ACTIVATIONS = {
     "relu": lambda x: np.maximum(x, 0),

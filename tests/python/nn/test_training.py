@@ -1,6 +1,5 @@
 """The norms with running statistics, dropout, and the loss."""
 
-import numpy as np
 import numweft as nw
 import pytest
 import torch
@@ -8,6 +7,8 @@ from against_pytorch import assert_near, check
 from numweft import nn
 from support import assert_close, assert_same, normal, put
 from torch.nn import functional
+
+import numpy as np
 
 
 @pytest.mark.parametrize("name", ["batch_norm", "instance_norm"])

@@ -1,10 +1,11 @@
 """NumPy's own functions, and libraries that build on them, called on tensors."""
 
-import numpy as np
 import numweft as nw
 import pytest
 import scipy.optimize
 from support import assert_close, assert_same, normal, put, run_python
+
+import numpy as np
 
 ON_THE_DEVICE = """
 np.sin(x); np.abs(x); np.arctan2(x, 2); np.power(x, 2); np.add.reduce(x, 1); np.add.outer(x, x[0])
@@ -36,7 +37,7 @@ def test_a_call_stays_on_the_device_and_is_differentiated(expression, device):
 def test_what_we_lack_works_on_the_host_unless_it_is_differentiated(device):
     a = normal(0, 6)
     for function in [
-        np.spacing,
+        np.frompyfunc(abs, 1, 1),
         np.emath.sqrt,
         lambda x: np.add.reduceat(x, [0, 2]),
         lambda x: np.add(x, x, casting="unsafe"),

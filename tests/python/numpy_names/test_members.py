@@ -1,9 +1,10 @@
 """The members of NumPy's arrays, and NumPy's keywords of the standard's functions."""
 
-import numpy as np
 import numweft as nw
 import pytest
 from support import assert_close, assert_same, normal, numpy_dtype, put, whole
+
+import numpy as np
 
 EXPRESSIONS = """
 x.T; x[0, 0].T; x.transpose(None); x.real; x.imag; z.real; z.imag; z.T[::-1].imag; z.conj()

@@ -1,10 +1,11 @@
 """Lists, numbers and NumPy's arrays serve as operands, and arrays without dimensions as numbers."""
 
 # ruff: noqa: RUF005
-import numpy as np
 import numweft as nw
 import pytest
 from support import assert_close, assert_same, normal, put, whole
+
+import numpy as np
 
 CALLS = {
     "add": lambda m, x, other: m.add(other, x),

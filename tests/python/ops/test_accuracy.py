@@ -1,10 +1,11 @@
 """The error of each scalar function in units of the last place, over its whole range."""
 
 import mpmath
-import numpy as np
 import numweft as nw
 import pytest
 from support import assert_close, put, wide
+
+import numpy as np
 
 # Our name, and the reference in mpmath. NumPy has the rest under the same names, in float64.
 UNARY = {

@@ -1,6 +1,5 @@
 import itertools
 
-import numpy as np
 import numweft as nw
 import pytest
 from support import (
@@ -16,6 +15,8 @@ from support import (
     whole,
     wide,
 )
+
+import numpy as np
 
 NARROW = [*FLOAT8, *HALVES]
 

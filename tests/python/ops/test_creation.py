@@ -1,7 +1,8 @@
-import numpy as np
 import numweft as nw
 import pytest
 from support import DTYPES, assert_close, assert_same, numpy_dtype
+
+import numpy as np
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

@@ -1,4 +1,3 @@
-import numpy as np
 import numweft as nw
 import pytest
 from support import (
@@ -12,6 +11,8 @@ from support import (
     put,
     whole,
 )
+
+import numpy as np
 
 WHOLE = ["int8", "uint16", "int32", "int64", "uint64"]
 ORDERED = [*WHOLE, *FLOATS]

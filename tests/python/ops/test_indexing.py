@@ -1,10 +1,11 @@
-import numpy as np
 import numweft as nw
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 from support import assert_close, assert_same, normal, put, whole
+
+import numpy as np
 
 
 @st.composite

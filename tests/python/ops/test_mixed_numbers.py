@@ -5,12 +5,13 @@ import math
 import operator
 from fractions import Fraction
 
-import numpy as np
 import numweft as nw
 import pytest
 from scipy import stats
 from scipy.spatial import distance
 from support import FLOAT8, HALVES, assert_close, assert_same, held, numpy_dtype, put, wide
+
+import numpy as np
 
 EPOCH = 1_700_000_000
 COMPARISONS = [operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge]

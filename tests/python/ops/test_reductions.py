@@ -1,9 +1,10 @@
 import itertools
 
-import numpy as np
 import numweft as nw
 import pytest
 from support import assert_close, assert_same, normal, numpy_dtype, put, whole, wide
+
+import numpy as np
 
 SHAPES = [
     (1,),

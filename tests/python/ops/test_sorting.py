@@ -1,7 +1,8 @@
-import numpy as np
 import numweft as nw
 import pytest
 from support import assert_same, normal, numpy_dtype, put, whole, wide
+
+import numpy as np
 
 SORTED_DTYPES = [
     "bool",

@@ -1,10 +1,11 @@
-import numpy as np
 import numweft as nw
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 from support import assert_same, put
+
+import numpy as np
 
 
 @settings(derandomize=True, deadline=None, database=None, max_examples=150)

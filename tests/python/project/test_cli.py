@@ -3,11 +3,12 @@ import os
 import subprocess
 from pathlib import Path
 
-import numpy as np
 import numweft as nw
 import pytest
 from products import assert_within_bound
 from support import normal
+
+import numpy as np
 
 
 @pytest.fixture

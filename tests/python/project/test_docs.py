@@ -6,10 +6,11 @@ import runpy
 import subprocess
 from pathlib import Path
 
-import numpy as np
 import numweft as nw
 import pytest
 import support_table
+
+import numpy as np
 
 ROOT = Path(__file__).parents[3]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

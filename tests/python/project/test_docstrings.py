@@ -8,10 +8,11 @@ import re
 import runpy
 from pathlib import Path
 
-import numpy as np
 import numweft as nw
 import pytest
 from numweft import _docstrings
+
+import numpy as np
 
 ROOT = Path(__file__).parents[3]
 REFERENCE = runpy.run_path(str(ROOT / "scripts/reference.py"))

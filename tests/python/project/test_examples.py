@@ -1,11 +1,12 @@
 import runpy
 from pathlib import Path
 
-import numpy as np
 import numweft as nw
 import pytest
 from scipy.sparse import csgraph
 from support import assert_close, assert_same, put, whole, wide
+
+import numpy as np
 
 
 def example(name):

@@ -1,11 +1,12 @@
 """Matrices that keep two of every four elements."""
 
-import numpy as np
 import numweft as nw
 import pytest
 from numweft import sparse
 from products import LAYOUTS, VARIABLE, configurations_of
 from support import assert_same, held, normal, put, whole, wide
+
+import numpy as np
 
 
 def kept_of(x):

@@ -1,12 +1,13 @@
 """Implicit derivatives of sparse solves, against PyTorch's of the dense solve."""
 
-import numpy as np
 import numweft as nw
 import pytest
 import scipy.sparse
 import torch
 from numweft.sparse import linalg
 from support import assert_close, normal, put
+
+import numpy as np
 
 SIZE = 7
 

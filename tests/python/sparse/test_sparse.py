@@ -1,12 +1,13 @@
 import pickle
 
-import numpy as np
 import numweft as nw
 import pytest
 import scipy.sparse as sp
 from numweft import sparse
 from sparse_matrices import assert_matches, ours, poisson, power_law, rectangular, with_lengths
 from support import assert_close, assert_same, put, whole, wide
+
+import numpy as np
 
 FORMATS = ["coo", "csr", "csc"]
 MATRICES = {

@@ -1,4 +1,3 @@
-import numpy as np
 import pytest
 import scipy.linalg
 import scipy.sparse as sp
@@ -15,6 +14,8 @@ from sparse_matrices import (
     with_phases,
 )
 from support import assert_close, normal, put, wide
+
+import numpy as np
 
 
 def shuffled(a):

@@ -1,4 +1,3 @@
-import numpy as np
 import numweft as nw
 import pytest
 import scipy.sparse as sp
@@ -7,6 +6,8 @@ from numweft import sparse
 from numweft.sparse import linalg
 from sparse_matrices import convection_diffusion, finest, ours, poisson, residual_of, with_phases
 from support import assert_close, assert_interruptible, launches, normal, put, wide
+
+import numpy as np
 
 HERMITIAN = ["cg", "minres"]
 GENERAL = ["cgs", "bicgstab", "gmres", "lgmres", "qmr"]

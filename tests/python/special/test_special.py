@@ -1,10 +1,11 @@
 import mpmath as mp
-import numpy as np
 import numweft as nw
 import pytest
 from scipy import special
 from special_cases import CASES, errors, evaluated
 from support import assert_close, put
+
+import numpy as np
 
 LIMITS = {"float32": 2e-5, "float64": 1e-12}
 # Without float64, these give up more often.

@@ -3,11 +3,12 @@
 import functools
 
 import mpmath as mp
-import numpy as np
 import numweft as nw
 import pytest
 from special_cases import CASES, evaluated
 from support import put
+
+import numpy as np
 
 ORDERS = (1, 2, 3)
 LIMITS = {"float32": 1e-4, "float64": 1e-10}

@@ -1,8 +1,9 @@
-import numpy as np
 import numweft as nw
 import pytest
 from scipy import stats
 from support import assert_close, assert_same, put, wide
+
+import numpy as np
 
 DRAWS = 100_000
 SIGNIFICANT = 1e-4

@@ -1,11 +1,12 @@
 import copy
 import pickle
 
-import numpy as np
 import numweft as nw
 import pytest
 from scipy import stats
 from support import FLOATS, assert_close, assert_same, wide
+
+import numpy as np
 
 
 def test_philox_gives_its_published_answer(device):

@@ -1,12 +1,13 @@
 """Statistics, distances and polynomials, against NumPy and SciPy."""
 
-import numpy as np
 import numweft as nw
 import pytest
 from numpy.polynomial import polynomial
 from scipy import stats
 from scipy.spatial import distance
 from support import assert_close, assert_same, normal, peak_bytes, put, whole, wide
+
+import numpy as np
 
 
 @pytest.mark.parametrize("method", ["linear", "lower", "higher", "midpoint", "nearest"])
