@@ -205,7 +205,9 @@ def array_function(
     def on_host() -> Any:
         signature = _signature(function)
         given = signature.bind(*args, **kwargs).arguments if signature else kwargs
-        writes_first = function.__name__ in WRITING_TO_FIRST
+        writes_first = function.__name__ in WRITING_TO_FIRST or (
+            function.__name__ == "nan_to_num" and given.get("copy") is False
+        )
         written = [*args, *kwargs.values()][:1] if writes_first else []
         return _on_host(
             implementation, args, kwargs, [written, given.get("out", kwargs.get("out"))]

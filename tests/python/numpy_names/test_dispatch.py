@@ -61,6 +61,9 @@ def test_writes_arrive(device):
     assert_same(a, np.float32([4, 7, 2]))
     np.copyto(a, -x)
     assert_same(a, np.float32([-4, -7, -2]))
+    x[1] = np.nan
+    assert np.nan_to_num(x, copy=False) is x
+    assert_same(x, np.float32([4, 0, 2]))
 
 
 def test_questions_about_shapes_and_dtypes_need_no_values(device):
@@ -105,7 +108,7 @@ def test_xarray_reduces(device):
     xarray = pytest.importorskip("xarray")
     a = normal(0, 3, 4)
     ours, theirs = (xarray.DataArray(x, dims=["row", "column"]) for x in [put(a, device), a])
-    for name in ["sum", "mean", "max"]:
+    for name in ["sum", "mean", "max", "std", "prod", "cumsum"]:
         result = getattr(ours, name)("row").data
         assert result.device == device
         assert_close(result, getattr(theirs, name)("row").data, atol=1e-6)

@@ -12,6 +12,7 @@ x.ravel(); x.T.ravel(); x.ravel("F"); x.flatten("F"); x.reshape(6, 4, order="F")
 m.reshape(x, (4, -1), "F"); x.view("i4"); x.view("u1"); x[:, 1:].view("int16"); z.view("f4")
 x.view("complex64"); (x > 0).view("u1"); x.flat[5:9]; x.flat[[1, 20]]; x.take([2, 0], 1)
 x.repeat(2, 0); x.argsort(1, kind="stable"); m.sort(x, None); x.nonzero()[2]; m.where(x > 0)[1]
+x.cumsum(1); x[0].dot(x[1].T); x.diagonal(); x.trace(); x.compress([True, False, True], 1)
 x.sum(1, None, None, True); x.var(1, ddof=1); m.std(x, 0, None, None, 1); x.max(0, None, True)
 x.astype("i4").mean(0, "f4"); m.diff(x, 2, 1); m.diff(x, prepend=m.asarray(0, "f4").tolist())
 m.round(x / 7, 2); (x * 25).round(-1); (x * 25).astype("i1").round(-1); m.round(z / 7, 1)
@@ -39,6 +40,7 @@ def test_expression(expression, device):
 STATEMENTS = [
     "x.fill(3)",
     "x.T.sort()",
+    "x.put([1, 7], [8, 9])",
     "x.flat[::5] = [7, 8]",
     "x.T.flat[3] = 9",
     "x.flat = 2",
