@@ -14,7 +14,7 @@
 namespace numweft {
 
 using UnaryFunction = std::function<Tensor(const Tensor&)>;
-/// It gives one real number.
+/// A function that returns one real number, as an array of one element.
 using ScalarFunction = std::function<Tensor(const Tensors&)>;
 
 struct ValueAndGrad {
@@ -33,7 +33,7 @@ NUMWEFT_API std::function<ValueAndGrad(const Tensors&)> value_and_grad(ArrayFunc
 
 struct VjpResult {
   Tensors outputs;
-  /// From a cotangent for each output to one for each primal. It may be called many times.
+  /// Maps a cotangent for each output to a cotangent for each primal. It may be called many times.
   std::function<Tensors(const OptionalTensors&)> pullback;
 };
 
@@ -52,10 +52,11 @@ NUMWEFT_API Tensors hvp(const ScalarFunction& f, const Tensors& x, const Tensors
 
 // A Jacobian has the axes of the result, and then those of the argument. For lists, there is one
 // for each argument of the first result, then for each of the second, and so on.
-/// Takes real arguments. It is the faster where they have fewer elements than the results.
+/// The Jacobian by forward mode, for real arguments. It is faster than `jacrev` where the arguments
+/// have fewer elements than the results.
 NUMWEFT_API UnaryFunction jacfwd(UnaryFunction f);
 NUMWEFT_API ArrayFunction jacfwd(ArrayFunction f);
-/// Takes a function with real results.
+/// The Jacobian by reverse mode, for a function with real results.
 NUMWEFT_API UnaryFunction jacrev(UnaryFunction f);
 NUMWEFT_API ArrayFunction jacrev(ArrayFunction f);
 NUMWEFT_API UnaryFunction hessian(UnaryFunction f);
@@ -67,11 +68,12 @@ struct VmapOptions {
   int64_t out_axis = 0;
 };
 
-/// `f` for each item of a batch, with each of its operations run once.
+/// Vectorises `f` over a batch. Each of its operations runs once, on the whole batch.
 NUMWEFT_API UnaryFunction vmap(UnaryFunction f, const VmapOptions& options = {});
 NUMWEFT_API ArrayFunction vmap(ArrayFunction f, const VmapOptions& options = {});
 
-/// `f`, whose inner results are not kept for a backward pass, but computed again in it.
+/// Rematerialisation: the intermediate results of `f` are not kept for the backward pass, but are
+/// recomputed during it.
 NUMWEFT_API UnaryFunction checkpoint(UnaryFunction f);
 NUMWEFT_API ArrayFunction checkpoint(ArrayFunction f);
 
@@ -85,7 +87,8 @@ using ForwardFunction = std::function<CustomForward(const Tensors& inputs)>;
 using BackwardFunction =
     std::function<OptionalTensors(const Tensors& residuals, const Tensors& cotangents)>;
 
-/// `f`, for which `forward` and `backward` stand in when it is differentiated.
+/// Gives `f` a custom derivative. When it is differentiated, `forward` runs in its place, and
+/// `backward` computes the cotangents.
 NUMWEFT_API ArrayFunction custom_vjp(ArrayFunction f, ForwardFunction forward,
                                      BackwardFunction backward);
 

@@ -10,7 +10,8 @@
 namespace numweft {
 
 struct CompileOptions {
-  /// Whatever would make it call `f` plainly, with no plan, is a ValueError instead.
+  /// If true, a function that cannot be compiled is a ValueError. Otherwise it is called without a
+  /// plan.
   bool strict = false;
 };
 
@@ -38,13 +39,13 @@ class NUMWEFT_API CompiledFunction : public ArrayFunction {
 /// written where they are, at each call; whatever else it does happens only while it is traced.
 NUMWEFT_API CompiledFunction compile(ArrayFunction f, const CompileOptions& options = {});
 
-/// A function's work on fixed arrays.
+/// A function's work, captured on fixed input and output arrays, and ready to be replayed.
 class NUMWEFT_API Graph {
  public:
   /// Does the work on what the inputs hold now, and gives `outputs()`.
   const Tensors& replay() const;
   const Tensors& inputs() const;
-  /// Each replay overwrites them. Before the first they are not set.
+  /// Each replay overwrites these arrays. Their elements are not set before the first replay.
   const Tensors& outputs() const;
 
   // For the library's own use.
@@ -60,12 +61,13 @@ NUMWEFT_API Graph capture(const ArrayFunction& f, const Tensors& inputs);
 
 namespace detail {
 
-/// What `compile` keeps, for a language binding that has results besides arrays.
+/// The cache of traced plans behind `compile`, for a language binding whose functions return more
+/// than arrays.
 class NUMWEFT_API PlanCache {
  public:
   struct Results {
     Tensors arrays;
-    /// Is kept with the plan, and given back by each replay.
+    /// The binding's other results. They are stored with the plan, and returned by each replay.
     std::shared_ptr<const void> rest{};
   };
   using Body = std::function<Results(const Tensors&)>;

@@ -16,13 +16,14 @@ namespace numweft {
 
 struct ScanResult {
   Tensors carry;
-  /// From the body, those of one turn. From `scan`, those of all turns along a new first axis.
+  /// As the body returns them, the outputs of one iteration. As `scan` returns them, those of all
+  /// iterations, stacked along a new first axis.
   Tensors ys{};
 };
 using ScanFunction = std::function<ScanResult(const Tensors& carry, const Tensors& x)>;
 
 struct ScanOptions {
-  /// The number of turns. It is needed only without `xs`.
+  /// The number of iterations. It is needed only without `xs`.
   std::optional<int64_t> length{};
   /// Goes from the last item of `xs` to the first. Each of the `ys` stays in its item's position.
   bool reverse = false;
@@ -35,7 +36,7 @@ NUMWEFT_API ScanResult scan(const ScanFunction& f, const Tensors& init, const Te
 using CountedFunction = std::function<Tensors(const Tensor& i, const Tensors& carry)>;
 
 struct ForiOptions {
-  /// Of the int64 counter. Unset, it is that of the first carried array.
+  /// The device of the int64 counter. Unset, it is that of the first carried array.
   std::optional<Device> device{};
 };
 
@@ -45,7 +46,7 @@ NUMWEFT_API Tensors fori_loop(const Operand& lower, const Operand& upper,
                               const CountedFunction& body, const Tensors& init,
                               const ForiOptions& options = {});
 
-/// It gives one bool.
+/// A loop's condition, which returns one bool.
 using Predicate = std::function<Tensor(const Tensors& carry)>;
 
 /// `carry = body(carry)` for as long as `condition(carry)` holds.

@@ -15,13 +15,13 @@ struct DistanceOptions {
   double p = 2;
 };
 
-/// From each row of `xa` to each of `xb`. It works from differences, so near points keep their
-/// digits.
+/// The distance from each row of `xa` to each row of `xb`. It works from differences, so the
+/// distances of nearby points are accurate.
 NUMWEFT_API Tensor cdist(const Tensor& xa, const Tensor& xb, const DistanceOptions& options = {});
-/// Between the rows: what `cdist` has above its diagonal, as a vector.
+/// The distances between the rows of `x`: what `cdist(x, x)` has above its diagonal, as a vector.
 NUMWEFT_API Tensor pdist(const Tensor& x, const DistanceOptions& options = {});
-/// From such a vector to the matrix, or back. `checks` refuses a matrix that is not symmetric, or
-/// has more than zeros on its diagonal.
+/// Converts a vector like that of `pdist` to the square matrix, or back. `checks` refuses a matrix
+/// that is not symmetric, or whose diagonal is not all zeros.
 NUMWEFT_API Tensor squareform(const Tensor& x, bool checks = true);
 
 }  // namespace numweft::distance

@@ -18,9 +18,9 @@ class NUMWEFT_API Group {
  public:
   int rank() const;
   int size() const;
-  /// Among all the processes on this machine.
+  /// This process's rank among all the processes on this machine.
   int local_rank() const;
-  /// This rank's own device of a kind: they take the machine's in turn.
+  /// This rank's device of a kind. The machine's devices are assigned round-robin by local rank.
   Device device(DeviceKind kind = best_device().kind()) const;
 
   /// `op` is "sum", "mean", "prod", "max" or "min". The dtype stays, but the mean of integers is a
@@ -59,18 +59,18 @@ struct InitOptions {
   std::string backend = "mpi";
 };
 
-/// All the processes. One that was started alone is a group of one, and needs no MPI; one of
-/// several that torchrun has started gets a DeviceError. If the default device is a GPU, it becomes
-/// this rank's own.
+/// Returns the group of all the processes. A process that was started alone is a group of one, and
+/// needs no MPI; one of several that torchrun has started gets a DeviceError. If the default device
+/// is a GPU, it is changed to this rank's GPU.
 NUMWEFT_API Group init(const InitOptions& options = {});
 
-/// This rank's rows of a @ b, from its rows of each. Each holds an equal share of the rows of b,
-/// and sees only one other share at a time.
+/// This rank's rows of a @ b, given its rows of `a` and of `b`. Each rank holds an equal share of
+/// the rows of `b`, and needs memory for only one other share at a time.
 NUMWEFT_API Tensor sharded_matmul(const Group& group, const Tensor& a, const Tensor& b);
 
-/// Averages the gradients of parameters over a group, in buckets, while `backward` is still finding
-/// the rest. Every rank makes one, with like parameters in the order in which the model uses them.
-/// Over NCCL, `backward` makes collective calls of the group.
+/// Averages the gradients of parameters over a group, in buckets, while `backward` is still
+/// computing the rest. Every rank makes one, with matching parameters in the order in which the
+/// model uses them. Over NCCL, `backward` makes collective calls of the group.
 class NUMWEFT_API GradientAverager {
  public:
   GradientAverager(const Group& group, const Tensors& parameters, int64_t bucket_bytes = 1 << 24);

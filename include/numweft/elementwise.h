@@ -109,7 +109,8 @@ NUMWEFT_API Tensor masked_fill(const Tensor& x, const Tensor& mask, const Operan
 
 struct NanToNumOptions {
   double nan = 0;
-  /// Unset, the ends of the dtype.
+  /// The replacements for the infinities. Unset, they are the dtype's largest and lowest finite
+  /// values.
   std::optional<double> posinf{};
   std::optional<double> neginf{};
   std::optional<Tensor> out{};

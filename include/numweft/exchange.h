@@ -34,7 +34,8 @@ NUMWEFT_API DLManagedTensorVersioned* to_dlpack(const Tensor& x, intptr_t stream
 /// gone, or at once if the tensor is refused.
 NUMWEFT_API Tensor from_dlpack(DLManagedTensorVersioned* managed);
 
-/// The stream that a lender must order its work before: this thread's, on a CUDA device.
+/// The stream to name when asking another library for a DLPack tensor: this thread's, on a CUDA
+/// device. That library makes the stream wait for its own work.
 NUMWEFT_API intptr_t dlpack_stream(Device device);
 
 }  // namespace numweft

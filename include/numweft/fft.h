@@ -21,10 +21,10 @@ struct FftOptions {
 
 NUMWEFT_API Tensor fft(const Tensor& x, const FftOptions& options = {});
 NUMWEFT_API Tensor ifft(const Tensor& x, const FftOptions& options = {});
-/// The n / 2 + 1 terms that say all about a real signal.
+/// The FFT of a real signal. It returns the n / 2 + 1 terms that are not redundant.
 NUMWEFT_API Tensor rfft(const Tensor& x, const FftOptions& options = {});
 NUMWEFT_API Tensor irfft(const Tensor& x, const FftOptions& options = {});
-/// Of half of a signal with Hermitian symmetry, whose spectrum is real.
+/// The FFT of a signal with Hermitian symmetry, given its first half. The spectrum is real.
 NUMWEFT_API Tensor hfft(const Tensor& x, const FftOptions& options = {});
 NUMWEFT_API Tensor ihfft(const Tensor& x, const FftOptions& options = {});
 /// The Walsh-Hadamard transform in natural order, for a length that is a power of two.
@@ -33,7 +33,8 @@ NUMWEFT_API Tensor fwht(const Tensor& x, const FftOptions& options = {});
 struct FftnOptions {
   /// A length for each axis. -1 is the input's.
   std::optional<Dims> s{};
-  /// Unset, all of them, or the last two, or as many as `s` has.
+  /// Unset, these are as many last axes as `s` has, or else all axes, or the last two for `fft2`
+  /// and its like.
   std::optional<Dims> axes{};
   std::string norm = "backward";
 };

@@ -26,8 +26,8 @@ struct ConvOptions {
   int64_t groups = 1;
   /// As `linear` takes it. It runs in the convolution's own kernel, with the bias.
   std::string activation{};
-  /// In place of `padding`, as much as makes the result the input's size over the stride, rounded
-  /// up.
+  /// In place of `padding`, pads so that the result's size is the input's divided by the stride,
+  /// rounded up.
   bool same_padding = false;
 };
 
@@ -41,7 +41,7 @@ struct ConvTransposeOptions {
   Sizes stride = 1;
   /// Taken off both ends of the result.
   Sizes padding = 0;
-  /// Added to its far end.
+  /// Extra size that is added at the far end of the result.
   Sizes output_padding = 0;
   int64_t groups = 1;
   Sizes dilation = 1;
@@ -65,7 +65,7 @@ struct MaxPoolOptions {
   bool ceil_mode = false;
 };
 
-/// NaN wins. The gradient goes to the first of equals.
+/// The maximum propagates NaN. Among equal elements, the gradient goes to the first.
 NUMWEFT_API Tensor max_pool2d(const Tensor& x, const Sizes& kernel_size,
                               const MaxPoolOptions& options = {});
 

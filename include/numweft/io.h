@@ -43,7 +43,8 @@ struct NUMWEFT_API TensorDict : std::vector<std::pair<std::string, Tensor>> {
   /// An absent name is a ValueError, and one among `others` a TypeError.
   const Tensor& at(std::string_view name) const;
 
-  /// What the file held besides. `save` refuses to drop these unless they are cleared first.
+  /// The file's members that are not arrays. `save` refuses to drop these unless they are cleared
+  /// first.
   std::map<std::string, OtherMember, std::less<>> others;
 };
 
@@ -72,8 +73,8 @@ struct SaveOptions {
   std::optional<std::string> format{};
 };
 
-/// Writes a .npy file, but not under the suffix of another format. It has no bfloat16 or 8-bit
-/// floats.
+/// Writes a .npy file. It refuses a name with another format's suffix, and bfloat16 and 8-bit
+/// floats, which .npy lacks.
 NUMWEFT_API void save(const FileTarget& target, const Tensor& x, const SaveOptions& options = {});
 /// Writes a .npz or a .safetensors file.
 NUMWEFT_API void save(const FileTarget& target, const TensorDict& arrays,
@@ -84,7 +85,8 @@ namespace detail {
 using Member = std::variant<Tensor, OtherMember>;
 using Members = std::vector<std::pair<std::string, Member>>;
 
-/// For a language binding: whichever the file holds, with all members in one order.
+/// For a language binding: loads the one array or the named members that the file holds. Arrays and
+/// other members are in a single list, in order.
 NUMWEFT_API std::variant<Tensor, Members> load_any(const FileSource& source,
                                                    std::optional<Device> device,
                                                    const LoadOptions& options = {});

@@ -15,12 +15,12 @@
 namespace numweft {
 namespace cuda {
 
-/// A product that `numweft/cuda/hopper.cuh` wraps.
+/// A wgmma instruction that `numweft/cuda/hopper.cuh` wraps.
 struct NUMWEFT_API WgmmaShape {
   int m;
   int n;
   int k;
-  /// Of both factors. float32 is read as tf32.
+  /// The dtype of both factors. float32 is read as tf32.
   DType input;
   DType accumulator;
   /// The C++ type whose `multiply` starts it.

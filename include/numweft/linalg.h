@@ -98,13 +98,14 @@ struct EigResult {
   /// Columns of length 1.
   Tensor eigenvectors;
 };
-/// Of a Hermitian matrix, whose triangle "L" or "U" is read. The eigenvalues rise.
+/// The eigenvalues, in ascending order, and eigenvectors of a Hermitian matrix. Only the triangle
+/// `uplo`, "L" or "U", is read.
 NUMWEFT_API EigResult eigh(const Tensor& x, const std::string& uplo = "L");
 NUMWEFT_API Tensor eigvalsh(const Tensor& x, const std::string& uplo = "L");
 
 struct SvdResult {
   Tensor u;
-  /// They fall.
+  /// The singular values, in descending order.
   Tensor s;
   Tensor vh;
 };
@@ -162,7 +163,8 @@ struct QzResult {
 };
 NUMWEFT_API QzResult qz(const Tensor& a, const Tensor& b, const std::string& output = "real");
 
-// So do these. Of real matrices, they are real unless one has a negative eigenvalue.
+// These also iterate on the host. For a real matrix the result is real, unless the matrix has a
+// negative eigenvalue.
 NUMWEFT_API Tensor sqrtm(const Tensor& a);
 NUMWEFT_API Tensor logm(const Tensor& a);
 NUMWEFT_API Tensor signm(const Tensor& a);
@@ -171,7 +173,8 @@ NUMWEFT_API Tensor fractional_matrix_power(const Tensor& a, double t);
 /// close that half the digits would be lost are a LinAlgError.
 NUMWEFT_API Tensor funm(const Tensor& a, const std::function<Tensor(const Tensor&)>& function);
 
-/// It waits for the device, to learn how often to square.
+/// The matrix exponential, by scaling and squaring. It waits for the device, to learn how many
+/// squarings are needed.
 NUMWEFT_API Tensor expm(const Tensor& a);
 NUMWEFT_API Tensor matrix_power(const Tensor& x, int64_t n);
 
@@ -224,8 +227,8 @@ NUMWEFT_API Tensor mode_dot(const Tensor& x, const Tensor& matrix, int64_t mode)
 
 struct IterationOptions {
   int64_t n_iter_max = 100;
-  /// It stops when the relative error changes by less. Reading that waits for the device, unless
-  /// this is 0.
+  /// The iteration stops when the relative error changes by less than this. Each test waits for the
+  /// device, unless this is 0.
   double tol = 1e-6;
 };
 
@@ -241,7 +244,7 @@ NUMWEFT_API TuckerResult tucker(const Tensor& x, const Dims& rank,
                                 const IterationOptions& options = {});
 
 struct ParafacResult {
-  /// They fall.
+  /// The weight of each outer product, in descending order.
   Tensor weights;
   /// One for each mode, with columns of length 1.
   Tensors factors;
@@ -250,8 +253,8 @@ struct ParafacResult {
 NUMWEFT_API ParafacResult parafac(const Tensor& x, int64_t rank,
                                   const IterationOptions& options = {});
 
-/// Cores of shape [rank, size, next rank]. `rank` has the most for each bond or one for all, and
-/// may hold the ones at the two ends too.
+/// The tensor-train decomposition, as cores of shape [rank, size, next rank]. `rank` gives the
+/// largest rank for each bond, or one number for all, and may include the 1 at each end.
 NUMWEFT_API Tensors tensor_train(const Tensor& x, const Dims& rank);
 
 }  // namespace tensor

@@ -34,7 +34,7 @@ NUMWEFT_API std::vector<Tensor> unstack(const Tensor& x, int64_t axis = 0);
 NUMWEFT_API std::vector<Tensor> split(const Tensor& x, int64_t sections, int64_t axis = 0);
 NUMWEFT_API std::vector<Tensor> split(const Tensor& x, const std::vector<int64_t>& indices,
                                       int64_t axis = 0);
-/// Without this, `{2}` would mean two parts.
+/// This overload makes `{2}` a list of positions. Without it, that would mean two parts.
 inline std::vector<Tensor> split(const Tensor& x, std::initializer_list<int64_t> indices,
                                  int64_t axis = 0) {
   return split(x, std::vector(indices), axis);

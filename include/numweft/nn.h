@@ -63,7 +63,7 @@ struct AddNormResult {
   Tensor sum;
 };
 
-// The same, of `x + residual`.
+// Like `layer_norm` and `rms_norm`, but of `x + residual`. They return that sum too.
 NUMWEFT_API AddNormResult add_layer_norm(const Tensor& x, const Tensor& residual,
                                          const std::optional<Tensor>& weight = {},
                                          const std::optional<Tensor>& bias = {}, double eps = 1e-5);
@@ -96,7 +96,7 @@ struct InstanceNormOptions {
   double eps = 1e-5;
 };
 
-/// The same, for each item of the batch by itself.
+/// Like `batch_norm`, but each item of the batch is normalised by its own statistics.
 NUMWEFT_API Tensor instance_norm(const Tensor& x, const std::optional<Tensor>& running_mean = {},
                                  const std::optional<Tensor>& running_var = {},
                                  const std::optional<Tensor>& weight = {},
@@ -107,7 +107,8 @@ struct AttentionOptions {
   /// Bools, which are true where a query may see a key, or floats that are added to the scores. It
   /// broadcasts to [batch, heads, queries, keys].
   std::optional<Tensor> mask{};
-  /// The last query sees the last key, and each one before it sees one fewer.
+  /// A causal mask, aligned at the end: the last query sees every key, and each query before it
+  /// sees one fewer.
   bool causal = false;
   /// Unset, it is 1 / sqrt(width).
   std::optional<double> scale{};
@@ -115,8 +116,9 @@ struct AttentionOptions {
   std::optional<Tensor> key_lengths{};
 };
 
-/// softmax(q @ k.mT * scale) @ v for arrays of [batch, heads, length, width], without the scores in
-/// memory. Runs of query heads may share a head of keys. A query that sees no key gives zeros.
+/// Flash attention: softmax(q @ k.mT * scale) @ v for arrays of [batch, heads, length, width],
+/// without the scores in memory. Consecutive query heads may share a head of keys and values (GQA).
+/// A query that sees no key gives zeros.
 NUMWEFT_API Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v,
                              const AttentionOptions& options = {});
 
@@ -132,14 +134,14 @@ NUMWEFT_API Tensor dropout(const Tensor& x, double p = 0.5,
                            const DropoutOptions& options = {});
 
 struct CrossEntropyOptions {
-  /// For each class.
+  /// A weight for each class.
   std::optional<Tensor> weight{};
   /// A label that counts for nothing.
   int64_t ignore_index = -100;
   /// "mean", "sum" or "none".
   std::string reduction = "mean";
   double label_smoothing = 0;
-  /// That of the classes. Unset, it is 1, or 0 for a vector.
+  /// The axis of the classes. Unset, it is 1, or 0 for a vector.
   std::optional<int64_t> axis{};
 };
 

@@ -10,10 +10,11 @@ namespace numweft::polynomial {
 /// Further axes of `c` hold more polynomials. With `tensor`, each is evaluated at every x; without,
 /// they broadcast against x.
 NUMWEFT_API Tensor polyval(const Operand& x, const Tensor& c, bool tensor = true);
-/// Sorted, and real if all are. They are eigenvalues, which are found on the host.
+/// The roots, sorted, with a real dtype if all are real. They are found on the host, as
+/// eigenvalues.
 NUMWEFT_API Tensor polyroots(const Tensor& c);
 NUMWEFT_API Tensor polyfromroots(const Tensor& roots);
-/// Zeros at the end are kept.
+/// Trailing zero coefficients are kept.
 NUMWEFT_API Tensor polymul(const Tensor& c1, const Tensor& c2);
 
 }  // namespace numweft::polynomial

@@ -36,8 +36,8 @@ struct ScaledMatmulOptions {
   DType out_dtype;
 };
 
-/// `(a @ b) * scale_a * scale_b`, for 8-bit floats above all. `scale_a` is one number or has shape
-/// [rows, 1], and `scale_b` one number or [1, columns]; both may have batch axes too.
+/// `(a @ b) * scale_a * scale_b`, meant mainly for 8-bit floats. `scale_a` is one number or has
+/// shape [rows, 1], and `scale_b` one number or [1, columns]; both may have batch axes too.
 NUMWEFT_API Tensor scaled_matmul(const Tensor& a, const Tensor& b, const Operand& scale_a,
                                  const Operand& scale_b, const ScaledMatmulOptions& options);
 
@@ -52,7 +52,8 @@ NUMWEFT_API Tensor semiring_matmul(const Tensor& a, const Tensor& b, const std::
 struct EinsumOptions {
   /// Whether to choose the order of the products, or to go from left to right.
   bool optimize = true;
-  /// The order: each pair is taken from the list of arrays, and its product joins the end.
+  /// An explicit order of contraction. Each pair of positions is removed from the list of operands,
+  /// and its product is appended to the list.
   std::vector<std::pair<int64_t, int64_t>> path{};
 };
 

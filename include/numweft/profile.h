@@ -12,17 +12,17 @@ namespace numweft {
 
 /// The calls of one kernel on one device.
 struct ProfileRow {
-  /// The operation's. A fused kernel has the names of its parts.
+  /// The operation's name. A fused kernel has the names of its parts.
   std::string name;
   Device device;
   int64_t calls = 0;
   /// More than `calls` where a GPU takes several passes.
   int64_t launches = 0;
-  /// On the device.
+  /// The total time on the device.
   double seconds = 0;
-  /// Of the inputs and the results, each counted once.
+  /// The bytes of the inputs and the results, each counted once for each call.
   double bytes = 0;
-  /// Counted for matrix products alone.
+  /// Floating-point operations. Only matrix products, convolutions and attention count them.
   double flops = 0;
 };
 
@@ -31,14 +31,15 @@ class Profile;
 /// Starts a profile. Only one runs at a time.
 NUMWEFT_API Profile profile();
 
-/// Times every operation of every thread, from `profile()` until `stop` or its end. Meanwhile a
-/// compiled function launches its kernels one by one, and WebGPU waits after each operation.
+/// Times every operation of every thread, from `profile()` until `stop` or its destruction.
+/// Meanwhile a compiled function launches its kernels one by one, and WebGPU waits after each
+/// operation.
 class NUMWEFT_API Profile {
  public:
   void stop();
 
-  // These stop it, and wait for the devices.
-  /// The dearest first.
+  // These stop the profile, and wait for the devices.
+  /// The rows are in descending order of time.
   std::vector<ProfileRow> rows();
   std::string table();
   /// Writes the JSON that chrome://tracing and Perfetto open.

@@ -34,7 +34,7 @@ struct IntegerOptions {
 
 struct ChoiceOptions {
   bool replace = true;
-  /// The probability of each.
+  /// The probability of each item.
   std::optional<Tensor> p{};
   int64_t axis = 0;
 };
@@ -49,13 +49,14 @@ class NUMWEFT_API Generator {
  public:
   Generator(uint64_t seed, Device device);
 
-  /// All that decides the numbers to come.
+  /// The generator's whole state, which determines all its future numbers.
   struct Position {
     uint64_t seed;
     uint64_t draws;
     uint64_t children;
   };
-  /// Goes on from where another was, which it shares nothing with.
+  /// Resumes from a saved position. The new generator shares no state with the one that it came
+  /// from.
   Generator(const Position& position, Device device);
   Position position() const;
 
@@ -107,7 +108,7 @@ class NUMWEFT_API Generator {
 
   Tensor integers(const Operand& low, const Operand& high, const Size& size = {},
                   const IntegerOptions& options = {});
-  /// Bools.
+  /// The result's dtype is bool.
   Tensor bernoulli(const Operand& p = 0.5, const Size& size = {});
   Tensor poisson(const Operand& lam = 1, const Size& size = {});
   Tensor binomial(const Operand& n, const Operand& p, const Size& size = {});
@@ -120,7 +121,7 @@ class NUMWEFT_API Generator {
 
   // The last axis of these parameters is that of the outcomes, and `size` leaves it out.
   Tensor categorical(const Tensor& p, const Size& size = {});
-  /// From logarithms of weights, which need not sum to anything.
+  /// Like `categorical`, from logits: the logarithms of weights that need not be normalised.
   Tensor categorical_of_logits(const Tensor& logits, const Size& size = {});
   Tensor multinomial(const Operand& n, const Tensor& pvals, const Size& size = {});
   Tensor multivariate_hypergeometric(const Tensor& colors, int64_t nsample, const Dims& size = {});
@@ -128,7 +129,7 @@ class NUMWEFT_API Generator {
   /// `cov` is symmetric, and may be singular.
   Tensor multivariate_normal(const Tensor& mean, const Tensor& cov, const Size& size = {},
                              const DrawOptions& options = {});
-  /// `scale` is positive definite, and `df` is above its side less 1.
+  /// `scale` is a positive definite n by n matrix, and `df` is greater than n - 1.
   Tensor wishart(const Operand& df, const Tensor& scale, const Size& size = {},
                  const DrawOptions& options = {});
 

@@ -50,7 +50,7 @@ struct ArgOptions {
   bool keepdims = false;
 };
 
-// The first of equals, and the first NaN if there is one.
+// These give the position of the first of equal extrema, or of the first NaN if there is one.
 NUMWEFT_API Tensor argmax(const Tensor& x, const ArgOptions& options = {});
 NUMWEFT_API Tensor argmin(const Tensor& x, const ArgOptions& options = {});
 
@@ -58,7 +58,7 @@ struct CumulativeOptions {
   /// Only a vector may leave it unset.
   std::optional<int64_t> axis{};
   std::optional<DType> dtype{};
-  /// Whether the result starts with the total of nothing.
+  /// Whether the result starts with the identity: 0 for a sum, and 1 for a product.
   bool include_initial = false;
 };
 

@@ -37,11 +37,12 @@ class Event;
 /// same array, the library orders it. The CPU runs all work at once, whatever the stream.
 class NUMWEFT_API Stream {
  public:
-  /// Streams come from a fixed set of 23 per device, handed out in turn.
+  /// Streams come from a fixed pool of 23 per device, which are handed out round-robin.
   explicit Stream(Device device = default_device());
 
-  /// The CUDA stream `handle`, which the caller owns, and keeps until this and its copies have
-  /// gone. 0 and 1 are the legacy default stream. A device may have 8 others at once.
+  /// Wraps the CUDA stream `handle`. The caller owns it, and must keep it alive until this Stream
+  /// and its copies are destroyed. 0 and 1 are the legacy default stream. A device may have 8 other
+  /// wrapped streams at once.
   static Stream from_handle(intptr_t handle, Device device = Device(DeviceKind::kCuda));
 
   Device device() const { return device_; }

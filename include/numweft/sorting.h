@@ -45,9 +45,10 @@ NUMWEFT_API Tensor searchsorted(const Tensor& x1, const Operand& x2,
 /// Whether each element of `x1` is among those of `x2`.
 NUMWEFT_API Tensor isin(const Operand& x1, const Operand& x2, bool invert = false);
 
-/// The members that a function does not name hold no array.
+/// The result of the `unique_` functions. A member that the function does not compute holds no
+/// array.
 struct UniqueResult {
-  /// In order. Each NaN counts apart.
+  /// The distinct values, sorted. Each NaN counts as distinct.
   Tensor values;
   /// Where each is first found in the flattened array.
   Tensor indices;

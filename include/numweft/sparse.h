@@ -27,8 +27,8 @@ struct ArrayOptions {
   std::optional<Device> device{};
 };
 
-/// A handle to a matrix. Its entries are in order, and no place has two. Their places never change,
-/// and their values may be written through `data()`.
+/// A handle to a sparse matrix. Its entries are sorted, with no duplicates. The sparsity pattern
+/// never changes, but the values may be written through `data()`.
 class NUMWEFT_API Array {
  public:
   /// "coo", "csr" or "csc".
@@ -44,11 +44,11 @@ class NUMWEFT_API Array {
   /// For each entry, its row and its column.
   Tensor row() const;
   Tensor col() const;
-  /// Of CSR and CSC alone.
+  /// Only CSR and CSC matrices have these.
   Tensor indices() const;
   Tensor indptr() const;
 
-  /// The same places with other values, which are not copied.
+  /// A matrix with the same sparsity pattern and other values, which are not copied.
   Array with_data(const Tensor& data) const;
   Array copy() const { return with_data(data_.copy()); }
   Array astype(DType dtype) const { return with_data(data_.astype(dtype)); }
@@ -60,12 +60,12 @@ class NUMWEFT_API Array {
   Array asformat(const std::string& format) const;
   Tensor toarray() const;
 
-  /// It shares the values. CSR becomes CSC, and CSC becomes CSR.
+  /// The transpose, which shares the values. CSR becomes CSC, and CSC becomes CSR.
   Array T() const;
   Array conj() const;
   Array without_zeros() const;
 
-  /// Unset, the sum of all.
+  /// Without an axis, it is the sum of all entries.
   Tensor sum(std::optional<int64_t> axis = {}) const;
   Tensor diagonal(int64_t k = 0) const;
   /// The rows, or for axis 1 the columns, that a vector of integers names.
@@ -75,7 +75,7 @@ class NUMWEFT_API Array {
   /// The elements at the places that two arrays of integers give together.
   Tensor at(const Tensor& rows, const Tensor& columns) const;
 
-  // For the library's own use. A matrix that lies by columns has the pattern of its transpose.
+  // For the library's own use. A matrix that is stored by columns has the pattern of its transpose.
   Array(std::shared_ptr<const Pattern> pattern, Tensor data, bool by_columns = false,
         bool is_coo = false);
   const std::shared_ptr<const Pattern>& pattern() const { return pattern_; }
@@ -94,7 +94,7 @@ class NUMWEFT_API Array {
 /// slice beside a slice or a vector gives a sparse matrix. Anything else gives a dense array.
 NUMWEFT_API std::variant<Array, Tensor> getitem(const Array& a, std::span<const Index> subscript);
 
-// Indices are any integers, in any order. The values of one place are summed.
+// Indices may have any integer dtype, and be in any order. Duplicate entries are summed.
 NUMWEFT_API Array coo_array(const Tensor& data, const Tensor& row, const Tensor& col,
                             const ArrayOptions& options = {});
 NUMWEFT_API Array csr_array(const Tensor& data, const Tensor& indices, const Tensor& indptr,
@@ -138,13 +138,13 @@ inline Array operator/(const Array& a, const Operand& b) { return divide(a, b); 
 NUMWEFT_API Array operator-(const Array& a);
 
 class Array24;
-/// Keeps the two largest magnitudes of each four, and of equals the earlier. The columns are a
-/// multiple of four.
+/// Prunes to 2:4 sparsity. Of each four neighbours in a row it keeps the two largest magnitudes,
+/// and of equals the earlier. The number of columns must be a multiple of four.
 NUMWEFT_API Array24 prune_24(const Tensor& x);
 /// With 16-bit floats, it runs on the sparse tensor cores of a card that has them.
 NUMWEFT_API Tensor matmul(const Array24& a, const Tensor& b);
 
-/// A matrix that keeps two of every four neighbours along its rows.
+/// A matrix with 2:4 structured sparsity: it keeps two of every four neighbours along its rows.
 class NUMWEFT_API Array24 {
  public:
   Dims shape() const { return {data_.shape()[0], 2 * data_.shape()[1]}; }
@@ -160,9 +160,9 @@ class NUMWEFT_API Array24 {
   Array24(Tensor data, Tensor places) : data_(std::move(data)), places_(std::move(places)) {}
 
   Tensor data_;
-  /// Two bits for each kept element, in the order that tensor cores read: 32 words for each block
-  /// of 16 by 64. Word 4r + q has the columns from 16q on, of row r in its low half and of row r +
-  /// 8 in its high half.
+  /// The 2:4 metadata: two bits for the position of each kept element, in the order that tensor
+  /// cores read, with 32 words for each block of 16 by 64. Word 4r + q has the columns from 16q on,
+  /// of row r in its low half and of row r + 8 in its high half.
   Tensor places_;
 };
 
@@ -185,7 +185,8 @@ struct MmWriteOptions {
   std::optional<std::string> field{};
   /// Significant digits. Unset, as many as give each number back exactly.
   std::optional<int64_t> precision{};
-  /// Or "symmetric", "skew-symmetric" or "hermitian", which the matrix must be.
+  /// "general", or else "symmetric", "skew-symmetric" or "hermitian", which the matrix must then
+  /// be.
   std::string symmetry = "general";
 };
 

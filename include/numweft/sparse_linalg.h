@@ -16,12 +16,12 @@ namespace numweft::sparse::linalg {
 using Product = std::function<Tensor(const Tensor&)>;
 
 struct OperatorOptions {
-  /// With the conjugate transpose.
+  /// The product of the conjugate transpose with a vector.
   Product rmatvec{};
-  /// With all the columns of a matrix at once.
+  /// The same two products, with all the columns of a matrix at once.
   Product matmat{};
   Product rmatmat{};
-  /// Unset, the defaults.
+  /// Unset, these are the default dtype and the default device.
   std::optional<DType> dtype{};
   std::optional<Device> device{};
   /// Promises that the products may be traced, as `compile` does, which makes solvers faster.
@@ -73,8 +73,8 @@ class NUMWEFT_API LinearOperator {
 
 struct Solution {
   Tensor x;
-  /// 0 if the true residual met the tolerance, and -10 after a breakdown. Otherwise the iterations,
-  /// which ran out, or stopped making the residual smaller.
+  /// 0 if the true residual met the tolerance, and -10 after a breakdown. Otherwise it is the
+  /// number of iterations, which ran out or stopped reducing the residual.
   int64_t info;
   int64_t iterations;
   /// The norm of b - A x.
@@ -103,7 +103,8 @@ NUMWEFT_API Solution bicgstab(const LinearOperator& a, const Tensor& b,
 /// Solves (A - shift I) x = b for a Hermitian A, and a positive definite M.
 NUMWEFT_API Solution minres(const LinearOperator& a, const Tensor& b,
                             const SolveOptions& options = {}, double shift = 0);
-/// It needs the conjugate transposes. `options.M` works from the left, and `m2` from the right.
+/// It needs products with the conjugate transposes. `options.M` is the left preconditioner, and
+/// `m2` the right one.
 NUMWEFT_API Solution qmr(const LinearOperator& a, const Tensor& b, const SolveOptions& options = {},
                          const std::optional<LinearOperator>& m2 = {});
 
@@ -118,7 +119,8 @@ struct GmresOptions {
   std::function<void(double)> residual_callback{};
 };
 
-// The preconditioner works from the right, and may vary from one call to the next.
+// These precondition on the right, and are flexible: the preconditioner may vary from one call to
+// the next.
 NUMWEFT_API Solution gmres(const LinearOperator& a, const Tensor& b,
                            const SolveOptions& options = {}, const GmresOptions& cycle = {});
 NUMWEFT_API Solution lgmres(const LinearOperator& a, const Tensor& b,
@@ -133,14 +135,15 @@ NUMWEFT_API Solution sor(const Array& a, const Tensor& b, const SolveOptions& op
 struct EigenOptions {
   /// Solves A x = w M x, for a Hermitian positive definite M.
   std::optional<LinearOperator> M{};
-  /// Seeks those near it: `which` then speaks of 1 / (w - sigma).
+  /// Shift-invert mode: finds the eigenvalues w near `sigma`. `which` then refers to 1 / (w -
+  /// sigma).
   std::optional<Scalar> sigma{};
   /// The largest or smallest magnitudes: "LM", "SM". For `eigsh` also the largest or smallest
   /// values, or both ends: "LA", "SA", "BE". For `eigs` also real or imaginary parts: "LR", "SR",
   /// "LI", "SI".
   std::string which = "LM";
   std::optional<Tensor> v0{};
-  /// How many vectors it keeps, though never fewer than k + 6.
+  /// The number of Krylov vectors to keep, though never fewer than k + 6.
   std::optional<int64_t> ncv{};
   /// The most restarts. If they run out, it is a LinAlgError.
   std::optional<int64_t> maxiter{};
@@ -176,9 +179,10 @@ class NUMWEFT_API SparseLU {
 
   /// With A itself for "N", its transpose for "T", or its conjugate transpose for "H".
   Tensor solve(const Tensor& b, const std::string& trans = "N") const;
-  /// The factors of another matrix, in the order that was found for this one. It pivots anew.
+  /// Factors another matrix, reusing the fill-reducing ordering that was found for this one. Pivots
+  /// are chosen anew.
   SparseLU refactor(const Array& a) const;
-  /// The inverse.
+  /// The operator that applies the inverse, for use as a preconditioner.
   operator LinearOperator() const;
 
   // For the library's own use.
@@ -192,7 +196,8 @@ struct SpluOptions {
   /// "MMD_AT_PLUS_A", "COLAMD", "MMD_ATA" or "NATURAL". Unset, it is the first for a pattern that
   /// is mostly symmetric, and otherwise the second.
   std::optional<std::string> permc_spec{};
-  /// The diagonal is the pivot if it is this part of its column's largest. Unset, 0.1.
+  /// The diagonal entry is the pivot if it is at least this fraction of the largest in its column.
+  /// Unset, 0.1.
   std::optional<double> diag_pivot_thresh{};
 };
 
@@ -223,7 +228,7 @@ class NUMWEFT_API SparseQR {
   Tensor perm_c() const;
   /// The least-squares solution, or for a wide matrix the shortest one.
   Tensor solve(const Tensor& b) const;
-  /// The factors of another matrix, in the order that was found for this one.
+  /// Factors another matrix, reusing the fill-reducing ordering that was found for this one.
   SparseQR refactor(const Array& a) const;
 
   // For the library's own use.
@@ -237,9 +242,11 @@ class NUMWEFT_API SparseQR {
 NUMWEFT_API SparseQR qr(const Array& a);
 
 struct SpiluOptions {
-  /// Drops what is below this part of its row's norm. With a `fill_factor` alone, 1e-4.
+  /// Drops entries below this fraction of their row's norm. If only `fill_factor` is set, it is
+  /// 1e-4.
   std::optional<double> drop_tol{};
-  /// Keeps at most this many times each row's entries. With a `drop_tol` alone, 10.
+  /// Keeps at most this many times as many entries as each row had. If only `drop_tol` is set, it
+  /// is 10.
   std::optional<double> fill_factor{};
   /// The k of ILU(k). It is 0 if nothing at all is set.
   std::optional<int64_t> level{};
@@ -251,7 +258,8 @@ NUMWEFT_API SparseLU spilu(const Array& a, const SpiluOptions& options = {});
 NUMWEFT_API SparseLU ichol(const Array& a);
 
 struct AmgOptions {
-  /// Unknowns are joined if their entry is this part of the geometric mean of their diagonals.
+  /// The strength threshold: two unknowns may be aggregated if their entry's magnitude exceeds this
+  /// fraction of the geometric mean of their diagonal entries.
   double theta = 0.04;
   /// A level of this size or less is solved exactly.
   int64_t max_coarse = 200;

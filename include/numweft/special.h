@@ -82,10 +82,10 @@ NUMWEFT_API Tensor hyp1f1(const Operand& x1, const Operand& x2, const Operand& x
 NUMWEFT_API Tensor hyp2f1(const Operand& a, const Operand& b, const Operand& c, const Operand& x,
                           const OutOptions& options = {});
 
-/// Of the degree and the argument.
+/// The Legendre polynomial of degree `x1`, at `x2`.
 NUMWEFT_API Tensor eval_legendre(const Operand& x1, const Operand& x2,
                                  const OutOptions& options = {});
-/// Of the whole order, the degree and the argument.
+/// The associated Legendre function of integer order `x1` and degree `x2`, at `x3`.
 NUMWEFT_API Tensor lpmv(const Operand& x1, const Operand& x2, const Operand& x3,
                         const OutOptions& options = {});
 /// `theta` is the polar angle. The result is complex.

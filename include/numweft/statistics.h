@@ -23,7 +23,7 @@ struct QuantileOptions {
 NUMWEFT_API Tensor quantile(const Tensor& x, const Operand& q, const QuantileOptions& options = {});
 NUMWEFT_API Tensor percentile(const Tensor& x, const Operand& q,
                               const QuantileOptions& options = {});
-// These can be compiled too.
+// These overloads take `q` from the host, and so can also be used inside `compile`.
 NUMWEFT_API Tensor quantile(const Tensor& x, const std::vector<double>& q,
                             const QuantileOptions& options = {});
 NUMWEFT_API Tensor percentile(const Tensor& x, const std::vector<double>& q,
@@ -46,7 +46,8 @@ NUMWEFT_API Tensor bincount(const Tensor& x, const BincountOptions& options = {}
 struct HistogramOptions {
   /// How many equal bins, or their rising edges.
   std::variant<int64_t, Tensor> bins = 10;
-  /// Of equal bins. Unset, it is that of the elements, for which it waits.
+  /// The range of equal bins. Unset, it is the range of the elements, and finding that waits for
+  /// the device.
   std::optional<std::pair<double, double>> range{};
   bool density = false;
   std::optional<Tensor> weights{};
@@ -63,7 +64,7 @@ struct CovarianceOptions {
   std::optional<Tensor> y{};
   /// Whether each row is a variable, or each column.
   bool rowvar = true;
-  /// What is taken from the count of observations.
+  /// The divisor is the number of observations minus this.
   int64_t ddof = 1;
   /// How often each observation was made, and how much it is trusted.
   std::optional<Tensor> fweights{};
@@ -76,10 +77,10 @@ namespace stats {
 
 struct MomentOptions {
   Axes axis = 0;
-  /// If not, it is corrected for the size of the sample.
+  /// If false, the statistic is corrected for the size of the sample.
   bool bias = true;
   bool keepdims = false;
-  /// Whether 3 is taken from the kurtosis.
+  /// Whether 3 is subtracted from the kurtosis, so that a normal distribution gives 0.
   bool fisher = true;
 };
 NUMWEFT_API Tensor skew(const Tensor& a, const MomentOptions& options = {});
@@ -96,8 +97,8 @@ struct ModeOptions {
 };
 NUMWEFT_API ModeResult mode(const Tensor& a, const ModeOptions& options = {});
 
-/// Points that fill the unit cube more evenly than random ones. One thread uses an engine at a
-/// time.
+/// Quasi-Monte Carlo: points that fill the unit cube more evenly than random ones. Only one thread
+/// may use an engine at a time.
 namespace qmc {
 
 struct EngineOptions {
@@ -122,7 +123,8 @@ class NUMWEFT_API Engine {
 
  protected:
   Engine(const char* name, int64_t d, int64_t most_dimensions, const EngineOptions& options);
-  /// In float32, or in float64 for that dtype.
+  /// Points `first` up to `first + n`, in float64 if that is the engine's dtype, and otherwise in
+  /// float32.
   virtual Tensor points(int64_t first, int64_t n) const = 0;
 
   bool scrambles() const { return scrambles_; }
@@ -130,7 +132,8 @@ class NUMWEFT_API Engine {
   const CreationOptions& floats() const { return floats_; }
 
  private:
-  /// While a function is traced this is a copy, so that tracing takes no points.
+  /// The index of the next point. While a function is traced this refers to a copy, so that tracing
+  /// consumes no points.
   int64_t& position() const;
 
   const char* name_;
@@ -140,7 +143,7 @@ class NUMWEFT_API Engine {
   CreationOptions floats_;
   mutable int64_t position_ = 0;
   mutable int64_t traced_position_ = 0;
-  /// Of the trace that has the copy.
+  /// The level of the trace that `traced_position_` belongs to.
   mutable uint64_t trace_level_ = 0;
 };
 
@@ -152,7 +155,8 @@ class NUMWEFT_API Sobol final : public Engine {
  private:
   Tensor points(int64_t first, int64_t n) const override;
 
-  /// For each byte of a point's number, what each of its values adds.
+  /// A lookup table with the contribution to a point of each value of each byte of the point's
+  /// index.
   Tensor table_;
 };
 

@@ -56,8 +56,8 @@ class NUMWEFT_API Tensor {
   Tensor() = default;
   Tensor(const Tensor&) = default;
   Tensor(Tensor&&) = default;
-  /// Assignment moves the handle, so `x[0] = y` would change nothing, and does not compile. Use
-  /// `setitem` or `copyto`.
+  /// Assignment rebinds the handle and writes no elements. `x[0] = y` would thus change nothing,
+  /// and is made not to compile. Use `setitem` or `copyto`.
   Tensor& operator=(const Tensor&) & = default;
   Tensor& operator=(Tensor&&) & = default;
   ~Tensor() = default;
@@ -171,7 +171,8 @@ NUMWEFT_API std::ostream& operator<<(std::ostream& stream, const Tensor& x);
 
 namespace detail {
 
-/// For a language binding: throws, in the name of `reader`, inside a trace or a vmap.
+/// For a language binding: throws an error that names `reader` if `x` has no elements to read,
+/// because it is traced or batched.
 NUMWEFT_API void require_elements(const char* reader, const Tensor& x);
 /// Whether `requires_grad` was set on this very array.
 NUMWEFT_API bool is_parameter(const Tensor& x);

@@ -10,7 +10,7 @@
 namespace numweft::autograd {
 namespace {
 
-/// The outermost comes first.
+/// The `vmap` calls that are running on this thread, outermost first.
 thread_local std::vector<const DrawingBatch*> open_batches;
 thread_local RepeatedDraws* innermost_repeats = nullptr;
 
@@ -66,8 +66,8 @@ bool RepeatedDraws::is_outside_body() const {
 }
 
 DrawStart RepeatedDraws::start(int64_t count, FunctionRef<DrawStart(int64_t)> take) {
-  // A function that draws differently this time, as when it sets up a layer at first, gets new
-  // numbers from here on.
+  // If this draw's size differs from the recorded one, as when only the first call initialised a
+  // layer, the rest of the record is dropped and new numbers are drawn from here on.
   if (next_ < starts_.size() && starts_[next_].first != count) starts_.resize(next_);
   if (next_ == starts_.size()) {
     const bool is_nested = outer_ != nullptr && !outer_->is_outside_body();

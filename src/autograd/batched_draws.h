@@ -1,8 +1,9 @@
 #pragma once
 
-// Random numbers inside `vmap`. A generator behaves as it would in a loop over the items: one from
-// outside gives each item numbers of its own, and one that the function seeds gives all the same.
-// The batch of a Jacobian is no such loop, and all its items see one draw.
+// Random numbers inside `vmap`. A generator behaves as it would in a loop over the items: one that
+// was seeded outside gives each item different numbers, and one that the function seeds gives all
+// items the same. The batch of a Jacobian does not stand for a loop, so all its items share one
+// draw.
 
 #include <functional>
 #include <vector>
@@ -14,24 +15,26 @@ namespace numweft::autograd {
 
 /// Where the numbers of one draw come from.
 struct DrawStart {
-  /// The first of its counters, as a uint64 array without dimensions.
+  /// The draw's first counter, as a 0-d uint64 array.
   Tensor counter;
   uint64_t seed;
 };
 
 /// Whether this thread is running a function for `vmap`, or for a transform that is made of it.
 bool is_inside_vmap();
-/// Whether that function stands for a loop, whose items would draw different numbers.
+/// Whether one of the running `vmap` calls stands for a loop, whose items draw different numbers.
 bool items_draw_separately();
 
-/// For a draw that needs `count` counters for each item, from a generator that was seeded at the
-/// transform level `birth`. `take` reserves a number of counters.
+/// Reserves counters for a draw that needs `count` of them for each item, and returns where each
+/// item starts. The generator was seeded at the transform level `birth`, and `take(n)` reserves n
+/// of its counters.
 DrawStart start_of_draw(uint64_t birth, int64_t count, FunctionRef<DrawStart(int64_t)> take);
 
-/// `vmap`, in which only the generators that were seeded below `level` draw for each item.
+/// Like `vmap`, but only generators that were seeded below `level` give each item different
+/// numbers.
 ArrayFunction vmap_drawing_below(uint64_t level, ArrayFunction f, const VmapOptions& options = {});
 
-/// While it lives, the draws on this thread know of a batch.
+/// Registers a running `vmap` with this thread's random draws, for as long as it lives.
 class DrawingBatch {
  public:
   DrawingBatch(uint64_t level, int64_t size, UnaryFunction item_of);
@@ -39,10 +42,10 @@ class DrawingBatch {
   DrawingBatch& operator=(const DrawingBatch&) = delete;
   ~DrawingBatch();
 
-  /// Generators that were seeded below it draw for each item.
+  /// Generators that were seeded below this level give each item different numbers.
   uint64_t level;
   const int64_t size;
-  /// From an array with the batch in front.
+  /// Turns an array with a leading batch axis into a batched tensor of this `vmap`.
   const UnaryFunction item_of;
 };
 
@@ -55,18 +58,19 @@ class RepeatedDraws {
   RepeatedDraws& operator=(const RepeatedDraws&) = delete;
   ~RepeatedDraws();
 
-  /// Comes before each call.
+  /// Call this before each call of the function, to replay the draws from the first.
   void rewind() { next_ = 0; }
-  /// Whether the body of a loop is being traced inside it. The loop then draws for all its turns.
+  /// Whether the tracing of a loop's body began after this object was made. The loop then draws for
+  /// all its iterations.
   bool is_outside_body() const;
-  /// What the first call got at this point, or else what `take` gives.
+  /// Returns the start that the first call got for this draw, or else a new one from `take`.
   DrawStart start(int64_t count, FunctionRef<DrawStart(int64_t)> take);
 
  private:
   RepeatedDraws* outer_;
-  /// The tracer that was active when it began.
+  /// The tracer that was active when this object was made.
   const void* tracer_;
-  /// Each with its count of counters.
+  /// The recorded draws in order, each with its number of counters.
   std::vector<std::pair<int64_t, DrawStart>> starts_;
   size_t next_ = 0;
 };

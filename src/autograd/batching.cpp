@@ -13,7 +13,8 @@ namespace {
 
 using namespace autograd;
 
-/// The function over a batch in front of every input and result. `level` is for its draws.
+/// Vectorises a custom_vjp function and its rules over a leading batch axis of every input and
+/// result. `level` is passed to `vmap_drawing_below`.
 Custom batched(const Custom& custom, uint64_t level) {
   const auto forward = [custom, level](const Tensors& inputs) {
     std::ptrdiff_t count = 0;
@@ -51,7 +52,7 @@ class Batch final : public FunctionTransform {
  public:
   explicit Batch(int64_t size) : size_(size) {}
 
-  /// It is set while the function runs.
+  /// This batch's registration for random draws. It is set while the mapped function runs.
   DrawingBatch* draws = nullptr;
 
   bool takes_part(std::string_view operation) const override {
@@ -63,7 +64,7 @@ class Batch final : public FunctionTransform {
 
   bool is_batching() const override { return true; }
 
-  /// `batch` has the batch in front.
+  /// Tags `batch`, whose first axis is the batch axis, so that it appears as a single item.
   Tensor item_of(const Tensor& batch) { return wrap(batch, std::make_shared<TransformTag>()); }
   Tensor batch_of(const Tensor& x) const { return as_batch(unwrap(x), owns(x), size_); }
 
@@ -85,7 +86,8 @@ class Batch final : public FunctionTransform {
   Tensors apply_custom(const Custom& custom, const Tensors& inputs) override {
     Tensors batches;
     for (const Tensor& input : inputs) batches.push_back(batch_of(input));
-    // The function runs under a vmap of its own, which draws for the items in this one's place.
+    // The function runs under a new vmap, which takes over giving the items different random
+    // numbers. This batch's level is 0 meanwhile, so that the draws are not batched twice.
     const uint64_t drawing_level = std::exchange(draws->level, 0);
     const auto restore = [drawing_level](DrawingBatch* batch) { batch->level = drawing_level; };
     const std::unique_ptr<DrawingBatch, decltype(restore)> suspended(draws, restore);
@@ -100,7 +102,7 @@ class Batch final : public FunctionTransform {
     return batches;
   }
 
-  /// Gives each item a copy of its own of an array that they have shared until now.
+  /// Turns an unbatched array into a batched one before a write, by giving each item its own copy.
   void widen(std::string_view operation, const Tensor& x) {
     const TensorData& root = root_of(x);
     if (!root.storage->is_newer_than(level())) {
@@ -118,7 +120,8 @@ class Batch final : public FunctionTransform {
   int64_t size_;
 };
 
-/// `level` is that of `vmap_drawing_below`. Unset, it is the batch's own.
+/// Implements `vmap` and `vmap_drawing_below`. If `level` is unset, the new batch's own level is
+/// used.
 ArrayFunction vectorized(std::optional<uint64_t> level, ArrayFunction f,
                          const VmapOptions& options) {
   return [level, f = std::move(f), options](const Tensors& arguments) {

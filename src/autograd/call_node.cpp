@@ -59,7 +59,8 @@ Cotangents CallNode::pull_back(const Cotangents& cotangents) {
   Tensors tensors;
   if (needs_recomputing()) {
     static constinit ForkSafeMutex recomputing;
-    // A backward pass may begin within the recomputation, as from a signal handler.
+    // The recomputation may start another backward pass on this thread, as from a signal handler,
+    // so only the outermost one takes the lock.
     thread_local int depth = 0;
     std::unique_lock lock(recomputing, std::defer_lock);
     if (depth == 0) lock.lock();

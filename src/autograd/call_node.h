@@ -4,10 +4,10 @@
 
 namespace numweft::autograd {
 
-/// The node of an operation.
+/// The node that a tape records for one call of an operation.
 class CallNode final : public RepeatableNode {
  public:
-  /// The call and the results are unwrapped.
+  /// The call's inputs and the results have already had the tape's tag removed.
   CallNode(std::vector<Edge> edges, const Call& call, const Tensors& results,
            std::shared_ptr<Segment> segment, Origins origins);
 
@@ -19,7 +19,7 @@ class CallNode final : public RepeatableNode {
   bool reads(size_t position) const override {
     return position < reads_.size() && reads_[position];
   }
-  /// Whether the rule reads something that was not kept.
+  /// Whether the backward rule reads a tensor that a checkpoint did not keep.
   bool needs_recomputing() const;
   Tensors repeat(OptionalTensors inputs, bool wants_results) override;
 
@@ -29,7 +29,8 @@ class CallNode final : public RepeatableNode {
   Flags reads_;
   /// The inputs, then the results.
   std::vector<Saved> saved_;
-  /// Like `saved_`, from its recomputing until its use.
+  /// The tensors that rematerialisation produced, ordered like `saved_`. They are held only until
+  /// `pull_back` uses them.
   Tensors recomputed_;
 };
 

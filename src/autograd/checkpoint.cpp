@@ -20,7 +20,7 @@ class Checkpoint {
   static inline thread_local Checkpoint* innermost = nullptr;
 
   const uint64_t level = ++latest_level;
-  /// By the level of their tape.
+  /// The segment of each tape that records within this checkpoint, keyed by the tape's level.
   std::map<uint64_t, std::shared_ptr<Segment>> segments;
 
  private:
@@ -58,7 +58,8 @@ void RepeatableNode::recompute_segment() {
     std::shared_ptr<RepeatableNode> node = entry.lock();
     if (node && node->sequence() <= sequence()) nodes.push_back(std::move(node));
   }
-  // Backwards from this one: which nodes the pass will reach, and whose results it will need.
+  // Walk backwards from this node, to find which nodes the backward pass will reach, and whose
+  // results must be recomputed for it.
   std::set<const RepeatableNode*> reached{this};
   std::set<const RepeatableNode*> needed;
   std::map<const RepeatableNode*, const RepeatableNode*> last_reader;
@@ -83,12 +84,13 @@ void RepeatableNode::recompute_segment() {
       if (!origin || !(is_needed || node->reads(i))) continue;
       const Tensor& root = results.at(origin->node)[origin->output];
       inputs[i] = view_of_shadow(root, origin->root, origin->view);
-      // A loop that writes rows would otherwise keep a whole array for each row that it reads.
+      // Save a copy of a small view. Otherwise a loop that writes and reads rows would keep one
+      // version of the whole array alive for each row that it reads.
       if (origin->node->is_write() && node->reads(i) && 2 * inputs[i]->size() < root.size())
         inputs[i] = inputs[i]->copy();
     }
-    // They go first, so that a write finds itself the only holder of an array, and need not copy
-    // it.
+    // Drop the results that this node is the last to read before repeating it. A write is then the
+    // only holder of its array, and need not copy it.
     for (const std::optional<Origin>& origin : node->origins_) {
       if (origin && last_reader.at(origin->node) == node.get()) results.erase(origin->node);
     }

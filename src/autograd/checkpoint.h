@@ -13,7 +13,8 @@ class RepeatableNode;
 /// What one tape has recorded within one checkpoint, in order.
 using Segment = std::vector<std::weak_ptr<RepeatableNode>>;
 
-/// Null outside a checkpoint, and for a tape that was opened inside it.
+/// The segment in which the tape of this level records. It is null outside a checkpoint, and for a
+/// tape that was opened inside the checkpoint.
 std::shared_ptr<Segment> current_segment(uint64_t tape_level);
 /// Whether the memory of `x` was allocated within the current checkpoint, which must exist.
 bool was_made_in_checkpoint(const Tensor& x);
@@ -21,14 +22,15 @@ bool was_made_in_checkpoint(const Tensor& x);
 /// A node that can give its results again, if it was recorded within a checkpoint.
 class RepeatableNode : public Node {
  public:
-  /// An input that is a view of an earlier result of the segment.
+  /// Says how to recompute an input: it is a view of a result of an earlier node in the segment.
   struct Origin {
     const RepeatableNode* node;
     int output;
     Layout root;
     Layout view;
   };
-  /// One for each input within a checkpoint, and otherwise none.
+  /// Within a checkpoint there is an entry for each input, unset if the input cannot be recomputed.
+  /// Outside one the list is empty.
   using Origins = std::vector<std::optional<Origin>>;
 
   RepeatableNode(std::vector<Edge> edges, int outputs, std::shared_ptr<Segment> segment,
@@ -38,15 +40,18 @@ class RepeatableNode : public Node {
 
  protected:
   bool has_origin(size_t input) const { return input < origins_.size() && origins_[input]; }
-  /// Gives this node, and the earlier ones of its segment, what their backward rules read.
+  /// Rematerialises the tensors that the backward rules of this node, and of the earlier ones in
+  /// its segment, will read.
   void recompute_segment();
 
-  /// Whether the backward rule reads the elements of an input, or after those of a result.
+  /// Whether the backward rule reads the elements at `position`, which counts the inputs and then
+  /// the results.
   virtual bool reads(size_t /*position*/) const { return false; }
   bool reads_a_result() const;
   virtual bool is_write() const { return false; }
-  /// Keeps what the backward rule reads, and gives the results if they are wanted. `inputs` has
-  /// those with an origin: all of them if the results are wanted, and otherwise those it reads.
+  /// Repeats the node's work: stores what its backward rule reads, and returns its results if they
+  /// are wanted. `inputs` holds recomputed inputs: all that have an origin if the results are
+  /// wanted, and otherwise only those that the rule reads.
   virtual Tensors repeat(OptionalTensors inputs, bool wants_results) = 0;
 
  private:

@@ -1,6 +1,6 @@
 #pragma once
 
-// What both modes of differentiation refuse.
+// Checks that forward and reverse mode share.
 
 #include <algorithm>
 #include "base/errors.h"
@@ -15,7 +15,7 @@ inline void require_floating(std::string_view name, std::string_view role, const
                     x.dtype());
 }
 
-/// A derivative that the user gave for `like`, with its dtype.
+/// Checks that a derivative which the user gave fits `like`, and casts it to the dtype of `like`.
 inline Tensor fitted(std::string_view name, const Tensor& derivative, const Tensor& like) {
   if (derivative.shape() != like.shape() || derivative.device() != like.device()) {
     fail<ValueError>("{}: a derivative of shape {} on {} does not fit an array of shape {} on {}",
@@ -28,7 +28,8 @@ inline Tensor fitted(std::string_view name, const Tensor& derivative, const Tens
   return converted(derivative, like.dtype());
 }
 
-/// `version` is that of the memory when its derivative was last brought up to date.
+/// Throws if the memory of `x` has been written since `version`, which is when its derivative was
+/// last brought up to date.
 inline void check_unchanged(std::string_view name, const Tensor& x, uint64_t version) {
   if (version_of(x) == version) return;
   fail<ValueError>(

@@ -1,4 +1,5 @@
-// An array that is being differentiated does not leave the library unasked.
+// Refuses to convert an array that is being differentiated to a Python number or to another
+// library's array, which would silently lose its gradient.
 
 #include "autograd/tape.h"
 #include "base/errors.h"
@@ -9,7 +10,8 @@ namespace {
 
 void refuse_if_differentiated(const char* reader, const Tensor& x, const Transform* excepted) {
   require_readable(reader, x);
-  // It is not batched, so any transform that still takes part differentiates it.
+  // `require_readable` has ruled out batching, so any transform that still takes part is
+  // differentiating `x`.
   const Tensor live = without_idle_tags(reader, x);
   const Transform* const transform = innermost_transform({&live, 1});
   if (transform == nullptr || transform == excepted) return;

@@ -6,7 +6,7 @@
 namespace numweft::autograd {
 namespace {
 
-/// Whether it is less than the whole root, and has no element twice.
+/// Whether the part is smaller than its root, and contains no element twice.
 bool is_proper(const Part& part) {
   return element_count(part.view.shape) < element_count(part.root.layout.shape) &&
          !may_overlap_itself(part.view.shape, part.view.strides);
@@ -49,7 +49,7 @@ void accumulate(std::optional<Cotangent>& sum, Cotangent term) {
       if (values.size() > 0) view_of_shadow(sum->values, root.layout, distinct.view) += values;
       return;
     }
-    // A proper part is written into new zeros.
+    // `spread_over_root` writes a proper part into newly allocated zeros, which the pass then owns.
     term = {spread_over_root(values, root, distinct.view), is_proper(distinct)};
   }
   sum = sum ? Cotangent{sum->values + term.values, true} : std::move(term);

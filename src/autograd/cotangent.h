@@ -11,14 +11,15 @@ namespace numweft::autograd {
 struct Part {
   explicit Part(const Tensor& view);
 
-  /// It has no storage.
+  /// The root's layout, dtype and device, without its storage.
   TensorData root;
   Layout view;
 };
 
 struct Cotangent {
   Tensor values;
-  /// Whether the pass made `values` and has shown them to nobody, so that it may write to them.
+  /// Whether the backward pass holds the only reference to `values`, and so may update them in
+  /// place.
   bool is_own = false;
   /// If it is set, `values` are the cotangent of this part, and that of the rest is zero.
   const Part* part = nullptr;
@@ -27,12 +28,13 @@ struct Cotangent {
 using Cotangents = std::vector<std::optional<Cotangent>>;
 
 OptionalTensors values_of(const Cotangents& cotangents);
-/// For values that others may refer to.
+/// Wraps values that others may refer to, as cotangents that must not be updated in place.
 Cotangents shared_cotangents(OptionalTensors values);
 
 /// The values of a whole root's cotangent, with the strides of `root`, and safe to write to.
 Tensor writable_shadow(const Cotangent& cotangent, const TensorData& root);
-/// `sum` is for a whole root, before and after.
+/// Adds `term`, which may cover only a part of a root, to `sum`, which always covers the whole
+/// root.
 void accumulate(std::optional<Cotangent>& sum, Cotangent term);
 
 }  // namespace numweft::autograd

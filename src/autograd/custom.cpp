@@ -1,3 +1,5 @@
+// `custom_vjp`: functions whose derivative the user supplies.
+
 #include "autograd/custom.h"
 
 #include "autograd/checks.h"

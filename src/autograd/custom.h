@@ -5,21 +5,22 @@
 
 namespace numweft::autograd {
 
-/// A function with a derivative of the user's.
+/// A function with a custom derivative, as given to `custom_vjp`.
 struct Custom {
   ArrayFunction function;
   ForwardFunction forward;
   BackwardFunction backward;
 
-  /// `forward`, for inputs that `transform` has unwrapped.
+  /// Calls `forward` on inputs that `transform` has unwrapped, and applies `check_closure` to its
+  /// results.
   CustomForward run_forward(const Transform& transform, const Tensors& inputs) const;
-  /// `backward`, with results that are checked against the inputs, which may be stand-ins.
+  /// Calls `backward`, and checks its cotangents against `inputs`, which may be stand-ins.
   OptionalTensors run_backward(const Tensors& inputs, const Tensors& residuals,
                                const Tensors& cotangents) const;
 };
 
-/// A call of one is not an operation: it holds functions, and no kernel. Every transform takes
-/// both.
+/// A transform that also handles calls of `custom_vjp` functions. Those are not Operations, since
+/// they hold the user's functions and have no kernel. Every transform derives from this class.
 class FunctionTransform : public Transform {
  public:
   using Transform::Transform;

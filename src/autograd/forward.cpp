@@ -12,7 +12,7 @@ namespace {
 using namespace autograd;
 
 struct TangentTag final : TransformTag {
-  /// It has the strides of the root, and is written when that is.
+  /// The tangent has the strides of the root, and each write to the root is mirrored in it.
   Tensor tangent;
   uint64_t version = 0;
 };
@@ -59,7 +59,8 @@ class Tangents final : public FunctionTransform {
     incoming ? write_in_place(operation, place, *incoming) : assign(operation, place, 0);
   }
 
-  // The backward function is linear in its cotangents, and its own transpose is the forward one.
+  // The user gave only a VJP. That is linear in its cotangents, so the JVP is its transpose, which
+  // is found by taking the VJP of the backward function itself.
   Tensors apply_custom(const Custom& custom, const Tensors& inputs) override {
     const Tensors primals = unwrap(inputs);
     CustomForward results = custom.run_forward(*this, primals);

@@ -16,12 +16,13 @@ UnaryFunction on_one(ArrayFunction f) {
   return [f = std::move(f)](const Tensor& x) { return f({x})[0]; };
 }
 
-/// All items see one draw, as they are derivatives of one call of the function.
+/// `vmap` over the basis vectors of a Jacobian. All items share each random draw, because they are
+/// derivatives of one call of the function.
 ArrayFunction over_basis(ArrayFunction f, const VmapOptions& options = {}) {
   return autograd::vmap_drawing_below(0, std::move(f), options);
 }
 
-/// A batch of arrays like `x`, each with a 1 at another place.
+/// The standard basis for `x`: a batch of one-hot arrays of its shape, one for each element.
 Tensor basis_for(std::string_view name, std::string_view role, const Tensor& x) {
   autograd::require_floating(name, role, x);
   if (is_complex(x.dtype()))

@@ -58,7 +58,7 @@ class Pass {
  private:
   struct Waiting {
     int64_t missing = 0;
-    /// Empty until the first arrives.
+    /// The sums of the cotangents received so far. The list is empty until the first arrives.
     Cotangents cotangents;
   };
 
@@ -69,7 +69,8 @@ class Pass {
       waiting.cotangents.resize(edge.node->outputs());
       accumulate(waiting.cotangents[edge.output], std::move(*cotangent));
     }
-    // A leaf goes at once. The rest go latest first, which fixes the order of every sum.
+    // A leaf runs as soon as it is ready. Other nodes run in reverse order of recording, which
+    // makes the order of every sum deterministic.
     if (--waiting.missing == 0)
       ready_.emplace(edge.node->edges().empty() ? UINT64_MAX : edge.node->sequence(),
                      edge.node.get());
@@ -88,7 +89,8 @@ class Pass {
 
 }  // namespace
 
-// A snapshot, as the root of `x` may later be tagged with a node that leads back here.
+// Save a snapshot, because the root of `x` may later be tagged with a node that refers to this one,
+// which would be a reference cycle.
 Saved::Saved(const Tensor& x, bool keeps_elements)
     : tensor_(keeps_elements ? snapshot(x) : stand_in_for(x)),
       version_(keeps_elements ? version_of(x) : 0) {}
@@ -169,7 +171,8 @@ void Node::watch_hooks(Tracer& tracer) {
   });
 }
 
-// A hook that the function adds and then removes is no obstacle.
+// A trace is given up only if the hooks differ at its end, so a function may add a hook and remove
+// it again.
 void Node::undo_hooks_at_end(Tracer& tracer) {
   tracer.undo_at_end([self = shared_from_this(), before = hooks(), numbers = hook_numbers()] {
     const bool has_changed = self->hook_numbers() != numbers;

@@ -1,6 +1,6 @@
 #pragma once
 
-// The graph that a tape leaves, and the pass that walks it backwards.
+// The autograd graph that a tape records, and the backward pass over it.
 
 #include <map>
 
@@ -25,7 +25,8 @@ class Saved {
  public:
   explicit Saved(const Tensor& x, bool keeps_elements = true);
 
-  /// A stand-in, if the elements were not to be kept.
+  /// The saved tensor, or a stand-in if its elements were not kept. It throws if they have been
+  /// released or overwritten.
   const Tensor& get(std::string_view operation) const;
   Tensor stand_in() const { return stand_in_for(tensor_); }
   void release();
@@ -41,16 +42,17 @@ class Node : public std::enable_shared_from_this<Node> {
   Node(std::vector<Edge> edges, int outputs);
   Node(const Node&) = delete;
   Node& operator=(const Node&) = delete;
-  /// Frees what only it refers to, without recursion.
+  /// Frees the nodes that only this one refers to in a loop, since recursion could overflow the
+  /// stack on a long chain.
   virtual ~Node();
 
   /// One for each input. A leaf has none.
   const std::vector<Edge>& edges() const { return edges_; }
   int outputs() const { return outputs_; }
-  /// Later nodes have higher ones.
+  /// The order of recording: later nodes have higher numbers.
   uint64_t sequence() const { return sequence_; }
 
-  /// From the cotangents of the results, of which at least one is there, to those of the inputs.
+  /// Maps the cotangents of the results, of which at least one is present, to those of the inputs.
   virtual Cotangents pull_back(const Cotangents& cotangents) = 0;
   /// Lets go of what was saved.
   virtual void release() {}
@@ -60,20 +62,20 @@ class Node : public std::enable_shared_from_this<Node> {
   void remove_hook(int number);
   void run_hooks(Cotangents& cotangents);
 
-  /// Whether a pass that releases has been through it.
+  /// Whether a backward pass has run this node and released what it saved.
   std::atomic<bool> is_spent = false;
 
  private:
-  /// By number, each with the result that it is for.
+  /// Maps each hook's number to the index of the result that it watches, and to the hook itself.
   using Hooks = std::map<int, std::pair<int, GradientHook>>;
 
   /// Null if there are none.
   std::shared_ptr<const Hooks> hooks() const;
   void change_hooks(FunctionRef<void(Hooks&)> change);
-  /// The tracer of this thread, if the node is older than the function that it traces.
+  /// This thread's tracer if its trace began after the node was made, and otherwise null.
   Tracer* later_tracer() const;
   std::vector<int> hook_numbers() const;
-  /// Makes a later change of the hooks outdate the trace.
+  /// Adds a guard that makes the trace stale if this node's hooks change later.
   void watch_hooks(Tracer& tracer);
   void undo_hooks_at_end(Tracer& tracer);
 
@@ -81,34 +83,37 @@ class Node : public std::enable_shared_from_this<Node> {
   int outputs_;
   uint64_t sequence_;
   uint64_t birth_ = latest_level.load(std::memory_order_relaxed);
-  /// A change replaces them, since copying or destroying a hook may run any code, which must not
-  /// happen under a lock.
+  /// The map is copied on write, since copying or destroying a hook may run arbitrary code, which
+  /// must not happen under a lock.
   std::shared_ptr<const Hooks> hooks_;
   std::atomic<int> hooks_made_ = 0;
-  /// The levels of the latest traces to have met the hooks, and to have changed them.
+  /// The level of the latest trace that has watched the hooks, and of the latest that has changed
+  /// them.
   std::atomic<uint64_t> watcher_ = 0;
   std::atomic<uint64_t> changer_ = 0;
 };
 
-/// Where a pass ends.
+/// A node without inputs, at which a backward pass ends: a parameter, or an argument of `grad` or
+/// `vjp`.
 class Leaf final : public Node, public Slot {
  public:
   Leaf() : Node({}, 1) {}
   Cotangents pull_back(const Cotangents& /*cotangents*/) override { return {}; }
 
-  // What `backward` has gathered. The transforms keep their own.
+  // Access to the gradient that `Tensor::backward` has accumulated. `grad` and `vjp` collect their
+  // gradients elsewhere.
   std::optional<Tensor> get() override;
   void set(std::optional<Tensor> gradient) override;
-  /// Comes before a function's own `get` or `set`.
+  /// Tells an active tracer that the traced function is about to call `get` or `set`.
   Leaf& touched(bool reads);
   void add_gradient(Tensor&& gradient);
 
   using Listener = std::weak_ptr<const std::function<void()>>;
-  /// It is called after each `add_gradient`, for as long as it lives.
+  /// Registers a listener, which is called after each `add_gradient` for as long as it lives.
   void add_listener(Listener listener);
 
  private:
-  /// Is held through a whole addition. A brief lock guards the two members below.
+  /// This mutex is held throughout an accumulation. A `brief_lock` guards the two members below.
   ForkSafeMutex adding_;
   std::optional<Tensor> gradient_;
   std::vector<Listener> listeners_;
@@ -119,7 +124,8 @@ struct Seed {
   Tensor cotangent;
 };
 
-/// Hands each leaf its gradient as soon as that is whole.
+/// Runs a backward pass from `seeds`, and delivers each leaf's gradient as soon as it is complete.
+/// With `releases`, nodes free what they saved.
 void run_backward(const std::vector<Seed>& seeds, bool releases,
                   FunctionRef<void(Leaf&, Tensor&&)> deliver);
 

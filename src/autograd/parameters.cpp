@@ -26,7 +26,7 @@ Tensor current(Tensor x) {
   return x;
 }
 
-/// Null unless `x` itself was made a parameter.
+/// The leaf of `x`, or null unless `x` itself was made a parameter.
 Leaf* leaf_of(const Tensor& x) {
   const bool is_parameter = Tape::outermost().owns(x) && !Tape::tag_of(x).version &&
                             autograd::is_whole(x.internal().layout, root_of(x).layout);
@@ -71,7 +71,8 @@ void Tensor::set_requires_grad(bool required) const {
   if (!required) return;
   autograd::require_floating("requires_grad", "the array", *this);
   autograd::check_can_follow("requires_grad", internal());
-  // Its gradient has its own shape, whatever it is a view of.
+  // Make the parameter a root of its own, so that its gradient has its shape even if it was a view
+  // of a larger array.
   data_->root = nullptr;
   data_->tag = nullptr;
   Tape::outermost().make_parameter(*this);
@@ -129,7 +130,8 @@ HookHandle Tensor::register_hook(GradientHook hook) const {
   const TensorData& root = root_of(self);
   const autograd::Edge edge = Tape::tag_of(self).edge;
 
-  // The graph has the root's gradient, of which that of a view is a part.
+  // The graph carries the gradient of the whole root, so a hook on a view is wrapped to see and
+  // replace only the view's part.
   const auto for_root = [hook = std::move(hook),
                          whole = TensorData{nullptr, root.backend, root.dtype, true, root.layout},
                          view =

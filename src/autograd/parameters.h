@@ -11,7 +11,7 @@ namespace numweft::autograd {
 /// is after all hooks. The calls end when `listener` is destroyed.
 void listen_to_grad(const Tensor& parameter, std::weak_ptr<const std::function<void()>> listener);
 
-/// For such a listener: has the present `backward` call `then` when it has finished.
+/// Called from such a listener, this makes the running `backward` call `then` when it has finished.
 void call_after_backward(std::weak_ptr<const std::function<void()>> then);
 
 }  // namespace numweft::autograd

@@ -62,7 +62,7 @@ class Recording {
   std::string_view name_;
   std::vector<std::shared_ptr<Leaf>> leaves_;
   std::vector<autograd::Edge> edges_;
-  // Stand-ins.
+  // These are stand-ins, which keep shapes and dtypes but no memory.
   Tensors primals_;
   Tensors outputs_;
 };

@@ -16,7 +16,8 @@ int64_t span_of(const Layout& layout) {
   return element_count(layout.shape) == 0 ? 0 : extent.highest - extent.lowest + 1;
 }
 
-/// `memory` is contiguous, and its last axis is as long as the root's span.
+/// Views `memory` with the shape and strides of `root`. `memory` is contiguous, its last axis is as
+/// long as the root's span, and any axis before that is a batch.
 Tensor laid_out(const Tensor& memory, Layout root) {
   root.offset = memory.internal().layout.offset -
                 (memory.size() > 0 ? extent_of(root.shape, root.strides).lowest : 0);
@@ -45,7 +46,8 @@ int64_t lowest_of(const Layout& layout) {
   return layout.offset + extent_of(layout.shape, layout.strides).lowest;
 }
 
-/// How to turn an array so that its row-major order is that of a layout's addresses.
+/// The axes to flip, and the permutation to apply then, so that an array's row-major order is the
+/// order of a layout's addresses.
 struct MemoryOrder {
   Dims flipped;
   Dims order;
@@ -111,8 +113,8 @@ Tensor spread_over_root(const Tensor& cotangent, const TensorData& root, const L
   return shadow;
 }
 
-// In the order of addresses, a view is blocks within blocks. What it leaves is a run before it, a
-// run after it, and for each axis the gaps between that axis's blocks.
+// In address order, a view is a nest of evenly spaced blocks. Its complement is the run before it,
+// the run after it, and for each axis the gaps between that axis's blocks.
 std::vector<Layout> views_around(const Layout& view, const Layout& root) {
   if (element_count(view.shape) == element_count(root.shape)) return {};
   if (element_count(view.shape) == 0) return {root};

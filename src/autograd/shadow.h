@@ -1,13 +1,14 @@
 #pragma once
 
-// A derivative that has the strides of its root has the same views. So views and writes through
-// them are differentiated by their layouts alone.
+// A shadow is a derivative that is stored with the strides of its root. Each view of the root then
+// corresponds to the same view of the shadow, so views, and writes through them, are differentiated
+// by their layouts alone.
 
 #include "core/storage.h"
 
 namespace numweft::autograd {
 
-/// Zeros with the shape and strides of `root`, after `batch` of them if that is given.
+/// Zeros with the shape and strides of `root`, and a leading axis of size `batch` if that is given.
 Tensor zero_shadow(const TensorData& root, std::optional<int64_t> batch = {});
 /// `x` if it has the strides of `root`, and otherwise a copy that has.
 Tensor as_shadow(const Tensor& x, const TensorData& root);
@@ -17,12 +18,13 @@ Tensor view_of_shadow(const Tensor& shadow, const Layout& root, const Layout& vi
 Tensor summed_over_repeats(const Tensor& cotangent, const Layout& view);
 /// The cotangent of a root, from that of a view of it which is not a broadcast.
 Tensor spread_over_root(const Tensor& cotangent, const TensorData& root, const Layout& view);
-/// A few views that cover what `view`, which has no element twice, leaves of a dense `root`.
+/// A few views that together cover the elements of a dense `root` outside `view`. `view` must have
+/// no element twice.
 std::vector<Layout> views_around(const Layout& view, const Layout& root);
 
 /// Whether the view is each element of the root, in its place.
 bool is_whole(const Layout& view, const Layout& root);
-/// Whether it has neither gaps nor repeats.
+/// Whether the layout's elements fill a range of memory with neither gaps nor repeats.
 bool is_dense(const Layout& layout);
 /// `x` if it is dense, and otherwise a copy.
 Tensor dense(const Tensor& x);

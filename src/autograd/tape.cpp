@@ -42,7 +42,7 @@ class CustomNode final : public Node {
     for (const Saved& residual : residuals_) residuals.push_back(residual.get("custom_vjp"));
     Tensors given;
     for (size_t i = 0; i < outputs_.size(); ++i) {
-      // Others may share a cotangent.
+      // Pass read-only views to the user's function, since other nodes may share a cotangent.
       given.push_back(cotangents[i]
                           ? raw_view(*cotangents[i], cotangents[i]->internal().layout, false)
                           : zeros_like(outputs_[i]));
@@ -178,7 +178,7 @@ void Tape::write(std::string_view operation, const Tensor& destination, const Te
   write_in_place(operation, inner_destination, inner_source);
   if (segment) segment->push_back(node);
 
-  // A new tag, as snapshots share the old one.
+  // Make a new tag and leave the old one unchanged, because saved snapshots share it.
   const std::shared_ptr<TapeTag> tag = make_tag({node}, version_of(destination));
   owns(destination) ? replace_tag(destination, tag) : adopt(destination, tag);
 }

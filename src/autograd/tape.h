@@ -10,9 +10,10 @@
 namespace numweft::autograd {
 
 struct TapeTag final : TransformTag {
-  /// What gave the root the values that it has now.
+  /// The node and result that gave the root its present values.
   Edge edge;
-  /// Of its memory at that time. It is unset for a parameter, whose values may change freely.
+  /// The storage's version when `edge` was set. It is unset for a parameter, whose values may
+  /// change freely.
   std::optional<uint64_t> version;
 
   bool is_spent() const override { return edge.node->is_spent; }
@@ -22,7 +23,7 @@ class Tape final : public FunctionTransform {
  public:
   using FunctionTransform::FunctionTransform;
 
-  /// That of `requires_grad`.
+  /// The tape that `requires_grad` and `backward` use.
   static Tape& outermost();
 
   bool takes_part(std::string_view operation) const override;
@@ -40,10 +41,10 @@ class Tape final : public FunctionTransform {
   static TapeTag& tag_of(const Tensor& x) { return static_cast<TapeTag&>(*root_of(x).tag); }
 
  private:
-  /// Where that of its root goes.
+  /// Where the cotangent of the root of `x` goes.
   Edge root_edge_of(std::string_view operation, const Tensor& x) const;
   std::vector<Edge> edges_of(std::string_view operation, std::span<const Tensor> tensors) const;
-  /// Marks the floating ones as the results of `node`.
+  /// Tags the floating tensors among `results` as the results of `node`.
   Tensors wrap_results(Tensors results, const std::shared_ptr<Node>& node);
 };
 

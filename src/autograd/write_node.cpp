@@ -18,7 +18,7 @@ WriteNode::WriteNode(std::vector<Edge> edges, const Part& written, const Tensor&
       written_(written),
       source_(source, false) {
   if (this->segment() == nullptr) return;
-  // These are copies, as the function is free to write to both arrays again.
+  // Save copies, because the function may write to the source and the destination again.
   if (!has_origin(kSource)) source_ = Saved(copy_without_repeats(source));
   if (has_origin(kBefore)) return;
   for (const Layout& place : views_around(written.view, written.root.layout))

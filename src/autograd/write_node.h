@@ -8,7 +8,8 @@ namespace numweft::autograd {
 /// result is the root after it.
 class WriteNode final : public RepeatableNode {
  public:
-  /// It is made before the write. `written` says where that goes, and the tensors are unwrapped.
+  /// The node must be made before the write happens. `written` says which part of the root is
+  /// written, and the tensors have had the tape's tag removed.
   WriteNode(std::vector<Edge> edges, const Part& written, const Tensor& destination,
             const Tensor& source, std::shared_ptr<Segment> segment, Origins origins);
 
@@ -25,9 +26,10 @@ class WriteNode final : public RepeatableNode {
   Tensors repeat(OptionalTensors inputs, bool wants_results) override;
 
   Part written_;
-  /// It has elements only within a checkpoint that cannot recompute them.
+  /// The source. Its elements are saved only within a checkpoint that cannot recompute them.
   Saved source_;
-  /// What the write leaves of the root, within a checkpoint that cannot recompute that.
+  /// The parts of the root that the write does not touch. They are saved only within a checkpoint
+  /// that cannot recompute them.
   std::vector<Piece> rest_;
 };
 

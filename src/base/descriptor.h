@@ -1,6 +1,6 @@
 #pragma once
 
-// What reading and writing files share.
+// Helpers shared by the code that reads files and the code that writes them.
 
 #include <unistd.h>
 
@@ -30,13 +30,13 @@ class Descriptor {
   int number_;
 };
 
-/// A path, with the operation that its errors open with.
+/// A path together with the name of the operation on it. Error messages begin with both.
 class NamedPath {
  public:
   NamedPath(std::string_view operation, std::string path);
 
   const char* c_str() const { return path_.c_str(); }
-  /// Throws an OSError. Unset, the reason is the system's own for that number.
+  /// Throws an OSError. If `reason` is empty, the system's message for `error_number` is used.
   [[noreturn]] void fail_with(int error_number, std::string_view reason = {}) const;
   /// Throws for `errno` unless the call has succeeded.
   void require(bool succeeded) const;

@@ -1,3 +1,5 @@
+// Throwing the library's exceptions, and formatting the values that their messages mention.
+
 #pragma once
 
 #include <fmt/format.h>
@@ -24,14 +26,14 @@ template <class Exception, class... Args>
 /// Users' text as it appears in a message: in quotes, on one line, and of bounded length.
 std::string quote(std::string_view text);
 
-/// Refuses a word that is not among `words`, and gives its position.
+/// The position of `word` in `words`. An unknown word is a ValueError that lists the choices.
 int choice_of(std::string_view name, std::string_view parameter, std::string_view word,
               std::span<const std::string_view> words);
 inline int choice_of(std::string_view name, std::string_view parameter, std::string_view word,
                      std::initializer_list<std::string_view> words) {
   return choice_of(name, parameter, word, std::span(words));
 }
-/// The same among the `name`s of a table's entries.
+/// Like `choice_of`, but returns the entry of `table` whose `name` is `word`.
 template <class Entry, size_t kCount>
 const Entry& entry_of(std::string_view name, std::string_view parameter, std::string_view word,
                       const std::array<Entry, kCount>& table) {
@@ -42,10 +44,10 @@ const Entry& entry_of(std::string_view name, std::string_view parameter, std::st
 
 void require_device(std::string_view name, Device first, Device second);
 
-/// With its ASCII capitals in lower case.
+/// `text` with its ASCII capitals in lower case.
 std::string lowered(std::string_view text);
 
-/// "1.5 GiB".
+/// A byte count as text, such as "1.5 GiB".
 std::string format_bytes(int64_t count);
 
 template <class T>

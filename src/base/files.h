@@ -1,3 +1,5 @@
+// Reading files, and replacing them atomically.
+
 #pragma once
 
 #include <cstdint>
@@ -33,7 +35,7 @@ class SeekableReader : public ByteReader {
   void seek(int64_t position) { position_ = position; }
   int64_t remaining() const final { return size() - position_; }
   void read(void* destination, int64_t bytes) final;
-  /// The next bytes, which stay to be read.
+  /// Returns the next bytes without advancing the position.
   std::string peek(int64_t most_bytes);
 
   /// To be called after the last read. It throws if what was read cannot be trusted.
@@ -71,9 +73,9 @@ class InputFile final : public SeekableReader {
 using ByteSink = FunctionRef<void(std::string_view)>;
 
 enum class Durability : uint8_t {
-  /// On disk before it takes the name.
+  /// The new file is flushed to disk before it is renamed into place.
   kSynced,
-  /// For files whose readers notice damage.
+  /// The file is not flushed. This suits files whose readers detect damage, such as a cache.
   kDisposable,
 };
 

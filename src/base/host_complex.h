@@ -19,7 +19,8 @@ template <class T>
 T times(T a, T b) {
   return a * b;
 }
-/// The standard's product calls a function, to recover infinities.
+/// The textbook complex product. That of std::complex is slower, because it calls a library
+/// function to recover infinities from NaN results.
 template <class T>
 std::complex<T> times(std::complex<T> a, std::complex<T> b) {
   return {a.real() * b.real() - a.imag() * b.imag(), a.real() * b.imag() + a.imag() * b.real()};

@@ -7,7 +7,8 @@
 namespace numweft {
 namespace {
 
-/// There are several, so that threads which use different objects seldom meet.
+/// One of several mutexes that objects are hashed onto (lock striping), so that threads which use
+/// different objects seldom contend.
 struct alignas(64) Stripe {
   std::mutex mutex;
 };

@@ -14,14 +14,16 @@ namespace numweft {
 /// destroys no tensor or callback.
 [[nodiscard]] std::unique_lock<std::mutex> brief_lock(const void* object);
 
-/// For long work. A fork does not wait for it: the child finds it free, and the work unfinished.
+/// A mutex for long work. A fork does not wait for it, so the child finds the mutex unlocked and
+/// the work that it guarded unfinished.
 class ForkSafeMutex {
  public:
   void lock();
   void unlock();
 
  private:
-  /// The generation of the process that holds it, or 0. A child's is one more than its parent's.
+  /// The fork generation of the process that locked the mutex, or 0. A child's generation is one
+  /// more than its parent's, so a lock that was taken before the fork does not count in the child.
   std::atomic<uint32_t> holder_ = 0;
 };
 

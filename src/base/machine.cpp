@@ -31,7 +31,8 @@ std::string unescaped(std::string text) {
   return text;
 }
 
-/// This process's group in the hierarchy that has `controller`. That of version 2 names none.
+/// The path of this process's cgroup in the hierarchy that has `controller`. An empty `controller`
+/// selects the cgroup v2 hierarchy, which lists no controllers.
 std::optional<fs::path> own_group(const fs::path& root, const std::string& controller) {
   std::ifstream table(root / "proc/self/cgroup");
   for (std::string id, controllers, path; std::getline(table, id, ':') &&
@@ -42,7 +43,7 @@ std::optional<fs::path> own_group(const fs::path& root, const std::string& contr
   return std::nullopt;
 }
 
-/// The folders of that group, and of those around it that are visible.
+/// The folders of this process's cgroup, and of those of its ancestors that are mounted.
 std::vector<fs::path> group_folders(const fs::path& root, const std::string& controller) {
   std::vector<fs::path> folders;
   const std::optional<fs::path> group = own_group(root, controller);
@@ -64,7 +65,7 @@ std::vector<fs::path> group_folders(const fs::path& root, const std::string& con
   return folders;
 }
 
-/// It is 0 if the file is missing or says "max".
+/// The number that a cgroup file holds, or 0 if the file is missing or says "max".
 int64_t number_in(const fs::path& file) {
   int64_t number = 0;
   std::ifstream(file) >> number;
@@ -93,7 +94,7 @@ ContainerLimits container_limits(const fs::path& root) {
   }
   for (const fs::path& group : group_folders(root, "memory")) {
     tighten(limits.memory_bytes, number_in(group / "memory.limit_in_bytes"));
-    // This figure also covers the groups that the container cannot see.
+    // hierarchical_memory_limit also covers ancestor cgroups that the container cannot see.
     std::ifstream figures(group / "memory.stat");
     int64_t value = 0;
     for (std::string name; figures >> name >> value;) {

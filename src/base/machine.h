@@ -33,7 +33,8 @@ std::string processor_name();
 /// The size of one L2 cache, or 0 if the system does not say.
 int64_t level2_cache_bytes();
 
-/// Asks for huge pages under memory that starts on one. They take fewer faults to fill.
+/// Asks the kernel to back a range with huge pages, which take fewer page faults to fill. `start`
+/// is aligned to a huge page.
 void prefer_huge_pages(void* start, size_t bytes);
 
 /// While this exists, a thread is kept off the caller's processor, unless it may use no other.

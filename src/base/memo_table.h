@@ -45,7 +45,7 @@ class MemoKey {
   }
 
   uint64_t hash_ = 0;
-  InlineVector<uint64_t, 64> words_;
+  detail::InlineVector<uint64_t, 64> words_;
 };
 
 namespace detail {
@@ -67,7 +67,7 @@ class MemoList {
   }
 
  private:
-  /// Its address stands for the type.
+  /// The address of this variable identifies the type `Value`, without RTTI.
   template <class Value>
   static constexpr char kTag = 0;
 
@@ -136,7 +136,7 @@ class Memos {
   }
   ~Memos() { clear(); }
 
-  /// What `make` gives, once for each key and type of result.
+  /// Returns the result of `make`, which is cached for each key and type of result.
   template <class Make>
   const std::invoke_result_t<Make>& get(const MemoKey& key, const Make& make) const {
     return buckets_[key.hash() % buckets_.size()].get<std::invoke_result_t<Make>>(key, make);

@@ -1,4 +1,5 @@
-// Writes a file so that readers, and a writer that is killed, leave the old one or the new one.
+// Atomic replacement of a file: a reader sees either the old file or the new one, even if the
+// writer is killed.
 
 #include <fcntl.h>
 #include <linux/limits.h>
@@ -35,7 +36,7 @@ fs::path folder_of(const fs::path& path) {
   return path.has_parent_path() ? path.parent_path() : ".";
 }
 
-/// Whether it is like /proc/self/fd/1, which stands for a file that is open, and not for its name.
+/// Whether `path` is a link like /proc/self/fd/1, which refers to an open file and not to a name.
 bool is_descriptor_link(const fs::path& path) {
   std::error_code ignored;
   return fs::is_symlink(path, ignored) &&
@@ -54,9 +55,11 @@ fs::path follow_links(fs::path path) {
   return path;
 }
 
-/// Opens a pipe, a device or a descriptor's link, in whose place a rename would put a file.
+/// Opens a pipe, a device or a descriptor's link for writing directly. Renaming over one would
+/// replace it with a regular file.
 Descriptor open_in_place(const fs::path& target, const struct stat& status) {
-  // Opened anew, a file that output is redirected to would lose what it has, and its position.
+  // Standard output and standard error are duplicated. Reopening a file that they are redirected to
+  // would truncate it and lose the position.
   std::error_code ignored;
   for (const int output : {STDOUT_FILENO, STDERR_FILENO}) {
     if ((S_ISREG(status.st_mode) || S_ISSOCK(status.st_mode)) &&
@@ -92,7 +95,8 @@ class Draft {
       const int created = ::open(name.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, permissions);
       if (created < 0) return errno;
       file_ = Descriptor(created);
-      // Before it was locked, another save may have taken it for an abandoned one.
+      // Between the open and the lock, another save may have mistaken this file for an abandoned
+      // one and removed it.
       const bool is_taken = ::flock(created, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
       return is_taken || !has_name(file_, name) ? EEXIST : 0;
     });
@@ -139,12 +143,13 @@ class Draft {
     name_.clear();
   }
 
-  /// The only way to keep an owner that this user cannot give.
+  /// Overwrites the old file in place. This is not atomic, but it is the only way to keep an owner
+  /// that this user may not assign.
   void copy_over_target() const {
     const Descriptor old(::open(target_.c_str(), O_WRONLY | O_CLOEXEC));
     path_.require(old.is_open());
     const off_t size = ::lseek(descriptor(), 0, SEEK_END);
-    // A full disk must show before the old contents are touched.
+    // Reserve the space first, so that a full disk is reported before the old contents are touched.
     path_.require(size == 0 || ::fallocate(old.get(), FALLOC_FL_KEEP_SIZE, 0, size) == 0 ||
                   errno == EOPNOTSUPP);
     for (off_t done = 0; done < size;) {
@@ -156,9 +161,10 @@ class Draft {
   }
 
  private:
-  /// `create` gives 0 or an errno. Saves of one target that run at once get different names.
+  /// Tries hidden names until `create`, which returns 0 or an errno, succeeds with one. Concurrent
+  /// saves of one target thus get different names.
   void take_hidden_name(FunctionRef<int(const fs::path&)> create) {
-    // Locks may not reach other hosts, so those must never choose the same name.
+    // File locks may not be visible to other hosts, so the name depends on the host's name.
     utsname host{};
     ::uname(&host);
     const size_t key =
@@ -183,7 +189,7 @@ class Draft {
   const NamedPath& path_;
   fs::path target_;
   Descriptor file_;
-  /// Empty while it has none.
+  /// The draft's hidden name, or empty while it has none.
   fs::path name_;
 };
 
@@ -211,7 +217,7 @@ void replace_file(std::string_view operation, const std::string& path,
     named.require(file.is_open());
     return write_all(named, file.get(), produce);
   }
-  // A rename asks only the folder for permission.
+  // A rename checks only the folder's permissions, so it would replace a read-only file.
   named.require(!exists || ::access(named.c_str(), W_OK) == 0);
 
   Draft draft(named, target, exists ? 0600 : 0666);

@@ -26,15 +26,15 @@ class SharedLibrary {
       : path_(path),
         handle_(dlopen(path.c_str(), RTLD_NOW | (options.is_global ? RTLD_GLOBAL : RTLD_LOCAL) |
                                          (options.only_if_loaded ? RTLD_NOLOAD : 0))) {
-    // One that is merely not loaded yet has no reason.
+    // dlerror is null if `only_if_loaded` failed because the library is not loaded yet.
     if (const char* const reason = handle_ == nullptr ? dlerror() : nullptr) failure_ = reason;
   }
 
   bool is_open() const { return handle_ != nullptr; }
-  /// The loader's reason, if it is not open.
+  /// The dynamic loader's message, if the library failed to open.
   const std::string& failure() const { return failure_; }
 
-  /// Null if it has none of that name.
+  /// The address of a symbol, or null if the library lacks it.
   void* symbol(const char* name) const { return find_symbol(handle_, name); }
 
   template <class Function>

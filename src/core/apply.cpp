@@ -44,7 +44,8 @@ Tensor allocate(std::string_view operation, const ResultSpec& spec) {
                            : allocate_tensor(operation, spec.shape, spec.dtype, *spec.backend);
 }
 
-/// Comes before a write in place that no transform follows.
+/// Prepares for an in-place write that no transform follows. It checks that a loop body being
+/// traced may make the write, and advances the storage's version.
 void begin_write(std::string_view operation, const Tensor& destination) {
   if (const BodyTracer* const body = Tracer::active() != nullptr ? BodyTracer::active() : nullptr)
     body->check_write(operation, destination);

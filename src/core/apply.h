@@ -27,9 +27,10 @@ class Attributes {
     return *static_cast<const T*>(value_);
   }
 
-  /// A version that owns its value, for whoever keeps the call.
+  /// A copy that owns its value, for a caller that stores the call beyond the value's lifetime.
   Attributes retained() const;
-  /// For those of one operation. False if their type cannot be compared.
+  /// Compares the attributes of two calls of one operation. It returns false if their type has no
+  /// operator==.
   bool equals(const Attributes& other) const {
     return type_ == nullptr || type_->equal(value_, other.value_);
   }
@@ -64,11 +65,11 @@ struct Call {
   const Operation& operation;
   std::span<const Tensor> inputs;
   Attributes attributes{};
-  /// The name that errors give, where the operation serves several public functions. It is a
-  /// literal.
+  /// The name that error messages use, where the operation serves several public functions. It must
+  /// be a string literal.
   std::string_view alias{};
-  /// The memory that the result is about to be written to. Whoever saves an input there must copy
-  /// it.
+  /// The storage that the result is about to overwrite, if any. A transform that saves an input
+  /// held in this storage must save a copy.
   const Storage* overwritten = nullptr;
 
   std::string_view name() const;
@@ -80,7 +81,7 @@ struct Call {
 struct ResultSpec {
   Dims shape;
   DType dtype;
-  /// Null is the device of the inputs.
+  /// The back end that holds the result. Null means that of the inputs.
   Backend* backend = nullptr;
 };
 using ResultSpecs = InlineVector<ResultSpec, kMaxOperands>;
@@ -91,20 +92,24 @@ using Flags = std::vector<bool>;
 /// How an operation is differentiated. A derivative has the shape and the dtype of its tensor, and
 /// only floating tensors have one. For complex ones, a cotangent is d/d(real) + i d/d(imag).
 struct Derivatives {
-  /// May give the results from simpler operations, which are then differentiated in its place.
+  /// May compute the results from simpler operations, which are then differentiated in this one's
+  /// place.
   std::optional<Tensors> (*composition)(const Call& call) = nullptr;
-  /// From the tangents of the inputs to those of the results, which share no memory with them.
+  /// The JVP rule. It maps the inputs' tangents to the results' tangents, which must not share
+  /// memory with them.
   OptionalTensors (*forward)(const Call& call, std::span<const Tensor> results,
                              const OptionalTensors& tangents) = nullptr;
-  /// From the cotangents of the results to those of the `wanted` inputs. It may leave off the end.
+  /// The VJP rule. It maps the results' cotangents to those of the `wanted` inputs, and may omit
+  /// trailing entries that are empty.
   OptionalTensors (*reverse)(const Call& call, std::span<const Tensor> results,
                              const OptionalTensors& cotangents, const Flags& wanted) = nullptr;
-  /// The inputs, and then the results, whose elements `reverse` reads. It gets stand-ins for the
-  /// rest, and for those past the end. Null is none.
+  /// Flags the inputs, and then the results, whose elements `reverse` reads. Only those are saved;
+  /// for the others, and any past the last flag, `reverse` gets a stand-in with no elements. Null
+  /// means that it reads none.
   Flags (*reads)(const Call& call, const Flags& wanted) = nullptr;
 };
 
-/// What a call does, for a profile.
+/// The memory traffic and arithmetic of a call, as a profile reports them.
 struct Work {
   double bytes = 0;
   double flops = 0;
@@ -112,20 +117,22 @@ struct Work {
 
 struct Operation {
   std::string_view name;
-  /// Checks the call, and says what it gives. It reads no elements.
+  /// Validates the call, and appends each result's shape and dtype. It reads no elements.
   void (*shape_rule)(const Call& call, ResultSpecs& results) = nullptr;
-  /// Fills results that are not all empty, and that overlap no input unless `elementwise`.
+  /// Computes the results. At least one is not empty, and none overlaps an input except as
+  /// `elementwise` or `updates` allows.
   void (*evaluate)(const Call& call, std::span<const Tensor> results) = nullptr;
   /// Each result element depends on the inputs at its own position alone, so a result may be an
   /// input.
   bool elementwise = false;
   /// The result is the first input with some elements changed, so it may be that input.
   bool updates = false;
-  /// Null if it never has both a floating input and a floating result.
+  /// Null if the operation never has both a floating input and a floating result.
   const Derivatives* derivatives = nullptr;
-  /// The results, with the batch in front, for inputs of which the `batched` have it there too.
+  /// The rule for `vmap`. The inputs flagged in `batched` have a leading batch axis of length
+  /// `size`, and every result must have one too.
   Tensors (*batching_rule)(const Call& call, const Flags& batched, int64_t size) = nullptr;
-  /// Corrects the estimate that each input and result is moved once.
+  /// Corrects a profile's default estimate, which is that each input and result is moved once.
   void (*work)(const Call& call, std::span<const Tensor> results, Work& estimate) = nullptr;
 };
 
@@ -138,10 +145,11 @@ Tensor apply(const Call& call, const Tensor* out = nullptr);
 /// Broadcasts and casts `source` into `destination`, which is on its device and may overlap it.
 void write_in_place(std::string_view operation, const Tensor& destination, const Tensor& source);
 
-/// Runs a call that has been dispatched before, into results that exist.
+/// Runs a call that was dispatched earlier, writing into results that are already allocated.
 void evaluate(const Call& call, std::span<const Tensor> results);
 
-/// What a write is evaluated as: its input, broadcast and cast into its result.
+/// The operation that an in-place write is evaluated as. It broadcasts and casts its input into its
+/// result.
 extern const Operation kWrite;
 
 }  // namespace numweft

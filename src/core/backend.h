@@ -1,3 +1,5 @@
+// The interface that every device's back end implements.
+
 #pragma once
 
 #include <cstdint>
@@ -42,15 +44,16 @@ class Timestamp {
   Timestamp& operator=(const Timestamp&) = delete;
   virtual ~Timestamp() = default;
 
-  /// Until the device has reached it.
+  /// Blocks the host until the device has reached this point.
   virtual void wait() const = 0;
-  /// Makes this thread's stream wait for it, and not the host.
+  /// Makes later work on this thread's stream wait for this point, without blocking the host.
   virtual void hold_stream() const {}
-  /// For two of one device. It waits for both.
+  /// The time between two timestamps of one device. It waits until both have been reached.
   virtual double microseconds_since(const Timestamp& earlier) const = 0;
 };
 
-/// Launches that are written down once, and then start together at the cost of one.
+/// Kernel launches that are captured once and then replayed for the cost of one launch, as in a
+/// CUDA graph.
 class LaunchGraph {
  public:
   LaunchGraph() = default;
@@ -58,9 +61,11 @@ class LaunchGraph {
   LaunchGraph& operator=(const LaunchGraph&) = delete;
   virtual ~LaunchGraph() = default;
 
-  /// The launches that `work` makes take the place of those that this step had, and do not run yet.
+  /// Captures the launches that `work` makes, without running them. They replace any that `step`
+  /// had before.
   virtual void capture(size_t step, FunctionRef<void()> work) = 0;
-  /// Runs all steps in order, on this thread's stream. They touch no memory but this.
+  /// Runs all steps in order, on this thread's stream. `read` and `written` list all the memory
+  /// that they touch.
   virtual void launch(std::span<Storage* const> read, std::span<Storage* const> written) = 0;
 };
 
@@ -86,7 +91,8 @@ class Backend {
   virtual MemoryStats memory_stats() = 0;
   virtual void empty_cache() = 0;
 
-  /// Each takes contiguous tensors, and is finished with the host's memory when it returns.
+  /// `upload` and `download` take contiguous tensors, and are finished with the host's memory when
+  /// they return.
   virtual void upload(const void* host, const Tensor& destination) = 0;
   virtual void download(const Tensor& source, void* host) = 0;
 
@@ -94,7 +100,8 @@ class Backend {
   virtual void synchronize() {}
   virtual void synchronize_stream(int /*id*/) {}
   virtual int next_stream() { return 0; }
-  /// A number for a stream that the user owns. It is given back when the last copy has gone.
+  /// Assigns a stream number to a stream that the user owns. The number is released when the last
+  /// copy of the pointer is destroyed.
   virtual std::shared_ptr<const int> borrow_stream(intptr_t native_stream);
   /// Makes `id` this thread's stream, and returns the one before.
   virtual int exchange_stream(int /*id*/) { return 0; }
@@ -102,8 +109,8 @@ class Backend {
   virtual intptr_t native_stream() { return 0; }
   /// Another library is about to use `storage`, on its stream `native_stream`.
   virtual void lend(Storage& /*storage*/, intptr_t /*native_stream*/) {}
-  /// `work` has another library queue something that uses these arrays, on the stream that it is
-  /// given.
+  /// Calls `work` with the native handle of a stream, on which another library queues work that
+  /// reads and writes these arrays.
   virtual void run_foreign(std::span<const Tensor> /*read*/, std::span<const Tensor> /*written*/,
                            FunctionRef<void(intptr_t)> work) {
     work(0);
@@ -117,34 +124,39 @@ class Backend {
 
   virtual void map(const MapTask& task) = 0;
   virtual void reduce(const ReduceTask& task) = 0;
-  /// False if a row does not fit on the chip, or does not lie well. The caller then composes it.
+  /// Returns false if a row does not fit in on-chip memory, or its layout is unsuitable. The caller
+  /// then composes the task of reductions and maps.
   virtual bool rows(const RowsTask& task) = 0;
   virtual void scan(const ScanTask& task) = 0;
   virtual void gather(const IndexTask& task) = 0;
   virtual void scatter(const IndexTask& task) = 0;
   virtual void sort(const SortTask& task) = 0;
-  /// The results are shorter than the rows, and get those that would sort first, in their old
-  /// order.
+  /// Top-k selection. The task's results are shorter than its rows, and receive the elements that
+  /// would sort first, in their original order.
   virtual void select(const SortTask& task) = 0;
-  /// Where each query would go in a sorted vector: after its equals if `right`. All are contiguous.
+  /// Finds where each query would be inserted in a sorted vector: after its equals if `right`. All
+  /// three tensors are contiguous.
   virtual void search(const Tensor& sorted, const Tensor& queries, bool right,
                       const Tensor& positions) = 0;
   virtual void matmul(const MatmulTask& task) = 0;
-  /// Throws what `matmul` would for a kernel that cannot run. It touches no memory.
+  /// Describes the kernel that `matmul` would choose, and throws what `matmul` would if that kernel
+  /// cannot run. It touches no memory.
   virtual MatmulPlan explain(const MatmulTask& task) = 0;
-  /// Whether `matmul` takes a task with `kept_places`, of 16-bit floats.
+  /// Whether `matmul` accepts a `TwoOfFour` (2:4 sparse) operand of 16-bit floats.
   virtual bool multiplies_pruned() const { return false; }
-  /// Fills `result`, and the task's peaks and inverses.
+  /// Flash attention. It fills `result`, and the task's row maxima and inverse sums.
   virtual void attend(const AttentionTask& task, const Tensor& result) = 0;
   virtual void attend_backward(const AttentionTask& task, const AttentionGradients& gradients) = 0;
   virtual void fft(const FftTask& task) = 0;
   virtual void panel(const PanelTask& task) = 0;
-  /// The most columns of `matrices` that are worth giving to one such step. Wider ones are halved.
+  /// The most columns of `matrices` that are worth giving to one panel step. The caller splits a
+  /// wider panel in halves.
   virtual int64_t widest_panel(PanelStep step, const Tensor& matrices) const = 0;
-  /// Nothing if the device leaves it to be composed of panel steps and products.
+  /// Returns nothing if the caller should compose the decomposition of panel steps and products.
   virtual std::optional<Spectrum> spectrum(const SpectrumTask& task);
   virtual void sparse_product(const SparseProductTask& task) = 0;
-  /// Null if the device leaves it to be composed of sorts.
+  /// The routine that adds or multiplies two sparse matrices. `sparse_merge` returns null if the
+  /// caller should compose that of sorts.
   using SparseMerge = SparseRows (*)(const SparseMergeTask&);
   virtual SparseMerge sparse_merge() const { return nullptr; }
   virtual void substitute(const SubstitutionTask& task) = 0;
@@ -157,14 +169,14 @@ class Backend {
 /// The devices of one kind.
 struct Discovery {
   std::vector<Backend*> backends;
-  /// Says why, if there are none or one was passed over.
+  /// The reason, if no device was found or one was skipped.
   std::string why_absent{};
 };
 
 /// Looks for devices the first time that their kind is asked for. The back ends define it.
 const Discovery& discover(DeviceKind kind);
 
-/// A DeviceError that says why, if the device is absent.
+/// The back end of `device`. If the device is absent, it throws a DeviceError that says why.
 Backend& backend_of(Device device);
 
 inline const Capabilities& capabilities_of(const Tensor& x) { return backend_of(x).capabilities(); }

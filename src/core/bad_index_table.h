@@ -6,24 +6,26 @@
 
 namespace numweft {
 
-/// Where the checks of a graph leave their bad indices. No later launch reuses these places, as it
-/// may a workspace, and they lie side by side, so that one copy reads them all.
+/// Holds the bad indices that the index checks of a captured graph report. Unlike a workspace, a
+/// slot here is never reused by a later launch. The slots are adjacent, so that one copy reads a
+/// whole page of them.
 class BadIndexTable {
  public:
-  /// A step that is captured again gets the places that it had.
+  /// Starts the capture of a step. A step that is captured again reuses the slots that it had.
   void begin_step(size_t step);
   Tensor next_place(Backend& backend);
-  /// If its bad index has no place here, a launch copies it to one.
+  /// Registers a check. If its bad index is not already in one of the step's slots, a copy into one
+  /// is launched.
   void add(const IndexCheck& check);
 
   void list_storages(std::vector<Storage*>& storages) const;
-  /// Checks of what the table holds now, which the next replay will overwrite.
+  /// Returns checks on a copy of the table, since the next replay will overwrite the table itself.
   IndexChecks snapshot() const;
 
  private:
   struct Page {
     Tensor bad_indices;
-    /// One for each place in use. Snapshots share them.
+    /// One rule for each slot in use. Snapshots share the list, so it is copied on write.
     std::shared_ptr<IndexCheck::Rules> rules;
   };
 

@@ -1,3 +1,6 @@
+// The caching allocator's bookkeeping, which back ends share: size classes, statistics, and free
+// lists.
+
 #pragma once
 
 #include <algorithm>
@@ -14,7 +17,8 @@
 
 namespace numweft {
 
-/// Eight sizes to each doubling: a block wastes at most an eighth, and serves many nearby requests.
+/// Rounds a request up to its size class. There are eight classes to each doubling, at least 512
+/// bytes apart, so a large block wastes at most an eighth and serves many nearby sizes.
 inline int64_t size_class(int64_t bytes) {
   const auto octave = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(bytes)));
   // No device has this much, and rounding it up would overflow.
@@ -51,7 +55,8 @@ class MemoryMeter {
 template <class Block>
 class BlockPool {
  public:
-  /// The last block of this size to be freed that is `suitable`: the likeliest to be in a cache.
+  /// Takes the most recently freed `suitable` block of this size, which is the likeliest to be
+  /// still in a cache.
   template <class Suitable>
   std::optional<Block> take(int64_t bytes, const Suitable& suitable) {
     const auto bin = bins_.find(bytes);
@@ -69,15 +74,17 @@ class BlockPool {
     return take(bytes, [](const Block&) { return true; });
   }
 
-  /// Any block of this size, once so many are waiting that making another would be waste.
+  /// Takes any block of this size, but only if so many are cached that allocating another would be
+  /// wasteful.
   std::optional<Block> take_if_several(int64_t bytes) {
     constexpr size_t kSeveral = 4;
     const auto bin = bins_.find(bytes);
     return bin != bins_.end() && bin->second.size() >= kSeveral ? take(bytes) : std::nullopt;
   }
 
-  /// The smallest block of up to twice this size, if a new one would pass the cap. So a loop whose
-  /// sizes vary, as with batches of several lengths, needs no set of blocks for each length.
+  /// Takes the smallest block of up to twice this size, if allocating a new one would exceed the
+  /// cap. A loop whose sizes vary, as with batches of several lengths, then needs no separate set
+  /// of blocks for each length.
   std::optional<Block> take_larger_if_full(int64_t bytes, const MemoryMeter& meter) {
     if (cached_bytes_ <= most_cached(kUsualMultiple, bytes, meter)) return std::nullopt;
     for (auto bin = bins_.lower_bound(bytes); bin != bins_.end() && bin->first / 2 <= bytes;
@@ -133,11 +140,12 @@ class BlockPool {
 
   /// The cap is this many times the peak, and `kSlackBytes` more.
   static constexpr int kUsualMultiple = 2;
-  /// A size that is wanted again after its eviction shows a loop whose phases use different sizes.
+  /// The higher multiple for a size that is requested again after its eviction. That indicates a
+  /// loop whose phases use different sizes, and which would otherwise evict on every round.
   static constexpr int kLoopMultiple = 4;
   static constexpr int64_t kSlackBytes = 64 << 20;
 
-  /// What may stay cached beside a new block of `bytes`.
+  /// The most bytes that may stay cached once a new block of `bytes` has been allocated.
   static int64_t most_cached(int multiple, int64_t bytes, const MemoryMeter& meter) {
     // An absurd request will fail, and must not overflow before that.
     const int64_t in_use = meter.allocated_bytes() + std::min(bytes, int64_t{1} << 56);

@@ -24,14 +24,15 @@ class BodyTracer : private PausedTracer, public Tracer {
 
   /// The public function that the body belongs to.
   virtual std::string_view name() const = 0;
-  /// In place of the functions of these names, for arrays that no transform inside it follows.
+  /// These replace `stop_gradient` and `call_custom`, for arrays that no transform inside the body
+  /// follows.
   virtual Tensor stop_gradient(const Tensor& x) = 0;
   virtual Tensors call_custom(const autograd::Custom& custom, const Tensors& inputs) = 0;
-  /// The first of `count` counters, which each turn takes from the random generator `generator`.
-  /// Before the loop runs, `reserve` takes those of all its turns.
+  /// Returns the first of the `count` counters that each iteration takes from the random generator
+  /// `generator`. Before the loop runs, `reserve` takes those of all its iterations.
   virtual Tensor take_counters(const void* generator, int64_t count, Backend& backend,
                                std::function<Tensor(int64_t)> reserve) = 0;
-  /// Comes before a write in place, and throws if the loop could not do that.
+  /// Called before an in-place write. It throws if the body may not write to `destination`.
   virtual void check_write(std::string_view operation, const Tensor& destination) const = 0;
 };
 
@@ -43,8 +44,9 @@ inline Transform* transform_for(std::span<const Tensor> tensors, const Tensor* a
   return body != nullptr && transform->level() < body->level() ? nullptr : transform;
 }
 
-/// For a function that does more work where it may be differentiated. A body is traced before it is
-/// known which transforms will follow it.
+/// Whether a transform may follow these tensors, for a function that does more work if it is
+/// differentiated. It is always true in a body, which is traced before it is known which transforms
+/// will follow it.
 inline bool may_be_transformed(std::span<const Tensor> tensors) {
   return innermost_transform(tensors) != nullptr || BodyTracer::active() != nullptr;
 }
@@ -59,8 +61,8 @@ inline bool holds_bodies(const Operation& operation) {
   return operation.shape_rule == nullptr && &operation != &kWrite;
 }
 
-/// Dispatches a call of such an operation, whose inputs no transform follows. `results` is empty,
-/// or has for each result nothing or the input that it overwrites.
+/// Dispatches a call of an operation that holds bodies. No transform follows its inputs. `results`
+/// is empty, or has for each result either nothing or the input that it overwrites.
 Tensors apply_bodies(const Call& call, const OptionalTensors& results = {});
 
 }  // namespace numweft

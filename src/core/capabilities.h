@@ -14,7 +14,8 @@ struct Capabilities {
   bool queues_work = true;
   /// A scatter can add its values in order. See `IndexTask::adds`.
   bool scatter_adds = false;
-  /// A product can add to its result, or subtract from it. See `MatmulTask::update`.
+  /// Adding a matrix product to an existing result, or subtracting it, costs nothing more than the
+  /// product alone.
   bool product_updates = false;
   /// `select` takes one pass over a row, however many elements it keeps.
   bool selects_in_one_pass = false;

@@ -27,7 +27,7 @@ constexpr DType real_dtype(DType t) {
   return t == complex64 ? float32 : t == complex128 ? float64 : t;
 }
 constexpr DType complex_dtype(DType t) { return real_dtype(t) == float64 ? complex128 : complex64; }
-/// That of a sum or a product of many.
+/// The dtype in which a sum or a product of many elements of dtype `t` is returned.
 constexpr DType total_dtype(DType t) {
   return is_floating(t) ? t : is_unsigned_integer(t) ? uint64 : int64;
 }
@@ -43,7 +43,7 @@ constexpr Scalar::Kind kind_of(DType t) {
   return t == bool_ ? kBool : is_integer(t) ? kInteger : is_complex(t) ? kComplex : kReal;
 }
 
-/// The ends of a real dtype, which for floats are the infinities.
+/// The largest and smallest values of a real dtype. For floats these are the infinities.
 Scalar highest_of(DType dtype);
 Scalar lowest_of(DType dtype);
 
@@ -63,12 +63,13 @@ void check_same_kind(std::string_view operation, DType from, DType to);
 struct FloatFormat {
   int exponent_bits;
   int fraction_bits;
-  /// Without infinity, the largest exponent holds numbers too, and only all ones is NaN.
+  /// In a format without infinity, the largest exponent encodes finite numbers too, and only the
+  /// magnitude with all bits set is NaN.
   bool has_infinity = true;
 
   constexpr int bias() const { return (1 << (exponent_bits - 1)) - 1; }
   constexpr uint32_t sign_bit() const { return 1U << (exponent_bits + fraction_bits); }
-  /// The first magnitude that is not finite.
+  /// The bits of the smallest magnitude that is not finite: infinity, or NaN if there is none.
   constexpr uint32_t overflow() const {
     return has_infinity ? ((1U << exponent_bits) - 1) << fraction_bits : nan();
   }

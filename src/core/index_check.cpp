@@ -10,8 +10,8 @@
 namespace numweft {
 namespace {
 
-/// A loop that never reads its arrays would gather checks without end. At this many they are
-/// settled.
+/// A loop that never reads its arrays would accumulate pending checks without bound. Beyond this
+/// many, the host waits for them and drops those that pass.
 constexpr size_t kMostPendingChecks = 64;
 
 void add_checks(Storage& storage, const IndexChecks& added) {
@@ -81,7 +81,8 @@ void defer_check(const Tensor& result, std::shared_ptr<IndexCheck> check) {
 void inherit_checks(const Tensor& result, const Tensor& input) {
   const Storage& source = *input.internal().storage;
   if (!source.has_checks()) return;
-  // The host's memory can be read without the library's knowledge.
+  // Host memory can be read without going through the library, so a check on a CPU result cannot be
+  // deferred.
   if (result.device().is_cpu()) return enforce_checks(input);
   if (const auto checks = source.checks()) add_checks(*result.internal().storage, *checks);
 }

@@ -1,8 +1,8 @@
 #pragma once
 
-// Finding out on the host whether a GPU's indices were in range would make every gather wait. So
-// the answer stays on the device, and travels with the result and all that is computed from it
-// until someone reads one of them.
+// Deferred bounds checks. Asking on the host whether a GPU's indices were in range would make every
+// gather synchronise. So the answer stays on the device, attached to the result and to all that is
+// computed from it, and is examined when one of those arrays is read.
 
 #include <atomic>
 #include <optional>
@@ -25,16 +25,17 @@ class IndexCheck {
   };
   using Rules = std::vector<Rule>;
 
-  /// `bad_index` is one int64: an index that is out of range for `size`, or 0 if there is none. It
-  /// may mean something else to a `refusal`, which then throws in place of the IndexError.
+  /// `bad_index` is one int64: an index that is out of range for `size`, or 0 if there is none. If
+  /// a `refusal` is given, it throws in place of the IndexError, and may give a nonzero value a
+  /// meaning of its own.
   IndexCheck(std::string_view operation, Tensor bad_index, int64_t size, Refusal refusal = nullptr);
-  /// Several in one, with a bad index for each rule.
+  /// Combines several checks: `bad_indices` has one element for each rule.
   IndexCheck(std::shared_ptr<const Rules> rules, Tensor bad_indices)
       : rules_(std::move(rules)), bad_indices_(std::move(bad_indices)) {}
 
   /// Waits for the device, and throws the IndexError if there is one.
   void enforce();
-  /// Waits likewise.
+  /// Waits for the device, and returns whether every index was in range.
   bool passes();
   bool is_known_to_pass() const { return verdict_ == Verdict::kPasses; }
 
@@ -51,15 +52,19 @@ class IndexCheck {
   std::atomic<Verdict> verdict_ = Verdict::kUnknown;
 };
 
-/// For a kernel to fill. It spares a graph a copy.
+/// Allocates the int64 in which a kernel reports a bad index. During graph capture it is a slot of
+/// the graph's BadIndexTable, which saves a copy into that table.
 Tensor allocate_bad_index(std::string_view operation, Backend& backend);
 
-/// Enforces the check at once on the CPU, and otherwise leaves it with `result`.
+/// Attaches the check to `result`, to be enforced when that is read. On the CPU and during graph
+/// capture it calls `wait_for_check` instead.
 void defer_check(const Tensor& result, std::shared_ptr<IndexCheck> check);
 
-/// Enforces the check at once, unless its kernel is only being captured.
+/// Enforces the check at once. During graph capture no kernel has run yet, so the check is added to
+/// the graph's table instead.
 void wait_for_check(const std::shared_ptr<IndexCheck>& check);
-/// `before` and `added` together, less those that are known to pass. Null is none.
+/// The union of `before` and `added`, without the checks that are known to pass. Null stands for an
+/// empty list.
 std::shared_ptr<const IndexChecks> joined_checks(const std::shared_ptr<const IndexChecks>& before,
                                                  const IndexChecks& added);
 void inherit_checks(const Tensor& result, const Tensor& input);

@@ -1,6 +1,6 @@
 #pragma once
 
-// Who watches the operations run: a Profile, and NVIDIA's tools through NVTX.
+// Hooks for observing operations as they run: a Profile, and NVIDIA's tools through NVTX.
 
 #include <atomic>
 
@@ -8,7 +8,7 @@
 
 namespace numweft {
 
-/// The profiles that are running, and one more if a tool is attached.
+/// The number of running profiles, plus one if an NVTX tool is attached.
 extern std::atomic<int> observer_count;
 
 inline bool is_observed() { return observer_count.load(std::memory_order_relaxed) != 0; }
@@ -25,7 +25,7 @@ class ToolRange {
 
 void evaluate_observed(const Call& call, std::span<const Tensor> results);
 
-/// The kernels that this thread has launched on GPUs.
+/// The number of kernels that this thread has launched on GPUs.
 inline thread_local int64_t launch_count = 0;
 
 }  // namespace numweft

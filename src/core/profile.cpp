@@ -1,3 +1,5 @@
+// The profiler, which times each evaluated operation and reports a table or a Chrome trace.
+
 #include "numweft/profile.h"
 
 #include <nvtx3/nvToolsExt.h>
@@ -96,7 +98,7 @@ struct Profile::Log {
   }
 
   std::chrono::steady_clock::time_point start = std::chrono::steady_clock::now();
-  /// Once it has stopped, nothing changes.
+  /// After this is set, `origins` and `entries` no longer change, and can be read without the lock.
   bool has_stopped = false;
   std::map<Backend*, Origin> origins;
   std::vector<Entry> entries;
@@ -115,7 +117,7 @@ bool is_profiled() {
 }
 
 void evaluate_observed(const Call& call, std::span<const Tensor> results) {
-  // The operations that another is computed from count as that one.
+  // Operations that run inside another's evaluation are counted as part of the outer one.
   thread_local int depth = 0;
   if (depth > 0) return call.operation.evaluate(call, results);
   const std::unique_ptr<int, decltype([](int* entered) { --*entered; })> leaves(&++depth);

@@ -1,6 +1,7 @@
 #pragma once
 
-// Two ways for a thread to go through work without doing it.
+// Two ways for a thread to record work in place of running it: tracing, which records operations,
+// and graph capture, which records kernel launches.
 
 #include <functional>
 #include <memory>
@@ -25,7 +26,8 @@ class Slot {
   virtual void set(std::optional<Tensor> value) = 0;
 };
 
-/// While it lives, it stands in for every device on this thread, below all transforms.
+/// While a tracer exists, it receives this thread's allocations and operations in place of the
+/// devices. It sees a call only after all transforms have handled it.
 class Tracer {
  public:
   Tracer();
@@ -36,25 +38,28 @@ class Tracer {
   static Tracer* active() { return active_; }
   uint64_t level() const { return level_; }
 
-  /// A tensor whose storage is symbolic.
+  /// Returns a tensor with symbolic storage, in place of allocating memory.
   virtual Tensor allocate(std::string_view operation, const ResultSpec& spec) = 0;
-  /// In place of `evaluate`.
+  /// Records a call, in place of `evaluate`.
   virtual void record(const Call& call, std::span<const Tensor> results) = 0;
-  /// A tensor that `source` makes anew for each replay.
+  /// Returns a symbolic tensor whose value comes from calling `source` at each replay.
   virtual Tensor feed(const ResultSpec& spec, std::function<Tensor()> source) = 0;
-  /// The work that follows repeats earlier work on purpose, so that less is kept in memory.
+  /// Announces rematerialisation: the calls that follow repeat earlier ones on purpose, to save
+  /// memory, and should not be merged with them.
   virtual void expect_repeats() = 0;
-  /// The function is about to use a slot. Each replay will leave in it what the function does.
+  /// Announces that the function is about to use a slot. Each replay will leave in the slot what
+  /// the function would have left there.
   virtual void touch(std::shared_ptr<Slot> slot, bool reads) = 0;
-  /// The function depends on something that a replay would not see. `reason` follows "the
-  /// function".
+  /// Abandons the trace, because the function depends on something that a replay would not see.
+  /// `reason` completes a sentence that begins "the function".
   virtual void give_up(std::string_view reason) = 0;
-  /// The trace holds only until `has_changed` is true. It is asked before each replay.
+  /// Adds a guard that is called before each replay. The trace is stale once `has_changed` returns
+  /// true.
   virtual void depend_on(std::function<bool()> has_changed) = 0;
-  /// The function is about to change something outside it. When the trace ends, `undo` puts that
-  /// back, and gives a reason to give up, or null if a replay may leave the change out.
+  /// Announces a side effect on something outside the function. When the trace ends, `undo` reverts
+  /// it, and returns a reason to give up, or null if replays may omit the effect.
   virtual void undo_at_end(std::function<const char*()> undo) = 0;
-  /// The function has brought in memory of the host's, which its owner may change at any time.
+  /// Announces that `x` wraps host memory whose owner may change it at any time.
   virtual void borrow(const Tensor& x) = 0;
 
  private:
@@ -63,7 +68,7 @@ class Tracer {
   uint64_t level_ = ++latest_level;
 };
 
-/// While it lives, this thread's work is done and not traced.
+/// Suspends tracing on this thread for its lifetime, so that operations really run.
 class PausedTracer {
  public:
   PausedTracer() = default;
@@ -82,8 +87,9 @@ inline void require_memory(std::string_view operation, const Tensor& x) {
   if (x.internal().storage->is_symbolic()) throw_escaped(operation);
 }
 
-/// While it lives, this thread's launches are only written down, to be run later and often. So
-/// their workspaces must last, and their checks cannot be waited for.
+/// While this exists, the thread's kernel launches are captured into a graph for later replay, and
+/// do not run. Their workspaces must therefore outlive the capture, and their index checks cannot
+/// be waited for.
 class GraphCapture {
  public:
   struct Workspace {
@@ -91,7 +97,7 @@ class GraphCapture {
     int64_t bytes;
   };
 
-  /// It takes from `workspaces` and adds to them, and its checks go to `bad_indices`.
+  /// Allocations reuse `workspaces` or add to them, and index checks go to `bad_indices`.
   GraphCapture(std::vector<Workspace>& workspaces, BadIndexTable& bad_indices);
   GraphCapture(const GraphCapture&) = delete;
   GraphCapture& operator=(const GraphCapture&) = delete;

@@ -72,7 +72,8 @@ Dims broadcast_strides(const Dims& shape, const Dims& strides, const Dims& targe
 std::optional<Dims> reshaped_strides(const Dims& shape, const Dims& strides, const Dims& target) {
   Dims result = contiguous_strides(target);
   if (element_count(shape) == 0) return result;
-  // From the back, each new dimension is cut off a run of old ones that is evenly spaced.
+  // Work from the last dimension. Each new dimension must be split off a run of old dimensions
+  // whose elements are evenly spaced in memory.
   int old = shape.size() - 1;
   int64_t run_length = 1;
   int64_t run_stride = 1;

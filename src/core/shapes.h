@@ -1,3 +1,5 @@
+// Arithmetic on shapes, strides and axes.
+
 #pragma once
 
 #include <bit>
@@ -15,12 +17,12 @@ using detail::InlineVector;
 constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 constexpr int64_t round_up(int64_t a, int64_t multiple) { return ceil_div(a, multiple) * multiple; }
 
-/// The first one that is not below `count`.
+/// The smallest power of two that is at least `count`.
 constexpr int64_t power_of_two_above(int64_t count) {
   return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(count)));
 }
 
-/// For a shape that has passed `check_shape`.
+/// `shape` must have passed `check_shape`, so that the product cannot overflow.
 inline int64_t element_count(const Dims& shape) {
   int64_t count = 1;
   for (const int64_t size : shape) count *= size;
@@ -68,13 +70,13 @@ inline int64_t offset_at(int64_t position, const Dims& shape, const Dims& stride
   return shape.empty() ? 0 : offset + position * strides[0];
 }
 
-/// `axis` counted from the front.
+/// Checks that `axis` is in range, and converts a negative one to its position from the front.
 int normalize_axis(std::string_view operation, int64_t axis, int ndim);
 
 /// A bit for each axis that is named. Naming one twice is a ValueError.
 uint32_t axis_mask(std::string_view operation, const Axes& axes, int ndim);
 
-/// The order that puts the axes in `mask` after the others.
+/// The permutation that moves the axes in `mask` after the others.
 Dims axes_last(int ndim, uint32_t mask);
 Dims permuted(const Dims& dims, const Dims& order);
 /// The order that undoes `order`.

@@ -1,3 +1,6 @@
+// What a Tensor is made of: storage on a device, and a layout over it. A tensor that is not a view
+// is called a root.
+
 #pragma once
 
 #include <atomic>
@@ -32,17 +35,17 @@ class Storage {
   /// An address on the device.
   std::byte* data() const { return data_; }
 
-  /// Whether it was made after the transform of this level was opened.
+  /// Whether this storage was allocated after the transform of this level was opened.
   bool is_newer_than(uint64_t level) const { return birth_ >= level; }
-  /// Whether it only stands for memory, while a function is traced.
+  /// Whether this is a placeholder with no memory, made while a function is traced.
   bool is_symbolic() const { return is_symbolic_; }
 
   /// Counts the in-place writes, so that whoever saved a view can tell that it has changed.
   uint64_t version() const { return version_.load(std::memory_order_relaxed); }
   void note_write() { version_.fetch_add(1, std::memory_order_relaxed); }
 
-  /// Counts the times that a transform has begun or ceased to follow a tensor that was in it
-  /// already.
+  /// Counts the times that a transform's tag has been put on, or taken off, an existing tensor in
+  /// this storage.
   uint64_t adoptions() const { return adoptions_.load(std::memory_order_relaxed); }
   void note_adoption() { adoptions_.fetch_add(1, std::memory_order_relaxed); }
 
@@ -80,7 +83,7 @@ struct Layout {
 
 /// What a Tensor handle points to.
 struct TensorData {
-  /// Null in a stand-in, which tells a shape and a dtype alone.
+  /// Null in a stand-in, which is a tensor that only records a layout, a dtype and a device.
   std::shared_ptr<Storage> storage;
   Backend* backend;
   DType dtype;
@@ -88,7 +91,7 @@ struct TensorData {
   Layout layout;
   /// In a view, the tensor that it was first taken from.
   std::shared_ptr<TensorData> root{};
-  /// In a root, what the innermost transform knows of it and of its views. See transform.h.
+  /// In a root, the tag of the innermost transform that follows it and its views. See transform.h.
   std::shared_ptr<TransformTag> tag{};
 };
 
@@ -97,13 +100,13 @@ inline TensorData& root_of(const Tensor& x) {
   return data->root ? *data->root : *data;
 }
 
-/// `Tensor::data`, without the question whether a transform allows the elements to be read.
+/// Like `Tensor::data`, but without checking that transforms allow the elements to be read.
 inline std::byte* address_of(const Tensor& x) {
   const TensorData& data = x.internal();
   return data.storage->data() + data.layout.offset * itemsize(data.dtype);
 }
 
-/// A root over `storage`.
+/// Makes a root tensor (one that is not a view) over `storage`.
 Tensor make_tensor(std::shared_ptr<Storage> storage, Backend& backend, DType dtype,
                    const Layout& layout, bool writable = true);
 /// A tensor like `x` that has no elements, and so keeps no memory.

@@ -16,8 +16,9 @@ namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
-/// Shuffling the upper half of the rows into the lower half, once for each bit of an index, swaps
-/// the row's bits with the column's.
+/// Transposes a square in registers. Each round interleaves the first half of the rows with the
+/// second half, and log2(kSide) rounds swap the bits of the row index with those of the column
+/// index.
 template <int kSide, class T>
 HWY_INLINE void transpose_square(T* to, int64_t to_stride, const T* from, int64_t from_stride) {
   const hn::FixedTag<T, kSide> tag;
@@ -42,7 +43,8 @@ void copy_one_by_one(T* HWY_RESTRICT out, const Grid& to, const T* HWY_RESTRICT 
   }
 }
 
-/// A step that the compiler knows becomes whole loads and shuffles.
+/// Copies every `kStep`th element of each row. With a constant step, the compiler uses whole vector
+/// loads and shuffles.
 template <int64_t kStep, class T>
 HWY_NOINLINE void gather_every(T* HWY_RESTRICT out, const Grid& to, const T* HWY_RESTRICT in,
                                const Grid& from, int64_t rows, int64_t columns) {
@@ -51,7 +53,7 @@ HWY_NOINLINE void gather_every(T* HWY_RESTRICT out, const Grid& to, const T* HWY
   }
 }
 
-/// The reverse: `kCount` runs, `stride` apart, become short rows.
+/// Interleaves `kCount` contiguous runs, `stride` apart, into rows of `kCount` elements.
 template <int64_t kCount, class T>
 HWY_NOINLINE void interleave(T* HWY_RESTRICT out, const T* HWY_RESTRICT in, int64_t stride,
                              int64_t rows) {
@@ -60,7 +62,8 @@ HWY_NOINLINE void interleave(T* HWY_RESTRICT out, const T* HWY_RESTRICT in, int6
   }
 }
 
-/// In squares whose rows are `kBytes` long, and at the edges in smaller ones.
+/// Transposes in square tiles whose rows are `kBytes` long. The edges use smaller tiles, and then
+/// single elements.
 template <int kBytes, class T>
 void transpose(T* out, const Grid& to, const T* in, const Grid& from, int64_t rows,
                int64_t columns) {
@@ -118,7 +121,8 @@ void copy_as(const Grid& to, const Grid& from, int64_t rows, int64_t columns) {
   }
   if constexpr (std::is_integral_v<T>) {
     const bool has_squares = from.row_stride == 1 && rows * sizeof(T) >= 16;
-    // Reversals, the parts of complex numbers, and channels of pixels.
+    // These steps are common: reversed arrays, the parts of complex numbers, and the channels of
+    // pixels.
     if (to.column_stride == 1 && columns >= 32 && !has_squares) {
       switch (from.column_stride) {
         case -1: return gather_every<-1>(out, to, in, from, rows, columns);
@@ -135,7 +139,8 @@ void copy_as(const Grid& to, const Grid& from, int64_t rows, int64_t columns) {
         case 4: return interleave<4>(out, in, from.column_stride, rows);
         default: break;
       }
-      // Rows a power of two apart evict one another, unless each cache line is read at one go.
+      // Rows that are a power of two apart evict one another from the cache. Where a vector is as
+      // wide as a cache line, use tiles that read each line in one load.
       constexpr bool kHoldsLines = sizeof(T) >= 4 && hn::MaxLanes(hn::ScalableTag<uint8_t>()) == 64;
       return transpose<kHoldsLines ? 64 : 16>(out, to, in, from, rows, columns);
     }

@@ -93,7 +93,7 @@ Extent bytes_of(const Tensor& x) {
   return {first + extent.lowest * size, first + (extent.highest + 1) * size - 1};
 }
 
-// Addresses, not storages: the same memory may have been lent to us twice.
+// Compare addresses and not storages, because the same outside memory may have been wrapped twice.
 bool may_overlap(const Tensor& a, const Tensor& b) {
   if (&backend_of(a) != &backend_of(b) || a.size() == 0 || b.size() == 0) return false;
   const Extent in_a = bytes_of(a);

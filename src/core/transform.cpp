@@ -55,7 +55,8 @@ Tensor Transform::wrap(const Tensor& inner, std::shared_ptr<TransformTag> tag, b
 void Transform::adopt(const Tensor& x, std::shared_ptr<TransformTag> tag) {
   TensorData& root = root_of(x);
   root.storage->note_adoption();
-  // An array that every step of a loop writes to would otherwise gather tags without end.
+  // Drop the tags of transforms that have ended. An array that every step of a loop writes to would
+  // otherwise accumulate tags without bound.
   while (root.tag && !root.tag->transform->is_open() && !root.tag->transform->is_batching()) {
     root.tag = std::shared_ptr(root_of(root.tag->inner).tag);
   }
@@ -119,7 +120,8 @@ void require_readable(std::string_view operation, const Tensor& x, std::string_v
   const Storage& storage = *x.internal().storage;
   const Tracer* const tracer = Tracer::active();
   if (tracer == nullptr) return require_memory(operation, x);
-  // What the function has just brought in from the host is a constant.
+  // Real memory that is newer than the trace holds data that the function has just brought in from
+  // the host. That is a constant, and may be read.
   if (storage.is_symbolic() || !storage.is_newer_than(tracer->level())) {
     const BodyTracer* const body = BodyTracer::active();
     fail<ValueError>(

@@ -1,9 +1,10 @@
 #pragma once
 
-// Gradients and batching follow the tensors that they have tagged. A tag sits on a root, and so
-// covers all its views, whenever they were taken; a view needs no rules, as its layout says which
-// elements it is. A call goes to the innermost transform among its inputs. That one unwraps them,
-// which leaves the tags of outer transforms, and applies what it needs in turn.
+// The base of the transforms: gradients and batching. A transform follows the tensors that it has
+// tagged. A tag sits on a root (a tensor that is not a view), and so covers all its views, whenever
+// they were taken; a view needs no rules, as its layout says which elements it is. A call is
+// dispatched to the innermost transform among its inputs' tags. That transform unwraps the inputs,
+// which exposes the tags of outer transforms, and dispatches whatever calls it needs in turn.
 
 #include <atomic>
 #include <memory>
@@ -14,7 +15,7 @@ namespace numweft {
 
 class Transform;
 
-/// A transform derives from it, to add what it knows.
+/// Each transform derives a tag from this, to hold its own state for a tensor.
 struct TransformTag {
   TransformTag() = default;
   TransformTag(const TransformTag&) = delete;
@@ -40,12 +41,14 @@ class Transform : public std::enable_shared_from_this<Transform> {
   bool is_open() const { return is_open_.load(std::memory_order_relaxed); }
   void close() { is_open_ = false; }
 
-  /// If not, its tags are passed over. It throws where that would give a wrong result.
+  /// Whether the transform handles calls at present. If not, dispatch skips its tags. It throws
+  /// where skipping them would give a wrong result.
   virtual bool takes_part(std::string_view /*operation*/) const { return is_open(); }
   /// Whether a tagged tensor stands for a batch, and so has no elements of its own.
   virtual bool is_batching() const { return false; }
 
-  /// One or more of the tensors have its tag, and none has a higher one.
+  /// Handles a call. At least one input has this transform's tag, and none has that of a transform
+  /// with a higher level.
   virtual Tensors apply(const Call& call) = 0;
   virtual void write(std::string_view operation, const Tensor& destination,
                      const Tensor& source) = 0;
@@ -54,7 +57,7 @@ class Transform : public std::enable_shared_from_this<Transform> {
     const TransformTag* const tag = root_of(x).tag.get();
     return tag != nullptr && tag->transform.get() == this;
   }
-  /// `x` itself, if it lacks this transform's tag.
+  /// `x` as outer transforms see it. That is `x` itself, if it lacks this transform's tag.
   Tensor unwrap(const Tensor& x) const;
   Tensors unwrap(std::span<const Tensor> tensors) const;
 
@@ -63,7 +66,7 @@ class Transform : public std::enable_shared_from_this<Transform> {
   Tensor wrap(const Tensor& inner, std::shared_ptr<TransformTag> tag, bool writable = true);
   /// Puts `tag` on the root of `x`, above the tags that it has.
   void adopt(const Tensor& x, std::shared_ptr<TransformTag> tag);
-  /// Puts it in the place of this transform's earlier one.
+  /// Replaces this transform's existing tag on the root of `x` with `tag`.
   static void replace_tag(const Tensor& x, std::shared_ptr<TransformTag> tag);
 
  private:
@@ -87,7 +90,7 @@ class Opened {
   std::shared_ptr<T> transform_;
 };
 
-/// Null if none of the tensors has a tag.
+/// The transform with the highest level among the tensors' tags, or null if none has a tag.
 inline Transform* innermost_transform(std::span<const Tensor> tensors,
                                       const Tensor* also = nullptr) {
   Transform* innermost = nullptr;
@@ -102,13 +105,15 @@ inline Transform* innermost_transform(std::span<const Tensor> tensors,
   return innermost;
 }
 
-/// `x` without the tags on top that take no part now.
+/// Unwraps `x` until it has no tag, or its top tag belongs to a transform that takes part.
 Tensor without_idle_tags(std::string_view operation, Tensor x);
-/// `x` for work that no transform can follow. If one would have to, it throws.
+/// Unwraps `x` for work that transforms cannot follow. It throws if `x` is being differentiated,
+/// batched or traced.
 Tensor without_transforms(std::string_view operation, const Tensor& x);
-/// `x` without any tag. It has the batch dimensions in front.
+/// `x` with all tags removed. Any batch dimensions become its leading axes.
 Tensor without_tags(Tensor x);
-/// The same elements under a root of their own, which keeps the tag that `x` has now.
+/// A tensor with the same elements and the present tag of `x`, which is unaffected if `x` is tagged
+/// again later.
 Tensor snapshot(const Tensor& x);
 /// The count of the writes to the memory of `x`.
 uint64_t version_of(const Tensor& x);

@@ -1,12 +1,15 @@
-// Buckets travel in one of two ways, and either lets the backward pass go on meanwhile.
+// GradientAverager: data-parallel averaging of gradients. They are all-reduced in buckets while the
+// backward pass continues, in one of two ways.
 //
-// An MPI call blocks, so a thread makes it, in a group that the program does not use.
+// An MPI call blocks, so a background thread makes it, on a communicator that the program does not
+// use.
 //
 // An NCCL call only queues a kernel, and every rank must queue those in the same order, the
 // program's own included. So the program's thread makes the call, in the program's group, and puts
-// the kernel on a stream of its own. The ranks may differ in when a bucket is whole, and in what
-// the program calls next. During the pass a rank therefore only offers a bucket. If another
-// rank has come with a different call, the bucket is put off, at the latest until `finish`.
+// the kernel on a separate stream. The ranks may differ in when a bucket is complete, and in which
+// collective the program calls next. During the pass a rank therefore only offers a bucket (see
+// `Communicator::offer`). If another rank has come with a different call, the bucket is postponed,
+// at the latest until `finish`.
 
 #include <future>
 #include <set>
@@ -64,7 +67,7 @@ class GradientAverager::State {
       host_group_ = Group(std::make_shared<Group::State>(shared.ranks.split(0, 0)));
       number_ = shared.averagers++;
     }
-    // The pass reaches the last parameters first.
+    // Fill the buckets in reverse order, since the backward pass reaches the last parameters first.
     for (auto x = parameters.rbegin(); x != parameters.rend(); ++x) {
       const Bucket* const last = buckets_.empty() ? nullptr : &buckets_.back();
       const bool has_same_device = last != nullptr && last->stream.device() == x->device();
@@ -112,14 +115,14 @@ class GradientAverager::State {
     Stream stream;
     bool uses_nccl;
     Tensors parameters{};
-    /// The elements of all the parameters.
+    /// The total number of elements of the bucket's parameters.
     int64_t size = 0;
-    /// One for each parameter, from when the bucket was sent.
+    /// The version of each parameter's `grad` when the bucket was sent.
     std::vector<GradVersion> sent{};
     std::set<size_t> has_arrived{};
-    /// What the thread finds through MPI.
+    /// With MPI, the mean that the background thread is computing.
     std::shared_future<Tensor> mean{};
-    /// What NCCL sums in place.
+    /// With NCCL, the packed gradients, which are summed in place.
     Tensor total{};
   };
 
@@ -129,7 +132,8 @@ class GradientAverager::State {
     if (Tracer::active() != nullptr)
       fail<ValueError>("GradientAverager: cannot be part of a function that is being traced");
     bucket.has_arrived.insert(i);
-    // Every rank must send them in the same order.
+    // Every rank must send the buckets in the same order, so a complete one waits for those before
+    // it.
     while (sent_ < buckets_.size() &&
            buckets_[sent_].has_arrived.size() == buckets_[sent_].parameters.size() &&
            send(sent_, Urgency::kOffered))
@@ -139,15 +143,16 @@ class GradientAverager::State {
     autograd::call_after_backward(at_end_of_pass_);
   }
 
-  /// A bucket that this pass has left incomplete may be whole on another rank, which is then
-  /// waiting with its offer, while this rank's program might go on to wait for that one in another
-  /// group.
+  /// Offers the unsent buckets at the end of a pass, to avoid a deadlock. A bucket that is
+  /// incomplete here may be complete on another rank, which is then blocked in its offer, while
+  /// this rank's program might go on to wait for that rank in another group.
   void offer_rest() {
     at_end_of_pass_ = nullptr;
     while (sent_ < buckets_.size() && send(sent_, Urgency::kOffered)) ++sent_;
   }
 
-  /// A second pass, or clipping, may have changed a `grad` on some rank after its bucket left.
+  /// Another backward pass, or gradient clipping, may have changed a `grad` on some rank after its
+  /// bucket was sent. All ranks then send that bucket again.
   void send_changed_buckets_again() {
     std::vector<uint8_t> has_changed(buckets_.size());
     for (size_t b = 0; b < buckets_.size(); ++b) {
@@ -170,7 +175,8 @@ class GradientAverager::State {
   bool send(size_t b, Urgency urgency) {
     Bucket& bucket = buckets_[b];
     if (bucket.uses_nccl) return send_through_nccl(b, urgency);
-    // An error passes down the line, so that `finish` meets it.
+    // Each task waits for the one before it. That keeps the calls in order, and passes any error
+    // along the chain to `finish`.
     latest_ = bucket.mean =
         std::async(std::launch::async, [group = host_group_, stream = bucket.stream,
                                         all = pack(bucket), before = latest_]() mutable {
@@ -215,19 +221,22 @@ class GradientAverager::State {
     if (!bucket.uses_nccl) return std::exchange(bucket.mean, {}).get();
     const Tensor total = std::exchange(bucket.total, {});
     enforce_checks(total);
-    // This thread's stream waits here for the bucket's, and the host does not.
+    // The division makes this thread's stream wait for the bucket's stream, without blocking the
+    // host.
     total /= group_.size();
     return converted(total, bucket.dtype);
   }
 
   Group group_;
-  /// The same ranks, without NCCL. The thread's calls would otherwise mingle with the program's.
+  /// The same ranks on a separate communicator, without NCCL, so that the background thread's
+  /// collectives cannot interleave with the program's.
   Group host_group_;
-  /// Tells this averager's offers from those of the group's others.
+  /// Distinguishes this averager's offers from those of the group's other averagers.
   int number_ = 0;
   std::vector<Bucket> buckets_;
   std::vector<std::shared_ptr<const std::function<void()>>> listeners_;
-  /// Null unless `backward` is to call it.
+  /// The callback that runs `offer_rest`. It is null unless it is registered with a running
+  /// `backward`.
   std::shared_ptr<const std::function<void()>> at_end_of_pass_;
   size_t sent_ = 0;
   std::shared_future<Tensor> latest_;

@@ -63,7 +63,7 @@ DType result_dtype(DType dtype, Op op) {
   return op == Op::kMean && !is_floating(dtype) ? default_dtype() : dtype;
 }
 
-/// Over the ranks, which are the first axis.
+/// Reduces over the first axis of `parts`, which has one entry for each rank.
 Tensor reduced(const Tensor& parts, Op op) {
   const Tensor result = op == Op::kSum    ? parts.sum(0)
                         : op == Op::kMean ? parts.mean(0)
@@ -78,7 +78,8 @@ void require_rank(std::string_view name, std::string_view role, int rank, int si
     fail<ValueError>("{}: {} is {}, but the ranks are 0 to {}", name, role, rank, size - 1);
 }
 
-/// One call of a collective. Its steps take arrays on any device, and give them back there.
+/// One call of a collective. It holds the group's lock, and checks that the ranks agree. Its
+/// methods take arrays on any device, and return results on that device.
 class Collective {
  public:
   Collective(Group::State& group, std::string_view name, const Tensor& given,
@@ -95,7 +96,7 @@ class Collective {
                                         &transport_ == &group.ranks ? "" : " through NCCL"));
   }
 
-  /// From a vector, for each of these three.
+  /// `sum`, `broadcast` and `all_gather` each take a vector.
   Tensor sum(const Tensor& vector) const {
     return in_pieces(vector, [&](const Tensor& piece) {
       const Tensor total = empty_like(piece);
@@ -117,7 +118,7 @@ class Collective {
       return all;
     });
   }
-  /// From a row for each rank.
+  /// `rows` has one row for each rank.
   Tensor all_to_all(const Tensor& rows) const {
     return in_pieces(rows, [&](const Tensor& piece) {
       const Tensor all = empty_like(piece);
@@ -126,8 +127,8 @@ class Collective {
     });
   }
 
-  /// The parts of `x` along an axis that come to this rank, with the rank in front of that axis,
-  /// and both in front of the rest.
+  /// Cuts `x` into equal parts along `axis`, exchanges them all-to-all, and returns the parts that
+  /// this rank receives, as [source rank, part of `axis`, other axes...].
   Tensor exchanged(int64_t axis) const {
     const Tensor front = moveaxis(x, normalize_axis(name_, axis, x.ndim()), 0);
     Dims shape = front.shape();
@@ -176,7 +177,7 @@ int Group::size() const { return state_->ranks.size; }
 int Group::local_rank() const { return state_->ranks.local_rank; }
 
 Device Group::device(DeviceKind kind) const {
-  // If there is none, this says why.
+  // If there is no device of this kind, this call throws an error that says why.
   backend_of(Device(kind));
   const std::vector<Backend*>& present = discover(kind).backends;
   return present[local_rank() % present.size()]->device();
@@ -190,8 +191,8 @@ Tensor Group::all_reduce(const Tensor& x, const std::string& op) const {
     if (chosen == Op::kMean) total /= size();
     return converted(total, x.dtype()).reshape(x.shape());
   }
-  // A transport knows few dtypes, and may lose a NaN. So each rank reduces a share with our
-  // kernels.
+  // A transport's reductions support few dtypes, and may lose a NaN. So each rank receives a share
+  // of every array, reduces it with our own kernels, and the shares are all-gathered.
   const int64_t share = ceil_div(x.size(), size());
   const Tensor padded = concat({flat(call.x), zeros({share * size() - x.size()}, same_kind(x))});
   const Tensor all =
@@ -240,7 +241,7 @@ Tensor Group::recv(int source, Device device) const {
   require_rank("recv", "source", source, size());
   if (Tracer::active() != nullptr)
     fail<ValueError>("recv: cannot be part of a function that is being traced");
-  // If the device is absent, the array stays where it is.
+  // Check that the device is present first, so that a failure does not consume the message.
   backend_of(device);
   return state_->ranks.receive(source).to_device(device);
 }

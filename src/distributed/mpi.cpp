@@ -1,6 +1,7 @@
-// Before each collective the ranks exchange a line that describes it, and before each array that
-// one sends goes its header. A rank that ends sends a last one of each, so whoever waits for it is
-// told.
+// The MPI transport. Before each collective the ranks exchange a Line of text that describes the
+// call, and each point-to-point array is preceded by a Header. A rank that exits sends a final Line
+// and Header, its "farewell", so that a rank which is waiting for it gets an error and does not
+// hang.
 
 #include <cstdio>
 #include <cstdlib>
@@ -33,7 +34,7 @@ struct Line {
 };
 
 struct Header {
-  /// Negative in a farewell.
+  /// A negative `ndim` marks the farewell of a rank that is exiting.
   int32_t ndim = -1;
   int32_t dtype = 0;
   std::array<int64_t, kMaxDimensions> shape{};
@@ -103,13 +104,14 @@ class MpiCommunicator final : public Communicator {
     return *new MpiCommunicator(api_, part, local_rank);
   }
 
-  /// Returns once every rank of every group has done the same, or has heard of it.
+  /// Tells every group that this rank is exiting, and returns once each of their ranks has answered
+  /// with a farewell of its own.
   static void bid_farewell() {
     for (MpiCommunicator* const group : registry().all) {
       if (group->first_to_leave_ < 0) group->post_line(Line());
       for (int other = 0; other < group->size; ++other) group->post_header({}, other);
     }
-    // No one group may be waited for, as another rank may be held up in any of them.
+    // Poll all the groups and block on none, because another rank may be waiting in any of them.
     while (std::ranges::count_if(registry().all, &MpiCommunicator::winds_down) > 0)
       std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }
@@ -124,7 +126,7 @@ class MpiCommunicator final : public Communicator {
     return *instance;
   }
 
-  /// What MPI may still be reading.
+  /// A send in flight. It keeps alive the buffers that MPI may still be reading.
   struct Parcel {
     Header header;
     Tensor array{};
@@ -156,7 +158,8 @@ class MpiCommunicator final : public Communicator {
     return std::nullopt;
   }
 
-  /// A collective that waits would not match the farewell's, which cannot.
+  /// Always use the nonblocking all-gather. A farewell must not block, and MPI does not match a
+  /// blocking collective with a nonblocking one.
   void post_line(const Line& line) {
     own_line_ = line;
     api_.check(api_.iallgather(&own_line_, sizeof(Line), api_.byte, lines_.data(), sizeof(Line),
@@ -170,7 +173,8 @@ class MpiCommunicator final : public Communicator {
     return parcel;
   }
 
-  /// MPI leaves a finished request in a state that tests as finished.
+  /// It is safe to test a finished request again: MPI resets it to the null request, which tests as
+  /// finished.
   bool is_done(Handle& request) const {
     int answer = 0;
     MpiApi::Status status;
@@ -196,7 +200,8 @@ class MpiCommunicator final : public Communicator {
     return x;
   }
 
-  /// Does what it can without waiting, and says whether there is more.
+  /// Makes progress on the shutdown without blocking, and returns whether anything is still
+  /// pending.
   bool winds_down() {
     for (int source = 0; source < size; ++source) {
       int is_waiting = 0;
@@ -259,7 +264,8 @@ Communicator* join(const MpiApi& api) {
                 : api.init_thread(nullptr, nullptr, MpiApi::kThreadMultiple, &threads));
   if (threads != MpiApi::kThreadMultiple)
     fail<DeviceError>("init: MPI runs without MPI_THREAD_MULTIPLE");
-  // Ours is a copy, so that our messages never meet those of the program.
+  // Work on a duplicate of MPI_COMM_WORLD, so that our messages never match those of the program's
+  // own MPI calls.
   Handle copy = 0;
   Handle machine = 0;
   int local_rank = 0;

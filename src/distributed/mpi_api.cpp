@@ -12,7 +12,7 @@ namespace numweft::distributed {
 namespace {
 
 constexpr const char* kOpenMpi = "libmpi.so.40";
-/// Debian has the second name.
+/// MPICH's library names. Debian uses the second.
 constexpr std::array kMpich{"libmpi.so.12", "libmpich.so.12"};
 
 /// The values that MPICH's mpi.h gives MPI_COMM_WORLD and the rest. Its ABI keeps them fixed.
@@ -37,7 +37,8 @@ int count_in(const char* name) {
   return static_cast<int>(std::strtol(setting(name).c_str(), nullptr, 10));
 }
 
-/// The library must be the launcher's own, and so is first sought beside it.
+/// The paths to try for the MPI library. It must match the launcher, so the lib folder beside each
+/// `mpirun` on the PATH comes first.
 std::vector<std::string> candidates(const std::vector<std::string>& names) {
   std::vector<std::filesystem::path> folders;
   const std::string path = setting("PATH");

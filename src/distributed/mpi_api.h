@@ -11,7 +11,7 @@ namespace numweft::distributed {
 
 struct MpiApi {
   using Handle = uintptr_t;
-  /// Larger than either kind's.
+  /// A buffer that is larger than the MPI_Status of either implementation.
   using Status = std::array<int64_t, 8>;
   static constexpr int kThreadMultiple = 3;
 
@@ -49,7 +49,7 @@ struct MpiApi {
   int (*test)(Handle* request, int* is_done, Status*);
   int (*wait)(Handle* request, Status*);
 
-  /// Throws MPI's own words for a failure.
+  /// If `code` is an error, throws a DeviceError with MPI's message for it.
   void check(int code) const;
 };
 

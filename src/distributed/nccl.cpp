@@ -23,7 +23,7 @@ struct NcclApi {
   NcclApi() {
     const char* const chosen = std::getenv("NUMWEFT_NCCL");
     SharedLibrary library(chosen != nullptr && *chosen != '\0' ? chosen : "libnccl.so.2");
-    // NVIDIA's wheel lies beside our package.
+    // Fall back to NVIDIA's NCCL wheel, which pip installs beside our package.
     if (!library.is_open() && chosen == nullptr)
       library = SharedLibrary(folder_of(&connect_nccl) / "../nvidia/nccl/lib/libnccl.so.2");
     if (!library.is_open())
@@ -97,7 +97,8 @@ class Nccl final : public Transport {
     run(x, all, [&](intptr_t stream) {
       const int64_t bytes = x.nbytes() / size_;
       api_.check(api_.group_start());
-      // The end of the group reports what any call in it has met.
+      // ncclGroupEnd reports an error from any call in the group, so the calls are not checked one
+      // by one.
       for (int peer = 0; peer < size_; ++peer) {
         api_.send(address_of(x) + peer * bytes, bytes, NcclApi::kByte, peer, comm_, stream);
         api_.recv(address_of(all) + peer * bytes, bytes, NcclApi::kByte, peer, comm_, stream);
@@ -126,7 +127,7 @@ class Nccl final : public Transport {
 
 std::unique_ptr<Transport> connect_nccl(Communicator& ranks, Device device) {
   static const NcclApi kApi;
-  // A rank uses one card with NCCL.
+  // A rank uses only one card with NCCL, so all its communicators can share this array.
   static const Tensor kTurn = wrap_memory(nullptr, uint8, {0}, {.device = device});
   return std::make_unique<Nccl>(kApi, ranks, kTurn);
 }

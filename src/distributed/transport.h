@@ -19,7 +19,7 @@ class Transport {
   virtual ~Transport() = default;
 
   virtual Device device() const = 0;
-  /// Of float32 or float64.
+  /// An all-reduce with addition, of float32 or float64.
   virtual void sum(const Tensor& x, const Tensor& total) = 0;
   virtual void broadcast(const Tensor& x, int root) = 0;
   /// `all` has a row for each rank, and in `all_to_all` so has `x`.
@@ -27,8 +27,8 @@ class Transport {
   virtual void all_to_all(const Tensor& x, const Tensor& all) = 0;
 };
 
-/// A transport on the host that also knows the ranks, and carries messages between two of them. It
-/// is never destroyed: at exit it tells the others, so that none waits for it.
+/// A host transport that also knows the ranks, and carries point-to-point messages. It is never
+/// destroyed: at exit it notifies the other ranks, so that none waits for it for ever.
 class Communicator : public Transport {
  public:
   int rank = 0;
@@ -42,7 +42,7 @@ class Communicator : public Transport {
   /// that are in `agree` go on waiting, as if no offer had been made. Until the next `agree`
   /// all further offers then fail at once, as the ranks may not make equally many.
   virtual bool offer(std::string_view name, const std::string& description) = 0;
-  /// `x` is not used by anyone else.
+  /// The transport may keep `x` until it is delivered, so nothing else may write to it.
   virtual void send(const Tensor& x, int destination) = 0;
   virtual Tensor receive(int source) = 0;
   virtual Communicator& split(int color, int key) = 0;
@@ -50,7 +50,7 @@ class Communicator : public Transport {
 
 struct Group::State {
   Communicator& ranks;
-  /// Null unless it was asked for.
+  /// Null unless the NCCL back end was requested.
   std::unique_ptr<Transport> nccl{};
   /// Held from the agreement on a collective to its end.
   ForkSafeMutex mutex{};
@@ -60,8 +60,8 @@ struct Group::State {
 
 /// Null if no launcher has started this process, and nothing else in it has started MPI.
 Communicator* mpi_world();
-/// All ranks call it together. This transport's `sum` also works in place, on complex numbers, and
-/// at any size.
+/// Creates an NCCL transport. It is a collective call, which all ranks make together. This
+/// transport's `sum` also works in place, on complex numbers, and at any size.
 std::unique_ptr<Transport> connect_nccl(Communicator& ranks, Device device);
 
 }  // namespace numweft::distributed

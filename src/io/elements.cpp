@@ -1,4 +1,4 @@
-// Elements on their way between a file and a device.
+// Moves arrays' elements between files and devices.
 
 #include <algorithm>
 #include <bit>
@@ -15,11 +15,12 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little);
 
-/// Enough to keep all threads reading, and little enough to stay in the last cache.
+/// The size of the staging buffer for a GPU: large enough to keep all threads reading, and small
+/// enough to stay in the last-level cache.
 constexpr int64_t kPieceBytes = 8 << 20;
 
-/// Users' kernels may rely on a bool being 0 or 1. Nearly all are already, which a word at a time
-/// shows.
+/// Makes every byte 0 or 1, which users' kernels may rely on for bools. Nearly all files already
+/// comply, so the bytes are first checked a word at a time.
 void normalize_bools(std::span<uint8_t> bytes) {
   const size_t whole = bytes.size() / sizeof(uint64_t) * sizeof(uint64_t);
   uint64_t seen = 0;

@@ -8,7 +8,8 @@
 namespace numweft::io {
 namespace {
 
-/// It calls the stream's buffer itself, since the stream would swallow the buffer's exceptions.
+/// Reads a std::istream through its streambuf, because the stream itself would swallow the buffer's
+/// exceptions.
 class StreamReader final : public SeekableReader {
  public:
   StreamReader(std::string place, std::istream& stream)

@@ -12,7 +12,7 @@
 
 namespace numweft::io {
 
-/// `work()`, with `place` in front of what it refuses.
+/// Calls `work`, and prefixes `place` to the message of any ValueError or TypeError that it throws.
 template <class Work>
 auto naming(std::string_view place, const Work& work) {
   try {
@@ -24,7 +24,7 @@ auto naming(std::string_view place, const Work& work) {
   }
 }
 
-/// What messages about a source or a target open with.
+/// The prefix of error messages about a source or a target: the operation and the path.
 template <class Endpoint>
 std::string place_of(std::string_view operation, const Endpoint& endpoint) {
   const std::string* const path = std::get_if<std::string>(&endpoint);
@@ -33,7 +33,8 @@ std::string place_of(std::string_view operation, const Endpoint& endpoint) {
 
 std::unique_ptr<SeekableReader> open_source(std::string_view operation, const FileSource& source);
 
-/// What `read` makes of the open source. Its errors are given the source's name.
+/// Opens the source, and returns the result of calling `read` on it. Error messages are prefixed
+/// with the source's name.
 template <class Read>
 auto reading(std::string_view operation, const FileSource& source, const Read& read) {
   const std::unique_ptr<SeekableReader> file = open_source(operation, source);
@@ -52,7 +53,7 @@ auto reading(std::string_view operation, const FileSource& source, const Read& r
 void writing(std::string_view operation, const FileTarget& target,
              FunctionRef<void(ByteSink)> produce);
 
-/// Such as ".npz", in lower case. A stream has none.
+/// The target's file extension in lower case, such as ".npz". It is empty for a stream.
 std::string suffix_of(const FileTarget& target);
 
 /// Whether people and programs take a file with this suffix to be of one particular format.

@@ -15,7 +15,7 @@ using detail::Members;
 
 inline constexpr std::string_view kNpyMagic = "\x93NUMPY";
 
-/// Refuses a file that is `what`, and says which kinds can be read.
+/// Throws a ValueError which says that the file is `what`, and lists the formats that can be read.
 [[noreturn]] void refuse_kind(std::string_view what);
 inline constexpr std::string_view kPickle =
     "a pickle, which could run any code, and so is never read";
@@ -30,10 +30,10 @@ Tensor read_elements(ByteReader& file, const Dims& shape, DType dtype, Device de
                      bool big_endian = false);
 
 Tensor read_npy(ByteReader& file, Device device);
-/// The same for a member of an archive, which may hold strings too. For any other dtype it stops
-/// early, and gives an OtherMember with only its reason.
+/// Like `read_npy`, for a member of an archive, which may also hold strings. For any other
+/// unsupported dtype it stops in the header, and returns an OtherMember with only `reason` set.
 Member read_npy_member(ByteReader& file, Device device);
-/// All that comes before the elements.
+/// The magic string, version and header that precede the elements of `x` in a .npy file.
 std::string npy_preamble(const Tensor& x);
 /// A whole .npy file that holds one string of bytes.
 std::string npy_of_bytes(std::string_view bytes);
@@ -52,8 +52,9 @@ Members read_shards(SeekableReader& index, const std::string& path, Device devic
                     const LoadOptions& options);
 Metadata read_index_metadata(SeekableReader& index);
 
-/// The keys of a JSON text's objects at one depth, from 1, of which a parser would keep only the
-/// last of equals. Nesting past `most_depth` is refused here, before any memory is spent on it.
+/// Counts the object keys at nesting level `depth` (from 1) of a JSON text. A parser keeps only the
+/// last of duplicate keys, so comparing counts reveals them. Nesting deeper than `most_depth` is
+/// refused here, before a parser spends memory on it.
 size_t count_json_keys(std::string_view text, int depth, int most_depth);
 
 /// The elements of an array in row-major order, in the host's memory.

@@ -20,9 +20,11 @@ Format format_of_contents(SeekableReader& file) {
     const size_t at = start.find_first_not_of(" \t\r\n", from);
     return at != std::string::npos && start[at] == '{';
   };
-  // Its header's length may spell anything, so this comes before the other signatures.
+  // A safetensors file begins with its header's length, whose bytes could match any other
+  // signature, so it is tested for before them.
   if (start.size() > 8 && start[7] == 0 && opens_object(8)) return Format::kSafetensors;
-  // An archive with no members starts with its last record, in one of two forms.
+  // A zip archive starts with a member's header or, if it is empty, with the
+  // end-of-central-directory record or its zip64 form.
   if (start.starts_with("PK\3\4") || start.starts_with("PK\5\6") || start.starts_with("PK\6\6"))
     return Format::kNpz;
   if (start.find('\0') == std::string::npos &&
@@ -59,7 +61,7 @@ io::Members read_members(const FileSource& source, SeekableReader& file, Format 
   return members;
 }
 
-/// Errors open with `place`.
+/// The format that the options or the target's suffix choose. Error messages begin with `place`.
 Format format_to_write(std::string_view place, const FileTarget& target,
                        const SaveOptions& options) {
   const std::string suffix = io::suffix_of(target);
@@ -130,7 +132,7 @@ Metadata load_metadata(const FileSource& source) {
     if (format == Format::kIndex) return io::read_index_metadata(file);
     if (format != Format::kSafetensors) fail<ValueError>("it is not a .safetensors file");
     Metadata metadata = io::read_safetensors_metadata(file);
-    // The arrays of a stream can then be loaded next.
+    // Rewind, so that the caller can load the arrays from the same stream next.
     file.seek(0);
     return metadata;
   });

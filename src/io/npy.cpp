@@ -1,3 +1,5 @@
+// Reading and writing NumPy's .npy format.
+
 #include <algorithm>
 #include <filesystem>
 
@@ -33,7 +35,8 @@ NpyHeader read_header(ByteReader& file) {
   return parse_npy_header(file.read_text(length));
 }
 
-/// The characters of strings get a last axis of their own.
+/// Reads the elements that follow the header. An array of strings is read as characters, with an
+/// extra last axis.
 Tensor read_body(ByteReader& file, const NpyHeader& header, Device device) {
   Dims stored = header.shape;
   if (header.fortran_order) std::ranges::reverse(stored);
@@ -63,7 +66,8 @@ std::vector<std::string> strings_of(const Tensor& characters, int64_t length) {
     if constexpr (std::is_same_v<Char, char>) {
       strings.emplace_back(padded);
     } else {
-      // A path is the standard library's one way to UTF-8 that depends on no locale.
+      // Converting through a path is the standard library's only locale-independent way from UTF-32
+      // to UTF-8.
       strings.push_back(std::filesystem::path(padded).native());
     }
   }
@@ -75,7 +79,8 @@ Member read_strings(ByteReader& file, const NpyHeader& header) {
   const Tensor characters = read_body(file, header, Device());
   const bool is_text = header.dtype == uint32;
   try {
-    // An empty array's other sizes may be anything, and would cost a list each.
+    // An empty array gets the shape (0,). Its other sizes could be huge, and a binding that builds
+    // nested lists would allocate one for each position.
     return OtherMember{
         "it holds strings",
         (is_text ? strings_of<char32_t> : strings_of<char>)(characters, header.string_length),

@@ -17,8 +17,8 @@ std::string type_code(DType dtype) {
   return fmt::format("{}{}", kind, itemsize(dtype));
 }
 
-/// Takes what other writers than NumPy produce too: either kind of quotes, any spacing and order
-/// of keys, a list for the shape, and Python 2's "L" after a number.
+/// Parses the header's dict. It also accepts what writers other than NumPy produce: either kind of
+/// quotes, any spacing and order of keys, a list for the shape, and Python 2's "L" after a number.
 class Parser {
  public:
   explicit Parser(std::string_view text) : rest_(text) {}

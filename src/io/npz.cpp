@@ -13,7 +13,7 @@ namespace numweft::io {
 namespace {
 
 constexpr std::string_view kSuffix = ".npy";
-/// No deflate stream grows by more: two bits give at most 258 bytes.
+/// The greatest compression ratio of deflate, in which two bits give at most 258 bytes.
 constexpr uint64_t kMostInflation = 1032;
 
 struct Archive {
@@ -60,7 +60,8 @@ struct Archive {
 
   mz_zip_archive zip{};
   SeekableReader* file = nullptr;
-  /// What a read has thrown, which must not pass through miniz's C.
+  /// An exception from the read callback. It is stored and rethrown later, because it must not
+  /// unwind through miniz's C code.
   std::exception_ptr thrown;
 };
 
@@ -87,7 +88,7 @@ class MemberReader final : public ByteReader {
   }
 
   void finish() {
-    // NumPy leaves nothing after the elements, and a bomb could leave gigabytes.
+    // NumPy writes nothing after the elements, whereas a zip bomb could put gigabytes there.
     constexpr int64_t kMostSpareBytes = 1 << 16;
     if (remaining_ > kMostSpareBytes)
       fail<ValueError>("it has {} bytes after its elements", remaining_);
@@ -112,7 +113,7 @@ class MemberReader final : public ByteReader {
   int64_t remaining_ = 0;
 };
 
-/// The entry has its name too, but cut short.
+/// A member's full name. The one in mz_zip_archive_file_stat is truncated to a fixed length.
 std::string name_of(Archive& archive, mz_uint index) {
   std::string name(mz_zip_reader_get_filename(&archive.zip, index, nullptr, 0), '\0');
   mz_zip_reader_get_filename(&archive.zip, index, name.data(), static_cast<mz_uint>(name.size()));
@@ -120,7 +121,8 @@ std::string name_of(Archive& archive, mz_uint index) {
   return name;
 }
 
-/// What file managers add when they make an archive.
+/// Whether a member is a folder or a metadata file, which file managers add to the archives that
+/// they make.
 bool is_clutter(std::string_view name) {
   return name.ends_with('/') || name.starts_with("__MACOSX/") || name.ends_with(".DS_Store");
 }
@@ -156,7 +158,8 @@ bool is_npy(Archive& archive, const Listed& member) {
   return reader.read_text(std::min(reader.remaining(), std::ssize(kNpyMagic))) == kNpyMagic;
 }
 
-/// PyTorch's checkpoints, spreadsheets and much else are zip archives too.
+/// Refuses an archive that has members but no .npy file. PyTorch's checkpoints, spreadsheets and
+/// much else are zip archives too.
 void require_arrays(Archive& archive, const std::vector<Listed>& members) {
   const auto holds_array = [&](const Listed& member) { return is_npy(archive, member); };
   if (members.empty() || std::ranges::any_of(members, holds_array)) return;
@@ -226,13 +229,15 @@ Members read_npz(SeekableReader& file, Device device, const LoadOptions& options
 
 void write_npz(ByteSink write, const TensorDict& arrays, bool compress, const Metadata& labels) {
   Archive archive;
-  // With sizes that follow each member, the writer never goes back.
+  // miniz writes each member's sizes after its data and never seeks back, so the callback can
+  // ignore the offset.
   archive.zip.m_pIO_opaque = &write;
   archive.zip.m_pWrite = [](void* sink, mz_uint64 /*offset*/, const void* bytes, size_t count) {
     (*static_cast<ByteSink*>(sink))({static_cast<const char*>(bytes), count});
     return count;
   };
-  // NumPy knows an empty archive by its last record, which the 64-bit records would precede.
+  // Omit zip64 for an empty archive. NumPy recognises one by its end-of-central-directory record,
+  // which the zip64 records would precede.
   const mz_uint flags = arrays.empty() ? 0 : static_cast<mz_uint>(MZ_ZIP_FLAG_WRITE_ZIP64);
   archive.require(mz_zip_writer_init_v2(&archive.zip, 0, flags) != 0,
                   "the archive cannot be started");

@@ -1,4 +1,5 @@
-// The length of a JSON header in 8 bytes, the header, and then the arrays with no gap between them.
+// The safetensors format: the length of a JSON header in 8 bytes, the header, and then the arrays
+// with no gap between them.
 
 #include <algorithm>
 #include <array>
@@ -21,20 +22,20 @@ constexpr std::string_view kMetadataKey = "__metadata__";
 constexpr size_t kLengthBytes = 8;
 /// The format's own limit.
 constexpr uint64_t kMostHeaderBytes = 100'000'000;
-/// The header, an array's entry, and its shape.
+/// A header's JSON nests three deep: the header, an array's entry, and its shape.
 constexpr int kMostDepth = 3;
 
 struct Entry {
   std::string name;
   std::string type_name;
-  /// Unset if the library lacks it.
+  /// Unset if numweft has no dtype for `type_name`.
   std::optional<DType> dtype;
   Dims shape;
   int64_t begin;
   int64_t end;
 };
 
-/// Leaves the file at the arrays' bytes.
+/// Reads and parses the header, and leaves the file at the start of the arrays' bytes.
 json take_header(SeekableReader& file) {
   if (std::cmp_less(file.remaining(), kLengthBytes))
     fail<ValueError>("it is truncated inside its header");
@@ -86,7 +87,8 @@ Entry parse_entry(const std::string& name, const json& entry) {
   return {name, type_name, dtype, shape, offsets[0], offsets[1]};
 }
 
-/// In the order of their bytes, which they cover exactly.
+/// Returns the entries in the order of their offsets, after checking that they cover the data with
+/// no gap or overlap.
 std::vector<Entry> parse_entries(const json& header, int64_t data_bytes) {
   std::vector<Entry> entries;
   for (const auto& item : header.items()) {

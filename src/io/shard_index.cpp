@@ -12,7 +12,7 @@ namespace {
 namespace fs = std::filesystem;
 using nlohmann::json;
 
-/// The limit on the header of a shard.
+/// An index may be as long as the format allows a shard's header to be.
 constexpr int64_t kMostBytes = 100'000'000;
 constexpr int kMostDepth = 32;
 
@@ -33,7 +33,8 @@ json parse_index(SeekableReader& file) {
   return index;
 }
 
-/// An index comes from strangers, and so may not lead to the user's other files.
+/// The relative path of an array's shard. An index is untrusted input, so a path that leaves its
+/// folder is refused.
 std::string shard_of(std::string_view name, const json& value) {
   if (!value.is_string()) fail<ValueError>("the shard of {} is not a file's name", quote(name));
   const fs::path shard = fs::path(value.get<std::string>()).lexically_normal();
@@ -69,9 +70,11 @@ Members read_shards(SeekableReader& index, const std::string& path, Device devic
     shard.places.push_back(count++);
   }
 
-  // Links are not followed to find the folder: a model cache links each file to a blob elsewhere.
+  // Do not resolve symbolic links to find the folder: a model cache links each file to a blob
+  // elsewhere.
   const fs::path folder = fs::path(path).parent_path();
-  // A missing shard should show before the others have taken minutes to load.
+  // Open every shard first, so that a missing one is reported before the others have taken minutes
+  // to load.
   for (const auto& [name, shard] : shards) const InputFile present("load", folder / name);
   Members members(count);
   for (const auto& [name, shard] : shards) {

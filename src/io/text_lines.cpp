@@ -42,7 +42,8 @@ class TextLines::Inflater {
   Inflater& operator=(const Inflater&) = delete;
   ~Inflater() { inflateEnd(&stream_); }
 
-  /// False at the end of the file, which may have several members, and zeros after each.
+  /// Inflates more of the file onto `text`, and returns false at its end. A gzip file may have
+  /// several members, each followed by zero padding.
   bool append_to(std::string& text, ByteReader& file) {
     if (stream_.avail_in == 0) {
       input_ = file.read_text(std::min(file.remaining(), kChunk));
@@ -109,7 +110,7 @@ void write_gzipped(ByteSink write, FunctionRef<void(ByteSink)> produce) {
   std::string output;
   const auto compress = [&](std::string_view text, int flush) {
     set_input(stream, text);
-    // zlib has more to give for as long as it fills the room that it is offered.
+    // As long as zlib fills the output buffer, it may have more output pending.
     do {
       output.clear();
       append_output(stream, deflate, flush, output);

@@ -21,9 +21,9 @@ class TextLines {
   TextLines& operator=(const TextLines&) = delete;
   ~TextLines();
 
-  /// It lasts until the next call.
+  /// The next line, or nothing at the end of the file. The view is valid until the next call.
   std::optional<std::string_view> next();
-  /// Of the last line, from 1.
+  /// The number of the line that `next` last returned, counted from 1.
   int64_t number() const { return number_; }
 
  private:

@@ -18,7 +18,8 @@ class Term {
   template <std::convertible_to<Scalar> T>
   Term(T literal) : literal_(literal) {}
 
-  /// The value, or the literal with the type of `other`, which is then a value.
+  /// Returns this term as a value. A literal becomes a constant of the type of `other`, which must
+  /// then be a value.
   Value beside(const Term& other) const;
 
  private:
@@ -80,7 +81,7 @@ Value sort_key(Value x, bool descending);
 /// A constant of the type of `x`.
 inline Value like(Value x, const Scalar& value) { return x.builder->constant(x.type(), value); }
 
-// For formulas over rows, of real floats. NaN wins the maximum.
+// Reductions along a row, of real floats, for formulas over rows. The maximum propagates NaN.
 inline Value row_sum(Value x) { return x.builder->emit(Op::kRowSum, x.type(), {x}); }
 inline Value row_max(Value x) { return x.builder->emit(Op::kRowMax, x.type(), {x}); }
 /// Promises that `x` is the same all along a row, so that what follows from it is computed once.
@@ -90,14 +91,16 @@ inline Value uniform(Value x) { return x.builder->emit(Op::kUniform, x.type(), {
 /// complex operands they are the complex derivatives.
 using Partials = Values (*)(const Values& operands);
 
-/// A slope that has no formula. Asking for that derivative is an error.
+/// A placeholder for a partial derivative that has no formula. Asking for that derivative is an
+/// error.
 inline Value unknown_slope(Value operand) { return {operand.builder, -1}; }
 
-/// `value`, to be differentiated by `partials` and not by the way it was computed.
+/// Gives `value` a custom derivative: it is differentiated by `partials`, and not by the way it was
+/// computed.
 Value with_derivative(Value value, const Values& operands, Partials partials);
-/// `value`, to be differentiated as `twin` is.
+/// Gives `value` the derivative of `twin`.
 Value differentiated_as(Value value, Value twin);
-/// `value`, whose derivative is zero, or cancels in what follows.
+/// Stops the gradient at `value`. Use it where the derivative is zero, or cancels in what follows.
 Value held_constant(Value value);
 
 Value call(Function function, const Values& args);

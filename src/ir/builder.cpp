@@ -42,7 +42,8 @@ Value Builder::constant(DType type, const Scalar& value) {
   return emit(Op::kConstant, type, {}, encode("constant", value, type).words[0]);
 }
 
-// Only rules that hold for every value: none for float arithmetic, which has NaN and signed zeros.
+// Only identities that hold for every value are applied. There are none for float arithmetic,
+// because of NaN and signed zeros.
 std::optional<int> Builder::simplify(const Node& node) const {
   const std::vector<int>& args = node.args;
   const auto is = [&](int arg, uint64_t bits) {

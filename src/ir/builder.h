@@ -16,7 +16,8 @@ struct Value {
   Builder* builder = nullptr;
   int id = -1;
 
-  /// False for one that stands for nothing, such as a derivative that is zero.
+  /// False for an empty Value, which stands for something absent, such as a derivative that is
+  /// zero.
   bool exists() const { return builder != nullptr; }
   const Node& node() const;
   DType type() const { return node().type; }
@@ -24,7 +25,8 @@ struct Value {
 
 using Values = std::vector<Value>;
 
-/// Collects nodes. It simplifies as it goes, and gives equal pure nodes one position.
+/// Collects the nodes of a program. It simplifies them as they are added, and merges equal pure
+/// nodes (common subexpression elimination).
 class Builder {
  public:
   explicit Builder(bool keeps_custom_derivatives = false)
@@ -39,14 +41,14 @@ class Builder {
 
   int size() const { return static_cast<int>(nodes_.size()); }
   const Node& node(int id) const { return nodes_[id]; }
-  /// If not, a custom derivative is dropped, and its value is left.
+  /// If false, `emit` drops a kCustomDerivative node and returns the value that it wraps.
   bool keeps_custom_derivatives() const { return keeps_custom_derivatives_; }
 
   /// The nodes that `results` or an effect depends on. `results` is renumbered to match.
   Nodes live_nodes(std::vector<int>& results) const;
 
  protected:
-  /// May write a kRepeat or a kResult as other nodes.
+  /// Lets a subclass lower a kRepeat or a kResult to other nodes. Returning nothing keeps the node.
   virtual std::optional<Value> lowered(const Node& /*node*/, const Values& /*args*/) {
     return std::nullopt;
   }
@@ -56,7 +58,8 @@ class Builder {
 
   bool keeps_custom_derivatives_;
   Nodes nodes_;
-  /// The pure nodes of each open block. What an inner block computes is gone once it closes.
+  /// The pure nodes of each open block, for merging equal ones. A node of an inner block cannot be
+  /// reused once that block has closed.
   std::vector<std::map<Node, int>> scopes_{1};
 };
 

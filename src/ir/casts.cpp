@@ -57,7 +57,8 @@ Value round_to_odd_float32(Value x) {
   return bitcast(truncated | cast(back != x, uint32), float32);
 }
 
-/// Out of range, C++ leaves the result undefined and devices disagree.
+/// Converts a float to an integer, saturating at the type's limits and mapping NaN to 0. The native
+/// cast is undefined out of range in C++, and devices disagree there.
 Value saturate_to_integer(Value x, DType type) {
   const int value_bits = bit_width(type) - (is_signed_integer(type) ? 1 : 0);
   const double end = std::ldexp(1.0, value_bits);

@@ -40,7 +40,8 @@ Value through_function(Function function, const Values& args, size_t which, Valu
     }
     case Function::fmod: return which == 0 ? t : t * rint((y - x) / other);
     case Function::pow:
-      // At a base of 0 the general forms are 0 times infinity.
+      // At a base of 0 the general formulas would give 0 times infinity, so 1 is substituted for
+      // the base.
       return which == 0 ? t * (other * pow(select((x == 0) & (other == 0), 1, x), other - 1))
                         : t * (y * log(select((x == 0) & (other >= 0), 1, x)));
     default: {
@@ -51,13 +52,15 @@ Value through_function(Function function, const Values& args, size_t which, Valu
   }
 }
 
-/// A formula's nodes in another program, and the linear map along each edge between them.
+/// Emits a formula's nodes into another program, and gives the linear map (the local derivative)
+/// along each edge between them.
 class Linearization {
  public:
   Linearization(const Formula& formula, const Values& inputs, const std::vector<bool>& varying)
       : formula_(formula.with_custom_derivatives()),
         values_(formula_.emit_nodes(*inputs[0].builder, inputs)) {
-    // Bits that came from a float would bring it back without its derivative, and so would a loop.
+    // The chain rule cannot pass through a bitcast or a loop. Track the values that come from one,
+    // and refuse a floating output that depends on them, whose derivative would silently be wrong.
     std::vector<bool> holds_bits;
     for (const Node& node : formula_.nodes) {
       bool varies = node.op == Op::kInput && varying[node.immediate];
@@ -80,11 +83,12 @@ class Linearization {
   const Formula& formula() const { return formula_; }
   bool varies(int id) const { return varies_[id]; }
   DType type_of(int id) const { return compute_dtype(formula_.nodes[id].type); }
-  /// A custom derivative does not depend on the way that the value was computed.
+  /// The first argument that derivatives flow through. Argument 0 of a custom derivative is the
+  /// wrapped value, whose own computation is ignored.
   static size_t first_operand(const Node& node) { return node.op == Op::kCustomDerivative ? 1 : 0; }
 
-  /// From the tangent of argument `which` to that of the node, or from the node's cotangent back.
-  /// Sums over rows are left to the caller.
+  /// Maps the tangent `t` of argument `which` to its term in the node's tangent. If `backwards`, it
+  /// maps the node's cotangent to that argument's. Sums over rows are left to the caller.
   Value along(int id, size_t which, Value t, bool backwards) const {
     const Node& node = formula_.nodes[id];
     Values x;
@@ -184,8 +188,9 @@ Values pull_back(const Formula& formula, const Values& inputs, const Values& cot
   const Linearization linear(formula, inputs, wanted);
   const Nodes& nodes = linear.formula().nodes;
   const std::vector<bool> is_uniform = linear.formula().uniform_nodes();
-  // A value that a whole row shares gathers terms from each element. They are summed once, and from
-  // there on the work is for the row.
+  // A value that a whole row shares receives a cotangent term from each element. `of_each` holds
+  // such per-element terms. They are summed over the row once, and from there on `of_row` carries
+  // one term for the whole row.
   Values of_each(nodes.size());
   Values of_row(nodes.size());
   for (size_t i = 0; i < cotangents.size(); ++i) {

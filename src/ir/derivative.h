@@ -1,6 +1,6 @@
 #pragma once
 
-// The chain rule over the nodes of a formula. What it gives are nodes too, so a derivative is one
+// Automatic differentiation of formulas. A derivative is made of nodes too, so it runs as one
 // kernel, and can be differentiated again. A derivative of a narrow float is a float32, and an
 // empty Value is zero.
 
@@ -25,11 +25,11 @@ struct ElementaryFunctions {
 /// The derivative at `x` of a named function that also has a complex form.
 Derivative elementary_derivative(Function function, Value x, const ElementaryFunctions& with);
 
-/// The tangents of the outputs.
+/// Forward mode: returns the tangents of the outputs.
 Values push_forward(const Formula& formula, const Values& inputs, const Values& tangents);
 
-/// The cotangents of the `wanted` inputs. Those of the outputs that have a bit in `per_row` stand
-/// for a whole row, and not for each element of it.
+/// Reverse mode: returns the cotangents of the `wanted` inputs. If output i has bit i set in
+/// `per_row`, its cotangent is one value for a whole row, and not one for each element.
 Values pull_back(const Formula& formula, const Values& inputs, const Values& cotangents,
                  const std::vector<bool>& wanted, uint32_t per_row);
 

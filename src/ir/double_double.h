@@ -1,6 +1,7 @@
 #pragma once
 
-// Dekker's numbers of twice the precision: the sum of a float and of what it misses.
+// Double-double arithmetic (Dekker) in formulas. A number is the unevaluated sum of two floats,
+// `high` and its rounding error `low`, which gives about twice the precision.
 
 #include "ir/arithmetic.h"
 
@@ -9,12 +10,13 @@ namespace numweft::ir {
 struct DoubleDouble {
   Value high;
   Value low;
-  /// If not, arithmetic on it is that of `high` alone. The difference shows how much rounding
-  /// matters.
+  /// If false, arithmetic uses `high` alone, in plain precision. Computing a result both ways shows
+  /// how much rounding affects it.
   bool is_precise = true;
 
   static DoubleDouble of(Value x, bool is_precise = true) { return {x, like(x, 0), is_precise}; }
-  /// `low` is what the double `high` misses.
+  /// The constant `high + low`, in the type of `like_this`. `low` is the rounding error of the
+  /// double `high`.
   static DoubleDouble constant(Value like_this, double high, double low) {
     const double held = like_this.type() == float64 ? high : static_cast<float>(high);
     return {like(like_this, held), like(like_this, high - held + low)};
@@ -24,7 +26,7 @@ struct DoubleDouble {
     return {other_high, other_low, is_precise};
   }
   DoubleDouble with(const Term& x) const { return of(x.beside(high), is_precise); }
-  /// The factor is a power of two.
+  /// Multiplies by `factor`, which must be a power of two for the result to be exact.
   DoubleDouble scaled(const Term& factor) const { return with(high * factor, low * factor); }
   DoubleDouble operator-() const { return with(-high, -low); }
 };
@@ -33,10 +35,11 @@ inline DoubleDouble select(Value condition, const DoubleDouble& a, const DoubleD
   return a.with(select(condition, a.high, b.high), select(condition, a.low, b.low));
 }
 
-/// A WebGPU compiler may simplify (a + b) - a to b, but it does not see through this.
+/// An optimisation barrier that returns `x`. Without it, a WebGPU compiler may simplify (a + b) - a
+/// to b, and lose the rounding error.
 inline Value rounded(Value x) { return x.type() == float64 ? x : select(isnan(x), NAN, x); }
 
-/// For a `small` that is the smaller.
+/// Fast two-sum: the sum and its rounding error, given that |small| <= |large|.
 inline DoubleDouble renormalized(Value large, Value small) {
   const Value sum = rounded(large + small);
   return {sum, small - rounded(sum - large)};
@@ -51,7 +54,8 @@ inline DoubleDouble exact_sum(Value a, Value b) {
 inline DoubleDouble exact_product(Value a, Value b) {
   const Value product = rounded(a * b);
   if (a.type() == float64) return {product, fma(a, b, -product)};
-  // WebGPU need not fuse an fma, but the products of halves are exact.
+  // WebGPU need not fuse an fma, so use Dekker's product: split each factor into halves, whose
+  // products are exact.
   const auto upper = [](Value x) { return bitcast(bitcast(x, uint32) & 0xFFFFF000U, float32); };
   const Value a1 = upper(a);
   const Value b1 = upper(b);

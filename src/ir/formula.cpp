@@ -68,7 +68,8 @@ Formula build(std::string_view name, const std::vector<DType>& inputs, FormulaBo
   for (const Value result : body(arguments)) formula.outputs.push_back(result.id);
   std::vector<int> kept = formula.outputs;
   formula.nodes = builder.live_nodes(kept);
-  // A formula that has folded to a constant keeps an input, as its parts need one for an operand.
+  // A formula that has folded to a constant keeps one input node, because `part_of` needs an input
+  // to give each kernel an operand.
   if (!inputs.empty() && std::ranges::count(formula.nodes, Op::kInput, &Node::op) == 0) {
     kept = formula.outputs;
     kept.push_back(arguments[0].id);
@@ -112,7 +113,7 @@ Part part_of(const Formula& whole, std::string_view name, const std::vector<int>
   std::vector<DType> inputs;
   for (const int id : part.sources) inputs.push_back(whole.nodes[id].type);
   part.formula = make_formula(name, inputs, [&](const Values& x) {
-    // What is not needed may be anything.
+    // Give the nodes that are not needed an arbitrary value, so that `emit_nodes` skips them.
     Values known(whole.nodes.size());
     for (size_t id = 0; id < known.size(); ++id) known[id] = is_needed[id] ? Value() : x[0];
     for (size_t i = 0; i < x.size(); ++i) known[part.sources[i]] = x[i];

@@ -18,14 +18,16 @@ struct Formula {
   /// An identifier, which names the kernel in a profile.
   std::string name;
   std::vector<DType> inputs;
-  /// An input that is not used has no node, but at least one input has.
+  /// An unused input has no node, but at least one input always has one.
   Nodes nodes;
   /// Positions in `nodes`.
   std::vector<int> outputs;
-  /// The same with its custom derivatives, if it has any. Back ends never see those.
+  /// This formula with its kCustomDerivative nodes, or null if it has none. Only differentiation
+  /// uses it; back ends never see such nodes.
   std::shared_ptr<const Formula> annotated{};
-  /// Its kernels, and the formulas that were made from it. Making them is dear, so an operation
-  /// keeps its formulas in a MemoTable. Those that `compile` fuses are freed when no plan has them.
+  /// A cache of this formula's kernels, and of the formulas made from it. Those are costly to make,
+  /// so an operation keeps its formulas in a MemoTable. The formulas that `compile` fuses are freed
+  /// when no plan holds them.
   Memos derived{};
 
   const Formula& with_custom_derivatives() const { return annotated ? *annotated : *this; }
@@ -36,12 +38,14 @@ struct Formula {
   /// Whether the outputs are the inputs, untouched.
   bool is_identity() const;
 
-  /// Which nodes are computed from the values of a whole row, and from constants, alone.
+  /// Flags the nodes that are uniform along a row: row reductions, kUniform nodes, and what is
+  /// computed from those and constants alone.
   std::vector<bool> uniform_nodes() const;
 
-  /// Writes the formula into another program.
+  /// Inlines the formula into another program, and returns its outputs.
   Values operator()(Builder& builder, const Values& arguments) const;
-  /// The same, but it gives the value of every node. `known` has some already, or nothing.
+  /// Like `operator()`, but returns the value of every node. Nodes that already have a value in
+  /// `known` are not emitted.
   Values emit_nodes(Builder& builder, const Values& arguments, Values known = {}) const;
 };
 
@@ -49,18 +53,20 @@ using FormulaBody = FunctionRef<Values(const Values& inputs)>;
 
 Formula make_formula(std::string_view name, const std::vector<DType>& inputs, FormulaBody body);
 
-/// For a formula that will not be differentiated.
+/// Like `make_formula`, but drops custom derivatives. It is for a formula that will not be
+/// differentiated.
 Formula make_plain_formula(std::string_view name, const std::vector<DType>& inputs,
                            FormulaBody body);
 
 /// Some of a formula's nodes, as a formula of what they depend on.
 struct Part {
   Formula formula;
-  /// The nodes of the whole that its inputs are.
+  /// For each input of `formula`, the node of the original formula that it stands for.
   std::vector<int> sources;
 };
 
-/// Its inputs are inputs of `whole`, and nodes at which `is_given` stops the search.
+/// Extracts the subgraph of `whole` that computes the nodes `outputs`. Its inputs are the inputs of
+/// `whole` that it needs, and the nodes flagged in `is_given`, which are not recomputed.
 Part part_of(const Formula& whole, std::string_view name, const std::vector<int>& outputs,
              const std::vector<bool>& is_given = {});
 
@@ -75,22 +81,23 @@ const Formula& with_casts(const Formula& formula, DType first_input, DType outpu
 /// Folds many elements into one. The accumulator may be a tuple. Back ends choose the order, so
 /// `combine` is commutative, and associative but for rounding.
 struct Reduction {
-  /// From the inputs at one position to an accumulator.
+  /// Maps the inputs at one position to an accumulator.
   Formula start;
-  /// From two accumulators, one after the other, to one.
+  /// Merges two accumulators. Its inputs are all the values of the first, and then those of the
+  /// second.
   Formula combine;
   /// The accumulator that `combine` ignores.
   std::vector<Scalar> identity;
-  /// From an accumulator and one scalar parameter to the outputs.
+  /// Maps the final accumulator and one scalar parameter to the outputs.
   Formula finish;
-  /// Set if all that it does is argmax or argmin, for which a back end may have a loop. The inputs
-  /// are then an element and its position.
+  /// Set if the reduction is a plain argmax or argmin, for which a back end may have a special
+  /// loop. The inputs are then an element and its position.
   std::optional<Fold> locates{};
 
   std::vector<DType> accumulators() const;
 };
 
-/// The reduction whose inputs are accumulators of `reduction`.
+/// The reduction that combines partial results of `reduction`: its inputs are accumulators.
 const Reduction& merge_of(const Reduction& reduction);
 
 }  // namespace numweft::ir

@@ -121,7 +121,8 @@ Values KernelBuilder::guarded(Value condition, FunctionRef<Values()> compute,
   return get(results);
 }
 
-// A loop's state is a run of variables, and the first of them stands for the loop.
+// Lowers a formula's loop to the kernel's control flow. The loop's state becomes consecutive
+// variables. The first of them stands for the kRepeat node, and a kResult reads one by its offset.
 std::optional<Value> KernelBuilder::lowered(const Node& node, const Values& args) {
   if (node.op == Op::kResult)
     return emit(Op::kRead, node.type, {{this, args[0].id + static_cast<int>(node.immediate)}});

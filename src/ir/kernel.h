@@ -12,7 +12,7 @@
 
 namespace numweft::ir {
 
-/// The threads of every group.
+/// The number of threads in every workgroup (a thread block, in CUDA's terms).
 inline constexpr int kGroupSize = 256;
 
 struct Parameter {
@@ -27,11 +27,12 @@ struct Kernel {
   Nodes nodes;
   /// Limits the registers of a thread, so that this many groups fit on a multiprocessor.
   int resident_groups = 1;
-  /// It has long runs of arithmetic, in which a compiler would find nothing more to simplify.
+  /// Whether the kernel has long unrolled runs of arithmetic, in which a compiler would find
+  /// nothing more to simplify.
   bool is_hand_unrolled = false;
 };
 
-/// A buffer, or an array that a group shares. Indices count elements.
+/// A buffer in global memory, or an array in a workgroup's shared memory. Indices count elements.
 class Memory {
  public:
   Memory() = default;
@@ -41,11 +42,12 @@ class Memory {
   Value load(Value index) const { return load(index, 1)[0]; }
   void store(Value index, Value value) const { store(index, Values{value}); }
 
-  // One access for a power of two of adjacent elements, which are aligned to their total size.
+  // Vector loads and stores. The count is a power of two, and the elements are adjacent and aligned
+  // to their total size.
   Values load(Value index, int count) const;
   void store(Value index, const Values& values) const;
 
-  /// For shared arrays of int32.
+  /// The memory must be a shared array of int32.
   void atomic_add(Value index, Value amount) const;
 
  private:
@@ -76,20 +78,21 @@ class KernelBuilder : public Builder {
   Memory read_buffer(DType type);
   Memory write_buffer(DType type);
 
-  /// Aligned to 16 bytes.
+  /// Declares an array in shared memory, aligned to 16 bytes.
   Memory shared(DType type, int length);
 
   /// This thread's number in its group, and the group's in the launch, as int32.
   Value thread();
   Value group();
 
-  /// The value that the thread `thread() ^ lanes` has, which is in the same subgroup. Every thread
-  /// must reach it.
+  /// A butterfly shuffle: returns the `value` of thread `thread() ^ lanes`, which must be in the
+  /// same subgroup. Every thread must reach this call.
   Value shuffle(Value value, int lanes);
 
-  /// Every thread of the group must reach it.
+  /// A workgroup barrier, which orders accesses to shared memory. Every thread of the group must
+  /// reach it.
   void barrier();
-  /// The same, after which the group sees its own writes to buffers too.
+  /// Like `barrier`, but also makes the group's writes to buffers visible to all its threads.
   void buffer_barrier();
   void when(Value condition, FunctionRef<void()> body);
   void when(Value condition, FunctionRef<void()> body, FunctionRef<void()> otherwise);

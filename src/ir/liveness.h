@@ -7,7 +7,7 @@
 namespace numweft::ir {
 
 /// For each node, whether it is live: it is one of `results`, it has an effect, or a live node
-/// reads it. A node that `is_given` marks has its value from elsewhere, and so reads nothing.
+/// reads it. A node flagged in `is_given` has its value from elsewhere, and so reads nothing.
 inline std::vector<bool> liveness(const Nodes& nodes, const std::vector<int>& results,
                                   const std::vector<bool>& is_given = {}) {
   std::vector<bool> is_live(nodes.size());

@@ -35,7 +35,7 @@ enum class Op : uint8_t {
   kMultiplyHigh,  // uint32
   kFma,           // floats; nothing else fuses a multiply with an add
   kNegate,        // floats
-  kMinimum,       // NaN wins
+  kMinimum,       // propagates NaN, as kMaximum does
   kMaximum,
 
   // Bools and integers. A shift's count is below the width.
@@ -52,25 +52,25 @@ enum class Op : uint8_t {
 
   kFunction,  // immediate: a Function of float32 or float64
 
-  // Formulas over rows alone have these. Their values are the same all along a row.
+  // Only formulas over rows have these. Their values are the same all along a row.
   kRowSum,
   kRowMax,
-  kUniform,  // its argument, which is known to be so
+  kUniform,  // (value) promises that the value is the same all along a row
 
-  /// (value, operands...) immediate: the Partials that give its derivative. Only derivatives see
-  /// it.
+  /// (value, operands...) immediate: the Partials that give the value's derivative. Only
+  /// differentiation sees this node; formulas for back ends have the bare value.
   kCustomDerivative,
 
   kRepeat,  // (state..., other values...) immediate: the Repetition
   kResult,  // (repeat) immediate: which value of its last state
 
-  // Kernels alone have the rest.
+  // Only GPU kernels have the remaining nodes.
   kThread,
   kGroup,
   kLane,  // (load) immediate: which of its elements
 
   // From here on, two equal nodes may differ in value, so they are never merged.
-  kShuffle,   // (uint32) immediate: the bits that tell the source's lane from this one
+  kShuffle,   // (uint32) immediate: the XOR mask from this lane to the source lane
   kShared,    // immediate: the length of the array
   kLoad,      // (memory, index) immediate: how many adjacent elements
   kVariable,  // (initial value)
@@ -88,7 +88,8 @@ enum class Op : uint8_t {
   kEnd,
 };
 
-/// The immediate of a minimum, a maximum or a negation that may give either of two zeros.
+/// As the immediate of a minimum, a maximum or a negation, this allows a zero result to have either
+/// sign.
 inline constexpr uint64_t kEitherZero = 1;
 
 constexpr bool reduces_row(Op op) { return op == Op::kRowSum || op == Op::kRowMax; }
@@ -118,7 +119,7 @@ constexpr std::string_view symbol_of(Op op) {
   }
 }
 
-/// The ways to join two values that scans and scatters have.
+/// The binary operations that scans and scatters can combine values with.
 enum class Fold : uint8_t { kSum, kProduct, kMaximum, kMinimum };
 
 // The named functions, as C's mathematics library spells them. The exact ones are instructions
@@ -147,7 +148,7 @@ constexpr std::string_view name_of(Function function) {
 
 struct Node {
   Op op;
-  /// Of the value, or of the elements of memory.
+  /// The type of the node's value or, for a buffer or a shared array, of its elements.
   DType type = bool_;
   /// Positions of earlier nodes.
   std::vector<int> args{};

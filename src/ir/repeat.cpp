@@ -20,7 +20,7 @@ const Repetition& interned(Repetition repetition) {
   return *all.insert(std::move(repetition)).first;
 }
 
-/// The most nodes that one element goes through.
+/// The most nodes that are evaluated for one element, if every loop runs to its limit.
 double longest_path(const Formula& formula) {
   auto total = static_cast<double>(formula.nodes.size());
   for (const Node& node : formula.nodes) {
@@ -42,8 +42,9 @@ const Repetition& Repetition::of(uint64_t immediate) {
   return *std::bit_cast<const Repetition*>(immediate);
 }
 
-// The step is written into the same program, on stand-ins for the state, and then lifted out. So it
-// can use any value from before.
+// The step is first emitted into the enclosing program, with placeholder inputs for the state, so
+// that it can use any earlier value. Its nodes are then lifted out into a formula of their own, and
+// the earlier values that it used become extra arguments.
 Values repeat_steps(const Values& state, int most, FormulaBody step) {
   constexpr uint64_t kPastAllInputs = uint64_t{1} << 32;
   Builder& builder = *state[0].builder;

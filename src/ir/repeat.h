@@ -1,8 +1,9 @@
 #pragma once
 
-// Loops in formulas, for series, iterations and rejection. Each element stops by itself: a GPU's
-// thread leaves the loop, and the CPU goes on with a block until all its elements have stopped. A
-// loop has no derivative, so a formula that has one states its own.
+// Loops in formulas, for series, iterations and rejection sampling. Each element stops by itself: a
+// GPU's thread leaves the loop, and the CPU goes on with a block until all its elements have
+// stopped. A loop cannot be differentiated, so a formula that contains one needs a custom
+// derivative.
 
 #include <array>
 #include <tuple>
@@ -14,19 +15,20 @@ namespace numweft::ir {
 
 /// What the immediate of a kRepeat points to. It lives for ever.
 struct Repetition {
-  /// From the state, and then the node's other arguments, to the next state. It leaves a state that
-  /// has stopped as it is.
+  /// The loop's body. It maps the state, followed by the node's other arguments, to the next state,
+  /// and leaves a state that has stopped unchanged.
   Formula step;
   int most;
 
   static const Repetition& of(uint64_t immediate);
 };
 
-/// The first value of the state is a bool that says whether to go on. It is still true at the end
-/// if `most` steps were not enough.
+/// Applies `step` to `state` at most `most` times, and returns the final state. The state's first
+/// value is a bool that says whether to go on. It is still true at the end if `most` steps were not
+/// enough.
 Values repeat_steps(const Values& state, int most, FormulaBody step);
 
-/// The same, for a `step` that has a parameter for each value.
+/// Like `repeat_steps`, for a `step` that takes each value of the state as a separate parameter.
 template <size_t kCount, class Step>
 std::array<Value, kCount> repeat(const Value (&state)[kCount], int most, const Step& step) {
   const auto as_array = [](const Values& values) {
@@ -39,7 +41,8 @@ std::array<Value, kCount> repeat(const Value (&state)[kCount], int most, const S
   }));
 }
 
-/// A `select` that computes its first choice only where it may be taken.
+/// A lazy `select`: `compute` is skipped for a GPU thread, or a CPU block, in which `condition` is
+/// false throughout.
 inline Value where_needed(Value condition, FunctionRef<Value()> compute, Value otherwise) {
   return repeat_steps({condition, otherwise}, 1,
                       [&](const Values& state) { return Values{state[0], compute()}; })[1];
@@ -49,8 +52,8 @@ inline bool has_loop(const Formula& formula) {
   return std::ranges::count(formula.nodes, Op::kRepeat, &Node::op) > 0;
 }
 
-/// Whether it has loops, other than a few short choices. Arithmetic then bounds it, and each copy
-/// of it is slow to compile.
+/// Whether the formula has loops, other than a few short `where_needed` branches. Such a formula is
+/// compute-bound, and each inlined copy of it is slow to compile.
 bool is_heavy(const Formula& formula);
 
 }  // namespace numweft::ir

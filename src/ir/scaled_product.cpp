@@ -6,7 +6,7 @@
 namespace numweft::ir {
 namespace {
 
-/// The bits of float32 or float64.
+/// The bit layout of float32 or float64.
 struct Encoding {
   explicit Encoding(DType floats)
       : part(real_dtype(floats)),
@@ -14,7 +14,7 @@ struct Encoding {
         fraction_bits(part == float64 ? 52 : 23),
         bias(part == float64 ? 1023 : 127) {}
 
-  /// `z` times 2^exponent, which is a normal number. That changes no digit.
+  /// `z` times 2^exponent. The power of two must be a normal number.
   Value scaled(Value z, Value exponent) const {
     const Value factor = bitcast((exponent + bias) << fraction_bits, part);
     return is_complex(z.type()) ? complex(real(z) * factor, imag(z) * factor) : z * factor;
@@ -44,7 +44,8 @@ Values multiply_split(const Values& a, const Values& b) {
 
 Value join_exponent(const Values& pair) {
   const Encoding encoding(pair[0].type());
-  // Two factors reach past both ends of the range.
+  // One power of two cannot span the whole range from underflow to overflow, so the exponent is
+  // applied in two halves.
   const int most = 2 * (encoding.bias - 1);
   const Value exponent = cast(minimum(maximum(pair[1], -most), most), encoding.bits);
   const Value half = exponent >> 1;

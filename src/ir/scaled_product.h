@@ -7,10 +7,11 @@
 
 namespace numweft::ir {
 
-/// A significand below 4, and its exponent. Zeros, infinities and NaN stay as they are. It takes
-/// real or complex floats, but not narrow ones.
+/// Splits `z` into a significand below 4 in magnitude and an exponent, much as frexp does. Zeros,
+/// infinities and NaN stay as they are. It takes real or complex floats, but not narrow ones.
 Values split_exponent(Value z);
-/// The product of two such pairs, as another. Further values after a pair are ignored.
+/// Multiplies two (significand, exponent) pairs, giving another. Values after the first two of `a`
+/// or `b` are ignored.
 Values multiply_split(const Values& a, const Values& b);
 /// The float that a pair stands for.
 Value join_exponent(const Values& pair);

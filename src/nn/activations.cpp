@@ -10,7 +10,8 @@ namespace {
 
 using ir::Value;
 
-/// For a function whose parameters are not all operands, and so is bound by hand.
+/// Makes a record that is not registered for automatic binding. It is for functions that have
+/// parameters besides their operands, and so are bound by hand.
 constexpr Elementwise unlisted(std::string_view name, ElementFormula value,
                                ElementPartials derivative = {}) {
   return {.name = name,

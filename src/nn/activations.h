@@ -17,7 +17,7 @@ inline Value relu(Value x) {
   return ir::differentiated_as(ir::maximum(x, 0), ir::select(x > 0, x, 0));
 }
 
-/// x times a gate from 0 to 1. Where the gate has closed, x may be infinite.
+/// x times a gate between 0 and 1. Where the gate is 0 the result is zero, even if x is infinite.
 inline Value gated(Value x, Value gate) { return ir::select(gate == 0, -0.0, x * gate); }
 
 inline Value silu(Value x) {
@@ -28,7 +28,7 @@ inline Value silu(Value x) {
   return slope.attach(ir::maximum(x, -1e30) / (ir::exp(-x) + 1), {x});
 }
 
-// erfc, not 1 + erf, which cancels below zero.
+// The standard normal CDF. It uses erfc, because 1 + erf suffers cancellation for negative x.
 inline Value normal_below(Value x) { return 0.5 * ir::erfc(x * -(std::numbers::sqrt2 / 2)); }
 
 inline Value gelu(Value x) {
@@ -39,7 +39,8 @@ inline Value gelu(Value x) {
   return slope.attach(gated(x, normal_below(x)), {x});
 }
 
-// (1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel either.
+// The tanh approximation of GELU. (1 + tanh(u)) / 2 is computed as sigmoid(2u), which avoids
+// cancellation for negative u.
 inline Value gelu_tanh(Value x) {
   static constexpr double kLinear = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
   static constexpr double kCubic = 0.044715 * kLinear;

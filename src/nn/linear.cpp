@@ -26,7 +26,8 @@ Tensor linear(const Tensor& x, const Tensor& weight, const std::optional<Tensor>
     }
     result = promote("linear", result, inputs.back().dtype());
   }
-  // A float32 bias on half-precision matrices needs no wider product.
+  // Half-precision matrices already accumulate in float32, so a float32 bias does not require
+  // widening them.
   const DType dtype = accumulator_dtype(result) == accumulator_dtype(common) ? common : result;
   inputs[0] = astype(x.ndim() == 1 ? expand_dims(x, 0) : x, dtype, {.copy = false});
   inputs[1] = astype(weight, dtype, {.copy = false}).mT();

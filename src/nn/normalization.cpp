@@ -24,11 +24,13 @@ using MaybeTensor = std::optional<Tensor>;
 struct RowFunction {
   std::string_view name;
   Value (*formula)(Value x, const Row& row);
-  /// Whether the input plus its addend is rounded, and is a second result.
+  /// Whether the norm is fused with a residual add, whose sum is rounded to the result's dtype and
+  /// returned as a second result.
   bool gives_sum = false;
 };
 
-/// The shift cancels in what is made of it.
+/// Subtracts the row's maximum, so that exp cannot overflow. Softmax does not depend on this shift,
+/// so no gradient flows through it.
 Value below_maximum(Value x) { return x - ir::held_constant(ir::row_max(x)); }
 
 Value softmax_of(Value x, const Row& /*row*/) {
@@ -119,8 +121,8 @@ struct RowCall {
   }
 };
 
-/// Normalises each channel of [batch, channels, ...] over the other axes, or over all but the
-/// batch.
+/// Batch norm or instance norm of [batch, channels, ...]. Batch norm takes each channel's
+/// statistics over all other axes, and instance norm over the axes after the channels.
 Tensor channel_norm(const RowFunction& function, const Tensor& x,
                     std::array<MaybeTensor, 4> operands, const BatchNormOptions& options) {
   const std::string_view name = function.name;

@@ -1,4 +1,5 @@
-// A window is pooled along its width and then along its height.
+// Max and average pooling. Both are separable, so a window is pooled along its width and then along
+// its height.
 
 #include <algorithm>
 
@@ -17,7 +18,8 @@
 namespace numweft::nn {
 namespace {
 
-/// Up to this many taps are the operands of one formula, which beats a reduction over short rows.
+/// A window of up to this many taps is pooled by a map with an operand for each tap, which is
+/// faster than a reduction over such short rows.
 constexpr int64_t kMostUnrolledTaps = 4;
 
 struct PoolAxis {
@@ -61,9 +63,10 @@ std::array<PoolAxis, 2> pool_axes(std::string_view name, const Tensor& x, const 
   return axes;
 }
 
-/// As in PyTorch, a maximum's gradient goes to the first of equal taps, or to the last NaN. Where
-/// the first `padded_taps` can be padding, which ties with -infinity, there are more inputs: the
-/// window's number, and for each of those taps how many windows have it in the padding.
+/// The formula that pools `taps` inputs. As in PyTorch, a maximum's gradient goes to the first of
+/// equal taps, or to the last NaN. Padding must not win a tie with an element of -infinity. So if
+/// the first `padded_taps` taps can fall in the padding, there are more inputs: the window's index,
+/// and for each of those taps the number of leading windows in which it is padding.
 const ir::Formula& pool_formula(bool sums, DType dtype, int taps, int padded_taps) {
   static MemoTable<ir::Formula> formulas;
   return formulas.get(MemoKey(sums, dtype, taps, padded_taps), [&] {
@@ -108,7 +111,8 @@ Tensor pool_along(std::string_view name, const Tensor& x, int d, const PoolAxis&
   window.shape.push_back(axis.taps);
   const Tensor windows = view_window(sliding_window_view(x, {axis.reach()}, d), window);
   if (sums) return sum(windows, {.axis = -1, .dtype = compute_dtype(x.dtype())});
-  // Positions in x, so that the gradient is one scatter, and is never as large as all windows.
+  // Find each maximum's position in x and gather it. The gradient is then one scatter, and needs no
+  // array as large as all the windows together.
   Dims along = Dims::filled(x.ndim(), 1);
   along[d] = axis.outputs;
   const Tensor starts =

@@ -1,5 +1,5 @@
-// Resampling goes one axis at a time. Positions and weights depend on shapes alone, so the host
-// works them out.
+// `interpolate` and `pixel_shuffle`. Interpolation goes one axis at a time. Its positions and
+// weights depend on shapes alone, so the host computes them.
 
 #include <algorithm>
 #include <cmath>
@@ -17,9 +17,9 @@ namespace {
 struct Mode {
   std::string_view name;
   int taps;
-  /// Of the spatial axes. 0 is any.
+  /// The number of spatial axes that the mode requires, or 0 for any number.
   int rank;
-  /// Where in an output element its source is looked up.
+  /// The point within an output element, from 0 to 1, that is mapped to the input.
   double center;
 };
 
@@ -37,7 +37,7 @@ double cubic(double distance) {
   return d <= 1 ? ((kA + 2) * d - (kA + 3)) * d * d + 1 : kA * (((d - 5) * d + 8) * d - 4);
 }
 
-/// `ratio` is the input's elements for each of the output's.
+/// Resamples one axis. `ratio` is the number of input elements per output element.
 Tensor resampled(const Tensor& x, int axis, int64_t outputs, double ratio, const Mode& mode,
                  bool aligns_corners) {
   const int64_t last = x.shape()[axis] - 1;
@@ -50,7 +50,8 @@ Tensor resampled(const Tensor& x, int axis, int64_t outputs, double ratio, const
     for (int64_t i = 0; i < outputs; ++i) {
       const auto place = static_cast<double>(i);
       double source = aligns_corners ? place * ratio : (place + mode.center) * ratio - 0.5;
-      // PyTorch picks the nearest in float32, and a network's weights have learnt that choice.
+      // PyTorch computes the nearest index in float32. Match it, since pretrained weights depend on
+      // which element is chosen.
       if (mode.taps == 1)
         source = static_cast<float>(place + mode.center) * static_cast<float>(ratio);
       const int before = (mode.taps - 1) / 2;

@@ -1,5 +1,6 @@
-// A first round of sums gives the moments about zero, which is all that most rows need. A second
-// round takes them again of the row times a power of two, and about its mean.
+// A first round of sums gives the moments about zero, which is all that most rows need. For the
+// other rows, a second round recomputes them after scaling the row by a power of two and, for the
+// variance, centring it on its mean.
 
 #include "nn/row_statistics.h"
 
@@ -13,12 +14,14 @@ namespace {
 using ir::select;
 using ir::Value;
 
-/// 2 to the power `exponent` in float32, and as far into the range of float64.
+/// 2^exponent for float32. For float64, whose exponents reach 8 times as far, it is 2^(8 *
+/// exponent).
 Value power_of_two(Value like_this, int exponent) {
   return ir::like(like_this, std::ldexp(1.0, exponent * (like_this.type() == float64 ? 8 : 1)));
 }
 
-/// Whether neither this mean square nor the powers of it that derivatives take leave the range.
+/// Whether this mean square, and the powers of it that derivatives take, are safe from overflow and
+/// underflow.
 Value is_moderate(Value square) {
   return (square > power_of_two(square, -40)) & (square < power_of_two(square, 40));
 }
@@ -37,7 +40,8 @@ Value scaled(Value x, const Row& row) {
   const Value square = row.mean(x * x);
   const Value is_usual = ir::usually(is_moderate(square + row.eps));
   const Value scale = select(is_usual, 1, scale_for(square + row.eps));
-  // Where the scale is the constant 1, this sum is the same node as the first.
+  // In the usual-case version of the formula `scale` is the constant 1, so the sum below merges
+  // with the one above.
   const Value y = x * scale;
   return y * (1 / ir::sqrt(row.mean(y * y) + row.eps * scale * scale));
 }
@@ -47,15 +51,16 @@ Value standardized(Value x, const Row& row) {
   const Value small_mean = row.mean(x * 0x1p-32);
   const Value mean = small_mean * 0x1p32;
   const Value square = row.mean(x * x);
-  // The variance is the difference of the two moments, if that cancels only two bits or so.
+  // Use mean(x²) - mean(x)² as the variance only if the subtraction cancels no more than about two
+  // bits.
   const Value difference = square - mean * mean;
   const Value is_usual =
       ir::usually((mean * mean * 0.25 < difference) & is_moderate(difference + row.eps));
   const Value scale = select(is_usual, 1, scale_for(square + row.eps));
   const Value y = x * scale;
 
-  // The first mean has the rounding errors of its sum. The mean of what it leaves corrects them, so
-  // that a constant row is centred exactly.
+  // The corrected two-pass algorithm. The first mean has the rounding errors of its sum, and the
+  // mean of the residuals corrects them, so that a constant row is centred exactly.
   const Value guess = small_mean * (scale * 0x1p32);
   const Value rest = y - guess;
   const Value correction = row.mean(rest);
@@ -65,7 +70,8 @@ Value standardized(Value x, const Row& row) {
   const Value variance =
       ir::differentiated_as(select(is_usual, difference, spread), row.mean(centered * centered));
 
-  // A constant row has only eps under the root. That could underflow, so its scale is undone.
+  // A constant row has only eps under the root. Scaled down, that could underflow, so the scaling
+  // is undone for such a row.
   const Value undo = select(is_usual, 1, select((spread == 0) & (scale < 1), 1 / scale, 1));
   const Value unit = scale * undo;
   return centered * (undo / ir::sqrt(variance * undo * undo + row.eps * unit * unit));

@@ -5,7 +5,8 @@
 
 namespace numweft::nn {
 
-/// So that no product of two of them overflows.
+/// The limit on kernel sizes, strides and the like. It keeps the product of any two from
+/// overflowing.
 inline constexpr int64_t kLargestSize = INT32_MAX;
 
 /// A number for each of `rank` spatial axes, none of them below `least`.

@@ -20,9 +20,10 @@ using ir::Values;
 
 constexpr std::string_view kLoss = "cross_entropy";
 
-/// Minus the sum of a row's log-probabilities, each times its share. It takes the logit; the
-/// target, or the label and the class; the class's weight; and what the target and every class
-/// count for.
+/// The cross entropy of a row: minus the sum of its log-probabilities, each times its target
+/// probability (its share). The inputs are the logit; the target probability, or else the label and
+/// the class index; the class's weight, if `is_weighted`; and the two coefficients of label
+/// smoothing, 1 - smoothing and smoothing / classes.
 const ir::Formula& loss_formula(DType logits, DType target, bool is_weighted, bool smooths) {
   static MemoTable<ir::Formula> formulas;
   const DType work = compute_dtype(logits);
@@ -38,7 +39,7 @@ const ir::Formula& loss_formula(DType logits, DType target, bool is_weighted, bo
       Value share = ir::cast(has_labels ? x[1] == x[2] : x[1], work);
       if (smooths) share = ir::fma(share, x[x.size() - 2], x.back());
       if (is_weighted) share = share * x[x.size() - 3];
-      // A class that is ruled out with -infinity costs nothing unless it has a share.
+      // A class that is masked with a logit of -infinity adds 0, and not NaN, if its share is 0.
       const Value surprise = normalizer - shifted;
       return Values{
           ir::row_sum(share * ir::select((share == 0) & ir::isinf(surprise), 0, surprise))};

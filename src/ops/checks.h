@@ -1,3 +1,5 @@
+// Checks of arrays' values that do not make the host wait for a GPU.
+
 #pragma once
 
 #include "numweft/tensor.h"
@@ -10,12 +12,12 @@ namespace numweft {
 Tensor checked_copy(std::string_view name, const Tensor& x, const Tensor& is_valid,
                     std::string_view rule);
 
-/// Looks at `evidence`, which has any batches of `vmap` in front, and throws or leaves a check with
-/// `copy`.
+/// A check on `evidence`, whose leading axes are the batches of any enclosing `vmap`. It either
+/// throws, or attaches a deferred check to `copy`.
 using Inspection = void (*)(std::string_view name, const Tensor& copy, const Tensor& evidence,
                             std::string_view rule);
 
-/// The same, with a check of the caller's own.
+/// Like `checked_copy`, but the caller supplies the check.
 Tensor inspected_copy(std::string_view name, const Tensor& x, const Tensor& evidence,
                       Inspection inspection, std::string_view rule = {});
 

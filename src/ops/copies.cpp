@@ -101,7 +101,8 @@ Tensor astype(const Tensor& x, DType dtype, const AsTypeOptions& options) {
     return options.copy || dtype != x.dtype() ? cast(x, dtype) : x;
   }
   if (dtype == x.dtype()) return transfer(x, *options.device);
-  // The bus is the slow part, so the smaller of the two crosses it.
+  // The transfer is the slow part, so cast on whichever side sends fewer bytes, provided that the
+  // device there holds both dtypes.
   const bool casts_first = !backend_of(*options.device).holds(x.dtype()) ||
                            (itemsize(dtype) < itemsize(x.dtype()) && backend_of(x).holds(dtype));
   return casts_first ? transfer(cast(x, dtype), *options.device)

@@ -1,3 +1,5 @@
+// Copies, fills and assignments, as other operations use them.
+
 #pragma once
 
 #include <string_view>
@@ -9,14 +11,14 @@
 
 namespace numweft {
 
-/// A copy on the device whose Backend* is the attribute.
+/// The operation that copies an array to another device. Its attribute is the target's Backend*.
 extern const Operation kTransfer;
 
 Tensor filled(std::string_view name, const Dims& shape, const Scalar& value, DType dtype,
               Backend& backend, const Tensor* out = nullptr);
 
-/// Has `fill` write a contiguous array, and copies that to `result` unless it is one. A result that
-/// `compile` has placed may be any view.
+/// Calls `fill` with a contiguous array: `result` itself if that is contiguous, and otherwise a
+/// buffer that is then copied to it. `compile` may place a result in any view.
 void fill_contiguously(const Tensor& result, FunctionRef<void(const Tensor&)> fill);
 
 /// `destination[...] = source`, with any cast but complex to real. Both are on one device.
@@ -26,7 +28,7 @@ void assign(std::string_view name, const Tensor& destination, const Operand& sou
 Tensor as_values_for(std::string_view name, const Tensor& x, const Operand& source,
                      const Dims& shape);
 
-/// Two operands, of which one is an array, as arrays of their common dtype.
+/// Converts two operands, of which at least one is an array, to arrays of their common dtype.
 std::pair<Tensor, Tensor> promote_operands(std::string_view name, const Operand& a,
                                            const Operand& b);
 

@@ -1,3 +1,5 @@
+// Sharing memory with other libraries: `wrap_memory` and DLPack.
+
 #include "numweft/exchange.h"
 
 #include <dlpack/dlpack.h>
@@ -64,7 +66,8 @@ Tensor wrap_memory(void* data, DType dtype, const Dims& shape, const WrapOptions
   if (strides.size() != shape.size()) {
     fail<ValueError>("wrap_memory: the strides {} do not match the shape {}", strides, shape);
   }
-  // A GPU reads both parts of a complex number at once.
+  // A GPU loads both parts of a complex number in one access, and so needs it aligned to its whole
+  // size.
   const int alignment = itemsize(options.device.is_cpu() ? real_dtype(dtype) : dtype);
   if (element_count(shape) > 0 &&
       (data == nullptr || reinterpret_cast<uintptr_t>(data) % alignment != 0)) {

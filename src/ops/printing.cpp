@@ -52,7 +52,8 @@ int decimals_needed(double value, DType dtype, bool exponents) {
   return kMostDecimals;
 }
 
-/// With the points one under another. `suffix` follows each number at once.
+/// Formats numbers with their decimal points aligned. `suffix` follows each number directly, before
+/// any padding.
 Words format_reals(const std::vector<double>& values, DType dtype, bool plus_sign,
                    std::string_view suffix) {
   const bool exponents = wants_exponents(values);

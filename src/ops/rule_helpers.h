@@ -9,9 +9,10 @@
 namespace numweft {
 
 inline CreationOptions same_kind(const Tensor& x) { return {x.dtype(), x.device()}; }
-/// `x` itself if it has that dtype. A complex number may become its real part.
+/// Casts `x`, or returns `x` itself if it has that dtype. A cast from complex to real keeps the
+/// real part.
 Tensor converted(const Tensor& x, DType dtype);
-/// With the dtype that arithmetic on it happens in.
+/// `x` in its compute dtype: narrow floats become float32.
 inline Tensor widened(const Tensor& x) { return converted(x, compute_dtype(x.dtype())); }
 Tensor conjugated(const Tensor& x);
 /// The float that arithmetic happens in, or the default one for bools and integers.
@@ -27,17 +28,18 @@ uint32_t broadcast_axes(const Dims& part, const Dims& whole);
 Axes axes_in(uint32_t mask);
 /// `shape`, with ones at these axes.
 Dims collapsed(Dims shape, uint32_t axes);
-/// The cotangent of `like`, from that of a broadcast and a cast of it.
+/// The VJP of broadcasting and casting `like`: sums `cotangent` over the broadcast axes, and casts
+/// it back.
 Tensor summed_like(const Tensor& cotangent, const Tensor& like);
 /// The tangent of a `product` that is linear in two of the call's inputs.
 Tensor product_rule(const Call& call, const OptionalTensors& tangents, int first, int second,
                     FunctionRef<Tensor(const Tensor&, const Tensor&)> product);
 
 Dims with_batch(int64_t size, Dims shape);
-/// With the batch in front, as a broadcast if it had none.
+/// `x` with a leading batch axis, which is added by broadcasting unless `is_batched`.
 Tensor as_batch(const Tensor& x, bool is_batched, int64_t size);
-/// Puts ones after the batch of those that have it, so that each broadcasts against `rank` more
-/// axes.
+/// Inserts axes of size 1 after the batch axis of each batched tensor, until `rank` axes follow it.
+/// The tensors then broadcast against each other item by item.
 Tensors aligned_batches(std::span<const Tensor> tensors, const Flags& batched, int rank);
 
 }  // namespace numweft

@@ -7,8 +7,8 @@ namespace numweft {
 
 Access Access::of(const Tensor& x, const Dims& shape) {
   const TensorData& data = x.internal();
-  // With braces, the compiler would first clear all the room for strides, which shows in small
-  // calls.
+  // Brace initialisation would first zero the whole capacity of `strides`, which is a measurable
+  // cost in small calls.
   Access access;
   access.kind = Kind::kMemory;
   access.dtype = data.dtype;
@@ -41,7 +41,8 @@ int merge_dimensions(Dims& shape, Accesses& operands, int first, int last, int l
     return 1;
   }
 
-  // A broadcast dimension goes outside, where a stride of 0 does not get in the way of vectors.
+  // Sort by decreasing stride. Subtracting 1 wraps a stride of 0 to the largest key, so that a
+  // broadcast dimension goes outermost, where it does not hinder vectorisation.
   const auto step = [&](int d) {
     return static_cast<uint64_t>(std::abs(operands[leader].strides[d])) - 1;
   };

@@ -40,7 +40,8 @@ struct Access {
     kMemory,
     /// The same value everywhere. It is a kernel argument, so a new one does not recompile.
     kScalar,
-    /// The offset itself is the value. As it has strides, it survives reordering like the rest.
+    /// The operand's value is its computed offset, and no memory is read. Because it has strides,
+    /// it stays correct when dimensions are reordered or merged.
     kIndex,
     /// An input in memory that strides alone do not describe. See `Lookup`.
     kLookup,
@@ -72,8 +73,8 @@ using Accesses = InlineVector<Access, kMaxOperands>;
 /// is left. Returns how many are.
 int merge_dimensions(Dims& shape, Accesses& operands, int first, int last, int leader);
 
-/// A dimension from [first, last - 1) along which some operand lies closer together in memory than
-/// along the last one, or -1.
+/// Finds a dimension in [first, last - 1) along which some operand has a smaller nonzero stride
+/// than along dimension last - 1, as in a transposed copy. Returns -1 if there is none.
 int transposed_dimension(const Accesses& operands, int first, int last);
 
 }  // namespace numweft

@@ -11,16 +11,17 @@
 
 namespace numweft {
 
-/// In the order of the passes.
+/// The supported radices, in the order in which their passes run.
 inline constexpr std::array kFftRadices{4, 2, 3, 5, 7};
 
 enum class FftKind : uint8_t { kComplex, kFromReal, kToReal };
 
-/// How a table holds exp(-2 pi i k / n) for k below n. That of a short line lists them. That of a
-/// long one stays small: it has the first few roots less one, and then every so-manyth root.
+/// The layout of the table of twiddle factors exp(-2 pi i k / n), for k below n. For a short
+/// transform the table lists them all. For a long one it has two levels, to stay small: the first
+/// few roots, each minus 1 (the fine roots), and then every `step()`th root.
 struct RootTable {
   static constexpr int64_t kLongestListed = 2048;
-  /// More fine roots than a step has, so that a vector of them can start at any.
+  /// The number of fine roots beyond one step, so that a vector load can start at any fine root.
   static constexpr int64_t kSpare = 16;
 
   RootTable(FftKind kind, int64_t length)
@@ -33,7 +34,7 @@ struct RootTable {
   int64_t step() const { return int64_t{1} << step_bits; }
   int64_t size() const { return fine_count + ceil_div(n, step()); }
 
-  /// The length of the line, or of the real line.
+  /// The transform's length, which for a real transform counts real numbers.
   int64_t n;
   int step_bits;
   int64_t fine_count;
@@ -43,19 +44,19 @@ struct RootTable {
 /// as many complex numbers, and its spectrum has one more than those.
 struct FftTask {
   FftKind kind;
-  /// A real line is transformed forward, and to one backward.
+  /// kFromReal is always forward, and kToReal always inverse.
   bool is_inverse;
-  /// Of the complex transform. It is a product of the radices.
+  /// The length of the complex transform. It is a product of the radices.
   int64_t length;
   int64_t lines;
   double scale;
   Tensor input;
-  /// As `RootTable` describes.
+  /// The twiddle factors, laid out as `RootTable` describes.
   Tensor roots;
   Tensor output;
 };
 
-/// How many passes of each radix make up a length, and what is left of it.
+/// Factors a length into a count of passes for each radix. `rest` is the factor that is left over.
 struct FftPasses {
   std::array<int, kFftRadices.size()> counts{};
   int64_t rest;
@@ -69,7 +70,8 @@ struct FftPasses {
 
 namespace stockham {
 
-// Inlined, these are compiled for the instruction set of the loop that calls them.
+// These functions are always inlined, so that they are compiled for the instruction set of the loop
+// that calls them.
 #define NUMWEFT_INLINE [[gnu::always_inline]] inline
 
 template <class V>
@@ -94,7 +96,7 @@ template <class V, class W>
 NUMWEFT_INLINE Complex<V> scaled(const Complex<V>& a, const W& factor) {
   return {a.re * factor, a.im * factor};
 }
-/// Times -i.
+/// Multiplies `a` by -i.
 template <class V>
 NUMWEFT_INLINE Complex<V> turned(const Complex<V>& a) {
   return {a.im, -a.re};
@@ -133,8 +135,10 @@ NUMWEFT_INLINE void butterfly(std::array<Complex<V>, kRadix>& a) {
   }
 }
 
-/// Twice element k of a real line's spectrum, from elements k and length - k of the spectrum of its
-/// pairs, and root k. With minus the root's conjugate, it goes the other way.
+/// The post-processing step of a real FFT that was computed as a complex FFT of half the length. It
+/// returns twice element k of the real line's spectrum, from elements k (`own`) and length - k
+/// (`mirror`) of the complex spectrum, and root k. Given minus the root's conjugate, it is the
+/// pre-processing step of the inverse.
 template <class V, class W>
 NUMWEFT_INLINE Complex<V> untangled(const Complex<V>& own, const Complex<V>& mirror,
                                     const Complex<W>& root) {

@@ -6,7 +6,8 @@ namespace numweft {
 
 namespace {
 
-/// Keeps the row-major order of the points.
+/// Merges dimensions without changing the row-major order of the points, which decides the winner
+/// among repeated writes. Returns false if the task is empty.
 bool merge_in_order(IndexTask& task) {
   if (element_count(task.shape) == 0) return false;
   task.operands.push_back(Access::position_in(task.shape, int64));

@@ -19,14 +19,14 @@ struct IndexTask {
 
   Dims shape;
   Accesses operands;
-  /// What every offset is a multiple of, and is smaller than in magnitude.
+  /// Every offset is a multiple of `offset_unit`, and smaller in magnitude than `offset_limit`.
   int64_t offset_unit;
   int64_t offset_limit;
-  /// If a scatter may write one place twice, the last write in row-major order wins. Dimensions
-  /// along which the offsets are the same never lead to one place twice.
+  /// Whether a scatter may write one element twice. If so, the last write in row-major order wins.
+  /// Points that differ only in dimensions along which the offsets are broadcast never collide.
   bool may_repeat = false;
-  /// For the CPU alone: a scatter adds in that order, int64 to int64, or floats of 32 or 64 bits to
-  /// float64.
+  /// Whether a scatter adds its values, in row-major order, in place of storing them. It adds int64
+  /// to int64, or floats of 32 or 64 bits to float64. It needs `Capabilities::scatter_adds`.
   bool adds = false;
 };
 

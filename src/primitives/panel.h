@@ -16,18 +16,22 @@ enum class PanelStep : uint8_t {
   kLu,
   /// For each j in turn, exchanges column j with column `side[j] - origin`.
   kExchange,
-  /// Of the lower triangle. A matrix that is not positive definite gets NaN on its diagonal.
+  /// Cholesky factorisation, of the lower triangle. A matrix that is not positive definite gets NaN
+  /// on its diagonal.
   kCholesky,
   /// Each row x becomes the solution of `side @ y = x`, where `side` is lower triangular.
   kSubstitute,
-  /// The same, with ones for the diagonal.
+  /// Like kSubstitute, but the diagonal of `side` is taken to be all ones.
   kSubstituteUnit,
-  /// Leaves R, the reflectors below it, and their factors in `side`, as LAPACK does.
+  /// Householder QR. It leaves R, the reflectors below it, and their factors (tau) in `side`, as
+  /// LAPACK does.
   kHouseholder,
-  /// Column `origin` of a Hermitian square on its way to a tridiagonal one, as LAPACK leaves it.
-  /// Beside the square are pairs of columns v and w, whose v wᴴ + w vᴴ have yet to be taken from
-  /// it. `side` has the factors of the earlier reflectors, and then the products of the last vᴴ
-  /// with the columns. This makes the last w from those, and the next v if there is room for it.
+  /// One column, number `origin`, of the blocked reduction of a Hermitian matrix to tridiagonal
+  /// form, as in LAPACK's latrd. To the right of the square matrix, the panel holds pairs of
+  /// columns v and w, whose updates v wᴴ + w vᴴ have not been subtracted from it yet. `side` holds
+  /// the factors of the earlier reflectors, and then the products of the latest vᴴ with the panel's
+  /// columns. The step completes the latest w from those, and makes the next v if the panel has
+  /// room for it.
   kReduceColumn,
   /// Gaussian elimination with partial pivoting, of a band that has `origin` diagonals below the
   /// main one. Each row of the panel is a diagonal, as LAPACK stores them, with room on top for
@@ -37,9 +41,11 @@ enum class PanelStep : uint8_t {
   /// Back substitution with an upper triangular band, whose main diagonal is the last row. `side`
   /// has a row for each diagonal above that, which it only updates, and then one for each column.
   kSubstituteBand,
-  /// Jacobi's rotations of the columns, until the square at the top has orthogonal ones.
+  /// One-sided Jacobi, for the SVD: rotates columns until those of the square at the top of the
+  /// panel are orthogonal.
   kOrthogonalize,
-  /// Of the columns and the rows, until the Hermitian square at the top is diagonal.
+  /// Two-sided Jacobi, for eigenvalues: rotates columns and rows until the Hermitian square at the
+  /// top of the panel is diagonal.
   kDiagonalize,
 };
 
@@ -47,7 +53,8 @@ struct PanelTask {
   PanelStep step;
   /// [batch, rows, columns], not empty, of 32 or 64-bit floats or their complex numbers.
   Tensor panel;
-  /// [batch, count, 1], or a matrix for each.
+  /// The step's second operand: a vector for each matrix, as [batch, count, 1], or a matrix for
+  /// each.
   std::optional<Tensor> side{};
   int64_t origin = 0;
 
@@ -64,20 +71,23 @@ struct PanelTask {
   }
 };
 
-/// Whether a GPU's group for each system, with a thread for each right side, would be mostly idle.
+/// Whether there are so many triangular systems, with so few right sides, that a GPU would be
+/// mostly idle with one workgroup for each system and one thread for each right side.
 inline bool are_many_small_systems(int64_t count, int64_t right_sides) {
   return count > 512 && right_sides <= 32;
 }
-/// The most unknowns that such systems have in one step.
+/// The most unknowns that one step solves for in such a batch of small systems.
 inline constexpr int kWidestSmallTriangle = 32;
 
-/// The most columns that a GPU's group holds in its registers, which is many times faster, or 0.
+/// The most columns of a panel that a GPU's workgroup can hold in registers, where the step is many
+/// times faster. It is 0 if the step cannot run in registers.
 inline int widest_in_registers(PanelStep step, int64_t rows, DType dtype) {
   constexpr int kThreads = 256;
   constexpr int kBytesOfAThread = 512;
   if (step == PanelStep::kExchange || step > PanelStep::kHouseholder) return 0;
   if (step != PanelStep::kLu && step != PanelStep::kHouseholder) return dtype == float32 ? 64 : 32;
-  // There must be room for the row that is subtracted too.
+  // A thread holds its share of the rows, but budgets for at least two: the row that is subtracted
+  // from them needs registers too.
   const int64_t held = std::max<int64_t>(power_of_two_above(ceil_div(rows, kThreads)), 2);
   const auto width = static_cast<int>(kBytesOfAThread / itemsize(dtype) / held);
   return width >= 4 ? std::min(width, 32) : 0;

@@ -1,6 +1,7 @@
 #pragma once
 
-// Each step is written once, for a machine `m` that either runs it or writes it down as a kernel.
+// The algorithms of the panel steps. Each is written once, against a "machine" `m` that either runs
+// it on the CPU or emits it as a GPU kernel. A machine provides:
 //
 //   loop(begin, end, f)     f(i) in order
 //   each(begin, end, f)     f(i) in any order, perhaps at once. Afterwards all see what it wrote
@@ -8,11 +9,12 @@
 //   sum, largest            over such a range; `largest` gives the first greatest and its position
 //   subtract(r0, r1, c0, c1, j, f)   element (r, c) -= element (r, j) * f(c), likewise
 //   subtract_sum(r0, c, c0, c1, f)   element (r, c) -= the sum of element (r, j) * f(j), from r0 on
-//   exchange()              the whole of that step
-//   sync()                    parts what all have read from what one will write
-//   until_still(most, f)    repeats f while it calls note_change(true)
+//   exchange()              all of PanelStep::kExchange
+//   sync()                  a barrier between earlier reads and later writes
+//   until_still(most, f)    repeats f, up to `most` times, while it calls note_change(true)
 //
-// It also has the arithmetic that the two kinds of number spell differently.
+// A machine also provides the arithmetic that is spelled differently for host numbers and for
+// kernel values.
 
 #include "primitives/panel.h"
 
@@ -58,10 +60,12 @@ void substitute(M& m, bool is_unit) {
   });
 }
 
-/// The reflector of a column. In units of its largest element, no square overflows or vanishes.
+/// The Householder reflector of a column. The column is scaled by `unit`, its largest magnitude, so
+/// that the sum of squares neither overflows nor underflows.
 template <class M, class Number, class Real>
 struct Reflector {
-  /// `below` is the sum of the squares under `first`, in those units.
+  /// `first` is the column's top element, and `below` is the sum of the squares of the scaled
+  /// elements under it.
   Reflector(M& m, Number first, Real unit, Real below) {
     const Number alpha = m.over(first, unit);
     const auto is_done = (below == 0) & (m.imag(alpha) == 0);
@@ -73,13 +77,14 @@ struct Reflector {
   }
 
   Number tau;
-  /// From the elements below, in units, to those of v.
+  /// Multiplying the scaled elements under `first` by this gives those of the Householder vector v.
   Number factor;
   /// What `first` becomes.
   Number diagonal;
 };
 
-/// For a column from row `top` down. It writes v, with its 1, to column `to`.
+/// Makes the reflector of `column` from row `top` down, and writes its vector v, including the
+/// leading 1, to column `to`.
 template <class M, class Index>
 auto make_reflector(M& m, Index top, Index column, Index to) {
   const auto peak = m.largest(top, m.rows, [&](auto r) { return m.size(m.at(r, column)); }).first;
@@ -117,7 +122,8 @@ void reduce_column(M& m) {
   const auto j = m.origin;
   const auto pairs = m.rows;
   const auto partner = [&](auto c) { return pairs + ((c - pairs) ^ 1); };
-  // Each of these two loops has one round or none.
+  // Each of these two loops runs once or not at all, and serves as an `if`. The first completes the
+  // previous w, and the second makes the next v.
   m.loop(j - m.least(j, m.zero + 1), j, [&](auto last) {
     const auto v = pairs + 2 * last;
     const auto w = v + 1;
@@ -203,7 +209,8 @@ struct Rotation {
     shift = tangent * size;
   }
 
-  // As corrections, since a cosine that has been rounded to 1 would lengthen the columns.
+  // The rotation is applied as a correction to x and y, because multiplying by a cosine that has
+  // been rounded to 1 would lengthen the columns.
   Number first(M& m, Number x, Number y) const {
     return x - (m.times(m.conj(sine), y) + m.times(drop, x));
   }
@@ -214,11 +221,11 @@ struct Rotation {
   Number sine;
   /// 1 - cosine.
   Number drop;
-  /// What the diagonal elements move apart by.
+  /// The amount by which the rotation lowers alpha and raises beta.
   Real shift;
 };
 
-/// The elements are at most about 1.
+/// Cyclic Jacobi sweeps. The caller has scaled the matrix so that its elements are at most about 1.
 template <class M>
 void jacobi(M& m, bool is_hermitian) {
   constexpr int kMostSweeps = 30;

@@ -8,14 +8,14 @@
 
 namespace numweft {
 
-/// c = epilogue(the sum over `length` of the product of `factors`). Each factor has strides for the
-/// result's dimensions, and then for that one.
+/// Computes c = epilogue(the sum of the product of `factors` over an axis of size `length`). Each
+/// factor has strides for the result's dimensions, and then one for the summed axis.
 void reduce_into_result(Backend& backend, const MatmulTask& task, const Accesses& factors,
                         int64_t length);
 
-/// Split-K: each `depth` terms of k get partial sums of their own, which are then added in a fixed
-/// order. The task has no outer batch. In the one that `multiply` gets, the outer batch numbers the
-/// splits, and k is still the whole length.
+/// Split-K: each run of `depth` terms of k gets partial sums of its own, which are then added in a
+/// fixed order. `task` must have no outer batch. In the task that `multiply` receives, the outer
+/// batch numbers the splits, and k is still the whole length.
 void run_split_k(Backend& backend, const MatmulTask& task, int64_t depth,
                  FunctionRef<void(const MatmulTask&)> multiply);
 

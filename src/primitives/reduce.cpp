@@ -5,7 +5,8 @@
 namespace numweft {
 
 void run_reduce(Backend& backend, ReduceTask& task) {
-  // Ones go first, so that the dimension which stands in for an empty group always has room.
+  // Drop the dimensions of size 1 first. `merge_dimensions` inserts one if the kept or the reduced
+  // dimensions are missing, and the shape must have room for it.
   for (int d = task.shape.size() - 1; d >= 0; --d) {
     if (task.shape[d] != 1) continue;
     task.shape.erase(d);

@@ -28,12 +28,12 @@ struct ReduceTask {
 /// Merges the task's dimensions, and runs it. Its shape is not empty.
 void run_reduce(Backend& backend, ReduceTask& task);
 
-/// Stands between the two passes of a reduction that is cut into segments.
+/// The partial results of a split reduction, whose first pass reduces each segment separately.
 struct PartialResults {
   /// One buffer per accumulator. An output's partial result lies at that output's own offset,
   /// plus `outputs()` for each segment before its own.
   std::vector<Tensor> buffers;
-  /// Combines the segments, and finishes.
+  /// The second pass, which combines the segments' partial results and applies `finish`.
   ReduceTask merge;
 
   PartialResults(Backend& backend, const ReduceTask& task, int64_t segments);

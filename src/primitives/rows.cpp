@@ -1,5 +1,5 @@
-// Formulas over rows, and their default: a reduction for each round of sums and maxima, and then
-// a map.
+// Runs formulas over rows. Where a back end declines one, it is composed of a reduction for each
+// round of sums and maxima, and then a map.
 
 #include "primitives/rows.h"
 
@@ -21,10 +21,12 @@ namespace {
 
 using ir::Values;
 
-/// The formula as passes, each of which reads its inputs and what earlier passes have left.
+/// A formula split into passes over memory. Each pass reads the formula's inputs and the arrays
+/// that earlier passes stored.
 class Composition {
  public:
-  /// With `hoists`, what is the same along a row is not computed again for each element.
+  /// With `hoists`, values that are the same along a row are computed once in a pass of their own,
+  /// and not again for each element.
   Composition(const ir::Formula& formula, uint32_t per_row_outputs, bool hoists)
       : formula_(formula),
         hoists_(hoists),
@@ -50,7 +52,7 @@ class Composition {
     }
   }
 
-  /// If a guard fails for any row, it has written no output and is false.
+  /// Returns false, having written no output, if a guard fails for any row.
   bool run(Backend& backend, const RowsTask& task) const {
     Dims per_row = task.shape;
     for (int d = task.outer_rank(); d < per_row.size(); ++d) per_row[d] = 1;
@@ -89,14 +91,14 @@ class Composition {
     ir::Part part{};
     std::optional<ir::Reduction> reduction{};
     bool is_per_row;
-    /// It gives either nodes for later passes, or some of the task's outputs.
+    /// A pass produces either nodes that later passes read, or some of the task's outputs.
     std::vector<int> stored_nodes{};
     std::vector<int> outputs{};
     bool is_guard = false;
   };
 
-  /// Where the nodes depend on more arrays than a kernel takes, passes before store some of their
-  /// terms.
+  /// Extracts the part of the formula that computes `nodes`. If that would read more arrays than a
+  /// kernel can bind, it first adds passes that store some of its subexpressions.
   ir::Part cut(const std::vector<int>& nodes) {
     const auto room = kMaxMemoryOperands - std::ssize(nodes);
     if (hoists_) store_uniform_terms(nodes);
@@ -114,7 +116,8 @@ class Composition {
     is_stored_[id] = true;
   }
 
-  /// Those that follow from a reduction, and that single elements go on from.
+  /// Adds passes that store the per-row values which derive from a reduction and feed per-element
+  /// work.
   void store_uniform_terms(const std::vector<int>& nodes) {
     const std::vector<bool> is_needed = ir::liveness(formula_.nodes, nodes, is_stored_);
     for (int id = 0; id < std::ssize(is_needed); ++id) {
@@ -130,8 +133,8 @@ class Composition {
     }
   }
 
-  /// Of the nodes that `nodes` depend on and that one kernel can compute, that with the most
-  /// sources. -1 if none has more than one.
+  /// Chooses a subexpression of `nodes` to store: the one that reads the most arrays while still
+  /// fitting in one kernel. Returns -1 if none reads more than one.
   int widest_term(const std::vector<int>& nodes) const {
     const std::vector<bool> is_needed = ir::liveness(formula_.nodes, nodes, is_stored_);
     std::vector<std::set<int>> sources(is_needed.size());
@@ -152,7 +155,7 @@ class Composition {
     return widest;
   }
 
-  /// Without the promises about rows, which a map does not take.
+  /// Removes the kUniform nodes, which a map or a reduction does not accept.
   static ir::Part plain(ir::Part part) {
     const ir::Formula whole = std::move(part.formula);
     part.formula = ir::make_plain_formula(whole.name, whole.inputs, [&](const Values& x) {

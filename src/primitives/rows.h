@@ -6,17 +6,18 @@
 
 namespace numweft {
 
-/// A map whose formula may sum over a row, or take its maximum. An only output may be the very
-/// elements of an input. Otherwise outputs overlap no input.
+/// A map whose formula may sum over a row, or take its maximum. If there is just one output, it may
+/// alias an input exactly. Otherwise outputs overlap no input.
 struct RowsTask : MapTask {
-  /// The last dimensions make up a row.
+  /// The number of trailing dimensions that make up a row.
   int row_rank;
   /// A bit for each output that has one element for a row, and so strides of 0 along it.
   uint32_t per_row_outputs = 0;
 
   int outer_rank() const { return shape.size() - row_rank; }
   int64_t row_length() const { return element_count(shape.slice(outer_rank(), shape.size())); }
-  /// In the first input and in the last output.
+  /// Whether the last dimension has the smallest stride, in both the first input and the last
+  /// output.
   bool rows_lie_together() const {
     return transposed_dimension({operands[0], operands.back()}, 0, shape.size()) < 0;
   }

@@ -13,8 +13,8 @@ using ir::Fold;
 struct ScanTask {
   Fold fold;
   Dims shape;
-  /// The input, which is cast to the output's dtype; the output; and perhaps bools that mark the
-  /// elements at which the total starts afresh.
+  /// The input, which is cast to the output's dtype; the output; and, for a segmented scan, bool
+  /// head flags that are true where the total starts afresh.
   Accesses operands;
 
   bool has_heads() const { return operands.size() == 3; }

@@ -9,7 +9,8 @@
 
 namespace numweft {
 
-/// Each names what joins the terms, and then what makes one.
+/// Each name gives the operation that adds terms up, and then the one that makes a term from two
+/// elements.
 enum class Semiring : uint8_t {
   kPlusTimes,
   kMinPlus,
@@ -17,7 +18,7 @@ enum class Semiring : uint8_t {
   kMaxMin,
   kMinMax,
   kPlusMax,
-  // The terms of these are distances, between floats.
+  // In these, a term is the squared or absolute difference of two floats. They serve distances.
   kPlusSquaredGap,
   kPlusGap,
   kMaxGap
@@ -44,7 +45,8 @@ constexpr SemiringFolds folds_of(Semiring semiring) {
   return kFolds[static_cast<size_t>(semiring)];
 }
 
-/// The total of no terms. With a zero, it also makes a term that changes nothing.
+/// The semiring's additive identity, which is the total of no terms. A term made from this value
+/// and 0 leaves a total unchanged, so the pair can serve as padding.
 inline Scalar identity_of(Semiring semiring, DType dtype) {
   if (measures_gaps(semiring)) return 0;
   const ir::Fold fold = folds_of(semiring).across;

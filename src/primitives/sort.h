@@ -13,7 +13,7 @@ namespace numweft {
 struct SortTask {
   Tensor input;
   bool descending;
-  /// One of the two may be left out of a sort.
+  /// A sort may omit one of the two results.
   std::optional<Tensor> values;
   std::optional<Tensor> indices;
 

@@ -9,26 +9,29 @@
 
 namespace numweft {
 
-/// Row r has the entries from `pointers[r]` up to `pointers[r + 1]`, and `indices` are their
-/// columns.
+/// A matrix in CSR format. Row r has the entries from `pointers[r]` up to `pointers[r + 1]`, and
+/// `indices` are their columns.
 struct SparseRows {
   Tensor pointers;
   Tensor indices;
   Tensor values;
 };
 
-/// y = matrix @ x, for 32 or 64-bit floats, their complex numbers, or int64. There are entries.
+/// y = matrix @ x, for 32 or 64-bit floats, their complex numbers, or int64. The matrix has at
+/// least one entry.
 ///
-/// However uneven the rows are, the work comes in equal tiles. Count each row's entries and then
-/// its end, in order: a tile starts at every `kTile`th of these, or at the start of that row if it
-/// has no more than `kLongRow` entries. A tile stores the rows whose ends it has. What it has of a
-/// row that goes on is its carry, which is added afterwards.
+/// The work is cut into nearly equal tiles however uneven the rows are, as in merge-based SpMV.
+/// List each row's entries followed by an end marker. A tile starts at every `kTile`th item of that
+/// list, or at the start of that item's row if the row has at most `kLongRow` entries. A tile
+/// stores the rows whose end markers it holds. Its partial sum of a row that continues in the next
+/// tile is its carry, which is added afterwards.
 struct SparseProductTask {
   static constexpr int kTile = 1536;
   static constexpr int kLongRow = 256;
 
   SparseRows matrix;
-  /// [tiles + 1, 2]: the row and the entry at which each starts, and then the counts of both.
+  /// [tiles + 1, 2]: the row and the entry at which each tile starts. The last pair holds the
+  /// numbers of rows and of entries.
   Tensor tiles;
   int64_t longest_row;
   Tensor x;
@@ -44,18 +47,20 @@ struct SparseMergeTask {
   SparseRows a;
   SparseRows b;
   bool multiplies;
-  /// The result's columns.
+  /// The number of columns of the result.
   int64_t width;
-  /// Hears how many entries the result has before they are allocated, and may throw.
+  /// Called with the number of the result's entries before they are allocated. It may throw.
   FunctionRef<void(int64_t)> check_entries;
 };
 
-/// The order in which a GPU solves the rows of a triangle. A row's level is one above the highest
-/// of the rows that it reads, and a step is as much of a level as one group takes at once.
+/// The level schedule by which a GPU solves a sparse triangular system. A row's level is one more
+/// than the highest level of the rows that it reads, so the rows of a level are independent. A step
+/// is the part of a level that one workgroup solves at once.
 struct Levels {
   static constexpr int kThreads = 256;
 
-  /// Several groups take one step each of the same level, or one takes many levels in turn.
+  /// In one launch, either several workgroups take one step each of the same level, or a single
+  /// workgroup takes the steps of many levels in turn.
   struct Launch {
     int64_t first_step;
     int64_t groups;
@@ -64,7 +69,8 @@ struct Levels {
 
   /// The rows, by level.
   Tensor order;
-  /// [steps, 3]: the first place in `order`, how many rows, and how many threads share each.
+  /// [steps, 3]: each step's first position in `order`, its number of rows, and the number of
+  /// threads that share a row.
   Tensor steps;
   std::vector<Launch> launches;
 };

@@ -13,15 +13,16 @@ struct SpectrumTask {
   /// [batch, side, side], not empty, of 32 or 64-bit floats or their complex numbers. Each is
   /// scaled so that its largest element is not far from 1. One that is not finite gives NaN.
   Tensor matrices;
-  /// If so, both triangles are there, and it is eigenvalues that are wanted.
+  /// If true, eigenvalues are wanted and both triangles are filled in. Otherwise singular values
+  /// are wanted.
   bool is_hermitian;
   bool wants_vectors;
 };
 
-/// Each matrix is left @ diag(values) @ rightᴴ. What is not wanted holds no array, and nor does
-/// `right` for a Hermitian matrix.
+/// Each matrix equals left @ diag(values) @ rightᴴ. `left` and `right` hold no array unless vectors
+/// are wanted, and `right` holds none for a Hermitian matrix.
 struct Spectrum {
-  /// A row, in which eigenvalues rise and singular values fall.
+  /// A row for each matrix: eigenvalues in rising order, or singular values in falling order.
   Tensor values;
   Tensor left{};
   Tensor right{};

@@ -5,7 +5,7 @@
 #include <array>
 #include <bit>
 
-// The memo tables need its InlineVector.
+// kernel_constants.h needs the unqualified name InlineVector, which this header declares.
 #include "core/shapes.h"
 
 #include "backends/cuda/attention/attention_kernel.h"

@@ -52,7 +52,7 @@ struct DeviceInfo {
   /// Dense rates at the highest clock, from the architecture's figures. Zero if unknown.
   double peak_float32_tflops = 0;
   double peak_float16_tflops = 0;
-  /// Whether it is a GPU that the CPU imitates.
+  /// Whether the device is a software GPU, which runs on the CPU.
   bool is_software = false;
   /// The most that one array may take. Zero if memory is the only limit.
   int64_t largest_array_bytes = 0;

@@ -74,7 +74,7 @@ struct IntegerInfo {
   DType dtype;
 };
 
-/// For a complex dtype, those of its parts.
+/// For a complex dtype, `finfo` describes its real and imaginary parts.
 NUMWEFT_API FloatInfo finfo(DType dtype);
 NUMWEFT_API IntegerInfo iinfo(DType dtype);
 

@@ -98,8 +98,8 @@ class InlineVector {
 
 }  // namespace detail
 
-/// One number per dimension: a shape, or strides. More than 32 is a ValueError. Its public
-/// members are promised, though the name of its template is not.
+/// One number per dimension: a shape, or strides. More than 32 is a ValueError. Its public members
+/// are part of the stable API, though the name of its template is not.
 using Dims = detail::InlineVector<int64_t, kMaxDimensions>;
 
 /// As Python writes a tuple: "(3, 4)", "(5,)".

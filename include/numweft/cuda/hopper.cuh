@@ -56,11 +56,13 @@ NUMWEFT_HOPPER void grow_registers() {
 /// Makes this thread's writes to shared memory visible to TMA and wgmma.
 NUMWEFT_HOPPER void fence_async() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
-/// Eight bytes of shared memory that count arrivals and bytes. When both are in, the phase flips.
+/// An mbarrier: eight bytes of shared memory that count arrivals and transferred bytes. When all
+/// that are expected have come, the phase flips.
 struct Barrier {
   SharedAddress address;
 
-  /// Follow it with `publish_barriers` and a synchronisation of all who use it.
+  /// Follow this with `publish_barriers`, and then synchronise all the threads that use the
+  /// barrier.
   NUMWEFT_HOPPER void initialize(int arrivals) const {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(arrivals)
                  : "memory");
@@ -126,7 +128,8 @@ NUMWEFT_HOPPER void load_box(SharedAddress to, const TensorMap& map, Corner at, 
       : "memory");
 }
 
-/// The same, into each block of the cluster that has a bit in `blocks`, at the same two addresses.
+/// Like `load_box`, but multicasts to each block of the cluster that has a bit in `blocks`. Every
+/// such block uses the same `to` and `done` addresses in its own shared memory.
 NUMWEFT_HOPPER void multicast_box(SharedAddress to, const TensorMap& map, Corner at, Barrier done,
                                   unsigned short blocks) {
   asm volatile(
@@ -136,8 +139,8 @@ NUMWEFT_HOPPER void multicast_box(SharedAddress to, const TensorMap& map, Corner
       : "memory");
 }
 
-/// The same from an im2col map of [images, height, width, channels]: the channels of a run of
-/// pixels, from `at` on, each moved by `right` and `down`.
+/// Like `load_box`, from an im2col map of [images, height, width, channels]. It loads the channels
+/// of a run of pixels from `at` on, each displaced by the filter offsets `right` and `down`.
 NUMWEFT_HOPPER void load_pixels(SharedAddress to, const TensorMap& map, Corner at,
                                 unsigned short right, unsigned short down, Barrier done) {
   asm volatile(
@@ -148,7 +151,8 @@ NUMWEFT_HOPPER void load_pixels(SharedAddress to, const TensorMap& map, Corner a
       : "memory");
 }
 
-/// Starts a copy out of shared memory. Those who wrote the box have called `fence_async`.
+/// Starts a TMA store of a box from shared memory. The threads that wrote the box must have called
+/// `fence_async`.
 NUMWEFT_HOPPER void store_box(const TensorMap& map, Corner at, SharedAddress from) {
   asm volatile(
       "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%0, {%2, %3, %4, %5}], [%1];"
@@ -168,12 +172,12 @@ NUMWEFT_HOPPER void wait_for_stores() {
 /// `kTf32` is float32 in memory, of which the low 13 bits are ignored.
 enum class Input { kFloat16, kBfloat16, kFloat8E4m3, kFloat8E5m2, kInt8, kUint8, kTf32 };
 
-/// Which index of an operand runs along its 128-byte rows in shared memory: k, or m or n.
-/// Only inputs of 16 bits have the choice.
+/// Which index of an operand runs along its 128-byte rows in shared memory: k (`kDepth`, K-major),
+/// or m or n (`kOuter`, MN-major). Only inputs of 16 bits have the choice.
 enum class Major { kDepth, kOuter };
 
-/// Says where an operand lies: in rows of 128 bytes, swizzled as TMA's 128-byte mode leaves them,
-/// from an address that is a multiple of 1024.
+/// A wgmma matrix descriptor. The operand lies in shared memory in rows of 128 bytes, swizzled as
+/// TMA's 128-byte mode leaves them, from an address that is a multiple of 1024.
 struct Descriptor {
   unsigned long long bits;
 
@@ -187,7 +191,8 @@ struct Descriptor {
   NUMWEFT_HOPPER Descriptor operator+(unsigned bytes) const { return {bits + (bytes >> 4)}; }
 };
 
-/// Comes before a warpgroup's first product, and after anything else has touched its sums.
+/// Call this before a warpgroup's first wgmma, and after anything else has touched its accumulator
+/// registers.
 NUMWEFT_HOPPER void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 
 /// Closes a group of products.
@@ -224,8 +229,9 @@ NUMWEFT_HOPPER void acquire(Integer (&sums)[kCount]) {
 template <Input kInput, int kColumns>
 struct Wgmma;
 
-// If sums are touched while a product runs, the compiler adds waits of its own, and 13.0 can put
-// them in the wrong place. The library then compiles again, with each product waiting for itself.
+// If the accumulators are touched while a wgmma runs, the compiler inserts waits of its own, and
+// CUDA 13.0 can put them in the wrong place. The library then compiles again with this macro
+// defined, which makes each wgmma wait for its own completion.
 #ifdef NUMWEFT_SERIAL_WGMMA
 #define NUMWEFT_WGMMA_START "wgmma.fence.sync.aligned; wgmma.mma_async"
 #define NUMWEFT_WGMMA_END "; wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;}"

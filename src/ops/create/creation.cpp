@@ -1,3 +1,5 @@
+// The functions that create arrays: from host data, filled with a constant, or as ranges.
+
 #include "numweft/creation.h"
 
 #include <algorithm>
@@ -27,7 +29,7 @@ CreationOptions like(const Tensor& x, const CreationOptions& options) {
   return {options.dtype.value_or(x.dtype()), options.device.value_or(x.device())};
 }
 
-/// start + index * step, in `work`.
+/// The formula start + index * step, computed in `work` and cast to `dtype`.
 const ir::Formula& progression(DType work, DType dtype) {
   static MemoTable<ir::Formula> formulas;
   return formulas.get(MemoKey(work, dtype), [&] {

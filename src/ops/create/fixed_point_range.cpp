@@ -13,14 +13,16 @@ namespace {
 using ir::Value;
 using ir::Values;
 
-/// The leading bit of the larger end stands here, which leaves room for the difference of the ends.
+/// The bit position of the leading bit of the end with the larger magnitude. It leaves room in an
+/// int64 for the difference of the ends.
 constexpr int kTopBit = 60;
-/// The bits below those that a float64 has of that end.
+/// How many more bits the fixed-point numbers have than a float64 holding that end.
 constexpr int kGuardBits = kTopBit - 52;
 
-/// `point` is how many of the bits of `x` follow the point, and may be negative.
+/// The integer part of the fixed-point number `x`, which has `point` fraction bits. `point` may be
+/// negative.
 Value whole_part(Value x, Value point, bool floors) {
-  // A float64 would round 3 * (1 / 3) up to 1, and so does this.
+  // Round to float64's precision first, so that 3 * (1 / 3) gives 1, as it does in float64.
   const Value rounded = (x + (1 << (kGuardBits - 1))) >> kGuardBits << kGuardBits;
   const auto shifted = [&](Value y) {
     return y >> ir::maximum(point, 0) << ir::maximum(-point, 0);
@@ -55,7 +57,8 @@ std::optional<Tensor> fixed_point_range(std::string_view name, const RealRange& 
     return std::nullopt;
   const int exponent = is_integer(dtype) ? std::max(std::ilogb(size), 0) : std::ilogb(size);
   const int point = kTopBit - exponent;
-  // The step has 31 bits more, since the index multiplies its error.
+  // The step is passed with 31 extra fraction bits, because its rounding error is multiplied by the
+  // index.
   const double step = std::ldexp(range.step, point);
   const auto integer = [&](double x) { return MapArgument::value(encode(name, x, int64)); };
   const auto end = [&](double x) {

@@ -17,8 +17,9 @@ struct RealRange {
   bool floors;
 };
 
-/// The range, computed in 64-bit fixed point for a device without float64, so that each element is
-/// rounded once. It gives nothing if the range leaves that of float32, or the dtype is not real.
+/// Computes the range in 64-bit fixed point, for a device without float64, so that each element is
+/// rounded once. Returns nothing for a range of under two elements or beyond float32's normal
+/// numbers, and for a complex or bool dtype.
 std::optional<Tensor> fixed_point_range(std::string_view name, const RealRange& range, DType dtype,
                                         Backend& backend);
 

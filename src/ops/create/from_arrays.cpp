@@ -1,4 +1,4 @@
-// `full`, `linspace` and `arange`, where arrays stand for their numbers.
+// `full`, `linspace` and `arange` with arrays in place of their scalar arguments.
 
 #include <algorithm>
 

@@ -31,7 +31,8 @@ constexpr Elementwise kClip{
           ir::select(ir::maximum(x, low) > high, high, ir::select(x < low, low, x)));
     }};
 
-/// A number that the dtype cannot hold bounds no more than the dtype's own end does.
+/// Clamps a scalar bound to the range of `dtype`, so that it can be encoded. That does not change
+/// the result of clipping.
 Scalar within(const Scalar& bound, DType dtype) {
   if (is_floating(dtype))
     return is_float8(dtype) ? std::clamp(bound.real(), finfo(dtype).min, finfo(dtype).max) : bound;
@@ -55,7 +56,8 @@ bool mixes_kinds(const Operand& a, const Operand& b) {
   return meets_floats(a, b) || meets_floats(b, a);
 }
 
-/// Subtraction keeps the digits of the integers, which converting them would lose.
+/// `isclose` for integers and floats. It uses `subtract`, which keeps digits of the integers that
+/// converting them first would lose.
 Tensor integers_close_to_floats(const Operand& a, const Operand& b, const CloseOptions& options) {
   const Tensor x = a.tensor() != nullptr ? widened(*a.tensor()) : Tensor();
   const Tensor y = b.tensor() != nullptr ? widened(*b.tensor()) : Tensor();
@@ -69,7 +71,8 @@ Tensor integers_close_to_floats(const Operand& a, const Operand& b, const CloseO
   return logical_and(is_near, isfinite(gap), {options.out});
 }
 
-/// A number beside narrow floats is rounded to them only if it stays in their range.
+/// Promotes the operands of `isclose`. A scalar is rounded to an array's narrow float dtype only if
+/// that does not make it 0 or infinite.
 std::pair<Tensor, Tensor> operands_to_compare(const Operand& a, const Operand& b) {
   const Tensor* const array = a.tensor() != nullptr ? a.tensor() : b.tensor();
   const Operand& other = array == a.tensor() ? b : a;
@@ -97,7 +100,8 @@ Tensor clip(const Tensor& x, const std::optional<Operand>& min, const std::optio
     }
     check_same_kind("clip", given->tensor()->dtype(), dtype);
     array = *given->tensor();
-    // Rounding a bound changes nothing, but an integer one would wrap.
+    // Rounding a float bound to `dtype` does not change the result, but casting an integer bound
+    // could wrap, so it is clipped first.
     if (is_integer(dtype) && is_integer(array.dtype()) && array.dtype() != dtype)
       array = clip(array, Operand(lowest_of(dtype)), Operand(highest_of(dtype)));
     return array = astype(array, dtype, {.copy = false});

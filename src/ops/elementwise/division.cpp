@@ -15,7 +15,8 @@ struct Division {
 };
 
 Division divide_integers(Value a, Value b) {
-  // The hardware traps on 0, and on the lowest value over -1.
+  // Integer division traps for a divisor of 0, and for the lowest value divided by -1. Divide by 1
+  // in those cases, and correct the result afterwards.
   const bool is_signed = is_signed_integer(a.type());
   const Value divisor = ir::select(is_signed ? (b == 0) | (b == -1) : b == 0, 1, b);
   const Value rest = a % divisor;
@@ -42,8 +43,8 @@ Division floored(Value a, Value b) {
   return {whole, ir::differentiated_as(remainder, a - whole * b)};
 }
 
-/// For operands that are each the sum of two floats. The quotient of the high parts is nearly
-/// right, and what it leaves of the whole dividend is small enough to be divided again.
+/// Floored division of double-double operands. The quotient of the high parts is nearly right, and
+/// the remainder that it leaves is small enough to be divided again as a correction.
 Division divide_pairs(const ir::Values& high, const ir::Values& low) {
   const Value b = high[1];
   const Value rest = ir::fmod(high[0], b);
@@ -58,7 +59,8 @@ Division divide_pairs(const ir::Values& high, const ir::Values& low) {
           (left - divisor * ir::DoubleDouble::of(steps)).high};
 }
 
-/// By squaring, for exponents of `bits` bits. It wraps, as products do.
+/// Exponentiation by squaring, for exponents of `bits` bits. It wraps on overflow, as
+/// multiplication does.
 Value integer_power(Value base, Value exponent, int bits) {
   Value power = ir::like(base, 1);
   for (int bit = 0; bit < bits; ++bit, base = base * base) {
@@ -96,7 +98,7 @@ constexpr Elementwise kInverse{.name = "pow",
                                .doc = "",
                                .dtypes = Dtypes::kFloating,
                                .value = [](Value a, Value /*minus_one*/) { return 1 / a; }};
-// Unlike sqrt, pow gives 0 for -0, and infinity for its negative.
+// Unlike sqrt, pow(x, 0.5) gives +0 for -0, and +infinity for -infinity.
 constexpr Elementwise kRoot{
     .name = "pow", .doc = "", .dtypes = Dtypes::kReal, .value = [](Value a, Value /*half*/) {
       return ir::sqrt(ir::select(a == -INFINITY, INFINITY, a + 0));

@@ -22,7 +22,8 @@ Tensor apply_elementwise(const Elementwise& record, std::span<const Operand> ope
                          const Tensor* out) {
   const Elementwise* cheaper = record.shortcut != nullptr ? record.shortcut(operands) : nullptr;
   const Signature& signature = signature_of(cheaper != nullptr ? *cheaper : record, operands);
-  // With braces, the compiler would first clear all of it, which shows in small calls.
+  // Brace initialisation would first zero the whole struct, which is a measurable cost in small
+  // calls.
   MapAttributes map;
   map.formula = &signature.formula;
   std::array<Tensor, kMostOperands> tensors;

@@ -26,7 +26,7 @@ enum class Dtypes : uint8_t {
   kLogical,
   /// Bools and integers become the default float.
   kFloating,
-  /// The same, without complex.
+  /// Like kFloating, but complex dtypes are refused.
   kRealFloating,
 };
 
@@ -75,7 +75,8 @@ class ElementPartials {
     }
   }
 
-  /// `value`, which is the function's at `operands`, with these derivatives if there are any.
+  /// Attaches these derivatives, if there are any, to `value`, which is the function's result at
+  /// `operands`.
   ir::Value attach(ir::Value value, const ir::Values& operands) const {
     return partials_ != nullptr ? ir::with_derivative(value, operands, partials_) : value;
   }
@@ -90,21 +91,25 @@ struct Elementwise {
   std::string_view area{};
   std::string_view doc;
   Dtypes dtypes;
-  /// If it gives float32 for operands that are narrow floats, that is rounded to their dtype.
+  /// The function's formula. For narrow float operands, a float32 result is rounded back to their
+  /// dtype.
   ElementFormula value;
-  /// Left out, it is the chain rule on `value`. That is right unless the formula approximates,
-  /// plays with bits, or selects around a point where it is smooth.
+  /// A custom derivative. Without one, the chain rule is applied to `value`. That is right unless
+  /// the formula is an approximation, manipulates bits, or uses `select` at a point where the
+  /// function is smooth.
   ElementPartials derivative{};
   /// Whether the first operand is a condition, which becomes bool and takes no part in promotion.
   bool has_condition = false;
   /// Whether the formula takes narrow floats as they are.
   bool takes_narrow_floats = false;
-  /// Whether it compares two operands, which it then does exactly if one is an integer.
+  /// Whether the function is a comparison. Integers are then compared with floats exactly, without
+  /// being rounded first.
   bool compares = false;
-  /// The value for operands that are each the sum of a high and a low float32. A device without
-  /// float64 uses it where integers meet floats. Left out, the integers are rounded first.
+  /// The formula for double-double operands, each the sum of a high and a low float32. A device
+  /// without float64 uses it where integers meet floats. Without it, the integers are rounded to
+  /// float32 first.
   ir::Value (*in_pairs)(const ir::Values& high, const ir::Values& low) = nullptr;
-  /// May give a record that does the same for these operands at less cost.
+  /// May return the record of a cheaper function that gives the same result for these operands.
   const Elementwise* (*shortcut)(std::span<const Operand> operands) = nullptr;
 };
 

@@ -26,10 +26,11 @@ Value asinh(Value z);
 Value acosh(Value z);
 Value atanh(Value z);
 
-/// Of real floats.
+/// The logistic function, for real floats only.
 Value sigmoid(Value x);
 
-/// Each part times a real number, which keeps an infinity in one part out of the other.
+/// Multiplies each part of `z` by a real number. A complex product would turn an infinity in one
+/// part into NaN in the other.
 inline Value scale(Value z, double factor) {
   return is_complex(z.type()) ? ir::complex(ir::real(z) * factor, ir::imag(z) * factor)
                               : z * factor;

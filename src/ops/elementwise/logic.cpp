@@ -7,7 +7,7 @@ namespace {
 
 using ir::Value;
 
-/// A negative count is as large as any.
+/// Whether a shift count is below the type's width. A negative count is treated as too large.
 Value is_within_width(Value count) {
   return ir::cast(count, unsigned_of_size(itemsize(count.type()))) < bit_width(count.type());
 }

@@ -1,5 +1,6 @@
-// The derivatives of maps and of formulas over rows. Each is a formula again: one kernel gives the
-// derivatives of all inputs of full size, and one reduction those of all that are broadcast alike.
+// The derivatives of maps and of formulas over rows. Each derivative is a formula too. One kernel
+// computes the cotangents of all full-size inputs, and one reduction computes those of all the
+// inputs that are broadcast along the same axes.
 
 #include <algorithm>
 #include <map>
@@ -19,11 +20,12 @@ namespace {
 using ir::Value;
 using ir::Values;
 
-/// A call, with a derivative for some of its inputs or outputs.
+/// A call that is being differentiated, with the mapping between its tensors and its formula's
+/// inputs.
 struct Problem {
   const MapAttributes& map;
   Sources sources;
-  /// The formula's input that each of the call's tensors is.
+  /// For each of the call's tensors, the index of the formula's input that it supplies.
   std::vector<int> tensor_inputs;
 
   explicit Problem(const Call& call)
@@ -56,11 +58,13 @@ std::vector<int> bits_of(uint32_t mask) {
   return {bits.list().begin(), bits.list().end()};
 }
 
-/// A derivative as one formula, of the call's inputs and then the given derivatives, that is cut
-/// into kernels. They name what they read and write by its nodes.
+/// A whole derivative as one formula, whose inputs are the call's followed by the given tangents or
+/// cotangents. It is later cut into kernels, which identify what they read and write by this
+/// formula's nodes.
 class Whole {
  public:
-  /// `derive` gives a value, or none, for each target.
+  /// `derive` returns a value for each target (each derivative to be computed), or an empty Value
+  /// where that is zero.
   Whole(const ir::Formula& primal, std::string_view suffix, const std::vector<DType>& given,
         FunctionRef<Values(const Values& inputs, const Values& given)> derive) {
     std::vector<DType> inputs = primal.inputs;
@@ -79,14 +83,15 @@ class Whole {
     for (const Value value : found) node_of_target.push_back(value.exists() ? *output++ : -1);
   }
 
-  /// The input that a node is, or -1.
+  /// The index of the input that `node` is, or -1 if it is not an input.
   int input_at(int node) const {
     return formula.nodes[node].op == ir::Op::kInput
                ? static_cast<int>(formula.nodes[node].immediate)
                : -1;
   }
 
-  /// `made` has the tensors of the nodes that are not inputs.
+  /// The operands of `part`. `made` holds the tensors already computed for those of its sources
+  /// that are not inputs.
   Sources sources_for(const ir::Part& part, const Sources& inputs,
                       const std::map<int, Tensor>& made = {}) const {
     Sources sources;
@@ -97,7 +102,7 @@ class Whole {
     return sources;
   }
 
-  /// Whether a task can hold all that it reads and writes.
+  /// Whether the inputs and outputs of `part` are within a task's limits on operands.
   bool fits(const ir::Part& part, const MapArguments& arguments) const {
     const auto in_memory = [&](int node) {
       const int input = input_at(node);
@@ -109,7 +114,7 @@ class Whole {
   }
 
   ir::Formula formula;
-  /// -1 for a derivative that is zero.
+  /// The node that computes each target, or -1 if that derivative is zero.
   std::vector<int> node_of_target;
 };
 
@@ -200,8 +205,9 @@ OptionalTensors forward_of(const Call& call, const OptionalTensors& tangents, ui
 
 class ReversePlan {
  public:
-  /// `given` has a bit for each output, and `wanted` for each input. Unless it `reduces`, the
-  /// cotangents of broadcast inputs are of full size, and summed afterwards.
+  /// `given` has a bit for each output that has a cotangent, and `wanted` one for each input that
+  /// needs one. With `reduces`, the cotangents of broadcast inputs are computed by fused
+  /// reductions. Without, they are computed at full size and summed afterwards.
   ReversePlan(const Problem& problem, uint32_t given, uint32_t wanted, bool reduces)
       : whole_(derive(problem.map, given, wanted,
                       [&](int i) { return problem.summed_axes(i) != 0; })) {
@@ -219,7 +225,7 @@ class ReversePlan {
     by_axes.erase(0);
     for (auto& [axes, targets] : by_axes) add_sum(problem, axes, std::move(targets));
 
-    // The reductions read what the kernel has found out about each row.
+    // The kernel also outputs the per-row values that the reductions will read.
     std::vector<int> outputs = row_values_;
     for (const int i : full_targets_) outputs.push_back(whole_.node_of_target[i]);
     if (!outputs.empty()) kernel_ = ir::part_of(whole_.formula, whole_.formula.name, outputs);
@@ -237,7 +243,8 @@ class ReversePlan {
     });
   }
 
-  /// `sources` are the call's, and then the cotangents. It gives an entry for each of the former.
+  /// `sources` are the call's operands followed by the cotangents. The result has an entry for each
+  /// of the call's operands.
   OptionalTensors run(const Call& call, const Sources& sources) const {
     const auto& map = call.attributes.as<MapAttributes>();
     OptionalTensors found(map.arguments.size());
@@ -295,7 +302,8 @@ class ReversePlan {
             }};
   }
 
-  /// The input, if the node is a cotangent but for its dtype, and so needs no kernel. Otherwise -1.
+  /// If `node` is just one of the given cotangents, perhaps cast, it needs no kernel, and this
+  /// returns that cotangent's input index. Otherwise it returns -1.
   int passed_cotangent(int node, const MapAttributes& map) const {
     while (whole_.formula.nodes[node].op == ir::Op::kCast)
       node = whole_.formula.nodes[node].args[0];
@@ -311,7 +319,8 @@ class ReversePlan {
     }
     ir::Part part = ir::part_of(whole_.formula, whole_.formula.name + "_sum", outputs,
                                 whole_.formula.uniform_nodes());
-    // A reduction is laid out for its first operand.
+    // A reduction orders its loops by the strides of its first operand, so a full-size tensor is
+    // moved to the front if there is one.
     const auto rank = [&](int node) {
       const int input = whole_.input_at(node);
       if (input < 0 || input >= problem.map.arguments.size()) return input < 0 ? 2 : 1;
@@ -332,7 +341,7 @@ class ReversePlan {
   }
 
   Whole whole_;
-  /// Inputs, each with the cotangent that passes to it.
+  /// Pairs of a target and the input index of the cotangent that passes straight through to it.
   std::vector<std::pair<int, int>> passes_;
   std::vector<int> row_values_;
   std::vector<int> full_targets_;

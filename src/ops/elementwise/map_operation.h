@@ -48,20 +48,20 @@ struct Source {
 using Sources = std::vector<Source>;
 
 Sources sources_of(const MapArguments& arguments, std::span<const Tensor> tensors);
-/// The inverse.
+/// The inverse of `sources_of`.
 std::pair<MapArguments, Tensors> split_sources(const Sources& sources);
-/// Where the inputs of `formula` are, at each point of `shape`.
+/// Appends an Access for each input of `formula`, broadcast to `shape`.
 void add_accesses(Accesses& accesses, const ir::Formula& formula, const MapArguments& arguments,
                   std::span<const Tensor> tensors, const Dims& shape);
-/// The same arguments, for a shape that has one more axis in front.
+/// Adjusts index arguments for a shape that has gained a leading batch axis.
 MapArguments behind_batch(MapArguments arguments);
 
 struct MapAttributes {
   const ir::Formula* formula;
-  /// Of the results. Every tensor broadcasts to it.
+  /// The shape that the formula is evaluated over. Every tensor broadcasts to it.
   Dims shape;
   MapArguments arguments{};
-  /// The device, if no tensor says it.
+  /// The results' back end, for a call that has no tensors to take it from.
   Backend* backend = nullptr;
   /// For a formula over rows, a bit for each axis that a row runs along.
   uint32_t row_axes = 0;
@@ -78,7 +78,7 @@ extern const Derivatives kMapDerivatives;
 Tensor apply_map(std::string_view name, const MapAttributes& attributes,
                  std::span<const Tensor> tensors = {}, const Tensor* out = nullptr);
 
-/// For any number of outputs, and for a formula over rows.
+/// Like `apply_map`, but the formula may have several outputs, or be a formula over rows.
 Tensors apply_formula(std::string_view name, const MapAttributes& attributes,
                       std::span<const Tensor> tensors);
 

@@ -7,7 +7,7 @@ namespace {
 
 using ir::Value;
 
-/// The first whole number above those of an integer dtype.
+/// One more than the largest value of an integer dtype, as a double.
 double end_of(DType dtype) {
   return std::ldexp(1.0, bit_width(dtype) - (is_signed_integer(dtype) ? 1 : 0));
 }
@@ -71,7 +71,8 @@ ir::Values comparable(Value a, Value b) {
   }
   const Value z = ir::cast(b, compute_dtype(b.type()));
   if (!loses_integers(a.type(), z.type())) return {ir::cast(a, z.type()), z};
-  // Rounding keeps the order, so only a tie needs a second look. The float is then whole.
+  // Rounding preserves order, so the rounded integer compares correctly unless it equals the float.
+  // In that case the float is a whole number, and the two are compared as integers.
   const Value x = ir::real(z);
   const Value rounded = ir::cast(a, x.type());
   const Value is_tie = rounded == x;
@@ -92,7 +93,8 @@ Value integer_difference(Value a, Value b, DType floats) {
 }
 
 Value low_part(Value n, Value high) {
-  // Where the integer was rounded up to the end of its dtype, the cast back stops one short.
+  // If `high` was rounded up past the dtype's largest value, the cast back saturates at one less
+  // than `high`. The second line corrects for that.
   const Value rest = ir::cast(n - ir::cast(high, n.type()), signed_of_size(itemsize(n.type())));
   return ir::cast(rest - ir::cast(high >= end_of(n.type()), rest.type()), float32);
 }

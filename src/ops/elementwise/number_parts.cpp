@@ -23,7 +23,8 @@ Value sign_of(Value x) {
   return ir::select(ir::isnan(x), x, sign);
 }
 
-/// Floats of one sign are ordered as their bits are.
+/// Floats of one sign are ordered as their bits are, so the next float is found by adding or
+/// subtracting 1.
 Value next_after(Value from, Value toward) {
   const DType type = from.type();
   const DType bits = unsigned_of_size(itemsize(type));

@@ -10,14 +10,14 @@
 namespace numweft {
 namespace {
 
-/// To the nearest multiple of 10 ** digits, and exactly.
+/// Rounds to the nearest multiple of 10 ** digits, in exact integer arithmetic.
 Tensor round_integers(const Tensor& x, int64_t digits) {
   if (digits > 18) fail<ValueError>("round: integers have no place for {} decimals", -digits);
   int64_t unit = 1;
   for (int64_t i = 0; i < digits; ++i) unit *= 10;
   const Tensor wide = astype(x, x.dtype() == uint64 ? uint64 : int64, {.copy = false});
   const Tensor quotient = floor_divide(wide, unit);
-  // A half goes up if the quotient is odd.
+  // Round half to even: a tie goes up only if the quotient is odd.
   const Tensor goes_up = greater(wide % unit + quotient % 2, unit / 2);
   return ((quotient + goes_up.astype(wide.dtype())) * unit).astype(x.dtype());
 }
@@ -57,7 +57,8 @@ Tensor detail::apply_ufunc(const ElementwiseFunction& function, std::span<const 
       check_same_kind(function.name, x.dtype(), *options.dtype);
       x = astype(x, *options.dtype, {.copy = false});
     }
-    // The elements that are left out, such as divisors of 0, must not put NaN into a gradient.
+    // Replace the masked-out elements with 1, so that a value such as a divisor of 0 cannot put NaN
+    // into a gradient.
     if (options.where && is_floating(x.dtype())) x = where(*options.where, x, 1);
     operand = arrays.emplace_back(std::move(x));
   }

@@ -17,19 +17,21 @@ using std::numbers::ln2;
 using std::numbers::pi;
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
-/// Beyond this, 1 is lost beside a square in either precision, and the square does not yet
-/// overflow.
+/// Above this magnitude, x * x + 1 rounds to x * x in both float32 and float64, while the square is
+/// still far from overflow.
 constexpr double kLarge = 0x1p28;
 
 bool is_real(Value z) { return !is_complex(z.type()); }
 
-/// Where exp is about to overflow.
+/// An argument just below the one at which exp overflows.
 double exp_limit(Value x) { return x.type() == float32 ? 88 : 709; }
 
-/// Mirrors in the diagonal. That turns each circular function into its hyperbolic one.
+/// Swaps the real and imaginary parts. Doing that to the argument and the result converts between
+/// sin, tan or their inverses and the hyperbolic counterparts.
 Value swapped(Value z) { return complex(imag(z), real(z)); }
 
-/// exp(x) * factor, where the first may overflow though the product does not.
+/// exp(x) * factor, computed so that it stays finite where exp(x) alone would overflow but the
+/// product does not.
 Value exp_times(Value x, Value factor) {
   const Value is_large = x > exp_limit(x);
   const Value power = ir::exp(select(is_large, x * 0.5, x));
@@ -94,7 +96,8 @@ Value sqrt(Value z) {
   if (is_real(z)) return ir::sqrt(z);
   const Value x = real(z);
   const Value y = imag(z);
-  // Scaling by a square keeps the sum from overflowing, and tiny values from losing digits.
+  // Scale by an even power of two, whose root is exact, so that the sum cannot overflow and tiny
+  // values do not lose digits.
   const Value is_large = ir::maximum(ir::abs(x), ir::abs(y)) > 1;
   const Value factor = select(is_large, 0.25, ir::like(x, 0x1p60));
   const Value larger = ir::sqrt(0.5 * (ir::abs(x) * factor + ir::hypot(x * factor, y * factor))) *

@@ -1,7 +1,8 @@
 #pragma once
 
-// The elementary functions, of real or complex floats, made of the named ones. Complex values
-// follow annex G of the C standard at zeros, infinities and NaN.
+// The elementary functions of real or complex floats, built from the kernel language's named
+// functions, without custom derivatives. Complex values follow annex G of the C standard at zeros,
+// infinities and NaN.
 
 #include "ir/arithmetic.h"
 

@@ -61,7 +61,7 @@ DType common_dtype(const Elementwise& record, std::span<const Operand> operands)
 /// What a formula depends on, besides the dtypes of the operands.
 struct Approach {
   Method method = Method::kPlain;
-  /// That of the neighbour, if there is one.
+  /// `Neighbor::side`, if the method is kNeighbor.
   int side = 0;
 };
 
@@ -93,7 +93,8 @@ Approach approach_of(const Elementwise& record, std::span<const Operand> operand
           has_long_number || std::complex<double>(std::complex<float>(number)) != number;
     }
   }
-  // Where float32 holds every operand, as for the pixels of an image over 255, it is wide enough.
+  // If float32 holds every operand exactly, as when an image's pixels are divided by 255, the plain
+  // method is already accurate.
   const bool rounds_an_operand =
       has_float_array ? has_wide_integers : gives_floats && (has_wide_integers || has_long_number);
   if (integers == nullptr || !rounds_an_operand || record.takes_narrow_floats ||
@@ -115,7 +116,8 @@ Value compared_with_neighbor(const Elementwise& record, const Values& x, size_t 
                     compared(builder.constant(int8, 0), builder.constant(int8, side)), result);
 }
 
-/// A number arrives as a complex64 whose parts are its high and its low float.
+/// Evaluates the record in double-double arithmetic. A scalar operand arrives as a complex64 whose
+/// real and imaginary parts are its high and low floats.
 Value computed_in_pairs(const Elementwise& record, const Values& x) {
   Values high;
   Values low;

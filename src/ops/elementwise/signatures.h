@@ -7,16 +7,16 @@
 
 namespace numweft {
 
-/// A record, for operands of particular dtypes.
+/// An elementwise function's formula, specialised for the dtypes of its operands.
 struct Signature {
   enum class Method : uint8_t {
-    /// In the dtype that arithmetic on the result happens in.
+    /// The operands are cast to the result's compute dtype.
     kPlain,
     /// Integers meet floats in float64, and the result is rounded once.
     kWide,
-    /// The same where the device lacks float64: each operand is the sum of two float32.
+    /// Like kWide, where the device lacks float64: each operand is a double-double of two float32.
     kPaired,
-    /// An array is compared with the neighbour of a number.
+    /// An array is compared with a scalar's Neighbor. See mixed_numbers.h.
     kNeighbor,
   };
 
@@ -27,7 +27,8 @@ struct Signature {
   ElementBits number(std::string_view name, std::span<const Operand> operands, size_t index) const;
 };
 
-/// It refuses dtypes that the record does not take.
+/// Finds or builds the signature for these operands. It refuses dtypes that the record does not
+/// take.
 const Signature& signature_of(const Elementwise& record, std::span<const Operand> operands);
 
 }  // namespace numweft

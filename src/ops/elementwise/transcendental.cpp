@@ -11,7 +11,8 @@ using ir::Value;
 
 namespace {
 
-// An angle is the sum of a high and a low part, and either may be many turns.
+// These take a double-double angle, and use the angle-sum identities. The low part of a large
+// integer may itself be many turns, so it cannot be treated as a small correction.
 Value sine_of_pair(const ir::Values& high, const ir::Values& low) {
   return ir::sin(high[0]) * ir::cos(low[0]) + ir::cos(high[0]) * ir::sin(low[0]);
 }

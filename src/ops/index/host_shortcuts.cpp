@@ -28,7 +28,8 @@ std::byte* address_at(const TensorData& data, int64_t offset) {
   return data.storage->data() + (data.layout.offset + offset) * itemsize(data.dtype);
 }
 
-/// Null unless the subscript is a position in range for each axis.
+/// The address of the element that `subscript` selects. It is null unless the subscript has an
+/// in-range integer for every axis, and the shortcut applies.
 std::byte* element_at(const TensorData& data, std::span<const Index> subscript) {
   const Layout& layout = data.layout;
   if (std::ssize(subscript) != layout.shape.size()) return nullptr;
@@ -42,7 +43,8 @@ std::byte* element_at(const TensorData& data, std::span<const Index> subscript) 
   return is_plain_on_host(data) && !is_watched() ? address_at(data, offset) : nullptr;
 }
 
-/// A contiguous tensor of a shape that needs no check.
+/// Allocates a contiguous tensor like `data`, skipping `check_shape`. The caller knows that `shape`
+/// is small.
 Tensor small_like(const TensorData& data, const Dims& shape) {
   return make_tensor(data.backend->allocate(element_count(shape) * itemsize(data.dtype)),
                      *data.backend, data.dtype, {shape, contiguous_strides(shape)});
@@ -55,7 +57,8 @@ T load(const std::byte* address) {
   return value;
 }
 
-/// The items along the first axis at some positions.
+/// `x[indices]`, for a few indices along the first axis. Returns nothing if the shortcut does not
+/// apply, or an index is out of range.
 std::optional<Tensor> take_few(const Tensor& x, const TensorData& indices) {
   const TensorData& data = x.internal();
   if (data.layout.shape.empty() || indices.layout.shape.size() > 1 ||

@@ -1,3 +1,5 @@
+// The derivatives of gather and scatter.
+
 #include "numweft/creation.h"
 #include "numweft/elementwise.h"
 #include "numweft/manipulation.h"
@@ -49,7 +51,8 @@ OptionalTensors scatter_forward(const Call& call, std::span<const Tensor> /*resu
   return {scattered(call.name(), tangent(0), selection, tangent(1))};
 }
 
-/// The cotangent of each value. One that was skipped, or overwritten by a later one, has none.
+/// The cotangent of a scatter's values, given that of its result. A value that was skipped, or
+/// overwritten by a later one, gets zero.
 Tensor landed_part(const Tensor& g, Selection selection) {
   if (g.size() == 0) return zeros(selection.shape, {g.dtype(), g.device()});
   if (selection.bounds == Bounds::kTrusted && selection.indices.size() == 1) {

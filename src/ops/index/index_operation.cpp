@@ -42,7 +42,8 @@ const ir::Reduction& bad_index_reduction(DType dtype, Bounds bounds) {
     const auto combine = [](const Values& x) {
       return Values{ir::minimum(x[0], x[2]), ir::maximum(x[1], x[3])};
     };
-    // Of the least index, the greatest, and the size.
+    // The inputs are the least index, the greatest index and the axis's size. The output is a bad
+    // index, or 0 if all are in range.
     const auto finish = [&](const Values& x) {
       const Value lower =
           ir::select(is_in_range(x[0], x[2], bounds), 0, ir::maximum(x[0], -INT64_MAX));
@@ -69,8 +70,9 @@ std::shared_ptr<IndexCheck> start_check(const Call& call, const Tensor& indices,
   return std::make_shared<IndexCheck>(call.name(), std::move(bad_index), size);
 }
 
-/// Of the offset so far, an index, its axis's size, and its stride. A bad index is skipped by a
-/// scatter, and counts as 0 in a gather.
+/// The formula that adds one index array's term to the offsets. Its inputs are the offset so far,
+/// an index, and the size and stride of its axis. A bad index is skipped by a scatter, and counts
+/// as 0 in a gather.
 const ir::Formula& offset_formula(DType dtype, Bounds bounds, bool scatters) {
   static MemoTable<ir::Formula> formulas;
   return formulas.get(MemoKey(dtype, bounds, scatters), [&] {
@@ -113,7 +115,7 @@ void write_offsets(const Call& call, const Tensor& indexed, const Tensor& offset
   }
 }
 
-/// A task, and the offsets that it refers to.
+/// The IndexTask of a gather or a scatter, with the tensor of offsets that it refers to.
 struct Moves {
   Tensor offsets;
   IndexTask task;
@@ -204,19 +206,21 @@ void evaluate_scatter(const Call& call, std::span<const Tensor> results) {
   const Tensor& result = results[0];
   if (!same_elements(result, call.inputs[0])) run_copy(call.inputs[0], result);
   if (element_count(call.attributes.as<Selection>().shape) == 0) return;
-  // Waiting here spares the array, which a bad index would otherwise spoil for good.
+  // Unless the check is deferred, wait for it before writing, so that a bad index leaves the array
+  // unchanged.
   for (const std::shared_ptr<IndexCheck>& check : start_checks(call)) {
     call.attributes.as<Selection>().defers_check ? defer_check(result, check)
                                                  : wait_for_check(check);
   }
   Moves moves(call, result, call.inputs[1], true);
-  // Copies of one value may land in any order.
+  // If all writes store the same value, their order does not matter.
   if (call.inputs[1].size() == 1) moves.task.may_repeat = false;
   moves.task.adds = call.attributes.as<Selection>().adds;
   run_scatter(backend_of(result), moves.task);
 }
 
-/// The call's selection with a batch in front, which runs along that of the array if it has one.
+/// The call's selection with a leading batch dimension. With `walks_batch`, the indexed array has a
+/// batch axis too, and the new dimension runs along it.
 Selection batched_selection(const Call& call, const Flags& batched, int64_t size,
                             bool walks_batch) {
   Selection selection = selection_of(call);
@@ -242,7 +246,7 @@ Tensors batch_scatter(const Call& call, const Flags& batched, int64_t size) {
       aligned_batches(call.inputs.subspan(1, 1), {batched[1]}, selection.shape.size() - 1)[0])};
 }
 
-/// Of the indexed array, only what is selected is moved.
+/// A profile counts only the selected elements of the indexed array, and not all of it.
 void count_selected(const Call& call, std::span<const Tensor> /*results*/, Work& work) {
   const auto count = static_cast<double>(element_count(call.attributes.as<Selection>().shape));
   work.bytes = 2 * count * itemsize(call.inputs[0].dtype());
@@ -324,7 +328,8 @@ Tensor scattered(std::string_view name, const Tensor& x, const Selection& select
 
 std::optional<Tensor> added_in_order(std::string_view name, const Tensor& x, Selection selection,
                                      const Tensor& values) {
-  // The totals are wider, so that they do not drift, and so all of `x` is converted twice.
+  // Totals are kept in 64 bits to limit rounding error, which means converting all of `x` there and
+  // back. That does not pay if `x` has many more elements than there are values.
   constexpr int64_t kMostPlacesForAValue = 4;
   const DType dtype = values.dtype();
   if (!capabilities_of(x).scatter_adds ||

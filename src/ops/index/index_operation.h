@@ -23,21 +23,24 @@ enum class Bounds : uint8_t {
 /// Which elements of an array are meant, and the shape in which they are laid out.
 struct Selection {
   Dims shape{};
-  /// For each of its dimensions, the axis of the array that it runs along, or -1.
+  /// For each dimension of `shape`, the axis of the array that it runs along, or -1 if only the
+  /// index arrays vary along it.
   Dims walked{};
-  /// The other axes of the array, and for each of them integers that broadcast to `shape`.
+  /// The axes of the array that are indexed, and for each an index array that broadcasts to
+  /// `shape`.
   Dims axes{};
   Tensors indices{};
   Bounds bounds = Bounds::kWrapping;
-  /// Whether it is known that no element is meant twice.
+  /// Whether it is known that no element is selected twice.
   bool is_distinct = false;
-  /// Whether a scatter skips a bad index and leaves the check with its result, and so need not
-  /// wait.
+  /// If true, a scatter skips bad indices and attaches the check to its result, so that the host
+  /// need not wait.
   bool defers_check = false;
-  /// As `IndexTask::adds`.
+  /// Whether a scatter adds in place of storing. See `IndexTask::adds`.
   bool adds = false;
 
-  /// For those of calls, which hold no indices.
+  /// This ignores `indices`. It compares the attributes of calls, whose index arrays are passed as
+  /// inputs.
   friend bool operator==(const Selection& a, const Selection& b) {
     return std::tie(a.shape, a.walked, a.axes, a.bounds, a.is_distinct, a.defers_check, a.adds) ==
            std::tie(b.shape, b.walked, b.axes, b.bounds, b.is_distinct, b.defers_check, b.adds);
@@ -48,9 +51,9 @@ struct Selection {
     walked.push_back(walked_axis);
   }
 
-  /// As `take` selects.
+  /// The selection that `take` makes.
   static Selection taking(const Tensor& x, const Tensor& indices, int axis, Bounds bounds);
-  /// As `take_along_axis` selects.
+  /// The selection that `take_along_axis` makes.
   static Selection along(std::string_view name, const Tensor& x, const Tensor& indices,
                          int64_t axis, Bounds bounds);
 };
@@ -67,19 +70,20 @@ Tensor gather(std::string_view name, const Tensor& x, const Selection& selection
 void scatter(std::string_view name, const Tensor& x, const Selection& selection,
              const Operand& values);
 
-/// A copy of `x` with the values, which have its dtype.
+/// An out-of-place scatter: returns a copy of `x` with `values` written into it. They must have its
+/// dtype.
 Tensor scattered(std::string_view name, const Tensor& x, const Selection& selection,
                  const Tensor& values);
 
-/// A copy of `x` to which the values have been added, one after another. Nothing where sorting them
-/// into `Runs` is the better way, or the only one. Both are of one kind, and are not empty.
+/// Scatter-add: returns a copy of `x` to which the values have been added one after another. It
+/// returns nothing if sorting them into `Runs` is faster, or is the device's only way. `x` and
+/// `values` have dtypes of one kind, and are not empty.
 std::optional<Tensor> added_in_order(std::string_view name, const Tensor& x, Selection selection,
                                      const Tensor& values);
 
 /// The selection of a gather or a scatter, with its indices.
 Selection selection_of(const Call& call);
-/// The cotangent of an array like `x`, from that of its selected elements: zeros, to which each is
-/// added.
+/// The VJP of a gather: zeros like `x`, with each of `values` added at its selected position.
 Tensor added_at(const Tensor& x, Selection selection, const Tensor& values);
 
 extern const Derivatives kGatherDerivatives;
@@ -89,7 +93,7 @@ extern const Derivatives kScatterDerivatives;
 /// gather.
 Tensor checked_below(std::string_view name, const Tensor& integers, int64_t limit);
 
-// For vectors, and for indices that the library has made.
+// Gather and scatter on a vector, with unchecked indices that the library itself has made.
 Tensor gather_vector(const Tensor& x, const Tensor& indices);
 void scatter_vector(const Tensor& x, const Tensor& indices, const Operand& values);
 

@@ -1,3 +1,5 @@
+// NumPy's subscripts: `getitem` and `setitem`, with basic and advanced indexing.
+
 #include <algorithm>
 
 #include "base/errors.h"
@@ -35,7 +37,7 @@ bool is_mask(const Index& index) {
   return std::holds_alternative<Tensor>(index) && std::get<Tensor>(index).dtype() == bool_;
 }
 
-/// The axes that the ellipsis stands for, or that are left over at the end.
+/// The number of axes that the ellipsis stands for, or that are left over at the end.
 int unnamed_axes(const Tensor& x, std::span<const Index> subscript) {
   int64_t named = 0;
   int64_t ellipses = 0;
@@ -52,7 +54,8 @@ int unnamed_axes(const Tensor& x, std::span<const Index> subscript) {
   return x.ndim() - static_cast<int>(named);
 }
 
-/// A subscript, as a view and the index arrays that select from it.
+/// A parsed subscript: the view that its basic indices give, and the index arrays that then select
+/// from that view.
 class Subscript {
  public:
   Subscript(const Tensor& x, std::span<const Index> subscript) : window_(x.shape()) {
@@ -87,8 +90,8 @@ class Subscript {
     }
   }
 
-  /// The arrays' dimensions stand where the arrays did if those were neighbours, and otherwise
-  /// first.
+  /// NumPy's rule for advanced indexing: the index arrays' broadcast dimensions take the place of
+  /// those arrays if they were adjacent in the subscript, and otherwise come first.
   Selection selection() const {
     Dims common;
     for (const Tensor& array : arrays_) {
@@ -123,7 +126,8 @@ class Subscript {
  private:
   void keep_axis() { shape_.push_back(window_.shape[axis_++]); }
 
-  /// Beside arrays, an integer counts as one.
+  /// Tracks the runs of adjacent index arrays. For NumPy's placement rule, an integer counts as an
+  /// array.
   void note_place(bool is_array) {
     if (is_array && !in_run_ && runs_++ == 0) first_place_ = shape_.size();
     in_run_ = is_array;
@@ -152,7 +156,7 @@ class Subscript {
 
   Window window_;
   int axis_ = 0;
-  /// Of the view.
+  /// The shape of `view`.
   Dims shape_;
   /// The axes that integers name.
   Dims dropped_;
@@ -174,7 +178,8 @@ Tensor getitem(const Tensor& x, std::span<const Index> subscript) {
 
 void setitem(const Tensor& x, std::span<const Index> subscript, const Operand& value) {
   detail::require_destination("setitem", x);
-  // This needs no count of the mask, and so no wait for the device.
+  // Assigning a scalar through a full-size mask is a `where`, which need not count the mask, and so
+  // does not wait for the device.
   if (subscript.size() == 1 && is_mask(subscript[0]) && value.tensor() == nullptr &&
       std::get<Tensor>(subscript[0]).shape() == x.shape()) {
     where(std::get<Tensor>(subscript[0]), as_values_for("setitem", x, value, {}), x, {x});

@@ -14,7 +14,8 @@
 namespace numweft {
 namespace {
 
-/// From this mean length on, a search for each run's end is less work than a look at every row.
+/// At this mean run length or more, a binary search for each run's end is less work than examining
+/// every row.
 constexpr int64_t kLongRun = 16;
 
 Tensor without_broadcasts(const Tensor& x) {
@@ -25,8 +26,8 @@ Tensor without_broadcasts(const Tensor& x) {
   return view_window(x, window);
 }
 
-/// Whether the indices are the same all along each dimension of a selection, where a step is one
-/// along the array too.
+/// A bit for each dimension of the selection that spans a whole axis of the array, and along which
+/// the indices do not vary. Those dimensions make up a row of the table.
 uint32_t row_dimensions(const Tensor& x, const Selection& selection) {
   Dims varying = Dims::filled(selection.shape.size(), 1);
   for (const Tensor& indices : selection.indices) broadcast_into(varying, indices.shape());
@@ -64,7 +65,8 @@ Runs::Runs(std::string_view name, const Tensor& x, Selection selection)
     is_total_ = roll(heads_, {-1});
     return;
   }
-  // A place to which nothing goes finds the end of another's run.
+  // For a table row that receives no values, the search lands on another row's run, and `is_total_`
+  // is false.
   const Tensor ends = search(sorted, all_places, true);
   kept_ = maximum(ends - 1, 0);
   const Tensor found = gather_vector(sorted, *kept_);
@@ -72,7 +74,8 @@ Runs::Runs(std::string_view name, const Tensor& x, Selection selection)
   is_total_ = found == all_places;
 }
 
-// A selection keeps the order of the axes that it walks along, so its rows fit the table's.
+// A selection keeps the order of the axes that it runs along, so a row of values lines up with a
+// row of the table.
 Tensor Runs::table_of(const Tensor& x) const {
   return permute_dims(x, axes_last(x.ndim(), row_axes_)).copy().reshape(table_shape_);
 }

@@ -9,25 +9,27 @@ namespace numweft {
 
 using ir::Fold;
 
-/// Combines the values that a selection sends to one place. Atomics would add in a different order
-/// each time, so they are sorted by where they go, each run is scanned, and its last total is
-/// written. Elements that share their indices travel together, as a row of a *table*.
+/// A deterministic scatter-reduce. Atomics would combine values in a different order each time, so
+/// the values are sorted by destination, each run of equal destinations gets a segmented scan, and
+/// its last total is written. The array is treated as a 2-d *table*, in which the elements that
+/// share their indices form one row and move together.
 class Runs {
  public:
-  /// For a selection from `x` that is not empty.
+  /// `selection` selects from `x`, and is not empty.
   Runs(std::string_view name, const Tensor& x, Selection selection);
 
-  /// A copy of an array like `x`.
+  /// A copy of an array of the selected array's shape, rearranged as a table.
   Tensor table_of(const Tensor& x) const;
   const Dims& table_shape() const { return table_shape_; }
-  /// The reverse, as a view.
+  /// The inverse of `table_of`, as a view.
   Tensor array_of(const Tensor& table) const;
 
-  // These take or give a row for each run, and others that mean nothing.
+  // The next four functions take or return one row for each run, mixed with filler rows that
+  // `write` ignores.
 
-  /// Of values that have the selection's shape.
+  /// `totals` folds each run of `values`, which have the selection's shape.
   Tensor totals(Fold fold, const Tensor& values) const;
-  /// A column of int64.
+  /// The length of each run, as a column of int64.
   Tensor lengths() const;
   Tensor read(const Tensor& table) const;
   void write(const Tensor& table, const Tensor& rows) const;
@@ -38,7 +40,7 @@ class Runs {
 
   std::string_view name_;
   Dims array_shape_;
-  /// A bit for each axis of the array, and for each dimension of the selection, along a row.
+  /// Bit masks of the array's axes, and of the selection's dimensions, that make up a row.
   uint32_t row_axes_ = 0;
   uint32_t row_dimensions_ = 0;
   Dims table_shape_;
@@ -47,7 +49,8 @@ class Runs {
   Tensor heads_;
   /// Where runs are long, only these sorted rows are kept after a scan.
   std::optional<Tensor> kept_;
-  /// For each row that is kept, its row of the table, and whether it is the one to be written.
+  /// For each kept row, its destination row in the table, and whether it holds its run's final
+  /// total.
   Tensor places_;
   Tensor is_total_;
 };

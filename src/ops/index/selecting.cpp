@@ -43,7 +43,8 @@ const Combiner& find_combiner(const std::string& name, DType dtype) {
 Tensor set_positions(const Tensor& is_set) {
   if (is_set.size() == 0) return empty({0}, {int64, is_set.device()});
   if (capabilities_of(is_set).selects_in_one_pass) {
-    // Stray bytes in shared memory must not make it read past the end.
+    // Bools in memory that another library shares may be bytes other than 0 and 1. Clamp the count,
+    // so that `select_first` cannot read past the end.
     const int64_t count = std::min(count_nonzero(is_set).item<int64_t>(), is_set.size());
     return select_first(is_set, count, true).indices;
   }
@@ -70,7 +71,8 @@ Tensor take_along_axis(const Tensor& x, const Tensor& indices, int64_t axis) {
 
 void put_along_axis(const Tensor& x, const Tensor& indices, const Operand& values, int64_t axis) {
   Selection selection = Selection::along("put_along_axis", x, indices, axis, Bounds::kWrapping);
-  // One index for many values is a repeated position too.
+  // Broadcast the indices, so that the scatter sees that one index for several values is a repeated
+  // position.
   selection.indices[0] = broadcast_to(indices, selection.shape);
   scatter("put_along_axis", x, selection, values);
 }
@@ -90,7 +92,7 @@ Tensor scatter_reduce(const Tensor& x, const Tensor& indices, const Operand& val
   const Tensor spread =
       broadcast_to(as_values_for(kName, start, values, selection.shape), selection.shape);
   if (spread.size() == 0 || x.size() == 0) {
-    // It has nothing to write, but refuses bad indices.
+    // There is nothing to combine, but the scatter still checks the indices.
     return converted(scattered(kName, start, selection, spread), dtype);
   }
   if (options.op == "sum") {

@@ -13,8 +13,9 @@ namespace {
 using ir::Value;
 using ir::Values;
 
-/// The upper and the lower 32 bits are summed apart, and then divided as on paper. Signed integers
-/// are counted from their lowest, so that nothing is negative.
+/// The exact mean of integers. The upper and lower 32 bits are summed separately, so that neither
+/// sum overflows, and are then divided by the count by long division. Signed integers are offset by
+/// 2^63 first, so that nothing is negative.
 ir::Reduction exact_mean_reduction(DType dtype, DType floats) {
   const uint64_t offset = is_signed_integer(dtype) ? uint64_t{1} << 63 : 0;
   const auto start = [&](const Values& x) {

@@ -1,7 +1,7 @@
 #pragma once
 
-// Integers of 32 and 64 bits, such as timestamps, are often far from 0 and near to each other. A
-// float32 would round their spread away.
+// Statistics of integers that do not lose digits. Integers of 32 and 64 bits, such as timestamps,
+// are often far from 0 and close to each other, and a float32 would round their spread away.
 
 #include "numweft/reductions.h"
 #include "ops/elementwise/mixed_numbers.h"
@@ -19,14 +19,15 @@ struct ExactMean {
   Tensor fraction;
 };
 
-/// For integers, of which up to 2^31 go into a result. No sum is rounded, and none wraps.
+/// The mean of integers, with up to 2^31 elements for each result. No sum is rounded, and none
+/// wraps.
 ExactMean exact_mean(const Tensor& x, const ReduceOptions& options);
 
 /// `a - b` for integers of one dtype, rounded once to the statistic's dtype.
 Tensor exact_difference(const Tensor& a, const Tensor& b);
 
-/// The floats to compute with, for a statistic that does not change if the elements along `axes`
-/// are shifted together. Integers that those floats would round are centred first.
+/// Converts `x` to floats for a shift-invariant statistic along `axes`, such as a variance.
+/// Integers that the conversion would round have their mean subtracted first.
 Tensor shifted_floats(const Tensor& x, const Axes& axes);
 
 }  // namespace numweft

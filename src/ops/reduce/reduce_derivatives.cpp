@@ -1,3 +1,5 @@
+// The derivatives of reductions.
+
 #include "ir/formula.h"
 #include "numweft/creation.h"
 #include "numweft/elementwise.h"
@@ -25,7 +27,7 @@ std::optional<Tensors> composition(const Call& call) {
   return apply_formula(call.name(), {&reduction.finish, totals[0].shape(), arguments}, totals);
 }
 
-/// Along the last axis.
+/// The exclusive cumulative product along the last axis.
 Tensor products_before(const Tensor& x) {
   const Tensor products = cumulative_prod(x, {.axis = -1, .include_initial = true});
   return view_range(products, x.ndim() - 1, 0, x.shape().back());
@@ -42,7 +44,7 @@ Tensor products_of_others(const Tensor& x, uint32_t axes) {
   return permute_dims(others.reshape(moved.shape()), inverse_of(order));
 }
 
-/// A call of a plain reduction.
+/// A call of a plain reduction: one that has `ReduceAttributes::fold` set.
 struct Plain {
   const ReduceAttributes& reduce;
   const Tensor& x;
@@ -52,14 +54,15 @@ struct Plain {
   Plain(const Call& call, std::span<const Tensor> results)
       : reduce(call.attributes.as<ReduceAttributes>()), x(call.inputs[0]), result(results[0]) {}
 
-  /// `t` times the derivative of the result with respect to each element, for all but a sum.
+  /// `t` times the derivative of the result with respect to each element. It is for a product, a
+  /// maximum or a minimum.
   Tensor weighted(const Tensor& t, bool backwards) const {
     if (reduce.fold == Fold::kProduct) {
       const Tensor others =
           products_of_others(converted(x, compute_dtype(result.dtype())), reduce.axes);
       return converted(t, others.dtype()) * (backwards ? conjugated(others) : others);
     }
-    // Equals share.
+    // Elements that tie for the extremum share the derivative equally.
     const Tensor is_chosen = (x == result.reshape(kept_shape)) | isnan(x);
     const Tensor wide = widened(t);
     return where(is_chosen, wide / sum(is_chosen, {axes_in(reduce.axes), wide.dtype(), true}), 0);

@@ -15,7 +15,8 @@ namespace numweft {
 using ir::Fold;
 
 struct ReduceAttributes {
-  /// Its `start` takes an element of each input, and then perhaps their position.
+  /// The reduction's `start` takes an element of each input, and then their position if
+  /// `takes_position`.
   const ir::Reduction* reduction;
   /// A bit for each axis that is folded.
   uint32_t axes;
@@ -24,13 +25,15 @@ struct ReduceAttributes {
   ElementBits parameter{};
   /// Whether `start` takes the row-major position among the folded axes, as int64.
   bool takes_position = false;
-  /// Where the other inputs of `start` come from. The first is a tensor. Empty if all are.
+  /// Where the inputs of `start`, other than the position, come from. The first must be a tensor.
+  /// Empty means that all are tensors.
   MapArguments arguments{};
-  /// Set if it is a plain one, whose `start` and `finish` only cast, and perhaps divide by the
-  /// count. Any other that gives floats is a sum.
+  /// Set for a plain reduction, whose `start` and `finish` only cast, and perhaps divide by the
+  /// count. A reduction without it that gives floats must be a sum, because it is differentiated as
+  /// one.
   std::optional<ir::Fold> fold{};
   bool averages = false;
-  /// What is folded, if not the shape of the first input. Only `compile` sets it.
+  /// The shape that is reduced, if it is not that of the first input. Only `compile` sets it.
   Dims shape{};
 
   const Dims& shape_for(const Dims& first_input) const {
@@ -48,17 +51,18 @@ struct ReduceAttributes {
 extern const Operation kReduce;
 extern const Derivatives kReduceDerivatives;
 
-/// The inputs broadcast to the shape of the first. Over an empty axis, it finishes the identity.
+/// Applies a reduction with one result. The inputs broadcast to the shape of the first. Over an
+/// empty axis, the result is `finish` applied to the identity.
 Tensor apply_reduce(std::string_view name, std::span<const Tensor> inputs,
                     const ReduceAttributes& attributes);
 
-/// The same, for any number of results.
+/// Like `apply_reduce`, for any number of results.
 Tensors apply_reduction(std::string_view name, std::span<const Tensor> inputs,
                         const ReduceAttributes& attributes);
 
-/// Adds up what `start` gives.
+/// A reduction that sums each output of `start`.
 ir::Reduction sum_reduction(ir::Formula start, ir::Formula finish);
-/// The same, with a `finish` that casts.
+/// A reduction that sums each output of `start`, and casts the totals to the dtypes `results`.
 ir::Reduction sum_reduction(const ir::Formula& start, const std::vector<DType>& results);
 
 /// `mean`, with a result of `dtype`.

@@ -1,3 +1,5 @@
+// The plain reductions: sum, prod, mean, max, min, all and any.
+
 #include "numweft/reductions.h"
 
 #include <limits>
@@ -15,7 +17,7 @@ namespace {
 
 using ir::Values;
 
-/// A reduction with one accumulator, of the dtype that arithmetic on the result happens in.
+/// Describes a reduction with one accumulator, which has the result's compute dtype.
 struct Rule {
   std::string_view name;
   Fold fold;

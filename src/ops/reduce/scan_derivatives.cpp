@@ -1,4 +1,5 @@
-// The tangent of any running total obeys t[i] = carried[i] * t[i - 1] + own[i] * dx[i].
+// The derivatives of scans. The tangent t of any running total obeys the linear recurrence t[i] =
+// carried[i] * t[i - 1] + own[i] * dx[i].
 
 #include "numweft/creation.h"
 #include "numweft/elementwise.h"
@@ -10,8 +11,8 @@
 namespace numweft {
 namespace {
 
-/// h[i] = factors[i] * h[i - 1] + terms[i], by steps that double. It divides by nothing, so it is
-/// right at zeros, and so are its own derivatives.
+/// Solves h[i] = factors[i] * h[i - 1] + terms[i] by recursive doubling (a Hillis-Steele scan). It
+/// never divides, so it and its own derivatives are right at zeros.
 Tensor solve_recurrence(Tensor factors, Tensor terms, int axis) {
   const int64_t length = terms.shape()[axis];
   for (int64_t step = 1; step < length; step *= 2) {
@@ -58,7 +59,8 @@ OptionalTensors forward(const Call& call, std::span<const Tensor> results,
   return {converted(solve_recurrence(recurrence.carried, terms, scan.axis), scan.dtype)};
 }
 
-// Backwards, each element meets the factor of the one after it.
+// The cotangent obeys the same recurrence in reverse order, with each element using the `carried`
+// factor of the element after it.
 OptionalTensors reverse(const Call& call, std::span<const Tensor> results,
                         const OptionalTensors& cotangents, const Flags& /*wanted*/) {
   const auto& scan = call.attributes.as<ScanAttributes>();

@@ -1,3 +1,5 @@
+// The scan operation, the cumulative sums and products that use it, and `diff`.
+
 #include "ops/reduce/scans.h"
 
 #include "base/errors.h"

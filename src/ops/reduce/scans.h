@@ -15,7 +15,7 @@ struct ScanAttributes {
   friend bool operator==(const ScanAttributes&, const ScanAttributes&) = default;
 };
 
-/// The inputs are the values, and perhaps heads that broadcast to them.
+/// The inputs are the values and, for a segmented scan, bool head flags that broadcast to them.
 Tensor apply_scan(std::span<const Tensor> inputs, const ScanAttributes& attributes,
                   std::string_view name = {});
 extern const Derivatives kScanDerivatives;

@@ -17,7 +17,8 @@ namespace {
 using ir::Value;
 using ir::Values;
 
-/// The accumulator is a key, of which the smallest wins, and its position.
+/// The reduction for argmax or argmin. Its accumulator is a sort key, of which the smallest wins,
+/// and that key's position.
 ir::Reduction position_reduction(std::string_view name, DType dtype, bool largest) {
   const DType key = itemsize(dtype) == 8 ? uint64 : uint32;
   const auto start = [&](const Values& x) {
@@ -54,7 +55,8 @@ Tensor position_of(const Tensor& x, bool largest, const ArgOptions& options) {
                        .takes_position = true});
 }
 
-/// Two passes: the mean of squares less the squared mean would cancel.
+/// The variance or the standard deviation, in two passes. The one-pass formula, mean(x²) -
+/// mean(x)², would suffer cancellation.
 Tensor spread_of(const Tensor& x, bool takes_root, const VarianceOptions& options) {
   static MemoTable<ir::Reduction> reductions;
   const std::string_view name = takes_root ? "std" : "var";
@@ -73,7 +75,7 @@ Tensor spread_of(const Tensor& x, bool takes_root, const VarianceOptions& option
     };
     const auto finish = [&](const Values& v) {
       const Value variance = v[0] / v[1];
-      // The root's slope at 0 is then 0, and not NaN.
+      // The inner select makes the derivative at a variance of 0 be 0, and not NaN.
       const Value root =
           ir::select(variance == 0, 0, ir::sqrt(ir::select(variance == 0, 1, variance)));
       return Values{ir::cast(takes_root ? root : variance, real_dtype(floating))};

@@ -1,4 +1,5 @@
-// As writes into an empty array, each part would cost a pass over the whole cotangent.
+// Concatenation is a basic operation for the sake of its gradient. If it were composed of writes
+// into an empty array, each part would cost a pass over the whole cotangent.
 
 #include "ops/shape/concat_operation.h"
 

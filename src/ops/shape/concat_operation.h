@@ -14,7 +14,8 @@ struct Joint {
 
 extern const Operation kConcat;
 
-/// The parts fit together along `axis`, and their length is not too large.
+/// The caller has checked that the parts' shapes agree except along `axis`, and that their total
+/// length does not overflow.
 Tensor apply_concat(std::span<const Tensor> parts, int axis, DType dtype);
 
 }  // namespace numweft

@@ -28,7 +28,8 @@ int64_t checked_product(std::string_view name, int64_t size, int64_t count) {
   return product;
 }
 
-/// `count` copies along an axis: of each element in turn, or of the whole run.
+/// Makes `count` copies along an axis: of each element in turn (`repeat`) if `of_each`, and
+/// otherwise of the whole axis (`tile`).
 Tensor copies_along(std::string_view name, const Tensor& x, int axis, int64_t count, bool of_each) {
   Dims shape = x.shape();
   shape[axis] = checked_product(name, shape[axis], count);
@@ -65,7 +66,8 @@ Tensor moveaxis(const Tensor& x, const Axes& source, const Axes& destination) {
 }
 
 std::vector<Tensor> unstack(const Tensor& x, int64_t axis) {
-  // The elements of a vector are values, as in NumPy, and one copy serves them all.
+  // As in NumPy, the elements of a vector are copies and not views of it. They are all views of one
+  // copy, to save a kernel for each.
   const Tensor moved =
       moveaxis(x.ndim() == 1 ? x.copy() : x, normalize_axis("unstack", axis, x.ndim()), 0);
   Tensors parts;

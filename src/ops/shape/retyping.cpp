@@ -79,7 +79,7 @@ Tensor copy_of_bits(const Tensor& x, DType dtype) {
 
 Tensor detail::view_as(const Tensor& x, DType dtype) {
   if (dtype == x.dtype()) return raw_view(x, x.internal().layout);
-  // A bool is 0 or 1, which other bytes need not be.
+  // A bool must be 0 or 1, which arbitrary bytes are not, so this is a converted copy.
   if (dtype == bool_) return read_only(view_as(x, uint8).astype(bool_));
   check_allocation("view", {}, dtype, backend_of(x));
   const Tensor plain = without_idle_tags("view", x);

@@ -51,7 +51,8 @@ Tensor view_window(const Tensor& x, const Window& window) {
   Layout result = x.internal().layout;
   result.shape = window.shape;
   for (int d = 0; d < window.shape.size(); ++d) {
-    // The start of an empty window, and the step of a single element, may be anything.
+    // The start of an empty window, and the step of a single element, may be out of range, so they
+    // are not used.
     if (window.shape[d] > 0) result.offset += window.starts[d] * result.strides[d];
     if (window.shape[d] > 1) result.strides[d] *= window.steps[d];
   }

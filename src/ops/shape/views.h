@@ -4,13 +4,14 @@
 
 namespace numweft {
 
-/// For each axis, `shape` elements from `starts` on, `steps` apart. All of them are in range.
+/// A strided slice: for each axis, `shape` elements from `starts` on, `steps` apart. All of them
+/// are in range.
 struct Window {
   Dims starts;
   Dims steps;
   Dims shape;
 
-  /// All of an array.
+  /// The window that covers all of an array of shape `whole`.
   explicit Window(const Dims& whole)
       : starts(Dims::filled(whole.size(), 0)), steps(Dims::filled(whole.size(), 1)), shape(whole) {}
 };
@@ -19,11 +20,11 @@ Tensor view_window(const Tensor& x, const Window& window);
 /// The elements from `start` up to `stop` along one axis, which are in range.
 Tensor view_range(const Tensor& x, int axis, int64_t start, int64_t stop);
 
-/// A view in which a step along a dimension is a step along each of some old axes: two for a
-/// diagonal, and the same one for two dimensions of a sliding window.
+/// Describes a view in which each dimension's stride is the sum of the strides of some of the
+/// array's axes. A diagonal sums two axes, and a sliding window uses one axis for two dimensions.
 struct Walk {
   Dims shape;
-  /// For each dimension, a bit for each old axis.
+  /// For each dimension of the view, a bit mask of the array's axes that it steps along.
   Dims axes;
   bool writable = false;
 };

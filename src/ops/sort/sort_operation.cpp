@@ -20,7 +20,7 @@ struct SortAttributes {
   bool descending;
   bool gives_values;
   bool gives_indices;
-  /// Set for a selection.
+  /// For a top-k selection, how many elements to keep. It is unset for a full sort.
   std::optional<int64_t> count{};
 
   friend bool operator==(const SortAttributes&, const SortAttributes&) = default;
@@ -60,7 +60,8 @@ std::optional<Tensors> sort_by_gathering(const Call& call) {
   return gives_indices ? Tensors{values, order} : Tensors{values};
 }
 
-/// Builds each position a bit at a time, with a gather for each.
+/// A binary search of each row for that row's queries, composed of one gather for each halving. It
+/// serves `vmap` over the sorted array.
 Tensor search_by_halves(const Tensor& rows, const Tensor& queries, bool right) {
   static MemoTable<ir::Formula> formulas;
   const DType dtype = rows.dtype();

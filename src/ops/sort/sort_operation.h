@@ -10,13 +10,14 @@ Tensor sort_values(const Tensor& x, bool descending);
 Tensor sort_indices(const Tensor& x, bool descending);
 TopKResult sort_with_indices(const Tensor& x, bool descending);
 
-/// The `count` elements that would sort first, in their old order.
+/// The `count` elements that would sort first, in their original order.
 TopKResult select_first(const Tensor& x, int64_t count, bool descending);
 
-/// For a sorted vector that is not empty, and queries of its dtype.
+/// `searchsorted`, for a sorted vector that is not empty, and queries of its dtype.
 Tensor search(const Tensor& sorted, const Tensor& queries, bool right);
 
-/// Integers from 0 to `most`, in the dtype that sorts them soonest.
+/// Casts integers from 0 to `most` to the narrowest of int16, int32 and int64 that holds them,
+/// since narrow keys sort faster.
 Tensor as_sort_keys(const Tensor& x, int64_t most);
 
 }  // namespace numweft

@@ -1,3 +1,5 @@
+// Sorting, searching, top-k and the set functions.
+
 #include "numweft/sorting.h"
 
 #include <cmath>
@@ -24,14 +26,15 @@ Tensor reorder(const Tensor& x, const Tensor& order) {
   return gather("sort", x, Selection::along("sort", x, order, -1, Bounds::kTrusted));
 }
 
-/// Along the last axis. Two stable sorts order complex numbers.
+/// An argsort along the last axis. Complex numbers take two stable sorts: by imaginary part, and
+/// then by real part.
 Tensor order_of(const Tensor& x, bool descending) {
   if (!is_complex(x.dtype())) return sort_indices(x, descending);
   const Tensor by_imaginary_part = sort_indices(imag(x), descending);
   return reorder(by_imaginary_part, sort_indices(reorder(real(x), by_imaginary_part), descending));
 }
 
-/// Swaps an axis with the last, which also undoes that.
+/// Swaps an axis with the last one. Calling it again undoes the swap.
 Tensor swap_with_last(std::string_view name, const Tensor& x, int64_t axis) {
   const int position = normalize_axis(name, axis, x.ndim());
   return position == x.ndim() - 1 ? x : swapaxes(x, position, -1).copy();
@@ -39,17 +42,18 @@ Tensor swap_with_last(std::string_view name, const Tensor& x, int64_t axis) {
 
 struct Narrowed {
   Tensor keys;
-  /// What was taken from each, if anything.
+  /// The minimum that was subtracted from every key, if the keys were narrowed.
   std::optional<Tensor> least{};
 };
 
-/// Labels are often wide integers of a small range, and narrow ones sort several times as fast.
+/// Shifts wide integers with a small range, as labels often are, into a narrower dtype, which sorts
+/// several times as fast.
 Narrowed narrowed(const Tensor& x) {
   constexpr int64_t kWorthAWait = 1 << 16;
   if (!is_signed_integer(x.dtype()) || itemsize(x.dtype()) < 4 || x.size() < kWorthAWait)
     return {x};
   const Tensor least = x.min();
-  // The difference wraps if it is too large.
+  // A range that is too large for the dtype wraps to a negative number.
   const auto range = (x.max() - least).item<int64_t>();
   if (range < 0 || range > (x.dtype() == int32 ? INT16_MAX : INT32_MAX)) return {x};
   return {as_sort_keys(x - least, range), least};
@@ -78,7 +82,8 @@ UniqueResult find_unique(std::string_view name, const Tensor& x, bool wants_indi
   return result;
 }
 
-/// Each query is rounded to the dtype of `sorted`, in the direction that leaves its place the same.
+/// An exact search for integers among floats, or floats among integers. Each query is rounded to
+/// the dtype of `sorted`, in the direction that leaves its insertion point unchanged.
 Tensor search_across_kinds(const Tensor& sorted, const Tensor& queries, bool right) {
   if (is_floating(sorted.dtype())) {
     const Tensor floats = widened(sorted);
@@ -135,7 +140,7 @@ TopKResult topk(const Tensor& x, int64_t k, const TopKOptions& options) {
   const int64_t length = rows.shape().back();
   if (k < 0 || k > length)
     fail<ValueError>("topk: k is {}, but the axis has {} elements", k, length);
-  // Selecting pays only if it leaves much less to sort.
+  // Selecting the top k first pays only if it leaves much less to sort.
   constexpr int64_t kShortRow = 256;
   const bool selects = length > kShortRow && k <= length / 4;
   const TopKResult chosen = selects ? select_first(rows, k, options.largest) : TopKResult{rows, {}};
@@ -171,7 +176,8 @@ Tensor isin(const Operand& x1, const Operand& x2, bool invert) {
   const DType common = promote("isin", queries.dtype(), members.dtype());
   if (members.size() == 0) return full_like(queries, invert, {bool_});
   if (is_complex(common) && loses_integers(queries.dtype(), members.dtype())) {
-    // NaN equals no integer, as a number off the real axis does not.
+    // A complex number off the real axis equals no integer, so it is replaced with NaN, which
+    // equals none either.
     const auto on_real_axis = [](const Tensor& z) {
       return is_complex(z.dtype()) ? where(imag(z) == 0, real(z), NAN) : z;
     };
