@@ -1,5 +1,5 @@
-// A library calls another's function through a slot that the dynamic linker has filled. The
-// library's table of relocations says where each slot is.
+// A library calls an imported function through a slot in its global offset table (GOT). Its
+// relocation tables say where each slot is.
 
 #include "base/imports.h"
 

@@ -26,7 +26,7 @@ struct MatrixForm {
 struct Block {
   Tensor elements;
   Tensor is_above;
-  /// In the condensed form, for those that are above the diagonal.
+  /// The indices in the condensed form, valid for the elements above the diagonal.
   Tensor places;
   /// The transposed view of the elements on the other side of the diagonal, in a square matrix.
   Tensor mirror;

@@ -16,9 +16,9 @@ Integers pairs_before(const Integers& row, int64_t columns) {
 /// The height of a block of rows that is worth its launches, and is small beside a large matrix.
 int64_t rows_at_a_time(int64_t rows, int64_t columns);
 
-/// Of a matrix that is not tall.
+/// The condensed form of a square or wide matrix.
 Tensor condensed(std::string_view name, const Tensor& matrix);
-/// With zeros on its diagonal.
+/// Expands a condensed form to a symmetric matrix with zeros on its diagonal.
 Tensor symmetric_matrix(std::string_view name, const Tensor& pairs, int64_t side);
 
 }  // namespace numweft::distance

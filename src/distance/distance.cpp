@@ -60,8 +60,9 @@ Tensor expanded_squares(const Tensor& a, const Tensor& b) {
 Tensor squared_distances(const Tensor& a, const Tensor& b) {
   Tensor squares = product(stop_gradient(a), stop_gradient(b), Semiring::kPlusSquaredGap);
   if (!may_be_transformed({{a, b}})) return squares;
-  // The derivative is that of a twin, which points that are not finite cannot spoil. The terms of
-  // the expanded square cancel for near points, so it serves only where there is float64.
+  // The derivative comes from a second computation, with non-finite coordinates zeroed, whose value
+  // is subtracted out again. The expanded square cancels for close points, so it is used only where
+  // there is float64.
   const auto finite = [&](const Tensor& points) { return where(isfinite(points), points, 0); };
   const Tensor twin =
       holds_dtype(a.device(), float64)
@@ -74,7 +75,7 @@ Tensor squared_distances(const Tensor& a, const Tensor& b) {
                    a.dtype());
 }
 
-/// Its derivative at 0 is 0.
+/// A root whose derivative at 0 is taken as 0, not infinity.
 Tensor root_of(const Tensor& x, double degree) {
   const auto root = [&](const Tensor& y) { return degree == 2 ? sqrt(y) : pow(y, 1 / degree); };
   return may_be_transformed({&x, 1}) ? where(x == 0, 0, root(where(x == 0, 1, x))) : root(x);
@@ -97,11 +98,11 @@ Tensor sum_over_pairs(const Tensor& a, const Tensor& b, Tensors more,
   return apply_reduce("cdist", more, {&reduction, 0b100, false});
 }
 
-/// For any order but 2.
+/// Minkowski distances of any order but 2.
 Tensor norms_of_gaps(const Tensor& a, const Tensor& b, double p) {
   if (p == 1 || std::isinf(p))
     return product(a, b, p == 1 ? Semiring::kPlusGap : Semiring::kMaxGap);
-  // In units of the largest gap, no power overflows, and not all vanish.
+  // Scaling by the largest difference keeps the powers from overflowing, and from all underflowing.
   const Tensor peak = product(stop_gradient(a), stop_gradient(b), Semiring::kMaxGap);
   const Tensor unit = where((peak > 0) & isfinite(peak), peak, 1);
   const auto term = [](const ir::Values& x) { return ir::pow(ir::abs(x[0] - x[1]) / x[2], x[3]); };

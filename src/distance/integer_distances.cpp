@@ -15,7 +15,8 @@ namespace {
 using ir::Value;
 using ir::Values;
 
-/// From the gap between two coordinates, and the reduction's inputs, of which they are the first.
+/// A term of a distance, from the absolute difference of two coordinates and the reduction's
+/// inputs, of which those coordinates are the first two.
 using Term = Value (*)(Value gap, const Values& inputs);
 
 /// Folds `term` over the coordinates of each pair of points. `more` are float32, and broadcast.

@@ -17,7 +17,7 @@ std::pair<Tensor, Tensor> as_float_points(const Tensor& a, const Tensor& b,
 
 // For a device without float64. Both matrices have one integer dtype, and the results are float32.
 Tensor squared_integer_distances(const Tensor& a, const Tensor& b);
-/// Minkowski's, of a positive order `p` that may be infinite.
+/// Minkowski distances, of a positive order `p` that may be infinite.
 Tensor integer_distances(const Tensor& a, const Tensor& b, double p);
 
 }  // namespace numweft::distance

@@ -1,3 +1,5 @@
+// The public FFT functions, which handle axes, lengths and normalisation.
+
 #include "numweft/fft.h"
 
 #include <algorithm>
@@ -17,7 +19,7 @@ namespace {
 
 using enum FftKind;
 
-/// One transform's axis, moved to the end and brought to its length.
+/// The input of a 1-D transform, with its axis moved to the end and cut or padded to length.
 struct Lines {
   Lines(std::string_view name, const Tensor& input, const FftOptions& options, FftKind kind,
         bool is_backward)
@@ -54,7 +56,7 @@ Tensor along(std::string_view name, const Tensor& x, const FftOptions& options, 
                                                 : transform_complex(z, is_backward, lines.scale));
 }
 
-/// A real transform is along the last of the axes.
+/// A multidimensional transform, one axis at a time. Only the last of the axes is a real transform.
 Tensor over(std::string_view name, Tensor x, const FftnOptions& options, FftKind kind,
             bool is_backward, int rank) {
   Dims axes = options.axes.value_or(Dims());
@@ -158,7 +160,8 @@ Tensor fwht(const Tensor& x, const FftOptions& options) {
         return std::popcount(static_cast<uint64_t>(i / size & i % size)) % 2 == 0 ? 1.0 : -1.0;
       });
     });
-    // It moves the transformed bits of the index from the back to the front.
+    // Each product transforms the lowest bits of the index and rotates them to the top, so the
+    // index is back in order at the end.
     y = matmul(converted(hadamard, y.dtype()).reshape({size, size}),
                y.reshape({count, lines.n / size, size}).mT());
   }

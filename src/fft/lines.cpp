@@ -1,4 +1,5 @@
-// The primitive takes lines whose lengths have small factors. All others are composed of it.
+// The fft primitive takes only lengths with small prime factors. Other lengths are built on it
+// here.
 
 #include "fft/lines.h"
 
@@ -70,7 +71,7 @@ OptionalTensors reverse(const Call& call, std::span<const Tensor> /*results*/,
   const Tensor& cotangent = *cotangents[0];
   if (fft.kind == FftKind::kComplex)
     return {transform_complex(cotangent, !fft.is_inverse, fft.scale)};
-  // Each term but the two at the ends stands for itself and its mirror image.
+  // Each term of a half spectrum, except the first and the last, also stands for its conjugate.
   const Tensor k = arange(fft.length + 1, {int64, cotangent.device()});
   const Tensor counts = converted(where(k % fft.length == 0, 1, 2), real_dtype(cotangent.dtype()));
   return {fft.kind == FftKind::kFromReal
@@ -109,15 +110,15 @@ Tensor apply_fft(const Tensor& x, const FftAttributes& fft) {
 
 bool is_smooth(int64_t n) { return FftPasses(n).rest == 1; }
 
-/// Bluestein's: the transform is a convolution with a chirp, which may be padded to a smooth
-/// length.
+/// Bluestein's algorithm: the transform is a convolution with a chirp, which may be padded to a
+/// smooth length.
 Tensor transform_by_chirp(const Tensor& x, bool is_inverse, double scale) {
   const int64_t n = x.shape().back();
   int64_t padded = power_of_two_above(2 * n - 1);
   for (const int64_t odd : {3, 5, 9, 15, 25, 27})
     padded = std::min(padded, odd * power_of_two_above(ceil_div(2 * n - 1, odd)));
   const auto chirp_at = [&](int64_t k) {
-    // Reduced as an integer, the phase keeps its digits.
+    // k² is reduced modulo 2n as an integer, so that the phase loses no digits.
     const Complex root =
         root_of_unity(static_cast<int64_t>(static_cast<__int128>(k) * k % (2 * n)), 2 * n);
     return is_inverse ? std::conj(root) : root;
@@ -147,7 +148,8 @@ Tensor make_complex(const Tensor& re, const Tensor& im) {
                    {{re, im}});
 }
 
-/// `stockham::untangled`, for all of a line of length + 1.
+/// The step between a real transform and the complex one of half its length, as in
+/// `stockham::untangled`, for whole lines of that half length plus 1.
 Tensor untangled(const Tensor& z, bool is_inverse) {
   const int64_t count = z.shape().back();
   const Tensor factors = cached_table(is_inverse ? "tangling" : "untangling", count, z, [&] {

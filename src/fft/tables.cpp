@@ -41,11 +41,13 @@ Tensor tabulate(int64_t count, FunctionRef<std::complex<double>(int64_t)> elemen
 
 Tensor cached_table(const char* kind, int64_t n, const Tensor& like, FunctionRef<Tensor()> make) {
   static std::mutex mutex;
-  // The most recent first. It is never destroyed, as a device may be gone by then.
+  // An LRU cache, with the most recent entry first. It is never destroyed, as its devices may be
+  // gone by exit.
   static auto& entries = *new std::list<Entry>;
   const DType dtype = complex_dtype(like.dtype());
   const MemoKey key(kind, n, dtype, &backend_of(like));
-  // The cache is passed over when it is busy, so a fork that catches it locked does no harm.
+  // The cache is skipped when it is locked, so a child that was forked at such a moment cannot
+  // deadlock.
   if (const std::unique_lock lock(mutex, std::try_to_lock); lock) {
     const auto found = std::ranges::find(entries, key, &Entry::key);
     if (found != entries.end()) {

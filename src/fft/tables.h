@@ -1,7 +1,7 @@
 #pragma once
 
-// What transforms of one length share. A table is worked out on the host in double precision, and
-// the most recent ones are kept on their devices.
+// Twiddle factors and other tables that transforms of one length share. A table is computed on the
+// host in double precision, and the most recently used ones are cached on their devices.
 
 #include <complex>
 
@@ -17,7 +17,7 @@ std::complex<double> root_of_unity(int64_t k, int64_t n);
 /// `make` gives it on the CPU.
 Tensor cached_table(const char* kind, int64_t n, const Tensor& like, FunctionRef<Tensor()> make);
 
-/// On the CPU.
+/// A complex128 vector on the CPU, with `element(i)` at each i.
 Tensor tabulate(int64_t count, FunctionRef<std::complex<double>(int64_t)> element);
 
 }  // namespace numweft::fft

@@ -11,7 +11,7 @@ namespace {
 
 /// The columns that a wide band eliminates at once.
 constexpr int64_t kBlock = 32;
-/// With more multiplications than this for each column, matrix products are the faster way.
+/// Above this many multiplications per column, the blocked algorithm is faster.
 constexpr int64_t kMostNarrowWork = 2048;
 
 /// How many diagonals there are beside the main one.
@@ -19,12 +19,13 @@ struct Widths {
   int64_t below;
   int64_t above;
 
-  /// Exchanges widen the upper triangle to this.
+  /// The upper bandwidth of U, which row interchanges increase.
   int64_t reach() const { return below + above; }
   Widths transposed() const { return {above, below}; }
 };
 
-/// A copy of the band with contiguous columns, amid zeros.
+/// A column-major copy of the band, with rows of zeros above and below it and columns of zeros
+/// after.
 Tensor padded_band(const Tensor& band, int64_t on_top, int64_t underneath, int64_t after) {
   const int64_t height = on_top + rows_of(band) + underneath;
   Tensor work = zeros({count_of(band), columns_of(band) + after, height}, same_kind(band)).mT();
@@ -32,15 +33,16 @@ Tensor padded_band(const Tensor& band, int64_t on_top, int64_t underneath, int64
   return work;
 }
 
-/// Column by column, in panel steps. It gives the diagonal of U.
+/// The unblocked algorithm, for narrow bands. It solves into `x`, and returns the diagonal of U.
 Tensor solve_narrow(const Tensor& band, Widths widths, const Tensor& b, const Tensor& x) {
-  // Short steps can be interrupted, and keep a GPU's watchdog content.
+  // Each step takes a limited number of columns, so that the call can be interrupted and no kernel
+  // trips a GPU's watchdog.
   constexpr int64_t kStep = 2048;
   const int64_t n = columns_of(band);
   const int64_t reach = widths.reach();
   const Tensor work = padded_band(band, widths.below, 0, reach);
   if (widths.below > 0) {
-    // The corner that lies below the last row of the matrix must offer no pivot.
+    // The band's last corner lies outside the matrix. It is zeroed, so that no pivot comes from it.
     const Tensor corner = columns(rows(work, reach + 1), n - widths.below, n);
     const Tensor places = arange(widths.below, {int64, band.device()});
     where(expand_dims(places, 1) < flip(places), corner, 0, {corner});
@@ -63,13 +65,13 @@ Tensor solve_narrow(const Tensor& band, Widths widths, const Tensor& b, const Te
   return rows(upper, reach);
 }
 
-/// The same by blocks of columns, as a dense matrix is factored.
+/// The blocked algorithm, for wide bands, with the same results as `solve_narrow`.
 Tensor solve_wide(const Tensor& band, Widths widths, const Tensor& b, const Tensor& x) {
   const int64_t n = columns_of(band);
   const int64_t reach = widths.reach();
   const Tensor work = padded_band(band, widths.below + kBlock, kBlock, 0);
-  // With columns one element closer together, the band reads as the matrix itself, up to a block
-  // beyond its edges.
+  // A view whose column stride is one less than that of the band storage indexes like the dense
+  // matrix. It is valid within the band, and for one block beyond its edges.
   const Tensor matrix = raw_view(work, {{count_of(work), n, n},
                                         {work.strides()[0], 1, rows_of(work) - 1},
                                         work.internal().layout.offset + reach + kBlock});
@@ -119,7 +121,8 @@ Tensor transposed_band(const Tensor& band, Widths widths) {
                    {band.shape(), {0b001, 0b110, 0b100}});
 }
 
-/// As [batch, column, diagonal, right side], the rows of `x` that each column of a band lies in.
+/// A sliding window over `x`, shaped [batch, column, diagonal, right side]: for each element of the
+/// band, the row of `x` with that element's row number.
 Tensor rows_beside_band(const Tensor& x, Widths widths) {
   return view_walk(
       pad(x, {{0, 0}, {widths.above, widths.below}, {0, 0}}),
@@ -175,7 +178,7 @@ Tensor solve_banded(std::pair<int64_t, int64_t> l_and_u, const Tensor& ab, const
   const int64_t n = columns_of(ab);
   const System system(kName, ab, b, n);
   if (system.b.size() == 0) return system.restored(system.b.copy());
-  // The other diagonals lie wholly outside the matrix.
+  // Diagonals beyond the first n - 1 on either side lie outside the matrix, and are dropped.
   const Widths widths{std::min(below, n - 1), std::min(above, n - 1)};
   const Tensor band = rows(system.a.matrices, above - widths.above, above + widths.below + 1);
   return system.restored(solve_band(band, widths, system.b));

@@ -14,7 +14,7 @@ constexpr int64_t kReflectorBlock = 128;
 
 int64_t leaf_of(PanelStep step, const Tensor& x) { return backend_of(x).widest_panel(step, x); }
 
-/// Whole panels, or else all.
+/// Where the recursion splits `size`: at about half, rounded up to whole panels of width `leaf`.
 int64_t half_of(int64_t size, int64_t leaf) {
   return std::min(size, round_up(ceil_div(size, 2), leaf));
 }
@@ -52,8 +52,9 @@ void subtract_in_place(const Tensor& c, const Tensor& a, const Tensor& b) {
   backend_of(c).matmul(task);
 }
 
-// The product of reflectors is I - V T Vᴴ, and the inverse of T is diag(1 / tau) plus the part of
-// Vᴴ V above the diagonal. Solving with that needs no recurrence for T.
+// Applies a block of Householder reflectors to `x` in compact WY form, I - V T Vᴴ. The inverse of T
+// is diag(1 / tau) plus the strict upper triangle of Vᴴ V, so a triangular solve replaces the usual
+// recurrence for T.
 void reflect(const Tensor& packed, const Tensor& tau, const Tensor& x, bool is_adjoint) {
   if (x.size() == 0) return;
   const Tensor v = unit_lower(packed);
@@ -92,7 +93,8 @@ void subtract_product(const Tensor& c, const Tensor& a, const Tensor& b) {
   if (c.size() == 0 || columns_of(a) == 0) return;
   if (std::abs(c.strides()[1]) < std::abs(c.strides()[2]))
     return subtract_product(c.mT(), b.mT(), a.mT());
-  // Above both of these, tensor cores make up for a second pass.
+  // A product that exceeds both limits gains more from tensor cores than a separate subtraction
+  // costs.
   constexpr int64_t kShallow = 128;
   constexpr int64_t kFewTerms = 1 << 29;
   const bool is_plain = c.strides()[2] == 1 && c.strides()[1] >= 0 && c.strides()[0] >= 0;
@@ -107,7 +109,7 @@ void substitute(const Tensor& a, const Tensor& x, bool is_lower, bool is_unit) {
   if (x.size() == 0) return;
   const int64_t leaf = leaf_of(PanelStep::kSubstitute, x.mT());
   if (rows_of(a) <= leaf) {
-    // Read backwards, an upper triangle is a lower one.
+    // The panel step takes lower triangles. Reversing both axes makes an upper triangle lower.
     return step({is_unit ? PanelStep::kSubstituteUnit : PanelStep::kSubstitute,
                  (is_lower ? x : flip(x, 1)).mT(), is_lower ? a : flip(a, {1, 2})});
   }

@@ -1,33 +1,35 @@
 #pragma once
 
-// Factorisations in place, of tensors that no transform has marked. Each halves its matrix down to
-// a panel step, so that nearly all its arithmetic is in matrix products.
+// Recursive blocked factorisations, in place, of tensors that carry no transform tag. Each halves
+// its matrix down to a panel step, so that nearly all its arithmetic is in matrix products.
 
 #include "linalg/matrices.h"
 #include "primitives/panel.h"
 
 namespace numweft::linalg::blocked {
 
-/// Does nothing to an empty panel.
+/// Runs a panel step on the panel's back end, unless the panel is empty.
 void step(const PanelTask& task);
 
 /// c -= a @ b.
 void subtract_product(const Tensor& c, const Tensor& a, const Tensor& b);
 
-/// `x` becomes the solution of `a @ y = x`. Only that triangle of `a` is read.
+/// Overwrites `x` with the solution y of `a @ y = x`. Only the chosen triangle of `a` is read.
 void substitute(const Tensor& a, const Tensor& x, bool is_lower, bool is_unit);
 
-/// Of the lower triangle, or its first columns. The rest is spoilt. It is the faster for contiguous
-/// columns.
+/// Replaces the lower triangle of `a` with its Cholesky factor, and may overwrite the upper one.
+/// `a` may be just the first columns of a matrix. Column-major storage is faster.
 void cholesky(const Tensor& a);
 
-/// `pivots` is a column of int32, whose rows count from `origin`.
+/// LU with partial pivoting. `pivots` is a column of int32 row numbers, in which the first row of
+/// `a` has the number `origin`.
 void lu(const Tensor& a, const Tensor& pivots, int64_t origin = 0);
 void exchange_rows(const Tensor& x, const Tensor& pivots, int64_t origin = 0);
 
-/// Q as Householder's reflectors, which lie below the diagonal of a matrix that has R above it.
+/// A QR factorisation packed as by LAPACK's geqrf: R is on and above the diagonal, and the
+/// Householder vectors that make up Q are below it.
 struct Reflectors {
-  /// Factors `a` in place. It is the faster for contiguous columns.
+  /// Factors `a` in place. Column-major storage is faster.
   static Reflectors of(const Tensor& a);
 
   /// x = Q @ x.
@@ -36,7 +38,7 @@ struct Reflectors {
   void form(const Tensor& q) const;
 
   Tensor packed;
-  /// A column with the factor of each.
+  /// The scalar factor of each reflector, as a column.
   Tensor tau;
 };
 

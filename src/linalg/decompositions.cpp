@@ -12,7 +12,7 @@ Tensor lower_triangles(std::string_view name, const Stack& a, const std::string&
   return choice_of(name, "UPLO", uplo, {"L", "U"}) == 0 ? a.matrices : adjoint(a.matrices);
 }
 
-/// Adds orthonormal columns until it is square.
+/// Appends orthonormal columns to `q` until it is square.
 Tensor completed(const Tensor& q) {
   if (rows_of(q) == columns_of(q)) return q;
   return concat({q, columns(factor_qr("svd", q, rows_of(q)).q, columns_of(q))}, 2);
@@ -23,11 +23,11 @@ bool has_known_value(const Tensor& x) {
   return without_tags(x).ndim() == x.ndim();
 }
 
-/// Which of the singular values `s` count.
+/// Which of the singular values `s` are above the cutoff for the rank.
 Tensor is_kept(std::string_view name, const Stack& a, const Tensor& s,
                const std::optional<Operand>& rtol) {
   const Tensor largest = columns(s, 0, 1);
-  // NaN counts, so that it shows in what follows.
+  // The comparisons are negated so that a NaN is kept, and shows in the result.
   if (!rtol)
     return ~(s <=
              largest * (static_cast<double>(std::max(rows_of(a.matrices), columns_of(a.matrices))) *
@@ -40,13 +40,14 @@ Tensor is_kept(std::string_view name, const Stack& a, const Tensor& s,
   return ~(s <= largest * broadcast_to(*each, a.batch).reshape({count_of(s), 1, 1}));
 }
 
-/// It is given the pseudo-inverse, and adds its derivative. That of the singular vectors would be
-/// infinite where two values meet.
+/// Returns the pseudo-inverse that it is given, and attaches a custom derivative. Differentiating
+/// through the SVD would give infinities at repeated singular values.
 constexpr Routine kPseudoInverse{
     .run = [](const RoutineCall& call) { copyto(call.out[0], call.in[1]); },
     .tangents =
         [](const RoutineCall& call, const OptionalTensors& given) {
-          // Of a tall matrix, so that no product has its longer side twice.
+          // A wide matrix is transposed, so that no intermediate product is a square of the longer
+          // side.
           const bool is_wide = rows_of(call.in[0]) < columns_of(call.in[0]);
           const auto tall = [&](const Tensor& x) { return is_wide ? x.mT() : x; };
           const Tensor a = tall(call.in[0]);
@@ -59,7 +60,7 @@ constexpr Routine kPseudoInverse{
               tall(outside + matmul(inner - matmul(matmul(p, a), inner) - adjoint(inner), p))};
         }};
 
-/// The decomposition without the singular values that do not count, as constants.
+/// The truncated SVD, without the singular values below the cutoff. No gradient flows through it.
 struct Truncated {
   Truncated(const SvdResult& whole, const Tensor& kept)
       : v_over_s(adjoint(stop_gradient(whole.vh)) * where(kept, 1 / stop_gradient(whole.s), 0)),
@@ -140,8 +141,8 @@ LstsqResult lstsq(const Tensor& a, const Tensor& b, std::optional<double> rcond)
   const Truncated truncated(whole, kept);
   Tensor x = matmul(truncated.v_over_s, matmul(truncated.uh, stop_gradient(right)));
   if (may_be_transformed({{matrices, right}})) {
-    // The value is more accurate from the factors, but the derivative is that of the
-    // pseudo-inverse.
+    // Applying the factors in turn gives the more accurate value, but no derivative. Adding this
+    // term, whose value is zero, supplies that of the pseudo-inverse.
     const Tensor twin = matmul(truncated.pseudo_inverse("lstsq", matrices), right);
     x = x + (twin - stop_gradient(twin));
   }

@@ -1,10 +1,10 @@
-// Cuppen's method for a symmetric tridiagonal matrix, with the vectors of Gu and Eisenstat. All the
-// merges of one level are one batch.
+// Cuppen's divide-and-conquer method for a symmetric tridiagonal matrix, with the eigenvectors of
+// Gu and Eisenstat. All the merges of one level are one batch.
 //
-// Deflation would make sizes depend on values. In its place, the problem is moved by a rounding
-// error to one that needs none: each pole is a `hair` further from the one before, and no weight is
-// below a hair. The poles themselves could not hold so small a change, so it is added to their
-// differences.
+// Deflation would make sizes depend on values. Instead, the problem is perturbed by a rounding
+// error, `hair`, into one that needs none: each pole of the secular equation moves `hair` further
+// from the one before, and no element of z is smaller than `hair`. So small a change would be
+// rounded away in the poles themselves, so it is added to their differences.
 
 #include "base/memo_table.h"
 #include "ir/arithmetic.h"
@@ -18,13 +18,14 @@ namespace {
 using ir::Value;
 using ir::Values;
 
-/// Above any eigenvalue of a tridiagonal matrix whose elements are within 1.
+/// The diagonal is padded with this value, which sorts last: it exceeds every eigenvalue of a
+/// tridiagonal matrix whose elements are at most 1 in magnitude.
 constexpr double kPadding = 4;
 
-/// Poles lie along a row, and roots down a column.
+/// A pole of the secular equation. In the arrays below, columns go with poles and rows with roots.
 struct Pole {
   Tensor place;
-  /// A hair times its position in order.
+  /// The perturbation: `hair` times the pole's rank in sorted order.
   Tensor nudge;
 };
 
@@ -34,7 +35,8 @@ Tensor distance(const Pole& to, const Pole& from) {
 
 constexpr int kBitsAtOnce = 8;
 
-/// Tries more bits of each root's distance from its origin, and keeps each if the root is further.
+/// Bisects the secular equation on the bits of a float. It tries the next `kBitsAtOnce` bits of
+/// each root's offset from its origin pole, and keeps each bit that does not overshoot the root.
 const ir::Formula& bisection_formula(DType dtype) {
   static MemoTable<ir::Formula> formulas;
   return formulas.get(MemoKey(dtype), [&] {
@@ -53,7 +55,7 @@ const ir::Formula& bisection_formula(DType dtype) {
   });
 }
 
-/// `known` starts as zeros with the roots' signs.
+/// Each root's offset from its origin pole. `known` starts as zeros with the signs of the offsets.
 Tensor bisected(const Tensor& weights, const Tensor& distances, Tensor known, const Tensor& limit) {
   const DType dtype = known.dtype();
   MapAttributes map{.formula = &bisection_formula(dtype),
@@ -69,10 +71,11 @@ Tensor bisected(const Tensor& weights, const Tensor& distances, Tensor known, co
   return known;
 }
 
-/// It also keeps subnormal numbers, which are slow, out of the products.
+/// Flushes elements below `hair` to zero. That also keeps subnormal numbers, which are slow, out of
+/// the products.
 Tensor without_dust(const Tensor& x, double hair) { return where(abs(x) < hair, 0, x); }
 
-/// Of diag(d) + zᵀ z. The vectors are rows.
+/// The eigenvalues and eigenvectors of diag(d) + zᵀ z. The eigenvectors are rows.
 EigResult rank_one_update(const Tensor& d, const Tensor& given_z, double hair, bool wants_vectors) {
   const int64_t size = columns_of(d);
   const Tensor z = copysign(maximum(abs(given_z), hair), given_z);
@@ -97,7 +100,8 @@ EigResult rank_one_update(const Tensor& d, const Tensor& given_z, double hair, b
   const Tensor values = (origin.place + shift).mT();
   if (!wants_vectors) return {values, {}};
 
-  // Löwner's formula gives the z for which these roots are exact. Its vectors are orthogonal.
+  // Löwner's formula gives the z for which the computed roots are exact. Eigenvectors that are made
+  // from it are orthogonal to working precision.
   const Tensor gaps = distances - shift;
   const Tensor exact_z =
       copysign(sqrt((gaps / where(position == root, -1, from_below)).prod(1, true)), z);
@@ -106,7 +110,9 @@ EigResult rank_one_update(const Tensor& d, const Tensor& given_z, double hair, b
   return {values, scaled * rsqrt((scaled * scaled).sum(2, true))};
 }
 
-/// `e` has a zero at its end. Each leaf gives up the elements that link it to its neighbours.
+/// Tears the matrix into diagonal blocks of side `leaf`, and solves each by Jacobi's method. The
+/// off-diagonal elements between blocks are subtracted from the diagonal, and return as the merges'
+/// rank-one updates. `e` ends with a zero.
 EigResult solve_leaves(const Tensor& d, const Tensor& e, int64_t leaf) {
   const Dims shape{d.size() / leaf, 1, leaf};
   const Tensor beside = e.reshape(shape);
@@ -137,7 +143,7 @@ EigResult tridiagonal_eigh(const Tensor& d, const Tensor& e, bool wants_vectors)
     const int64_t size = 2 * half;
     const int64_t merges = beside.size() / size;
     hair = epsilon_of(d) / static_cast<double>(power_of_two_above(size));
-    // The values depend on the first and the last rows alone.
+    // The eigenvalues of later merges depend only on the first and last rows of the eigenvectors.
     if (!wants_vectors) vectors = vectors[{Slice{}, Slice{.step = rows_of(vectors) - 1}}];
     const int64_t height = rows_of(vectors);
     const Tensor halves = without_dust(vectors, hair).reshape({merges, 2, height, half});

@@ -7,11 +7,11 @@
 namespace numweft::linalg {
 namespace {
 
-/// A replayed graph cannot ask how many squarings it needs. It makes this many, and gives NaN to a
-/// matrix that needs more.
+/// A captured graph cannot read back how many squarings it needs. It always runs this many, and
+/// gives NaN for a matrix that needs more.
 constexpr int64_t kSquaringsInGraph = 64;
 
-/// The approximant, less the identity.
+/// The Padé approximant of exp(x), minus the identity.
 Tensor pade(const Tensor& x, int degree) {
   const Tensor squared = matmul(x, x);
   Tensor power = identity(x, rows_of(x));
@@ -32,7 +32,8 @@ Tensor pade(const Tensor& x, int degree) {
 void run_exponential(const RoutineCall& call) {
   const Tensor& a = call.in[0];
   const bool is_double = real_dtype(a.dtype()) == float64;
-  // Powers bound the error more tightly than the norm does, and squaring too often loses digits.
+  // The number of squarings comes from the norms of powers of the matrix. They bound the error more
+  // tightly than its own norm does, and needless squarings lose digits.
   const Tensor unit = unit_of(a);
   const Tensor scaled = a / unit;
   const Tensor second = matmul(scaled, scaled);
@@ -43,8 +44,9 @@ void run_exponential(const RoutineCall& call) {
                            ? kSquaringsInGraph
                            : where(isfinite(needed), needed, 0).max().item<int64_t>();
   Tensor x = pade(a * exp2(-needed), is_double ? 13 : 7);
-  // The power is x plus a diagonal of ones and zeros. A one is kept apart while its element is near
-  // 1, where adding it would lose the digits that the squarings magnify.
+  // The matrix being squared is held as x + diag(ones), as in expm1. A 1 is added to its diagonal
+  // element only once that exceeds 0.5, since adding it to a small one would lose digits, and
+  // squaring magnifies the loss.
   Tensor ones = ones_like(real_part(diagonal_row(x)));
   for (int64_t done = 0; done < most; ++done) {
     const Tensor joins = where(abs(diagonal_row(x)) > 0.5, ones, 0);
@@ -58,7 +60,7 @@ void run_exponential(const RoutineCall& call) {
 
 Tensor exponential(const Tensor& a);
 
-/// The derivative of the exponential at `a`, along `change`.
+/// The Fréchet derivative of the exponential at `a`, in the direction `change`.
 Tensor frechet(const Tensor& a, const Tensor& change) {
   if (a.size() == 0) return change.copy();
   const int64_t n = rows_of(a);

@@ -1,6 +1,7 @@
 #pragma once
 
-// The routines, with their derivatives. `name` is the public function's.
+// Differentiable factorisations and solves, on [batch, rows, columns] arrays. `name` is that of the
+// public function, for error messages.
 
 #include "linalg/routine.h"
 
@@ -11,34 +12,35 @@ inline constexpr uint32_t kUpper = 0;
 inline constexpr uint32_t kLower = 1;
 inline constexpr uint32_t kUnitDiagonal = 2;
 
-/// None of the solves looks for zeros on the diagonal.
+/// A triangular solve. Neither this nor `solve_factored` checks for zeros on the diagonal.
 Tensor solve_triangle(const Tensor& a, const Tensor& b, uint32_t flags);
-/// `factor` is that of `a`, as a constant.
+/// Solves `a @ x = b`, given the LU factors of `a`. Derivatives flow through `a`, not the factors.
 Tensor solve_factored(const Tensor& a, const LuFactor& factor, const Tensor& b);
 
-/// For a stack of any rank.
+/// The inverse. `x` may have any number of batch axes.
 Tensor inverse_of(std::string_view name, const Tensor& x);
 
 Tensor factor_cholesky(std::string_view name, const Tensor& a);
-/// The pivots are a column.
+/// LU with partial pivoting. The pivots are returned as a column.
 LuFactor factor_lu(std::string_view name, const Tensor& a);
-/// A column with the old number of each row, after the exchanges.
+/// Turns pivots into a permutation: a column with each row's number before the interchanges.
 Tensor permutation_of(const Tensor& pivots, int64_t height);
-/// The diagonal of U as a row, with a rounding error in the place of each zero.
+/// The diagonal of U as a row, with each zero replaced by a value the size of a rounding error.
 Tensor nonzero_pivots(const Tensor& lu);
 
-/// The matrix is not wide. `width` is that of Q: its own, its height, or 0.
+/// QR of a tall or square matrix. `width` is the number of columns of Q: the width of `a`, its
+/// height, or 0.
 QrResult factor_qr(std::string_view name, const Tensor& a, int64_t width);
-/// The values are a row. Vectors that are not wanted hold no array.
+/// These return the values as a row. Without `wants_vectors`, the vectors are null tensors.
 EigResult factor_eigh(std::string_view name, const Tensor& a, bool wants_vectors);
 SvdResult factor_svd(std::string_view name, const Tensor& a, bool wants_vectors);
 
 struct HermitianRoot {
-  /// Of the matrix without its negative eigenvalues.
+  /// The square root of the matrix, with negative eigenvalues taken as zero.
   Tensor root;
   Tensor eigenvalues;
 };
-/// For a stack of any rank.
+/// `x` may have any number of batch axes.
 HermitianRoot hermitian_root(std::string_view name, const Tensor& x);
 
 /// For a row of values, 1 / (values[j] - values[i]) at (i, j), and zeros on the diagonal.

@@ -15,8 +15,9 @@ namespace {
 using ir::Value;
 using ir::Values;
 
-/// From the signs, and how far each one's matrix is from the end of the stack, to the farthest that
-/// is faulty.
+/// A reduction that finds the first faulty matrix, as its distance from the end of the stack, or 0
+/// if there is none. Its inputs are the `signs`, each one's matrix number, and the size of the
+/// stack.
 const ir::Reduction& farthest_faulty(DType dtype, Fault fault) {
   static MemoTable<ir::Reduction> reductions;
   return reductions.get(MemoKey(dtype, fault), [&] {

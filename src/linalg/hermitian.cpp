@@ -9,7 +9,8 @@ namespace {
 
 constexpr int64_t kBlock = 16;
 
-/// Reduces the first columns of a square, beside which there is room for two columns for each.
+/// Tridiagonalises one block of columns, as LAPACK's latrd does, and updates the rest. `work` is
+/// the square matrix, followed by two columns of workspace for each column of the block.
 void reduce_block(const Tensor& work, const Tensor& side) {
   const int64_t n = rows_of(work);
   const int64_t width = (columns_of(work) - n) / 2;

@@ -15,8 +15,9 @@ Tensor zero_columns(const Tensor& like, int64_t count) {
   return zeros({1, count, rows_of(like)}, same_kind(like)).mT();
 }
 
-/// `a` starts at the block's first column, and the block's reflectors start at row `top`. Their
-/// product is I - W Vᴴ. Until all are known, only the column whose turn it is meets them.
+/// Reduces one block of columns. `a` starts at the block's first column, and the block's reflectors
+/// start at row `top`. They are accumulated in WY form, I - W Vᴴ. Only the current column is
+/// updated as they are found, and the rest of the matrix at the end.
 void reduce_block(const Tensor& a, int64_t top, const Tensor& tau) {
   const int64_t width = rows_of(tau);
   const Tensor lower = rows(a, top);

@@ -47,7 +47,7 @@ Tensor diagonal_row(const Tensor& x) {
 }
 
 Tensor row_major(const Tensor& x) {
-  // Otherwise the elements of a column would all share one set of the cache.
+  // Such rows are padded, or the elements of a column would all map to the same cache set.
   const int64_t pitch = columns_of(x) + (columns_of(x) % 128 == 0 ? 16 : 0);
   Tensor copy = columns(empty({count_of(x), rows_of(x), pitch}, same_kind(x)), 0, columns_of(x));
   copyto(copy, x);
@@ -71,7 +71,7 @@ Tensor unit_lower(const Tensor& x) { return where(on_diagonal(x), 1, tril(x)); }
 
 Tensor unit_of(const Tensor& x) {
   const Tensor peak = abs(x).max({1, 2}, true);
-  // The logarithm of the very largest numbers is rounded up to one that overflows.
+  // log2 of the very largest floats rounds up to an exponent that overflows, so it is clamped.
   const double highest = std::ilogb(finfo(x.dtype()).max);
   return where(peak == 0, 1, exp2(minimum(floor(log2(peak)), highest)));
 }

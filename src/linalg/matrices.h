@@ -22,37 +22,39 @@ inline int64_t shorter_side(const Tensor& x) { return std::min(rows_of(x), colum
 inline double epsilon_of(const Tensor& x) { return finfo(x.dtype()).eps; }
 
 inline constexpr int64_t kEnd = INT64_MAX;
-// Views. A range stops at the edge.
+// Views of a range of rows or columns. The range is clamped to the matrix.
 Tensor rows(const Tensor& x, int64_t begin, int64_t end = kEnd);
 Tensor columns(const Tensor& x, int64_t begin, int64_t end = kEnd);
-/// As a row, which can be written to.
+/// The diagonal, as a row. The view is writable if `x` is.
 Tensor diagonal_row(const Tensor& x);
 
 inline Tensor adjoint(const Tensor& x) { return conjugated(x.mT()); }
 inline Tensor real_part(const Tensor& x) { return is_complex(x.dtype()) ? real(x) : x; }
 Tensor hermitian_part(const Tensor& x);
-/// A copy to work in, whose rows are contiguous, and are not a power of two apart.
+/// A working copy with contiguous rows, padded to avoid cache conflicts.
 Tensor row_major(const Tensor& x);
 inline Tensor column_major(const Tensor& x) { return row_major(x.mT()).mT(); }
-/// One matrix for the whole batch, of the dtype and on the device of `like`.
+/// An identity matrix, broadcast to the batch of `like`, with its dtype and device.
 Tensor identity(const Tensor& like, int64_t height, int64_t width);
 Tensor identity(const Tensor& like, int64_t side);
 /// Bools that mark the diagonal of a matrix like `x`.
 Tensor on_diagonal(const Tensor& x);
 Tensor unit_lower(const Tensor& x);
-/// For each matrix, the power of two that brings its largest magnitude between 1 and 2.
+/// For each matrix, the power of two that its largest magnitude is 1 to 2 times, or 1 if it is
+/// zero.
 Tensor unit_of(const Tensor& x);
 
 void require_matrices(std::string_view name, const Tensor& x);
 void require_square(std::string_view name, const Tensor& x);
 
-/// An argument as floats with one axis for the batch, and the way back for results.
+/// An argument converted to floats, with its batch axes flattened into one. The methods give
+/// results the original batch shape again.
 struct Stack {
   Stack(std::string_view name, const Tensor& x);
   static Stack square(std::string_view name, const Tensor& x);
 
   Tensor restored(const Tensor& result) const;
-  /// From a row or a column for each matrix.
+  /// Restores a result that has one row or one column for each matrix, as vectors.
   Tensor as_vectors(const Tensor& result) const;
   Tensor as_numbers(const Tensor& result) const { return result.reshape(batch); }
 
@@ -60,15 +62,15 @@ struct Stack {
   Tensor matrices;
 };
 
-/// Matrices and right sides, of one dtype and one count. The right sides that share a matrix stand
-/// side by side, as its columns.
+/// The two sides of a linear system, with a common dtype and batch size. Right sides that share a
+/// matrix by broadcasting are folded into the columns of `b`, so that it is factored only once.
 class System {
  public:
   /// `equations` is how many rows the right sides must have.
   System(std::string_view name, const Tensor& matrix, const Tensor& right, int64_t equations);
   System(std::string_view name, const Tensor& matrix, const Tensor& right);
 
-  /// With the whole batch, from an array whose columns are as those of `b`.
+  /// Undoes that folding, for an array whose columns correspond to those of `b`.
   Tensor unfolded(const Tensor& x) const;
   Tensor restored(const Tensor& solution) const;
 
@@ -77,9 +79,9 @@ class System {
 
  private:
   bool is_vector_;
-  /// Of the right sides, with the axes that the matrices lack moved before the columns.
+  /// The shape of the right sides, once the shared batch axes are moved to just before the columns.
   Dims folded_shape_;
-  /// Where those axes came from, and where they are.
+  /// The positions of those axes before the move, and after it.
   Dims shared_axes_;
   Dims folded_axes_;
 };

@@ -16,13 +16,13 @@ struct Triangular {
         form(triangular_schur(name, stack.matrices)) {}
 
   Tensor eigenvalues() const { return diagonal_row(form.t); }
-  /// For each matrix, what is below this may be rounding in a factor of double precision.
+  /// For each matrix, the size of the rounding errors in its double-precision Schur factor.
   Tensor noise() const {
     return matrix_norm(form.t, {true}) * (4 * std::sqrt(rows_of(form.t)) * epsilon_of(form.t));
   }
 
-  /// Makes zeros of the eigenvalues that the rounding of the matrix alone has made negative, and of
-  /// the noise that would be divided by them.
+  /// Sets to zero the eigenvalues that are negative or complex only through rounding, and the
+  /// rounding noise that couples them, which would otherwise be divided by zero.
   void clean_zeros() const {
     const Tensor values = eigenvalues();
     const Tensor rounding = matrix_norm(form.t, {true}) * epsilon_of(stack.matrices) + noise();
@@ -35,8 +35,8 @@ struct Triangular {
     return any((imag(eigenvalues()) == 0) & (real(eigenvalues()) < 0)).item<bool>();
   }
 
-  /// `fill` is given an item and its result, which has `diagonal`. If that fails, `fault` ends the
-  /// message.
+  /// Calls `fill` for each matrix, with its number and a result whose diagonal is `diagonal`. If
+  /// `fill` returns false, this throws an error whose message ends with `fault`.
   Tensor each(const Operand& diagonal, std::string_view fault,
               const std::function<bool(int64_t, const host::Matrix<host::Complex>&)>& fill) const {
     Tensor f = zeros(form.t.shape(), same_kind(form.t));
@@ -66,7 +66,8 @@ struct Triangular {
                 });
   }
 
-  /// Roots bring it close to the identity, where the series of 2 atanh((t - 1) / (t + 1)) is short.
+  /// Inverse scaling and squaring: square roots bring the factor close to the identity, where the
+  /// series of 2 atanh((t - 1) / (t + 1)) converges quickly.
   Tensor logarithm() const {
     constexpr int kMostRoots = 200;
     constexpr int kLastPower = 19;
@@ -146,7 +147,8 @@ Tensor fractional_matrix_power(const Tensor& a, double t) {
 
 Tensor funm(const Tensor& a, const std::function<Tensor(const Tensor&)>& function) {
   const Triangular x("funm", a);
-  // The differences of these values are divided by small numbers, so they keep double precision.
+  // The eigenvalues are passed in double precision, because Parlett's recurrence divides
+  // differences of the function's values by small numbers.
   const Tensor given = x.eigenvalues().copy().reshape({-1});
   const Tensor values = function(given);
   if (values.shape() != given.shape())

@@ -9,7 +9,7 @@
 namespace numweft::linalg {
 namespace {
 
-/// The largest of magnitudes, of which there may be none, or the least.
+/// The maximum or the minimum of magnitudes. The maximum of none is 0, and the minimum an error.
 Tensor extreme(std::string_view name, const Tensor& sizes, const Axes& axes, bool is_largest) {
   if (sizes.size() > 0) return is_largest ? sizes.max(axes, true) : sizes.min(axes, true);
   Tensor zero = sizes.sum(axes, true);
@@ -29,7 +29,8 @@ ir::Value power_near(ir::Value size) {
   return ir::bitcast(bits >> fraction << fraction, size.type());
 }
 
-/// In units of the largest part, no square overflows, and not all vanish.
+/// The 2-norm of a row. Scaling by the largest part keeps the squares from overflowing, and from
+/// all underflowing.
 ir::Value length_of_row(ir::Value element) {
   const ir::Value x = ir::cast(element, float_for(element.type()));
   const ir::Values parts =
@@ -72,7 +73,7 @@ Tensor kept_vector_norm(std::string_view name, const Tensor& x, const Axes& axes
   if (order == 0) return converted(sizes != 0, sizes.dtype()).sum(axes, true);
   if (order == 1) return sizes.sum(axes, true);
   if (std::isinf(order)) return extreme(name, sizes, axes, order > 0);
-  // In units of the term that counts most, no power overflows, and not all vanish.
+  // Scaling by the dominant term keeps the powers from overflowing, and from all underflowing.
   const Tensor peak = extreme(name, stop_gradient(sizes), axes, order > 0);
   const Tensor is_scaled = (peak > 0) & isfinite(peak);
   const Tensor unit = where(is_scaled, peak, 1);

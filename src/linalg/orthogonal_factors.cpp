@@ -14,11 +14,13 @@ OptionalTensors qr_tangents(const RoutineCall& call, const OptionalTensors& give
   const Tensor& r = call.out[1];
   const Tensor over_r = solve_triangle(r.mT(), given[0]->mT(), kLower).mT();
   const Tensor inner = matmul(adjoint(q), over_r);
-  // What is left of it after the skew-Hermitian Qᴴ dQ. The diagonal of R stays real.
+  // `inner` is the skew-Hermitian Qᴴ dQ plus the upper triangular dR R⁻¹. This extracts the second,
+  // whose diagonal is real.
   const Tensor upper = where(on_diagonal(r), real_part(inner), triu(inner + adjoint(inner)));
   const Tensor of_q = over_r - matmul(q, upper);
   if (width <= n) return {columns(of_q, 0, width), matmul(upper, r)};
-  // The further columns turn no more than they must, to stay orthogonal to the first.
+  // The extra columns of a complete Q are not unique. They get the smallest change that keeps them
+  // orthogonal to the first n.
   return {concat({of_q, -matmul(q, matmul(adjoint(of_q), columns(call.out[0], n)))}, 2),
           matmul(upper, r)};
 }
@@ -64,7 +66,8 @@ OptionalTensors svd_tangents(const RoutineCall& call, const OptionalTensors& giv
   const Tensor inner = matmul(adjoint(u), along_v);
   const Tensor of_s = real_part(diagonal_row(inner)).copy();
   if (!has_vectors(call)) return {of_s};
-  // U and V turn together by the Hermitian part, and apart by the rest.
+  // The Hermitian part of Uᴴ dA V rotates U and V the same way, and the skew-Hermitian part rotates
+  // them in opposite ways.
   const Tensor hermitian = hermitian_part(inner);
   const Tensor sums = s + s.mT();
   const Tensor together = hermitian * inverse_gaps(s);

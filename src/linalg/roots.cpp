@@ -1,5 +1,5 @@
-// Factors that are smooth where two singular values or eigenvalues meet, though the vectors that
-// they are made of are not. So they state their own derivatives.
+// The polar factor and the Hermitian square root. They are smooth at repeated singular values or
+// eigenvalues, though the vectors that they are made of are not, so they have custom derivatives.
 
 #include "linalg/factors.h"
 

@@ -33,7 +33,8 @@ OptionalTensors reverse(const Call& call, Span results, const OptionalTensors& c
                         const Flags& wanted) {
   if (const auto custom = attributes_of(call).routine->cotangents)
     return custom(unpacked(call, results), *cotangents[0], wanted);
-  // A routine that gets here has derivatives in its first input alone.
+  // The reverse rule is found by transposing the tangent rule. Routines that rely on this are
+  // differentiable only in their first input.
   OptionalTensors used;
   const auto linear = [&](const Tensors& x) {
     OptionalTensors given(call.inputs.size());
@@ -52,7 +53,7 @@ OptionalTensors reverse(const Call& call, Span results, const OptionalTensors& c
   return {transposed.pullback(used)[0]};
 }
 
-/// A batch of right sides for the same matrices is more columns.
+/// When vmap batches only the right sides, they become extra columns of a single solve.
 Tensor solve_side_by_side(const Call& call, int64_t size) {
   Tensors inputs(call.inputs.begin(), call.inputs.end());
   const Tensor sides = moveaxis(inputs[1], 0, 2);
@@ -63,7 +64,7 @@ Tensor solve_side_by_side(const Call& call, int64_t size) {
   return ascontiguousarray(moveaxis(x.reshape(sides.shape()), 2, 0));
 }
 
-/// The new batch joins the old one.
+/// The batching rule merges vmap's axis into the routine's own batch axis.
 Tensors batch_routine(const Call& call, const Flags& batched, int64_t size) {
   if (attributes_of(call).routine->has_right_sides && batched[1] &&
       std::count(batched.begin(), batched.end(), true) == 1)

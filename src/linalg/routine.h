@@ -1,7 +1,8 @@
 #pragma once
 
 // A routine is a basic operation that is computed from other operations, by an algorithm that is
-// not fit to be differentiated. It states its tangents, and its reverse rule is their transpose.
+// not fit to be differentiated. It has a custom forward derivative, and its reverse rule is the
+// transpose of that.
 
 #include "linalg/faults.h"
 #include "linalg/matrices.h"
@@ -21,11 +22,13 @@ struct RoutineCall {
 };
 
 struct Routine {
-  /// Fills results that are not all empty.
+  /// Computes the results. It is not called if they are all empty.
   void (*run)(const RoutineCall& call);
-  /// Linear in `given`, which has an entry for each input. Null if the results have no derivatives.
+  /// The forward derivative, which must be linear in `given`, the inputs' tangents. Null if the
+  /// results have no derivatives.
   OptionalTensors (*tangents)(const RoutineCall& call, const OptionalTensors& given) = nullptr;
-  /// For a routine whose tangents call the routine itself.
+  /// An explicit reverse rule. It is needed if `tangents` applies the routine to the tangents,
+  /// since transposing that would recurse for ever.
   OptionalTensors (*cotangents)(const RoutineCall& call, const Tensor& given,
                                 const Flags& wanted) = nullptr;
   /// Whether each column of its one result comes from that column of the second input alone.

@@ -17,7 +17,7 @@ Tensor host_identity(const Tensor& like) {
   return padded_copy(identity(like, rows_of(like)), like.dtype());
 }
 
-/// As `host::Pencil` has them.
+/// A stack of `host::Pencil`s, held as tensors.
 struct Pencils {
   Tensor a;
   std::optional<Tensor> b{};
@@ -55,7 +55,7 @@ struct Pencils {
   }
 };
 
-/// Without Z, only the blocks on the diagonal of T mean anything.
+/// Without `wants_z`, only the diagonal blocks of T are valid.
 SchurResult host_schur(std::string_view name, const Tensor& a, bool wants_z) {
   const Pencils pencils{.a = a,
                         .z_transposed = wants_z ? std::optional(host_identity(a)) : std::nullopt};
@@ -105,8 +105,8 @@ void run_eig(const RoutineCall& call) {
   copyto(call.out[0], from_host(diagonal_row(t) * unit, call.in[0]));
   if (!wants_vectors) return;
   Tensor v = matmul(z, triangular_eigenvectors(t)) * scales;
-  // The largest element of each is real, and so is the whole for a real eigenvalue of a real
-  // matrix.
+  // Each eigenvector is scaled so that its largest element is real, as in LAPACK. For a real
+  // eigenvalue of a real matrix, the whole vector is then real.
   v = v / take_along_axis(v, argmax(abs(v), {1, true}), 1);
   if (is_real) v = where(imag(diagonal_row(t)) == 0, real(v), v);
   copyto(call.out[1], from_host(v / vector_norm(v, {1, true}), call.in[0]));
@@ -119,8 +119,8 @@ OptionalTensors eig_tangents(const RoutineCall& call, const OptionalTensors& giv
   const Tensor inner = solve(v, matmul(*given[0], v));
   OptionalTensors found{diagonal_row(inner).copy()};
   if (call.out.size() == 1) return found;
-  // A multiple of each vector is taken off, so that it keeps its length, and its largest element
-  // real.
+  // A multiple of each eigenvector is subtracted from its tangent, to preserve the normalisation:
+  // unit length, and a real largest element.
   const Tensor turned = matmul(v, inner * inverse_gaps(call.out[0]));
   const Tensor largest = argmax(abs(v), {1, true});
   const Tensor twist = imag(take_along_axis(turned, largest, 1) / take_along_axis(v, largest, 1));

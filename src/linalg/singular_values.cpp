@@ -1,5 +1,6 @@
-// The singular value decomposition, from the eigenvectors of the Hermitian polar factor. The other
-// factor comes from the dynamically weighted Halley iteration of Nakatsukasa, Bai and Gygi.
+// QDWH-SVD: the singular value decomposition from the eigenvectors of the Hermitian polar factor.
+// The unitary factor comes from the QR-based dynamically weighted Halley iteration of Nakatsukasa,
+// Bai and Gygi.
 
 #include <cmath>
 
@@ -23,19 +24,19 @@ Tensor mixing_for(const Tensor& a) {
 
 /// x (I + c xᴴ x)⁻¹.
 Tensor damped(const Tensor& x, double c, const Tensor& mixing) {
-  // Above this, forming that matrix would lose too many digits.
+  // For a larger c, forming I + c xᴴ x would lose too many digits, so QR replaces Cholesky.
   constexpr double kMostForCholesky = 100;
   const int64_t n = columns_of(x);
   if (c > kMostForCholesky) {
-    // Q spans the columns of [√c x; I]. Mixing them does what pivoting would: it keeps the rounding
-    // of the large rows out of the small ones.
+    // Q spans the columns of [√c x; I]. Mixing the columns at random stands in for column pivoting:
+    // it keeps the rounding errors of the large rows out of the small ones.
     const Tensor stacked =
         row_major(concat({matmul(mixing, x.mT()) * std::sqrt(c), mixing}, 2)).mT();
     const Tensor q = empty_like(stacked);
     blocked::Reflectors::of(stacked).form(q);
     return matmul(rows(q, 0, n), adjoint(rows(q, n))) / std::sqrt(c);
   }
-  // The transpose of the matrix has contiguous columns, and is what the transpose of x needs.
+  // The transposed system is solved, because its matrix is column-major without a copy.
   const Tensor l = fma(matmul(adjoint(x), x), c, identity(x, n)).mT();
   blocked::cholesky(l);
   const Tensor y = row_major(x.mT());
@@ -44,7 +45,7 @@ Tensor damped(const Tensor& x, double c, const Tensor& mixing) {
   return y.mT();
 }
 
-/// Takes to 1 each singular value that is not lost in rounding.
+/// The unitary polar factor. The iteration takes every singular value above rounding level to 1.
 Tensor unitary_factor(const Tensor& a) {
   const Tensor length = sqrt(square(abs(a)).sum({1, 2}, true));
   Tensor x = a / where(length == 0, 1, length);
@@ -62,7 +63,8 @@ Tensor unitary_factor(const Tensor& a) {
   return x;
 }
 
-// These two give columns that point along those of U, where the singular value is above rounding.
+// One-sided Jacobi, for small matrices. Like `by_polar_factor`, it returns columns that are
+// parallel to those of U only where the singular value is above rounding level.
 SvdResult by_rotations(const Tensor& a) {
   const int64_t n = rows_of(a);
   const Tensor work = concat({a.mT(), identity(a, n)}, 2).mT();
@@ -87,7 +89,8 @@ Spectrum composed_svd(const Tensor& a, bool wants_vectors) {
       columns_of(a) <= kJacobiSide ? by_rotations(a) : by_polar_factor(a, wants_vectors);
   const Tensor values = sort(lengths, {.descending = true});
   if (!wants_vectors) return {values};
-  // This leaves the columns that are sound, and completes them to an orthonormal set.
+  // QR keeps the directions of the accurate columns, and replaces the others so that U is
+  // orthonormal.
   const auto reflectors = blocked::Reflectors::of(column_major(directions));
   const Tensor u = empty(a.shape(), same_kind(a));
   reflectors.form(u);

@@ -1,4 +1,5 @@
-// Brings a matrix to a square whose elements are near 1, and takes the results back.
+// eigh and svd: they scale the matrix, make a tall one square by QR, and call the `spectrum`
+// primitive or its stand-in.
 
 #include "linalg/spectral.h"
 
@@ -21,7 +22,7 @@ Spectrum spectrum_of(const SpectrumTask& task) {
   return *own;
 }
 
-/// One element that is not finite leaves no value defined.
+/// Undoes the scaling. All the values of a matrix that holds an infinity or NaN become NaN.
 Tensor scaled_back(const Tensor& values, const Tensor& a, const Tensor& unit) {
   return values * where(all(isfinite(a), {{1, 2}, true}), unit, NAN);
 }

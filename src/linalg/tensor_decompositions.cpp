@@ -1,3 +1,5 @@
+// The Tucker, CP (PARAFAC) and tensor-train decompositions.
+
 #include "core/transform.h"
 #include "linalg/matrices.h"
 #include "numweft/random.h"
@@ -21,12 +23,14 @@ Dims ranks_for(std::string_view name, const Dims& rank, int count) {
   return rank.size() == 1 ? Dims::filled(count, rank[0]) : rank;
 }
 
-/// As many as `rank`, if the axis is that long.
+/// The first `rank` left singular vectors of x unfolded along `mode`, or as many as that axis is
+/// long.
 Tensor leading_vectors(const Tensor& x, int mode, int64_t rank) {
   const Tensor u = svd(unfold(x, mode), {false}).u;
   const int64_t missing = std::min(rank, rows_of(u)) - columns_of(u);
   if (missing <= 0) return columns(u, 0, rank);
-  // Any directions at right angles will do. A full decomposition would make a whole square of them.
+  // Random vectors, made orthogonal to the others, fill the gap. A full SVD would build a whole
+  // square matrix to supply them.
   const Tensor others = random::default_rng(0, x.device())
                             .standard_normal({rows_of(u), missing}, {real_dtype(u.dtype())});
   return concat({u, columns(qr(concat({u, others}, 1)).q, columns_of(u))}, 1);
@@ -47,7 +51,7 @@ TuckerResult truncated(std::string_view name, const Tensor& x, const Dims& rank)
   return {projected(x, factors), factors};
 }
 
-/// Repeats `sweep` until what `missed` gives, as a share of x, stops changing.
+/// Repeats `sweep` until the relative error, the norm of `missed()` over that of x, stops changing.
 void iterate(std::string_view name, const Tensor& x, const IterationOptions& options,
              const std::function<void()>& sweep, const std::function<Tensor()>& missed) {
   if (options.n_iter_max < 1 || !(options.tol >= 0))

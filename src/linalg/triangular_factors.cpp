@@ -8,8 +8,8 @@
 namespace numweft::linalg {
 namespace {
 
-/// The inputs after the matrix and the right sides are LU factors: of the matrix, or of its
-/// transpose.
+/// With this flag, the third and fourth inputs are the LU factors and pivots of the matrix, or with
+/// `kTransposed` of its transpose.
 constexpr uint32_t kFactored = 4;
 constexpr uint32_t kTransposed = 8;
 
@@ -26,7 +26,8 @@ void run_solve(const RoutineCall& call) {
   if (!is_transposed) blocked::exchange_rows(x, pivots);
   blocked::substitute(lu, x, true, !is_transposed);
   blocked::substitute(lu, x, false, is_transposed);
-  // Counted from the other end, the exchanges come in the opposite order.
+  // The transposed system needs the row interchanges in reverse order, which flipping both arrays
+  // gives.
   if (is_transposed) blocked::exchange_rows(flip(x, 1), rows_of(x) - 1 - flip(pivots, 1));
 }
 
@@ -119,7 +120,8 @@ void run_lu(const RoutineCall& call) {
 constexpr Routine kLu{.run = run_lu, .tangents = lu_tangents};
 
 constexpr Routine kPermutation{.run = [](const RoutineCall& call) {
-  // Panels hold floats, and an exchange only moves their bits. These are none that a GPU may flush.
+  // The interchange step takes only floats, but just moves their bits. The row numbers are offset
+  // to be the bits of normal floats, since a GPU may flush subnormal ones.
   constexpr int32_t kLeastNormalBits = 1 << 23;
   const Tensor& order = call.out[0];
   add(expand_dims(arange(rows_of(order), same_kind(order)), 1), kLeastNormalBits, {order});

@@ -26,13 +26,14 @@ Tensor as_coefficients(std::string_view name, const Tensor& c) {
   return floating(c).reshape({-1});
 }
 
-/// Of the rows of two stacks. `a` is the shorter.
+/// The full convolution of the rows of two stacks. `a` has the shorter rows.
 Tensor convolved(const Tensor& a, const Tensor& b) {
   const int64_t overlap = a.shape().back() - 1;
   return correlated(flip(a, 2), pad(b, {{0, 0}, {0, 0}, {overlap, overlap}}));
 }
 
-/// It states its derivatives, since that of the windows would hold each product.
+/// Correlation has custom derivatives, since differentiating through the sliding windows would
+/// store every product.
 constexpr linalg::Routine kCorrelation{
     .run =
         [](const linalg::RoutineCall& call) {
@@ -103,7 +104,8 @@ Tensor polyfromroots(const Tensor& roots) {
     fail<ValueError>("polyfromroots: takes a vector, not shape {}", roots.shape());
   const int64_t count = roots.size();
   const int64_t padded = power_of_two_above(count);
-  // Sorted, and paired half a list apart, the roots of each factor are spread out.
+  // Roots are sorted and paired half a list apart, so each partial product has well-spread roots,
+  // which limits the growth of its coefficients.
   const Tensor sorted = sort(floating(roots).reshape({-1}));
   Tensor factors = stack({pad(-sorted, {{0, padded - count}}, {.constant_values = 1}),
                           pad(ones_like(sorted), {{0, padded - count}})},

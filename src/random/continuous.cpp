@@ -18,7 +18,8 @@ using ir::select;
 constexpr std::string_view kScaleRule = "scale must be finite, and 0 or more";
 constexpr std::string_view kDegreesRule = "df must be finite and positive";
 
-/// A gamma variate is `size` times exp(`shrinkage`). For a small shape that product underflows.
+/// A gamma variate, held as `size` times exp(`shrinkage`), since for a small shape the product
+/// underflows.
 struct Gamma {
   Value size;
   Value shrinkage;
@@ -60,7 +61,7 @@ Value gamma_ratio(const Stream& stream, Value above, Value below) {
   return x.size / y.size * ir::exp(x.shrinkage - y.shrinkage);
 }
 
-/// For a parameter whose last `rank` axes belong to one outcome.
+/// Appends to `size` the last `rank` axes of a parameter, which are the shape of one outcome.
 Size with_outcome(std::string_view name, const Size& size, const Tensor& parameter, int rank) {
   if (parameter.ndim() < rank)
     fail<ValueError>("{}: a parameter of shape {} lacks the {} axes of an outcome", name,
@@ -183,7 +184,7 @@ Tensor Generator::multivariate_normal(const Tensor& mean, const Tensor& cov, con
   const Tensor variances = linalg::diagonal(cov);
   const Draw draw(kName, device_, {{mean}, {variances}}, with_outcome(kName, size, mean, 1),
                   options);
-  // In units of each deviation, a small variance is not lost beside a large one.
+  // The correlation matrix is factored, so that a small variance is not lost beside a large one.
   const Tensor deviations = expand_dims(sqrt(abs(draw.parameters[1])), -1);
   const Tensor units = where(deviations == 0, 1, deviations);
   const Tensor correlations = converted(cov, draw.work) / units / units.mT();

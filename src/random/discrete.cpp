@@ -19,7 +19,7 @@ using ir::DoubleDouble;
 using ir::select;
 using special::formulas::always;
 
-/// An attempt fails at most every other time.
+/// The limit for rejection sampling, in which each attempt fails with probability at most a half.
 constexpr int kMostAttempts = 128;
 /// Below this mean, a count is found by adding up probabilities.
 constexpr double kSmallMean = 10;
@@ -61,14 +61,15 @@ DoubleDouble rarer_of(const DoubleDouble& p) {
   return select(p.high > 0.5, ir::exact_sum(1 - p.high, -p.low), p);
 }
 
-/// The first count at which the probabilities add up to a uniform number. `ratio` leads from that
-/// of k to the next. It follows the probability that is left, which keeps the digits of a rare
-/// event.
+/// Inversion by sequential search: the first count at which the probabilities add up to a uniform
+/// number. `ratio(k)` is P(k + 1) / P(k). It tracks the remaining probability, which keeps rare
+/// events accurate.
 Value by_inversion(const Stream& stream, Value needed, Value log_of_zero,
                    FunctionRef<Value(Value)> ratio) {
   const Value u = uniform_complement(stream, log_of_zero.type());
   const Value of_any = -ir::expm1(log_of_zero);
-  // Rounding may leave more than u for ever. It stops where the terms have stopped counting.
+  // Rounding may keep the remainder above u for ever, so the search also stops when terms become
+  // negligible.
   const Value negligible = of_any * (finfo(u.type()).eps / 2);
   return ir::repeat({needed & (u < of_any), ir::like(u, 0), ir::exp(log_of_zero), of_any},
                     kMostAttempts, [&](Value /*going*/, Value k, Value term, Value left) {
@@ -101,7 +102,8 @@ struct Hat {
   Value height;
 };
 
-/// How far the count is from the whole part of the mean, which keeps the units of a large one.
+/// Transformed rejection. It returns the count's offset from the integer part of the mean, which
+/// stays exact when the mean is large.
 Value by_rejection(const Stream& stream, Value needed, const Hat& hat,
                    FunctionRef<Value(Value offset)> log_probability) {
   return ir::repeat({needed, ir::like(hat.a, 0), stream.first_attempt()}, kMostAttempts,
@@ -144,7 +146,7 @@ Value sample_binomial(const Stream& stream, const Values& given) {
   const Value fraction = (mean - whole) + precise_mean.low;
   const Value deviation = ir::sqrt(mean * (1 - p));
   const Value b = 1.15 + 2.53 * deviation;
-  // But for a factor, it is the product of two Poisson probabilities.
+  // Up to a constant factor, a binomial probability is the product of two Poisson probabilities.
   const auto log_weight = [&](Value k) {
     const Value excess = k - fraction;
     return log_poisson(whole + k, mean, excess) + log_poisson(n - whole - k, n - mean, -excess);
@@ -163,7 +165,8 @@ Value sample_binomial(const Stream& stream, const Values& given) {
   return select(given[1] > 0.5, given[0] - rarer, rarer);
 }
 
-/// Logarithms of weights, shaken so that each is the largest as often as it weighs.
+/// The Gumbel-max trick: with this noise added, each log-weight is the largest with a probability
+/// proportional to its weight.
 Value with_gumbel_noise(const Stream& stream, const Values& p) {
   return p[0] - ir::log(-ir::log1p(-open_uniform(stream.block(0), 0, p[0].type())));
 }
@@ -181,8 +184,8 @@ Tensor as_integers(std::string_view name, const Operand& x, DType dtype, Device 
                       "an integer does not fit the dtype");
 }
 
-/// A checked parameter in the device's widest float. If that is float32, a second array has what it
-/// misses, and the parameter may be a float64 array on another device.
+/// A checked parameter in the device's widest float. If that is float32, a second array may hold
+/// the low part of a double-double, and the parameter may be a float64 array on another device.
 Tensors with_all_digits(std::string_view name, Device device, const Parameter& parameter) {
   const DType widest = widest_float(device);
   const Tensor* const x = parameter.value.tensor();
@@ -330,7 +333,8 @@ Tensor Generator::categorical_of_logits(const Tensor& logits, const Size& size) 
   const Tensor peak = x.max(-1, true);
   const Tensor shifted =
       x - checked_copy(kName, peak, isfinite(peak), "the largest of the logits must be finite");
-  // Gumbel's trick takes a number for each outcome of each draw, so it suits few draws from a row.
+  // The Gumbel-max trick needs a random number for each outcome of each draw, so it suits only few
+  // draws from a row.
   constexpr int64_t kFewDraws = 4;
   constexpr int64_t kFewNumbers = 1 << 18;
   const Dims shape = drawn_shape(kName, batch_of(x), size);
@@ -342,7 +346,7 @@ Tensor Generator::categorical_of_logits(const Tensor& logits, const Size& size) 
                 {-1});
 }
 
-// Each run of outcomes splits its count between its two halves.
+// A binary tree of binomial draws splits each range of outcomes' count between its two halves.
 Tensor Generator::multinomial(const Operand& n, const Tensor& pvals, const Size& size) {
   constexpr std::string_view kName = "multinomial";
   const Tensor p = as_probabilities(kName, pvals, device_, "pvals must be 0 or more, and sum to 1");
@@ -359,7 +363,8 @@ Tensor Generator::multinomial(const Operand& n, const Tensor& pvals, const Size&
     split.append({{runs, 2, padded / runs / 2}});
     const Tensor halves = weights.reshape(split).sum(-1);
     const Tensor total = halves.sum(-1);
-    // The share of the lighter half has all its digits, however small it is.
+    // The less likely half is drawn, since a small probability is accurate and its complement is
+    // not.
     const Tensor lighter = state_->sample(kName, sample_binomial, shape,
                                           {counts, halves.min(-1) / where(total == 0, 1, total)});
     const Tensor first =
@@ -400,7 +405,7 @@ Tensor Generator::choice(int64_t count, const Dims& size, const ChoiceOptions& o
     constexpr int64_t kSmallRange = 4096;
     if (count <= kSmallRange || draws > count / 8)
       return permutation(count)[Slice{0, draws}].copy().reshape(size);
-    // Too few of these are different less than once in 10^90 calls.
+    // The chance that these hold too few distinct values is below 10^-90.
     return first_distinct(integers(0, count, Dims{2 * draws + 64}), draws).reshape(size);
   }
   const Tensor p =

@@ -55,7 +55,8 @@ Tensor Generator::State::take_counters(int64_t count) const {
     return body->take_counters(next_counter.get(), count, backend_of(device), reserve);
   }
   if (birth < tracer->level()) return tracer->feed({{}, uint64, &backend_of(device)}, take);
-  // The function has seeded it, and so draws the same at each call, unless it keeps the generator.
+  // The traced function seeded this generator itself, so its draws are the same in every call. That
+  // fails if the generator outlives the call.
   tracer->undo_at_end([next = std::weak_ptr(next_counter), before = next_counter->load()] {
     const std::shared_ptr<std::atomic<uint64_t>> kept = next.lock();
     if (kept) *kept = before;

@@ -1,7 +1,7 @@
 #pragma once
 
-// What the distributions share. A sampler gives each element a counter of its own, and takes as
-// many blocks of words under it as its rejections need.
+// What the distributions share. A sampler gives each element its own Philox counter, and draws as
+// many blocks of random words for it as rejection sampling needs.
 
 #include <atomic>
 
@@ -30,7 +30,7 @@ struct Stream {
   Value first_attempt() const { return counter.builder->constant(uint32, 0); }
 };
 
-/// Above 0 and below 1, from the first two words or the last two.
+/// A uniform number in the open interval (0, 1), from the first pair of words or the second.
 Value open_uniform(const Words& words, int pair, DType dtype);
 Value one_normal(const Words& words, DType dtype);
 
@@ -47,10 +47,10 @@ struct Generator::State {
 
   static State& of(const Generator& generator) { return *generator.state_; }
 
-  /// The first of `count` new ones. A trace takes none, and each of its replays takes the next. In
-  /// a generator that the traced function has seeded, they are constants.
+  /// Reserves `count` counters, and returns the first. Tracing reserves none, and each replay
+  /// reserves its own. If the traced function seeded the generator, they are constants.
   Tensor take_counters(int64_t count) const;
-  /// The same with the seed, and with `count` for each item inside vmap.
+  /// The same, together with the seed. Inside vmap, `count` counters are reserved for each item.
   autograd::DrawStart start_draw(int64_t count) const;
   /// The parameters broadcast to `shape`. `name` is a literal.
   Tensor sample(std::string_view name, Sampler sampler, const Dims& shape,
@@ -76,7 +76,7 @@ struct Draw {
   DType dtype;
   DType work;
   Dims shape;
-  /// Empty unless they are needed.
+  /// Empty unless `needs_arrays` was true.
   Tensors parameters;
 };
 
@@ -87,7 +87,7 @@ void require_device(std::string_view name, const Tensor& x, Device device);
 /// Counts and probabilities need all the digits that the device has.
 DType widest_float(Device device);
 
-/// For a generator that is given none.
+/// A seed from the system's entropy, for a generator that is given none.
 uint64_t system_seed();
 
 }  // namespace numweft::random

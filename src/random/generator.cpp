@@ -56,7 +56,8 @@ Values normals(const Words& words, DType dtype) {
   return values;
 }
 
-/// Of the counter's place in the draw, the first counter, the seed, a location and a scale.
+/// The formula of a draw. Its inputs are the counter's index in the draw, the first counter, the
+/// seed, a location and a scale.
 const ir::Formula& draw_formula(Distribution distribution, DType dtype) {
   static MemoTable<ir::Formula> formulas;
   const auto body = [&](const Values& x) {
@@ -141,7 +142,7 @@ Tensor draw(const Generator::State& state, std::string_view name, Distribution d
   return apply({kDraw, inputs, Attributes(attributes), name})[Slice{.stop = count}].reshape(size);
 }
 
-/// The finaliser of SplitMix64, which maps no two numbers to one.
+/// The finaliser of SplitMix64, which is a bijection.
 uint64_t mixed(uint64_t x) {
   x = (x ^ x >> 30) * 0xBF58476D1CE4E5B9;
   x = (x ^ x >> 27) * 0x94D049BB133111EB;

@@ -1,5 +1,5 @@
-// Operations whose results are sparse. Each lists its terms, and has them sorted and summed, unless
-// the device has a kernel for it.
+// Operations whose results are sparse. Each expands its terms, sorts them by position and sums the
+// duplicates, unless the back end has a `sparse_merge` kernel.
 
 #include "base/interrupts.h"
 #include "core/backend.h"
@@ -25,7 +25,8 @@ Array formatted_like(const Array& result, const Array& first) {
   return first.format() == "csc" ? result.tocsc() : result.tocsr();
 }
 
-/// The sum or the product, by the device's kernel. That has no derivatives.
+/// The sum or the product by the back end's `sparse_merge` kernel. Returns nothing if there is no
+/// such kernel, or under a transform or a trace, which it does not support.
 std::optional<Array> merged(std::string_view name, const Array& a, const Array& b,
                             bool multiplies) {
   const Backend::SparseMerge merge = backend_of(a.data()).sparse_merge();
@@ -54,7 +55,7 @@ Array summed(std::string_view name, const Array& a, const Array& b) {
                         a);
 }
 
-/// What a dense array has at each of the entries of `a`, if it broadcasts to its shape.
+/// The elements of `dense`, broadcast to the shape of `a`, at the stored entries of `a`.
 Tensor beside_entries(std::string_view name, const Array& a, const Tensor& dense) {
   if (!broadcasts_to(dense.shape(), a.shape()))
     fail<ValueError>("{}: shape {} does not broadcast to {}", name, dense.shape(), a.shape());

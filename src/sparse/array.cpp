@@ -6,7 +6,7 @@
 namespace numweft::sparse {
 namespace {
 
-/// Checked, and counted from the front.
+/// Checks indices against `size`, and turns negative ones into positive ones.
 Tensor positions_in(std::string_view name, const Tensor& given, int64_t size, Device device) {
   if (!is_integer(given.dtype()) && given.size() > 0)
     fail<IndexError>("{}: positions must be integers, not {}", name, given.dtype());
@@ -22,7 +22,7 @@ Tensor positions_in(std::string_view name, const Tensor& given, int64_t size, De
   return where(positions < 0, positions + size, positions);
 }
 
-/// By bisection within their rows, which costs nothing for the other entries.
+/// Looks up entries by binary search within their rows, so the cost does not grow with nnz.
 Found find_few_places(const Pattern& pattern, const Tensor& rows, const Tensor& columns) {
   const auto pointer = [&](const Tensor& row) {
     return converted(gather_vector(pattern.pointers(), row), int64);
@@ -41,7 +41,7 @@ Found find_few_places(const Pattern& pattern, const Tensor& rows, const Tensor& 
   return {within(first), (first < end) & (column_of(first) == columns)};
 }
 
-/// For places that are in range.
+/// The elements at these rows and columns, which must be in range.
 Tensor elements_at(const Array& a, const Tensor& rows, const Tensor& columns) {
   if (a.by_columns()) return elements_at(a.T(), columns, rows);
   const Tensor wanted = flat_places(a.shape(), rows, columns);
@@ -98,7 +98,7 @@ Array Array::to_device(Device device) const {
 Array Array::arranged(bool by_columns) const {
   if (by_columns == by_columns_) return {pattern_, data_, by_columns};
   const auto& [pattern, origins] = pattern_->transpose();
-  // No entry is taken twice, which saves the gradient a sort.
+  // The indices are a permutation. Saying that they are distinct saves the gradient a sort.
   Selection selection = Selection::taking(data_, origins, 0, Bounds::kTrusted);
   selection.is_distinct = true;
   return {pattern, gather("tocsr", data_, selection), by_columns};

@@ -13,7 +13,7 @@ Tensor values_for(std::string_view name, const Tensor& data, const ArrayOptions&
 }
 
 Tensor integers_for(std::string_view name, std::string_view role, const Tensor& x, Device device) {
-  // An empty list has become floats on its way here.
+  // An empty list is allowed whatever its dtype, since it converts to an array of floats.
   if (!is_integer(x.dtype()) && x.size() > 0)
     fail<TypeError>("{}: {} must be integers, not {}", name, role, x.dtype());
   if (x.ndim() != 1)
@@ -28,7 +28,8 @@ std::optional<int64_t> first_fault(const Tensor& faults) {
   return argmax(faults).item<int64_t>();
 }
 
-/// The size of their axis: `size`, or else what they need.
+/// Checks the indices, and returns the size of their axis: `size` if given, or else the least that
+/// fits.
 int64_t checked_indices(std::string_view name, std::string_view role, const Tensor& indices,
                         int64_t count, std::optional<int64_t> size) {
   if (indices.size() != count)
@@ -48,7 +49,7 @@ std::optional<int64_t> given_size(std::string_view name, const ArrayOptions& opt
   return (*options.shape)[axis];
 }
 
-/// As CSR. `axis` is the one that the pointers run along.
+/// Builds a CSR matrix. For CSC input, `axis` is 1 and the result is the transpose.
 Array from_compressed(std::string_view name, const Tensor& data, const Tensor& indices,
                       const Tensor& indptr, const ArrayOptions& options, int axis) {
   const Tensor values = values_for(name, data, options);
@@ -74,7 +75,8 @@ Array from_compressed(std::string_view name, const Tensor& data, const Tensor& i
       checked_indices(name, "indices", columns, values.size(), given_size(name, options, 1 - axis));
   const Array result =
       from_entries(name, {rows, width}, owners_of(pointers, values.size()), columns, values);
-  // If nothing has moved, the pointers will do, which take less memory than a row for each entry.
+  // If the entries were already sorted and distinct, the given row pointers are kept. They take
+  // less memory than a row number for each entry.
   if (!same_elements(result.data(), values)) return result;
   return {Pattern::of_pointers(result.shape(), pointers.astype(int32), result.indices()), values};
 }
@@ -142,7 +144,7 @@ Array diags_array(const Tensors& diagonals, const std::vector<int64_t>& offsets,
     const int64_t first = std::max<int64_t>(-k, 0);
     const int64_t length = std::min(shape[0], shape[1] - k) - first;
     const Tensor given = asarray(diagonals[rows.size()], {options.dtype, options.device});
-    // SciPy leaves off what is too long.
+    // As in SciPy, a diagonal that is too long is truncated.
     if (given.ndim() > 1 || (given.size() != 1 && given.size() < length)) {
       fail<ValueError>("{}: diagonal {} has {} elements, but was given shape {}", kName, k, length,
                        given.shape());

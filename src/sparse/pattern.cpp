@@ -19,8 +19,8 @@ Tensor ranks_in(const Tensor& sorted, int64_t count, bool counts_equals) {
   return search(sorted, arange(count, same_kind(sorted)), counts_equals);
 }
 
-/// Numbers in the order of the places. Those of 32 bits sort several times as fast, and often do
-/// for the box around the places where they would not for the whole matrix.
+/// Keys that sort entries in row-major order. 32-bit keys sort several times as fast, so they are
+/// taken relative to the entries' bounding box if the whole matrix is too large for them.
 Tensor sort_keys(const Dims& shape, const Tensor& rows, const Tensor& columns) {
   if (shape[0] * shape[1] <= INT32_MAX || rows.size() == 0)
     return flat_places(shape, rows, columns);
@@ -98,7 +98,7 @@ SharedPattern Pattern::to_device(Device device) const {
 void check_sizes(std::string_view name, const Dims& shape, int64_t entries) {
   if (shape.size() != 2 || shape[0] < 0 || shape[1] < 0)
     fail<ValueError>("{}: {} is not the shape of a matrix", name, shape);
-  // Kernels step a little past the end.
+  // The limit leaves a margin, because kernels' indices run a little past the end.
   constexpr int64_t kMost = INT32_MAX - 4096;
   if (std::max({shape[0], shape[1], entries}) > kMost) {
     fail<ValueError>("{}: shape {} with {} entries is too large: each may be at most {}", name,

@@ -1,6 +1,6 @@
 #pragma once
 
-// The places of a sparse matrix's entries, and what the files of this area share.
+// The sparsity pattern of a matrix, and helpers that the files of this area share.
 
 #include <mutex>
 
@@ -20,7 +20,7 @@
 
 namespace numweft::sparse {
 
-/// Made when it is first needed, for real even while a function is traced.
+/// A value that is computed on first use. Tracing is paused meanwhile, so that it holds real data.
 template <class T>
 class Lazy {
  public:
@@ -39,15 +39,15 @@ class Lazy {
 
 using SharedPattern = std::shared_ptr<const Pattern>;
 
-/// Distinct places in row-major order. All its arrays are int32.
+/// The positions of a matrix's entries, distinct and in row-major order. All its arrays are int32.
 class Pattern {
  public:
   struct Transpose {
     SharedPattern pattern;
-    /// For each of its entries, which of ours it is.
+    /// For each entry of the transpose, its index in the original pattern.
     Tensor origins;
   };
-  /// See SparseProductTask.
+  /// The merge-path partition of rows and entries into tiles. See SparseProductTask.
   struct Tiling {
     Tensor tiles;
     int64_t longest_row;
@@ -72,7 +72,7 @@ class Pattern {
  private:
   Dims shape_;
   Tensor columns_;
-  /// The rows or the pointers. The other is derived.
+  /// Either the row indices (COO) or the row pointers (CSR). The other is derived on demand.
   Tensor given_;
   bool has_given_rows_ = false;
   Lazy<Tensor> derived_;
@@ -80,25 +80,25 @@ class Pattern {
   Lazy<Tiling> tiling_;
 };
 
-/// Refuses what is not a matrix's shape, or is past the limit, as `entries` may be too.
+/// Throws unless `shape` is that of a matrix, and both its sides and `entries` fit 32-bit indices.
 void check_sizes(std::string_view name, const Dims& shape, int64_t entries);
 
 /// The dtype in which the primitives work on values of `dtype`.
 inline DType kernel_dtype(DType dtype) { return is_floating(dtype) ? compute_dtype(dtype) : int64; }
 
-/// For each place, its position in a row-major matrix of this shape.
+/// The linear index of each (row, column) in a row-major matrix of this shape.
 Tensor flat_places(const Dims& shape, const Tensor& rows, const Tensor& columns);
-/// For each of the `count` entries that these pointers divide, its row.
+/// Expands CSR row pointers into the row index of each of the `count` entries.
 Tensor owners_of(const Tensor& pointers, int64_t count);
-/// Zero, and then the running totals, as int64.
+/// Row pointers from row lengths: zero and then the running totals, as int64.
 Tensor pointers_from(const Tensor& lengths);
 
 struct Found {
-  /// Any entry, where none is found.
+  /// The index of each entry. Where none was found it is arbitrary, but in range.
   Tensor entries;
   Tensor is_found;
 };
-/// `wanted` is as `flat_places` gives it, and the pattern has entries.
+/// Looks up linear indices, as `flat_places` gives them. The pattern must not be empty.
 Found find_places(const Pattern& pattern, const Tensor& wanted);
 
 /// The entries of some rows, which may repeat, one row after another.
@@ -109,8 +109,7 @@ class RowSelection {
   int64_t size() const { return size_; }
 
   struct Entries {
-    /// For each, the position of its row among those that were selected, and its own in the
-    /// pattern.
+    /// For each entry, its row's position in the selection, and its own index in the pattern.
     Tensor owners;
     Tensor origins;
   };

@@ -34,7 +34,7 @@ OptionalTensors forward(const Call& call, std::span<const Tensor> /*results*/,
   })};
 }
 
-/// The elements of `left @ right.T` at the places of the pattern.
+/// SDDMM: the elements of `left @ right.T` at the entries of the pattern.
 Tensor sampled_product(const Pattern& pattern, const Tensor& left, const Tensor& right) {
   const int64_t step = ceil_div(kMostGathered, std::max<int64_t>(left.shape()[1], 1));
   Tensors parts;
@@ -60,7 +60,8 @@ OptionalTensors reverse(const Call& call, std::span<const Tensor> /*results*/,
   return found;
 }
 
-/// A batch of dense factors is more columns. A batch of values is a matrix of diagonal blocks.
+/// Under vmap, a batch of dense factors becomes extra columns, and a batch of values becomes a
+/// block-diagonal matrix.
 Tensors batch_product(const Call& call, const Flags& batched, int64_t size) {
   const Pattern& pattern = *pattern_of(call);
   const Tensor& x = call.inputs[kDense];

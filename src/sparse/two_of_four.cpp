@@ -1,4 +1,4 @@
-// Matrices that keep two of every four elements.
+// 2:4 structured sparsity: matrices that keep two of every four elements of a row.
 
 #include "autograd/batched_draws.h"
 #include "base/memo_table.h"
@@ -17,18 +17,19 @@ namespace numweft::sparse {
 
 namespace {
 
-// The block of a matrix whose 2:4 metadata fills 32 words, counted in rows and in fours.
+// The side of a block whose 2:4 metadata fills 32 words: so many rows, by so many groups of four.
 constexpr int64_t kBlock = 16;
-/// Keeps the first two of a four. Tensor cores need valid metadata even past the edge of the
-/// matrix.
+/// The nibble that keeps a group's first two elements. It pads the metadata, which tensor cores
+/// need to be valid even past the edge of the matrix.
 constexpr int kFirstTwo = 4;
 
-/// For each nibble of a block's words, as [2, 8, 1, 4, 4], how far up it lies.
+/// The bit offset of each nibble in its word, to broadcast against a block shaped [2, 8, 1, 4, 4].
 Tensor nibble_shifts(Device device) {
   return arange(0, 32, 4, {uint32, device}).reshape({2, 1, 1, 1, 4});
 }
 
-/// From a nibble for each four: the first kept one's place, plus four times the second's.
+/// Packs 2:4 metadata into the tensor cores' layout. Each group of four has a nibble: the index of
+/// its first kept element, plus four times that of its second.
 Tensor packed(const Tensor& nibbles) {
   const int64_t down = ceil_div(nibbles.shape()[0], kBlock);
   const int64_t across = ceil_div(nibbles.shape()[1], kBlock);
@@ -41,7 +42,7 @@ Tensor packed(const Tensor& nibbles) {
   return converted(swapaxes(words, 1, 2), uint32).reshape({down, across, 32});
 }
 
-/// As [rows, fours, 2].
+/// The indices of the kept elements, shaped [rows, groups of four, 2].
 Tensor unpacked(const Tensor& words, const Dims& kept_shape) {
   const int64_t down = words.shape()[0];
   const int64_t across = words.shape()[1];
@@ -140,7 +141,8 @@ Tensor apply_product(const Tensor& kept, const Tensor& right, const Tensor& plac
   return apply({kProduct, {{kept, right, places}}});
 }
 
-/// Whatever else there is, the dense product multiplies or refuses.
+/// Whether the sparse tensor cores can take this product. All other cases, errors included, go to
+/// the dense product.
 bool suits_tensor_cores(const Array24& a, const Tensor& b) {
   constexpr int64_t kLargest = int64_t{1} << 30;
   const Dims shape = a.shape();
@@ -201,7 +203,8 @@ Array24 prune_24(const Tensor& x) {
   }
   const Dims fours{x.shape()[0], x.shape()[1] / 4, 4};
   const Tensor groups = x.reshape(fours);
-  // The magnitude of the lowest integer does not fit its dtype. NaN is kept, so that it shows.
+  // Integer magnitudes are unsigned, since that of the lowest integer overflows. NaN ranks highest,
+  // so that pruning does not hide it.
   const Tensor plain = is_floating(x.dtype()) ? abs(widened(groups))
                        : x.dtype() == uint64  ? groups
                                               : converted(abs(converted(groups, int64)), uint64);

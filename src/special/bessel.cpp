@@ -27,7 +27,7 @@ Wave amplitude(const Fit& even, const Fit& odd, Value x) {
   return {fitted(even, 1 / x / x), fitted(odd, 1 / x / x) / x};
 }
 
-/// J + iY, from 4 on.
+/// The Hankel function J + iY, for x of 4 or more.
 Wave hankel(int order, Value x) {
   const Wave slow = order == 0 ? amplitude(tables::kHankel0Even, tables::kHankel0Odd, x)
                                : amplitude(tables::kHankel1Even, tables::kHankel1Odd, x);
@@ -95,7 +95,8 @@ Value bessel_y(Value x) {
   return ir::with_derivative(
       select(x == 0, -INFINITY, select(x <= 4, near, hankel(kOrder, x).imag)), {x},
       [](const Values& v) {
-        // At 0 the second term outweighs the first, which is infinite too.
+        // At 0 both terms are infinite and the second dominates, so the first is kept finite to
+        // avoid NaN.
         return Values{kOrder == 0
                           ? -bessel_y<1>(v[0])
                           : bessel_y<0>(select(v[0] == 0, 1, v[0])) - bessel_y<1>(v[0]) / v[0]};
@@ -171,7 +172,7 @@ Value airy(Value x) {
   using namespace tables;
   const Value size = ir::abs(x);
   const Value root = ir::sqrt(size);
-  // ζ is a phase or an exponent, so its rounding would count many times.
+  // ζ is a phase or an exponent, which magnifies its rounding error, so it is a double-double.
   const DoubleDouble precise_root =
       renormalized(root, (DoubleDouble::of(size) - exact_product(root, root)).high / (root * 2));
   const DoubleDouble zeta = precise_root * DoubleDouble::of(size) / DoubleDouble::of(like(x, 1.5));
@@ -202,7 +203,8 @@ constexpr auto ai_slope = airy<false, true>;
 constexpr auto bi = airy<true, false>;
 constexpr auto bi_slope = airy<true, true>;
 
-/// exp(iπx²/2). The whole turns are taken from the exact square.
+/// exp(iπx²/2). The argument is reduced from the exact double-double square, so large x keeps its
+/// phase.
 Wave chirp(Value x) {
   const DoubleDouble square = exact_product(x, x);
   const auto reduced = [](Value part) { return rounded(part - ir::rint(part * 0.25) * 4); };
@@ -240,7 +242,7 @@ std::pair<Value, Value> elliptic(Value m) {
   return {pi / 2 / a, ratio};
 }
 
-/// π/8 times Gauss's function of a, 3/2 and 2, for m up to ¼.
+/// π/8 times the hypergeometric function ₂F₁(a, 3/2; 2; m), for m up to ¼.
 Value elliptic_slope_series(double a, Value m) {
   return power_series(m, pi / 8, is_double(m) ? 36 : 20,
                       [&](double k) { return (a + k) * (1.5 + k) / ((2 + k) * (1 + k)); });
@@ -253,7 +255,8 @@ Value ellipk(Value m) {
   return ir::with_derivative(value, {m}, [](const Values& v) {
     return Values{series_or_closed(
         v[0], 0.25, [](Value z) { return elliptic_slope_series(1.5, z); },
-        // At 1 the first term outweighs the second, which is infinite too.
+        // At 1 both terms are infinite and the first dominates, so the second is kept finite to
+        // avoid NaN.
         [](Value z) { return (ellipe(z) / (1 - z) - ellipk(select(z == 1, 0, z))) / z * 0.5; })};
   });
 }

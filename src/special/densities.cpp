@@ -1,5 +1,6 @@
-// Near an end, a density is a power of the distance times a smooth function, and the chain rule on
-// that form cancels nothing. Elsewhere its derivative is itself times that of its logarithm.
+// Near an end of its domain, a density is a power of the distance times a smooth function, and the
+// chain rule on that form has no cancellation. Elsewhere it has a custom derivative: the density
+// times the derivative of its logarithm.
 
 #include "special/densities.h"
 
@@ -58,7 +59,7 @@ Value gamma_density(Value a, Value x) {
 }
 
 Value beta_density(Value a, Value b, Value x) {
-  // From here on, the nearer end is that of `own`.
+  // By symmetry, x is measured from the nearer end, and `own` is that end's parameter.
   const Value is_turned = x > 0.5;
   const Value own = select(is_turned, b, a);
   const Value other = select(is_turned, a, b);

@@ -9,7 +9,7 @@ namespace numweft::special::formulas {
 
 /// xᵃ exp(-x) / Γ(a).
 Value gamma_slope(Value a, Value x);
-/// a - (a + b) x, with all its digits.
+/// a - (a + b) x, computed in double-double to avoid cancellation.
 Value beta_excess(Value a, Value b, Value x);
 /// xᵃ (1 - x)ᵇ / B(a, b).
 Value beta_power(Value a, Value b, Value x);

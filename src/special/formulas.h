@@ -33,14 +33,14 @@ inline Value power(Value x, Value p) {
   });
 }
 
-/// With as many terms as the precision needs.
+/// Evaluates a Chebyshev fit, with as many terms as the precision of x needs.
 Value fitted(const tables::Fit& fit, Value x);
 
 Value gammaln(Value x);
 Value sign_of_gamma(Value x);
 /// log Γ(1 + t), with all its digits, for t from 0 to 1.
 Value log_factorial(Value t);
-/// What log Γ(x) has beyond (x - ½) log x - x + ½ log 2π, for positive x.
+/// The error of Stirling's formula: log Γ(x) - ((x - ½) log x - x + ½ log 2π), for positive x.
 Value stirling_error(Value x);
 /// log(Γ(a + b) / Γ(a)), with all its digits for a small positive b.
 Value log_rising(Value a, Value b);

@@ -31,8 +31,9 @@ Value stirling_series(Value x) {
   return sum * inverse;
 }
 
-/// A Chebyshev series in powers of twice its variable, which takes half the steps. Empty unless the
-/// first term outweighs the rest, as they would then cancel.
+/// Converts a Chebyshev series to powers of twice its variable, since Horner's rule takes half the
+/// operations of Clenshaw's. Empty unless the first term dominates, as the terms would otherwise
+/// cancel.
 std::vector<double> as_powers(std::span<const double> terms) {
   std::vector<long double> sums(terms.size());
   // Twice the polynomials, starting from those of degree 0 and 1.
@@ -52,7 +53,8 @@ std::vector<double> as_powers(std::span<const double> terms) {
                                       : std::vector<double>();
 }
 
-/// From the nearest whole number, which keeps the digits of a sine near its zeros.
+/// π times the distance from the nearest integer. Reducing first keeps a sine accurate near its
+/// zeros.
 Value half_turns(Value x) { return (x - ir::rint(x)) * pi; }
 
 Value positive_gammaln(Value x) {
@@ -88,8 +90,8 @@ Value gamma(Value x) {
   constexpr double kBeyondRange = 190;
   const Value bounded = ir::minimum(ir::maximum(x, -kBeyondRange - 0.5), kBeyondRange);
   const Value is_low = bounded < 1;
-  // The factors between x and the interval from 1 to 2. Dividing one at a time lets the result
-  // underflow.
+  // The recurrence Γ(x + 1) = x Γ(x) leads to x from the interval from 1 to 2. Dividing by one
+  // factor at a time lets the result underflow gradually.
   const Value value = ir::repeat(
       {always(x), ir::exp(log_factorial(bounded - ir::floor(bounded))),
        select(is_low, bounded, bounded - ir::floor(bounded) + 1)},
@@ -172,7 +174,8 @@ Value beta(Value a, Value b) {
   });
 }
 
-/// The bound makes its derivatives 0 at infinity.
+/// The derivative of erf. The argument is bounded so that higher derivatives are 0 at infinity, not
+/// NaN.
 Value erf_slope(Value x) {
   const Value bounded = select(ir::abs(x) > 40, 40, x);
   return ir::exp(-(bounded * bounded)) * kErfSlope;
@@ -180,7 +183,8 @@ Value erf_slope(Value x) {
 
 Value erf(Value x) {
   const Value size = ir::abs(x);
-  // Beside 1, erfc needs few of its digits, and in single precision none past the end of the fit.
+  // erfc is subtracted from 1, so a rough value will do. In single precision it is negligible past
+  // the end of the fit.
   const Value bounded = select(size > tables::kLogErfc.high, tables::kLogErfc.high, size);
   const Value rest = is_double(x)
                          ? ir::erfc(size)

@@ -1,7 +1,8 @@
 // The hypergeometric functions.
 //
-// Their series cancel in too many ways to be avoided one by one. So each is summed in twice the
-// precision, and in the plain one too. The error of that tells how much the first has lost.
+// Their series cancel in too many ways to be avoided one by one. So each is summed both in
+// double-double and in plain arithmetic, and the plain sum's error shows how many digits the
+// precise one has lost.
 
 #include "special/hypergeometric.h"
 
@@ -12,7 +13,7 @@ namespace formulas {
 namespace {
 
 constexpr int kMostTerms = 20000;
-/// A sum is brought down by this many bits whenever it has outgrown them.
+/// To avoid overflow, a sum is scaled down by 2 to this power whenever a term exceeds that.
 constexpr int kScaleBits = 40;
 
 Value size_of(const DoubleDouble& x) { return ir::abs(x.high); }
@@ -29,7 +30,8 @@ struct Series {
   Value exponent;
 };
 
-/// The series that has one or two parameters above, and one below.
+/// Sums the series of ₁F₁ or ₂F₁, which has one or two parameters in the numerator, and one in the
+/// denominator.
 Series summed(const std::vector<DoubleDouble>& above, const DoubleDouble& below,
               const DoubleDouble& x) {
   const Value zero = like(x.high, 0);
@@ -142,7 +144,7 @@ Value far_kummer(Value a, Value b, Value rest, Value distance, Value logarithm) 
 Value meets_pole(Value below, Value a) { return is_pole(below) & !(is_pole(a) & (a >= below)); }
 
 Value hyp1f1(Value a, Value b, Value x) {
-  // Kummer's transformation gives a series whose terms end up with one sign.
+  // For negative x, Kummer's transformation gives a series whose terms eventually have one sign.
   const Value is_turned = (x < 0) & !is_pole(a);
   // The same transformation takes a large positive x to a negative one.
   const Value leading = select(x < 0, a, b - a);
@@ -178,7 +180,8 @@ Value hyp1f1(Value a, Value b, Value x) {
       });
 }
 
-/// Carries Gauss's function from `z` to `target`, by the Taylor series that its equation gives.
+/// Analytic continuation of ₂F₁ from `z` to `target`, by the Taylor series that its differential
+/// equation gives.
 Series continued(const DoubleDouble& a, const DoubleDouble& b, const DoubleDouble& c,
                  const Series& at, Value z, const DoubleDouble& target) {
   constexpr int kMostTaylorTerms = 1000;
@@ -222,8 +225,8 @@ Series continued(const DoubleDouble& a, const DoubleDouble& b, const DoubleDoubl
           a.with(found[7], found[8]) * (a.with(target.high) / step), at.exponent};
 }
 
-/// From `z` to `end`, each step a quarter of the way to the nearer singular point. The result keeps
-/// about the size 1, so that its low part does not underflow.
+/// Continues ₂F₁ from `z` to `end`, in steps of a quarter of the distance to the nearer singular
+/// point. The result is rescaled to about 1, so that its low part does not underflow.
 Series walked(const DoubleDouble& a, const DoubleDouble& b, const DoubleDouble& c,
               const Series& start, Value z, const DoubleDouble& end) {
   constexpr int kMostSteps = 400;
@@ -262,16 +265,18 @@ Value gauss(const DoubleDouble& a, const DoubleDouble& b, const DoubleDouble& c,
   const Value x = argument.high;
   const Value is_polynomial = ends_series(a) | ends_series(b);
   const Value excess = (c - a - b).high;
-  // Euler's transformation may give a polynomial. The walk would lose it to the other solution. If
-  // this is one already, the transformation takes out its root at 1, near which the terms cancel.
+  // Euler's transformation is used if it gives a polynomial, which continuation would lose to the
+  // equation's other solution. If the function is a polynomial already, the transformation factors
+  // out its root at 1, near which the terms cancel.
   const Value is_turned = (ends_series(c - a) | ends_series(c - b)) &
                           select(is_polynomial, (excess > 0) & (x != 1) & !is_pole(c.high), x < 1);
   const Value logarithm =
       select(is_turned, excess * select(x < 1, ir::log1p(-x), ir::log(x - 1)), 0);
   const DoubleDouble first = select(is_turned, c - a, a);
   const DoubleDouble second = select(is_turned, c - b, b);
-  // The series cancels far out. For a negative c the other solution grows as a high power of x, and
-  // spoils a walk that starts close in. So it tries several places for the change.
+  // The series cancels for large |x|. For a negative c, the other solution grows as a high power of
+  // x, and spoils a continuation that starts near 0. So several radii are tried for the switch from
+  // one to the other.
   const Value is_series = is_polynomial | is_turned;
   const auto found = ir::repeat(
       {!ir::isnan(x + excess), like(x, NAN), select(c.high < -4, like(x, 0.625), 0.25)}, kAttempts,

@@ -4,7 +4,7 @@
 
 namespace numweft::special::formulas {
 
-/// Gauss's hypergeometric function, of operands that have twice the precision.
+/// Gauss's hypergeometric function ₂F₁, of double-double operands.
 Value gauss(const DoubleDouble& a, const DoubleDouble& b, const DoubleDouble& c,
             const DoubleDouble& argument);
 

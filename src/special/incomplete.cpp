@@ -7,13 +7,14 @@ namespace numweft::special {
 namespace formulas {
 namespace {
 
-/// The terms that are needed grow as the root of the parameters. Past this many, the result is NaN.
+/// The number of terms needed grows as the square root of the parameters. Past this many, the
+/// result is NaN.
 constexpr int kMostTerms = 4000;
-/// So from these parameters on, a tail that starts near the bulk is integrated instead.
+/// For larger parameters than this, a tail that starts near the mean is found by quadrature
+/// instead.
 constexpr double kLargeParameter = 1000;
 
-/// The share of a distribution on each side of x, both with all their digits, and x times its
-/// density.
+/// The probability on each side of x, both to full relative accuracy, and x times the density.
 struct Tails {
   Value lower;
   Value upper;
@@ -49,8 +50,8 @@ Value continued_fraction(Value needed, Value first,
   return select(found[0], NAN, found[1]);
 }
 
-/// A share and 1 less that, from its logarithm where `is_small`. For a parameter below 1 that has
-/// more digits than `share` has, and keeps those of a rest that is close to 0.
+/// A tail probability and its complement. Where `is_small`, for a parameter below 1, both come from
+/// the tail's logarithm, which keeps a complement near 0 accurate.
 std::pair<Value, Value> with_rest(Value share, Value is_small, FunctionRef<Value()> logarithm_of) {
   const Value logarithm = where_needed(is_small, logarithm_of, share);
   return {select(is_small, ir::exp(logarithm), share),
@@ -117,7 +118,7 @@ Tails beta_tails(Value given_a, Value given_b, Value given_x) {
   const Value is_inside = (given_a > 0) & (given_b > 0) & (given_x > 0) & (given_x < 1) &
                           ir::isfinite(given_a + given_b);
   const Value power = beta_power(given_a, given_b, given_x);
-  // The fraction converges quickly for the tail that lacks the bulk.
+  // The continued fraction converges quickly for the tail that lies away from the mean.
   const Value given_excess = beta_excess(given_a, given_b, given_x);
   const Value is_turned = given_excess < 2 * given_x - 1;
   const Value a = select(is_turned, given_b, given_a);
@@ -160,8 +161,8 @@ Tails beta_tails(Value given_a, Value given_b, Value given_x) {
           select(is_inside, select(is_turned, near, far), 1 - edge), power / (1 - given_x)};
 }
 
-/// The x below `high` at which the chosen tail is `share`. It is Newton's method on the logarithms
-/// of both, and halves the floats that are left when a step would leave them.
+/// The x below `high` at which the chosen tail is `share`. It uses Newton's method on the
+/// logarithms of both, and bisects the bracket's bit patterns when a step would leave it.
 Value inverted(Value needed, Value guess, Value high, Value is_upper, Value share,
                FunctionRef<Tails(Value)> tails_at) {
   constexpr int kNewtonSteps = 40;

@@ -7,8 +7,8 @@ namespace numweft::special {
 namespace formulas {
 namespace {
 
-/// (1 - x) / 2, exactly. Gauss's function is singular at 1, so the high part is not rounded up to
-/// it.
+/// (1 - x) / 2, exactly, as a double-double. ₂F₁ is singular at 1, so the high part is not rounded
+/// up to it.
 DoubleDouble half_distance_from_one(Value x) {
   const DoubleDouble z = exact_sum(like(x, 1), -x).scaled(0.5);
   const Value shift = select((z.high == 1) & (z.low < 0), like(x, epsilon_of(x) / 2), 0);
@@ -45,7 +45,7 @@ Value gegenbauer(Value m, Value v, Value x) {
   });
 }
 
-/// Degrees v and -v - 1 have one function.
+/// Degrees v and -v - 1 give the same function, so the larger is used.
 Value upper_degree(Value v) { return select(v < -0.5, -v - 1, v); }
 
 /// The fold of `step` over j from 1 to `count`.
@@ -82,8 +82,8 @@ Value sph_harm_y(Value n, Value m, Value theta, Value phi) {
   const Value logarithm = folded(like(n, 0), ir::minimum(order, n), [&](Value sum, Value j) {
     return sum + ir::log((n + j) * (n - j + 1) / (4 * j * j));
   });
-  // The factor goes inside the power of the sine, which it makes up for.
-  // At a pole, the derivative is that from the side of positive sines.
+  // The normalising factor goes inside the power of the sine, since apart they could overflow and
+  // underflow. At a pole, the derivative is taken from the side of positive sines.
   const Value sine = select(ir::sin(theta) < 0, -ir::sin(theta), ir::sin(theta) + 0);
   const Value envelope = power(sine * ir::exp(logarithm / ir::maximum(2 * order, 1)), order);
   const Value size = select(m > 0, parity(m), 1) * ir::sqrt((2 * n + 1) / (4 * pi)) * envelope *

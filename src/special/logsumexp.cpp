@@ -29,7 +29,7 @@ Tensor logsumexp(const Tensor& x, const ReduceOptions& options) {
                          ir::make_formula("log", {work, work},
                                           [](const Values& v) { return Values{ir::log(v[0])}; }));
   });
-  // An infinite shift would turn itself into NaN. The result does not depend on the shift.
+  // The shift is kept finite, since infinity minus itself is NaN. The result does not depend on it.
   const Tensor shift = nan_to_num(max(stop_gradient(x), {options.axis, true}).astype(work),
                                   {.posinf = 0, .neginf = 0});
   const Tensor logarithm =

@@ -42,7 +42,7 @@ Tensor equal_edges(const Tensor& x, int64_t bins, const HistogramOptions& option
     fail<ValueError>("histogram: the range is from {} to {}, but must be finite, and rise", low,
                      high);
   const double margin = low == high ? 0.5 : 0;
-  // Rounded step by step, as NumPy's are.
+  // The edges are computed in the same steps as NumPy's, so that they round alike.
   Tensor edges = arange(bins + 1, {float64, Device()}) *
                      ((high - low + 2 * margin) / static_cast<double>(bins)) +
                  (low - margin);

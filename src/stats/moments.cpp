@@ -62,13 +62,14 @@ Tensor covariances(std::string_view name, const Tensor& m, const CovarianceOptio
          maximum(total - (weights * trust).sum() * options.ddof / total, 0);
 }
 
-/// The mean of a power of the distances from the mean, in units of the deviation.
+/// A standardised moment: skewness for a power of 3, and kurtosis for 4.
 Tensor standard_moment(std::string_view name, const Tensor& a, int power,
                        const stats::MomentOptions& options) {
   real_float_for(name, a.dtype());
   const Tensor x = shifted_floats(a, options.axis);
   if (x.size() == 0) return x.mean(options.axis, options.keepdims);
-  // The second mean takes away the rounding of the first, and leaves zeros of equal elements.
+  // Subtracting the mean again removes the rounding of the first, so equal elements give exact
+  // zeros.
   const Tensor nearly = x - x.mean(options.axis, true);
   const Tensor gaps = nearly - nearly.mean(options.axis, true);
   const Tensor scaled = gaps / abs(stop_gradient(gaps)).max(options.axis, true);

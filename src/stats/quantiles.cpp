@@ -1,4 +1,4 @@
-// Statistics of the order of elements.
+// Order statistics: quantiles, the median and the mode.
 
 #include <cmath>
 
@@ -18,7 +18,7 @@
 namespace numweft {
 namespace {
 
-/// An array with the axes that are reduced as one, at the end.
+/// An array reshaped to a matrix, with the reduced axes merged into its rows.
 struct Samples {
   Samples(std::string_view name, const Tensor& x, const Axes& axis, bool keepdims) {
     if (is_complex(x.dtype())) fail<TypeError>("{}: {} has no order", name, x.dtype());
@@ -32,11 +32,12 @@ struct Samples {
 
   Tensor rows;
   int64_t length;
-  /// Of a result.
+  /// The shape of the result.
   Dims shape;
 };
 
-/// The elements of each row that would sort to two places, which are equal or neighbours.
+/// The order statistics of ranks `lower` and `upper` in each row, by top-k selection. The ranks are
+/// equal or adjacent.
 Tensor selected(const Tensor& rows, int64_t lower, int64_t upper) {
   const int64_t length = rows.shape()[1];
   const bool from_top = upper > length / 2;
@@ -51,8 +52,8 @@ Tensor interpolated(const Tensor& low, const Tensor& high, const Tensor& share) 
     return where(is_early, low, high) +
            exact_difference(high, low) * where(is_early, share, share - 1);
   }
-  // The weighted sum keeps an infinity, and cannot overflow, but does not always rise with the
-  // share.
+  // The weighted sum is used only where the gap is not finite. It keeps an infinity and cannot
+  // overflow, but is not monotonic in `share`.
   const Tensor gap = high - low;
   const Tensor is_plain = isfinite(gap);
   const Tensor step = where(is_plain, gap, 0);

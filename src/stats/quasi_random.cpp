@@ -23,7 +23,7 @@ constexpr int kBits = 32;
 
 using Directions = std::array<uint32_t, kBits>;
 
-/// Takes one dimension's numbers from the table.
+/// Reads one dimension's entry of the table, and extends it to all of Sobol's direction numbers.
 Directions read_directions(const uint16_t*& next) {
   const uint32_t polynomial = *next++;
   const int degree = static_cast<int>(std::bit_width(polynomial)) - 1;
@@ -39,7 +39,7 @@ Directions read_directions(const uint16_t*& next) {
   return v;
 }
 
-/// Matoušek's: each bit flips a random choice of those below it.
+/// Matoušek's linear matrix scrambling: each bit flips a random subset of the bits below it.
 Directions scrambled(const Directions& v, std::mt19937_64& bits) {
   Directions result{};
   for (uint32_t bit = 1; bit != 0; bit <<= 1) {
@@ -125,7 +125,8 @@ Tensor Sobol::points(int64_t first, int64_t n) const {
   Tensor bits = take(table_[0], gray & 255, 0);
   for (int byte = 1; (first + n) >> 8 * byte != 0; ++byte)
     bits = bits ^ take(table_[byte], (gray >> 8 * byte) & 255, 0);
-  // Rounding up would move a point into the next interval.
+  // Bits that float32 cannot hold are truncated, since rounding up could move a point into the next
+  // interval.
   const int dropped = floats().dtype == float32 ? 8 : 0;
   return astype(bits >> dropped, floats().dtype.value_or(float32)) *
          std::ldexp(1.0, dropped - kBits);
@@ -162,7 +163,7 @@ Tensor Halton::points(int64_t first, int64_t n) const {
   for (int place = 0; place < places; ++place) {
     x = fma(converted((rest % bases * factor[place] + shift[place]) % bases, dtype), worth[place],
             x);
-    // Once no digits are left, all points share the rest.
+    // Once every index has run out of digits, the remaining terms are the same for all points.
     rest = (first + n) >> std::min(place + 1, 62) == 0 ? zeros({}, integers)
                                                        : floor_divide(rest, bases);
   }
@@ -177,7 +178,8 @@ Tensor LatinHypercube::points(int64_t first, int64_t n) const {
       random::default_rng(seed() + 0x9E3779B97F4A7C15 * first, floats().device);
   const Tensor slices = astype(argsort(generator.integers(0, INT64_MAX, {n, d()}), {0}),
                                floats().dtype.value_or(float32));
-  // It keeps clear of the edges of its slice, by what the division may round.
+  // Points keep a margin from the edges of their strata, so that rounding in the division cannot
+  // move them across.
   const double margin = std::min(0.5, 2 * static_cast<double>(n) * finfo(slices.dtype()).eps);
   return (slices + (scrambles() ? generator.uniform(margin, 1 - margin, {n, d()}, {slices.dtype()})
                                 : full({}, 0.5, floats()))) /

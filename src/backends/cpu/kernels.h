@@ -1,3 +1,5 @@
+// The CPU's implementations of the primitives.
+
 #pragma once
 
 #include "core/backend.h"
@@ -6,7 +8,8 @@ namespace numweft::cpu {
 
 void map(const MapTask& task);
 void reduce(const ReduceTask& task);
-/// False unless it is an argmax or argmin of contiguous rows.
+/// Runs the task if it is an argmax or argmin of long enough contiguous rows, and says whether it
+/// did.
 bool locate_extremes(const ReduceTask& task);
 bool rows(const RowsTask& task);
 void scan(const ScanTask& task);

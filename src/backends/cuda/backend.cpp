@@ -26,7 +26,8 @@ class PortableKernel final : public gpu::CompiledKernel {
     ir::require(arguments.items().size() == parameters_.size(), "a launch gives every argument");
     if (DryRun::is_active()) return;
     const Context::Scope scope(context_);
-    // The driver reads as many bytes as each parameter has, and the low ones come first.
+    // Every argument gets 8 bytes. The driver reads only as many as the parameter has, which on a
+    // little-endian host are the low ones.
     InlineVector<uint64_t, gpu::Arguments::kCapacity> values;
     InlineVector<void*, gpu::Arguments::kCapacity> pointers;
     for (const auto& [bits, storage] : arguments.items()) {

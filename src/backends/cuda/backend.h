@@ -63,9 +63,10 @@ class CudaBackend final : public gpu::GpuBackend {
  private:
   std::unique_ptr<gpu::CompiledKernel> compile(const ir::Kernel& kernel) override;
   FunctionHandle build(const std::string& source, const std::string& name, int shared_bytes);
-  /// Fills the buffers of the operands that await it, in one launch.
+  /// Repacks those of the two operands that need it, in one launch.
   void repack(const PreparedOperand& a, const PreparedOperand& b);
-  /// Sets `ranges`, and gives its memory, which starts with `needs_fma`.
+  /// Launches the split of both operands into narrower parts. It sets `ranges`, and returns the
+  /// tensor behind them, which starts with the flag `needs_fma`.
   Tensor split_into_parts(Repacking a, Repacking b, ExponentRanges& ranges);
 
   const Compiler& compiler_;

@@ -48,7 +48,8 @@ class Printer {
     return joined;
   }
 
-  /// An index never wraps, so a constant can go into the instruction's own offset.
+  /// An index never overflows, so its constant part is added separately, where the compiler can
+  /// fold it into the instruction's immediate offset.
   std::string address(const Node& access) const {
     const Node& index = nodes_[access.args[1]];
     if (index.op == Op::kAdd && nodes_[index.args[1]].op == Op::kConstant) {
@@ -102,7 +103,8 @@ class Printer {
     return nodes_[id].op == Op::kConstant && nodes_[id].immediate == std::bit_cast<uint32_t>(1.0F);
   }
 
-  /// Few warps run an epilogue, while the tensor cores wait, so each instruction counts.
+  /// A division in a GEMM epilogue uses shorter inline sequences. Few warps run the epilogue while
+  /// the tensor cores wait, so each instruction counts.
   std::string quotient_in_epilogue(const Node& node) const {
     const std::string dividend = name(node.args[0]);
     const Node& divisor = nodes_[node.args[1]];

@@ -10,12 +10,13 @@
 
 namespace numweft::cuda {
 
-/// As prelude.cuh spells it.
+/// The name of a dtype's type in prelude.cuh.
 std::string_view type_name(DType dtype);
 
 /// A whole source file, whose kernel is named `entry_name(kernel)`.
 std::string print_kernel(const ir::Kernel& kernel);
-/// It tells which kernels have no shared memory, so that a search for races can pass over them.
+/// The kernel's symbol. It shows whether the kernel uses shared memory, so that a race checker can
+/// skip those that do not.
 std::string entry_name(const ir::Kernel& kernel);
 
 /// A device function that returns the formula's only output, which will be rounded to `stored`.

@@ -12,7 +12,7 @@ namespace {
 
 constexpr int kMostParameters = 256;
 
-/// As parameters.cuh writes it.
+/// A kernel parameter's description, as parameters.cuh writes it.
 struct Parameter {
   int use;
   int kind;
@@ -32,7 +32,8 @@ struct Parameter {
     return std::nullopt;
   }
 
-  /// An unsigned integer may hold any bits of its size, and other types are the user's affair.
+  /// A pointer to an unsigned integer accepts any dtype of its size. Pointers to types that are no
+  /// dtype are not checked.
   bool can_point_to(DType elements) const {
     return !dtype() || dtype() == elements || (kind == 'u' && bytes == itemsize(elements));
   }
@@ -65,7 +66,7 @@ struct Kernel::State {
   int most_shared_bytes = 0;
   bool may_store_boxes = false;
 
-  /// The bits of an argument, and its array if it has one.
+  /// Checks an argument and writes it to `bits`. Returns the array that it refers to, if any.
   const Tensor* encode(size_t position, const KernelArgument& argument, RawTensorMap& bits) const {
     const Parameter& parameter = parameters[position];
     const Tensor* const array = std::get_if<Tensor>(&argument);

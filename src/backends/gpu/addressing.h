@@ -1,7 +1,7 @@
 #pragma once
 
 // How a kernel finds its elements. Each class here declares some parameters of a kernel, and its
-// `pass` gives their arguments, so that the two orders stand side by side.
+// `pass` gives their arguments, so that parameters and arguments are easily kept in the same order.
 
 #include <cstdint>
 #include <vector>
@@ -22,7 +22,8 @@ inline constexpr int kVectorBytes = 16;
 /// thread to look past the end. Otherwise int64.
 DType index_type_for(const Dims& shape, const Accesses& operands);
 
-/// Turns a row-major position into coordinates. The first of them is not bounded.
+/// Turns a row-major position into coordinates. The first coordinate is not wrapped, so a position
+/// past the end gives one that is out of range.
 class Unravel {
  public:
   Unravel(KernelBuilder& builder, int rank, DType index_type);
@@ -42,7 +43,8 @@ class Unravel {
 
 /// What a kernel knows of an operand when it is compiled.
 struct OperandForm {
-  /// How the elements of a chunk lie, along the dimension that is cut into chunks.
+  /// The layout of a chunk, the consecutive elements that a thread handles together: strided,
+  /// contiguous, contiguous and aligned for a vector access, or broadcast.
   enum class Step : uint8_t { kStrided, kAdjacent, kAligned, kSame };
 
   Access::Kind kind;
@@ -70,7 +72,7 @@ class Operand {
           DType index_type);
   static void pass(Arguments& arguments, const Access& access);
 
-  /// Of the coordinates of the dimensions from `first` on.
+  /// The offset in elements that `coordinates` give, for the dimensions from `first` on.
   Value offset(const Values& coordinates, int first = 0) const;
   /// The offset of a later element of the same chunk.
   Value further(Value offset, const ir::Term& elements) const;
@@ -96,7 +98,7 @@ class Operand {
   Values strides_;
 };
 
-/// A formula's inputs and then its outputs.
+/// Declares the parameters for a formula's inputs, and then for its outputs.
 std::vector<Operand> declare_operands(KernelBuilder& builder, const OperandForms& forms, int inputs,
                                       int rank, int chunked_dimension, DType index_type);
 

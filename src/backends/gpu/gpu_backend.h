@@ -20,20 +20,20 @@ struct Hardware {
   int processors;
   /// CUDA's compute capability, such as 86. Zero on other GPUs.
   int capability;
-  /// The most that one group may share.
+  /// The most shared memory that one workgroup may use.
   int shared_bytes;
   double cycles_per_us;
   double bytes_per_us;
-  /// Threads in aligned runs of this many can exchange values without shared memory.
+  /// The subgroup (warp) size: so many threads can exchange values by shuffles.
   int subgroup = 32;
-  /// Whether the CPU imitates it. Its compiler then takes minutes over a long kernel.
+  /// Whether it is a software rasteriser, whose compiler takes minutes over a long kernel.
   bool is_software = false;
-  /// Whether compiled kernels stay on disk. If not, every process pays for a kernel's length.
+  /// Whether compiled kernels are cached on disk. If not, every process compiles them again.
   bool keeps_kernels = true;
 };
 
-/// About how often a thread goes round a kernel's loops of variable length: the outermost ones, the
-/// ones inside those, and the next. What is left out counts as once.
+/// Rough trip counts for a kernel's loops of variable length, by nesting depth from the outermost.
+/// An omitted count is taken as 1.
 using LoopRounds = std::array<int64_t, 3>;
 
 /// A launch's arguments, in the order of the kernel's parameters.
@@ -57,8 +57,8 @@ class Arguments {
 
   std::span<const Item> items() const { return items_.span(); }
 
-  /// A kernel whose loops can be long says so. A back end whose driver resets a card that is busy
-  /// for seconds can then run the groups in several pieces.
+  /// A kernel whose loops can be long gives their trip counts. A back end whose driver has a
+  /// watchdog can then split the launch into shorter ones.
   void expect_rounds(const LoopRounds& rounds) { rounds_ = rounds; }
   const LoopRounds& rounds() const { return rounds_; }
 
@@ -94,7 +94,7 @@ class GpuBackend : public Backend {
   const CompiledKernel& kernel(const MemoKey& key, FunctionRef<ir::Kernel()> build) {
     return *kernels_.get(key, [&] { return compile(build()); });
   }
-  /// The same for a kernel that computes `formula`, with which it is freed.
+  /// The same for a kernel that computes `formula`. The formula owns it, and frees it.
   const CompiledKernel& kernel(const ir::Formula& formula, MemoKey key,
                                FunctionRef<ir::Kernel()> build) {
     key.add(number_);

@@ -23,7 +23,8 @@ Values select_each(Value condition, const Values& if_true, const Values& if_fals
   return chosen;
 }
 
-// Each round widens the span of threads whose total every one of them knows.
+// A butterfly of shuffles within each subgroup, and then rounds through shared memory. Each round
+// widens the span of threads whose total they all know.
 Team::Scan Team::pool(const Values& values, const Values& identity, Combine combine) const {
   constexpr int kMostSpansInARound = 8;
   const bool scans = !identity.empty();

@@ -4,18 +4,19 @@
 
 namespace numweft::gpu {
 
-/// Joins two tuples. The first is of the earlier threads.
+/// The operator of a reduction or a scan, on tuples. Its first argument comes from the earlier
+/// threads.
 using Combine = FunctionRef<Values(const Values&, const Values&)>;
 
-/// Neighbouring threads, a power of two of them, that pool their values: by shuffles within a
-/// subgroup, and through shared memory beyond it. The whole group must make each call, and in a
-/// loop a barrier must stand between one round's call and the next.
+/// Reductions and scans over a power of two of consecutive threads: by shuffles within a subgroup
+/// (warp), and through shared memory beyond it. The whole workgroup must make each call, and in a
+/// loop a barrier must separate one iteration's call from the next.
 class Team {
  public:
   Team(KernelBuilder& builder, int size, int subgroup)
       : builder_(builder), size_(size), subgroup_(subgroup) {}
 
-  /// This thread's number in its team, and the team's in the group.
+  /// This thread's index in its team, and the team's index in the workgroup.
   Value member() const { return builder_.thread() & (size_ - 1); }
   Value index() const { return builder_.thread() / size_; }
 
@@ -25,7 +26,7 @@ class Team {
   }
 
   struct Scan {
-    /// Of the members before this one.
+    /// The exclusive prefix: the total of the members before this one.
     Values before;
     Values total;
   };

@@ -30,7 +30,8 @@ Adapter describe(WGPUAdapter handle) {
   adapter.type = info.adapterType;
   // In a forked child this driver's exit handler crashes, and the parent's device then hangs.
   if (info.vendorID == kNvidia) keep_exit_handlers_from_children();
-  // WebGPU does not tell a card's size, so these are of a large card, a small one, and a few cores.
+  // WebGPU does not report a GPU's size, so these are guesses for a discrete card, an integrated
+  // one, and a software adapter.
   const bool is_discrete = info.adapterType == WGPUAdapterType_DiscreteGPU;
   const bool is_software = info.adapterType == WGPUAdapterType_CPU;
   adapter.hardware = {

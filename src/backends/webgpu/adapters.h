@@ -16,7 +16,7 @@ struct Adapter {
   /// The multiply-adds that one submission may hold. A driver resets a card whose job runs for
   /// seconds, and a slow card of this adapter's type needs under a second for these.
   double most_work;
-  /// Its device is not numbered yet.
+  /// Its `device` is set later, by the back end.
   DeviceInfo info;
 };
 

@@ -10,7 +10,7 @@
 namespace numweft::webgpu {
 namespace {
 
-/// For an operator that 0 makes idle.
+/// Prints `value symbol amount`, or just the value if the amount is 0.
 std::string unless_zero(const std::string& value, std::string_view symbol, int amount) {
   return amount == 0 ? value : fmt::format("({} {} {}u)", value, symbol, amount);
 }
@@ -23,7 +23,7 @@ int Array::units(int count) const {
 
 void Array::note_access(int count, bool writes) {
   if (!is_shared_ && writes && count * itemsize(dtype_) < 4) is_atomic_ = true;
-  // There are no vectors of vectors.
+  // complex64 is already a vec2, and WGSL has no vectors of vectors.
   if (!is_shared_ || dtype_ != complex64) widest_ = std::max(widest_, units(count));
 }
 

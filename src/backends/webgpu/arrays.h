@@ -30,7 +30,8 @@ class Array {
   std::string atomic_add(const std::string& index, const std::string& amount) const;
 
  private:
-  /// Bools in workgroup memory are words, as NVIDIA's driver loses them otherwise.
+  /// Whether elements are stored in their own WGSL type. Bools in workgroup memory are stored as
+  /// words, since NVIDIA's driver loses them otherwise.
   bool holds_values() const { return is_shared_ && dtype_ != bool_; }
 
   /// The units, which are words or slots, that `count` elements take, and where they start.

@@ -63,7 +63,8 @@ class Shader final : public gpu::CompiledKernel {
     const auto is_buffer = [](const ir::Parameter& parameter) {
       return parameter.kind != ir::Parameter::Kind::kScalar;
     };
-    // Every buffer is writable: one that is bound for reading as well would make the batch invalid.
+    // Every buffer is bound as writable, since binding one both read-only and writable would make
+    // the batch invalid.
     std::vector bindings(1 + std::ranges::count_if(parameters_, is_buffer),
                          WGPUBufferBindingType_Storage);
     bindings[0] = WGPUBufferBindingType_Uniform;
@@ -95,7 +96,8 @@ class Shader final : public gpu::CompiledKernel {
     words.resize(round_up(std::ssize(words), 4));
     ++launch_count;
 
-    // Groups do not wait for one another, so a long launch can go in pieces with the same result.
+    // Workgroups do not wait for one another, so a long launch can be split into several
+    // dispatches, which keeps each under the driver's watchdog.
     const double share = cost_.of_group(arguments.rounds()) / adapter_.most_work;
     const int64_t piece = groups_at_once(groups, share);
     for (int64_t first = 0; first < groups; first += piece) {
@@ -108,10 +110,11 @@ class Shader final : public gpu::CompiledKernel {
   }
 
  private:
-  /// So many groups take no longer than one does.
+  /// Roughly how many workgroups run concurrently, and so take no longer than one.
   int64_t side_by_side() const { return adapter_.hardware.processors / 2; }
 
-  /// `share` is the part of a submission that one group fills.
+  /// How many workgroups go in one dispatch. `share` is the fraction of a submission's budget that
+  /// one takes.
   int64_t groups_at_once(int64_t groups, double share) const {
     if (static_cast<double>(groups) * share <= 1) return groups;
     // A power of two leaves few processors idle in the last wave of each piece.
@@ -172,7 +175,8 @@ class WebGpuBackend final : public gpu::GpuBackend {
     if (offset % 4 == 0 && (end % 4 == 0 || end == storage.used_bytes)) {
       return queue().write(storage.block.buffer, offset, host, destination.nbytes());
     }
-    // Copies are of whole words, and these share theirs with other elements.
+    // Copies move whole words, and this range shares its end words with other elements, so it goes
+    // through a temporary and a kernel.
     const Tensor whole =
         allocate_tensor("to_device", destination.shape(), destination.dtype(), *this);
     upload(host, whole);

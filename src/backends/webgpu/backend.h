@@ -8,7 +8,7 @@ namespace numweft::webgpu {
 /// The adapters that work, the fastest kind first, and why any other does not.
 Discovery discover_devices();
 
-// For a device of this kind, and an array on one.
+// The queue of a WebGPU back end, and the buffer of an array on one.
 Queue& queue_of(Backend& backend);
 WGPUBuffer buffer_of(const Tensor& x);
 

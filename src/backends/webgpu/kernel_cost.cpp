@@ -28,7 +28,7 @@ double cost_of(const Node& node, const ir::Nodes& nodes) {
     case Op::kStore: return nodes[node.args[0]].op == Op::kShared ? 2 : 32;
     case Op::kDivide:
     case Op::kRemainder: return 8 * width;
-    // These look at bits, to honour NaN.
+    // These compare bit patterns, to propagate NaN.
     case Op::kMinimum:
     case Op::kMaximum: return 4 * width;
     case Op::kFunction:

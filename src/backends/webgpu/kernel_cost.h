@@ -15,7 +15,7 @@ class KernelCost {
   double of_group(const gpu::LoopRounds& rounds) const;
 
  private:
-  /// A thread's work in one round, by how many loops of variable length are around it.
+  /// A thread's cost for one iteration, by the nesting depth of variable-length loops.
   std::array<double, std::tuple_size_v<gpu::LoopRounds> + 1> by_depth_{};
 };
 

@@ -24,7 +24,8 @@ std::string_view take_word(std::string_view& text) {
   return {begin, end};
 }
 
-/// Each starts at the margin, with its keyword and then its name.
+/// Splits the .wgsl files into declarations. Each starts in column 0, with its keyword and then its
+/// name.
 Declarations read_declarations() {
   Declarations declarations;
   for (const gpu::EmbeddedSource& source : gpu::embedded_sources()) {

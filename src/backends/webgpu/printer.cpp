@@ -18,8 +18,8 @@ std::string word(int position) {
   return fmt::format("arguments[{}][{}]", position / 4, position % 4);
 }
 
-/// Each node becomes a constant named after its position. Every process pays for each word, as wgpu
-/// keeps no translation on disk.
+/// Each node becomes a constant named after its position. The text is kept short, since wgpu has no
+/// disk cache, and every process translates it again.
 class Printer {
  public:
   explicit Printer(const ir::Kernel& kernel) : nodes_(kernel.nodes), uses_(nodes_.size()) {
@@ -81,7 +81,7 @@ class Printer {
     }
   }
 
-  /// The statements from `id` to the end of their block, where it leaves `id`.
+  /// Prints the statements from node `id` to the end of their block, and leaves `id` at that end.
   std::string block(int& id) {
     std::string text;
     for (; id < std::ssize(nodes_) && nodes_[id].op != Op::kEnd && nodes_[id].op != Op::kElse;
@@ -117,7 +117,8 @@ class Printer {
            uses_[id + 1] == 1;
   }
 
-  /// wgpu puts a guard into every loop, which keeps the driver from unrolling it.
+  /// Loops are unrolled here, since wgpu puts a guard into each, which keeps the driver from
+  /// unrolling it.
   std::string loop(int id, const std::string& body) const {
     const Node& node = nodes_[id];
     const std::string end = name(node.args[1]);

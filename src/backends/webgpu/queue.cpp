@@ -17,9 +17,10 @@ constexpr uint64_t kUniformBytes = 256 << 10;
 /// The largest alignment that an adapter may ask of a uniform binding.
 constexpr int64_t kUniformWords = 256 / 4;
 constexpr int64_t kMostGroupsInADimension = 65535;
-/// A batch goes when it has this weight. A dispatch weighs its groups, and 64 more.
+/// A batch is submitted when it reaches this weight. A dispatch weighs its number of workgroups
+/// plus 64.
 constexpr int64_t kFullBatch = 2048;
-/// The host runs no further ahead, as each batch holds memory until it has finished.
+/// The host runs at most this many batches ahead, as each holds memory until it has finished.
 constexpr size_t kMostInFlight = 64;
 constexpr int64_t kMostStagedBytes = 32 << 20;
 constexpr int64_t kSmallWriteBytes = 256 << 10;

@@ -62,7 +62,7 @@ class Queue {
   /// For the calls in which wgpu-native would abort the process if the device were lost.
   void guard(FunctionRef<void()> call);
   WGPUBuffer try_buffer(uint64_t bytes, WGPUBufferUsage usage);
-  // The caller of all that follow holds the lock.
+  // The functions from here on must be called with the lock held.
   WGPUBuffer try_buffer_without_cache(uint64_t bytes, WGPUBufferUsage usage);
   void reserve(Staging& staging, uint64_t bytes, WGPUBufferUsage usage);
   std::byte* map(const Staging& staging, uint64_t bytes, WGPUMapMode mode);
@@ -71,7 +71,7 @@ class Queue {
   void bind(const Pipeline& pipeline, std::span<const WGPUBindGroupEntry> entries);
   void end_pass();
   void submit();
-  /// For the oldest batch in flight, or for all if it is null.
+  /// Waits for `batch`, which is the oldest in flight, or for all batches if it is null.
   void wait(const WGPUSubmissionIndex* batch);
 
   std::function<void()> release_cache_;

@@ -12,12 +12,12 @@
 namespace numweft::webgpu {
 namespace {
 
-/// The largest that an adapter may ask of a binding.
+/// The largest offset alignment that an adapter may require of a binding.
 constexpr int64_t kAlignment = 256;
 
 struct Binding {
   WGPUBufferBindingType type;
-  /// If it is a number or an array of numbers.
+  /// The element type, if the binding is a number or an array of numbers.
   std::optional<DType> dtype;
 };
 
@@ -131,7 +131,7 @@ void Kernel::operator()(const std::vector<KernelArgument>& arguments, const Dims
     const auto offset = [&] {
       return bound[i].internal().layout.offset * itemsize(bound[i].dtype());
     };
-    // One buffer cannot be bound both for writing and for reading alone.
+    // One buffer cannot be bound both read-only and writable, so the read-only argument is copied.
     bool clashes = false;
     for (size_t j = 0; j < given.size(); ++j) {
       clashes |=

@@ -44,7 +44,7 @@ std::string constant(DType dtype, uint64_t bits) {
 std::string cast(DType from, DType to, const std::string& x) {
   if (is_half(to)) return fmt::format("narrow_to_{}({})", to, x);
   if (is_half(from)) return fmt::format("widen_{}({})", from, x);
-  // A compiler that knows a factor to be 0 or 1 makes the product a choice, which loses NaN.
+  // A compiler that knows a factor to be 0 or 1 turns the product into a select, which loses NaN.
   if (to == float32) return fmt::format("fixed(f32({}))", from == bool_ ? "u32(" + x + ")" : x);
   if (from == bool_) return fmt::format("{}(u32({}))", type_name(to), x);
   // Widening extends by the sign of the source.
@@ -61,7 +61,8 @@ std::string_view function_name(ir::Function function) {
   return function == rint ? "round" : name_of(function);
 }
 
-/// Compilers assume that there is no NaN and no rounding, so these go by way of the bits.
+/// The prelude's function for a float operation. Compilers assume no NaN and reassociate freely, so
+/// these work on the bits.
 std::string_view careful_name(Op op) {
   switch (op) {
     case Op::kAdd: return "add";

@@ -13,7 +13,8 @@ namespace numweft::webgpu {
 
 std::string_view type_name(DType dtype);
 
-/// From one word, or two for 8 bytes. Bits above the dtype's own are ignored.
+/// An expression that decodes a value from one word, or from two for 8 bytes. Bits above the
+/// dtype's own are ignored.
 std::string from_words(DType dtype, const std::string& low, const std::string& high = "");
 /// Word 0 or 1 of a value, with zeros above the dtype's own bits.
 std::string to_word(DType dtype, const std::string& value, int word = 0);

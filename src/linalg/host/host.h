@@ -17,14 +17,15 @@ template <class T>
 struct Matrix {
   T* data = nullptr;
   int64_t side = 0;
-  /// From one row to the next.
+  /// The row stride, in elements.
   int64_t pitch = 0;
 
   T& operator()(int64_t row, int64_t column) const { return data[row * pitch + column]; }
 };
 
-/// Becomes Qᴴ a Z and Qᴴ b Z, of which the first is a Schur form and the second triangular. Without
-/// `b`, Z is Q. The transposes of Q and Z, if they are wanted, start as identities.
+/// The matrices of a generalised Schur decomposition. `a` becomes Qᴴ a Z, in Schur form, and `b`
+/// becomes the triangular Qᴴ b Z. Without `b`, Z is Q. The transposes of Q and Z are optional, and
+/// start as identities.
 template <class T>
 struct Pencil {
   Matrix<T> a;
@@ -33,7 +34,8 @@ struct Pencil {
   Matrix<T> z_transposed{};
 };
 
-/// `b` starts triangular, and the elements are about 1 or less. False if it did not converge.
+/// The QR iteration, or QZ if there is a `b`, which must start triangular. The elements must be
+/// scaled to about 1 or less. Returns false if it does not converge.
 bool reduce_to_schur_form(const Pencil<double>& pencil);
 bool reduce_to_schur_form(const Pencil<Complex>& pencil);
 
@@ -46,16 +48,17 @@ void balance(const Matrix<Complex>& a, double* scales);
 
 // These take an upper triangular `t`, and fill a matrix of zeros.
 
-/// Each row is to get an eigenvector. This finds their elements from `first` to `end`, which start
-/// as the products of those rows of `t` with the later elements.
+/// One block of the back substitution for the eigenvectors, which are the rows of `vectors`. It
+/// finds their elements from `first` to `end`, which must start as the products of those rows of
+/// `t` with the elements after `end`.
 void eigenvectors(const Matrix<Complex>& t, const Matrix<Complex>& vectors, int64_t first,
                   int64_t end);
-/// False if there is no root.
+/// The principal square root. Returns false if there is none.
 bool square_root(const Matrix<Complex>& t, const Matrix<Complex>& root);
-/// The diagonal of `s` is already there, and holds 1 and -1.
+/// The matrix sign function. The caller sets the diagonal of `s`, to values of 1 and -1.
 void sign(const Matrix<Complex>& t, const Matrix<Complex>& s);
-/// Parlett's recurrence, from the diagonal of `f`. False if it divides a term that is above `noise`
-/// by a difference of eigenvalues that is below `closest`.
+/// Parlett's recurrence, which fills `f` from its diagonal. Returns false if it would have to
+/// divide a term above `noise` by a difference of eigenvalues below `closest`.
 bool function_of(const Matrix<Complex>& t, const Matrix<Complex>& f, double noise, double closest);
 
 }  // namespace numweft::linalg::host

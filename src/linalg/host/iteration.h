@@ -25,7 +25,7 @@ struct Block {
   T d;
 
   T discriminant() const { return (a - d) * (a - d) / 4.0 + b * c; }
-  /// The eigenvalue that is nearer to `d`.
+  /// Wilkinson's shift: the eigenvalue that is nearer to `d`.
   T shift() const {
     const T half = (a - d) / 2.0;
     const T root = std::sqrt(discriminant());
@@ -65,7 +65,8 @@ class Iteration {
     return true;
   }
 
-  // The parts of `run`, for an iteration that has several bulges on their way at once.
+  // The methods from here on are steps of `run`. They are public for the multishift iteration,
+  // which chases several bulges at once.
 
   void make_hessenberg() {
     const int64_t n = a_.side();
@@ -75,7 +76,8 @@ class Iteration {
     }
   }
 
-  /// The last row, up to `high`, that a negligible element parts from those above it.
+  /// The first row of the unreduced block that ends at row `high`. The negligible subdiagonal
+  /// element in that row is set to zero.
   int64_t start_of_block(int64_t high) {
     for (int64_t k = high; k > 0; --k) {
       double nearby = std::abs(a_(k - 1, k - 1)) + std::abs(a_(k, k));
@@ -100,7 +102,7 @@ class Iteration {
     clear(k + 2, k, std::min(k + 4, high));
   }
 
-  /// Brings the matrices up to date.
+  /// Applies all deferred rotations to the matrices.
   void settle() {
     for (RotatedMatrix<T>* const each : {&a_, &b_, &q_, &z_}) each->settle();
   }
@@ -122,7 +124,7 @@ class Iteration {
     z_.rotate_columns(rotation, k);
   }
 
-  /// Clears an element of `m` with the one to its right.
+  /// Zeroes an element of `m` by rotating its column with the next one.
   void clear_from_right(const RotatedMatrix<T>& m, int64_t row, int64_t column, int64_t last_row) {
     const auto rotation = Rotation<T>::clearing(m(row, column + 1), m(row, column));
     rotate_columns({rotation.cosine, -conjugate(rotation.sine)}, column, last_row);
@@ -135,7 +137,7 @@ class Iteration {
                 : rotate_columns(rotation.conjugated(), k, last_row);
   }
 
-  /// Clears an element of `a` with the one above it.
+  /// Zeroes an element of `a` by rotating its row with the one above.
   void clear(int64_t row, int64_t column, int64_t last_row) {
     if (a_(row, column) == T()) return;
     rotate(Rotation<T>::clearing(a_(row - 1, column), a_(row, column)), row - 1, column, last_row);
@@ -157,7 +159,7 @@ class Iteration {
     return true;
   }
 
-  /// Of a b⁻¹, for the two rows and columns from k.
+  /// The 2 by 2 block of a b⁻¹ that starts at row and column k.
   Block<T> block_at(int64_t k) const {
     const Block<T> m{a_(k, k), a_(k, k + 1), a_(k + 1, k), a_(k + 1, k + 1)};
     if (!is_pencil()) return m;
@@ -167,7 +169,8 @@ class Iteration {
             (m.d - c * b_(k, k + 1)) / b_(k + 1, k + 1)};
   }
 
-  /// Whether it is a complex pair of a real matrix. Its two diagonal elements are made equal.
+  /// Whether the block at k holds a complex conjugate pair of a real matrix, and so is converged.
+  /// Unless this is a pencil, such a block is standardised to have equal diagonal elements.
   bool is_final_pair(int64_t k) {
     if constexpr (kIsReal) {
       const auto is_complex = [&] {
@@ -183,12 +186,14 @@ class Iteration {
     return false;
   }
 
-  /// The first column of the matrix less its shift, or of the product for a complex pair of shifts.
+  /// The first column of H - sI for a single shift, or of (H - sI)(H - conj(s)I) for a Francis
+  /// double shift.
   std::array<T, 3> first_column(int64_t low, int64_t high, int sweeps) const {
     const double unit = block_at(low).size() + block_at(high - 1).size();
     const Block<T> top = block_at(low).over(unit);
     Block<T> end = block_at(high - 1).over(unit);
-    // Some matrices, such as a cyclic shift, are left as they are by the usual shifts.
+    // Every tenth sweep takes an exceptional shift, since the usual shifts make no progress on some
+    // matrices, such as a cyclic permutation.
     if (sweeps % 10 == 0) {
       const double kick = std::abs(end.c) * (1 + sweeps / 70.0);
       end = {end.d + kick, -kick / 2, kick, end.d + kick};

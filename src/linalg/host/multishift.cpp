@@ -1,7 +1,7 @@
-// The QR iteration for a large matrix, after Braman, Byers and Mathias. Rotations work in a small
-// window on the diagonal, and the rest of the matrix then takes their product in one
-// multiplication. A window at the bottom finds eigenvalues early, and gives shifts for a chain of
-// many bulges.
+// The small-bulge multishift QR iteration with aggressive early deflation, after Braman, Byers and
+// Mathias, for large matrices. Rotations are accumulated within a small window on the diagonal, and
+// applied to the rest of the matrix as one matrix product. The deflation window at the bottom finds
+// converged eigenvalues, and supplies the shifts for a chain of bulges.
 
 #include <vector>
 
@@ -13,7 +13,7 @@ namespace {
 
 /// The columns from one bulge of a chain to the next.
 constexpr int64_t kSpacing = 3;
-/// The window of a longer chain would be too large to rotate in the first cache.
+/// The window of a longer chain would not fit in the L1 cache.
 constexpr int64_t kMostBulges = 16;
 
 template <class T>
@@ -23,7 +23,8 @@ class Multishift {
       : a_(a), z_transposed_(std::move(z_transposed)), elements_(matrix_at<T>(a, 0)) {}
 
   bool run() {
-    // Then the usual shifts have failed, and the plain iteration knows others.
+    // After this many sweeps without deflation, the whole block goes to the plain iteration, which
+    // has exceptional shifts.
     constexpr int kMostIdleSweeps = 8;
     host::Iteration<T> whole({elements_});
     int idle_sweeps = 0;
@@ -42,7 +43,8 @@ class Multishift {
       if (!found) return false;
       end_ -= *found;
       idle_sweeps = *found == 0 ? idle_sweeps + 1 : 0;
-      // After a good harvest another is likely, even without a sweep.
+      // The sweep is skipped if much of the window has deflated, since more is likely to without
+      // it.
       if (*found * 6 < window) sweep();
     }
     return true;
@@ -57,7 +59,8 @@ class Multishift {
 
   Tensor new_rotation(int64_t side) const { return row_major(identity(a_, side)); }
 
-  /// A window from `top` on has become Uᴴ a U. This brings the rest into line.
+  /// Once the window that starts at `top` has become Uᴴ a U, this applies U to the rest of the
+  /// window's rows and columns, and to Z.
   void spread(int64_t top, const Tensor& u_transposed) const {
     const int64_t bottom = top + rows_of(u_transposed);
     const auto replace = [](const Tensor& part, const Tensor& left, const Tensor& right) {
@@ -72,9 +75,9 @@ class Multishift {
     replace(of_z, u_transposed, of_z);
   }
 
-  /// Takes the last `side` rows to a Schur form, which smears the element beside them over a
-  /// column: the spike. Where it ends in negligible elements, those eigenvalues are found. Returns
-  /// how many.
+  /// Aggressive early deflation. Taking the last `side` rows to Schur form spreads the subdiagonal
+  /// element beside them into a column, the spike. The eigenvalues beside its negligible trailing
+  /// elements have converged. Returns their number, or nothing if the iteration fails.
   std::optional<int64_t> deflate(int64_t side) {
     const int64_t top = end_ - side;
     const Tensor window = columns(rows(a_, top, end_), top, end_);
@@ -120,7 +123,7 @@ class Multishift {
            host::kEpsilon * size + host::kTiny;
   }
 
-  /// In pairs, from row `last` upwards.
+  /// Collects the window's eigenvalues as pairs of shifts, from row `last` upwards.
   void collect_shifts(const host::Matrix<T>& t, int64_t last) {
     shifts_.clear();
     std::optional<T> single;
@@ -135,7 +138,8 @@ class Multishift {
     }
   }
 
-  /// A bulge in column `low_ - 1` is one that has yet to be made.
+  /// Chases a chain of bulges down the active block, one window at a time. A bulge's column is
+  /// below `low_` until it has been introduced.
   void sweep() {
     const int64_t tail = kSpacing * (std::ssize(shifts_) - 1);
     const int64_t stride = std::max<int64_t>(tail, 32);
@@ -160,7 +164,7 @@ class Multishift {
   Tensor a_;
   std::optional<Tensor> z_transposed_;
   host::Matrix<T> elements_;
-  /// The rows of the block that is being worked on.
+  /// The active block has the rows from `low_` up to `end_`.
   int64_t low_ = 0;
   int64_t end_ = 0;
   std::vector<Block> shifts_;

@@ -1,3 +1,5 @@
+// Vector loops for Givens rotations, and the deferred rotations of `RotatedMatrix`.
+
 #include "linalg/host/rotations.h"
 
 #include <algorithm>
@@ -20,7 +22,8 @@ using Tag = hn::ScalableTag<double>;
 using Doubles = hn::Vec<Tag>;
 constexpr int64_t kLanes = hn::MaxLanes(Tag());
 
-// Products and sums stay apart, so that each instruction set gives the bits of `Rotation::apply`.
+// This uses no fused multiply-add, so that every instruction set gives the same bits as
+// `Rotation::apply`.
 template <class T>
 HWY_INLINE void rotate_runs(const Rotation<T>& rotation, T* first, T* second, int64_t count) {
   const Tag tag;
@@ -92,7 +95,7 @@ namespace {
 HWY_EXPORT(real_loops);
 HWY_EXPORT(complex_loops);
 
-/// Up to this, a matrix is in the cache already, and nothing waits.
+/// A matrix up to this side fits in the cache, so its rotations are not deferred.
 constexpr int64_t kSmallSide = 96;
 
 template <class T>

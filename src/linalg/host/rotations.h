@@ -32,25 +32,26 @@ struct Elements {
   T& operator()(int64_t i, int64_t j) const { return data[i * row_step + j * column_step]; }
 };
 
-/// A block's part of a column is four cache lines.
+/// The height of a block of rows, such that each of its columns fills four cache lines.
 template <class T>
 inline constexpr int64_t kBlockRows = 256 / sizeof(T);
 
 template <class T>
 struct RotationLoops {
   void (*on_runs)(const Rotation<T>& rotation, T* x, T* y, int64_t count);
-  /// For the block of rows from `top`. `room` is as large as one.
+  /// Applies the rotations `due` to the block of rows from `top`. `room` is scratch for one block.
   void (*on_block)(std::span<const ColumnRotation<T>> due, const Elements<T>& matrix, int64_t top,
                    T* room);
 };
 
-/// A view in which rotations of columns wait until their rows are needed. A block of rows then
-/// takes all of its own, in the cache and in vectors. Each element still meets them in their order.
+/// A view of a matrix that defers column rotations until their rows are accessed. A block of rows
+/// then gets all its pending rotations at once, in cache and with SIMD. Each element still sees the
+/// rotations in their original order.
 template <class T>
 class RotatedMatrix {
  public:
   explicit RotatedMatrix(const Matrix<T>& m) : RotatedMatrix({m.data, m.side, m.pitch, 1}) {}
-  /// Only its columns can be rotated.
+  /// A view of the transpose of `m`, of which only the columns can be rotated.
   static RotatedMatrix transpose_of(const Matrix<T>& m) {
     return RotatedMatrix({m.data, m.side, 1, m.pitch});
   }
@@ -63,11 +64,11 @@ class RotatedMatrix {
     return elements_(row, column);
   }
 
-  /// Rows k and k + 1, from a column on.
+  /// Rotates rows k and k + 1, from `first_column` on.
   void rotate_rows(const Rotation<T>& rotation, int64_t k, int64_t first_column);
-  /// Columns k and k + 1, down to a row.
+  /// Rotates columns k and k + 1, down to `last_row`.
   void rotate_columns(const Rotation<T>& rotation, int64_t k, int64_t last_row = INT32_MAX);
-  /// Brings the memory that is viewed up to date.
+  /// Applies all deferred rotations to the underlying matrix.
   void settle();
 
  private:
@@ -77,7 +78,7 @@ class RotatedMatrix {
   Elements<T> elements_;
   RotationLoops<T> loops_;
   std::vector<ColumnRotation<T>> waiting_;
-  /// How many of those each block has had.
+  /// For each block of rows, how many of `waiting_` have been applied to it.
   mutable std::vector<size_t> taken_;
   hwy::AlignedFreeUniquePtr<double[]> room_;  // NOLINT(modernize-avoid-c-arrays): Highway's type
 };

@@ -17,8 +17,8 @@ void balance_any(const Matrix<T>& a, double* scales) {
   for (int round = 0; has_changed && round < kMostRounds; ++round) {
     has_changed = false;
     for (int64_t i = 0; i < a.side; ++i) {
-      // With the diagonal counted, a matrix that is nearly triangular keeps its eigenvectors'
-      // digits.
+      // The norms include the diagonal. Otherwise a nearly triangular matrix would be scaled so
+      // hard that its eigenvectors lost digits.
       double row = 0;
       double column = 0;
       for (int64_t j = 0; j < a.side; ++j) {

@@ -43,7 +43,7 @@ void eigenvectors(const Matrix<Complex>& t, const Matrix<Complex>& vectors, int6
                   int64_t end) {
   constexpr double kLarge = 1e40;
   for (int64_t j = first; j < t.side; ++j) {
-    // It stands in for the difference of two equal eigenvalues.
+    // A smaller difference of eigenvalues is replaced with this, to avoid dividing by zero.
     const double least =
         std::max(magnitude(t(j, j)) * std::numeric_limits<double>::epsilon(), 1e-200);
     if (j < end) vectors(j, j) = 1;
@@ -59,7 +59,8 @@ void eigenvectors(const Matrix<Complex>& t, const Matrix<Complex>& vectors, int6
 }
 
 bool square_root(const Matrix<Complex>& t, const Matrix<Complex>& root) {
-  // Adding zero puts an eigenvalue on the negative axis above the cut.
+  // Adding zero turns an imaginary part of -0 into +0, which puts a negative eigenvalue above the
+  // branch cut.
   for (int64_t i = 0; i < t.side; ++i) root(i, i) = std::sqrt(t(i, i) + Complex());
   bool exists = true;
   fill_upwards(root, {{root, root}}, [&](int64_t i, int64_t j, const auto& sum) {
@@ -72,7 +73,8 @@ bool square_root(const Matrix<Complex>& t, const Matrix<Complex>& root) {
 }
 
 void sign(const Matrix<Complex>& t, const Matrix<Complex>& s) {
-  // Eigenvalues of one sign may be equal. For those, the square of s is the identity.
+  // Eigenvalues of the same sign may be equal, so Parlett's recurrence cannot be used for them.
+  // Their elements follow from s² = I instead.
   fill_upwards(s, {{t, s}, {s, t}, {s, s}}, [&](int64_t i, int64_t j, const auto& sum) {
     if (s(i, i) != s(j, j)) return commuting_term(t, s, i, j, sum) / (t(j, j) - t(i, i));
     return -sum(2) / (2.0 * s(i, i));

@@ -17,8 +17,8 @@ namespace numweft::sparse::host {
 using Indices = std::vector<int32_t>;
 using Complex = std::complex<double>;
 
-/// The places of a matrix, by lines. These are its rows, unless something says that they are
-/// columns.
+/// A compressed sparsity pattern. Its lines are rows, as in CSR, unless a name or a comment says
+/// that they are columns.
 struct Lines {
   int32_t width = 0;
   std::vector<int64_t> pointers{0};
@@ -39,7 +39,8 @@ struct Matrix : Lines {
     values.push_back(value);
   }
 
-  /// Its lines are in order, even if ours are not.
+  /// The transpose, by a counting sort. Its indices are sorted within each line, even if these are
+  /// not.
   Matrix transposed() const {
     Matrix result{{count(), std::vector<int64_t>(width + 2), Indices(indices.size())},
                   std::vector<T>(values.size())};
@@ -68,15 +69,17 @@ inline Indices inverse_order(const Indices& order) {
   return inverse;
 }
 
-// Orders. These take a matrix by columns.
+// Matchings and fill-reducing orderings. These take a pattern by columns.
 
-/// For each column a row with an entry there, no two the same. Nothing if there are no such rows.
+/// Matches each column with a different row in which it has an entry. Returns nothing if the matrix
+/// is structurally singular.
 std::optional<Indices> maximum_transversal(const Lines& columns);
-/// The part of the entries that have a mirror image, once each column's row is on the diagonal.
+/// The pattern's symmetry: the fraction of off-diagonal entries that have a mirror image, once the
+/// matched `rows` are permuted to the diagonal.
 double symmetry_of(const Lines& columns, const Indices& rows);
-/// The columns, so that there is little fill if those rows are the pivots.
+/// The AMD order of the columns, which gives little fill if the matched `rows` are the pivots.
 Indices symmetric_order(const Lines& columns, const Indices& rows);
-/// The columns, so that there is little fill whatever the pivots are.
+/// The COLAMD order of the columns, which gives little fill whatever the pivots are.
 Indices column_order(const Lines& columns);
 
 /// Row `row_order[i]` and column `column_order[j]` meet at (i, j) of (I + lower)(diagonal + upper).
@@ -90,7 +93,8 @@ struct Lu {
 
 struct Pivoting {
   Indices column_order;
-  /// For each column, the row that is its pivot if it is `threshold` times the largest.
+  /// Threshold pivoting: a column's preferred row is its pivot if that entry is at least
+  /// `threshold` times the largest candidate.
   Indices preferred_rows;
   double threshold;
 };
@@ -105,14 +109,15 @@ struct Dropping {
 template <class T>
 Lu<T> factor_incompletely(std::string_view name, const Matrix<T>& rows, const Dropping& dropping);
 
-/// Q is a product of reflectors I - v vᴴ, each of which leaves a row of R at its first place.
+/// Q as a product of Householder reflectors I - v vᴴ. The first index of vector j is the row that
+/// becomes row j of R.
 template <class T>
 struct Reflectors {
   Matrix<T> vectors;
 
-  /// From all rows to those of R, for one column.
+  /// Writes Qᴴ x, one element for each row of R, to `result`. It overwrites `x`.
   void apply_adjoint(std::vector<T>& x, T* result) const;
-  /// The other way.
+  /// Writes Q x to `result`, which must start as zeros.
   void apply(const T* x, std::vector<T>& result) const;
 };
 

@@ -51,19 +51,21 @@ class Elimination {
   struct Supernode {
     int32_t first_step;
     int32_t width;
-    /// Its own pivots, in order, and then the rows below.
+    /// The supernode's pivot rows, in order, and then the rows below.
     Indices rows;
-    /// Column by column.
+    /// Its dense block of L, column-major.
     std::vector<T> values;
-    /// Those of the rows below that a search has to follow, if it has been pruned.
+    /// The rows that the depth-first search must still follow after pruning. Empty until it is
+    /// pruned.
     Indices links{};
     int32_t reached_at = -1;
     /// The first of its columns that the present one depends on.
     int32_t entered = 0;
   };
 
-  /// The supernodes that change this column, each after those that it changes, and the rows that
-  /// may be its pivot.
+  /// The symbolic step, a depth-first search. It lists in `reached_` the supernodes that update
+  /// this column, in reverse topological order, and in `candidates_` the rows that may be its
+  /// pivot.
   void find_reach(int32_t k, int32_t column) {
     reached_.clear();
     candidates_.clear();
@@ -128,7 +130,8 @@ class Elimination {
     for (int64_t i = node.width; i < height; ++i) x_[rows[i]] -= sums[i];
   }
 
-  /// Each is measured against the largest of its row, so that scaling an equation changes nothing.
+  /// Scaled threshold pivoting. Each candidate is measured against the largest entry of its row, so
+  /// that scaling an equation does not change the choice.
   int32_t choose_pivot(int32_t k, int32_t column) const {
     const auto size_of = [&](int32_t row) { return std::abs(x_[row]) / row_sizes_[row]; };
     int32_t best = -1;
@@ -165,8 +168,8 @@ class Elimination {
   void store_column(int32_t k, int32_t pivot) {
     diagonal_.push_back(x_[pivot]);
     step_of_[pivot] = k;
-    // Those of the last supernode are among this column's rows, so the same number are the same
-    // rows.
+    // The column joins the last supernode if they have the same rows. If it depends on that
+    // supernode, it has all of its rows, so comparing the counts is enough.
     const bool extends = k > 0 && nodes_.back().reached_at == k &&
                          nodes_.back().rows.size() == nodes_.back().width + candidates_.size();
     if (!extends) nodes_.push_back({k, 0, candidates_, {}});
@@ -183,8 +186,8 @@ class Elimination {
     ++node.width;
     node_of_[k] = static_cast<int32_t>(nodes_.size() - 1);
 
-    // A supernode that has the pivot's row leads to this column, which leads to all its other free
-    // rows.
+    // Symmetric pruning. If a supernode has the pivot's row, later searches reach its unpivoted
+    // rows through this column, so they need follow only its pivoted rows.
     for (const int32_t id : reached_) {
       Supernode& earlier = nodes_[id];
       if (id == node_of_[k] || !earlier.links.empty()) continue;
@@ -205,11 +208,11 @@ class Elimination {
   Indices node_of_ = Indices(size_);
   Indices seen_at_ = Indices(size_, -1);
   std::vector<Supernode> nodes_;
-  /// By columns.
+  /// U, stored by columns.
   Matrix<T> upper_{{size_}};
   std::vector<T> diagonal_;
 
-  /// The present column, by rows. It is all zeros between columns.
+  /// The current column as a dense vector. It is all zeros between columns.
   std::vector<T> x_ = std::vector<T>(size_);
   std::vector<T> sums_ = std::vector<T>(size_);
   Indices reached_;
@@ -224,8 +227,8 @@ Lu<T> factor_lu(std::string_view name, const Matrix<T>& columns, const Pivoting&
   return Elimination<T>(name, columns, pivoting).run();
 }
 
-// Row by row, as in Saad's ILUT (1994). An entry of the matrix has level 0, and one that two others
-// make has the sum of their levels and 1.
+// Incomplete LU, row by row, as in Saad's ILUT (1994). An entry of the matrix has fill level 0, and
+// a fill-in has the sum of its two parents' levels plus 1.
 template <class T>
 Lu<T> factor_incompletely(std::string_view name, const Matrix<T>& rows, const Dropping& dropping) {
   const int32_t size = rows.count();

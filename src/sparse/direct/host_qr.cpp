@@ -1,5 +1,5 @@
-// Householder's method, a column at a time. A reflector's rows, but for its first, pass on to the
-// next reflector that touches any of them, which is its parent.
+// Left-looking sparse Householder QR. All but the first of a reflector's rows pass to its parent in
+// the column elimination tree: the next reflector that touches any of them.
 
 #include <algorithm>
 #include <cfloat>
@@ -94,7 +94,7 @@ Qr<T> factor_qr(std::string_view name, const Matrix<T>& columns, const Indices& 
           "{}: the matrix lacks full rank: line {} of its shorter side depends on others", name,
           order[k]);
     }
-    // The largest comes first, which keeps small rows from being swamped.
+    // The row with the largest entry is the pivot, which keeps small rows from being swamped.
     std::iter_swap(rows.begin(), std::ranges::max_element(
                                      rows, {}, [&](int32_t row) { return std::abs(x[row]); }));
     const T head = x[rows[0]] / largest;

@@ -10,7 +10,7 @@ struct LuParts {
   Triangle upper;
   Tensor perm_r;
   Tensor perm_c;
-  /// Their inverses.
+  /// The inverses of `perm_r` and `perm_c`.
   Tensor row_order;
   Tensor column_order;
   bool is_permuted;
@@ -52,7 +52,8 @@ host::Pivoting analyse(std::string_view name, const Array& a, const SpluOptions&
     if (!matched)
       fail<dense::LinAlgError>("{}: the matrix is singular, whatever the values of its entries",
                                name);
-    // The symmetric order counts on pivots from the diagonal.
+    // The symmetric ordering assumes diagonal pivots, so nearly all of them must pass the
+    // threshold.
     const auto has_usable_diagonal = [&] {
       int64_t weak = 0;
       for (int32_t j = 0; j < columns.count(); ++j) {
@@ -172,7 +173,7 @@ Tensor spsolve(const Array& a, const Tensor& b, const SpluOptions& options) {
   const auto solver = [fixed, lu = analysed_and_factored(kName, fixed, options)](
                           const Tensor& right, bool is_adjoint) {
     const char* const trans = is_adjoint ? "H" : "N";
-    // A step of refinement makes up for pivots that were not the largest.
+    // One step of iterative refinement recovers the accuracy that threshold pivoting gives up.
     const Tensor x = lu.solve(right, trans);
     return x + lu.solve(right - matmul(is_adjoint ? fixed.T().conj() : fixed, x), trans);
   };

@@ -8,7 +8,7 @@
 namespace numweft::sparse::host {
 namespace {
 
-// Their workspaces are a few times the entries, which 32 bits might not count.
+// The indices have 64 bits, because the orderings' workspaces are several times nnz.
 using EigenPattern = Eigen::SparseMatrix<float, Eigen::ColMajor, int64_t>;
 using EigenOrder = Eigen::PermutationMatrix<Eigen::Dynamic, Eigen::Dynamic, int64_t>;
 

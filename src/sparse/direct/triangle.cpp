@@ -1,3 +1,6 @@
+// Sparse triangular solves by level scheduling. The rows of one level depend only on earlier
+// levels, so they can be solved in parallel.
+
 #include "sparse/direct/triangle.h"
 
 #include <numeric>
@@ -9,12 +12,14 @@
 namespace numweft::sparse::linalg {
 namespace {
 
-/// A level of more steps than this is worth a launch of its own.
+/// A level with more steps than this gets its own launch, with a workgroup for each step. Smaller
+/// levels run in sequence in one workgroup.
 constexpr int64_t kMostStepsOfOneGroup = 4;
-/// A launch that took seconds would be stopped on a GPU that drives a display.
+/// This bounds a launch's time, since the watchdog of a GPU that drives a display stops long
+/// kernels.
 constexpr int64_t kMostStepsInALaunch = 1024;
 
-/// Reads the pattern on the host.
+/// Builds the level schedule, on the host.
 Levels levels_of(const Pattern& pattern, bool is_lower) {
   const std::vector<int32_t> pointers = pattern.pointers().to_vector<int32_t>();
   const std::vector<int32_t> columns = pattern.columns().to_vector<int32_t>();
@@ -38,8 +43,8 @@ Levels levels_of(const Pattern& pattern, bool is_lower) {
   for (int32_t l = 0; starts[l] < size; ++l) {
     const int64_t first_step = std::ssize(steps) / 3;
     for (int32_t place = starts[l]; place < starts[l + 1];) {
-      // A row's threads each take a share of it, and then one adds their sums: the square root of
-      // its length makes these take about as long.
+      // A row's threads each sum a share of it, and then one adds up their partial sums. With about
+      // the square root of the row's length in threads, the two phases take equally long.
       int32_t lanes = 1;
       int32_t count = 0;
       for (; place + count < starts[l + 1]; ++count) {
@@ -73,7 +78,8 @@ struct Substitution {
   bool is_lower;
 };
 
-// The order and the steps are inputs too, so that a graph knows that it reads them.
+// The inputs of `kSubstitute`. The schedule's order and steps follow them, so that a captured graph
+// knows that it reads those too.
 enum Input : uint8_t { kRight, kPointers, kIndices, kValues, kDiagonal };
 
 void evaluate_substitution(const Call& call, std::span<const Tensor> results) {

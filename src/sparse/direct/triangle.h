@@ -7,14 +7,14 @@ namespace numweft::sparse::linalg {
 /// A triangular matrix that is ready to be solved with.
 class Triangle {
  public:
-  /// `strict` is all but the diagonal, which has no zero.
+  /// `strict` is the triangle without its diagonal. `diagonal` must have no zero.
   Triangle(const Array& strict, Tensor diagonal, bool is_lower);
 
   DType dtype() const { return diagonal_.dtype(); }
   int64_t nnz() const { return strict_.nnz() + diagonal_.size(); }
   Array matrix() const { return strict_ + diags_array({diagonal_}, {0}, {strict_.shape()}); }
   const Triangle& adjoint() const;
-  /// For a vector or a matrix. `name` is a literal.
+  /// Solves for a vector or a matrix of right sides. `name` must be a string literal.
   Tensor solve(std::string_view name, const Tensor& b) const;
 
  private:
@@ -28,7 +28,7 @@ class Triangle {
 inline Array strict_triangle(const Array& a, bool is_lower) {
   return filtered(a, is_lower ? a.col() < a.row() : a.col() > a.row());
 }
-/// A zero is a LinAlgError.
+/// The diagonal of `a`. Throws LinAlgError if it has a zero.
 Tensor nonzero_diagonal(std::string_view name, const Array& a);
 
 }  // namespace numweft::sparse::linalg

@@ -28,7 +28,7 @@ class Reader {
       fail<ValueError>("it is UTF-16; save it as UTF-8");
   }
 
-  /// On the CPU.
+  /// Reads the whole file into an array on the CPU.
   std::variant<Array, Tensor> read() {
     read_banner();
     read_sizes();
@@ -74,7 +74,7 @@ class Reader {
     while (!line_.empty() && (line_[0] == ' ' || line_[0] == '\t')) line_.remove_prefix(1);
   }
 
-  /// The next that has more than blanks and comments.
+  /// Advances to the next line that is neither blank nor a comment. Returns false at the end.
   bool next_line(bool keeps_comments = false) {
     while (const std::optional<std::string_view> line = lines_.next()) {
       if (lines_.number() % 65536 == 0) allow_interruption();
@@ -167,7 +167,7 @@ class Reader {
     if (row < 1 || row > shape_[0] || column < 1 || column > shape_[1])
       refuse("({}, {}) is outside a matrix of shape {}, counted from 1", row, column, shape_);
     if (symmetry_ != Symmetry::kGeneral && row != column) {
-      // Mirroring a file that has both would double its values.
+      // Entries in both triangles are refused, since mirroring them would double the values.
       if (is_lower_.value_or(row > column) != (row > column))
         refuse(
             "({}, {}) is across the diagonal from earlier entries; a symmetric file has one "
@@ -179,7 +179,8 @@ class Reader {
     columns_.push_back(static_cast<int32_t>(column - 1));
   }
 
-  /// Down the columns of the lower triangle.
+  /// Notes the position of the next value of a dense symmetric file, which lists the lower triangle
+  /// column by column.
   void advance_place() {
     if (symmetry_ == Symmetry::kGeneral) return;
     const bool goes_on = !rows_.empty() && rows_.back() + 1 < shape_[0];
@@ -206,7 +207,7 @@ class Reader {
   Dims shape_;
   int64_t count_ = 0;
   std::optional<bool> is_lower_;
-  // These grow with what is found, as the promised count may be anything.
+  // These grow as entries are read, because the header's count cannot be trusted.
   std::vector<int32_t> rows_;
   std::vector<int32_t> columns_;
   std::vector<int64_t> integers_;

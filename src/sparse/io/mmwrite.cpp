@@ -6,7 +6,7 @@ namespace {
 
 using namespace matrix_market;
 
-/// The places are unset for an array.
+/// The entries to write. `rows` and `columns` are unset for a dense array.
 struct Listing {
   Dims shape;
   Tensor values;
@@ -43,7 +43,7 @@ void write_listing(const FileTarget& target, const Listing& listing,
   const auto produce = [&](ByteSink write) {
     std::string text = fmt::format("%%MatrixMarket matrix {} {} {}\n",
                                    listing.rows ? "coordinate" : "array", word, options.symmetry);
-    // Every line of the comment must stay a comment, and one that can be read back.
+    // Each line of the comment gets a %, and lines too long for the reader are broken.
     size_t length = 0;
     for (const char c : options.comment + (options.comment.empty() ? "" : "\n")) {
       if (length++ == 0) text += '%';

@@ -113,7 +113,7 @@ void save_npz(const FileTarget& target, const Array& a, bool compressed) {
                           : TensorDict{{"indices", a.indices()}, {"indptr", a.indptr()}};
   arrays.emplace_back("shape", asarray(std::vector{shape[0], shape[1]}, kHostIntegers));
   arrays.emplace_back("data", a.data());
-  // Without it, SciPy would give one of its older classes, whose `*` is the matrix product.
+  // Without this member, SciPy would load a sparse matrix class, whose `*` is the matrix product.
   arrays.emplace_back("_is_array", ones({}, {bool_, Device()}));
   io::writing("save_npz", target, [&](ByteSink write) {
     io::write_npz(write, arrays, compressed, {{"format", a.format()}});

@@ -14,10 +14,12 @@ namespace {
 
 using Complex = std::complex<double>;
 
-/// A product through an inverse is only as good as its condition allows, but never worse than this.
+/// The relative error that is tolerated in a product through an inverse, whose accuracy depends on
+/// its condition number.
 constexpr double kRough = 1e-3;
 
-/// A standard eigenproblem, which is Hermitian in the inner product of `weight` if at all.
+/// A standard eigenproblem. With a `weight`, `is_hermitian` refers to the inner product that it
+/// defines.
 struct Problem {
   std::string_view name;
   Product product;
@@ -31,8 +33,8 @@ struct Problem {
 
 class KrylovSchur {
  public:
-  /// It searches at right angles to the rows of `known`, and takes the operator's norm to be at
-  /// least `scale`.
+  /// The search is deflated: it stays orthogonal to the rows of `known`. `scale` is a lower bound
+  /// on the operator's norm.
   KrylovSchur(const Problem& problem, int64_t k, const EigenOptions& options,
               const std::optional<Tensor>& known = {}, double scale = 0)
       : problem_(problem),
@@ -58,8 +60,8 @@ class KrylovSchur {
 
       if (most_ == room_) return results(ritz);
       if (found == k_ && has_changed(ritz) && restart < restarts) {
-        // One start reaches only one vector of a repeated eigenvalue. So these are kept, and a new
-        // start must fail to find anything better.
+        // A Krylov space holds only one eigenvector of a repeated eigenvalue. So the converged
+        // vectors are locked, and accepted only when a new random start finds nothing better.
         locked_merits_ = merits(ritz);
         locked_ = shrink(ritz, k_, 0);
         start_at(locked_, noise());
@@ -117,8 +119,8 @@ class KrylovSchur {
     divide(w, length_of(w), {basis_[j]});
   }
 
-  /// Arnoldi's steps from `first` on, with no wait between them. Gives the first that has left
-  /// nothing but rounding, after which they are of no use, or else `most_`.
+  /// Runs Arnoldi steps from `first` on, without waiting for the device between them. Returns the
+  /// first step that broke down by reaching an invariant subspace, or else `most_`.
   int64_t extend(int64_t first) {
     const Tensor columns = zeros({most_ - first, most_ + 1}, same_kind(basis_));
     Tensors rough_lengths;
@@ -142,7 +144,7 @@ class KrylovSchur {
     return any(is_closed).item<bool>() ? first + argmax(is_closed).item<int64_t>() : most_;
   }
 
-  /// Makes the basis whole, and gives the length of what is left over.
+  /// Extends the basis to `most_` vectors, and returns the norm of the Arnoldi residual.
   double fill() {
     for (int64_t j = kept_; j < most_ && (j = extend(j)) < most_;) {
       copyto(projection_[{j + 1, j}], 0);
@@ -154,7 +156,7 @@ class KrylovSchur {
                                problem_.weight ? ", or M is not positive definite" : "");
     }
     const double skew = number_in(norm_of(square() - conjugated(square().T())));
-    // Beside what is known, the operator may be all rounding, and it has been checked already.
+    // A deflated operator may be all rounding noise, so only the first search checks symmetry.
     if (problem_.is_hermitian && !known_ && skew > kRough * number_in(norm_of(square())))
       fail<dense::LinAlgError>("{}: the matrix is not Hermitian", problem_.name);
     return abs(projection_[{-1, -1}]).item<double>();
@@ -170,7 +172,7 @@ class KrylovSchur {
     return numweft::matmul(conjugated(q.T()), numweft::matmul(square(), q));
   }
 
-  /// Keeps about the `count` best, and says how many.
+  /// Restarts with about the `count` best Ritz vectors, and returns how many it kept.
   int64_t shrink(const RitzValues& ritz, int64_t count, double last_length) {
     Tensor q = ritz.span_of(count);
     while (q.shape()[1] >= most_) q = ritz.span_of(--count);
@@ -199,7 +201,8 @@ class KrylovSchur {
     return false;
   }
 
-  /// Whether the best from the new start has settled so far that nothing can lie hidden beyond it.
+  /// Whether the best unlocked Ritz value has converged well enough to show that no wanted
+  /// eigenvalue was missed.
   bool is_next_worse(const RitzValues& ritz, double last_length) const {
     const std::vector<double> all = merits(ritz);
     const int64_t ends = preference_.wants_both_ends() ? 2 : 1;
@@ -219,7 +222,8 @@ class KrylovSchur {
       const Tensor all = asarray(ritz.values(), {.device = Device()});
       small = diag(real(all[Slice{0, k_}]));
     }
-    // The estimates trust the method. This does not.
+    // The convergence estimates assume an exact Arnoldi relation, so the true residuals are checked
+    // too.
     const Tensor expected = numweft::matmul(on_device(small.T(), problem_.dtype), rows);
     Tensors errors;
     for (int64_t i = 0; i < rows.shape()[0]; ++i)
@@ -246,15 +250,15 @@ class KrylovSchur {
   int64_t k_;
   const EigenOptions& options_;
   std::optional<Tensor> known_;
-  /// The dimensions of the space that is searched.
+  /// The dimension of the space that is orthogonal to `known_`.
   int64_t room_;
-  /// The vectors of the basis, besides the one that is left over.
+  /// The size of a full basis, not counting the residual vector.
   int64_t most_;
   Preference preference_{problem_.name, options_.which, problem_.is_hermitian};
   double epsilon_ = finfo(problem_.dtype).eps;
   random::Generator random_{0, problem_.device};
   Tensor basis_ = empty({most_ + 1, problem_.size}, {problem_.dtype, problem_.device});
-  /// The operator in the basis, on the host.
+  /// The operator projected on the basis, on the host.
   Tensor projection_ =
       zeros({most_ + 1, most_}, {is_complex(problem_.dtype) ? complex128 : float64, Device()});
   int64_t kept_ = 0;
@@ -264,8 +268,8 @@ class KrylovSchur {
   double scale_;
 };
 
-/// The largest eigenvalues of an inverse or a square. One that is huge drowns the others in its
-/// rounding, so those are sought again at right angles to it.
+/// Finds the largest eigenvalues of a shifted inverse or a Gram matrix. The rounding error of a
+/// huge one swamps the others, so it is deflated and they are computed again.
 dense::EigResult largest_in_stages(const Problem& problem, int64_t k, const EigenOptions& options) {
   const double epsilon = finfo(problem.dtype).eps;
   dense::EigResult found = KrylovSchur(problem, k, options).solve();
@@ -306,7 +310,7 @@ SparseLU inverse_of(std::string_view name, const Array& a, std::string_view if_s
 
 enum class Kind : uint8_t { kGeneral, kHermitian, kSquare };
 
-/// The eigenvalues are on the host.
+/// The driver of eigs, eigsh and svds. It returns the eigenvalues on the host.
 dense::EigResult eigenpairs(std::string_view name, const LinearOperator& given, int64_t k,
                             const EigenOptions& options, Kind kind) {
   const bool is_hermitian = kind != Kind::kGeneral;

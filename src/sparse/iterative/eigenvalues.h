@@ -4,7 +4,7 @@
 
 namespace numweft::sparse::linalg {
 
-/// As columns, those of AᴴA that `options.which` names. Errors speak of `svds`.
+/// The eigenvectors of AᴴA that `options.which` selects, as columns. Error messages name `svds`.
 Tensor gram_eigenvectors(const LinearOperator& gram, int64_t k, const EigenOptions& options);
 
 }  // namespace numweft::sparse::linalg

@@ -25,7 +25,7 @@ class Cycles {
     null_vector_ = eye(1, most + 1, {0, kind.dtype, kind.device})[0];
     copyto(basis_[0], residual);
 
-    // The steps that are of use.
+    // The steps up to convergence or breakdown. More may have been queued, and are ignored.
     int64_t used = 0;
     bool broke_down = false;
     bool is_met = false;
@@ -59,8 +59,8 @@ class Cycles {
   }
 
  private:
-  /// Arnoldi's step. The vector that starts with 1 and that H takes to zero from the left grows by
-  /// an element: the least residual is one over its length, which saves the usual rotations.
+  /// One Arnoldi step. It also extends the left null vector of H, whose first element is 1. The
+  /// least residual norm is one over that vector's length, so no Givens rotations are needed.
   void extend(int64_t j, const Tensor& direction) const {
     copyto(directions_[j], direction);
     const Tensor earlier = basis_[Slice{0, j + 1}];
@@ -70,15 +70,17 @@ class Cycles {
     const Tensor length = norm_of(w);
     copyto(columns_[{j, j + 1}], length);
     divide(w, length, {basis_[j + 1]});
-    // A complex number over zero would be NaN, which means a breakdown.
+    // A zero length means an exact solution, which infinity signals. Complex division by zero would
+    // give NaN, which signals a breakdown.
     const Tensor sum = (null_vector_[Slice{0, j + 1}] * parts).sum();
     copyto(null_vector_[j + 1], where((length == 0) & (sum != 0), INFINITY, -sum / length));
   }
 
-  /// The mix of the first directions that leaves the least residual.
+  /// The combination of the first `count` directions that minimises the residual.
   Tensor best_of(int64_t count) const {
     const auto [q, r] = dense::qr(columns_[{Slice{0, count}, Slice{0, count + 1}}].T());
-    // If rounding has made it singular, the correction is bad, and the caller finds that out.
+    // If rounding has made R singular, the correction is poor, which the caller's true residual
+    // shows.
     const Tensor zero_pivots = eye(count, count, {0, bool_, r.device()}) & (r == 0);
     const Tensor weights = dense::solve_triangular(where(zero_pivots, 1, r), conjugated(q[0]));
     return numweft::matmul(weights, directions_[Slice{0, count}]);

@@ -30,8 +30,9 @@ DType dtype_for(std::string_view name, const LinearOperator& a, const Tensor& b,
   return float_for(dtype);
 }
 
-/// The steps of a recurrence, on arrays that stay where they are. Once a step has met the goal or
-/// broken down, later ones change nothing that counts, so the host need not ask after each.
+/// Runs the steps of a recurrence on fixed buffers, so that a step can be captured as a graph.
+/// After convergence or breakdown, further steps leave the correction alone, so the host need not
+/// check after each.
 class Stepper {
  public:
   enum Verdict : uint8_t { kGoing, kMet, kBroken, kVerdicts = 4 };
@@ -64,7 +65,7 @@ class Stepper {
   }
 
   const Tensor& correction() const { return correction_; }
-  /// The steps that counted, and the verdict.
+  /// The number of steps that took effect, as `quot`, and the `Verdict`, as `rem`.
   std::div_t progress() const { return std::div(progress_.item<int32_t>(), kVerdicts); }
 
  private:
@@ -77,7 +78,8 @@ class Stepper {
     const Tensor gain = where(
         is_sound, where(squared <= goal_squared_, kVerdicts + kMet, int{kVerdicts}), int{kBroken});
     copyto(progress_, progress_ + converted(where(is_going, gain, 0), int32));
-    // An array that moves to a later place would be overwritten before it got there.
+    // A new array that aliases an earlier slot of the state would be overwritten before its turn,
+    // so it is copied first.
     for (size_t i = 0; i < next.size(); ++i) {
       const auto is_it = [&](const Tensor& old) { return may_overlap(old, next[i]); };
       if (std::any_of(state_.begin(), state_.begin() + i, is_it)) next[i] = next[i].copy();
@@ -135,7 +137,7 @@ Solution Iteration::solve(Method method, bool reports_rounds) {
   residual_norm_ = number_in(norm_of(residual));
   if (!std::isfinite(residual_norm_)) fail<ValueError>("{}: A @ x0 has an infinity or NaN", name_);
   int64_t done = 0;
-  // If a round has fallen just short, aiming at the same mark again would too.
+  // Later rounds aim at half the tolerance, since a round that fell just short would do so again.
   for (double margin = 1; residual_norm_ > tolerance; margin = 0.5) {
     const Round round = method(residual / residual_norm_,
                                std::max(margin * tolerance / residual_norm_, epsilon), done);

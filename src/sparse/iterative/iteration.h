@@ -25,10 +25,10 @@ class Iteration {
   const std::optional<LinearOperator>& m() const { return m_; }
   DType dtype() const { return b_.dtype(); }
   bool is_traceable() const { return a_.is_traceable() && (!m_ || m_->is_traceable()); }
-  /// How many steps a round takes before it asks how they went. Asking makes a GPU stand idle.
+  /// How many steps are queued between checks of convergence. Each check leaves a GPU idle.
   int64_t steps_between_reads() const;
   int64_t maxiter() const { return maxiter_; }
-  /// A round's residual norm, as a part of the norm of b.
+  /// Converts a norm within a round, whose residual starts at 1, to one relative to the norm of b.
   double relative(double norm) const { return norm * residual_norm_ / b_norm_; }
   /// The solution, with a round's correction.
   Tensor corrected(const Tensor& correction) const { return x_ + correction * residual_norm_; }
@@ -55,8 +55,8 @@ class Iteration {
   double residual_norm_ = 0;
 };
 
-/// A method whose every step makes the same few arrays anew. The first of them is the residual. A
-/// step may write over one that it has no more use for, which saves a copy.
+/// A short-recurrence method such as CG, whose step maps a few state arrays to new ones. The first
+/// is the residual. A step may overwrite an array that it no longer needs, which saves a copy.
 struct Recurrence {
   struct Step {
     Tensors state;

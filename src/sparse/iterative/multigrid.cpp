@@ -13,9 +13,9 @@ constexpr std::string_view kName = "amg";
 
 struct Level {
   Array matrix;
-  /// Each sweep multiplies the residual by one of these columns.
+  /// The weights of the smoother's two damped Jacobi sweeps, each divided by the diagonal.
   std::array<Tensor, 2> sweeps;
-  /// From the next level, and to it.
+  /// The transfers from the next coarser level, and to it.
   std::optional<Array> prolongation{};
   std::optional<Array> restriction{};
 };
@@ -59,7 +59,7 @@ std::vector<int32_t> aggregate(const Array& strong, int32_t& count) {
     for (const int32_t j : neighbours(i)) seeded[j] = count;
     seeded[i] = count++;
   }
-  // Whoever was passed over has a neighbour that was not.
+  // Each unknown that the first pass skipped has a neighbour in an aggregate, and joins that one.
   std::vector<int32_t> owners = seeded;
   for (size_t i = 0; i < owners.size(); ++i) {
     if (owners[i] < 0 && !neighbours(i).empty())
@@ -79,7 +79,8 @@ double spectral_radius(const Array& a) {
 Level level_of(const Array& a, double theta) {
   const Tensor diagonal = expand_dims(nonzero_diagonal(kName, a), 1);
   const double radius = spectral_radius(a / diagonal);
-  // The roots of Chebyshev's quadratic for the eigenvalues that the coarse level cannot see.
+  // The damping weights make a Chebyshev smoother of degree 2 for the upper part of the spectrum,
+  // which the coarse level cannot correct.
   constexpr double kLowest = 0.15;
   const double middle = radius * (1 + kLowest) / 2;
   const double offset = radius * (1 - kLowest) / 2 / std::sqrt(2.0);
@@ -97,7 +98,8 @@ Level level_of(const Array& a, double theta) {
   const Array tentative(
       Pattern::of_rows({a.shape()[0], count}, members, gather_vector(owners, members)),
       ones(members.shape(), same_kind(a.data())));
-  // The weak entries join the diagonal, which keeps the row sums and so the constants.
+  // Weak entries are lumped into the diagonal, which preserves row sums and so the action on
+  // constant vectors.
   const Array lumped = strong + diags_array({a.sum(1) - strong.sum(1)}, {0}, {a.shape()});
   level.prolongation = tentative - matmul(lumped * (4.0 / 3 / radius / diagonal), tentative);
   level.restriction = level.prolongation->T().conj().tocsr();
@@ -119,8 +121,8 @@ LinearOperator amg(const Array& a, const AmgOptions& options) {
   for (;;) {
     allow_interruption();
     if (matrix.shape()[0] <= options.max_coarse) {
-      // What is singular, as Neumann's problem is, comes out so only up to the rounding of each
-      // level.
+      // A singular problem, such as Neumann's, is singular here only up to the rounding of the
+      // finer levels, so the pseudo-inverse has a generous cutoff.
       const Tensor whole = matrix.toarray().to_device(Device());
       const Tensor precise = converted(whole, promote(kName, whole.dtype(), float64));
       hierarchy->coarsest_inverse = dense::pinv(precise, 100 * finfo(whole.dtype()).eps)

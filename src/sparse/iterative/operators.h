@@ -16,35 +16,37 @@ namespace dense = numweft::linalg;
 inline Tensor constant(std::string_view name, const Tensor& x) {
   return without_transforms(name, x);
 }
-/// The same, as CSR of floats.
+/// The same check for a sparse matrix, which is returned as CSR with a floating-point dtype.
 Array constant(std::string_view name, const Array& a);
 
 void require_square(std::string_view name, const Dims& shape);
 /// Refuses what is not a vector or a matrix with these rows, and gives it as a matrix.
 Tensor as_columns(std::string_view name, const Tensor& b, int64_t rows);
 
-/// `a`, of which a sparse matrix has been made ready for many products with vectors of `dtype`.
+/// If `a` wraps a sparse matrix, converts it once to CSR in a dtype that suits vectors of `dtype`,
+/// so that no product has to.
 LinearOperator prepared(std::string_view name, const LinearOperator& a, DType dtype);
-/// Refuses an operator that does not have the shape and the device of `a`.
+/// Like `prepared`, but first checks that `other` has the shape and the device of `a`.
 LinearOperator prepared_beside(std::string_view name, std::string_view role,
                                const LinearOperator& other, const LinearOperator& a, DType dtype);
 
-/// `splu`, for errors that give another name.
+/// `splu`, with the caller's name in its error messages.
 SparseLU analysed_and_factored(std::string_view name, const Array& given,
                                const SpluOptions& options = {});
 
-/// These two fuse with their neighbours in a trace.
+/// These two dot products are a multiply and a sum, so they fuse with their neighbours in a trace.
 inline Tensor dot(const Tensor& a, const Tensor& b) { return (conjugated(a) * b).sum(); }
 inline Tensor real_dot(const Tensor& a, const Tensor& b) {
   return converted(dot(a, b), real_dtype(a.dtype()));
 }
-/// It does not overflow.
+/// The 2-norm, scaled so that it does not overflow.
 Tensor norm_of(const Tensor& x);
-/// Waits for the device.
+/// Reads a scalar, which waits for the device.
 inline double number_in(const Tensor& x) { return x.to_device(Device()).item<double>(); }
 
-/// A pass of Gram and Schmidt: takes from `w` its parts along the orthonormal rows of `basis`, and
-/// gives their sizes. `weighted` is `w` times the matrix of the inner product.
+/// One pass of classical Gram-Schmidt: subtracts from `w` its projections on the orthonormal rows
+/// of `basis`, and returns their coefficients. `weighted` is `w` times the matrix of the inner
+/// product.
 Tensor project_out(const Tensor& basis, Tensor& w, const Tensor& weighted);
 
 }  // namespace numweft::sparse::linalg

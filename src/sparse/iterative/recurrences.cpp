@@ -1,6 +1,6 @@
-// The solvers that keep a fixed few vectors. The names are those of "Templates for the Solution of
-// Linear Systems" (Barrett and others, 1994), and for minres of Paige and Saunders (1975). A
-// breakdown divides by zero, which shows in the residual.
+// Krylov solvers with short recurrences, and stationary methods. The variables' names are those of
+// "Templates for the Solution of Linear Systems" (Barrett and others, 1994), and for minres of
+// Paige and Saunders (1975). A breakdown divides by zero, which shows in the residual.
 
 #include "sparse/direct/triangle.h"
 #include "sparse/implicit.h"
@@ -23,7 +23,7 @@ Tensor real_number_like(const Tensor& x, double value) {
   return full({}, value, {real_dtype(x.dtype()), x.device()});
 }
 
-/// Each correction is `approximate_inverse` of the residual.
+/// A stationary iteration, in which each correction is `approximate_inverse` of the residual.
 Solution stationary(Iteration& system, const SolveOptions& options,
                     const Product& approximate_inverse) {
   const auto start = [](const Tensor& r) { return Tensors{r}; };
@@ -94,7 +94,7 @@ Solution bicgstab(const LinearOperator& a, const Tensor& b, const SolveOptions& 
     const Tensor s = r - alpha * v;
     const Tensor s_hat = system.precondition(s);
     const Tensor t = system.times_a(s_hat);
-    // The first half of the step may have been exact.
+    // If the first half of the step was exact, t is zero, and omega must not become NaN.
     const Tensor squared = real_dot(t, t);
     const Tensor omega = where(squared == 0, 0, dot(t, s) / squared);
     const Tensor next_r = subtract(s, omega * t, {r});
@@ -120,7 +120,7 @@ Solution minres(const LinearOperator& a, const Tensor& b, const SolveOptions& op
                        a.shape(), shifted,
                        {.dtype = a.dtype(), .device = a.device(), .traceable = a.is_traceable()}),
       b, options);
-  // Lanczos's vectors u, the preconditioned one y, and the directions w.
+  // The state holds the Lanczos vectors u, the preconditioned one y, and the search directions w.
   const auto start = [&](const Tensor& r) {
     const Tensor y = system.precondition(r);
     const Tensor beta = sqrt(real_dot(r, y));

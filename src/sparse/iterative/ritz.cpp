@@ -10,7 +10,8 @@ using Complex = std::complex<double>;
 /// Exchanges the eigenvalues at `k` and `k + 1` of a triangular `t`, by a rotation that `z` takes
 /// too.
 void exchange(std::vector<Complex>& t, std::vector<Complex>& z, int64_t side, int64_t k) {
-  // This is the eigenvector of the second, which must come first.
+  // (top, bottom) is the 2 by 2 block's eigenvector for the second eigenvalue, which must come
+  // first.
   Complex top = t[k * side + k + 1];
   Complex bottom = t[(k + 1) * side + k + 1] - t[k * side + k];
   const double length = std::hypot(std::abs(top), std::abs(bottom));
@@ -39,7 +40,7 @@ Preference::Preference(std::string_view name, std::string_view which, bool is_he
 }
 
 double Preference::merit(Complex value, bool is_real) const {
-  // Conjugates come together, as in ARPACK.
+  // For a real matrix, conjugate pairs rank equally, as in ARPACK.
   const double imaginary = is_real ? std::abs(value.imag()) : value.imag();
   const double size = which_[1] == 'M'   ? std::abs(value)
                       : which_[1] == 'I' ? imaginary
@@ -76,7 +77,8 @@ RitzValues::RitzValues(const Tensor& square, bool is_hermitian, const Preference
     std::vector<Complex> z = schur.z.to_vector<Complex>();
     const std::vector<int64_t> order = preference.order(diagonal, is_real_);
     for (int64_t place = 0; place < side; ++place) {
-      // It has been pushed back by each that was behind it, and is now ahead.
+      // The eigenvalue's current position: each one that was moved ahead of it has pushed it back
+      // by one.
       const auto is_later = [&](int64_t other) { return other > order[place]; };
       const int64_t now =
           order[place] + std::count_if(order.begin(), order.begin() + place, is_later);

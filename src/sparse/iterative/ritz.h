@@ -13,9 +13,9 @@ class Preference {
  public:
   Preference(std::string_view name, std::string_view which, bool is_hermitian);
 
-  /// Positions among `values`, the most wanted first.
+  /// The indices of `values`, with the most wanted first.
   std::vector<int64_t> order(const std::vector<std::complex<double>>& values, bool is_real) const;
-  /// The higher, the more wanted. For both ends it is the value itself.
+  /// A score that is higher for a more wanted eigenvalue. For "BE" it is the value itself.
   double merit(std::complex<double> value, bool is_real) const;
   bool wants_both_ends() const { return which_ == "BE"; }
 

@@ -1,5 +1,5 @@
-// Singular vectors are sought as eigenvectors of AᴴA. Squaring costs the small values their digits,
-// which a dense decomposition of A times those vectors finds again.
+// Singular vectors are sought as eigenvectors of AᴴA. Squaring loses the digits of small singular
+// values, so they are recomputed by a dense SVD of A times those vectors.
 
 #include <cmath>
 
@@ -14,7 +14,7 @@ dense::SvdResult last_of(const dense::SvdResult& all, int64_t count) {
   return {all.u[{ellipsis, last}], all.s[last], all.vh[last]};
 }
 
-/// The search for the right singular vectors of `matrix`. Results have falling values.
+/// Searches for the right singular vectors of `matrix`. Results are in descending order of value.
 class SingularSearch {
  public:
   SingularSearch(const LinearOperator& matrix, const LinearOperator& adjoint, DType dtype,
@@ -31,8 +31,8 @@ class SingularSearch {
     const dense::SvdResult space = separated_smallest(k, norm);
     const auto [u, s, vh] = last_of(space, k);
     if (norm == 0 || misfit(u, s, vh) <= allowed_misfit(norm)) return {u, s, vh};
-    // A left vector is the image of a right one over its value, so a tiny value magnifies its
-    // error.
+    // A left vector is A v / s, so a tiny s magnifies the error in v. Here the left vectors are
+    // repaired.
     const int64_t nulls = count_nonzero(s <= negligible(norm)).item<int64_t>();
     Tensors left;
     for (int64_t i = 0; i < k - nulls; ++i)
@@ -68,15 +68,16 @@ class SingularSearch {
     return number_in(dense::vector_norm(adjoint_(u) - conjugated(vh.T()) * s, {0}).max());
   }
 
-  /// `u` without its parts along the left vectors whose right ones are not spanned by the rows of
-  /// `vh`. Those have values that are not tiny, so the normal equations find the parts.
+  /// Removes from `u` its components along the left singular vectors whose right vectors lie
+  /// outside the span of the rows of `vh`. Their singular values are not tiny, so CG on the normal
+  /// equations can find the components.
   Tensor purified(const Tensor& u, const Tensor& vh, double norm) const {
     const Tensor known = conjugated(vh);
     const auto outside = [&](Tensor x) {
       project_out(known, x, x);
       return x;
     };
-    // Within the space it is the identity, which keeps it positive definite.
+    // The operator is the identity on the span of `vh`, which keeps it positive definite.
     const auto product = [&](const Tensor& x) {
       const Tensor rest = outside(x);
       return outside(squared(rest)) + (x - rest);
@@ -88,7 +89,7 @@ class SingularSearch {
     return pure / norm_of(pure);
   }
 
-  /// A few steps of the power method come close enough.
+  /// Estimates the 2-norm by a few steps of the power method.
   double estimated_norm() const {
     Tensor x = probe();
     for (int step = 0; step < 8 && size_ > 0; ++step) x = squared(x / norm_of(x));
@@ -111,8 +112,9 @@ class SingularSearch {
     return {left, values, numweft::matmul(mix, conjugated(basis.T()))};
   }
 
-  /// Whether `value` is right, in a space that has all the vectors up to that of `edge`. Rounding
-  /// mixes in each vector beyond, by ε over the gap between the squares, in units of the norm.
+  /// Whether the singular value `value` is accurate, given a subspace with all the vectors up to
+  /// that of `edge`. Rounding mixes in each vector beyond, by ε over the gap between the squared
+  /// values, relative to the norm.
   bool is_settled(double value, double edge, double norm) const {
     if (value <= negligible(norm)) return true;
     const double square = std::pow(value / norm, 2);
@@ -122,12 +124,12 @@ class SingularSearch {
     return error <= std::max(negligible(norm), std::max(std::sqrt(epsilon_), options_.tol) * value);
   }
 
-  /// At least `k`. AᴴA cannot tell tiny values apart, so the space is widened until it has them
-  /// all.
+  /// The smallest `k` or more singular triplets. AᴴA cannot tell tiny values apart, so the subspace
+  /// is widened until it holds the whole cluster.
   dense::SvdResult separated_smallest(int64_t k, double norm) const {
     const int64_t most = 4 * k + 256;
     for (int64_t count = k;; count = std::min({2 * count + 2, most, size_})) {
-      // Crowded values converge only in a roomy space.
+      // Clustered values converge only in a large Krylov space.
       const std::optional<int64_t> ncv =
           count == k ? options_.ncv : std::max(options_.ncv.value_or(0), 2 * count + 40);
       const auto [u, s, vh] = within(basis(count, "SA", ncv));
@@ -151,7 +153,7 @@ class SingularSearch {
   const EigenOptions& options_;
   int64_t size_ = matrix_.shape()[1];
   double epsilon_ = finfo(dtype_).eps;
-  /// In these units the squares neither overflow nor vanish.
+  /// The matrix is divided by this power of two, so that AᴴA neither overflows nor underflows.
   double unit_ = 1;
 };
 

@@ -1,4 +1,5 @@
-// Short lines go side by side, and a long one is folded into short ones.
+// The CPU's FFT. Short lines are transformed in batches, one in each SIMD lane, and long ones by
+// the four-step algorithm.
 
 #include "primitives/fft.h"
 

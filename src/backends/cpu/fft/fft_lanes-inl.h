@@ -1,5 +1,5 @@
-// Stockham's passes, with a line in each lane of a vector, so that none shuffles. Highway includes
-// this once for each instruction set.
+// Stockham FFT passes, with a separate line in each SIMD lane, so that no shuffles are needed.
+// Highway includes this once for each instruction set.
 
 #if defined(NUMWEFT_FFT_LANES_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef NUMWEFT_FFT_LANES_INL_H
@@ -40,13 +40,13 @@ Root<T>* numbers_of(const Tensor& x) {
   return reinterpret_cast<Root<T>*>(address_of(x));
 }
 
-/// A line in each lane, with room for one more element.
+/// A batch of lines, one in each SIMD lane, with room for one extra element.
 template <class T>
 class Lanes {
  public:
   using Number = InLanes<T>;
 
-  /// The roots go once round the circle, and the length divides their number.
+  /// `roots` are the `root_count` roots of unity, and `length` must divide that count.
   Lanes(int64_t length, const Root<T>* roots, int64_t root_count)
       : n_(length),
         memory_(2 * (n_ + 1) * sizeof(Number)),
@@ -57,7 +57,7 @@ class Lanes {
 
   Number& operator[](int64_t k) const { return from_[k]; }
 
-  /// Of lines of `count` elements, which follow one another in memory.
+  /// Transposes `lines` consecutive lines of `count` elements into the lanes.
   void load(Root<T>* first, int64_t lines, int64_t count) {
     if (lines < kLanes<T>) std::fill_n(from_, count, Number{});
     strided_copy({bytes(from_), kLanes<T>, 1}, {bytes(first), 1, 2 * count}, 2 * count, lines,
@@ -120,7 +120,8 @@ class Lanes {
   int64_t span_ = 1;
 };
 
-/// The root with which `untangled` goes the other way.
+/// Changes a twiddle factor so that `untangled` does its inverse, as a complex-to-real transform
+/// needs.
 template <class V>
 HWY_INLINE stockham::Complex<V> for_tangling(const stockham::Complex<V>& root) {
   return {-root.re, root.im};

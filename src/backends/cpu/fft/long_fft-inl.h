@@ -1,5 +1,5 @@
-// A long line as a matrix, whose columns go in the lanes. Highway includes this once for each
-// instruction set.
+// The four-step FFT, which treats a long line as a matrix, and transforms its columns in SIMD
+// lanes. Highway includes this once for each instruction set.
 
 #if defined(NUMWEFT_LONG_FFT_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef NUMWEFT_LONG_FFT_INL_H
@@ -18,15 +18,15 @@ HWY_BEFORE_NAMESPACE();
 namespace numweft::cpu::HWY_NAMESPACE {
 namespace {
 
-/// Of the matrix that is nearest to a square.
+/// The number of rows that makes the line's matrix as nearly square as possible.
 inline int64_t rows_of_line(int64_t length) {
   auto rows = static_cast<int64_t>(std::sqrt(length));
   while (length % rows != 0) --rows;
   return rows;
 }
 
-/// Transforms the columns of a line's matrix into the rows of the output's, multiplies by roots,
-/// and transforms the columns of that in place.
+/// Transforms the columns of a line's matrix into the rows of the output's, multiplies by twiddle
+/// factors, and transforms the columns of that in place.
 template <class T>
 class LongLines {
  public:
@@ -49,7 +49,8 @@ class LongLines {
   }
 
   void run() const {
-    // With few lines, the threads share each.
+    // With fewer lines than threads, the lines are taken in turn, and each is transformed in
+    // parallel.
     const bool shares_lines = task_.lines < get_num_threads();
     parallel_ranges(task_.lines, shares_lines ? task_.lines : 1, [&](int64_t begin, int64_t end) {
       const Scratch tangled(task_.kind == FftKind::kToReal ? (n_ + 1) * sizeof(Root<T>) : 0);
@@ -62,7 +63,7 @@ class LongLines {
   using Number = InLanes<T>;
   using Tag = hn::FixedTag<T, kLanes<T>>;
 
-  /// `count` numbers go to the first lanes. The step is 1 or -1.
+  /// Loads `count` complex numbers into the first lanes. `step` is 1 or -1.
   static HWY_INLINE Number load(const Root<T>* from, int64_t count, int64_t step = 1) {
     Number x{};
     if (count == kLanes<T>) {
@@ -81,7 +82,7 @@ class LongLines {
     return x;
   }
 
-  /// The processor does not see that the columns to the right come next.
+  /// The hardware prefetcher cannot tell that the columns to the right will be read next.
   static HWY_INLINE Number load_and_prefetch(const Root<T>* from, int64_t count) {
     __builtin_prefetch(from + 2 * count - 1, 0, 2);
     return load(from, count);
@@ -100,7 +101,7 @@ class LongLines {
     for (int64_t i = 0; i < count; ++i) to[i * step] = {x.re[i], x.im[i]};
   }
 
-  /// With the two parts swapped before and after, the forward transform is the inverse.
+  /// Swapping real and imaginary parts before and after a forward transform gives the inverse.
   HWY_INLINE Number oriented(const Number& x) const {
     return task_.is_inverse ? Number{x.im, x.re} : x;
   }
@@ -128,7 +129,7 @@ class LongLines {
     return roots;
   }
 
-  /// Root k times the number of the lane.
+  /// The root of unity whose exponent, in each lane, is k times the lane's number.
   Number& lane_root(int64_t k) const { return reinterpret_cast<Number*>(lane_roots_.data())[k]; }
 
   void transform_line(int64_t line, Root<T>* tangled) const {
@@ -142,7 +143,8 @@ class LongLines {
     if (from_real) untangle(output, output, output[0], output[0]);
   }
 
-  /// `work` gets lanes with an element for each root, its first column, and how many it has.
+  /// Calls `work` for each batch of columns, with `Lanes` of as many elements as `roots`, the
+  /// batch's first column, and its number of columns.
   void for_columns(const std::vector<Root<T>>& roots, const auto& work) const {
     const int64_t height = std::ssize(roots);
     const int64_t width = n_ / height;
@@ -175,7 +177,8 @@ class LongLines {
     });
   }
 
-  /// Either way, and perhaps in place. It is given the elements at the two ends.
+  /// Converts between a real signal's spectrum and that of the half-length complex transform, in
+  /// the task's direction. `to` may be `from`. `first` and `last` stand for elements 0 and n.
   void untangle(const Root<T>* from, Root<T>* to, Root<T> first, Root<T> last) const {
     const auto root_of = [&](const auto& given)
                              HWY_ATTR { return task_.is_inverse ? for_tangling(given) : given; };

@@ -13,7 +13,7 @@
 namespace numweft::cpu {
 namespace {
 
-/// Points along the last dimension. The steps count elements.
+/// A run of elements along the last dimension. The steps are strides, in elements.
 struct Line {
   std::byte* indexed;
   std::byte* dense;
@@ -26,11 +26,13 @@ struct Line {
   bool is_one_run() const { return offset_step == 0 && indexed_step == 1 && dense_step == 1; }
 };
 
-/// For the points from `begin` to `end`, in row-major order.
+/// Calls `work` with each `Line` that covers the elements from `begin` to `end`, in row-major
+/// order.
 void for_each_line(const IndexTask& task, int64_t begin, int64_t end, const auto& work) {
   const Accesses& operands = task.operands;
   const auto step_of = [&](int operand) { return operands[operand].strides.back(); };
-  // Lines lie evenly along the dimension before theirs, which spares divisions for each.
+  // Within the last two dimensions, lines are a fixed stride apart, which saves unravelling the
+  // position of each.
   const int rank = task.shape.size();
   const int64_t length = task.shape.back();
   const int64_t plane = rank > 1 ? task.shape[rank - 2] * length : length;
@@ -81,7 +83,7 @@ void move_elements(const Line line) {
   if (line.is_one_run()) return move(*line.offsets, 0, line.count);
   constexpr int64_t kAhead = 64;
   for (int64_t i = 0; i < line.count; ++i) {
-    // Without this, few of a large array's misses would be on their way at once.
+    // Prefetching keeps many cache misses in flight, which random reads of a large array need.
     if (!kScatters && i + kAhead < line.count)
       __builtin_prefetch(line.indexed + line.offsets[(i + kAhead) * line.offset_step] * kBytes);
     move(line.offsets[i * line.offset_step], i, 1);
@@ -103,8 +105,8 @@ void add_elements(const Line line) {
   }
 }
 
-/// Adds the lines that `is_own` picks by their first offset, in order. Each waits behind a few
-/// others while its memory is fetched.
+/// Adds, in order, the lines whose first offset `is_own` accepts. Each line is prefetched, and
+/// waits in a short queue while its memory arrives.
 template <class Total, class Term>
 void add_lines(const IndexTask& task, const auto& is_own) {
   constexpr size_t kWaiting = 8;
@@ -127,7 +129,8 @@ void add_lines(const IndexTask& task, const auto& is_own) {
 }
 
 void add_all(const IndexTask& task) {
-  // Where a line has one offset, each thread takes the lines for places of its own.
+  // If each line has a single offset, the destinations are partitioned among the threads, so no two
+  // threads add to the same element.
   constexpr int64_t kShortestLine = 16;
   const int64_t count = element_count(task.shape);
   const int64_t shares =
@@ -159,7 +162,7 @@ void move_all(const IndexTask& task) {
   const auto move =
       kMoves[std::countr_zero(static_cast<unsigned>(itemsize(task.operands[0].dtype)))];
   const int64_t count = element_count(task.shape);
-  // One thread keeps the order in which repeated places are written.
+  // A scatter whose indices may repeat runs on one thread, so that the last write wins.
   parallel_ranges(count, kScatters && task.may_repeat ? count : kGrainSize / 2,
                   [&](int64_t begin, int64_t end) { for_each_line(task, begin, end, move); });
 }

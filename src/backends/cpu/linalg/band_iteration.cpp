@@ -9,7 +9,8 @@ namespace {
 /// Smaller elements count as zero, so that the squares of the others stay in range.
 constexpr double kTiny = 1e-140;
 
-/// A part of the band with no zero beside its diagonal, and room for the rotations of a sweep.
+/// An unreduced block of the band, whose off-diagonal has no zero, and room for a sweep's
+/// rotations.
 struct Block {
   double* d;
   double* e;
@@ -17,7 +18,7 @@ struct Block {
   RealRotation* left;
   RealRotation* right;
 
-  /// With Wilkinson's shift.
+  /// An implicit symmetric QR step, with Wilkinson's shift.
   void symmetric_sweep() const {
     const double half = (d[last - 1] - d[last]) / 2;
     const double link = e[last - 1];
@@ -40,7 +41,7 @@ struct Block {
     e[last - 1] = x;
   }
 
-  /// Golub and Kahan's, shifted by the smaller singular value of the last two rows.
+  /// A Golub-Kahan SVD step, shifted by the smaller singular value of the trailing 2 by 2 block.
   void shifted_sweep() const {
     const double upper = std::abs(d[last - 1]);
     const double lower = std::abs(d[last]);
@@ -64,7 +65,8 @@ struct Block {
     e[last - 1] = x;
   }
 
-  /// Demmel and Kahan's, which takes a zero on the diagonal to the end, and parts it from the rest.
+  /// Demmel and Kahan's zero-shift QR step, which chases a zero on the diagonal to the end, where
+  /// it deflates.
   void unshifted_sweep() const {
     RealRotation on_left{1, 0};
     RealRotation on_right{1, 0};
@@ -101,8 +103,8 @@ bool diagonalize(Band& band, bool is_symmetric, double epsilon,
 
   int sweeps = 0;
   for (int64_t high = std::ssize(e); high > 0;) {
-    // An element is judged by its neighbours, which keeps the digits of a graded matrix, and by the
-    // whole matrix once a value has been slow to come.
+    // An off-diagonal element is negligible relative to its neighbours, which keeps a graded matrix
+    // accurate. If convergence is slow, the test is relaxed towards the norm of the whole matrix.
     const int delays = sweeps / kPatience;
     const double negligible = std::max(kTiny, delays * epsilon * largest);
     const auto parts = [&](int64_t k) {

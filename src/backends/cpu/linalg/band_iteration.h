@@ -11,7 +11,7 @@
 
 namespace numweft::cpu {
 
-/// Rotations of the columns from `first` and `first + 1` on, one after another.
+/// The rotations of one QR step, in order. Rotation i acts on column `first + i` and the next.
 struct Sweep {
   int64_t first;
   std::span<const RealRotation> left;
@@ -21,12 +21,13 @@ struct Sweep {
 
 struct Band {
   std::vector<double> diagonal;
-  /// Above the diagonal, and for a symmetric matrix below it too.
+  /// The superdiagonal, which for a symmetric matrix is also the subdiagonal.
   std::vector<double> beside;
 };
 
-/// Leaves the values on the diagonal, in no order, and singular values with any sign. `epsilon` is
-/// the precision that is wanted. False if it did not converge.
+/// Leaves the values on the diagonal, unsorted, and singular values with either sign. `epsilon` is
+/// the precision that is wanted, and `follow` gets each sweep's rotations. Returns false if it does
+/// not converge.
 bool diagonalize(Band& band, bool is_symmetric, double epsilon,
                  FunctionRef<void(const Sweep&)> follow);
 

@@ -1,5 +1,5 @@
-// Householder's reductions of a square to a real band. Highway includes this once for each
-// instruction set.
+// Householder reduction of a square matrix to real tridiagonal or bidiagonal form. Highway includes
+// this once for each instruction set.
 
 #if defined(NUMWEFT_BAND_REDUCTION_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef NUMWEFT_BAND_REDUCTION_INL_H
@@ -22,7 +22,8 @@
 HWY_BEFORE_NAMESPACE();
 namespace numweft::cpu::HWY_NAMESPACE {
 
-/// The product of each I - tau u uᴴ. Column k has the u that starts at row k + `offset`.
+/// A product of Householder reflectors I - tau u uᴴ. Column k holds the u that starts at row k +
+/// `offset`.
 template <class T>
 struct Reflectors {
   using Real = Pack<T>::Real;
@@ -40,7 +41,8 @@ struct Reflectors {
     u.set(top, 1);
     Real peak = std::abs(std::imag(first));
     for (int64_t i = top + 1; i < side; ++i) peak = std::max(peak, Math::size(u.get(i)));
-    // What is left of a matrix of low rank would otherwise sink into slow subnormal numbers.
+    // A negligible column gets no reflector. The rest of a low-rank matrix would otherwise decay
+    // into subnormal numbers, which are slow.
     if (peak < Math::tiny()) {
       taus.emplace_back();
       return std::real(first);
@@ -77,7 +79,7 @@ struct Tail {
 
   void clear(Column<T> x) const { std::fill(x.packs + first, x.packs + end, Pack<T>::all(0)); }
 
-  /// uᴴ x, where `change` has first had each pack of x and its position.
+  /// Returns uᴴ x. `change` first updates each pack of x, given it and its index, in the same pass.
   HWY_INLINE T product(Column<T> u, Column<T> x, const auto& change) const {
     auto even = Pack<T>::all(0);
     auto odd = even;
@@ -98,8 +100,9 @@ struct Tail {
   }
 };
 
-/// Deals out columns in turn, so that each stays in one thread's cache from step to step. The hands
-/// depend on the size alone.
+/// A block-cyclic distribution of columns into parts ("hands"), so that each column stays in one
+/// thread's cache from step to step. The parts depend only on the size, so results do not depend on
+/// the number of threads.
 struct Deal {
   static constexpr int64_t kMostHands = 16;
   static constexpr int64_t kRun = 16;
@@ -110,7 +113,7 @@ struct Deal {
         hands(static_cast<int64_t>(std::bit_floor<uint64_t>(
             std::clamp<int64_t>((end - first) * (end - first) / kGrainSize, 1, kMostHands)))) {}
 
-  /// `visit` gets a hand and a column.
+  /// Calls `visit` with each column's part and index.
   void run(const auto& visit) const {
     parallel_ranges(hands, 1, [&](int64_t begin, int64_t stop) HWY_ATTR {
       for (int64_t run = first / kRun; run * kRun < end; ++run) {
@@ -127,14 +130,14 @@ struct Deal {
   int64_t hands;
 };
 
-// Both find the matrix in the place of the vectors on its left. A step changes the columns only as
-// the next one reads them, which halves the passes over memory.
+// Both reductions find the matrix in the `vectors` of their first argument. Each step's update is
+// deferred and fused with the next step's read, which halves the passes over memory.
 
 template <class T>
 Band tridiagonalize(Reflectors<T>& q) {
   const PackedMatrix<T>& a = q.vectors;
   const PackedMatrix<T> work(q.side, 2);
-  // v wᴴ + w vᴴ has yet to be added.
+  // The deferred update is v wᴴ + w vᴴ.
   Column<T> v = work[0];
   Column<T> w = work[0];
   Band band;
@@ -171,7 +174,7 @@ template <class T>
 Band bidiagonalize(Reflectors<T>& left, Reflectors<T>& right) {
   const PackedMatrix<T>& a = left.vectors;
   const PackedMatrix<T> sums(left.side, Deal(0, left.side).hands);
-  // x vᴴ has yet to be added.
+  // The deferred update is x vᴴ.
   const Column<T> x = sums[0];
   Column<T> v = right.vectors[left.side - 1];
   Band band;

@@ -81,7 +81,7 @@ struct Column {
   Real* place(size_t i) const { return reinterpret_cast<Real*>(packs + i / kLanes) + i % kLanes; }
 };
 
-/// It starts as zeros, which also fill each column's last pack.
+/// A column-major matrix of packs. It starts as zeros, which also pad each column's last pack.
 template <class T>
 class PackedMatrix {
  public:
@@ -90,7 +90,7 @@ class PackedMatrix {
     std::memset(memory_.data(), 0, bytes(columns));
   }
 
-  /// In packs.
+  /// The number of packs in a column.
   int64_t height() const { return height_; }
   Column<T> operator[](int64_t column) const {
     return {reinterpret_cast<Pack<T>*>(memory_.data()) + column * height_};

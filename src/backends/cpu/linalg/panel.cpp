@@ -19,7 +19,7 @@ HWY_BEFORE_NAMESPACE();
 namespace numweft::cpu::HWY_NAMESPACE {
 namespace {
 
-/// Several totals at once fill a vector.
+/// The number of independent accumulators, which lets the compiler vectorise a reduction.
 constexpr int kWays = 16;
 
 template <class T>
@@ -141,7 +141,8 @@ struct Machine : StepArithmetic<T> {
   }
 };
 
-/// The steps are written for any machine, and get this instruction set only by being inlined.
+/// The steps are generic templates, and are compiled for this instruction set only by being
+/// inlined.
 template <class T>
 [[gnu::flatten]] HWY_NOINLINE void run_step(Machine<T> machine, PanelStep step) {
   panel_steps::run(machine, step);

@@ -16,8 +16,9 @@ HWY_BEFORE_NAMESPACE();
 namespace numweft::cpu::HWY_NAMESPACE {
 namespace {
 
-/// The product of reflectors, and then of rotations. All of them mix its columns, so each strip of
-/// its rows takes many in turn, in one thread's cache.
+/// Accumulates a matrix of eigenvectors or singular vectors, from reflectors and then rotations.
+/// These act on columns, so strips of rows are independent, and each takes many of them while it is
+/// in one thread's cache.
 template <class T>
 class Basis {
  public:
@@ -59,7 +60,8 @@ class Basis {
  private:
   using Real = Pack<T>::Real;
   using Vector = hn::Vec<typename Pack<T>::Tag>;
-  /// Enough to hide the wait of each rotation for the one before.
+  /// So many independent vectors hide the latency of each rotation, which depends on the one
+  /// before.
   static constexpr int kVectors = 4;
   static constexpr int kPacks = kVectors / Pack<T>::kParts;
   static constexpr int64_t kHeight = kPacks * Pack<T>::kLanes;
@@ -115,12 +117,12 @@ class Basis {
   int64_t strips_;
   /// The columns of one strip, and then those of the next.
   PackedMatrix<T> matrix_;
-  /// The first and the last column of each.
+  /// The first and the last column of each deferred sweep.
   std::vector<std::pair<int64_t, int64_t>> sweeps_;
   std::vector<std::pair<Real, Real>> waiting_;
 };
 
-/// False if an element is not finite.
+/// Copies one matrix of the stack into packs. Returns false if an element is not finite.
 template <class T>
 bool load(const Tensor& matrices, int64_t item, const PackedMatrix<T>& to) {
   const Dims& strides = matrices.strides();
@@ -204,7 +206,7 @@ HWY_EXPORT(decompose_item);
 std::optional<Spectrum> spectrum(const SpectrumTask& task) {
   const Dims& shape = task.matrices.shape();
   const DType dtype = task.matrices.dtype();
-  // Above these, the caches overflow, and the algorithms that are made of products catch up.
+  // Larger matrices overflow the caches, and the blocked algorithms in linalg are then as fast.
   if (shape[1] > (!task.is_hermitian ? 2048 : task.wants_vectors ? 512 : 1024)) return std::nullopt;
   Spectrum result{
       allocate_tensor("spectrum", {shape[0], 1, shape[1]}, real_dtype(dtype), backend())};

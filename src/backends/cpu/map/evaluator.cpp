@@ -212,7 +212,8 @@ class Translator {
   int last_input_read_ = 0;
 };
 
-/// Blocks that lie a multiple of 4096 bytes apart would make loads wait for unrelated stores.
+/// Blocks a multiple of 4096 bytes apart are padded, to avoid 4K aliasing between loads and
+/// unrelated stores.
 int64_t block_bytes(int64_t capacity, int itemsize) {
   const int64_t bytes = round_up(capacity * itemsize, 64);
   return bytes % 4096 == 0 ? bytes + 320 : bytes;

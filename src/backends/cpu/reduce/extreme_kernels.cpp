@@ -22,7 +22,7 @@ namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
-/// The least of these pairs wins.
+/// Pairs compare by key and then by position, so the least is the first extreme element.
 template <class Bits>
 using KeyAndPosition = std::pair<Bits, int64_t>;
 

@@ -24,11 +24,11 @@ using ir::Fold;
 
 constexpr bool selects(Fold fold) { return fold == Fold::kMaximum || fold == Fold::kMinimum; }
 
-/// The order makes no difference to integers, so the compiler vectorises this.
+/// Integer folds are associative, so the compiler vectorises this plain loop.
 template <class T, Fold kFold>
 void integer_fold(void* result, const void* a, const void* /*b*/, const void* /*c*/,
                   int64_t count) {
-  // Unsigned, and no narrower than an int, sums and products wrap.
+  // The arithmetic is unsigned and at least as wide as an int, so that overflow wraps.
   using Wrapping = std::make_unsigned_t<std::common_type_t<T, int>>;
   const T* x = static_cast<const T*>(a);
   T total = selects(kFold) ? x[0] : T{kFold == Fold::kProduct};
@@ -71,7 +71,7 @@ void float_fold(void* result, const void* a, const void* b, const void* /*c*/, i
   const auto lanes = static_cast<int64_t>(hn::Lanes(tag));
   const T* x = static_cast<const T*>(a);
   const T* y = kTerms == Terms::kProducts ? static_cast<const T*>(b) : x;
-  // Halves keep the error of a long sum from growing with its length.
+  // Pairwise summation keeps the error of a long sum from growing with its length.
   if (kFold == Fold::kSum && count > 8192) {
     const int64_t half = count / 128 * 64;
     std::array<T, 2> sums;
@@ -83,7 +83,7 @@ void float_fold(void* result, const void* a, const void* b, const void* /*c*/, i
   constexpr T kInfinity = std::numeric_limits<T>::infinity();
   constexpr T kLoser = kFold == Fold::kMaximum ? -kInfinity : kInfinity;
   const auto identity = hn::Set(tag, selects(kFold) ? kLoser : T{kFold == Fold::kProduct});
-  // A vector's maximum or minimum may drop NaN, so it is looked for apart.
+  // SIMD maximum and minimum may drop NaN, so it is tracked separately.
   auto is_nan = hn::MaskFalse(tag);
   const auto fold = [&](auto total, auto next, auto factor) HWY_ATTR {
     if constexpr (selects(kFold)) is_nan = hn::Or(is_nan, hn::IsNaN(next));

@@ -20,7 +20,7 @@ namespace {
 
 /// Blocks that are added one after another before the tree takes over.
 constexpr int64_t kRunLength = 16;
-/// Asking whether to stop reads a clock, so it is done only after this many runs or tiles.
+/// Checking for an interrupt reads a clock, so it is done only once in this many runs or tiles.
 constexpr int64_t kRunsBetweenStops = 64;
 constexpr int64_t kLanesPerOutput = 256;
 constexpr int64_t kRowsPerTile = 32;
@@ -73,7 +73,8 @@ Loop block_folder(const ReduceTask& task) {
   return fold ? find_fold_loop(*fold, task.reduction->combine.inputs[0]) : nullptr;
 }
 
-/// For a plain sum of the input as it lies.
+/// The specialised loop for a plain sum over rows, which reads the input in place. Null if it does
+/// not apply.
 RowsAdder rows_adder(const ReduceTask& task) {
   const Access& input = task.operands[0];
   const bool is_plain = plain_fold(task) == ir::Fold::kSum && task.reduction->start.is_identity() &&
@@ -188,7 +189,8 @@ class Reducer {
     const int64_t begin = segment * plan_.blocks_per_segment;
     const int64_t end = std::min(begin + plan_.blocks_per_segment, plan_.reduced.count());
 
-    // The levels are a binary counter of runs: two of one height carry into one of the next.
+    // Pairwise combination uses a stack of accumulators like a binary counter: two partial results
+    // of equal size merge into one.
     int level = 0;
     for (int64_t run = 0; begin + run * kRunLength < end; ++run, ++level) {
       if (run % kRunsBetweenStops == kRunsBetweenStops - 1) allow_stop();

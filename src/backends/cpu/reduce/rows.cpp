@@ -15,7 +15,8 @@
 namespace numweft::cpu {
 namespace {
 
-/// One thread's evaluators: of the formula's usual case, and of the whole once a row needs that.
+/// One thread's two evaluators: for the formula's fast path, and for the full formula, which is
+/// built only once a row needs it.
 class RowEvaluators {
  public:
   RowEvaluators(const RowsTask& task, int64_t capacity, Rows rows)
@@ -50,7 +51,8 @@ class RowEvaluators {
 };
 
 bool row_by_row(const RowsTask& task) {
-  // Shorter rows are mostly calls of loops, and the blocks of longer ones overflow the caches.
+  // Shorter rows are dominated by the overhead of calling loops, and longer ones overflow the
+  // caches.
   const int64_t length = task.row_length();
   if (length < 32 || length > 65536 || !task.rows_lie_together()) return false;
   const Tiling outer(task.shape, task.operands, 0, task.outer_rank(), 1);
@@ -100,7 +102,7 @@ bool side_by_side(const RowsTask& task) {
               const int64_t bytes = tile.size() * itemsize(task.operands[i].dtype);
               if (task.operands[i].kind == Access::Kind::kScalar) continue;
               move(i, tile, std::span(evaluator.block(i) + place * bytes, bytes));
-              // There are more streams here than the processor follows by itself.
+              // These are more streams than the hardware prefetcher can track.
               const std::byte* const run =
                   task.operands[i].in_memory() ? outer.in_place(i, tile) : nullptr;
               if (run != nullptr) prefetch(run + bytes, bytes);

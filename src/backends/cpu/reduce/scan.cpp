@@ -11,7 +11,8 @@
 namespace numweft::cpu {
 namespace {
 
-/// Lines that are neighbours in memory go in long runs; others only hide the adder's latency.
+/// How many lines are scanned together. Lines that are adjacent in memory are vectorised in long
+/// runs. Of other lines, a few are interleaved, just to hide the latency of each addition.
 constexpr int64_t kNeighbours = 256;
 constexpr int64_t kInterleaved = 4;
 

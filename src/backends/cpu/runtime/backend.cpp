@@ -23,7 +23,7 @@ std::string_view instruction_set_name(int64_t target) {
   return (target & HWY_ALL_NEON) != 0 ? "NEON" : hwy::TargetName(target);
 }
 
-/// The best one that the processor has, or the one that NUMWEFT_CPU_ISA names.
+/// Chooses the best instruction set that the processor has, or the one that NUMWEFT_CPU_ISA names.
 std::string_view choose_instruction_set() {
   const char* wanted = std::getenv("NUMWEFT_CPU_ISA");
   std::string available;

@@ -1,3 +1,5 @@
+// The CPU's caching allocator, and per-thread scratch memory.
+
 #include "backends/cpu/runtime/memory.h"
 
 #ifdef __SANITIZE_ADDRESS__
@@ -27,8 +29,8 @@ struct Heap {
   std::mutex mutex;
   BlockPool<Block> pool;
   MemoryMeter meter;
-  /// A second cap. Linux kills a process that runs out of memory rather than refuse it more, so
-  /// there would be no chance to give the cache back.
+  /// A cap on cached memory, besides BlockPool's own. Linux kills a process that runs out of memory
+  /// instead of failing an allocation, so there would be no chance to free the cache.
   int64_t most_cached = available_memory_bytes() / 16;
 };
 
@@ -44,8 +46,9 @@ Heap& heap() {
 
 int64_t alignment_for(int64_t bytes) { return bytes >= kHugePage ? kHugePage : kCacheLine; }
 
-/// malloc's large blocks start just into a page, and AMD's processors copy slowly to a place that
-/// is a little further into its page than the source is. So ours start half way.
+/// Large blocks start half way into a page, to avoid 4K aliasing with malloc's, which start just
+/// into one. AMD's processors copy slowly when the destination's page offset is a little above the
+/// source's.
 int64_t skew_for(int64_t bytes) { return bytes >= kHugePage ? 2048 : 0; }
 
 std::byte* aligned_start(const Block& block) {
@@ -96,8 +99,8 @@ Block fitted(const Block& block, int64_t used) {
   return block;
 }
 
-/// A block that is counted. Large ones are kept for reuse, because touching fresh pages takes
-/// longer than most operations on them.
+/// Allocates a block that the statistics count. Large ones are pooled, because faulting in fresh
+/// pages takes longer than most operations on them.
 Block take(int64_t used) {
   const int64_t bytes = used >= kSmallestPooled ? size_class(used) : used;
   std::optional<Block> block;
@@ -159,7 +162,7 @@ struct Spares {
   Spares& operator=(const Spares&) = delete;
   ~Spares() {
     std::ranges::for_each(blocks, free_block);
-    // A static object's destructor may still run an operation.
+    // A static object's destructor may still run an operation, which must not use the spares.
     are_gone = true;
   }
 

@@ -15,8 +15,8 @@ struct Block {
   int64_t bytes;
 };
 
-/// Memory that one thread works in, aligned to a cache line. Unless it is large, it passes through
-/// no lock and no shared count, at which many threads would queue for longer than they work.
+/// Scratch memory for one thread, aligned to a cache line. Unless it is large, it takes no lock and
+/// updates no shared counter, since contention for those could outlast the work.
 class Scratch final : public Storage {
  public:
   explicit Scratch(int64_t bytes) : Scratch(acquire(bytes)) {}

@@ -31,8 +31,8 @@ constexpr int kMostThreads = 1024;
 /// Waking a sleeping thread takes tens of microseconds, longer than many operations.
 constexpr std::chrono::microseconds kSpinTime{200};
 
-/// The tasks that are a thread's own. It gets the same ones in each job of a size, and so finds in
-/// its cache what it touched in the last.
+/// The range of tasks that a thread runs first. It is the same for all jobs of one size, so the
+/// thread finds the last job's data still in its cache.
 struct alignas(64) Share {
   std::atomic<int64_t> next;
   int64_t end;
@@ -42,13 +42,13 @@ struct Job {
   FunctionRef<void(int64_t)> task;
   int64_t count;
   int helpers;
-  /// Other libraries set flushing to zero for one thread, which must not make results depend on
-  /// who computes them.
+  /// The caller's floating-point mode, which the workers adopt. Other libraries set flush-to-zero
+  /// per thread, and results must not depend on which thread computes them.
   femode_t float_mode{};
   std::atomic<bool> failed = false;
   std::exception_ptr error{};
 
-  /// Its own share, and then what is left of the others'.
+  /// Runs the thread's own share, and then steals what is left of the others'.
   void drain(Share* shares, int own) {
     current = this;
     attempt([&] {
@@ -76,13 +76,13 @@ struct Job {
 
 struct Worker {
   std::thread::native_handle_type thread{};
-  /// A hint: where it is stale, a detour is only wasted.
+  /// This is only a hint. If it is stale, the cost is a needless `Detour`.
   std::atomic<bool> is_asleep = false;
 };
 
 class Pool {
  public:
-  /// False if the pool has a job already.
+  /// Runs the job, or returns false if the pool is busy with another.
   bool try_run(Job& job) {
     if (busy_.exchange(true, std::memory_order_acquire)) return false;
     hire(job.helpers);
@@ -116,9 +116,10 @@ class Pool {
     }
   }
 
-  /// In a virtual machine Linux often wakes a thread on the waker's processor, and leaves it in the
-  /// queue there for milliseconds while another idles. Each detour takes three system calls, and
-  /// one late helper among many matters little, so only small teams get them.
+  /// Wakes the workers. In a virtual machine, Linux often wakes a thread on the waker's processor,
+  /// where it queues for milliseconds while another processor idles. A `Detour` prevents that, but
+  /// takes three system calls, and one late worker among many matters little, so only jobs with few
+  /// workers use it.
   void announce(int helpers) {
     constexpr int kMostDetours = 3;
     std::array<std::optional<Detour>, kMostDetours> detours;

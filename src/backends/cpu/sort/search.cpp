@@ -9,12 +9,12 @@
 namespace numweft::cpu {
 namespace {
 
-/// So many searches halve their ranges together, without branches, so that their loads overlap.
+/// This many branchless binary searches run in lockstep, so that their cache misses overlap.
 constexpr int64_t kTogether = 16;
-/// Queries often come in order, and then their answers lie this close after the last one.
+/// Queries are often sorted, so a batch first tries this many positions after the last answer.
 constexpr int64_t kNear = 127;
 
-/// `is_before` takes a position in the sorted vector and a key.
+/// `is_before(i, key)` says whether element i of the sorted vector comes before the key.
 template <class Bits>
 void search_all(int64_t length, const auto& is_before, const Keys<Bits>& keys, const Bits* queries,
                 int64_t count, int64_t* results) {
@@ -50,7 +50,7 @@ void search(const Tensor& sorted, const Tensor& queries, bool right, const Tenso
                    end - begin, static_cast<int64_t*>(positions.data()) + begin);
       });
     };
-    // With queries enough, it pays to make each element's key but once.
+    // With many queries, it pays to convert all the elements to keys once, in advance.
     if (queries.size() * 8 < sorted.size()) {
       return run([=](int64_t i, Bits key) {
         return right ? keys(elements[i]) <= key : keys(elements[i]) < key;

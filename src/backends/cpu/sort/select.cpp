@@ -1,4 +1,4 @@
-// The elements of each row that would sort first.
+// Top-k selection: the elements of each row that would sort first.
 
 #include <hwy/contrib/sort/vqsort.h>
 
@@ -14,7 +14,8 @@
 namespace numweft::cpu {
 namespace {
 
-/// Keeps what beats the last of the best so far, and halves that list whenever it has doubled.
+/// For a small count: collects the elements that beat the current k-th best, and cuts the list back
+/// to `count` whenever it has doubled.
 template <class Bits>
 void select_indices(const Bits* from, int64_t length, int64_t* indices, int64_t count,
                     const Keys<Bits> keys) {
@@ -29,7 +30,7 @@ void select_indices(const Bits* from, int64_t length, int64_t* indices, int64_t 
   Bits bar = keep_best();
   for (int64_t first = count; first < length; first += kBlock) {
     const int64_t end = std::min(first + kBlock, length);
-    // Most blocks hold nothing, which this loop finds out in vectors.
+    // Most blocks hold no candidate, which this vectorised loop finds out quickly.
     Bits beats = 0;
     for (int64_t i = first; i < end; ++i) beats |= keys(from[i]) < bar ? 1 : 0;
     for (int64_t i = first; beats != 0 && i < end; ++i) {
@@ -52,7 +53,7 @@ Bits key_of_rank(const Bits* from, int64_t length, int64_t rank, const Keys<Bits
   return static_cast<Bits>(parted[rank]);
 }
 
-/// For a count that is much of the row: finds the last key to be kept, and takes all up to that.
+/// For a large count: finds the k-th key by quickselect, and then collects all the keys up to it.
 template <class Bits>
 void select_many_indices(const Bits* from, int64_t length, int64_t* indices, int64_t count,
                          const Keys<Bits> keys) {
@@ -62,7 +63,7 @@ void select_many_indices(const Bits* from, int64_t length, int64_t* indices, int
     int64_t below = 0;
     int64_t ties = 0;
   };
-  // Of each block, and then of all before it.
+  // First the counts of each block, and then their exclusive prefix sums.
   std::vector<Tally> tallies(ceil_div(length, kBlock) + 1);
   const auto for_each_block = [&](const auto& visit) {
     parallel_ranges(std::ssize(tallies) - 1, kGrainSize / kBlock, [&](int64_t begin, int64_t end) {
@@ -93,7 +94,7 @@ void select_many_indices(const Bits* from, int64_t length, int64_t* indices, int
     int64_t* next = indices + kept_before(i);
     const auto keep_if = [&next, block, first = i * kBlock,
                           end = indices + kept_before(i + 1)](auto keeps) {
-      // Without a branch, which a random row would send the wrong way half of the time.
+      // This is branchless, since on a random row a branch would often be mispredicted.
       for (int64_t j = 0; next != end; ++j) {
         *next = first + j;
         next += static_cast<int>(keeps(block[j]));

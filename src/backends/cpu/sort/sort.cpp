@@ -18,10 +18,10 @@ namespace {
 /// The fewest keys that are worth a thread.
 constexpr int64_t kLeastPart = 16384;
 
-/// Parts the keys at their median, and the halves at theirs, until each thread has some to sort.
+/// Partitions the keys at their median, recursively, until each thread has a part to sort.
 template <class Key>
 void sort_keys(Key* keys, int64_t length, int threads) {
-  // Highway 1.2 parts keys of 128 bits at the wrong place.
+  // Highway 1.2 partitions 128-bit keys at the wrong place.
   constexpr bool kCanPart = sizeof(Key) < 16 || HWY_MAJOR > 1 || HWY_MINOR > 2;
   const auto wanted = std::min<uint64_t>(threads, length / kLeastPart);
   if (wanted < 2 || !kCanPart) return hwy::VQSort(keys, length, hwy::SortAscending());
@@ -44,8 +44,9 @@ void sort_keys(Key* keys, int64_t length, int threads) {
   }
 }
 
-/// For each key, how many are below it, and then the length. Empty unless the row has more elements
-/// than there can be keys, which is when counting them beats comparing them.
+/// The offsets for a counting sort: how many keys are below each key, and then the length. Empty
+/// unless the row is at least as long as the number of possible keys, when counting beats
+/// comparing.
 template <class Bits>
 std::vector<int64_t> starts_of_keys(const Bits* from, int64_t length, const Keys<Bits> keys) {
   constexpr int64_t kKeys = sizeof(Bits) <= 2 ? std::numeric_limits<Bits>::max() + 1 : 0;
@@ -56,7 +57,8 @@ std::vector<int64_t> starts_of_keys(const Bits* from, int64_t length, const Keys
   return starts;
 }
 
-/// Equal keys are the same element, except zeros and NaNs, which get their old order back.
+/// Sorts the keys and converts them back. Only zeros and NaNs have several bit patterns for one
+/// key, so only they are copied from the input, in order, to keep the sort stable.
 template <class Bits>
 void sort_values(const Bits* from, Bits* to, int64_t length, const Keys<Bits> keys, void* scratch,
                  int threads) {
@@ -80,7 +82,7 @@ void sort_values(const Bits* from, Bits* to, int64_t length, const Keys<Bits> ke
   }
 }
 
-/// With the index as the low half of a pair, no two are equal, so any sort is stable.
+/// An argsort. Each key is packed above its index, so no two are equal, and any sort is stable.
 template <class Bits>
 void sort_indices(const Bits* from, int64_t* indices, int64_t length, const Keys<Bits> keys,
                   void* scratch, int threads) {
@@ -105,7 +107,8 @@ void sort_indices(const Bits* from, int64_t* indices, int64_t length, const Keys
 
 void sort(const SortTask& task) {
   const int64_t length = task.length();
-  // The first parting is one thread's work, which limits what sharing a row gains.
+  // Threads share a row only if rows are few, since the first partition is serial and limits the
+  // gain.
   const bool shares_rows =
       length >= 2 * kLeastPart && task.rows() <= std::min(3, get_num_threads() / 2);
   const int threads = shares_rows ? get_num_threads() : 1;

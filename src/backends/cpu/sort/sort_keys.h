@@ -29,7 +29,7 @@ class Keys {
     return (!is_float_ ? bits : magnitude > largest_number_ ? kAll : ordered) ^ flipped_;
   }
 
-  /// The inverse, but for the signs of zeros and the bits of NaN.
+  /// Converts a key back to its element. The sign of a zero and the payload of a NaN are lost.
   Bits element(Bits key) const {
     const Bits plain = key ^ flipped_;
     return !is_float_ ? plain : plain >= kSign ? plain - kSign : kSign | (kSign - plain);
@@ -70,7 +70,7 @@ T* row_of(const Tensor& x, int64_t row) {
 template <class Visit>
 void for_each_index(int64_t length, const Visit& visit) {
   parallel_ranges(length, kGrainSize, [&visit](int64_t begin, int64_t end) {
-    // A copy, so that the loop's stores cannot be thought to change what it holds.
+    // A local copy tells the compiler that the loop's stores cannot alias the lambda's captures.
     const Visit own = visit;
     for (int64_t i = begin; i < end; ++i) own(i);
   });

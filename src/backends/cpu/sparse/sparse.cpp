@@ -1,3 +1,5 @@
+// Sparse-dense products, in merge-path tiles, and sparse triangular solves.
+
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/runtime/thread_pool.h"
 #include "backends/cpu/sparse/sparse_rows.h"
@@ -12,7 +14,8 @@ struct Rows : RawRows<T> {
   using RawRows<T>::indices;
   using RawRows<T>::values;
 
-  /// Of some entries with a column, whose elements are `pitch` apart.
+  /// The dot product of the entries from `begin` to `end` with a dense column, whose stride is
+  /// `pitch`.
   [[gnu::always_inline]] T dot(int64_t begin, int64_t end, const T* x, int64_t pitch) const {
     const auto term = [&](int64_t i) { return times(values[i], x[indices[i] * pitch]); };
     T sum{};
@@ -30,7 +33,7 @@ struct Rows : RawRows<T> {
     return sum;
   }
 
-  /// With every column. `kWidth` of the sums at a time stay in registers.
+  /// The same for every column of `x`. `kWidth` of the sums at a time stay in registers.
   template <int kWidth>
   void combine(int64_t begin, int64_t end, const T* x, int64_t columns, T* y,
                int64_t at = 0) const {
@@ -107,7 +110,7 @@ void solve(const SubstitutionTask& task) {
   const T* const diagonal = elements<T>(task.diagonal);
   const int64_t rows = task.b.shape()[0];
   const int64_t columns = task.b.shape()[1];
-  // Threads that wrote to one line of the cache would take turns at it.
+  // Each thread takes at least a cache line's width of columns, to limit false sharing.
   parallel_ranges(columns, 64 / sizeof(T), [&](int64_t first, int64_t last) {
     const T* const b = elements<T>(task.b);
     T* const x = elements<T>(task.x);

@@ -55,8 +55,8 @@ class RowSum {
   RawRows<T> b_;
 };
 
-/// A row's terms meet in a hash table that is sized for that row, and so stays in the cache however
-/// wide the matrix is.
+/// Gustavson's row-by-row product, with a hash table as the accumulator. The table is sized for
+/// each row, so it stays in cache however wide the matrix is.
 template <class T>
 class RowProduct {
  public:
@@ -79,13 +79,14 @@ class RowProduct {
   }
 
  private:
-  /// The terms are added in turn, which would cost a long sum of floats its last digits.
+  /// Single precision is accumulated in double, since a long sequential sum would lose its last
+  /// digits.
   using Sum = std::conditional_t<
       std::is_same_v<T, float>, double,
       std::conditional_t<std::is_same_v<T, std::complex<float>>, std::complex<double>, T>>;
   static constexpr int32_t kFree = -1;
 
-  /// The bits of a slot's number, in a table that the row fills to half at most.
+  /// Sizes the table so that the row fills at most half of it, and returns log2 of that size.
   int make_room(int64_t row) {
     int64_t terms = 1;
     for (int32_t i = a_.pointers[row]; i < a_.pointers[row + 1]; ++i)
@@ -110,7 +111,7 @@ class RowProduct {
       const Sum factor = a_.values[i];
       for (int32_t j = b_.pointers[inner], stop = b_.pointers[inner + 1]; j < stop; ++j) {
         const int32_t column = b_.indices[j];
-        // Multiples of the golden ratio spread columns evenly, whatever their step.
+        // Fibonacci hashing spreads the columns evenly, whatever their stride.
         uint64_t slot = static_cast<uint32_t>(column * 0x9E3779B9U) >> (32 - bits);
         while (columns[slot] != column && columns[slot] != kFree) slot = (slot + 1) & last_slot;
         const bool is_new = columns[slot] == kFree;
@@ -132,12 +133,12 @@ class RowProduct {
   int64_t width_;
   std::vector<int32_t> columns_;
   std::vector<Sum> sums_;
-  /// Each has a column above its slot, so they sort by column.
+  /// The occupied slots, each packed below its column, so that they sort by column.
   std::vector<uint64_t> found_;
   size_t used_ = 0;
 };
 
-/// In batches, between which the user may stop it.
+/// Runs `work` over all rows in parallel, checking for an interrupt between batches.
 void for_rows(const SparseMergeTask& task, FunctionRef<void(int64_t, int64_t)> work) {
   const int64_t rows = task.a.pointers.size() - 1;
   const int64_t entries = task.a.indices.size() + task.b.indices.size();

@@ -34,7 +34,7 @@ auto with_sparse_type(DType dtype, const Work& work) {
     case float64: return work(double{});
     case complex64: return work(std::complex<float>{});
     case complex128: return work(std::complex<double>{});
-    // Without a sign, an overflow wraps.
+    // Integer arithmetic is unsigned, so that overflow wraps.
     default: return work(uint64_t{});
   }
 }

@@ -17,7 +17,7 @@ constexpr int kOldestCapability = 75;
 struct Architecture {
   int capability;
   int shared_kibibytes;
-  /// Multiply-adds in a cycle of one multiprocessor. GeForce cards have half the float16 rate.
+  /// Multiply-adds per cycle per multiprocessor. GeForce cards have half the float16 rate.
   int float32_rate;
   int float16_rate;
 };
@@ -112,7 +112,8 @@ DeviceInfo describe_card(int index, Target target) {
 }  // namespace numweft::cuda
 
 std::optional<numweft::Device> numweft::detail::card_holding(const void* pointer) {
-  // This starts the driver, or says why there is none. The question itself needs no context.
+  // This starts the driver, or throws the reason why there is none. The query below needs no
+  // context.
   backend_of(Device(DeviceKind::kCuda));
   int index = 0;
   const cuda::Status status = cuda::driver().pointer_attribute(

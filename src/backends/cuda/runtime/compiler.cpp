@@ -22,7 +22,8 @@ constexpr std::pair kFirstWithCache{12, 9};
 constexpr std::pair kFirstWithSparseWgmma{12, 2};
 constexpr std::string_view kHeaderSuffix = ".cuh";
 
-/// The loader's own search first, then where pip, conda and NVIDIA's installer put it.
+/// Where to look for NVRTC: the loader's own path first, then where pip, conda and NVIDIA's
+/// installer put it.
 std::vector<fs::path> folders_to_search(int major) {
   const fs::path packages = folder_of(&gpu::embedded_sources).parent_path();
   std::vector<fs::path> folders{"", packages / fmt::format("nvidia/cu{}/lib", major),
@@ -60,7 +61,8 @@ const Headers& headers() {
   return *kHeaders;
 }
 
-/// Those that they include too. A kernel stays in the cache while other kernels' headers change.
+/// Appends to a cache key the text of the headers that it includes, transitively. Other headers are
+/// left out, so that changing them does not invalidate the kernel.
 void append_included_headers(std::string& text) {
   std::vector<bool> is_in(headers().names.size());
   for (size_t end = 0; (end = text.find(kHeaderSuffix, end)) != std::string::npos;) {
@@ -168,8 +170,8 @@ std::string Compiler::compile(const std::string& source, Target target) const {
 
 Build Compiler::build(const std::string& source, Target target) const {
   Build first = run(source, target);
-  // This is the assembler's note that it has added a wait for wgmma, whose wording varies.
-  // hopper.cuh says why we do not trust the result.
+  // C7517 is ptxas's note that it has inserted a wait for wgmma. The code is matched because the
+  // wording varies. hopper.cuh says why such a binary is not trusted.
   if (first.log.find("(C7517)") == std::string::npos) return first;
   return {run("#define NUMWEFT_SERIAL_WGMMA\n" + source, target).binary, std::move(first.log)};
 }

@@ -14,7 +14,7 @@ struct Target {
 
 struct Build {
   std::string binary;
-  /// What the compiler and the assembler had to say about the source.
+  /// The messages of NVRTC and ptxas.
   std::string log;
 };
 
@@ -27,7 +27,7 @@ class Compiler {
   /// What to build for a card: its own code, or else PTX for the newest architecture before it.
   Target target_for(int capability) const;
 
-  /// Whether it can build our kernel for that card's sparse tensor cores.
+  /// Whether this NVRTC can build the 2:4 sparse GEMM kernel for that compute capability.
   bool builds_pruned_products(int capability) const {
     return capability == 90 ? has_sparse_wgmma_ : capability >= 80;
   }

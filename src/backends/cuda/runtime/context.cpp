@@ -26,7 +26,7 @@ OwnedEvent new_event() {
 uint32_t Usage::conflicts(int stream, bool writes) const {
   const uint32_t own = 1U << stream;
   if (writes) return streams() & ~own;
-  // A stream that is listed has waited for the writer already.
+  // A reader waits only for the last writer, and a stream that is already listed has done so.
   return (streams() & own) != 0 ? 0 : bits_.load(std::memory_order_relaxed) >> 32;
 }
 
@@ -145,7 +145,7 @@ FunctionHandle Context::load(const std::string& binary, const std::string& name,
 
 OwnedFunction::~OwnedFunction() {
   if_driver_works(context_, [&] {
-    // A launch of it may still be waiting, on any stream.
+    // A launch of the kernel may still be queued, on any stream.
     check(driver().synchronize_context(), "waiting for the device");
     ModuleHandle module = nullptr;
     check(driver().module_of(&module, function_), "finding a kernel's module");

@@ -30,11 +30,11 @@ class Usage {
 
   /// The streams that new work on `stream` must wait for.
   uint32_t conflicts(int stream, bool writes) const;
-  /// Notes that work, once its waits are queued.
+  /// Records that `stream` uses the memory. Call it once the waits for its conflicts are queued.
   void add(int stream, bool writes);
 
  private:
-  /// The streams, and above them the writer's bit again.
+  /// The low 32 bits are the mask of streams, and the high 32 have the last writer's bit.
   std::atomic<uint64_t> bits_ = 0;
 };
 
@@ -49,11 +49,11 @@ struct LaunchShape {
 
 struct LaunchArguments {
   std::span<void*> pointers;
-  /// Of what each points to. Empty if all have 8 bytes.
+  /// The size of each argument in bytes. Empty if all have 8.
   std::span<const size_t> sizes{};
 };
 
-/// A launch that has been written down.
+/// A recorded launch, with a copy of its arguments.
 struct Launch {
   FunctionHandle function;
   LaunchShape shape;
@@ -64,7 +64,7 @@ struct Launch {
   friend bool operator==(const Launch&, const Launch&) = default;
 };
 
-/// While it is set, this thread's launches go here, and not to the device.
+/// While this is set, the thread's launches are recorded in it for a graph, instead of being run.
 inline thread_local std::vector<Launch>* diverted_launches = nullptr;
 
 struct DestroyEvent {
@@ -77,7 +77,7 @@ using OwnedEvent = std::unique_ptr<OpaqueEvent, DestroyEvent>;
 class Context {
  public:
   static constexpr int kStreams = 32;
-  /// The numbers from here on are for streams that users own.
+  /// Stream ids from this one on are for streams that users own.
   static constexpr int kFirstBorrowed = 24;
 
   Context(int index, bool overlaps_kernels);
@@ -111,7 +111,7 @@ class Context {
     if (const uint32_t earlier = usage.conflicts(id, writes)) make_wait(stream(id), earlier);
     usage.add(id, writes);
   }
-  /// `streams` has a bit for each of ours that `waiter` waits for.
+  /// Makes `waiter` wait for the work queued so far on each of our streams in the mask `streams`.
   void make_wait(StreamHandle waiter, uint32_t streams) const;
   /// An event at the end of the work that one of our streams has so far.
   OwnedEvent record_stream(int id) const;
@@ -122,24 +122,26 @@ class Context {
   FunctionHandle load(const std::string& binary, const std::string& name, int shared_bytes) const;
   void launch(FunctionHandle function, const LaunchShape& shape,
               const LaunchArguments& arguments) const;
-  /// For a kernel that does not wait for earlier ones by itself. `config` has the sizes alone.
+  /// A launch without programmatic dependent launch, for a kernel that does not itself wait for
+  /// earlier ones. Only the sizes in `config` need be set.
   void launch_plainly(FunctionHandle function, LaunchConfig config, unsigned cluster,
                       void** arguments) const;
 
  private:
   ContextHandle handle();
-  /// Memory remembers a stream by its number, so the one that takes a number waits for the last.
+  /// Gives a stream id to another stream. Memory records its users by id, so the new stream first
+  /// waits for the old one.
   void hand_over(int id, StreamHandle successor);
 
   struct Loan {
     std::weak_ptr<const int> holders;
-    /// Has the number between loans, as the user may destroy theirs.
+    /// Our own stream, which holds the id between loans, since the user may then destroy theirs.
     StreamHandle keeper = nullptr;
   };
 
   int index_;
   bool overlaps_kernels_;
-  /// Making a context takes time and memory, so listing devices does not.
+  /// The context is created on first use, so that listing devices does not pay its time and memory.
   std::once_flag retained_;
   ContextHandle handle_ = nullptr;
   std::mutex streams_mutex_;

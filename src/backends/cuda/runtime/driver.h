@@ -39,9 +39,9 @@ enum class Attribute : int {  // NOLINT(performance-enum-size): the driver's siz
 };
 
 enum class PointerAttribute : int {  // NOLINT(performance-enum-size): the driver's size
-  /// An int.
+  /// The device ordinal, as an int.
   kCard = 9,
-  /// A size_t, of the whole allocation that the pointer lies in.
+  /// The size of the whole allocation that the pointer lies in, as a size_t.
   kAllocationBytes = 12,
 };
 
@@ -161,7 +161,7 @@ bool is_forked_child();
 
 [[noreturn]] void throw_driver_error(Status status, const char* doing);
 
-/// `doing` follows "while".
+/// Throws on failure. `doing` completes the message "the CUDA driver failed while ...".
 inline void check(Status status, const char* doing) {
   if (status != 0) throw_driver_error(status, doing);
 }

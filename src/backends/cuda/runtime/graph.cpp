@@ -1,6 +1,5 @@
-// A CUDA graph that is a chain of kernels. It is built from launches that were written down, and
-// not by capturing a stream, so that one kernel's arguments can be changed without building it
-// again.
+// A CUDA graph that is a chain of kernels. It is built from recorded launches, and not by capturing
+// a stream, so that one kernel's arguments can be changed without building it again.
 
 #include <algorithm>
 
@@ -99,7 +98,7 @@ class Graph final : public LaunchGraph {
     check(driver().instantiate_graph(&executable_, graph_, 0), "preparing a graph");
   }
 
-  /// The driver lets a launch that is under way finish.
+  /// This is safe while the graph runs, since the driver lets a launch in flight finish.
   void discard() {
     if (executable_ != nullptr) driver().destroy_executable(std::exchange(executable_, nullptr));
     if (graph_ != nullptr) driver().destroy_graph(std::exchange(graph_, nullptr));

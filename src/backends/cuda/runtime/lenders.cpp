@@ -8,9 +8,10 @@
 namespace numweft::cuda {
 namespace {
 
-/// At least what the owner holds. A lender may have cut the array from a larger allocation.
+/// The size of the allocation that the storage lies in, which may be much larger than the array.
 int64_t allocation_bytes(const DeviceStorage& storage) {
-  // The driver allocates in pages of this size. It also stands for memory that it does not know.
+  // The driver allocates in pages of this size. It is also the guess for memory that the driver
+  // does not know.
   constexpr size_t kPageBytes = 2 << 20;
   size_t bytes = 0;
   driver().pointer_attribute(&bytes, PointerAttribute::kAllocationBytes,
@@ -39,10 +40,11 @@ void Lenders::give_back(const DeviceStorage& storage, std::shared_ptr<const void
 }
 
 void Lenders::release_finished() noexcept {
-  // This many may wait whatever their size, as JAX cuts all its arrays from one vast allocation.
+  // This many owners may wait whatever their size, since JAX cuts all its arrays from one huge
+  // allocation.
   constexpr size_t kFew = 2;
   if (waiting_bytes_ == 0) return;
-  // The owners go last, after the lock and the context.
+  // This is declared first so that the owners are released last, outside the lock and the context.
   std::vector<std::shared_ptr<const void>> finished;
   if_driver_works(context_, [&] {
     const std::lock_guard lock(mutex_);

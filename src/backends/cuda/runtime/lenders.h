@@ -16,7 +16,7 @@ class DeviceStorage;
 /// kept with events that mark the end of that work, so that the host need not wait for it.
 class Lenders {
  public:
-  /// Their memory is of no use to anyone, so once it passes `most_bytes` the host waits after all.
+  /// Once the memory held back in this way exceeds `most_bytes`, the host does wait, to release it.
   Lenders(Context& context, int64_t most_bytes) : context_(context), most_bytes_(most_bytes) {}
 
   /// Releases `owner` now if the card has finished with `storage`, and otherwise keeps it.

@@ -14,7 +14,8 @@ class Borrowed final : public DeviceStorage {
  public:
   Borrowed(Lenders& lenders, int stream, void* data, std::shared_ptr<const void> owner)
       : DeviceStorage(static_cast<std::byte*>(data)), lenders_(lenders), owner_(std::move(owner)) {
-    // The lender has ordered its work before this thread's stream, and no other.
+    // The lender has synchronised only with this thread's stream, so that counts as the last
+    // writer.
     usage.add(stream, true);
   }
   Borrowed(const Borrowed&) = delete;
@@ -70,12 +71,13 @@ std::shared_ptr<Storage> Allocator::borrow(void* data, std::shared_ptr<const voi
 }
 
 Allocator::Block Allocator::acquire(int64_t bytes) {
-  // In a forked child this throws, before a lock that the parent may have held.
+  // In a forked child this throws, before taking a lock that the parent may have held at the fork.
   const Driver& api = driver();
   const uint32_t other_streams = ~(1U << context_.stream_id());
   {
     const std::lock_guard lock(mutex_);
-    // A block that another stream has used would tie the two streams together.
+    // Blocks that no other stream has used come first, since reusing any other would make this
+    // stream wait for that one.
     const auto is_ours = [&](const Block& block) {
       return (block.usage.streams() & other_streams) == 0;
     };

@@ -24,9 +24,9 @@ class DeviceStorage : public Storage {
   using Storage::Storage;
 };
 
-/// Keeps freed blocks, up to BlockPool's cap, because the driver's own calls are slow and wait for
-/// the device. A block can be reused at once: it remembers the streams that used it, and its next
-/// writer waits for them.
+/// A caching allocator. It keeps freed blocks, up to BlockPool's cap, because the driver's own
+/// calls are slow and wait for the device. A block can be reused at once: it remembers the streams
+/// that used it, and its next writer waits for them.
 class Allocator {
  public:
   Allocator(Context& context, int64_t card_bytes);
@@ -35,7 +35,8 @@ class Allocator {
   std::shared_ptr<Storage> borrow(void* data, std::shared_ptr<const void> owner);
   MemoryStats stats();
   void empty_cache();
-  /// For after the host has waited: lenders get back the memory that the card has finished with.
+  /// Returns to its owners the borrowed memory that the card has finished with. Called after a
+  /// wait.
   void return_borrowed() { lenders_.release_finished(); }
 
  private:
@@ -50,11 +51,12 @@ class Allocator {
   void release(Block block, bool was_lent_elsewhere) noexcept;
   void make_room(int64_t bytes);
   void free_cached_blocks();
-  /// Gives them back to the driver, once the card has finished its work.
+  /// Waits for the card, and then returns the blocks to the driver.
   static void free_blocks(std::span<const Block> blocks);
 
   Context& context_;
-  /// Without it, each array is an exact allocation of its own, whose ends a sanitizer can see.
+  /// Whether blocks are cached. If not, each array is an exact allocation, whose bounds a sanitizer
+  /// can check.
   bool pools_;
   std::mutex mutex_;
   BlockPool<Block> pool_;

@@ -29,7 +29,8 @@ Staging::Piece& Staging::take(int64_t index) {
 
 void Staging::upload(DeviceAddress to, const void* from, int64_t bytes, StreamHandle stream) {
   if (bytes <= kSmallBytes) {
-    // The caller's memory might be pinned, and the driver would then read it after returning.
+    // The data is copied first, because if the caller's memory were pinned, the driver would read
+    // it after this returns.
     const std::string unpinned(static_cast<const char*>(from), bytes);
     return check(driver().copy_to_device(to, unpinned.data(), bytes, stream),
                  "copying to the device");

@@ -8,16 +8,16 @@
 namespace numweft::gpu {
 namespace {
 
-/// The most that a kernel may declare on CUDA.
+/// CUDA's limit on statically declared shared memory.
 constexpr int kMostSharedBytes = 48 << 10;
 
-/// What a kind of kernel takes. Tiles count numbers.
+/// The size limits of one kind of FFT kernel, in complex numbers.
 struct Limits {
   int usual_tile;
-  /// For columns that would otherwise be too few.
+  /// A tile may grow to this if it would otherwise hold too few columns.
   int largest_tile;
   int longest_column;
-  /// That one stage takes.
+  /// The longest line that a single stage can transform.
   int longest_line;
 };
 
@@ -28,26 +28,29 @@ Limits general_limits(DType type) {
 
 Limits unrolled_limits(const FftTask& task, const Hardware& hardware, int shared_bytes) {
   const int size = itemsize(task.roots.dtype());
-  // Longer lines would take a second to compile, soonest where each number is made of two. Half of
-  // one is in shared memory at a time, with room for gaps.
+  // Longer lines would take a second to compile, and sooner for a complex-to-real transform, which
+  // loads two numbers for each element. Shared memory need hold only half a line at a time, plus
+  // padding.
   const int line_bytes =
       task.kind == FftKind::kToReal ? 32 << 10 : std::min(64 << 10, shared_bytes * 3 / 2);
   // On WebGPU, tiles of half the size start in half the time, and run as fast or faster.
   const int usual_bytes = hardware.keeps_kernels ? 32 << 10 : 16 << 10;
   const int longest_column = std::min(2 * usual_bytes, line_bytes) / size / 8;
-  // Long columns get all the room of a line, which on an H100 is an eighth faster than half of it.
+  // A tile of long columns may be as large as a line, which on an H100 is an eighth faster than
+  // half that size.
   return {usual_bytes / size, line_bytes / size, longest_column, line_bytes / size};
 }
 
-/// It compiles a kernel for each stage of each length. Few lengths have a small odd part, and
-/// programs and Bluestein's padding keep to them.
+/// The unrolled FFT compiles a kernel for each stage of each length, so it needs enough work to
+/// repay that. Lengths with a small odd part need less, since they are few, and programs and
+/// Bluestein's padding reuse them.
 bool is_worth_unrolling(const FftTask& task) {
   constexpr int64_t kShortest = 32;
   const bool is_usual = task.length >> std::countr_zero(static_cast<uint64_t>(task.length)) <= 27;
   return task.length >= kShortest && task.lines * task.length >= (is_usual ? 1 << 16 : 1 << 20);
 }
 
-/// The fewest factors, about alike, of which none is above `most`.
+/// Splits `length` into the fewest nearly equal factors that are each at most `most`.
 std::vector<int64_t> factors_of(int64_t length, int64_t most) {
   for (size_t count = 2;; ++count) {
     std::vector<int64_t> factors(count, 1);
@@ -65,7 +68,7 @@ std::vector<FftTile> tiles_for(int64_t line, const Limits& limits) {
     const auto length = static_cast<int>(line);
     return {{length, std::max(limits.usual_tile / length, 1)}};
   }
-  // So many neighbours make a read of memory efficient.
+  // This many adjacent columns are enough for coalesced reads.
   constexpr int kWantedColumns = 16;
   std::vector<FftTile> tiles;
   for (const int64_t length : factors_of(line, limits.longest_column)) {
@@ -121,7 +124,8 @@ void GpuBackend::fft(const FftTask& task) {
                 unrolls ? unrolled_limits(task, hardware(), shared_bytes) : general_limits(type));
   if (tiles.size() == 1) return launch(*this, {task, tiles[0], 1, 0}, unrolls, shared_bytes);
 
-  // Some lines at a time go through all stages, so that what lies between them takes little memory.
+  // The lines go through all the stages in batches, which bounds the memory for intermediate
+  // results.
   constexpr int64_t kBatchBytes = 64 << 20;
   const int64_t batches =
       ceil_div(task.lines, std::max<int64_t>(kBatchBytes / (task.length * itemsize(type)), 1));

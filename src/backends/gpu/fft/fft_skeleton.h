@@ -1,17 +1,21 @@
 #pragma once
 
-// What the FFT kernels share. A line that is too long for a group goes through memory in stages,
-// each a pass of Stockham's with a large radix: it transforms the columns of the line's matrix. A
-// group takes a tile of neighbouring columns, or of whole lines, each in one of its slots.
+// What the FFT kernels share. A line that is too long for one workgroup goes through global memory
+// in stages. Each stage is a Stockham pass with a large radix: it transforms the columns of the
+// line, seen as a matrix. A workgroup takes a tile of adjacent columns, or of whole lines, each of
+// which is called a slot.
+//
+// A real transform is a complex one of half the length. "Untangling" is its post-processing step,
+// and "tangling" is the pre-processing step of its inverse.
 
 #include "backends/gpu/addressing.h"
 #include "primitives/fft.h"
 
 namespace numweft::gpu {
 
-/// Its sums are multiply-adds by 1, which round alike. WebGPU guards a plain sum against
-/// rearrangement, with two more instructions, and a transform is mostly sums. Its negations go
-/// unguarded too, so that they fold into the next instruction.
+/// A real or imaginary part, whose sums are written as multiply-adds by 1, which round the same.
+/// The WGSL printer guards a plain sum against reassociation with two more instructions, and an FFT
+/// is mostly sums. Negations are unguarded too, so that they fold into the next instruction.
 struct Part : Value {
   Part(Value value = {}) : Value(value) {}
 
@@ -31,9 +35,9 @@ inline Number product(const Number& a, const Number& b) {
 }
 
 struct FftTile {
-  /// Of each slot's transform.
+  /// The length of each slot's transform.
   int length;
-  /// A power of two, unless the slots hold whole lines.
+  /// The number of slots. It is a power of two, unless they hold whole lines.
   int slots;
 };
 
@@ -46,39 +50,42 @@ struct FftForm {
   bool is_first;
   bool is_last;
   bool has_fine_roots;
-  /// Whether two real numbers can be moved as one.
+  /// Whether real data is aligned so that two numbers can be moved in one vector access.
   bool has_aligned_pairs;
-  /// Unset, the kernel takes any.
+  /// Unset for the general kernel, which takes the tile's size as arguments.
   std::optional<FftTile> tile;
 
   bool takes_whole_lines() const { return is_first && is_last; }
   bool tangles() const { return is_first && kind == FftKind::kToReal; }
   bool untangles() const { return is_last && kind == FftKind::kFromReal; }
-  /// To untangle, the later half of the slots holds the mirror images of the earlier's columns.
+  /// Untangling combines elements k and n - k, so the second half of the slots holds the columns
+  /// that mirror those in the first.
   bool pairs_slots() const { return untangles() && !is_first; }
 };
 
-/// One launch, whose task is of some of the lines, between two of the stages.
+/// One launch: a single stage for a batch of lines. The task's input and output may be intermediate
+/// buffers.
 struct FftStage {
   FftTask task;
   FftTile tile;
   /// The length of the transforms that the earlier stages have made.
   int64_t span;
-  /// In the first stage's input and the last's output.
+  /// Where the batch starts in the first stage's input and the last stage's output.
   int64_t first_line;
 };
 
 class FftSkeleton {
  public:
   FftSkeleton(KernelBuilder& builder, const FftForm& form);
-  /// Gives the number of groups.
+  /// Appends the launch's arguments, and returns the number of workgroups.
   static int64_t pass(Arguments& arguments, const FftForm& form, const FftStage& stage);
 
-  // These, and the numbers of slots and of their elements, are int32.
+  // The tile's sizes. Like all indices within a tile, they are int32.
   Value length() const { return length_; }
   Value slots() const { return slots_; }
 
-  /// A number known at build time, added last, goes into the instruction that loads or stores.
+  /// An element of a tile. The constant `offset` is kept apart and added last, so that it folds
+  /// into the immediate offset of a load or store.
   struct Element {
     Value slot;
     Value base;
@@ -88,12 +95,12 @@ class FftSkeleton {
   };
 
   Number load(const Element& element) const;
-  /// What multiplies an element that a stage after the first has loaded.
+  /// The twiddle factor for an element that a stage after the first has loaded.
   Number twiddle(Value slot, Value position) const;
   /// exp(-2 pi i k / length).
   Number root(Value k) const;
 
-  /// Whether the slot has work. If not, it loads another's, and must not store.
+  /// Whether the slot is in range. If not, it loads the last valid slot's data, and must not store.
   Value is_used(Value slot) const { return column_of(slot).is_used; }
   void store(const Element& element, const Number& z) const;
 
@@ -103,7 +110,7 @@ class FftSkeleton {
 
  private:
   struct Column {
-    /// Among those of all lines.
+    /// The column's index among the columns of all lines.
     Value overall;
     Value line;
     Value in_line;
@@ -113,12 +120,12 @@ class FftSkeleton {
   Column column_of(Value slot) const;
   Value index(Value small) const { return ir::cast(small, form_.index_type); }
   Value constant(int number) const { return builder_.constant(form_.index_type, number); }
-  /// `offset` elements of a column further down.
+  /// The index that is `offset` rows below `place` in the line's matrix, times `scale`.
   Value below(Value place, int offset, int scale = 1) const;
   /// Root k of the table.
   Number table_root(Value k) const;
   Number tangled(const Column& column, Value k) const;
-  /// With the two parts swapped before and after, the forward transform is the inverse.
+  /// Swapping real and imaginary parts before and after a forward transform gives the inverse.
   Number oriented(const Number& z) const { return form_.is_inverse ? Number{z.im, z.re} : z; }
 
   KernelBuilder& builder_;
@@ -127,23 +134,23 @@ class FftSkeleton {
   ir::Memory roots_;
   ir::Memory output_;
   Value scale_;
-  /// The lines, the columns of all lines, or the pairs of them.
+  /// How many items the launch covers: lines, columns of all lines, or pairs of columns.
   Value work_;
   Value step_bits_;
   Value fine_count_;
   Value length_;
   Value slots_;
-  /// Of a line.
+  /// The number of columns in a line's matrix.
   Value columns_;
   Value span_;
-  /// The place in the table of the root whose powers the twiddles are.
+  /// The table index of the root of unity whose powers are the twiddle factors.
   Value twiddle_step_;
   Value n_;
 };
 
 /// One kernel for all tiles of up to `general_fft_capacity` elements.
 ir::Kernel build_general_fft(const FftForm& form);
-/// Two copies fit in the 32 KiB that every GPU's group can share.
+/// Two copies of such a tile fit in the 32 KiB of shared memory that every GPU has.
 constexpr int general_fft_capacity(DType type) { return (16 << 10) / itemsize(type); }
 
 /// A kernel for the form's tile, whose numbers are in registers.

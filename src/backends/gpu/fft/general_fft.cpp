@@ -1,5 +1,5 @@
-// The FFT kernel for work that is not worth one of its own. It passes a tile back and forth between
-// two halves of shared memory.
+// The general FFT kernel, for work too small to repay compiling an unrolled one. Its Stockham
+// passes move a tile back and forth between two halves of shared memory.
 
 #include "backends/gpu/fft/fft_skeleton.h"
 
@@ -40,7 +40,8 @@ class GeneralKernel {
     builder_.barrier();
   }
 
-  /// `half` is where the tile is, and `spans` the length of the transforms made so far.
+  /// Runs all the passes of one radix. `half` is the tile's offset in shared memory, and `spans` is
+  /// the length of the transforms made so far.
   template <int kRadix>
   void run(const ir::Variable& half, const ir::Variable& spans) {
     const Value part = n_ / kRadix;

@@ -1,5 +1,5 @@
-// An FFT kernel for one tile. Threads hold the numbers and do butterflies of large radices, and
-// shared memory only reorders them between passes.
+// An FFT kernel that is unrolled for one tile size. Threads hold the numbers in registers and do
+// butterflies of large radices. Shared memory only reorders them between passes.
 
 #include <algorithm>
 #include <bit>
@@ -14,7 +14,7 @@ using Numbers = std::vector<Number>;
 
 constexpr int kLargestRadix = 32;
 
-/// Times exp(-2 pi i k / n).
+/// z times exp(-2 pi i k / n).
 Number rotated(Number z, int k, int n) {
   for (k *= 4; k >= n; k -= n) z = turned(z);
   if (k == 0) return z;
@@ -25,7 +25,8 @@ Number rotated(Number z, int k, int n) {
 
 Numbers transformed(const Numbers& a);
 
-/// By way of `kRadix` shorter transforms, if that divides the length.
+/// One Cooley-Tukey step, which combines `kRadix` shorter transforms. Returns false if the radix
+/// does not divide the length.
 template <int kRadix>
 bool transform_in_parts(Numbers& a) {
   const int n = static_cast<int>(a.size());
@@ -76,15 +77,16 @@ struct Radices {
   int cost = 0;
 };
 
-/// Those for `rest` that leave the threads least to do, and are then the most alike.
+/// Factors `rest` into radices of at most `largest`, which give each thread the least work. Ties go
+/// to the most nearly equal radices.
 std::optional<Radices> best_radices(const FftTile& tile, int rest, int largest) {
   if (rest == 1) return Radices{};
-  // The prime radices always stay under this.
+  // A bound on the numbers that a thread holds. Prime radices always meet it, so a solution exists.
   const int most_held = std::max(held_in_pass(tile, 1) + kFftRadices.back(), 16);
   std::optional<Radices> best;
   for (int radix = std::min(largest, rest); radix > 1; --radix) {
     if (rest % radix != 0 || held_in_pass(tile, radix) > most_held) continue;
-    // In a single pass, neighbouring threads would not read neighbouring numbers.
+    // A single pass would have each thread read a whole line, so its loads would not be coalesced.
     if (radix == tile.length && radix > kFftRadices.back()) continue;
     std::optional<Radices> found = best_radices(tile, rest / radix, radix);
     if (!found) continue;
@@ -127,15 +129,16 @@ class UnrolledKernel {
   }
 
  private:
-  /// One of a thread's shares of the tile. Past the end it repeats the last, and is not inside.
+  /// One of a thread's work items, such as a butterfly: number `j` of its slot. A thread past the
+  /// end repeats the last item, with `is_inside` false.
   struct Share {
     Value slot;
     Value j;
     std::optional<Value> is_inside;
   };
 
-  /// Deals out `count` things for each slot. With `across`, neighbouring threads take neighbouring
-  /// slots.
+  /// Distributes `count` items per slot among the threads. With `across`, neighbouring threads take
+  /// neighbouring slots.
   std::vector<Share> deal(int slots, int count, bool across) {
     const int divisor = across ? slots : count;
     std::vector<Share> shares;
@@ -153,7 +156,7 @@ class UnrolledKernel {
     return shares;
   }
 
-  // Unsigned, they take fewer instructions.
+  // Unsigned division by a constant takes fewer instructions than signed.
   static Value quotient(Value x, int divisor) {
     return ir::bitcast(ir::bitcast(x, uint32) / divisor, int32);
   }
@@ -161,8 +164,8 @@ class UnrolledKernel {
     return ir::bitcast(ir::bitcast(x, uint32) % divisor, int32);
   }
 
-  /// Calls `visit` with each of the first `count` numbers, which the shares hold in equal parts,
-  /// where they are inside. For `results`, their slots must be used too.
+  /// Calls `visit` with each index below `count`, which the shares divide equally, under the
+  /// condition that its share is in range. With `results`, its slot must be in range too.
   void for_each(const std::vector<Share>& shares, size_t count, bool results,
                 FunctionRef<void(size_t)> visit) {
     const size_t each = count / shares.size();
@@ -184,8 +187,9 @@ class UnrolledKernel {
     return form_.takes_whole_lines() ? padded : padded | 1;
   }
 
-  /// A gap after each butterfly of the first pass spreads its stores over the banks. No offset
-  /// carries into another period.
+  /// An element's index in shared memory. Padding after each butterfly of the first pass avoids
+  /// bank conflicts. Base and offset can be padded separately, since their sum never carries into
+  /// another period.
   Value shared_place(const Element& element) const {
     const Value place = element.slot * pitch() + element.base;
     if (gap_period_ == 0) return place + element.offset;
@@ -193,8 +197,8 @@ class UnrolledKernel {
            (element.offset + element.offset / gap_period_);
   }
 
-  /// Gives up the numbers that the thread holds for those that it wants. Where the tile is too
-  /// large for shared memory, the real parts go through it first.
+  /// Exchanges the numbers that the thread holds for the `wanted` ones, through shared memory. If
+  /// the tile is too large for that, the real parts go first, and then the imaginary ones.
   Numbers exchange(const std::vector<Element>& wanted) {
     Numbers taken(wanted.size());
     const auto pass_on = [&](const auto& give, const auto& take) {
@@ -268,7 +272,7 @@ class UnrolledKernel {
       wanted.push_back({share.slot, share.j});
       wanted.push_back(skeleton_.mirror_of(wanted.back()));
     }
-    // Neighbours now write and read neighbouring places.
+    // Neighbouring threads now access neighbouring elements, so no padding is needed.
     gap_period_ = 0;
     const Numbers z = exchange(wanted);
     for_each(shares, shares.size(), /*results=*/true,
@@ -280,11 +284,12 @@ class UnrolledKernel {
   KernelBuilder builder_;
   FftSkeleton skeleton_;
   std::vector<int> radices_;
-  /// Zero for no gaps.
+  /// Shared memory has one element of padding after every so many, or none if this is zero.
   int gap_period_ = 0;
   ir::Memory shared_;
   bool has_exchanged_ = false;
-  // What the thread holds after a pass: its shares, their numbers, and whose those are.
+  // What the thread holds after a pass: its work items, their values, and each value's place in the
+  // tile.
   std::vector<Share> shares_;
   Numbers x_;
   std::vector<Element> held_;

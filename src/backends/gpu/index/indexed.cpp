@@ -82,8 +82,9 @@ void launch_indexed(GpuBackend& backend, const IndexTask& task, bool scatters) {
               arguments);
 }
 
-/// Threads write in no order. So the places are sorted, and all but the last of each become skips.
-/// Afterwards the offsets are the whole of the place along the dimensions where they vary.
+/// Makes the last write win where indices repeat, although threads write in no order. The
+/// destinations are sorted, and all but the last of each become `kSkip`. The task's new offsets,
+/// which are returned, include the strides of the dimensions along which they vary.
 Tensor drop_overwritten(GpuBackend& backend, IndexTask& task) {
   // They are never destroyed, as the devices that hold their kernels may be gone by then.
   static const ir::Formula& kSum =

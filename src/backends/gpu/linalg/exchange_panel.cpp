@@ -1,5 +1,6 @@
-// Exchanges of columns, many at once. A thread has one exchange, and follows its two columns back
-// through all of its team's, to where their elements come from.
+// Applies a list of column interchanges in parallel, as LAPACK's laswp does for rows. Each thread
+// takes one interchange, and traces its two columns back through all of its team's interchanges to
+// find where their elements come from.
 
 #include <algorithm>
 

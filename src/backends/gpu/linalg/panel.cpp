@@ -1,5 +1,5 @@
-// Writes the panel steps down as kernels, for panels of any size. A team of threads has a matrix,
-// which stays in its buffer.
+// Builds the panel steps as kernels, for panels of any size. A team of threads works on each
+// matrix, in global memory.
 
 #include <algorithm>
 
@@ -30,7 +30,7 @@ class Machine : public PanelKernel {
     origin = next();
     side_columns = next();
     zero = ir::like(teams, 0);
-    // A spare team keeps the others company at their barriers, and writes nothing.
+    // A team past the end of the batch must still reach every barrier, but writes nothing.
     const Value own = index(builder_.group()) * (ir::kGroupSize / team_size) + index(team_.index());
     is_active_ = own < teams;
     item_ = ir::minimum(own, teams - 1) / pieces;
@@ -110,8 +110,8 @@ class Machine : public PanelKernel {
   void note_change(Value changes) {
     has_changed_->set(has_changed_->get() | ir::cast(changes & is_active_, int32));
   }
-  /// The whole group goes on while any team changes its matrix. That does nothing to one that is
-  /// still.
+  /// Repeats `body` until no team of the workgroup changes its matrix. An extra round leaves a
+  /// converged matrix as it is.
   void until_still(int most, FunctionRef<void()> body) {
     loop(zero, zero + most, [&](Value /*round*/) {
       builder_.barrier();
@@ -151,7 +151,7 @@ class Machine : public PanelKernel {
 
 }  // namespace
 
-/// Each halving costs launches, so a panel is as wide as a kernel can hold in registers.
+/// Each level of the blocked recursion costs launches, so a panel is as wide as registers allow.
 int64_t GpuBackend::widest_panel(PanelStep step, const Tensor& matrices) const {
   const int64_t count = matrices.shape()[0];
   const int64_t rows = matrices.shape()[1];

@@ -49,7 +49,7 @@ class PanelKernel {
   double tiny() const { return finfo(dtype_).smallest_normal / epsilon(); }
 
  protected:
-  /// Of two pairs of a measure and a position, the one that is greater, or else first.
+  /// The argmax of two (magnitude, position) pairs. A tie goes to the earlier position.
   static Values better(const Values& a, const Values& b) {
     return select_each((b[0] > a[0]) | ((b[0] == a[0]) & (b[1] < a[1])), b, a);
   }
@@ -70,7 +70,8 @@ class PanelKernel {
   std::optional<Operand> side_;
 };
 
-/// Runs a step with its rows in registers, if they fit. Its offsets fit int32.
+/// Runs a step with its rows in registers, and returns false if they do not fit. All offsets must
+/// fit int32.
 bool run_in_registers(GpuBackend& backend, const PanelTask& task);
 
 /// The same for a substitution, if its systems are many and small.

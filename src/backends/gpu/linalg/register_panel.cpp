@@ -1,5 +1,6 @@
-// Panel steps whose threads keep whole rows in registers. Registers cannot be indexed, so each
-// round moves the rows left by one as it updates them, and its own column is always the first.
+// Panel steps whose threads keep whole rows in registers. Registers cannot be indexed dynamically,
+// so each round rotates the rows left by one as it updates them, and the current column is always
+// the first.
 
 #include <algorithm>
 
@@ -17,7 +18,7 @@ struct Sizes {
   int team;
   int rows_per_thread;
   int width;
-  /// Whether the elements pass through shared memory, so that neighbours move parts of one row.
+  /// Whether loads and stores are staged through shared memory, so that they are coalesced.
   bool is_staged = false;
 };
 
@@ -34,7 +35,7 @@ class RegisterKernel : public PanelKernel {
     rows_ = builder_.scalar(int32);
     columns_ = builder_.scalar(int32);
     origin_ = builder_.scalar(int32);
-    // A spare team keeps the others company at their barriers, and has no rows.
+    // A team past the end of the batch must still reach every barrier, but has no rows.
     const Value own = builder_.group() * (ir::kGroupSize / sizes.team) + team_.index();
     is_active_ = own < teams;
     item_ = ir::minimum(own, teams - 1) / pieces;
@@ -68,7 +69,8 @@ class RegisterKernel : public PanelKernel {
     return line;
   }
 
-  /// Gives the whole team the row whose label is `wanted`. `wait` ends in a barrier.
+  /// Broadcasts the row whose label is `wanted` to the team, through shared memory. `wait` must end
+  /// in a barrier.
   Values shared_row(const Values& labels, Value wanted, FunctionRef<void()> wait) {
     const ir::Memory line = builder_.shared(dtype_, ir::kGroupSize / team_size_ * width_);
     const Value start = team_.index() * width_;
@@ -88,19 +90,20 @@ class RegisterKernel : public PanelKernel {
     return team_.total(values, combine);
   }
 
-  /// Takes `multiplier` times `line` from a row, as it moves left.
+  /// Subtracts `multiplier` times `line` from a row, and shifts the row left by one.
   static void update(const ir::Variables& row, Value multiplier, const Values& line) {
     for (size_t c = 1; c < line.size(); ++c)
       row[c - 1].set(ir::fma(-multiplier, line[c], row[c].get()));
   }
 
-  /// Finished columns come round to the end, where this leaves them as they are.
+  /// Zeroes `line` in the finished columns, which have rotated round to the end, so that `update`
+  /// does not change them.
   Values without_finished(Values line, Value j) {
     for (int c = 1; c < width_; ++c) line[c] = choose(j < width_ - c, line[c], number(0));
     return line;
   }
 
-  /// The columns that are staged at a time, which fill a sector of memory.
+  /// The number of columns that are staged at a time: one 32-byte memory sector of each row.
   int strip() const { return std::min(32 / itemsize(dtype_), width_); }
   Value staged(Value row, const ir::Term& column) const {
     return (team_.index() * (team_size_ * std::ssize(row_numbers_)) + row) * (strip() + 1) + column;
@@ -166,7 +169,7 @@ class RegisterKernel : public PanelKernel {
     }
   }
 
-  // Rows stay with their threads, and only their places are exchanged.
+  // Pivoting moves no data: rows stay with their threads, and only their row numbers are exchanged.
   void lu() {
     const ir::Variables places = ir::make_variables(row_numbers_);
     builder_.loop(0, least(rows_, columns_), 1, [&](Value j) {
@@ -174,7 +177,7 @@ class RegisterKernel : public PanelKernel {
       Values best;
       for (size_t i = 0; i < x_.size(); ++i) {
         const Value measure = size(x_[i][0].get());
-        // NaN would leave the threads with different choices.
+        // NaN counts as infinity, or the threads could disagree about the pivot.
         const Value ordered = ir::select(ir::isnan(measure), INFINITY, measure);
         const Values own{ir::select(before[i] >= j, ordered, -1), before[i]};
         best = i == 0 ? own : better(best, own);
@@ -189,7 +192,8 @@ class RegisterKernel : public PanelKernel {
             choose(before[i] == pivot_row, j, choose(before[i] == j, pivot_row, before[i]));
         const Value first = x_[i][0].get();
         const Value is_below = (place > j) & (place < rows_);
-        // Dividing a zero takes a GPU far longer.
+        // Rows that need no multiplier divide the pivot by itself, since dividing a zero takes a
+        // GPU's slow path.
         const Value multiplier = choose(is_below, first, divisor) / divisor;
         places[i].set(place);
         update(x_[i], choose(is_below, multiplier, number(0)), top);
@@ -211,7 +215,8 @@ class RegisterKernel : public PanelKernel {
                ceil_div(std::min<int64_t>(width_, std::ssize(rows) * team_size_), team_size_)},
           j, [&] { peak = pooled({peak}, &maximum_each)[0]; });
       const Value unit = ir::select(peak == 0, 1, peak);
-      // The products with the other columns do not wait for the reflector's length.
+      // The dot products with the other columns use the unnormalised vector, so they share one
+      // reduction with its length.
       Values scaled;
       Values sums(width_, number(0));
       for (size_t i = 0; i < x_.size(); ++i) {
@@ -257,7 +262,7 @@ class RegisterKernel : public PanelKernel {
   }
 
   void substitute(bool is_unit) {
-    // Each column of the triangle, from its diagonal down.
+    // Shared memory holds each column of the triangle, from its diagonal down.
     const ir::Memory triangle = builder_.shared(dtype_, width_ * width_);
     for (int first = 0; first < width_ * width_; first += ir::kGroupSize) {
       const Value i = builder_.thread() + first;

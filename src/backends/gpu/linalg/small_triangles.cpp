@@ -1,5 +1,5 @@
-// Substitution in many small triangles. Each thread keeps a row of one in registers, and has that
-// row's unknown in one right side after another.
+// Substitution in many small triangular systems. Each thread keeps one row of a matrix in
+// registers, and solves for that row's unknown in each right side in turn.
 
 #include <algorithm>
 

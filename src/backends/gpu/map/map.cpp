@@ -26,7 +26,7 @@ MapForm form_of(const MapTask& task, const Hardware& hardware) {
   const int largest = largest_itemsize(task.operands, task.operands.size(), 1);
   const bool is_heavy = ir::is_heavy(*task.formula);
   int width = is_heavy ? 1 : std::min(kVectorBytes / largest, kWidestChunk);
-  // Stores that are not whole vectors do better side by side across the threads.
+  // If the output cannot be stored in aligned vectors, narrower chunks keep the stores coalesced.
   const auto suits = [&] {
     return task.shape[last] >= width &&
            OperandForm::of(task.operands.back(), last, width).step == OperandForm::Step::kAligned;

@@ -1,5 +1,5 @@
-// A group takes a square tile. The inputs that lie the other way round are read along their own
-// rows into shared memory, so that every access to the device's memory is to neighbours.
+// A workgroup takes a square tile. Transposed inputs are staged through shared memory, so that
+// every access to global memory is coalesced.
 
 #include "backends/gpu/map/transposing_map.h"
 
@@ -45,7 +45,7 @@ class TransposingKernel {
     const Value fast = builder_.thread() & (side - 1);
     const auto slow = [&](int round) { return builder_.thread() / side + round * (side / rounds); };
 
-    // One more than the side, so that a column of the tile lies in different banks.
+    // Rows are padded by one, so that reading a column of the tile has no bank conflicts.
     const int pitch = side + 1;
     std::vector<ir::Memory> tiles(inputs_);
     std::vector<Values> loaded(inputs_);

@@ -242,7 +242,7 @@ struct Division {
 
   Division(bool across, int64_t outputs, int64_t length, const Hardware& hardware) {
     const int64_t enough_threads = int64_t{2048} * hardware.processors;
-    // A warp's reads stay side by side, and a group has no teams without an output.
+    // A warp's reads stay coalesced, and no team of a workgroup is left without an output.
     const int64_t useful = std::min<int64_t>(power_of_two_above(length), ir::kGroupSize);
     const int64_t most =
         across ? std::min(useful, ir::kGroupSize / std::min(power_of_two_above(outputs), kWarp))

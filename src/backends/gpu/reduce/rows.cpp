@@ -16,7 +16,7 @@ namespace {
 
 constexpr int kMostElementsPerThread = 32;
 constexpr int kUsualChunksPerThread = 4;
-/// Beyond it the caches keep too little, and passes that all groups share do as well.
+/// Longer rows do not stay in cache, and separate passes over the whole device are as fast.
 constexpr int64_t kLongestSwept = 1 << 16;
 
 struct RowsForm {

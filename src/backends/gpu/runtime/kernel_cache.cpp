@@ -91,7 +91,7 @@ std::optional<std::string> read_entry(const fs::path& path, std::string_view pre
 void write_entry(const fs::path& path, const std::string& body) {
   static std::atomic<int> writes = 0;
   std::error_code ignored;
-  // Whoever can write here can run code on this user's GPU.
+  // The folder is private, since whoever can write to it can run code on this user's GPU.
   if (fs::create_directories(path.parent_path(), ignored)) {
     fs::permissions(path.parent_path(), fs::perms::owner_all, ignored);
   }

@@ -1,5 +1,5 @@
 // Short rows are padded to a power of two and sorted by a bitonic network in shared memory, as many
-// to a group as fit. Positions break ties, which makes it stable.
+// to a workgroup as fit. Positions break ties, which makes it stable.
 
 #include <bit>
 

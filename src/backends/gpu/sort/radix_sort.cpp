@@ -1,6 +1,6 @@
-// A pass for each four bits of the key, lowest first. One kernel counts each tile's digits, a scan
-// turns the counts into places, and another kernel orders each tile in shared memory and writes it
-// out in runs. No group waits for another.
+// A stable LSD radix sort, with a pass for every four bits of the key. One kernel makes each tile's
+// digit histogram, a scan turns those into offsets, and another kernel sorts each tile in shared
+// memory and scatters it in coalesced runs. No workgroup waits for another.
 
 #include <array>
 
@@ -13,7 +13,8 @@ namespace {
 
 constexpr int kDigitBits = 4;
 constexpr int kDigits = 1 << kDigitBits;
-/// The threads whose count of a digit fits in a byte. A group has a thread for each team and digit.
+/// A team is small enough that its count of a digit fits in a byte. A workgroup has one thread for
+/// each pair of team and digit.
 constexpr int kTeamSize = 16;
 static_assert(kDigits == kTeamSize && kDigits * kTeamSize == ir::kGroupSize);
 
@@ -21,7 +22,7 @@ static_assert(kDigits == kTeamSize && kDigits * kTeamSize == ir::kGroupSize);
 struct Payload {
   bool reads;
   bool writes;
-  /// The last pass widens them.
+  /// The dtype of the indices that are written, which is int64 in the last pass.
   DType written;
 };
 
@@ -29,8 +30,8 @@ struct RadixForm {
   DType dtype;
   bool descending;
   DType index_type;
-  /// At most 15, so that a thread's count of a digit fits in four bits. Being odd, it spreads the
-  /// threads' runs over the banks.
+  /// Elements per thread. It is at most 15, so that a thread's count of a digit fits in four bits,
+  /// and odd where it indexes shared memory, to avoid bank conflicts.
   int per_thread;
 
   int tile() const { return per_thread * ir::kGroupSize; }
@@ -52,7 +53,8 @@ class RadixKernel {
         size_(ir::cast(ir::minimum(length_ - tile_ * form.tile(), form.tile()), int32)),
         first_(row_ * length_ + tile_ * form.tile()) {}
 
-  /// The form's tile is `parts` of those that are moved, and as many parts of the group count them.
+  /// The histogram kernel. Its tile covers `parts` of the scatter kernel's tiles, each of which is
+  /// counted by its own part of the workgroup.
   ir::Kernel build_counting(int parts) {
     const Value all_parts = builder_.scalar(form_.index_type);
     const ir::Memory counts = builder_.write_buffer(form_.index_type);
@@ -81,10 +83,11 @@ class RadixKernel {
         payload.writes ? builder_.write_buffer(payload.written) : ir::Memory();
     const ir::Memory elements = builder_.shared(form_.dtype, form_.tile());
     const ir::Memory sources = payload.writes ? builder_.shared(int32, form_.tile()) : ir::Memory();
-    // For each digit, what turns a place in the ordered tile into one in the row.
+    // For each digit, the offset from a position in the sorted tile to one in the output.
     const ir::Memory moves = builder_.shared(form_.index_type, kDigits);
 
-    // Left to the cache, these loads are faster than a trip through shared memory.
+    // These loads are not coalesced, but the cache serves them faster than a transpose through
+    // shared memory would.
     const Values own = load(blocked(0), 1);
     const Values ranks = rank(own, places, moves);
     for (int i = 0; i < form_.per_thread; ++i) {
@@ -112,7 +115,7 @@ class RadixKernel {
   Value index(Value small) const { return ir::cast(small, form_.index_type); }
   Value striped(int i) { return builder_.thread() + i * ir::kGroupSize; }
   Value blocked(int i) { return builder_.thread() * form_.per_thread + i; }
-  /// Of the digit that this team's number is.
+  /// The index in the histograms of the tile's count for this team's digit. Team d handles digit d.
   Value count_place(Value tile, Value tiles) {
     return (row_ * kDigits + index(team_.index())) * tiles + tile;
   }
@@ -131,7 +134,8 @@ class RadixKernel {
   /// A tally has four bits for each digit.
   static Value tally_of(Value digit) { return 1 << ir::cast(digit * 4, uint64); }
 
-  /// To four words with a byte for each digit: the even and odd ones below 8, then the others.
+  /// Widens a tally to a byte per digit, in four words: the even digits below 8, the odd ones, and
+  /// then the same for the digits from 8 on.
   static Values spread(Value tally) {
     constexpr uint32_t kLowNibbles = 0x0F0F0F0F;
     Values words;
@@ -151,7 +155,7 @@ class RadixKernel {
                    digit);
   }
 
-  /// From each team's counts, to thread i of team d holding team i's count of digit d.
+  /// Transposes the teams' counts, so that thread i of team d holds team i's count of digit d.
   Value share_counts(const Values& totals) {
     const ir::Memory words = builder_.shared(uint32, 4 * kTeamSize);
     builder_.when(team_.member() == 0, [&] {
@@ -163,8 +167,8 @@ class RadixKernel {
         team_.index());
   }
 
-  /// Each element's place in the ordered tile. Those past the end count as the last digit. It ends
-  /// after a barrier.
+  /// Each element's rank in the sorted tile. Elements past the end count as the highest digit. It
+  /// also fills `moves`, which can be read at once, as a barrier follows.
   Values rank(const Values& own, const ir::Memory& places, const ir::Memory& moves) {
     Values digits;
     Values ranks;
@@ -219,11 +223,11 @@ void radix_sort(GpuBackend& backend, const SortTask& task) {
   // The tile must fit in 32 KiB of shared memory.
   const int slot_bytes = std::max(itemsize(dtype), 4) + (task.indices ? 4 : 0);
   const int fitting = slot_bytes == 4 ? 15 : slot_bytes == 8 ? 9 : 5;
-  // Compiled from WGSL, the kernels are faster with more groups and less for each to hold.
+  // On WebGPU, the kernels are faster with more workgroups and fewer elements per thread.
   const bool is_cuda = backend.hardware().capability > 0;
   const RadixForm form{dtype, task.descending, index_type,
                        is_cuda ? fitting : std::min(fitting, 7)};
-  // Pooling the counts costs the same however many elements a thread has seen.
+  // Reducing the counts across threads has a fixed cost, so small tiles are counted two at a time.
   const int parts = form.per_thread <= 7 ? 2 : 1;
   RadixForm counted = form;
   counted.per_thread *= parts;

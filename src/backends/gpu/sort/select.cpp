@@ -1,9 +1,9 @@
-// Radix select.
+// Radix select, for top-k.
 //
-// A group finds the key of the last element that it keeps, a byte at a time from the top, by
-// counting those that agree with the bytes found so far. Long rows are cut into segments, whose
-// choices are chosen from again. Where too many are kept for that, the segments of a row share one
-// search, with a launch for each stage of it.
+// A workgroup finds the k-th key a byte at a time from the top, from a histogram of the keys that
+// match the bytes found so far. Long rows are cut into segments, and the selection is repeated on
+// the segments' winners. If k is too large for that, a row's segments share one search, with a
+// launch for each stage of it.
 
 #include <algorithm>
 
@@ -23,7 +23,8 @@ enum class Stage : uint8_t { kAll, kCount, kDecide, kTally, kCollect };
 
 class SelectKernel {
  public:
-  /// With `relabels`, the elements come with their indices.
+  /// With `relabels`, the elements are an earlier round's winners, and come with their original
+  /// indices.
   SelectKernel(const SortTask& task, bool relabels, int subgroup)
       : dtype_(task.input.dtype()),
         descending_(task.descending),
@@ -51,7 +52,7 @@ class SelectKernel {
   }
 
  private:
-  /// The bytes of the last key that are known, and how many of the elements that have them are
+  /// The known leading bytes of the k-th key, and how many elements with that prefix are to be
   /// kept.
   using Search = std::array<Value, 2>;
 
@@ -124,7 +125,8 @@ class SelectKernel {
     });
   }
 
-  /// How many keys start with `known` and then this thread's number.
+  /// Builds the histogram of the next byte among keys with the prefix `known`. Thread i returns bin
+  /// i.
   Value count(Value byte, Value known) {
     const ir::Memory histogram = builder_.shared(int32, ir::kGroupSize);
     const Value shift = ir::cast((itemsize(dtype_) - 1 - byte) * 8, key_type());
@@ -139,7 +141,8 @@ class SelectKernel {
     return histogram.load(builder_.thread());
   }
 
-  /// Adds a byte, from each thread's count.
+  /// Extends the search's prefix by one byte, from the histogram, of which `own` is this thread's
+  /// bin.
   Search decide(const Search& search, Value own) {
     const ir::Memory found = builder_.shared(int32, 2);
     const Value left = search[1] - team_.scan({own}, {zero()}, &add_each).before[0];
@@ -151,8 +154,8 @@ class SelectKernel {
     return {search[0] << 8 | ir::cast(found.load(zero()), key_type()), found.load(zero() + 1)};
   }
 
-  /// Writes the elements below the last key, and the first of those at it, in order. `earlier`
-  /// counts both kinds.
+  /// Writes, in order, the elements below the k-th key and as many ties as are needed. `earlier`
+  /// has the counts of both kinds in the row's earlier segments.
   void collect(const Search& search, const Values& earlier, Value row) {
     const Value last_key = search[0];
     const Value ties = search[1];
@@ -255,7 +258,7 @@ void select_in_segments(GpuBackend& backend, const SortTask& task, const Tensor*
   const int64_t wanted = std::max(int64_t{8} * backend.hardware().processors / task.rows(),
                                   ceil_div(task.length(), kLongestSegment));
   const int64_t segments = std::min(wanted, most);
-  // The stages take about as long as a group does over this many elements.
+  // The extra launches cost about as much as one workgroup takes for this many elements.
   constexpr int64_t kWorthStages = 1 << 16;
   if (8 * segments <= wanted && task.length() / segments > kWorthStages &&
       task.length() <= INT32_MAX)

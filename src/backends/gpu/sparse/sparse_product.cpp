@@ -1,5 +1,5 @@
-// A group takes a tile. For one column it first multiplies all the tile's entries, so that
-// neighbouring threads read neighbouring entries, and then sums the rows in shared memory.
+// SpMV and SpMM, with a workgroup for each merge-path tile. For a single column, it first
+// multiplies all the tile's entries with coalesced loads, and then sums the rows in shared memory.
 
 #include "backends/gpu/team.h"
 #include "primitives/sparse.h"
@@ -10,7 +10,7 @@ namespace {
 using Task = SparseProductTask;
 
 constexpr int kMostEntries = Task::kTile + Task::kLongRow;
-/// How many neighbours make one partial sum.
+/// The fan-in of the tree of partial sums.
 constexpr int kFan = 8;
 /// Rows up to this long are summed without partial sums.
 constexpr int kShortRow = 32;
@@ -18,7 +18,7 @@ constexpr int kCarryTeam = 32;
 
 struct Form {
   DType dtype;
-  /// For places in x and y.
+  /// The type of offsets into x and y.
   DType index_type;
   /// The threads that work side by side on the columns, or 0 if there is one column.
   int lanes;
@@ -70,13 +70,13 @@ class ProductKernel {
     });
   }
 
-  /// Adds a level above the last.
+  /// Adds a level to the tree of partial sums in shared memory.
   void add_partial_sums(std::vector<ir::Memory>& levels, int count) {
     const ir::Memory sums = builder_.shared(form_.dtype, count);
     const Value thread = builder_.thread();
     builder_.when(thread < count, [&] {
       Value sum = zero_;
-      // Each thread starts at another neighbour, and so in another bank.
+      // Each thread starts at a different child, to avoid bank conflicts.
       for (int i = 0; i < kFan; ++i)
         sum = sum + levels.back().load(thread * kFan + ((thread / 4 + i) & (kFan - 1)));
       sums.store(thread, sum);
@@ -85,7 +85,8 @@ class ProductKernel {
     levels.push_back(sums);
   }
 
-  /// The ends of the range come from each level, and what is between them from the one above.
+  /// Sums a range from the tree: the unaligned ends from each level, and the middle from the one
+  /// above.
   Value range_sum(const std::vector<ir::Memory>& levels, Value begin, Value end) {
     const ir::Variable sum(zero_);
     for (const ir::Memory& level : levels) {
@@ -108,7 +109,8 @@ class ProductKernel {
     const Tile tile(tiles_, builder_.group());
     const Value count = tile.next_entry - tile.entry;
     std::vector<ir::Memory> levels{builder_.shared(form_.dtype, kMostEntries)};
-    // Threads past the end read the first entry of all, so every load is in flight at once.
+    // Threads past the end read entry 0 instead of branching, so that all the loads are in flight
+    // at once.
     Values products;
     for (int i = 0; i < kMostEntries; i += ir::kGroupSize) {
       const Value own = builder_.thread() + i;
@@ -160,7 +162,8 @@ class ProductKernel {
   ir::Memory carries_ = form_.has_carries ? builder_.write_buffer(form_.dtype) : ir::Memory();
 };
 
-/// A team for each tile and column. It has work if the tile finishes a row that others began.
+/// The fix-up kernel, with a team for each tile and column. Where a tile finishes a row that
+/// earlier tiles began, it adds their carries to the result.
 ir::Kernel build_carrying(DType dtype, DType index_type, int subgroup) {
   KernelBuilder builder;
   const Value columns = ir::cast(builder.scalar(int32), index_type);
@@ -217,7 +220,7 @@ void GpuBackend::sparse_product(const SparseProductTask& task) {
 
   Arguments arguments = common_arguments();
   for (const Tensor& x : {task.matrix.indices, task.matrix.values, task.x}) arguments.buffer(x);
-  // A tile's rows and its entries are `kTile` together, and the teams share them.
+  // A tile has about `kTile` rows and entries in all, which its threads share.
   arguments.expect_rounds({SparseProductTask::kTile * std::max(form.lanes, 1) / ir::kGroupSize});
   Tensor carries;
   if (form.has_carries) {

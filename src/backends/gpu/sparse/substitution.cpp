@@ -1,4 +1,4 @@
-// Sparse triangular solves, level by level. Each column has groups of its own.
+// Sparse triangular solves, level by level. Each column has workgroups of its own.
 
 #include "backends/gpu/addressing.h"
 #include "primitives/sparse.h"

@@ -34,7 +34,8 @@ fn is_less_or_equal(a: f32, b: f32) -> bool { return are_numbers(a, b) & (rank(a
 fn minimum(a: f32, b: f32) -> f32 { return choose(b, a, is_less(a, b) | is_nan(a)); }
 fn maximum(a: f32, b: f32) -> f32 { return choose(b, a, is_less(b, a) | is_nan(a)); }
 
-// Mesa would take x - x for 0, (x + y) - x for y, and x y + x z for x (y + z).
+// Without the barriers, Mesa would simplify x - x to 0, (x + y) - x to y, and x y + x z to x (y +
+// z).
 fn add(a: f32, b: f32) -> f32 { return fixed(a + fixed(b)); }
 fn subtract(a: f32, b: f32) -> f32 { return fixed(a - fixed(b)); }
 
