@@ -5,8 +5,8 @@ namespace numweft::autograd {
 
 CallNode::CallNode(std::vector<Edge> edges, const Call& call, const Tensors& results,
                    std::shared_ptr<Segment> segment, Origins origins)
-    : RepeatableNode(std::move(edges), static_cast<int>(results.size()), std::move(segment),
-                     std::move(origins)),
+    : RematerializableNode(std::move(edges), static_cast<int>(results.size()), std::move(segment),
+                           std::move(origins)),
       operation_(call.operation),
       attributes_(call.attributes.retained()),
       name_(call.name()) {

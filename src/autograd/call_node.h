@@ -5,7 +5,7 @@
 namespace numweft::autograd {
 
 /// The node that a tape records for one call of an operation.
-class CallNode final : public RepeatableNode {
+class CallNode final : public RematerializableNode {
  public:
   /// The call's inputs and the results have already had the tape's tag removed.
   CallNode(std::vector<Edge> edges, const Call& call, const Tensors& results,

@@ -40,29 +40,29 @@ bool was_made_in_checkpoint(const Tensor& x) {
   return x.internal().storage->is_newer_than(Checkpoint::innermost->level);
 }
 
-RepeatableNode::RepeatableNode(std::vector<Edge> edges, int outputs,
-                               std::shared_ptr<Segment> segment, Origins origins)
+RematerializableNode::RematerializableNode(std::vector<Edge> edges, int outputs,
+                                           std::shared_ptr<Segment> segment, Origins origins)
     : Node(std::move(edges), outputs), segment_(std::move(segment)), origins_(std::move(origins)) {}
 
-bool RepeatableNode::reads_a_result() const {
+bool RematerializableNode::reads_a_result() const {
   for (int i = 0; i < outputs(); ++i) {
     if (reads(edges().size() + i)) return true;
   }
   return false;
 }
 
-void RepeatableNode::recompute_segment() {
-  if (Tracer* const tracer = Tracer::active()) tracer->expect_repeats();
-  std::vector<std::shared_ptr<RepeatableNode>> nodes;
-  for (const std::weak_ptr<RepeatableNode>& entry : *segment_) {
-    std::shared_ptr<RepeatableNode> node = entry.lock();
+void RematerializableNode::recompute_segment() {
+  if (Tracer* const tracer = Tracer::active()) tracer->begin_rematerialization();
+  std::vector<std::shared_ptr<RematerializableNode>> nodes;
+  for (const std::weak_ptr<RematerializableNode>& entry : *segment_) {
+    std::shared_ptr<RematerializableNode> node = entry.lock();
     if (node && node->sequence() <= sequence()) nodes.push_back(std::move(node));
   }
   // Walk backwards from this node, to find which nodes the backward pass will reach, and whose
   // results must be recomputed for it.
-  std::set<const RepeatableNode*> reached{this};
-  std::set<const RepeatableNode*> needed;
-  std::map<const RepeatableNode*, const RepeatableNode*> last_reader;
+  std::set<const RematerializableNode*> reached{this};
+  std::set<const RematerializableNode*> needed;
+  std::map<const RematerializableNode*, const RematerializableNode*> last_reader;
   for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
     if (!reached.contains(node->get())) continue;
     if ((*node)->reads_a_result()) needed.insert(node->get());
@@ -74,8 +74,8 @@ void RepeatableNode::recompute_segment() {
       if ((*node)->reads(i) || needed.contains(node->get())) needed.insert(origin->node);
     }
   }
-  std::map<const RepeatableNode*, Tensors> results;
-  for (const std::shared_ptr<RepeatableNode>& node : nodes) {
+  std::map<const RematerializableNode*, Tensors> results;
+  for (const std::shared_ptr<RematerializableNode>& node : nodes) {
     if (!reached.contains(node.get())) continue;
     const bool is_needed = needed.contains(node.get());
     OptionalTensors inputs(node->origins_.size());

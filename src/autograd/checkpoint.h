@@ -8,10 +8,10 @@
 
 namespace numweft::autograd {
 
-class RepeatableNode;
+class RematerializableNode;
 
 /// What one tape has recorded within one checkpoint, in order.
-using Segment = std::vector<std::weak_ptr<RepeatableNode>>;
+using Segment = std::vector<std::weak_ptr<RematerializableNode>>;
 
 /// The segment in which the tape of this level records. It is null outside a checkpoint, and for a
 /// tape that was opened inside the checkpoint.
@@ -20,11 +20,11 @@ std::shared_ptr<Segment> current_segment(uint64_t tape_level);
 bool was_made_in_checkpoint(const Tensor& x);
 
 /// A node that can give its results again, if it was recorded within a checkpoint.
-class RepeatableNode : public Node {
+class RematerializableNode : public Node {
  public:
   /// Says how to recompute an input: it is a view of a result of an earlier node in the segment.
   struct Origin {
-    const RepeatableNode* node;
+    const RematerializableNode* node;
     int output;
     Layout root;
     Layout view;
@@ -33,8 +33,8 @@ class RepeatableNode : public Node {
   /// Outside one the list is empty.
   using Origins = std::vector<std::optional<Origin>>;
 
-  RepeatableNode(std::vector<Edge> edges, int outputs, std::shared_ptr<Segment> segment,
-                 Origins origins);
+  RematerializableNode(std::vector<Edge> edges, int outputs, std::shared_ptr<Segment> segment,
+                       Origins origins);
 
   const Segment* segment() const { return segment_.get(); }
 

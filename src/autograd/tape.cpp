@@ -62,9 +62,9 @@ class CustomNode final : public Node {
 };
 
 /// How `segment` can recompute the elements `view` of the root of `x`, which `edge` leads to.
-std::optional<RepeatableNode::Origin> origin_in(const Segment& segment, const Edge& edge,
-                                                const Tensor& x, const Layout& view) {
-  const auto* const producer = dynamic_cast<const RepeatableNode*>(edge.node.get());
+std::optional<RematerializableNode::Origin> origin_in(const Segment& segment, const Edge& edge,
+                                                      const Tensor& x, const Layout& view) {
+  const auto* const producer = dynamic_cast<const RematerializableNode*>(edge.node.get());
   if (producer == nullptr || producer->segment() != &segment) return std::nullopt;
   return {{producer, edge.output, root_of(x).layout, view}};
 }
@@ -132,7 +132,7 @@ Tensors Tape::apply(const Call& call) {
   if (!has_derivative(call, results)) return results;
 
   const std::shared_ptr<Segment> segment = current_segment(level());
-  RepeatableNode::Origins origins(segment ? inputs.size() : 0);
+  RematerializableNode::Origins origins(segment ? inputs.size() : 0);
   for (size_t i = 0; i < origins.size(); ++i) {
     const Tensor& x = call.inputs[i];
     origins[i] = origin_in(*segment, root_edge_of(call.name(), x), x, x.internal().layout);
@@ -164,7 +164,7 @@ void Tape::write(std::string_view operation, const Tensor& destination, const Te
                                2 * destination.size() >= element_count(root.layout.shape);
     if (!is_affordable || !is_dense(root.layout)) segment = nullptr;
   }
-  RepeatableNode::Origins origins;
+  RematerializableNode::Origins origins;
   if (segment) {
     origins = {
         origin_in(*segment, before, destination, root.layout),

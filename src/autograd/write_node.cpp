@@ -14,7 +14,7 @@ constexpr size_t kSource = 1;
 
 WriteNode::WriteNode(std::vector<Edge> edges, const Part& written, const Tensor& destination,
                      const Tensor& source, std::shared_ptr<Segment> segment, Origins origins)
-    : RepeatableNode(std::move(edges), 1, std::move(segment), std::move(origins)),
+    : RematerializableNode(std::move(edges), 1, std::move(segment), std::move(origins)),
       written_(written),
       source_(source, false) {
   if (this->segment() == nullptr) return;

@@ -6,7 +6,7 @@ namespace numweft::autograd {
 
 /// The node of a write in place. Its inputs are the root before the write and the source, and its
 /// result is the root after it.
-class WriteNode final : public RepeatableNode {
+class WriteNode final : public RematerializableNode {
  public:
   /// The node must be made before the write happens. `written` says which part of the root is
   /// written, and the tensors have had the tape's tag removed.

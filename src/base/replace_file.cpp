@@ -81,9 +81,9 @@ bool has_name(const Descriptor& file, const fs::path& name) {
 /// a killed process leaves nothing. Where the file system lacks O_TMPFILE, as NFS does, and for the
 /// instant before the rename, it has a hidden name and a lock. The next save of that target from
 /// the same host removes such a file if nobody holds its lock.
-class Draft {
+class TemporaryFile {
  public:
-  Draft(const NamedPath& path, fs::path target, mode_t permissions)
+  TemporaryFile(const NamedPath& path, fs::path target, mode_t permissions)
       : path_(path), target_(std::move(target)) {
     // Only a link in /proc can give a name to a file that has none.
     if (::access("/proc/self/fd", F_OK) == 0) {
@@ -101,9 +101,9 @@ class Draft {
       return is_taken || !has_name(file_, name) ? EEXIST : 0;
     });
   }
-  Draft(const Draft&) = delete;
-  Draft& operator=(const Draft&) = delete;
-  ~Draft() {
+  TemporaryFile(const TemporaryFile&) = delete;
+  TemporaryFile& operator=(const TemporaryFile&) = delete;
+  ~TemporaryFile() {
     if (!name_.empty()) ::unlink(name_.c_str());
   }
 
@@ -220,7 +220,7 @@ void replace_file(std::string_view operation, const std::string& path,
   // A rename checks only the folder's permissions, so it would replace a read-only file.
   named.require(!exists || ::access(named.c_str(), W_OK) == 0);
 
-  Draft draft(named, target, exists ? 0600 : 0666);
+  TemporaryFile draft(named, target, exists ? 0600 : 0666);
   write_all(named, draft.descriptor(), produce);
   if (exists && !draft.inherit(old)) return draft.copy_over_target();
   if (durability == Durability::kSynced) named.require(::fsync(draft.descriptor()) == 0);

@@ -19,8 +19,8 @@ Program optimized(Program program) {
   fuse_formulas(program);
   fuse_epilogues(program);
   drop_dead_steps(program);
-  remake_late_values(program);
-  overwrite_spent_inputs(program);
+  rematerialize_late_values(program);
+  reuse_input_buffers(program);
   free_unused_formulas();
   return program;
 }

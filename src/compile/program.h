@@ -108,8 +108,8 @@ void drop_dead_steps(Program& program);
 void fuse_formulas(Program& program);
 void fuse_epilogues(Program& program);
 /// A cheap result that would wait long for a reader, as in a backward pass, is computed again.
-void remake_late_values(Program& program);
+void rematerialize_late_values(Program& program);
 /// A formula's result takes the memory of an input that nothing else will read.
-void overwrite_spent_inputs(Program& program);
+void reuse_input_buffers(Program& program);
 
 }  // namespace numweft::tracing

@@ -63,7 +63,7 @@ class Recorder final : public Tracer {
     program_.steps.push_back(std::move(step));
   }
 
-  void expect_repeats() override { ++round_; }
+  void begin_rematerialization() override { ++round_; }
 
   void touch(std::shared_ptr<Slot> slot, bool reads) override {
     if (std::ranges::count(slots_, slot, &SlotUse::slot) > 0) return;

@@ -116,7 +116,7 @@ class BodyRecorder final : public BodyTracer {
   Tensor feed(const ResultSpec& /*spec*/, std::function<Tensor()> /*source*/) override {
     give_up("takes new values from the host at each call");
   }
-  void expect_repeats() override {}
+  void begin_rematerialization() override {}
   void touch(std::shared_ptr<Slot> /*slot*/, bool /*reads*/) override {
     give_up("uses the grad of an array");
   }

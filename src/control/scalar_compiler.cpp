@@ -120,7 +120,7 @@ class Translator final : public Tracer {
   Tensor feed(const ResultSpec& /*spec*/, std::function<Tensor()> /*source*/) override {
     throw TooLarge();
   }
-  void expect_repeats() override {}
+  void begin_rematerialization() override {}
   void touch(std::shared_ptr<Slot> /*slot*/, bool /*reads*/) override { throw TooLarge(); }
   void give_up(std::string_view /*reason*/) override { throw TooLarge(); }
   void depend_on(std::function<bool()> /*has_changed*/) override {}

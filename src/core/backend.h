@@ -47,7 +47,7 @@ class Timestamp {
   /// Blocks the host until the device has reached this point.
   virtual void wait() const = 0;
   /// Makes later work on this thread's stream wait for this point, without blocking the host.
-  virtual void hold_stream() const {}
+  virtual void make_stream_wait() const {}
   /// The time between two timestamps of one device. It waits until both have been reached.
   virtual double microseconds_since(const Timestamp& earlier) const = 0;
 };
@@ -143,7 +143,7 @@ class Backend {
   /// cannot run. It touches no memory.
   virtual MatmulPlan explain(const MatmulTask& task) = 0;
   /// Whether `matmul` accepts a `TwoOfFour` (2:4 sparse) operand of 16-bit floats.
-  virtual bool multiplies_pruned() const { return false; }
+  virtual bool supports_two_of_four() const { return false; }
   /// Flash attention. It fills `result`, and the task's row maxima and inverse sums.
   virtual void attend(const AttentionTask& task, const Tensor& result) = 0;
   virtual void attend_backward(const AttentionTask& task, const AttentionGradients& gradients) = 0;

@@ -17,11 +17,11 @@ void BadIndexTable::begin_step(size_t step) {
   taken_ = 0;
 }
 
-Tensor BadIndexTable::place_at(int64_t slot) const {
+Tensor BadIndexTable::slot_at(int64_t slot) const {
   return raw_view(pages_[slot / kPageSize].bad_indices, {{}, {}, slot % kPageSize}, true);
 }
 
-Tensor BadIndexTable::next_place(Backend& backend) {
+Tensor BadIndexTable::next_slot(Backend& backend) {
   std::vector<int64_t>& slots = slots_of_steps_[step_];
   if (taken_ == slots.size()) {
     if (slots_ % kPageSize == 0) {
@@ -31,16 +31,16 @@ Tensor BadIndexTable::next_place(Backend& backend) {
     }
     slots.push_back(slots_++);
   }
-  return place_at(slots[taken_++]);
+  return slot_at(slots[taken_++]);
 }
 
 void BadIndexTable::add(const IndexCheck& check) {
   const std::vector<int64_t>& slots = slots_of_steps_[step_];
   const auto taken = std::span(slots).first(taken_);
   const auto own = std::ranges::find_if(
-      taken, [&](int64_t slot) { return same_elements(place_at(slot), check.bad_indices()); });
+      taken, [&](int64_t slot) { return same_elements(slot_at(slot), check.bad_indices()); });
   const bool has_place = own != taken.end();
-  if (!has_place) run_copy(check.bad_indices(), next_place(backend_of(check.bad_indices())));
+  if (!has_place) run_copy(check.bad_indices(), next_slot(backend_of(check.bad_indices())));
   const int64_t slot = has_place ? *own : slots[taken_ - 1];
 
   std::shared_ptr<IndexCheck::Rules>& rules = pages_[slot / kPageSize].rules;

@@ -13,7 +13,7 @@ class BadIndexTable {
  public:
   /// Starts the capture of a step. A step that is captured again reuses the slots that it had.
   void begin_step(size_t step);
-  Tensor next_place(Backend& backend);
+  Tensor next_slot(Backend& backend);
   /// Registers a check. If its bad index is not already in one of the step's slots, a copy into one
   /// is launched.
   void add(const IndexCheck& check);
@@ -29,7 +29,7 @@ class BadIndexTable {
     std::shared_ptr<IndexCheck::Rules> rules;
   };
 
-  Tensor place_at(int64_t slot) const;
+  Tensor slot_at(int64_t slot) const;
 
   std::vector<Page> pages_;
   std::vector<std::vector<int64_t>> slots_of_steps_;

@@ -16,7 +16,7 @@ struct Capabilities {
   bool scatter_adds = false;
   /// Adding a matrix product to an existing result, or subtracting it, costs nothing more than the
   /// product alone.
-  bool product_updates = false;
+  bool product_updates_are_free = false;
   /// `select` takes one pass over a row, however many elements it keeps.
   bool selects_in_one_pass = false;
   /// The panel steps read a column-major panel where it lies, and a row-major one slowly.

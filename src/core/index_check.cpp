@@ -63,7 +63,7 @@ void IndexCheck::enforce() {
 
 Tensor allocate_bad_index(std::string_view operation, Backend& backend) {
   GraphCapture* const graph_capture = GraphCapture::active();
-  return graph_capture != nullptr ? graph_capture->bad_indices().next_place(backend)
+  return graph_capture != nullptr ? graph_capture->bad_indices().next_slot(backend)
                                   : allocate_tensor(operation, {}, int64, backend);
 }
 

@@ -46,7 +46,7 @@ class Tracer {
   virtual Tensor feed(const ResultSpec& spec, std::function<Tensor()> source) = 0;
   /// Announces rematerialisation: the calls that follow repeat earlier ones on purpose, to save
   /// memory, and should not be merged with them.
-  virtual void expect_repeats() = 0;
+  virtual void begin_rematerialization() = 0;
   /// Announces that the function is about to use a slot. Each replay will leave in the slot what
   /// the function would have left there.
   virtual void touch(std::shared_ptr<Slot> slot, bool reads) = 0;

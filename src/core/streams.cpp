@@ -45,7 +45,7 @@ void Stream::wait(const Event& event) const {
   if (event.device_ != device_)
     fail<ValueError>("wait: the event is on {}, and the stream on {}", event.device_, device_);
   const StreamScope scope(*this);
-  event.timestamp_->hold_stream();
+  event.timestamp_->make_stream_wait();
 }
 
 StreamScope::StreamScope(const Stream& stream)

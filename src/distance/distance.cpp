@@ -58,7 +58,7 @@ Tensor expanded_squares(const Tensor& a, const Tensor& b) {
 }
 
 Tensor squared_distances(const Tensor& a, const Tensor& b) {
-  Tensor squares = product(stop_gradient(a), stop_gradient(b), Semiring::kPlusSquaredGap);
+  Tensor squares = product(stop_gradient(a), stop_gradient(b), Semiring::kPlusSquaredDistance);
   if (!may_be_transformed({{a, b}})) return squares;
   // The derivative comes from a second computation, with non-finite coordinates zeroed, whose value
   // is subtracted out again. The expanded square cancels for close points, so it is used only where
@@ -68,7 +68,7 @@ Tensor squared_distances(const Tensor& a, const Tensor& b) {
       holds_dtype(a.device(), float64)
           ? expanded_squares(converted(finite(a), float64), converted(finite(b), float64))
           : in_blocks(finite(a), finite(b), [](const Tensor& x, const Tensor& y) {
-              return product(x, y, Semiring::kPlusSquaredGap);
+              return product(x, y, Semiring::kPlusSquaredDistance);
             });
   return squares +
          converted(where(isfinite(squares) & isfinite(twin), twin - stop_gradient(twin), 0),
@@ -101,9 +101,9 @@ Tensor sum_over_pairs(const Tensor& a, const Tensor& b, Tensors more,
 /// Minkowski distances of any order but 2.
 Tensor norms_of_gaps(const Tensor& a, const Tensor& b, double p) {
   if (p == 1 || std::isinf(p))
-    return product(a, b, p == 1 ? Semiring::kPlusGap : Semiring::kMaxGap);
+    return product(a, b, p == 1 ? Semiring::kPlusDistance : Semiring::kMaxDistance);
   // Scaling by the largest difference keeps the powers from overflowing, and from all underflowing.
-  const Tensor peak = product(stop_gradient(a), stop_gradient(b), Semiring::kMaxGap);
+  const Tensor peak = product(stop_gradient(a), stop_gradient(b), Semiring::kMaxDistance);
   const Tensor unit = where((peak > 0) & isfinite(peak), peak, 1);
   const auto term = [](const ir::Values& x) { return ir::pow(ir::abs(x[0] - x[1]) / x[2], x[3]); };
   return root_of(sum_over_pairs(a, b, {expand_dims(unit, 2), full({}, p, {a.dtype(), a.device()})},

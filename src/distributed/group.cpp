@@ -23,7 +23,7 @@ namespace numweft::distributed {
 
 namespace {
 
-class Alone final : public Communicator {
+class SelfCommunicator final : public Communicator {
  public:
   void sum(const Tensor& x, const Tensor& total) override { copyto(total, x); }
   void broadcast(const Tensor& /*x*/, int /*root*/) override {}
@@ -50,7 +50,7 @@ class Alone final : public Communicator {
  private:
   ForkSafeMutex mutex_;
   std::deque<Tensor> sent_;
-  std::list<Alone> parts_;
+  std::list<SelfCommunicator> parts_;
 };
 
 enum class Op : uint8_t { kSum, kMean, kProd, kMax, kMin };
@@ -90,7 +90,8 @@ class Collective {
         size_(group.ranks.size),
         transport_(group.nccl && group.nccl->device() == x.device() ? *group.nccl : group.ranks),
         // A lone rank's arrays need not leave their device.
-        carrier_(dynamic_cast<Alone*>(&transport_) != nullptr ? x.device() : transport_.device()) {
+        carrier_(dynamic_cast<SelfCommunicator*>(&transport_) != nullptr ? x.device()
+                                                                         : transport_.device()) {
     enforce_checks(x);
     group.ranks.agree(name, fmt::format("{} of {} {}{}{}", name, x.dtype(), x.shape(), details,
                                         &transport_ == &group.ranks ? "" : " through NCCL"));
@@ -257,7 +258,7 @@ Group Group::split(int color, int key) const {
 
 Group init(const InitOptions& options) {
   const bool wants_nccl = choice_of("init", "backend", options.backend, {"mpi", "nccl"}) == 1;
-  static Communicator& world = mpi_world() != nullptr ? *mpi_world() : *new Alone;
+  static Communicator& world = mpi_world() != nullptr ? *mpi_world() : *new SelfCommunicator;
   static const auto kPlain = std::make_shared<Group::State>(world);
   const Group plain(kPlain);
   if (!default_device().is_cpu()) set_default_device(plain.device(default_device().kind()));

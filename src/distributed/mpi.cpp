@@ -80,10 +80,10 @@ class MpiCommunicator final : public Communicator {
 
   void send(const Tensor& x, int destination) override {
     const std::lock_guard lock(sending_);
-    std::erase_if(parcels_, [&](Parcel& parcel) { return is_delivered(parcel); });
+    std::erase_if(parcels_, [&](PendingSend& parcel) { return is_delivered(parcel); });
     Header header{x.ndim(), static_cast<int32_t>(x.dtype())};
     std::ranges::copy(x.shape(), header.shape.begin());
-    Parcel& parcel = post_header(header, destination);
+    PendingSend& parcel = post_header(header, destination);
     parcel.array = x;
     for (int64_t at = 0; at < x.nbytes(); at += kMostBytes) {
       api_.check(api_.isend(address_of(x) + at, piece_at(x, at), api_.byte, destination, 0, handle_,
@@ -106,13 +106,13 @@ class MpiCommunicator final : public Communicator {
 
   /// Tells every group that this rank is exiting, and returns once each of their ranks has answered
   /// with a farewell of its own.
-  static void bid_farewell() {
+  static void shut_down() {
     for (MpiCommunicator* const group : registry().all) {
       if (group->first_to_leave_ < 0) group->post_line(Line());
       for (int other = 0; other < group->size; ++other) group->post_header({}, other);
     }
     // Poll all the groups and block on none, because another rank may be waiting in any of them.
-    while (std::ranges::count_if(registry().all, &MpiCommunicator::winds_down) > 0)
+    while (std::ranges::count_if(registry().all, &MpiCommunicator::poll_shutdown) > 0)
       std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }
 
@@ -127,7 +127,7 @@ class MpiCommunicator final : public Communicator {
   }
 
   /// A send in flight. It keeps alive the buffers that MPI may still be reading.
-  struct Parcel {
+  struct PendingSend {
     Header header;
     Tensor array{};
     std::vector<Handle> requests{};
@@ -166,8 +166,8 @@ class MpiCommunicator final : public Communicator {
                                api_.byte, handle_, &agreement_));
   }
 
-  Parcel& post_header(const Header& header, int destination) {
-    Parcel& parcel = parcels_.emplace_back(header);
+  PendingSend& post_header(const Header& header, int destination) {
+    PendingSend& parcel = parcels_.emplace_back(header);
     api_.check(api_.isend(&parcel.header, sizeof(Header), api_.byte, destination, 0, handle_,
                           &parcel.requests.emplace_back()));
     return parcel;
@@ -181,7 +181,7 @@ class MpiCommunicator final : public Communicator {
     api_.check(api_.test(&request, &answer, &status));
     return answer != 0;
   }
-  bool is_delivered(Parcel& parcel) const {
+  bool is_delivered(PendingSend& parcel) const {
     return std::ranges::all_of(parcel.requests, [&](Handle& request) { return is_done(request); });
   }
 
@@ -202,7 +202,7 @@ class MpiCommunicator final : public Communicator {
 
   /// Makes progress on the shutdown without blocking, and returns whether anything is still
   /// pending.
-  bool winds_down() {
+  bool poll_shutdown() {
     for (int source = 0; source < size; ++source) {
       int is_waiting = 0;
       MpiApi::Status status;
@@ -211,7 +211,7 @@ class MpiCommunicator final : public Communicator {
         std::fprintf(stderr, "numweft: rank %d ends without receiving an array from rank %d\n",
                      rank, source);
     }
-    std::erase_if(parcels_, [&](Parcel& parcel) { return is_delivered(parcel); });
+    std::erase_if(parcels_, [&](PendingSend& parcel) { return is_delivered(parcel); });
     return !is_done(agreement_) || !parcels_.empty() || std::ranges::count(has_left_, false) > 0;
   }
 
@@ -224,7 +224,7 @@ class MpiCommunicator final : public Communicator {
   /// Whether an offer has failed since the last agreement.
   bool has_declined_ = false;
   std::mutex sending_;
-  std::list<Parcel> parcels_;
+  std::list<PendingSend> parcels_;
   std::mutex receiving_;
   std::vector<bool> has_left_;
 };
@@ -242,7 +242,7 @@ void leave(int exit_status, void* argument) {
   if (process_id() != process || api.finalized(&is_over) != 0 || is_over != 0) return;
   try {
     if (exit_status == 0) {
-      MpiCommunicator::bid_farewell();
+      MpiCommunicator::shut_down();
       if (has_started_mpi) api.finalize();
       return;
     }
@@ -286,7 +286,7 @@ Communicator* join(const MpiApi& api) {
 }  // namespace
 
 Communicator* mpi_world() {
-  static Communicator* const world = open_mpi() != nullptr ? join(*open_mpi()) : nullptr;
+  static Communicator* const world = load_mpi() != nullptr ? join(*load_mpi()) : nullptr;
   return world;
 }
 

@@ -161,7 +161,7 @@ void MpiApi::check(int code) const {
   fail<DeviceError>("MPI failed: {}", text.data());
 }
 
-const MpiApi* open_mpi() {
+const MpiApi* load_mpi() {
   static const std::optional<MpiApi> kApi = find_mpi();
   return kApi ? &*kApi : nullptr;
 }

@@ -54,6 +54,6 @@ struct MpiApi {
 };
 
 /// Null if no launcher has started this process, and nothing else in it has started MPI.
-const MpiApi* open_mpi();
+const MpiApi* load_mpi();
 
 }  // namespace numweft::distributed

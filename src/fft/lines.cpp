@@ -42,7 +42,7 @@ Tensor part(const Tensor& x, int64_t begin, int64_t end) {
   return view_range(x, x.ndim() - 1, begin, end);
 }
 
-Tensor roots_for(const Tensor& x, const RootTable& table) {
+Tensor roots_for(const Tensor& x, const TwiddleTable& table) {
   const auto element = [&](int64_t i) {
     return i < table.fine_count ? root_of_unity(i, table.n) - 1.0
                                 : root_of_unity((i - table.fine_count) * table.step(), table.n);
@@ -112,7 +112,7 @@ bool is_smooth(int64_t n) { return FftPasses(n).rest == 1; }
 
 /// Bluestein's algorithm: the transform is a convolution with a chirp, which may be padded to a
 /// smooth length.
-Tensor transform_by_chirp(const Tensor& x, bool is_inverse, double scale) {
+Tensor bluestein(const Tensor& x, bool is_inverse, double scale) {
   const int64_t n = x.shape().back();
   int64_t padded = power_of_two_above(2 * n - 1);
   for (const int64_t odd : {3, 5, 9, 15, 25, 27})
@@ -175,7 +175,7 @@ Tensor resized(const Tensor& x, int64_t n) {
 Tensor transform_complex(const Tensor& x, bool is_inverse, double scale) {
   const int64_t n = x.shape().back();
   return is_smooth(n) ? apply_fft(x, {FftKind::kComplex, is_inverse, n, scale})
-                      : transform_by_chirp(x, is_inverse, scale);
+                      : bluestein(x, is_inverse, scale);
 }
 
 Tensor transform_from_real(const Tensor& x, double scale) {

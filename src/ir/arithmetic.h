@@ -93,7 +93,7 @@ using Partials = Values (*)(const Values& operands);
 
 /// A placeholder for a partial derivative that has no formula. Asking for that derivative is an
 /// error.
-inline Value unknown_slope(Value operand) { return {operand.builder, -1}; }
+inline Value unknown_partial(Value operand) { return {operand.builder, -1}; }
 
 /// Gives `value` a custom derivative: it is differentiated by `partials`, and not by the way it was
 /// computed.

@@ -40,18 +40,18 @@ inline DoubleDouble select(Value condition, const DoubleDouble& a, const DoubleD
 inline Value rounded(Value x) { return x.type() == float64 ? x : select(isnan(x), NAN, x); }
 
 /// Fast two-sum: the sum and its rounding error, given that |small| <= |large|.
-inline DoubleDouble renormalized(Value large, Value small) {
+inline DoubleDouble fast_two_sum(Value large, Value small) {
   const Value sum = rounded(large + small);
   return {sum, small - rounded(sum - large)};
 }
 
-inline DoubleDouble exact_sum(Value a, Value b) {
+inline DoubleDouble two_sum(Value a, Value b) {
   const Value sum = rounded(a + b);
   const Value share_of_b = rounded(sum - a);
   return {sum, rounded(a - rounded(sum - share_of_b)) + rounded(b - share_of_b)};
 }
 
-inline DoubleDouble exact_product(Value a, Value b) {
+inline DoubleDouble two_product(Value a, Value b) {
   const Value product = rounded(a * b);
   if (a.type() == float64) return {product, fma(a, b, -product)};
   // WebGPU need not fuse an fma, so use Dekker's product: split each factor into halves, whose
@@ -66,22 +66,22 @@ inline DoubleDouble exact_product(Value a, Value b) {
 
 inline DoubleDouble operator+(const DoubleDouble& a, const DoubleDouble& b) {
   if (!a.is_precise) return a.with(a.high + b.high);
-  const DoubleDouble sum = exact_sum(a.high, b.high);
-  return exact_sum(sum.high, sum.low + (a.low + b.low));
+  const DoubleDouble sum = two_sum(a.high, b.high);
+  return two_sum(sum.high, sum.low + (a.low + b.low));
 }
 inline DoubleDouble operator-(const DoubleDouble& a, const DoubleDouble& b) { return a + -b; }
 
 inline DoubleDouble operator*(const DoubleDouble& a, const DoubleDouble& b) {
   if (!a.is_precise) return a.with(a.high * b.high);
-  const DoubleDouble product = exact_product(a.high, b.high);
-  return renormalized(product.high, product.low + (a.high * b.low + a.low * b.high));
+  const DoubleDouble product = two_product(a.high, b.high);
+  return fast_two_sum(product.high, product.low + (a.high * b.low + a.low * b.high));
 }
 
 inline DoubleDouble operator/(const DoubleDouble& a, const DoubleDouble& b) {
   const Value first = a.high / b.high;
   if (!a.is_precise) return a.with(first);
-  const DoubleDouble product = exact_product(first, b.high);
-  return renormalized(
+  const DoubleDouble product = two_product(first, b.high);
+  return fast_two_sum(
       first, (rounded(a.high - product.high) - product.low + a.low - first * b.low) / b.high);
 }
 

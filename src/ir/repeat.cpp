@@ -33,7 +33,7 @@ double longest_path(const Formula& formula) {
 
 }  // namespace
 
-bool is_heavy(const Formula& formula) {
+bool is_compute_bound(const Formula& formula) {
   constexpr double kLongestLight = 160;
   return has_loop(formula) && longest_path(formula) > kLongestLight;
 }

@@ -54,6 +54,6 @@ inline bool has_loop(const Formula& formula) {
 
 /// Whether the formula has loops, other than a few short `where_needed` branches. Such a formula is
 /// compute-bound, and each inlined copy of it is slow to compile.
-bool is_heavy(const Formula& formula);
+bool is_compute_bound(const Formula& formula);
 
 }  // namespace numweft::ir

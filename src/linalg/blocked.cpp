@@ -98,7 +98,7 @@ void subtract_product(const Tensor& c, const Tensor& a, const Tensor& b) {
   constexpr int64_t kShallow = 128;
   constexpr int64_t kFewTerms = 1 << 29;
   const bool is_plain = c.strides()[2] == 1 && c.strides()[1] >= 0 && c.strides()[0] >= 0;
-  const bool gains = capabilities_of(c).product_updates
+  const bool gains = capabilities_of(c).product_updates_are_free
                          ? columns_of(c) > kMostDotRows
                          : columns_of(a) <= kShallow || c.size() * columns_of(a) <= kFewTerms;
   if (is_plain && gains) return subtract_in_place(c, a, b);

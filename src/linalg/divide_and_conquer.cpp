@@ -73,7 +73,7 @@ Tensor bisected(const Tensor& weights, const Tensor& distances, Tensor known, co
 
 /// Flushes elements below `hair` to zero. That also keeps subnormal numbers, which are slow, out of
 /// the products.
-Tensor without_dust(const Tensor& x, double hair) { return where(abs(x) < hair, 0, x); }
+Tensor flush_small(const Tensor& x, double hair) { return where(abs(x) < hair, 0, x); }
 
 /// The eigenvalues and eigenvectors of diag(d) + zᵀ z. The eigenvectors are rows.
 EigResult rank_one_update(const Tensor& d, const Tensor& given_z, double hair, bool wants_vectors) {
@@ -106,7 +106,7 @@ EigResult rank_one_update(const Tensor& d, const Tensor& given_z, double hair, b
   const Tensor exact_z =
       copysign(sqrt((gaps / where(position == root, -1, from_below)).prod(1, true)), z);
   const Tensor vectors = exact_z * (abs(shift) / gaps);
-  const Tensor scaled = without_dust(vectors / abs(vectors).max(2, true), hair);
+  const Tensor scaled = flush_small(vectors / abs(vectors).max(2, true), hair);
   return {values, scaled * rsqrt((scaled * scaled).sum(2, true))};
 }
 
@@ -146,7 +146,7 @@ EigResult tridiagonal_eigh(const Tensor& d, const Tensor& e, bool wants_vectors)
     // The eigenvalues of later merges depend only on the first and last rows of the eigenvectors.
     if (!wants_vectors) vectors = vectors[{Slice{}, Slice{.step = rows_of(vectors) - 1}}];
     const int64_t height = rows_of(vectors);
-    const Tensor halves = without_dust(vectors, hair).reshape({merges, 2, height, half});
+    const Tensor halves = flush_small(vectors, hair).reshape({merges, 2, height, half});
     const Tensor link = columns(beside.reshape({merges, 1, size}), half - 1, half);
     const Tensor root = sqrt(abs(link));
     const Tensor z = concat({rows(halves[{Slice{}, 0}], height - 1) * root,
@@ -159,9 +159,8 @@ EigResult tridiagonal_eigh(const Tensor& d, const Tensor& e, bool wants_vectors)
       vectors = matmul(halves, merged.eigenvectors.mT().reshape({merges, 2, half, size}))
                     .reshape({merges, 2 * height, size});
   }
-  values = without_dust(columns(values, 0, n), hair) * unit;
-  return {values,
-          wants_vectors ? without_dust(columns(rows(vectors, 0, n), 0, n), hair) : Tensor()};
+  values = flush_small(columns(values, 0, n), hair) * unit;
+  return {values, wants_vectors ? flush_small(columns(rows(vectors, 0, n), 0, n), hair) : Tensor()};
 }
 
 }  // namespace numweft::linalg::spectral

@@ -28,8 +28,7 @@ struct Pencils {
   bool reduce_item(int64_t item) const {
     if (!b && rows_of(a) > kSmallSchurSide) {
       const auto one = [&](const Tensor& x) { return view_range(x, 0, item, item + 1); };
-      return reduce_by_products(one(a),
-                                z_transposed ? std::optional(one(*z_transposed)) : std::nullopt);
+      return multishift_qr(one(a), z_transposed ? std::optional(one(*z_transposed)) : std::nullopt);
     }
     const auto at = [&](const std::optional<Tensor>& x) {
       return x ? matrix_at<T>(*x, item) : host::Matrix<T>();

@@ -30,7 +30,7 @@ inline constexpr int64_t kSmallSchurSide = 96;
 void reduce_to_hessenberg(const Tensor& a, const std::optional<Tensor>& q);
 /// The multishift version of `host::reduce_to_schur_form`. Without Z, it finishes only the diagonal
 /// blocks.
-bool reduce_by_products(const Tensor& a, const std::optional<Tensor>& z_transposed);
+bool multishift_qr(const Tensor& a, const std::optional<Tensor>& z_transposed);
 
 /// The stack for an argument of a function that supports neither transforms nor compilation.
 Stack constant_stack(std::string_view name, const Tensor& x);

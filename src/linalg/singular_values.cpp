@@ -63,9 +63,9 @@ Tensor unitary_factor(const Tensor& a) {
   return x;
 }
 
-// One-sided Jacobi, for small matrices. Like `by_polar_factor`, it returns columns that are
+// One-sided Jacobi, for small matrices. Like `polar_svd`, it returns columns that are
 // parallel to those of U only where the singular value is above rounding level.
-SvdResult by_rotations(const Tensor& a) {
+SvdResult jacobi_svd(const Tensor& a) {
   const int64_t n = rows_of(a);
   const Tensor work = concat({a.mT(), identity(a, n)}, 2).mT();
   blocked::step({PanelStep::kOrthogonalize, work});
@@ -74,7 +74,7 @@ SvdResult by_rotations(const Tensor& a) {
   return {rows(ordered, 0, n), lengths, rows(ordered, n)};
 }
 
-SvdResult by_polar_factor(const Tensor& a, bool wants_vectors) {
+SvdResult polar_svd(const Tensor& a, bool wants_vectors) {
   const Tensor unitary = unitary_factor(a);
   const EigResult found = eigh(hermitian_part(matmul(adjoint(unitary), a)), wants_vectors);
   if (!wants_vectors) return {{}, abs(found.eigenvalues), {}};
@@ -86,7 +86,7 @@ SvdResult by_polar_factor(const Tensor& a, bool wants_vectors) {
 
 Spectrum composed_svd(const Tensor& a, bool wants_vectors) {
   const auto [directions, lengths, v] =
-      columns_of(a) <= kJacobiSide ? by_rotations(a) : by_polar_factor(a, wants_vectors);
+      columns_of(a) <= kJacobiSide ? jacobi_svd(a) : polar_svd(a, wants_vectors);
   const Tensor values = sort(lengths, {.descending = true});
   if (!wants_vectors) return {values};
   // QR keeps the directions of the accurate columns, and replaces the others so that U is

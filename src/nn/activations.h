@@ -29,14 +29,14 @@ inline Value silu(Value x) {
 }
 
 // The standard normal CDF. It uses erfc, because 1 + erf suffers cancellation for negative x.
-inline Value normal_below(Value x) { return 0.5 * ir::erfc(x * -(std::numbers::sqrt2 / 2)); }
+inline Value normal_cdf(Value x) { return 0.5 * ir::erfc(x * -(std::numbers::sqrt2 / 2)); }
 
 inline Value gelu(Value x) {
   const ElementPartials slope = [](Value z) {
     constexpr double kPeak = std::numbers::inv_sqrtpi / std::numbers::sqrt2;
-    return normal_below(z) + gated(z, ir::exp(z * z * -0.5) * kPeak);
+    return normal_cdf(z) + gated(z, ir::exp(z * z * -0.5) * kPeak);
   };
-  return slope.attach(gated(x, normal_below(x)), {x});
+  return slope.attach(gated(x, normal_cdf(x)), {x});
 }
 
 // The tanh approximation of GELU. (1 + tanh(u)) / 2 is computed as sigmoid(2u), which avoids

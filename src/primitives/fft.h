@@ -19,12 +19,12 @@ enum class FftKind : uint8_t { kComplex, kFromReal, kToReal };
 /// The layout of the table of twiddle factors exp(-2 pi i k / n), for k below n. For a short
 /// transform the table lists them all. For a long one it has two levels, to stay small: the first
 /// few roots, each minus 1 (the fine roots), and then every `step()`th root.
-struct RootTable {
+struct TwiddleTable {
   static constexpr int64_t kLongestListed = 2048;
   /// The number of fine roots beyond one step, so that a vector load can start at any fine root.
   static constexpr int64_t kSpare = 16;
 
-  RootTable(FftKind kind, int64_t length)
+  TwiddleTable(FftKind kind, int64_t length)
       : n(kind == FftKind::kComplex ? length : 2 * length),
         step_bits(length <= kLongestListed
                       ? 0
@@ -51,7 +51,7 @@ struct FftTask {
   int64_t lines;
   double scale;
   Tensor input;
-  /// The twiddle factors, laid out as `RootTable` describes.
+  /// The twiddle factors, laid out as `TwiddleTable` describes.
   Tensor roots;
   Tensor output;
 };

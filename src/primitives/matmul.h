@@ -85,7 +85,7 @@ auto is_bad_offset(const Offset& offset, const Previous& previous, const Rows& r
 }
 
 /// A left operand with 2:4 sparsity: one matrix of 16-bit floats, of which only two in every four
-/// are stored, in k / 2 columns. `Backend::multiplies_pruned` says whether a back end takes it.
+/// are stored, in k / 2 columns. `Backend::supports_two_of_four` says whether a back end takes it.
 struct TwoOfFour {
   /// Which two were kept, packed as `sparse::Array24` packs them.
   const Tensor* metadata;

@@ -11,7 +11,7 @@
 //   subtract_sum(r0, c, c0, c1, f)   element (r, c) -= the sum of element (r, j) * f(j), from r0 on
 //   exchange()              all of PanelStep::kExchange
 //   sync()                  a barrier between earlier reads and later writes
-//   until_still(most, f)    repeats f, up to `most` times, while it calls note_change(true)
+//   until_converged(most, f)    repeats f, up to `most` times, while it calls note_change(true)
 //
 // A machine also provides the arithmetic that is spelled differently for host numbers and for
 // kernel values.
@@ -254,7 +254,7 @@ void jacobi(M& m, bool is_hermitian) {
       m.set(r, q, y);
     });
   };
-  m.until_still(kMostSweeps, [&] {
+  m.until_converged(kMostSweeps, [&] {
     m.loop(m.zero, m.columns,
            [&](auto p) { m.loop(p + 1, m.columns, [&](auto q) { rotate(p, q); }); });
   });

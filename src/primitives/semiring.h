@@ -19,12 +19,14 @@ enum class Semiring : uint8_t {
   kMinMax,
   kPlusMax,
   // In these, a term is the squared or absolute difference of two floats. They serve distances.
-  kPlusSquaredGap,
-  kPlusGap,
-  kMaxGap
+  kPlusSquaredDistance,
+  kPlusDistance,
+  kMaxDistance
 };
 
-constexpr bool measures_gaps(Semiring semiring) { return semiring >= Semiring::kPlusSquaredGap; }
+constexpr bool measures_distances(Semiring semiring) {
+  return semiring >= Semiring::kPlusSquaredDistance;
+}
 
 struct SemiringFolds {
   ir::Fold across;
@@ -48,7 +50,7 @@ constexpr SemiringFolds folds_of(Semiring semiring) {
 /// The semiring's additive identity, which is the total of no terms. A term made from this value
 /// and 0 leaves a total unchanged, so the pair can serve as padding.
 inline Scalar identity_of(Semiring semiring, DType dtype) {
-  if (measures_gaps(semiring)) return 0;
+  if (measures_distances(semiring)) return 0;
   const ir::Fold fold = folds_of(semiring).across;
   return fold == ir::Fold::kMinimum   ? highest_of(dtype)
          : fold == ir::Fold::kMaximum ? lowest_of(dtype)

@@ -50,7 +50,7 @@ Value uniform_complement(const Stream& stream, DType dtype) {
   return open_uniform(words, 0, dtype);
 }
 
-/// The parameter that `with_all_digits` has put at the end of `given`, from position `first` on.
+/// The parameter that `as_double_double` has put at the end of `given`, from position `first` on.
 DoubleDouble precise_parameter(const Values& given, size_t first) {
   return first + 1 < given.size() ? DoubleDouble{given[first], given[first + 1]}
                                   : DoubleDouble::of(given[first]);
@@ -58,7 +58,7 @@ DoubleDouble precise_parameter(const Values& given, size_t first) {
 
 /// The smaller of p and 1 - p.
 DoubleDouble rarer_of(const DoubleDouble& p) {
-  return select(p.high > 0.5, ir::exact_sum(1 - p.high, -p.low), p);
+  return select(p.high > 0.5, ir::two_sum(1 - p.high, -p.low), p);
 }
 
 /// Inversion by sequential search: the first count at which the probabilities add up to a uniform
@@ -186,7 +186,7 @@ Tensor as_integers(std::string_view name, const Operand& x, DType dtype, Device 
 
 /// A checked parameter in the device's widest float. If that is float32, a second array may hold
 /// the low part of a double-double, and the parameter may be a float64 array on another device.
-Tensors with_all_digits(std::string_view name, Device device, const Parameter& parameter) {
+Tensors as_double_double(std::string_view name, Device device, const Parameter& parameter) {
   const DType widest = widest_float(device);
   const Tensor* const x = parameter.value.tensor();
   if (widest == float32 && x != nullptr && x->dtype() == float64) {
@@ -297,21 +297,21 @@ Tensor Generator::integers(const Operand& low, const Operand& high, const Size& 
 }
 
 Tensor Generator::bernoulli(const Operand& p, const Size& size) {
-  const Tensors parts = with_all_digits("bernoulli", device_, {p, kProbability, kProbabilityRule});
+  const Tensors parts = as_double_double("bernoulli", device_, {p, kProbability, kProbabilityRule});
   return state_->sample("bernoulli", sample_bernoulli,
                         drawn_shape("bernoulli", parts[0].shape(), size), parts);
 }
 
 Tensor Generator::poisson(const Operand& lam, const Size& size) {
   constexpr std::string_view kRule = "lam must be from 0 to 1e18";
-  Tensors parts = with_all_digits("poisson", device_, {lam, kNotNegative, kRule});
+  Tensors parts = as_double_double("poisson", device_, {lam, kNotNegative, kRule});
   parts[0] = checked_copy("poisson", parts[0], parts[0] <= 1e18, kRule);
   return state_->sample("poisson", sample_poisson, drawn_shape("poisson", parts[0].shape(), size),
                         parts);
 }
 
 Tensor Generator::binomial(const Operand& n, const Operand& p, const Size& size) {
-  Tensors parts = with_all_digits("binomial", device_, {p, kProbability, kProbabilityRule});
+  Tensors parts = as_double_double("binomial", device_, {p, kProbability, kProbabilityRule});
   const Draw draw("binomial", device_, {{n, kNotNegative, "n must be 0 or more"}, {parts[0]}}, size,
                   {widest_float(device_)}, /*needs_arrays=*/false);
   parts.insert(parts.begin(), as_trials("binomial", n, device_));

@@ -14,7 +14,7 @@ Tensor cotangent_for(DType dtype, const Tensor& cotangent) {
 }
 
 /// The elements of minus `left` times the conjugate transpose of `right`, at the entries of `a`.
-Tensor sampled_product(const Array& a, const Tensor& left, const Tensor& right) {
+Tensor sddmm(const Array& a, const Tensor& left, const Tensor& right) {
   const Tensor terms = take(left, a.row(), 0) * conjugated(take(right, a.col(), 0));
   return -(terms.ndim() == 2 ? terms.sum(1) : terms);
 }
@@ -40,9 +40,8 @@ Tensor solve_with(const Product& first, const Solver& solver, const std::optiona
     const Tensor y = solve_implicitly(solver, matrix, cotangents[0], !is_adjoint);
     OptionalTensors found{cotangent_for(dtype, y)};
     if (matrix) {
-      found.emplace_back(cotangent_for(matrix->dtype(), is_adjoint
-                                                            ? sampled_product(*matrix, x, y)
-                                                            : sampled_product(*matrix, y, x)));
+      found.emplace_back(
+          cotangent_for(matrix->dtype(), is_adjoint ? sddmm(*matrix, x, y) : sddmm(*matrix, y, x)));
     }
     return found;
   };

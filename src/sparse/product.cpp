@@ -35,7 +35,7 @@ OptionalTensors forward(const Call& call, std::span<const Tensor> /*results*/,
 }
 
 /// SDDMM: the elements of `left @ right.T` at the entries of the pattern.
-Tensor sampled_product(const Pattern& pattern, const Tensor& left, const Tensor& right) {
+Tensor sddmm(const Pattern& pattern, const Tensor& left, const Tensor& right) {
   const int64_t step = ceil_div(kMostGathered, std::max<int64_t>(left.shape()[1], 1));
   Tensors parts;
   for (int64_t first = 0; first < pattern.size(); first += step) {
@@ -51,8 +51,7 @@ OptionalTensors reverse(const Call& call, std::span<const Tensor> /*results*/,
                         const OptionalTensors& cotangents, const Flags& wanted) {
   OptionalTensors found(2);
   if (wanted[kValues]) {
-    found[kValues] =
-        sampled_product(*pattern_of(call), *cotangents[0], conjugated(call.inputs[kDense]));
+    found[kValues] = sddmm(*pattern_of(call), *cotangents[0], conjugated(call.inputs[kDense]));
   }
   if (wanted[kDense])
     found[kDense] =

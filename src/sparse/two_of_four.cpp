@@ -147,7 +147,7 @@ bool suits_tensor_cores(const Array24& a, const Tensor& b) {
   constexpr int64_t kLargest = int64_t{1} << 30;
   const Dims shape = a.shape();
   return is_half(b.dtype()) && a.dtype() == b.dtype() && a.device() == b.device() &&
-         backend_of(b).multiplies_pruned() && b.ndim() > 0 &&
+         backend_of(b).supports_two_of_four() && b.ndim() > 0 &&
          b.shape()[std::max(b.ndim() - 2, 0)] == shape[1] && b.size() > 0 && shape[0] > 0 &&
          std::max({shape[0], shape[1], b.size() / shape[1]}) <= kLargest;
 }

@@ -174,7 +174,7 @@ Value airy(Value x) {
   const Value root = ir::sqrt(size);
   // ζ is a phase or an exponent, which magnifies its rounding error, so it is a double-double.
   const DoubleDouble precise_root =
-      renormalized(root, (DoubleDouble::of(size) - exact_product(root, root)).high / (root * 2));
+      fast_two_sum(root, (DoubleDouble::of(size) - two_product(root, root)).high / (root * 2));
   const DoubleDouble zeta = precise_root * DoubleDouble::of(size) / DoubleDouble::of(like(x, 1.5));
   const Value power = kIsSlope ? ir::sqrt(root) : 1 / ir::sqrt(root);
 
@@ -206,7 +206,7 @@ constexpr auto bi_slope = airy<true, true>;
 /// exp(iπx²/2). The argument is reduced from the exact double-double square, so large x keeps its
 /// phase.
 Wave chirp(Value x) {
-  const DoubleDouble square = exact_product(x, x);
+  const DoubleDouble square = two_product(x, x);
   const auto reduced = [](Value part) { return rounded(part - ir::rint(part * 0.25) * 4); };
   return turned(ir::differentiated_as(reduced(square.high) + reduced(square.low), x * x) *
                 (pi / 2));

@@ -11,14 +11,14 @@ namespace {
 
 Value inner_gamma_density(Value a, Value x) {
   return ir::with_derivative(gamma_slope(a, x) / x, {a, x}, [](const Values& v) {
-    return Values{ir::unknown_slope(v[0]),
+    return Values{ir::unknown_partial(v[0]),
                   inner_gamma_density(v[0], v[1]) * (((v[0] - v[1]) - 1) / v[1])};
   });
 }
 
 Value inner_beta_density(Value a, Value b, Value x) {
   return ir::with_derivative(beta_power(a, b, x) / (x * (1 - x)), {a, b, x}, [](const Values& v) {
-    const Value unknown = ir::unknown_slope(v[0]);
+    const Value unknown = ir::unknown_partial(v[0]);
     const Value at = v[2];
     const Value of_logarithm = (v[0] - 1) / at - (v[1] - 1) / (1 - at);
     // For large parameters those two terms cancel.
@@ -38,7 +38,7 @@ Value gamma_slope(Value a, Value x) {
 }
 
 Value beta_excess(Value a, Value b, Value x) {
-  return (DoubleDouble::of(a) - exact_sum(a, b) * DoubleDouble::of(x)).high;
+  return (DoubleDouble::of(a) - two_sum(a, b) * DoubleDouble::of(x)).high;
 }
 
 Value beta_power(Value a, Value b, Value x) {

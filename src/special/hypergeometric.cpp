@@ -157,7 +157,7 @@ Value hyp1f1(Value a, Value b, Value x) {
     return summed({select(is_turned, below - below.with(a), below.with(a))}, below,
                   below.with(select(is_far, 0, select(is_turned, -x, x))));
   });
-  const DoubleDouble above = select(is_turned, exact_sum(b, -a), DoubleDouble::of(a));
+  const DoubleDouble above = select(is_turned, two_sum(b, -a), DoubleDouble::of(a));
   const Value near = where_needed(
       ir::isnan(by_series) & ends_series(above),
       [&] {
@@ -174,7 +174,7 @@ Value hyp1f1(Value a, Value b, Value x) {
       {a, b, x}, [](const Values& v) {
         // Once a polynomial has become a constant, its parameters stay at 0 and 1.
         const Value ends = (v[0] == 0) | (v[0] == -1);
-        return Values{ir::unknown_slope(v[0]), ir::unknown_slope(v[1]),
+        return Values{ir::unknown_partial(v[0]), ir::unknown_partial(v[1]),
                       select(v[0] == 0, 0, v[0] / v[1]) *
                           hyp1f1(select(ends, 0, v[0] + 1), select(ends, 1, v[1] + 1), v[2])};
       });
@@ -320,7 +320,7 @@ Value hyp2f1(Value a, Value b, Value c, Value x) {
       },
       by_series);
   return ir::with_derivative(value, {a, b, c, x}, [](const Values& v) {
-    const Value unknown = ir::unknown_slope(v[0]);
+    const Value unknown = ir::unknown_partial(v[0]);
     // The derivatives of a constant keep its parameters, and so stay finite.
     const Value is_constant = (v[0] == 0) | (v[1] == 0);
     const Value step = select(is_constant, 0, like(v[0], 1));

@@ -196,19 +196,20 @@ Value inverted(Value needed, Value guess, Value high, Value is_upper, Value shar
 
 Value gammainc(Value a, Value x) {
   return ir::with_derivative(gamma_tails(a, x).lower, {a, x}, [](const Values& v) {
-    return Values{ir::unknown_slope(v[0]), gamma_density(v[0], v[1])};
+    return Values{ir::unknown_partial(v[0]), gamma_density(v[0], v[1])};
   });
 }
 
 Value gammaincc(Value a, Value x) {
   return ir::with_derivative(gamma_tails(a, x).upper, {a, x}, [](const Values& v) {
-    return Values{ir::unknown_slope(v[0]), -gamma_density(v[0], v[1])};
+    return Values{ir::unknown_partial(v[0]), -gamma_density(v[0], v[1])};
   });
 }
 
 Value betainc(Value a, Value b, Value x) {
   return ir::with_derivative(beta_tails(a, b, x).lower, {a, b, x}, [](const Values& v) {
-    return Values{ir::unknown_slope(v[0]), ir::unknown_slope(v[1]), beta_density(v[0], v[1], v[2])};
+    return Values{ir::unknown_partial(v[0]), ir::unknown_partial(v[1]),
+                  beta_density(v[0], v[1], v[2])};
   });
 }
 
@@ -230,14 +231,14 @@ struct GammaQuantile {
   Value log_factor = log_factorial(shape);
 
   template <Value (GammaQuantile::*kSlope)() const>
-  Value with_slope(Value value) const {
+  Value with_partial(Value value) const {
     return ir::with_derivative(value, {a, y, ir::held_constant(root)}, [](const Values& v) {
-      return Values{ir::unknown_slope(v[0]), (GammaQuantile{v[0], v[1], v[2]}.*kSlope)(), {}};
+      return Values{ir::unknown_partial(v[0]), (GammaQuantile{v[0], v[1], v[2]}.*kSlope)(), {}};
     });
   }
-  Value x() const { return with_slope<&GammaQuantile::slope>(root); }
+  Value x() const { return with_partial<&GammaQuantile::slope>(root); }
   Value x_to_the_a() const {
-    return with_slope<&GammaQuantile::slope_of_power>(
+    return with_partial<&GammaQuantile::slope_of_power>(
         lifted(is_near, root, shape, y * ir::exp(log_factor)));
   }
   Value slope_of_power() const { return ir::exp(log_factor + power(x_to_the_a(), 1 / shape)); }
@@ -267,15 +268,15 @@ struct BetaQuantile {
   Value log_factor = log_factorial(shape) - log_rising(other, shape);
 
   template <Value (BetaQuantile::*kSlope)() const>
-  Value with_slope(Value value) const {
+  Value with_partial(Value value) const {
     return ir::with_derivative(value, {a, b, y, ir::held_constant(root)}, [](const Values& v) {
-      const Value unknown = ir::unknown_slope(v[0]);
+      const Value unknown = ir::unknown_partial(v[0]);
       return Values{unknown, unknown, (BetaQuantile{v[0], v[1], v[2], v[3]}.*kSlope)(), {}};
     });
   }
-  Value x() const { return with_slope<&BetaQuantile::slope>(root); }
+  Value x() const { return with_partial<&BetaQuantile::slope>(root); }
   Value x_to_the_a() const {
-    return with_slope<&BetaQuantile::slope_of_power>(
+    return with_partial<&BetaQuantile::slope_of_power>(
         lifted(is_near, root, shape, y * ir::exp(log_factor)));
   }
   Value slope_of_power() const {
@@ -307,7 +308,7 @@ Value BetaQuantile::slope_from_nearer_end() const {
 
 Value betaincinv(Value a, Value b, Value y) {
   const BetaQuantile quantile{a, b, y, beta_root(always(y), a, b, y)};
-  return quantile.with_slope<&BetaQuantile::slope_from_nearer_end>(quantile.root);
+  return quantile.with_partial<&BetaQuantile::slope_from_nearer_end>(quantile.root);
 }
 
 }  // namespace

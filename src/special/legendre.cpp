@@ -10,7 +10,7 @@ namespace {
 /// (1 - x) / 2, exactly, as a double-double. ₂F₁ is singular at 1, so the high part is not rounded
 /// up to it.
 DoubleDouble half_distance_from_one(Value x) {
-  const DoubleDouble z = exact_sum(like(x, 1), -x).scaled(0.5);
+  const DoubleDouble z = two_sum(like(x, 1), -x).scaled(0.5);
   const Value shift = select((z.high == 1) & (z.low < 0), like(x, epsilon_of(x) / 2), 0);
   return {z.high - shift, z.low + shift};
 }
@@ -40,7 +40,7 @@ Value gegenbauer(Value m, Value v, Value x) {
   return ir::with_derivative(value, {m, v, x}, [](const Values& y) {
     const Value next = y[0] + 1;
     return Values{
-        ir::unknown_slope(y[0]), ir::unknown_slope(y[1]),
+        ir::unknown_partial(y[0]), ir::unknown_partial(y[1]),
         (y[1] - y[0]) * (y[1] + next) / (2 * next) * gegenbauer<kIsWhole>(next, y[1], y[2])};
   });
 }

@@ -25,7 +25,7 @@ Value tail_series(Value x) {
 Value erfcx(Value x) {
   // The square is an exponent, so its rounding would count many times.
   const Value near = ir::maximum(x, -30);
-  const DoubleDouble square = exact_product(near, near);
+  const DoubleDouble square = two_product(near, near);
   const Value value = select(x < far_tail(x), ir::exp(square.high) * (square.low + 1) * ir::erfc(x),
                              (tail_series(x) + 1) * inv_sqrtpi / x);
   return ir::with_derivative(value, {x}, [](const Values& v) {

@@ -5,9 +5,6 @@
 #include <array>
 #include <bit>
 
-// kernel_constants.h needs the unqualified name InlineVector, which this header declares.
-#include "core/shapes.h"
-
 #include "backends/cuda/attention/attention_kernel.h"
 #include "backends/cuda/gemm/tensor_cores.h"
 #include "backends/cuda/printer.h"
@@ -47,7 +44,7 @@ class ImaginaryCard final : public gpu::GpuBackend {
   void upload(const void* /*host*/, const Tensor& /*destination*/) override {}
   void download(const Tensor& /*source*/, void* /*host*/) override {}
 
-  bool multiplies_pruned() const override {
+  bool supports_two_of_four() const override {
     return Compiler().builds_pruned_products(hardware_.capability);
   }
   void offer_tensor_cores(gpu::GemmChooser& chooser) const override {
@@ -254,7 +251,8 @@ static_assert(!std::is_constructible_v<MatmulTask, MatmulSizes, Formatted<RowGro
                                        Matrices, MatmulEpilogue>);
 
 TEST_P(OnArchitecture, PrunedProductsCompile) {
-  if (!card.multiplies_pruned()) GTEST_SKIP() << "this card or this NVRTC has no sparse products";
+  if (!card.supports_two_of_four())
+    GTEST_SKIP() << "this card or this NVRTC has no sparse products";
   const Tensor kept = card.array({4096, 2048}, float16);
   const Tensor metadata = card.array({256, 64, 32}, uint32);
   const Tensor x = card.array({4096, 4096}, float16);

@@ -66,7 +66,7 @@ class EventTimestamp final : public Timestamp {
     check(driver().synchronize_event(event_), "waiting for an event");
   }
 
-  void hold_stream() const override {
+  void make_stream_wait() const override {
     const Context::Scope scope(context_);
     check(driver().stream_wait(context_.stream(), event_, 0), "waiting for an event");
   }

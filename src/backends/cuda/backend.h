@@ -46,7 +46,7 @@ class CudaBackend final : public gpu::GpuBackend {
   std::unique_ptr<Timestamp> timestamp() override;
   std::unique_ptr<LaunchGraph> make_graph() override;
 
-  bool multiplies_pruned() const override {
+  bool supports_two_of_four() const override {
     return compiler_.builds_pruned_products(hardware_.capability);
   }
   void offer_tensor_cores(gpu::GemmChooser& chooser) const override;

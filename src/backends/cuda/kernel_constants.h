@@ -31,7 +31,7 @@ class KernelConstants {
 
  private:
   const char* header_;
-  InlineVector<Field, 32> fields_;
+  detail::InlineVector<Field, 32> fields_;
 };
 
 }  // namespace numweft::cuda

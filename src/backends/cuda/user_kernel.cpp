@@ -137,7 +137,7 @@ Kernel::Kernel(const std::string& source, const std::string& name, Device device
   void* address = address_of(words);
   void* argument = &address;
   context.use(DeviceStorage::of(*words.internal().storage).usage, true);
-  context.launch_plainly(describe, {{1, 1, 1}, {1, 1, 1}}, 1, &argument);
+  context.launch_without_pdl(describe, {{1, 1, 1}, {1, 1, 1}}, 1, &argument);
   backend.download(words, &found);
   state->parameters.assign(found.parameters.begin(), found.parameters.begin() + found.count);
   state_ = std::move(state);
@@ -174,8 +174,8 @@ void Kernel::operator()(const std::vector<KernelArgument>& arguments,
                   kernel.parameters[i].use != 'r');
     pointers.push_back(&values[i]);
   }
-  context.launch_plainly(kernel.function, config, static_cast<unsigned>(options.cluster),
-                         pointers.data());
+  context.launch_without_pdl(kernel.function, config, static_cast<unsigned>(options.cluster),
+                             pointers.data());
 }
 
 }  // namespace numweft::cuda

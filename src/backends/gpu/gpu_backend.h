@@ -34,7 +34,7 @@ struct Hardware {
 
 /// Rough trip counts for a kernel's loops of variable length, by nesting depth from the outermost.
 /// An omitted count is taken as 1.
-using LoopRounds = std::array<int64_t, 3>;
+using TripCounts = std::array<int64_t, 3>;
 
 /// A launch's arguments, in the order of the kernel's parameters.
 class Arguments {
@@ -59,15 +59,15 @@ class Arguments {
 
   /// A kernel whose loops can be long gives their trip counts. A back end whose driver has a
   /// watchdog can then split the launch into shorter ones.
-  void expect_rounds(const LoopRounds& rounds) { rounds_ = rounds; }
-  const LoopRounds& rounds() const { return rounds_; }
+  void expect_rounds(const TripCounts& rounds) { rounds_ = rounds; }
+  const TripCounts& rounds() const { return rounds_; }
 
   /// The most operands of a formula, each with the most dimensions, and room to spare.
   static constexpr int kCapacity = 1024;
 
  private:
   InlineVector<Item, kCapacity> items_;
-  LoopRounds rounds_{8};
+  TripCounts rounds_{8};
 };
 
 class CompiledKernel {

@@ -65,7 +65,7 @@ KernelCost::KernelCost(const ir::Kernel& kernel) {
   }
 }
 
-double KernelCost::of_group(const gpu::LoopRounds& rounds) const {
+double KernelCost::of_group(const gpu::TripCounts& rounds) const {
   double cost = by_depth_.back();
   for (size_t depth = rounds.size(); depth-- > 0;)
     cost = by_depth_[depth] + cost * static_cast<double>(std::max<int64_t>(rounds[depth], 1));

@@ -12,11 +12,11 @@ class KernelCost {
  public:
   explicit KernelCost(const ir::Kernel& kernel);
 
-  double of_group(const gpu::LoopRounds& rounds) const;
+  double of_group(const gpu::TripCounts& rounds) const;
 
  private:
   /// A thread's cost for one iteration, by the nesting depth of variable-length loops.
-  std::array<double, std::tuple_size_v<gpu::LoopRounds> + 1> by_depth_{};
+  std::array<double, std::tuple_size_v<gpu::TripCounts> + 1> by_depth_{};
 };
 
 }  // namespace numweft::webgpu

@@ -94,7 +94,7 @@ class Multishift {
     const T beside = top > low_ ? elements_(top, top - 1) : T();
     for (int64_t i = 1; i <= side; ++i) t(i, 0) = beside * conjugate(u(i, 1));
     int64_t last = side;
-    while (last > 0 && is_loose(t, last)) {
+    while (last > 0 && is_deflatable(t, last)) {
       for (const int64_t first = block_start(t, last); last >= first; --last) t(last, 0) = 0;
     }
     collect_shifts(t, last);
@@ -114,7 +114,7 @@ class Multishift {
   }
 
   /// Whether the spike is negligible beside the eigenvalues of the block that ends at `last`.
-  static bool is_loose(const host::Matrix<T>& t, int64_t last) {
+  static bool is_deflatable(const host::Matrix<T>& t, int64_t last) {
     const int64_t first = block_start(t, last);
     double size = std::abs(t(last, last));
     if (first < last)
@@ -172,7 +172,7 @@ class Multishift {
 
 }  // namespace
 
-bool reduce_by_products(const Tensor& a, const std::optional<Tensor>& z_transposed) {
+bool multishift_qr(const Tensor& a, const std::optional<Tensor>& z_transposed) {
   reduce_to_hessenberg(a, z_transposed ? std::optional(z_transposed->mT()) : std::nullopt);
   return is_complex(a.dtype()) ? Multishift<host::Complex>(a, z_transposed).run()
                                : Multishift<double>(a, z_transposed).run();

@@ -50,7 +50,7 @@ Division divide_pairs(const ir::Values& high, const ir::Values& low) {
   const Value rest = ir::fmod(high[0], b);
   const Value first = ir::rint((high[0] - rest) / b);
   const Value low_rest = ir::fmod(low[0], b);
-  const ir::DoubleDouble left = ir::exact_sum(rest, low_rest) - ir::exact_product(first, low[1]);
+  const ir::DoubleDouble left = ir::two_sum(rest, low_rest) - ir::two_product(first, low[1]);
   const Value guess = ir::floor(left.high / b);
   const ir::DoubleDouble divisor{b, low[1]};
   const Value left_over = (left - divisor * ir::DoubleDouble::of(guess)).high;

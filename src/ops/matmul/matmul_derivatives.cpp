@@ -51,11 +51,11 @@ Tensor semiring_product(const Tensor& a, const Tensor& b, Semiring semiring) {
   const auto [across, within] = folds_of(semiring);
   const Tensor left = expand_dims(a, -1);
   const Tensor right = expand_dims(b, -3);
-  const Tensor terms = semiring == Semiring::kPlusSquaredGap ? square(left - right)
-                       : measures_gaps(semiring)             ? abs(left - right)
-                       : within == ir::Fold::kSum            ? left + right
-                       : within == ir::Fold::kMinimum        ? minimum(left, right)
-                                                             : maximum(left, right);
+  const Tensor terms = semiring == Semiring::kPlusSquaredDistance ? square(left - right)
+                       : measures_distances(semiring)             ? abs(left - right)
+                       : within == ir::Fold::kSum                 ? left + right
+                       : within == ir::Fold::kMinimum             ? minimum(left, right)
+                                                                  : maximum(left, right);
   if (a.shape().back() == 0) return sum(terms, {.axis = -2}) + identity_of(semiring, a.dtype());
   return across == ir::Fold::kSum       ? sum(terms, {.axis = -2})
          : across == ir::Fold::kMinimum ? min(terms, {.axis = -2})

@@ -36,9 +36,7 @@ struct ReduceAttributes {
   /// The shape that is reduced, if it is not that of the first input. Only `compile` sets it.
   Dims shape{};
 
-  const Dims& shape_for(const Dims& first_input) const {
-    return shape.empty() ? first_input : shape;
-  }
+  Dims shape_for(const Dims& first_input) const { return shape.empty() ? first_input : shape; }
 
   MapArguments arguments_for(size_t tensors) const {
     return arguments.empty()

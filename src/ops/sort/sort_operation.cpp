@@ -62,7 +62,7 @@ std::optional<Tensors> sort_by_gathering(const Call& call) {
 
 /// A binary search of each row for that row's queries, composed of one gather for each halving. It
 /// serves `vmap` over the sorted array.
-Tensor search_by_halves(const Tensor& rows, const Tensor& queries, bool right) {
+Tensor binary_search(const Tensor& rows, const Tensor& queries, bool right) {
   static MemoTable<ir::Formula> formulas;
   const DType dtype = rows.dtype();
   const ir::Formula& goes_before = formulas.get(MemoKey(dtype, right), [&] {
@@ -91,7 +91,7 @@ Tensors batch_search(const Call& call, const Flags& batched, int64_t size) {
   if (!batched[0]) return {search(call.inputs[0], call.inputs[1], right)};
   const Tensor queries = as_batch(call.inputs[1], batched[1], size);
   const Dims rows{size, element_count(queries.shape().slice(1, queries.ndim()))};
-  return {search_by_halves(call.inputs[0], queries.reshape(rows), right).reshape(queries.shape())};
+  return {binary_search(call.inputs[0], queries.reshape(rows), right).reshape(queries.shape())};
 }
 
 constexpr Derivatives kSortDerivatives{.composition = sort_by_gathering};

@@ -41,9 +41,9 @@ class KrylovSchur {
         k_(k),
         options_(options),
         known_(known),
-        room_(problem.size - (known ? known->shape()[0] : 0)),
+        dimension_(problem.size - (known ? known->shape()[0] : 0)),
         most_(std::min(std::max(options.ncv.value_or(std::max<int64_t>(2 * k + 1, 20)), k + 6),
-                       room_)),
+                       dimension_)),
         scale_(scale) {}
 
   /// The eigenvalues, on the host, and the eigenvectors as columns.
@@ -58,7 +58,7 @@ class KrylovSchur {
       int64_t found = 0;
       while (found < k_ && error(found) <= tolerance(ritz.values()[found])) ++found;
 
-      if (most_ == room_) return results(ritz);
+      if (most_ == dimension_) return results(ritz);
       if (found == k_ && has_changed(ritz) && restart < restarts) {
         // A Krylov space holds only one eigenvector of a repeated eigenvalue. So the converged
         // vectors are locked, and accepted only when a new random start finds nothing better.
@@ -148,9 +148,9 @@ class KrylovSchur {
   double fill() {
     for (int64_t j = kept_; j < most_ && (j = extend(j)) < most_;) {
       copyto(projection_[{j + 1, j}], 0);
-      if (++j < room_) start_at(j, noise());
+      if (++j < dimension_) start_at(j, noise());
     }
-    if (most_ == room_) copyto(projection_[{-1, -1}], 0);
+    if (most_ == dimension_) copyto(projection_[{-1, -1}], 0);
     if (!all(isfinite(projection_)).item<bool>()) {
       fail<dense::LinAlgError>("{}: a product has an infinity or NaN{}", problem_.name,
                                problem_.weight ? ", or M is not positive definite" : "");
@@ -251,7 +251,7 @@ class KrylovSchur {
   const EigenOptions& options_;
   std::optional<Tensor> known_;
   /// The dimension of the space that is orthogonal to `known_`.
-  int64_t room_;
+  int64_t dimension_;
   /// The size of a full basis, not counting the residual vector.
   int64_t most_;
   Preference preference_{problem_.name, options_.which, problem_.is_hermitian};

@@ -184,7 +184,7 @@ def test_checks_outlive_the_workspaces_of_later_steps(device, lookups):
 
     f = nw.compile(work)
     table = nw.asarray([[1.0, 2.0], [3.0, 4.0]], device=device)
-    # Each has a new address, so the first steps are rehearsed again.
+    # Each has a new address, so the first steps are captured again.
     arguments = [nw.ones(lookups, dtype=nw.int32, device=device) for _ in range(3)]
     for places in arguments:
         assert f(table, places).tolist() == [3 * lookups, 4 * lookups]

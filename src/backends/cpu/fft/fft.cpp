@@ -21,7 +21,7 @@ namespace {
 
 /// The longest line whose two copies in each lane stay in the L2 cache.
 constexpr int64_t kLongestInLanes = 2048;
-static_assert(kLongestInLanes == RootTable::kLongestListed);
+static_assert(kLongestInLanes == TwiddleTable::kLongestListed);
 
 template <class T>
 void transform_short(const FftTask& task) {
@@ -60,7 +60,7 @@ void transform_short(const FftTask& task) {
 
 template <class T>
 void transform_all(const FftTask& task) {
-  task.length <= kLongestInLanes ? transform_short<T>(task) : LongLines<T>(task).run();
+  task.length <= kLongestInLanes ? transform_short<T>(task) : FourStepFft<T>(task).run();
 }
 
 }  // namespace

@@ -28,9 +28,9 @@ inline int64_t rows_of_line(int64_t length) {
 /// Transforms the columns of a line's matrix into the rows of the output's, multiplies by twiddle
 /// factors, and transforms the columns of that in place.
 template <class T>
-class LongLines {
+class FourStepFft {
  public:
-  explicit LongLines(const FftTask& task)
+  explicit FourStepFft(const FftTask& task)
       : task_(task),
         n_(task.length),
         rows_(rows_of_line(n_)),
@@ -117,7 +117,7 @@ class LongLines {
 
   /// Root k, and those after it in the other lanes.
   HWY_INLINE Number roots_from(int64_t k) const {
-    static_assert(kLanes<T> <= RootTable::kSpare);
+    static_assert(kLanes<T> <= TwiddleTable::kSpare);
     const Root<T> coarse = coarse_root(k);
     const Number change = load(fine_root(k), kLanes<T>) * coarse;
     return {change.re + coarse.re, change.im + coarse.im};
@@ -201,7 +201,7 @@ class LongLines {
   int64_t n_;
   int64_t rows_;
   int64_t columns_;
-  RootTable table_;
+  TwiddleTable table_;
   const Root<T>* fine_roots_;
   int64_t root_step_;
   std::vector<Root<T>> column_roots_;

@@ -50,9 +50,9 @@ void fold_tile(const GemmBlock& block, int64_t row, int64_t column, const T* b) 
   const auto term = [&](int r, int v, int64_t k) HWY_ATTR {
     const auto x = hn::Set(tag, a[r][k]);
     const auto y = hn::LoadU(tag, b + k * block.b_stride + v * kLanes);
-    if constexpr (kSemiring == Semiring::kPlusSquaredGap) {
+    if constexpr (kSemiring == Semiring::kPlusSquaredDistance) {
       return hn::Mul(hn::Sub(x, y), hn::Sub(x, y));
-    } else if constexpr (measures_gaps(kSemiring)) {
+    } else if constexpr (measures_distances(kSemiring)) {
       return hn::AbsDiff(x, y);
     } else {
       return fold<folds_of(kSemiring).within>(x, y);
@@ -119,9 +119,10 @@ Microkernels kernels_for() {
 template <class T>
 Microkernels kernels_for(Semiring semiring) {
   if constexpr (hwy::IsFloat<T>()) {
-    if (semiring == Semiring::kPlusSquaredGap) return kernels_for<T, Semiring::kPlusSquaredGap>();
-    if (semiring == Semiring::kPlusGap) return kernels_for<T, Semiring::kPlusGap>();
-    if (semiring == Semiring::kMaxGap) return kernels_for<T, Semiring::kMaxGap>();
+    if (semiring == Semiring::kPlusSquaredDistance)
+      return kernels_for<T, Semiring::kPlusSquaredDistance>();
+    if (semiring == Semiring::kPlusDistance) return kernels_for<T, Semiring::kPlusDistance>();
+    if (semiring == Semiring::kMaxDistance) return kernels_for<T, Semiring::kMaxDistance>();
   }
   switch (semiring) {
     case Semiring::kMinPlus: return kernels_for<T, Semiring::kMinPlus>();

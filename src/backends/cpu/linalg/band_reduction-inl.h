@@ -103,11 +103,11 @@ struct Tail {
 /// A block-cyclic distribution of columns into parts ("hands"), so that each column stays in one
 /// thread's cache from step to step. The parts depend only on the size, so results do not depend on
 /// the number of threads.
-struct Deal {
+struct BlockCyclic {
   static constexpr int64_t kMostHands = 16;
   static constexpr int64_t kRun = 16;
 
-  Deal(int64_t first, int64_t end)
+  BlockCyclic(int64_t first, int64_t end)
       : first(first),
         end(end),
         hands(static_cast<int64_t>(std::bit_floor<uint64_t>(
@@ -154,7 +154,7 @@ Band tridiagonalize(Reflectors<T>& q) {
     const Column<T> next = work[(k + 1) % 2];
     const T tau = q.taus.back();
     tail.clear(next);
-    Deal(k + 1, q.side).run([=, &a](int64_t /*hand*/, int64_t j) HWY_ATTR {
+    BlockCyclic(k + 1, q.side).run([=, &a](int64_t /*hand*/, int64_t j) HWY_ATTR {
       const auto of_v = Pack<T>::all(conjugate(w.get(j)));
       const auto of_w = Pack<T>::all(conjugate(v.get(j)));
       const T product = tail.product(u, a[j], [=](Pack<T>& pack, int64_t i) HWY_ATTR {
@@ -173,7 +173,7 @@ Band tridiagonalize(Reflectors<T>& q) {
 template <class T>
 Band bidiagonalize(Reflectors<T>& left, Reflectors<T>& right) {
   const PackedMatrix<T>& a = left.vectors;
-  const PackedMatrix<T> sums(left.side, Deal(0, left.side).hands);
+  const PackedMatrix<T> sums(left.side, BlockCyclic(0, left.side).hands);
   // The deferred update is x vᴴ.
   const Column<T> x = sums[0];
   Column<T> v = right.vectors[left.side - 1];
@@ -184,7 +184,7 @@ Band bidiagonalize(Reflectors<T>& left, Reflectors<T>& right) {
     band.diagonal.push_back(left.add());
     if (k + 1 == left.side) return band;
 
-    const Deal deal(k + 1, left.side);
+    const BlockCyclic deal(k + 1, left.side);
     const Column<T> u = a[k];
     const Column<T> row = right.vectors[k];
     const T tau = left.taus.back();

@@ -133,7 +133,7 @@ struct Machine : StepArithmetic<T> {
   }
 
   void note_change(bool changes) { has_changed = has_changed || changes; }
-  void until_still(int most, const auto& body) {
+  void until_converged(int most, const auto& body) {
     do {
       has_changed = false;
       body();

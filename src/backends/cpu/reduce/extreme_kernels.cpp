@@ -27,7 +27,7 @@ template <class Bits>
 using KeyAndPosition = std::pair<Bits, int64_t>;
 
 template <class Bits>
-struct Seeker {
+struct ArgExtreme {
   Keys<Bits> keys;
   /// NaN sorts last, but wins argmin too. Adding one wraps its key to the front.
   Bits lead;
@@ -68,7 +68,7 @@ void locate_as(const ReduceTask& task) {
   const Access& input = task.operands[0];
   const Access& output = task.operands[2];
   const bool largest = task.reduction->locates == ir::Fold::kMaximum;
-  const Seeker<Bits> seeker{{input.dtype, largest}, !largest && is_floating(input.dtype)};
+  const ArgExtreme<Bits> seeker{{input.dtype, largest}, !largest && is_floating(input.dtype)};
   const Dims kept = task.shape.slice(0, task.kept_rank);
   const int64_t length = task.length();
   parallel_ranges(task.outputs(), ceil_div(kGrainSize, length), [&](int64_t begin, int64_t end) {

@@ -45,7 +45,7 @@ std::string_view choose_instruction_set() {
 constexpr Capabilities kCapabilities{.uses_host_memory = true,
                                      .queues_work = false,
                                      .scatter_adds = true,
-                                     .product_updates = true,
+                                     .product_updates_are_free = true,
                                      .selects_in_one_pass = true,
                                      .prefers_column_major_panels = false,
                                      .elements_per_piece = 1 << 17,

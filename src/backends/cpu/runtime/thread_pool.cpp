@@ -41,7 +41,7 @@ struct alignas(64) Share {
 struct Job {
   FunctionRef<void(int64_t)> task;
   int64_t count;
-  int helpers;
+  int workers;
   /// The caller's floating-point mode, which the workers adopt. Other libraries set flush-to-zero
   /// per thread, and results must not depend on which thread computes them.
   femode_t float_mode{};
@@ -52,8 +52,8 @@ struct Job {
   void drain(Share* shares, int own) {
     current = this;
     attempt([&] {
-      for (int other = 0; other <= helpers; ++other) {
-        Share& share = shares[(own + other) % (helpers + 1)];
+      for (int other = 0; other <= workers; ++other) {
+        Share& share = shares[(own + other) % (workers + 1)];
         while (!failed && share.next < share.end) {
           if (const int64_t i = share.next++; i < share.end) task(i);
         }
@@ -85,18 +85,18 @@ class Pool {
   /// Runs the job, or returns false if the pool is busy with another.
   bool try_run(Job& job) {
     if (busy_.exchange(true, std::memory_order_acquire)) return false;
-    hire(job.helpers);
+    spawn(job.workers);
     fegetmode(&job.float_mode);
-    for (int i = 0; i <= job.helpers; ++i) {
-      shares_[i].next.store(job.count * i / (job.helpers + 1), std::memory_order_relaxed);
-      shares_[i].end = job.count * (i + 1) / (job.helpers + 1);
+    for (int i = 0; i <= job.workers; ++i) {
+      shares_[i].next.store(job.count * i / (job.workers + 1), std::memory_order_relaxed);
+      shares_[i].end = job.count * (i + 1) / (job.workers + 1);
     }
     job_ = &job;
-    announce(job.helpers);
+    announce(job.workers);
     job.drain(shares_.data(), 0);
     // Only workers that have seen the job are waited for, not those that are still waking up.
     job_ = nullptr;
-    for (int64_t spins = 0; visitors_ != 0; ++spins) {
+    for (int64_t spins = 0; active_workers_ != 0; ++spins) {
       spins < 1000 ? hwy::Pause() : std::this_thread::yield();
       if (spins >= 1000 && !job.failed) job.attempt([] { allow_interruption(); });
     }
@@ -105,7 +105,7 @@ class Pool {
   }
 
  private:
-  void hire(int count) {
+  void spawn(int count) {
     try {
       for (; hired_ < count; ++hired_) {
         std::thread thread([this, rank = hired_, seen = epoch_.load()] { work(rank, seen); });
@@ -120,10 +120,10 @@ class Pool {
   /// where it queues for milliseconds while another processor idles. A `Detour` prevents that, but
   /// takes three system calls, and one late worker among many matters little, so only jobs with few
   /// workers use it.
-  void announce(int helpers) {
+  void announce(int workers) {
     constexpr int kMostDetours = 3;
     std::array<std::optional<Detour>, kMostDetours> detours;
-    for (int rank = 0; helpers <= kMostDetours && rank < helpers; ++rank) {
+    for (int rank = 0; workers <= kMostDetours && rank < workers; ++rank) {
       if (workers_[rank].is_asleep.exchange(false)) detours[rank].emplace(workers_[rank].thread);
     }
     ++epoch_;
@@ -137,12 +137,12 @@ class Pool {
       if (epoch_ == seen) workers_[rank].is_asleep = true;
       epoch_.wait(seen);
       seen = epoch_;
-      ++visitors_;
-      if (Job* job = job_; job != nullptr && rank < job->helpers) {
+      ++active_workers_;
+      if (Job* job = job_; job != nullptr && rank < job->workers) {
         fesetmode(&job->float_mode);
         job->drain(shares_.data(), rank + 1);
       }
-      --visitors_;
+      --active_workers_;
       wanted = rank + 1 < get_num_threads();
     }
   }
@@ -152,7 +152,7 @@ class Pool {
   std::array<Worker, kMostThreads> workers_{};
   std::atomic<Job*> job_ = nullptr;
   alignas(64) std::atomic<uint32_t> epoch_ = 0;
-  alignas(64) std::atomic<int> visitors_ = 0;
+  alignas(64) std::atomic<int> active_workers_ = 0;
   std::array<Share, kMostThreads> shares_{};
 };
 
@@ -201,7 +201,7 @@ void cpu::parallel_ranges(int64_t count, int64_t grain, FunctionRef<void(int64_t
   const auto run_range = [&](int64_t i) { task(i * length, std::min((i + 1) * length, count)); };
   const int64_t tasks = ceil_div(count, length);
   Job job{run_range, tasks, static_cast<int>(std::min<int64_t>(get_num_threads(), tasks)) - 1};
-  if (job.helpers <= 0 || !pool.try_run(job)) {
+  if (job.workers <= 0 || !pool.try_run(job)) {
     for (int64_t i = 0; i < tasks; ++i) run_range(i);
   }
   if (job.error) std::rethrow_exception(job.error);

@@ -157,8 +157,8 @@ void Context::launch(FunctionHandle function, const LaunchShape& shape,
                      const LaunchArguments& arguments) const {
   if (shape.blocks > INT32_MAX)
     fail<ValueError>("a launch of {} blocks is too large", shape.blocks);
-  if (diverted_launches != nullptr) {
-    Launch& launch = diverted_launches->emplace_back(function, shape);
+  if (recorded_launches != nullptr) {
+    Launch& launch = recorded_launches->emplace_back(function, shape);
     for (size_t i = 0; i < arguments.pointers.size(); ++i) {
       const size_t size = arguments.sizes.empty() ? 8 : arguments.sizes[i];
       launch.starts.push_back(launch.words.size());
@@ -185,8 +185,8 @@ void Context::launch(FunctionHandle function, const LaunchShape& shape,
         "launching a kernel");
 }
 
-void Context::launch_plainly(FunctionHandle function, LaunchConfig config, unsigned cluster,
-                             void** arguments) const {
+void Context::launch_without_pdl(FunctionHandle function, LaunchConfig config, unsigned cluster,
+                                 void** arguments) const {
   ++launch_count;
   LaunchAttribute attribute{LaunchAttribute::kClusterShape, {cluster, 1, 1}};
   config.stream = stream();

@@ -65,7 +65,7 @@ struct Launch {
 };
 
 /// While this is set, the thread's launches are recorded in it for a graph, instead of being run.
-inline thread_local std::vector<Launch>* diverted_launches = nullptr;
+inline thread_local std::vector<Launch>* recorded_launches = nullptr;
 
 struct DestroyEvent {
   void operator()(EventHandle event) const { driver().destroy_event(event); }
@@ -124,8 +124,8 @@ class Context {
               const LaunchArguments& arguments) const;
   /// A launch without programmatic dependent launch, for a kernel that does not itself wait for
   /// earlier ones. Only the sizes in `config` need be set.
-  void launch_plainly(FunctionHandle function, LaunchConfig config, unsigned cluster,
-                      void** arguments) const;
+  void launch_without_pdl(FunctionHandle function, LaunchConfig config, unsigned cluster,
+                          void** arguments) const;
 
  private:
   ContextHandle handle();

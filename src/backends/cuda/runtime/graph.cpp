@@ -41,8 +41,8 @@ class Graph final : public LaunchGraph {
     std::vector<Launch> launches;
     {
       const std::unique_ptr<std::vector<Launch>, void (*)(std::vector<Launch>*)> diversion(
-          diverted_launches = &launches,
-          [](std::vector<Launch>* /*launches*/) { diverted_launches = nullptr; });
+          recorded_launches = &launches,
+          [](std::vector<Launch>* /*launches*/) { recorded_launches = nullptr; });
       work();
     }
     const Context::Scope scope(context_);

@@ -26,7 +26,7 @@ Dims grid_of(const AttentionLaunch& launch) {
           launch.splits};
 }
 
-LoopRounds rounds_of(const AttentionLaunch& launch) {
+TripCounts rounds_of(const AttentionLaunch& launch) {
   const AttentionTask& task = launch.task;
   const int64_t steps_of_a_product =
       ceil_div(std::max(task.q.shape()[3], task.v.shape()[3]), kSide);

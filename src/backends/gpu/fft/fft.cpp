@@ -94,7 +94,7 @@ void launch(GpuBackend& backend, const FftStage& stage, bool unrolls, int shared
       .index_type = index_type_for({task.lines, 2 * task.length + 2}, {}),
       .is_first = stage.span == 1,
       .is_last = stage.span * stage.tile.length == task.length,
-      .has_fine_roots = RootTable(task.kind, task.length).fine_count > 0,
+      .has_fine_roots = TwiddleTable(task.kind, task.length).fine_count > 0,
       .has_aligned_pairs = has_aligned_pairs(task.input) && has_aligned_pairs(task.output),
       .tile = unrolls ? std::optional(stage.tile) : std::nullopt};
   Arguments arguments;

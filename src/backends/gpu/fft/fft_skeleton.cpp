@@ -23,7 +23,7 @@ FftSkeleton::FftSkeleton(KernelBuilder& builder, const FftForm& form)
 
 int64_t FftSkeleton::pass(Arguments& arguments, const FftForm& form, const FftStage& stage) {
   const FftTask& task = stage.task;
-  const RootTable table(task.kind, task.length);
+  const TwiddleTable table(task.kind, task.length);
   const int64_t columns = task.length / stage.tile.length;
   const int64_t work = task.lines * (form.pairs_slots() ? columns / 2 + 1 : columns);
   const auto pass_lines = [&](const Tensor& x, bool has_all_lines) {

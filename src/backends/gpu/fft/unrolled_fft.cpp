@@ -107,9 +107,9 @@ class UnrolledKernel {
     const auto fits = [&](DType type) {
       return tile_.slots * pitch() * itemsize(type) <= shared_bytes;
     };
-    gap_period_ = radices_[0] % 2 == 0 ? radices_[0] : 0;
+    padding_period_ = radices_[0] % 2 == 0 ? radices_[0] : 0;
     const DType type = fits(form.type) ? form.type : real_dtype(form.type);
-    if (!fits(type)) gap_period_ = 0;
+    if (!fits(type)) padding_period_ = 0;
     shared_ = builder_.shared(type, tile_.slots * pitch());
   }
 
@@ -131,7 +131,7 @@ class UnrolledKernel {
  private:
   /// One of a thread's work items, such as a butterfly: number `j` of its slot. A thread past the
   /// end repeats the last item, with `is_inside` false.
-  struct Share {
+  struct WorkItem {
     Value slot;
     Value j;
     std::optional<Value> is_inside;
@@ -139,9 +139,9 @@ class UnrolledKernel {
 
   /// Distributes `count` items per slot among the threads. With `across`, neighbouring threads take
   /// neighbouring slots.
-  std::vector<Share> deal(int slots, int count, bool across) {
+  std::vector<WorkItem> deal(int slots, int count, bool across) {
     const int divisor = across ? slots : count;
-    std::vector<Share> shares;
+    std::vector<WorkItem> shares;
     for (int first = 0; first < slots * count; first += ir::kGroupSize) {
       const int takers = std::min(ir::kGroupSize, slots * count - first);
       const Value thread = builder_.thread();
@@ -166,7 +166,7 @@ class UnrolledKernel {
 
   /// Calls `visit` with each index below `count`, which the shares divide equally, under the
   /// condition that its share is in range. With `results`, its slot must be in range too.
-  void for_each(const std::vector<Share>& shares, size_t count, bool results,
+  void for_each(const std::vector<WorkItem>& shares, size_t count, bool results,
                 FunctionRef<void(size_t)> visit) {
     const size_t each = count / shares.size();
     for (size_t i = 0; i < shares.size(); ++i) {
@@ -183,7 +183,7 @@ class UnrolledKernel {
   }
 
   int pitch() const {
-    const int padded = tile_.length + (gap_period_ == 0 ? 0 : tile_.length / gap_period_);
+    const int padded = tile_.length + (padding_period_ == 0 ? 0 : tile_.length / padding_period_);
     return form_.takes_whole_lines() ? padded : padded | 1;
   }
 
@@ -192,9 +192,9 @@ class UnrolledKernel {
   /// another period.
   Value shared_place(const Element& element) const {
     const Value place = element.slot * pitch() + element.base;
-    if (gap_period_ == 0) return place + element.offset;
-    return place + quotient(element.base, gap_period_) +
-           (element.offset + element.offset / gap_period_);
+    if (padding_period_ == 0) return place + element.offset;
+    return place + quotient(element.base, padding_period_) +
+           (element.offset + element.offset / padding_period_);
   }
 
   /// Exchanges the numbers that the thread holds for the `wanted` ones, through shared memory. If
@@ -225,9 +225,9 @@ class UnrolledKernel {
     const int part = tile_.length / radix;
     // The first stage reads columns, and writes them as rows.
     const bool writes_rows = form_.is_first && (part == span || form_.is_last);
-    const std::vector<Share> shares = deal(tile_.slots, part, !writes_rows);
+    const std::vector<WorkItem> shares = deal(tile_.slots, part, !writes_rows);
     std::vector<Element> wanted;
-    for (const Share& share : shares) {
+    for (const WorkItem& share : shares) {
       for (int r = 0; r < radix; ++r) wanted.push_back({share.slot, share.j, r * part});
     }
     Numbers given;
@@ -239,7 +239,7 @@ class UnrolledKernel {
     x_.clear();
     held_.clear();
     auto next = given.begin();
-    for (const Share& share : shares) {
+    for (const WorkItem& share : shares) {
       Numbers a(next, next + radix);
       next += radix;
       const Value k = span == 1      ? ir::like(share.j, 0)
@@ -264,16 +264,16 @@ class UnrolledKernel {
   }
 
   void untangle() {
-    const std::vector<Share> shares = form_.pairs_slots()
-                                          ? deal(tile_.slots / 2, tile_.length, true)
-                                          : deal(tile_.slots, tile_.length / 2 + 1, false);
+    const std::vector<WorkItem> shares = form_.pairs_slots()
+                                             ? deal(tile_.slots / 2, tile_.length, true)
+                                             : deal(tile_.slots, tile_.length / 2 + 1, false);
     std::vector<Element> wanted;
-    for (const Share& share : shares) {
+    for (const WorkItem& share : shares) {
       wanted.push_back({share.slot, share.j});
       wanted.push_back(skeleton_.mirror_of(wanted.back()));
     }
     // Neighbouring threads now access neighbouring elements, so no padding is needed.
-    gap_period_ = 0;
+    padding_period_ = 0;
     const Numbers z = exchange(wanted);
     for_each(shares, shares.size(), /*results=*/true,
              [&](size_t i) { skeleton_.store_untangled(wanted[2 * i], z[2 * i], z[2 * i + 1]); });
@@ -285,12 +285,12 @@ class UnrolledKernel {
   FftSkeleton skeleton_;
   std::vector<int> radices_;
   /// Shared memory has one element of padding after every so many, or none if this is zero.
-  int gap_period_ = 0;
+  int padding_period_ = 0;
   ir::Memory shared_;
   bool has_exchanged_ = false;
   // What the thread holds after a pass: its work items, their values, and each value's place in the
   // tile.
-  std::vector<Share> shares_;
+  std::vector<WorkItem> shares_;
   Numbers x_;
   std::vector<Element> held_;
 };

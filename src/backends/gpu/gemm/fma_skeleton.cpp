@@ -198,10 +198,10 @@ void FmaSkeleton::accumulate(const std::vector<ir::Variables>& sums, const Value
       const Value y = from_b[j];
       sums[i][j].set(
           form.semiring == Semiring::kPlusTimes ? ir::fma(x, y, before)
-          : form.semiring == Semiring::kPlusSquaredGap
+          : form.semiring == Semiring::kPlusSquaredDistance
               ? ir::fma(x - y, x - y, before)
               : fold(across, before,
-                     measures_gaps(form.semiring) ? ir::abs(x - y) : fold(within, x, y)));
+                     measures_distances(form.semiring) ? ir::abs(x - y) : fold(within, x, y)));
     }
   }
 }

@@ -112,7 +112,7 @@ class Machine : public PanelKernel {
   }
   /// Repeats `body` until no team of the workgroup changes its matrix. An extra round leaves a
   /// converged matrix as it is.
-  void until_still(int most, FunctionRef<void()> body) {
+  void until_converged(int most, FunctionRef<void()> body) {
     loop(zero, zero + most, [&](Value /*round*/) {
       builder_.barrier();
       when(

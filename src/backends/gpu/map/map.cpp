@@ -24,8 +24,8 @@ struct MapForm {
 MapForm form_of(const MapTask& task, const Hardware& hardware) {
   const int last = task.shape.size() - 1;
   const int largest = largest_itemsize(task.operands, task.operands.size(), 1);
-  const bool is_heavy = ir::is_heavy(*task.formula);
-  int width = is_heavy ? 1 : std::min(kVectorBytes / largest, kWidestChunk);
+  const bool is_compute_bound = ir::is_compute_bound(*task.formula);
+  int width = is_compute_bound ? 1 : std::min(kVectorBytes / largest, kWidestChunk);
   // If the output cannot be stored in aligned vectors, narrower chunks keep the stores coalesced.
   const auto suits = [&] {
     return task.shape[last] >= width &&
@@ -35,7 +35,7 @@ MapForm form_of(const MapTask& task, const Hardware& hardware) {
 
   const bool fills_device =
       element_count(task.shape) / width >= int64_t{4096} * hardware.processors;
-  const int chunks = is_heavy || !fills_device ? 1 : width * largest <= 4 ? 4 : 2;
+  const int chunks = is_compute_bound || !fills_device ? 1 : width * largest <= 4 ? 4 : 2;
   MapForm form{task.formula, last + 1, index_type_for(task.shape, task.operands),
                width,        chunks,   {}};
   for (const Access& operand : task.operands) {

@@ -55,7 +55,7 @@ class RadixKernel {
 
   /// The histogram kernel. Its tile covers `parts` of the scatter kernel's tiles, each of which is
   /// counted by its own part of the workgroup.
-  ir::Kernel build_counting(int parts) {
+  ir::Kernel build_histogram(int parts) {
     const Value all_parts = builder_.scalar(form_.index_type);
     const ir::Memory counts = builder_.write_buffer(form_.index_type);
     const int threads = ir::kGroupSize / parts;
@@ -74,7 +74,7 @@ class RadixKernel {
     return builder_.finish("radix_count");
   }
 
-  ir::Kernel build_moving(const Payload& payload) {
+  ir::Kernel build_scatter(const Payload& payload) {
     const ir::Memory places = builder_.read_buffer(form_.index_type);
     const ir::Memory output = builder_.write_buffer(form_.dtype);
     const ir::Memory old_indices =
@@ -258,7 +258,7 @@ void radix_sort(GpuBackend& backend, const SortTask& task) {
     Arguments arguments = arguments_for(ceil_div(tiles, parts));
     arguments.integer(tiles);
     arguments.buffer(counts);
-    backend.kernel(key, [&] { return RadixKernel(counted, subgroup).build_counting(parts); })
+    backend.kernel(key, [&] { return RadixKernel(counted, subgroup).build_histogram(parts); })
         .launch(task.rows() * ceil_div(tiles, parts), arguments);
 
     ScanTask scan{Fold::kSum,
@@ -275,7 +275,7 @@ void radix_sort(GpuBackend& backend, const SortTask& task) {
     arguments.buffer(values[pass % 2]);
     if (payload.reads) arguments.buffer(indices[1 - pass % 2]);
     if (payload.writes) arguments.buffer(is_last ? *task.indices : indices[pass % 2]);
-    backend.kernel(key, [&] { return RadixKernel(form, subgroup).build_moving(payload); })
+    backend.kernel(key, [&] { return RadixKernel(form, subgroup).build_scatter(payload); })
         .launch(task.rows() * tiles, arguments);
   }
 }

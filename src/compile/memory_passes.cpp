@@ -51,7 +51,7 @@ int late_reader(const Program& program, const Uses& uses, int index) {
 
 }  // namespace
 
-void remake_late_values(Program& program) {
+void rematerialize_late_values(Program& program) {
   const Uses uses(program);
   std::vector<std::vector<int>> remade_before(program.steps.size());
   std::vector<bool> is_remade(program.buffers.size());
@@ -81,7 +81,7 @@ void remake_late_values(Program& program) {
   program.steps = std::move(steps);
 }
 
-void overwrite_spent_inputs(Program& program) {
+void reuse_input_buffers(Program& program) {
   const Uses uses(program);
   std::vector<int> home(program.buffers.size());
   std::iota(home.begin(), home.end(), 0);
