@@ -7,6 +7,7 @@
 #include <variant>
 
 #include "base/memo_table.h"
+#include "core/dtypes.h"
 
 namespace numweft::cuda {
 

@@ -1,4 +1,4 @@
-"""Memory stays in proportion to the inputs and the results, and the methods that save it are right."""
+"""Memory stays in proportion to the inputs and the results, and the results are right."""
 
 import numweft as nw
 import pytest
