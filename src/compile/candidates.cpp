@@ -10,6 +10,7 @@
 #include "compile/fused_kernel.h"
 #include "compile/fusion_parts.h"
 #include "compile/reduction_forms.h"
+#include "core/backend.h"
 #include "ir/arithmetic.h"
 #include "ops/index/index_operation.h"
 #include "ops/rule_helpers.h"
@@ -170,6 +171,13 @@ class Lifter {
 
   bool is_whole(const Place& x) const { return is_whole_local(program_, x); }
 
+  /// Whether a later step with a formula reads that buffer of the trace.
+  bool feeds_formula(int buffer) const {
+    const std::vector<int>& readers = uses_.readers[buffer];
+    return std::any_of(std::ranges::upper_bound(readers, index_), readers.end(),
+                       [&](int reader) { return has_formula(program_.steps[reader]); });
+  }
+
   int add_local(int like, int64_t bytes) {
     program_.buffers.push_back({Buffer::Kind::kLocal, program_.buffers[like].backend, bytes});
     return static_cast<int>(program_.buffers.size()) - 1;
@@ -202,14 +210,21 @@ class Lifter {
     const bool has_values = std::ranges::all_of(
         original.results, [&](const Place& x) { return uses_.is_value(x.buffer) && is_whole(x); });
     const int64_t count = reduced_count(shape, reduce.axes);
-    const auto is_formula = [&](int reader) { return has_formula(program_.steps[reader]); };
+    const ir::Formula* const row_form =
+        has_values && suits_rows(shape, reduce.axes) ? row_form_of(reduction) : nullptr;
+    // Totals that are broadcast straight back, as in a softmax, do better in a formula over rows.
+    const auto takes_rows = [&](int reader) {
+      const Step& other = program_.steps[reader];
+      return row_form != nullptr && other.operation == &kMap &&
+             other.results[0].layout.shape == shape;
+    };
+    const int result = original.results[0].buffer;
     if (has_values && count <= kTinyAxis && inputs.size() <= 3 && step.results.size() <= 2 &&
-        std::ranges::any_of(uses_.readers[original.results[0].buffer], is_formula))
+        feeds_formula(result) && std::ranges::none_of(uses_.readers[result], takes_rows))
       return unrolled_kernel(step, inputs);
 
     FusedKernel kernel(shape, reduction.start, step.name, inputs, step.results);
-    kernel.set_reduction(
-        reduce, has_values && suits_rows(shape, reduce.axes) ? row_form_of(reduction) : nullptr);
+    kernel.set_reduction(reduce, row_form);
     return kernel;
   }
 
@@ -349,6 +364,11 @@ class Lifter {
     const std::optional<Box> box = box_in(shape, written.layout);
     if (!box || box->shape == shape || 2 * element_count(box->shape) < element_count(shape) ||
         !std::ranges::all_of(step.inputs, [&](const Place& x) { return can_share(x, written); }))
+      return false;
+
+    // Cut at its seams, a lone `pad` would pass over the memory once for each margin.
+    if (program_.buffers[buffer].backend->capabilities().splits_at_seams &&
+        current_[buffer] == buffer && map.formula->is_identity() && !feeds_formula(buffer))
       return false;
 
     const Input old = Input::array(whole, shape);

@@ -29,6 +29,23 @@ bool is_transposed(const Layout& layout) {
   return false;
 }
 
+/// What it takes to bring an input to the formula, in simple operations for each element.
+double load_cost(const Input& input, const Capabilities& device, bool splits) {
+  // Each element is then a load of its own.
+  constexpr double kScattered = 8;
+  // The host first copies or writes these into a block.
+  constexpr double kStaged = 3;
+  const Layout& layout = input.place.layout;
+  if (input.is_scalar() || layout.shape.empty() || (splits && !input.is_array())) return 0;
+  if (input.lookup.is_gather() && layout.strides.back() != 1) return kScattered;
+  if (!device.uses_host_memory) return 1;
+  const bool has_short_rows = layout.shape.back() > 1 && layout.shape.back() < 8;
+  if (has_short_rows && !is_in_order({layout.shape, layout.strides}, element_count(layout.shape)))
+    return kScattered;
+  if (splits) return input.share();
+  return input.box || !input.is_array() ? kStaged : 1;
+}
+
 }  // namespace
 
 FusedKernel::FusedKernel(const Dims& shape, const ir::Formula& formula, std::string_view name,
@@ -91,6 +108,10 @@ std::set<int> FusedKernel::buffers_read() const {
 bool FusedKernel::is_trivial() const {
   return kind_ == Kind::kMap && terms_.size() == 1 &&
          (terms_[0].formula->is_identity() || (nodes_ <= 8 && buffers_read().empty()));
+}
+
+bool FusedKernel::has_window() const {
+  return std::ranges::any_of(wires_, [](const Wire& x) { return x.input.box.has_value(); });
 }
 
 bool FusedKernel::has_gather() const {
@@ -339,8 +360,6 @@ bool FusedKernel::absorb_write(const FusedKernel& producer) {
 }
 
 double FusedKernel::cost(const Capabilities& device) const {
-  // Each element of such a gather is a load of its own.
-  constexpr double kScatteredLoad = 8;
   const bool splits = device.splits_at_seams && kind_ == Kind::kMap && !has_gather();
   const int64_t count = element_count(shape_);
   double operations = 0;
@@ -356,6 +375,7 @@ double FusedKernel::cost(const Capabilities& device) const {
   std::map<int, Traffic> traffic;
   for (const Wire& wire : wires_) {
     const Input& input = wire.input;
+    if (wire.is_open()) operations += load_cost(input, device, splits);
     if (!wire.is_open() || !input.is_array()) continue;
     const Layout& layout = input.place.layout;
     double elements = 1;
@@ -363,9 +383,6 @@ double FusedKernel::cost(const Capabilities& device) const {
       if (layout.strides[d] != 0 || input.lookup.is_gather())
         elements *= static_cast<double>(input.box ? input.box->shape[d] : shape_[d]);
     }
-    const bool is_scattered =
-        input.lookup.is_gather() && !shape_.empty() && layout.strides.back() != 1;
-    operations += (is_scattered ? kScatteredLoad : 1) * (splits ? input.share() : 1);
     const Extent bounds = input.is_lookup() ? input.lookup.bounds : bounds_of(layout);
     Traffic& total =
         traffic.try_emplace(input.place.buffer, Traffic{bounds, 0, itemsize(input.place.dtype)})

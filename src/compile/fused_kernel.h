@@ -41,6 +41,7 @@ class FusedKernel {
   std::set<int> buffers_read() const;
   /// Whether computing it is no dearer than reading it.
   bool is_trivial() const;
+  bool has_window() const;
 
   /// Whether it can be a formula over rows along those axes.
   bool can_take_rows(uint32_t axes) const;

@@ -176,10 +176,14 @@ class Fuser {
     const FusedKernel& kernel = *steps_[producer].kernel;
     FusedKernel& target = *steps_[reader].kernel;
     if (kernel.kind() != FusedKernel::Kind::kMap) return false;
-    const double evaluations = target.evaluations_of(kernel, device_of(reader).capabilities());
-    const bool is_small =
-        evaluations <= std::min(kFewElements, static_cast<double>(element_count(target.shape())));
-    return (is_small || evaluations <= static_cast<double>(element_count(kernel.shape()))) &&
+    const Capabilities& device = device_of(reader).capabilities();
+    const double evaluations = target.evaluations_of(kernel, device);
+    if (evaluations <= std::min(kFewElements, static_cast<double>(element_count(target.shape()))))
+      return target.absorb(kernel, kept);
+    // Only a map is cut at its seams. Whether masks are worth it elsewhere is for the second round.
+    const bool adds_masks =
+        device.splits_at_seams && kernel.has_window() && target.kind() != FusedKernel::Kind::kMap;
+    return !adds_masks && evaluations <= static_cast<double>(element_count(kernel.shape())) &&
            target.absorb(kernel, kept);
   }
 

@@ -50,7 +50,7 @@ constexpr Capabilities kCapabilities{.uses_host_memory = true,
                                      .prefers_column_major_panels = false,
                                      .elements_per_piece = 1 << 17,
                                      .splits_at_seams = true,
-                                     .operations_per_byte = 1.5,
+                                     .operations_per_byte = 1,
                                      .bytes_per_launch = 1 << 14};
 
 class CpuBackend final : public Backend {
