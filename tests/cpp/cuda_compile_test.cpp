@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <array>
+#include <atomic>
 #include <bit>
 
 #include "backends/cuda/attention/attention_kernel.h"
@@ -101,7 +102,7 @@ class ImaginaryCard final : public gpu::GpuBackend {
   }
 
   gpu::Hardware hardware_;
-  int compiled_ = 0;
+  std::atomic<int> compiled_ = 0;
 };
 
 class OnArchitecture : public testing::TestWithParam<int> {
@@ -128,7 +129,7 @@ TEST(OnHopper, FusedWindowsGathersAndRowsCompile) {
     const Tensor& x = inputs[0];
     const Tensor rows = take(x, inputs[1], 0);
     const Tensor weights = exp(x - x.max(1, true));
-    return Tensors{roll(x, {1}, 0) + roll(x, {-1}, 1), sum(pad(x, {{1, 1}}) * 2, {.axis = 0}),
+    return Tensors{roll(x, {1}, 0) + roll(x, {-1}, 1), sum(concat({x, x}, 1) * 2, {.axis = 0}),
                    sum(rows * rows, {.axis = 1}), take(x, inputs[1], 1) * 2,
                    weights / weights.sum(1, true)};
   });

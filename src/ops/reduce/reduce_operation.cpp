@@ -14,7 +14,7 @@ namespace {
 
 void reduce_shape_rule(const Call& call, ResultSpecs& results) {
   const auto& reduce = call.attributes.as<ReduceAttributes>();
-  const Dims& whole = reduce.shape_for(call.inputs[0].shape());
+  const Dims whole = reduce.shape_for(call.inputs[0].shape());
   Dims shape;
   for (int d = 0; d < whole.size(); ++d) {
     if (!has_axis(reduce.axes, d)) {
@@ -42,7 +42,7 @@ void finish_identity(const ReduceAttributes& reduce, std::span<const Tensor> res
 
 void evaluate_reduce(const Call& call, std::span<const Tensor> results) {
   const auto& reduce = call.attributes.as<ReduceAttributes>();
-  const Dims& shape = reduce.shape_for(call.inputs[0].shape());
+  const Dims shape = reduce.shape_for(call.inputs[0].shape());
   if (element_count(shape) == 0) return finish_identity(reduce, results);
 
   const Dims order = axes_last(shape.size(), reduce.axes);

@@ -14,16 +14,17 @@ namespace {
 constexpr int64_t kLongRow = 128;
 constexpr int64_t kSquareSide = 32;
 
-/// Copies the elements of `from`, each displaced by that of `by`.
+/// Copies the elements of `from`, each displaced by that of `by`. All is passed by value, or each
+/// store to the block would make the compiler read it again.
 template <int kSize>
-void gather_elements(std::byte* block, const Grid& from, const Grid& by, const Tile& tile) {
-  for (int64_t row = 0; row < tile.rows; ++row) {
-    const std::byte* const elements = from.data + row * from.row_stride * kSize;
-    const auto* const displacements =
-        reinterpret_cast<const int64_t*>(by.data) + row * by.row_stride;
-    for (int64_t i = 0; i < tile.columns; ++i, block += kSize) {
-      const int64_t offset = i * from.column_stride + displacements[i * by.column_stride];
-      std::memcpy(block, elements + offset * kSize, kSize);
+void gather_elements(std::byte* block, Grid from, Grid by, int64_t rows, int64_t columns) {
+  for (int64_t row = 0; row < rows; ++row) {
+    const std::byte* element = from.data + row * from.row_stride * kSize;
+    const auto* displacement = reinterpret_cast<const int64_t*>(by.data) + row * by.row_stride;
+    for (int64_t i = 0; i < columns; ++i, block += kSize) {
+      std::memcpy(block, element + *displacement * kSize, kSize);
+      element += from.column_stride * kSize;
+      displacement += by.column_stride;
     }
   }
 }
@@ -134,21 +135,31 @@ std::byte* Tiling::read_window(int operand, const Tile& tile, std::byte* block) 
   const auto [lowest, highest] = access.lookup.bounds;
   const int size = itemsize(access.dtype);
   const int64_t step = access.strides[column_dimension_];
-  std::memset(block, 0, tile.size() * size);
+  const auto copy = [&](int64_t row, int64_t rows, int64_t first, int64_t end) {
+    const int64_t offset = tile.offsets[operand] + row * row_stride(access) + first * step;
+    if (rows == 0 || first >= end) return;
+    strided_copy({block + (row * tile.columns + first) * size, tile.columns, 1},
+                 {access.storage->data() + offset * size, row_stride(access), step}, rows,
+                 end - first, size);
+  };
+  // The rows that lie wholly inside are neighbours, and are copied at one go.
+  int64_t first_whole = 0;
+  int64_t whole_rows = 0;
   for (int64_t row = 0; row < tile.rows; ++row) {
     const int64_t start = tile.offsets[operand] + row * row_stride(access);
     // How far the row has to go until it enters the bounds, and until it is about to leave them.
     const int64_t to_enter = step < 0 ? start - highest : lowest - start;
     const int64_t to_leave = step < 0 ? start - lowest : highest - start;
-    if (to_leave < 0 || (step == 0 && to_enter > 0)) continue;
-    const int64_t first = to_enter > 0 ? ceil_div(to_enter, std::abs(step)) : 0;
-    const int64_t end =
-        step == 0 ? tile.columns : std::min(tile.columns, to_leave / std::abs(step) + 1);
-    if (first >= end) continue;
-    strided_copy({block + (row * tile.columns + first) * size, 0, 1},
-                 {access.storage->data() + (start + first * step) * size, 0, step}, 1, end - first,
-                 size);
+    if (to_enter <= 0 && to_leave >= (tile.columns - 1) * std::abs(step)) {
+      if (whole_rows++ == 0) first_whole = row;
+      continue;
+    }
+    std::memset(block + row * tile.columns * size, 0, tile.columns * size);
+    if (to_leave < 0 || step == 0) continue;
+    copy(row, 1, to_enter > 0 ? ceil_div(to_enter, std::abs(step)) : 0,
+         std::min(tile.columns, to_leave / std::abs(step) + 1));
   }
+  copy(first_whole, whole_rows, 0, tile.columns);
   return block;
 }
 
@@ -159,11 +170,11 @@ std::byte* Tiling::read_gather(int operand, const Tile& tile, std::byte* block) 
   const auto* const displacements = reinterpret_cast<const int64_t*>(by.data);
   if (by.column_stride != 0 || from.column_stride != 1 || tile.columns * size < 16) {
     switch (size) {
-      case 1: gather_elements<1>(block, from, by, tile); break;
-      case 2: gather_elements<2>(block, from, by, tile); break;
-      case 4: gather_elements<4>(block, from, by, tile); break;
-      case 8: gather_elements<8>(block, from, by, tile); break;
-      default: gather_elements<16>(block, from, by, tile);
+      case 1: gather_elements<1>(block, from, by, tile.rows, tile.columns); break;
+      case 2: gather_elements<2>(block, from, by, tile.rows, tile.columns); break;
+      case 4: gather_elements<4>(block, from, by, tile.rows, tile.columns); break;
+      case 8: gather_elements<8>(block, from, by, tile.rows, tile.columns); break;
+      default: gather_elements<16>(block, from, by, tile.rows, tile.columns);
     }
     return block;
   }
