@@ -18,6 +18,7 @@ namespace {
 using ir::Value;
 using std::numbers::sqrt2;
 
+/// (along - i across), times the conjugate of the twiddle factor.
 constexpr Elementwise kTurned{.name = "dct",
                               .doc = "",
                               .dtypes = Dtypes::kFloating,
@@ -45,6 +46,14 @@ Tensor scaled_at(const Tensor& x, const Slice& slice, double factor) {
 
 Tensor alternated(const Tensor& x) { return scaled_at(x, {1, {}, 2}, -1); }
 
+/// An array like `x`, from its even elements, and from its odd ones backwards.
+Tensor interleaved(const Tensor& x, const Tensor& even, const Tensor& odd) {
+  Tensor result = zeros_like(x);
+  copyto(part(result, {0, {}, 2}), even);
+  copyto(part(result, {1, {}, 2}), reversed(odd));
+  return result;
+}
+
 /// Makhoul's method: the even elements, and then the odd ones backwards, make one real transform.
 Tensor second_cosines(const Tensor& x, int64_t n, double scale) {
   const Tensor folded = concat({part(x, {0, {}, 2}), reversed(part(x, {1, {}, 2}))}, -1);
@@ -60,13 +69,25 @@ Tensor third_cosines(const Tensor& x, int64_t n, double scale) {
   const Tensor folded = transform_to_real(
       apply_elementwise(kTurned, {{part(x, {0, half}), mirrored, twiddles("dct", n, half, x)}}), n,
       scale);
-  Tensor result = zeros_like(x);
-  copyto(part(result, {0, {}, 2}), part(folded, {0, (n + 1) / 2}));
-  copyto(part(result, {1, {}, 2}), reversed(part(folded, {(n + 1) / 2})));
-  return result;
+  return interleaved(x, part(folded, {0, (n + 1) / 2}), part(folded, {(n + 1) / 2}));
+}
+
+/// For an even length, the elements pair up as complex numbers, in a transform of half the length.
+Tensor paired_fourth_cosines(const Tensor& x, int64_t n, double scale) {
+  const Tensor before = cached_table("dct4_before", n, x, [&] {
+    return tabulate(n / 2, [&](int64_t j) { return root_of_unity(4 * j + 1, 8 * n); });
+  });
+  const Tensor after = cached_table("dct4_after", n, x, [&] {
+    return tabulate(n / 2, [&](int64_t k) { return std::conj(root_of_unity(k, 2 * n)); });
+  });
+  const Tensor pairs =
+      apply_elementwise(kTurned, {{part(x, {0, {}, 2}), reversed(part(x, {1, {}, 2})), before}});
+  const Tensor terms = transform_complex(pairs, true, 2 * scale) * after;
+  return interleaved(x, real(terms), imag(terms));
 }
 
 Tensor fourth_cosines(const Tensor& x, int64_t n, double scale) {
+  if (n % 2 == 0) return paired_fourth_cosines(x, n, scale);
   const Tensor turns = twiddles("dct4", n, n, x);
   const Tensor terms = part(transform_complex(resized(x * turns, 2 * n), false), {0, n});
   return real(terms * turns * (root_of_unity(1, 8 * n) * (2 * scale)));

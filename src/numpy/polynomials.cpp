@@ -17,6 +17,8 @@ namespace {
 
 /// A formula has room for this many taps, and for as many shifted views of the signal.
 constexpr int64_t kMostTaps = 11;
+constexpr int64_t kMostPasses = 10;
+constexpr int64_t kLongSignal = 2048;
 
 /// A number counts as a vector of one.
 Tensor as_vector(std::string_view name, const Tensor& x) {
@@ -55,8 +57,19 @@ Tensor slid(std::string_view name, const Tensor& signal, const Tensor& taps,
   const int64_t overlap = taps.size() - 1;
   const auto windows_of = [&](const Tensor& x) {
     const Tensor weights = converted(taps, work);
-    if (taps.size() <= kMostTaps) return filtered(name, weights, x);
-    return polynomial::correlated(weights.reshape({1, 1, -1}), x.reshape({1, 1, -1})).reshape({-1});
+    const int64_t length = x.size() - overlap;
+    // A few passes over a long signal cost less than a short reduction for each result.
+    if (taps.size() > (length >= kLongSignal ? kMostPasses : 1) * kMostTaps) {
+      return polynomial::correlated(weights.reshape({1, 1, -1}), x.reshape({1, 1, -1}))
+          .reshape({-1});
+    }
+    Tensor total;
+    for (int64_t first = 0; first < taps.size(); first += kMostTaps) {
+      const Tensor some = weights[Slice{first, first + kMostTaps}];
+      const Tensor part = filtered(name, some, x[Slice{first, first + length + some.size() - 1}]);
+      total = first == 0 ? part : total + part;
+    }
+    return total;
   };
   const Tensor x = converted(signal, work);
   if (mode == "valid") return converted(windows_of(x), dtype);

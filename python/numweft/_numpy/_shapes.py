@@ -185,9 +185,11 @@ def block(arrays: Varying) -> Tensor:
     def joined(nested: Varying, depth: int) -> Tensor:
         if depth == 0:
             return _at_least(rank, next(waiting))
-        return nw.concat([joined(part, depth - 1) for part in nested], -depth)
+        parts = [joined(part, depth - 1) for part in nested]
+        return parts[0] if len(parts) == 1 else nw.concat(parts, -depth)
 
-    return joined(arrays, depths[0]) if depths[0] else blocks[0].copy()
+    result = joined(arrays, depths[0])
+    return result.copy() if len(blocks) == 1 else result
 
 
 def vsplit(ary: ArrayLike, indices_or_sections: Axes) -> Sequence[Tensor]:

@@ -106,6 +106,7 @@ unwrap(i, period=4); unwrap(none); unwrap(i, period=5); unwrap(i * 0.5, period=2
 kaiser(1, 3); kaiser(0, 3); logspace(0, 3, 7); logspace(u, 2, 4, False, 2.0, axis=-1)
 logspace(0, 1, 1); logspace(0, 1, 3, base=[2.0, 3.0]); geomspace(1, 1000, 4); geomspace(-2, -50, 5)
 geomspace(1j, 1000j, 4); geomspace(u * u, 9, 3, False); geomspace(1, 2, 0)
+convolve(resize(g, 2100), g[:25], "same"); fft.dct(g, 4)
 
 vander(u); vander(i, 3, True); vander(z, 1); vander(u, 0); polyval(u, M); polyval(i, k)
 polyval(z, 2); polyval([3], v); polyadd(v, u); polysub(u, v); polyder(v); polyder(i, 2)
