@@ -1,7 +1,8 @@
 # The Python package. Installing it gives a folder that needs nothing from the build's environment.
 
 file(GLOB_RECURSE binding_sources CONFIGURE_DEPENDS bindings/*.cpp)
-nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS ${binding_sources})
+# Optimising for size, as nanobind would, copies arguments slowly enough to show in small calls.
+nanobind_add_module(_core NOMINSIZE STABLE_ABI NB_SUPPRESS_WARNINGS ${binding_sources})
 target_include_directories(_core PRIVATE bindings)
 target_link_libraries(_core PRIVATE numweft dlpack::dlpack)
 link_oldest_runtime(_core)

@@ -4,7 +4,7 @@ namespace numweft::python {
 namespace {
 
 /// Copies a result to `out`, if that is given.
-Tensor stored(const Tensor& result, const MaybeDestination& out) {
+Tensor stored(Tensor result, const MaybeDestination& out) {
   if (!out) return result;
   if (out->shape() != result.shape()) {
     throw ValueError("out has shape " + to_string(out->shape()) + ", but the result has shape " +

@@ -8,7 +8,8 @@ Tensor ordered(const Tensor& x, MaybeInteger axis, const MaybeText& kind, bool d
                bool stable) {
   if (kind && kind != "stable" && kind != "quicksort" && kind != "mergesort" && kind != "heapsort")
     throw ValueError("sort: kind is stable, quicksort, mergesort or heapsort, not " + *kind);
-  return kFunction(axis ? x : x.reshape({-1}), {axis.value_or(0), descending, stable});
+  return axis ? kFunction(x, {*axis, descending, stable})
+              : kFunction(x.reshape({-1}), {0, descending, stable});
 }
 
 /// The package gives these functions' results their names.
