@@ -22,9 +22,12 @@ std::string word(int position) {
 /// disk cache, and every process translates it again.
 class Printer {
  public:
-  explicit Printer(const ir::Kernel& kernel) : nodes_(kernel.nodes), uses_(nodes_.size()) {
+  explicit Printer(const ir::Kernel& kernel)
+      : nodes_(kernel.nodes), uses_(nodes_.size()), is_factor_(nodes_.size()) {
     for (const Node& node : nodes_) {
       for (const int arg : node.args) ++uses_[arg];
+      if (node.op == Op::kMultiply || node.op == Op::kFma)
+        is_factor_[node.args[0]] = is_factor_[node.args[1]] = true;
     }
     int next_word = kFirstArgumentWord;
     int binding = 0;
@@ -152,8 +155,10 @@ class Printer {
     const Node& node = nodes_[id];
     std::vector<std::string> args(node.args.size());
     std::ranges::transform(node.args, args.begin(), [&](int arg) { return name(arg); });
+    // Drivers regroup (a * b) * c as a * (b * c), which can overflow where the first does not.
+    const bool keeps_order = node.op == Op::kMultiply && node.type == float32 && is_factor_[id];
     const auto define = [&](const std::string& value) {
-      return fmt::format("let v{} = {};\n", id, value);
+      return fmt::format("let v{} = {};\n", id, keeps_order ? "fixed(" + value + ")" : value);
     };
     if (arrays_.contains(id) || node.op == Op::kLane) return "";
     switch (node.op) {
@@ -182,6 +187,7 @@ class Printer {
 
   const ir::Nodes& nodes_;
   std::vector<int> uses_;
+  std::vector<bool> is_factor_;
   // For each parameter: its first word, and its binding or 0.
   std::vector<int> words_;
   std::vector<int> bindings_;
