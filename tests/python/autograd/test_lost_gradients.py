@@ -11,7 +11,7 @@ import scipy.special
 import numpy as np
 
 AS_ARRAYS = [
-    lambda x: np.dot(x, x),
+    lambda x: np.dot(np.asarray(x), [1, 1]),
     lambda x: np.array([x[0], x[1]]).sum(),
     lambda x: scipy.special.erf(x).sum(),
     lambda x: np.from_dlpack(x.to_device("cpu")).sum(),
@@ -45,6 +45,11 @@ def test_other_libraries_are_refused_while_backward_records(device, leave):
             leave(x)
     with nw.no_grad():
         assert leave(w) == expected
+
+
+def test_a_numpy_function_that_we_have_keeps_its_gradient(device):
+    gradient = nw.grad(lambda x: nw.sum(x) + np.dot(x, x))
+    assert gradient(nw.asarray([1.0, 2.0], device=device)).tolist() == [3, 5]
 
 
 def test_the_cuda_array_interface_is_refused(cuda):

@@ -2,10 +2,8 @@
 
 import contextlib
 import hashlib
-import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import numweft as nw
@@ -85,20 +83,6 @@ for work in [nw.exp, x.__matmul__, nw.argsort, nw.linalg.qr, nw.sparse.csc_array
         kept.clear()
 print((x @ x).min().item(), nw.memory_stats().allocated_bytes)"""
     assert run_python(code) == f"512.0 {4 * 512 * 512}"
-
-
-@pytest.mark.parametrize("name", ["a.npy", "a.npz", "a.safetensors"])
-def test_a_process_killed_while_saving_leaves_the_old_file(tmp_path, name):
-    path, wrap = tmp_path / name, "x" if name.endswith("npy") else "{'x': x}"
-    nw.save(path, eval(wrap, {"x": nw.arange(3)}))
-    old = path.read_bytes()
-    code = f"import sys, numweft as nw; x = nw.zeros(2**27); nw.save(sys.argv[1], {wrap})"
-    with subprocess.Popen([sys.executable, "-c", code, path]) as saver:
-        while len(list(tmp_path.iterdir())) == 1 and saver.poll() is None:
-            time.sleep(0.001)
-        saver.kill()
-    assert saver.returncode == -signal.SIGKILL
-    assert path.read_bytes() == old
 
 
 def test_the_interpreter_ends_cleanly_with_arrays_alive(device):

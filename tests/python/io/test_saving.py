@@ -127,20 +127,24 @@ def test_a_file_known_by_its_descriptor_is_replaced():
         assert np.load(file).tolist() == [1, 1]
 
 
-def test_a_killed_save_leaves_the_old_file_and_no_other(tmp_path):
-    np.save(tmp_path / "a.npy", np.arange(3))
+@pytest.mark.parametrize("name", ["a.npy", "a.npz", "a.safetensors"])
+def test_a_killed_save_leaves_the_old_file_and_no_other(tmp_path, name):
+    path, is_one_array = tmp_path / name, name.endswith("npy")
+    small = nw.arange(3) if is_one_array else {"x": nw.arange(3)}
+    nw.save(path, small)
+    old = path.read_bytes()
     # The limit on a file's size kills the process in the middle of its writing.
-    code = """import resource, signal
+    code = f"""import resource, signal
 x = nw.ones(10**6, device="cpu")
 signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 resource.setrlimit(resource.RLIMIT_FSIZE, (10**6, 10**6))
-nw.save("a.npy", x)"""
+nw.save("{name}", x if {is_one_array} else dict(x=x))"""
     assert start(code, cwd=tmp_path).returncode == -signal.SIGXFSZ
-    assert np.load(tmp_path / "a.npy").tolist() == [0, 1, 2]
+    assert path.read_bytes() == old
     # Where a file cannot be made without a name, it is the next save that clears up.
-    nw.save(tmp_path / "a.npy", nw.ones(1))
-    assert names_in(tmp_path) == ["a.npy"]
+    nw.save(path, small)
+    assert names_in(tmp_path) == [name]
 
 
 def test_threads_may_save_to_one_path_at_once(tmp_path):
