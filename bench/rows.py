@@ -70,7 +70,7 @@ def checked_error(actual: Sequence[Any], expected: Sequence[Any], limit: float) 
         if got.shape != want.shape:
             raise AssertionError(f"the shape is {tuple(got.shape)}, not {tuple(want.shape)}")
         wide = torch.promote_types(want.dtype, torch.float64)
-        difference = got.to(want.device, wide) - want
+        difference = got.to(want.device, wide) - want.to(wide)
         errors.append(float(difference.norm() / want.to(wide).norm().clamp(min=1e-300)))
     if not all(error <= limit for error in errors):
         raise AssertionError(f"the errors are {errors}, and the limit is {limit}")
