@@ -138,6 +138,14 @@ TEST(OnHopper, FusedWindowsGathersAndRowsCompile) {
   EXPECT_GE(card.compiled(), 10);
 }
 
+TEST(OnHopper, AFusedStepWhoseNameIsAPhraseCompiles) {
+  ImaginaryCard card(90);
+  const ArrayFunction loss = compile(
+      [](const Tensors& inputs) { return Tensors{nn::cross_entropy(inputs[0], inputs[1])}; });
+  loss({card.array({300, 512}, float32), card.array({300}, int64)});
+  EXPECT_GE(card.compiled(), 2);
+}
+
 TEST_P(OnArchitecture, TheOtherPrimitivesCompile) {
   const Tensor x = card.array({4, 4096}, bfloat16);
   nn::softmax(x);

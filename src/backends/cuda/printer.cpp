@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 #include <iterator>
+#include <locale>
 #include <optional>
 
 #include "base/errors.h"
@@ -199,7 +200,11 @@ std::string_view type_name(DType dtype) {
 std::string entry_name(const ir::Kernel& kernel) {
   const bool shares = std::ranges::any_of(
       kernel.nodes, [](const ir::Node& node) { return node.op == Op::kShared; });
-  return (shares ? "numweft_" : "numweft_unshared_") + kernel.name;
+  std::string name = (shares ? "numweft_" : "numweft_unshared_") + kernel.name;
+  // A fused kernel is named after its steps, and a step's name may be any words for an error.
+  std::ranges::replace_if(
+      name, [](char c) { return !std::isalnum(c, std::locale::classic()); }, '_');
+  return name;
 }
 
 std::string print_kernel(const ir::Kernel& kernel) {

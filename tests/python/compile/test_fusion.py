@@ -160,6 +160,16 @@ def test_a_bad_index_in_a_fused_gather_is_an_index_error(device, bad):
         compiled(table, good, put(np.array([0] * 19 + [bad]), device)).numpy()
 
 
+def test_a_compiled_cross_entropy_checks_its_labels(device):
+    logits, labels = normal(1, 40, 7), np.arange(40) % 7
+    loss = nw.compile(nn.cross_entropy)
+    wide = logits.astype(np.float64)
+    expected = np.mean(np.log(np.exp(wide).sum(1)) - wide[np.arange(40), labels])
+    assert_close(loss(put(logits, device), put(labels, device)), expected, rtol=1e-5, atol=1e-5)
+    with pytest.raises(IndexError, match="label"):
+        loss(put(logits, device), put(labels + 1, device)).item()
+
+
 def test_windows_and_gathers_move_any_dtype(device):
     def function(xp, x, i):
         return xp.where(xp.roll(x, 3, 1) == x[i], xp.pad(x[1:, 1:], ((1, 0), (0, 1))), x[:, i])
