@@ -95,9 +95,10 @@ void GemmChooser::offer_stream_k(GemmConfig config, const TileCost& cost, int64_
     const auto turns = static_cast<double>(ceil_div(owners * pieces, clusters - owners));
     if (pieces > 1 && turns > 1) return;
     // Each contributor should have stored its partial sums just as the owner comes to add them.
-    // Contributors load tiles that no other group shares in L2, and so are a little slower.
+    // Contributors load tiles that no other group shares in L2, and so are a little slower. Between
+    // two turns, they also wait to hear whether the owner has left the tile to them.
     config.stream_k = {pieces, 0, static_cast<int>(fix_up_steps)};
-    const double left = steps - config.stream_k.all_steps() - fix_up_steps * (1.6 * turns - 0.6);
+    const double left = steps - config.stream_k.all_steps() - fix_up_steps * (2.8 * turns - 1.8);
     config.stream_k.steps = static_cast<int>(left / (pieces + 1.1 * turns));
     if (config.stream_k.steps < 1) return;
     const double last = (steps - config.stream_k.all_steps()) * cost.step + pieces * cost.fix_up;
