@@ -8,6 +8,14 @@ from types import SimpleNamespace
 import torch
 from torch.nn import functional
 
+
+def linear(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
+    """With OpenBLAS, one row is three times as fast when it is given as a vector."""
+    if x.is_cpu and x.shape[:-1] == (1,) and bias is None:
+        return torch.mv(weight, x[0])[None]
+    return functional.linear(x, weight, bias)
+
+
 nn = SimpleNamespace(
     **vars(functional)
     | {
@@ -15,6 +23,7 @@ nn = SimpleNamespace(
             q, k, v, is_causal=causal, enable_gqa=q.shape[1] != k.shape[1]
         ),
         "layer_norm": lambda x, weight, bias: functional.layer_norm(x, weight.shape, weight, bias),
+        "linear": linear,
         "rms_norm": lambda x, weight: functional.rms_norm(x, weight.shape, weight, 1e-6),
         "softmax": lambda x, axis=-1: x.softmax(axis),
     }

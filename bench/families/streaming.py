@@ -38,7 +38,10 @@ SCANS: dict[str, Function] = {"cumsum": lambda xp, x, axis: xp.cumulative_sum(x,
 def of_matrix(functions: dict[str, Function], draw: Draw) -> Row:
     name, shape, dtype = draw.pick(*functions), draw.matrix(3), draw.science_dtype()
     inputs = [Input(shape, dtype)]
-    return Call(f"{name} {describe(dtype, shape)}", functions[name], inputs, numpy=True)
+    # PyTorch rounds float64 to float16 by way of float32, so a few of its results are a place out.
+    limit = 1e-4 if (name, dtype) == ("cast to float16", "float64") else None
+    title = f"{name} {describe(dtype, shape)}"
+    return Call(title, functions[name], inputs, numpy=True, error_limit=limit)
 
 
 def add(is_transposed: bool, draw: Draw) -> Row:
