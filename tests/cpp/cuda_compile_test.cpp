@@ -138,12 +138,10 @@ TEST(OnHopper, FusedWindowsGathersAndRowsCompile) {
   EXPECT_GE(card.compiled(), 10);
 }
 
-TEST(OnHopper, AFusedStepWhoseNameIsAPhraseCompiles) {
-  ImaginaryCard card(90);
-  const ArrayFunction loss = compile(
-      [](const Tensors& inputs) { return Tensors{nn::cross_entropy(inputs[0], inputs[1])}; });
-  loss({card.array({300, 512}, float32), card.array({300}, int64)});
-  EXPECT_GE(card.compiled(), 2);
+TEST(OnHopper, AKernelWhoseNameIsAPhraseCompiles) {
+  const ir::Kernel kernel = ir::KernelBuilder().finish("cross_entropy: a label");
+  EXPECT_EQ(entry_name(kernel), "numweft_unshared_cross_entropy__a_label");
+  EXPECT_TRUE(Compiler().compile(print_kernel(kernel), Target{90}).starts_with("\177ELF"));
 }
 
 TEST_P(OnArchitecture, TheOtherPrimitivesCompile) {

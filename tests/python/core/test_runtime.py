@@ -148,7 +148,7 @@ def test_older_instruction_sets_pass_too(name, flag):
         pytest.skip(f"the other tests run on {name} already")
     files = [
         str(next(Path(__file__).parents[1].glob(f"*/test_{area}.py")))
-        for area in ["matmul", "casts", "elementwise", "accuracy", "reductions"]
+        for area in ["matmul", "narrow_products", "casts", "elementwise", "accuracy", "reductions"]
     ]
     code = (
         f"import numweft as nw, pytest; assert nw.describe_device('cpu').architecture == '{name}';"

@@ -3,8 +3,10 @@
 // Where it can, it reads the rows of a in place.
 
 #include <algorithm>
+#include <cstring>
 
 #include "backends/cpu/gemm/gemm_plan.h"
+#include "backends/cpu/gemm/interleaving.h"
 #include "backends/cpu/gemm/patches.h"
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/map/evaluator.h"
@@ -59,14 +61,16 @@ class Multiplier {
   explicit Multiplier(const GemmPlan& plan)
       : plan_(plan),
         task_(plan.task),
-        size_(itemsize(plan.work_dtype)),
+        size_(itemsize(plan.term_dtype)),
+        sum_size_(itemsize(plan.work_dtype)),
         // A row that is a power of two long would share cache sets with the next.
-        a_stride_(round_up(plan.depth, 16) + 16),
+        a_stride_(round_up(plan.depth + 16 * plan.group(), 16 * plan.group())),
         a_bytes_(plan.a_in_place ? 0 : std::min(kConvertedRows, task_.m) * a_stride_ * size_),
         b_bytes_(plan.b_in_place ? 0 : round_up(packed_b_elements() * size_, 64)),
-        memory_(a_bytes_ + b_bytes_ + (plan.c_in_place ? 0 : plan.rows * plan.columns * size_)) {
-    if (task_.a.dtype() != plan.work_dtype) {
-      converter_.emplace(ir::cast_formula(task_.a.dtype(), plan.work_dtype), kConverterCapacity);
+        memory_(a_bytes_ + b_bytes_ +
+                (plan.c_in_place ? 0 : plan.rows * plan.columns * sum_size_)) {
+    if (task_.a.dtype() != plan.term_dtype) {
+      converter_.emplace(ir::cast_formula(task_.a.dtype(), plan.term_dtype), kConverterCapacity);
     }
     if (task_.b.is<Patches>() && !plan.b_in_place)
       gathered_.emplace(std::max(kPackedRows * plan.columns, plan.depth * plan.panel_columns()) *
@@ -75,10 +79,10 @@ class Multiplier {
 
   void multiply(const Region& region) {
     if (is_long_) allow_stop();
-    const Matrices sums = plan_.c_in_place
-                              ? from(task_.c, region, region.row, region.column)
-                              : Matrices{&memory_, plan_.work_dtype, (a_bytes_ + b_bytes_) / size_,
-                                         {},       plan_.columns,    1};
+    const Matrices sums =
+        plan_.c_in_place ? from(task_.c, region, region.row, region.column)
+                         : Matrices{&memory_, plan_.work_dtype, (a_bytes_ + b_bytes_) / sum_size_,
+                                    {},       plan_.columns,    1};
     plan_.path == GemmPlan::Path::kSliding ? slide_filter(region, sums) : add_blocks(region, sums);
     if (!plan_.c_in_place) run_epilogue(region, sums);
   }
@@ -99,7 +103,7 @@ class Multiplier {
       const int64_t depth = std::min(plan_.depth, task_.k - k);
       GemmBlock block{};
       block.columns = region.columns * plan_.parts();
-      block.depth = depth * plan_.parts();
+      block.depth = padded(depth) * plan_.parts();
       block.c_stride = sums.row_stride * plan_.parts();
       block.accumulate = k > 0 || task_.update() != Update::kSet;
       block.sign = task_.update() == Update::kSubtract ? -1 : 1;
@@ -110,11 +114,16 @@ class Multiplier {
       for (int64_t row = 0; row < region.rows; row += step) {
         block.rows = std::min(step, region.rows - row);
         prepare_a(block, from(task_.a.stored, region, region.row + row, k), depth);
-        block.c = sums.address() + row * sums.row_stride * size_;
+        block.c = sums.address() + row * sums.row_stride * sum_size_;
         plan_.path == GemmPlan::Path::kDot ? dot_products(block, b)
                                            : plan_.kernels.outer_products(block);
       }
     }
+  }
+
+  /// Outer products take whole groups of terms, so zeros fill up the last.
+  int64_t padded(int64_t depth) const {
+    return plan_.path == GemmPlan::Path::kDot ? depth : round_up(depth, plan_.group());
   }
 
   int64_t packed_b_elements() const {
@@ -122,7 +131,7 @@ class Multiplier {
            (plan_.path == GemmPlan::Path::kDot ? kConvertedColumns : plan_.columns * plan_.parts());
   }
 
-  /// Copies a rectangle into contiguous rows of the work dtype.
+  /// Copies a rectangle into contiguous rows of the dtype that the kernels read.
   void load(std::byte* to, int64_t to_stride, const Matrices& source, int64_t rows,
             int64_t columns) {
     const Grid grid{source.address(), source.row_stride, source.column_stride};
@@ -153,6 +162,9 @@ class Multiplier {
 
   void prepare_a(GemmBlock& block, const Matrices& a, int64_t depth) {
     if (!plan_.a_in_place) load(memory_.data(), a_stride_, a, block.rows, depth);
+    for (int64_t row = 0; padded(depth) > depth && row < block.rows; ++row)
+      std::memset(memory_.data() + (row * a_stride_ + depth) * size_, 0,
+                  (padded(depth) - depth) * size_);
     block.a = plan_.a_in_place ? a.address() : memory_.data();
     block.a_stride = (plan_.a_in_place ? a.row_stride : a_stride_) * plan_.parts();
   }
@@ -175,7 +187,7 @@ class Multiplier {
     std::byte* const panels = memory_.data() + a_bytes_;
     block.b =
         plan_.b_in_place ? from(task_.b.stored, region, first_k, region.column).address() : panels;
-    block.b_stride = plan_.b_in_place ? task_.b.stored.row_stride : width;
+    block.b_stride = plan_.b_in_place ? task_.b.stored.row_stride : width * plan_.group();
     block.panel_stride = plan_.b_in_place ? width : block.depth * width;
     if (plan_.b_in_place) return;
 
@@ -183,8 +195,9 @@ class Multiplier {
       const Matrices b = part_of_b(region, {first_k + k, region.column + first, rows, columns});
       for (int64_t column = 0; column < columns; column += plan_.panel_columns()) {
         const int64_t count = std::min(plan_.panel_columns(), columns - column);
-        std::byte* to = panels + ((first + column) * plan_.parts() * depth + k * width) * size_;
-        load(to, width, from(b, {}, 0, column), rows, count);
+        std::byte* to = panels + ((first + column) * block.depth + k * width) * size_;
+        plan_.group() > 1 ? interleave_groups(to, width, from(b, {}, 0, column), rows, count)
+                          : load(to, width, from(b, {}, 0, column), rows, count);
         if (plan_.work_dtype == complex64) add_rotated_rows<float>(to, rows, count, width);
         if (plan_.work_dtype == complex128) add_rotated_rows<double>(to, rows, count, width);
       }
@@ -211,7 +224,7 @@ class Multiplier {
       block.columns = std::min(kConvertedColumns, columns - column);
       load(converted, block.depth, from(b, {}, 0, column).transposed(), block.columns, block.depth);
       plan_.kernels.dot_products(block);
-      block.c = static_cast<std::byte*>(block.c) + block.columns * size_;
+      block.c = static_cast<std::byte*>(block.c) + block.columns * sum_size_;
     }
   }
 
@@ -236,7 +249,9 @@ class Multiplier {
   bool is_long_ =
       static_cast<double>(task_.batch_count() * task_.m * task_.n) * static_cast<double>(task_.k) >
       1e8;
+  /// The bytes of a term as the kernels read it, and of a sum.
   int size_;
+  int sum_size_;
   int64_t a_stride_;
   int64_t a_bytes_;
   int64_t b_bytes_;

@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <tuple>
 
+#include "backends/cpu/gemm/interleaving.h"
 #include "backends/cpu/kernels.h"
 #include "base/errors.h"
 #include "base/machine.h"
@@ -43,6 +44,13 @@ MatmulTask with_thin_side_as_rows(const MatmulTask& task) {
   return task.transposed().value_or(task);
 }
 
+/// Dot products need no packing, but each ends by adding up a vector's lanes, and that must be a
+/// small part of it.
+bool is_worth_dots(const MatmulTask& task) {
+  if (task.m <= kMostDotRows) return task.k >= 32;
+  return task.m <= 16 && task.k * itemsize(task.b.dtype()) >= 128 * task.m;
+}
+
 /// Whether to convolve directly. Wide strides would leave most of the copied window unread, and
 /// short lines most of a vector empty.
 bool is_worth_sliding(const MatmulTask& task) {
@@ -65,51 +73,81 @@ GemmPlan::GemmPlan(const MatmulTask& given)
     : task(with_thin_side_as_rows(given)),
       // A sum of zeros and ones in floats never wraps around to zero.
       work_dtype(given.a.dtype() == bool_ ? float32 : given.accumulator()),
-      kernels(given.semiring() == Semiring::kPlusTimes
-                  ? gemm_microkernels(real_dtype(work_dtype))
-                  : semiring_microkernels(work_dtype, given.semiring())) {
+      term_dtype(work_dtype) {
   if (task.kernel != MatmulKernel::kAutomatic) {
     fail<ValueError>("matmul: kernel \"{}\" runs on a GPU, but the arrays are on cpu",
                      name_of(task.kernel));
   }
-  a_in_place = task.a.dtype() == work_dtype && (task.a.stored.column_stride == 1 || task.k == 1);
-  c_in_place =
-      task.c.dtype == work_dtype && task.c.column_stride == 1 && task.epilogue().formula == nullptr;
   choose_path();
+  choose_kernels();
+  choose_copies();
+  // Further rows of a find the columns of b in L1, if they are short enough.
+  const int64_t dot_depth = task.m <= kMostDotRows ? kDotDepth : kDotDepth / itemsize(term_dtype);
+  depth = path == Path::kSliding ? task.k
+          : path == Path::kDot   ? std::min(task.k, dot_depth)
+          : path == Path::kAxpy
+              ? kAxpyDepth
+              : even_block(task.k, kPackedDepthBytes / itemsize(term_dtype), group());
   choose_blocks();
 }
 
+bool GemmPlan::is_plain() const {
+  return task.semiring() == Semiring::kPlusTimes && parts() == 1 && task.b.is<Strided>();
+}
+
+bool GemmPlan::b_is_tiny() const { return task.k * task.n <= kTinyBytes / itemsize(work_dtype); }
+
 void GemmPlan::choose_path() {
   const Matrices& b = task.b.stored;
-  const int size = itemsize(work_dtype);
+  const bool is_k_major = task.n == 1 || std::abs(b.row_stride) < std::abs(b.column_stride);
   if (b.dtype == work_dtype && is_worth_sliding(task)) {
     path = Path::kSliding;
-    a_in_place = b_in_place = true;
-    depth = task.k;
-    return;
-  }
-  const bool is_plain =
-      task.semiring() == Semiring::kPlusTimes && parts() == 1 && task.b.is<Strided>();
-  const bool usable_as_it_is = b.dtype == work_dtype && is_plain;
-  const bool is_k_major = task.n == 1 || std::abs(b.row_stride) < std::abs(b.column_stride);
-  if (task.m <= kMostDotRows && is_plain && is_k_major && task.k >= 32) {
+  } else if (is_plain() && is_k_major && is_worth_dots(task)) {
     path = Path::kDot;
-    b_in_place = usable_as_it_is && b.row_stride == 1;
-    depth = std::min(task.k, kDotDepth);
+  } else {
+    const bool streams =
+        task.b.is<Strided>() && task.m <= kTileRows && !is_k_major && !b_is_tiny() && task.n >= 256;
+    path = streams ? Path::kAxpy : Path::kPacked;
+  }
+}
+
+void GemmPlan::choose_kernels() {
+  if (task.semiring() != Semiring::kPlusTimes) {
+    kernels = semiring_microkernels(work_dtype, task.semiring());
     return;
   }
-  const bool rows_are_usable = usable_as_it_is && (b.column_stride == 1 || task.n == 1);
-  const bool is_tiny = task.k * task.n <= kTinyBytes / size;
-  const bool streams =
-      task.b.is<Strided>() && task.m <= kTileRows && !is_k_major && !is_tiny && task.n >= 256;
-  path = streams ? Path::kAxpy : Path::kPacked;
-  b_in_place = rows_are_usable && (is_tiny || task.m <= kTileRows);
-  depth = streams ? kAxpyDepth : even_block(task.k, kPackedDepthBytes / size, 1);
+  const DType stored = task.a.dtype();
+  if (itemsize(stored) < kGroupBytes && itemsize(work_dtype) == kGroupBytes &&
+      is_floating(stored) == is_floating(work_dtype)) {
+    kernels = narrow_microkernels(stored);
+    if ((path == Path::kDot ? kernels.dot_products : kernels.outer_products) != nullptr) {
+      term_dtype = stored;
+      return;
+    }
+  }
+  kernels = gemm_microkernels(real_dtype(work_dtype));
+}
+
+void GemmPlan::choose_copies() {
+  const Matrices& b = task.b.stored;
+  c_in_place =
+      task.c.dtype == work_dtype && task.c.column_stride == 1 && task.epilogue().formula == nullptr;
+  a_in_place = task.a.dtype() == term_dtype && (task.a.stored.column_stride == 1 || task.k == 1) &&
+               (path == Path::kDot || task.k % group() == 0);
+  const bool usable_as_it_is = b.dtype == term_dtype && is_plain();
+  if (path == Path::kSliding) {
+    a_in_place = b_in_place = true;
+  } else if (path == Path::kDot) {
+    b_in_place = usable_as_it_is && b.row_stride == 1;
+  } else {
+    b_in_place = usable_as_it_is && group() == 1 && (b.column_stride == 1 || task.n == 1) &&
+                 (b_is_tiny() || task.m <= kTileRows);
+  }
 }
 
 void GemmPlan::choose_blocks() {
   const int64_t panel = panel_columns();
-  const int64_t column_bytes = depth * parts() * itemsize(work_dtype);
+  const int64_t column_bytes = depth * parts() * itemsize(term_dtype);
   int64_t most_columns = path == Path::kPacked ? packed_bytes() / column_bytes : 4096;
   if (!c_in_place && path == Path::kPacked) most_columns = std::min<int64_t>(most_columns, 512);
   columns = even_block(task.n, std::max(most_columns / panel, int64_t{1}) * panel, panel);
@@ -185,7 +223,8 @@ MatmulPlan explain(const MatmulTask& task) {
   const GemmPlan plan(part);
   constexpr std::array kPathNames{"packed", "dot", "axpy", "sliding"};
   return {kPathNames[static_cast<size_t>(plan.path)],
-          fmt::format("{} sums on {}, blocks of {}x{}x{}{}", plan.work_dtype,
+          fmt::format("{} sums{} on {}, blocks of {}x{}x{}{}", plan.work_dtype,
+                      plan.group() > 1 ? fmt::format(" of {} terms at once", plan.group()) : "",
                       backend().describe().architecture, plan.rows, plan.columns, plan.depth,
                       piece > 0 ? fmt::format(", split-K in pieces of {} terms", piece) : "")};
 }

@@ -27,6 +27,8 @@ struct GemmPlan {
   Path path;
   /// What the sums are held in. A complex product runs as a real one of twice the width and depth.
   DType work_dtype;
+  /// What the microkernels read: the work dtype, or the operands' own for the narrow kernels.
+  DType term_dtype;
   Microkernels kernels;
   bool a_in_place;
   bool b_in_place;
@@ -39,6 +41,8 @@ struct GemmPlan {
   explicit GemmPlan(const MatmulTask& given);
 
   int parts() const { return is_complex(work_dtype) ? 2 : 1; }
+  /// How many consecutive terms the microkernels multiply at once.
+  int group() const { return itemsize(work_dtype) / itemsize(term_dtype); }
   int64_t panel_columns() const { return kernels.panel_width / parts(); }
   int64_t row_blocks() const { return ceil_div(task.m, rows); }
   int64_t column_blocks() const { return ceil_div(task.n, columns); }
@@ -48,7 +52,12 @@ struct GemmPlan {
  private:
   /// The work of one block, in multiply-adds.
   int64_t block_work() const;
+  /// Whether it is an ordinary real product of two matrices in memory.
+  bool is_plain() const;
+  bool b_is_tiny() const;
   void choose_path();
+  void choose_kernels();
+  void choose_copies();
   void choose_blocks();
   /// Cuts the blocks further, if that lets the threads finish sooner.
   void share_among_threads();

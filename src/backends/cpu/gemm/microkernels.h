@@ -35,12 +35,15 @@ struct Microkernels {
   int panel_width;
   /// b is cut into panels of that width, in each of which the rows are contiguous.
   void (*outer_products)(const GemmBlock& block);
-  /// The columns of b are contiguous, `b_stride` apart. For at most `kMostDotRows` rows.
+  /// The columns of b are contiguous, `b_stride` apart.
   void (*dot_products)(const GemmBlock& block);
 };
 
 /// For float32, float64, and integers of 32 and 64 bits.
 Microkernels gemm_microkernels(DType dtype);
+/// These read a dtype as it is, and sum in 32 bits. A kernel is null if converting is as fast.
+/// `outer_products` needs a depth of whole groups, and b packed by `interleave_groups`.
+Microkernels narrow_microkernels(DType dtype);
 /// These have no `dot_products`, and need b packed.
 Microkernels semiring_microkernels(DType dtype, Semiring semiring);
 
