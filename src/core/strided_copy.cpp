@@ -53,6 +53,29 @@ HWY_NOINLINE void gather_every(T* HWY_RESTRICT out, const Grid& to, const T* HWY
   }
 }
 
+/// The same for a step of two, as between the parts of complex numbers or the windows of a pool.
+/// Those rows are often too short for the compiler's loop.
+template <class T>
+HWY_NOINLINE void gather_even(T* out, Grid to, const T* in, Grid from, int64_t rows,
+                              size_t columns) {
+  const hn::ScalableTag<T> tag;
+  const size_t lanes = hn::Lanes(tag);
+  const size_t whole = (columns - 1) / lanes * lanes;
+  // Nothing after the last element that is wanted may be read.
+  const size_t left = 2 * (columns - whole) - 1;
+  for (int64_t row = 0; row < rows; ++row, out += to.row_stride, in += from.row_stride) {
+    for (size_t i = 0; i < whole; i += lanes) {
+      const T* const pairs = in + 2 * i;
+      hn::StoreU(hn::ConcatEven(tag, hn::LoadU(tag, pairs + lanes), hn::LoadU(tag, pairs)), tag,
+                 out + i);
+    }
+    const T* const pairs = in + 2 * whole;
+    const auto upper = left > lanes ? hn::LoadN(tag, pairs + lanes, left - lanes) : hn::Zero(tag);
+    hn::StoreN(hn::ConcatEven(tag, upper, hn::LoadN(tag, pairs, left)), tag, out + whole,
+               columns - whole);
+  }
+}
+
 /// Interleaves `kCount` contiguous runs, `stride` apart, into rows of `kCount` elements.
 template <int64_t kCount, class T>
 HWY_NOINLINE void interleave(T* HWY_RESTRICT out, const T* HWY_RESTRICT in, int64_t stride,
@@ -121,12 +144,12 @@ void copy_as(const Grid& to, const Grid& from, int64_t rows, int64_t columns) {
   }
   if constexpr (std::is_integral_v<T>) {
     const bool has_squares = from.row_stride == 1 && rows * sizeof(T) >= 16;
-    // These steps are common: reversed arrays, the parts of complex numbers, and the channels of
-    // pixels.
+    if (to.column_stride == 1 && from.column_stride == 2 && columns >= 4 && !has_squares)
+      return gather_even(out, to, in, from, rows, columns);
+    // These steps are common: reversed arrays, and the channels of pixels.
     if (to.column_stride == 1 && columns >= 32 && !has_squares) {
       switch (from.column_stride) {
         case -1: return gather_every<-1>(out, to, in, from, rows, columns);
-        case 2: return gather_every<2>(out, to, in, from, rows, columns);
         case 3: return gather_every<3>(out, to, in, from, rows, columns);
         case 4: return gather_every<4>(out, to, in, from, rows, columns);
         default: break;

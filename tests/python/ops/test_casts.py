@@ -104,3 +104,11 @@ def test_promotion_across_kinds(first, second, expected):
 def test_float8_does_not_promote():
     with pytest.raises(TypeError, match="float8_e5m2 and float32 have no common dtype"):
         nw.ones(2, dtype=nw.float8_e5m2) + nw.ones(2)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "float32", "int64"])
+def test_a_copy_of_every_other_element_of_rows_of_any_length(device, dtype):
+    a = np.arange(5 * 271).reshape(5, 271).astype(dtype)
+    x = put(a, device)
+    for length in [7, 8, 15, 16, 17, 31, 32, 33, 63, 65, 127, 129, 271]:
+        assert_same(x[:, -length::2].copy(), a[:, -length::2])

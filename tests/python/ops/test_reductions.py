@@ -118,6 +118,13 @@ def test_sums_of_columns_in_every_layout(device, dtype):
             assert_same(x[view].sum(axis), a[view].sum(axis))
 
 
+@pytest.mark.parametrize("dtype", ["float32", "int64"])
+@pytest.mark.parametrize("width", [7, 8, 11, 15])
+def test_sums_over_a_middle_axis_of_short_rows(device, dtype, width):
+    a = whole(1, 40, 77, width, dtype=dtype)
+    assert_same(nw.sum(put(a, device), axis=1), a.sum(axis=1))
+
+
 def test_long_sums_are_pairwise_along_every_axis(device):
     a = normal(5, 3_000_000, 2) + np.float32(290)
     assert_close(nw.mean(put(a, device), axis=0), wide(a).mean(axis=0), rtol=1e-6)

@@ -171,6 +171,12 @@ template <class T>
 void add_rows(void* sums, const void* first, int64_t step, int64_t rows, int64_t count) {
   T* const totals = static_cast<T*>(sums);
   const T* x = static_cast<const T*>(first);
+  const hn::ScalableTag<T> tag;
+  if (const auto lanes = static_cast<size_t>(count); lanes < hn::Lanes(tag)) {
+    auto total = hn::LoadN(tag, totals, lanes);
+    for (; rows > 0; --rows, x += step) total = hn::Add(total, hn::LoadN(tag, x, lanes));
+    return hn::StoreN(total, tag, totals, lanes);
+  }
   // Several streams keep the memory busier than one, and the sums are stored less often.
   for (; rows >= 4; rows -= 4, x += 4 * step) {
 #pragma GCC ivdep

@@ -81,7 +81,7 @@ RowsAdder rows_adder(const ReduceTask& task) {
                         input.in_memory();
   const int last = task.kept_rank - 1;
   const bool has_runs = task.shape.size() == last + 2 && input.strides[last] == 1 &&
-                        (last == 0 || task.shape[last] >= 16);
+                        (last == 0 || task.shape[last] >= 8);
   return is_plain && has_runs ? find_rows_adder(input.dtype) : nullptr;
 }
 
