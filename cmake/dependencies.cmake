@@ -8,6 +8,8 @@ macro(need description)
   endif()
 endmacro()
 
+# GoogleTest asks for this too, and a flag that came only with the tests would rebuild everything.
+set(THREADS_PREFER_PTHREAD_FLAG ON)
 find_package(Threads REQUIRED)
 need("Highway 1.2 or later (conda-forge: libhwy; Debian: libhwy-dev)" hwy 1.2 CONFIG)
 need("SLEEF 3.6 or later (conda-forge: sleef; Debian: libsleef-dev)" sleef 3.6 CONFIG)
