@@ -32,6 +32,7 @@ ifeq ($(shell uname -m),x86_64)
 BUILD_ENV += .env/compiler/.complete .env/oldest/.complete
 CMAKE_FLAGS += "-DCMAKE_TOOLCHAIN_FILE=$(ROOT)/cmake/manylinux.cmake"
 COMPILER := "$(ROOT)/.env/compiler/bin/x86_64-conda-linux-gnu-g++"
+TIDY_TOOLCHAIN := --target=x86_64-conda-linux-gnu -ccc-install-dir "$(ROOT)/.env/compiler/bin"
 WHEEL_PLATFORM := manylinux_2_28_x86_64
 endif
 endif
@@ -43,7 +44,7 @@ TIDY = $(if $(CONDA),$(PYTHON) scripts/tidy.py,xargs -n 1 -P $$(nproc)) \
 # clang-tidy cannot read GCC's precompiled header, and one of its own saves a third of its time.
 TIDY_HEADER_FLAGS = -x c++-header -std=c++20 -O2 -DNDEBUG -DFMT_SHARED -fPIC -fvisibility=hidden \
   -fvisibility-inlines-hidden -fno-math-errno -fno-trapping-math -ffp-contract=off -w \
-  $$(grep -m 1 -o -e -pthread build/compile_commands.json) \
+  $(TIDY_TOOLCHAIN) $$(grep -m 1 -o -e -pthread build/compile_commands.json) \
   -fpch-instantiate-templates -I"$(ROOT)/include" -I"$(ROOT)/src" -isystem "$(CONDA_PREFIX)/include" \
   build/CMakeFiles/numweft_objects.dir/cmake_pch.hxx
 

@@ -67,6 +67,9 @@ void append_included_headers(std::string& text) {
   std::vector<bool> is_in(headers().names.size());
   for (size_t end = 0; (end = text.find(kHeaderSuffix, end)) != std::string::npos;) {
     end += kHeaderSuffix.size();
+    // A comment may name a header too.
+    const size_t line = text.find_first_not_of(' ', text.rfind('\n', end - 1) + 1);
+    if (text.compare(line, 2, "//") == 0) continue;
     for (size_t i = 0; i < is_in.size(); ++i) {
       if (is_in[i] || !std::string_view(text).substr(0, end).ends_with(headers().names[i]))
         continue;
