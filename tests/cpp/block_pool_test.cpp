@@ -85,7 +85,7 @@ TEST_F(CachedMemory, ALoopOfFourPhasesWithNoSizeInCommonSettles) {
 }
 
 TEST_F(CachedMemory, BatchesOfManyLengthsShareTheirBlocks) {
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): the test must repeat
   for (int step = 0; step < 400; ++step) {
     if (step == 200) driver_calls = 0;
     const auto length = static_cast<int64_t>(64 + random() % 961);

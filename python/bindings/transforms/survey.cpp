@@ -210,7 +210,7 @@ class Survey {
     const nb::object code = function.attr(constants().code);
     const Rule rule = rule_for(function, code, -1);
     add_address(code);
-    if (rule.members.size() > 0) {
+    if (!rule.members.empty()) {
       const nb::object globals = function.attr(constants().globals);
       for (const nb::handle name : rule.members)
         visit(PyDict_GetItem(globals.ptr(), name.ptr()), Holder::kMutable);
@@ -229,7 +229,7 @@ class Survey {
     const auto follows = [&](Follow what) { return (rule.follow & what) != 0; };
     if (follows(kValue)) {
       // The members of a number tell apart what == does not, such as 0.0 and -0.0.
-      if (rule.members.size() > 0) return values_.append(object.attr(rule.members[0])());
+      if (!rule.members.empty()) return values_.append(object.attr(rule.members[0])());
       return values_.append(object);
     }
     const bool is_tuple = PyTuple_Check(object.ptr());
