@@ -46,7 +46,7 @@ if(NUMWEFT_PYTHON)
   if(Python_FOUND)
     execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
       OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
-    need("nanobind 2, or -DNUMWEFT_PYTHON=OFF (conda-forge and PyPI: nanobind)" nanobind 2 CONFIG)
+    need("nanobind 2.8 or later, or -DNUMWEFT_PYTHON=OFF (conda-forge and PyPI: nanobind)" nanobind 2.8 CONFIG)
   endif()
 endif()
 if(NUMWEFT_TESTS)
