@@ -46,7 +46,8 @@ cp "$build"/python/_core*.so "$build/site/numweft"
 
 cd "$source/tests/python"
 {
-  printf '%s.py\n' matmul/test_matmul matmul/test_other_products nn/test_nn fft/test_fft sparse/test_sparse
+  printf 'matmul/test_%s.py\n' matmul narrow_products other_products
+  printf '%s.py\n' nn/test_nn fft/test_fft sparse/test_sparse
   printf 'ops/test_%s.py\n' elementwise accuracy casts reductions sorting indexing
   printf 'linalg/test_factorizations.py::test_%s\n' eigh svd lu cholesky qr
 } |
