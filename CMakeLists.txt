@@ -70,8 +70,7 @@ set_source_files_properties(${vector_loops} PROPERTIES COMPILE_OPTIONS "${vector
 set(standard_headers <algorithm> <array> <atomic> <complex> <functional> <map> <memory> <mutex>
   <numeric> <optional> <set> <span> <string> <variant> <vector>)
 target_precompile_headers(numweft_objects PRIVATE ${standard_headers}
-  include/numweft/tensor.h src/core/apply.h src/core/backend.h src/base/errors.h src/ir/formula.h
-  src/primitives/map.h)
+  include/numweft/tensor.h src/core/apply.h src/base/errors.h src/ir/formula.h)
 
 add_library(numweft SHARED)
 add_library(numweft::numweft ALIAS numweft)

@@ -122,6 +122,12 @@ class Backend {
   /// Null if the device has nothing faster than launching one kernel after another.
   virtual std::unique_ptr<LaunchGraph> make_graph() { return nullptr; }
 
+  /// Calls `work` for each item from 0 to `count`. No item may write what another reads or writes,
+  /// or read anything back. So a device may run the like kernels of many items as one launch.
+  virtual void side_by_side(int64_t count, FunctionRef<void(int64_t)> work) {
+    for (int64_t item = 0; item < count; ++item) work(item);
+  }
+
   virtual void map(const MapTask& task) = 0;
   virtual void reduce(const ReduceTask& task) = 0;
   /// Returns false if a row does not fit in on-chip memory, or its layout is unsuitable. The caller
