@@ -19,6 +19,7 @@ namespace numweft {
 // The tasks are defined in src/primitives.
 struct AttentionGradients;
 struct AttentionTask;
+struct DequantizeTask;
 struct FftTask;
 struct IndexTask;
 struct MapTask;
@@ -34,6 +35,7 @@ struct SparseRows;
 struct Spectrum;
 struct SpectrumTask;
 struct SubstitutionTask;
+struct WeightProductTask;
 enum class PanelStep : uint8_t;
 
 /// A point in the work of a stream.
@@ -150,6 +152,11 @@ class Backend {
   virtual MatmulPlan explain(const MatmulTask& task) = 0;
   /// Whether `matmul` accepts a `TwoOfFour` (2:4 sparse) operand of 16-bit floats.
   virtual bool supports_two_of_four() const { return false; }
+  /// A product that converts or dequantises its weights as it loads them. Returns false if the
+  /// caller should rather convert them first, and call `matmul`.
+  virtual bool weight_product(const WeightProductTask& /*task*/) { return false; }
+  /// Returns false if the back end has no kernel for quantised weights.
+  virtual bool dequantize(const DequantizeTask& /*task*/) { return false; }
   /// Flash attention. It fills `result`, and the task's row maxima and inverse sums.
   virtual void attend(const AttentionTask& task, const Tensor& result) = 0;
   virtual void attend_backward(const AttentionTask& task, const AttentionGradients& gradients) = 0;
