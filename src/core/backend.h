@@ -26,6 +26,7 @@ struct MapTask;
 struct MatmulTask;
 struct PanelTask;
 struct ReduceTask;
+struct ResampleTask;
 struct RowsTask;
 struct ScanTask;
 struct SortTask;
@@ -135,6 +136,8 @@ class Backend {
   /// Returns false if a row does not fit in on-chip memory, or its layout is unsuitable. The caller
   /// then composes the task of reductions and maps.
   virtual bool rows(const RowsTask& task) = 0;
+  /// Pooling and resizing, and their gradients.
+  virtual void resample(const ResampleTask& task) = 0;
   virtual void scan(const ScanTask& task) = 0;
   virtual void gather(const IndexTask& task) = 0;
   virtual void scatter(const IndexTask& task) = 0;

@@ -9,6 +9,17 @@
 
 namespace numweft {
 
+/// A cheaper way to fold a run of up to `kLongest` elements than by `start` and `combine`. Its
+/// state has the one type of the reduction's accumulators, and begins as zeros.
+struct RunFold {
+  static constexpr int64_t kLongest = 128;
+
+  /// Maps the state, followed by the inputs at one position, to the next state.
+  ir::Formula step;
+  /// Maps the state to an accumulator of the reduction.
+  ir::Formula end;
+};
+
 /// Folds the last dimensions of a shape away.
 struct ReduceTask {
   const ir::Reduction* reduction;
@@ -20,6 +31,8 @@ struct ReduceTask {
   Accesses operands;
   /// The last input of `finish`, such as the count that a mean divides by.
   ElementBits parameter{};
+  /// A back end may use it in place of `start`.
+  const RunFold* run_fold = nullptr;
 
   int64_t outputs() const { return element_count(shape.slice(0, kept_rank)); }
   int64_t length() const { return element_count(shape.slice(kept_rank, shape.size())); }

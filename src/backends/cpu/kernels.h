@@ -12,6 +12,7 @@ void reduce(const ReduceTask& task);
 /// did.
 bool locate_extremes(const ReduceTask& task);
 bool rows(const RowsTask& task);
+void resample(const ResampleTask& task);
 void scan(const ScanTask& task);
 void gather(const IndexTask& task);
 void scatter(const IndexTask& task);

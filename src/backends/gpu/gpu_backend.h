@@ -115,6 +115,7 @@ class GpuBackend : public Backend {
   void map(const MapTask& task) final;
   void reduce(const ReduceTask& task) final;
   bool rows(const RowsTask& task) final;
+  void resample(const ResampleTask& task) final;
   void scan(const ScanTask& task) final;
   void gather(const IndexTask& task) final;
   void scatter(const IndexTask& task) final;

@@ -67,6 +67,9 @@ struct MapAttributes {
   uint32_t row_axes = 0;
   /// A bit for each output that is the same all along a row, and has a size of 1 there.
   uint32_t per_row_outputs = 0;
+  /// If set, its `reverse` and `reads` take the place of those that follow from the formula. A norm
+  /// or a loss can then reuse the statistics of its forward pass.
+  const Derivatives* custom_reverse = nullptr;
 
   friend bool operator==(const MapAttributes&, const MapAttributes&) = default;
 };

@@ -82,6 +82,7 @@ class CpuBackend final : public Backend {
   void map(const MapTask& task) override { cpu::map(task); }
   void reduce(const ReduceTask& task) override { cpu::reduce(task); }
   bool rows(const RowsTask& task) override { return cpu::rows(task); }
+  void resample(const ResampleTask& task) override { cpu::resample(task); }
   void scan(const ScanTask& task) override { cpu::scan(task); }
   void gather(const IndexTask& task) override { cpu::gather(task); }
   void scatter(const IndexTask& task) override { cpu::scatter(task); }
