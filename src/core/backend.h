@@ -20,6 +20,7 @@ namespace numweft {
 struct AttentionGradients;
 struct AttentionTask;
 struct DequantizeTask;
+struct ConvTask;
 struct FftTask;
 struct IndexTask;
 struct MapTask;
@@ -160,6 +161,7 @@ class Backend {
   virtual bool weight_product(const WeightProductTask& /*task*/) { return false; }
   /// Returns false if the back end has no kernel for quantised weights.
   virtual bool dequantize(const DequantizeTask& /*task*/) { return false; }
+  virtual void convolve(const ConvTask& task) = 0;
   /// Flash attention. It fills `result`, and the task's row maxima and inverse sums.
   virtual void attend(const AttentionTask& task, const Tensor& result) = 0;
   virtual void attend_backward(const AttentionTask& task, const AttentionGradients& gradients) = 0;

@@ -5,13 +5,16 @@
 #include "nn/sizes.h"
 #include "numweft/manipulation.h"
 #include "ops/rule_helpers.h"
-#include "primitives/matmul.h"
 
 namespace numweft::nn {
 namespace {
 
-/// A call, checked, in the form that the operation takes. One dimension becomes two, with a height
-/// of 1.
+/// Whether the channels of `x`, its axis 1, are adjacent in memory and its positions are not.
+bool lies_channels_last(const Tensor& x) {
+  return x.shape()[1] > 1 && x.strides()[1] == 1 && element_count(x.shape().slice(2, x.ndim())) > 1;
+}
+
+/// A call, checked, in the form that the operation takes.
 class Layer {
  public:
   Layer(std::string_view name, int rank, bool is_transposed, const Tensor& x, const Tensor& weight,
@@ -36,40 +39,44 @@ class Layer {
     if (element_count(taps) == 0)
       fail<ValueError>("{}: a weight of shape {} has no taps", name, filters);
     const DType dtype = real_float_for(name, promote(name, x.dtype(), weight.dtype()));
-    const auto grouped = [&](const Tensor& whole, Dims shape, const Dims& extent) {
-      shape.append({{rank == 2 ? extent[0] : 1, extent.back()}});
-      return converted(whole, dtype).reshape(shape);
-    };
-    inputs_ = {grouped(x, {has_batch_ ? x.shape()[0] : 1, groups, channels / groups}, size),
-               grouped(weight, {groups, filters[0] / groups, filters[1]}, taps)};
-    bias_shape_ = {groups, is_transposed ? filters[1] : filters[0] / groups, 1, 1};
-    apply_ = is_transposed ? apply_transposed_conv : apply_conv;
+    const Tensor images = has_batch_ ? x : expand_dims(x, 0);
+    const bool is_last = lies_channels_last(images);
+    attributes_ = {is_transposed ? ConvRole::kImages : ConvRole::kOutputs,
+                   groups,
+                   {},
+                   dtype,
+                   nullptr,
+                   {is_last, lies_channels_last(weight), is_last}};
+    inputs_ = {converted(images, dtype), converted(weight, dtype)};
+    if (is_transposed) std::swap(inputs_[0], inputs_[1]);
+    result_channels_ = is_transposed ? groups * filters[1] : filters[0];
   }
 
   Dims numbers(std::string_view role, const Sizes& given, int64_t least) const {
     return spatial(name_, role, given, rank_, least);
   }
-  void set_axis(int d, const ConvAxis& axis) { axes_[d + 2 - rank_] = axis; }
+  void set_axis(int d, ConvAxis axis) {
+    if (axis.taps == 1) axis.dilation = 1;
+    if (axis.outputs == 1) axis.stride = 1;
+    attributes_.axes[d + kConvAxes - rank_] = axis;
+  }
 
   Tensor run(const std::optional<Tensor>& bias, const std::string& activation) {
-    const int64_t channels = bias_shape_[0] * bias_shape_[1];
-    DType result = inputs_[0].dtype();
+    DType& result = attributes_.out_dtype;
     if (bias) {
-      if (bias->shape() != Dims{channels})
+      if (bias->shape() != Dims{result_channels_})
         fail<ValueError>("{}: a bias of shape {} does not fit {} output channels", name_,
-                         bias->shape(), channels);
+                         bias->shape(), result_channels_);
       result = real_float_for(name_, promote(name_, result, bias->dtype()));
-      inputs_.push_back(bias->reshape(bias_shape_));
+      inputs_.push_back(*bias);
     }
-    const DType sums = accumulator_dtype(result);
-    for (int i = 0; i < 2 && sums != accumulator_dtype(inputs_[i].dtype()); ++i)
+    const DType sums = compute_dtype(result);
+    for (int i = 0; i < 2 && sums != compute_dtype(inputs_[i].dtype()); ++i)
       inputs_[i] = converted(inputs_[i], result);
-    const Tensor y = apply_(
-        name_, inputs_,
-        {axes_, result,
-         layer_epilogue(name_, sums, activation, bias.has_value(), std::span(inputs_).subspan(2))});
-    Dims shape = with_batch(channels, y.shape().slice(5 - rank_, 5));
-    return y.reshape(has_batch_ ? with_batch(y.shape()[0], shape) : shape);
+    attributes_.epilogue =
+        layer_epilogue(name_, sums, activation, bias.has_value(), std::span(inputs_).subspan(2));
+    const Tensor y = apply_conv(name_, inputs_, attributes_);
+    return has_batch_ ? y : y[0];
   }
 
   Dims size;
@@ -80,9 +87,8 @@ class Layer {
   int rank_;
   bool has_batch_;
   Tensors inputs_;
-  Dims bias_shape_;
-  std::array<ConvAxis, 2> axes_{{{1, 1, 1, 0}}};
-  Tensor (*apply_)(std::string_view, const Tensors&, const ConvAttributes&);
+  int64_t result_channels_;
+  ConvAttributes attributes_;
 };
 
 Tensor convolve(std::string_view name, int rank, const Tensor& x, const Tensor& weight,
@@ -102,7 +108,7 @@ Tensor convolve(std::string_view name, int rank, const Tensor& x, const Tensor& 
       fail<ValueError>(
           "{}: the filter reaches over {} elements, but x of shape {} has {} with its padding",
           name, reach, x.shape(), size + added);
-    layer.set_axis(d, {(size + added - reach) / stride[d] + 1, stride[d], dilation[d], added / 2});
+    layer.set_axis(d, {size, layer.taps[d], (size + added - reach) / stride[d] + 1, stride[d], dilation[d], added / 2});
   }
   return layer.run(bias, options.activation);
 }
@@ -123,7 +129,7 @@ Tensor convolve_transposed(std::string_view name, int rank, const Tensor& x, con
     if (size < 1)
       fail<ValueError>("{}: a padding of {} leaves nothing of the result for x of shape {}", name,
                        padding[d], x.shape());
-    layer.set_axis(d, {size, stride[d], dilation[d], padding[d]});
+    layer.set_axis(d, {size, layer.taps[d], layer.size[d], stride[d], dilation[d], padding[d]});
   }
   return layer.run(bias, options.activation);
 }

@@ -21,6 +21,7 @@ void select(const SortTask& task);
 void search(const Tensor& sorted, const Tensor& queries, bool right, const Tensor& positions);
 void matmul(const MatmulTask& task);
 MatmulPlan explain(const MatmulTask& task);
+void convolve(const ConvTask& task);
 void attend(const AttentionTask& task, const Tensor& result);
 void attend_backward(const AttentionTask& task, const AttentionGradients& gradients);
 void fft(const FftTask& task);

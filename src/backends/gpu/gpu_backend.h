@@ -105,6 +105,9 @@ class GpuBackend : public Backend {
   virtual void offer_tensor_cores(GemmChooser& chooser) const = 0;
   virtual void launch_tensor_cores(const MatmulTask& task, const GemmConfig& config) = 0;
 
+  /// Runs the convolution if the back end has a kernel of its own for it, and says so.
+  virtual bool convolve_on_tensor_cores(const ConvTask& /*task*/) { return false; }
+
   /// Runs attention if the back end has kernels for it, and says so. Both passes of a task get the
   /// same answer.
   virtual bool attend_on_tensor_cores(const AttentionTask& /*task*/, const Tensor* /*result*/,
@@ -125,6 +128,7 @@ class GpuBackend : public Backend {
               const Tensor& positions) final;
   void matmul(const MatmulTask& task) final;
   MatmulPlan explain(const MatmulTask& task) final;
+  void convolve(const ConvTask& task) final;
   void attend(const AttentionTask& task, const Tensor& result) final;
   void attend_backward(const AttentionTask& task, const AttentionGradients& gradients) final;
   void fft(const FftTask& task) final;

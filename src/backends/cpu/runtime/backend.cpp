@@ -94,6 +94,7 @@ class CpuBackend final : public Backend {
   }
   void matmul(const MatmulTask& task) override { cpu::matmul(task); }
   MatmulPlan explain(const MatmulTask& task) override { return cpu::explain(task); }
+  void convolve(const ConvTask& task) override { cpu::convolve(task); }
   void attend(const AttentionTask& task, const Tensor& result) override {
     cpu::attend(task, result);
   }

@@ -7,55 +7,12 @@
 // of k has three stages. A 2:4 operand has half of its elements.
 
 #include "exponent_ranges.cuh"
-#include "numweft/cuda/hopper.cuh"
 #include "result_boxes.cuh"
 #include "sparse_instructions.cuh"
 #include "stream_k.cuh"
-
-namespace hopper = numweft::hopper;
-using hopper::Barrier;
-using hopper::SharedAddress;
-using hopper::TensorMap;
-using numweft::cuda::kConsumerWarps;
-
-constexpr int kGroupsPerTile = kPingPong ? 1 : 2;
-/// How many blocks of 64 rows each warpgroup multiplies.
-constexpr int kRowBlocks = kRows / kGroupsPerTile / 64;
-/// The bytes that 64 rows or columns of an operand take in a stage, whether K-major or not.
-constexpr u32 kBlockBytes = 64 * 128;
-constexpr u32 kABytes = kRows * (kIsSparse ? 64 : 128);
-constexpr u32 kStageBytes = kABytes + kColumns * 128;
+#include "wgmma_pipeline.cuh"
 
 constexpr bool kStoresByTma = kStoreBytes == 16 && !kIsGrouped;
-
-static_assert((kRowBlocks + kPromotes) * kColumns <= (kPromotes ? 384 : 256),
-              "the sums must fit in a thread's registers");
-
-/// A place in the ring. Shared memory holds the steps, two boxes for each warp, then the barriers.
-struct Ring {
-  SharedAddress base;
-  u32 stage = 0;
-  u32 phase = 0;
-
-  static constexpr u32 kBoxesOffset = kStages * kStageBytes;
-  static constexpr u32 kBarriersOffset = kBoxesOffset + 2 * kConsumerWarps * kBoxBytes;
-
-  NUMWEFT_DEVICE SharedAddress a() const { return base + stage * kStageBytes; }
-  NUMWEFT_DEVICE SharedAddress b() const { return a() + kABytes; }
-  NUMWEFT_DEVICE Barrier full() const { return {base + kBarriersOffset + 16 * stage}; }
-  NUMWEFT_DEVICE Barrier empty() const { return {full().address + 8}; }
-
-  NUMWEFT_DEVICE void advance() {
-    if (++stage == kStages) {
-      stage = 0;
-      phase ^= 1;
-    }
-  }
-  NUMWEFT_DEVICE void skip(u32 steps) {
-    phase ^= (stage + steps) / kStages & 1;
-    stage = (stage + steps) % kStages;
-  }
-};
 
 /// The TMA coordinates of a box. A broadcast batch has one matrix in its tensor map.
 NUMWEFT_DEVICE hopper::Corner corner(const StridedMatrices& matrices, const Tile& tile, int x,
@@ -129,68 +86,6 @@ NUMWEFT_DEVICE void produce(Ring ring, const GemmProblem& problem, const TensorM
   }
 }
 
-using BlockSums = Sum[kColumns / 2];
-using Sums = BlockSums[kRowBlocks];
-
-/// Starts a quarter of a step, for 64 rows.
-NUMWEFT_DEVICE void start_slice(BlockSums& sums, const Ring& a, const Ring& b, int block, int slice,
-                                bool accumulate) {
-  constexpr auto kAMajor = kAIsKMajor ? hopper::Major::kDepth : hopper::Major::kOuter;
-  constexpr auto kBMajor = kBIsKMajor ? hopper::Major::kDepth : hopper::Major::kOuter;
-  hopper::Wgmma<hopper::Input::NUMWEFT_INPUT, kColumns>::multiply<kAMajor, kBMajor>(
-      sums,
-      hopper::Descriptor::at(a.a(), kBlockBytes) + block * kBlockBytes +
-          slice * (kAIsKMajor ? 32 : 16 * 128),
-      hopper::Descriptor::at(b.b(), kBlockBytes) + slice * (kBIsKMajor ? 32 : 16 * 128),
-      accumulate);
-}
-
-/// Tells every producer that writes to a stage that this warp has finished with it.
-NUMWEFT_DEVICE void release(Barrier empty) {
-  const u32 lane = threadIdx.x % 32;
-  if (lane < kCluster) kCluster == 1 ? empty.arrive() : empty.arrive_in(lane);
-}
-
-/// The main loop when the tensor cores accumulate over all of k. `pass_on` is called once the last
-/// wgmma has been issued, to let the other warpgroup of a ping-pong start.
-NUMWEFT_DEVICE void multiply_directly(Sums& totals, Ring& ring, int steps, int first_block,
-                                      auto pass_on) {
-  // The accumulators are apart from `totals`. If the epilogue wrote to them, or the loop were
-  // unrolled, the compiler might move them while a wgmma is in flight.
-#if __CUDACC_VER_MAJOR__ == 12
-  // The first product overwrites them. Yet without a value, NVRTC 12.4 to 12.8 make each product
-  // wait for the one before.
-  Sums sums = {};
-#else
-  Sums sums;
-#endif
-  Barrier previous{};
-#pragma unroll 1
-  for (int step = 0; step < steps; ++step, ring.advance()) {
-    ring.full().wait(ring.phase);
-    hopper::wgmma_fence();
-#pragma unroll
-    for (int slice = 0; slice < 4; ++slice) {
-#pragma unroll
-      for (int block = 0; block < kRowBlocks; ++block)
-        start_slice(sums[block], ring, ring, first_block + block, slice, step > 0 || slice > 0);
-    }
-    hopper::wgmma_commit();
-    hopper::wgmma_wait<1>();
-    if (step > 0) release(previous);
-    previous = ring.empty();
-  }
-  pass_on();
-  hopper::wgmma_wait<0>();
-#pragma unroll
-  for (int block = 0; block < kRowBlocks; ++block) {
-    hopper::acquire(sums[block]);
-#pragma unroll
-    for (int i = 0; i < kColumns / 2; ++i) totals[block][i] = sums[block][i];
-  }
-  if (!kIsGrouped || steps > 0) release(previous);
-}
-
 /// The main loop for a 2:4 operand. A sparse wgmma reads its metadata from a register as it runs,
 /// so each step waits for its own to end. The other warpgroup fills the gap.
 template <class Number>
@@ -224,90 +119,6 @@ NUMWEFT_DEVICE void multiply_sparse(Number (&sums)[kRowBlocks][kColumns / 2], Ri
   }
 #pragma unroll
   for (int block = 0; block < kRowBlocks; ++block) hopper::acquire(sums[block]);
-}
-
-/// Multiplies a run for 64 rows. A run is the stages that the tensor cores accumulate between two
-/// promotions: the three parts of a step, or one or two whole steps. The last block of rows
-/// releases each stage as soon as it can.
-template <int kLength>
-NUMWEFT_DEVICE void multiply_run(BlockSums& sums, const Ring (&run)[kLength], int block, bool leads,
-                                 bool is_last) {
-  const auto start = [&](int of_a, int of_b, bool is_first = false) {
-#pragma unroll
-    for (int slice = 0; slice < 4; ++slice)
-      start_slice(sums, run[of_a], run[of_b], block, slice, !is_first || slice > 0);
-  };
-  constexpr int kEnd = kLength - 1;
-  hopper::wgmma_fence();
-  if constexpr (kParts == 3) {
-    // Small products go first, as adding them to a large sum would truncate them. The three
-    // products of parts that are left out lie below the last bit of the sum.
-    constexpr int kLow = 0;
-    constexpr int kMiddle = kEnd / 2;
-    constexpr int kHigh = kEnd;
-    start(kLow, kHigh, true);
-    start(kHigh, kLow);
-    hopper::wgmma_commit();
-    start(kMiddle, kMiddle);
-    start(kMiddle, kHigh);
-    start(kHigh, kMiddle);
-    hopper::wgmma_commit();
-  } else if constexpr (kLength == 2) {
-    start(0, 0, true);
-    hopper::wgmma_commit();
-    if (leads) {
-      run[1].full().wait(run[1].phase);
-      hopper::wgmma_fence();
-    }
-  }
-  start(kEnd, kEnd, kLength == 1);
-  hopper::wgmma_commit();
-  if constexpr (kLength > 2) {
-    hopper::wgmma_wait<2>();
-    if (is_last) release(run[kEnd - 2].empty());
-  }
-  if constexpr (kLength > 1) {
-    hopper::wgmma_wait<1>();
-    if (is_last) release(run[kEnd - 1].empty());
-  }
-  hopper::wgmma_wait<0>();
-  hopper::acquire(sums);
-  if (is_last) release(run[kEnd].empty());
-}
-
-template <int kLength>
-NUMWEFT_DEVICE void add_run(Sums& sums, BlockSums& of_run, Ring& ring, int first_block) {
-  Ring run[kLength];
-#pragma unroll
-  for (int i = 0; i < kLength; ++i, ring.advance()) {
-    // A second step may arrive while the first is multiplied.
-    if (i < kParts) ring.full().wait(ring.phase);
-    run[i] = ring;
-  }
-#pragma unroll
-  for (int block = 0; block < kRowBlocks; ++block) {
-    multiply_run(of_run, run, first_block + block, block == 0, block == kRowBlocks - 1);
-#pragma unroll
-    for (int i = 0; i < kColumns / 2; ++i) sums[block][i] += of_run[i];
-  }
-}
-
-/// The main loop with promotion. Tensor cores truncate as they add, so they accumulate only one
-/// run, and ordinary additions add its partial sums to the totals.
-NUMWEFT_DEVICE void multiply_and_promote(Sums& sums, Ring& ring, int steps, int first_block) {
-  // Tensor cores idle while partial sums are promoted to float32. For a bfloat16 result, promote
-  // only every second step: the extra truncation is smaller than the result's own rounding.
-  constexpr int kStepsOfARun = kParts == 1 && kOutputIsBfloat16 ? 2 : 1;
-#pragma unroll
-  for (int i = 0; i < kRowBlocks * kColumns / 2; ++i)
-    sums[i / (kColumns / 2)][i % (kColumns / 2)] = 0;
-  BlockSums of_run;
-#pragma unroll 1
-  for (; steps >= kStepsOfARun; steps -= kStepsOfARun)
-    add_run<kStepsOfARun * kParts>(sums, of_run, ring, first_block);
-  // At most one step is left. Written as a branch and not as a loop, this makes the sums spill.
-#pragma unroll 1
-  for (; steps > 0; --steps) add_run<kParts>(sums, of_run, ring, first_block);
 }
 
 /// Each warp stores its own rows, through two boxes in turn, and waits for no other warp.

@@ -1,0 +1,44 @@
+#pragma once
+
+// How a warp puts its 32-bit sums in shared memory, as elements of the result.
+
+#include "warp_instructions.cuh"
+
+// A warp's results pass through a box in shared memory: 16 rows of 128 bytes, swizzled as TMA does.
+constexpr int kBoxRows = 16;
+constexpr int kBoxColumns = 128 / kOutputBytes;
+constexpr u32 kBoxBytes = kBoxRows * 128;
+
+NUMWEFT_DEVICE u32 box_offset(int row, int byte) { return row * 128 + (byte ^ (row & 7) << 4); }
+
+NUMWEFT_DEVICE void store_pair(char* to, const Sum* sums) {
+  if constexpr (kOutputBytes == 2) {
+    *reinterpret_cast<u32*>(to) = pack_pair<kOutputIsBfloat16>(sums[0], sums[1]);
+  } else {
+    *reinterpret_cast<uint2*>(to) = {bit_cast<u32>(sums[0]), bit_cast<u32>(sums[1])};
+  }
+}
+
+NUMWEFT_DEVICE void fill_box(char* box, const Sum* sums) {
+  const int lane = threadIdx.x % 32;
+  if constexpr (__CUDA_ARCH__ >= 900 && kOutputBytes == 2) {
+    const u32 address = __cvta_generic_to_shared(box);
+#pragma unroll
+    for (int i = 0; i < 4; ++i, sums += 8) {
+      asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
+                       address + box_offset(lane % 16, i * 32 + lane / 16 * 16)),
+                   "r"(pack_pair<kOutputIsBfloat16>(sums[0], sums[1])),
+                   "r"(pack_pair<kOutputIsBfloat16>(sums[2], sums[3])),
+                   "r"(pack_pair<kOutputIsBfloat16>(sums[4], sums[5])),
+                   "r"(pack_pair<kOutputIsBfloat16>(sums[6], sums[7]))
+                   : "memory");
+    }
+  } else {
+#pragma unroll
+    for (int i = 0; i < kBoxColumns / 2; i += 2) {
+      store_pair(
+          box + box_offset(lane / 4 + (i & 2) * 4, (i / 4 * 8 + lane % 4 * 2) * kOutputBytes),
+          sums + i);
+    }
+  }
+}

@@ -1,0 +1,236 @@
+#include "primitives/conv.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <numeric>
+#include <utility>
+
+#include "primitives/map.h"
+#include "primitives/matmul.h"
+
+namespace numweft {
+namespace {
+
+Matrices matrices_of(const Access& array, std::array<int64_t, 2> batch, int64_t row,
+                     int64_t column) {
+  return {array.storage, array.dtype, array.offset, batch, row, column};
+}
+
+/// A product's result must have adjacent columns, so this one may be computed as its transpose.
+bool multiply(Backend& backend, MatmulTask product) {
+  if (product.c.column_stride != 1 && product.n > 1) product = *product.transposed();
+  if (product.n == 1) product.c.column_stride = 1;
+  const Matrices& c = product.c;
+  if (c.column_stride != 1 || std::min({c.row_stride, c.batch_strides[0], c.batch_strides[1]}) < 0)
+    return false;
+  backend.matmul(product);
+  return true;
+}
+
+}  // namespace
+
+Sweep::Sweep(const ConvAxis& given, bool is_transposed)
+    : axis(given),
+      length(is_transposed ? given.size : given.outputs),
+      source_length(is_transposed ? given.outputs : given.size),
+      phases(is_transposed ? given.stride : 1),
+      stride(is_transposed ? 1 : given.stride),
+      dilation(given.dilation / std::gcd(phases, given.dilation)),
+      tap_step(is_transposed ? -phases / std::gcd(phases, given.dilation) : 1) {}
+
+Sweep::Phase Sweep::phase(int64_t p) const {
+  if (tap_step > 0) return {axis.taps, 0, -axis.padding};
+  for (int64_t tap = axis.taps - 1; tap >= 0; --tap) {
+    const int64_t reached = p + axis.padding - tap * axis.dilation;
+    if (reached % phases == 0) return {tap / -tap_step + 1, tap, reached / phases};
+  }
+  return {0, 0, 0};
+}
+
+Dims ConvTask::shape_of(ConvRole role) const {
+  Dims shape{role == ConvRole::kFilters ? filter_count : batch, groups,
+             role == ConvRole::kOutputs ? filter_count : channels};
+  for (const ConvAxis& axis : axes) {
+    shape.push_back(role == ConvRole::kImages    ? axis.size
+                    : role == ConvRole::kFilters ? axis.taps
+                                                 : axis.outputs);
+  }
+  return shape;
+}
+
+const Access& ConvTask::array(ConvRole role) const {
+  return role == ConvRole::kImages ? images : role == ConvRole::kFilters ? filters : outputs;
+}
+
+Access& ConvTask::array(ConvRole role) {
+  return role == ConvRole::kImages ? images : role == ConvRole::kFilters ? filters : outputs;
+}
+
+bool ConvTask::is_channels_last(ConvRole role) const {
+  const Dims shape = shape_of(role);
+  const Dims& strides = array(role).strides;
+  const int channel = shape[kChannelDim] > 1 ? kChannelDim : kGroupDim;
+  for (int d = kFirstAxisDim; d < kConvRank; ++d) {
+    if (shape[d] > 1 && (shape[channel] == 1 || std::abs(strides[d]) < std::abs(strides[channel])))
+      return false;
+  }
+  return true;
+}
+
+Dims channels_last_strides(const Dims& shape) {
+  const Dims order{kOuterDim, kFirstAxisDim, kFirstAxisDim + 1, kFirstAxisDim + 2,
+                   kGroupDim, kChannelDim};
+  return permuted(contiguous_strides(permuted(shape, order)), inverse_of(order));
+}
+
+std::optional<int64_t> even_step(const Dims& shape, const Dims& strides, const Dims& dims) {
+  int64_t step = 0;
+  int64_t count = 1;
+  for (int i = dims.size() - 1; i >= 0; --i) {
+    const auto d = static_cast<int>(dims[i]);
+    if (shape[d] == 1) continue;
+    if (count == 1) step = strides[d];
+    if (strides[d] != step * count) return std::nullopt;
+    count *= shape[d];
+  }
+  return step;
+}
+
+bool convolve_as_product(Backend& backend, const ConvTask& task) {
+  if (!task.is_pointwise()) return false;
+  // The rows of a matrix are the pixels of the whole batch if they lie evenly, or else of an image.
+  Dims pixel_dims{kOuterDim, kFirstAxisDim, kFirstAxisDim + 1, kFirstAxisDim + 2};
+  const auto step_of = [&](ConvRole role) {
+    return even_step(task.shape_of(role), task.array(role).strides, pixel_dims);
+  };
+  const auto lie_evenly = [&] { return step_of(ConvRole::kImages) && step_of(ConvRole::kOutputs); };
+  const int64_t items = lie_evenly() ? 1 : task.batch;
+  if (items > 1) pixel_dims = pixel_dims.slice(1, pixel_dims.size());
+  if (!lie_evenly()) return false;
+  const int64_t pixels = task.output_pixels() / items;
+  const auto by_pixel = [&](const Access& array, int64_t step) {
+    return matrices_of(array, {items > 1 ? array.strides[kOuterDim] : 0, array.strides[kGroupDim]},
+                       step, array.strides[kChannelDim]);
+  };
+  const Matrices images = by_pixel(task.images, *step_of(ConvRole::kImages));
+  const Matrices outputs = by_pixel(task.outputs, *step_of(ConvRole::kOutputs));
+  const Dims& strides = task.filters.strides;
+  const Matrices filters =
+      matrices_of(task.filters, {0, strides[kGroupDim]}, strides[kOuterDim], strides[kChannelDim]);
+  if (task.computes == ConvRole::kFilters) {
+    const MatmulSizes sizes{{1, task.groups}, task.filter_count, task.channels, pixels};
+    return items == 1 && multiply(backend, {sizes, outputs.transposed(), images, filters});
+  }
+  MatmulEpilogue epilogue{task.epilogue};
+  if (task.bias) epilogue.operands.push_back(by_pixel(*task.bias, 0));
+  const MatmulSizes sizes{
+      {items, task.groups}, pixels, task.result_channels(), task.source_channels()};
+  return multiply(backend, task.is_transposed()
+                               ? MatmulTask(sizes, outputs, filters, images, epilogue)
+                               : MatmulTask(sizes, images, filters.transposed(), outputs, epilogue));
+}
+
+namespace {
+
+/// The outputs, or the filters' gradient as outputs whose batch is the images' channels.
+void multiply_patches(Backend& backend, const ConvTask& task, bool joins_batch) {
+  Access filters = task.filters;
+  const Dims filter_shape = task.shape_of(ConvRole::kFilters);
+  const Dims depth_dims{kChannelDim, kFirstAxisDim + 1, kFirstAxisDim + 2};
+  Tensor dense_filters;
+  if (!even_step(filter_shape, filters.strides, depth_dims)) {
+    dense_filters = allocate_tensor("conv", filter_shape, filters.dtype, backend);
+    filters = Access::of(dense_filters, filter_shape);
+    run_copy(backend, filter_shape, task.filters, filters);
+  }
+  const Dims& x = task.images.strides;
+  const auto axis = [&](int d) {
+    const ConvAxis& a = task.axes[d];
+    return Patches::Axis{a.taps,    a.dilation, a.outputs,           a.stride,
+                         a.padding, a.size,     x[kFirstAxisDim + d]};
+  };
+  const int64_t items = joins_batch ? 1 : task.batch;
+  const int64_t n = task.output_pixels() / items;
+  const Dims shape = task.result_shape();
+  const Dims pixel_dims = joins_batch ? Dims{kOuterDim, kFirstAxisDim + 1, kFirstAxisDim + 2}
+                                      : Dims{kFirstAxisDim + 1, kFirstAxisDim + 2};
+  Access result = task.outputs;
+  Tensor buffer;
+  if (even_step(shape, result.strides, pixel_dims) != 1 || std::ranges::min(result.strides) < 0) {
+    buffer = allocate_tensor("conv", shape, result.dtype, backend);
+    result = Access::of(buffer, shape);
+    const int64_t pixels = n / task.batch;
+    if (joins_batch) result.strides = {pixels, task.filter_count * n, n, 0, shape.back(), 1};
+  }
+  const auto by_channel = [&](const Access& array, int64_t step) {
+    return matrices_of(array, {array.strides[kOuterDim], array.strides[kGroupDim]},
+                       array.strides[kChannelDim], step);
+  };
+  MatmulEpilogue epilogue{task.epilogue};
+  if (task.bias) epilogue.operands.push_back(by_channel(*task.bias, 0));
+  backend.matmul(MatmulTask(
+      {{items, task.groups}, task.filter_count, n, task.channels * task.taps()},
+      matrices_of(filters, {0, filters.strides[kGroupDim]}, filters.strides[kOuterDim],
+                  *even_step(filter_shape, filters.strides, depth_dims)),
+      Formatted<Patches>{by_channel(task.images, x[kOuterDim]), {axis(1), axis(2)}},
+      by_channel(result, 1), epilogue));
+  if (result.storage != task.outputs.storage) run_copy(backend, shape, result, task.outputs);
+}
+
+Access swapped(Access array) {
+  std::swap(array.strides[kOuterDim], array.strides[kChannelDim]);
+  return array;
+}
+
+void multiply_phase(Backend& backend, const ConvTask& task, std::array<int64_t, 3> which) {
+  ConvTask part = task;
+  part.computes = ConvRole::kOutputs;
+  std::swap(part.channels, part.filter_count);
+  std::swap(part.images, part.outputs);
+  part.filters = swapped(task.filters);
+  for (int d = 1; d < kConvAxes; ++d) {
+    const Sweep sweep = task.sweep(d);
+    const Sweep::Phase phase = sweep.phase(which[d]);
+    part.axes[d] = {sweep.source_length, phase.taps, ceil_div(sweep.length - which[d], sweep.phases),
+                    1,                   sweep.dilation, -phase.start};
+    part.filters.offset += phase.first_tap * part.filters.strides[kFirstAxisDim + d];
+    part.filters.strides[kFirstAxisDim + d] *= sweep.tap_step;
+    part.outputs.offset += which[d] * part.outputs.strides[kFirstAxisDim + d];
+    part.outputs.strides[kFirstAxisDim + d] *= sweep.phases;
+  }
+  if (part.taps() > 0) return multiply_patches(backend, part, false);
+  const Dims shape = part.result_shape();
+  MapTask fill{&epilogue_or_cast(task.epilogue, task.accumulator(), part.outputs.dtype),
+               shape,
+               {Access::of(ElementBits{}, task.accumulator(), shape)}};
+  if (task.bias) fill.operands.push_back(*task.bias);
+  fill.operands.push_back(part.outputs);
+  run_map(backend, fill);
+}
+
+}  // namespace
+
+void convolve_by_patches(Backend& backend, const ConvTask& task) {
+  if (task.computes == ConvRole::kOutputs) return multiply_patches(backend, task, false);
+  if (task.is_transposed()) {
+    for (int64_t y = 0; y < std::min(task.axes[1].stride, task.axes[1].size); ++y) {
+      for (int64_t x = 0; x < std::min(task.axes[2].stride, task.axes[2].size); ++x)
+        multiply_phase(backend, task, {0, y, x});
+    }
+    return;
+  }
+  // The cotangent slides over the images as a filter would, with the batch as its channels.
+  ConvTask turned = task;
+  turned.computes = ConvRole::kOutputs;
+  std::swap(turned.batch, turned.channels);
+  turned.images = swapped(task.images);
+  turned.filters = swapped(task.outputs);
+  turned.outputs = swapped(task.filters);
+  for (ConvAxis& axis : turned.axes) {
+    std::swap(axis.taps, axis.outputs);
+    std::swap(axis.stride, axis.dilation);
+  }
+  multiply_patches(backend, turned, true);
+}
+
+}  // namespace numweft
