@@ -4,6 +4,7 @@ mpirun -n 2 python examples/data_parallel.py
 """
 
 import numweft as nw
+from numweft import nn, optim
 
 BATCH = 240
 
@@ -11,29 +12,26 @@ BATCH = 240
 def train(
     group: nw.distributed.Group, device: nw.Device | str, steps: int = 200
 ) -> list[nw.Tensor]:
-    # One seed gives every rank the same weights and the same batches.
+    # The same seeds give every rank the same weights and the same batches.
+    nn.manual_seed(0)
     rng = nw.random.default_rng(0, device)
-    weights = [
-        rng.standard_normal(shape) / shape[1] ** 0.5 for shape in [(64, 2), (64, 64), (1, 64)]
-    ]
-    for weight in weights:
-        weight.requires_grad = True
-    averager = nw.distributed.GradientAverager(group, weights)
+    layers = [nn.Linear(2, 64), nn.SiLU(), nn.Linear(64, 64), nn.SiLU(), nn.Linear(64, 1)]
+    model = nn.Sequential(*layers).to_device(device)
+    optimizer = optim.SGD(model.parameters(), lr=0.1, momentum=0.9)
+    averager = nw.distributed.GradientAverager(group, model.parameters())
 
     for step in range(steps):
         x = nw.split(rng.uniform(-2, 2, (BATCH, 2)), group.size)[group.rank]
-        hidden = nw.tanh(nw.tanh(x @ weights[0].T) @ weights[1].T)
-        loss = nw.mean((hidden @ weights[2][0] - nw.sin(x[:, 0] + x[:, 1])) ** 2)
+        loss = nn.mse_loss(model(x)[:, 0], nw.sin(x[:, 0] + x[:, 1]))
         loss.backward()
         averager.finish()
-        with nw.no_grad():
-            for weight in weights:
-                weight -= 0.05 * weight.grad
-                weight.grad = None
-            mean = group.all_reduce(loss, "mean")
-        if group.rank == 0 and step % 50 == 0:
-            print(f"step {step}: loss {mean.item():.4f}")
-    return weights
+        optimizer.step()
+        optimizer.zero_grad()
+        if step % 50 == 0:
+            mean = group.all_reduce(nw.stop_gradient(loss), "mean")
+            if group.rank == 0:
+                print(f"step {step}: loss {mean.item():.4f}")
+    return model.parameters()
 
 
 if __name__ == "__main__":

@@ -3,37 +3,15 @@
 It needs `pip install scikit-learn`.
 """
 
-import itertools
 import sys
 
 import numweft as nw
-from numweft import nn
+from numweft import nn, optim
 from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
 
-type Layers = list[tuple[nw.Tensor, nw.Tensor]]
-
-SIZES = [64, 128, 10]
 BATCH = 64
 EPOCHS = 20
-RATE = 0.4
-
-
-def predict(layers: Layers, x: nw.Tensor) -> nw.Tensor:
-    for weight, bias in layers[:-1]:
-        x = nn.linear(x, weight, bias, activation="relu")
-    return nn.linear(x, *layers[-1])
-
-
-def loss(layers: Layers, x: nw.Tensor, labels: nw.Tensor) -> nw.Tensor:
-    return nn.cross_entropy(predict(layers, x), labels)
-
-
-@nw.compile
-def step(layers: Layers, x: nw.Tensor, labels: nw.Tensor) -> None:
-    gradients = nw.grad(loss)(layers, x, labels)
-    for array, gradient in zip(itertools.chain(*layers), itertools.chain(*gradients), strict=True):
-        array[...] -= RATE * gradient
 
 
 def train(device: str) -> float:
@@ -42,15 +20,24 @@ def train(device: str) -> float:
     parts = train_test_split((images / 16).astype("float32"), digits, random_state=0)
     x, held_out, labels, held_out_labels = (nw.asarray(part, device=device) for part in parts)
 
-    generator = nw.random.default_rng(0, device=device)
-    layers = [
-        (generator.standard_normal((n, m)) * (2 / m) ** 0.5, nw.zeros(n, device=device))
-        for m, n in itertools.pairwise(SIZES)
-    ]
-    for _ in range(EPOCHS):
+    nn.manual_seed(0)
+    model = nn.Sequential(nn.Linear(64, 128), nn.ReLU(), nn.Linear(128, 10)).to_device(device)
+    optimizer = optim.AdamW(model.parameters(), lr=0.01)
+
+    @nw.compile
+    def step(x: nw.Tensor, labels: nw.Tensor) -> nw.Tensor:
+        loss = nn.cross_entropy(model(x), labels)
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        return nw.stop_gradient(loss)
+
+    for epoch in range(1, EPOCHS + 1):
         for start in range(0, len(x) - BATCH + 1, BATCH):
-            step(layers, x[start : start + BATCH], labels[start : start + BATCH])
-    return float(nw.mean(nw.argmax(predict(layers, held_out), axis=1) == held_out_labels))
+            loss = step(x[start : start + BATCH], labels[start : start + BATCH])
+        print(f"\repoch {epoch}/{EPOCHS}: loss {loss.item():.4f}", end="", flush=True)
+    print()
+    return float(nw.mean(nw.argmax(model(held_out), axis=1) == held_out_labels))
 
 
 if __name__ == "__main__":

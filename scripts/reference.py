@@ -21,7 +21,11 @@ functions, `help(nw.sum)` and so on add the arguments, the result and an example
 numweft and `np` is NumPy. C++ has the same names, with a comment on each in
 [`include/numweft/`](../include/numweft). `scripts/reference.py` writes this page.
 """
-AREAS = "nn linalg linalg.tensor fft random special stats stats.qmc distance polynomial sparse"
+# Their members are listed once, and not again for each subclass.
+LISTED_BASES = ("sparray", "LinearOperator", "Module", "Optimizer")
+AREAS = (
+    "nn optim linalg linalg.tensor fft random special stats stats.qmc distance polynomial sparse"
+)
 MODULES = [nw] + [
     sys.modules[f"numweft.{area}"]
     for area in [*AREAS.split(), "sparse.linalg", "tree", "distributed", "cuda", "webgpu"]
@@ -54,7 +58,7 @@ def members_of(kind: type) -> Iterator[tuple[str, str]]:
         if name.startswith("_"):
             continue
         owner = next(base for base in kind.__mro__ if name in vars(base))
-        is_listed_base = owner is not kind and owner.__name__ in ("sparray", "LinearOperator")
+        is_listed_base = owner is not kind and owner.__name__ in LISTED_BASES
         if owner.__module__ == "builtins" or is_listed_base:
             continue
         if callable(getattr(kind, name)):

@@ -21,6 +21,7 @@ import numpy as np
 EXAMPLES = ROOT / "examples"
 (LOOPBACK,) = ROOT.glob("tests/**/loopback.py")
 PRINTS = {
+    "convnet": r"accuracy on \S+: (9[7-9]|100)\.\d%",
     "data_parallel": r"step 150: loss 0\.0",
     "digits": r"accuracy on \S+: 9[5-9]\.\d%",
     # The model's own code in transformers continues the text so.

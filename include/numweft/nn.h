@@ -25,6 +25,13 @@ NUMWEFT_API Tensor linear(const Tensor& x, const Tensor& weight,
 NUMWEFT_UNARY(relu);
 NUMWEFT_UNARY(sigmoid);
 NUMWEFT_UNARY(silu);
+NUMWEFT_UNARY(hardsigmoid);
+NUMWEFT_UNARY(hardswish);
+NUMWEFT_UNARY(mish);
+NUMWEFT_UNARY(selu);
+
+/// `x`, clipped to a range. The gradient is 0 at its ends.
+NUMWEFT_API Tensor hardtanh(const Tensor& x, double min_val = -1, double max_val = 1);
 
 /// `x` where it is positive, and `x * weight` elsewhere. The weight broadcasts as any operand does,
 /// except that a vector runs along axis 1, as in PyTorch.

@@ -37,3 +37,5 @@
 #include "numweft/special.h"
 #include "numweft/statistics.h"
 #include "numweft/tensor.h"
+#include "numweft/training/losses.h"
+#include "numweft/training/optim.h"

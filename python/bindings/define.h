@@ -117,6 +117,7 @@ void bind_transforms(nb::module_& module, TensorClass& tensor);
 void bind_kernels(nb::module_& module, TensorClass& tensor);
 void bind_profile(nb::module_& module);
 void bind_sparse(nb::module_& module);
+void bind_training(nb::module_& module);
 void bind_distributed(nb::module_& module);
 void bind_cuda_array_interface(TensorClass& tensor);
 

@@ -95,6 +95,7 @@ NB_MODULE(_core, module) {
   bind_profile(module);
   bind_kernels(module, tensor);
   bind_sparse(module);
+  bind_training(module);
   bind_distributed(module);
   bind_cuda_array_interface(tensor);
   watch_signals_and_exit();

@@ -1,4 +1,4 @@
-"""Transforms of functions, over nested lists, tuples and dicts. The names are JAX's."""
+"""Transforms of functions, over trees of arrays. The names are JAX's."""
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
@@ -12,6 +12,7 @@ from numweft._trees import (
     count_arrays,
     flatten,
     flatten_numbers,
+    open_if_needed,
     pair_leaves,
     spread,
     unflatten,
@@ -74,10 +75,10 @@ def _check_pair(name: str, result: Tree) -> None:
 def _check_differentiable(what: str, result: Tree, constants: tuple[type, ...]) -> None:
     """Refuses a result that no cotangent could pass through, unless it is one of `constants`."""
     for leaf, _ in pair_leaves(flatten(result, []), None, what):
-        if leaf is not None and leaf[2] is not None and not isinstance(leaf[2], constants):
+        if leaf is not None and leaf.value is not None and not isinstance(leaf.value, constants):
             raise TypeError(
-                f"{what} holds a {type(leaf[2]).__name__}, whose gradient would be lost; return "
-                "numweft arrays, in lists, tuples and dicts"
+                f"{what} holds a {type(leaf.value).__name__}, whose gradient would be lost; return "
+                "numweft arrays, in trees such as lists, dicts and dataclasses"
             )
 
 
@@ -141,7 +142,7 @@ def grad(f: Function, argnums: Positions = 0, has_aux: bool = False) -> Function
     Args:
         f: A function that returns one real number, as an array.
         argnums: The position of the argument to differentiate, or several positions. An argument
-            may be arrays in nested lists, tuples and dicts.
+            may be any tree of arrays, such as a dict, a dataclass or a module.
         has_aux: Whether `f` returns a pair of that number and something else.
 
     Returns:
@@ -277,14 +278,15 @@ def _foreign_batches(tree: Tree) -> Iterator[str | None]:
         return hasattr(item, "__array__") and not isinstance(item, Tensor)
 
     name = type(tree).__name__
-    if not isinstance(tree, (list, tuple, dict)):
+    opened = open_if_needed(tree)
+    if opened is None:
         is_batch = isinstance(tree, range) or (is_foreign(tree) and not is_number(tree))
         yield name if is_batch else None
     # A dict or a named tuple of numbers is a record, such as a function's settings.
-    elif not isinstance(tree, dict) and not hasattr(tree, "_fields") and all(map(is_number, tree)):
+    elif opened[0] is None and not hasattr(tree, "_fields") and all(map(is_number, tree)):
         yield from [f"{name} of numbers"] * len(tree)
     else:
-        for item in tree.values() if isinstance(tree, dict) else tree:
+        for item in opened[1]:
             yield from _foreign_batches(item)
 
 

@@ -9,6 +9,7 @@ import dataclasses
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from numweft._module import Module, buffer_identities, open_module
 from numweft.sparse._arrays import sparray
 
 type _IsLeaf = Callable[[Any], bool] | None
@@ -24,6 +25,8 @@ class Structure:
     _keys: tuple[Any, ...] = ()
     _children: tuple["Structure", ...] = ()
     _build: _Builder = dataclasses.field(default=list, compare=False)
+    # What a rebuilt container takes from the first one, and so must be the same in both.
+    _shared: tuple[Any, ...] = ()
 
     @property
     def num_leaves(self) -> int:
@@ -99,7 +102,7 @@ def _open_dataclass(tree: Any) -> tuple[dict[Any, Any], _Builder]:
     return {name: getattr(tree, name) for name in names}, build
 
 
-def _open(tree: Any) -> tuple[dict[Any, Any], _Builder] | None:
+def open_node(tree: Any) -> tuple[dict[Any, Any], _Builder] | None:
     """A container's children by their keys, and how to build another like it. None for a leaf."""
     cls = type(tree)
     if tree is None:
@@ -110,6 +113,8 @@ def _open(tree: Any) -> tuple[dict[Any, Any], _Builder] | None:
         return dict(enumerate(tree)), cls
     if isinstance(tree, dict):
         return _open_dict(tree)
+    if isinstance(tree, Module):
+        return open_module(tree)
     if dataclasses.is_dataclass(cls):
         return _open_dataclass(tree)
     if isinstance(tree, sparray):
@@ -118,13 +123,14 @@ def _open(tree: Any) -> tuple[dict[Any, Any], _Builder] | None:
 
 
 def _walk(tree: Any, is_leaf: _IsLeaf, found: list[Any]) -> Structure:
-    opened = None if is_leaf is not None and is_leaf(tree) else _open(tree)
+    opened = None if is_leaf is not None and is_leaf(tree) else open_node(tree)
     if opened is None:
         found.append(tree)
         return Structure()
     children, build = opened
     structures = tuple([_walk(child, is_leaf, found) for child in children.values()])
-    return Structure(type(tree), tuple(children), structures, build)
+    shared = buffer_identities(tree) if isinstance(tree, Module) else ()
+    return Structure(type(tree), tuple(children), structures, build, shared)
 
 
 def flatten(tree: Any, is_leaf: _IsLeaf = None) -> tuple[list[Any], Structure]:
@@ -182,6 +188,11 @@ def map(f: Callable[..., Any], tree: Any, *rest: Any, is_leaf: _IsLeaf = None) -
         column, its_structure = flatten(other, is_leaf)
         if its_structure != structure:
             path, mine, its = structure._difference(its_structure, "tree")
+            if repr(mine) == repr(its) and mine._shared != its._shared:
+                raise ValueError(
+                    f"map: the trees differ at {path} in what is not a leaf, such as a module's "
+                    "buffers; map over their state_dicts"
+                )
             raise ValueError(f"map: {path} is {mine} in the first tree, but {its} in another")
         columns.append(column)
     return unflatten(structure, [f(*row) for row in zip(*columns, strict=True)])

@@ -1,14 +1,47 @@
-"""Arrays in nested lists, tuples and dicts, as a flat list and a structure."""
+"""How transforms see a tree: its arrays as a flat list, and all else as constants."""
 
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
 
 from numweft._core import Tensor, asarray
+from numweft._structures import leaves, open_node
 
 type Tree = Any
-# None for an array. (kind, keys, children) for a container, with keys only in a dict. (None, tag,
-# value) for anything else, where the tag tells apart what == does not, such as 1 and 1.0.
-type Structure = tuple[Any, Any, Any] | None
+
+
+class Constant(NamedTuple):
+    value: Any
+
+
+class Node(NamedTuple):
+    # None in a list or a tuple.
+    keys: tuple[Any, ...] | None
+    children: tuple["Structure", ...]
+    build: Callable[[list[Any]], Any]
+
+
+# None stands for an array.
+type Structure = Node | Constant | None
+
+
+def open_container(tree: Tree) -> tuple[tuple[Any, ...] | None, list[Tree], Any] | None:
+    """A container's keys and children, and how to build another like it. None for a leaf."""
+    if isinstance(tree, (list, tuple)):
+        kind = type(tree)
+        return None, list(tree), (lambda items: kind(*items)) if hasattr(kind, "_fields") else kind
+    if isinstance(tree, dict):
+        keys = tuple(tree)
+        return keys, list(tree.values()), lambda items: dict(zip(keys, items, strict=True))
+    opened = None if tree is None or isinstance(tree, Tensor) else open_node(tree)
+    return None if opened is None else (tuple(opened[0]), list(opened[0].values()), opened[1])
+
+
+def open_if_needed(tree: Tree) -> tuple[tuple[Any, ...] | None, list[Tree], Any] | None:
+    """An object that holds no array, such as a dataclass of settings, is passed on as it is."""
+    opened = open_container(tree)
+    if opened is None or isinstance(tree, (list, tuple, dict)):
+        return opened
+    return opened if any(isinstance(x, Tensor) for x in leaves(opened[1])) else None
 
 
 def flatten(tree: Tree, arrays: list[Tensor]) -> Structure:
@@ -16,11 +49,11 @@ def flatten(tree: Tree, arrays: list[Tensor]) -> Structure:
     if isinstance(tree, Tensor):
         arrays.append(tree)
         return None
-    if isinstance(tree, (list, tuple)):
-        return type(tree), None, tuple([flatten(item, arrays) for item in tree])
-    if isinstance(tree, dict):
-        return type(tree), tuple(tree), tuple([flatten(item, arrays) for item in tree.values()])
-    return None, (type(tree), repr(tree) if isinstance(tree, (float, complex)) else None), tree
+    opened = open_if_needed(tree)
+    if opened is None:
+        return Constant(tree)
+    keys, items, build = opened
+    return Node(keys, tuple([flatten(item, arrays) for item in items]), build)
 
 
 def unflatten(structure: Structure, items: Iterable[Tree]) -> Tree:
@@ -31,37 +64,34 @@ def unflatten(structure: Structure, items: Iterable[Tree]) -> Tree:
 def _build(structure: Structure, items: Iterator[Tree]) -> Tree:
     if structure is None:
         return next(items)
-    kind, keys, children = structure
-    if kind is None:
-        return children
-    built = [_build(child, items) for child in children]
-    if keys is not None:
-        return dict(zip(keys, built, strict=True))
-    return kind(*built) if hasattr(kind, "_fields") else kind(built)
+    if isinstance(structure, Constant):
+        return structure.value
+    return structure.build([_build(child, items) for child in structure.children])
 
 
 def count_arrays(structure: Structure) -> int:
-    if structure is None:
-        return 1
-    return 0 if structure[0] is None else sum(map(count_arrays, structure[2]))
+    if isinstance(structure, Node):
+        return sum(map(count_arrays, structure.children))
+    return 1 if structure is None else 0
 
 
-def pair_leaves(structure: Structure, tree: Tree, what: str) -> list[tuple[Structure, Tree]]:
+def pair_leaves(structure: Structure, tree: Tree, what: str) -> list[tuple[Constant | None, Tree]]:
     """Each leaf of `structure`, with what `tree` has for it. A leaf of that serves all below."""
-    is_leaf = structure is None or structure[0] is None
-    is_container = isinstance(tree, (list, tuple, dict))
-    if is_leaf and is_container:
-        raise ValueError(f"{what} has a {type(tree).__name__} where there is a single value")
-    if structure is None or is_leaf:
+    if not isinstance(structure, Node):
+        if isinstance(tree, (list, tuple, dict)):
+            raise ValueError(f"{what} has a {type(tree).__name__} where there is a single value")
         return [(structure, tree)]
-    _, keys, children = structure
+    keys, children, _ = structure
     items = [tree] * len(children)
-    if is_container:
-        if isinstance(tree, dict) != (keys is not None) or (keys and set(tree) != set(keys)):
+    if (opened := open_container(tree)) is not None:
+        its_keys, items, _ = opened
+        if (its_keys is None) != (keys is None) or set(its_keys or ()) != set(keys or ()):
             raise ValueError(f"{what} does not have the keys {list(keys or [])}")
-        if len(tree) != len(children):
-            raise ValueError(f"{what} has {len(tree)} items where there are {len(children)}")
-        items = [tree[key] for key in keys] if keys is not None else tree
+        if len(items) != len(children):
+            raise ValueError(f"{what} has {len(items)} items where there are {len(children)}")
+        if keys is not None and its_keys is not None:
+            by_key = dict(zip(its_keys, items, strict=True))
+            items = [by_key[key] for key in keys]
     pairs = zip(children, items, strict=True)
     return [pair for child, item in pairs for pair in pair_leaves(child, item, what)]
 
@@ -73,20 +103,15 @@ def spread(structure: Structure, tree: Tree, what: str) -> list[Tree]:
 
 def flatten_numbers(tree: Tree, arrays: list[Tensor], name: str) -> Structure:
     """`flatten` for what is differentiated: numbers become arrays, and little else is allowed."""
-
-    def convert(item: Tree) -> Tree:
-        if isinstance(item, (list, tuple, dict)):
-            values = item.values() if isinstance(item, dict) else item
-            keys = tuple(item) if isinstance(item, dict) else None
-            return type(item), keys, tuple(map(convert, values))
-        if item is None or isinstance(item, Tensor):
-            return flatten(item, arrays)
-        if isinstance(item, (float, complex, int)):
-            return flatten(asarray(item), arrays)
+    if tree is None or isinstance(tree, Tensor):
+        return flatten(tree, arrays)
+    if isinstance(tree, (float, complex, int)):
+        return flatten(asarray(tree), arrays)
+    opened = open_container(tree)
+    if opened is None:
         raise TypeError(
-            f"{name}: cannot differentiate a {type(item).__name__}, or with respect to one; "
-            "it takes numweft arrays, in lists, tuples and dicts"
+            f"{name}: cannot differentiate a {type(tree).__name__}, or with respect to one; "
+            "it takes numweft arrays, in trees such as lists, dicts, dataclasses and modules"
         )
-
-    structure: Structure = convert(tree)
-    return structure
+    keys, items, build = opened
+    return Node(keys, tuple([flatten_numbers(item, arrays, name) for item in items]), build)

@@ -40,6 +40,32 @@ constexpr Elementwise kGeluMul =
 constexpr Elementwise kGeluTanhMul =
     unlisted("gelu_mul", [](Value a, Value b) { return formulas::gelu_tanh(a) * b; });
 
+/// x within bounds, with a derivative of 0 at the bounds themselves. NaN stays.
+Value clamped(Value x, const ir::Term& low, const ir::Term& high) {
+  return ir::differentiated_as(ir::minimum(ir::maximum(x, low), high),
+                               ir::select((x > low) & (x < high), x, 0));
+}
+
+Value hard_gate(Value x) { return clamped(x + 3, 0, 6) / 6; }
+
+/// With e = exp(x), tanh(softplus(x)) is n / (n + 2) for n = e (e + 2). From 20 on that rounds
+/// to 1.
+constexpr int kMishSaturation = 20;
+Value mish_gate(Value x) {
+  const Value e = ir::exp(ir::minimum(x, kMishSaturation));
+  return e * (e + 2) / ir::fma(e, e + 2, 2);
+}
+
+Value mish_slope(Value x) {
+  const Value bounded = ir::minimum(x, kMishSaturation);
+  const Value e = ir::exp(bounded);
+  const Value inverse = 1 / ir::fma(e, e + 2, 2);
+  return mish_gate(x) + formulas::gated(bounded, 4 * e * (e + 1) * inverse * inverse);
+}
+
+constexpr Elementwise kHardtanh =
+    unlisted("hardtanh", [](Value x, Value low, Value high) { return clamped(x, low, high); });
+
 bool uses_tanh(std::string_view name, const std::string& approximate) {
   return choice_of(name, "approximate", approximate, {"none", "tanh"}) == 1;
 }
@@ -65,6 +91,35 @@ NUMWEFT_DEFINE_UNARY(silu,
     .dtypes = Dtypes::kRealFloating,
     .value = [](Value x) { return formulas::silu(x); });
 
+NUMWEFT_DEFINE_UNARY(hardsigmoid,
+    .area = "nn",
+    .doc = "x / 6 + 1 / 2, clipped to the range from 0 to 1.",
+    .dtypes = Dtypes::kRealFloating,
+    .value = [](Value x) { return hard_gate(x); });
+
+NUMWEFT_DEFINE_UNARY(hardswish,
+    .area = "nn",
+    .doc = "x times hardsigmoid(x).",
+    .dtypes = Dtypes::kRealFloating,
+    .value = [](Value x) { return formulas::gated(x, hard_gate(x)); },
+    .derivative = [](Value x) { return ir::select(x <= -3, 0, ir::select(x >= 3, 1, x / 3 + 0.5)); });
+
+NUMWEFT_DEFINE_UNARY(mish,
+    .area = "nn",
+    .doc = "x times tanh(softplus(x)).",
+    .dtypes = Dtypes::kRealFloating,
+    .value = [](Value x) { return formulas::gated(x, mish_gate(x)); },
+    .derivative = [](Value x) { return mish_slope(x); });
+
+NUMWEFT_DEFINE_UNARY(selu,
+    .area = "nn",
+    .doc = "1.0507 * elu(x, 1.6733), which keeps a mean of 0 and a variance of 1.",
+    .dtypes = Dtypes::kRealFloating,
+    .value = [](Value x) {
+      return 1.0507009873554805 *
+             ir::select(x > 0, x, 1.6732632423543772 * ir::expm1(ir::select(x > 0, 0, x)));
+    });
+
 NUMWEFT_DEFINE_BINARY(relu_mul,
     .area = "nn",
     .doc = "relu(x1) * x2, in one pass.",
@@ -88,6 +143,13 @@ Tensor leaky_relu(const Tensor& x, double negative_slope) {
   return apply_elementwise(kLeakyRelu, {{x, negative_slope}});
 }
 Tensor elu(const Tensor& x, double alpha) { return apply_elementwise(kElu, {{x, alpha}}); }
+
+Tensor hardtanh(const Tensor& x, double min_val, double max_val) {
+  if (!(min_val <= max_val))
+    fail<ValueError>("hardtanh: min_val is {}, but must be at most max_val, which is {}", min_val,
+                     max_val);
+  return apply_elementwise(kHardtanh, {{x, min_val, max_val}});
+}
 
 Tensor softplus(const Tensor& x, double beta) {
   if (beta == 0) fail<ValueError>("softplus: beta is 0");

@@ -78,6 +78,9 @@ CASES = [
     *cases_of(nw, "fma add_mul", 3),
     *cases_of(nw, "clip", 3, **REAL),
     *cases_of(nn, "relu sigmoid silu gelu elu leaky_relu softplus softmax log_softmax", **REAL),
+    *cases_of(nn, "hardtanh hardswish hardsigmoid mish selu", low=-4, high=4, **REAL),
+    *cases_of(nn, "mse_loss l1_loss huber_loss binary_cross_entropy_with_logits", 2, **REAL),
+    *cases_of(nn, "kl_div", 2, **POSITIVE, **REAL),
     *cases_of(nn, "relu_mul sigmoid_mul silu_mul gelu_mul prelu layer_norm rms_norm", 2, **REAL),
     both("pow", lambda x: x**2 + x**3 + 2**x, M),
     both("where", lambda x, y: nw.where(nw.real(x) > 0, x, y), M, (4,)),
@@ -403,7 +406,7 @@ OTHERS = """
     best_device default_device default_dtype describe_device describe_devices devices holds_dtype
     empty_cache get_num_threads memory_stats set_default_device set_default_dtype set_num_threads
     synchronize profile capture checkpoint compile grad hessian hvp jacfwd jacrev jvp
-    value_and_grad vjp vmap scan fori_loop while_loop
+    value_and_grad vjp vmap scan fori_loop while_loop Parameter manual_seed
     fftfreq rfftfreq schur rsf2csf qz sqrtm logm signm funm fractional_matrix_power tucker parafac
     histogram bincount polyroots gcd lcm bitwise_count spacing idct dst dctn idctn dstn idstn
 """

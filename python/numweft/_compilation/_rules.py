@@ -8,6 +8,7 @@ import types
 from typing import NamedTuple
 
 from numweft._compilation import _code
+from numweft._module import Module
 
 
 class Follow(enum.IntFlag):
@@ -120,6 +121,8 @@ class RuleBook:
             for name, value in vars(cls).items()
             if name.startswith("__") and isinstance(value, types.FunctionType)
         } - _IDLE_METHODS
+        if issubclass(cls, Module):
+            self.names.add("forward")
         return Rule(Follow.IDENTITY | Follow.ATTRIBUTES, ("__bases__",))
 
     def _instance_rule(self, cls: type) -> Rule:
@@ -148,7 +151,7 @@ class RuleBook:
         follow = Follow.CLASS if is_users else Follow.NOTHING
         if container:
             follow |= container
-        elif not (compares_parts and (is_record or is_open)):
+        elif not ((compares_parts and (is_record or is_open)) or issubclass(cls, Module)):
             follow |= Follow.IDENTITY
         if any("__dict__" in vars(base) for base in cls.__mro__):
             follow |= Follow.ATTRIBUTES
@@ -182,7 +185,8 @@ def slots_of(cls: type) -> tuple[str, ...]:
 
 
 def is_record_class(cls: type) -> bool:
-    return hasattr(cls, "__dataclass_fields__") or cls is types.SimpleNamespace
+    is_record = hasattr(cls, "__dataclass_fields__") or cls is types.SimpleNamespace
+    return is_record or issubclass(cls, Module)
 
 
 def is_plain_class(cls: type) -> bool:

@@ -17,6 +17,13 @@ def test_the_classifier_learns_the_digits(device):
     assert example("digits")["train"](device) > 0.95
 
 
+def test_the_convolutional_network_learns_and_resumes(device, tmp_path):
+    train, checkpoint = example("convnet")["train"], tmp_path / "run.safetensors"
+    accuracy = train(device, checkpoint, epochs=2)
+    assert accuracy > 0.9
+    assert train(device, checkpoint, epochs=2) == accuracy
+
+
 def test_shortest_paths_agree_with_scipy(device):
     rng = np.random.default_rng(0)
     lengths = np.where(rng.random((150, 150)) < 0.02, rng.integers(1, 99, (150, 150)), np.inf)
