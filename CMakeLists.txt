@@ -34,7 +34,8 @@ include(cmake/bundle.cmake)
 # The C++ tests link these objects directly, to reach what the shared library hides.
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.cpp)
 file(GLOB kernel_sources CONFIGURE_DEPENDS
-  include/numweft/cuda/*.cuh src/backends/cuda/kernels/*.cuh src/backends/webgpu/kernels/*.wgsl)
+  include/numweft/cuda/*.cuh src/primitives/kernels/*.cuh src/backends/cuda/kernels/*.cuh
+  src/backends/webgpu/kernels/*.wgsl)
 add_custom_command(
   OUTPUT embedded_sources.cpp
   COMMAND ${CMAKE_COMMAND} -DOUTPUT=embedded_sources.cpp "-DSOURCES=${kernel_sources}"

@@ -4,13 +4,28 @@ Each name is PyTorch's own fused function, where it has one.
 """
 
 from types import SimpleNamespace
+from typing import NamedTuple
 
 import torch
 from torch.nn import functional
 
 
-def linear(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
-    """With OpenBLAS, one row is three times as fast when it is given as a vector."""
+class Int4Weight(NamedTuple):
+    """What PyTorch's 4-bit product takes, with 32 codes to a scale."""
+
+    packed: torch.Tensor
+    scales_and_zeros: torch.Tensor
+
+
+def linear(
+    x: torch.Tensor, weight: torch.Tensor | Int4Weight, bias: torch.Tensor | None = None
+) -> torch.Tensor:
+    if isinstance(weight, Int4Weight):
+        aten = torch.ops.aten
+        product = aten._weight_int4pack_mm_for_cpu if x.is_cpu else aten._weight_int4pack_mm
+        y: torch.Tensor = product(x, weight.packed, 32, weight.scales_and_zeros)
+        return y if bias is None else y + bias
+    # With OpenBLAS, one row is three times as fast when it is given as a vector.
     if x.is_cpu and x.shape[:-1] == (1,) and bias is None:
         return torch.mv(weight, x[0])[None]
     return functional.linear(x, weight, bias)

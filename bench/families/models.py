@@ -28,14 +28,16 @@ def training(name: str, model: ModuleType, draw: Draw) -> Row:
     )
 
 
-def decoding(batch: int, draw: Draw) -> Row:
+def decoding(batch: int, draw: Draw, has_four_bits: bool = False) -> Row:
     name, sizes = ("8B", LLAMA_8B) if draw.device_kind == "cuda" else ("1B", LLAMA_1B)
     dtype = dtype_for(draw)
+    weights = " with 4-bit weights" if has_four_bits else ""
     return Decoding(
-        f"Llama {name}, one token at length 1024, {SHORT_NAMES[dtype]}, batch {batch}",
+        f"Llama {name}, one token at length 1024, {SHORT_NAMES[dtype]}{weights}, batch {batch}",
         sizes,
         batch,
         1024,
+        has_four_bits,
         dtype=dtype,
         graph_microseconds=math.inf,
     )
@@ -47,4 +49,6 @@ def kinds(device_kind: str) -> list[Kind]:
         partial(training, "ViT-B", vit),
         partial(decoding, 1),
         partial(decoding, 32 if device_kind == "cuda" else 8),
+        # On CUDA, where WebGPU's peer runs, PyTorch's 4-bit product takes no float32.
+        *([] if device_kind == "webgpu" else [partial(decoding, 1, has_four_bits=True)]),
     ]

@@ -10,6 +10,7 @@ import numweft as nw
 import torch
 
 from bench.inputs import Input, generator_for, indices, to_ours
+from bench.models.four_bits import FourBits
 from bench.pytorch import PYTORCH
 from bench.rows import OURS, Row, checked_error
 from bench.timing import Contender
@@ -27,6 +28,7 @@ class Sizes:
 
 LLAMA_8B = Sizes(4096, 14336, 32, 32, 8, 128256)
 LLAMA_1B = Sizes(2048, 5632, 22, 32, 4, 32000)
+PRODUCTS = {"q", "k", "v", "out", "gate", "up", "down", "head"}
 
 
 def rotate(xp: Any, x: Any, cos: Any, sin: Any) -> Any:
@@ -62,6 +64,7 @@ class Decoding(Row):
     sizes: Sizes
     batch: int
     length: int
+    has_four_bits: bool = False
 
     def inputs(self) -> list[dict[str, Input]]:
         sizes, dtype, length = self.sizes, self.dtype, self.length
@@ -93,9 +96,15 @@ class Decoding(Row):
 
     def peers(self, device: str) -> list[Contender]:
         generator = generator_for(device)
+
+        def made(name: str, given: Input) -> Any:
+            x = given.make(generator)
+            return FourBits.of(x) if self.has_four_bits and name in PRODUCTS else x
+
         self.model = [
-            {name: each.make(generator) for name, each in part.items()} for part in self.inputs()
+            {name: made(name, each) for name, each in part.items()} for part in self.inputs()
         ]
+        theirs = self.converted(lambda x: x, FourBits.for_pytorch)
         # Of the table of words, only a few rows are read.
         self.bytes_moved = sum(
             x.nbytes for part in self.model for name, x in part.items() if name != "words"
@@ -106,22 +115,37 @@ class Decoding(Row):
             "torch.compile": torch.compile(lambda *x: block(PYTORCH, *x), dynamic=False),
         }
         return [
-            Contender(name, [partial(logits, PYTORCH, run_block, self.model)])
+            Contender(name, [partial(logits, PYTORCH, run_block, theirs)])
             for name, run_block in blocks.items()
         ]
 
+    def converted(
+        self, array: Callable[[torch.Tensor], Any], four_bits: Callable[[FourBits], Any]
+    ) -> list[dict[str, Any]]:
+        return [
+            {
+                name: four_bits(x) if isinstance(x, FourBits) else array(x)
+                for name, x in part.items()
+            }
+            for part in self.model
+        ]
+
     def ours(self, device: str) -> Contender:
-        model = [{name: to_ours(x, device) for name, x in part.items()} for part in self.model]
+        model = self.converted(lambda x: to_ours(x, device), lambda x: x.for_us(device))
         return Contender(OURS, [nw.compile(lambda: logits(nw, partial(block, nw), model))])
 
     def check(self, result: object) -> float:
         """The reference widens one block's weights at a time to float32."""
 
-        def widened(part: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
-            return {name: x.float() if x.is_floating_point() else x for name, x in part.items()}
+        def widened(part: dict[str, Any]) -> dict[str, torch.Tensor]:
+            return {
+                name: x if name in ("tokens", "place") else x.float() for name, x in part.items()
+            }
 
         ends, *blocks = self.model
         expected = logits(
             PYTORCH, lambda w, *x: block(PYTORCH, widened(w), *x), [widened(ends), *blocks]
         )
-        return checked_error([result], [expected], 1e-4 if self.dtype == "float32" else 5e-2)
+        # The CPU rounds the rows that it multiplies by 4-bit weights to 8 bits.
+        is_precise = self.dtype == "float32" and not self.has_four_bits
+        return checked_error([result], [expected], 1e-4 if is_precise else 5e-2)

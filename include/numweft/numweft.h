@@ -28,6 +28,7 @@
 #include "numweft/polynomial.h"
 #include "numweft/products.h"
 #include "numweft/profile.h"
+#include "numweft/quantization.h"
 #include "numweft/random.h"
 #include "numweft/reductions.h"
 #include "numweft/runtime.h"

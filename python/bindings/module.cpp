@@ -1,6 +1,7 @@
 #include <cstring>
 
 #include "define.h"
+#include "quantized.h"
 #include "threads.h"
 
 namespace numweft::python {
@@ -81,6 +82,7 @@ NB_MODULE(_core, module) {
   bind_indexing(module);
   bind_dtype_info(module);
   bind_nn(module);
+  bind_quantization(module);
   bind_images(module);
   bind_fft(module);
   bind_linalg(module);

@@ -52,6 +52,8 @@ from numweft._named_results import unique_inverse as unique_inverse
 from numweft._namespace_info import __array_namespace_info__ as __array_namespace_info__
 from numweft._no_grad import no_grad as no_grad
 from numweft._numpy import *  # noqa: F403
+from numweft._quantization import QuantizedTensor as QuantizedTensor
+from numweft._quantization import quantize as quantize
 
 __array_api_version__ = "2025.12"
 bool = bool_

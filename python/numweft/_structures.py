@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from numweft._module import Module, buffer_identities, open_module
+from numweft._quantization import QuantizedTensor
 from numweft.sparse._arrays import sparray
 
 type _IsLeaf = Callable[[Any], bool] | None
@@ -117,6 +118,8 @@ def open_node(tree: Any) -> tuple[dict[Any, Any], _Builder] | None:
         return open_module(tree)
     if dataclasses.is_dataclass(cls):
         return _open_dataclass(tree)
+    if isinstance(tree, QuantizedTensor):
+        return {"_words": tree._words}, lambda values: tree._with_words(values[0])
     if isinstance(tree, sparray):
         return {"data": tree.data}, lambda values: tree.with_data(values[0])
     return None

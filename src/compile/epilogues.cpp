@@ -122,7 +122,7 @@ void fuse_epilogues(Program& program) {
       const auto has_changed = [&](const Place& x) {
         return uses.is_written_between(x.buffer, writer, i);
       };
-      if (product.operation != &kMatmul || std::ranges::any_of(product.inputs, has_changed))
+      if (!takes_epilogue(product.operation) || std::ranges::any_of(product.inputs, has_changed))
         continue;
       if (std::optional<Step> merged = with_epilogue(product, step)) {
         program.steps[i] = std::move(*merged);

@@ -207,7 +207,7 @@ class Fuser {
   bool follows_product(int i) const {
     return std::ranges::any_of(buffers_read(i), [&](int buffer) {
       return is_value_[buffer] && readers_[buffer].size() == 1 && !writers_[buffer].empty() &&
-             steps_[*writers_[buffer].begin()].step.operation == &kMatmul;
+             takes_epilogue(steps_[*writers_[buffer].begin()].step.operation);
     });
   }
 

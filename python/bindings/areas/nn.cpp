@@ -1,4 +1,4 @@
-#include "define.h"
+#include "quantized.h"
 
 namespace numweft::python {
 
@@ -6,9 +6,10 @@ void bind_nn(nb::module_& module) {
   nb::module_ scope = area(module, "nn");
   define(
       scope, "linear",
-      [](const Tensor& x, const Tensor& weight, const MaybeTensor& bias,
+      [](const Tensor& x, const Weights& weight, const MaybeTensor& bias,
          const std::optional<std::string>& activation, const MaybeTensor& residual) {
-        return nn::linear(x, weight, bias, {activation.value_or(""), residual});
+        const nn::LinearOptions options{activation.value_or(""), residual};
+        return std::visit([&](const auto& w) { return nn::linear(x, w, bias, options); }, weight);
       },
       "x"_a, "weight"_a, optional("bias"), nb::kw_only(), optional("activation"),
       optional("residual"),
@@ -106,8 +107,12 @@ void bind_nn(nb::module_& module) {
       "The loss for integer labels or for probabilities. The classes are on axis 1, unless `axis` "
       "says otherwise.");
 
-  define(scope, "embedding", nn::embedding, "indices"_a, "weight"_a,
-         "The rows of weight at the indices.");
+  define(
+      scope, "embedding",
+      [](const Tensor& indices, const Weights& weight) {
+        return std::visit([&](const auto& w) { return nn::embedding(indices, w); }, weight);
+      },
+      "indices"_a, "weight"_a, "The rows of weight at the indices.");
   define(
       scope, "one_hot",
       [](const Tensor& indices, MaybeInteger classes, MaybeDType dtype) {

@@ -1,4 +1,4 @@
-#include "define.h"
+#include "quantized.h"
 
 namespace numweft::python {
 namespace {
@@ -14,8 +14,9 @@ auto with_options(const Tensor& x1, const Tensor& x2, const MaybeDestination& ou
 TensorObject multiply(Argument<Tensor> x1, Argument<Tensor> x2, Argument<MaybeDestination> out,
                       Argument<MaybeDType> out_dtype, Argument<std::string> precision,
                       Argument<std::optional<std::string>> kernel) {
+  constexpr Tensor (*kDense)(const Tensor&, const Tensor&, const MatmulOptions&) = matmul;
   return result_or_out(
-      wrap("matmul", with_options<matmul>)(x1, x2, out, out_dtype, precision, kernel), out.object);
+      wrap("matmul", with_options<kDense>)(x1, x2, out, out_dtype, precision, kernel), out.object);
 }
 
 EinsumOptions einsum_options(nb::handle optimize) {
@@ -54,9 +55,14 @@ void bind_other_products(nb::module_& module) {
       "a"_a, "b"_a, "scale_a"_a, "scale_b"_a, nb::kw_only(), "out_dtype"_a,
       "(a @ b) * scale_a * scale_b, for 8-bit floats above all. A scale is one number, or has "
       "shape [rows, 1] for a and [1, columns] for b.");
-  define(module, "grouped_matmul", grouped_matmul, "a"_a, "b"_a, "offsets"_a,
-         "Rows offsets[g - 1] up to offsets[g] of a, times b[g]. The first run starts at 0, which "
-         "offsets may hold as well.");
+  define(
+      module, "grouped_matmul",
+      [](const Tensor& a, const Weights& b, const Tensor& offsets) {
+        return std::visit([&](const auto& w) { return grouped_matmul(a, w, offsets); }, b);
+      },
+      "a"_a, "b"_a, "offsets"_a,
+      "Rows offsets[g - 1] up to offsets[g] of a, times b[g]. The first run starts at 0, which "
+      "offsets may hold as well.");
   define(
       module, "semiring_matmul", semiring_matmul, "a"_a, "b"_a, "semiring"_a,
       "A product with other operations: min_plus, max_plus, max_min, min_max, or_and or plus_max.");

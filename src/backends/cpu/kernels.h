@@ -22,6 +22,8 @@ void search(const Tensor& sorted, const Tensor& queries, bool right, const Tenso
 void matmul(const MatmulTask& task);
 MatmulPlan explain(const MatmulTask& task);
 void convolve(const ConvTask& task);
+void weight_product(const WeightProductTask& task);
+void dequantize(const DequantizeTask& task);
 void attend(const AttentionTask& task, const Tensor& result);
 void attend_backward(const AttentionTask& task, const AttentionGradients& gradients);
 void fft(const FftTask& task);

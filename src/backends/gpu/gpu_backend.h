@@ -129,6 +129,8 @@ class GpuBackend : public Backend {
   void matmul(const MatmulTask& task) final;
   MatmulPlan explain(const MatmulTask& task) final;
   void convolve(const ConvTask& task) final;
+  bool weight_product(const WeightProductTask& task) override;
+  bool dequantize(const DequantizeTask& task) final;
   void attend(const AttentionTask& task, const Tensor& result) final;
   void attend_backward(const AttentionTask& task, const AttentionGradients& gradients) final;
   void fft(const FftTask& task) final;

@@ -13,6 +13,8 @@
 
 namespace numweft {
 
+enum class BlockFormat : unsigned char;
+
 struct MatmulAttributes {
   /// The result's shape: the batch, then rows and columns.
   Dims shape;
@@ -29,12 +31,22 @@ struct MatmulAttributes {
   /// See `MatmulEpilogue::scalars`. Only the steps of a compiled plan have any, and those are never
   /// differentiated.
   std::vector<ElementBits> epilogue_scalars{};
+  /// How the weights of a `kWeightProduct` are quantised, if they are.
+  std::optional<BlockFormat> weight_format{};
 
   friend bool operator==(const MatmulAttributes&, const MatmulAttributes&) = default;
 };
 
 extern const Operation kMatmul;
 extern const Derivatives kMatmulDerivatives;
+/// A product that converts its weights as it loads them. See weight_operations.h.
+extern const Operation kWeightProduct;
+
+/// Whether its attributes are `MatmulAttributes`, and its inputs after the second are the operands
+/// of an epilogue.
+inline bool takes_epilogue(const Operation* operation) {
+  return operation == &kMatmul || operation == &kWeightProduct;
+}
 
 // The inputs are two stacks of matrices of one dtype, then the epilogue's operands. The caller has
 // checked that their shapes fit.

@@ -13,6 +13,7 @@
 #include "numweft/manipulation.h"
 #include "ops/matmul/matmul_names.h"
 #include "ops/matmul/matmul_operation.h"
+#include "ops/matmul/weight_operations.h"
 #include "ops/rule_helpers.h"
 
 namespace numweft {
@@ -53,7 +54,7 @@ struct Product {
     parse_kernel(options.kernel, attributes);
     if (&backend_of(x1) != &backend_of(x2)) require_device("matmul", x1.device(), x2.device());
     find_shapes(x1.shape(), x2.shape());
-    const DType common = promote("matmul", x1.dtype(), x2.dtype());
+    const DType common = product_dtype("matmul", x1.dtype(), x2.dtype());
     attributes.out_dtype = options.out_dtype.value_or(options.out ? options.out->dtype() : common);
     check_same_kind("matmul", common, attributes.out_dtype);
     const DType dtype = input_dtype(common, attributes.out_dtype);
@@ -119,6 +120,21 @@ const ir::Formula& scaling(DType sums, DType scale_a, DType scale_b) {
   });
 }
 
+/// The product, if it is of a few rows and a narrower matrix that need not be copied.
+std::optional<Tensor> with_narrow_weights(const Tensor& x1, const Tensor& x2,
+                                          const MatmulOptions& options) {
+  if (x1.dtype() == x2.dtype() || x1.ndim() == 0 || x2.ndim() != 2 ||
+      x1.shape().back() != x2.shape()[0] || options.out || !options.kernel.empty())
+    return std::nullopt;
+  const DType dtype = product_dtype("matmul", x1.dtype(), x2.dtype());
+  MatmulAttributes attributes{.shape = x1.shape(),
+                              .out_dtype = options.out_dtype.value_or(dtype),
+                              .precision = parse_precision(options.precision)};
+  if (!converts_as_it_loads(x1, x2.mT(), dtype, attributes.out_dtype)) return std::nullopt;
+  attributes.shape.back() = x2.shape()[1];
+  return apply_weight_product("matmul", {converted(x1, dtype), x2.mT()}, attributes);
+}
+
 }  // namespace
 
 Tensor scaled_matmul(const Tensor& a, const Tensor& b, const Operand& scale_a,
@@ -169,6 +185,7 @@ Tensor semiring_matmul(const Tensor& a, const Tensor& b, const std::string& semi
 }
 
 Tensor matmul(const Tensor& x1, const Tensor& x2, const MatmulOptions& options) {
+  if (std::optional<Tensor> result = with_narrow_weights(x1, x2, options)) return *result;
   const Product product(x1, x2, options);
   if (product.attributes.outside != nullptr && Tracer::active() != nullptr)
     Tracer::active()->give_up("calls a registered product");

@@ -95,6 +95,14 @@ class CpuBackend final : public Backend {
   void matmul(const MatmulTask& task) override { cpu::matmul(task); }
   MatmulPlan explain(const MatmulTask& task) override { return cpu::explain(task); }
   void convolve(const ConvTask& task) override { cpu::convolve(task); }
+  bool weight_product(const WeightProductTask& task) override {
+    cpu::weight_product(task);
+    return true;
+  }
+  bool dequantize(const DequantizeTask& task) override {
+    cpu::dequantize(task);
+    return true;
+  }
   void attend(const AttentionTask& task, const Tensor& result) override {
     cpu::attend(task, result);
   }
