@@ -36,6 +36,8 @@ NUMWEFT_API Tensor conv1d(const Tensor& x, const Tensor& weight,
                           const std::optional<Tensor>& bias = {}, const ConvOptions& options = {});
 NUMWEFT_API Tensor conv2d(const Tensor& x, const Tensor& weight,
                           const std::optional<Tensor>& bias = {}, const ConvOptions& options = {});
+NUMWEFT_API Tensor conv3d(const Tensor& x, const Tensor& weight,
+                          const std::optional<Tensor>& bias = {}, const ConvOptions& options = {});
 
 struct ConvTransposeOptions {
   Sizes stride = 1;
@@ -53,6 +55,9 @@ NUMWEFT_API Tensor conv_transpose1d(const Tensor& x, const Tensor& weight,
                                     const std::optional<Tensor>& bias = {},
                                     const ConvTransposeOptions& options = {});
 NUMWEFT_API Tensor conv_transpose2d(const Tensor& x, const Tensor& weight,
+                                    const std::optional<Tensor>& bias = {},
+                                    const ConvTransposeOptions& options = {});
+NUMWEFT_API Tensor conv_transpose3d(const Tensor& x, const Tensor& weight,
                                     const std::optional<Tensor>& bias = {},
                                     const ConvTransposeOptions& options = {});
 

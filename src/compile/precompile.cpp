@@ -9,13 +9,23 @@
 #include "compile/plan.h"
 #include "compile/symbolic_storage.h"
 #include "core/dry_run.h"
+#include "nn/conv_operation.h"
 #include "ops/elementwise/map_operation.h"
 #include "ops/reduce/reduce_operation.h"
 
 namespace numweft::tracing {
 namespace {
 
-/// The first step of each fused formula on a GPU. These launch nothing but portable kernels.
+bool is_same_convolution(const Step& a, const Step& b) {
+  const auto lie_alike = [](const Place& x, const Place& y) {
+    return x.dtype == y.dtype && x.layout.shape == y.layout.shape &&
+           x.layout.strides == y.layout.strides;
+  };
+  return a.operation == b.operation && a.attributes.equals(b.attributes) &&
+         std::ranges::equal(a.inputs, b.inputs, lie_alike);
+}
+
+/// The first step of each fused formula and of each convolution on a GPU. These heed a dry run.
 std::vector<const Step*> fused_steps(const Program& program) {
   std::set<const ir::Formula*> seen;
   std::vector<const Step*> steps;
@@ -23,9 +33,14 @@ std::vector<const Step*> fused_steps(const Program& program) {
     const bool is_portable =
         step.operation == &kMap || step.operation == &kRows || step.operation == &kReduce;
     const auto is_empty = [](const Place& x) { return element_count(x.layout.shape) == 0; };
-    if (is_portable && step.fused && std::ranges::none_of(step.results, is_empty) &&
-        program.buffers[step.results[0].buffer].backend->capabilities().queues_work &&
-        seen.insert(step.fused.get()).second)
+    const auto is_new = [&] {
+      if (is_portable) return step.fused && seen.insert(step.fused.get()).second;
+      return step.operation == &nn::kConv && std::ranges::none_of(steps, [&](const Step* other) {
+               return is_same_convolution(step, *other);
+             });
+    };
+    if (!step.results.empty() && std::ranges::none_of(step.results, is_empty) &&
+        program.buffers[step.results[0].buffer].backend->capabilities().queues_work && is_new())
       steps.push_back(&step);
   }
   return steps;

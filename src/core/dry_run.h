@@ -2,8 +2,8 @@
 
 namespace numweft {
 
-/// While a DryRun exists, kernel-language kernels that this thread would launch on a GPU are only
-/// compiled, and do not run. Their arrays therefore need no memory.
+/// While a DryRun exists, the kernel-language kernels and convolutions that this thread would
+/// launch on a GPU are only compiled, and do not run. Their arrays therefore need no memory.
 class DryRun {
  public:
   DryRun() { is_active_ = true; }

@@ -41,12 +41,9 @@ class Layer {
     const DType dtype = real_float_for(name, promote(name, x.dtype(), weight.dtype()));
     const Tensor images = has_batch_ ? x : expand_dims(x, 0);
     const bool is_last = lies_channels_last(images);
-    attributes_ = {is_transposed ? ConvRole::kImages : ConvRole::kOutputs,
-                   groups,
-                   {},
-                   dtype,
-                   nullptr,
-                   {is_last, lies_channels_last(weight), is_last}};
+    attributes_ = {
+        is_transposed ? ConvRole::kImages : ConvRole::kOutputs, groups, {}, dtype, nullptr,
+        {is_last, lies_channels_last(weight), is_last}};
     inputs_ = {converted(images, dtype), converted(weight, dtype)};
     if (is_transposed) std::swap(inputs_[0], inputs_[1]);
     result_channels_ = is_transposed ? groups * filters[1] : filters[0];
@@ -108,7 +105,8 @@ Tensor convolve(std::string_view name, int rank, const Tensor& x, const Tensor& 
       fail<ValueError>(
           "{}: the filter reaches over {} elements, but x of shape {} has {} with its padding",
           name, reach, x.shape(), size + added);
-    layer.set_axis(d, {size, layer.taps[d], (size + added - reach) / stride[d] + 1, stride[d], dilation[d], added / 2});
+    layer.set_axis(d, {size, layer.taps[d], (size + added - reach) / stride[d] + 1, stride[d],
+                       dilation[d], added / 2});
   }
   return layer.run(bias, options.activation);
 }
@@ -144,6 +142,10 @@ Tensor conv2d(const Tensor& x, const Tensor& weight, const std::optional<Tensor>
               const ConvOptions& options) {
   return convolve("conv2d", 2, x, weight, bias, options);
 }
+Tensor conv3d(const Tensor& x, const Tensor& weight, const std::optional<Tensor>& bias,
+              const ConvOptions& options) {
+  return convolve("conv3d", 3, x, weight, bias, options);
+}
 Tensor conv_transpose1d(const Tensor& x, const Tensor& weight, const std::optional<Tensor>& bias,
                         const ConvTransposeOptions& options) {
   return convolve_transposed("conv_transpose1d", 1, x, weight, bias, options);
@@ -151,6 +153,10 @@ Tensor conv_transpose1d(const Tensor& x, const Tensor& weight, const std::option
 Tensor conv_transpose2d(const Tensor& x, const Tensor& weight, const std::optional<Tensor>& bias,
                         const ConvTransposeOptions& options) {
   return convolve_transposed("conv_transpose2d", 2, x, weight, bias, options);
+}
+Tensor conv_transpose3d(const Tensor& x, const Tensor& weight, const std::optional<Tensor>& bias,
+                        const ConvTransposeOptions& options) {
+  return convolve_transposed("conv_transpose3d", 3, x, weight, bias, options);
 }
 
 }  // namespace numweft::nn

@@ -3,9 +3,8 @@
 #include <algorithm>
 #include <cstdlib>
 #include <numeric>
-#include <utility>
 
-#include "primitives/map.h"
+#include "core/dry_run.h"
 #include "primitives/matmul.h"
 
 namespace numweft {
@@ -23,7 +22,8 @@ bool multiply(Backend& backend, MatmulTask product) {
   const Matrices& c = product.c;
   if (c.column_stride != 1 || std::min({c.row_stride, c.batch_strides[0], c.batch_strides[1]}) < 0)
     return false;
-  backend.matmul(product);
+  // Products cannot be compiled without being run.
+  if (!DryRun::is_active()) backend.matmul(product);
   return true;
 }
 
@@ -66,6 +66,14 @@ Access& ConvTask::array(ConvRole role) {
   return role == ConvRole::kImages ? images : role == ConvRole::kFilters ? filters : outputs;
 }
 
+ConvTask ConvTask::summing_into(const Access& sums) const {
+  ConvTask bare = *this;
+  bare.array(computes) = sums;
+  bare.epilogue = nullptr;
+  bare.bias.reset();
+  return bare;
+}
+
 bool ConvTask::is_channels_last(ConvRole role) const {
   const Dims shape = shape_of(role);
   const Dims& strides = array(role).strides;
@@ -78,8 +86,8 @@ bool ConvTask::is_channels_last(ConvRole role) const {
 }
 
 Dims channels_last_strides(const Dims& shape) {
-  const Dims order{kOuterDim, kFirstAxisDim, kFirstAxisDim + 1, kFirstAxisDim + 2,
-                   kGroupDim, kChannelDim};
+  const Dims order{kOuterDim,         kFirstAxisDim, kFirstAxisDim + 1,
+                   kFirstAxisDim + 2, kGroupDim,     kChannelDim};
   return permuted(contiguous_strides(permuted(shape, order)), inverse_of(order));
 }
 
@@ -125,112 +133,10 @@ bool convolve_as_product(Backend& backend, const ConvTask& task) {
   if (task.bias) epilogue.operands.push_back(by_pixel(*task.bias, 0));
   const MatmulSizes sizes{
       {items, task.groups}, pixels, task.result_channels(), task.source_channels()};
-  return multiply(backend, task.is_transposed()
-                               ? MatmulTask(sizes, outputs, filters, images, epilogue)
-                               : MatmulTask(sizes, images, filters.transposed(), outputs, epilogue));
-}
-
-namespace {
-
-/// The outputs, or the filters' gradient as outputs whose batch is the images' channels.
-void multiply_patches(Backend& backend, const ConvTask& task, bool joins_batch) {
-  Access filters = task.filters;
-  const Dims filter_shape = task.shape_of(ConvRole::kFilters);
-  const Dims depth_dims{kChannelDim, kFirstAxisDim + 1, kFirstAxisDim + 2};
-  Tensor dense_filters;
-  if (!even_step(filter_shape, filters.strides, depth_dims)) {
-    dense_filters = allocate_tensor("conv", filter_shape, filters.dtype, backend);
-    filters = Access::of(dense_filters, filter_shape);
-    run_copy(backend, filter_shape, task.filters, filters);
-  }
-  const Dims& x = task.images.strides;
-  const auto axis = [&](int d) {
-    const ConvAxis& a = task.axes[d];
-    return Patches::Axis{a.taps,    a.dilation, a.outputs,           a.stride,
-                         a.padding, a.size,     x[kFirstAxisDim + d]};
-  };
-  const int64_t items = joins_batch ? 1 : task.batch;
-  const int64_t n = task.output_pixels() / items;
-  const Dims shape = task.result_shape();
-  const Dims pixel_dims = joins_batch ? Dims{kOuterDim, kFirstAxisDim + 1, kFirstAxisDim + 2}
-                                      : Dims{kFirstAxisDim + 1, kFirstAxisDim + 2};
-  Access result = task.outputs;
-  Tensor buffer;
-  if (even_step(shape, result.strides, pixel_dims) != 1 || std::ranges::min(result.strides) < 0) {
-    buffer = allocate_tensor("conv", shape, result.dtype, backend);
-    result = Access::of(buffer, shape);
-    const int64_t pixels = n / task.batch;
-    if (joins_batch) result.strides = {pixels, task.filter_count * n, n, 0, shape.back(), 1};
-  }
-  const auto by_channel = [&](const Access& array, int64_t step) {
-    return matrices_of(array, {array.strides[kOuterDim], array.strides[kGroupDim]},
-                       array.strides[kChannelDim], step);
-  };
-  MatmulEpilogue epilogue{task.epilogue};
-  if (task.bias) epilogue.operands.push_back(by_channel(*task.bias, 0));
-  backend.matmul(MatmulTask(
-      {{items, task.groups}, task.filter_count, n, task.channels * task.taps()},
-      matrices_of(filters, {0, filters.strides[kGroupDim]}, filters.strides[kOuterDim],
-                  *even_step(filter_shape, filters.strides, depth_dims)),
-      Formatted<Patches>{by_channel(task.images, x[kOuterDim]), {axis(1), axis(2)}},
-      by_channel(result, 1), epilogue));
-  if (result.storage != task.outputs.storage) run_copy(backend, shape, result, task.outputs);
-}
-
-Access swapped(Access array) {
-  std::swap(array.strides[kOuterDim], array.strides[kChannelDim]);
-  return array;
-}
-
-void multiply_phase(Backend& backend, const ConvTask& task, std::array<int64_t, 3> which) {
-  ConvTask part = task;
-  part.computes = ConvRole::kOutputs;
-  std::swap(part.channels, part.filter_count);
-  std::swap(part.images, part.outputs);
-  part.filters = swapped(task.filters);
-  for (int d = 1; d < kConvAxes; ++d) {
-    const Sweep sweep = task.sweep(d);
-    const Sweep::Phase phase = sweep.phase(which[d]);
-    part.axes[d] = {sweep.source_length, phase.taps, ceil_div(sweep.length - which[d], sweep.phases),
-                    1,                   sweep.dilation, -phase.start};
-    part.filters.offset += phase.first_tap * part.filters.strides[kFirstAxisDim + d];
-    part.filters.strides[kFirstAxisDim + d] *= sweep.tap_step;
-    part.outputs.offset += which[d] * part.outputs.strides[kFirstAxisDim + d];
-    part.outputs.strides[kFirstAxisDim + d] *= sweep.phases;
-  }
-  if (part.taps() > 0) return multiply_patches(backend, part, false);
-  const Dims shape = part.result_shape();
-  MapTask fill{&epilogue_or_cast(task.epilogue, task.accumulator(), part.outputs.dtype),
-               shape,
-               {Access::of(ElementBits{}, task.accumulator(), shape)}};
-  if (task.bias) fill.operands.push_back(*task.bias);
-  fill.operands.push_back(part.outputs);
-  run_map(backend, fill);
-}
-
-}  // namespace
-
-void convolve_by_patches(Backend& backend, const ConvTask& task) {
-  if (task.computes == ConvRole::kOutputs) return multiply_patches(backend, task, false);
-  if (task.is_transposed()) {
-    for (int64_t y = 0; y < std::min(task.axes[1].stride, task.axes[1].size); ++y) {
-      for (int64_t x = 0; x < std::min(task.axes[2].stride, task.axes[2].size); ++x)
-        multiply_phase(backend, task, {0, y, x});
-    }
-    return;
-  }
-  // The cotangent slides over the images as a filter would, with the batch as its channels.
-  ConvTask turned = task;
-  turned.computes = ConvRole::kOutputs;
-  std::swap(turned.batch, turned.channels);
-  turned.images = swapped(task.images);
-  turned.filters = swapped(task.outputs);
-  turned.outputs = swapped(task.filters);
-  for (ConvAxis& axis : turned.axes) {
-    std::swap(axis.taps, axis.outputs);
-    std::swap(axis.stride, axis.dilation);
-  }
-  multiply_patches(backend, turned, true);
+  return multiply(backend,
+                  task.is_transposed()
+                      ? MatmulTask(sizes, outputs, filters, images, epilogue)
+                      : MatmulTask(sizes, images, filters.transposed(), outputs, epilogue));
 }
 
 }  // namespace numweft

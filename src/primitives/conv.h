@@ -108,6 +108,11 @@ struct ConvTask {
   int64_t result_channels() const { return is_transposed() ? channels : filter_count; }
   Sweep sweep(int d) const { return {axes[d], is_transposed()}; }
 
+  /// The same task, storing its bare sums in `sums`.
+  ConvTask summing_into(const Access& sums) const;
+
+  /// The axes before this one have one element in every array. It is at most the last.
+  int first_axis() const { return axes[0] != ConvAxis{} ? 0 : axes[1] != ConvAxis{} ? 1 : 2; }
   DType dtype() const { return source().dtype; }
   DType accumulator() const { return compute_dtype(dtype()); }
   int64_t taps() const { return axes[0].taps * axes[1].taps * axes[2].taps; }
@@ -131,8 +136,5 @@ std::optional<int64_t> even_step(const Dims& shape, const Dims& strides, const D
 
 /// Runs the task if it is a matrix product of its arrays as they lie, and says whether it did.
 bool convolve_as_product(Backend& backend, const ConvTask& task);
-
-/// Runs a task of up to two axes as products with the matrix of patches.
-void convolve_by_patches(Backend& backend, const ConvTask& task);
 
 }  // namespace numweft

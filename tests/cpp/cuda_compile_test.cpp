@@ -7,6 +7,7 @@
 #include <bit>
 
 #include "backends/cuda/attention/attention_kernel.h"
+#include "backends/cuda/conv/conv_plan.h"
 #include "backends/cuda/gemm/tensor_cores.h"
 #include "backends/cuda/printer.h"
 #include "backends/cuda/runtime/cards.h"
@@ -58,6 +59,16 @@ class ImaginaryCard final : public gpu::GpuBackend {
     if (kernel.input.parts == 1) return;
     build(kSplitSource);
     gpu::launch_fma_kernel_if(array({1}, int32), *this, task, config.split_depth);
+  }
+
+  bool convolve_on_tensor_cores(const ConvTask& task) override {
+    const std::optional<ConvPlan> plan = ConvPlan::of(task, hardware_);
+    if (!plan) return false;
+    EXPECT_LE(plan->tiling.shared_bytes, hardware_.shared_bytes);
+    build(plan->source());
+    if (plan->source_packing || plan->dense_packing) build(plan->packing_constants().source());
+    if (plan->parts > 1) gpu::convolve_in_tiles_if(array({1}, int32), *this, task, {});
+    return true;
   }
 
   bool attend_on_tensor_cores(const AttentionTask& task, const Tensor* result,
@@ -293,18 +304,32 @@ TEST_P(OnArchitecture, OtherProductsCompile) {
   EXPECT_GE(card.compiled(), 8);
 }
 
-TEST_P(OnArchitecture, AttentionAndConvolutionCompile) {
+TEST_P(OnArchitecture, ConvolutionsCompile) {
+  const auto both_passes = [&](const Dims& images, const Dims& filters, DType dtype) {
+    const auto layer = [&](const Tensors& x) {
+      return Tensors{nn::conv2d(x[0], x[1], {}, {.groups = images[1] / filters[1]})};
+    };
+    const VjpResult found = vjp(layer, {card.array(images, dtype), card.array(filters, dtype)});
+    found.pullback({found.outputs[0]});
+  };
+  both_passes({8, 128, 30, 30}, {128, 128, 3, 3}, float16);
+  EXPECT_EQ(card.compiled(), 6);
+  if (!is_hopper()) return;
+  both_passes({2, 8, 9, 9}, {8, 1, 2, 2}, float16);
+  nn::conv3d(card.array({2, 64, 8, 8, 8}, float32), card.array({64, 64, 3, 3, 3}, float32),
+             card.array({64}, float32));
+}
+
+TEST_P(OnArchitecture, AttentionCompiles) {
   const Tensor x = card.array({2, 4, 1024, 64}, GetParam() >= 90 ? bfloat16 : float16);
   nn::attention(x[{ellipsis, Slice{0, 1}, Slice{}}], x, x);
-  nn::conv2d(x, card.array({64, 4, 3, 3}, x.dtype()));
-  EXPECT_EQ(card.compiled(), 3);
+  EXPECT_EQ(card.compiled(), 2);
   const auto attend = [](const Tensors& y) {
     return Tensors{nn::attention(y[0], y[0], y[0], {.causal = true})};
   };
   vjp(attend, {x}).pullback({x});
   if (!is_hopper()) return;
   nn::attention(x, x, x, {.mask = card.array({1024, 1024}, bool_)});
-  nn::conv2d(card.array({8, 128, 56, 56}, float16), card.array({128, 128, 3, 3}, float16));
   // The widest of the widest dtype has the most shared memory.
   const Tensor wide = card.array({2, 4, 256, 256}, float64);
   vjp(attend, {wide}).pullback({wide});

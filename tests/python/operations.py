@@ -120,6 +120,8 @@ CASES = [
         (4,),
     ),
     real("conv2d", lambda *x: nn.conv2d(*x, dilation=(2, 1)), (2, 2, 4, 3), (3, 2, 2, 2)),
+    real("conv3d", nn.conv3d, (1, 2, 3, 2, 3), (2, 2, 2, 1, 2)),
+    real("conv_transpose3d", nn.conv_transpose3d, (1, 2, 2, 1, 2), (2, 1, 2, 2, 1)),
     real("conv_transpose1d", lambda *x: nn.conv_transpose1d(*x, 3), (2, 3), (2, 2, 2), (2,)),
     real("conv_transpose2d", nn.conv_transpose2d, (1, 2, 2, 3), (2, 1, 2, 2)),
     real("max_pool2d", lambda x: nn.max_pool2d(x, (5, 2), 1, 1), (1, 5, 3)),

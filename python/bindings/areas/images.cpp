@@ -76,8 +76,10 @@ void bind_images(nb::module_& module) {
   nb::module_ scope = area(module, "nn");
   define_conv<nn::conv1d>(scope, "conv1d");
   define_conv<nn::conv2d>(scope, "conv2d");
+  define_conv<nn::conv3d>(scope, "conv3d");
   define_transposed<nn::conv_transpose1d>(scope, "conv_transpose1d");
   define_transposed<nn::conv_transpose2d>(scope, "conv_transpose2d");
+  define_transposed<nn::conv_transpose3d>(scope, "conv_transpose3d");
   define(
       scope, "max_pool2d",
       [](const Tensor& x, const Dims& kernel_size, const MaybeDims& stride, const Dims& padding,

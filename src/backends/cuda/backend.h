@@ -12,6 +12,7 @@
 
 namespace numweft::cuda {
 
+struct ConvPlan;
 struct PreparedOperand;
 
 /// The cards, or why there are none.
@@ -52,6 +53,8 @@ class CudaBackend final : public gpu::GpuBackend {
   void offer_tensor_cores(gpu::GemmChooser& chooser) const override;
   void launch_tensor_cores(const MatmulTask& task, const gpu::GemmConfig& config) override;
 
+  bool convolve_on_tensor_cores(const ConvTask& task) override;
+
   bool attend_on_tensor_cores(const AttentionTask& task, const Tensor* result,
                               const AttentionGradients* gradients) override;
 
@@ -68,6 +71,9 @@ class CudaBackend final : public gpu::GpuBackend {
   /// Launches the split of both operands into narrower parts. It sets `ranges`, and returns the
   /// tensor behind them, which starts with the flag `needs_fma`.
   Tensor split_into_parts(Repacking a, Repacking b, ExponentRanges& ranges);
+  /// Launches the plan's packings, if it has any. For a plan with a fallback, it sets `ranges` and
+  /// returns what `split_into_parts` does.
+  Tensor pack_conv_operands(const ConvPlan& plan, ExponentRanges& ranges);
 
   const Compiler& compiler_;
   Target target_;

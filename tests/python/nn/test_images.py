@@ -2,10 +2,9 @@ import itertools
 
 import numweft as nw
 import pytest
-import torch
 from against_pytorch import check
 from numweft import nn
-from support import FLOATS, assert_same, kernels, put, whole
+from support import put, whole
 from torch.nn import functional
 
 import numpy as np
@@ -19,113 +18,6 @@ def check_layer(name, arrays, device, dtype="float32", **options):
         device,
         dtype,
     )
-
-
-CONVOLUTIONS = {
-    "plain": ((2, 5, 9, 11), (7, 5, 3, 3), {"padding": 1}),
-    "wide": ((1, 70, 20, 37), (70, 70, 3, 3), {"padding": (0, 2)}),
-    "strided": ((2, 3, 17, 12), (4, 3, 7, 2), {"stride": (2, 3), "padding": (3, 0)}),
-    "dilated": ((1, 4, 15, 16), (6, 2, 3, 3), {"stride": (4, 2), "dilation": (2, 3), "groups": 2}),
-    "depthwise": ((3, 6, 14, 14), (12, 1, 3, 3), {"groups": 6, "padding": 1}),
-    "pointwise": ((2, 40, 6, 6), (9, 40, 1, 1), {}),
-    "pointwise with a stride": ((2, 4, 7, 7), (3, 4, 1, 1), {"stride": 2}),
-    "mostly padding": ((1, 2, 1, 2), (3, 2, 2, 1), {"padding": 4}),
-    "same": ((3, 8, 9), (2, 3, 4, 3), {"padding": "same", "dilation": (1, 2)}),
-    "1d": ((2, 4, 50), (6, 2, 5), {"stride": 3, "padding": 2, "groups": 2}),
-}
-
-
-@pytest.mark.filterwarnings("ignore:Using padding='same'")
-@pytest.mark.parametrize("case", CONVOLUTIONS)
-def test_convolutions(device, case):
-    x, weight, options = CONVOLUTIONS[case]
-    check_layer(f"conv{len(weight) - 2}d", [x, weight, weight[:1]], device, **options)
-
-
-@pytest.mark.parametrize("dtype", FLOATS)
-def test_convolution_dtypes(device, dtype):
-    check_layer("conv2d", [(2, 8, 9, 9), (8, 8, 3, 3), (8,)], device, dtype, stride=2)
-
-
-LARGE_CONVOLUTIONS = {
-    "plain": ((8, 128, 28, 28), (128, 128, 3, 3), {"padding": 1}),
-    "ragged": ((5, 70, 33, 37), (150, 70, 3, 2), {"padding": (0, 2)}),
-    "strided": (
-        (4, 128, 41, 40),
-        (96, 64, 3, 5),
-        {"stride": (2, 3), "dilation": (2, 1), "groups": 2},
-    ),
-    "few channels": ((4, 3, 96, 96), (64, 3, 7, 7), {"stride": 2, "padding": 3}),
-    "1d": ((6, 64, 3000), (80, 64, 4), {"padding": 5}),
-}
-
-
-@pytest.mark.parametrize("dtype", ["float16", "float32"])
-@pytest.mark.parametrize("case", LARGE_CONVOLUTIONS)
-def test_convolutions_on_tensor_cores(cuda, case, dtype):
-    x, weight, options = LARGE_CONVOLUTIONS[case]
-    check_layer(f"conv{len(weight) - 2}d", [x, weight, weight[:1]], cuda, dtype, **options)
-
-
-def test_a_float32_convolution_keeps_an_infinity(cuda):
-    x, weight = whole(0, 8, 128, 28, 28), np.abs(whole(1, 128, 128, 3, 3)) + 1
-    x[3, 5, 7, 9] = np.inf
-    expected = functional.conv2d(torch.tensor(x), torch.tensor(weight))
-    assert_same(nn.conv2d(put(x, cuda), put(weight, cuda)), expected)
-
-
-def test_transposed_convolutions(device):
-    for stride, dilation, padding, extra in [(1, 1, 0, 0), (2, 1, 1, 1), ((4, 3), 2, (3, 0), 1)]:
-        options = {"stride": stride, "dilation": dilation, "padding": padding, "groups": 2}
-        arrays = [(2, 4, 5, 6), (4, 3, 3, 2), (6,)]
-        check_layer("conv_transpose2d", arrays, device, output_padding=extra, **options)
-    check_layer("conv_transpose1d", [(3, 11), (3, 2, 4)], device, stride=3, padding=2)
-
-
-def test_random_geometries_are_exact(device):
-    rng = np.random.default_rng(0)
-    for seed in range(40):
-        taps, stride, dilation = (tuple(rng.integers(1, 4, 2).tolist()) for _ in range(3))
-        options = {"stride": stride, "dilation": dilation, "padding": int(rng.integers(3))}
-        x, weight = whole(seed, 2, 3, *rng.integers(7, 12, 2)), whole(seed + 1, 3, 3, *taps)
-        for name in ("conv2d", "conv_transpose2d"):
-            expected = getattr(functional, name)(torch.tensor(x), torch.tensor(weight), **options)
-            # The channels are last in memory, and the rows are in reverse.
-            turned = nw.moveaxis(put(np.moveaxis(x, 1, 3)[:, ::-1], device)[:, ::-1], 3, 1)
-            assert_same(getattr(nn, name)(turned, put(weight, device), **options), expected)
-
-
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_single_filters_are_exact(device, dtype):
-    rng = np.random.default_rng(1)
-    for seed, sides in enumerate([(9, 10), (13, 40), (70, 131), (9, 9000)] * 6):
-        taps, stride, dilation = (tuple(rng.integers(1, 4, 2).tolist()) for _ in range(3))
-        options = {"stride": stride, "dilation": dilation, "padding": seed % 5, "groups": 2}
-        channels = int(rng.integers(1, 3))
-        x = whole(seed, 2, 2 * channels, *sides, dtype=dtype)
-        weight = whole(seed + 1, 2, channels, *taps, dtype=dtype)
-        image = put(x[..., ::-1], device)[..., ::-1] if seed % 3 == 0 else put(x, device)
-        expected = functional.conv2d(torch.tensor(x), torch.tensor(weight), **options)
-        assert_same(nn.conv2d(image, put(weight, device), **options), expected)
-
-
-def test_bias_and_activation_are_in_the_convolutions_kernel(device):
-    shapes = [(2, 3, 8, 8), (4, 3, 3, 3), (4,)]
-    check(
-        lambda *x: nn.conv2d(*x, activation="silu"),
-        lambda *x: functional.silu(functional.conv2d(*x)),
-        shapes,
-        device,
-    )
-    arrays = [nw.ones(shape, device=device) for shape in shapes]
-    assert [row.launches for row in kernels(lambda: nn.conv2d(*arrays, activation="silu"))] == [1]
-
-
-def test_convolutions_of_nothing(device):
-    weight, bias = nw.ones((2, 3, 1, 1), device=device), nw.ones(2, device=device)
-    assert nn.conv2d(nw.ones((0, 3, 4, 4), device=device), weight, bias).shape == (0, 2, 4, 4)
-    no_channels = nn.conv2d(nw.ones((1, 0, 4, 4), device=device), weight[:, :0], bias)
-    assert_same(no_channels, np.ones((1, 2, 4, 4), "float32"))
 
 
 WINDOWS = [

@@ -1,12 +1,130 @@
-#include "primitives/conv.h"
+// Convolutions on a GPU: the choice of a kernel, and the parts that the portable ones share.
 
-#include "backends/gpu/gpu_backend.h"
+#include <algorithm>
+
+#include "backends/gpu/conv/conv_kernels.h"
+#include "core/dry_run.h"
+#include "primitives/matmul.h"
 
 namespace numweft::gpu {
+namespace {
+
+/// The pointwise filters' gradient of channels-first images is a product for each image, or for
+/// each piece of one. Says whether those shares were small enough to be worth storing.
+bool sum_products_of_images(GpuBackend& backend, const ConvTask& task) {
+  if (task.computes != ConvRole::kFilters || !task.is_pointwise() || task.groups > 1) return false;
+  const auto is_planar = [&](ConvRole role) {
+    return even_step(task.shape_of(role), task.array(role).strides,
+                     {kFirstAxisDim, kFirstAxisDim + 1, kFirstAxisDim + 2}) == 1;
+  };
+  const int64_t weights = task.channels * task.filter_count;
+  int64_t length = task.output_pixels() / task.batch;
+  const auto is_worth_a_share = [&](int64_t pixels) {
+    return pixels % 8 == 0 && pixels * (task.channels + task.filter_count) >= 2 * weights;
+  };
+  if (!is_planar(ConvRole::kImages) || !is_planar(ConvRole::kOutputs) || !is_worth_a_share(length))
+    return false;
+  const int64_t tiles =
+      task.batch * ceil_div(task.channels, 128) * ceil_div(task.filter_count, 128);
+  int64_t pieces = 1;
+  for (; tiles * pieces < backend.hardware().processors && length % 16 == 0 && length >= 256 &&
+         is_worth_a_share(length / 2);
+       pieces *= 2)
+    length /= 2;
+  const PartialSums partial(backend, task, task.batch * pieces);
+  const auto by_channel = [&](const Access& array) {
+    return Matrices{array.storage,
+                    array.dtype,
+                    array.offset,
+                    {array.strides[kOuterDim], length},
+                    array.strides[kChannelDim],
+                    1};
+  };
+  const Matrices shares{partial.sums.storage,        partial.sums.dtype, 0,
+                        {pieces * weights, weights}, task.channels,      1};
+  if (!DryRun::is_active()) {
+    backend.matmul({{{task.batch, pieces}, task.filter_count, task.channels, length},
+                    by_channel(task.outputs),
+                    by_channel(task.images).transposed(),
+                    shares});
+  }
+  join_partial_sums(backend, task, partial.sums, partial.splits);
+  return true;
+}
+
+}  // namespace
+
+DType index_type_of(const ConvTask& task, const Splits& splits) {
+  DType type = index_type_for({splits.count, std::max<int64_t>(splits.stride, 1)}, {});
+  for (const ConvRole role : {ConvRole::kImages, ConvRole::kFilters, ConvRole::kOutputs})
+    type = std::max(type, index_type_for(task.shape_of(role), {task.array(role)}));
+  for (const ConvAxis& axis : task.axes) {
+    // A thread may look a strip past the last output.
+    const int64_t reach =
+        (axis.outputs + 16) * axis.stride + axis.taps * axis.dilation + axis.padding;
+    type = std::max(type, index_type_for({reach}, {}));
+  }
+  return type;
+}
+
+Finisher::Finisher(KernelBuilder& builder, const ConvTask& task, DType index_type, int rank)
+    : epilogue_(task.epilogue), result_(task.result().dtype) {
+  if (!task.bias) return;
+  bias_.emplace(builder,
+                OperandForm{Access::Kind::kMemory, task.bias->dtype, OperandForm::Step::kStrided},
+                Operand::Role::kInput, rank, 0, index_type);
+}
+
+void Finisher::pass(Arguments& arguments, const std::optional<Access>& bias) {
+  if (bias) Operand::pass(arguments, *bias);
+}
+
+const CompiledKernel& Finisher::kernel(GpuBackend& backend, const ConvTask& task, MemoKey key,
+                                       FunctionRef<ir::Kernel()> build) {
+  key.add(task.dtype(), task.result().dtype);
+  return task.epilogue != nullptr ? backend.kernel(*task.epilogue, key, build)
+                                  : backend.kernel(key, build);
+}
+
+Value Finisher::operator()(Value sum, const Values& place) const {
+  Values arguments{sum};
+  if (bias_) arguments.push_back(bias_->load(bias_->offset(place)));
+  return ir::cast(epilogue_ != nullptr ? (*epilogue_)(*sum.builder, arguments)[0] : sum, result_);
+}
+
+Values load_or_zeros(const Operand& array, Value offset, int width, Value is_inside, DType dtype) {
+  auto& builder = static_cast<KernelBuilder&>(*offset.builder);
+  Values chunk = builder.guarded(
+      is_inside, [&] { return array.load_chunk(offset, width); },
+      Values(width, builder.constant(array.form().dtype, 0)));
+  for (Value& value : chunk) value = ir::cast(value, dtype);
+  return chunk;
+}
+
+bool has_small_groups(const ConvTask& task) {
+  constexpr int64_t kMost = 16;
+  return task.channels <= kMost && task.filter_count <= kMost &&
+         (task.groups > 1 || task.channels * task.filter_count <= kMost);
+}
 
 void GpuBackend::convolve(const ConvTask& task) {
+  if (has_small_groups(task)) {
+    // Tensor cores take several groups at once, as one dense group. That costs more launches.
+    const double products = static_cast<double>(task.output_pixels()) *
+                            static_cast<double>(element_count(task.shape_of(ConvRole::kFilters)));
+    const bool merges_groups = is_half(task.dtype()) &&
+                               std::min(task.channels, task.filter_count) >= 4 &&
+                               (task.computes == ConvRole::kFilters || products > 1e8);
+    if ((merges_groups && convolve_on_tensor_cores(task)) || convolve_directly(*this, task)) return;
+  }
+  if (convolve_and_fold(*this, task)) return;
+  // A product reads channels-first images as they lie, if their rows are aligned.
+  const bool prefers_product =
+      !task.is_channels_last(task.source_role()) && task.output_pixels() / task.batch % 8 == 0;
+  if (prefers_product && (convolve_as_product(*this, task) || sum_products_of_images(*this, task)))
+    return;
   if (convolve_on_tensor_cores(task) || convolve_as_product(*this, task)) return;
-  convolve_by_patches(*this, task);
+  convolve_in_tiles(*this, task);
 }
 
 }  // namespace numweft::gpu
