@@ -85,6 +85,24 @@ struct AvgPoolOptions {
 NUMWEFT_API Tensor avg_pool2d(const Tensor& x, const Sizes& kernel_size,
                               const AvgPoolOptions& options = {});
 
+// Like `max_pool2d` and `avg_pool2d`, in one dimension and in three.
+NUMWEFT_API Tensor max_pool1d(const Tensor& x, const Sizes& kernel_size,
+                              const MaxPoolOptions& options = {});
+NUMWEFT_API Tensor max_pool3d(const Tensor& x, const Sizes& kernel_size,
+                              const MaxPoolOptions& options = {});
+NUMWEFT_API Tensor avg_pool1d(const Tensor& x, const Sizes& kernel_size,
+                              const AvgPoolOptions& options = {});
+NUMWEFT_API Tensor avg_pool3d(const Tensor& x, const Sizes& kernel_size,
+                              const AvgPoolOptions& options = {});
+
+// Output `i` of `n` pools the inputs from floor(i * size / n) up to ceil((i + 1) * size / n).
+NUMWEFT_API Tensor adaptive_max_pool1d(const Tensor& x, const Sizes& output_size);
+NUMWEFT_API Tensor adaptive_max_pool2d(const Tensor& x, const Sizes& output_size);
+NUMWEFT_API Tensor adaptive_max_pool3d(const Tensor& x, const Sizes& output_size);
+NUMWEFT_API Tensor adaptive_avg_pool1d(const Tensor& x, const Sizes& output_size);
+NUMWEFT_API Tensor adaptive_avg_pool2d(const Tensor& x, const Sizes& output_size);
+NUMWEFT_API Tensor adaptive_avg_pool3d(const Tensor& x, const Sizes& output_size);
+
 struct InterpolateOptions {
   /// One of these two is given.
   std::optional<Sizes> size{};
@@ -96,6 +114,21 @@ struct InterpolateOptions {
 
 /// Resamples every axis after the second.
 NUMWEFT_API Tensor interpolate(const Tensor& x, const InterpolateOptions& options);
+
+struct GridSampleOptions {
+  /// "bilinear", "nearest" or, in two dimensions, "bicubic".
+  std::string mode = "bilinear";
+  /// What lies outside the image: "zeros", "border" or "reflection".
+  std::string padding_mode = "zeros";
+  /// Whether -1 and 1 are the centres of the corner elements, and not their outer edges.
+  bool align_corners = false;
+};
+
+/// Samples `x`, of [batch, channels, height, width], at the points of `grid`, of [batch, rows,
+/// columns, 2]. A point is (x, y), each from -1 to 1. Volumes have one more axis, and points of (x,
+/// y, z).
+NUMWEFT_API Tensor grid_sample(const Tensor& x, const Tensor& grid,
+                               const GridSampleOptions& options = {});
 
 /// From [..., channels * r * r, height, width] to [..., channels, height * r, width * r].
 NUMWEFT_API Tensor pixel_shuffle(const Tensor& x, int64_t upscale_factor);

@@ -104,6 +104,7 @@ void bind_indexing(nb::module_& module);
 void bind_dtype_info(nb::module_& module);
 void bind_nn(nb::module_& module);
 void bind_images(nb::module_& module);
+void bind_pooling(nb::module_& module);
 void bind_fft(nb::module_& module);
 void bind_linalg(nb::module_& module);
 void bind_statistics(nb::module_& module);

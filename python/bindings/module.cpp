@@ -84,6 +84,7 @@ NB_MODULE(_core, module) {
   bind_nn(module);
   bind_quantization(module);
   bind_images(module);
+  bind_pooling(module);
   bind_fft(module);
   bind_linalg(module);
   bind_random(module);

@@ -6,9 +6,21 @@
 #include "autograd/shadow.h"
 #include "autograd/tape.h"
 #include "numweft/creation.h"
+#include "numweft/manipulation.h"
+#include "ops/elementwise/memory_order.h"
 
 namespace numweft {
 namespace {
+
+/// Like `exclusive`, but the gradient of a channels-last image is channels-last.
+Tensor exclusive_like(Tensor&& gradient, const Tensor& primal) {
+  if (primal.ndim() < 4 || !is_channels_last(primal))
+    return autograd::exclusive(std::move(gradient));
+  const Dims order = channels_last_order(primal.ndim());
+  Tensor moved = permute_dims(gradient, order);
+  gradient = Tensor();
+  return permute_dims(autograd::exclusive(std::move(moved)), inverse_of(order));
+}
 
 using autograd::Leaf;
 
@@ -52,8 +64,9 @@ class Recording {
     Tensors gradients;
     for (size_t i = 0; i < leaves_.size(); ++i) {
       const auto entry = found.find(leaves_[i].get());
-      gradients.push_back(entry != found.end() ? autograd::exclusive(std::move(entry->second))
-                                               : zeros_like(primals_[i]));
+      gradients.push_back(entry != found.end()
+                              ? exclusive_like(std::move(entry->second), primals_[i])
+                              : zeros_like(primals_[i]));
     }
     return gradients;
   }

@@ -5,6 +5,7 @@
 
 #include "compile/fusion_parts.h"
 #include "ir/repeat.h"
+#include "nn/conv_operation.h"
 #include "ops/elementwise/map_operation.h"
 
 namespace numweft::tracing {
@@ -42,6 +43,8 @@ int late_reader(const Program& program, const Uses& uses, int index) {
       readers, [](int first, int next) { return next - first > kLongWait; });
   if (early == readers.end()) return -1;
   const int late = early[1];
+  // A convolutional network would pay a fifth of its memory traffic for this.
+  if (program.steps[late].operation == &nn::kConv) return -1;
   const auto is_still_there = [&](const Place& x) {
     return !uses.is_written_between(x.buffer, index, late) &&
            (!program.buffers[x.buffer].is_local() || uses.readers[x.buffer].back() >= late);

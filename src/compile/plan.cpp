@@ -16,6 +16,9 @@ namespace {
 Program optimized(Program program) {
   merge_repeats(program);
   drop_dead_steps(program);
+  spare_saved_values(program);
+  unroll_small_pools(program);
+  choose_layouts(program);
   fuse_formulas(program);
   fuse_epilogues(program);
   drop_dead_steps(program);

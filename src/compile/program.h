@@ -105,6 +105,12 @@ class Uses {
 // The passes, in the order in which they run. Each may leave steps that nothing needs.
 void merge_repeats(Program& program);
 void drop_dead_steps(Program& program);
+/// A cheap map that only an activation's gradient would keep in memory is computed again for it.
+void spare_saved_values(Program& program);
+/// A small pool of the result of a map becomes a map too.
+void unroll_small_pools(Program& program);
+/// Images are kept channels-last around convolutions.
+void choose_layouts(Program& program);
 void fuse_formulas(Program& program);
 void fuse_epilogues(Program& program);
 /// A cheap result that would wait long for a reader, as in a backward pass, is computed again.

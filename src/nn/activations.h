@@ -5,6 +5,7 @@
 #include <numbers>
 
 #include "ir/arithmetic.h"
+#include "nn/normal_cdf.h"
 #include "ops/elementwise/elementwise.h"
 #include "ops/elementwise/formulas.h"
 
@@ -27,9 +28,6 @@ inline Value silu(Value x) {
   // The bound keeps -infinity from being divided by infinity.
   return slope.attach(ir::maximum(x, -1e30) / (ir::exp(-x) + 1), {x});
 }
-
-// The standard normal CDF. It uses erfc, because 1 + erf suffers cancellation for negative x.
-inline Value normal_cdf(Value x) { return 0.5 * ir::erfc(x * -(std::numbers::sqrt2 / 2)); }
 
 inline Value gelu(Value x) {
   const ElementPartials slope = [](Value z) {

@@ -47,6 +47,65 @@ const ir::Formula& loss_formula(DType logits, DType target, bool is_weighted, bo
   });
 }
 
+// With labels and no smoothing, the formula also gives each row's maximum, and the logarithm of the
+// sum of the exponentials below that. The gradient is then a map, which folds no row again.
+enum LabelledResult : uint8_t { kRowLoss, kMaximum, kNormalizer };
+
+/// The inputs are the logit, the label and the class index.
+const ir::Formula& labelled_formula(DType logits, DType labels) {
+  static MemoTable<ir::Formula> formulas;
+  return formulas.get(MemoKey(logits, labels), [&] {
+    return ir::make_formula(kLoss, {logits, labels, labels}, [&](const Values& x) {
+      const Value logit = ir::cast(x[0], compute_dtype(logits));
+      const Value maximum = ir::held_constant(ir::row_max(logit));
+      const Value normalizer = ir::log(ir::row_sum(ir::exp(logit - maximum)));
+      const Value chosen = ir::row_sum(ir::select(x[1] == x[2], logit, 0));
+      return Values{normalizer + (maximum - chosen), maximum, normalizer};
+    });
+  });
+}
+
+OptionalTensors labelled_reverse(const Call& call, std::span<const Tensor> results,
+                                 const OptionalTensors& cotangents, const Flags& /*wanted*/) {
+  static MemoTable<ir::Formula> formulas;
+  const auto& map = call.attributes.as<MapAttributes>();
+  const Tensor& logits = call.inputs[0];
+  const DType work = compute_dtype(logits.dtype());
+  const ir::Formula& formula = formulas.get(MemoKey(map.formula), [&] {
+    std::vector<DType> inputs = map.formula->inputs;
+    inputs.insert(inputs.end(), 4, work);
+    return ir::make_formula("cross_entropy_backward", inputs, [&](const Values& x) {
+      const Value probability = ir::exp(ir::cast(x[0], work) - x[3] - x[4]);
+      const Value slope = probability * x[6] - ir::select(x[1] == x[2], x[5], 0);
+      return Values{ir::cast(slope, logits.dtype())};
+    });
+  });
+  const Tensor of_loss =
+      cotangents[kRowLoss] ? *cotangents[kRowLoss] : zeros_like(results[kMaximum]);
+  const Tensor of_both = cotangents[kNormalizer] ? of_loss + *cotangents[kNormalizer] : of_loss;
+  MapArguments arguments = map.arguments;
+  for (int i = 0; i < 4; ++i) arguments.push_back(MapArgument::tensor());
+  const Tensors operands{logits,  call.inputs[1], results[kMaximum], results[kNormalizer],
+                         of_loss, of_both};
+  return {summed_like(apply_map(formula.name, {&formula, map.shape, arguments}, operands), logits)};
+}
+
+constexpr Derivatives kLabelledDerivatives{
+    .reverse = labelled_reverse, .reads = [](const Call& /*call*/, const Flags& /*wanted*/) {
+      return Flags{true, true, false, true, true};
+    }};
+
+Tensor labelled_losses(const Tensor& logits, const Tensor& labels, int axis) {
+  const MapAttributes map{
+      .formula = &labelled_formula(logits.dtype(), labels.dtype()),
+      .shape = logits.shape(),
+      .arguments = {MapArgument::tensor(), MapArgument::tensor(), MapArgument::index(axis)},
+      .row_axes = 1U << axis,
+      .per_row_outputs = 0b111,
+      .custom_reverse = &kLabelledDerivatives};
+  return squeeze(apply_formula(kLoss, map, Tensors{logits, labels})[kRowLoss], axis);
+}
+
 Tensor row_losses(const Tensor& logits, const Tensor& target, const std::optional<Tensor>& weight,
                   int axis, double smoothing) {
   const DType work = compute_dtype(logits.dtype());
@@ -111,15 +170,18 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& target,
   const Tensor given = converted(target, int64);
   const Tensor counts = given != options.ignore_index;
   const Tensor labels = checked_below("cross_entropy: a label", where(counts, given, 0), classes);
-  const Tensor narrow = converted(labels, classes <= INT32_MAX ? int32 : int64);
-  const Tensor losses = where(counts,
-                              row_losses(converted(logits, dtype), expand_dims(narrow, axis),
-                                         weight, axis, options.label_smoothing),
-                              0);
+  const Tensor narrow = expand_dims(converted(labels, classes <= INT32_MAX ? int32 : int64), axis);
+  const Tensor values = converted(logits, dtype);
+  const bool smooths = options.label_smoothing > 0;
+  Tensor losses = smooths ? row_losses(values, narrow, weight, axis, options.label_smoothing)
+                          : labelled_losses(values, narrow, axis);
+  if (weight) weight = take(*weight, labels);
+  // A class of weight 0 may be masked with a logit of -infinity.
+  if (weight && !smooths) losses = where((*weight == 0) & isinf(losses), 0, losses) * *weight;
+  losses = where(counts, losses, 0);
   if (reduction != "mean") return converted(reduction == "none" ? losses : sum(losses), dtype);
-  return converted(
-      sum(losses) / sum(weight ? where(counts, take(*weight, labels), 0) : counts, {.dtype = work}),
-      dtype);
+  return converted(sum(losses) / sum(weight ? where(counts, *weight, 0) : counts, {.dtype = work}),
+                   dtype);
 }
 
 Tensor dropout(const Tensor& x, double p, std::optional<random::Generator> generator,

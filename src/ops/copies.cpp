@@ -10,7 +10,7 @@
 #include "numweft/core/bindings.h"
 #include "numweft/exchange.h"
 #include "numweft/manipulation.h"
-#include "ops/elementwise/map_operation.h"
+#include "ops/elementwise/memory_order.h"
 
 namespace numweft {
 namespace {
@@ -70,9 +70,12 @@ void check_keeps_imaginary_part(std::string_view name, DType from, DType to) {
   }
 }
 
+MapAttributes cast_map(const Tensor& x, DType dtype) {
+  return {&ir::cast_formula(x.dtype(), dtype), x.shape(), {MapArgument::tensor()}};
+}
+
 Tensor cast(const Tensor& x, DType dtype) {
-  return apply_map(
-      "astype", {&ir::cast_formula(x.dtype(), dtype), x.shape(), {MapArgument::tensor()}}, {&x, 1});
+  return apply_map_keeping_layout("astype", cast_map(x, dtype), {&x, 1});
 }
 
 /// NumPy lets an assigned array have more dimensions than its destination, if they are ones.
@@ -180,7 +183,7 @@ void copyto(const Tensor& destination, const Operand& source) {
   }
 }
 
-Tensor Tensor::copy() const { return cast(*this, dtype()); }
+Tensor Tensor::copy() const { return apply_map("astype", cast_map(*this, dtype()), {this, 1}); }
 Tensor Tensor::astype(DType dtype) const { return numweft::astype(*this, dtype); }
 
 Tensor Tensor::to_device(Device device) const {

@@ -5,13 +5,13 @@
 #include "numweft/elementwise.h"
 #include "numweft/manipulation.h"
 #include "numweft/reductions.h"
-#include "ops/elementwise/map_operation.h"
+#include "ops/elementwise/memory_order.h"
 
 namespace numweft {
 
 Tensor converted(const Tensor& x, DType dtype) {
   if (x.dtype() == dtype) return x;
-  return apply_map(
+  return apply_map_keeping_layout(
       "astype", {&ir::cast_formula(x.dtype(), dtype), x.shape(), {MapArgument::tensor()}}, {&x, 1});
 }
 

@@ -12,7 +12,7 @@ namespace numweft {
 /// A cheaper way to fold a run of up to `kLongest` elements than by `start` and `combine`. Its
 /// state has the one type of the reduction's accumulators, and begins as zeros.
 struct RunFold {
-  static constexpr int64_t kLongest = 128;
+  static constexpr int64_t kLongest = 256;
 
   /// Maps the state, followed by the inputs at one position, to the next state.
   ir::Formula step;

@@ -4,6 +4,7 @@
 #include "primitives/rows.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <limits>
 #include <map>
@@ -19,6 +20,7 @@
 namespace numweft {
 namespace {
 
+using ir::Value;
 using ir::Values;
 
 /// A formula split into passes over memory. Each pass reads the formula's inputs and the arrays
@@ -175,51 +177,95 @@ class Composition {
     return part;
   }
 
+  /// If node `id` is the sum of exp(x - row_max(x)), this is that maximum, and otherwise -1. Where
+  /// arithmetic is cheap, the two are taken in one pass, as in online softmax.
+  int maximum_of_online_sum(int id) const {
+    const ir::Nodes& nodes = formula_.nodes;
+    if (hoists_ || nodes[id].op != ir::Op::kRowSum) return -1;
+    const ir::Node& power = nodes[nodes[id].args[0]];
+    if (power.op != ir::Op::kFunction || power.immediate != uint64_t(ir::Function::exp)) return -1;
+    const ir::Node& shifted = nodes[power.args[0]];
+    if (shifted.op != ir::Op::kSubtract) return -1;
+    const ir::Node& maximum = nodes[shifted.args[1]];
+    return maximum.op == ir::Op::kRowMax && maximum.args[0] == shifted.args[0] ? shifted.args[1]
+                                                                               : -1;
+  }
+
   /// The sums and maxima in order, grouped so that those of a group can share one pass over memory.
+  /// An online sum comes right after its maximum.
   std::vector<std::vector<int>> rounds() const {
-    constexpr size_t kMostInRound = 2;
+    constexpr size_t kMostInRound = 3;
     std::vector<int> depths;
+    std::map<int, int> online_sums;
     std::map<std::pair<int, DType>, std::vector<int>> by_depth;
     for (const ir::Node& node : formula_.nodes) {
+      const auto id = static_cast<int>(depths.size());
       int depth = 0;
       for (const int arg : node.args) depth = std::max(depth, depths[arg]);
-      if (ir::reduces_row(node.op))
-        by_depth[{++depth, node.type}].push_back(static_cast<int>(depths.size()));
+      if (maximum_of_online_sum(id) >= 0) {
+        online_sums[maximum_of_online_sum(id)] = id;
+      } else if (ir::reduces_row(node.op)) {
+        by_depth[{++depth, node.type}].push_back(id);
+      }
       depths.push_back(depth);
     }
     std::vector<std::vector<int>> found;
     for (const auto& [key, ids] : by_depth) {
-      for (size_t i = 0; i < ids.size(); ++i) {
-        if (i % kMostInRound == 0) found.emplace_back();
-        found.back().push_back(ids[i]);
+      for (const int id : ids) {
+        if (id == ids[0] || found.back().size() >= kMostInRound) found.emplace_back();
+        found.back().push_back(id);
+        if (online_sums.contains(id)) found.back().push_back(online_sums[id]);
       }
     }
     return found;
   }
 
+  /// Merges two sums of exponentials, which are relative to the maxima `a` and `b`.
+  static Value online_sum(Value a, Value of_a, Value b, Value of_b) {
+    const Value ratio = ir::exp(ir::select(a == b, 0, -ir::abs(a - b)));
+    return ir::select(a < b, ir::fma(of_a, ratio, of_b), ir::fma(of_b, ratio, of_a));
+  }
+
   void add_reduction(const std::vector<int>& ids) {
+    const size_t count = ids.size();
     const auto sums = [&](size_t i) { return formula_.nodes[ids[i]].op == ir::Op::kRowSum; };
+    const auto is_online = [&](size_t i) { return maximum_of_online_sum(ids[i]) >= 0; };
     std::vector<int> terms;
     std::vector<Scalar> identity;
-    for (size_t i = 0; i < ids.size(); ++i) {
-      terms.push_back(formula_.nodes[ids[i]].args[0]);
+    for (size_t i = 0; i < count; ++i) {
+      terms.push_back(is_online(i) ? terms.back() : formula_.nodes[ids[i]].args[0]);
       identity.emplace_back(sums(i) ? 0 : -std::numeric_limits<double>::infinity());
     }
+    ir::Part part = cut(terms);
+    const auto start = [&](const Values& x) {
+      Values values = part.formula(*x[0].builder, x);
+      for (size_t i = 0; i < count; ++i)
+        values[i] = is_online(i) ? ir::like(values[i], 1) : values[i];
+      return values;
+    };
     const auto combine = [&](const Values& x) {
       Values totals;
-      for (size_t i = 0; i < ids.size(); ++i)
-        totals.push_back(sums(i) ? x[i] + x[ids.size() + i] : ir::maximum(x[i], x[ids.size() + i]));
+      for (size_t i = 0; i < count; ++i) {
+        totals.push_back(is_online(i) ? online_sum(x[i - 1], x[i], x[count + i - 1], x[count + i])
+                         : sums(i)    ? x[i] + x[count + i]
+                                      : ir::maximum(x[i], x[count + i]));
+      }
+      return totals;
+    };
+    const auto finish = [&](const Values& x) {
+      Values totals(x.begin(), x.end() - 1);
+      // An infinite maximum is subtracted from itself.
+      for (size_t i = 0; i < count; ++i) {
+        if (is_online(i)) totals[i] = ir::select(ir::isfinite(x[i - 1]), x[i], NAN);
+      }
       return totals;
     };
     const DType type = formula_.nodes[ids[0]].type;
-    std::vector<DType> with_parameter(ids.size(), type);
+    std::vector<DType> with_parameter(count, type);
     with_parameter.push_back(int32);
-    ir::Part part = cut(terms);
-    ir::Reduction reduction{
-        part.formula, ir::make_formula("combine", std::vector(2 * ids.size(), type), combine),
-        identity, ir::make_formula("finish", with_parameter, [](const Values& x) {
-          return Values(x.begin(), x.end() - 1);
-        })};
+    ir::Reduction reduction{ir::make_plain_formula(formula_.name, part.formula.inputs, start),
+                            ir::make_formula("combine", std::vector(2 * count, type), combine),
+                            identity, ir::make_formula("finish", with_parameter, finish)};
     passes_.push_back({std::move(part), std::move(reduction), true, ids});
     for (const int id : ids) is_stored_[id] = true;
   }

@@ -126,6 +126,16 @@ CASES = [
     real("conv_transpose2d", nn.conv_transpose2d, (1, 2, 2, 3), (2, 1, 2, 2)),
     real("max_pool2d", lambda x: nn.max_pool2d(x, (5, 2), 1, 1), (1, 5, 3)),
     real("avg_pool2d", lambda x: nn.avg_pool2d(x, (5, 2), 1, 1, True), (1, 5, 3)),
+    real("max_pool1d", lambda x: nn.max_pool1d(x, 3, 2, 1), T),
+    real("avg_pool1d", lambda x: nn.avg_pool1d(x, 3, 2, 1), T),
+    real("max_pool3d", lambda x: nn.max_pool3d(x, 2, 1), (1, 2, 3, 3)),
+    real("avg_pool3d", lambda x: nn.avg_pool3d(x, 2, 1), (1, 2, 3, 3)),
+    *[
+        real(name, lambda x, name=name: getattr(nn, name)(x, 2), (1, 3, 2, 3)[: rank + 1])
+        for rank in (1, 2, 3)
+        for name in (f"adaptive_max_pool{rank}d", f"adaptive_avg_pool{rank}d")
+    ],
+    real("grid_sample", nn.grid_sample, (1, 2, 3, 3), (1, 2, 2, 2)),
     real("interpolate", lambda x: nn.interpolate(x, 5, mode="linear"), T),
     both("pixel_shuffle", lambda x: nn.pixel_shuffle(x, 2), (4, 2, 1)),
     real("batch_norm", lambda x, w: nn.batch_norm(x, weight=w, training=True), T, (3,)),

@@ -81,23 +81,6 @@ void bind_images(nb::module_& module) {
   define_transposed<nn::conv_transpose2d>(scope, "conv_transpose2d");
   define_transposed<nn::conv_transpose3d>(scope, "conv_transpose3d");
   define(
-      scope, "max_pool2d",
-      [](const Tensor& x, const Dims& kernel_size, const MaybeDims& stride, const Dims& padding,
-         const Dims& dilation, bool ceil_mode) {
-        return nn::max_pool2d(x, kernel_size, {stride, padding, dilation, ceil_mode});
-      },
-      "x"_a, "kernel_size"_a, optional("stride"), "padding"_a = 0, "dilation"_a = 1,
-      "ceil_mode"_a = false, "The largest element of each window.");
-  define(
-      scope, "avg_pool2d",
-      [](const Tensor& x, const Dims& kernel_size, const MaybeDims& stride, const Dims& padding,
-         bool ceil_mode, bool count_include_pad, MaybeInteger divisor) {
-        return nn::avg_pool2d(x, kernel_size,
-                              {stride, padding, ceil_mode, count_include_pad, divisor});
-      },
-      "x"_a, "kernel_size"_a, optional("stride"), "padding"_a = 0, "ceil_mode"_a = false,
-      "count_include_pad"_a = true, optional("divisor_override"), "The mean of each window.");
-  define(
       scope, "interpolate",
       [](const Tensor& x, const MaybeDims& size, const std::optional<Factors>& factors,
          const std::string& mode, MaybeBool align_corners) {

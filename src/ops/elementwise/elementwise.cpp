@@ -3,7 +3,7 @@
 #include <array>
 
 #include "base/errors.h"
-#include "ops/elementwise/map_operation.h"
+#include "ops/elementwise/memory_order.h"
 #include "ops/elementwise/signatures.h"
 
 namespace numweft {
@@ -43,10 +43,10 @@ Tensor apply_elementwise(const Elementwise& record, std::span<const Operand> ope
     tensors[tensor_count++] = *x;
   }
   if (tensor_count == 0) fail<TypeError>("{}: at least one operand must be an array", record.name);
-  if (out != nullptr) {
-    check_out(record.name, map.shape, signature.formula.output_type(0), *out);
-    map.shape = out->shape();
-  }
+  if (out == nullptr)
+    return apply_map_keeping_layout(record.name, map, {tensors.data(), tensor_count});
+  check_out(record.name, map.shape, signature.formula.output_type(0), *out);
+  map.shape = out->shape();
   return apply_map(record.name, map, {tensors.data(), tensor_count}, out);
 }
 

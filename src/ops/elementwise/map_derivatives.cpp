@@ -386,8 +386,10 @@ OptionalTensors forward(const Call& call, std::span<const Tensor> results,
   return forward_of(call, tangents, (1U << results.size()) - 1);
 }
 
-OptionalTensors reverse(const Call& call, std::span<const Tensor> /*results*/,
+OptionalTensors reverse(const Call& call, std::span<const Tensor> results,
                         const OptionalTensors& cotangents, const Flags& wanted) {
+  if (const Derivatives* const custom = call.attributes.as<MapAttributes>().custom_reverse)
+    return custom->reverse(call, results, cotangents, wanted);
   const Problem problem(call);
   const OptionalTensors of_inputs = reverse_of(call, cotangents, problem.mask_of(wanted), true);
   OptionalTensors of_tensors;
@@ -396,6 +398,8 @@ OptionalTensors reverse(const Call& call, std::span<const Tensor> /*results*/,
 }
 
 Flags reads(const Call& call, const Flags& wanted) {
+  if (const Derivatives* const custom = call.attributes.as<MapAttributes>().custom_reverse)
+    return custom->reads(call, wanted);
   const Problem problem(call);
   Flags given;
   for (int i = 0; i < problem.map.formula->output_count(); ++i)

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numweft as nw
 import pytest
 from numweft import nn
-from support import assert_close, assert_same, launches, normal, peak_bytes, put, whole
+from support import assert_close, assert_same, kernels, launches, normal, peak_bytes, put, whole
 
 import numpy as np
 
@@ -247,7 +247,6 @@ ROWS, ROW = (64, 256), (256,)
         (nn.log_softmax, [ROWS]),
         (nn.layer_norm, [ROWS, ROW, ROW]),
         (nn.rms_norm, [ROWS, ROW]),
-        (lambda x, w, b: nn.group_norm(x, 4, w, b), [(4, 16, 32), (16,), (16,)]),
         (nn.add_layer_norm, [ROWS, ROWS, ROW, ROW]),
         (nn.add_rms_norm, [ROWS, ROWS, ROW]),
         *[(f, [ROWS, ROWS]) for f in (nn.silu_mul, nn.gelu_mul, nn.relu_mul, nn.sigmoid_mul)],
@@ -259,6 +258,19 @@ def test_backward_passes_are_fused(device, function, shapes):
     _, alone = nw.vjp(lambda x: function(x, *inputs[1:]), inputs[0])
     assert launches(lambda: alone(outputs)) == 1
     assert launches(lambda: with_weights(outputs)) <= 3
+
+
+@pytest.mark.parametrize(
+    "norm",
+    [
+        lambda x, w, b: nn.batch_norm(x, None, None, w, b, training=True),
+        lambda x, w, b: nn.group_norm(x, 4, w, b),
+    ],
+)
+def test_the_backward_pass_of_an_image_norm_is_one_reduction_and_one_map(device, norm):
+    x, w = put(normal(0, 4, 16, 256), device), put(normal(1, 16), device)
+    y, pullback = nw.vjp(norm, x, w, w)
+    assert sum(row.calls for row in kernels(lambda: pullback(y)) if row.bytes > x.nbytes) == 2
 
 
 ONES = nw.ones(3)

@@ -16,6 +16,7 @@ class Translator {
   Translator(const ir::Formula& formula, Rows rows, uint32_t single_outputs)
       : formula_(formula),
         is_single_(rows == Rows::kSingle),
+        is_stacked_(rows == Rows::kStacked),
         single_outputs_(single_outputs),
         program_{{}, {}, {}, formula.input_count(), formula.output_count()},
         slot_of_(formula.nodes.size()),
@@ -111,14 +112,14 @@ class Translator {
           {nullptr, 0, {slot_of_[node.args[0]], 0, 0}, true, -1, Program::Step::Role::kGuard});
       return;
     }
-    const bool sums_products = is_single_ && is_sum_of_products(id);
+    const bool sums_products = (is_single_ || is_stacked_) && is_sum_of_products(id);
     Program::Step step{find_loop(node, formula_.nodes[node.args.back()].type), 0, {}};
     if (takes_scalar(node)) step.loop = find_scalar_loop(node.op, node.type);
     if (is_single_ && is_uniform_[id]) {
       if (const Loop single = find_single_step(node, formula_.nodes[node.args.back()].type))
         step.loop = single;
     }
-    if (!is_single_ && ir::reduces_row(node.op)) {
+    if (!is_single_ && !is_stacked_ && ir::reduces_row(node.op)) {
       ir::Node join = node;
       join.op = node.op == ir::Op::kRowSum ? ir::Op::kAdd : ir::Op::kMaximum;
       step.loop = find_loop(join, node.type);
@@ -141,6 +142,9 @@ class Translator {
               factors};
       program_.steps.pop_back();
     }
+    if (is_stacked_ && ir::reduces_row(node.op)) step.role = Program::Step::Role::kFold;
+    if (is_stacked_ && node.op == ir::Op::kUniform && !is_uniform_[node.args[0]])
+      step.role = Program::Step::Role::kPick;
     add_step(id, step);
   }
 
@@ -203,6 +207,7 @@ class Translator {
 
   const ir::Formula& formula_;
   bool is_single_;
+  bool is_stacked_;
   uint32_t single_outputs_;
   Program program_;
   std::vector<int> slot_of_;
@@ -219,9 +224,14 @@ int64_t block_bytes(int64_t capacity, int itemsize) {
   return bytes % 4096 == 0 ? bytes + 320 : bytes;
 }
 
-int64_t all_block_bytes(const Program& program, int64_t capacity) {
+int64_t per_row_bytes(Rows rows, int itemsize) {
+  return rows == Rows::kStacked ? kMostStackedRows * itemsize : 0;
+}
+
+int64_t all_block_bytes(const Program& program, int64_t capacity, Rows rows) {
   int64_t bytes = 0;
-  for (const int itemsize : program.slot_itemsizes) bytes += block_bytes(capacity, itemsize);
+  for (const int itemsize : program.slot_itemsizes)
+    bytes += block_bytes(capacity, itemsize) + per_row_bytes(rows, itemsize);
   return bytes;
 }
 
@@ -235,17 +245,20 @@ const Program& program_of(const ir::Formula& formula, Rows rows, uint32_t single
 Evaluator::Evaluator(const ir::Formula& formula, int64_t capacity, Rows rows,
                      uint32_t single_outputs)
     : program_(program_of(formula, rows, single_outputs)),
+      rows_(rows),
       capacity_(capacity),
-      memory_(all_block_bytes(program_, capacity) +
+      memory_(all_block_bytes(program_, capacity, rows) +
               std::ssize(program_.slot_itemsizes) * static_cast<int64_t>(sizeof(Slot))),
-      slots_(reinterpret_cast<Slot*>(memory_.data() + all_block_bytes(program_, capacity))) {
+      slots_(reinterpret_cast<Slot*>(memory_.data() + all_block_bytes(program_, capacity, rows))) {
   std::byte* next = memory_.data();
   for (size_t slot = 0; slot < program_.slot_itemsizes.size(); ++slot) {
-    slots_[slot] = {next, next};
-    next += block_bytes(capacity, program_.slot_itemsizes[slot]);
+    const int itemsize = program_.slot_itemsizes[slot];
+    slots_[slot] = {next, next, next + block_bytes(capacity, itemsize)};
+    next = slots_[slot].per_row + per_row_bytes(rows, itemsize);
   }
   for (const auto& [slot, bits] : program_.constants) {
     fill_elements(block(slot), &bits, capacity, program_.slot_itemsizes[slot]);
+    slots_[slot].per_row = block(slot);
   }
   for (const Program::Repeat& repeat : program_.repeats)
     inner_.push_back(std::make_unique<Evaluator>(repeat.repetition->step, capacity));
@@ -323,13 +336,39 @@ bool Evaluator::run_side_by_side(int64_t length, int64_t lanes) const {
   return true;
 }
 
+bool Evaluator::run_stacked(int64_t rows, int64_t length) const {
+  using enum Program::Step::Role;
+  for (const Program::Step& step : program_.steps) {
+    const auto [a, b, c] = step.operands;
+    const int size = program_.slot_itemsizes[step.result];
+    std::byte* const totals = slots_[step.result].per_row;
+    if (step.role == kGuard) {
+      if (std::memchr(slots_[a].per_row, 0, rows) != nullptr) return false;
+    } else if (step.role == kSpread) {
+      strided_copy({bound(step.result), length, 1}, {totals, 1, 0}, rows, length, size);
+    } else if (step.role == kPick) {
+      strided_copy({totals, 0, 1}, {bound(a), 0, length}, 1, rows, size);
+    } else if (step.role == kFold) {
+      for (int64_t row = 0, first = 0; row < rows; ++row, first += length * size)
+        step.loop(totals + row * size, bound(a) + first, bound(b) + first, nullptr, length);
+    } else if (step.once) {
+      step.loop(totals, slots_[a].per_row, slots_[b].per_row, slots_[c].per_row, rows);
+    } else {
+      run_step(step, rows * length);
+    }
+  }
+  return true;
+}
+
 bool Evaluator::evaluate(const Accesses& operands, const Tiling& tiling, const Tile& tile) {
   bind_inputs(operands, tiling, tile);
   for (int i = program_.input_count; i < operands.size(); ++i) {
     std::byte* in_place = tiling.in_place(i, tile);
     bind(i, in_place != nullptr ? in_place : block(i));
   }
-  if (!run_and_fetch_ahead(tile.size())) return false;
+  if (!(rows_ == Rows::kStacked ? run_stacked(tile.rows, tile.columns)
+                                : run_and_fetch_ahead(tile.size())))
+    return false;
   for (int i = program_.input_count; i < operands.size(); ++i) {
     if (bound(i) == block(i)) tiling.write(i, tile, block(i));
   }
@@ -345,7 +384,11 @@ void Evaluator::fill_scalars(const Accesses& operands) const {
 
 void Evaluator::bind_inputs(const Accesses& operands, const Tiling& tiling, const Tile& tile) {
   for (const int i : program_.read_inputs) {
-    if (operands[i].kind != Access::Kind::kScalar) bind(i, tiling.read(i, tile, block(i)));
+    if (operands[i].kind == Access::Kind::kScalar) continue;
+    // The parameters of a layer are the same from one tile to the next, and are spread out once.
+    const std::array place{tile.offsets[i], tile.rows, tile.columns};
+    if (std::exchange(slots_[i].held, place) != place || !operands[i].in_memory())
+      bind(i, tiling.read(i, tile, block(i)));
   }
 }
 

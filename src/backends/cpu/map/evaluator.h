@@ -13,8 +13,12 @@
 
 namespace numweft::cpu {
 
-/// How rows lie in a block: it is one row, or it has the first elements of many, then their second.
-enum class Rows : uint8_t { kSingle, kSideBySide };
+/// How rows lie in a block: it is one row; or it has the first elements of many, then their second;
+/// or it has many, one after another.
+enum class Rows : uint8_t { kSingle, kSideBySide, kStacked };
+
+/// The most rows that are stacked in a block.
+inline constexpr int64_t kMostStackedRows = 128;
 
 /// A formula's nodes as loops between numbered slots: its inputs, its outputs, then its own blocks.
 struct Program {
@@ -26,9 +30,10 @@ struct Program {
     bool once = false;
     /// If set, the step runs that one of the loops, or copies value `operands[0]` of its state.
     int repeat = -1;
-    /// For rows side by side. A fold's loop joins two elements, and a spread has no use for one.
+    /// For many rows at once. Side by side, a fold's loop joins two elements. A spread has no use
+    /// for a loop, nor has a pick, which takes the first element of each stacked row.
     /// A guard has no loop either: it ends the run if its operand is false.
-    enum class Role : uint8_t { kPlain, kFold, kSpread, kGuard } role = Role::kPlain;
+    enum class Role : uint8_t { kPlain, kFold, kSpread, kPick, kGuard } role = Role::kPlain;
   };
   struct Repeat {
     const ir::Repetition* repetition;
@@ -89,13 +94,21 @@ class Evaluator {
   struct Slot {
     std::byte* own;
     std::byte* bound;
+    /// For stacked rows, room for an element of each.
+    std::byte* per_row = nullptr;
     /// Where the last tile ended, if the operand lay in memory.
     const std::byte* end = nullptr;
+    /// The offset, the rows and the columns of the tile that an input was last bound to.
+    std::array<int64_t, 3> held{};
   };
 
   /// `run`, with the memory that follows each operand's own fetched a part at a time between the
   /// steps. Otherwise the memory would idle during all but the first and the last of them.
   bool run_and_fetch_ahead(int64_t count) const;
+
+  /// Each operation is one loop over all rows, and a value that is the same along a row has one
+  /// element for each, apart from the blocks. It is false if a guard has ended the run.
+  bool run_stacked(int64_t rows, int64_t length) const;
 
   void run_repeat(const Program::Step& step, int64_t count) const;
   void run_step(const Program::Step& step, int64_t count) const {
@@ -105,6 +118,7 @@ class Evaluator {
   }
 
   const Program& program_;
+  Rows rows_;
   int64_t capacity_;
   Scratch memory_;
   Slot* slots_;

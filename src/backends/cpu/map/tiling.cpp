@@ -51,13 +51,24 @@ Tiling::Tiling(const Dims& shape, const Accesses& operands, int first, int last,
       const int64_t rows = std::min({shape[transposed], kSquareSide, capacity});
       tile_columns_ = std::min(tile_columns_, capacity / rows);
     }
-    if (transposed >= 0 || tile_columns_ < kLongRow) {
+    if (transposed >= 0 || tile_columns_ < kLongRow || rows_need_no_gathering()) {
       tile_rows_ = std::min(shape[row_dimension_], capacity / tile_columns_);
     }
     tiles_along_[row_dimension_ - first] = ceil_div(shape[row_dimension_], tile_rows_);
   }
   tiles_along_.back() = ceil_div(shape[column_dimension_], tile_columns_);
   count_ = element_count(tiles_along_);
+}
+
+/// Whether each operand's rows follow one another in memory, or are all the same, or are short
+/// and each repeat one element, which would have to be spread out anyway.
+bool Tiling::rows_need_no_gathering() const {
+  return std::ranges::all_of(operands_, [&](const Access& x) {
+    const int64_t step = x.strides[column_dimension_];
+    const int64_t pitch = x.strides[row_dimension_];
+    return !x.is_lookup() && (pitch == 0 || (step == 1 && pitch == tile_columns_) ||
+                              (step == 0 && tile_columns_ <= 2 * kLongRow));
+  });
 }
 
 int Tiling::choose_row_dimension() const {

@@ -46,6 +46,7 @@ class Tiling {
 
  private:
   int choose_row_dimension() const;
+  bool rows_need_no_gathering() const;
   std::byte* read_window(int operand, const Tile& tile, std::byte* block) const;
   std::byte* read_gather(int operand, const Tile& tile, std::byte* block) const;
   int64_t row_stride(const Access& access) const;

@@ -111,7 +111,35 @@ bool folds_gathered_rows(const ReduceTask& task) {
          std::ranges::any_of(task.operands, is_gathered_row) && block_folder(task) != nullptr;
 }
 
+/// Whether the outputs are the columns of a matrix whose rows are too short to be blocks.
+bool has_narrow_columns(const ReduceTask& task) {
+  const int kept = task.kept_rank - 1;
+  const int64_t columns = task.shape[kept];
+  const auto is_row_major = [&](const Access& x) {
+    return !x.is_lookup() && (x.storage == nullptr || x.strides[kept] == 0 || x.strides[kept] == 1);
+  };
+  const Access& first = task.operands[0];
+  return columns > 1 && columns <= kBlockSize / 4 && first.strides[kept] == 1 &&
+         first.strides.back() == columns && task.shape.back() * columns >= 2 * kBlockSize &&
+         std::all_of(task.operands.begin(),
+                     task.operands.begin() + task.reduction->start.input_count(), is_row_major);
+}
+
+/// The task with its last kept dimension moved to the end, so that tiles of the reduced dimensions
+/// span it.
+ReduceTask with_columns_last(ReduceTask task) {
+  const auto move = [&](Dims& dims, int64_t filler) {
+    dims.push_back(std::exchange(dims[task.kept_rank - 1], filler));
+  };
+  move(task.shape, 1);
+  for (Access& operand : task.operands) move(operand.strides, 0);
+  return task;
+}
+
 struct Plan {
+  /// How many outputs lie side by side in each row of a block, for `with_columns_last`.
+  /// Otherwise 1.
+  int64_t columns;
   /// Whether a block is several whole rows, each of which is one call of the folder.
   bool rows_in_blocks;
   bool across;
@@ -128,12 +156,13 @@ struct Plan {
   int64_t blocks_per_segment;
   int64_t segments;
 
-  explicit Plan(const ReduceTask& task)
-      : rows_in_blocks(folds_gathered_rows(task)),
-        across(!rows_in_blocks && lanes_are_outputs(task)),
-        folder(across ? nullptr : block_folder(task)),
+  Plan(const ReduceTask& task, int64_t row_length)
+      : columns(row_length),
+        rows_in_blocks(folds_gathered_rows(task)),
+        across(!rows_in_blocks && columns == 1 && lanes_are_outputs(task)),
+        folder(across || columns > 1 ? nullptr : block_folder(task)),
         adder(across ? rows_adder(task) : nullptr),
-        multiplier(multiplier_of(task, across)),
+        multiplier(columns > 1 ? nullptr : multiplier_of(task, across)),
         folds_blocks(!across && (folder != nullptr || multiplier != nullptr)),
         whole_rows(
             folds_blocks &&
@@ -147,12 +176,13 @@ struct Plan {
                               : 1),
         reduced(task.shape, task.operands, task.kept_rank, task.shape.size(),
                 across         ? 1
+                : columns > 1  ? kBlockSize
                 : folds_blocks ? 2 * kBlockSize
                                : kLanesPerOutput),
         lanes(rows_in_blocks ? kept.largest_tile() * task.length()
                              : std::max(kept.largest_tile(), reduced.largest_tile())),
         blocks_per_segment(std::max({ceil_div(reduced.count(), ceil_div(kEnoughWork, kept.count())),
-                                     kGrainSize / lanes, 8 * kRunLength})),
+                                     kGrainSize / lanes, (columns > 1 ? 2 : 8) * kRunLength})),
         segments(ceil_div(reduced.count(), blocks_per_segment)) {}
 };
 
@@ -168,12 +198,12 @@ class Reducer {
         start_is_identity_(reduction_.start.is_identity()),
         start_(reduction_.start, plan.lanes),
         combine_(reduction_.combine, plan.lanes),
-        finish_(reduction_.finish, plan.kept.largest_tile()),
+        finish_(reduction_.finish, plan.kept.largest_tile() * plan.columns),
         part_bytes_(round_up(plan.lanes * 16, 64)),
         levels_((std::bit_width(static_cast<uint64_t>(plan.reduced.count() / kRunLength)) + 2) *
                 parts_ * part_bytes_) {
     start_.fill_scalars(task.operands);
-    fill_elements(finish_.block(parts_), &task.parameter, plan.kept.largest_tile(),
+    fill_elements(finish_.block(parts_), &task.parameter, plan.kept.largest_tile() * plan.columns,
                   itemsize(reduction_.finish.inputs.back()));
     for (int part = 0; part < parts_; ++part) {
       identity_.push_back(encode("reduce", reduction_.identity[part], type_of(part)));
@@ -202,9 +232,11 @@ class Reducer {
     }
     for (--level; level > 0; --level) combine(level - 1, level, 0, width);
 
-    for (int64_t left = plan_.across ? 1 : width; left > 1; left -= left / 2) {
-      combine(0, 0, left - left / 2, left / 2);
+    const int64_t columns = plan_.columns;
+    for (int64_t left = plan_.across ? 1 : width / columns; left > 1; left -= left / 2) {
+      combine(0, 0, (left - left / 2) * columns, left / 2 * columns);
     }
+    if (columns > 1) outputs.columns = columns;
     partials_ != nullptr ? store_partial(outputs, segment) : finish(outputs);
   }
 
@@ -317,15 +349,18 @@ class Reducer {
     for (int part = 0; part < parts_; ++part) finish_.bind(part, accumulator(0, part));
     finish_.run(outputs.size());
     for (int i = 0; i < reduction_.finish.output_count(); ++i) {
-      plan_.kept.write(reduction_.start.input_count() + i, outputs, finish_.block(parts_ + 1 + i));
+      tiling_of_outputs().write(reduction_.start.input_count() + i, outputs,
+                                finish_.block(parts_ + 1 + i));
     }
   }
 
+  const Tiling& tiling_of_outputs() const { return plan_.columns > 1 ? plan_.reduced : plan_.kept; }
+
   void store_partial(const Tile& outputs, int64_t segment) const {
     const int output = reduction_.start.input_count();
-    const int64_t offset =
-        segment * task_.outputs() + outputs.offsets[output] - task_.operands[output].offset;
-    Grid to = plan_.kept.grid_of(output, outputs);
+    const int64_t offset = segment * task_.outputs() * plan_.columns + outputs.offsets[output] -
+                           task_.operands[output].offset;
+    Grid to = tiling_of_outputs().grid_of(output, outputs);
     for (int part = 0; part < parts_; ++part) {
       const int size = itemsize(type_of(part));
       to.data = static_cast<std::byte*>(partials_->buffers[part].data()) + offset * size;
@@ -350,11 +385,18 @@ class Reducer {
 
 }  // namespace
 
-void reduce(const ReduceTask& task) {
-  if (locate_extremes(task)) return;
-  const Plan plan(task);
+void reduce(const ReduceTask& given) {
+  if (locate_extremes(given)) return;
+  std::optional<ReduceTask> moved;
+  if (has_narrow_columns(given) && given.shape.size() < kMaxDimensions &&
+      multiplier_of(given, true) == nullptr)
+    moved = with_columns_last(given);
+  if (moved && transposed_dimension(moved->operands, moved->kept_rank, moved->shape.size()) >= 0)
+    moved.reset();
+  const ReduceTask& task = moved ? *moved : given;
+  const Plan plan(task, moved ? task.shape.back() : 1);
   std::optional<PartialResults> partials;
-  if (plan.segments > 1) partials.emplace(backend(), task, plan.segments);
+  if (plan.segments > 1) partials.emplace(backend(), given, plan.segments);
   const int64_t item_size = plan.kept.largest_tile() * plan.reduced.largest_tile() *
                             std::min(plan.blocks_per_segment, plan.reduced.count());
   parallel_ranges(plan.kept.count() * plan.segments, ceil_div(kGrainSize, item_size),

@@ -1,5 +1,5 @@
-// Formulas over rows. A long contiguous row fills the vectors by itself. Other rows go side by
-// side, one to a lane.
+// Formulas over rows. A long contiguous row fills the vectors by itself, and short ones are stacked
+// in a block. Other rows go side by side, one to a lane.
 
 #include <algorithm>
 #include <cstring>
@@ -49,6 +49,30 @@ class RowEvaluators {
   std::optional<Evaluator> usual_;
   std::optional<Evaluator> whole_;
 };
+
+bool stacked(const RowsTask& task) {
+  // Shorter rows are better side by side, and longer ones leave room for too few.
+  const int64_t length = task.row_length();
+  if (length < 16 || length > 160 || task.row_rank != 1 || task.shape[task.outer_rank() - 1] < 8 ||
+      transposed_dimension(task.operands, 0, task.shape.size()) >= 0 || ir::has_loop(*task.formula))
+    return false;
+  const Tiling tiling(task.shape, task.operands, 0, task.shape.size(),
+                      std::min<int64_t>(1024, kMostStackedRows * length));
+  const int64_t capacity = tiling.largest_tile();
+  parallel_ranges(tiling.count(), ceil_div(kGrainSize / 4, capacity),
+                  [&](int64_t begin, int64_t end) {
+                    RowEvaluators evaluators(task, capacity, Rows::kStacked);
+                    const Offsets base = first_offsets(task.operands);
+                    Tile tile;
+                    for (int64_t index = begin; index < end; ++index) {
+                      tiling.locate(index, base, tile);
+                      evaluators.run([&](Evaluator& evaluator) {
+                        return evaluator.evaluate(task.operands, tiling, tile);
+                      });
+                    }
+                  });
+  return true;
+}
 
 bool row_by_row(const RowsTask& task) {
   // Shorter rows are dominated by the overhead of calling loops, and longer ones overflow the
@@ -132,6 +156,6 @@ bool side_by_side(const RowsTask& task) {
 
 }  // namespace
 
-bool rows(const RowsTask& task) { return row_by_row(task) || side_by_side(task); }
+bool rows(const RowsTask& task) { return stacked(task) || row_by_row(task) || side_by_side(task); }
 
 }  // namespace numweft::cpu

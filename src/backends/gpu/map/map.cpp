@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backends/gpu/addressing.h"
+#include "backends/gpu/map/sharing_map.h"
 #include "backends/gpu/map/transposing_map.h"
 #include "ir/repeat.h"
 
@@ -134,7 +135,7 @@ class MapKernel {
 }  // namespace
 
 void GpuBackend::map(const MapTask& task) {
-  if (try_transposing_map(*this, task)) return;
+  if (try_transposing_map(*this, task) || try_sharing_map(*this, task)) return;
   const MapForm form = form_of(task, hardware());
   MemoKey key("map", form.rank, form.index_type, form.width, form.chunks_per_thread);
   for (const OperandForm& operand : form.operands) key.add(operand.code());

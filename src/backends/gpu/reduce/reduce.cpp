@@ -24,6 +24,7 @@ constexpr int64_t kWarp = 32;
 
 struct ReduceForm {
   const ir::Reduction* reduction;
+  const RunFold* run_fold;
   int rank;
   int kept_rank;
   DType index_type;
@@ -35,6 +36,8 @@ struct ReduceForm {
   int team;
   /// Whether the outputs are accumulators, for a second pass.
   bool partial;
+  /// A bit for each input that is the same for all the elements of an output.
+  uint32_t invariant;
   OperandForms operands;
 
   int chunked_dimension() const { return across ? kept_rank - 1 : rank - 1; }
@@ -67,30 +70,37 @@ class ReduceKernel {
     const Value team = form_.across ? thread % teams : thread / form_.team;
     const Values group = unravel_group_(ir::cast(builder_.group(), form_.index_type));
     const Value segment = group[0];
-    const Value output = group[1] * teams + ir::cast(team, form_.index_type);
-    Values place = unravel_kept_(ir::minimum(output, kept_chunks_ - 1));
-    if (form_.across) place.back() = place.back() * form_.width;
-
-    std::vector<Values> sums = fold_run(place, segment, ir::cast(member, form_.index_type));
-    for (size_t left = sums.size(); !form_.across && left > 1; left /= 2) {
-      for (size_t lane = 0; lane < left / 2; ++lane) {
-        sums[lane] = combine(sums[lane], sums[lane + left / 2]);
+    const Value first_output = group[1] * teams;
+    const Value output = first_output + index(team);
+    std::vector<Values> sums = fold_run(place_of(output), segment, index(member));
+    if (form_.across && form_.team > 1) {
+      join_and_store(sums, first_output, segment);
+    } else if (form_.across) {
+      for (int lane = 0; lane < form_.width; ++lane)
+        store(output, ir::like(output, lane), segment, sums[lane]);
+    } else {
+      for (size_t left = sums.size() / 2; left > 0; left /= 2) {
+        for (size_t lane = 0; lane < left; ++lane)
+          sums[lane] = combine(sums[lane], sums[lane + left]);
       }
-      sums.resize(left / 2);
-    }
-    if (!form_.across) {
-      sums[0] =
+      const Values total =
           Team(builder_, form_.team, subgroup_)
               .total(sums[0], [&](const Values& a, const Values& b) { return combine(a, b); });
-    } else if (form_.team > 1) {
-      join_team(sums, member, teams);
+      builder_.when(member == 0, [&] { store(output, ir::like(output, 0), segment, total); });
     }
-    builder_.when((member == 0) & (output < kept_chunks_), [&] { store(place, segment, sums); });
     return builder_.finish(reduction_.start.name);
   }
 
  private:
   Value index_parameter() { return builder_.scalar(form_.index_type); }
+  Value index(Value small) const { return ir::cast(small, form_.index_type); }
+
+  /// The coordinates of a chunk of outputs, or of the last if it is past the end.
+  Values place_of(Value output) const {
+    Values place = unravel_kept_(ir::minimum(output, kept_chunks_ - 1));
+    if (form_.across) place.back() = place.back() * form_.width;
+    return place;
+  }
 
   Values combine(Values first, const Values& second) {
     first.insert(first.end(), second.begin(), second.end());
@@ -110,91 +120,127 @@ class ReduceKernel {
     return values;
   }
 
-  /// An accumulator for each lane of a chunk.
-  std::vector<Values> fold_run(const Values& kept, Value segment, Value member) {
+  /// The state of a run that has no elements yet.
+  Values initial_state() {
+    const std::vector<DType> types = reduction_.accumulators();
+    if (form_.run_fold != nullptr)
+      return Values(form_.run_fold->end.inputs.size(), builder_.constant(types[0], 0));
     Values identity;
-    for (const DType type : reduction_.accumulators()) {
+    for (const DType type : types)
       identity.push_back(builder_.constant(type, reduction_.identity[identity.size()]));
-    }
-    std::vector<ir::Variables> sums(form_.width);
-    for (ir::Variables& sum : sums) sum = ir::make_variables(identity);
+    return identity;
+  }
 
+  Values next_state(Values state, const Values& inputs) {
+    if (form_.run_fold == nullptr) return combine(state, reduction_.start(builder_, inputs));
+    state.insert(state.end(), inputs.begin(), inputs.end());
+    return form_.run_fold->step(builder_, state);
+  }
+
+  /// An accumulator for each lane of a chunk. Lanes of one output share the state of a `RunFold`,
+  /// whose accumulators are costly to merge.
+  std::vector<Values> fold_run(const Values& kept, Value segment, Value member) {
+    std::vector<ir::Variables> states(form_.run_fold != nullptr && !form_.across ? 1 : form_.width);
+    for (ir::Variables& state : states) state = ir::make_variables(initial_state());
+
+    std::vector<Values> chunks(inputs_);
+    const auto offset_of_output = [&](const Operand& x) { return x.offset(kept); };
+    for (int i = 0; i < inputs_; ++i) {
+      if (has_axis(form_.invariant, i)) chunks[i] = load_chunk(i, offset_of_output, kept.back());
+    }
     const auto fold_chunk = [&](Value chunk) {
       Values reduced = unravel_reduced_(chunk);
       if (!form_.across) reduced.back() = reduced.back() * form_.width;
       const Value column = form_.across ? kept.back() : reduced.back();
-      std::vector<Values> chunks(inputs_);
       const auto offset_in = [&](const Operand& x) {
         return x.offset(kept) + x.offset(reduced, form_.kept_rank);
       };
-      for (int i = 0; i < inputs_; ++i) chunks[i] = load_chunk(i, offset_in, column);
+      for (int i = 0; i < inputs_; ++i) {
+        if (!has_axis(form_.invariant, i)) chunks[i] = load_chunk(i, offset_in, column);
+      }
       for (int lane = 0; lane < form_.width; ++lane) {
-        Values next = reduction_.start(builder_, lane_of(chunks, lane));
-        for (size_t part = 0; form_.ragged && !form_.across && part < next.size(); ++part) {
-          next[part] = ir::select(column + lane < row_length_, next[part], identity[part]);
-        }
-        ir::set(sums[lane], combine(ir::get(sums[lane]), next));
+        const ir::Variables& state = states[lane % states.size()];
+        const Values before = ir::get(state);
+        const Values after = next_state(before, lane_of(chunks, lane));
+        const bool may_be_outside = form_.ragged && !form_.across && lane > 0;
+        ir::set(state,
+                may_be_outside ? select_each(column + lane < row_length_, after, before) : after);
       }
     };
     const Value begin = segment * segment_length_;
     builder_.loop(begin + member, ir::minimum(begin + segment_length_, reduced_chunks_), form_.team,
                   fold_chunk, /*unroll=*/4);
-    std::vector<Values> values(form_.width);
-    std::ranges::transform(sums, values.begin(), ir::get);
-    return values;
+    std::vector<Values> sums;
+    for (const ir::Variables& state : states) {
+      sums.push_back(form_.run_fold != nullptr ? form_.run_fold->end(builder_, ir::get(state))
+                                               : ir::get(state));
+    }
+    return sums;
   }
 
-  /// Leaves the total with the first member of a team whose members are `spacing` threads apart.
-  void join_team(std::vector<Values>& sums, Value member, int spacing) {
+  /// Joins the members of teams whose chunks hold outputs. Shared memory has a column for each
+  /// output and a row for each member, and the threads then share out its columns.
+  void join_and_store(const std::vector<Values>& sums, Value first_output, Value segment) {
+    const int width = form_.width;
+    const int teams = ir::kGroupSize / form_.team;
+    const int columns = teams * width;
+    // The padding keeps the lanes of a chunk in different banks.
+    const int pitch = ir::kGroupSize + kWarp / width;
+    const Value thread = builder_.thread();
     std::vector<ir::Memory> parts;
-    for (const DType type : reduction_.accumulators()) {
-      parts.push_back(builder_.shared(type, static_cast<int>(sums.size()) * ir::kGroupSize));
-    }
-    const auto slot = [&](size_t lane, int distance) {
-      return builder_.thread() + (lane * ir::kGroupSize + static_cast<size_t>(distance) * spacing);
-    };
-    const auto read = [&](size_t lane, int distance) {
+    for (const DType type : reduction_.accumulators())
+      parts.push_back(builder_.shared(type, width * pitch));
+    const auto read = [&](Value slot) {
       Values values;
-      for (const ir::Memory& part : parts) values.push_back(part.load(slot(lane, distance)));
+      for (const ir::Memory& part : parts) values.push_back(part.load(slot));
       return values;
     };
-    const auto write = [&](size_t lane, const Values& values) {
-      for (size_t i = 0; i < parts.size(); ++i) parts[i].store(slot(lane, 0), values[i]);
+    const auto write = [&](Value slot, const Values& values) {
+      for (size_t i = 0; i < parts.size(); ++i) parts[i].store(slot, values[i]);
     };
+    // Folds `count` rows that are `gap` apart.
+    const auto fold = [&](Value slot, int count, int gap) {
+      std::vector<Values> rows(count);
+      for (int i = 0; i < count; ++i) rows[i] = read(slot + i * gap * teams);
+      for (int left = count / 2; left > 0; left /= 2) {
+        for (int i = 0; i < left; ++i) rows[i] = combine(rows[i], rows[i + left]);
+      }
+      return rows[0];
+    };
+    const auto top_of = [&](Value column) { return column % width * pitch + column / width; };
 
-    for (size_t lane = 0; lane < sums.size(); ++lane) write(lane, sums[lane]);
-    // Four into one at each level halves the barriers.
-    for (int left = form_.team; left > 1; left = std::max(left / 4, 1)) {
-      const int gap = std::max(left / 4, 1);
-      builder_.barrier();
-      builder_.when(member < gap, [&] {
-        for (size_t lane = 0; lane < sums.size(); ++lane) {
-          Values total = combine(read(lane, 0), read(lane, gap));
-          if (left > 2) total = combine(total, combine(read(lane, 2 * gap), read(lane, 3 * gap)));
-          write(lane, total);
-        }
-      });
-    }
+    for (int lane = 0; lane < width; ++lane) write(thread + lane * pitch, sums[lane]);
     builder_.barrier();
-    for (size_t lane = 0; lane < sums.size(); ++lane) sums[lane] = read(lane, 0);
+    int rows = form_.team;
+    while (rows > 8) {
+      const int left = std::min(rows / 4, ir::kGroupSize / columns);
+      builder_.when(thread < left * columns, [&] {
+        const Value slot = top_of(thread % columns) + thread / columns * teams;
+        write(slot, fold(slot, rows / left, left));
+      });
+      builder_.barrier();
+      rows = left;
+    }
+    builder_.loop(thread, ir::like(thread, columns), ir::kGroupSize, [&](Value column) {
+      store(first_output + index(column / width), index(column % width), segment,
+            fold(top_of(column), rows, 1));
+    });
   }
 
-  void store(const Values& place, Value segment, const std::vector<Values>& sums) {
-    for (size_t lane = 0; lane < sums.size(); ++lane) {
-      Values results = sums[lane];
+  /// Stores one lane of a chunk of outputs, if there is such an output.
+  void store(Value output, Value lane, Value segment, Values results) {
+    const Values place = place_of(output);
+    const Value exists = output < kept_chunks_;
+    builder_.when(form_.across ? exists & (place.back() + lane < row_length_) : exists, [&] {
       if (!form_.partial) {
         results.push_back(parameter_);
         results = reduction_.finish(builder_, results);
       }
-      const auto store_lane = [&] {
-        for (size_t i = 0; i < results.size(); ++i) {
-          const Operand& output = operands_[inputs_ + i];
-          output.store(output.further(output.offset(place) + segment * outputs_per_segment_, lane),
-                       results[i]);
-        }
-      };
-      form_.across ? builder_.when(place.back() + lane < row_length_, store_lane) : store_lane();
-    }
+      for (size_t i = 0; i < results.size(); ++i) {
+        const Operand& to = operands_[inputs_ + i];
+        to.store(to.further(to.offset(place) + segment * outputs_per_segment_, lane), results[i]);
+      }
+    });
   }
 
   const ReduceForm& form_;
@@ -221,17 +267,38 @@ bool chunks_hold_outputs(const ReduceTask& task) {
          (between_outputs < std::abs(strides.back()) || strides.back() == 0);
 }
 
-int chunk_width(const ReduceTask& task, int dimension) {
-  const int largest = largest_itemsize(task.operands, task.reduction->start.input_count(), 2);
-  // The accumulators of a whole group must fit in shared memory.
-  int accumulator_bytes = 0;
-  const ir::Formula& combine = task.reduction->combine;
-  for (int i = 0; i < combine.output_count(); ++i) {
-    accumulator_bytes += std::max(itemsize(combine.inputs[i]), 4);
+uint32_t invariant_inputs(const ReduceTask& task) {
+  uint32_t invariant = 0;
+  for (int i = 0; i < task.reduction->start.input_count(); ++i) {
+    const Access& input = task.operands[i];
+    const bool is_fixed = std::all_of(input.strides.begin() + task.kept_rank, input.strides.end(),
+                                      [](int64_t stride) { return stride == 0; });
+    invariant |= input.in_memory() && is_fixed ? 1U << i : 0;
   }
-  int width = kVectorBytes / largest;
-  while (width > 1 && (width > task.shape[dimension] || width * accumulator_bytes > 64)) width /= 2;
-  return width;
+  return invariant;
+}
+
+/// Whether the task is so small that its time is all latency, as the second pass of another is.
+bool is_brief(const ReduceTask& task) {
+  return task.length() <= 2048 && task.outputs() * task.length() <= 1 << 18;
+}
+
+int chunk_width(const ReduceTask& task, const ReduceForm& form, const Hardware& hardware) {
+  if (form.across && is_brief(task)) return 1;
+  Accesses streamed = task.operands;
+  for (int i = 0; i < streamed.size(); ++i) {
+    if (has_axis(form.invariant, i)) streamed[i].storage = nullptr;
+  }
+  // The accumulators of a whole group must fit in shared memory.
+  const int most_bytes = std::min(96, hardware.shared_bytes / (ir::kGroupSize + 32));
+  int accumulator_bytes = 0;
+  for (const DType type : task.reduction->accumulators())
+    accumulator_bytes += std::max(itemsize(type), 4);
+  const int64_t length = task.shape[form.chunked_dimension()];
+  int width = kVectorBytes / largest_itemsize(streamed, task.reduction->start.input_count(), 2);
+  while (width > 1 && (width > length || width * accumulator_bytes > most_bytes)) width /= 2;
+  // Narrower vectors are better than none.
+  return width >= 4 && length % width == width / 2 ? width / 2 : width;
 }
 
 /// How the work is shared out.
@@ -240,23 +307,36 @@ struct Division {
   int64_t segment_length;
   int64_t segments;
 
-  Division(bool across, int64_t outputs, int64_t length, const Hardware& hardware) {
-    const int64_t enough_threads = int64_t{2048} * hardware.processors;
-    // A warp's reads stay coalesced, and no team of a workgroup is left without an output.
+  /// `outputs` and `length` count chunks.
+  Division(const ReduceTask& task, const ReduceForm& form, int64_t outputs, int64_t length,
+           const Hardware& hardware) {
+    const bool across = form.across;
+    const int64_t longest = form.run_fold != nullptr && !across
+                                ? std::min(kLongestRun, RunFold::kLongest / form.width)
+                                : kLongestRun;
+    const int64_t enough_threads = int64_t{across ? 1024 : 2048} * hardware.processors;
+    // A warp reads whole cache lines, or whole sectors of a brief task, and no team of a workgroup
+    // is left without an output.
+    const int64_t side_by_side =
+        is_brief(task) ? (length > 512 ? 4 : 8) : std::max<int64_t>(kWarp / form.width, 8);
     const int64_t useful = std::min<int64_t>(power_of_two_above(length), ir::kGroupSize);
     const int64_t most =
-        across ? std::min(useful, ir::kGroupSize / std::min(power_of_two_above(outputs), kWarp))
-               : useful;
+        across
+            ? std::min(useful, ir::kGroupSize / std::min(power_of_two_above(outputs), side_by_side))
+            : useful;
     team = across ? 1 : std::min(useful, kWarp);
     team = std::min(std::max(team, ir::kGroupSize / power_of_two_above(outputs)), most);
     while (team < most && length / team > kShortestRun &&
-           (outputs * team < enough_threads || length / team > kLongestRun)) {
+           (outputs * team < enough_threads || length / team > longest)) {
       team *= 2;
     }
     // Longer runs are worth it where they spare a second pass, or much of what it reads.
-    const int64_t shortest = (across || length <= 4 * kShortestRun * team ? 4 : 1) * kShortestRun;
+    const int64_t shortest = across && is_brief(task)            ? 8 * kShortestRun
+                             : across                            ? 8
+                             : length <= 4 * kShortestRun * team ? 4 * kShortestRun
+                                                                 : kShortestRun;
     const int64_t wanted = std::max<int64_t>(enough_threads / (outputs * team), 1);
-    const int64_t run = std::clamp(ceil_div(length, team * wanted), shortest, kLongestRun);
+    const int64_t run = std::min(std::max(ceil_div(length, team * wanted), shortest), longest);
     segment_length = run * team;
     segments = ceil_div(length, segment_length);
   }
@@ -266,18 +346,20 @@ struct Division {
 
 void GpuBackend::reduce(const ReduceTask& task) {
   ReduceForm form{.reduction = task.reduction,
+                  .run_fold = task.run_fold,
                   .rank = task.shape.size(),
                   .kept_rank = task.kept_rank,
                   .index_type = index_type_for(task.shape, task.operands),
-                  .across = chunks_hold_outputs(task)};
+                  .across = chunks_hold_outputs(task),
+                  .invariant = invariant_inputs(task)};
   const int chunked = form.chunked_dimension();
-  form.width = chunk_width(task, chunked);
+  form.width = chunk_width(task, form, hardware());
   form.ragged = task.shape[chunked] % form.width != 0;
   Dims chunks = task.shape;
   chunks[chunked] = ceil_div(chunks[chunked], form.width);
   const Dims kept = chunks.slice(0, form.kept_rank);
   const Dims reduced = chunks.slice(form.kept_rank, form.rank);
-  const Division division(form.across, element_count(kept), element_count(reduced), hardware());
+  const Division division(task, form, element_count(kept), element_count(reduced), hardware());
   form.team = static_cast<int>(division.team);
   form.partial = division.segments > 1;
 
@@ -292,7 +374,7 @@ void GpuBackend::reduce(const ReduceTask& task) {
     }
   }
   MemoKey key("reduce", form.rank, form.kept_rank, form.index_type, form.across, form.width,
-              form.ragged, form.team, form.partial);
+              form.ragged, form.team, form.partial, form.invariant, form.run_fold);
   for (const Access& operand : operands) {
     form.operands.push_back(OperandForm::of(operand, chunked, form.ragged ? 1 : form.width));
     key.add(form.operands.back().code());

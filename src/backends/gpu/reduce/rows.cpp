@@ -70,7 +70,7 @@ class RowsKernel {
  private:
   void hold_row(Value row) {
     take_row(row);
-    take_chunks(member(), form_.chunks_per_thread, form_.ragged);
+    take_chunks(member(), form_.chunks_per_thread, form_.ragged ? 1 : 0);
     for (int id = 0; id < std::ssize(formula_.nodes); ++id) {
       const ir::Node& node = formula_.nodes[id];
       if (ir::reduces_row(node.op)) {
@@ -118,7 +118,7 @@ class RowsKernel {
         store_outputs(~form_.per_row_outputs);
       });
     }
-    take_chunks(member(), 1, /*ragged=*/false);
+    take_chunks(member(), 1, /*doubtful=*/0);
     compute_to(deepest);
     store_outputs(form_.per_row_outputs);
     builder_.barrier();
@@ -129,13 +129,13 @@ class RowsKernel {
     const int round = form_.team * form_.chunks_per_thread;
     const Value whole_rounds = chunks_in_row_ / round * round;
     builder_.loop(0, whole_rounds, round, [&](Value first) {
-      take_chunks(first + member(), form_.chunks_per_thread, /*ragged=*/false);
+      take_chunks(first + member(), form_.chunks_per_thread, /*doubtful=*/0);
       visit();
     });
     // Smaller rounds for the rest keep the kernel quick to compile.
     const int few = std::min(form_.chunks_per_thread, kUsualChunksPerThread * 2);
     builder_.loop(whole_rounds, chunks_in_row_, form_.team * few, [&](Value first) {
-      take_chunks(first + member(), few, /*ragged=*/true);
+      take_chunks(first + member(), few, /*doubtful=*/few);
       visit();
     });
   }
@@ -148,8 +148,8 @@ class RowsKernel {
     outer_ = unravel_row_(ir::minimum(row, rows_ - 1));
   }
 
-  /// Forgets all but the row's totals.
-  void take_chunks(Value first, int count, bool ragged) {
+  /// Forgets all but the row's totals. The last `doubtful` chunks may lie past the end of the row.
+  void take_chunks(Value first, int count, int doubtful) {
     inside_.clear();
     places_.clear();
     for (size_t id = 0; id < values_.size(); ++id) {
@@ -157,6 +157,7 @@ class RowsKernel {
     }
     for (int i = 0; i < count; ++i) {
       const Value chunk = first + i * form_.team;
+      const bool ragged = i >= count - doubtful;
       inside_.push_back(ragged ? chunk < chunks_in_row_ : builder_.constant(bool_, true));
       places_.push_back(outer_);
       for (const Value coordinate :
@@ -282,10 +283,17 @@ bool GpuBackend::rows(const RowsTask& task) {
   Dims chunks = task.shape.slice(task.outer_rank(), task.shape.size());
   chunks.back() /= width;
   const int64_t count = element_count(chunks);
-  // Up to a warp, a larger team costs little and keeps neighbouring threads on neighbouring chunks.
+  // A few long rows would leave most of the device idle.
+  if (sweeps && element_count(outer) * 4 < hardware().processors &&
+      task.row_length() > 2 * kLongestSwept / 4)
+    return false;
+  // Each of a row's totals costs a thread some shuffles, so it should have many elements to show
+  // for them, unless that leaves too few threads.
+  const bool fills_device = element_count(task.shape) >= int64_t{16384} * hardware().processors;
+  const int elements = fills_device && !hardware().is_software ? 16 : std::min(16, 4 * width);
   const int64_t team = std::clamp<int64_t>(
-      power_of_two_above(ceil_div(count, width == 8 ? 2 : kUsualChunksPerThread)),
-      std::min<int64_t>(power_of_two_above(count), 32), ir::kGroupSize);
+      power_of_two_above(ceil_div(count, std::max(elements / width, 1))),
+      std::min<int64_t>(power_of_two_above(count), fills_device ? 8 : 32), ir::kGroupSize);
 
   RowsForm form{
       .formula = task.formula,

@@ -1,15 +1,12 @@
-// Softmax and the norms. Each is one formula over rows.
+// Softmax, and the norms over the last axes. Each is one formula over rows.
 
 #include <algorithm>
 
 #include "base/errors.h"
 #include "base/memo_table.h"
 #include "ir/arithmetic.h"
-#include "nn/row_statistics.h"
-#include "numweft/autograd.h"
-#include "numweft/manipulation.h"
+#include "nn/norms/row_statistics.h"
 #include "numweft/nn.h"
-#include "ops/copies.h"
 #include "ops/elementwise/map_operation.h"
 #include "ops/reduce/reduce_operation.h"
 #include "ops/rule_helpers.h"
@@ -46,9 +43,6 @@ Value log_softmax_of(Value x, const Row& /*row*/) {
 constexpr RowFunction kSoftmax{"softmax", softmax_of};
 constexpr RowFunction kLogSoftmax{"log_softmax", log_softmax_of};
 constexpr RowFunction kLayerNorm{"layer_norm", standardized};
-constexpr RowFunction kGroupNorm{"group_norm", standardized};
-constexpr RowFunction kBatchNorm{"batch_norm", standardized};
-constexpr RowFunction kInstanceNorm{"instance_norm", standardized};
 constexpr RowFunction kRmsNorm{"rms_norm", scaled};
 constexpr RowFunction kAddLayerNorm{"add_layer_norm", standardized, true};
 constexpr RowFunction kAddRmsNorm{"add_rms_norm", scaled, true};
@@ -121,80 +115,7 @@ struct RowCall {
   }
 };
 
-/// Batch norm or instance norm of [batch, channels, ...]. Batch norm takes each channel's
-/// statistics over all other axes, and instance norm over the axes after the channels.
-Tensor channel_norm(const RowFunction& function, const Tensor& x,
-                    std::array<MaybeTensor, 4> operands, const BatchNormOptions& options) {
-  const std::string_view name = function.name;
-  if (x.ndim() < 2)
-    fail<ValueError>("{}: x has shape {}, but must be [batch, channels, ...]", name, x.shape());
-  const MaybeTensor running_mean = operands[0];
-  const MaybeTensor running_var = operands[1];
-  Dims along = Dims::filled(x.ndim() - 1, 1);
-  along[0] = x.shape()[1];
-  for (MaybeTensor& operand : operands) {
-    if (operand && operand->shape() != Dims{along[0]})
-      fail<ValueError>("{}: an operand of shape {} does not fit {} channels", name,
-                       operand->shape(), along[0]);
-    if (operand) operand = operand->reshape(along);
-  }
-  const auto& [mean_of_channel, var_of_channel, weight, bias] = operands;
-  if (running_mean.has_value() != running_var.has_value() || (!options.training && !running_mean))
-    fail<ValueError>(
-        "{}: needs both running_mean and running_var, or neither and the statistics of x", name);
-  if (options.training && running_mean &&
-      !(is_real_float(running_mean->dtype()) && is_real_float(running_var->dtype())))
-    fail<TypeError>("{}: running statistics must be real floats, not {} and {}", name,
-                    running_mean->dtype(), running_var->dtype());
-  if (options.training && running_mean &&
-      !(running_mean->is_writable() && running_var->is_writable()))
-    fail<ValueError>(
-        "{}: updates the running statistics in place, but they are read-only, as the arrays that "
-        "grad, vjp or jvp differentiates are; pass them in an argument that is not differentiated",
-        name);
-  const DType dtype = real_float_for(name, x.dtype());
-  const DType work = compute_dtype(dtype);
-  if (!options.training) {
-    if (!(options.eps >= 0))
-      fail<ValueError>("{}: eps is {}, but must be 0 or more", name, options.eps);
-    Tensor factor = rsqrt(converted(*var_of_channel, work) + options.eps);
-    if (weight) factor = factor * converted(*weight, work);
-    const Tensor centered = x - converted(*mean_of_channel, work);
-    return converted(bias ? fma(centered, factor, converted(*bias, work)) : centered * factor,
-                     dtype);
-  }
-  const uint32_t axes =
-      axis_mask(name, {}, x.ndim()) & (&function == &kBatchNorm ? ~0b10U : ~0b11U);
-  if (reduced_count(x.shape(), axes) == 1)
-    fail<ValueError>("{}: x of shape {} has one value for each statistic, and needs more", name,
-                     x.shape());
-  Tensor y = RowCall{function, x, {}, weight, bias, options.eps}.run(axes)[0];
-  if (!running_mean || x.size() == 0) return y;
-  const Tensor values = converted(stop_gradient(x), work);
-  const auto move_toward = [&](const Tensor& running, const Tensor& found) {
-    assign(name, running,
-           widened(stop_gradient(running)) * (1 - options.momentum) +
-               (found.ndim() > 1 ? found.mean(0) : found) * options.momentum);
-  };
-  move_toward(*running_mean, values.mean(axes_in(axes)));
-  move_toward(*running_var, var(values, {axes_in(axes), 1}));
-  return y;
-}
-
 }  // namespace
-
-Tensor batch_norm(const Tensor& x, const MaybeTensor& running_mean, const MaybeTensor& running_var,
-                  const MaybeTensor& weight, const MaybeTensor& bias,
-                  const BatchNormOptions& options) {
-  return channel_norm(kBatchNorm, x, {running_mean, running_var, weight, bias}, options);
-}
-
-Tensor instance_norm(const Tensor& x, const MaybeTensor& running_mean,
-                     const MaybeTensor& running_var, const MaybeTensor& weight,
-                     const MaybeTensor& bias, const InstanceNormOptions& options) {
-  return channel_norm(kInstanceNorm, x, {running_mean, running_var, weight, bias},
-                      {options.use_input_stats, options.momentum, options.eps});
-}
 
 Tensor softmax(const Tensor& x, int64_t axis, const MaybeTensor& bias) {
   return RowCall{kSoftmax, x, bias}.along(axis);
@@ -219,27 +140,6 @@ AddNormResult add_layer_norm(const Tensor& x, const Tensor& residual, const Mayb
 AddNormResult add_rms_norm(const Tensor& x, const Tensor& residual, const MaybeTensor& weight,
                            double eps) {
   return RowCall{kAddRmsNorm, x, residual, weight, {}, eps}.over_last_axes();
-}
-
-Tensor group_norm(const Tensor& x, int64_t groups, const MaybeTensor& weight,
-                  const MaybeTensor& bias, double eps) {
-  if (x.ndim() < 2 || groups < 1 || x.shape()[1] % groups != 0) {
-    fail<ValueError>("group_norm: axis 1 of shape {} does not make {} equal groups", x.shape(),
-                     groups);
-  }
-  const int64_t channels = x.shape()[1];
-  const auto grouped = [&](const MaybeTensor& given) -> MaybeTensor {
-    if (given && given->shape() != Dims{channels}) {
-      fail<ValueError>("group_norm: a weight or bias of shape {} does not fit {} channels",
-                       given->shape(), channels);
-    }
-    return given ? MaybeTensor(given->reshape({groups, channels / groups, 1})) : std::nullopt;
-  };
-  const Dims shape{x.shape()[0], groups, channels / groups,
-                   element_count(x.shape().slice(2, x.ndim()))};
-  return RowCall{kGroupNorm, x.reshape(shape), {}, grouped(weight), grouped(bias), eps}
-      .run(0b1100)[0]
-      .reshape(x.shape());
 }
 
 }  // namespace numweft::nn

@@ -1,12 +1,10 @@
-// `interpolate` and `pixel_shuffle`. Interpolation goes one axis at a time. Its positions and
-// weights depend on shapes alone, so the host computes them.
+// `interpolate` and `pixel_shuffle`.
 
 #include <algorithm>
 #include <cmath>
 
+#include "nn/resample/resample_operation.h"
 #include "nn/sizes.h"
-#include "numweft/creation.h"
-#include "numweft/elementwise.h"
 #include "numweft/indexing.h"
 #include "numweft/manipulation.h"
 #include "ops/rule_helpers.h"
@@ -30,42 +28,13 @@ constexpr std::array<Mode, 6> kModes{{{"nearest", 1, 0, 0},
                                       {"trilinear", 2, 3, 0.5},
                                       {"bicubic", 4, 2, 0.5}}};
 
-/// Keys's cubic convolution, with the -0.75 that PyTorch and OpenCV use.
-double cubic(double distance) {
-  constexpr double kA = -0.75;
-  const double d = distance;
-  return d <= 1 ? ((kA + 2) * d - (kA + 3)) * d * d + 1 : kA * (((d - 5) * d + 8) * d - 4);
-}
-
-/// Resamples one axis. `ratio` is the number of input elements per output element.
-Tensor resampled(const Tensor& x, int axis, int64_t outputs, double ratio, const Mode& mode,
-                 bool aligns_corners) {
-  const int64_t last = x.shape()[axis] - 1;
-  Dims along = Dims::filled(x.ndim() - axis, 1);
-  along[0] = outputs;
-  std::vector<int64_t> positions(outputs);
-  std::vector<double> weights(outputs);
-  Tensor total;
-  for (int tap = 0; tap < mode.taps; ++tap) {
-    for (int64_t i = 0; i < outputs; ++i) {
-      const auto place = static_cast<double>(i);
-      double source = aligns_corners ? place * ratio : (place + mode.center) * ratio - 0.5;
-      // PyTorch computes the nearest index in float32. Match it, since pretrained weights depend on
-      // which element is chosen.
-      if (mode.taps == 1)
-        source = static_cast<float>(place + mode.center) * static_cast<float>(ratio);
-      const int before = (mode.taps - 1) / 2;
-      const double position = std::floor(source) + (tap - before);
-      positions[i] = std::clamp<int64_t>(static_cast<int64_t>(position), 0, last);
-      weights[i] =
-          mode.taps == 2 ? 1 - std::abs(source - position) : cubic(std::abs(source - position));
-    }
-    const Tensor taken = take(x, asarray(positions, {.device = x.device()}), axis);
-    if (mode.taps == 1) return taken;
-    const Tensor factors = asarray(weights, {x.dtype(), x.device()}).reshape(along);
-    total = tap == 0 ? taken * factors : fma(taken, factors, total);
+/// Nearest neighbours of any dtype, along any number of axes.
+Tensor gathered(Tensor x, const std::vector<AxisRule>& rules) {
+  for (int d = 0; d < std::ssize(rules); ++d) {
+    const Tensor windows = windows_of(rules[d], false, {}, backend_of(x)).windows;
+    x = take(x, windows[{Slice{{}, {}, ResampleAxis::kColumns}}], d + 2);
   }
-  return total;
+  return x;
 }
 
 }  // namespace
@@ -88,11 +57,14 @@ Tensor interpolate(const Tensor& x, const InterpolateOptions& options) {
   if (options.align_corners && mode->taps == 1)
     fail<ValueError>("interpolate: align_corners means nothing for {}", mode->name);
 
-  const DType dtype = mode->taps == 1 ? x.dtype() : real_float_for(kName, x.dtype());
-  Tensor result = mode->taps == 1 ? x : converted(x, compute_dtype(dtype));
+  using Method = AxisRule::Method;
+  const Method method = mode->taps == 1   ? Method::kNearest
+                        : mode->taps == 2 ? Method::kLinear
+                                          : Method::kCubic;
+  std::vector<AxisRule> rules;
   // In these modes PyTorch leaves an axis alone if its size stays, whatever the scale factor.
   const bool skips_same_size = mode->taps == 2 || (mode->name == "nearest" && rank == 2);
-  for (int d = rank - 1; d >= 0; --d) {
+  for (int d = 0; d < rank; ++d) {
     const auto size = static_cast<double>(x.shape()[d + 2]);
     const double factor = factors.empty() ? 0 : factors[d % factors.size()];
     const double outputs =
@@ -101,15 +73,20 @@ Tensor interpolate(const Tensor& x, const InterpolateOptions& options) {
     if (!(outputs >= 1 && outputs <= kLargestSize))
       fail<ValueError>("interpolate: a scale_factor of {} makes {} elements of {}", factor, outputs,
                        size);
+    AxisRule& rule = rules.emplace_back(AxisRule::identity(x.shape()[d + 2]));
     if (skips_same_size && outputs == size) continue;
-    const double ratio = options.align_corners ? (size - 1) / std::max(outputs - 1, 1.0)
-                         : factors.empty()     ? size / outputs
-                                               : 1 / factor;
-    result = resampled(result, d + 2, static_cast<int64_t>(outputs), ratio, *mode,
-                       options.align_corners);
+    rule.method = method;
+    rule.outputs = static_cast<int64_t>(outputs);
+    rule.center = options.align_corners ? 0 : mode->center;
+    rule.ratio = options.align_corners ? (size - 1) / std::max(outputs - 1, 1.0)
+                 : factors.empty()     ? size / outputs
+                                       : 1 / factor;
   }
-  result = converted(result, dtype);
-  return skips_same_size && result.shape() == x.shape() ? result.copy() : result;
+  if (method != Method::kNearest)
+    return resampled(kName, converted(x, real_float_for(kName, x.dtype())),
+                     Resampling::kInterpolation, rules);
+  return rank <= 3 && is_real_float(x.dtype()) ? resampled(kName, x, Resampling::kNearest, rules)
+                                               : gathered(x, rules);
 }
 
 Tensor pixel_shuffle(const Tensor& x, int64_t upscale_factor) {

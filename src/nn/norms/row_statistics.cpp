@@ -2,7 +2,7 @@
 // other rows, a second round recomputes them after scaling the row by a power of two and, for the
 // variance, centring it on its mean.
 
-#include "nn/row_statistics.h"
+#include "nn/norms/row_statistics.h"
 
 #include <cmath>
 
@@ -13,12 +13,6 @@ namespace {
 
 using ir::select;
 using ir::Value;
-
-/// 2^exponent for float32. For float64, whose exponents reach 8 times as far, it is 2^(8 *
-/// exponent).
-Value power_of_two(Value like_this, int exponent) {
-  return ir::like(like_this, std::ldexp(1.0, exponent * (like_this.type() == float64 ? 8 : 1)));
-}
 
 /// Whether this mean square, and the powers of it that derivatives take, are safe from overflow and
 /// underflow.
@@ -34,19 +28,17 @@ Value scale_for(Value square) {
   return select(is_moderate(square), 1, select(square < 1, up, down));
 }
 
-}  // namespace
+/// The statistics of a row that has been multiplied by `scale`.
+struct Centering {
+  Value scale;
+  Value mean;
+  Value variance;
+  Value centered;
+  /// What takes `centered` to the standardised row.
+  Value factor;
+};
 
-Value scaled(Value x, const Row& row) {
-  const Value square = row.mean(x * x);
-  const Value is_usual = ir::usually(is_moderate(square + row.eps));
-  const Value scale = select(is_usual, 1, scale_for(square + row.eps));
-  // In the usual-case version of the formula `scale` is the constant 1, so the sum below merges
-  // with the one above.
-  const Value y = x * scale;
-  return y * (1 / ir::sqrt(row.mean(y * y) + row.eps * scale * scale));
-}
-
-Value standardized(Value x, const Row& row) {
+Centering centering_of(Value x, const Row& row) {
   // The factor keeps the sum from overflowing.
   const Value small_mean = row.mean(x * 0x1p-32);
   const Value mean = small_mean * 0x1p32;
@@ -65,8 +57,8 @@ Value standardized(Value x, const Row& row) {
   const Value rest = y - guess;
   const Value correction = row.mean(rest);
   const Value spread = ir::maximum(row.mean(rest * rest) - correction * correction, 0);
-  const Value centered =
-      y - ir::differentiated_as(select(is_usual, mean, guess + correction), row.mean(y));
+  const Value center = select(is_usual, mean, guess + correction);
+  const Value centered = y - ir::differentiated_as(center, row.mean(y));
   const Value variance =
       ir::differentiated_as(select(is_usual, difference, spread), row.mean(centered * centered));
 
@@ -74,7 +66,34 @@ Value standardized(Value x, const Row& row) {
   // is undone for such a row.
   const Value undo = select(is_usual, 1, select((spread == 0) & (scale < 1), 1 / scale, 1));
   const Value unit = scale * undo;
-  return centered * (undo / ir::sqrt(variance * undo * undo + row.eps * unit * unit));
+  return {scale, center, variance, centered,
+          undo / ir::sqrt(variance * undo * undo + row.eps * unit * unit)};
+}
+
+}  // namespace
+
+Value power_of_two(Value like_this, int exponent) {
+  return ir::like(like_this, std::ldexp(1.0, exponent * (like_this.type() == float64 ? 8 : 1)));
+}
+
+Value scaled(Value x, const Row& row) {
+  const Value square = row.mean(x * x);
+  const Value is_usual = ir::usually(is_moderate(square + row.eps));
+  const Value scale = select(is_usual, 1, scale_for(square + row.eps));
+  // In the usual-case version of the formula `scale` is the constant 1, so the sum below merges
+  // with the one above.
+  const Value y = x * scale;
+  return y * (1 / ir::sqrt(row.mean(y * y) + row.eps * scale * scale));
+}
+
+Value standardized(Value x, const Row& row) {
+  const Centering found = centering_of(x, row);
+  return found.centered * found.factor;
+}
+
+ir::Values row_moments(Value x, const Row& row) {
+  const auto [scale, mean, variance, centered, factor] = centering_of(x, row);
+  return {mean / scale, factor * scale, variance / scale / scale};
 }
 
 }  // namespace numweft::nn

@@ -1,0 +1,24 @@
+#pragma once
+
+// The statistics that batch norm and group norm normalise by.
+
+#include "core/apply.h"
+
+namespace numweft::nn {
+
+/// Each has the compute dtype of the array, and its shape with ones at the axes that were folded.
+struct Moments {
+  Tensor mean;
+  /// 1 / sqrt(variance + eps). It is in range even where the variance is not.
+  Tensor inverse_deviation;
+  /// Without Bessel's correction.
+  Tensor variance;
+};
+
+/// It takes an input of any strides.
+extern const Operation kMoments;
+
+/// For real values of any magnitude, and at any distance from zero. A GPU reads `x` once.
+Moments moments(const Tensor& x, uint32_t axes, double eps);
+
+}  // namespace numweft::nn
