@@ -78,6 +78,10 @@ struct RowGroups {
   const Tensor* bad_offset;
 };
 
+/// The left operand of a grouped GEMM's weight gradient. Here the offsets cut k into groups, and
+/// item g of c's inner batch is the sum over group g alone. Both operands are one matrix each.
+struct DepthGroups : RowGroups {};
+
 /// The rule for the offsets of groups, for numbers, arrays or values of the kernel language.
 template <class Offset, class Previous, class Rows>
 auto is_bad_offset(const Offset& offset, const Previous& previous, const Rows& rows) {
@@ -212,6 +216,9 @@ struct MatmulTask : MatmulSizes {
   MatmulTask(const MatmulSizes& sizes, const Formatted<RowGroups>& left, const Matrices& right,
              const Matrices& result)
       : MatmulSizes(sizes), a(left), b(right), c(result) {}
+  MatmulTask(const MatmulSizes& sizes, const Formatted<DepthGroups>& left, const Matrices& right,
+             const Matrices& result)
+      : MatmulSizes(sizes), a(left), b(right), c(result) {}
   MatmulTask(const MatmulSizes& sizes, const Formatted<TwoOfFour>& left, const Matrices& right,
              const Matrices& result)
       : MatmulSizes(sizes), a(left), b(right), c(result) {}
@@ -220,6 +227,11 @@ struct MatmulTask : MatmulSizes {
   Semiring semiring() const { return semiring_; }
   Update update() const { return update_; }
   DType accumulator() const { return accumulator_dtype(a.dtype()); }
+  /// The offsets of a product that is grouped either way, or null.
+  const RowGroups* groups() const {
+    if (a.is<DepthGroups>()) return &a.as<DepthGroups>();
+    return a.is<RowGroups>() ? &a.as<RowGroups>() : nullptr;
+  }
   /// The epilogue's operands and scalars, over the result's shape.
   Accesses epilogue_inputs() const;
 
@@ -229,7 +241,7 @@ struct MatmulTask : MatmulSizes {
   std::optional<MatmulTask> transposed() const;
 
   /// The two have one dtype.
-  MatmulOperand<RowGroups, TwoOfFour> a;
+  MatmulOperand<RowGroups, DepthGroups, TwoOfFour> a;
   MatmulOperand<Patches> b;
   /// Its dtype is that of the operands or of the accumulator, or a 16-bit float for a float32 one.
   /// Its columns are adjacent, and its other strides are not negative.

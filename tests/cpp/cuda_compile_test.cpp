@@ -292,7 +292,10 @@ TEST_P(OnArchitecture, OtherProductsCompile) {
   for (const DType dtype : {float16, float32, float64}) {
     const Tensor a = card.array({2048, 1024}, dtype);
     matmul(a, a.mT());
-    grouped_matmul(a, card.array({4, 1024, 1024}, dtype), card.array({4}, int32));
+    const auto grouped = [&](const Tensors& b) {
+      return Tensors{grouped_matmul(a, b[0], card.array({4}, int32))};
+    };
+    vjp(grouped, {card.array({4, 1024, 1024}, dtype)}).pullback({a});
   }
   const Tensor bytes = card.array({2048, 2048}, float8_e4m3fn);
   scaled_matmul(bytes, bytes.mT(), x[{Slice{}, Slice{0, 1}}], x[0], {bfloat16});

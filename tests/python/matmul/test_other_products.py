@@ -76,10 +76,29 @@ def test_groups_have_their_own_matrices(device, dtype, layouts, ends, rows):
     )
 
 
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32", "float64", "complex64"])
+@pytest.mark.parametrize(
+    ("ends", "rows", "k", "n"),
+    [([0, 1, 67, 67, 300, 431], 440, 136, 264), ([3, 200], 200, 1, 131), ([1], 1, 70, 1)],
+)
+def test_the_gradient_of_each_matrix_comes_from_its_own_rows(device, dtype, ends, rows, k, n):
+    a, cotangent = whole(0, rows, k, dtype=dtype), whole(1, rows, n, dtype=dtype)
+    parts = [slice(*pair) for pair in itertools.pairwise([0, *ends])]
+    expected = np.stack([exact_product(a[part].conj().T, cotangent[part]) for part in parts])
+    # Rows after the last group must not be read, even to be multiplied by zero.
+    a[ends[-1] :] = cotangent[ends[-1] :] = np.nan
+    offsets, b = put(np.int32(ends), device), nw.ones((len(ends), k, n), dtype=dtype, device=device)
+    for x, y in [(put(a, device), b), (put(a.T, device).T, b.mT.copy().mT)]:
+        _, pull_back = nw.vjp(lambda y, x=x: nw.grouped_matmul(x, y, offsets), y)
+        assert_same(pull_back(put(cotangent, device))[0], expected)
+
+
 def test_many_groups_are_one_launch(device):
     a, b = whole(0, 4096, 128, dtype="float16"), whole(1, 64, 128, 1024, dtype="float16")
     x, y, ends = put(a, device), put(b, device), nw.arange(64, 4097, 64, device=device)
     assert launches(lambda: nw.grouped_matmul(x, y, ends)) == 1
+    result, pull_back = nw.vjp(lambda y: nw.grouped_matmul(x, y, ends), y)
+    assert launches(lambda: pull_back(result)) == 1
     expected = exact_product(a.reshape(64, 64, 128), b).reshape(4096, 1024)
     assert_same(nw.grouped_matmul(x, y, ends), expected)
 

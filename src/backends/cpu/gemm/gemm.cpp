@@ -262,7 +262,8 @@ class Multiplier {
 };
 
 void multiply_groups(const MatmulTask& task) {
-  const RowGroups& groups = task.a.as<RowGroups>();
+  const RowGroups& groups = *task.groups();
+  const bool cuts_depth = task.a.is<DepthGroups>();
   const auto end_of = [&](int64_t group) -> int64_t {
     const std::byte* at = address_of(*groups.ends) +
                           group * groups.ends->strides()[0] * itemsize(groups.ends->dtype());
@@ -271,22 +272,34 @@ void multiply_groups(const MatmulTask& task) {
   };
   int64_t& bad_offset = *reinterpret_cast<int64_t*>(address_of(*groups.bad_offset));
   bad_offset = groups.follows_zero && end_of(-1) != 0 ? 1 : 0;
+  const auto clear = [&](const Matrices& first, int64_t rows) {
+    const Dims shape{rows, task.n};
+    run_copy(backend(), shape, Access::of(ElementBits(), task.c.dtype, shape), access_2d(first));
+  };
   int64_t row = 0;
   for (int64_t group = 0; group < task.batch[1] && bad_offset == 0; ++group) {
     const int64_t end = end_of(group);
-    if (is_bad_offset(end, row, task.m)) bad_offset = group + (groups.follows_zero ? 2 : 1);
-    if (bad_offset != 0 || end == row) continue;
+    if (is_bad_offset(end, row, cuts_depth ? task.k : task.m)) {
+      bad_offset = group + (groups.follows_zero ? 2 : 1);
+      break;
+    }
     const Region item{{0, group}, 0, 0, 0, 0};
-    matmul({{{1, 1}, end - row, task.n, task.k},
-            from(task.a.stored, item, row, 0),
-            from(task.b.stored, item, 0, 0),
-            from(task.c, item, row, 0)});
+    if (end == row) {
+      if (cuts_depth) clear(from(task.c, item, 0, 0), task.m);
+    } else if (cuts_depth) {
+      matmul({{{1, 1}, task.m, task.n, end - row},
+              from(task.a.stored, item, 0, row),
+              from(task.b.stored, item, row, 0),
+              from(task.c, item, 0, 0)});
+    } else {
+      matmul({{{1, 1}, end - row, task.n, task.k},
+              from(task.a.stored, item, row, 0),
+              from(task.b.stored, item, 0, 0),
+              from(task.c, item, row, 0)});
+    }
     row = end;
   }
-  const Dims rest{task.m - row, task.n};
-  if (row < task.m)
-    run_copy(backend(), rest, Access::of(ElementBits(), task.c.dtype, rest),
-             access_2d(from(task.c, {}, row, 0)));
+  if (!cuts_depth && row < task.m) clear(from(task.c, {}, row, 0), task.m - row);
 }
 
 void multiply_blocks(const MatmulTask& given) {
@@ -328,7 +341,7 @@ void multiply_splits(const MatmulTask& split, int64_t depth) {
 }  // namespace
 
 void matmul(const MatmulTask& task) {
-  if (task.a.is<RowGroups>()) return multiply_groups(task);
+  if (task.groups() != nullptr) return multiply_groups(task);
   const int64_t depth = split_k_depth(task);
   if (depth == 0) return multiply_blocks(task);
   run_split_k(backend(), task, depth,

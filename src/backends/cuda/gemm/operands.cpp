@@ -39,15 +39,17 @@ Repacking PreparedOperand::repacking() const {
 }
 
 RawTensorMap tensor_map(const OperandLayout& layout, int box_lines, int parts, int type,
-                        int line_bytes) {
+                        int line_bytes, bool is_ragged) {
   const Matrices& matrices = layout.matrices;
   const int size = itemsize(matrices.dtype);
   const std::array<int64_t, 4> sizes{layout.length, layout.count, layout.batch[1] * parts,
-                                     layout.batch[0]};
+                                     is_ragged ? layout.count + 1 : layout.batch[0]};
   std::array<int64_t, 3> strides{
       matrices.row_stride,
       parts > 1 ? layout.count * matrices.row_stride : matrices.batch_strides[1],
-      matrices.batch_strides[0]};
+      is_ragged ? matrices.row_stride : matrices.batch_strides[0]};
+  std::byte* const origin =
+      matrices.address() - (is_ragged ? layout.count * matrices.row_stride * size : 0);
   // A dimension of size 1 still needs a stride that the driver accepts.
   for (int64_t& stride : strides)
     stride = stride != 0 ? stride * size : round_up(layout.length * size, 16);
@@ -56,7 +58,7 @@ RawTensorMap tensor_map(const OperandLayout& layout, int box_lines, int parts, i
   const std::array<unsigned, 4> steps{1, 1, 1, 1};
   RawTensorMap map{};
   check(driver().encode_tensor_map(
-            &map, type, 4, matrices.address(), reinterpret_cast<const uint64_t*>(sizes.data()),
+            &map, type, 4, origin, reinterpret_cast<const uint64_t*>(sizes.data()),
             reinterpret_cast<const uint64_t*>(strides.data()), box.data(), steps.data(), 0,
             line_bytes == kSwizzleBytes ? RawTensorMap::kSwizzle128 : RawTensorMap::kSwizzle64,
             RawTensorMap::kPromoteTo128, 0),

@@ -33,8 +33,13 @@ struct PreparedOperand {
 
 /// A TMA descriptor for boxes of `box_lines` lines of 128 or 64 bytes. The third coordinate counts
 /// parts.
+///
+/// A ragged map is of one matrix, and lets each load choose the line from which on it reads zeros.
+/// That line, `end`, is the fourth coordinate, and line i has the second coordinate
+/// `count - end + i`. Both step by lines from an origin `count` lines before the matrix, so they
+/// add up to line i, while TMA's own bounds check on the second cuts the box off at `end`.
 RawTensorMap tensor_map(const OperandLayout& layout, int box_lines, int parts, int type,
-                        int line_bytes = kSwizzleBytes);
+                        int line_bytes = kSwizzleBytes, bool is_ragged = false);
 
 /// A TMA im2col descriptor for runs of `pixels` places of a filter over repacked images. The last
 /// coordinate counts matrices.

@@ -119,6 +119,7 @@ std::string_view obstacle(MatmulKernel kernel, const MatmulTask& task, int capab
       gpu::rows_of_tiles(task, 64) * ceil_div(task.n, 64) > kLimit)
     return "takes sizes of up to 2^30";
   const InputForm form(task, kernel);
+  if (task.a.is<DepthGroups>() && form.needs_k_major()) return "cannot group k in this dtype";
   for (const OperandLayout& layout :
        {OperandLayout::of_a(task, form), OperandLayout::of_b(task, form)}) {
     if (form.parts > 1 && layout.all_lines() * ceil_div(layout.length, 8) > kLimit)

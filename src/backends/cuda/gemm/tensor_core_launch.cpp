@@ -49,8 +49,8 @@ GemmProblem describe_problem(const MatmulTask& task, const gpu::GemmConfig& conf
   if (task.a.is<TwoOfFour>())
     problem.metadata =
         reinterpret_cast<const unsigned*>(address_of(*task.a.as<TwoOfFour>().metadata));
-  if (task.a.is<RowGroups>()) {
-    const RowGroups& groups = task.a.as<RowGroups>();
+  if (task.groups() != nullptr) {
+    const RowGroups& groups = *task.groups();
     problem.groups = {reinterpret_cast<const char*>(address_of(*groups.ends)),
                       groups.ends->strides()[0], narrow(task.batch[1]), groups.follows_zero,
                       reinterpret_cast<long long*>(address_of(*groups.bad_offset))};
@@ -74,12 +74,14 @@ std::array<RawTensorMap, 3> tensor_maps(const MatmulTask& task, const TensorCore
   const int type =
       dtype == float32 ? RawTensorMap::kTf32 : RawTensorMap::type_of_size(itemsize(dtype));
   const int parts = kernel.input.parts;
+  const bool is_ragged = task.a.is<DepthGroups>();
   std::array<RawTensorMap, 3> maps{
-      tensor_map(a, a.is_k_major ? a_rows : config.depth, parts, type, a_line_bytes(task)),
+      tensor_map(a, a.is_k_major ? a_rows : config.depth, parts, type, a_line_bytes(task),
+                 is_ragged),
       task.b.is<Patches>()
           ? pixel_map(b, task.b.as<Patches>(), config.columns, parts)
           : tensor_map(b, (b.is_k_major ? config.columns : config.depth) / config.cluster, parts,
-                       type)};
+                       type, kSwizzleBytes, is_ragged)};
   if (kernel.store_bytes == 16)
     maps[2] = tensor_map({task.c, task.batch, task.m, task.n, true}, kResultBoxRows, 1,
                          RawTensorMap::type_of_size(itemsize(task.c.dtype)));
@@ -177,9 +179,9 @@ void CudaBackend::launch_tensor_cores(const MatmulTask& task, const gpu::GemmCon
   for (const Matrices& operand : task.epilogue().operands) use(operand.storage, false);
   use(task.c.storage, true);
   if (task.a.is<TwoOfFour>()) use(task.a.as<TwoOfFour>().metadata->internal().storage.get(), false);
-  if (task.a.is<RowGroups>()) {
-    use(task.a.as<RowGroups>().ends->internal().storage.get(), false);
-    use(task.a.as<RowGroups>().bad_offset->internal().storage.get(), true);
+  if (task.groups() != nullptr) {
+    use(task.groups()->ends->internal().storage.get(), false);
+    use(task.groups()->bad_offset->internal().storage.get(), true);
   }
   const Tensor needs_fma =
       has_parts ? split_into_parts(a.repacking(), b.repacking(), problem.ranges) : Tensor();

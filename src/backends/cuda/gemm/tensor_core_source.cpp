@@ -69,7 +69,8 @@ KernelConstants constants_of(const MatmulTask& task, const gpu::GemmConfig& conf
            {"kBIsKMajor", b.is_k_major},
            {"kWholeChunks", is_wgmma || (has_whole_chunks(a, input) && has_whole_chunks(b, input))},
            {"kIsGrouped", is_grouped},
-           {"GroupEnd", is_grouped ? task.a.as<RowGroups>().ends->dtype() : bool_},
+           {"kGroupsDepth", task.a.is<DepthGroups>()},
+           {"GroupEnd", task.groups() != nullptr ? task.groups()->ends->dtype() : bool_},
            {"kIsSparse", task.a.is<TwoOfFour>()},
            {"kHasPatches", task.b.is<Patches>()},
            {"Sum", is_float64                ? float64
@@ -84,6 +85,14 @@ KernelConstants constants_of(const MatmulTask& task, const gpu::GemmConfig& conf
            {"kVariesByColumn", epilogue.varies_by_column},
            {"kIsAdjacent", epilogue.is_adjacent},
            {"kColumnOperandBytes", epilogue.column_operand_bytes}}};
+}
+
+/// A group may start anywhere along k, but a copy must start on 16 bytes. So where groups cut k,
+/// both operands are MN-major. `lines` is k by `outer`.
+OperandLayout across_depth(const Matrices& lines, const MatmulTask& task, int64_t outer) {
+  OperandLayout layout(lines, task.batch, task.k, outer, true);
+  layout.is_k_major = false;
+  return layout;
 }
 
 std::string print_offset_rule() {
@@ -149,6 +158,7 @@ OperandLayout::OperandLayout(const Matrices& operand, std::array<int64_t, 2> who
 
 OperandLayout OperandLayout::of_a(const MatmulTask& task, const InputForm& form) {
   if (task.a.is<TwoOfFour>()) return {task.a.stored, task.batch, task.m, task.k / 2, true};
+  if (task.a.is<DepthGroups>()) return across_depth(task.a.stored.transposed(), task, task.m);
   // A group may start on any row, but a copy must start on 16 bytes, so grouped rows are K-major.
   if (!form.by_taps)
     return {task.a.stored, task.batch, task.m, task.k,
@@ -163,6 +173,7 @@ OperandLayout OperandLayout::of_a(const MatmulTask& task, const InputForm& form)
 }
 
 OperandLayout OperandLayout::of_b(const MatmulTask& task, const InputForm& form) {
+  if (task.a.is<DepthGroups>()) return across_depth(task.b.stored, task, task.n);
   if (task.b.is<Strided>())
     return {task.b.stored.transposed(), task.batch, task.n, task.k, form.needs_k_major()};
   const auto& [down, across] = task.b.as<Patches>();

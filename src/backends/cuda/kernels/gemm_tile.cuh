@@ -13,6 +13,7 @@
 //   kAIsKMajor, kBIsKMajor    whether the operand is contiguous along k
 //   kWholeChunks              whether the operands' lines are aligned multiples of 16 bytes
 //   kIsGrouped, GroupEnd      a grouped GEMM, and the type of its offsets
+//   kGroupsDepth              whether such offsets cut k instead, as in its weight gradient
 //   kIsSparse, kHasPatches    whether a is in the 2:4 format, and whether b is an im2col matrix
 //   Sum, Output               the types of the accumulator and of c; likewise kOutputBytes and
 //                             kOutputIsBfloat16
@@ -28,8 +29,15 @@ using numweft::cuda::GemmProblem;
 using numweft::cuda::Groups;
 using numweft::cuda::StridedMatrices;
 
+constexpr bool kHasGroups = kIsGrouped || kGroupsDepth;
+
 NUMWEFT_DEVICE i64 given_end(const Groups& groups, int group) {
   return reinterpret_cast<const GroupEnd*>(groups.ends)[group * groups.stride];
+}
+
+/// Where a group begins, clamped to the range from 0 to `limit`.
+NUMWEFT_DEVICE int start_of_group(const Groups& groups, int group, int limit) {
+  return group == 0 ? 0 : int(min(max(given_end(groups, group - 1), 0LL), i64{limit}));
 }
 
 NUMWEFT_DEVICE bool is_bad_offset(i64 offset, i64 previous, i64 rows);
@@ -42,7 +50,7 @@ NUMWEFT_DEVICE void check_groups(const GemmProblem& problem) {
 #pragma unroll 8
   for (int group = 0; group < groups.count; ++group) {
     const i64 end = given_end(groups, group);
-    if (bad_offset == 0 && is_bad_offset(end, before, problem.m))
+    if (bad_offset == 0 && is_bad_offset(end, before, kGroupsDepth ? problem.k : problem.m))
       bad_offset = group + 1 + groups.follows_zero;
     before = end;
   }
@@ -57,7 +65,7 @@ struct Tile {
   int row_end;
   int depth_begin;
   int depth_end;
-  /// Whether it lies after the last group, where the sums are zeros.
+  /// Whether it lies after the last group or in an empty one, where the sums are zeros.
   bool is_spare = false;
 
   /// Tiles are numbered down bands of rows, so that those in flight share their operands in L2.
@@ -78,6 +86,11 @@ struct Tile {
     depth_begin = outer_batch * problem.split_step;
     depth_end = min(depth_begin + problem.split_length, problem.k);
     if constexpr (kIsGrouped) move_to_group(problem, tile_row);
+    if constexpr (kGroupsDepth) {
+      depth_begin = start_of_group(problem.groups, inner_batch, problem.k);
+      depth_end = max(depth_begin, start_of_group(problem.groups, inner_batch + 1, problem.k));
+      is_spare = depth_end == depth_begin;
+    }
   }
 
   /// Group g owns the tile rows from (its first row / kRows + g) on. That leaves every group enough
@@ -85,8 +98,7 @@ struct Tile {
   /// not need has no steps.
   NUMWEFT_DEVICE void move_to_group(const GemmProblem& problem, int tile_row) {
     const auto first_row = [&](int group) {
-      return group == 0 ? 0
-                        : int(min(max(given_end(problem.groups, group - 1), 0LL), i64{problem.m}));
+      return start_of_group(problem.groups, group, problem.m);
     };
     const int count = problem.groups.count;
     int group = 0;
@@ -112,7 +124,7 @@ struct Tile {
 NUMWEFT_DEVICE Tile start_only_tile(const GemmProblem& problem) {
   wait_for_earlier_kernels();
   let_next_kernel_start();
-  if (kIsGrouped && blockIdx.x == 0 && threadIdx.x == 0) check_groups(problem);
+  if (kHasGroups && blockIdx.x == 0 && threadIdx.x == 0) check_groups(problem);
   __syncwarp();
   return Tile(problem, blockIdx.x, 0);
 }
@@ -177,7 +189,7 @@ struct Element {
 NUMWEFT_DEVICE Sum epilogue(Sum sum, const Element& element);
 
 NUMWEFT_DEVICE Sum finish(Sum sum, const Element& element) {
-  return epilogue(kIsGrouped && element.tile.is_spare ? 0 : sum, element);
+  return epilogue(kHasGroups && element.tile.is_spare ? 0 : sum, element);
 }
 
 /// Brings what the epilogue will read in every row into the L1 cache. A whole warp calls it.

@@ -31,9 +31,11 @@ NUMWEFT_DEVICE void load_operand(SharedAddress to, const TensorMap& map,
 #pragma unroll
   for (int block = 0; block < (kIsKMajor ? 1 : kOuter / 64); ++block) {
     const SharedAddress box = to + block * kBlockBytes + line * 128;
-    const hopper::Corner at = kIsKMajor
-                                  ? corner(from, tile, k, outer + line, kParts, part)
-                                  : corner(from, tile, outer + 64 * block, k + line, kParts, part);
+    // Where groups cut k the map is ragged, so that a step reads zeros past its group's end.
+    const hopper::Corner at =
+        kGroupsDepth ? hopper::Corner{outer + 64 * block, k + line, part, tile.depth_end}
+        : kIsKMajor  ? corner(from, tile, k, outer + line, kParts, part)
+                     : corner(from, tile, outer + 64 * block, k + line, kParts, part);
     if constexpr (kSharers == 1) {
       hopper::load_box(box, map, at, full);
     } else {
@@ -63,7 +65,7 @@ NUMWEFT_DEVICE void load_tap(const Ring& ring, const GemmProblem& problem, const
 NUMWEFT_DEVICE void produce(Ring ring, const GemmProblem& problem, const TensorMap& a,
                             const TensorMap& b, int rank) {
   const u32 first = WorkUnit::first();
-  if (kIsGrouped) wait_for_earlier_kernels();
+  if (kHasGroups) wait_for_earlier_kernels();
   for (u32 index = first, end = WorkUnit::end(problem); index < end;
        index += WorkUnit::clusters()) {
     const Tile tile = WorkUnit(problem, index).tile(rank);
@@ -77,10 +79,11 @@ NUMWEFT_DEVICE void produce(Ring ring, const GemmProblem& problem, const TensorM
           load_tap(ring, problem, a, b, tile, k, part);
           continue;
         }
+        const int line = kGroupsDepth ? problem.k - tile.depth_end + k : k;
         load_operand<kRows, kAIsKMajor, 1>(ring.a(), a, problem.a, tile, tile.row,
-                                           kIsSparse ? k / 2 : k, part, 0, ring.full());
-        load_operand<kColumns, kBIsKMajor, kCluster>(ring.b(), b, problem.b, tile, tile.column, k,
-                                                     part, rank, ring.full());
+                                           kIsSparse ? k / 2 : line, part, 0, ring.full());
+        load_operand<kColumns, kBIsKMajor, kCluster>(ring.b(), b, problem.b, tile, tile.column,
+                                                     line, part, rank, ring.full());
       }
     }
   }
@@ -216,10 +219,10 @@ extern "C" __global__ void __launch_bounds__(kThreads, 1)
   if (warp >= kConsumerWarps) {
     hopper::shrink_registers<40>();
     if (threadIdx.x == 32 * kConsumerWarps) produce(ring, problem, a, b, rank);
-    if ((kParts == 3 || kIsGrouped) && blockIdx.x == 0 && warp == kConsumerWarps + 1) {
+    if ((kParts == 3 || kHasGroups) && blockIdx.x == 0 && warp == kConsumerWarps + 1) {
       wait_for_earlier_kernels();
       if (kParts == 3) judge_exponents(problem.ranges, problem.k);
-      if (kIsGrouped && threadIdx.x % 32 == 0) check_groups(problem);
+      if (kHasGroups && threadIdx.x % 32 == 0) check_groups(problem);
     }
     __syncwarp();
   } else {

@@ -17,7 +17,7 @@ double arithmetic_weight(DType accumulator) {
 
 /// Without shared memory, the loads are what takes the time.
 void offer_register_kernel(GemmChooser& chooser, const GemmConfig& config) {
-  if (!chooser.wants(config.kernel) || chooser.task().a.is<RowGroups>()) return;
+  if (!chooser.wants(config.kernel) || chooser.task().groups() != nullptr) return;
   constexpr double kLoadsPerCycle = 12;
   constexpr double kStepLatency = 60;
   const MatmulTask& task = chooser.task();

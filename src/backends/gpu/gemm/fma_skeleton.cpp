@@ -46,7 +46,8 @@ FmaForm::FmaForm(const MatmulTask& task, const GemmConfig& chosen, bool conditio
       c(form_along(task.c, 3, task.n)),
       epilogue(task.epilogue().formula),
       semiring(task.semiring()),
-      group_end(task.a.is<RowGroups>() ? task.a.as<RowGroups>().ends->dtype() : bool_),
+      group_end(task.groups() != nullptr ? task.groups()->ends->dtype() : bool_),
+      groups_depth(task.a.is<DepthGroups>()),
       is_conditional(conditional),
       has_patches(task.b.is<Patches>()) {
   if (has_patches)
@@ -55,19 +56,25 @@ FmaForm::FmaForm(const MatmulTask& task, const GemmConfig& chosen, bool conditio
   // A group may start on any row.
   if (task.a.is<RowGroups>() && !a.is_k_major)
     a.form = OperandForm::of(task.a.stored.access(), 2, 1);
+  // Likewise a group may start anywhere along k, so vector loads run across it.
+  if (groups_depth) {
+    a = {form_along(task.a.stored, 2, task.m), false};
+    b = {form_along(task.b.stored.transposed(), 2, task.n), false};
+  }
   for (const Access& operand : task.epilogue_inputs())
     epilogue_operands.push_back(OperandForm::of(operand, 3, 1));
 }
 
 MemoKey FmaForm::key() const {
   // The bindings name every field, so this stops compiling when one is added.
-  const auto& [tiling, index, left, right, result, formula, inputs, ring, offsets, conditional,
-               patches] = *this;
+  const auto& [tiling, index, left, right, result, formula, inputs, ring, offsets, cuts_depth,
+               conditional, patches] = *this;
   const auto& [kernel, rows, columns, depth] = tiling;
   const auto& [a_form, a_is_k_major] = left;
   const auto& [b_form, b_is_k_major] = right;
   MemoKey key("fma gemm", kernel, rows, columns, depth, index, a_form.code(), a_is_k_major,
-              b_form.code(), b_is_k_major, result.code(), ring, offsets, conditional, patches);
+              b_form.code(), b_is_k_major, result.code(), ring, offsets, cuts_depth, conditional,
+              patches);
   for (const OperandForm& input : inputs) key.add(input.code());
   return key;
 }
@@ -105,13 +112,13 @@ void FmaSkeleton::pass(Arguments& arguments, const FmaForm& form, const MatmulTa
     arguments.integer(number);
   Unravel::pass(arguments, tiles, form.index_type);
   if (task.b.is<Patches>()) PatchReader::pass(arguments, task.b.as<Patches>(), form.index_type);
-  if (!task.a.is<RowGroups>()) return;
-  const Tensor& ends = *task.a.as<RowGroups>().ends;
+  if (task.groups() == nullptr) return;
+  const Tensor& ends = *task.groups()->ends;
   arguments.buffer(*ends.internal().storage, 0, ends.dtype());
   for (const int64_t number : {ends.internal().layout.offset, ends.strides()[0], ends.size(),
-                               int64_t{task.a.as<RowGroups>().follows_zero}})
+                               int64_t{task.groups()->follows_zero}})
     arguments.integer(number);
-  arguments.buffer(*task.a.as<RowGroups>().bad_offset);
+  arguments.buffer(*task.groups()->bad_offset);
 }
 
 FmaSkeleton::Tile FmaSkeleton::locate(Value tile) {
@@ -120,14 +127,19 @@ FmaSkeleton::Tile FmaSkeleton::locate(Value tile) {
   Tile found{
       place[0], place[1], place[2] * form.config.rows,           place[3] * form.config.columns,
       m,        begin,    ir::minimum(begin + split_length_, k_)};
-  if (form.group_end != bool_) move_to_group(found, place[2], tile == 0);
+  if (form.group_end == bool_) return found;
+  check_groups(tile == 0, form.groups_depth ? k_ : m);
+  if (form.groups_depth) {
+    found.depth_begin = start_of_group(found.inner_batch, k_);
+    found.depth_end = start_of_group(found.inner_batch + 1, k_);
+  } else {
+    move_to_group(found, place[2]);
+  }
   return found;
 }
 
-// Group g owns the tile rows from (its first row / rows + g) on. That leaves every group enough of
-// them, and a binary search finds the group without a prefix sum. The first tile's first thread
-// also checks the offsets.
-void FmaSkeleton::move_to_group(Tile& tile, Value tile_row, Value is_first) {
+// The first tile's first thread checks the offsets.
+void FmaSkeleton::check_groups(Value is_first, Value limit) {
   const Value zero = ir::like(m, 0);
   builder.when(is_first & (builder.thread() == 0), [&] {
     const Value shift = groups_.follows_zero;
@@ -136,19 +148,27 @@ void FmaSkeleton::move_to_group(Tile& tile, Value tile_row, Value is_first) {
         ir::select((shift != 0) & (groups_.end_of(zero - shift) != 0), 1, zero));
     builder.loop(zero, groups_.count, 1, [&](Value group) {
       const Value end = groups_.end_of(group);
-      const Value is_bad = is_bad_offset(end, before.get(), ir::cast(m, int64));
+      const Value is_bad = is_bad_offset(end, before.get(), ir::cast(limit, int64));
       bad_offset.set(
           ir::select(is_bad & (bad_offset.get() == 0), group + 1 + shift, bad_offset.get()));
       before.set(end);
     });
     groups_.bad_offset.store(zero, ir::cast(bad_offset.get(), int64));
   });
+}
 
+Value FmaSkeleton::start_of_group(Value group, Value limit) const {
+  const Value given = groups_.end_of(ir::minimum(ir::maximum(group, 1), groups_.count) - 1);
+  return ir::select(group == 0, 0,
+                    index(ir::minimum(ir::maximum(given, 0), ir::cast(limit, int64))));
+}
+
+// Group g owns the tile rows from (its first row / rows + g) on. That leaves every group enough of
+// them, and a binary search finds the group without a prefix sum.
+void FmaSkeleton::move_to_group(Tile& tile, Value tile_row) {
+  const Value zero = ir::like(m, 0);
   const int rows = form.config.rows;
-  const auto first_row = [&](Value group) {
-    const Value given = groups_.end_of(ir::minimum(ir::maximum(group, 1), groups_.count) - 1);
-    return ir::select(group == 0, 0, index(ir::minimum(ir::maximum(given, 0), ir::cast(m, int64))));
-  };
+  const auto first_row = [&](Value group) { return start_of_group(group, m); };
   const ir::Variable found(zero);
   constexpr int kMostGroupBits = 20;
   static_assert(kMostGroups < 1 << kMostGroupBits);

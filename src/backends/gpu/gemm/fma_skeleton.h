@@ -42,6 +42,8 @@ struct FmaForm {
   Semiring semiring;
   /// The dtype of the groups' offsets, or bool if the product is not grouped.
   DType group_end;
+  /// Whether the groups cut k, and not the rows.
+  bool groups_depth;
   /// Whether the last parameter is an int32 that must be set for anything to happen.
   bool is_conditional;
   bool has_patches;
@@ -94,7 +96,10 @@ class FmaSkeleton {
   Value n;
 
  private:
-  void move_to_group(Tile& tile, Value tile_row, Value is_first);
+  void check_groups(Value is_first, Value limit);
+  /// Where a group begins, clamped to the range from 0 to `limit`.
+  Value start_of_group(Value group, Value limit) const;
+  void move_to_group(Tile& tile, Value tile_row);
   Value finish(const Values& place, Value sum);
 
   Operand a_;

@@ -118,6 +118,9 @@ void GemmChooser::offer(GemmConfig config, const TileCost& cost) {
     const double cycles = std::max(busy, waves * steps * cost.step_latency) + waves * cost.overhead;
     offer_cycles(config, cycles, cost.preparation_us + extra_us);
   };
+  // A group of average depth stands for all. Its last step is half empty.
+  if (task_.a.is<DepthGroups>())
+    return offer_splits(1, task_.k / task_.batch[1] + config.depth / 2, 0);
   offer_splits(1, std::max(task_.k, cost.whole_depth), 0);
   if (cost.whole_depth != 0) return;
   if (cost.fix_up > 0) offer_stream_k(config, cost, tiles);

@@ -18,7 +18,7 @@ constexpr int64_t kThinSide = 4;
 void offer_dot_products(GemmChooser& chooser) {
   const MatmulTask& task = chooser.task();
   if (!chooser.wants(MatmulKernel::kAutomatic) || std::min(task.m, task.n) > kThinSide) return;
-  if (task.a.is<RowGroups>() || task.semiring() != Semiring::kPlusTimes) return;
+  if (task.groups() != nullptr || task.semiring() != Semiring::kPlusTimes) return;
   constexpr double kCacheBytesPerCycle = 32;
   const Hardware& hardware = chooser.hardware();
   const double bytes = static_cast<double>(task.batch_count() * task.m * task.n) *
@@ -49,7 +49,8 @@ std::optional<GemmConfig> choose_real_form(const GpuBackend& backend, const Matm
   constexpr int64_t kFewestRows = 64;
   const bool may_pay = task.kernel == MatmulKernel::kAutomatic ? task.m >= kFewestRows
                                                                : task.kernel >= MatmulKernel::kWmma;
-  if (!is_complex(task.a.dtype()) || task.epilogue().formula != nullptr || !may_pay)
+  if (!is_complex(task.a.dtype()) || task.epilogue().formula != nullptr || !may_pay ||
+      task.a.is<DepthGroups>())
     return std::nullopt;
   const GemmConfig config = choose(backend, real_form_of(task));
   return uses_tensor_cores(config) ? std::optional(config) : std::nullopt;
