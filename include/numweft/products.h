@@ -38,6 +38,8 @@ struct ScaledMatmulOptions {
 
 /// `(a @ b) * scale_a * scale_b`, meant mainly for 8-bit floats. `scale_a` is one number or has
 /// shape [rows, 1], and `scale_b` one number or [1, columns]; both may have batch axes too.
+/// A scale may instead have an element for each block of its factor, such as [rows, k / 128] or
+/// [k / 128, columns / 128]. A block's sides are powers of two.
 NUMWEFT_API Tensor scaled_matmul(const Tensor& a, const Tensor& b, const Operand& scale_a,
                                  const Operand& scale_b, const ScaledMatmulOptions& options);
 

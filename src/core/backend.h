@@ -162,6 +162,8 @@ class Backend {
   /// Returns false if the back end has no kernel for quantised weights.
   virtual bool dequantize(const DequantizeTask& /*task*/) { return false; }
   virtual void convolve(const ConvTask& task) = 0;
+  /// Whether `matmul` accepts a `BlockScaled` operand.
+  virtual bool supports_block_scales() const { return false; }
   /// Flash attention. It fills `result`, and the task's row maxima and inverse sums.
   virtual void attend(const AttentionTask& task, const Tensor& result) = 0;
   virtual void attend_backward(const AttentionTask& task, const AttentionGradients& gradients) = 0;

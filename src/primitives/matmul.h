@@ -95,6 +95,16 @@ struct TwoOfFour {
   const Tensor* metadata;
 };
 
+/// The left operand of one product of 8-bit floats, in which each `kSide` terms of a sum are scaled
+/// before they join the rest. `Backend::supports_block_scales` says whether a back end takes it.
+struct BlockScaled {
+  static constexpr int64_t kSide = 128;
+  /// float32, with an element for each row of a and each block along k.
+  Matrices a_scales;
+  /// float32, with an element for each square block of b.
+  Matrices b_scales;
+};
+
 /// The right operand of a convolution as an implicit GEMM: the im2col matrix of images of real
 /// floats, which is never stored. A row is a channel and a tap of the filter, and a column is an
 /// image and a place in the output. The stored row and column strides are those of channels and
@@ -219,6 +229,9 @@ struct MatmulTask : MatmulSizes {
   MatmulTask(const MatmulSizes& sizes, const Formatted<DepthGroups>& left, const Matrices& right,
              const Matrices& result)
       : MatmulSizes(sizes), a(left), b(right), c(result) {}
+  MatmulTask(const MatmulSizes& sizes, const Formatted<BlockScaled>& left, const Matrices& right,
+             const Matrices& result)
+      : MatmulSizes(sizes), a(left), b(right), c(result), precision(Precision::kReduced) {}
   MatmulTask(const MatmulSizes& sizes, const Formatted<TwoOfFour>& left, const Matrices& right,
              const Matrices& result)
       : MatmulSizes(sizes), a(left), b(right), c(result) {}
@@ -241,7 +254,7 @@ struct MatmulTask : MatmulSizes {
   std::optional<MatmulTask> transposed() const;
 
   /// The two have one dtype.
-  MatmulOperand<RowGroups, DepthGroups, TwoOfFour> a;
+  MatmulOperand<RowGroups, DepthGroups, BlockScaled, TwoOfFour> a;
   MatmulOperand<Patches> b;
   /// Its dtype is that of the operands or of the accumulator, or a 16-bit float for a float32 one.
   /// Its columns are adjacent, and its other strides are not negative.

@@ -49,6 +49,7 @@ class ImaginaryCard final : public gpu::GpuBackend {
   bool supports_two_of_four() const override {
     return Compiler().builds_pruned_products(hardware_.capability);
   }
+  bool supports_block_scales() const override { return hardware_.capability == 90; }
   void offer_tensor_cores(gpu::GemmChooser& chooser) const override {
     cuda::offer_tensor_cores(chooser);
   }
@@ -300,6 +301,8 @@ TEST_P(OnArchitecture, OtherProductsCompile) {
   const Tensor bytes = card.array({2048, 2048}, float8_e4m3fn);
   scaled_matmul(bytes, bytes.mT(), x[{Slice{}, Slice{0, 1}}], x[0], {bfloat16});
   if (is_hopper()) {
+    scaled_matmul(bytes, bytes.mT(), card.array({2048, 16}, float32), card.array({16, 16}, float32),
+                  {bfloat16});
     matmul(x, x.mT(), {.precision = "tf32"});
     matmul(card.array({2047, 2048}, int8), card.array({2047, 2048}, int8).mT(),
            {.out_dtype = int32});

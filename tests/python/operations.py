@@ -233,6 +233,10 @@ CASES = [
         (2, 1),
         (4,),
     ),
+    *[
+        real("scaled_matmul", lambda *x: nw.scaled_matmul(*x, out_dtype=x[0].dtype), *shapes)
+        for shapes in [[(2, 1, 4), (4, 4), (1, 2), (2, 2)], [M, (2, 4, 2), (3, 2), ()]]
+    ],
     real("semiring_matmul", lambda x, y: nw.semiring_matmul(x, y, "min_plus"), (2, 3), T),
     real("semiring_matmul", lambda x, y: nw.semiring_matmul(x, y, "plus_max"), (3,), M),
     both("tril", nw.tril, T),

@@ -54,7 +54,7 @@ void bind_other_products(nb::module_& module) {
          DType out_dtype) { return scaled_matmul(a, b, scale_a, scale_b, {out_dtype}); },
       "a"_a, "b"_a, "scale_a"_a, "scale_b"_a, nb::kw_only(), "out_dtype"_a,
       "(a @ b) * scale_a * scale_b, for 8-bit floats above all. A scale is one number, or has "
-      "shape [rows, 1] for a and [1, columns] for b.");
+      "an element for each row of a, each column of b, or each block of its factor.");
   define(
       module, "grouped_matmul",
       [](const Tensor& a, const Weights& b, const Tensor& offsets) {

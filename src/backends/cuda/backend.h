@@ -50,6 +50,7 @@ class CudaBackend final : public gpu::GpuBackend {
   bool supports_two_of_four() const override {
     return compiler_.builds_pruned_products(hardware_.capability);
   }
+  bool supports_block_scales() const override { return hardware_.capability == 90; }
   void offer_tensor_cores(gpu::GemmChooser& chooser) const override;
   void launch_tensor_cores(const MatmulTask& task, const gpu::GemmConfig& config) override;
 

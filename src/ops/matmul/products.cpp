@@ -11,6 +11,7 @@
 #include "numweft/creation.h"
 #include "numweft/elementwise.h"
 #include "numweft/manipulation.h"
+#include "ops/matmul/block_scales.h"
 #include "ops/matmul/matmul_names.h"
 #include "ops/matmul/matmul_operation.h"
 #include "ops/matmul/weight_operations.h"
@@ -144,6 +145,8 @@ Tensor scaled_matmul(const Tensor& a, const Tensor& b, const Operand& scale_a,
   if (is_complex(a.dtype()) || is_complex(b.dtype()) || !is_real_float(options.out_dtype))
     fail<TypeError>("scaled_matmul: takes real factors and gives a real float, not {}, {} and {}",
                     a.dtype(), b.dtype(), options.out_dtype);
+  if (has_block_scales(a, b, scale_a, scale_b))
+    return block_scaled_matmul(a, b, scale_a, scale_b, options.out_dtype);
   const bool has_floats = is_floating(a.dtype()) || is_floating(b.dtype());
   // The products of wider integers would wrap.
   if (!has_floats && (itemsize(a.dtype()) > 1 || itemsize(b.dtype()) > 1)) {

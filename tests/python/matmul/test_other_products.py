@@ -35,6 +35,41 @@ def test_scales_apply_to_rows_and_columns(device, dtypes, shape):
     assert_same(result, (exact * 0.75).astype("float32"))
 
 
+def spread(scales, sides, shape):
+    return np.kron(scales, np.ones(sides))[..., : shape[0], : shape[1]]
+
+
+@pytest.mark.parametrize(
+    ("dtypes", "shape", "a_block", "b_block"),
+    [
+        ((FLOAT8[0], FLOAT8[0]), (200, 300, 640), (1, 128), (128, 128)),
+        ((FLOAT8[1], FLOAT8[1]), (3, 130, 4200), (3, 256), (128, 128)),
+        (("bfloat16", FLOAT8[0]), (2, 64, 256), (2, 256), (16, 128)),
+        (("int8", "int8"), (5, 7, 96), (1, 32), (16, 1)),
+        (("float16", "int8"), (40, 6, 12), (8, 4), (2, 2)),
+        ((FLOAT8[0], FLOAT8[0]), (32, 40, 8), (16, 8), (8, 16)),
+    ],
+)
+def test_scales_apply_to_blocks(device, dtypes, shape, a_block, b_block):
+    m, n, k = shape
+    a, b = whole(0, m, k, dtype=dtypes[0]), whole(1, k, n, dtype=dtypes[1])
+    left, right = (
+        2 ** whole(seed, *(-(-np.array(x.shape) // block)), low=-1, high=1)
+        for seed, x, block in [(2, a, a_block), (3, b, b_block)]
+    )
+    exact = (wide(a) * spread(left, a_block, a.shape)) @ (wide(b) * spread(right, b_block, b.shape))
+    operands = put(a, device), put(b.T, device).T, put(left, device), put(right.T, device).T
+    for dtype in ["bfloat16", "float32"]:
+        assert_same(nw.scaled_matmul(*operands, out_dtype=dtype), exact.astype(numpy_dtype(dtype)))
+
+
+def test_block_scales_must_fit():
+    x = nw.ones((4, 192), dtype=nw.float8_e4m3fn)
+    for blocks, words in [(4, "power of two"), (5, "do not cut 192"), (192, "each element")]:
+        with pytest.raises(ValueError, match=words):
+            nw.scaled_matmul(x, x.T, nw.ones((4, blocks)), 1, out_dtype=nw.float32)
+
+
 def test_long_sums_of_8_bit_floats_are_promoted(device):
     a, b = (
         np.abs(wide(normal(seed, 128, 16384))).astype(numpy_dtype(FLOAT8[0])) for seed in (0, 1)

@@ -180,6 +180,8 @@ double repacking_us(const GemmChooser& chooser, const InputForm& form) {
 
 bool suits(const GemmConfig& config, const MatmulTask& task, const InputForm& form) {
   if (config.cluster > 1 && (task.a.is<RowGroups>() || task.b.is<Patches>())) return false;
+  // A tile has one scale of b for each step.
+  if (task.a.is<BlockScaled>() && BlockScaled::kSide % config.columns != 0) return false;
   // Gathered patches wait in registers, which limits the tile.
   if (task.b.is<Patches>() && !form.by_taps) return config.columns * config.depth <= 4096;
   // With promotion, a step's partial sums need registers beside the totals, and the pipeline must

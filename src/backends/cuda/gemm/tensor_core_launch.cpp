@@ -49,6 +49,10 @@ GemmProblem describe_problem(const MatmulTask& task, const gpu::GemmConfig& conf
   if (task.a.is<TwoOfFour>())
     problem.metadata =
         reinterpret_cast<const unsigned*>(address_of(*task.a.as<TwoOfFour>().metadata));
+  if (task.a.is<BlockScaled>()) {
+    problem.a_scales = describe(task.a.as<BlockScaled>().a_scales);
+    problem.b_scales = describe(task.a.as<BlockScaled>().b_scales);
+  }
   if (task.groups() != nullptr) {
     const RowGroups& groups = *task.groups();
     problem.groups = {reinterpret_cast<const char*>(address_of(*groups.ends)),
@@ -179,6 +183,10 @@ void CudaBackend::launch_tensor_cores(const MatmulTask& task, const gpu::GemmCon
   for (const Matrices& operand : task.epilogue().operands) use(operand.storage, false);
   use(task.c.storage, true);
   if (task.a.is<TwoOfFour>()) use(task.a.as<TwoOfFour>().metadata->internal().storage.get(), false);
+  if (task.a.is<BlockScaled>()) {
+    use(task.a.as<BlockScaled>().a_scales.storage, false);
+    use(task.a.as<BlockScaled>().b_scales.storage, false);
+  }
   if (task.groups() != nullptr) {
     use(task.groups()->ends->internal().storage.get(), false);
     use(task.groups()->bad_offset->internal().storage.get(), true);

@@ -71,6 +71,7 @@ KernelConstants constants_of(const MatmulTask& task, const gpu::GemmConfig& conf
            {"kIsGrouped", is_grouped},
            {"kGroupsDepth", task.a.is<DepthGroups>()},
            {"GroupEnd", task.groups() != nullptr ? task.groups()->ends->dtype() : bool_},
+           {"kScalesBlocks", task.a.is<BlockScaled>()},
            {"kIsSparse", task.a.is<TwoOfFour>()},
            {"kHasPatches", task.b.is<Patches>()},
            {"Sum", is_float64                ? float64

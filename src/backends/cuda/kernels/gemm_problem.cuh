@@ -95,6 +95,9 @@ struct GemmProblem {
   StridedMatrices b;
   StridedMatrices c;
   StridedMatrices epilogue_operands[8];  // NOLINT(modernize-avoid-c-arrays): NVRTC has no <array>
+  /// As `BlockScaled` describes them.
+  StridedMatrices a_scales;
+  StridedMatrices b_scales;
   /// The 2:4 metadata of a sparse a.
   const unsigned* metadata;
   StreamK stream_k;

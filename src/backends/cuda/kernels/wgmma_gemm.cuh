@@ -124,6 +124,51 @@ NUMWEFT_DEVICE void multiply_sparse(Number (&sums)[kRowBlocks][kColumns / 2], Ri
   for (int block = 0; block < kRowBlocks; ++block) hopper::acquire(sums[block]);
 }
 
+/// The main loop for 8-bit floats with a scale for each block. A step is one block deep, so its
+/// scales are applied as its partial sums are promoted. They are loaded a step ahead.
+NUMWEFT_DEVICE void multiply_scaled(Sums& sums, Ring& ring, const GemmProblem& problem,
+                                    const Tile& tile, int first_row) {
+  const StridedMatrices& of_a = problem.a_scales;
+  const StridedMatrices& of_b = problem.b_scales;
+  const int first_step = tile.depth_begin / kDepth;
+  const float* a = reinterpret_cast<const float*>(of_a.data) + first_step * of_a.column;
+  const float* b = reinterpret_cast<const float*>(of_b.data) + first_step * of_b.row +
+                   tile.column / kDepth * of_b.column;
+  // A thread has two rows, eight apart, in each block of rows.
+  const int own_row = tile.row + first_row + threadIdx.x % 32 / 4;
+  float next_a[2 * kRowBlocks];
+  float next_b;
+  const auto load_scales = [&] {
+#pragma unroll
+    for (int i = 0; i < 2 * kRowBlocks; ++i)
+      next_a[i] = a[min(own_row + i / 2 * 64 + i % 2 * 8, problem.m - 1) * of_a.row];
+    next_b = *b;
+    a += of_a.column;
+    b += of_b.row;
+  };
+#pragma unroll
+  for (int i = 0; i < kRowBlocks * kColumns / 2; ++i)
+    sums[i / (kColumns / 2)][i % (kColumns / 2)] = 0;
+  if (tile.steps() > 0) load_scales();
+  BlockSums of_run;
+#pragma unroll 1
+  for (int left = tile.steps(); left > 0; --left, ring.advance()) {
+    float scales[2 * kRowBlocks];
+#pragma unroll
+    for (int i = 0; i < 2 * kRowBlocks; ++i) scales[i] = next_a[i] * next_b;
+    if (left > 1) load_scales();
+    ring.full().wait(ring.phase);
+    const Ring run[1]{ring};
+#pragma unroll
+    for (int block = 0; block < kRowBlocks; ++block) {
+      multiply_run(of_run, run, first_row / 64 + block, block == 0, block == kRowBlocks - 1);
+#pragma unroll
+      for (int i = 0; i < kColumns / 2; ++i)
+        sums[block][i] = fmaf(of_run[i], scales[2 * block + i / 2 % 2], sums[block][i]);
+    }
+  }
+}
+
 /// Each warp stores its own rows, through two boxes in turn, and waits for no other warp.
 NUMWEFT_DEVICE void store_tile(Sums& sums, char* boxes, u32& turn, const GemmProblem& problem,
                                const TensorMap& c, const Tile& tile, int first_row) {
@@ -180,6 +225,9 @@ NUMWEFT_DEVICE void consume(Ring ring, char* boxes, const GemmProblem& problem, 
     Sums sums;
     if constexpr (kIsSparse) {
       multiply_sparse(sums, ring, problem, tile, first_row);
+    } else if constexpr (kScalesBlocks) {
+      multiply_scaled(sums, ring, problem, tile, first_row);
+      pass_on();
     } else if constexpr (kPromotes) {
       multiply_and_promote(sums, ring, tile.steps(), first_block);
       pass_on();

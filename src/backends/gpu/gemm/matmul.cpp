@@ -32,8 +32,8 @@ void offer_dot_products(GemmChooser& chooser) {
 GemmConfig choose(const GpuBackend& backend, const MatmulTask& task) {
   GemmChooser chooser(task, backend.hardware());
 
-  // Only tensor cores read the 2:4 format.
-  if (!task.a.is<TwoOfFour>()) {
+  // Only tensor cores read the 2:4 format, and scale blocks.
+  if (!task.a.is<TwoOfFour>() && !task.a.is<BlockScaled>()) {
     if (task.b.is<Strided>()) offer_dot_products(chooser);
     offer_fma_kernels(chooser);
   }
