@@ -35,11 +35,11 @@ check-aarch64: $(BUILD_ENV)
 	tests/check_aarch64.sh
 
 # The parsers are compiled again, by clang, and the rest is linked as it is.
-FUZZED = $(addprefix src/,io/io io/npy io/npy_header io/npz io/safetensors io/text_lines io/shard_index \
+FUZZED = $(addprefix src/,io/io io/gguf io/npy io/npy_header io/npz io/safetensors io/text_lines io/shard_index \
   io/elements io/members sparse/io/mmread sparse/io/npz ops/matmul/einsum backends/gpu/runtime/kernel_cache)
 UNFUZZED = embedded_sources.cpp $(filter-out $(FUZZED:=.cpp),$(filter src/%.cpp,$(CPP_FILES)))
 FUZZ_SECONDS ?= 300
-FUZZ_TARGETS ?= npy npz safetensors json sparse mtx einsum cache
+FUZZ_TARGETS ?= npy npz safetensors gguf json sparse mtx einsum cache
 CLANG = .env/fuzz/bin/clang-22 --driver-mode=g++ -std=c++20 -O1 -g1 -w -fsanitize=fuzzer,address,undefined \
   -fno-sanitize=vptr -fno-sanitize-recover=all -DFMT_SHARED -Iinclude -Isrc -isystem "$(CONDA_PREFIX)/include" \
   -isystem "$(CONDA_PREFIX)/include/miniz"

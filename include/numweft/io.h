@@ -13,6 +13,7 @@
 #include <variant>
 #include <vector>
 
+#include "numweft/quantization.h"
 #include "numweft/tensor.h"
 
 namespace numweft {
@@ -40,12 +41,14 @@ struct NUMWEFT_API TensorDict : std::vector<std::pair<std::string, Tensor>> {
   using vector::vector;
 
   bool contains(std::string_view name) const;
-  /// An absent name is a ValueError, and one among `others` a TypeError.
+  /// An absent name is a ValueError, and one among `others` or `quantized` a TypeError.
   const Tensor& at(std::string_view name) const;
 
   /// The file's members that are not arrays. `save` refuses to drop these unless they are cleared
   /// first.
   std::map<std::string, OtherMember, std::less<>> others;
+  /// The quantised matrices of a GGUF file. `save` refuses these too.
+  std::map<std::string, QuantizedTensor, std::less<>> quantized;
 };
 
 using Metadata = std::map<std::string, std::string>;
@@ -58,10 +61,12 @@ struct LoadOptions {
 /// Reads a .npy file of version 1, 2 or 3, in either byte order. One in Fortran order gives a
 /// column-major view.
 NUMWEFT_API Tensor load(const FileSource& source, std::optional<Device> device = {});
-/// Reads a .npz or a .safetensors file, or the shards that a .safetensors.index.json file lists.
+/// Reads a .npz, a .safetensors or a .gguf file, or the shards that a .safetensors.index.json file
+/// lists.
 NUMWEFT_API TensorDict load_dict(const FileSource& source, std::optional<Device> device = {},
                                  const LoadOptions& options = {});
-/// The text that a .safetensors file or its index keeps beside the arrays.
+/// The text that a .safetensors file or its index keeps beside the arrays. Of the metadata of a
+/// .gguf file, strings are given as they are, and numbers, bools and arrays as JSON.
 NUMWEFT_API Metadata load_metadata(const FileSource& source);
 
 struct SaveOptions {
@@ -82,7 +87,7 @@ NUMWEFT_API void save(const FileTarget& target, const TensorDict& arrays,
 
 namespace detail {
 
-using Member = std::variant<Tensor, OtherMember>;
+using Member = std::variant<Tensor, OtherMember, QuantizedTensor>;
 using Members = std::vector<std::pair<std::string, Member>>;
 
 /// For a language binding: loads the one array or the named members that the file holds. Arrays and
@@ -90,6 +95,14 @@ using Members = std::vector<std::pair<std::string, Member>>;
 NUMWEFT_API std::variant<Tensor, Members> load_any(const FileSource& source,
                                                    std::optional<Device> device,
                                                    const LoadOptions& options = {});
+
+struct MetadataValue {
+  std::variant<bool, int64_t, uint64_t, double, std::string, std::vector<MetadataValue>> value;
+};
+using TypedMetadata = std::vector<std::pair<std::string, MetadataValue>>;
+
+/// For a language binding: `load_metadata`, with the values of a .gguf file in their own types.
+NUMWEFT_API TypedMetadata load_typed_metadata(const FileSource& source);
 
 }  // namespace detail
 }  // namespace numweft

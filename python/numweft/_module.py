@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Self
 
 from numweft._core import Device, DType, Tensor, _optim, asarray, isdtype, stop_gradient
 from numweft._core._random import Generator
+from numweft._quantization import QuantizedTensor
 
 _CONTAINERS = (list, tuple, dict)
 
@@ -18,7 +19,7 @@ class Entry(NamedTuple):
     """An array that a module holds, itself or in its lists, tuples and dicts."""
 
     path: str
-    array: Tensor
+    array: Tensor | QuantizedTensor
     is_parameter: bool
     is_saved: bool
 
@@ -59,6 +60,30 @@ def _replaced(value: Any, replace: Callable[[Any], Any]) -> Any:
     items = [_replaced(item, replace) for item in value]
     kind: Any = type(value)
     return kind(*items) if hasattr(value, "_fields") else kind(items)
+
+
+def _stored(x: Tensor | QuantizedTensor) -> Tensor:
+    if isinstance(x, Tensor):
+        return stop_gradient(x)
+    return (x.mT if x._block_layout[-1] else x).to_blocks()
+
+
+def _from_stored(blocks: Tensor, like: QuantizedTensor) -> QuantizedTensor:
+    return like._with_words(QuantizedTensor.from_blocks(blocks, like.format)._words)
+
+
+def _loadable(name: str, value: Any, target: Tensor | QuantizedTensor | None) -> Tensor:
+    """An entry of a state dict as an array. Of an extra one, only the name matters."""
+    if target is None:
+        return asarray(0)
+    if not isinstance(value, QuantizedTensor):
+        # PyTorch exports no array that requires a gradient.
+        return asarray(value.detach() if hasattr(value, "detach") else value)
+    if not isinstance(target, QuantizedTensor):
+        return value.dequantize()
+    if (value.format, value.shape) != (target.format, target.shape):
+        raise ValueError(f"load_state_dict: {name} is {value}, not {target}, so nothing was loaded")
+    return _stored(value)
 
 
 def under(prefix: str, state: Mapping[str, Any]) -> dict[str, Any]:
@@ -128,11 +153,11 @@ class Module:
             Entry(
                 prefix + path,
                 x,
-                path in self._parameter_paths or _optim.is_parameter(x),
+                isinstance(x, Tensor) and (path in self._parameter_paths or _optim.is_parameter(x)),
                 path not in self._unsaved,
             )
             for path, x in own
-            if isinstance(x, Tensor)
+            if isinstance(x, Tensor | QuantizedTensor)
         ]
         yield from sorted(entries, key=lambda entry: not entry.is_parameter)
         above = (*above, id(self))
@@ -141,8 +166,8 @@ class Module:
             if isinstance(child, Module) and id(child) not in above:
                 yield from child._entries(f"{prefix}{path}.", above)
 
-    def _distinct(self, are_parameters: bool) -> list[tuple[str, Tensor]]:
-        first: dict[int, tuple[str, Tensor]] = {}
+    def _distinct(self, are_parameters: bool) -> list[tuple[str, Any]]:
+        first: dict[int, tuple[str, Any]] = {}
         for entry in self._entries():
             if entry.is_parameter == are_parameters:
                 first.setdefault(id(entry.array), (entry.path, entry.array))
@@ -181,8 +206,9 @@ class Module:
         return [module for _, module in self.named_modules()]
 
     def state_dict(self) -> dict[str, Tensor]:
-        """The parameters and the buffers by their dotted names. They are not copied."""
-        return {each.path: stop_gradient(each.array) for each in self._entries() if each.is_saved}
+        """The parameters and the buffers by their dotted names. They are not copied, except that
+        quantised weights are given as the bytes of their blocks."""
+        return {each.path: _stored(each.array) for each in self._entries() if each.is_saved}
 
     def load_state_dict(
         self, state_dict: Mapping[str, Any], strict: bool = True, *, prefix: str = ""
@@ -195,12 +221,17 @@ class Module:
         """
         own = {each.path: each.array for each in self._entries() if each.is_saved}
         given = under(prefix, state_dict)
-        # PyTorch exports no array that requires a gradient.
-        arrays = {
-            name: asarray(x.detach() if hasattr(x, "detach") else x) if name in own else asarray(0)
-            for name, x in given.items()
-        }
-        _optim.load_state("load_state_dict", own, arrays, strict)
+        arrays = {name: _loadable(name, x, own.get(name)) for name, x in given.items()}
+        targets = {name: x if isinstance(x, Tensor) else _stored(x) for name, x in own.items()}
+        _optim.load_state("load_state_dict", targets, arrays, strict)
+        # Quantised weights cannot be changed, so new ones take their places.
+        self._replace(
+            {
+                id(x): _from_stored(targets[name], x)
+                for name, x in own.items()
+                if isinstance(x, QuantizedTensor) and name in given
+            }
+        )
         return IncompatibleKeys(
             [name for name in own if name not in given], [name for name in given if name not in own]
         )
@@ -246,24 +277,30 @@ class Module:
         self._convert(lambda x: x.astype(wanted) if isdtype(x.dtype, "real floating") else x)
         return self
 
-    def _convert(self, convert: Callable[[Tensor], Tensor]) -> None:
+    def _convert(self, convert: Callable[[Any], Any]) -> None:
         # Nothing is replaced until all are converted, so a failure leaves the module whole.
-        old = {id(entry.array): entry.array for entry in self._entries()}
-        new: dict[int, Tensor] = {}
-        for key, x in old.items():
-            converted = convert(stop_gradient(x))
-            if (converted.dtype, converted.device) != (x.dtype, x.device):
-                converted.requires_grad = _optim.is_parameter(x)
-                new[key] = converted
+        new: dict[int, Any] = {}
+        replaced: list[Tensor] = []
+        for key, x in {id(entry.array): entry.array for entry in self._entries()}.items():
+            converted = convert(stop_gradient(x) if isinstance(x, Tensor) else x)
+            if (converted.dtype, converted.device) == (x.dtype, x.device):
+                continue
+            new[key] = converted
+            if isinstance(x, Tensor) and _optim.is_parameter(x):
+                converted.requires_grad = True
+                replaced.append(x)
+        self._replace(new)
+        # An optimiser that still has the old parameters then refuses to step.
+        for x in replaced:
+            x.requires_grad = False
+
+    def _replace(self, new: Mapping[int, Any]) -> None:
+        """Puts other arrays in place of those that have these `id`s, here and below."""
         for module in self.modules():
             module._note_parameters(module._own())
             for name, value in vars(module).items():
                 if any(id(x) in new for _, x in _held(value, name)):
                     vars(module)[name] = _replaced(value, lambda x: new.get(id(x), x))
-        # An optimiser that still has the old parameters then refuses to step.
-        for key in new:
-            if _optim.is_parameter(old[key]):
-                old[key].requires_grad = False
 
     def _copied(self, arrays: Mapping[int, Any], copies: dict[int, "Module"]) -> Self:
         """New modules, in which the objects with these `id`s are replaced, and others shared."""

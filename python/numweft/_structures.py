@@ -125,6 +125,12 @@ def open_node(tree: Any) -> tuple[dict[Any, Any], _Builder] | None:
     return None
 
 
+def _shared_by(tree: Any) -> tuple[Any, ...]:
+    if isinstance(tree, QuantizedTensor):
+        return tree._block_layout
+    return buffer_identities(tree) if isinstance(tree, Module) else ()
+
+
 def _walk(tree: Any, is_leaf: _IsLeaf, found: list[Any]) -> Structure:
     opened = None if is_leaf is not None and is_leaf(tree) else open_node(tree)
     if opened is None:
@@ -132,8 +138,7 @@ def _walk(tree: Any, is_leaf: _IsLeaf, found: list[Any]) -> Structure:
         return Structure()
     children, build = opened
     structures = tuple([_walk(child, is_leaf, found) for child in children.values()])
-    shared = buffer_identities(tree) if isinstance(tree, Module) else ()
-    return Structure(type(tree), tuple(children), structures, build, shared)
+    return Structure(type(tree), tuple(children), structures, build, _shared_by(tree))
 
 
 def flatten(tree: Any, is_leaf: _IsLeaf = None) -> tuple[list[Any], Structure]:
@@ -194,7 +199,7 @@ def map(f: Callable[..., Any], tree: Any, *rest: Any, is_leaf: _IsLeaf = None) -
             if repr(mine) == repr(its) and mine._shared != its._shared:
                 raise ValueError(
                     f"map: the trees differ at {path} in what is not a leaf, such as a module's "
-                    "buffers; map over their state_dicts"
+                    "buffers or the format of quantised weights"
                 )
             raise ValueError(f"map: {path} is {mine} in the first tree, but {its} in another")
         columns.append(column)

@@ -1,7 +1,7 @@
 """Nested containers of arrays, as leaves and a structure. The names and the order are JAX's.
 
-Lists, tuples, named tuples, dicts, dataclasses, sparse arrays and modules are trees, and None is an
-empty one. Anything else is a leaf.
+Lists, tuples, named tuples, dicts, dataclasses, sparse and quantised arrays and modules are trees,
+and None is an empty one. Anything else is a leaf.
 """
 
 from numweft._structures import Structure as Structure

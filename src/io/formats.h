@@ -14,6 +14,7 @@ using detail::Member;
 using detail::Members;
 
 inline constexpr std::string_view kNpyMagic = "\x93NUMPY";
+inline constexpr std::string_view kGgufMagic = "GGUF";
 
 /// Throws a ValueError which says that the file is `what`, and lists the formats that can be read.
 [[noreturn]] void refuse_kind(std::string_view what);
@@ -46,6 +47,11 @@ void write_npz(ByteSink write, const TensorDict& arrays, bool compress,
 Members read_safetensors(SeekableReader& file, Device device, const LoadOptions& options);
 Metadata read_safetensors_metadata(SeekableReader& file);
 void write_safetensors(ByteSink write, const TensorDict& arrays, const Metadata& metadata);
+
+Members read_gguf(SeekableReader& file, Device device, const LoadOptions& options);
+detail::TypedMetadata read_gguf_metadata(SeekableReader& file);
+/// A string as it is, and anything else as JSON.
+std::string as_text(const detail::MetadataValue& value);
 
 /// The shards lie beside `path`, which is the index's own.
 Members read_shards(SeekableReader& index, const std::string& path, Device device,

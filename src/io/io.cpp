@@ -10,12 +10,14 @@
 namespace numweft {
 namespace {
 
-enum class Format : uint8_t { kNpy, kNpz, kSafetensors, kIndex };
+enum class Format : uint8_t { kNpy, kNpz, kSafetensors, kIndex, kGguf };
 
 Format format_of_contents(SeekableReader& file) {
   const std::string start = file.peek(256);
   if (start.empty()) fail<ValueError>("it is empty");
   if (start.starts_with(io::kNpyMagic)) return Format::kNpy;
+  // As the length of a safetensors header, these bytes would be over its limit.
+  if (start.starts_with(io::kGgufMagic)) return Format::kGguf;
   const auto opens_object = [&](size_t from) {
     const size_t at = start.find_first_not_of(" \t\r\n", from);
     return at != std::string::npos && start[at] == '{';
@@ -55,8 +57,9 @@ io::Members read_members(const FileSource& source, SeekableReader& file, Format 
       fail<ValueError>("it is JSON; an index of shards must be given by its path, to find them");
     return io::read_shards(file, *path, device, options);
   }
-  io::Members members =
-      (format == Format::kNpz ? io::read_npz : io::read_safetensors)(file, device, options);
+  io::Members members = (format == Format::kNpz    ? io::read_npz
+                         : format == Format::kGguf ? io::read_gguf
+                                                   : io::read_safetensors)(file, device, options);
   file.seek(file.size());
   return members;
 }
@@ -91,7 +94,8 @@ void check_options(std::string_view place, Format format, const SaveOptions& opt
 
 void io::refuse_kind(std::string_view what) {
   fail<ValueError>(
-      "it is {}; the kinds that can be loaded are .npy, .npz, .safetensors, and the JSON index of "
+      "it is {}; the kinds that can be loaded are .npy, .npz, .safetensors, .gguf, and the JSON "
+      "index of "
       "sharded safetensors",
       what);
 }
@@ -126,16 +130,30 @@ std::variant<Tensor, io::Members> detail::load_any(const FileSource& source,
   });
 }
 
-Metadata load_metadata(const FileSource& source) {
+detail::TypedMetadata detail::load_typed_metadata(const FileSource& source) {
   return io::reading("load_metadata", source, [](SeekableReader& file) {
     const Format format = format_of_contents(file);
-    if (format == Format::kIndex) return io::read_index_metadata(file);
-    if (format != Format::kSafetensors) fail<ValueError>("it is not a .safetensors file");
-    Metadata metadata = io::read_safetensors_metadata(file);
+    if (format == Format::kNpy || format == Format::kNpz)
+      fail<ValueError>("it is not a .safetensors file or a .gguf file");
+    TypedMetadata metadata;
+    if (format == Format::kGguf) {
+      metadata = io::read_gguf_metadata(file);
+    } else {
+      for (const auto& [key, text] : format == Format::kIndex ? io::read_index_metadata(file)
+                                                              : io::read_safetensors_metadata(file))
+        metadata.emplace_back(key, MetadataValue{text});
+    }
     // Rewind, so that the caller can load the arrays from the same stream next.
     file.seek(0);
     return metadata;
   });
+}
+
+Metadata load_metadata(const FileSource& source) {
+  Metadata metadata;
+  for (const auto& [key, value] : detail::load_typed_metadata(source))
+    metadata.emplace(key, io::as_text(value));
+  return metadata;
 }
 
 void save(const FileTarget& target, const Tensor& x, const SaveOptions& options) {
@@ -164,6 +182,10 @@ void save(const FileTarget& target, const TensorDict& arrays, const SaveOptions&
   if (!arrays.others.empty()) {
     fail<TypeError>("{}: {} is not an array, and would be lost; clear `others` to leave it out",
                     place, quote(arrays.others.begin()->first));
+  }
+  if (!arrays.quantized.empty()) {
+    fail<TypeError>("{}: {} is quantised, and would be lost; clear `quantized` to leave it out",
+                    place, quote(arrays.quantized.begin()->first));
   }
   std::set<std::string_view> names;
   for (const auto& [name, x] : arrays) {

@@ -17,6 +17,8 @@ const Tensor& TensorDict::at(std::string_view name) const {
   if (found != end()) return found->second;
   if (const auto other = others.find(name); other != others.end())
     fail<TypeError>("{} is not an array: {}", quote(name), other->second.reason);
+  if (quantized.contains(name))
+    fail<TypeError>("{} is quantised, so it is in `quantized`", quote(name));
   fail<ValueError>("none of the {} arrays is named {}", size(), quote(name));
 }
 
@@ -48,6 +50,8 @@ TensorDict io::to_dict(Members members) {
   for (auto& [name, member] : members) {
     if (const Tensor* const x = std::get_if<Tensor>(&member)) {
       arrays.emplace_back(std::move(name), *x);
+    } else if (const auto* const weights = std::get_if<QuantizedTensor>(&member)) {
+      arrays.quantized.emplace(std::move(name), *weights);
     } else {
       arrays.others.emplace(std::move(name), std::get<OtherMember>(std::move(member)));
     }

@@ -85,10 +85,10 @@ extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
   try {
     if (kTarget == "einsum") contract(input);
     if (kTarget == "mtx") nw::sparse::mmread(file);
-    if (kTarget == "npy" || kTarget == "npz" || kTarget == "safetensors" || kTarget == "json")
-      nw::detail::load_any(file, {});
+    const bool has_metadata = kTarget == "safetensors" || kTarget == "json" || kTarget == "gguf";
+    if (kTarget == "npy" || kTarget == "npz" || has_metadata) nw::detail::load_any(file, {});
     if (kTarget == "sparse") nw::sparse::load_npz(file);
-    if (kTarget == "safetensors" || kTarget == "json") nw::load_metadata(file);
+    if (has_metadata) nw::load_metadata(file);
   } catch (const nw::Error&) {  // NOLINT(bugprone-empty-catch): a refusal is a right answer
   }
   return 0;

@@ -4,6 +4,7 @@ import gzip
 import sys
 from pathlib import Path
 
+import gguf
 import safetensors.numpy
 import scipy.io
 import scipy.sparse
@@ -24,6 +25,14 @@ for name, array in {**arrays, "swapped": matrix.T.astype(">f8"), "number": np.fl
 np.savez(path("npz", "stored"), **arrays, text=[["a", "ñ"]], label=b"csr")
 np.savez_compressed(path("npz", "deflated"), **arrays)
 safetensors.numpy.save_file(arrays, path("safetensors", "all"), {"note": "text"})
+writer = gguf.GGUFWriter(path("gguf", "all"), "llama")
+writer.add_array("nested", [["a", "b"], [1.5]])
+writer.add_tensor("plain", arrays["float16"])
+writer.add_tensor("blocks", np.zeros((2, 18), "uint8"), raw_dtype=gguf.GGMLQuantizationType.Q4_0)
+writer.write_header_to_file()
+writer.write_kv_data_to_file()
+writer.write_tensors_to_file()
+writer.close()
 path("json", "index").write_text('{"metadata": {"size": 1}, "weight_map": {"a": "a.safetensors"}}')
 for layout in ["csr", "coo", "dia", "bsr"]:
     with path("sparse", layout).open("wb") as file:

@@ -1,7 +1,6 @@
-#include <nanobind/stl/map.h>
-
 #include "define.h"
 #include "file_objects.h"
+#include "quantized.h"
 
 namespace numweft::python {
 namespace {
@@ -97,23 +96,50 @@ nb::typed<nb::object, nb::any> load_any(Argument<File<FileSource>> path,
   nb::dict members;
   for (auto& [name, member] : std::get<detail::Members>(loaded)) {
     size_t next = 0;
-    const Tensor* const x = std::get_if<Tensor>(&member);
-    members[text_of(name)] =
-        x != nullptr ? nb::cast(*x) : nested_strings(std::get<OtherMember>(member), 0, next);
+    const auto* const x = std::get_if<Tensor>(&member);
+    const auto* const weights = std::get_if<QuantizedTensor>(&member);
+    members[text_of(name)] = x != nullptr ? nb::cast(*x)
+                             : weights != nullptr
+                                 ? to_python(*weights)
+                                 : nested_strings(std::get<OtherMember>(member), 0, next);
   }
   return members;
+}
+
+nb::object object_of(const detail::MetadataValue& given) {
+  return std::visit(
+      []<class T>(const T& value) -> nb::object {
+        if constexpr (std::is_same_v<T, std::vector<detail::MetadataValue>>) {
+          nb::list items;
+          for (const detail::MetadataValue& item : value) items.append(object_of(item));
+          return items;
+        } else if constexpr (std::is_same_v<T, std::string>) {
+          return text_of(value);
+        } else {
+          return nb::cast(value);
+        }
+      },
+      given.value);
+}
+
+nb::typed<nb::dict, nb::str, nb::any> load_any_metadata(Argument<File<FileSource>> path) {
+  const File<FileSource> file = path.get("load_metadata");
+  nb::dict metadata;
+  for (const auto& [key, value] :
+       without_gil([&] { return detail::load_typed_metadata(file.endpoint); }))
+    metadata[text_of(key)] = object_of(value);
+  return metadata;
 }
 
 }  // namespace
 
 void bind_io(nb::module_& module) {
   module.def("load", load_any, "path"_a, optional("device"), nb::kw_only(), optional("names"),
-             "The array of a .npy file, or a dict of the members of a .npz file, a .safetensors "
+             "The array of a .npy file, or a dict of the members of a .npz, .safetensors or .gguf "
              "file or an index of shards. `path` may be a file object. `names` picks members.");
-  define(
-      module, "load_metadata",
-      [](const File<FileSource>& file) { return load_metadata(file.endpoint); }, "path"_a,
-      "The text that a .safetensors file or its index keeps beside the arrays.");
+  module.def("load_metadata", load_any_metadata, "path"_a,
+             "The text that a .safetensors file or its index keeps beside the arrays, or the "
+             "numbers, strings and lists of a .gguf file.");
   define(
       module, "save",
       [](const File<FileTarget>& file, const Saved& x, const std::optional<Metadata>& metadata,

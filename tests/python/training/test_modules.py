@@ -158,6 +158,24 @@ def test_grad_of_a_module_is_a_module_of_what_backward_finds(device):
         nw.tree.map(nw.add, model, tied(device)[0])
 
 
+def test_a_module_may_hold_quantised_weights_beside_an_adapter(device):
+    def make():
+        model = nn.Sequential(nn.Linear(32, 3), nn.Linear(3, 2, bias=False))
+        model[0].weight = nw.quantize(model[0].weight, "q8_0")
+        return model.to_device(device).astype("float16")
+
+    model, other, x = make(), make(), put(normal(0, 4, 32, dtype="float16"), device)
+    assert list(dict(model.named_parameters())) == ["0.bias", "1.weight"]
+    other.load_state_dict(model.state_dict())
+    assert_same(other(x), model(x).numpy())
+    gradients = nw.grad(lambda model: nw.sum(model(x)))(model)
+    assert gradients[0].weight is model[0].weight
+    assert_close(gradients[1].weight[0], wide(model[0](x)).sum(0), atol=0.01)
+    formats = [nw.quantize(nw.ones((1, 256)), name) for name in ("q4_0", "q4_k")]
+    with pytest.raises(ValueError, match="format of quantised"):
+        nw.tree.map(nw.maximum, *formats)
+
+
 def test_vmap_runs_an_ensemble_of_modules(device):
     models = [nn.Sequential(nn.Linear(3, 2, device=device), nn.ReLU()) for _ in range(4)]
     stacked, x = nw.tree.map(lambda *x: nw.stack(x), *models), put(normal(0, 5, 3), device)
