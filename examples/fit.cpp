@@ -1,4 +1,4 @@
-// Fits a decay, height * exp(-rate * t) + floor, to noisy samples by gradient descent.
+// Fits a decay, height * exp(-rate * t) + floor, to noisy samples with Adam.
 
 #include <numweft/numweft.h>
 
@@ -21,13 +21,21 @@ int main() try {
   const nw::Tensor noise = nw::random::default_rng(0, device).standard_normal(t.shape());
   const nw::Tensor samples = decay(truth, t) + 0.02 * noise;
 
-  const nw::UnaryFunction gradient =
-      nw::grad([&](const nw::Tensor& p) { return nw::mean(nw::square(decay(p, t) - samples)); });
-  const nw::ArrayFunction step =
-      nw::compile([&](const nw::Tensors& p) { return nw::Tensors{p[0] - 0.5 * gradient(p[0])}; });
-
-  nw::Tensor fitted = nw::ones_like(truth);
-  for (int i = 0; i < 1000; ++i) fitted = step({fitted})[0];
+  constexpr int kSteps = 400;
+  const nw::Tensor fitted = nw::ones_like(truth);
+  fitted.set_requires_grad(true);
+  const nw::optim::Adam optimizer({fitted}, {.lr = nw::optim::warmup_cosine(0.1, 10, kSteps)});
+  const nw::ArrayFunction step = nw::compile([&](const nw::Tensors& /*none*/) {
+    const nw::Tensor loss = nw::nn::mse_loss(decay(fitted, t), samples);
+    loss.backward();
+    optimizer.step();
+    optimizer.zero_grad();
+    return nw::Tensors{nw::stop_gradient(loss)};
+  });
+  for (int i = 1; i <= kSteps; ++i) {
+    const nw::Tensor loss = step({})[0];
+    if (i % 100 == 0) std::printf("step %d: loss %.5f\n", i, loss.item<double>());
+  }
 
   const std::vector<float> p = fitted.to_vector<float>();
   std::printf("height %.2f, rate %.2f, floor %.2f, on %s\n", p[0], p[1], p[2],

@@ -73,6 +73,10 @@ class Optimizer:
         self._native.step(listed, skip, [self._settings(group) for group in self.param_groups])
 
     def _in_order(self, gradients: Any) -> list[Tensor | None]:
+        count = sum(len(group["params"]) for group in self.param_groups)
+        is_flat = isinstance(gradients, list) and all(isinstance(x, Tensor) for x in gradients)
+        if is_flat and len(gradients) == count:
+            return list(gradients)
         name = f"{type(self).__name__}.step"
         given = _by_path(name, gradients)
         paths = self._paths.split("\n") if self._paths else []

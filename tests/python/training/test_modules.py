@@ -16,6 +16,7 @@ LAYERS = {
     "conv2d": (lambda n: n.Conv2d(3, 4, (3, 2), padding=(2, 1), dilation=2), (2, 3, 7, 6)),
     "reflect": (lambda n: n.Conv2d(2, 2, (2, 3), 1, "same", padding_mode="reflect"), (1, 2, 5, 5)),
     "circular": (lambda n: n.Conv1d(2, 2, 3, padding=2, padding_mode="circular"), (2, 5)),
+    "conv3d": (lambda n: n.Conv3d(2, 3, 2, padding=1), (2, 2, 3, 4, 3)),
     "batch norm": (lambda n: n.BatchNorm2d(3, momentum=0.3), (4, 3, 2, 5)),
     "cumulative": (lambda n: n.BatchNorm1d(3, momentum=None, affine=False), (6, 3)),
     "untracked": (lambda n: n.BatchNorm3d(2, track_running_stats=False), (2, 2, 2, 2, 2)),
