@@ -119,15 +119,36 @@ struct AttentionOptions {
   bool causal = false;
   /// Unset, it is 1 / sqrt(width).
   std::optional<double> scale{};
-  /// How many keys each item of the batch has. The rest are never read.
+  /// How many keys each item of the batch has. The rest may hold anything.
   std::optional<Tensor> key_lengths{};
+  /// How many queries each item has. The rest give zeros, and `causal` lines the last real query up
+  /// with the last real key.
+  std::optional<Tensor> query_lengths{};
+  /// A sliding window: a query sees this many keys, which end at its own. It implies `causal`.
+  std::optional<int64_t> window{};
+  /// A scaled score x becomes softcap * tanh(x / softcap), before the mask.
+  std::optional<double> softcap{};
+  /// The probability that a weight is dropped. Without a generator, the operating system seeds one.
+  double dropout = 0;
+  std::optional<random::Generator> generator{};
 };
 
 /// Flash attention: softmax(q @ k.mT * scale) @ v for arrays of [batch, heads, length, width],
 /// without the scores in memory. Consecutive query heads may share a head of keys and values (GQA).
-/// A query that sees no key gives zeros.
+/// A query that sees no key gives zeros. k and v may be a cache of 8-bit floats or of int8.
 NUMWEFT_API Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v,
                              const AttentionOptions& options = {});
+
+struct RopeOptions {
+  double base = 10000;
+  /// Whether a pair is two neighbours. If not, element i goes with element i + width / 2.
+  bool interleaved = false;
+};
+
+/// Rotary position embedding: turns pair i of each row by position * base^(-2i / width). For x of
+/// [batch, heads, length, width], `positions` is [length] or [batch, length]. Otherwise it
+/// broadcasts to all the axes of x but the last.
+NUMWEFT_API Tensor rope(const Tensor& x, const Tensor& positions, const RopeOptions& options = {});
 
 struct DropoutOptions {
   /// If not, `x` is returned.

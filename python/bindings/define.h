@@ -102,6 +102,7 @@ void bind_products(nb::module_& module, TensorClass& tensor);
 void bind_sorting(nb::module_& module);
 void bind_indexing(nb::module_& module);
 void bind_dtype_info(nb::module_& module);
+void bind_attention(nb::module_& module);
 void bind_nn(nb::module_& module);
 void bind_images(nb::module_& module);
 void bind_pooling(nb::module_& module);

@@ -81,6 +81,7 @@ NB_MODULE(_core, module) {
   bind_sorting(module);
   bind_indexing(module);
   bind_dtype_info(module);
+  bind_attention(module);
   bind_nn(module);
   bind_quantization(module);
   bind_images(module);

@@ -6,8 +6,8 @@
 #include <atomic>
 #include <bit>
 
-#include "backends/cuda/attention/attention_kernel.h"
 #include "backends/cuda/conv/conv_plan.h"
+#include "backends/cuda/attention/decoding_kernel.h"
 #include "backends/cuda/gemm/tensor_cores.h"
 #include "backends/cuda/printer.h"
 #include "backends/cuda/runtime/cards.h"
@@ -74,6 +74,10 @@ class ImaginaryCard final : public gpu::GpuBackend {
 
   bool attend_on_tensor_cores(const AttentionTask& task, const Tensor* result,
                               const AttentionGradients* /*gradients*/) override {
+    if (const auto kernel = result != nullptr ? decoding_kernel(task, hardware_) : std::nullopt) {
+      build(kernel->source());
+      return true;
+    }
     const AttentionKernels kernels = attention_kernels(task, result != nullptr, hardware_);
     for (const AttentionKernel& kernel : kernels) build(kernel.source());
     return !kernels.empty();
@@ -329,13 +333,18 @@ TEST_P(OnArchitecture, ConvolutionsCompile) {
 TEST_P(OnArchitecture, AttentionCompiles) {
   const Tensor x = card.array({2, 4, 1024, 64}, GetParam() >= 90 ? bfloat16 : float16);
   nn::attention(x[{ellipsis, Slice{0, 1}, Slice{}}], x, x);
-  EXPECT_EQ(card.compiled(), 2);
+  EXPECT_EQ(card.compiled(), 1);
   const auto attend = [](const Tensors& y) {
     return Tensors{nn::attention(y[0], y[0], y[0], {.causal = true})};
   };
   vjp(attend, {x}).pullback({x});
   if (!is_hopper()) return;
-  nn::attention(x, x, x, {.mask = card.array({1024, 1024}, bool_)});
+  nn::attention(x, x, x, {.mask = card.array({1024, 1024}, bool_), .softcap = 30});
+  const Tensor cache = card.array({2, 2, 1024, 64}, float8_e4m3fn);
+  nn::attention(x[{ellipsis, Slice{0, 1}, Slice{}}], cache, cache);
+  const Tensor single = card.array({2, 4, 1024, 64}, float32);
+  nn::attention(single, single, single);
+  nn::attention(single[{ellipsis, Slice{0, 1}, Slice{}}], single, single);
   // The widest of the widest dtype has the most shared memory.
   const Tensor wide = card.array({2, 4, 256, 256}, float64);
   vjp(attend, {wide}).pullback({wide});

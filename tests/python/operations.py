@@ -105,6 +105,12 @@ CASES = [
         )
         for name in ["relu", "gelu", "gelu_tanh", "silu", "sigmoid", "tanh"]
     ],
+    real("rope", lambda x: nn.rope(x, like(x, [0, 1, 5])), (3, 4)),
+    real(
+        "attention",
+        lambda x: nn.attention(*nw.split(x.swapaxes(1, 2), 3, axis=1), window=2, softcap=2),
+        (1, 3, 6, 2),
+    ),
     real("attention", lambda *x: nn.attention(*x, causal=True), (1, 2, 3, 2), *[(1, 1, 4, 2)] * 2),
     real(
         "attention",

@@ -79,16 +79,6 @@ void bind_nn(nb::module_& module) {
       "Mean 0 and variance 1 in each channel of each item of [batch, channels, ...].");
 
   define(
-      scope, "attention",
-      [](const Tensor& q, const Tensor& k, const Tensor& v, const MaybeTensor& mask, bool causal,
-         std::optional<double> scale, const MaybeTensor& key_lengths) {
-        return nn::attention(q, k, v, {mask, causal, scale, key_lengths});
-      },
-      "q"_a, "k"_a, "v"_a, nb::kw_only(), optional("mask"), "causal"_a = false, optional("scale"),
-      optional("key_lengths"),
-      "softmax(q @ k.mT * scale) @ v on [batch, heads, length, width], without the scores in "
-      "memory.");
-  define(
       scope, "dropout",
       [](const Tensor& x, double p, const std::optional<random::Generator>& generator,
          bool training) { return nn::dropout(x, p, generator, {training}); },

@@ -13,6 +13,7 @@
 namespace numweft::cuda {
 
 struct ConvPlan;
+struct DecodingKernel;
 struct PreparedOperand;
 
 /// The cards, or why there are none.
@@ -67,6 +68,8 @@ class CudaBackend final : public gpu::GpuBackend {
  private:
   std::unique_ptr<gpu::CompiledKernel> compile(const ir::Kernel& kernel) override;
   FunctionHandle build(const std::string& source, const std::string& name, int shared_bytes);
+  /// Attention of a few queries.
+  void decode(const AttentionTask& task, const Tensor& result, const DecodingKernel& kernel);
   /// Repacks those of the two operands that need it, in one launch.
   void repack(const PreparedOperand& a, const PreparedOperand& b);
   /// Launches the split of both operands into narrower parts. It sets `ranges`, and returns the

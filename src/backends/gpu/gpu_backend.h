@@ -108,8 +108,8 @@ class GpuBackend : public Backend {
   /// Runs the convolution if the back end has a kernel of its own for it, and says so.
   virtual bool convolve_on_tensor_cores(const ConvTask& /*task*/) { return false; }
 
-  /// Runs attention if the back end has kernels for it, and says so. Both passes of a task get the
-  /// same answer.
+  /// Runs attention if the back end has kernels for it, and says so. If it may decline one pass of
+  /// a task but not the other, it keeps the statistics as the portable kernels do.
   virtual bool attend_on_tensor_cores(const AttentionTask& /*task*/, const Tensor* /*result*/,
                                       const AttentionGradients* /*gradients*/) {
     return false;

@@ -2,44 +2,12 @@ import numweft as nw
 import pytest
 import torch
 from against_pytorch import check
+from attention_reference import check_attention, reference, shapes
 from numweft import nn
 from support import FLOATS, assert_close, assert_same, normal, peak_bytes, put
 from torch.nn import functional
 
 import numpy as np
-
-
-def shapes(batch, heads, key_heads, queries, keys, width, value_width=None):
-    return [
-        (batch, heads, queries, width),
-        (batch, key_heads, keys, width),
-        (batch, key_heads, keys, value_width or width),
-    ]
-
-
-def reference(q, k, v, mask=None, causal=False, scale=None, key_lengths=None):
-    queries, keys = q.shape[2], k.shape[2]
-    lengths = torch.tensor([keys] if key_lengths is None else key_lengths).reshape(-1, 1, 1, 1)
-    seen = lengths + (torch.arange(1 - queries, 1)[:, None] if causal else 0)
-    added = torch.where(torch.arange(keys) < seen, 0.0, -np.inf).double()
-    if mask is not None:
-        mask = torch.as_tensor(mask)
-        added = added + (torch.where(mask, 0.0, -np.inf) if mask.dtype == torch.bool else mask)
-    return functional.scaled_dot_product_attention(q, k, v, added, scale=scale, enable_gqa=True)
-
-
-def check_attention(arrays, device, dtype="float32", **options):
-    moved = {
-        name: put(x, device) if isinstance(x, (np.ndarray, list)) else x
-        for name, x in options.items()
-    }
-    check(
-        lambda *x: nn.attention(*x, **moved),
-        lambda *x: reference(*x, **options),
-        arrays,
-        device,
-        dtype,
-    )
 
 
 @pytest.mark.parametrize("causal", [False, True])

@@ -3,17 +3,14 @@
 // weighted at the end. So nothing is rescaled on the way, and the work is left to the matrix
 // product.
 
-#include "primitives/attention.h"
-
 #include <algorithm>
 
+#include "backends/cpu/attention/weights.h"
 #include "backends/cpu/gemm/microkernels.h"
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/runtime/thread_pool.h"
 #include "base/memo_table.h"
 #include "ir/formula.h"
-#include "primitives/matmul.h"
-#include "primitives/rows.h"
 
 namespace numweft::cpu {
 namespace {
@@ -31,17 +28,7 @@ static_assert(kSpanBytes / sizeof(double) % kSpanMultiple == 0);
 /// Few queries take longer spans, up to this many times.
 constexpr int64_t kMostStretch = 16;
 
-/// Some queries of one head, and some of the keys that the last of them sees.
-struct Block {
-  int64_t item;
-  int64_t head;
-  int64_t row;
-  int64_t rows;
-  int64_t key;
-  int64_t keys;
-  /// How many keys the last query sees in all.
-  int64_t seen;
-};
+using Block = AttentionBlock;
 
 /// One thread's arrays.
 struct Workspace {
@@ -56,11 +43,6 @@ struct Workspace {
   Tensor inverse_sums;
   Tensor shares;
 };
-
-Matrices matrix_of(const Tensor& x, int64_t item = 0, int64_t head = 0, int64_t row = 0,
-                   int64_t column = 0) {
-  return from_element(Matrices::of(Access::of(x, x.shape())), {item, head}, row, column);
-}
 
 /// One element of each row, which stands for the whole row.
 Matrices column_of(const Tensor& x, int64_t column) {
@@ -80,34 +62,6 @@ Tensor as_dtype(const Tensor& x, DType dtype) {
   Tensor result = allocate_tensor("attention", x.shape(), dtype, backend());
   run_copy(x, result);
   return result;
-}
-
-/// The softmax of a span, or its backward pass. The inputs are the products and the scale; if
-/// causal, the positions of the key and of the last key seen; the mask, if any; and in the backward
-/// pass the row maximum, the inverse sum, the weight's cotangent and delta.
-const ir::Formula& weights_formula(const AttentionTask& task, bool is_causal, bool is_backward) {
-  static MemoTable<ir::Formula> formulas;
-  const DType work = task.row_maxima.dtype();
-  const DType mask = task.mask ? task.mask->dtype() : bool_;
-  return formulas.get(MemoKey(work, task.mask.has_value(), mask, is_causal, is_backward), [&] {
-    std::vector<DType> inputs{work, work, int64, int64};
-    inputs.resize(is_causal ? 4 : 2);
-    if (task.mask) inputs.push_back(mask);
-    const size_t rest = inputs.size();
-    if (is_backward) inputs.insert(inputs.end(), 4, work);
-    return ir::make_plain_formula("attention", inputs, [&](const Values& x) {
-      const Value score = attention::score(x[0], x[1], task.mask ? x[rest - 1] : Value(),
-                                           is_causal ? x[2] <= x[3] : Value());
-      if (is_backward) {
-        const Value weight = attention::shifted_exp(score, x[rest]) * x[rest + 1];
-        return Values{weight, attention::product_cotangent(weight, x[rest + 2], x[rest + 3], x[1])};
-      }
-      const Value row_max = ir::row_max(score);
-      const Value power = attention::shifted_exp(score, row_max);
-      const Value inverse = attention::inverse(ir::row_sum(power));
-      return Values{row_max, inverse, power * inverse};
-    });
-  });
 }
 
 /// From the spans' row maxima and inverse sums, gives those of the whole row, and each span's share
@@ -153,23 +107,12 @@ class Attention {
 
   /// Block `number` of the queries of a head, with all the keys that it sees.
   Block block(int64_t item, int64_t head, int64_t number) const {
-    const int64_t row = number * rows_;
-    const int64_t rows = std::min(rows_, task_.queries() - row);
-    const int64_t length =
-        task_.key_lengths
-            ? *reinterpret_cast<const int64_t*>(matrix_of(*task_.key_lengths, item).address())
-            : task_.keys();
-    const int64_t unseen = task_.causal ? task_.queries() - row - rows : 0;
-    const int64_t seen =
-        std::max<int64_t>(std::clamp<int64_t>(length, 0, task_.keys()) - unseen, 0);
-    return {item, head, row, rows, 0, seen, seen};
+    return {task_, item, head, 1, number * rows_, rows_};
   }
 
   void forward(const Block& block, const Tensor& result, const Workspace& space) const {
-    if (block.keys == 0) {
-      for (const Tensor& x : {result, task_.row_maxima, task_.inverse_sums}) clear(x, block);
-      return;
-    }
+    for (const Tensor* x : {&result, &task_.row_maxima, &task_.inverse_sums}) clear_idle(*x, block);
+    if (block.keys == 0) return;
     const Matrices row_maxima = of_queries(task_.row_maxima, block);
     const Matrices inverse_sums = of_queries(task_.inverse_sums, block);
     const int64_t spans = ceil_div(block.keys, span_);
@@ -196,23 +139,23 @@ class Attention {
   /// Adds to the gradients of the keys and the values, which have the dtype of arithmetic, as the
   /// cotangent has.
   void backward(const Block& block, const AttentionGradients& found, const Workspace& space) const {
-    if (block.keys == 0) return clear(found.q, block);
+    clear_idle(found.q, block);
+    if (block.keys == 0) return;
     const int64_t spans = ceil_div(block.keys, span_);
-    if (spans == 1) return backward_span(block, space, found, of_queries(found.q, block));
+    if (spans == 1)
+      return backward_span(block, space, found, of_queries(found.q, block), Update::kSet);
     for (int64_t i = 0; i < spans; ++i)
-      backward_span(span_of(block, i), space, found, matrix_of(space.results));
+      backward_span(span_of(block, i), space, found, matrix_of(space.results),
+                    i == 0 ? Update::kSet : Update::kAdd);
     run_copy(backend(), {1, 1, block.rows, q_.shape()[3]}, matrix_of(space.results).access(),
              of_queries(found.q, block).access());
   }
 
  private:
   /// The spans are about equal, so that the last is no sliver.
-  Block span_of(Block block, int64_t number) const {
-    const int64_t length =
-        round_up(ceil_div(block.seen, ceil_div(block.seen, span_)), kSpanMultiple);
-    block.key = number * length;
-    block.keys = std::min(length, block.seen - block.key);
-    return block;
+  Block span_of(const Block& block, int64_t number) const {
+    return block.span(number,
+                      round_up(ceil_div(block.keys, ceil_div(block.keys, span_)), kSpanMultiple));
   }
 
   void forward_span(const Block& block, const Workspace& space, const Matrices& result,
@@ -220,16 +163,12 @@ class Attention {
     const Matrices weights = matrix_of(space.weights);
     multiply(of_queries(q_, block), of_keys(k_, block).transposed(), matrix_of(space.products),
              block.rows, block.keys, q_.shape()[3]);
-    RowsTask softmax{weights_task(block, space.products, false), 1, 0b11};
-    for (const Matrices& output : {row_maxima, inverse_sums, weights})
-      softmax.operands.push_back(output.access());
-    run_rows(backend(), softmax);
+    compute_weights(task_, block, matrix_of(space.products), row_maxima, inverse_sums, weights);
     multiply(weights, of_keys(v_, block), result, block.rows, v_.shape()[3], block.keys);
   }
 
-  /// Later spans add to the queries' gradient.
   void backward_span(const Block& block, const Workspace& space, const AttentionGradients& found,
-                     const Matrices& q_gradient) const {
+                     const Matrices& q_gradient, Update q_update) const {
     allow_stop();
     const Matrices q = of_queries(q_, block);
     const Matrices cotangent = of_queries(found.cotangent, block);
@@ -239,14 +178,9 @@ class Attention {
     multiply(q, of_keys(k_, block).transposed(), weights, block.rows, block.keys, width);
     multiply(cotangent, of_keys(v_, block).transposed(), product_cotangents, block.rows, block.keys,
              v_.shape()[3]);
-    MapTask map = weights_task(block, space.weights, true);
-    for (const Matrices& operand :
-         {of_queries(task_.row_maxima, block), of_queries(task_.inverse_sums, block),
-          product_cotangents, of_queries(found.deltas, block), weights, product_cotangents})
-      map.operands.push_back(operand.access());
-    run_map(backend(), map);
+    recompute_weights(task_, block, found.deltas, weights, product_cotangents);
     multiply(product_cotangents, of_keys(k_, block), q_gradient, block.rows, width, block.keys,
-             block.key == 0 ? Update::kSet : Update::kAdd);
+             q_update);
     multiply(product_cotangents.transposed(), q, of_keys(found.k, block), block.keys, width,
              block.rows, Update::kAdd);
     multiply(weights.transposed(), cotangent, of_keys(found.v, block), block.keys, v_.shape()[3],
@@ -260,36 +194,19 @@ class Attention {
     return matrix_of(x, block.item, block.head / task_.gqa_group_size(), block.key);
   }
 
-  static void clear(const Tensor& x, const Block& block) {
-    const Dims shape{1, 1, block.rows, x.shape()[3]};
+  /// Zeros the rows of a block's queries that are padding, or all if they see no key.
+  void clear_idle(const Tensor& x, const Block& block) const {
+    const int64_t first = block.row + (block.keys > 0 ? block.rows : 0);
+    const Dims shape{1, 1, std::min(block.row + rows_, task_.queries()) - first, x.shape()[3]};
+    if (shape[2] == 0) return;
     run_copy(backend(), shape, Access::of(ElementBits(), x.dtype(), shape),
-             of_queries(x, block).access());
+             matrix_of(x, block.item, block.head, first).access());
   }
 
   static void multiply(const Matrices& a, const Matrices& b, Matrices c, int64_t m, int64_t n,
                        int64_t k, Update update = Update::kSet) {
     if (n == 1) c.column_stride = 1;
     matmul({{{1, 1}, m, n, k}, a, b, c, update});
-  }
-
-  /// The task of `weights_formula`. The caller adds the operands that follow the mask.
-  MapTask weights_task(const Block& block, const Tensor& products, bool is_backward) const {
-    const int64_t last_of_first_query = block.seen - block.rows - block.key;
-    const bool is_causal = task_.causal && last_of_first_query < block.keys - 1;
-    const Dims shape{1, 1, block.rows, block.keys};
-    MapTask map{&weights_formula(task_, is_causal, is_backward),
-                shape,
-                {matrix_of(products).access(),
-                 Access::of(encode("attention", task_.scale, work_), work_, shape)}};
-    if (is_causal) {
-      map.operands.push_back({Access::Kind::kIndex, int64, nullptr, 0, {0, 0, 0, 1}});
-      map.operands.push_back(
-          {Access::Kind::kIndex, int64, nullptr, last_of_first_query, {0, 0, 1, 0}});
-    }
-    if (task_.mask)
-      map.operands.push_back(
-          matrix_of(*task_.mask, block.item, block.head, block.row, block.key).access());
-    return map;
   }
 
   const AttentionTask& task_;
@@ -304,6 +221,7 @@ class Attention {
 }  // namespace
 
 void attend(const AttentionTask& task, const Tensor& result) {
+  if (decode(task, result)) return;
   const Attention attention(task);
   const int64_t blocks = attention.blocks_per_head();
   parallel_ranges(task.batch() * task.heads() * blocks, 1, [&](int64_t begin, int64_t end) {

@@ -2,123 +2,233 @@
 
 #include <algorithm>
 
+#include "backends/cuda/kernels/attention_problem.cuh"
 #include "backends/cuda/printer.h"
 #include "base/errors.h"
 #include "ir/formula.h"
 
 namespace numweft::cuda {
+
 namespace {
 
 using enum AttentionKernel::Pass;
 
 constexpr int kWidest = 256;
-/// The columns of sums and scores that a warp's registers hold.
-constexpr int kMostColumns = 384;
+constexpr int kMostStages = 6;
+constexpr int64_t kShortSequence = 512;
 
-/// Sets the largest sizes that fit the registers and the shared memory. Gives whether any do.
-bool fit(AttentionKernel& kernel, const AttentionTask& task, const gpu::Hardware& hardware) {
-  const int64_t rows = kernel.pass == kKeys ? task.keys() : task.queries();
+/// About how many registers a thread needs for its sums, scores and weights.
+int registers_of(const AttentionKernel& kernel) {
   const int sums =
-      (kernel.makes[0] ? kernel.widths[0] : 0) + (kernel.makes[1] ? kernel.widths[1] : 0);
-  const bool has_long_steps = kernel.is_wgmma && !kernel.mask && kernel.pass != kKeys &&
-                              sums <= (kernel.pass == kForward ? 128 : 64);
+      ((kernel.makes[0] ? kernel.widths[0] : 0) + (kernel.makes[1] ? kernel.widths[1] : 0)) / 2;
+  const int scores = kernel.step / 2 * (kernel.makes[0] ? 2 : 1);
+  // The last weights take the place of the scores that they are made from.
+  const bool has_weights = kernel.pass == kForward || (kernel.makes[0] && kernel.makes[1]);
+  const int weights = (has_weights || kernel.parts() > 1 ? kernel.step / 4 : 0) * kernel.parts();
+  return sums * (kernel.parts() > 1 ? 2 : 1) + scores + weights;
+}
+
+/// Whether a thread has those registers, and the block room for two stages.
+bool fits(const AttentionKernel& kernel, const gpu::Hardware& hardware) {
+  static constexpr std::array kBudgets{208, 208, 128, 80};
+  // Masks, caps and hashes need registers of their own.
+  const ScoreForm& scores = kernel.scores;
+  const bool is_plain = !scores.mask && !scores.has_softcap && !scores.has_dropout;
+  return (is_plain || (kernel.step <= 64 && kernel.warpgroups <= 2)) &&
+         registers_of(kernel) <= kBudgets[kernel.warpgroups - 1] &&
+         kernel.shared_bytes() <= hardware.shared_bytes;
+}
+
+/// The time of a pass, in units of one streamed row past one warpgroup that has the tensor cores to
+/// itself. The constants were measured on an H100.
+double estimated_time(const AttentionKernel& kernel, const AttentionTask& task, int processors) {
+  constexpr double kRowsLostInAStep = 24;
+  constexpr double kTileOverhead = 450;
+  // More warpgroups hide one another's softmax, which matters most for narrow heads.
+  static constexpr std::array kOfNarrow{1.4, 2.0, 2.63, 3.3};
+  static constexpr std::array kOfWide{1.3, 2.0, 2.8, 3.6};
+  const double step_time =
+      (kernel.step + kRowsLostInAStep) *
+      (kernel.widths[0] + kernel.widths[1] <= 128 ? kOfNarrow : kOfWide)[kernel.warpgroups - 1];
+
+  const bool by_keys = kernel.pass == kKeys;
+  const Dims& resident = (by_keys ? task.k : task.q).shape();
+  int64_t longest = by_keys ? task.queries() : task.keys();
+  int64_t shortest = longest;
+  if (task.causal)
+    shortest = std::min(longest, std::max<int64_t>(longest - resident[2], 0) + kernel.rows());
+  if (task.window > 0) shortest = longest = std::min(longest, task.window + kernel.rows());
+  const auto tile_time = [&](int64_t streamed) {
+    // Long sequences are not rounded to whole steps, so that their lengths share one kernel.
+    const double steps = longest > kShortSequence
+                             ? static_cast<double>(streamed) / kernel.step + 0.5
+                             : static_cast<double>(ceil_div(streamed, kernel.step));
+    return steps * step_time * static_cast<double>(by_keys ? task.gqa_group_size() : 1) +
+           kTileOverhead;
+  };
+  const int64_t tiles = resident[0] * resident[1] * ceil_div(resident[2], kernel.rows());
+  if (shortest == longest)
+    return static_cast<double>(ceil_div(tiles, processors)) * tile_time(longest);
+  return std::max(tile_time(longest), (tile_time(shortest) + tile_time(longest)) / 2 *
+                                          static_cast<double>(tiles) / processors);
+}
+
+/// Sets the fastest sizes that fit the registers and the shared memory. Gives whether any do.
+bool fit_wgmma(AttentionKernel& kernel, const AttentionTask& task, const gpu::Hardware& hardware) {
+  std::optional<AttentionKernel> best;
+  double least = 0;
+  for (kernel.warpgroups = 1; kernel.warpgroups <= 4; ++kernel.warpgroups) {
+    for (const int step : {128, 112, 96, 80, 64, 32}) {
+      kernel.step = step;
+      if (!fits(kernel, hardware)) continue;
+      const double time = estimated_time(kernel, task, hardware.processors);
+      if (best && time >= least) continue;
+      best = kernel;
+      least = time;
+    }
+  }
+  if (!best) return false;
+  kernel = *best;
+  kernel.takes_turns =
+      kernel.pass == kForward && kernel.warpgroups > 1 && task.keys() > kShortSequence;
+  // Shared memory that is left goes to a third stage, a second resident buffer, and more stages.
+  const auto try_one_more = [&](int& count) {
+    ++count;
+    if (kernel.shared_bytes() > hardware.shared_bytes) --count;
+  };
+  try_one_more(kernel.stages);
+  try_one_more(kernel.resident_buffers);
+  for (int stages = 3; stages < kMostStages; ++stages) try_one_more(kernel.stages);
+  return true;
+}
+
+bool fit_wmma(AttentionKernel& kernel, const AttentionTask& task, const gpu::Hardware& hardware) {
+  const int64_t rows = kernel.pass == kKeys ? task.keys() : task.queries();
   struct Sizes {
     int warpgroups;
     int step;
     int stages;
   };
-  static constexpr std::array<Sizes, 7> kOfWgmma{
-      {{2, 128, 4}, {2, 128, 3}, {2, 64, 4}, {2, 64, 3}, {2, 64, 2}, {1, 64, 3}, {1, 64, 2}}};
-  static constexpr std::array<Sizes, 7> kOfWmma{
+  static constexpr std::array<Sizes, 7> kSizes{
       {{2, 64, 2}, {1, 64, 2}, {2, 32, 2}, {1, 32, 2}, {2, 64, 1}, {1, 64, 1}, {1, 32, 1}}};
-  return std::ranges::any_of(kernel.is_wgmma ? kOfWgmma : kOfWmma, [&](const Sizes& sizes) {
+  return std::ranges::any_of(kSizes, [&](const Sizes& sizes) {
     kernel.warpgroups = sizes.warpgroups;
     kernel.step = sizes.step;
     // Before sm_80, copies do not run beside products.
     kernel.stages = hardware.capability < 80 ? 1 : sizes.stages;
-    return (sizes.step <= 64 || has_long_steps) && (rows > 64 || sizes.warpgroups == 1) &&
-           kernel.shared_bytes() <= hardware.shared_bytes;
+    return (rows > 64 || sizes.warpgroups == 1) && kernel.shared_bytes() <= hardware.shared_bytes;
   });
 }
 
-}  // namespace
-
-int AttentionKernel::shared_bytes() const {
-  const int pair = 2 * (widths[0] + widths[1]);
-  // Room to align the ring, and the barriers.
-  const int fixed = is_wgmma ? 1024 + 128 : 0;
-  return rows() * (pass == kForward ? 2 * widths[0] : pair) +
-         stages * step * (pair + (pass == kKeys ? 12 : 0)) + fixed;
+/// The next width that has an instruction.
+int padded_width(const Tensor& x) {
+  const int64_t width = x.shape()[3];
+  return static_cast<int>(round_up(width, width <= 64 ? 32 : width <= 128 ? 16 : 64));
 }
 
-namespace {
+/// Cutting float32 into parts is a pass over the arrays, which few queries or keys do not repay.
+bool is_worth_splitting(const AttentionTask& task) {
+  constexpr int64_t kMostElements = int64_t{1} << 32;
+  return std::min(task.queries(), task.keys()) >= 32 &&
+         std::max(task.q.size(), task.k.size()) / task.q.shape()[3] * kWidest < kMostElements;
+}
 
-/// A mask of bools is read as bytes, of which any but 0 is true.
-DType stored_as(std::optional<DType> mask) { return mask.value_or(bool_) == bool_ ? uint8 : *mask; }
+/// A kernel for a pass, with the smallest sizes.
+AttentionKernel smallest_kernel(const AttentionTask& task, const gpu::Hardware& hardware,
+                                AttentionKernel::Pass pass, std::array<bool, 2> makes) {
+  const bool is_wgmma = hardware.capability == 90;
+  return {.pass = pass,
+          .makes = makes,
+          .is_wgmma = is_wgmma,
+          .scores = ScoreForm(task),
+          .widths = {padded_width(task.q), padded_width(task.v)},
+          .step = 32,
+          .stages = is_wgmma ? 2 : 1};
+}
 
 }  // namespace
+
+ScoreForm::ScoreForm(const AttentionTask& task)
+    : dtype(task.q.dtype()),
+      mask(task.mask ? std::optional(task.mask->dtype()) : std::nullopt),
+      has_softcap(task.softcap > 0),
+      has_dropout(task.seeds.has_value()),
+      scales_first(dtype == float32 || mask_adds() || has_softcap ||
+                   !(task.scale > 1e-30 && task.scale < 1e30)) {}
+
+std::string ScoreForm::mask_source() const {
+  return print_epilogue("mask_element", ir::cast_formula(mask_element(), float32), float32);
+}
+
+bool fits_tensor_cores(const AttentionTask& task) {
+  return std::max(task.q.shape()[3], task.v.shape()[3]) <= kWidest &&
+         std::max(task.queries() * task.gqa_group_size(), task.keys()) <= kUnlimitedKeys / 2;
+}
+
+int AttentionKernel::shared_bytes() const {
+  const auto row_bytes = [&](int which) {
+    return 2 * parts() * static_cast<int>(round_up(widths[which], 64));
+  };
+  const int pair = row_bytes(0) + row_bytes(1);
+  // Room to align the ring, and the barriers.
+  const int fixed = is_wgmma ? 1024 + 128 : 0;
+  return resident_buffers * rows() * (pass == kForward ? row_bytes(0) : pair) +
+         stages * step * (pair + (pass == kKeys ? 12 : 0)) + fixed;
+}
 
 KernelConstants AttentionKernel::constants() const {
   return {is_wgmma ? "wgmma_attention.cuh" : "wmma_attention.cuh",
           {{"kWarpgroups", warpgroups},
            {"kStep", step},
            {"kStages", stages},
+           {"kResidentBuffers", resident_buffers},
+           {"kTakesTurns", takes_turns},
            {"kWidth", widths[0]},
            {"kValueWidth", widths[1]},
            {"kIsForward", pass == kForward},
            {"kKeysAreResident", pass == kKeys},
            {"kMakesFirst", makes[0]},
            {"kMakesSecond", makes[1]},
-           {"kIsBfloat16", dtype == bfloat16},
-           {"kIsCausal", is_causal},
-           {"kHasLengths", has_lengths},
            {"kStoresRuns", stores_runs},
-           {"kHasMask", mask.has_value()},
-           {"kMaskAdds", mask.value_or(bool_) != bool_},
-           {"MaskElement", stored_as(mask)},
-           {"kScalesFirst", scales_first}}};
+           {"kIsFloat32", scores.dtype == float32},
+           {"kIsBfloat16", scores.dtype != float16},
+           {"kHasMask", scores.mask.has_value()},
+           {"kMaskAdds", scores.mask_adds()},
+           {"MaskElement", scores.mask_element()},
+           {"kHasSoftcap", scores.has_softcap},
+           {"kHasDropout", scores.has_dropout},
+           {"kScalesFirst", scores.scales_first}}};
 }
 
-std::string AttentionKernel::source() const {
-  return constants().source() +
-         print_epilogue("mask_element", ir::cast_formula(stored_as(mask), float32), float32);
+bool has_16_bit_kernels(const AttentionTask& task, const gpu::Hardware& hardware) {
+  const DType dtype = task.q.dtype();
+  // No pass needs more shared memory than the keys' gradient.
+  return (dtype == float16 || (dtype == bfloat16 && hardware.capability >= 80)) &&
+         fits_tensor_cores(task) &&
+         smallest_kernel(task, hardware, kKeys, {true, false}).shared_bytes() <=
+             hardware.shared_bytes;
 }
 
 AttentionKernels attention_kernels(const AttentionTask& task, bool is_forward,
                                    const gpu::Hardware& hardware) {
-  constexpr int64_t kLimit = int64_t{1} << 30;
-  const DType dtype = task.q.dtype();
-  const int64_t longest = std::max(task.queries(), task.keys());
-  if (!is_half(dtype) || (dtype == bfloat16 && hardware.capability < 80) ||
-      std::max(task.q.shape()[3], task.v.shape()[3]) > kWidest ||
-      longest * task.gqa_group_size() > kLimit)
-    return {};
-  const auto padded = [](const Tensor& x) { return static_cast<int>(round_up(x.shape()[3], 64)); };
-  const AttentionKernel common{.pass = kForward,
-                               .makes = {},
-                               // TMA would read the keys past a length.
-                               .is_wgmma = hardware.capability == 90 && !task.key_lengths,
-                               .dtype = dtype,
-                               .widths = {padded(task.q), padded(task.v)},
-                               .is_causal = task.causal,
-                               .has_lengths = task.key_lengths.has_value(),
-                               .mask = task.mask ? std::optional(task.mask->dtype()) : std::nullopt,
-                               .scales_first = (task.mask && task.mask->dtype() != bool_) ||
-                                               !(task.scale > 1e-30 && task.scale < 1e30)};
+  const bool splits = task.q.dtype() == float32 && task.k.dtype() == float32 &&
+                      hardware.capability == 90 && fits_tensor_cores(task) &&
+                      is_worth_splitting(task);
+  if (!splits && !has_16_bit_kernels(task, hardware)) return {};
   AttentionKernels kernels;
-  bool all_fit = true;
   const auto add = [&](AttentionKernel::Pass pass, bool first, bool second) {
-    AttentionKernel kernel = common;
-    kernel.pass = pass;
-    kernel.makes = {first, second};
-    all_fit = all_fit && fit(kernel, task, hardware);
-    if ((pass == kForward) == is_forward) kernels.push_back(kernel);
+    AttentionKernel kernel = smallest_kernel(task, hardware, pass, {first, second});
+    if (!(kernel.is_wgmma ? fit_wgmma : fit_wmma)(kernel, task, hardware)) return false;
+    kernels.push_back(kernel);
+    return true;
   };
-  add(kForward, false, true);
-  add(kQueries, true, false);
-  const bool together = common.widths[0] + common.widths[1] + 2 * 64 <= kMostColumns;
-  add(kKeys, true, together);
-  if (!together) add(kKeys, false, true);
+  const bool sums_fit_together =
+      padded_width(task.q) + padded_width(task.v) <= (splits ? 128 : 256);
+  const bool all_fit =
+      is_forward ? add(kForward, false, true)
+                 : add(kQueries, true, false) &&
+                       (sums_fit_together ? add(kKeys, true, true)
+                                          : add(kKeys, true, false) && add(kKeys, false, true));
   return all_fit ? kernels : AttentionKernels{};
 }
 

@@ -12,6 +12,29 @@
 
 namespace numweft::cuda {
 
+/// What a kernel's source must know of how scores are made.
+struct ScoreForm {
+  /// The dtype of the queries.
+  DType dtype;
+  std::optional<DType> mask;
+  bool has_softcap;
+  bool has_dropout;
+  /// Whether products are scaled before the row maximum is taken. If not, the scale is folded into
+  /// the exponential, which saves a multiplication for each score.
+  bool scales_first;
+
+  explicit ScoreForm(const AttentionTask& task);
+  ScoreForm() = default;
+
+  bool mask_adds() const { return mask.value_or(bool_) != bool_; }
+  /// A mask of bools is read as bytes, of which any but 0 is true.
+  DType mask_element() const { return mask_adds() ? *mask : uint8; }
+  std::string mask_source() const;
+};
+
+/// Whether the widths fit in registers, and the lengths in the kernels' integers.
+bool fits_tensor_cores(const AttentionTask& task);
+
 /// One instance of a kernel. attention_problem.cuh explains the passes and their pairs of arrays.
 struct AttentionKernel {
   enum class Pass : uint8_t { kForward, kQueries, kKeys };
@@ -20,37 +43,39 @@ struct AttentionKernel {
   /// Which of the pass's two results this launch computes. Wide heads need a launch for each.
   std::array<bool, 2> makes;
   bool is_wgmma;
-  DType dtype;
-  /// The widths of a query and of a value, padded to multiples of 64.
+  ScoreForm scores;
+  /// The widths of a query and of a value, padded to those that have an instruction.
   std::array<int, 2> widths;
-  bool is_causal;
-  bool has_lengths;
-  std::optional<DType> mask;
-  /// Whether products are scaled before the row maximum is taken. If not, the scale is folded into
-  /// the exponential, which saves a multiplication for each score.
-  bool scales_first;
   int warpgroups = 1;
   /// How many streamed rows a pipeline stage holds.
   int step = 64;
   int stages = 2;
-  /// Whether every four elements of a result are adjacent and aligned, and so can be stored at
+  /// With two buffers, the next tile's resident rows arrive while this one is multiplied.
+  int resident_buffers = 1;
+  /// Whether the warpgroups play ping-pong.
+  bool takes_turns = false;
+  /// Whether every eight bytes of a result are adjacent and aligned, and so can be stored at
   /// once.
   bool stores_runs = true;
 
+  /// float32 is multiplied as three parts of bfloat16.
+  int parts() const { return scores.dtype == float32 ? 3 : 1; }
   int rows() const { return 64 * warpgroups; }
   int threads() const { return 128 * (warpgroups + (is_wgmma ? 1 : 0)); }
   int shared_bytes() const;
 
   KernelConstants constants() const;
-  MemoKey key() const { return constants().key(); }
-  std::string source() const;
+  std::string source() const { return constants().source() + scores.mask_source(); }
   std::string entry_name() const { return is_wgmma ? "attention_wgmma" : "attention_wmma"; }
 };
 
 using AttentionKernels = InlineVector<AttentionKernel, 3>;
 
-/// The kernels of the forward or of the backward pass. If either pass does not suit the card,
-/// neither gets any, as both must store the row maxima in the same way.
+/// Whether a task of 16-bit floats runs on tensor cores. Both its passes do or neither does, as
+/// these kernels keep its statistics in a form of their own.
+bool has_16_bit_kernels(const AttentionTask& task, const gpu::Hardware& hardware);
+
+/// The kernels of the forward or of the backward pass, or none if it does not suit the card.
 AttentionKernels attention_kernels(const AttentionTask& task, bool is_forward,
                                    const gpu::Hardware& hardware);
 

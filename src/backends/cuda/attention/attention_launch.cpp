@@ -1,4 +1,4 @@
-#include "backends/cuda/attention/attention_kernel.h"
+#include "backends/cuda/attention/decoding_kernel.h"
 #include "backends/cuda/backend.h"
 #include "backends/cuda/gemm/operands.h"
 #include "backends/cuda/kernels/attention_problem.cuh"
@@ -10,52 +10,135 @@ using enum AttentionKernel::Pass;
 
 Matrices matrices_of(const Tensor& x) { return Matrices::of(Access::of(x, x.shape())); }
 
-PreparedOperand prepare_operand(Backend& backend, const Tensor& x) {
-  const Dims& shape = x.shape();
-  return {backend, OperandLayout(matrices_of(x), {shape[0], shape[1]}, shape[2], shape[3], true),
-          InputForm(x.dtype())};
+/// Describes an array to a kernel, and orders the launch after the array's other users.
+StridedMatrices use(Context& context, const Matrices& matrices, bool writes) {
+  context.use(DeviceStorage::of(*matrices.storage).usage, writes);
+  return describe(matrices);
 }
 
-/// The sizes of the problem. The caller fills in the arrays.
-AttentionProblem describe_problem(const AttentionTask& task, const AttentionKernel& kernel,
-                                  int processors) {
-  const Dims& resident = (kernel.pass == kKeys ? task.k : task.q).shape();
-  const int64_t tiles_in_head = ceil_div(resident[2], kernel.rows());
-  const int64_t tiles = resident[0] * resident[1] * tiles_in_head;
-  return {.queries = narrow(task.queries()),
-          .keys = narrow(task.keys()),
-          .widths = {narrow(task.q.shape()[3]), narrow(task.v.shape()[3])},
-          .heads = narrow(resident[1]),
-          .gqa_group_size = narrow(task.gqa_group_size()),
-          .tiles_in_head = narrow(tiles_in_head),
-          .tiles = narrow(tiles),
-          .run = task.causal && tiles > processors ? 2 : 1,
-          .scale = static_cast<float>(task.scale)};
+PreparedOperand prepare_operand(Backend& backend, const Tensor& x, DType dtype) {
+  const Dims& shape = x.shape();
+  InputForm form(dtype == float32 ? bfloat16 : dtype);
+  form.parts = dtype == float32 ? 3 : 1;
+  return {backend, OperandLayout(matrices_of(x), {shape[0], shape[1]}, shape[2], shape[3], true),
+          form};
+}
+
+/// What every pass has in common. The caller fills in the tiles, the operands and the results.
+AttentionProblem describe_problem(Context& context, const AttentionTask& task, bool is_forward) {
+  AttentionProblem problem{.queries = narrow(task.queries()),
+                           .keys = narrow(task.keys()),
+                           .widths = {narrow(task.q.shape()[3]), narrow(task.v.shape()[3])},
+                           .gqa_group_size = narrow(task.gqa_group_size()),
+                           .window = task.window > 0 ? narrow(task.window) : kUnlimitedKeys,
+                           .lookahead = task.causal ? 0 : kUnlimitedKeys,
+                           .scale = static_cast<float>(task.scale),
+                           .softcap = static_cast<float>(task.softcap),
+                           .least_kept = task.least_kept(),
+                           .kept_factor = static_cast<float>(task.kept_factor())};
+  const auto read = [&](const std::optional<Tensor>& x) {
+    return x ? use(context, matrices_of(*x), false) : StridedMatrices{};
+  };
+  problem.mask = read(task.mask);
+  problem.key_lengths = read(task.key_lengths);
+  problem.query_lengths = read(task.query_lengths);
+  problem.seeds = read(task.seeds);
+  problem.statistics[0] = use(context, matrices_of(task.row_maxima), is_forward);
+  problem.statistics[1] = use(context, matrices_of(task.inverse_sums), is_forward);
+  return problem;
+}
+
+/// How many heads have their causal tiles dealt in pairs. Pairs that would leave much of the last
+/// wave empty stop a wave sooner, so that there are single tiles enough to even it out.
+int paired_heads(const AttentionProblem& problem, int blocks) {
+  const int in_wave = 2 * blocks;
+  const int rest = problem.tiles % in_wave;
+  if (problem.lookahead != 0 || problem.tiles <= blocks) return 0;
+  if (rest == 0 || 10 * rest >= 9 * in_wave) return problem.tiles / problem.tiles_in_head.value;
+  return std::max(problem.tiles - rest - in_wave, 0) / problem.tiles_in_head.value;
 }
 
 }  // namespace
 
+void CudaBackend::decode(const AttentionTask& task, const Tensor& result,
+                         const DecodingKernel& kernel) {
+  const int64_t tiles = task.batch() * task.k.shape()[1] * kernel.tiles_in_head;
+  const int64_t blocks = tiles * kernel.splits;
+  const bool joins_later = kernel.splits > 1 && !kernel.is_clustered;
+  const Tensor pieces =
+      joins_later ? allocate_tensor("attention", {1, blocks, kernel.rows(), kernel.piece_pitch()},
+                                    float32, *this)
+                  : Tensor();
+  const Context::Scope scope(context_);
+  AttentionProblem problem = describe_problem(context_, task, true);
+  problem.heads = narrow(task.k.shape()[1]);
+  problem.tiles_in_head = kernel.tiles_in_head;
+  problem.splits = kernel.splits;
+  problem.resident[0] = use(context_, matrices_of(task.q), false);
+  problem.streamed[0] = use(context_, matrices_of(task.k), false);
+  problem.streamed[1] = use(context_, matrices_of(task.v), false);
+  problem.results[1] = use(context_, matrices_of(result), true);
+  if (joins_later)
+    problem.pieces = reinterpret_cast<float*>(use(context_, matrices_of(pieces), true).data);
+
+  const auto launch = [&](const char* name, const LaunchShape& shape) {
+    MemoKey key = kernel.constants().key();
+    key.add(name);
+    FunctionHandle function = tensor_core_kernels_.get(
+        key, [&] { return build(kernel.source(), name, kernel.shared_bytes(kernel.rows())); });
+    std::array<void*, 1> arguments{&problem};
+    static constexpr std::array kSizes{sizeof problem};
+    context_.launch(function, shape, {arguments, kSizes});
+  };
+  launch("attention_decoding", {blocks, 32 * kernel.warps, kernel.shared_bytes(kernel.used_rows),
+                                kernel.is_clustered ? kernel.splits : 1});
+  if (joins_later)
+    launch("attention_join", {tiles * kernel.rows(), narrow(round_up(2 * kernel.widths[1], 32))});
+}
+
 bool CudaBackend::attend_on_tensor_cores(const AttentionTask& task, const Tensor* result,
                                          const AttentionGradients* gradients) {
   const bool is_forward = result != nullptr;
+  if (const auto kernel = is_forward ? decoding_kernel(task, hardware_) : std::nullopt) {
+    decode(task, *result, *kernel);
+    return true;
+  }
   const AttentionKernels kernels = attention_kernels(task, is_forward, hardware_);
   if (kernels.empty()) return false;
-  const PreparedOperand q = prepare_operand(*this, task.q);
-  std::array of_queries{q, is_forward ? q : prepare_operand(*this, gradients->cotangent)};
+  const DType dtype = task.q.dtype();
+  const PreparedOperand q = prepare_operand(*this, task.q, dtype);
   // The forward pass has no cotangent. The queries stand in for it, and must not be repacked twice.
+  std::array of_queries{q, is_forward ? q : prepare_operand(*this, gradients->cotangent, dtype)};
   if (is_forward) of_queries[1].awaits_repack = false;
-  const std::array of_keys{prepare_operand(*this, task.k), prepare_operand(*this, task.v)};
+  const std::array of_keys{prepare_operand(*this, task.k, dtype),
+                           prepare_operand(*this, task.v, dtype)};
   const Context::Scope scope(context_);
-  repack(of_queries[0], of_queries[1]);
-  repack(of_keys[0], of_keys[1]);
-  const auto use = [&](const Matrices& matrices, bool writes) {
-    context_.use(DeviceStorage::of(*matrices.storage).usage, writes);
-    return cuda::describe(matrices);
+  const auto fill_buffers = [&](const std::array<PreparedOperand, 2>& pair, bool has_second) {
+    if (dtype != float32) return repack(pair[0], pair[1]);
+    for (const PreparedOperand& operand : pair) {
+      use(context_, operand.original, false);
+      use(context_, operand.layout.matrices, true);
+    }
+    ExponentRanges unused{};
+    split_into_parts(pair[0].repacking(), has_second ? pair[1].repacking() : Repacking{}, unused);
   };
+  fill_buffers(of_queries, !is_forward);
+  fill_buffers(of_keys, true);
 
   for (AttentionKernel kernel : kernels) {
-    AttentionProblem problem = describe_problem(task, kernel, hardware_.processors);
     const bool keys_are_resident = kernel.pass == kKeys;
+    const Dims& shape = (keys_are_resident ? task.k : task.q).shape();
+    AttentionProblem problem = describe_problem(context_, task, is_forward);
+    problem.heads = narrow(shape[1]);
+    const int in_head = narrow(ceil_div(shape[2], kernel.rows()));
+    problem.tiles_in_head = in_head;
+    problem.tiles = narrow(shape[0] * shape[1] * in_head);
+    const int blocks =
+        kernel.is_wgmma ? std::min(problem.tiles, hardware_.processors) : problem.tiles;
+    problem.paired_heads = paired_heads(problem, blocks);
+    problem.paired_turns =
+        2 * narrow(ceil_div(int64_t{problem.paired_heads} * in_head, int64_t{2} * blocks));
+    problem.other_heads = std::max(problem.tiles / in_head - problem.paired_heads, 1);
     const std::array results =
         is_forward ? std::array{result, result}
                    : std::array{keys_are_resident ? &gradients->k : &gradients->q, &gradients->v};
@@ -63,31 +146,24 @@ bool CudaBackend::attend_on_tensor_cores(const AttentionTask& task, const Tensor
     for (int i = 0; i < 2; ++i) {
       const OperandLayout& resident = (keys_are_resident ? of_keys : of_queries)[i].layout;
       const OperandLayout& streamed = (keys_are_resident ? of_queries : of_keys)[i].layout;
-      problem.resident[i] = use(resident.matrices, false);
-      problem.streamed[i] = use(streamed.matrices, false);
+      problem.resident[i] = use(context_, resident.matrices, false);
+      problem.streamed[i] = use(context_, streamed.matrices, false);
       if (kernel.is_wgmma) {
         if (i == 0 || !is_forward)
-          maps[i] = tensor_map(resident, kernel.rows(), 1, RawTensorMap::kUint16);
-        maps[2 + i] = tensor_map(streamed, kernel.step, 1, RawTensorMap::kUint16);
+          maps[i] = tensor_map(resident, kernel.rows(), kernel.parts(), RawTensorMap::kUint16);
+        maps[2 + i] = tensor_map(streamed, kernel.step, kernel.parts(), RawTensorMap::kUint16);
       }
       if (!kernel.makes[i]) continue;
       const Matrices to = matrices_of(*results[i]);
-      problem.results[i] = use(to, true);
+      problem.results[i] = use(context_, to, true);
       if (to.column_stride != 1 || alignment_of(to, problem.widths[i]) < 8)
         kernel.stores_runs = false;
     }
-    if (task.mask) problem.mask = use(matrices_of(*task.mask), false);
-    if (task.key_lengths) problem.lengths = use(matrices_of(*task.key_lengths), false);
-    problem.statistics[0] = use(matrices_of(task.row_maxima), is_forward);
-    problem.statistics[1] = use(matrices_of(task.inverse_sums), is_forward);
-    if (!is_forward) problem.statistics[2] = use(matrices_of(gradients->deltas), false);
+    if (!is_forward) problem.statistics[2] = use(context_, matrices_of(gradients->deltas), false);
 
-    FunctionHandle function = tensor_core_kernels_.get(kernel.key(), [&] {
+    FunctionHandle function = tensor_core_kernels_.get(kernel.constants().key(), [&] {
       return build(kernel.source(), kernel.entry_name(), kernel.shared_bytes());
     });
-    const int64_t blocks = kernel.is_wgmma ? std::min<int64_t>(ceil_div(problem.tiles, problem.run),
-                                                               hardware_.processors)
-                                           : problem.tiles;
     std::array<void*, 2> arguments{&problem, maps.data()};
     static constexpr std::array kSizes{sizeof problem, sizeof maps};
     context_.launch(function, {blocks, kernel.threads(), kernel.shared_bytes()},

@@ -6,33 +6,73 @@
 
 namespace numweft::cuda {
 
+/// Lengths are at most half of this, so that adding it to a position does not overflow.
+inline constexpr int kUnlimitedKeys = 1 << 29;
+
+/// Divides numbers below 2^31 by a multiplication and a shift, where `/` would take about a hundred
+/// cycles.
+struct Divisor {
+  int value;
+  unsigned multiplier;
+  int shift;
+
+  constexpr Divisor(int by = 1) : value(by), multiplier(0), shift(0) {
+    while ((1LL << shift) < by) ++shift;
+    multiplier = static_cast<unsigned>((((1ULL << shift) - by) << 32) / by + 1);
+  }
+  friend constexpr unsigned operator/(unsigned x, const Divisor& by) {
+    return (static_cast<unsigned>(1ULL * x * by.multiplier >> 32) + x) >> by.shift;
+  }
+  friend constexpr unsigned operator%(unsigned x, const Divisor& by) {
+    return x - x / by * by.value;
+  }
+};
+
 /// Every pass has pairs of arrays, of which the first is as wide as a query, and the second as a
-/// value. Some rows of the resident pair stay in a block's shared memory, while all rows of the
-/// other pair are streamed through it.
+/// value. Some rows of the resident pair stay with a block, while the rows of the other pair are
+/// streamed past them.
 ///
 /// | Pass              | Resident            | Streamed            | Results      |
-/// | Forward           | queries             | keys, values        | -, result    |
+/// | Forward, decoding | queries             | keys, values        | -, result    |
 /// | Queries' gradient | queries, cotangents | keys, values        | queries, -   |
 /// | Keys' gradient    | keys, values        | queries, cotangents | keys, values |
 struct AttentionProblem {
   // NOLINTBEGIN(modernize-avoid-c-arrays): NVRTC has no <array>
-  int queries;
+  Divisor queries;
   int keys;
   int widths[2];
-  /// How many heads the resident arrays have.
-  int heads;
-  int gqa_group_size;
-  int tiles_in_head;
+  /// How many heads the resident arrays have. In decoding, how many the keys have.
+  Divisor heads;
+  Divisor gqa_group_size;
+  Divisor tiles_in_head;
   int tiles;
-  /// A block takes this many neighbouring tiles at a time.
-  int run;
+  /// Causal tiles differ in length. Those of this many heads are dealt to blocks in pairs of a long
+  /// and a short one, and the rest longest first.
+  int paired_heads;
+  int paired_turns;
+  Divisor other_heads;
+  /// A query sees `window` keys that end at its own, and `lookahead` more after them.
+  int window;
+  int lookahead;
   float scale;
+  float softcap;
+  /// Dropout keeps a weight whose hash is at least `least_kept`, and multiplies it by
+  /// `kept_factor`.
+  unsigned least_kept;
+  float kept_factor;
+  /// In decoding, how many blocks share the keys of a tile, and where they leave their pieces for
+  /// the kernel that joins them. That is null if the blocks are one cluster.
+  Divisor splits;
+  float* pieces;
   StridedMatrices resident[2];
   StridedMatrices streamed[2];
   StridedMatrices results[2];
+  /// The data of these four is null where the task has none.
   StridedMatrices mask;
-  StridedMatrices lengths;
-  /// Each query's row maximum, inverse sum and delta.
+  StridedMatrices key_lengths;
+  StridedMatrices query_lengths;
+  StridedMatrices seeds;
+  /// Two numbers for each query from which its weights are computed again, and its delta.
   StridedMatrices statistics[3];
   // NOLINTEND(modernize-avoid-c-arrays)
 };

@@ -1,36 +1,37 @@
 #pragma once
 
-// Where a tile of attention lies, and which of its scores are seen. The generated source defines
-// the kernel's constants before it includes this file, and `mask_element` after.
+// Where a tile of attention lies, in its arrays and in shared memory, and which of its scores are
+// seen.
 
-#include "attention_problem.cuh"
-#include "warp_instructions.cuh"
-
-using numweft::cuda::AttentionProblem;
-using numweft::cuda::StridedMatrices;
+#include "attention_softmax.cuh"
 
 constexpr int kRows = 64 * kWarpgroups;
-// Minus infinity, the score of a key that is not seen. Before NVRTC 12.3 it cannot be a constant.
-#if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1203
-constexpr float kHidden = __builtin_bit_cast(float, 0xFF800000);
-#else
-#define kHidden bit_cast<float>(0xFF800000)
-#endif
-enum Statistic { kRowMax, kInverseSum, kDelta, kStatistics };
+/// float32 is cut into three bfloat16 parts that add up to it: low, middle and high.
+constexpr int kParts = kIsFloat32 ? 3 : 1;
 
 // In shared memory an array is blocks of 64 columns, whose rows of 128 bytes are swizzled as TMA
-// does. The resident pair comes first, then the stages, then each stage's statistics.
+// does, and its parts follow one another. The buffers of the resident pair come first, then the
+// stages, then each stage's statistics.
 constexpr int width_of(int which) { return which == 0 ? kWidth : kValueWidth; }
+constexpr int blocks_of(int which) { return (width_of(which) + 63) / 64; }
+constexpr u32 row_bytes(int which) { return kParts * blocks_of(which) * 128; }
 constexpr int kResidentArrays = kIsForward ? 1 : 2;
-constexpr u32 kResidentBytes = kRows * (kWidth + (kIsForward ? 0 : kValueWidth)) * 2;
-constexpr u32 kStageBytes = kStep * (kWidth + kValueWidth) * 2;
+constexpr u32 kResidentBytes = kRows * (row_bytes(0) + (kIsForward ? 0 : row_bytes(1)));
+constexpr u32 kStageBytes = kStep * (row_bytes(0) + row_bytes(1));
 constexpr u32 kStatisticsBytes = kKeysAreResident ? kStatistics * kStep * 4 : 0;
-constexpr u32 resident_offset(int which) { return which * kRows * kWidth * 2; }
+constexpr u32 resident_offset(u32 buffer, int which) {
+  return buffer * kResidentBytes + which * kRows * row_bytes(0);
+}
 constexpr u32 streamed_offset(u32 stage, int which) {
-  return kResidentBytes + stage * kStageBytes + which * kStep * kWidth * 2;
+  return kResidentBuffers * kResidentBytes + stage * kStageBytes + which * kStep * row_bytes(0);
 }
 constexpr u32 statistics_offset(u32 stage) {
   return streamed_offset(kStages, 0) + stage * kStatisticsBytes;
+}
+
+/// The swizzled offset, in bytes, of a chunk of eight columns in an array of `rows` rows.
+NUMWEFT_DEVICE u32 chunk_offset(int rows, int row, int chunk) {
+  return (chunk / 8 * rows + row) * 128 + (chunk % 8 ^ row % 8) * 16;
 }
 
 /// The streamed rows of one step.
@@ -39,54 +40,60 @@ struct Step {
   int row;
 };
 
-struct Tile {
-  int item;
+/// A block's resident rows. Its steps are aligned to the end of the rows that it sees, so the first
+/// may start before row 0, where copies give zeros, and none reads past a length. Resident rows
+/// past a length are multiplied like any others, but reach only their own results, which become
+/// zeros.
+struct Tile : Item {
   int head;
   int row;
-  /// How many keys this item of the batch has.
-  int length;
   int first_streamed;
   int steps_in_head;
   int steps;
+  /// The streamed rows that every resident row sees.
+  Range open;
 
-  NUMWEFT_DEVICE Tile(const AttentionProblem& problem, u32 index) {
-    const u32 matrix = index / problem.tiles_in_head;
-    const u32 place = index % problem.tiles_in_head;
-    item = matrix / problem.heads;
+  /// `rank` orders the tiles of a head from the longest to the shortest.
+  NUMWEFT_DEVICE Tile(const AttentionProblem& problem, u32 matrix, u32 rank)
+      : Item(problem, matrix / problem.heads) {
     head = matrix % problem.heads;
-    // Causal tiles come long and short in turn, so that any two neighbours are the same work.
-    row = kRows * (!kIsCausal                      ? place
-                   : place % 2 == kKeysAreResident ? problem.tiles_in_head - 1 - place / 2
-                                                   : place / 2);
-    length = problem.keys;
-    if (kHasLengths) length = min(max(*at<i64>(problem.lengths, 0, 0), 0LL), i64{length});
-    const int shift = length - problem.queries;
-    first_streamed = kKeysAreResident && kIsCausal ? max(row - shift, 0) / kStep * kStep : 0;
-    const int end = kKeysAreResident ? (row < length ? problem.queries : 0)
-                    : kIsCausal      ? min(row + kRows + shift, length)
-                                     : length;
-    steps_in_head = max((end - first_streamed + kStep - 1) / kStep, 1);
-    steps = steps_in_head * (kKeysAreResident ? problem.gqa_group_size : 1);
+    row = kRows * (kKeysAreResident ? rank : problem.tiles_in_head.value - 1 - rank);
+    const Range first = seen_by(problem, row);
+    const Range last = seen_by(problem, min(row + kRows, resident_length()) - 1);
+    const int end = row < resident_length() ? max(last.end, 0) : 0;
+    steps_in_head = max((end - first.begin + kStep - 1) / kStep, 1);
+    steps = steps_in_head * (kKeysAreResident ? problem.gqa_group_size.value : 1);
+    first_streamed = end - steps_in_head * kStep;
+    open = {last.begin, first.end};
   }
 
-  NUMWEFT_DEVICE Step step(const AttentionProblem& problem, u32 number) const {
-    if (!kKeysAreResident) return {head / problem.gqa_group_size, int(number) * kStep};
-    return {head * problem.gqa_group_size + int(number / steps_in_head),
-            first_streamed + int(number % steps_in_head) * kStep};
+  NUMWEFT_DEVICE int resident_length() const {
+    return kKeysAreResident ? key_length : query_length;
+  }
+  NUMWEFT_DEVICE Range seen_by(const AttentionProblem& problem, int resident_row) const {
+    return kKeysAreResident ? queries_that_see(problem, resident_row)
+                            : keys_seen_by(problem, resident_row);
+  }
+
+  NUMWEFT_DEVICE Step first_step(const AttentionProblem& problem) const {
+    return {
+        kKeysAreResident ? head * problem.gqa_group_size.value : int(head / problem.gqa_group_size),
+        first_streamed};
+  }
+  NUMWEFT_DEVICE Step after(Step step) const {
+    if (kKeysAreResident && step.row == first_streamed + (steps_in_head - 1) * kStep)
+      return {step.head + 1, first_streamed};
+    return {step.head, step.row + kStep};
   }
 
   /// The forward pass needs a step's values only with the next step's keys, so they lag by a stage.
   NUMWEFT_DEVICE int stages() const { return steps + kIsForward; }
-  /// The step whose rows of a streamed array a stage holds, or -1.
-  NUMWEFT_DEVICE int step_in(int stage, int which) const {
-    const int number = stage - (kIsForward ? which : 0);
-    return number < steps ? number : -1;
+  NUMWEFT_DEVICE bool stage_holds(int stage, int which) const {
+    return !kIsForward || (which == 0 ? stage < steps : stage > 0);
   }
-
-  template <class T>
-  NUMWEFT_DEVICE T* at(const StridedMatrices& x, int of_head, int of_row) const {
-    return reinterpret_cast<T*>(x.data) + item * x.outer_batch + of_head * x.inner_batch +
-           of_row * x.row;
+  /// The rows of a streamed array that are in the stage of `step`.
+  NUMWEFT_DEVICE static Step lagged(Step step, int which) {
+    return {step.head, step.row - (kIsForward ? which * kStep : 0)};
   }
 };
 
@@ -98,79 +105,106 @@ NUMWEFT_DEVICE int column_of(int i) { return i / 4 * 8 + threadIdx.x % 4 * 2 + i
 
 using Scores = float[kStep / 2];
 /// Scores as the left operand of a product, 16 columns at a time.
-using Weights = u32[kStep / 16][4];
+using Weights = u32[kParts][kStep / 16][4];
 
-/// What to add to a score. Unless `kMaskAdds`, whether the score is seen.
-NUMWEFT_DEVICE float mask_element(MaskElement element);
-
-/// Turns products into scores. Unless `kScalesFirst`, the scale is left to `shifted_exp`.
-NUMWEFT_DEVICE void make_scores(Scores& scores, const AttentionProblem& problem, const Tile& tile,
-                                Step step) {
-#pragma unroll
-  for (int i = 0; i < (kScalesFirst ? kStep / 2 : 0); ++i) scores[i] *= problem.scale;
-  const int first_query = kKeysAreResident ? step.row : tile.row;
-  const int first_key = kKeysAreResident ? tile.row : step.row;
-  const auto keys_seen = [&](int query) {
-    return kIsCausal ? min(query + 1 + tile.length - problem.queries, tile.length) : tile.length;
-  };
-  if (!kHasMask && first_key + (kKeysAreResident ? kRows : kStep) <= keys_seen(first_query)) return;
+/// Calls `visit(i, query, key)` for each of a thread's scores.
+NUMWEFT_DEVICE void for_each_score(const Tile& tile, Step step, auto visit) {
 #pragma unroll
   for (int i = 0; i < kStep / 2; ++i) {
-    const int query = first_query + (kKeysAreResident ? column_of(i) : row_of(i));
-    const int key = first_key + (kKeysAreResident ? row_of(i) : column_of(i));
-    if constexpr (kHasMask) {
-      const float element = mask_element(tile.at<MaskElement>(
-          problem.mask, kKeysAreResident ? step.head : tile.head,
-          min(query, problem.queries - 1))[min(key, problem.keys - 1) * problem.mask.column]);
-      if (kMaskAdds) scores[i] += element;
-      if ((!kMaskAdds && element == 0) || query >= problem.queries) scores[i] = kHidden;
-    }
-    if (key >= keys_seen(query)) scores[i] = kHidden;
+    const int resident = tile.row + row_of(i);
+    const int streamed = step.row + column_of(i);
+    visit(i, kKeysAreResident ? streamed : resident, kKeysAreResident ? resident : streamed);
   }
 }
 
-/// exp(score - row maximum). The maximum is subtracted before scaling: in one multiply-add with the
-/// scale, a huge one would not cancel exactly.
-NUMWEFT_DEVICE float shifted_exp(float score, float row_max, const AttentionProblem& problem) {
-  constexpr float kLog2E = 1.4426950408889634F;
-  float x = (score - row_max) * (kScalesFirst ? kLog2E : kLog2E * problem.scale);
-  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
-  return x;
+/// Applies the task's mask, and hides the keys that a query does not see.
+NUMWEFT_DEVICE void mask_scores(Scores& scores, const AttentionProblem& problem, const Tile& tile,
+                                Step step) {
+  if constexpr (kHasMask) {
+    for_each_score(tile, step, [&](int i, int query, int key) {
+      scores[i] =
+          tile.masked(problem, scores[i], kKeysAreResident ? step.head : tile.head, query, key);
+    });
+  }
+  if (step.row >= tile.open.begin && step.row + kStep <= tile.open.end) return;
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    const Range seen = tile.seen_by(problem, tile.row + row_of(2 * half));
+    const int begin = seen.begin - step.row - column_of(0);
+    const int end = seen.end - step.row - column_of(0);
+#pragma unroll
+    for (int i = 0; i < kStep / 4; ++i) {
+      const int column = i / 2 * 8 + i % 2;
+      if (column < begin || column >= end) scores[i / 2 * 4 + 2 * half + i % 2] = kHidden;
+    }
+  }
+}
+
+/// Zeros the elements whose weights dropout drops, and multiplies the rest by `factor`.
+NUMWEFT_DEVICE void drop(Scores& x, float factor, const AttentionProblem& problem, const Tile& tile,
+                         Step step) {
+  if constexpr (kHasDropout) {
+    const u32 seed = *tile.at<u32>(problem.seeds, kKeysAreResident ? step.head : tile.head, 0);
+    for_each_score(tile, step, [&](int i, int query, int key) {
+      x[i] = is_kept(problem, seed, query, key) ? x[i] * factor : 0;
+    });
+  }
 }
 
 NUMWEFT_DEVICE void narrow(Weights& weights, const Scores& scores) {
 #pragma unroll
-  for (int i = 0; i < kStep / 4; ++i)
-    weights[i / 4][i % 4] = pack_pair<kIsBfloat16>(scores[2 * i], scores[2 * i + 1]);
+  for (int i = 0; i < kStep / 4; ++i) {
+    float rest[2] = {scores[2 * i], scores[2 * i + 1]};
+#pragma unroll
+    for (int part = kParts - 1; part >= 0; --part) {
+      const u32 pair = weights[part][i / 4][i % 4] = pack_pair<kIsBfloat16>(rest[0], rest[1]);
+      rest[0] -= __uint_as_float(pair << 16);
+      rest[1] -= __uint_as_float(pair & 0xFFFF0000);
+    }
+  }
 }
 
 /// Stores a thread's sums, times a factor for each of its two rows.
 template <int kWhich>
-NUMWEFT_DEVICE void store_result(const float (&sums)[width_of(kWhich) / 2],
-                                 const float (&factors)[2], const AttentionProblem& problem,
-                                 const Tile& tile) {
+NUMWEFT_DEVICE void store_result(float (&sums)[width_of(kWhich) / 2], const float (&factors)[2],
+                                 const AttentionProblem& problem, const Tile& tile) {
   const StridedMatrices& to = problem.results[kWhich];
   const bool is_odd = threadIdx.x % 2;
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
     const int row = tile.row + row_of(2 * half);
-    const int width =
-        row < (kKeysAreResident ? problem.keys : problem.queries) ? problem.widths[kWhich] : 0;
-    u16* const line = tile.at<u16>(to, tile.head, row);
+    const int width = row < (kKeysAreResident ? problem.keys : problem.queries.value)
+                          ? problem.widths[kWhich]
+                          : 0;
+    const bool is_real = row < tile.resident_length();
+    if constexpr (kIsFloat32) {
+      float* const line = tile.at<float>(to, tile.head, row);
 #pragma unroll
-    for (int i = 2 * half; i < width_of(kWhich) / 2; i += 8) {
-      const auto pair = [&](int j) {
-        return pack_pair<kIsBfloat16>(sums[j] * factors[half], sums[j + 1] * factors[half]);
-      };
-      // Neighbours trade pairs, so that four threads fill a sector of 32 bytes.
-      const u32 traded = __shfl_xor_sync(~0U, is_odd ? pair(i) : pair(i + 4), 1);
-      const uint2 run{is_odd ? traded : pair(i), is_odd ? pair(i + 4) : traded};
-      const int column = column_of(i) + (is_odd ? 6 : 0);
-      if constexpr (kStoresRuns) {
-        if (column < width) *reinterpret_cast<uint2*>(line + column) = run;
-      } else {
+      for (int i = 2 * half; i < width_of(kWhich) / 2; i += 4) {
+        const Pack<float, 2> pair{is_real ? sums[i] * factors[half] : 0,
+                                  is_real ? sums[i + 1] * factors[half] : 0};
+        if (kStoresRuns && column_of(i) < width) store<2>(line + column_of(i), pair);
 #pragma unroll
-        for (int j = 0; j < 4; ++j) {
+        for (int j = 0; j < (kStoresRuns ? 0 : 2); ++j) {
+          if (column_of(i) + j < width) line[(column_of(i) + j) * to.column] = pair.lanes[j];
+        }
+      }
+    } else {
+      u16* const line = tile.at<u16>(to, tile.head, row);
+#pragma unroll
+      for (int i = 2 * half; i < width_of(kWhich) / 2; i += 8) {
+        const auto pair = [&](int j) {
+          const u32 bits =
+              pack_pair<kIsBfloat16>(sums[j] * factors[half], sums[j + 1] * factors[half]);
+          return is_real ? bits : 0;
+        };
+        // Neighbours trade pairs, so that four threads fill a sector of 32 bytes.
+        const u32 traded = __shfl_xor_sync(~0U, is_odd ? pair(i) : pair(i + 4), 1);
+        const uint2 run{is_odd ? traded : pair(i), is_odd ? pair(i + 4) : traded};
+        const int column = column_of(i) + (is_odd ? 6 : 0);
+        if (kStoresRuns && column < width) *reinterpret_cast<uint2*>(line + column) = run;
+#pragma unroll
+        for (int j = 0; j < (kStoresRuns ? 0 : 4); ++j) {
           if (column + j < width)
             line[(column + j) * to.column] = bit_cast<Pack<u16, 4>>(run).lanes[j];
         }
@@ -179,16 +213,17 @@ NUMWEFT_DEVICE void store_result(const float (&sums)[width_of(kWhich) / 2],
   }
 }
 
-/// Starts a copy of a step's statistics, which `threads` threads share. Past the end they are
+/// Starts a copy of a step's statistics, which `threads` threads share. Before row 0 they are
 /// zeros.
 NUMWEFT_DEVICE void copy_statistics(char* to, const AttentionProblem& problem, const Tile& tile,
                                     Step step, int threads) {
+#pragma unroll 1
+  for (int i = threadIdx.x % threads; i < kStep; i += threads) {
 #pragma unroll
-  for (int which = 0; which < kStatistics; ++which) {
-    for (int i = threadIdx.x % threads; i < kStep; i += threads) {
-      const bool is_inside = step.row + i < problem.queries;
+    for (int which = 0; which < kStatistics; ++which) {
+      const bool is_inside = step.row + i >= 0;
       const float* from =
-          tile.at<float>(problem.statistics[which], step.head, is_inside ? step.row + i : 0);
+          tile.at<float>(problem.statistics[which], step.head, max(step.row + i, 0));
       float* const place = reinterpret_cast<float*>(to) + which * kStep + i;
 #if __CUDA_ARCH__ >= 800
       asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(

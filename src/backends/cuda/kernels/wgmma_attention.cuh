@@ -4,7 +4,7 @@
 // of pipeline stages full by TMA, and each consumer warpgroup has 64 rows.
 
 #include "attention_passes.cuh"
-#include "numweft/cuda/hopper.cuh"
+#include "attention_shapes.cuh"
 
 namespace hopper = numweft::hopper;
 using hopper::Barrier;
@@ -15,25 +15,25 @@ constexpr int kConsumerWarps = 4 * kWarpgroups;
 /// Threads read the statistics themselves. racecheck does not see that a warp's first lane speaks
 /// for the others, so each of them then releases a stage.
 constexpr int kReleasingLanes = kKeysAreResident ? 32 : 1;
-/// Ping-pong: the warpgroups issue their products in turn, so that one's overlap the other's
-/// softmax.
-constexpr bool kTakesTurns = kIsForward && kWarpgroups == 2;
 template <int kColumns>
 using Wgmma =
     hopper::Wgmma<kIsBfloat16 ? hopper::Input::kBfloat16 : hopper::Input::kFloat16, kColumns>;
 
-/// A place in the ring of stages. The resident rows have the barriers of one more stage.
+/// A place in the ring of stages. Each buffer of resident rows has the barriers of one more stage.
 struct Ring {
   char* memory;
   u32 stage = 0;
   u32 phase = 0;
-  u32 resident_phase = 0;
+  /// How many tiles have gone before.
+  u32 tiles = 0;
 
   NUMWEFT_DEVICE hopper::SharedAddress at(u32 offset) const {
     return hopper::shared_address(memory) + offset;
   }
   NUMWEFT_DEVICE Barrier full(u32 of) const { return {at(statistics_offset(kStages) + 16 * of)}; }
   NUMWEFT_DEVICE Barrier empty(u32 of) const { return {full(of).address + 8}; }
+  NUMWEFT_DEVICE u32 buffer() const { return tiles % kResidentBuffers; }
+  NUMWEFT_DEVICE u32 buffer_phase() const { return tiles / kResidentBuffers % 2; }
   NUMWEFT_DEVICE void advance() {
     if (++stage == kStages) {
       stage = 0;
@@ -47,12 +47,34 @@ struct Maps {
   TensorMap streamed[2];
 };
 
+/// Visits this block's tiles. Pairs of a long and a short tile are equal work, and keep the blocks
+/// on few heads at a time, whose keys then stay in L2. The tiles of the last heads go longest
+/// first, back and forth over the blocks, which evens out the last wave.
 NUMWEFT_DEVICE void for_each_tile(const AttentionProblem& problem, auto visit) {
+  const u32 in_head = problem.tiles_in_head.value;
+  const u32 paired = problem.paired_heads * in_head;
+#pragma unroll 1
   for (u32 turn = 0;; ++turn) {
-    const u32 index =
-        (turn / problem.run * gridDim.x + blockIdx.x) * problem.run + turn % problem.run;
-    if (index >= problem.tiles) return;
-    visit(Tile(problem, index));
+    u32 matrix;
+    u32 rank;
+    if (turn < problem.paired_turns) {
+      const u32 index = (turn / 2 * gridDim.x + blockIdx.x) * 2 + turn % 2;
+      if (index >= paired) continue;
+      matrix = index / problem.tiles_in_head;
+      // Every second head runs backwards, so that the odd tiles in the middle of two heads meet.
+      const u32 place = matrix % 2 == 0 ? index % problem.tiles_in_head
+                                        : in_head - 1 - index % problem.tiles_in_head;
+      rank = place % 2 == 0 ? place / 2 : in_head - 1 - place / 2;
+    } else {
+      const u32 index = (turn - problem.paired_turns) * gridDim.x +
+                        (turn % 2 == 0 ? gridDim.x - 1 - blockIdx.x : blockIdx.x);
+      if (index >= problem.tiles - paired) return;
+      const bool is_causal = problem.lookahead == 0;
+      matrix = problem.paired_heads +
+               (is_causal ? index % problem.other_heads : index / problem.tiles_in_head);
+      rank = is_causal ? index / problem.other_heads : index % problem.tiles_in_head;
+    }
+    visit(Tile(problem, matrix, rank));
   }
 }
 
@@ -63,58 +85,75 @@ NUMWEFT_DEVICE void produce(Ring ring, const AttentionProblem& problem, const Ma
     const auto load_rows = [&](u32 offset, int rows, int which, const TensorMap& map,
                                const StridedMatrices& from, Step place, Barrier full) {
 #pragma unroll
-      for (int block = 0; block < width_of(which) / 64; ++block) {
-        hopper::load_box(ring.at(offset + block * rows * 128), map,
-                         {64 * block, place.row, from.inner_batch != 0 ? place.head : 0,
-                          from.outer_batch != 0 ? tile.item : 0},
-                         full);
+      for (int block = 0; block < kParts * blocks_of(which); ++block) {
+        hopper::load_box(
+            ring.at(offset + block * rows * 128), map,
+            {block % blocks_of(which) * 64, place.row,
+             (from.inner_batch != 0 ? place.head * kParts : 0) + block / blocks_of(which),
+             from.outer_batch != 0 ? tile.item : 0},
+            full);
       }
     };
-    ring.empty(kStages).wait(ring.resident_phase ^= 1);
+    const Barrier arrival = ring.full(kStages + ring.buffer());
+    ring.empty(kStages + ring.buffer()).wait(ring.buffer_phase() ^ 1);
     if (leads) {
-      ring.full(kStages).arrive_expecting(kResidentBytes);
+      arrival.arrive_expecting(kResidentBytes);
 #pragma unroll
       for (int which = 0; which < kResidentArrays; ++which) {
-        load_rows(resident_offset(which), kRows, which, maps.resident[which],
-                  problem.resident[which], {tile.head, tile.row}, ring.full(kStages));
+        load_rows(resident_offset(ring.buffer(), which), kRows, which, maps.resident[which],
+                  problem.resident[which], {tile.head, tile.row}, arrival);
       }
     }
-    for (int number = 0; number < tile.stages(); ++number, ring.advance()) {
-      const int steps[2] = {tile.step_in(number, 0), tile.step_in(number, 1)};
+    ++ring.tiles;
+    Step place = tile.first_step(problem);
+#pragma unroll 1
+    for (int number = 0; number < tile.stages(); ++number) {
       const Barrier full = ring.full(ring.stage);
       ring.empty(ring.stage).wait(ring.phase ^ 1);
       if (leads) {
-        full.arrive_expecting(2 * kStep *
-                              ((steps[0] >= 0) * kWidth + (steps[1] >= 0) * kValueWidth));
+        full.arrive_expecting(kStep * (tile.stage_holds(number, 0) * row_bytes(0) +
+                                       tile.stage_holds(number, 1) * row_bytes(1)));
 #pragma unroll
         for (int which = 0; which < 2; ++which) {
-          if (steps[which] < 0) continue;
+          if (!tile.stage_holds(number, which)) continue;
           load_rows(streamed_offset(ring.stage, which), kStep, which, maps.streamed[which],
-                    problem.streamed[which], tile.step(problem, steps[which]), full);
+                    problem.streamed[which], Tile::lagged(place, which), full);
         }
       }
       if constexpr (kKeysAreResident) {
-        copy_statistics(ring.memory + statistics_offset(ring.stage), problem, tile,
-                        tile.step(problem, number), 32);
+        copy_statistics(ring.memory + statistics_offset(ring.stage), problem, tile, place, 32);
         asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(full.address)
                      : "memory");
       }
       __syncwarp();
+      place = tile.after(place);
+      ring.advance();
     }
   });
   if (kKeysAreResident) asm volatile("cp.async.wait_all;" ::: "memory");
+}
+
+/// Calls `multiply(term, of_queries, of_keys)` for the six products of parts that float32 needs,
+/// smallest first, or once for 16-bit floats.
+NUMWEFT_DEVICE void for_each_term(auto multiply) {
+  constexpr int kTerms[6][2] = {{0, 2}, {2, 0}, {1, 1}, {1, 2}, {2, 1}, {2, 2}};
+#pragma unroll
+  for (int term = 0; term < (kIsFloat32 ? 6 : 1); ++term)
+    multiply(term, kIsFloat32 ? kTerms[term][0] : 0, kIsFloat32 ? kTerms[term][1] : 0);
 }
 
 struct Engine {
   Ring ring;
   int group;
 
-  NUMWEFT_DEVICE void take_resident(const Tile&) {
-    ring.full(kStages).wait(ring.resident_phase);
-    ring.resident_phase ^= 1;
+  NUMWEFT_DEVICE void take_resident(const Tile&) const {
+    ring.full(kStages + ring.buffer()).wait(ring.buffer_phase());
   }
   NUMWEFT_DEVICE void take_stage(const Tile&, int) const { ring.full(ring.stage).wait(ring.phase); }
-  NUMWEFT_DEVICE void release_resident() const { release(kStages); }
+  NUMWEFT_DEVICE void release_resident() {
+    release(kStages + ring.buffer());
+    ++ring.tiles;
+  }
   NUMWEFT_DEVICE void release_stage() {
     release(ring.stage);
     ring.advance();
@@ -127,41 +166,59 @@ struct Engine {
     return reinterpret_cast<const float*>(ring.memory + statistics_offset(ring.stage));
   }
 
+  // Ping-pong: the warpgroups issue their products in turn, so that one's overlap another's
+  // softmax.
   NUMWEFT_DEVICE void wait_for_turn() const { hopper::named_sync(1 + group, 256); }
-  NUMWEFT_DEVICE void pass_turn() const { hopper::named_signal(2 - group, 256); }
+  NUMWEFT_DEVICE void pass_turn() const {
+    hopper::named_signal(group + 1 == kWarpgroups ? 1 : 2 + group, 256);
+  }
   NUMWEFT_DEVICE void in_turn(auto start) const {
     if (kTakesTurns) wait_for_turn();
     start();
     if (kTakesTurns) pass_turn();
   }
 
+  /// The resident rows are read from shared memory each time. Held in registers from step to step,
+  /// they were overwritten by the assembler of CUDA 13.0.
   template <int kWhich>
   NUMWEFT_DEVICE void start_products(Scores& products) const {
-    const Descriptor resident = Descriptor::at(ring.at(resident_offset(kWhich) + group * 64 * 128));
+    const Descriptor resident =
+        Descriptor::at(ring.at(resident_offset(ring.buffer(), kWhich) + group * 64 * 128));
     const Descriptor streamed = Descriptor::at(ring.at(streamed_offset(ring.stage, kWhich)));
     hopper::wgmma_fence();
+    for_each_term([&](int term, int of_queries, int of_keys) {
 #pragma unroll
-    for (int slice = 0; slice < width_of(kWhich) / 16; ++slice) {
-      Wgmma<kStep>::multiply(products, resident + (slice / 4 * kRows * 128 + slice % 4 * 32),
-                             streamed + (slice / 4 * kStep * 128 + slice % 4 * 32), slice > 0);
-    }
+      for (int slice = 0; slice < width_of(kWhich) / 16; ++slice) {
+        const auto offset = [&](int part, int rows) {
+          return (part * blocks_of(kWhich) + slice / 4) * rows * 128 + slice % 4 * 32;
+        };
+        Wgmma<kStep>::multiply(
+            products, resident + offset(kKeysAreResident ? of_keys : of_queries, kRows),
+            streamed + offset(kKeysAreResident ? of_queries : of_keys, kStep), term + slice > 0);
+      }
+    });
     hopper::wgmma_commit();
   }
 
+  /// It adds to `sums`, but for float32 it sets them.
   template <int kWhich>
   NUMWEFT_DEVICE void start_weighted_sums(float (&sums)[width_of(kWhich) / 2],
                                           Weights& weights) const {
     const Descriptor streamed =
         Descriptor::at(ring.at(streamed_offset(ring.stage, kWhich)), kStep * 128);
-    hopper::acquire(sums);
+    if constexpr (!kIsFloat32) hopper::acquire(sums);
 #pragma unroll
-    for (auto& slice : weights) hopper::acquire(slice);
+    for (int i = 0; i < kParts * kStep / 16; ++i) hopper::acquire(weights[i % kParts][i / kParts]);
     hopper::wgmma_fence();
+    for_each_term([&](int term, int of_weights, int of_rows) {
 #pragma unroll
-    for (int slice = 0; slice < kStep / 16; ++slice) {
-      Wgmma<width_of(kWhich)>::template multiply<hopper::Major::kOuter>(
-          sums, weights[slice], streamed + slice * 16 * 128, true);
-    }
+      for (int slice = 0; slice < kStep / 16; ++slice) {
+        Wgmma<width_of(kWhich)>::template multiply<hopper::Major::kOuter>(
+            sums, weights[of_weights][slice],
+            streamed + (of_rows * blocks_of(kWhich) * kStep + slice * 16) * 128,
+            !kIsFloat32 || term + slice > 0);
+      }
+    });
     hopper::wgmma_commit();
   }
 
@@ -170,6 +227,13 @@ struct Engine {
   NUMWEFT_DEVICE void finish(float (&sums)[kCount]) const {
     hopper::wgmma_wait<kLater>();
     hopper::acquire(sums);
+  }
+
+  /// Keeps the arithmetic behind `scores` ahead of the next `finish`, so that it runs beside the
+  /// product. The assembler would move that wait up, but not past this loop, which ends at once.
+  NUMWEFT_DEVICE void compute_now(Scores& scores) const {
+    hopper::acquire(scores);
+    ring.full(ring.stage).wait(ring.phase);
   }
 };
 
@@ -180,7 +244,7 @@ extern "C" __global__ void __launch_bounds__(128 * kWarpgroups + 128, 1)
   const Ring ring{memory + (-hopper::shared_address(memory) & 1023)};
   // The shuffle shows the compiler that the whole warp has the same value.
   const int warp = __shfl_sync(~0U, threadIdx.x / 32, 0);
-  if (threadIdx.x <= kStages) {
+  if (threadIdx.x < kStages + kResidentBuffers) {
     ring.full(threadIdx.x).initialize(kKeysAreResident && threadIdx.x < kStages ? 33 : 1);
     ring.empty(threadIdx.x).initialize(kConsumerWarps * kReleasingLanes);
     hopper::publish_barriers();
@@ -189,16 +253,19 @@ extern "C" __global__ void __launch_bounds__(128 * kWarpgroups + 128, 1)
     for (const TensorMap& map : maps.streamed) hopper::prefetch(map);
   }
   __syncthreads();
-  let_next_kernel_start();
-  wait_for_earlier_kernels();
+  begin_pass();
 
   if (warp >= kConsumerWarps) {
     if constexpr (kWarpgroups > 1) hopper::shrink_registers<kWarpgroups == 2 ? 24 : 32>();
-    if (warp == kConsumerWarps) produce(ring, problem, maps);
+    if (warp == kConsumerWarps) {
+      produce(ring, problem, maps);
+      if (blockIdx.x == 0) end_pass();
+    }
   } else {
-    if constexpr (kWarpgroups > 1) hopper::grow_registers<kWarpgroups == 2 ? 240 : 160>();
+    if constexpr (kWarpgroups > 1)
+      hopper::grow_registers<kWarpgroups == 2 ? 240 : kWarpgroups == 3 ? 160 : 112>();
     Engine engine{ring, warp / 4};
-    if (kTakesTurns && engine.group == 1) engine.pass_turn();
+    if (kTakesTurns && engine.group == kWarpgroups - 1) engine.pass_turn();
     for_each_tile(problem, [&](const Tile& tile) { run_pass(engine, problem, tile); });
     if (kTakesTurns && engine.group == 0) engine.wait_for_turn();
   }

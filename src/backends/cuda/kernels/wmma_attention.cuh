@@ -7,27 +7,24 @@
 
 constexpr int kThreads = 128 * kWarpgroups;
 
-/// The swizzled offset, in bytes, of a chunk of eight columns in an array of `rows` rows.
-NUMWEFT_DEVICE u32 chunk_offset(int rows, int row, int chunk) {
-  return (chunk / 8 * rows + row) * 128 + (chunk % 8 ^ row % 8) * 16;
-}
-
 struct Engine {
   const AttentionProblem& problem;
   char* memory;
+  /// The step that is copied next.
+  Step coming;
   u32 stage = 0;
 
-  /// Rows from `end` on, and columns past the width, become zeros and are not read.
+  /// Rows before 0 or from `end` on, and columns past the width, become zeros and are not read.
   template <int kCount, int kWhich>
   NUMWEFT_DEVICE void copy_rows(u32 offset, const StridedMatrices& from, const Tile& tile,
                                 Step place, int end) const {
     const u16* const corner = tile.at<u16>(from, place.head, 0);
 #pragma unroll
-    for (int i = 0; i < kCount * width_of(kWhich) / 8; i += kThreads) {
+    for (int i = 0; i < kCount * blocks_of(kWhich) * 8; i += kThreads) {
       const int row = (i + threadIdx.x) / 8 % kCount;
       const int chunk = (i + threadIdx.x) / 8 / kCount * 8 + threadIdx.x % 8;
       const int count =
-          place.row + row < end ? min(max(problem.widths[kWhich] - 8 * chunk, 0), 8) : 0;
+          u32(place.row + row) < u32(end) ? min(max(problem.widths[kWhich] - 8 * chunk, 0), 8) : 0;
       const u16* source = count > 0 ? corner + (place.row + row) * from.row + 8 * chunk : corner;
       char* const to = memory + offset + chunk_offset(kCount, row, chunk);
 #if __CUDA_ARCH__ >= 800
@@ -45,30 +42,29 @@ struct Engine {
 
   template <int kWhich>
   NUMWEFT_DEVICE void copy_resident(const Tile& tile) const {
-    copy_rows<kRows, kWhich>(resident_offset(kWhich), problem.resident[kWhich], tile,
-                             {tile.head, tile.row},
-                             kKeysAreResident ? tile.length : problem.queries);
+    copy_rows<kRows, kWhich>(resident_offset(0, kWhich), problem.resident[kWhich], tile,
+                             {tile.head, tile.row}, tile.resident_length());
   }
 
   template <int kWhich>
   NUMWEFT_DEVICE void copy_streamed(const Tile& tile, int number) const {
-    const int step = tile.step_in(number, kWhich);
-    if (step < 0) return;
+    if (!tile.stage_holds(number, kWhich)) return;
     copy_rows<kStep, kWhich>(streamed_offset(number % kStages, kWhich), problem.streamed[kWhich],
-                             tile, tile.step(problem, step),
-                             kKeysAreResident ? problem.queries : tile.length);
+                             tile, Tile::lagged(coming, kWhich),
+                             kKeysAreResident ? tile.query_length : tile.key_length);
   }
 
-  NUMWEFT_DEVICE void copy_stage(const Tile& tile, int number) const {
+  NUMWEFT_DEVICE void copy_stage(const Tile& tile, int number) {
     copy_streamed<0>(tile, number);
     copy_streamed<1>(tile, number);
     if constexpr (kKeysAreResident) {
-      copy_statistics(memory + statistics_offset(number % kStages), problem, tile,
-                      tile.step(problem, number), kThreads);
+      copy_statistics(memory + statistics_offset(number % kStages), problem, tile, coming,
+                      kThreads);
     }
+    coming = tile.after(coming);
   }
 
-  NUMWEFT_DEVICE void take_resident(const Tile& tile) const {
+  NUMWEFT_DEVICE void take_resident(const Tile& tile) {
     copy_resident<0>(tile);
     if constexpr (kResidentArrays == 2) copy_resident<1>(tile);
     if (kStages == 2) copy_stage(tile, 0);
@@ -93,6 +89,7 @@ struct Engine {
   NUMWEFT_DEVICE void in_turn(auto start) const { start(); }
   template <int kLater>
   NUMWEFT_DEVICE void finish(auto&) const {}
+  NUMWEFT_DEVICE void compute_now(Scores&) const {}
 
   NUMWEFT_DEVICE const float* statistics() const {
     return reinterpret_cast<const float*>(memory + statistics_offset(stage));
@@ -107,7 +104,7 @@ struct Engine {
 #pragma unroll
     for (int slice = 0; slice < width_of(kWhich) / 16; ++slice) {
       u32 resident[4];
-      read_fragment<false>(resident, base + resident_offset(kWhich) +
+      read_fragment<false>(resident, base + resident_offset(0, kWhich) +
                                          chunk_offset(kRows, threadIdx.x / 32 * 16 + lane % 16,
                                                       2 * slice + lane / 16));
 #pragma unroll
@@ -134,8 +131,8 @@ struct Engine {
         u32 streamed[4];
         read_fragment<true>(streamed, base + (j / 64 * kStep + 16 * slice) * 128 +
                                           chunk_offset(kStep, lane % 16, j % 64 / 8 + lane / 16));
-        multiply_add<kIsBfloat16>(sums + j / 2, weights[slice], streamed[0], streamed[1]);
-        multiply_add<kIsBfloat16>(sums + j / 2 + 4, weights[slice], streamed[2], streamed[3]);
+        multiply_add<kIsBfloat16>(sums + j / 2, weights[0][slice], streamed[0], streamed[1]);
+        multiply_add<kIsBfloat16>(sums + j / 2 + 4, weights[0][slice], streamed[2], streamed[3]);
       }
     }
   }
@@ -144,8 +141,9 @@ struct Engine {
 extern "C" __global__ void __launch_bounds__(kThreads)
     attention_wmma(const __grid_constant__ AttentionProblem problem) {
   extern __shared__ __align__(128) char memory[];
-  wait_for_earlier_kernels();
-  let_next_kernel_start();
-  Engine engine{problem, memory};
-  run_pass(engine, problem, Tile(problem, blockIdx.x));
+  begin_pass();
+  const Tile tile(problem, blockIdx.x / problem.tiles_in_head, blockIdx.x % problem.tiles_in_head);
+  Engine engine{problem, memory, tile.first_step(problem)};
+  run_pass(engine, problem, tile);
+  if (blockIdx.x == 0) end_pass();
 }

@@ -10,7 +10,7 @@ namespace {
 
 /// Up to this many queries, reading the keys again for each beats a tile that is mostly empty.
 constexpr int64_t kFewQueries = 4;
-constexpr int64_t kFewestKeysInASplit = 256;
+constexpr int64_t kFewestKeysInASplit = 128;
 constexpr int kWidest = kMostBands * kBand;
 
 bool takes_single_queries(const AttentionLaunch& launch) {
@@ -19,9 +19,20 @@ bool takes_single_queries(const AttentionLaunch& launch) {
          std::max(task.q.shape()[3], task.v.shape()[3]) <= kWidest;
 }
 
+/// The most heads that divide a GQA group, and whose queries and sums fit in registers together.
+int heads_together(const AttentionLaunch& launch, const Hardware& hardware) {
+  if (!takes_single_queries(launch)) return 1;
+  const AttentionTask& task = launch.task;
+  const int64_t bytes = (ceil_div(task.q.shape()[3], kBand) + launch.bands()) * kRun *
+                        itemsize(task.row_maxima.dtype());
+  auto heads = static_cast<int>(std::min<int64_t>(256 / bytes, hardware.is_software ? 3 : 8));
+  while (task.gqa_group_size() % heads != 0) --heads;
+  return heads;
+}
+
 Dims grid_of(const AttentionLaunch& launch) {
   const Dims& shape = launch.output.shape();
-  return {shape[0], shape[1] / launch.splits,
+  return {shape[0], shape[1] / launch.splits / launch.heads_together,
           ceil_div(shape[2], takes_single_queries(launch) ? 1 : kBand), ceil_div(shape[3], kWidest),
           launch.splits};
 }
@@ -83,8 +94,9 @@ ir::Kernel build_join(DType work, const std::array<OperandForm, 3>& forms) {
   return builder.finish("attention_join");
 }
 
-void run_split(GpuBackend& backend, const AttentionTask& task, const Tensor& result,
-               int64_t splits) {
+void run_split(GpuBackend& backend, const AttentionLaunch& whole, int64_t splits) {
+  const AttentionTask& task = whole.task;
+  const Tensor& result = whole.output;
   const DType work = task.row_maxima.dtype();
   const auto for_each_split = [&](const Tensor& x) {
     Dims shape = x.shape();
@@ -95,7 +107,7 @@ void run_split(GpuBackend& backend, const AttentionTask& task, const Tensor& res
   pieces.row_maxima = for_each_split(task.row_maxima);
   pieces.inverse_sums = for_each_split(task.inverse_sums);
   const Tensor values = for_each_split(result);
-  run(backend, {pieces, AttentionTarget::kResult, values, nullptr, splits});
+  run(backend, {pieces, AttentionTarget::kResult, values, nullptr, splits, whole.heads_together});
 
   const Dims& shape = result.shape();
   Arguments arguments;
@@ -118,18 +130,20 @@ void run_split(GpuBackend& backend, const AttentionTask& task, const Tensor& res
 }  // namespace
 
 void GpuBackend::attend(const AttentionTask& task, const Tensor& result) {
-  if (task.queries() > kFewQueries && attend_on_tensor_cores(task, &result, nullptr)) return;
+  if (attend_on_tensor_cores(task, &result, nullptr)) return;
   constexpr int64_t kGroupsPerProcessor = 4;
-  const AttentionLaunch whole{task, AttentionTarget::kResult, result};
+  AttentionLaunch whole{task, AttentionTarget::kResult, result};
+  whole.heads_together = heads_together(whole, hardware());
+  const int64_t seen = task.window > 0 ? task.window : task.keys();
   const int64_t splits =
       std::min(kGroupsPerProcessor * hardware().processors / element_count(grid_of(whole)),
-               task.keys() / kFewestKeysInASplit);
-  splits > 1 ? run_split(*this, task, result, splits) : run(*this, whole);
+               seen / kFewestKeysInASplit);
+  splits > 1 ? run_split(*this, whole, splits) : run(*this, whole);
 }
 
 // Each gradient has a kernel of its own, so that every sum has one owner and needs no atomics.
 void GpuBackend::attend_backward(const AttentionTask& task, const AttentionGradients& gradients) {
-  if (task.queries() > kFewQueries && attend_on_tensor_cores(task, nullptr, &gradients)) return;
+  if (attend_on_tensor_cores(task, nullptr, &gradients)) return;
   run(*this, {task, AttentionTarget::kQueryGradient, gradients.q, &gradients});
   run(*this, {task, AttentionTarget::kKeyGradient, gradients.k, &gradients});
   run(*this, {task, AttentionTarget::kValueGradient, gradients.v, &gradients});

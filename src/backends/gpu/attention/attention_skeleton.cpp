@@ -16,7 +16,9 @@ AttentionForm::AttentionForm(const AttentionLaunch& given, const Hardware& card)
   add(kK, task.k, true);
   add(kV, task.v, true);
   if (task.mask) add(kMask, *task.mask, false);
-  if (task.key_lengths) add(kLengths, *task.key_lengths, false);
+  if (task.key_lengths) add(kKeyLengths, *task.key_lengths, false);
+  if (task.query_lengths) add(kQueryLengths, *task.query_lengths, false);
+  if (task.seeds) add(kSeeds, *task.seeds, false);
   if (!launch.is_forward()) {
     add(kCotangent, launch.gradients->cotangent, true);
     add(kDeltas, launch.gradients->deltas, false);
@@ -27,16 +29,23 @@ AttentionForm::AttentionForm(const AttentionLaunch& given, const Hardware& card)
 }
 
 MemoKey AttentionForm::key(const char* kernel) const {
-  MemoKey key(kernel, launch.target, launch.task.causal, launch.bands(), index_type);
+  MemoKey key(kernel, launch.target, launch.task.causal, launch.task.window > 0,
+              launch.task.softcap > 0, launch.bands(), launch.heads_together, index_type);
   for (int role = 0; role < kRoles; ++role) key.add(accesses[role] ? forms[role].code() : -1);
   return key;
 }
 
 AttentionSkeleton::AttentionSkeleton(const AttentionForm& form)
     : launch(form.launch), hardware(form.hardware), work(form.launch.task.row_maxima.dtype()) {
-  for (Value* number : {&queries, &keys_, &width, &value_width, &gqa_group_size, &splits_})
+  for (Value* number :
+       {&queries, &keys_, &width, &value_width, &gqa_group_size, &splits_, &window_})
     *number = builder.scalar(form.index_type);
-  scale = builder.scalar(work);
+  scaling.scale = builder.scalar(work);
+  if (launch.task.softcap > 0) scaling.softcap = builder.scalar(work);
+  if (launch.task.seeds) {
+    kept_factor_ = builder.scalar(work);
+    least_kept_ = builder.scalar(uint32);
+  }
   for (int role = 0; role < AttentionForm::kRoles; ++role) {
     if (!form.accesses[role]) continue;
     const bool is_written = role >= (launch.is_forward() ? kRowMaxima : kOutput);
@@ -46,24 +55,31 @@ AttentionSkeleton::AttentionSkeleton(const AttentionForm& form)
   }
   const Values place = Unravel(builder, 5, form.index_type)(index(builder.group()));
   item_ = place[0];
-  head = place[1];
+  head = place[1] * launch.heads_together;
   row_tile = place[2];
   column_tile = place[3];
   split_ = place[4];
-  length = keys_;
-  if (operands_[kLengths]) {
-    const Value given = operand(kLengths).load(operand(kLengths).offset({item_}));
-    length = index(ir::minimum(ir::maximum(given, 0), ir::cast(keys_, int64)));
-  }
+  const auto length = [&](AttentionForm::Role role, Value most) {
+    if (!operands_[role]) return most;
+    const Value given = operand(role).load(operand(role).offset({item_}));
+    return index(ir::minimum(ir::maximum(given, 0), ir::cast(most, int64)));
+  };
+  key_length = length(kKeyLengths, keys_);
+  query_length = length(kQueryLengths, queries);
 }
 
 void AttentionSkeleton::pass(Arguments& arguments, const AttentionForm& form, const Dims& grid) {
   const AttentionTask& task = form.launch.task;
   for (const int64_t number : {task.queries(), task.keys(), task.q.shape()[3], task.v.shape()[3],
-                               task.gqa_group_size(), form.launch.splits})
+                               task.gqa_group_size(), form.launch.splits, task.window})
     arguments.integer(number);
-  arguments.scalar(encode("attention", task.scale, task.row_maxima.dtype()),
-                   task.row_maxima.dtype());
+  const DType work = task.row_maxima.dtype();
+  arguments.scalar(encode("attention", task.scale, work), work);
+  if (task.softcap > 0) arguments.scalar(encode("attention", task.softcap, work), work);
+  if (task.seeds) {
+    arguments.scalar(encode("attention", task.kept_factor(), work), work);
+    arguments.integer(task.least_kept());
+  }
   for (const std::optional<Access>& access : form.accesses) {
     if (access) Operand::pass(arguments, *access);
   }
@@ -73,57 +89,79 @@ void AttentionSkeleton::pass(Arguments& arguments, const AttentionForm& form, co
 Values AttentionSkeleton::load_run(const Rows& rows, Value row, Value column) {
   const Operand& from = operand(rows.role);
   const int count = from.form().step == OperandForm::Step::kAligned ? kRun : 1;
+  // Nothing waits for a load under its guard, so that several are in flight together.
+  const Value zero = ir::cast(builder.constant(work, 0), from.form().dtype);
   Values run;
   for (int first = 0; first < kRun; first += count) {
     const auto load = [&] {
-      Values values = from.load_chunk(offset(rows.role, rows.head, row, column + first), count);
-      for (Value& value : values) value = ir::cast(value, work);
-      return values;
+      return from.load_chunk(offset(rows.role, rows.head, row, column + first), count);
     };
     for (const Value value : builder.guarded((row < rows.end) & (column + first < rows.width), load,
-                                             Values(count, builder.constant(work, 0))))
-      run.push_back(value);
+                                             Values(count, zero)))
+      run.push_back(ir::cast(value, work));
   }
   return run;
 }
 
 Value AttentionSkeleton::load_statistic(AttentionForm::Role role, Value of_head,
                                         Value query) const {
-  return operand(role).load(
-      operand(role).offset({item_, of_head, ir::minimum(query, queries - 1)}));
+  const Value value =
+      operand(role).load(operand(role).offset({item_, of_head, ir::minimum(query, queries - 1)}));
+  return ir::select(query < query_length, value, 0);
 }
 
 Value AttentionSkeleton::score(Value product, Value of_head, Value query, Value key,
                                Value key_end) const {
-  Value is_visible = (key < key_end) & (query < queries);
-  if (launch.task.causal) is_visible = is_visible & (key <= query + (length - queries));
+  const Value own_key = query + (key_length - query_length);
+  Value is_visible = (key < key_end) & (query < query_length);
+  if (launch.task.causal) is_visible = is_visible & (key <= own_key);
+  if (launch.task.window > 0) is_visible = is_visible & (key > own_key - window_);
   const Value mask =
       operands_[kMask] ? operand(kMask).load(offset(kMask, of_head, ir::minimum(query, queries - 1),
                                                     ir::minimum(key, keys_ - 1)))
                        : Value();
-  return attention::score(product, scale, mask, is_visible);
+  return attention::score(product, scaling, mask, is_visible);
 }
 
-std::pair<Value, Value> AttentionSkeleton::key_range(Value query) const {
-  const Value share = (length + splits_ * kBand - 1) / (splits_ * kBand) * kBand;
-  const Value end = ir::minimum((split_ + 1) * share, length);
-  return {split_ * share,
-          launch.task.causal ? ir::minimum(end, query + 1 + (length - queries)) : end};
+attention::Dropout AttentionSkeleton::dropout(Value of_head, Value query, Value key) const {
+  if (!operands_[kSeeds]) return {};
+  const Value seed = operand(kSeeds).load(operand(kSeeds).offset({item_, of_head}));
+  return {attention::is_kept(seed, query, key, least_kept_), kept_factor_};
 }
 
-void AttentionSkeleton::store(Value row, Value column, Value value) {
+std::pair<Value, Value> AttentionSkeleton::key_range(Value first, int count) const {
+  const Value own_key = first + (key_length - query_length);
+  const Value begin =
+      launch.task.window > 0 ? ir::maximum(own_key + 1 - window_, 0) : ir::like(first, 0);
+  const Value seen = launch.task.causal ? ir::minimum(own_key + count, key_length) : key_length;
+  const Value end = ir::select(first < query_length, ir::maximum(seen, begin), begin);
+  const Value share = (end - begin + splits_ * kBand - 1) / (splits_ * kBand) * kBand;
+  return {begin + split_ * share, ir::minimum(begin + (split_ + 1) * share, end)};
+}
+
+std::pair<Value, Value> AttentionSkeleton::query_range(Value first, int count) const {
+  const Value own_query = first - (key_length - query_length);
+  const Value end = launch.task.window > 0
+                        ? ir::minimum(own_query + (count - 1) + window_, query_length)
+                        : query_length;
+  return {launch.task.causal ? ir::maximum(own_query, 0) : ir::like(first, 0),
+          ir::select(first < key_length, end, 0)};
+}
+
+void AttentionSkeleton::store(Value of_head, Value row, Value column, Value value) {
+  value = ir::select(row < (launch.has_rows_of_keys() ? key_length : query_length), value, 0);
   const bool is_of_values = launch.is_forward() || launch.target == AttentionTarget::kValueGradient;
   builder.when((row < (launch.has_rows_of_keys() ? keys_ : queries)) &
                    (column < (is_of_values ? value_width : width)),
                [&] {
-                 operand(kOutput).store(offset(kOutput, head * splits_ + split_, row, column),
+                 operand(kOutput).store(offset(kOutput, of_head * splits_ + split_, row, column),
                                         ir::cast(value, operand(kOutput).form().dtype));
                });
 }
 
-void AttentionSkeleton::store_statistics(Value query, Value row_max, Value inverse) {
+void AttentionSkeleton::store_statistics(Value of_head, Value query, Value row_max, Value inverse) {
   builder.when((query < queries) & (column_tile == 0), [&] {
-    const Values place{item_, head * splits_ + split_, query};
+    const Values place{item_, of_head * splits_ + split_, query};
     operand(kRowMaxima).store(operand(kRowMaxima).offset(place), row_max);
     operand(kInverseSums).store(operand(kInverseSums).offset(place), inverse);
   });

@@ -25,6 +25,8 @@ struct AttentionLaunch {
   Tensor output;
   const AttentionGradients* gradients = nullptr;
   int64_t splits = 1;
+  /// How many query heads a group of the single-query kernel has. They share their keys.
+  int heads_together = 1;
 
   bool is_forward() const { return target == AttentionTarget::kResult; }
   bool has_rows_of_keys() const { return target >= AttentionTarget::kKeyGradient; }
@@ -41,7 +43,9 @@ class AttentionForm {
     kK,
     kV,
     kMask,
-    kLengths,
+    kKeyLengths,
+    kQueryLengths,
+    kSeeds,
     kCotangent,
     kDeltas,
     kRowMaxima,
@@ -76,7 +80,7 @@ class AttentionSkeleton {
     Value width;
   };
   Rows of_queries(AttentionForm::Role role, Value head) const {
-    return {role, head, queries, role == kQ ? width : value_width};
+    return {role, head, query_length, role == kQ ? width : value_width};
   }
   Rows of_keys(AttentionForm::Role role, Value head, Value end) const {
     return {role, head, end, role == kK ? width : value_width};
@@ -84,15 +88,18 @@ class AttentionSkeleton {
 
   /// Four adjacent elements, in the dtype of arithmetic. Those outside are zeros.
   Values load_run(const Rows& rows, Value row, Value column);
-  /// A query's row maximum, inverse sum or delta. Past the last query, it gives that of the last.
+  /// A query's row maximum, inverse sum or delta. Past the last real query, it is 0.
   Value load_statistic(AttentionForm::Role role, Value head, Value query) const;
   Value score(Value product, Value head, Value query, Value key, Value key_end) const;
-  /// The keys of this group's split that a query, or any before it, sees.
-  std::pair<Value, Value> key_range(Value query) const;
+  attention::Dropout dropout(Value head, Value query, Value key) const;
+  /// The keys of this group's split that any of `count` queries sees, from `first` on.
+  std::pair<Value, Value> key_range(Value first, int count) const;
+  /// The queries that see any of `count` keys, from `first` on.
+  std::pair<Value, Value> query_range(Value first, int count) const;
 
-  // These write to this group's head and split, as far as the place is inside.
-  void store(Value row, Value column, Value value);
-  void store_statistics(Value query, Value row_max, Value inverse);
+  // These write to this group's split, as far as the place is inside.
+  void store(Value head, Value row, Value column, Value value);
+  void store_statistics(Value head, Value query, Value row_max, Value inverse);
 
   Value index(Value small) const { return ir::cast(small, queries.type()); }
 
@@ -104,13 +111,14 @@ class AttentionSkeleton {
   Value width;
   Value value_width;
   Value gqa_group_size;
-  Value scale;
-  // This group's place.
+  attention::Scaling scaling;
+  // This group's place. Of several heads, this is the first.
   Value head;
   Value row_tile;
   Value column_tile;
-  /// How many keys this group's item of the batch has.
-  Value length;
+  /// How many real keys and queries this group's item of the batch has.
+  Value key_length;
+  Value query_length;
 
  private:
   const Operand& operand(AttentionForm::Role role) const { return *operands_[role]; }
@@ -120,6 +128,9 @@ class AttentionSkeleton {
 
   Value keys_;
   Value splits_;
+  Value window_;
+  Value least_kept_;
+  Value kept_factor_;
   Value item_;
   Value split_;
   std::array<std::optional<Operand>, AttentionForm::kRoles> operands_;
@@ -143,7 +154,8 @@ AttentionPiece joined(KernelBuilder& builder, Value count,
 
 /// A group has 64 queries or keys, and passes the others through shared memory.
 ir::Kernel build_tiled_attention(const AttentionForm& form);
-/// A group has one query, and its teams take keys in turn. Both widths fit in registers.
+/// A group has one query of a few heads, and its teams take keys in turn. Both widths fit in
+/// registers.
 ir::Kernel build_single_query_attention(const AttentionForm& form);
 
 }  // namespace numweft::gpu

@@ -1,4 +1,5 @@
-// Decoding reads each key and value once, so it is bound by memory, and needs no tiles.
+// Decoding reads each key and value once, so it is bound by memory, and needs no tiles. A group
+// uses what it has read for several of the heads that share it.
 
 #include "backends/gpu/attention/attention_skeleton.h"
 #include "backends/gpu/team.h"
@@ -24,57 +25,87 @@ ir::Kernel build_single_query_attention(const AttentionForm& form) {
   };
   const int key_bands = static_cast<int>(ceil_div(form.launch.task.q.shape()[3], kBand));
   const Value query = skeleton.row_tile;
-  const Values q = load_row(skeleton.of_queries(kQ, skeleton.head), query, key_bands);
   const Value key_head = skeleton.head / skeleton.gqa_group_size;
-  const auto [begin, end] = skeleton.key_range(query);
+  const auto [begin, end] = skeleton.key_range(query, 1);
 
+  struct Head {
+    Value number;
+    Values q;
+    ir::Variable row_max;
+    ir::Variable total;
+    ir::Variables sums;
+  };
   const Value zero = builder.constant(skeleton.work, 0);
-  const ir::Variable row_max(ir::like(zero, attention::kHidden));
-  const ir::Variable total(zero);
-  const ir::Variables sums = ir::make_variables(Values(static_cast<size_t>(kRun) * bands, zero));
+  std::vector<Head> heads;
+  for (int i = 0; i < form.launch.heads_together; ++i) {
+    const Value number = skeleton.head + i;
+    heads.push_back({number, load_row(skeleton.of_queries(kQ, number), query, key_bands),
+                     ir::Variable(ir::like(zero, attention::kHidden)), ir::Variable(zero),
+                     ir::make_variables(Values(static_cast<size_t>(kRun) * bands, zero))});
+  }
   builder.loop(begin, end, kSide * kKeys, [&, end = end](Value first) {
     const auto key = [&](int n) { return first + skeleton.index(team.index() + n * kSide); };
-    Values scores(kKeys, zero);
+    std::vector<Values> keys;
     std::vector<Values> values;
     for (int n = 0; n < kKeys; ++n) {
-      const Values k = load_row(skeleton.of_keys(kK, key_head, end), key(n), key_bands);
+      keys.push_back(load_row(skeleton.of_keys(kK, key_head, end), key(n), key_bands));
       values.push_back(load_row(skeleton.of_keys(kV, key_head, end), key(n), bands));
-      for (size_t i = 0; i < k.size(); ++i) scores[n] = ir::fma(q[i], k[i], scores[n]);
     }
-    if (skeleton.hardware.subgroup < kSide) builder.barrier();
-    scores = team.total(scores, &add_each);
-    Value highest = row_max.get();
-    for (int n = 0; n < kKeys; ++n) {
-      scores[n] = skeleton.score(scores[n], skeleton.head, query, key(n), end);
-      highest = ir::maximum(highest, scores[n]);
-    }
-    const Values exponentials = add_scores(scores, highest, row_max, total, sums);
-    for (int n = 0; n < kKeys; ++n) {
-      for (size_t i = 0; i < sums.size(); ++i)
-        sums[i].set(ir::fma(exponentials[n], values[n][i], sums[i].get()));
+    for (const Head& head : heads) {
+      Values scores(kKeys, zero);
+      for (int n = 0; n < kKeys; ++n) {
+        for (size_t i = 0; i < head.q.size(); ++i)
+          scores[n] = ir::fma(head.q[i], keys[n][i], scores[n]);
+      }
+      if (skeleton.hardware.subgroup < kSide) builder.barrier();
+      scores = team.total(scores, &add_each);
+      Value highest = head.row_max.get();
+      for (int n = 0; n < kKeys; ++n) {
+        scores[n] = skeleton.score(scores[n], head.number, query, key(n), end);
+        highest = ir::maximum(highest, scores[n]);
+      }
+      const Values exponentials = add_scores(scores, highest, head.row_max, head.total, head.sums);
+      for (int n = 0; n < kKeys; ++n) {
+        const Value weight = skeleton.dropout(head.number, query, key(n))(exponentials[n]);
+        for (size_t i = 0; i < head.sums.size(); ++i)
+          head.sums[i].set(ir::fma(weight, values[n][i], head.sums[i].get()));
+      }
     }
   });
 
+  // The teams' pieces are joined with a thread for each column, of as many heads as that allows.
   const int pitch = bands * kBand;
-  const ir::Memory results = builder.shared(skeleton.work, kSide * pitch);
-  const ir::Memory statistics = builder.shared(skeleton.work, 2 * kSide);
-  const Value inverse = attention::inverse(total.get());
-  for (int i = 0; i < kRun * bands; ++i)
-    results.store(team.index() * pitch + team.member() * kRun + (i / kRun * kBand + i % kRun),
-                  sums[i].get() * inverse);
-  builder.when(team.member() == 0,
-               [&] { statistics.store(team.index() * 2, {row_max.get(), inverse}); });
-  builder.barrier();
-  const Value column = builder.thread();
-  builder.when(column < pitch, [&] {
-    const AttentionPiece whole = joined(builder, builder.constant(int32, kSide), [&](Value i) {
-      const Values pair = statistics.load(i * 2, 2);
-      return AttentionPiece{pair[0], pair[1], results.load(i * pitch + column)};
+  const int at_once = std::min(ir::kGroupSize / pitch, form.launch.heads_together);
+  const ir::Memory results = builder.shared(skeleton.work, at_once * kSide * pitch);
+  const ir::Memory statistics = builder.shared(skeleton.work, at_once * 2 * kSide);
+  for (int first = 0; first < form.launch.heads_together; first += at_once) {
+    const int count = std::min(at_once, form.launch.heads_together - first);
+    if (first > 0) builder.barrier();
+    for (int n = 0; n < count; ++n) {
+      const Head& head = heads[first + n];
+      const Value piece = team.index() + n * kSide;
+      const Value inverse = attention::inverse(head.total.get());
+      for (int i = 0; i < kRun * bands; ++i)
+        results.store(piece * pitch + team.member() * kRun + (i / kRun * kBand + i % kRun),
+                      head.sums[i].get() * inverse);
+      builder.when(team.member() == 0,
+                   [&] { statistics.store(piece * 2, {head.row_max.get(), inverse}); });
+    }
+    builder.barrier();
+    builder.when(builder.thread() < count * pitch, [&] {
+      const Value n = builder.thread() / pitch;
+      const Value column = builder.thread() % pitch;
+      const Value head = skeleton.head + skeleton.index(n + first);
+      const AttentionPiece whole = joined(builder, builder.constant(int32, kSide), [&](Value i) {
+        const Value piece = n * kSide + i;
+        const Values pair = statistics.load(piece * 2, 2);
+        return AttentionPiece{pair[0], pair[1], results.load(piece * pitch + column)};
+      });
+      skeleton.store(head, query, skeleton.index(column), whole.value);
+      builder.when(column == 0,
+                   [&] { skeleton.store_statistics(head, query, whole.row_max, whole.inverse); });
     });
-    skeleton.store(query, skeleton.index(column), whole.value);
-    builder.when(column == 0,
-                 [&] { skeleton.store_statistics(query, whole.row_max, whole.inverse); });
-  });
+  }
   return builder.finish("attention_single_query");
 }
 

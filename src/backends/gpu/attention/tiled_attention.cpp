@@ -37,8 +37,8 @@ class TiledKernel {
                                 : sum_over_keys();
     for (int i = 0; i < kRun; ++i) {
       for (int j = 0; j < kRun * bands_; ++j)
-        skeleton_.store(row(i), along(first_column_, x_, j / kRun * kBand + j % kRun),
-                        sums_[i][j].get());
+        skeleton_.store(skeleton_.head, row(i),
+                        along(first_column_, x_, j / kRun * kBand + j % kRun), sums_[i][j].get());
     }
     return builder_.finish(launch.is_forward() ? "attention" : "attention_backward");
   }
@@ -132,7 +132,7 @@ class TiledKernel {
   void attend() {
     const Team team(builder_, kSide, skeleton_.hardware.subgroup);
     const Value key_head = skeleton_.head / skeleton_.gqa_group_size;
-    const auto [begin, end] = skeleton_.key_range(first_row_ + (kBand - 1));
+    const auto [begin, end] = skeleton_.key_range(first_row_, kBand);
     const ir::Variables row_maxima =
         ir::make_variables(Values(kRun, builder_.constant(skeleton_.work, attention::kHidden)));
     const ir::Variables totals =
@@ -149,16 +149,21 @@ class TiledKernel {
         }
       }
       highest = team.total(highest, &maximum_each);
-      for (int i = 0; i < kRun; ++i)
+      for (int i = 0; i < kRun; ++i) {
         scores[i] = add_scores(scores[i], highest[i], row_maxima[i], totals[i], sums_[i]);
+        for (int j = 0; j < kRun; ++j)
+          scores[i][j] =
+              skeleton_.dropout(skeleton_.head, row(i), along(first, x_, j))(scores[i][j]);
+      }
       add_weighted(scores, skeleton_.of_keys(kV, key_head, end), first);
     });
     const Values total = team.total(ir::get(totals), &add_each);
     for (int i = 0; i < kRun; ++i) {
       const Value inverse = attention::inverse(total[i]);
       for (const ir::Variable& sum : sums_[i]) sum.set(sum.get() * inverse);
-      builder_.when(x_ == 0,
-                    [&] { skeleton_.store_statistics(row(i), row_maxima[i].get(), inverse); });
+      builder_.when(x_ == 0, [&] {
+        skeleton_.store_statistics(skeleton_.head, row(i), row_maxima[i].get(), inverse);
+      });
     }
   }
 
@@ -168,7 +173,7 @@ class TiledKernel {
     const auto multiplied = [&](AttentionForm::Role of_queries, AttentionForm::Role of_keys) {
       const Rows queries = skeleton_.of_queries(of_queries, head);
       const Rows keys =
-          skeleton_.of_keys(of_keys, head / skeleton_.gqa_group_size, skeleton_.length);
+          skeleton_.of_keys(of_keys, head / skeleton_.gqa_group_size, skeleton_.key_length);
       return by_keys ? products(keys, queries, first) : products(queries, keys, first);
     };
     Patch tile = multiplied(kQ, kK);
@@ -183,37 +188,35 @@ class TiledKernel {
         const auto [i, j] = by_keys ? std::pair(m, n) : std::pair(n, m);
         const Value key = by_keys ? row(m) : along(first, x_, m);
         const Value weight =
-            attention::shifted_exp(skeleton_.score(tile[i][j], head, query, key, skeleton_.length),
-                                   row_max) *
+            attention::shifted_exp(
+                skeleton_.score(tile[i][j], head, query, key, skeleton_.key_length), row_max) *
             inverse;
-        tile[i][j] = weights_alone ? weight
-                                   : attention::product_cotangent(weight, cotangents[i][j], delta,
-                                                                  skeleton_.scale);
+        const attention::Dropout dropout = skeleton_.dropout(head, query, key);
+        tile[i][j] = weights_alone
+                         ? dropout(weight)
+                         : attention::product_cotangent(tile[i][j], skeleton_.scaling, weight,
+                                                        dropout(cotangents[i][j]), delta);
       }
     }
     return tile;
   }
 
   void sum_over_keys() {
-    const auto [begin, end] = skeleton_.key_range(first_row_ + (kBand - 1));
+    const auto [begin, end] = skeleton_.key_range(first_row_, kBand);
     builder_.loop(begin, end, kBand, [&](Value first) {
       add_weighted(
           recomputed(skeleton_.head, first),
-          skeleton_.of_keys(kK, skeleton_.head / skeleton_.gqa_group_size, skeleton_.length),
+          skeleton_.of_keys(kK, skeleton_.head / skeleton_.gqa_group_size, skeleton_.key_length),
           first);
     });
   }
 
   void sum_over_queries() {
-    const Value zero = ir::like(first_row_, 0);
-    const Value begin = skeleton_.launch.task.causal
-                            ? ir::maximum(first_row_ - (skeleton_.length - skeleton_.queries), 0)
-                            : zero;
-    const Value end = ir::select(first_row_ < skeleton_.length, skeleton_.queries, 0);
+    const std::pair range = skeleton_.query_range(first_row_, kBand);
     const auto role = skeleton_.launch.target == AttentionTarget::kKeyGradient ? kQ : kCotangent;
     builder_.loop(skeleton_.head * skeleton_.gqa_group_size,
                   (skeleton_.head + 1) * skeleton_.gqa_group_size, 1, [&](Value head) {
-                    builder_.loop(begin, end, kBand, [&](Value first) {
+                    builder_.loop(range.first, range.second, kBand, [&](Value first) {
                       add_weighted(recomputed(head, first), skeleton_.of_queries(role, head),
                                    first);
                     });
