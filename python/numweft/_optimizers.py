@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, ValuesView
 from typing import Any
 
 from numweft import _structures
-from numweft._core import Tensor, _optim, asarray
+from numweft._core import Tensor, _optim, _transforms, asarray
 from numweft._module import Module, under
 
 type Rate = float | Tensor | Callable[[Tensor], Tensor | float]
@@ -70,7 +70,13 @@ class Optimizer:
         it is not read back.
         """
         listed = None if gradients is None else self._in_order(gradients)
-        self._native.step(listed, skip, [self._settings(group) for group in self.param_groups])
+        native = self._native
+        # Parameters that are a compiled function's arguments have stand-ins while it is traced.
+        if listed is not None and _transforms.is_tracing():
+            native = native.with_parameters(
+                [x for group in self.param_groups for x in group["params"]]
+            )
+        native.step(listed, skip, [self._settings(group) for group in self.param_groups])
 
     def _in_order(self, gradients: Any) -> list[Tensor | None]:
         count = sum(len(group["params"]) for group in self.param_groups)

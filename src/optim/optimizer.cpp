@@ -3,6 +3,7 @@
 #include <map>
 #include <numeric>
 
+#include "autograd/tape.h"
 #include "base/errors.h"
 #include "core/recording.h"
 #include "core/shapes.h"
@@ -55,6 +56,17 @@ Parameter with_state(const Tensor& x, const UpdateRule& rule) {
   return parameter;
 }
 
+/// A step is not recorded, so a `grad` around it would silently find zeros.
+void refuse_differentiated(std::string_view name, const Tensor& x) {
+  for (const TransformTag* tag = root_of(x).tag.get(); tag != nullptr;
+       tag = root_of(tag->inner).tag.get()) {
+    const auto* const tape = dynamic_cast<const autograd::Tape*>(tag->transform.get());
+    if (tape != nullptr && tape->is_open() && tape != &autograd::Tape::outermost())
+      fail<ValueError>("{}: a step has no derivative; take it outside grad, or use stop_gradient",
+                       name);
+  }
+}
+
 /// The one element of `x`, on `device`.
 Tensor single(std::string_view name, std::string_view role, const Tensor& x, Device device) {
   if (x.size() != 1)
@@ -79,6 +91,8 @@ struct GroupStep {
       fixed_rate = *number;
       return;
     }
+    if (const auto* const array = std::get_if<Tensor>(&lr))
+      refuse_differentiated(rule.name(), *array);
     const auto* const schedule = std::get_if<Schedule>(&lr);
     const Tensor given = schedule != nullptr
                              ? (*schedule)(raw_view(step, step.internal().layout, false))
@@ -145,8 +159,9 @@ struct Optimizer::State {
 
   /// Checks the gradients, and copies any that the step would overwrite.
   OptionalTensors fitted(OptionalTensors gradients) const {
+    const std::string_view name = this->name();
     if (gradients.size() != parameters.size())
-      fail<ValueError>("{}: {} gradients were given for {} parameters", name(), gradients.size(),
+      fail<ValueError>("{}: {} gradients were given for {} parameters", name, gradients.size(),
                        parameters.size());
     for (size_t i = 0; i < gradients.size(); ++i) {
       std::optional<Tensor>& gradient = gradients[i];
@@ -154,18 +169,15 @@ struct Optimizer::State {
       const Tensor& x = parameters[i];
       if (gradient->shape() != x.shape() || gradient->device() != x.device())
         fail<ValueError>("{}: gradient {} has shape {} on {}, but its parameter has shape {} on {}",
-                         name(), i, gradient->shape(), gradient->device(), x.shape(), x.device());
+                         name, i, gradient->shape(), gradient->device(), x.shape(), x.device());
       if (!is_real_float(gradient->dtype()))
-        fail<TypeError>("{}: gradient {} is {}, but must be a real float", name(), i,
+        fail<TypeError>("{}: gradient {} is {}, but must be a real float", name, i,
                         gradient->dtype());
-      require_usable(*gradient);
+      if (Tracer::active() == nullptr) require_memory("step", *gradient);
+      for (const Tensor& each : {x, *gradient}) refuse_differentiated(name, each);
       if (overlapping(*gradient)) gradient = gradient->copy();
     }
     return gradients;
-  }
-
-  void require_usable(const Tensor& x) const {
-    if (Tracer::active() == nullptr) require_memory("step", x);
   }
 };
 
@@ -194,6 +206,29 @@ void Optimizer::add_param_group(const Tensors& parameters, const GroupOptions& o
 }
 
 Tensors Optimizer::parameters() const { return state_->parameters; }
+
+Optimizer Optimizer::with_parameters(const Tensors& parameters) const {
+  const std::string_view name = state_->name();
+  const auto are_alike = [](const Tensor& a, const Tensor& b) {
+    return a.shape() == b.shape() && a.dtype() == b.dtype() && a.device() == b.device();
+  };
+  if (!std::ranges::equal(parameters, state_->parameters, are_alike))
+    fail<ValueError>(
+        "{}: the parameters differ in number, shape, dtype or device from those that it was made "
+        "with",
+        name);
+  Optimizer other;
+  other.state_->groups = state_->groups;
+  other.state_->step = state_->step;
+  auto next = parameters.begin();
+  for (Group& group : other.state_->groups) {
+    for (Parameter& parameter : group.parameters) {
+      parameter.arrays[0] = *next++;
+      other.state_->add(name, parameter.value());
+    }
+  }
+  return other;
+}
 
 void Optimizer::step(const StepOptions& options) const {
   if (std::ranges::none_of(state_->parameters, detail::is_parameter))

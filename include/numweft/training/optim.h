@@ -66,6 +66,9 @@ class NUMWEFT_API Optimizer {
   void add_param_group(const Tensors& parameters, const GroupOptions& options);
   /// Those of all groups, in order.
   Tensors parameters() const;
+  /// An optimiser that shares this one's state, but updates these arrays. A compiled function that
+  /// takes the parameters as its arguments steps with this.
+  Optimizer with_parameters(const Tensors& parameters) const;
 
   /// Updates each parameter that has a `grad`.
   void step(const StepOptions& options = {}) const;

@@ -136,6 +136,10 @@ void bind_optimizer(nb::module_& scope) {
         without_gil([&] { given ? self.step(*given, options) : self.step(options); });
       },
       "gradients"_a.none(), "skip"_a.none(), "groups"_a);
+  define(
+      optimizer, "with_parameters",
+      [](const Optimizer& self, const Tensors& x) { return self.with_parameters(x); },
+      "parameters"_a);
   define(optimizer, "zero_grad", [](const Optimizer& self) { self.zero_grad(); });
   define(optimizer, "state_dict", [](const Optimizer& self) {
     return std::vector<std::pair<std::string, Tensor>>(self.state_dict());

@@ -102,7 +102,7 @@ def test_groups_and_schedules_agree_with_pytorch(device):
 def test_a_compiled_step_follows_changes_of_the_rate(device):
     w, rate = nw.zeros(3, device=device), nw.asarray(1.0, device=device)
     optimizer = optim.SGD([w], rate)
-    step = nw.compile(lambda w: optimizer.step([nw.ones_like(w)]) or w + 0)
+    step = nw.compile(lambda w: optimizer.step([nw.ones_like(w)]) or w + 0, strict=True)
     step(w)
     rate[...] = 2
     assert (step(w).tolist(), step.traces) == ([-3] * 3, 1)
@@ -241,6 +241,7 @@ def test_bad_arguments_are_refused_before_anything_changes():
         (ValueError, "none of the parameters", lambda: optim.SGD([v]).step()),
         (ValueError, "1 gradients were given for 2", lambda: optim.SGD([w, v]).step([w])),
         (ValueError, r"gradient 1 has shape \(2,\)", lambda: optim.SGD([w, v]).step([w, w])),
+        (ValueError, "no derivative", lambda: nw.grad(lambda x: optim.SGD([v]).step([x]))(v + 1)),
         (ValueError, "lr has shape", lambda: optim.SGD([w], v).step([w])),
         (TypeError, "skip is float32", lambda: optim.SGD([w]).step([w], skip=v[0])),
         (ValueError, "clip_by_global_norm", lambda: optim.clip_grad_norm([v], 1)),
