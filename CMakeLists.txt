@@ -97,7 +97,7 @@ target_link_libraries(numweft_cli PRIVATE numweft CLI11::CLI11 nlohmann_json::nl
 link_oldest_runtime(numweft_cli)
 
 if(PROJECT_IS_TOP_LEVEL)
-  foreach(example demo fit resnet)
+  foreach(example demo fit llama resnet)
     add_executable(${example} examples/${example}.cpp)
     target_link_libraries(${example} PRIVATE numweft)
   endforeach()

@@ -26,6 +26,7 @@ PRINTS = {
     "digits": r"accuracy on \S+: 9[5-9]\.\d%",
     # The model's own code in transformers continues the text so.
     "gpt2": r"Once upon a time of war, the United States was the only country in the world",
+    "llama": r"The capital of France is Paris",
     "poisson": r"multigrid: \S+ after \d+ iterations, info 0\nwrote poisson.png",
     "sharded_product": r"on 2 ranks: the error is \de-0[6-9]",
     "shortest_paths": r"the longest of the shortest paths is [01]\.\d+",
