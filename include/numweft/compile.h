@@ -75,7 +75,8 @@ class NUMWEFT_API PlanCache {
   PlanCache();
   /// Replays the plan for these arguments, after tracing `body` if there is none. Gives nothing,
   /// and has done none of the work, where the function has to be called plainly. It then sets
-  /// `obstacle` to the reason, which follows "the function", unless this thread is tracing.
+  /// `obstacle` to the reason, which follows "the function", unless this thread is tracing, or
+  /// `body` is empty and a trace is needed.
   std::optional<Results> replay(const Body& body, const Tensors& arguments,
                                 std::string& obstacle) const;
   /// What `replay` would do, as text. It traces `body` if that would, but runs nothing.
@@ -91,6 +92,12 @@ class NUMWEFT_API PlanCache {
   struct State;
   std::shared_ptr<State> state_;
 };
+
+/// A 0-d array of the function that is being traced, which each replay takes from `source` before
+/// it does any work.
+NUMWEFT_API Tensor feed(DType dtype, Device device, std::function<Tensor()> source);
+/// Whether the function that is being traced has computed both arrays in the same way.
+NUMWEFT_API bool have_same_values(const Tensor& a, const Tensor& b);
 
 }  // namespace detail
 }  // namespace numweft

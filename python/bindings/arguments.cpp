@@ -4,6 +4,7 @@
 #include <map>
 
 #include "numweft/core/bindings.h"
+#include "transforms/stand_ins.h"
 
 namespace numweft::python {
 namespace {
@@ -63,6 +64,7 @@ std::optional<Scalar> as_scalar(nb::handle object) {
   if (PyComplex_Check(pointer)) {
     return std::complex(PyComplex_RealAsDouble(pointer), PyComplex_ImagAsDouble(pointer));
   }
+  if (is_stand_in(object)) return PyFloat_AsDouble(checked(PyNumber_Float(pointer)).ptr());
   if (as_tensor(object) != nullptr || !is_numpy_scalar(object)) return std::nullopt;
   // A date or a duration may give a count, without its unit.
   const nb::object kind = object.attr("dtype").attr("kind");

@@ -193,6 +193,11 @@ void Node::remove_hook(int number) {
   change_hooks([&](Hooks& hooks) { hooks.erase(number); });
 }
 
+bool Node::has_hooks() {
+  if (Tracer* const tracer = later_tracer()) watch_hooks(*tracer);
+  return hooks() != nullptr;
+}
+
 void Node::run_hooks(Cotangents& cotangents) {
   const std::shared_ptr<const Hooks> current = hooks();
   if (Tracer* const tracer = later_tracer()) watch_hooks(*tracer);

@@ -60,6 +60,8 @@ class Node : public std::enable_shared_from_this<Node> {
   /// Gives the number that `remove_hook` takes.
   int add_hook(int output, GradientHook hook);
   void remove_hook(int number);
+  /// A trace that asks becomes stale if the hooks change.
+  bool has_hooks();
   void run_hooks(Cotangents& cotangents);
 
   /// Whether a backward pass has run this node and released what it saved.

@@ -90,6 +90,8 @@ void Tensor::set_grad(const std::optional<Tensor>& gradient) const {
   Leaf* const leaf = leaf_of(*this);
   if (leaf == nullptr && gradient)
     fail<ValueError>("grad: only an array on which requires_grad was set has one");
+  if (leaf == nullptr && Tracer::active() != nullptr)
+    Tracer::active()->give_up("clears the grad of an argument");
   if (leaf != nullptr)
     leaf->touched(false).set(
         gradient ? std::optional(autograd::fitted("grad", stop_gradient(*gradient), *this))

@@ -178,6 +178,16 @@ void Tape::write(std::string_view operation, const Tensor& destination, const Te
   write_in_place(operation, inner_destination, inner_source);
   if (segment) segment->push_back(node);
 
+  // A replay would not tag an array from outside, and the trace must not leave its own tag there.
+  if (Tracer* const tracer = Tracer::active();
+      tracer != nullptr && level() < tracer->level() && !root.storage->is_symbolic()) {
+    const std::shared_ptr<TensorData>& data = destination.shared_internal();
+    tracer->undo_at_end([whole = data->root ? data->root : data, before = root.tag] {
+      const std::shared_ptr<TransformTag> left = std::exchange(whole->tag, before);
+      const bool is_spent = !left || left->is_spent();
+      return is_spent ? nullptr : "writes into an array from outside what is being differentiated";
+    });
+  }
   // Make a new tag and leave the old one unchanged, because saved snapshots share it.
   const std::shared_ptr<TapeTag> tag = make_tag({node}, version_of(destination));
   owns(destination) ? replace_tag(destination, tag) : adopt(destination, tag);

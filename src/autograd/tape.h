@@ -39,13 +39,13 @@ class Tape final : public FunctionTransform {
   /// Where the cotangent of `x` goes.
   Edge edge_of(std::string_view operation, const Tensor& x) const;
   static TapeTag& tag_of(const Tensor& x) { return static_cast<TapeTag&>(*root_of(x).tag); }
+  /// Tags the floating tensors among `results` as the results of `node`.
+  Tensors wrap_results(Tensors results, const std::shared_ptr<Node>& node);
 
  private:
   /// Where the cotangent of the root of `x` goes.
   Edge root_edge_of(std::string_view operation, const Tensor& x) const;
   std::vector<Edge> edges_of(std::string_view operation, std::span<const Tensor> tensors) const;
-  /// Tags the floating tensors among `results` as the results of `node`.
-  Tensors wrap_results(Tensors results, const std::shared_ptr<Node>& node);
 };
 
 }  // namespace numweft::autograd

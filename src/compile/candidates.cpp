@@ -67,15 +67,6 @@ const ir::Formula& overlay_formula(DType dtype, DType mask, int starts, int ends
   });
 }
 
-/// Of the displacements, which the load itself uses, and the element.
-const ir::Formula& gather_formula(DType dtype) {
-  static MemoTable<ir::Formula> formulas;
-  return formulas.get(MemoKey(dtype), [&] {
-    return ir::make_plain_formula("gather", {int64, dtype},
-                                  [](const ir::Values& x) { return ir::Values{x[1]}; });
-  });
-}
-
 std::vector<Input> inputs_of(const Step& step, const MapArguments& arguments,
                              const ir::Formula& formula, const Dims& shape) {
   std::vector<Input> inputs;
@@ -323,20 +314,10 @@ class Lifter {
     return kernel;
   }
 
-  /// It adds a step for the offsets, which is dropped again if the gather fuses with nothing.
   std::optional<FusedKernel> of_gather(const Step& step) {
     const auto& selection = step.attributes.as<Selection>();
     const Place& x = step.inputs[0];
     if (selection.axes.empty() || element_count(x.layout.shape) == 0) return std::nullopt;
-    Dims shape;
-    for (size_t i = 1; i < step.inputs.size(); ++i)
-      broadcast_into(shape, step.inputs[i].layout.shape);
-    const Place offsets{add_local(x.buffer, element_count(shape) * itemsize(int64)),
-                        int64,
-                        {shape, contiguous_strides(shape)}};
-    candidates_.push_back(
-        {{&kGatherOffsets, step.attributes, step.name, step.inputs, {offsets}, step.round}});
-
     Input elements{MapArgument::tensor(),
                    {x.buffer, x.dtype, {selection.shape, {}, x.layout.offset}}};
     const Dims strides = broadcast_layout(x.layout, x.layout.shape).strides;
@@ -345,8 +326,37 @@ class Lifter {
     elements.lookup = {bounds_of(x.layout), 0};
     for (const int64_t axis : selection.axes)
       elements.lookup.unit = std::gcd(elements.lookup.unit, strides[static_cast<int>(axis)]);
-    return FusedKernel(selection.shape, gather_formula(x.dtype), step.name,
-                       {Input::array(offsets, selection.shape), elements}, step.results);
+    const Input displacements = displacements_of(step, strides);
+    return FusedKernel(selection.shape, gather_formula(displacements.place.dtype, x.dtype),
+                       step.name, {displacements, elements}, step.results);
+  }
+
+  /// A GPU's kernel reads one index array itself. Otherwise this adds a step for the offsets, which
+  /// is dropped again if the gather fuses with nothing.
+  Input displacements_of(const Step& gather, const Dims& strides) {
+    const auto& selection = gather.attributes.as<Selection>();
+    const Place& x = gather.inputs[0];
+    if (selection.axes.size() == 1 && selection.bounds != Bounds::kTrusted &&
+        program_.buffers[x.buffer].backend->capabilities().queues_work) {
+      const auto axis = static_cast<int>(selection.axes[0]);
+      Input indices = Input::array(gather.inputs[1], selection.shape);
+      indices.rule = {x.layout.shape[axis], strides[axis], selection.bounds == Bounds::kWrapping};
+      indices.name = gather.name;
+      return indices;
+    }
+    Dims shape;
+    for (size_t i = 1; i < gather.inputs.size(); ++i)
+      broadcast_into(shape, gather.inputs[i].layout.shape);
+    const Place offsets{add_local(x.buffer, element_count(shape) * itemsize(int64)),
+                        int64,
+                        {shape, contiguous_strides(shape)}};
+    candidates_.push_back({{&kGatherOffsets,
+                            gather.attributes,
+                            gather.name,
+                            gather.inputs,
+                            {offsets},
+                            gather.round}});
+    return Input::array(offsets, selection.shape);
   }
 
   /// A write to most of an array that a map has just made becomes a map that makes another array:

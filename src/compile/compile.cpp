@@ -5,9 +5,11 @@
 #include <list>
 
 #include "autograd/batched_draws.h"
+#include "autograd/checkpoint.h"
 #include "autograd/tape.h"
 #include "base/errors.h"
 #include "base/locks.h"
+#include "compile/backward/compiled_pass.h"
 #include "compile/plan.h"
 
 namespace numweft {
@@ -22,16 +24,22 @@ constexpr int kSettingCount = 4;
 constexpr int kKindCount = 4;
 
 /// With all else that decides what a function's operations do.
-Signature signature_of(const Tensors& arguments) {
+Signature signature_of(const Tensors& arguments, const Flags& recorded) {
   const Device device = default_device();
-  Signature signature{static_cast<int64_t>(default_dtype()), static_cast<int64_t>(device.kind()),
-                      device.index(), autograd::Tape::outermost().takes_part("compile") ? 1 : 0};
-  for (const Tensor& x : arguments) {
+  Signature signature;
+  signature.reserve(kSettingCount + (kKindCount + 4) * arguments.size());
+  signature.assign({static_cast<int64_t>(default_dtype()), static_cast<int64_t>(device.kind()),
+                    device.index(), autograd::Tape::outermost().takes_part("compile") ? 1 : 0});
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    const TensorData& x = arguments[i].internal();
     signature.insert(signature.end(),
-                     {reinterpret_cast<intptr_t>(&backend_of(x)), static_cast<int64_t>(x.dtype()),
-                      x.is_writable() ? 1 : 0, x.ndim()});
-    signature.insert(signature.end(), x.shape().begin(), x.shape().end());
-    signature.insert(signature.end(), x.strides().begin(), x.strides().end());
+                     {reinterpret_cast<intptr_t>(x.backend), static_cast<int64_t>(x.dtype),
+                      recorded[i]  ? 2
+                      : x.writable ? 1
+                                   : 0,
+                      x.layout.shape.size()});
+    for (const Dims* dims : {&x.layout.shape, &x.layout.strides})
+      signature.insert(signature.end(), dims->begin(), dims->end());
   }
   return signature;
 }
@@ -44,7 +52,9 @@ std::array<std::string, 5> read_array(std::span<const int64_t>& rest) {
       fmt::format("is {}", static_cast<DType>(rest[1])),
       fmt::format("has shape {}", Dims(rest.subspan(kKindCount, ndim))),
       fmt::format("has strides {}", Dims(rest.subspan(kKindCount + ndim, ndim))),
-      rest[2] != 0 ? "is writable" : "is read-only"};
+      rest[2] == 2   ? "requires a gradient"
+      : rest[2] != 0 ? "is writable"
+                     : "is read-only"};
   rest = rest.subspan(kKindCount + 2 * ndim);
   return traits;
 }
@@ -75,6 +85,8 @@ struct detail::PlanCache::State {
     std::shared_ptr<const void> rest;
     /// Why there is no plan.
     std::string obstacle;
+    /// Set if `backward` may start from the results.
+    std::shared_ptr<tracing::CompiledPass> pass;
   };
 
   std::shared_ptr<Entry> find(const Signature& signature) {
@@ -118,7 +130,7 @@ struct detail::PlanCache::State {
   }
 
   /// The entry whose plan can be replayed on the arguments, which it leaves in `plain` without
-  /// their idle tags. Null if there is none.
+  /// their tags. Null if there is none, or if it needs a trace and there is no `body`.
   std::shared_ptr<Entry> prepare(const Body& body, const Tensors& arguments, Tensors& plain,
                                  std::string& obstacle);
 
@@ -148,16 +160,25 @@ std::shared_ptr<detail::PlanCache::State::Entry> detail::PlanCache::State::prepa
   };
   // A plan would draw one set of random numbers for all the items of a batch.
   if (autograd::is_inside_vmap()) return refuse("runs under vmap");
+  const autograd::Tape& tape = autograd::Tape::outermost();
+  Flags recorded(arguments.size());
+  plain.reserve(arguments.size());
   for (const Tensor& argument : arguments) {
-    plain.push_back(without_idle_tags("compile", argument));
-    // A transform has to see each operation.
-    if (root_of(plain.back()).tag) return refuse("takes an array that is being differentiated");
-    require_memory("compile", plain.back());
+    Tensor x = without_idle_tags("compile", argument);
+    if (tape.owns(x)) {
+      recorded[plain.size()] = true;
+      x = tape.unwrap(x);
+    }
+    // Any other transform has to see each operation.
+    if (root_of(x).tag) return refuse("takes an array that is being differentiated");
+    require_memory("compile", x);
+    plain.push_back(std::move(x));
   }
 
-  Signature signature = signature_of(plain);
+  Signature signature = signature_of(plain, recorded);
   std::shared_ptr<Entry> entry = find(signature);
   if (!entry || (entry->plan && entry->plan->is_outdated())) {
+    if (!body) return nullptr;
     note_trace(signature, entry.get());
     entry = std::make_shared<Entry>(std::move(signature));
     const auto function = [&](const Tensors& symbols) {
@@ -165,13 +186,17 @@ std::shared_ptr<detail::PlanCache::State::Entry> detail::PlanCache::State::prepa
       entry->rest = std::move(results.rest);
       return std::move(results.arrays);
     };
-    tracing::Program program = tracing::trace(function, plain);
+    const std::shared_ptr<tracing::Scratch> memory = shared_scratch();
+    tracing::Program program =
+        tracing::CompiledPass::trace(function, plain, recorded, memory, entry->pass);
     entry->obstacle = program.obstacle;
     if (program.obstacle.empty())
-      entry->plan = std::make_unique<tracing::Plan>(std::move(program), false, shared_scratch());
+      entry->plan = std::make_unique<tracing::Plan>(std::move(program), false, memory);
     keep(entry);
   }
   if (!entry->plan) return refuse(entry->obstacle);
+  if (entry->pass && autograd::current_segment(tape.level()))
+    return refuse("runs inside a checkpoint");
   if (const char* const reason = entry->plan->obstacle_for(plain)) return refuse(reason);
   return entry;
 }
@@ -184,7 +209,10 @@ std::optional<detail::PlanCache::Results> detail::PlanCache::replay(const Body& 
   Tensors plain;
   const std::shared_ptr<State::Entry> entry = state_->prepare(body, arguments, plain, obstacle);
   if (!entry) return std::nullopt;
-  return Results{entry->plan->run(plain), entry->rest};
+  Tensors outputs = entry->plan->run(plain);
+  return Results{
+      entry->pass ? entry->pass->record(arguments, std::move(outputs)) : std::move(outputs),
+      entry->rest};
 }
 
 std::string detail::PlanCache::describe(const Body& body, const Tensors& arguments) const {
@@ -197,6 +225,16 @@ std::string detail::PlanCache::describe(const Body& body, const Tensors& argumen
   std::string text = fmt::format("Kernels: {}", kernels.size());
   for (const std::string& kernel : kernels) text += "\n  " + kernel;
   return text;
+}
+
+Tensor detail::feed(DType dtype, Device device, std::function<Tensor()> source) {
+  Tracer* const tracer = Tracer::active();
+  return tracer != nullptr ? tracer->feed({{}, dtype, &backend_of(device)}, std::move(source))
+                           : source();
+}
+
+bool detail::have_same_values(const Tensor& a, const Tensor& b) {
+  return Tracer::active() != nullptr && Tracer::active()->have_same_values(a, b);
 }
 
 int64_t detail::PlanCache::traces() const { return state_->traces; }

@@ -156,7 +156,8 @@ std::vector<Input> FusedKernel::views_of(const FusedKernel& producer) const {
     for (const Wire& wire : wires_) {
       if (!wire.reads(result.buffer)) continue;
       const Input& input = wire.input;
-      if (input.place.dtype != result.dtype || input.lookup.is_gather() || !input.fills_box)
+      if (input.place.dtype != result.dtype || input.lookup.is_gather() || !input.fills_box ||
+          input.rule.size > 0)
         return {};
       const auto is_known = [&](const Input& view) {
         return view.place.layout == input.place.layout && view.box == input.box;
@@ -249,7 +250,10 @@ bool FusedKernel::can_join(const FusedKernel& producer, const std::vector<Copy>&
   if (kind == Kind::kRows && outputs > 1 && std::ranges::any_of(inputs, is_written)) return false;
   // A sum gets a second accumulator when it runs, as a guard against overflow.
   if (kind == Kind::kReduce) outputs = std::max({outputs, std::ssize(outputs_), std::ptrdiff_t{2}});
-  const auto arrays = std::ranges::count_if(inputs, &Input::is_array);
+  // Indices that the kernel checks also take a place to report to.
+  const auto arrays =
+      std::ranges::count_if(inputs, &Input::is_array) +
+      std::ranges::count_if(inputs, [](const Input* x) { return x->rule.size > 0; });
   const auto strided =
       outputs + std::ssize(inputs) - std::ranges::count_if(inputs, &Input::is_scalar);
   // Only a map can do without an array to take its device from. Scalars stay arguments even where

@@ -4,8 +4,34 @@
 #include "compile/plan.h"
 #include "core/index_check.h"
 #include "core/observers.h"
+#include "ir/arithmetic.h"
+#include "primitives/map.h"
 
 namespace numweft::tracing {
+namespace {
+
+/// Whether an array of these steps is not where it was. All are, if `before` is empty.
+bool has_moved(std::span<const Step> steps, const auto& before, const auto& now) {
+  const auto differs = [&](const Place& x) { return before[x.buffer] != now[x.buffer]; };
+  return before.empty() || std::ranges::any_of(steps, [&](const Step& step) {
+           return std::ranges::any_of(step.inputs, differs) ||
+                  std::ranges::any_of(step.results, differs);
+         });
+}
+
+void move_and_clear(const Tensor& page, const Tensor& copy) {
+  // It is never destroyed, as the devices that hold its kernels may be gone by then.
+  static const ir::Formula& kMove =
+      *new ir::Formula(ir::make_plain_formula("take_bad_indices", {int64}, [](const ir::Values& x) {
+        return ir::Values{x[0], ir::like(x[0], 0)};
+      }));
+  const Dims& shape = page.shape();
+  MapTask task{
+      &kMove, shape, {Access::of(page, shape), Access::of(copy, shape), Access::of(page, shape)}};
+  run_map(backend_of(page), task);
+}
+
+}  // namespace
 
 GraphReplay::GraphReplay(const Program& program, const Lifetimes& lifetimes,
                          std::unique_ptr<LaunchGraph> graph, std::shared_ptr<Scratch> scratch)
@@ -25,7 +51,7 @@ void GraphReplay::plan_memory() {
   };
   std::vector<Local> locals;
   std::vector<size_t> last_step(program_.buffers.size());
-  for (size_t step = 0; step < program_.steps.size(); ++step) {
+  for (size_t step = 0; step < lifetimes_.batches.size(); ++step) {
     for (const int buffer : lifetimes_.born[step]) locals.push_back({buffer, step});
     for (const int buffer : lifetimes_.dead[step]) last_step[buffer] = step;
   }
@@ -75,35 +101,49 @@ std::vector<GraphCapture::Workspace>& GraphReplay::workspaces() const {
   return scratch_->workspaces[program_.buffers[program_.steps[0].results[0].buffer].backend];
 }
 
-void GraphReplay::recapture_moved_steps(const Bindings& bindings,
+void GraphReplay::capture_batch(size_t batch, const Bindings& bindings) {
+  const std::span<const Step> steps = lifetimes_.batches[batch];
+  bad_indices_.begin_step(batch);
+  const GraphCapture graph_capture(workspaces(), bad_indices_,
+                                   /*runs_side_by_side=*/steps.size() > 1);
+  const auto capture_step = [&](int64_t i) {
+    const Step& step = steps[i];
+    const Tensors inputs = tensors_at(program_, step.inputs, bindings);
+    const Tensors results = tensors_at(program_, step.results, bindings);
+    if (std::ranges::all_of(results, [](const Tensor& x) { return x.size() == 0; })) return;
+    step.operation->evaluate({*step.operation, inputs, step.attributes, step.name}, results);
+  };
+  graph_->capture(batch, [&] {
+    steps.size() == 1
+        ? capture_step(0)
+        : backend_of(program_, steps[0]).side_by_side(std::ssize(steps), capture_step);
+  });
+}
+
+void GraphReplay::recapture_moved_steps(const Bindings& bindings, const Addresses& now,
                                         const std::vector<std::shared_ptr<Storage>>& blocks) {
+  if (now == addresses_) return;
   // If this fails half way, the next replay starts afresh.
-  const auto before = std::exchange(addresses_, {});
-  decltype(addresses_) now;
-  for (const Binding& binding : bindings)
-    now.emplace_back(binding.storage ? binding.storage->data() : nullptr, binding.offset);
-  if (now != before) {
-    Bindings all = bindings;
-    for (const auto& [buffer, block] : locals_) all[buffer] = {blocks[block]};
-    const auto has_moved = [&](const Place& x) {
-      return before.empty() || before[x.buffer] != now[x.buffer];
-    };
-    for (size_t i = 0; i < program_.steps.size(); ++i) {
-      const Step& step = program_.steps[i];
-      if (std::ranges::none_of(step.inputs, has_moved) &&
-          std::ranges::none_of(step.results, has_moved))
-        continue;
-      const Tensors inputs = tensors_at(program_, step.inputs, all);
-      const Tensors results = tensors_at(program_, step.results, all);
-      if (std::ranges::all_of(results, [](const Tensor& x) { return x.size() == 0; })) continue;
-      bad_indices_.begin_step(i);
-      const GraphCapture graph_capture(workspaces(), bad_indices_);
-      graph_->capture(i, [&] {
-        step.operation->evaluate({*step.operation, inputs, step.attributes, step.name}, results);
-      });
-    }
+  const Addresses before = std::exchange(addresses_, {});
+  Bindings all = bindings;
+  for (const auto& [buffer, block] : locals_) all[buffer] = {blocks[block]};
+  for (size_t i = 0; i < lifetimes_.batches.size(); ++i) {
+    if (has_moved(lifetimes_.batches[i], before, now)) capture_batch(i, all);
   }
-  addresses_ = std::move(now);
+  addresses_ = now;
+}
+
+// Changing a kernel of a graph costs about as much as launching it. So a short plan whose arrays
+// move at every call does better without its graph.
+bool GraphReplay::is_worth_updating(const Addresses& now) {
+  constexpr size_t kLongPlan = 12;
+  const size_t count = lifetimes_.batches.size();
+  if (count >= kLongPlan || addresses_.empty() || bad_indices_.spares_a_wait) return true;
+  if (std::exchange(previous_, now) == now) return true;
+  const size_t moved = std::ranges::count_if(lifetimes_.batches, [&](std::span<const Step> batch) {
+    return has_moved(batch, addresses_, now);
+  });
+  return moved == 0 || 2 * moved + 2 < count;
 }
 
 // All that the graph writes shares one list, so in a loop there is seldom more than one to merge.
@@ -119,26 +159,33 @@ void GraphReplay::pass_checks_on(const Bindings& bindings) const {
   IndexChecks added;
   for (size_t i = 1; i < lists.size(); ++i)
     added.insert(added.end(), lists[i]->begin(), lists[i]->end());
-  std::ranges::move(bad_indices_.snapshot(), std::back_inserter(added));
+  std::ranges::move(bad_indices_.snapshot(
+                        [](const Tensor& page, const Tensor& copy) { move_and_clear(page, copy); }),
+                    std::back_inserter(added));
   if (lists.empty() && added.empty()) return;
   const std::shared_ptr<const IndexChecks> all =
       joined_checks(lists.empty() ? nullptr : lists[0], added);
   for (const int buffer : lifetimes_.written) bindings[buffer].storage->set_checks(all);
 }
 
-void GraphReplay::run(Bindings& bindings) {
-  const ToolRange range("graph");
+bool GraphReplay::run(Bindings& bindings, const Tensor* repeats_while) {
+  Addresses now;
+  now.reserve(bindings.size());
+  for (const Binding& binding : bindings)
+    now.emplace_back(binding.storage ? binding.storage->data() : nullptr, binding.offset);
   const std::lock_guard lock(scratch_->mutex);
+  if (repeats_while == nullptr && !is_worth_updating(now)) return false;
+  const ToolRange range("graph");
   const std::vector<std::shared_ptr<Storage>> blocks = claim_blocks();
   const size_t inherited = workspaces().size();
-  recapture_moved_steps(bindings, blocks);
+  recapture_moved_steps(bindings, now, blocks);
   // A new plan that has outgrown the workspaces replaces them, or each size would add its own.
   if (!std::exchange(has_been_captured_, true) && inherited > 0 &&
       workspaces().size() > inherited) {
     workspaces().clear();
     replacements_ = ++scratch_->replacements;
     addresses_.clear();
-    recapture_moved_steps(bindings, blocks);
+    recapture_moved_steps(bindings, now, blocks);
   }
   std::vector<Storage*> read;
   std::vector<Storage*> written;
@@ -148,8 +195,10 @@ void GraphReplay::run(Bindings& bindings) {
   for (const GraphCapture::Workspace& workspace : workspaces())
     written.push_back(workspace.storage.get());
   bad_indices_.list_storages(written);
+  if (repeats_while != nullptr) graph_->repeat_while(*repeats_while, bad_indices_.used_slots());
   graph_->launch(read, written);
   pass_checks_on(bindings);
+  return true;
 }
 
 }  // namespace numweft::tracing

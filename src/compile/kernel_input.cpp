@@ -70,8 +70,9 @@ Input Input::index(DType dtype, const Dims& shape, int axis, int64_t offset) {
 
 bool Input::is_same(const Input& other) const {
   return place == other.place && argument == other.argument && box == other.box &&
-         fills_box == other.fills_box && lookup.displaced_by == other.lookup.displaced_by &&
-         lookup.unit == other.lookup.unit && lookup.bounds.lowest == other.lookup.bounds.lowest &&
+         fills_box == other.fills_box && rule == other.rule &&
+         lookup.displaced_by == other.lookup.displaced_by && lookup.unit == other.lookup.unit &&
+         lookup.bounds.lowest == other.lookup.bounds.lowest &&
          lookup.bounds.highest == other.lookup.bounds.highest;
 }
 

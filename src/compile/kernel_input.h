@@ -29,6 +29,9 @@ struct Input {
   bool fills_box = true;
   /// For a window or a gather. `displaced_by` counts among the kernel's inputs.
   Lookup lookup{};
+  /// For the indices of a gather that the kernel checks, with the name that their error gives.
+  IndexRule rule{};
+  std::string_view name{};
 
   static Input array(const Place& place, const Dims& shape);
   static Input scalar(const ElementBits& bits, DType dtype);

@@ -114,6 +114,9 @@ Step FusedKernel::to_step(Backend& backend, int round) const {
     if (input.is_scalar()) continue;
     if (input.is_array() && is_plain_array(input)) {
       step.inputs.push_back(input.place);
+      if (input.rule.size > 0)
+        arguments.back().placement =
+            &placements->emplace_back(Placement{.rule = input.rule, .name = input.name});
       continue;
     }
     Placement& placement = placements->emplace_back(Placement{layout.strides, layout.offset});

@@ -9,11 +9,31 @@
 #include "core/body_tracer.h"
 #include "core/observers.h"
 #include "core/transform.h"
+#include "core/user_kernels.h"
+#include "ops/index/index_operation.h"
 
 namespace numweft::tracing {
 namespace {
 
+/// A GPU's scatter would otherwise wait for the check of its indices.
+void defer_checks_of_scatters(Program& program) {
+  for (Step& step : program.steps) {
+    if (step.operation != &kScatter || !backend_of(program, step).capabilities().queues_work)
+      continue;
+    Selection selection = step.attributes.as<Selection>();
+    selection.defers_check = true;
+    step.set_attributes(selection);
+  }
+}
+
+/// What a profile sees of a batch. Its attributes are the work.
+const Operation kBatch{.name = "batch",
+                       .evaluate = [](const Call& call, std::span<const Tensor> /*results*/) {
+                         call.attributes.as<FunctionRef<void()>>()();
+                       }};
+
 Program optimized(Program program) {
+  defer_checks_of_scatters(program);
   merge_repeats(program);
   drop_dead_steps(program);
   spare_saved_values(program);
@@ -24,14 +44,22 @@ Program optimized(Program program) {
   drop_dead_steps(program);
   rematerialize_late_values(program);
   reuse_input_buffers(program);
+  batch_like_steps(program);
   free_unused_formulas();
   return program;
 }
 
 }  // namespace
 
-Lifetimes::Lifetimes(const Program& program)
-    : born(program.steps.size()), dead(program.steps.size()) {
+Lifetimes::Lifetimes(const Program& program) {
+  std::vector<size_t> batch_of;
+  for (const Step& step : program.steps) {
+    if (!step.joins_batch) batches.emplace_back(&step, 0);
+    batches.back() = {batches.back().data(), &step + 1};
+    batch_of.push_back(batches.size() - 1);
+  }
+  born.resize(batches.size());
+  dead.resize(batches.size());
   const Uses uses(program);
   for (int buffer = 0; buffer < std::ssize(program.buffers); ++buffer) {
     const std::vector<int>& readers = uses.readers[buffer];
@@ -42,8 +70,9 @@ Lifetimes::Lifetimes(const Program& program)
     if (!is_local || uses.is_output[buffer]) {
       (writers.empty() ? read : written).push_back(buffer);
     } else {
-      born[writers.front()].push_back(buffer);
-      dead[std::max(writers.back(), readers.empty() ? 0 : readers.back())].push_back(buffer);
+      born[batch_of[writers.front()]].push_back(buffer);
+      dead[batch_of[std::max(writers.back(), readers.empty() ? 0 : readers.back())]].push_back(
+          buffer);
     }
   }
 }
@@ -87,10 +116,13 @@ Plan::Plan(Program program, bool fixes_outputs, std::shared_ptr<Scratch> scratch
   for (size_t i = 0; i < fixed_.size(); ++i) fixed_[i].storage = program_.buffers[i].captured;
   for (const int buffer : fixes_outputs ? lifetimes_.local_outputs : std::vector<int>())
     fixed_[buffer].storage = allocate(program_.buffers[buffer]);
-  // One kernel starts sooner by itself. The bodies of loops and branches have graphs of their own.
-  const auto has_bodies = [](const Step& step) { return holds_bodies(*step.operation); };
+  // One kernel starts sooner by itself. The bodies of loops and branches have graphs of their own,
+  // and a user's kernel is launched as the user has said.
+  const auto stays_outside = [](const Step& step) {
+    return holds_bodies(*step.operation) || step.operation == &kUserKernel;
+  };
   if (backends.size() == 1 && program_.steps.size() > 1 &&
-      std::ranges::none_of(program_.steps, has_bodies)) {
+      std::ranges::none_of(program_.steps, stays_outside)) {
     if (std::unique_ptr<LaunchGraph> graph = (*backends.begin())->make_graph())
       graph_.emplace(program_, lifetimes_, std::move(graph), std::move(scratch));
   }
@@ -158,12 +190,14 @@ const char* Plan::obstacle_for(const Tensors& arguments) const {
 
 std::vector<std::string> Plan::kernels() const {
   std::vector<std::string> lines;
-  for (const Step& step : program_.steps) {
+  for (const std::span<const Step> batch : lifetimes_.batches) {
+    const Step& step = batch[0];
     std::string& line = lines.emplace_back(step.name);
     for (const Place& result : step.results) {
       line += fmt::format("{} {} {}", &result == step.results.data() ? " ->" : ",", result.dtype,
                           result.layout.shape);
     }
+    if (batch.size() > 1) line += fmt::format(", beside {} more like it", batch.size() - 1);
   }
   return lines;
 }
@@ -186,16 +220,36 @@ Bindings Plan::bind(const Tensors& arguments) const {
 }
 
 void Plan::run_steps(Bindings& bindings) const {
-  for (size_t i = 0; i < program_.steps.size(); ++i) {
+  for (size_t i = 0; i < lifetimes_.batches.size(); ++i) {
     if (i > 0) allow_interruption();
-    const Step& step = program_.steps[i];
     for (const int buffer : lifetimes_.born[i])
       bindings[buffer].storage = allocate(program_.buffers[buffer]);
+    run_batch(lifetimes_.batches[i], bindings);
+    for (const int buffer : lifetimes_.dead[i]) bindings[buffer] = {};
+  }
+}
+
+void Plan::run_batch(std::span<const Step> batch, const Bindings& bindings) const {
+  const auto run_step = [&](int64_t i) {
+    const Step& step = batch[i];
     evaluate(
         {*step.operation, tensors_at(program_, step.inputs, bindings), step.attributes, step.name},
         tensors_at(program_, step.results, bindings));
-    for (const int buffer : lifetimes_.dead[i]) bindings[buffer] = {};
+  };
+  if (batch.size() == 1) return run_step(0);
+  const auto run_all = [&] {
+    backend_of(program_, batch[0]).side_by_side(std::ssize(batch), run_step);
+  };
+  if (!is_observed()) return run_all();
+  Step all{};
+  for (const Step& step : batch) {
+    std::ranges::copy(step.inputs, std::back_inserter(all.inputs));
+    std::ranges::copy(step.results, std::back_inserter(all.results));
   }
+  const FunctionRef<void()> work = run_all;
+  evaluate_observed(
+      {kBatch, tensors_at(program_, all.inputs, bindings), Attributes(work), batch[0].name},
+      tensors_at(program_, all.results, bindings));
 }
 
 Tensors Plan::outputs_at(const Bindings& bindings) const {
@@ -213,10 +267,10 @@ Tensors Plan::fixed_outputs() const {
   return outputs;
 }
 
-Tensors Plan::run(const Tensors& arguments) {
+Tensors Plan::run(const Tensors& arguments, const Tensor* repeats_while) {
   Bindings bindings = bind(arguments);
   if (!has_run_ && !has_run_.exchange(true)) precompile(program_, bindings);
-  graph_ && !is_profiled() ? graph_->run(bindings) : run_steps(bindings);
+  if (!graph_ || is_profiled() || !graph_->run(bindings, repeats_while)) run_steps(bindings);
   Tensors outputs = outputs_at(bindings);
   for (auto use = program_.slots.rbegin(); use != program_.slots.rend(); ++use) {
     use->slot->set(use->is_filled ? std::optional(outputs.back()) : std::nullopt);

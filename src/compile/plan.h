@@ -22,7 +22,9 @@ using Bindings = std::vector<Binding>;
 struct Lifetimes {
   explicit Lifetimes(const Program& program);
 
-  /// For each step, the locals that it is the first to use, and the last. Outputs are in neither.
+  /// The steps, in batches. Most are alone in theirs.
+  std::vector<std::span<const Step>> batches;
+  /// For each batch, the locals that it is the first to use, and the last. Outputs are in neither.
   std::vector<std::vector<int>> born;
   std::vector<std::vector<int>> dead;
   std::vector<int> local_outputs;
@@ -61,13 +63,18 @@ class GraphReplay {
   GraphReplay(const Program& program, const Lifetimes& lifetimes,
               std::unique_ptr<LaunchGraph> graph, std::shared_ptr<Scratch> scratch);
   /// `bindings` has all but the inner locals.
-  void run(Bindings& bindings);
+  /// It is false, and has done nothing, if launching the steps one by one would be quicker.
+  bool run(Bindings& bindings, const Tensor* repeats_while = nullptr);
 
  private:
+  using Addresses = std::vector<std::pair<const std::byte*, int64_t>>;
+
+  bool is_worth_updating(const Addresses& now);
+  void capture_batch(size_t batch, const Bindings& bindings);
   void plan_memory();
   /// The graph's blocks, which it makes large enough.
   std::vector<std::shared_ptr<Storage>> claim_blocks();
-  void recapture_moved_steps(const Bindings& bindings,
+  void recapture_moved_steps(const Bindings& bindings, const Addresses& now,
                              const std::vector<std::shared_ptr<Storage>>& blocks);
   std::vector<GraphCapture::Workspace>& workspaces() const;
   void pass_checks_on(const Bindings& bindings) const;
@@ -84,7 +91,9 @@ class GraphReplay {
   bool has_been_captured_ = false;
   BadIndexTable bad_indices_;
   /// For each buffer, where the graph expects it. Empty if the graph is not whole.
-  std::vector<std::pair<const std::byte*, int64_t>> addresses_;
+  Addresses addresses_;
+  /// Where they were in the last replay.
+  Addresses previous_;
   std::unique_ptr<LaunchGraph> graph_;
 };
 
@@ -107,7 +116,9 @@ class Plan {
   const char* obstacle_for(const Tensors& arguments) const;
   /// A line for each step, with its name and its results.
   std::vector<std::string> kernels() const;
-  Tensors run(const Tensors& arguments);
+  /// `repeats_while` is a bool among the arguments. For as long as the plan leaves it true, the
+  /// device may run the plan again by itself.
+  Tensors run(const Tensors& arguments, const Tensor* repeats_while = nullptr);
   /// For a plan without arguments that fixes its outputs.
   Tensors fixed_outputs() const;
 
@@ -115,6 +126,7 @@ class Plan {
   Bindings bind(const Tensors& arguments) const;
   Tensors outputs_at(const Bindings& bindings) const;
   void run_steps(Bindings& bindings) const;
+  void run_batch(std::span<const Step> batch, const Bindings& bindings) const;
 
   Program program_;
   Lifetimes lifetimes_;

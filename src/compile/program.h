@@ -49,6 +49,8 @@ struct Step {
   /// Set if a fused step has windows, gathers or indices. It owns the `Placement`s of its
   /// arguments.
   std::shared_ptr<const void> placements{};
+  /// Whether it runs side by side with the step before it. Such steps make up a *batch*.
+  bool joins_batch = false;
 
   template <class T>
   void set_attributes(const T& value) {
@@ -71,18 +73,32 @@ struct SlotUse {
 
 struct Program {
   /// The arguments come first, in order.
-  std::vector<Buffer> buffers;
-  std::vector<Step> steps;
-  std::vector<Output> outputs;
-  std::vector<SlotUse> slots;
+  std::vector<Buffer> buffers{};
+  std::vector<Step> steps{};
+  std::vector<Output> outputs{};
+  std::vector<SlotUse> slots{};
   /// Each says whether something that the trace went by has changed since.
-  std::vector<std::function<bool()>> dependencies;
+  std::vector<std::function<bool()>> dependencies{};
   /// Why a replay would not do what the function does, if it would not.
-  std::string obstacle;
+  std::string obstacle{};
+  /// Set if a backward pass follows the function: how many steps and outputs are the function's
+  /// own.
+  std::optional<std::pair<size_t, size_t>> forward_part{};
 };
 
-/// Calls `f` on symbolic tensors like the arguments, which have no tags.
-Program trace(const ArrayFunction& f, const Tensors& arguments);
+/// Traces the backward pass from a function's results, and gives the gradients. It gives nothing if
+/// that pass cannot be replayed.
+using BackwardTracer = std::function<std::optional<Tensors>(const Tensors& results)>;
+
+using numweft::backend_of;
+inline Backend& backend_of(const Program& program, const Step& step) {
+  return *program.buffers[step.results[0].buffer].backend;
+}
+
+/// Calls `f` on symbolic tensors like the arguments, which have no tags. `backward` is called if a
+/// transform follows a result.
+Program trace(const ArrayFunction& f, const Tensors& arguments,
+              const BackwardTracer& backward = {});
 
 /// Which steps read and write each buffer, in order.
 class Uses {
@@ -117,5 +133,7 @@ void fuse_epilogues(Program& program);
 void rematerialize_late_values(Program& program);
 /// A formula's result takes the memory of an input that nothing else will read.
 void reuse_input_buffers(Program& program);
+/// Like steps that do not depend on each other, as in an optimiser, come together in batches.
+void batch_like_steps(Program& program);
 
 }  // namespace numweft::tracing

@@ -82,9 +82,17 @@ class Recorder final : public Tracer {
     undos_.push_back(std::move(undo));
   }
 
+  bool have_same_values(const Tensor& a, const Tensor& b) override {
+    // A bound keeps a long history from taking long to compare.
+    int budget = 1000;
+    const auto now = static_cast<int>(program_.steps.size());
+    return are_alike(place_of("compile", without_tags(a)), now,
+                     place_of("compile", without_tags(b)), now, budget);
+  }
+
   void borrow(const Tensor& x) override { borrowed_.insert(x.internal().storage); }
 
-  Program finish(const Tensors& arguments, Tensors results) {
+  Program finish(const Tensors& arguments, Tensors results, const BackwardTracer& backward) {
     undo_changes();
     for (const Tensor& argument : arguments) {
       if (version_of(argument) > 0 && is_followed(argument))
@@ -95,14 +103,14 @@ class Recorder final : public Tracer {
       use.is_filled = value.has_value();
       if (value) results.push_back(*value);
     }
-    for (const Tensor& result : results) {
-      if (is_followed(result)) give_up("gives a result that is being differentiated or batched");
-      Tensor given = without_tags(result);
-      // The caller may write to a result, and must not change a constant of later replays.
-      const Storage& storage = *given.internal().storage;
-      if (given.is_writable() && !storage.is_symbolic() && storage.is_newer_than(level()))
-        given = given.copy();
-      program_.outputs.push_back({place_of("compile", given), result.is_writable()});
+    add_outputs(results);
+    if (std::ranges::any_of(results, is_followed) && program_.obstacle.empty()) {
+      program_.forward_part.emplace(program_.steps.size(), program_.outputs.size());
+      const std::optional<Tensors> gradients =
+          backward && slots_.empty() ? backward(results) : std::nullopt;
+      undo_changes();
+      gradients ? add_outputs(*gradients)
+                : give_up("gives a result that is being differentiated or batched");
     }
     for (Buffer& buffer : program_.buffers)
       buffer.adoptions = buffer.captured ? buffer.captured->adoptions() : 0;
@@ -111,6 +119,35 @@ class Recorder final : public Tracer {
   }
 
  private:
+  void add_outputs(const Tensors& results) {
+    for (const Tensor& result : results) {
+      Tensor given = without_tags(result);
+      // The caller may write to a result, and must not change a constant of later replays.
+      const Storage& storage = *given.internal().storage;
+      if (given.is_writable() && !storage.is_symbolic() && storage.is_newer_than(level()))
+        given = given.copy();
+      program_.outputs.push_back({place_of("compile", given), result.is_writable()});
+    }
+  }
+
+  /// Whether what step `a_step` read at `a` is what step `b_step` read at `b`.
+  bool are_alike(const Place& a, int a_step, const Place& b, int b_step, int& budget) const {
+    if (a.dtype != b.dtype || a.layout != b.layout || --budget < 0) return false;
+    if (a.buffer == b.buffer) return last_writes_[a.buffer] < std::min(a_step, b_step);
+    const int i = definitions_[a.buffer];
+    const int j = definitions_[b.buffer];
+    if (i < 0 || j < 0 || !program_.buffers[a.buffer].is_local() ||
+        !program_.buffers[b.buffer].is_local())
+      return false;
+    const Step& first = program_.steps[i];
+    const Step& second = program_.steps[j];
+    return first.operation == second.operation && first.attributes.equals(second.attributes) &&
+           first.results.size() == 1 && first.results[0].layout == second.results[0].layout &&
+           std::ranges::equal(first.inputs, second.inputs, [&](const Place& x, const Place& y) {
+             return are_alike(x, i, y, j, budget);
+           });
+  }
+
   void undo_changes() {
     for (; !undos_.empty(); undos_.pop_back()) {
       if (const char* const reason = undos_.back()()) give_up(reason);
@@ -120,6 +157,7 @@ class Recorder final : public Tracer {
   int add(Buffer buffer) {
     program_.buffers.push_back(std::move(buffer));
     definitions_.push_back(kUndefined);
+    last_writes_.push_back(kUndefined);
     return static_cast<int>(program_.buffers.size()) - 1;
   }
 
@@ -186,6 +224,7 @@ class Recorder final : public Tracer {
     definitions_[place.buffer] = definitions_[place.buffer] == kUndefined
                                      ? static_cast<int>(program_.steps.size())
                                      : kRewritten;
+    last_writes_[place.buffer] = static_cast<int>(program_.steps.size());
     return place;
   }
 
@@ -222,6 +261,7 @@ class Recorder final : public Tracer {
   Program program_;
   /// For each buffer, the only step that has written it.
   std::vector<int> definitions_;
+  std::vector<int> last_writes_;
   std::map<const Storage*, int> captured_;
   std::map<const Storage*, DType> captured_dtypes_;
   std::set<std::shared_ptr<Storage>> borrowed_;
@@ -237,11 +277,11 @@ class Recorder final : public Tracer {
 
 }  // namespace
 
-Program trace(const ArrayFunction& f, const Tensors& arguments) {
+Program trace(const ArrayFunction& f, const Tensors& arguments, const BackwardTracer& backward) {
   Recorder recorder;
   Tensors symbols;
   for (const Tensor& argument : arguments) symbols.push_back(recorder.stand_for(argument));
-  return recorder.finish(symbols, f(symbols));
+  return recorder.finish(symbols, f(symbols), backward);
 }
 
 }  // namespace numweft::tracing

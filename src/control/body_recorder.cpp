@@ -113,8 +113,9 @@ class BodyRecorder final : public BodyTracer {
     }
   }
 
-  Tensor feed(const ResultSpec& /*spec*/, std::function<Tensor()> /*source*/) override {
-    give_up("takes new values from the host at each call");
+  // The value is the same in every turn, like that of any array from outside.
+  Tensor feed(const ResultSpec& spec, std::function<Tensor()> source) override {
+    return outer_ != nullptr ? outer_->feed(spec, std::move(source)) : untraced(source);
   }
   void begin_rematerialization() override {}
   void touch(std::shared_ptr<Slot> /*slot*/, bool /*reads*/) override {

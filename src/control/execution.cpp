@@ -7,7 +7,6 @@
 #include "compile/plan.h"
 #include "core/index_check.h"
 #include "numweft/elementwise.h"
-#include "ops/index/index_operation.h"
 
 namespace numweft::control {
 namespace {
@@ -24,15 +23,7 @@ std::shared_ptr<tracing::Plan> plan_for(const Control& control, const Body& body
       if (entry.body == &body && entry.strides == wanted.strides) return entry.plan;
     }
   }
-  tracing::Program program = tracing::trace(f, arguments);
-  // A GPU's scatter would otherwise wait for the check of its indices, at every turn.
-  for (tracing::Step& step : program.steps) {
-    if (step.operation->derivatives != &kScatterDerivatives) continue;
-    Selection selection = step.attributes.as<Selection>();
-    selection.defers_check = true;
-    step.set_attributes(selection);
-  }
-  wanted.plan = std::make_shared<tracing::Plan>(std::move(program), false);
+  wanted.plan = std::make_shared<tracing::Plan>(tracing::trace(f, arguments), false);
   const auto lock = brief_lock(&cache);
   return cache.plans.emplace_back(std::move(wanted)).plan;
 }
@@ -112,21 +103,25 @@ void replay_turns(const Call& call, std::span<const Tensor> results) {
     for (size_t k = carries; k < results.size(); ++k)
       arguments[input_count + k - carries] = item_at(results[k], turn);
   };
+  const std::optional<int64_t> length = loop.turns.length;
+  // If its carries stay in their places, a GPU can go on to the next turn without the host.
+  const bool stays_on_device = !length && capabilities_of(results[0]).queues_work;
   const auto one_turn = [&](const Tensors& given) {
     const Tensors outputs = take_turn(loop, part_of(given, 0, input_count));
     for (size_t k = carries; k < outputs.size(); ++k)
       write_in_place(call.name(), given[input_count + k - carries], outputs[k]);
-    return part_of(outputs, 0, carries);
+    if (!stays_on_device) return part_of(outputs, 0, carries);
+    for (size_t i = 0; i < carries; ++i) write_in_place(call.name(), given[i], outputs[i]);
+    return Tensors();
   };
   turn_to(0);
   const std::shared_ptr<tracing::Plan> plan = plan_for(loop, loop.bodies[0], one_turn, arguments);
 
-  const std::optional<int64_t> length = loop.turns.length;
   MergedChecks checks(call.inputs);
   for (int64_t turn = 0; length ? turn < *length : arguments[0].item<bool>(); ++turn) {
     allow_interruption();
     if (length) turn_to(loop.turns.reverse ? *length - 1 - turn : turn);
-    Tensors written = plan->run(arguments);
+    Tensors written = plan->run(arguments, stays_on_device ? arguments.data() : nullptr);
     std::ranges::copy(written, arguments.begin());
     if (!length) continue;
     append(written, results.subspan(carries));

@@ -32,6 +32,10 @@ void store(std::byte* address, T value) {
 
 }  // namespace
 
+void throw_bad_index(std::string_view name, int64_t index, int64_t length) {
+  fail<IndexError>("{}: {} is out of range for an axis of size {}", name, index, length);
+}
+
 void ScalarProgram::run() const {
   const ScalarInstruction* const first = instructions.data();
   uint32_t jumps = 0;
@@ -62,17 +66,13 @@ void ScalarProgram::run() const {
         move(now.result + load<int64_t>(now.b) * now.number, now.a, now.size);
         break;
       case Opcode::kOffset: {
-        const auto given = load<int64_t>(now.a);
-        const auto length = load<int64_t>(now.b);
-        const int64_t index = given < 0 && now.size == 1 ? given + length : given;
-        if (index < 0 || index >= length) {
-          fail<IndexError>("{}: {} is out of range for an axis of size {}", names[now.target],
-                           given, length);
-        }
+        const int64_t index = checked_index(names[now.target], load<int64_t>(now.a),
+                                            load<int64_t>(now.b), now.size == 1);
         store(now.result, load<int64_t>(now.c) + index * now.number);
         break;
       }
       case Opcode::kCall: calls[now.target](); break;
+      case Opcode::kBlock: now.function(now.result, now.a, now.b, now.c, now.number); break;
       case Opcode::kJump: next = jump(now); break;
       case Opcode::kJumpUnless:
         if (*now.a == std::byte{0}) next = first + now.target;

@@ -1,8 +1,8 @@
 #pragma once
 
-// An interpreter for loops over single elements, where launching a kernel for each operation would
-// cost a hundred times its work. An instruction names its operands by their addresses, which stay
-// the same while the loop runs. Arithmetic gives the same bits as a map does.
+// An interpreter for loops over single elements and short blocks, where launching a kernel for each
+// operation would cost a hundred times its work. An instruction names its operands by their
+// addresses, which stay the same while the loop runs. Arithmetic gives the same bits as a map does.
 
 #include <cstdint>
 #include <functional>
@@ -37,6 +37,8 @@ enum class Opcode : uint8_t {
   // From here on, instructions do more than their operands tell.
   /// Runs `calls[target]`.
   kCall,
+  /// `function` on blocks of `number` elements.
+  kBlock,
   kJump,
   /// Jumps if the bool `a` is false.
   kJumpUnless,
@@ -57,6 +59,16 @@ struct ScalarInstruction {
   int target = 0;
   ElementFunction function = nullptr;
 };
+
+[[noreturn]] void throw_bad_index(std::string_view name, int64_t index, int64_t length);
+
+/// The position that an index into an axis means. If it `wraps`, a negative one counts from the
+/// end.
+inline int64_t checked_index(std::string_view name, int64_t given, int64_t length, bool wraps) {
+  const int64_t index = given < 0 && wraps ? given + length : given;
+  if (index < 0 || index >= length) throw_bad_index(name, given, length);
+  return index;
+}
 
 struct ScalarProgram {
   /// The last is a kEnd.

@@ -68,6 +68,9 @@ class LaunchGraph {
   /// Captures the launches that `work` makes, without running them. They replace any that `step`
   /// had before.
   virtual void capture(size_t step, FunctionRef<void()> work) = 0;
+  /// Lets a launch run the steps again, for as long as `flag`, a bool, is true and `bad_indices`
+  /// are all 0. It may stop after any turn, and by default does so after the first.
+  virtual void repeat_while(const Tensor& /*flag*/, std::span<const Tensor> /*bad_indices*/) {}
   /// Runs all steps in order, on this thread's stream. `read` and `written` list all the memory
   /// that they touch.
   virtual void launch(std::span<Storage* const> read, std::span<Storage* const> written) = 0;
@@ -140,7 +143,6 @@ class Backend {
   /// Pooling and resizing, and their gradients.
   virtual void resample(const ResampleTask& task) = 0;
   virtual void scan(const ScanTask& task) = 0;
-  virtual void gather(const IndexTask& task) = 0;
   virtual void scatter(const IndexTask& task) = 0;
   virtual void sort(const SortTask& task) = 0;
   /// Top-k selection. The task's results are shorter than its rows, and receive the elements that

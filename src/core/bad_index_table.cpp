@@ -25,9 +25,8 @@ Tensor BadIndexTable::next_slot(Backend& backend) {
   std::vector<int64_t>& slots = slots_of_steps_[step_];
   if (taken_ == slots.size()) {
     if (slots_ % kPageSize == 0) {
-      pages_.push_back({make_tensor(backend.allocate(kPageSize * itemsize(int64)), backend, int64,
-                                    {{kPageSize}, {1}}),
-                        std::make_shared<IndexCheck::Rules>()});
+      pages_.push_back(
+          {allocate_cleared_page(backend, kPageSize), std::make_shared<IndexCheck::Rules>()});
     }
     slots.push_back(slots_++);
   }
@@ -55,13 +54,19 @@ void BadIndexTable::list_storages(std::vector<Storage*>& storages) const {
   for (const Page& page : pages_) storages.push_back(page.bad_indices.internal().storage.get());
 }
 
-IndexChecks BadIndexTable::snapshot() const {
+Tensors BadIndexTable::used_slots() const {
+  Tensors used;
+  for (const auto& [bad_indices, rules] : pages_)
+    used.push_back(raw_view(bad_indices, {{std::ssize(*rules)}, {1}}));
+  return used;
+}
+
+IndexChecks BadIndexTable::snapshot(FunctionRef<void(const Tensor&, const Tensor&)> move) const {
   IndexChecks checks;
-  for (const auto& [bad_indices, rules] : pages_) {
-    const Dims shape{std::ssize(*rules)};
-    Tensor copy = allocate_tensor("compile", shape, int64, backend_of(bad_indices));
-    run_copy(raw_view(bad_indices, {shape, {1}}, false), copy);
-    checks.push_back(std::make_shared<IndexCheck>(rules, std::move(copy)));
+  for (const Tensor& page : used_slots()) {
+    Tensor copy = allocate_tensor("compile", page.shape(), int64, backend_of(page));
+    move(page, copy);
+    checks.push_back(std::make_shared<IndexCheck>(pages_[checks.size()].rules, std::move(copy)));
   }
   return checks;
 }

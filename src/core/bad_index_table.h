@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "base/function_ref.h"
 #include "core/index_check.h"
 
 namespace numweft {
@@ -19,8 +20,14 @@ class BadIndexTable {
   void add(const IndexCheck& check);
 
   void list_storages(std::vector<Storage*>& storages) const;
-  /// Returns checks on a copy of the table, since the next replay will overwrite the table itself.
-  IndexChecks snapshot() const;
+  /// The pages, cut to the slots that are in use.
+  Tensors used_slots() const;
+  /// Checks on a copy of the table. `move` makes that copy of a page, and clears the page for the
+  /// next replay.
+  IndexChecks snapshot(FunctionRef<void(const Tensor& page, const Tensor& copy)> move) const;
+
+  /// Whether a step would wait for one of these checks, outside a graph.
+  bool spares_a_wait = false;
 
  private:
   struct Page {

@@ -1,8 +1,10 @@
 #include "core/index_check.h"
 
 #include <algorithm>
+#include <map>
 
 #include "base/errors.h"
+#include "base/locks.h"
 #include "core/backend.h"
 #include "core/bad_index_table.h"
 #include "core/recording.h"
@@ -58,24 +60,49 @@ void IndexCheck::enforce() {
   const auto bad_index = std::ranges::find_if(found, [](int64_t index) { return index != 0; });
   const auto& [operation, size, refusal] = (*rules_)[bad_index - found.begin()];
   if (refusal != nullptr) refusal(operation, *bad_index, size);
-  fail<IndexError>("{}: {} is out of range for an axis of size {}", operation, *bad_index, size);
+  const bool is_marked = (*bad_index & 0xFFFFFFFF) == kEmptyLowWord && *bad_index != kEmptyLowWord;
+  fail<IndexError>("{}: {} is out of range for an axis of size {}", operation,
+                   *bad_index - (is_marked ? kEmptyLowWord : 0), size);
+}
+
+Tensor allocate_cleared_page(Backend& backend, int64_t slots) {
+  Tensor page =
+      make_tensor(backend.allocate(slots * itemsize(int64)), backend, int64, {{slots}, {1}});
+  backend.upload(std::vector<int64_t>(slots).data(), page);
+  return page;
 }
 
 Tensor allocate_bad_index(std::string_view operation, Backend& backend) {
-  GraphCapture* const graph_capture = GraphCapture::active();
-  return graph_capture != nullptr ? graph_capture->bad_indices().next_slot(backend)
-                                  : allocate_tensor(operation, {}, int64, backend);
+  if (GraphCapture* const graph_capture = GraphCapture::active())
+    return graph_capture->bad_indices().next_slot(backend);
+  if (!backend.capabilities().queues_work) return allocate_tensor(operation, {}, int64, backend);
+  constexpr int64_t kSlots = 512;
+  struct Page {
+    Tensor slots;
+    int64_t taken = kSlots;
+  };
+  // Streams that shared a page would wait for each other. The pages are never destroyed, as their
+  // devices may be gone by then.
+  static auto* const kPages = new std::map<std::pair<Backend*, intptr_t>, Page>;
+  static constinit ForkSafeMutex mutex;
+  const std::lock_guard lock(mutex);
+  Page& page = (*kPages)[{&backend, backend.native_stream()}];
+  if (page.taken == kSlots) page = {allocate_cleared_page(backend, kSlots), 0};
+  return raw_view(page.slots, {{}, {}, page.taken++});
 }
 
 void wait_for_check(const std::shared_ptr<IndexCheck>& check) {
   GraphCapture* const graph_capture = GraphCapture::active();
-  graph_capture != nullptr ? graph_capture->bad_indices().add(*check) : check->enforce();
+  if (graph_capture == nullptr) return check->enforce();
+  graph_capture->bad_indices().add(*check);
+  graph_capture->bad_indices().spares_a_wait = true;
 }
 
 void defer_check(const Tensor& result, std::shared_ptr<IndexCheck> check) {
-  result.device().is_cpu() || GraphCapture::active() != nullptr
-      ? wait_for_check(check)
-      : add_checks(*result.internal().storage, {std::move(check)});
+  if (GraphCapture* const graph_capture = GraphCapture::active())
+    return graph_capture->bad_indices().add(*check);
+  result.device().is_cpu() ? check->enforce()
+                           : add_checks(*result.internal().storage, {std::move(check)});
 }
 
 void inherit_checks(const Tensor& result, const Tensor& input) {

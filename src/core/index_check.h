@@ -12,6 +12,9 @@
 
 namespace numweft {
 
+/// Stands for the low word of a reported index, where that is 0.
+inline constexpr int64_t kEmptyLowWord = 0x9E3779B9;
+
 class IndexCheck {
  public:
   using Refusal = void (*)(std::string_view operation, int64_t bad_index, int64_t size);
@@ -52,13 +55,20 @@ class IndexCheck {
   std::atomic<Verdict> verdict_ = Verdict::kUnknown;
 };
 
-/// Allocates the int64 in which a kernel reports a bad index. During graph capture it is a slot of
-/// the graph's BadIndexTable, which saves a copy into that table.
+/// An int64 that is 0, in which a kernel reports a bad index. It is a slot of a page that has been
+/// cleared beforehand, so it costs no launch. During graph capture the page is the graph's own.
 Tensor allocate_bad_index(std::string_view operation, Backend& backend);
+/// A vector of int64 zeros. It launches nothing, so it is real even while launches are captured.
+Tensor allocate_cleared_page(Backend& backend, int64_t slots);
 
-/// Attaches the check to `result`, to be enforced when that is read. On the CPU and during graph
-/// capture it calls `wait_for_check` instead.
+/// Attaches the check to `result`, to be enforced when that is read. The CPU enforces it at once,
+/// and during graph capture it is added to the graph's table.
 void defer_check(const Tensor& result, std::shared_ptr<IndexCheck> check);
+inline void defer_checks(std::span<const Tensor> results, const IndexChecks& checks) {
+  for (const std::shared_ptr<IndexCheck>& check : checks) {
+    for (const Tensor& result : results) defer_check(result, check);
+  }
+}
 
 /// Enforces the check at once. During graph capture no kernel has run yet, so the check is added to
 /// the graph's table instead.

@@ -20,8 +20,9 @@ void throw_escaped(std::string_view operation) {
       operation);
 }
 
-GraphCapture::GraphCapture(std::vector<Workspace>& workspaces, BadIndexTable& bad_indices)
-    : workspaces_(workspaces), bad_indices_(bad_indices) {
+GraphCapture::GraphCapture(std::vector<Workspace>& workspaces, BadIndexTable& bad_indices,
+                           bool runs_side_by_side)
+    : workspaces_(workspaces), bad_indices_(bad_indices), runs_side_by_side_(runs_side_by_side) {
   active_ = this;
 }
 
@@ -32,9 +33,9 @@ std::shared_ptr<Storage> GraphCapture::allocate(Backend& backend, int64_t bytes)
     const bool fits = workspace.storage.use_count() == 1 && workspace.bytes >= bytes;
     if (fits && (best == nullptr || workspace.bytes < best->bytes)) best = &workspace;
   }
-  if (best != nullptr) return best->storage;
-  workspaces_.push_back({backend.allocate(bytes), bytes});
-  return workspaces_.back().storage;
+  if (best == nullptr) best = &workspaces_.emplace_back(backend.allocate(bytes), bytes);
+  if (runs_side_by_side_) taken_.push_back(best->storage);
+  return best->storage;
 }
 
 }  // namespace numweft

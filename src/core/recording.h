@@ -59,6 +59,8 @@ class Tracer {
   /// Announces a side effect on something outside the function. When the trace ends, `undo` reverts
   /// it, and returns a reason to give up, or null if replays may omit the effect.
   virtual void undo_at_end(std::function<const char*()> undo) = 0;
+  /// Whether two arrays are known to hold the same values, since they were computed alike.
+  virtual bool have_same_values(const Tensor& /*a*/, const Tensor& /*b*/) { return false; }
   /// Announces that `x` wraps host memory whose owner may change it at any time.
   virtual void borrow(const Tensor& x) = 0;
 
@@ -97,8 +99,10 @@ class GraphCapture {
     int64_t bytes;
   };
 
-  /// Allocations reuse `workspaces` or add to them, and index checks go to `bad_indices`.
-  GraphCapture(std::vector<Workspace>& workspaces, BadIndexTable& bad_indices);
+  /// Allocations reuse `workspaces` or add to them, and index checks go to `bad_indices`. Launches
+  /// that run side by side cannot share a workspace.
+  GraphCapture(std::vector<Workspace>& workspaces, BadIndexTable& bad_indices,
+               bool runs_side_by_side);
   GraphCapture(const GraphCapture&) = delete;
   GraphCapture& operator=(const GraphCapture&) = delete;
   ~GraphCapture() { active_ = nullptr; }
@@ -112,6 +116,8 @@ class GraphCapture {
   static inline thread_local GraphCapture* active_ = nullptr;
   std::vector<Workspace>& workspaces_;
   BadIndexTable& bad_indices_;
+  bool runs_side_by_side_;
+  std::vector<std::shared_ptr<Storage>> taken_;
 };
 
 }  // namespace numweft

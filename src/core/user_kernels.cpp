@@ -3,12 +3,22 @@
 #include <algorithm>
 
 #include "base/errors.h"
+#include "core/body_tracer.h"
 #include "core/index_check.h"
 #include "core/recording.h"
 #include "core/transform.h"
 #include "numweft/kernels.h"
 
 namespace numweft {
+namespace {
+
+void refuse_derivatives(std::string_view operation, const Tensor& x) {
+  if (root_of(without_idle_tags(operation, x)).tag)
+    fail<ValueError>("{}: has no derivative; give it one with custom_vjp, or use stop_gradient",
+                     operation);
+}
+
+}  // namespace
 
 Backend& kernel_backend(Device device, DeviceKind kind) {
   if (device.kind() != kind) fail<ValueError>("Kernel: this kind cannot run on {}", device);
@@ -41,21 +51,42 @@ void check_plain(std::string_view operation, const Tensor& x) {
   if (Tracer::active() != nullptr)
     fail<ValueError>("{}: cannot be part of a function that is being traced", operation);
   require_readable(operation, x);
-  if (root_of(without_idle_tags(operation, x)).tag)
-    fail<ValueError>("{}: has no derivative; give it one with custom_vjp, or use stop_gradient",
-                     operation);
+  refuse_derivatives(operation, x);
   enforce_checks(x);
 }
 
-void lend_to_kernel(std::string_view kernel, const Tensor& x, Backend& backend, bool writes) {
-  check_plain(kernel, x);
-  if (&backend_of(x) != &backend)
-    fail<ValueError>("{}: runs on {}, but an array is on {}; move it with to_device", kernel,
-                     backend.device(), x.device());
-  if (writes && !x.is_writable())
-    fail<ValueError>("{}: may write to an array that is read-only; declare it so, or pass a copy",
-                     kernel);
-  if (writes) x.internal().storage->note_write();
+const Operation kUserKernel{.name = "user_kernel",
+                            .shape_rule = [](const Call& /*call*/, ResultSpecs& /*results*/) {},
+                            .evaluate =
+                                [](const Call& call, std::span<const Tensor> /*results*/) {
+                                  // The kernel may use the elements as indices, so they must be
+                                  // sound.
+                                  std::ranges::for_each(call.inputs, enforce_checks);
+                                  call.attributes.as<UserLaunch>()(call.inputs);
+                                },
+                            .updates = true};
+
+void call_user_kernel(std::string_view kernel, Backend& backend, const Tensors& arrays,
+                      const Flags& writes, const UserLaunch& launch) {
+  if (const BodyTracer* const body = BodyTracer::active())
+    fail<ValueError>("{}: cannot be part of the body of {}", kernel, body->name());
+  Tracer* const tracer = Tracer::active();
+  Tensors written;
+  for (size_t i = 0; i < arrays.size(); ++i) {
+    const Tensor& x = arrays[i];
+    tracer != nullptr ? refuse_derivatives(kernel, x) : check_plain(kernel, x);
+    if (&backend_of(x) != &backend)
+      fail<ValueError>("{}: runs on {}, but an array is on {}; move it with to_device", kernel,
+                       backend.device(), x.device());
+    if (writes[i] && !x.is_writable())
+      fail<ValueError>("{}: may write to an array that is read-only; declare it so, or pass a copy",
+                       kernel);
+    if (writes[i]) written.push_back(x);
+  }
+  for (const Tensor& x : written) x.internal().storage->note_write();
+  if (tracer == nullptr) return launch(arrays);
+  if (written.empty()) return tracer->give_up("calls a kernel that writes to no array");
+  tracer->record({kUserKernel, arrays, Attributes(launch)}, written);
 }
 
 void check_contiguous(std::string_view kernel, size_t position, const Tensor& x) {

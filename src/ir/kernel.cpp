@@ -148,6 +148,7 @@ std::optional<Value> KernelBuilder::lowered(const Node& node, const Values& args
 }
 
 Kernel KernelBuilder::finish(std::string name, int resident_groups) {
+  for (const std::function<void()>& body : endings_) body();
   std::vector<int> no_results;
   return {std::move(name), parameters_, live_nodes(no_results), resident_groups};
 }

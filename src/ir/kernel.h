@@ -3,6 +3,7 @@
 // Portable GPU kernels. C++ loops and arrays run while the kernel is built, and so unroll; `loop`
 // and `when` run on the device. A kernel may not assume that its groups run at the same time.
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -104,6 +105,9 @@ class KernelBuilder : public Builder {
   /// The values of `compute` where `condition` holds, without running it elsewhere.
   Values guarded(Value condition, FunctionRef<Values()> compute, const Values& otherwise);
 
+  /// Leaves `body` for the end of the kernel, which every thread reaches.
+  void at_end(std::function<void()> body) { endings_.push_back(std::move(body)); }
+
   Kernel finish(std::string name, int resident_groups = 1);
 
  private:
@@ -111,6 +115,7 @@ class KernelBuilder : public Builder {
   Value parameter(Parameter::Kind kind, DType type);
 
   std::vector<Parameter> parameters_;
+  std::vector<std::function<void()>> endings_;
 };
 
 }  // namespace numweft::ir

@@ -26,13 +26,30 @@ inline constexpr int kMaxMemoryOperands = 16;
 struct Lookup {
   /// The lowest and the highest offset in the storage that may be read.
   Extent bounds{};
-  /// For a gather, which operand has its int64 displacements. That one is in memory.
+  /// For a gather, which operand has its displacements: as int64 in memory, or by an `IndexRule`.
   int displaced_by = -1;
   /// What each displacement is a multiple of.
   int64_t unit = 0;
 
   bool is_gather() const { return displaced_by >= 0; }
 };
+
+/// Makes an operand of integers the indices along an axis, which the kernel itself checks and turns
+/// into int64 offsets. Only a device that queues its work takes one, since it saves launches.
+struct IndexRule {
+  /// The length of the axis, or 0 for an ordinary operand.
+  int64_t size = 0;
+  int64_t stride = 0;
+  /// Whether a negative index counts from the end.
+  bool wraps = false;
+  /// Whether a bad index gives the offset `kSkippedOffset`. Otherwise it gives 0.
+  bool skips = false;
+
+  friend bool operator==(const IndexRule&, const IndexRule&) = default;
+};
+
+/// The offset of an element that a scatter leaves out.
+inline constexpr int64_t kSkippedOffset = INT64_MIN;
 
 /// Where one input or output of a formula is, for each point of a task's shape.
 struct Access {
@@ -54,6 +71,10 @@ struct Access {
   Dims strides;
   ElementBits scalar{};
   Lookup lookup{};
+  IndexRule rule{};
+  /// With a rule, the int64 to which the kernel writes a bad index, if it meets any.
+  Storage* report = nullptr;
+  int64_t report_offset = 0;
 
   /// `x`, broadcast to `shape`.
   static Access of(const Tensor& x, const Dims& shape);
@@ -63,6 +84,7 @@ struct Access {
 
   bool in_memory() const { return kind == Kind::kMemory; }
   bool is_lookup() const { return kind == Kind::kLookup; }
+  bool has_rule() const { return rule.size > 0; }
   std::byte* address() const { return storage->data() + offset * itemsize(dtype); }
 };
 

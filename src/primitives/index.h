@@ -1,6 +1,6 @@
 #pragma once
 
-// Gather and scatter, the primitives behind indexing with arrays.
+// The primitive behind writes at arrays of indices. A read at them is a map with a `Lookup`.
 
 #include <cstdint>
 
@@ -8,14 +8,14 @@
 
 namespace numweft {
 
-/// Moves elements between a dense array and an indexed one, of one dtype.
+/// Moves elements from a dense array to an indexed one, of one dtype.
 struct IndexTask {
-  // Positions among the operands. The int64 offsets are added to those of the indexed array.
+  // Positions among the operands. The offsets, which are int64 or have an `IndexRule`, are added to
+  // those of the indexed array.
   static constexpr int kIndexed = 0;
   static constexpr int kOffsets = 1;
   static constexpr int kDense = 2;
-  /// The offset of an element that a scatter leaves out.
-  static constexpr int64_t kSkip = INT64_MIN;
+  static constexpr int64_t kSkip = kSkippedOffset;
 
   Dims shape;
   Accesses operands;
@@ -30,8 +30,7 @@ struct IndexTask {
   bool adds = false;
 };
 
-// Each merges the task's dimensions, and runs it unless it is empty.
-void run_gather(Backend& backend, IndexTask& task);
+/// Merges the task's dimensions, and runs it unless it is empty.
 void run_scatter(Backend& backend, IndexTask& task);
 
 }  // namespace numweft

@@ -21,7 +21,7 @@ TEST(DriverInterface, FunctionsTakeTheSameParameters) {
   EXPECT_EQ(parameter_sizes(decltype(Driver::name){}), parameter_sizes(decltype(&(symbol)){})) \
       << #symbol;
   NUMWEFT_DRIVER_FUNCTIONS(NUMWEFT_COMPARE)
-  NUMWEFT_COMPARE(record_context_event, cuCtxRecordEvent)
+  NUMWEFT_NEWER_DRIVER_FUNCTIONS(NUMWEFT_COMPARE)
 #undef NUMWEFT_COMPARE
 }
 
@@ -33,6 +33,11 @@ TEST(DriverInterface, StructsHaveTheSameLayout) {
   EXPECT_EQ(offsetof(LaunchConfig, stream), offsetof(CUlaunchConfig, hStream));
   EXPECT_EQ(offsetof(LaunchConfig, attribute_count), offsetof(CUlaunchConfig, numAttrs));
   EXPECT_EQ(sizeof(RawTensorMap), sizeof(CUtensorMap));
+  EXPECT_EQ(sizeof(ProgrammaticEdge), sizeof(CUgraphEdgeData));
+  EXPECT_EQ(offsetof(ProgrammaticEdge, type), offsetof(CUgraphEdgeData, type));
+  EXPECT_EQ(sizeof(WhileNode), sizeof(CUgraphNodeParams));
+  EXPECT_EQ(offsetof(WhileNode, condition), offsetof(CUgraphNodeParams, conditional.handle));
+  EXPECT_EQ(offsetof(WhileNode, bodies), offsetof(CUgraphNodeParams, conditional.phGraph_out));
   EXPECT_EQ(sizeof(KernelNode), sizeof(CUDA_KERNEL_NODE_PARAMS_v2));
   EXPECT_EQ(offsetof(KernelNode, shared_bytes),
             offsetof(CUDA_KERNEL_NODE_PARAMS_v2, sharedMemBytes));
@@ -44,6 +49,11 @@ TEST(DriverInterface, ConstantsHaveTheSameValues) {
     EXPECT_EQ(static_cast<int>(ours), static_cast<int>(theirs));
   };
   same(kInvalidValue, CUDA_ERROR_INVALID_VALUE);
+  same(ProgrammaticEdge().from_port, CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC);
+  same(ProgrammaticEdge().type, CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC);
+  same(WhileNode().node_type, CU_GRAPH_NODE_TYPE_CONDITIONAL);
+  same(WhileNode().conditional_type, CU_GRAPH_COND_TYPE_WHILE);
+  same(WhileNode::kResetsCondition, CU_GRAPH_COND_ASSIGN_DEFAULT);
   same(kOutOfMemory, CUDA_ERROR_OUT_OF_MEMORY);
   same(kNotReady, CUDA_ERROR_NOT_READY);
   same(PointerAttribute::kCard, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL);

@@ -6,6 +6,7 @@
 
 #include "define.h"
 #include "numweft/core/bindings.h"
+#include "transforms/stand_ins.h"
 
 namespace numweft::python {
 namespace {
@@ -43,6 +44,9 @@ template <class... Operands>
 auto caller(const ElementwiseFunction* function) {
   return [function](Argument<Operands>... given, Argument<MaybeDestination> out,
                     Argument<MaybeTensor> where, Argument<MaybeDType> dtype) {
+    if ((is_stand_in(given.object) || ...) && where.object.is_none() && dtype.object.is_none())
+      return nb::borrow<TensorObject>(
+          call_with_stand_ins(function->area, function->name, {given.object...}, out.object));
     const char* const name = function->name.data();
     Tensors numbers;
     const std::array operands = operands_of(name, std::array{given...}, numbers);
@@ -116,6 +120,12 @@ void bind_operator(TensorClass& tensor, const std::string& name, const char* fun
                   out);
     };
     const Tensor* const array = as_tensor(given.object);
+    if (array == nullptr && is_stand_in(given.object)) {
+      const bool is_first = form != Form::kReflected;
+      return nb::borrow<TensorObject>(call_with_stand_ins(
+          "", function->name, {is_first ? self.h : given.object, is_first ? given.object : self.h},
+          out != nullptr ? self.h : Py_None));
+    }
     if (array == nullptr && takes_over_operators(given.object))
       return nb::borrow<TensorObject>(Py_NotImplemented);
     Tensor result = array != nullptr ? with(*array) : with(given.get(function->name.data()));
@@ -136,6 +146,9 @@ void bind_variants(nb::module_& module) {
           return nb::borrow<TensorObject>(
               to_tuple(wrap("where", nonzero)({condition.object, condition.among})));
         }
+        if (is_stand_in(condition.object) || is_stand_in(x1.object) || is_stand_in(x2.object))
+          return nb::borrow<TensorObject>(call_with_stand_ins(
+              "", "where", {condition.object, x1.object, x2.object}, out.object));
         Tensors numbers;
         const std::array operands = operands_of("where", std::array{condition, x1, x2}, numbers);
         const MaybeDestination destination = out.get("where");
@@ -165,9 +178,16 @@ Operand with_an_array(const Operand& a, const Operand& b, Tensor& kept) {
 void bind_bounds(nb::module_& module, TensorClass& tensor) {
   using Bound = std::optional<Operand>;
   using Number = std::optional<double>;
-  const auto clipped = giving_out(
+  const auto clip_arrays = giving_out(
       "clip", +[](const Tensor& x, const Bound& min, const Bound& max,
                   const MaybeDestination& out) { return clip(x, min, max, {out}); });
+  const auto clipped = [clip_arrays](Argument<Tensor> x, Argument<Bound> min, Argument<Bound> max,
+                                     Argument<MaybeDestination> out) {
+    if (!is_stand_in(x.object) && !is_stand_in(min.object) && !is_stand_in(max.object))
+      return clip_arrays(x, min, max, out);
+    return nb::borrow<TensorObject>(
+        call_with_stand_ins("", "clip", {x.object, min.object, max.object}, out.object));
+  };
   const char* const doc = "x, brought within the bounds that are given. NaN wins.";
   module.def("clip", clipped, "x"_a, optional("min"), optional("max"), optional("out"), doc);
   tensor.def("clip", clipped, optional("min"), optional("max"), optional("out"), doc);

@@ -4,6 +4,7 @@
 #include "define.h"
 #include "numweft/core/bindings.h"
 #include "subscripts.h"
+#include "transforms/stand_ins.h"
 
 namespace numweft::python {
 namespace {
@@ -115,6 +116,11 @@ PyObject* get_item(PyObject* self, PyObject* key) {
   try {
     const Tensor* const x = as_tensor(self);
     if (x == nullptr) throw TypeError("this Tensor holds no array");
+    if (const Tensor* const mask = as_tensor(key);
+        mask != nullptr && mask->dtype() == bool_ && detail::PlanCache::is_tracing()) {
+      nb::object selected = select_while_tracing(self, key);
+      if (!selected.is_none()) return selected.release().ptr();
+    }
     const auto read_entries = [&](std::span<const Index> entries) { return read(*x, entries); };
     return nb::cast(with_entries(key, *x, read_entries)).release().ptr();
   } catch (...) {
@@ -151,6 +157,7 @@ void bind_subscripts(TensorClass& tensor) {
       "__setitem__",
       [](const Tensor& x, nb::handle key, Argument<Operand> value) {
         detail::require_destination("setitem", x);
+        if (is_stand_in(value.object)) return void(value.object.attr("assign_to")(x, key));
         const bool is_foreign = as_tensor(value.object) == nullptr && !as_scalar(value.object);
         const Tensor imported =
             is_foreign ? import_array(value.object, {x.dtype(), x.device()}) : Tensor();

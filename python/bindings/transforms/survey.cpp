@@ -1,7 +1,8 @@
 // A survey walks the state that a Python function can see: its arguments, their attributes, and the
 // variables that its code names. It gives a key, which is equal for two calls only if the function
 // would do the same in both, and the arrays and mutable objects that it met. The package decides
-// what to follow in each kind of object (_compilation/_rules.py). The walk is here for its speed.
+// what to follow in each kind of object (_compilation/_rules.py). The walk, and the replay that it
+// leads to, are here for their speed.
 
 #include "survey.h"
 
@@ -26,7 +27,7 @@ enum Follow : uint8_t {
 };
 
 /// Starts an entry of the key. No object has such an address.
-enum class Tag : uint8_t { kAbsent, kSeenBefore, kEnd };
+enum class Tag : uint8_t { kAbsent, kSeenBefore, kEnd, kFloat };
 
 /// What holds a value, which decides how an array there reaches the plan.
 enum class Holder : uint8_t {
@@ -54,6 +55,7 @@ struct Rule {
 struct Constants {
   nb::handle rules = PyUnicode_InternFromString("rules");
   nb::handle names = PyUnicode_InternFromString("names");
+  nb::handle is_specialised = PyUnicode_InternFromString("is_specialised");
   nb::handle code = PyUnicode_InternFromString("__code__");
   nb::handle globals = PyUnicode_InternFromString("__globals__");
   nb::handle closure = PyUnicode_InternFromString("__closure__");
@@ -69,18 +71,39 @@ const Constants& constants() {
   return kConstants;
 }
 
+using detail::PlanCache;
 using List = nb::typed<nb::list, nb::any>;
 
 class Survey {
  public:
   Survey(nb::handle function, const nb::tuple& args, const nb::dict& kwargs, nb::handle book)
       : book_(book), rules_(book.attr(constants().rules)), names_(book.attr(constants().names)) {
-    for (const nb::handle argument : args) visit(argument, Holder::kArguments);
+    words_.reserve(kUsualWords);
+    for (const nb::handle argument : args) visit_argument(argument);
     add(Tag::kEnd);
-    visit_pairs(kwargs, Holder::kArguments);
+    for (const auto [name, argument] : kwargs) {
+      visit(name, Holder::kFrozen);
+      visit_argument(argument);
+    }
+    add(Tag::kEnd);
     visit(function, Holder::kMutable);
-    values_.append(nb::bytes(words_.data(), words_.size() * sizeof(uint64_t)));
-    key = nb::tuple(values_);
+  }
+
+  nb::object key() const {
+    nb::list parts;
+    parts.extend(values_);
+    parts.append(nb::bytes(words_.data(), words_.size() * sizeof(uint64_t)));
+    return nb::tuple(parts);
+  }
+
+  /// As `plan_arguments`, without the Python objects.
+  std::optional<Tensors> plan_tensors(const List& captured) const {
+    const std::optional<List> found = plan_arguments(captured);
+    if (!found) return std::nullopt;
+    Tensors tensors;
+    tensors.reserve(found->size());
+    for (const nb::handle array : *found) tensors.push_back(*as_tensor(array));
+    return tensors;
   }
 
   /// `captured` has, for each array, a weak reference to the one that the plans captured, or None.
@@ -99,7 +122,8 @@ class Survey {
     return arguments;
   }
 
-  nb::object key;
+  /// The arguments that are floats. Unless the book says so, their values are not in the key.
+  std::vector<double> floats;
   /// Everything but values and tuples, in the order in which it was met. The lists below are
   /// positions in this one.
   List objects;
@@ -112,6 +136,17 @@ class Survey {
   List identities;
 
  private:
+  friend class LastCall;
+  static constexpr size_t kUsualWords = 64;
+
+  void visit_argument(nb::handle argument) {
+    if (!PyFloat_CheckExact(argument.ptr())) return visit(argument, Holder::kArguments);
+    const nb::int_ number(floats.size());
+    floats.push_back(PyFloat_AsDouble(argument.ptr()));
+    book_.attr(constants().is_specialised)(number).is(Py_True) ? visit(argument, Holder::kArguments)
+                                                               : add(Tag::kFloat);
+  }
+
   void add(uint64_t word) { words_.push_back(word); }
   void add(Tag tag) { add(static_cast<uint64_t>(tag)); }
   void add_address(nb::handle object) { add(reinterpret_cast<uintptr_t>(object.ptr())); }
@@ -273,6 +308,79 @@ class Survey {
   std::unordered_map<PyObject*, size_t> positions_;
 };
 
+/// The float arguments of the call whose plan this thread is running.
+thread_local const std::vector<double>* current_floats = nullptr;
+
+/// `body` must outlive it.
+PlanCache::Body traced_body(nb::handle body) {
+  return [body](const Tensors& symbols) {
+    const nb::gil_scoped_acquire acquired;
+    auto [arrays, rest] = nb::cast<std::pair<Tensors, nb::any>>(body(symbols));
+    return PlanCache::Results{std::move(arrays), kept_alive(std::move(rest))};
+  };
+}
+
+/// Runs the plan, and does what the function does besides. Gives the function's result.
+std::optional<nb::object> replay(const PlanCache& plans, const PlanCache::Body& body,
+                                 const Tensors& arguments, const Survey& survey,
+                                 std::string& obstacle) {
+  struct Restore {
+    const std::vector<double>* outer;
+    ~Restore() { current_floats = outer; }
+  } const restore{std::exchange(current_floats, &survey.floats)};
+  auto results = without_gil([&] { return plans.replay(body, arguments, obstacle); });
+  if (!results) return std::nullopt;
+  // An `Outcome` of _effects.py.
+  const nb::handle outcome(static_cast<PyObject*>(const_cast<void*>(results->rest.get())));
+  if (PyTuple_GetItem(outcome.ptr(), 0) == Py_True) return nb::cast(std::move(results->arrays[0]));
+  return outcome.attr("enact")(std::move(results->arrays), survey.objects);
+}
+
+/// Most calls of a compiled function are like the one before. This replays such a call without
+/// running any Python.
+class LastCall {
+ public:
+  void remember(const Survey& survey, const PlanCache& plans, const List& captured) {
+    known_ = std::make_shared<const Known>(survey.words_, survey.values_, plans, captured);
+  }
+  void forget() { known_ = nullptr; }
+
+  /// The function's result, or NotImplemented if this call is another matter.
+  nb::object repeat(nb::handle function, const nb::tuple& args, const nb::dict& kwargs,
+                    nb::handle book) const {
+    const std::shared_ptr<const Known> known = known_;
+    if (!known || PlanCache::is_tracing()) return nb::not_implemented();
+    std::optional<Survey> taken;
+    try {
+      taken.emplace(function, args, kwargs, book);
+    } catch (const nb::python_error& error) {
+      // The package takes the survey again, and explains these.
+      if (!error.matches(PyExc_TypeError) && !error.matches(PyExc_RecursionError)) throw;
+      return nb::not_implemented();
+    }
+    const Survey& survey = *taken;
+    if (survey.words_ != known->words ||
+        PyObject_RichCompareBool(survey.values_.ptr(), known->values.ptr(), Py_EQ) != 1) {
+      PyErr_Clear();
+      return nb::not_implemented();
+    }
+    const std::optional<Tensors> arguments = survey.plan_tensors(known->captured);
+    std::string obstacle;
+    std::optional<nb::object> result =
+        arguments ? replay(known->plans, {}, *arguments, survey, obstacle) : std::nullopt;
+    return result ? *std::move(result) : nb::not_implemented();
+  }
+
+ private:
+  struct Known {
+    std::vector<uint64_t> words;
+    nb::list values;
+    PlanCache plans;
+    List captured;
+  };
+  std::shared_ptr<const Known> known_;
+};
+
 }  // namespace
 
 void bind_survey(nb::module_& scope) {
@@ -282,12 +390,41 @@ void bind_survey(nb::module_& scope) {
       .def(nb::init<nb::handle, nb::typed<nb::tuple, nb::any, nb::ellipsis>,
                     nb::typed<nb::dict, nb::str, nb::any>, nb::handle>())
       .def("plan_arguments", &Survey::plan_arguments)
-      .def_ro("key", &Survey::key)
+      .def_prop_ro("key", &Survey::key)
+      .def_ro("floats", &Survey::floats)
       .def_ro("objects", &Survey::objects)
       .def_ro("arrays", &Survey::arrays)
       .def_ro("in_arguments", &Survey::in_arguments)
       .def_ro("shared", &Survey::shared)
       .def_ro("identities", &Survey::identities);
+  // It gives the function's result and "", or else None and the obstacle.
+  const auto replay_or_refuse = [](const PlanCache& plans, nb::handle body,
+                                   const Tensors& arguments, const Survey& survey) {
+    std::string obstacle;
+    std::optional<nb::object> result =
+        replay(plans, traced_body(body), arguments, survey, obstacle);
+    return std::pair(nb::borrow<nb::any>(result ? *result : nb::none()), obstacle);
+  };
+  nb::class_<PlanCache>(scope, "PlanCache", nb::is_weak_referenceable())
+      .def(nb::init<>())
+      .def("replay", replay_or_refuse)
+      .def("describe",
+           [](const PlanCache& plans, nb::handle body, const Tensors& arguments,
+              const Survey& /*survey*/) {
+             return without_gil([&] { return plans.describe(traced_body(body), arguments); });
+           })
+      .def("cause_of_last_trace", &PlanCache::cause_of_last_trace)
+      .def("clear", &PlanCache::clear, nb::call_guard<nb::gil_scoped_release>());
+  nb::class_<LastCall>(scope, "LastCall")
+      .def(nb::init<>())
+      .def("remember", &LastCall::remember)
+      .def("forget", &LastCall::forget)
+      .def("repeat", [](const LastCall& self, nb::handle function, nb::handle args,
+                        nb::handle kwargs, nb::handle book) {
+        return nb::borrow<nb::any>(
+            self.repeat(function, nb::borrow<nb::tuple>(args), nb::borrow<nb::dict>(kwargs), book));
+      });
+  scope.def("current_floats", [] { return *current_floats; });
 }
 
 }  // namespace numweft::python

@@ -4,6 +4,7 @@
 #include <nanobind/stl/tuple.h>
 
 #include "define.h"
+#include "stand_ins.h"
 #include "survey.h"
 
 namespace numweft::python {
@@ -132,40 +133,10 @@ void bind_control(nb::module_& scope) {
   scope.def("cond", &cond, kWithoutGil);
 }
 
-using detail::PlanCache;
-using Results = std::pair<Tensors, nb::any>;
-
-/// `body` must outlive it.
-PlanCache::Body traced_body(nb::handle body) {
-  return [body](const Tensors& symbols) {
-    const nb::gil_scoped_acquire acquired;
-    auto [arrays, rest] = nb::cast<Results>(body(symbols));
-    return PlanCache::Results{std::move(arrays), kept_alive(std::move(rest))};
-  };
-}
-
 void bind_compilation(nb::module_& scope) {
-  // It gives the arrays and what the trace kept, or else None and the obstacle.
-  const auto replay = [](const PlanCache& plans, nb::handle body, const Tensors& arguments) {
-    using Outcome = std::pair<std::optional<Tensors>, nb::any>;
-    std::string obstacle;
-    auto results =
-        without_gil([&] { return plans.replay(traced_body(body), arguments, obstacle); });
-    if (!results) return Outcome(std::nullopt, nb::borrow<nb::any>(nb::cast(obstacle)));
-    auto* const rest = static_cast<PyObject*>(const_cast<void*>(results->rest.get()));
-    return Outcome(std::move(results->arrays), nb::borrow<nb::any>(rest));
-  };
-  nb::class_<PlanCache>(scope, "PlanCache", nb::is_weak_referenceable())
-      .def(nb::init<>())
-      .def("replay", replay)
-      .def("describe",
-           [](const PlanCache& plans, nb::handle body, const Tensors& arguments) {
-             return without_gil([&] { return plans.describe(traced_body(body), arguments); });
-           })
-      .def("cause_of_last_trace", &PlanCache::cause_of_last_trace)
-      .def("clear", &PlanCache::clear, kWithoutGil);
-  scope.def("is_tracing", &PlanCache::is_tracing);
+  scope.def("is_tracing", &detail::PlanCache::is_tracing);
   bind_survey(scope);
+  bind_stand_ins(scope);
   nb::class_<Graph>(scope, "Graph")
       .def("__init__",
            [](Graph* self, const ArrayFunction& f) {

@@ -17,6 +17,8 @@ REFLECTION = frozenset(
 )
 # Stands among the names for all of them.
 ANY_NAME = "*"
+# Stands among the names for a call of `type`, which would tell a stand-in from a float.
+ASKS_TYPES = "type()"
 
 # The flag of a class that is written in C.
 _IMMUTABLE_TYPE = 1 << 8
@@ -60,6 +62,8 @@ def names_in(code: CodeType, follows_logs: bool) -> Names:
                 names.attributes.add(ANY_NAME)
     if REFLECTION & (names.globals | names.attributes):
         names.attributes.add(ANY_NAME)
+    if "type" in names.globals:
+        names.attributes.add(ASKS_TYPES)
     return names
 
 

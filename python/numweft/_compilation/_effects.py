@@ -195,6 +195,8 @@ def refusing_effects(objects: Sequence[Any], book: RuleBook) -> Iterator[None]:
 class Outcome(NamedTuple):
     """All that a function does besides its work on arrays."""
 
+    # Whether it only returns its one output. The bindings read this, and then need no `enact`.
+    is_one_array: bool
     result: Recipe
     assignments: list[tuple[Place, Recipe]]
 
@@ -248,6 +250,8 @@ def trace(
             (place, (writer.recipe_for_all if place.setter is _set_items else writer.recipe_for)(x))
             for place, x in changes.items()
         ]
-        return writer.outputs, Outcome(writer.recipe_for(result), assignments)
+        recipe = writer.recipe_for(result)
+        is_one_array = not assignments and len(writer.outputs) == 1 and writer.outputs[0] is result
+        return writer.outputs, Outcome(is_one_array, recipe, assignments)
     finally:
         _assign(objects, _changes(_snapshot(objects, book), before))

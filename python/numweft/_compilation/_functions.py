@@ -1,11 +1,13 @@
 """`compile` and `capture`."""
 
 import functools
+import itertools
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Protocol, cast
 
 from numweft._compilation._effects import PLAIN_TYPES, Outcome, plain_values, trace
+from numweft._compilation._floats import Floats, StalePlanError
 from numweft._compilation._recipes import NotReplayableError
 from numweft._compilation._rules import RuleBook
 from numweft._core import Tensor, _transforms
@@ -34,6 +36,7 @@ class Variant:
         # What the function was found to do that a replay could not.
         self.obstacle = ""
         self.has_been_traced = False
+        self.forget = forget
         # A key holds addresses, so it must go when one of those objects does.
         self._watched: list[object] = []
         for item in survey.identities:
@@ -60,16 +63,22 @@ class Variant:
         ]
         self._current = plans, captured
 
-    def plans_for(self, survey: _transforms.Survey) -> tuple[_transforms.PlanCache, list[Tensor]]:
-        """With their arguments."""
+    def plans_for(
+        self, survey: _transforms.Survey
+    ) -> tuple[_transforms.PlanCache, list[Any], list[Tensor]]:
+        """With what they capture, and their arguments."""
         while True:
             plans, captured = self._current
             arguments = survey.plan_arguments(captured)
             if arguments is not None:
-                return plans, arguments
+                return plans, captured, arguments
             objects = survey.objects
             pairs = zip(captured, survey.arrays, strict=True)
             self._start_plans(survey, [old is not None and old() is objects[i] for old, i in pairs])
+
+
+class SpecialiseError(Exception):
+    """A trace with stand-ins for floats has failed, perhaps because of them."""
 
 
 class Variants:
@@ -83,6 +92,7 @@ class Variants:
         self.cause_of_last_trace = ""
         # The plain values that the last trace saw, by their names.
         self._values: dict[str, list[object]] = {}
+        self.last_call = _transforms.LastCall()
         self.after_trace: Callable[[int], None] = lambda _: None
 
     def find(self, survey: _transforms.Survey) -> Variant:
@@ -91,26 +101,34 @@ class Variants:
         self._by_key[key] = variant
         return variant
 
+    def specialise(self, positions: Iterable[int]) -> None:
+        self.book.specialised.update(positions)
+        self.last_call.forget()
+
     def _new_variant(self, survey: _transforms.Survey) -> Variant:
         for old in list(self._by_key)[: 1 - MOST_VARIANTS]:
             self._by_key.pop(old, None)
-        alive, key = weakref.ref(self), survey.key
+        alive = weakref.ref(self)
 
         def forget(_: object) -> None:
             if (variants := alive()) is not None:
-                variants._by_key.pop(key, None)
+                variants.last_call.forget()
+                for key, variant in list(variants._by_key.items()):
+                    if variant.forget is mine():
+                        variants._by_key.pop(key, None)
 
+        mine = weakref.ref(forget)
         return Variant(survey, forget)
 
     def use_plans[R](
         self,
-        use: Callable[[_transforms.PlanCache, Any, list[Tensor]], R],
+        use: Callable[[_transforms.PlanCache, Any, list[Tensor], _transforms.Survey], R],
         f: Callable[..., Any],
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
-    ) -> tuple[R, _transforms.Survey]:
-        """Calls `use` with the plans for this call, a function that traces it, and their arguments.
-        It raises NotReplayableError if there can be no plan."""
+    ) -> R:
+        """Calls `use` with the plans for this call, a function that traces it, their arguments and
+        the survey. It raises NotReplayableError if there can be no plan."""
         try:
             survey = take_survey(f, args, kwargs, self.book)
             variant = self.find(survey)
@@ -123,7 +141,7 @@ class Variants:
             ) from None
         if variant.obstacle:
             raise NotReplayableError(variant.obstacle)
-        plans, arguments = variant.plans_for(survey)
+        plans, captured, arguments = variant.plans_for(survey)
 
         def body(symbols: Sequence[Tensor]) -> tuple[list[Tensor], Outcome]:
             named = {f"argument {i}": x for i, x in enumerate(args)}
@@ -131,13 +149,47 @@ class Variants:
             values = {name: [x] for name, x in named.items() if type(x) in PLAIN_TYPES}
             self._note_trace(variant, plans, plain_values(survey.objects, self.book) | values)
             by_id = dict(zip(map(id, arguments), symbols, strict=True))
-            return trace(f, (args, kwargs), survey, self.book, by_id)
+            floats = Floats(survey.floats)
+            positions = itertools.count()
 
+            def given(x: object) -> object:
+                if type(x) is not float or self.book.is_specialised(position := next(positions)):
+                    return x
+                stand_ins.append(floats.stand_in(position))
+                return stand_ins[-1]
+
+            stand_ins: list[object] = []
+            call = tuple(map(given, args)), {name: given(x) for name, x in kwargs.items()}
+            try:
+                traced = trace(f, call, survey, self.book, by_id)
+            except NotReplayableError:
+                raise
+            except (TypeError, AttributeError, SystemError):
+                if stand_ins:
+                    raise SpecialiseError from None
+                raise
+            finally:
+                floats.is_tracing = False
+            if floats.looked_at:
+                floats.guard()
+                self.specialise(floats.looked_at)
+                self._by_key.pop(survey.key, None)
+                self._by_key[take_survey(f, args, kwargs, self.book).key] = variant
+            return traced
+
+        known = len(self.book.specialised)
         try:
-            return use(plans, body, arguments), survey
+            result = use(plans, body, arguments, survey)
         except NotReplayableError as error:
             variant.obstacle = str(error)
             raise
+        except (SpecialiseError, StalePlanError):
+            self.specialise(range(len(survey.floats)))
+            self._by_key.pop(survey.key, None)
+            return self.use_plans(use, f, args, kwargs)
+        if len(self.book.specialised) == known and self._by_key.get(survey.key) is variant:
+            self.last_call.remember(survey, plans, captured)
+        return result
 
     def _note_trace(
         self, variant: Variant, plans: _transforms.PlanCache, values: dict[str, list[object]]
@@ -174,6 +226,7 @@ def compile[**P, R](f: Callable[P, R], *, strict: bool = False) -> Compiled[P, R
 
     The signature is the shapes, strides, dtypes and devices of the arrays, and the values of all
     else that `f` can see: its other arguments, their attributes, and the variables that it names.
+    A float argument counts only if `f` looks at its value, and not if it only does arithmetic.
     What `f` assigns to containers, attributes and variables is assigned at each call. Printing, and
     other libraries' work, happen only while it is traced.
 
@@ -198,25 +251,31 @@ def compile[**P, R](f: Callable[P, R], *, strict: bool = False) -> Compiled[P, R
 
     @functools.wraps(f)
     def compiled(*args: P.args, **kwargs: P.kwargs) -> R:
+        result: R
+        try:
+            result = variants.last_call.repeat(f, args, kwargs, variants.book)
+            if result is not NotImplemented:
+                return result
+        except StalePlanError:
+            pass
         # Inside another trace it joins that one.
         if _transforms.is_tracing():
             return f(*args, **kwargs)
         try:
-            (outputs, rest), survey = variants.use_plans(
-                _transforms.PlanCache.replay, f, args, kwargs
-            )
+            result, obstacle = variants.use_plans(_transforms.PlanCache.replay, f, args, kwargs)
         except NotReplayableError as error:
-            outputs, rest = None, str(error)
-        if outputs is not None:
-            result: R = rest.enact(outputs, survey.objects)
+            obstacle = str(error)
+        if not obstacle:
             return result
         if strict:
-            raise ValueError(f"compile: the function {rest}, so it has no plan, and strict is set")
+            raise ValueError(
+                f"compile: the function {obstacle}, so it has no plan, and strict is set"
+            )
         return f(*args, **kwargs)
 
     def explain(*args: P.args, **kwargs: P.kwargs) -> str:
         try:
-            plan, _ = variants.use_plans(_transforms.PlanCache.describe, f, args, kwargs)
+            plan = variants.use_plans(_transforms.PlanCache.describe, f, args, kwargs)
         except NotReplayableError as error:
             plan = f"No plan: the function {error}."
         cause = f", the last because {variants.cause_of_last_trace}." if variants.traces else ""

@@ -11,6 +11,7 @@ from typing import Any
 
 from numweft._compilation import _code
 from numweft._compilation._rules import Follow, RuleBook, is_plain_class, is_record_class, slots_of
+from numweft._compilation._stand_ins import StandIn
 from numweft._core import Tensor
 
 
@@ -86,6 +87,9 @@ class RecipeWriter:
 
     def _new_recipe(self, value: Any) -> Recipe:
         cls = type(value)
+        if issubclass(cls, StandIn):
+            remake = value.remake()
+            return lambda _: remake()
         if isinstance(value, Tensor):
             index = len(self.outputs)
             self.outputs.append(value)

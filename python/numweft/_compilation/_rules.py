@@ -76,6 +76,11 @@ class RuleBook:
         self._follows_logs = follows_logs
         self.rules: dict[int, Rule] = {}
         self.names: set[str] = set()
+        # The float arguments, by their positions among those, whose values are in the key.
+        self.specialised: set[int] = set()
+
+    def is_specialised(self, position: int) -> bool:
+        return position in self.specialised or _code.ASKS_TYPES in self.names
 
     def rule_for(self, item: object) -> Rule:
         is_singular = isinstance(item, type | types.ModuleType)

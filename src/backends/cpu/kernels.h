@@ -14,7 +14,6 @@ bool locate_extremes(const ReduceTask& task);
 bool rows(const RowsTask& task);
 void resample(const ResampleTask& task);
 void scan(const ScanTask& task);
-void gather(const IndexTask& task);
 void scatter(const IndexTask& task);
 void sort(const SortTask& task);
 void select(const SortTask& task);

@@ -4,10 +4,8 @@
 #include <utility>
 
 #include "backends/cuda/gemm/tensor_cores.h"
-#include "backends/cuda/printer.h"
 #include "backends/cuda/runtime/cards.h"
 #include "base/errors.h"
-#include "core/dry_run.h"
 
 namespace numweft::cuda {
 namespace {
@@ -17,41 +15,11 @@ constexpr intptr_t kUnordered = -1;
 constexpr intptr_t kLegacyStream = 1;
 constexpr intptr_t kPerThreadStream = 2;
 
-class PortableKernel final : public gpu::CompiledKernel {
- public:
-  PortableKernel(Context& context, FunctionHandle function, std::vector<ir::Parameter> parameters)
-      : context_(context), function_(context, function), parameters_(std::move(parameters)) {}
-
-  void launch(int64_t groups, const gpu::Arguments& arguments) const override {
-    ir::require(arguments.items().size() == parameters_.size(), "a launch gives every argument");
-    if (DryRun::is_active()) return;
-    const Context::Scope scope(context_);
-    // Every argument gets 8 bytes. The driver reads only as many as the parameter has, which on a
-    // little-endian host are the low ones.
-    InlineVector<uint64_t, gpu::Arguments::kCapacity> values;
-    InlineVector<void*, gpu::Arguments::kCapacity> pointers;
-    for (const auto& [bits, storage] : arguments.items()) {
-      if (storage != nullptr) {
-        context_.use(DeviceStorage::of(*storage).usage,
-                     parameters_[values.size()].kind == ir::Parameter::Kind::kWriteBuffer);
-      }
-      values.push_back(bits + (storage != nullptr ? std::bit_cast<uint64_t>(storage->data()) : 0));
-      pointers.push_back(&values.back());
-    }
-    context_.launch(function_.get(), {groups, ir::kGroupSize},
-                    {{pointers.begin(), pointers.end()}});
-  }
-
- private:
-  Context& context_;
-  OwnedFunction function_;
-  std::vector<ir::Parameter> parameters_;
-};
-
 class EventTimestamp final : public Timestamp {
  public:
   explicit EventTimestamp(Context& context) : context_(context) {
     const Context::Scope scope(context_);
+    HeldLaunches::release();
     check(driver().create_event(&event_, 0), "making an event");
     check(driver().record_event(event_, context_.stream()), "recording an event");
   }
@@ -122,6 +90,7 @@ CudaBackend::CudaBackend(int index, const Compiler& compiler)
 
 void CudaBackend::upload(const void* host, const Tensor& destination) {
   const Context::Scope scope(context_);
+  HeldLaunches::release();
   context_.use(usage_of(destination), true);
   staging_.upload(std::bit_cast<DeviceAddress>(destination.data()), host, destination.nbytes(),
                   context_.stream());
@@ -129,6 +98,7 @@ void CudaBackend::upload(const void* host, const Tensor& destination) {
 
 void CudaBackend::download(const Tensor& source, void* host) {
   const Context::Scope scope(context_);
+  HeldLaunches::release();
   context_.use(usage_of(source), false);
   staging_.download(host, std::bit_cast<DeviceAddress>(source.data()), source.nbytes(),
                     context_.stream());
@@ -203,11 +173,6 @@ FunctionHandle CudaBackend::build(const std::string& source, const std::string& 
                                   int shared_bytes) {
   const Context::Scope scope(context_);
   return context_.load(compile_source(source), name, shared_bytes);
-}
-
-std::unique_ptr<gpu::CompiledKernel> CudaBackend::compile(const ir::Kernel& kernel) {
-  return std::make_unique<PortableKernel>(
-      context_, build(print_kernel(kernel), entry_name(kernel), 0), kernel.parameters);
 }
 
 }  // namespace numweft::cuda

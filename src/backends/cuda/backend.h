@@ -47,6 +47,7 @@ class CudaBackend final : public gpu::GpuBackend {
 
   std::unique_ptr<Timestamp> timestamp() override;
   std::unique_ptr<LaunchGraph> make_graph() override;
+  void side_by_side(int64_t count, FunctionRef<void(int64_t)> work) override;
 
   bool supports_two_of_four() const override {
     return compiler_.builds_pruned_products(hardware_.capability);
@@ -60,6 +61,7 @@ class CudaBackend final : public gpu::GpuBackend {
   bool attend_on_tensor_cores(const AttentionTask& task, const Tensor* result,
                               const AttentionGradients* gradients) override;
 
+  FunctionHandle build(const std::string& source, const std::string& name, int shared_bytes);
   Context& context() { return context_; }
   std::string compile_source(const std::string& source) const {
     return compiler_.compile(source, target_);
@@ -67,7 +69,6 @@ class CudaBackend final : public gpu::GpuBackend {
 
  private:
   std::unique_ptr<gpu::CompiledKernel> compile(const ir::Kernel& kernel) override;
-  FunctionHandle build(const std::string& source, const std::string& name, int shared_bytes);
   /// Attention of a few queries.
   void decode(const AttentionTask& task, const Tensor& result, const DecodingKernel& kernel);
   /// Repacks those of the two operands that need it, in one launch.

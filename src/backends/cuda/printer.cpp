@@ -7,6 +7,8 @@
 #include <locale>
 #include <optional>
 
+#include <fmt/ranges.h>
+
 #include "base/errors.h"
 
 namespace numweft::cuda {
@@ -126,6 +128,8 @@ class Printer {
     const std::string_view suffix = node.type == float32 ? "f" : "";
     if (node.op == Op::kDivide && node.type == float32 && epilogue_of_)
       return quotient_in_epilogue(node);
+    if (node.op == Op::kDivide && node.type == float32 && nodes_[node.args[1]].op == Op::kInput)
+      return fmt::format("divide_by_argument({}, {})", a, b);
     switch (node.op) {
       case Op::kConstant: return constant(node);
       case Op::kCast:
@@ -152,7 +156,7 @@ class Printer {
                            list(node.args));
       case Op::kShuffle: return fmt::format("__shfl_xor_sync(~0U, {}, {})", a, node.immediate);
       case Op::kThread: return "threadIdx.x";
-      case Op::kGroup: return "blockIdx.x";
+      case Op::kGroup: return "group";
       case Op::kLane: return fmt::format("{}.lanes[{}]", a, node.immediate);
       case Op::kRead: return a;
       case Op::kAdd:
@@ -207,22 +211,54 @@ std::string entry_name(const ir::Kernel& kernel) {
   return name;
 }
 
-std::string print_kernel(const ir::Kernel& kernel) {
-  // No pointer is __restrict__: a result may be an input, and the read-only cache that it allows
-  // is not coherent with an earlier kernel that is still running.
-  std::string parameters;
-  for (size_t i = 0; i < kernel.parameters.size(); ++i) {
-    const auto [kind, type] = kernel.parameters[i];
-    parameters += fmt::format("{}{}{}{} x{}", i > 0 ? ", " : "",
-                              kind == ir::Parameter::Kind::kWriteBuffer ? "" : "const ",
-                              type_name(type), kind == ir::Parameter::Kind::kScalar ? "" : "*", i);
-  }
+namespace {
+
+// No pointer is __restrict__: a result may be an input, and the read-only cache that it allows is
+// not coherent with an earlier kernel that is still running.
+std::string type_of(const ir::Parameter& parameter) {
+  using enum ir::Parameter::Kind;
+  return fmt::format("{}{}{}", parameter.kind == kReadBuffer ? "const " : "",
+                     type_name(parameter.type), parameter.kind == kScalar ? "" : "*");
+}
+
+/// `opening` defines `group`, and any arguments that are not among `parameters`.
+std::string print_function(const ir::Kernel& kernel, const std::vector<std::string>& parameters,
+                           std::string_view opening) {
   return fmt::format(
       "#include \"prelude.cuh\"\n"
       "extern \"C\" __global__ void __launch_bounds__({}{}) {}({}) {{\n"
-      "wait_for_earlier_kernels();\nlet_next_kernel_start();\n{}}}\n",
+      "{}wait_for_earlier_kernels();\nlet_next_kernel_start();\n{}}}\n",
       ir::kGroupSize, kernel.resident_groups > 1 ? fmt::format(", {}", kernel.resident_groups) : "",
-      entry_name(kernel), parameters, Printer(kernel).text());
+      entry_name(kernel), fmt::join(parameters, ", "), opening, Printer(kernel).text());
+}
+
+}  // namespace
+
+std::string print_kernel(const ir::Kernel& kernel) {
+  std::vector<std::string> parameters;
+  for (const ir::Parameter& parameter : kernel.parameters)
+    parameters.push_back(fmt::format("{} x{}", type_of(parameter), parameters.size()));
+  return print_function(kernel, parameters, "const u32 group = blockIdx.x;\n");
+}
+
+std::string print_batched_kernel(const ir::Kernel& kernel, const std::vector<bool>& varying,
+                                 int items) {
+  std::vector<std::string> parameters{
+      fmt::format("const __grid_constant__ BatchTable<{}, {}> table", items,
+                  std::ranges::count(varying, true))};
+  std::string opening =
+      "const int item = table.item_of_block();\nconst u32 group = table.block_within(item);\n";
+  int column = 0;
+  for (size_t i = 0; i < varying.size(); ++i) {
+    const std::string type = type_of(kernel.parameters[i]);
+    if (varying[i]) {
+      opening +=
+          fmt::format("const auto x{} = bit_cast<{}>(table.words[item][{}]);\n", i, type, column++);
+    } else {
+      parameters.push_back(fmt::format("{} x{}", type, i));
+    }
+  }
+  return print_function(kernel, parameters, opening);
 }
 
 std::string print_epilogue(std::string_view name, const ir::Formula& formula, DType stored) {

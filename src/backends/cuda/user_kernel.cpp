@@ -66,7 +66,8 @@ struct Kernel::State {
   int most_shared_bytes = 0;
   bool may_store_boxes = false;
 
-  /// Checks an argument and writes it to `bits`. Returns the array that it refers to, if any.
+  /// Checks an argument and, unless it is an array, writes it to `bits`. Returns the array that it
+  /// refers to, if any.
   const Tensor* encode(size_t position, const KernelArgument& argument, RawTensorMap& bits) const {
     const Parameter& parameter = parameters[position];
     const Tensor* const array = std::get_if<Tensor>(&argument);
@@ -77,8 +78,6 @@ struct Kernel::State {
         fail<TypeError>("{}: argument {} must be an array of {}, not of {}", name, position,
                         *parameter.dtype(), array->dtype());
       check_contiguous(name, position, *array);
-      lend_to_kernel(name, *array, backend, parameter.use == 'w');
-      bits.opaque[0] = std::bit_cast<uint64_t>(address_of(*array));
       return array;
     }
     if (number != nullptr && !parameter.is_pointer() && parameter.dtype()) {
@@ -88,7 +87,8 @@ struct Kernel::State {
     }
     const bool takes_map = !parameter.is_pointer() && parameter.bytes == sizeof bits;
     if (map != nullptr && takes_map) {
-      lend_to_kernel(name, map->array(), backend, may_store_boxes && map->array().is_writable());
+      // A map holds an address, which a replay could not change.
+      check_plain(name, map->array());
       bits.opaque = map->bits();
       return &map->array();
     }
@@ -164,18 +164,36 @@ void Kernel::operator()(const std::vector<KernelArgument>& arguments,
     fail<ValueError>("{}: cluster is {}, but must divide the grid and on this card be at most {}",
                      kernel.name, options.cluster, largest_cluster);
 
-  Context& context = kernel.backend.context();
-  const Context::Scope scope(context);
   std::vector<RawTensorMap> values(arguments.size());
-  std::vector<void*> pointers;
+  // The arrays, and the parameter that each is given for.
+  Tensors arrays;
+  std::vector<size_t> positions;
+  Flags writes;
   for (size_t i = 0; i < arguments.size(); ++i) {
-    if (const Tensor* array = kernel.encode(i, arguments[i], values[i]))
-      context.use(DeviceStorage::of(*array->internal().storage).usage,
-                  kernel.parameters[i].use != 'r');
-    pointers.push_back(&values[i]);
+    const Tensor* const array = kernel.encode(i, arguments[i], values[i]);
+    if (array == nullptr) continue;
+    const Parameter& parameter = kernel.parameters[i];
+    arrays.push_back(*array);
+    positions.push_back(i);
+    writes.push_back(parameter.is_pointer() ? parameter.use == 'w'
+                                            : kernel.may_store_boxes && array->is_writable());
   }
-  context.launch_without_pdl(kernel.function, config, static_cast<unsigned>(options.cluster),
-                             pointers.data());
+  const auto launch = [state = state_, config, cluster = static_cast<unsigned>(options.cluster),
+                       values, positions](std::span<const Tensor> given) {
+    Context& context = state->backend.context();
+    const Context::Scope scope(context);
+    std::vector<RawTensorMap> bits = values;
+    for (size_t i = 0; i < given.size(); ++i) {
+      const Parameter& parameter = state->parameters[positions[i]];
+      if (parameter.is_pointer())
+        bits[positions[i]].opaque[0] = std::bit_cast<uint64_t>(address_of(given[i]));
+      context.use(DeviceStorage::of(*given[i].internal().storage).usage, parameter.use != 'r');
+    }
+    std::vector<void*> pointers;
+    for (RawTensorMap& value : bits) pointers.push_back(&value);
+    context.launch_without_pdl(state->function, config, cluster, pointers.data());
+  };
+  call_user_kernel(kernel.name, kernel.backend, arrays, writes, launch);
 }
 
 }  // namespace numweft::cuda

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "core/index_check.h"
+
 namespace numweft::gpu {
 
 void Arguments::scalar(const ElementBits& value, DType dtype) {
@@ -70,8 +72,13 @@ Values Unravel::operator()(Value position) const {
 
 OperandForm OperandForm::of(const Access& access, int dimension, int width) {
   const int64_t stride = access.strides[dimension];
-  OperandForm form{access.kind, access.dtype, stride == 0 ? Step::kSame : Step::kStrided,
-                   access.lookup.displaced_by};
+  OperandForm form{access.kind,
+                   access.dtype,
+                   stride == 0 ? Step::kSame : Step::kStrided,
+                   access.lookup.displaced_by,
+                   access.has_rule(),
+                   access.rule.wraps,
+                   access.rule.skips};
   if (stride != 1) return form;
   const int size = itemsize(access.dtype);
   const auto starts_chunk = [&](int64_t offset) {
@@ -106,6 +113,21 @@ Operand::Operand(KernelBuilder& builder, OperandForm form, Role role, int rank,
   } else {
     value_ = builder.scalar(form.dtype);
   }
+  if (form.has_rule) {
+    axis_size_ = builder.scalar(int64);
+    axis_stride_ = builder.scalar(int64);
+    // A store among the loads would keep them from being in flight together, so it comes last.
+    builder.at_end([&builder, report = builder.write_buffer(int64),
+                    bad = bad_index_.emplace(builder.constant(int64, 0))] {
+      const Value index = bad.get();
+      builder.when(index != 0, [&] {
+        // WGSL stores an int64 as two words, and racing reports can mix. A bad index is marked as
+        // `IndexCheck` expects, so that no mixture is 0.
+        report.store(builder.constant(int32, 0),
+                     ir::select((index & 0xFFFFFFFF) == 0, index | kEmptyLowWord, index));
+      });
+    });
+  }
   strides_.assign(rank, builder.constant(index_type, 0));
   if (form.kind == Access::Kind::kScalar) return;
   for (Value& stride : strides_) stride = builder.scalar(index_type);
@@ -126,6 +148,11 @@ void Operand::pass(Arguments& arguments, const Access& access) {
     arguments.buffer(*access.storage, access.offset, access.dtype);
   } else {
     arguments.integer(access.offset);
+  }
+  if (access.has_rule()) {
+    arguments.integer(access.rule.size);
+    arguments.integer(access.rule.stride);
+    arguments.buffer(*access.report, access.report_offset, int64);
   }
   for (const int64_t stride : access.strides) arguments.integer(stride);
 }
@@ -165,6 +192,17 @@ Values Operand::load_chunk(Value offset, int width) const {
   return values;
 }
 
+Value Operand::load_displacement(Value offset) const {
+  const Value given = load(offset);
+  if (!form_.has_rule) return given;
+  const Value index =
+      ir::cast(given.type() == uint64 ? ir::minimum(given, INT64_MAX) : given, int64);
+  const Value wrapped = form_.wraps ? ir::select(index < 0, index + axis_size_, index) : index;
+  const Value is_good = ir::bitcast(wrapped, uint64) < ir::bitcast(axis_size_, uint64);
+  bad_index_->set(ir::select(is_good, bad_index_->get(), index));
+  return ir::select(is_good, wrapped * axis_stride_, form_.skips ? kSkippedOffset : 0);
+}
+
 void Operand::store_chunk(Value offset, const Values& values) const {
   if (form_.step == OperandForm::Step::kAligned) return memory_.store(offset, values);
   for (size_t lane = 0; lane < values.size(); ++lane) store(further(offset, lane), values[lane]);
@@ -188,19 +226,28 @@ Value displaced_offset(const std::vector<Operand>& operands, int i, OffsetIn off
   const Value offset = offset_in(operands[i]);
   if (operands[i].form().displaced_by < 0) return offset;
   const Operand& displacements = operands[operands[i].form().displaced_by];
-  return offset + ir::cast(displacements.load(offset_in(displacements)), offset.type());
+  return offset +
+         ir::cast(displacements.load_displacement(offset_in(displacements)), offset.type());
+}
+
+/// Whether the formula itself takes the offsets that the operand's rule gives.
+bool gives_offsets(const std::vector<Operand>& operands, int i) {
+  const auto is_displaced = [&](const Operand& x) { return x.form().displaced_by == i; };
+  return operands[i].form().has_rule && std::ranges::none_of(operands, is_displaced);
 }
 
 }  // namespace
 
 Value load_input(const std::vector<Operand>& operands, int i, OffsetIn offset_in) {
+  if (gives_offsets(operands, i)) return operands[i].load_displacement(offset_in(operands[i]));
   return operands[i].load(displaced_offset(operands, i, offset_in));
 }
 
 Values load_input_chunk(const std::vector<Operand>& operands, int i, OffsetIn offset_in,
                         int width) {
   const int displaced_by = operands[i].form().displaced_by;
-  if (displaced_by < 0 || operands[displaced_by].form().step == OperandForm::Step::kSame)
+  if (displaced_by < 0 ? !gives_offsets(operands, i)
+                       : operands[displaced_by].form().step == OperandForm::Step::kSame)
     return operands[i].load_chunk(displaced_offset(operands, i, offset_in), width);
   Values values;
   for (int lane = 0; lane < width; ++lane) {

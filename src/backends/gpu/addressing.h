@@ -4,6 +4,7 @@
 // `pass` gives their arguments, so that parameters and arguments are easily kept in the same order.
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "backends/gpu/gpu_backend.h"
@@ -52,12 +53,16 @@ struct OperandForm {
   Step step;
   /// As in `Lookup`.
   int displaced_by = -1;
+  /// As in `IndexRule`.
+  bool has_rule = false;
+  bool wraps = false;
+  bool skips = false;
 
   /// For chunks of `width` elements along `dimension`.
   static OperandForm of(const Access& access, int dimension, int width);
   int code() const {
     return static_cast<int>(kind) | static_cast<int>(step) << 2 | static_cast<int>(dtype) << 4 |
-           (displaced_by + 1) << 12;
+           (displaced_by + 1) << 12 | int{has_rule} << 20 | int{wraps} << 21 | int{skips} << 22;
   }
 };
 
@@ -79,6 +84,8 @@ class Operand {
 
   Value load(Value offset) const;
   Values load_chunk(Value offset, int width) const;
+  /// Loads an int64 offset into another operand. With a rule, that is a checked index.
+  Value load_displacement(Value offset) const;
   void store(Value offset, Value value) const { memory_.store(offset, value); }
   void store_chunk(Value offset, const Values& values) const;
 
@@ -96,6 +103,10 @@ class Operand {
   /// How many elements lie within the bounds of a lookup.
   Value length_;
   Values strides_;
+  /// For a rule: its axis, and the last bad index that this thread has met.
+  Value axis_size_;
+  Value axis_stride_;
+  std::optional<ir::Variable> bad_index_;
 };
 
 /// Declares the parameters for a formula's inputs, and then for its outputs.

@@ -120,7 +120,6 @@ class GpuBackend : public Backend {
   bool rows(const RowsTask& task) final;
   void resample(const ResampleTask& task) final;
   void scan(const ScanTask& task) final;
-  void gather(const IndexTask& task) final;
   void scatter(const IndexTask& task) final;
   void sort(const SortTask& task) final;
   void select(const SortTask& task) final;

@@ -91,9 +91,11 @@ struct Kernel::State {
     if (x.size() == 0)
       fail<ValueError>("{}: argument {} is empty, which WebGPU cannot bind", name, position);
     check_contiguous(name, position, x);
-    lend_to_kernel(name, x, backend, type == WGPUBufferBindingType_Storage);
     return x;
   }
+
+  bool writes(size_t i) const { return bindings[i].type == WGPUBufferBindingType_Storage; }
+  void launch(const std::array<unsigned, 3>& groups, std::span<const Tensor> given) const;
 };
 
 Kernel::Kernel(const std::string& source, const std::string& name, Device device) {
@@ -120,12 +122,19 @@ void Kernel::operator()(const std::vector<KernelArgument>& arguments, const Dims
   const std::array<unsigned, 3> groups =
       launch_sizes(kernel.name, "grid", grid, {65535, 65535, 65535});
   Tensors given;
-  for (size_t i = 0; i < arguments.size(); ++i) given.push_back(kernel.array_for(i, arguments[i]));
+  Flags writes;
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    given.push_back(kernel.array_for(i, arguments[i]));
+    writes.push_back(kernel.writes(i));
+  }
+  call_user_kernel(
+      kernel.name, kernel.backend, given, writes,
+      [state = state_, groups](std::span<const Tensor> arrays) { state->launch(groups, arrays); });
+}
 
-  const auto writes = [&](size_t i) {
-    return kernel.bindings[i].type == WGPUBufferBindingType_Storage;
-  };
-  Tensors bound = given;
+void Kernel::State::launch(const std::array<unsigned, 3>& groups,
+                           std::span<const Tensor> given) const {
+  Tensors bound(given.begin(), given.end());
   std::vector<WGPUBindGroupEntry> entries;
   for (size_t i = 0; i < given.size(); ++i) {
     const auto offset = [&] {
@@ -147,7 +156,7 @@ void Kernel::operator()(const std::vector<KernelArgument>& arguments, const Dims
         fail<ValueError>(
             "{}: arguments {} and {} overlap and are written, so each must start on a multiple of "
             "{} bytes and be whole words",
-            kernel.name, j, i, kAlignment);
+            name, j, i, kAlignment);
       bound[i] = bound[j];
     }
     entries.push_back({.binding = static_cast<uint32_t>(i),
@@ -155,7 +164,7 @@ void Kernel::operator()(const std::vector<KernelArgument>& arguments, const Dims
                        .offset = static_cast<uint64_t>(offset()),
                        .size = static_cast<uint64_t>(round_up(bound[i].nbytes(), 4))});
   }
-  queue_of(kernel.backend).dispatch_alone(kernel.pipeline, groups, entries);
+  queue_of(backend).dispatch_alone(pipeline, groups, entries);
   for (size_t i = 0; i < given.size(); ++i) {
     if (writes(i) && !same_elements(bound[i], given[i])) run_copy(bound[i], given[i]);
   }

@@ -1,6 +1,7 @@
 #include "ops/elementwise/map_operation.h"
 
 #include "base/errors.h"
+#include "core/index_check.h"
 #include "ops/rule_helpers.h"
 #include "primitives/rows.h"
 
@@ -25,17 +26,20 @@ Access lookup_in(const Tensor& memory, const Placement& placement) {
           .lookup = {{first, first + memory.size() - 1}, placement.displaced_by, placement.unit}};
 }
 
-void add_operands(MapTask& task, const Call& call, std::span<const Tensor> results) {
+IndexChecks add_operands(MapTask& task, const Call& call, std::span<const Tensor> results) {
   const auto& map = call.attributes.as<MapAttributes>();
-  add_accesses(task.operands, *map.formula, map.arguments, call.inputs, map.shape);
+  IndexChecks checks =
+      add_accesses(task.operands, *map.formula, map.arguments, call.inputs, map.shape);
   for (const Tensor& result : results) task.operands.push_back(Access::of(result, map.shape));
+  return checks;
 }
 
 void evaluate_map(const Call& call, std::span<const Tensor> results) {
   const auto& map = call.attributes.as<MapAttributes>();
   MapTask task{map.formula, map.shape, {}};
-  add_operands(task, call, results);
+  const IndexChecks checks = add_operands(task, call, results);
   run_map(backend_of(results[0]), task);
+  defer_checks(results, checks);
 }
 
 void evaluate_rows(const Call& call, std::span<const Tensor> results) {
@@ -90,16 +94,31 @@ std::pair<MapArguments, Tensors> split_sources(const Sources& sources) {
   return parts;
 }
 
-void add_accesses(Accesses& accesses, const ir::Formula& formula, const MapArguments& arguments,
-                  std::span<const Tensor> tensors, const Dims& shape) {
+Access checked_indices(std::string_view name, const Tensor& indices, const Dims& shape,
+                       const IndexRule& rule, IndexChecks& checks) {
+  const Tensor report = allocate_bad_index(name, backend_of(indices));
+  Access access = Access::of(indices, shape);
+  access.rule = rule;
+  access.report = report.internal().storage.get();
+  access.report_offset = report.internal().layout.offset;
+  checks.push_back(std::make_shared<IndexCheck>(name, report, rule.size));
+  return access;
+}
+
+IndexChecks add_accesses(Accesses& accesses, const ir::Formula& formula,
+                         const MapArguments& arguments, std::span<const Tensor> tensors,
+                         const Dims& shape) {
+  IndexChecks checks;
   const Tensor* next = tensors.data();
   for (const MapArgument& argument : arguments) {
     if (argument.placement != nullptr) {
       const Placement& placement = *argument.placement;
-      accesses.push_back(argument.is_tensor()
-                             ? lookup_in(*next++, placement)
-                             : Access{Access::Kind::kIndex, formula.inputs[accesses.size()],
-                                      nullptr, placement.offset, placement.strides});
+      accesses.push_back(
+          placement.rule.size > 0
+              ? checked_indices(placement.name, *next++, shape, placement.rule, checks)
+          : argument.is_tensor() ? lookup_in(*next++, placement)
+                                 : Access{Access::Kind::kIndex, formula.inputs[accesses.size()],
+                                          nullptr, placement.offset, placement.strides});
       continue;
     }
     if (argument.is_tensor()) {
@@ -110,6 +129,7 @@ void add_accesses(Accesses& accesses, const ir::Formula& formula, const MapArgum
     accesses.back().kind = argument.kind;
     if (argument.kind == Access::Kind::kIndex) accesses.back().strides[argument.axis] = 1;
   }
+  return checks;
 }
 
 MapArguments behind_batch(MapArguments arguments) {

@@ -15,11 +15,14 @@ namespace numweft {
 /// a lookup is a vector of all the memory that it may read, and `offset` counts from its start.
 /// Only `compile` makes these, after all transforms, so no derivative or batching rule sees one.
 struct Placement {
-  Dims strides;
-  int64_t offset;
+  Dims strides{};
+  int64_t offset = 0;
   /// As in `Lookup`.
   int displaced_by = -1;
   int64_t unit = 0;
+  /// Set for a gather's indices, with the name that their error gives. Their tensor is as usual.
+  IndexRule rule{};
+  std::string_view name{};
 };
 
 /// Where one input of a formula comes from.
@@ -50,9 +53,14 @@ using Sources = std::vector<Source>;
 Sources sources_of(const MapArguments& arguments, std::span<const Tensor> tensors);
 /// The inverse of `sources_of`.
 std::pair<MapArguments, Tensors> split_sources(const Sources& sources);
-/// Appends an Access for each input of `formula`, broadcast to `shape`.
-void add_accesses(Accesses& accesses, const ir::Formula& formula, const MapArguments& arguments,
-                  std::span<const Tensor> tensors, const Dims& shape);
+/// Appends an Access for each input of `formula`, broadcast to `shape`. It gives the checks of any
+/// indices among them, which can be deferred once the kernel is launched.
+IndexChecks add_accesses(Accesses& accesses, const ir::Formula& formula,
+                         const MapArguments& arguments, std::span<const Tensor> tensors,
+                         const Dims& shape);
+/// `indices`, broadcast to `shape`, for the kernel to check. That check is added to `checks`.
+Access checked_indices(std::string_view name, const Tensor& indices, const Dims& shape,
+                       const IndexRule& rule, IndexChecks& checks);
 /// Adjusts index arguments for a shape that has gained a leading batch axis.
 MapArguments behind_batch(MapArguments arguments);
 

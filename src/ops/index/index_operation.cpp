@@ -7,10 +7,12 @@
 #include "base/memo_table.h"
 #include "core/backend.h"
 #include "core/index_check.h"
+#include "core/recording.h"
 #include "ir/arithmetic.h"
 #include "ir/formula.h"
 #include "numweft/creation.h"
 #include "ops/copies.h"
+#include "ops/elementwise/map_operation.h"
 #include "ops/rule_helpers.h"
 #include "primitives/index.h"
 #include "primitives/map.h"
@@ -97,59 +99,102 @@ Dims shape_of_indices(const Call& call) {
   return shape;
 }
 
-void write_offsets(const Call& call, const Tensor& indexed, const Tensor& offsets, bool scatters) {
-  const auto& selection = call.attributes.as<Selection>();
-  const Dims& shape = offsets.shape();
-  const auto scalar = [&](int64_t value) {
-    return Access::of(ElementBits::of(value), int64, shape);
-  };
-  for (int i = 0; i < selection.axes.size(); ++i) {
-    const Tensor& indices = indices_of(call)[i];
-    const int axis = static_cast<int>(selection.axes[i]);
-    MapTask step{&offset_formula(indices.dtype(), selection.bounds, scatters),
-                 shape,
-                 {i == 0 ? scalar(0) : Access::of(offsets, shape), Access::of(indices, shape),
-                  scalar(indexed.shape()[axis]), scalar(indexed.strides()[axis]),
-                  Access::of(offsets, shape)}};
-    run_map(backend_of(indexed), step);
-  }
+/// Whether kernels check the call's indices as they read them. Otherwise a reduction does so first.
+bool checks_in_kernel(const Call& call) {
+  return capabilities_of(call.inputs[0]).queues_work &&
+         call.attributes.as<Selection>().bounds != Bounds::kTrusted;
 }
 
-/// The IndexTask of a gather or a scatter, with the tensor of offsets that it refers to.
-struct Moves {
-  Tensor offsets;
-  IndexTask task;
+IndexChecks start_checks(const Call& call) {
+  const auto& selection = call.attributes.as<Selection>();
+  IndexChecks checks;
+  for (int i = 0; i < selection.axes.size() && selection.bounds != Bounds::kTrusted; ++i) {
+    checks.push_back(start_check(call, indices_of(call)[i],
+                                 call.inputs[0].shape()[static_cast<int>(selection.axes[i])],
+                                 selection.bounds));
+  }
+  return checks;
+}
 
-  Moves(const Call& call, const Tensor& indexed, const Tensor& dense, bool scatters) {
-    const auto& selection = call.attributes.as<Selection>();
-    const Dims shape = shape_of_indices(call);
-    const Extent extent = extent_of(indexed.shape(), indexed.strides());
-    task = {
-        selection.shape,
-        {},
-        0,
-        extent.highest - extent.lowest + 1,
-        selection.bounds != Bounds::kTrusted && !selection.is_distinct && element_count(shape) > 1};
+/// Where the index arrays of a gather or a scatter lead in the array `indexed`.
+class Offsets {
+ public:
+  Offsets(const Call& call, const Tensor& indexed, bool scatters)
+      : call_(call),
+        selection_(call.attributes.as<Selection>()),
+        indexed_(indexed),
+        scatters_(scatters) {}
 
-    for (const int64_t axis : selection.axes)
-      task.offset_unit = std::gcd(task.offset_unit, indexed.strides()[static_cast<int>(axis)]);
-    if (selection.axes.size() == 1 && selection.bounds == Bounds::kTrusted &&
-        indexed.strides()[static_cast<int>(selection.axes[0])] == 1 &&
-        call.inputs.back().dtype() == int64) {
-      offsets = call.inputs.back();
-    } else {
-      offsets = allocate_tensor(call.name(), shape, int64, backend_of(indexed));
-      write_offsets(call, indexed, offsets, scatters);
-    }
-
-    const Access whole = Access::of(indexed, indexed.shape());
-    task.operands = {whole, Access::of(offsets, task.shape), Access::of(dense, task.shape)};
-    task.operands[IndexTask::kIndexed].strides = {};
-    for (const int64_t axis : selection.walked) {
-      task.operands[IndexTask::kIndexed].strides.push_back(
-          axis < 0 ? 0 : whole.strides[static_cast<int>(axis)]);
+  void write(const Tensor& offsets) {
+    const Dims& shape = offsets.shape();
+    const auto scalar = [&](int64_t value) {
+      return Access::of(ElementBits::of(value), int64, shape);
+    };
+    // An operand with a rule gives offsets that are good already.
+    const bool has_rules = checks_in_kernel(call_);
+    for (int i = 0; i < selection_.axes.size(); ++i) {
+      const IndexRule rule = rule_of(i);
+      MapTask step{
+          has_rules ? &offset_formula(int64, Bounds::kTrusted, scatters_)
+                    : &offset_formula(indices_of(call_)[i].dtype(), selection_.bounds, scatters_),
+          shape,
+          {i == 0 ? scalar(0) : Access::of(offsets, shape), indices_over(i, shape),
+           scalar(rule.size), scalar(has_rules ? 1 : rule.stride), Access::of(offsets, shape)}};
+      run_map(backend_of(indexed_), step);
     }
   }
+
+  /// The offsets as an operand over the selection's shape. One index array can often be that
+  /// itself.
+  Access access() {
+    const bool are_offsets = selection_.bounds == Bounds::kTrusted && selection_.axes.size() == 1 &&
+                             rule_of(0).stride == 1 && call_.inputs.back().dtype() == int64;
+    if (are_offsets || (selection_.axes.size() == 1 && checks_in_kernel(call_)))
+      return indices_over(0, selection_.shape);
+    written_ = allocate_tensor(call_.name(), shape_of_indices(call_), int64, backend_of(indexed_));
+    write(written_);
+    return Access::of(written_, selection_.shape);
+  }
+
+  /// What each offset is a multiple of.
+  int64_t unit() const {
+    int64_t common = 0;
+    for (int i = 0; i < selection_.axes.size(); ++i) common = std::gcd(common, rule_of(i).stride);
+    return common;
+  }
+
+  /// The indexed array over the selection's shape, before the offsets are added.
+  Access walked() const {
+    const Access whole = Access::of(indexed_, indexed_.shape());
+    Access access = whole;
+    access.strides = {};
+    for (const int64_t axis : selection_.walked)
+      access.strides.push_back(axis < 0 ? 0 : whole.strides[static_cast<int>(axis)]);
+    return access;
+  }
+
+  /// Those that the kernels make.
+  IndexChecks checks;
+
+ private:
+  IndexRule rule_of(int i) const {
+    const int axis = static_cast<int>(selection_.axes[i]);
+    return {indexed_.shape()[axis], indexed_.strides()[axis],
+            selection_.bounds == Bounds::kWrapping, scatters_};
+  }
+
+  Access indices_over(int i, const Dims& shape) {
+    const Tensor& indices = indices_of(call_)[i];
+    return checks_in_kernel(call_)
+               ? checked_indices(call_.name(), indices, shape, rule_of(i), checks)
+               : Access::of(indices, shape);
+  }
+
+  const Call& call_;
+  const Selection& selection_;
+  const Tensor& indexed_;
+  bool scatters_;
+  Tensor written_;
 };
 
 void check_selection(const Call& call) {
@@ -168,33 +213,32 @@ void check_selection(const Call& call) {
   }
 }
 
-IndexChecks start_checks(const Call& call) {
-  const auto& selection = call.attributes.as<Selection>();
-  IndexChecks checks;
-  for (int i = 0; i < selection.axes.size() && selection.bounds != Bounds::kTrusted; ++i) {
-    checks.push_back(start_check(call, indices_of(call)[i],
-                                 call.inputs[0].shape()[static_cast<int>(selection.axes[i])],
-                                 selection.bounds));
-  }
-  return checks;
-}
-
 void gather_shape_rule(const Call& call, ResultSpecs& results) {
   check_selection(call);
   results.push_back({call.attributes.as<Selection>().shape, call.inputs[0].dtype()});
 }
 
 void evaluate_gather(const Call& call, std::span<const Tensor> results) {
-  for (const std::shared_ptr<IndexCheck>& check : start_checks(call))
-    defer_check(results[0], check);
-  Moves moves(call, call.inputs[0], results[0], false);
-  run_gather(backend_of(results[0]), moves.task);
+  if (!checks_in_kernel(call)) defer_checks(results, start_checks(call));
+  const Tensor& x = call.inputs[0];
+  const Dims& shape = call.attributes.as<Selection>().shape;
+  Offsets offsets(call, x, false);
+  Access elements = offsets.walked();
+  const Extent reach = extent_of(x.shape(), x.strides());
+  elements.kind = Access::Kind::kLookup;
+  elements.lookup = {
+      {elements.offset + reach.lowest, elements.offset + reach.highest}, 0, offsets.unit()};
+  MapTask task{nullptr, shape, {offsets.access(), elements, Access::of(results[0], shape)}};
+  task.formula = &gather_formula(task.operands[0].dtype, x.dtype());
+  run_map(backend_of(x), task);
+  defer_checks(results, offsets.checks);
 }
 
 void evaluate_offsets(const Call& call, std::span<const Tensor> results) {
-  for (const std::shared_ptr<IndexCheck>& check : start_checks(call))
-    defer_check(results[0], check);
-  write_offsets(call, call.inputs[0], results[0], false);
+  if (!checks_in_kernel(call)) defer_checks(results, start_checks(call));
+  Offsets offsets(call, call.inputs[0], false);
+  offsets.write(results[0]);
+  defer_checks(results, offsets.checks);
 }
 
 void scatter_shape_rule(const Call& call, ResultSpecs& results) {
@@ -205,18 +249,29 @@ void scatter_shape_rule(const Call& call, ResultSpecs& results) {
 void evaluate_scatter(const Call& call, std::span<const Tensor> results) {
   const Tensor& result = results[0];
   if (!same_elements(result, call.inputs[0])) run_copy(call.inputs[0], result);
-  if (element_count(call.attributes.as<Selection>().shape) == 0) return;
+  const auto& selection = call.attributes.as<Selection>();
+  if (element_count(selection.shape) == 0) return;
   // Unless the check is deferred, wait for it before writing, so that a bad index leaves the array
   // unchanged.
-  for (const std::shared_ptr<IndexCheck>& check : start_checks(call)) {
-    call.attributes.as<Selection>().defers_check ? defer_check(result, check)
-                                                 : wait_for_check(check);
+  if (!selection.defers_check) {
+    std::ranges::for_each(start_checks(call), wait_for_check);
+  } else if (!checks_in_kernel(call)) {
+    defer_checks(results, start_checks(call));
   }
-  Moves moves(call, result, call.inputs[1], true);
+  Offsets offsets(call, result, true);
+  const Extent extent = extent_of(result.shape(), result.strides());
   // If all writes store the same value, their order does not matter.
-  if (call.inputs[1].size() == 1) moves.task.may_repeat = false;
-  moves.task.adds = call.attributes.as<Selection>().adds;
-  run_scatter(backend_of(result), moves.task);
+  const bool may_repeat = selection.bounds != Bounds::kTrusted && !selection.is_distinct &&
+                          element_count(shape_of_indices(call)) > 1 && call.inputs[1].size() > 1;
+  IndexTask task{selection.shape,
+                 {offsets.walked(), offsets.access(), Access::of(call.inputs[1], selection.shape)},
+                 offsets.unit(),
+                 extent.highest - extent.lowest + 1,
+                 may_repeat,
+                 selection.adds};
+  run_scatter(backend_of(result), task);
+  if (selection.defers_check || GraphCapture::active() != nullptr)
+    defer_checks(results, offsets.checks);
 }
 
 /// The call's selection with a leading batch dimension. With `walks_batch`, the indexed array has a
@@ -254,14 +309,6 @@ void count_selected(const Call& call, std::span<const Tensor> /*results*/, Work&
     work.bytes += static_cast<double>(indices.nbytes());
 }
 
-constexpr Operation kScatter{.name = "scatter",
-                             .shape_rule = scatter_shape_rule,
-                             .evaluate = evaluate_scatter,
-                             .updates = true,
-                             .derivatives = &kScatterDerivatives,
-                             .batching_rule = batch_scatter,
-                             .work = count_selected};
-
 Tensor apply_indexed(const Operation& operation, std::string_view name, Tensors inputs,
                      Selection selection, const Tensor* out) {
   for (const Tensor& indices : std::exchange(selection.indices, {})) inputs.push_back(indices);
@@ -270,6 +317,21 @@ Tensor apply_indexed(const Operation& operation, std::string_view name, Tensors 
 
 }  // namespace
 
+const ir::Formula& gather_formula(DType displacements, DType dtype) {
+  static MemoTable<ir::Formula> formulas;
+  return formulas.get(MemoKey(displacements, dtype), [&] {
+    return ir::make_plain_formula("gather", {displacements, dtype},
+                                  [](const Values& x) { return Values{x[1]}; });
+  });
+}
+
+const Operation kScatter{.name = "scatter",
+                         .shape_rule = scatter_shape_rule,
+                         .evaluate = evaluate_scatter,
+                         .updates = true,
+                         .derivatives = &kScatterDerivatives,
+                         .batching_rule = batch_scatter,
+                         .work = count_selected};
 const Operation kGather{.name = "gather",
                         .shape_rule = gather_shape_rule,
                         .evaluate = evaluate_gather,

@@ -7,6 +7,7 @@
 #include <tuple>
 
 #include "core/apply.h"
+#include "ir/formula.h"
 
 namespace numweft {
 
@@ -60,9 +61,15 @@ struct Selection {
 
 /// Its inputs are the array and then the index arrays, and its attributes are a `Selection`.
 extern const Operation kGather;
-/// The first half of a gather, for `compile` to fuse the second. It checks the indices, and gives
-/// the offset in the array that they lead to. A bad index counts as 0.
+/// The first half of a gather, for `compile` to fuse the second where one kernel cannot do both. It
+/// checks the indices, and gives the offset in the array that they lead to. A bad index counts as
+/// 0.
 extern const Operation kGatherOffsets;
+/// Its inputs are the array, the values and then the index arrays.
+extern const Operation kScatter;
+
+/// A gather as a map: of the displacements, which the load itself uses, and the element.
+const ir::Formula& gather_formula(DType displacements, DType dtype);
 
 Tensor gather(std::string_view name, const Tensor& x, const Selection& selection);
 

@@ -178,9 +178,10 @@ Tensor getitem(const Tensor& x, std::span<const Index> subscript) {
 
 void setitem(const Tensor& x, std::span<const Index> subscript, const Operand& value) {
   detail::require_destination("setitem", x);
-  // Assigning a scalar through a full-size mask is a `where`, which need not count the mask, and so
-  // does not wait for the device.
-  if (subscript.size() == 1 && is_mask(subscript[0]) && value.tensor() == nullptr &&
+  // Assigning one value through a full-size mask is a `where`, which need not count the mask, and
+  // so does not wait for the device.
+  if (subscript.size() == 1 && is_mask(subscript[0]) &&
+      (value.tensor() == nullptr || value.tensor()->ndim() == 0) &&
       std::get<Tensor>(subscript[0]).shape() == x.shape()) {
     where(std::get<Tensor>(subscript[0]), as_values_for("setitem", x, value, {}), x, {x});
     return;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "core/index_check.h"
 #include "ir/arithmetic.h"
 #include "ops/reduce/guarded_sum.h"
 #include "ops/rule_helpers.h"
@@ -51,8 +52,9 @@ void evaluate_reduce(const Call& call, std::span<const Tensor> results) {
                   shape.size() - std::popcount(reduce.axes),
                   {},
                   reduce.parameter};
-  add_accesses(task.operands, reduce.reduction->start, reduce.arguments_for(call.inputs.size()),
-               call.inputs, shape);
+  const IndexChecks checks =
+      add_accesses(task.operands, reduce.reduction->start, reduce.arguments_for(call.inputs.size()),
+                   call.inputs, shape);
   for (Access& operand : task.operands) operand.strides = permuted(operand.strides, order);
   if (reduce.takes_position) {
     task.operands.push_back(Access::position_in(task.shape, int64));
@@ -64,9 +66,10 @@ void evaluate_reduce(const Call& call, std::span<const Tensor> results) {
     task.operands.push_back(Access::of(result, result.shape()));
     task.operands.back().strides = strides;
   }
-  if (reduce.fold == Fold::kSum && results.size() == 1)
-    return run_guarded_sum(task, reduce.averages, results[0]);
-  run_reduce(backend_of(call.inputs[0]), task);
+  reduce.fold == Fold::kSum&& results.size() == 1
+      ? run_guarded_sum(task, reduce.averages, results[0])
+      : run_reduce(backend_of(call.inputs[0]), task);
+  defer_checks(results, checks);
 }
 
 Tensors batch_reduce(const Call& call, const Flags& batched, int64_t size) {

@@ -147,8 +147,8 @@ def dots(xp, table, i, j):
 @pytest.mark.parametrize("width", [3, 16, 101, 600])
 def test_gathers_fuse_with_a_formula_and_a_sum(device, width):
     i, j = (whole(seed, 150, dtype="int32", low=-50, high=49) for seed in (1, 2))
-    # Each array of indices takes one small step, which checks them.
-    check(device, dots, [normal(0, 50, width), i, j], 3)
+    # On the CPU, each array of indices takes one small step, which checks them.
+    check(device, dots, [normal(0, 50, width), i, j], 3 if device == "cpu" else 1)
 
 
 @pytest.mark.parametrize("bad", [50, -51, 2**40])

@@ -47,6 +47,24 @@ def test_a_kernel_runs_in_order_with_the_library(gpu):
     assert_same(y, 124 * (a + 1))
 
 
+def test_a_kernel_is_a_step_of_a_plan(gpu):
+    axpy = kernel_on(gpu)
+
+    def twice(x, y):
+        total = nw.zeros_like(x)
+        axpy(2, x + 1, total, 1000)
+        axpy(3, total * total, y, 1000)
+        return total - y
+
+    compiled = nw.compile(twice, strict=True)
+    for seed in range(3):
+        a, b = whole(seed, 1000), whole(seed + 9, 1000)
+        y = put(b, gpu)
+        assert_same(compiled(put(a, gpu), y), 2 * (a + 1) - b - 12 * (a + 1) ** 2)
+        assert_same(y, b + 12 * (a + 1) ** 2)
+    assert compiled.traces == 1
+
+
 def test_a_kernel_takes_views_of_one_array(gpu):
     x = nw.arange(8.0, device=gpu)
     kernel_on(gpu)(10.0, x[:3], x[5:], 3)
@@ -83,7 +101,7 @@ def test_bad_arguments_are_named_and_change_nothing(gpu):
         (lambda: axpy(1, x, nw.broadcast_to(y, (1, 4)), 4), ValueError, "read-only"),
         (lambda: axpy(1, x, y, 4, grid=(1, 70000)), ValueError, "the grid is"),
         (lambda: nw.grad(lambda x: axpy(1, x, y, 4))(x), ValueError, "custom_vjp"),
-        (nw.compile(lambda: axpy(1, x, y, 4)), ValueError, "being traced"),
+        (lambda: nw.fori_loop(0, 2, lambda i, c: axpy(1, x, y, 4), 0), ValueError, "the body of"),
     ]:
         with pytest.raises(error, match=message):
             call()

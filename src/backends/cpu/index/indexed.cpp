@@ -1,4 +1,4 @@
-// Gather and scatter.
+// Scatter.
 
 #include <algorithm>
 #include <array>
@@ -72,22 +72,15 @@ void for_each_line(const IndexTask& task, int64_t begin, int64_t end, const auto
   }
 }
 
-template <int64_t kBytes, bool kScatters>
+template <int64_t kBytes>
 void move_elements(const Line line) {
   const auto move = [&](int64_t offset, int64_t i, int64_t count) {
-    if (kScatters && offset == IndexTask::kSkip) return;
-    std::byte* const indexed = line.indexed + (offset + i * line.indexed_step) * kBytes;
-    std::byte* const dense = line.dense + i * line.dense_step * kBytes;
-    std::memcpy(kScatters ? indexed : dense, kScatters ? dense : indexed, count * kBytes);
+    if (offset == IndexTask::kSkip) return;
+    std::memcpy(line.indexed + (offset + i * line.indexed_step) * kBytes,
+                line.dense + i * line.dense_step * kBytes, count * kBytes);
   };
   if (line.is_one_run()) return move(*line.offsets, 0, line.count);
-  constexpr int64_t kAhead = 64;
-  for (int64_t i = 0; i < line.count; ++i) {
-    // Prefetching keeps many cache misses in flight, which random reads of a large array need.
-    if (!kScatters && i + kAhead < line.count)
-      __builtin_prefetch(line.indexed + line.offsets[(i + kAhead) * line.offset_step] * kBytes);
-    move(line.offsets[i * line.offset_step], i, 1);
-  }
+  for (int64_t i = 0; i < line.count; ++i) move(line.offsets[i * line.offset_step], i, 1);
 }
 
 template <class Total, class Term>
@@ -154,22 +147,19 @@ void add_all(const IndexTask& task) {
   });
 }
 
-template <bool kScatters>
 void move_all(const IndexTask& task) {
-  constexpr std::array kMoves{move_elements<1, kScatters>, move_elements<2, kScatters>,
-                              move_elements<4, kScatters>, move_elements<8, kScatters>,
-                              move_elements<16, kScatters>};
+  constexpr std::array kMoves{move_elements<1>, move_elements<2>, move_elements<4>,
+                              move_elements<8>, move_elements<16>};
   const auto move =
       kMoves[std::countr_zero(static_cast<unsigned>(itemsize(task.operands[0].dtype)))];
   const int64_t count = element_count(task.shape);
   // A scatter whose indices may repeat runs on one thread, so that the last write wins.
-  parallel_ranges(count, kScatters && task.may_repeat ? count : kGrainSize / 2,
+  parallel_ranges(count, task.may_repeat ? count : kGrainSize / 2,
                   [&](int64_t begin, int64_t end) { for_each_line(task, begin, end, move); });
 }
 
 }  // namespace
 
-void gather(const IndexTask& task) { move_all<false>(task); }
-void scatter(const IndexTask& task) { task.adds ? add_all(task) : move_all<true>(task); }
+void scatter(const IndexTask& task) { task.adds ? add_all(task) : move_all(task); }
 
 }  // namespace numweft::cpu

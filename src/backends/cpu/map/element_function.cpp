@@ -2,6 +2,7 @@
 
 #include "backends/cpu/map/loops.h"
 #include "backends/cpu/map/single_steps.h"
+#include "backends/cpu/reduce/dot_loop.h"
 
 namespace numweft {
 namespace {
@@ -44,5 +45,16 @@ ElementFunction element_function(const ir::Node& node, DType operand) {
   const cpu::Loop single = cpu::find_single_step(node, operand);
   return single != nullptr ? single : cpu::find_loop(node, operand);
 }
+
+ElementFunction block_function(const ir::Node& node, DType operand) {
+  return cpu::find_loop(node, operand);
+}
+
+ElementFunction block_function_of_scalar(const ir::Node& node) {
+  return cpu::find_scalar_loop(node.op, node.type);
+}
+
+ElementFunction fold_function(ir::Fold fold, DType type) { return cpu::find_fold_loop(fold, type); }
+ElementFunction dot_function(DType type) { return cpu::find_dot_loop(type); }
 
 }  // namespace numweft

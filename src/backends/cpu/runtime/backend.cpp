@@ -84,7 +84,6 @@ class CpuBackend final : public Backend {
   bool rows(const RowsTask& task) override { return cpu::rows(task); }
   void resample(const ResampleTask& task) override { cpu::resample(task); }
   void scan(const ScanTask& task) override { cpu::scan(task); }
-  void gather(const IndexTask& task) override { cpu::gather(task); }
   void scatter(const IndexTask& task) override { cpu::scatter(task); }
   void sort(const SortTask& task) override { cpu::sort(task); }
   void select(const SortTask& task) override { cpu::select(task); }

@@ -72,6 +72,24 @@ NUMWEFT_DEVICE void store(T* to, Pack<T, kCount> pack) {
   }
 }
 
+/// The arguments of many launches of one kernel. `print_batched_kernel` describes it.
+template <int kItems, int kWords>
+struct BatchTable {
+  u32 ends[kItems];
+  u64 words[kItems][kWords];
+
+  NUMWEFT_DEVICE int item_of_block() const {
+    int item = 0;
+#pragma unroll
+    for (int left = kItems; left > 1; left -= left / 2)
+      item += ends[item + left / 2 - 1] <= blockIdx.x ? left / 2 : 0;
+    return item;
+  }
+  NUMWEFT_DEVICE u32 block_within(int item) const {
+    return blockIdx.x - (item > 0 ? ends[item - 1] : 0);
+  }
+};
+
 /// Declares `result` as a * b + c. NVRTC turns a long transform into PTX in about half the time
 /// that `fmaf` takes. It is a macro because a function gives back nearly all of that gain.
 #define NUMWEFT_HIDDEN_FMA(result, a, b, c) \
@@ -113,6 +131,18 @@ NUMWEFT_DEVICE float divide_in_line(float a, float b) {
   asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(reciprocal) : "f"(b));
   const float correction = fmaf(-rough, b, a) * reciprocal;
   return fabsf(correction) < fabsf(rough) ? rough + correction : rough;
+}
+
+/// The correctly rounded quotient, where many elements share a divisor. Its reciprocal is then
+/// computed once, and one correction is enough (Markstein, 1990) unless a term nears the ends of
+/// the range.
+NUMWEFT_DEVICE float divide_by_argument(float a, float b) {
+  const bool is_moderate = fabsf(b) > 0x1p-30F && fabsf(b) < 0x1p30F;
+  const float reciprocal = is_moderate ? __frcp_rn(b) : 0;
+  const float rough = a * reciprocal;
+  if (fabsf(rough) > 0x1p-60F && fabsf(rough) < 0x1p60F)
+    return fmaf(fmaf(-rough, b, a), reciprocal, rough);
+  return a / b;
 }
 
 NUMWEFT_DEVICE float invert_in_line(float x) {

@@ -145,6 +145,7 @@ FunctionHandle Context::load(const std::string& binary, const std::string& name,
 
 OwnedFunction::~OwnedFunction() {
   if_driver_works(context_, [&] {
+    HeldLaunches::release();
     // A launch of the kernel may still be queued, on any stream.
     check(driver().synchronize_context(), "waiting for the device");
     ModuleHandle module = nullptr;
@@ -155,6 +156,7 @@ OwnedFunction::~OwnedFunction() {
 
 void Context::launch(FunctionHandle function, const LaunchShape& shape,
                      const LaunchArguments& arguments) const {
+  HeldLaunches::release();
   if (shape.blocks > INT32_MAX)
     fail<ValueError>("a launch of {} blocks is too large", shape.blocks);
   if (recorded_launches != nullptr) {
@@ -187,6 +189,7 @@ void Context::launch(FunctionHandle function, const LaunchShape& shape,
 
 void Context::launch_without_pdl(FunctionHandle function, LaunchConfig config, unsigned cluster,
                                  void** arguments) const {
+  HeldLaunches::release();
   ++launch_count;
   LaunchAttribute attribute{LaunchAttribute::kClusterShape, {cluster, 1, 1}};
   config.stream = stream();

@@ -3,6 +3,7 @@
 #include <array>
 #include <atomic>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -67,6 +68,27 @@ struct Launch {
 /// While this is set, the thread's launches are recorded in it for a graph, instead of being run.
 inline thread_local std::vector<Launch>* recorded_launches = nullptr;
 
+/// Launches that this thread holds back, so as to merge them.
+class HeldLaunches {
+ public:
+  HeldLaunches() = default;
+  HeldLaunches(const HeldLaunches&) = delete;
+  HeldLaunches& operator=(const HeldLaunches&) = delete;
+  virtual ~HeldLaunches() = default;
+
+  /// Any other work on the stream must call this first.
+  static void release() {
+    if (active != nullptr) active->launch_all();
+  }
+  /// Leaves the freeing of a block until they are launched, as they may use it side by side.
+  virtual void free_later(int64_t bytes, std::function<void()> free) = 0;
+
+  static inline thread_local HeldLaunches* active = nullptr;
+
+ protected:
+  virtual void launch_all() = 0;
+};
+
 struct DestroyEvent {
   void operator()(EventHandle event) const { driver().destroy_event(event); }
 };
@@ -96,7 +118,10 @@ class Context {
     std::optional<ContextHandle> to_restore_;
   };
 
+  ContextHandle handle();
   int index() const { return index_; }
+  /// Whether the card has programmatic dependent launch.
+  bool overlaps_kernels() const { return overlaps_kernels_; }
 
   /// This thread's stream. Stream 0 is the legacy default stream, where other libraries work too.
   int& stream_id() const;
@@ -128,7 +153,6 @@ class Context {
                           void** arguments) const;
 
  private:
-  ContextHandle handle();
   /// Gives a stream id to another stream. Memory records its users by id, so the new stream first
   /// waits for the old one.
   void hand_over(int id, StreamHandle successor);

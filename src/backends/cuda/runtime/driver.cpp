@@ -15,8 +15,10 @@ Driver open_driver() {
 #define NUMWEFT_FIND(name, symbol, ...) library.find(#symbol, functions.name);
   NUMWEFT_DRIVER_FUNCTIONS(NUMWEFT_FIND)
 #undef NUMWEFT_FIND
-  functions.record_context_event =
-      reinterpret_cast<decltype(Driver::record_context_event)>(library.symbol("cuCtxRecordEvent"));
+#define NUMWEFT_LOOK_FOR(name, symbol_name, ...) \
+  functions.name = reinterpret_cast<decltype(Driver::name)>(library.symbol(#symbol_name));
+  NUMWEFT_NEWER_DRIVER_FUNCTIONS(NUMWEFT_LOOK_FOR)
+#undef NUMWEFT_LOOK_FOR
   call_at_fork({.in_child = [] { forked = true; }});
   return functions;
 }

@@ -73,6 +73,30 @@ struct KernelNode {
   ContextHandle context = nullptr;
 };
 
+/// The kind of an edge in a graph. These values let a kernel start while the one before it ends.
+struct ProgrammaticEdge {
+  uint8_t from_port = 1;
+  uint8_t to_port = 0;
+  uint8_t type = 1;
+  std::array<uint8_t, 5> reserved{};
+};
+
+/// A conditional node that runs its body for as long as its condition is not 0.
+struct WhileNode {
+  /// Makes each launch of the graph start the condition at its first value.
+  static constexpr unsigned kResetsCondition = 1;
+
+  int node_type = 13;
+  std::array<int, 3> reserved{};
+  uint64_t condition = 0;
+  int conditional_type = 1;
+  unsigned body_count = 1;
+  /// The driver sets this.
+  GraphHandle* bodies = nullptr;
+  ContextHandle context = nullptr;
+  std::array<int64_t, 26> unused{};
+};
+
 struct alignas(64) RawTensorMap {
   static constexpr int kUint8 = 0;
   static constexpr int kUint16 = 1;
@@ -145,12 +169,21 @@ struct alignas(64) RawTensorMap {
     const uint64_t*, const uint64_t*, const int*, const int*, unsigned, unsigned, const unsigned*, \
     int, int, int, int)
 
+// These are null in older drivers: the first before CUDA 12.5, and the others before 12.3.
+#define NUMWEFT_NEWER_DRIVER_FUNCTIONS(X)                                                    \
+  X(record_context_event, cuCtxRecordEvent, ContextHandle, EventHandle)                      \
+  X(add_edges, cuGraphAddDependencies_v2, GraphHandle, const GraphNodeHandle*,               \
+    const GraphNodeHandle*, const ProgrammaticEdge*, size_t)                                 \
+  X(create_condition, cuGraphConditionalHandleCreate, uint64_t*, GraphHandle, ContextHandle, \
+    unsigned, unsigned)                                                                      \
+  X(add_node, cuGraphAddNode_v2, GraphNodeHandle*, GraphHandle, const GraphNodeHandle*,      \
+    const void*, size_t, WhileNode*)
+
 struct Driver {
 #define NUMWEFT_MEMBER(name, symbol, ...) Status (*name)(__VA_ARGS__);
   NUMWEFT_DRIVER_FUNCTIONS(NUMWEFT_MEMBER)
+  NUMWEFT_NEWER_DRIVER_FUNCTIONS(NUMWEFT_MEMBER)
 #undef NUMWEFT_MEMBER
-  /// cuCtxRecordEvent, which is null in drivers before CUDA 12.5.
-  Status (*record_context_event)(ContextHandle, EventHandle);
 };
 
 /// Opens the driver on the first call. A DeviceError says why it cannot, as in a forked child.

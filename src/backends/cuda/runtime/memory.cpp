@@ -110,6 +110,8 @@ Allocator::Block Allocator::acquire(int64_t bytes) {
 
 void Allocator::release(Block block, bool was_lent_elsewhere) noexcept {
   if (is_forked_child()) return;
+  if (HeldLaunches* const held = HeldLaunches::active)
+    return held->free_later(block.bytes, [=, this] { release(block, was_lent_elsewhere); });
   meter_.add(-block.bytes);
   if (!pools_) return if_driver_works(context_, [&] { free_blocks({&block, 1}); });
   if (was_lent_elsewhere) {

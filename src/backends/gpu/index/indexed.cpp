@@ -1,4 +1,4 @@
-// Gather and scatter.
+// Scatter.
 
 #include <algorithm>
 #include <cstdlib>
@@ -15,8 +15,7 @@ namespace {
 
 constexpr int kChunksPerThread = 2;
 
-ir::Kernel build_indexed(bool scatters, const OperandForms& forms, int rank, DType index_type,
-                         int width) {
+ir::Kernel build_scatter(const OperandForms& forms, int rank, DType index_type, int width) {
   KernelBuilder builder;
   const Value count = builder.scalar(index_type);
   const Unravel unravel(builder, rank, index_type);
@@ -25,9 +24,9 @@ ir::Kernel build_indexed(bool scatters, const OperandForms& forms, int rank, DTy
                    written ? Operand::Role::kOutput : Operand::Role::kInput, rank, rank - 1,
                    index_type);
   };
-  const Operand indexed = declare(IndexTask::kIndexed, scatters);
+  const Operand indexed = declare(IndexTask::kIndexed, true);
   const Operand offsets = declare(IndexTask::kOffsets, false);
-  const Operand dense = declare(IndexTask::kDense, !scatters);
+  const Operand dense = declare(IndexTask::kDense, false);
 
   struct Move {
     Value wanted;
@@ -41,23 +40,17 @@ ir::Kernel build_indexed(bool scatters, const OperandForms& forms, int rank, DTy
         ir::cast(builder.thread(), index_type);
     Values place = unravel(ir::minimum(chunk, count - 1));
     place.back() = place.back() * width;
-    const Value offset = offsets.load(offsets.offset(place));
-    const Value in_indexed = indexed.offset(place) + ir::cast(offset, index_type);
-    if (scatters) {
-      moves.push_back({(chunk < count) & (offset != IndexTask::kSkip), in_indexed,
-                       dense.load_chunk(dense.offset(place), width)});
-    } else {
-      moves.push_back({chunk < count, dense.offset(place), indexed.load_chunk(in_indexed, width)});
-    }
+    const Value offset = offsets.load_displacement(offsets.offset(place));
+    moves.push_back({(chunk < count) & (offset != IndexTask::kSkip),
+                     indexed.offset(place) + ir::cast(offset, index_type),
+                     dense.load_chunk(dense.offset(place), width)});
   }
-  for (const Move& move : moves) {
-    builder.when(move.wanted,
-                 [&] { (scatters ? indexed : dense).store_chunk(move.destination, move.values); });
-  }
-  return builder.finish(scatters ? "scatter" : "gather");
+  for (const Move& move : moves)
+    builder.when(move.wanted, [&] { indexed.store_chunk(move.destination, move.values); });
+  return builder.finish("scatter");
 }
 
-void launch_indexed(GpuBackend& backend, const IndexTask& task, bool scatters) {
+void launch_scatter(GpuBackend& backend, const IndexTask& task) {
   const int last = task.shape.size() - 1;
   const bool moves_runs = task.operands[IndexTask::kOffsets].strides[last] == 0;
   int width = moves_runs ? std::min(kVectorBytes / itemsize(task.operands[0].dtype), 8) : 1;
@@ -67,7 +60,7 @@ void launch_indexed(GpuBackend& backend, const IndexTask& task, bool scatters) {
 
   Dims chunks = task.shape;
   chunks[last] /= width;
-  MemoKey key("indexed", scatters, last, index_type, width);
+  MemoKey key("scatter", last, index_type, width);
   OperandForms forms;
   Arguments arguments;
   arguments.integer(element_count(chunks));
@@ -77,9 +70,43 @@ void launch_indexed(GpuBackend& backend, const IndexTask& task, bool scatters) {
     key.add(forms.back().code());
     Operand::pass(arguments, operand);
   }
-  backend.kernel(key, [&] { return build_indexed(scatters, forms, last + 1, index_type, width); })
+  backend.kernel(key, [&] { return build_scatter(forms, last + 1, index_type, width); })
       .launch(ceil_div(element_count(chunks), int64_t{kChunksPerThread} * ir::kGroupSize),
               arguments);
+}
+
+/// Up to this many destinations, each is compared with all later ones. That is one launch, where
+/// sorting them takes several.
+constexpr int64_t kMostCompared = 2048;
+
+/// The destinations, with `kSkip` for each that comes again later.
+Tensor last_of_each(GpuBackend& backend, const Tensor& places) {
+  const auto build = [] {
+    KernelBuilder builder;
+    const Value count = builder.scalar(int32);
+    const ir::Memory from = builder.read_buffer(int64);
+    const ir::Memory to = builder.write_buffer(int64);
+    const Value own = builder.group() * ir::kGroupSize + builder.thread();
+    builder.when(own < count, [&] {
+      const Value place = from.load(own);
+      const ir::Variable kept(place);
+      const auto compare = [&](Value later) {
+        kept.set(ir::select(from.load(later) == place, IndexTask::kSkip, kept.get()));
+      };
+      builder.loop(own + 1, count, 1, compare, /*unroll=*/8);
+      to.store(own, kept.get());
+    });
+    return builder.finish("scatter_compare");
+  };
+  Tensor kept = allocate_tensor("scatter", places.shape(), int64, backend);
+  Arguments arguments;
+  arguments.integer(places.size());
+  arguments.buffer(places);
+  arguments.buffer(kept);
+  arguments.expect_rounds({places.size()});
+  backend.kernel(MemoKey("last of each"), build)
+      .launch(ceil_div(places.size(), ir::kGroupSize), arguments);
+  return kept;
 }
 
 /// Makes the last write win where indices repeat, although threads write in no order. The
@@ -116,6 +143,11 @@ Tensor drop_overwritten(GpuBackend& backend, IndexTask& task) {
   run_map(backend, sum);
   offsets = all_places;
   offsets.strides = broadcast_strides(shape, all_places.strides, shape);
+  if (count <= kMostCompared) {
+    Tensor kept = last_of_each(backend, places);
+    offsets.storage = kept.internal().storage.get();
+    return kept;
+  }
 
   const SortTask sorted{places, false, vector(), vector()};
   backend.sort(sorted);
@@ -136,14 +168,12 @@ Tensor drop_overwritten(GpuBackend& backend, IndexTask& task) {
 
 }  // namespace
 
-void GpuBackend::gather(const IndexTask& task) { launch_indexed(*this, task, false); }
-
 void GpuBackend::scatter(const IndexTask& task) {
   if (!task.may_repeat || !task.operands[IndexTask::kDense].in_memory())
-    return launch_indexed(*this, task, true);
+    return launch_scatter(*this, task);
   IndexTask unique = task;
   const Tensor offsets = drop_overwritten(*this, unique);
-  launch_indexed(*this, unique, true);
+  launch_scatter(*this, unique);
 }
 
 }  // namespace numweft::gpu

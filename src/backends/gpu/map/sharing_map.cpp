@@ -94,7 +94,8 @@ bool try_sharing_map(GpuBackend& backend, const MapTask& task) {
   const Hardware& hardware = backend.hardware();
   if (last == 0 || count < int64_t{4096} * hardware.processors ||
       task.formula->nodes.size() > kMostNodes || ir::has_loop(*task.formula) ||
-      std::ranges::any_of(task.operands, &Access::is_lookup))
+      std::ranges::any_of(task.operands, &Access::is_lookup) ||
+      std::ranges::any_of(task.operands, &Access::has_rule))
     return false;
 
   SharingForm form{task.formula, last + 1, index_type_for(task.shape, task.operands)};
