@@ -363,6 +363,18 @@ bool FusedKernel::absorb_write(const FusedKernel& producer) {
   return true;
 }
 
+bool FusedKernel::absorb_sibling(const FusedKernel& sibling) {
+  if (kind_ != Kind::kMap || sibling.kind_ != Kind::kMap || sibling.shape_ != shape_ ||
+      sibling.results_.size() != 1)
+    return false;
+  const Flags kept{true};
+  const std::optional<Copy> copy =
+      copy_for(sibling, Input::array(sibling.results_[0], shape_), kept, Fit::kSameShape);
+  if (!copy || !can_join(sibling, {*copy}, kept, kind_)) return false;
+  join(sibling, *copy, kept, false);
+  return true;
+}
+
 double FusedKernel::cost(const Capabilities& device) const {
   const bool splits = device.splits_at_seams && kind_ == Kind::kMap && !has_gather();
   const int64_t count = element_count(shape_);

@@ -61,6 +61,12 @@ class FusedKernel {
   /// For a map that writes in place the very elements that this one then reads.
   bool absorb_write(const FusedKernel& producer);
 
+  /// For a map of the same shape that has nothing to do with this one's results.
+  bool absorb_sibling(const FusedKernel& sibling);
+
+  /// Makes a map with one result store it elsewhere.
+  void redirect(const Place& result) { results_ = {result}; }
+
   /// An estimate of its time, in simple operations on float32.
   double cost(const Capabilities& device) const;
 

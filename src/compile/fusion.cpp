@@ -2,18 +2,20 @@
 // all been merged has one reader left. There are two rounds:
 //
 // 1. Joins that compute nothing twice, and so always gain. They leave each kernel as large as it
-// can
-//    be without that.
-// 2. Such a kernel is computed again in all its readers, once for each view, where that is
-// estimated
-//    to cost less than storing it. This fuses stencils.
+//    can be without that.
+// 2. A kernel is computed again in all its readers, once for each view, where that is estimated to
+//    cost less than storing it. This fuses stencils.
+//
+// Between them, a `concat` that has fused with nothing has its parts computed in their places.
 
 #include <algorithm>
+#include <map>
 
 #include "compile/fused_kernel.h"
 #include "compile/fusion_parts.h"
 #include "core/backend.h"
 #include "ops/matmul/matmul_operation.h"
+#include "ops/shape/concat_operation.h"
 
 namespace numweft::tracing {
 namespace {
@@ -53,6 +55,11 @@ class Fuser {
     for (int i = static_cast<int>(steps_.size()) - 1; i >= 0; --i) {
       if (!steps_[i].kernel) continue;
       gives_values(i) ? hand_on(i) : hand_on_write(i);
+    }
+    for (int i = 0; i < std::ssize(steps_); ++i) {
+      if (steps_[i].kernel && steps_[i].step.operation == &kConcat && !steps_[i].is_changed &&
+          gives_values(i))
+        compute_parts_in_place(i);
     }
     for (int i = static_cast<int>(steps_.size()) - 1; i >= 0; --i) {
       if (steps_[i].kernel && gives_values(i)) recompute(i);
@@ -200,6 +207,51 @@ class Fuser {
     if (can_move(producer, next) && steps_[next].kernel->absorb_write(kernel)) {
       note_join(producer, next);
       drop(producer);
+    }
+  }
+
+  /// The map that makes this part, and nothing else, for the step `reader` alone. -1 if there is
+  /// none.
+  int maker_of(const Place& part, int reader) const {
+    const int buffer = part.buffer;
+    if (!is_value_[buffer] || is_output_[buffer] || readers_[buffer] != std::set{reader} ||
+        writers_[buffer].size() != 1)
+      return -1;
+    const int writer = *writers_[buffer].begin();
+    const std::optional<FusedKernel>& kernel = steps_[writer].kernel;
+    return kernel && kernel->kind() == FusedKernel::Kind::kMap &&
+                   kernel->results() == std::vector{part} && kernel->shape() == part.layout.shape
+               ? writer
+               : -1;
+  }
+
+  // Parts of one shape also share a kernel, and so whatever they both read.
+  void compute_parts_in_place(int concat) {
+    const Step& step = steps_[concat].step;
+    const int axis = step.attributes.as<Joint>().axis;
+    std::map<int, Place> places;
+    Place place = step.results[0];
+    for (const Place& part : step.inputs) {
+      const int maker = maker_of(part, concat);
+      place.layout.shape = part.layout.shape;
+      if (maker < 0 || part.dtype != place.dtype || !places.emplace(maker, place).second) return;
+      place.layout.offset += part.layout.shape[axis] * place.layout.strides[axis];
+    }
+    drop(concat);
+    is_value_[place.buffer] = false;
+    int previous = -1;
+    for (const auto& [maker, destination] : places) {
+      FusedKernel& kernel = *steps_[maker].kernel;
+      writers_[kernel.results()[0].buffer].clear();
+      writers_[destination.buffer].insert(maker);
+      kernel.redirect(destination);
+      steps_[maker].is_changed = true;
+      if (previous >= 0 && can_move(previous, maker) &&
+          kernel.absorb_sibling(*steps_[previous].kernel)) {
+        for (const int buffer : buffers_read(maker)) readers_[buffer].insert(maker);
+        drop(previous);
+      }
+      previous = maker;
     }
   }
 

@@ -26,15 +26,6 @@ int64_t checked_count(const Dims& shape) {
   return element_count(shape);
 }
 
-std::optional<Opcode> own_opcode(const ir::Node& node) {
-  const int type = node.type == float32 ? 0 : node.type == float64 ? 1 : 2;
-  if (type == 2 && node.type != int64 && node.type != uint64) return std::nullopt;
-  constexpr std::array kOps{ir::Op::kAdd, ir::Op::kSubtract, ir::Op::kMultiply};
-  const auto* const op = std::ranges::find(kOps, node.op);
-  if (op == kOps.end()) return std::nullopt;
-  return static_cast<Opcode>(type * std::ssize(kOps) + (op - kOps.begin()));
-}
-
 Tensor host_bytes(int64_t bytes) {
   return allocate_tensor("loop", {bytes}, uint8, backend_of(Device()));
 }
@@ -129,13 +120,16 @@ Assembler::Slot Assembler::add_node(const ir::Node& node, DType operand, std::sp
   if (is_constant) {
     function(result, arg(0), arg(1), arg(2), is_block ? count : 1);
   } else {
-    add({.opcode = is_block ? Opcode::kBlock : own_opcode(node).value_or(Opcode::kFunction),
+    add({.opcode = is_block ? Opcode::kBlock : Opcode::kFunction,
          .result = result,
          .a = arg(0),
          .b = arg(1),
          .c = arg(2),
          .number = count,
-         .function = function});
+         .function = function,
+         .op = node.op,
+         .type = operand,
+         .result_type = node.type});
     block_elements += is_block ? count : 0;
   }
   return {result, is_block, is_constant};
@@ -237,7 +231,7 @@ void Assembler::add_displaced_moves(Opcode opcode, const Tensor& indexed, const 
     std::byte* const first = address_of(indexed) + offset_at(point, shape, strides) * size;
     std::byte* const element = element_of(dense, shape, point);
     add({opcode, loads ? element : first, loads ? first : element,
-         offsets + offset_at(point, shape, offset_strides) * itemsize(int64), nullptr, size, size});
+         offsets + offset_at(point, shape, offset_strides) * itemsize(int64), nullptr, 0, size});
   }
   if (count <= kMostUnrolled) return;
   const Dims dense_strides = strides_over(dense, shape);
@@ -256,8 +250,10 @@ void Assembler::add_item_moves(Opcode opcode, const Tensor& stack, const std::by
   const Dims strides = stack.strides().slice(1, stack.ndim());
   const std::byte* offset = turn;
   if (stack.strides()[0] != 1) {
-    add({Opcode::kMultiplyInt64, new_register(), turn, constant(stack.strides()[0])});
-    offset = program.instructions.back().result;
+    Slot position{turn};
+    Slot stride{constant(stack.strides()[0])};
+    std::array args{&position, &stride};
+    offset = add_node({ir::Op::kMultiply, int64}, int64, args, 1, nullptr).address;
   }
   add_displaced_moves(opcode, stack, strides, item, shape, offset, Dims::filled(shape.size(), 0));
 }

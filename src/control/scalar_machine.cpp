@@ -4,12 +4,15 @@
 
 #include "base/errors.h"
 #include "base/interrupts.h"
+#include "control/native_loop.h"
 
 namespace numweft::control {
 namespace {
 
 /// Asking costs as much as a few turns of a short loop.
 constexpr uint32_t kJumpsBetweenInterruptions = 1024;
+/// By then, the loop has taken about as long as making its machine code does.
+constexpr uint32_t kJumpsBeforeCompiling = 500;
 
 template <class T>
 T load(const std::byte* address) {
@@ -39,31 +42,29 @@ void throw_bad_index(std::string_view name, int64_t index, int64_t length) {
 void ScalarProgram::run() const {
   const ScalarInstruction* const first = instructions.data();
   uint32_t jumps = 0;
+  std::unique_ptr<NativeLoop> native;
   const auto jump = [&](const ScalarInstruction& from) {
-    if (++jumps % kJumpsBetweenInterruptions == 0) allow_interruption();
+    if (++jumps == kJumpsBeforeCompiling && !native) native = NativeLoop::of(instructions);
+    if (native || jumps % kJumpsBetweenInterruptions == 0) allow_interruption();
     return first + from.target;
   };
   for (const ScalarInstruction* next = first;;) {
+    if (native) {
+      next = first + native->run_from(next - first);
+      // The machine code counts its jumps only until it returns.
+      if (++jumps % kJumpsBetweenInterruptions == 0) allow_interruption();
+    }
     const ScalarInstruction& now = *next++;
     switch (now.opcode) {
-#define NUMWEFT_CASE(opcode, T, symbol) \
-  case Opcode::opcode: store<T>(now.result, load<T>(now.a) symbol load<T>(now.b)); break;
-#define NUMWEFT_CASES(type, T)        \
-  NUMWEFT_CASE(kAdd##type, T, +)      \
-  NUMWEFT_CASE(kSubtract##type, T, -) \
-  NUMWEFT_CASE(kMultiply##type, T, *)
-      NUMWEFT_SCALAR_TYPES(NUMWEFT_CASES)
-#undef NUMWEFT_CASES
-#undef NUMWEFT_CASE
       case Opcode::kFunction: now.function(now.result, now.a, now.b, now.c, 1); break;
       case Opcode::kMove4: move(now.result, now.a, 4); break;
       case Opcode::kMove8: move(now.result, now.a, 8); break;
       case Opcode::kMove: move(now.result, now.a, now.size); break;
       case Opcode::kLoad:
-        move(now.result, now.a + load<int64_t>(now.b) * now.number, now.size);
+        move(now.result, now.a + load<int64_t>(now.b) * now.size, now.size);
         break;
       case Opcode::kStore:
-        move(now.result + load<int64_t>(now.b) * now.number, now.a, now.size);
+        move(now.result + load<int64_t>(now.b) * now.size, now.a, now.size);
         break;
       case Opcode::kOffset: {
         const int64_t index = checked_index(names[now.target], load<int64_t>(now.a),

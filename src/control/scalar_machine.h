@@ -3,6 +3,7 @@
 // An interpreter for loops over single elements and short blocks, where launching a kernel for each
 // operation would cost a hundred times its work. An instruction names its operands by their
 // addresses, which stay the same while the loop runs. Arithmetic gives the same bits as a map does.
+// On x86-64, a loop that has run for a while goes on as machine code.
 
 #include <cstdint>
 #include <functional>
@@ -13,20 +14,14 @@
 
 namespace numweft::control {
 
-// The commonest nodes are instructions of their own, for each of these three types.
-#define NUMWEFT_SCALAR_TYPES(X) X(Float32, float) X(Float64, double) X(Int64, uint64_t)
-
 enum class Opcode : uint8_t {
-#define NUMWEFT_OPCODES(type, ...) kAdd##type, kSubtract##type, kMultiply##type,
-  NUMWEFT_SCALAR_TYPES(NUMWEFT_OPCODES)
-#undef NUMWEFT_OPCODES
-  /// `result = function(a, b, c)`.
+  /// `result = function(a, b, c)`, which computes the node `op` of operands whose last has `type`.
   kFunction,
   /// `result = a`, of 4 bytes, 8 bytes or `size` bytes.
   kMove4,
   kMove8,
   kMove,
-  /// `result = a[b * number]` and `result[b * number] = a`, for an int64 `b` and `size` bytes.
+  /// `result = a[b]` and `result[b] = a`, for an int64 `b` and elements of `size` bytes.
   kLoad,
   kStore,
   /// `result = c + a * number`, for an index `a` into an axis of size `b`. `c` is an int64 too. A
@@ -58,6 +53,9 @@ struct ScalarInstruction {
   /// The instruction that a jump leads to, or a position in one of the program's lists.
   int target = 0;
   ElementFunction function = nullptr;
+  ir::Op op = ir::Op::kConstant;
+  DType type = bool_;
+  DType result_type = bool_;
 };
 
 [[noreturn]] void throw_bad_index(std::string_view name, int64_t index, int64_t length);

@@ -103,6 +103,19 @@ constexpr Elementwise kRoot{
     .name = "pow", .doc = "", .dtypes = Dtypes::kReal, .value = [](Value a, Value /*half*/) {
       return ir::sqrt(ir::select(a == -INFINITY, INFINITY, a + 0));
     }};
+/// x to the power -0.5 or -1.5, as distances and forces have them. Its slope is that of `pow`.
+template <bool kIsCubed>
+constexpr Elementwise kInverseRoot{
+    .name = "pow",
+    .doc = "",
+    .dtypes = Dtypes::kReal,
+    .value =
+        [](Value a, Value /*exponent*/) {
+          const Value base = ir::select(a == -INFINITY, INFINITY, a + 0);
+          const Value inverse = 1 / ir::sqrt(base);
+          return kIsCubed ? inverse / base : inverse;
+        },
+    .derivative = [](Value a, Value b) { return ir::Values{b * power_of(a, b - 1), {}}; }};
 constexpr Elementwise kSmallPower{
     .name = "pow", .doc = "", .dtypes = Dtypes::kInteger, .value = [](Value a, Value b) {
       return integer_power(a, b, kSmallExponentBits);
@@ -114,9 +127,11 @@ const Elementwise* cheaper_power(std::span<const Operand> operands) {
   if (exponent.complex() == 2.0) return &kSquare;
   if (exponent.complex() == 3.0) return &kCube;
   if (exponent.complex() == -1.0 && is_floating(operands[0].tensor()->dtype())) return &kInverse;
-  if (exponent.complex() == 0.5 && exponent.kind() != Scalar::Kind::kComplex &&
-      !is_complex(operands[0].tensor()->dtype()))
-    return &kRoot;
+  if (exponent.kind() != Scalar::Kind::kComplex && !is_complex(operands[0].tensor()->dtype())) {
+    if (exponent.real() == 0.5) return &kRoot;
+    if (exponent.real() == -0.5) return &kInverseRoot<false>;
+    if (exponent.real() == -1.5) return &kInverseRoot<true>;
+  }
   const bool is_small = exponent.kind() == Scalar::Kind::kInteger && exponent.real() >= 0 &&
                         exponent.real() < (1 << kSmallExponentBits);
   return is_small && is_integer(operands[0].tensor()->dtype()) ? &kSmallPower : nullptr;

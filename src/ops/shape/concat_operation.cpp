@@ -31,7 +31,9 @@ void shape_rule(const Call& call, ResultSpecs& results) {
 
 void copy_parts(const Call& call, std::span<const Tensor> results) {
   const Tensors places = places_in(results[0], call);
-  for (size_t i = 0; i < places.size(); ++i) run_copy(call.inputs[i], places[i]);
+  backend_of(results[0]).side_by_side(std::ssize(places), [&](int64_t i) {
+    run_copy(call.inputs[i], places[i]);
+  });
 }
 
 OptionalTensors forward(const Call& call, std::span<const Tensor> /*results*/,

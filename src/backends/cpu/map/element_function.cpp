@@ -23,8 +23,13 @@ void select(void* result, const void* a, const void* b, const void* c, int64_t /
 /// A vector loop takes longer to start than these take. Null for any other node.
 template <class T>
 ElementFunction without_loop(const ir::Node& node) {
+  using Wrapping =
+      std::conditional_t<std::is_integral_v<T>, std::make_unsigned<T>, std::type_identity<T>>::type;
   switch (node.op) {
     case ir::Op::kSelect: return select<T>;
+    case ir::Op::kAdd: return binary<Wrapping>(std::plus());
+    case ir::Op::kSubtract: return binary<Wrapping>(std::minus());
+    case ir::Op::kMultiply: return binary<Wrapping>(std::multiplies());
     case ir::Op::kEqual: return binary<T>([](T a, T b) { return a == b; });
     case ir::Op::kNotEqual: return binary<T>([](T a, T b) { return a != b; });
     case ir::Op::kLess: return binary<T>([](T a, T b) { return a < b; });

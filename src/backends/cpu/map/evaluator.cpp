@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backends/cpu/map/native_code.h"
 #include "backends/cpu/map/single_steps.h"
 #include "backends/cpu/reduce/dot_loop.h"
 #include "backends/cpu/runtime/cache.h"
@@ -64,6 +65,8 @@ class Translator {
       Program::Step step{
           copy_loop(type), program_.input_count + i, {source, 0, 0}, has_axis(single_outputs_, i)};
       if (source == step.result) continue;
+      step.node = &program_.copies->emplace_back(ir::Op::kBitcast, type, std::vector{0});
+      step.operand_types = {type};
       if (source < program_.input_count && (first.empty() || first[0].operands[0] == source)) {
         first.push_back(step);
         continue;
@@ -129,6 +132,8 @@ class Translator {
     for (size_t i = 0; i < node.args.size(); ++i) {
       const int arg = node.args[i];
       step.operands[i] = slot_of_[arg];
+      step.operand_types[i] = formula_.nodes[arg].type;
+      if (is_single_ && is_uniform_[arg]) step.uniform_operands |= 1U << i;
       if (last_use_[arg] == id && !formula_.nodes[arg].args.empty()) {
         // A block that was just read whole is in the L1 cache, so it is the first to be used again.
         spare_slots_.insert(is_uniform_[arg] ? spare_slots_.end() : spare_slots_.begin(),
@@ -136,6 +141,7 @@ class Translator {
         last_use_[arg] = -1;
       }
     }
+    if (!ir::reduces_row(node.op)) step.node = &node;
     if (sums_products) {
       const std::array<int, 3> factors = program_.steps.back().operands;
       step = {factors[0] == factors[1] ? find_squares_loop(node.type) : find_dot_loop(node.type), 0,
@@ -242,9 +248,35 @@ const Program& program_of(const ir::Formula& formula, Rows rows, uint32_t single
                              [&] { return Translator(formula, rows, single_outputs).translate(); });
 }
 
+const Program& tile_program_of(const ir::Formula& formula, const Accesses& operands) {
+  uint32_t broadcast = 0;
+  for (int i = 0; i < formula.input_count(); ++i) {
+    const Access& input = operands[i];
+    if (input.kind == Access::Kind::kScalar || (input.in_memory() && input.strides.back() == 0))
+      broadcast |= 1U << i;
+  }
+  return formula.derived.get(MemoKey("tiles", broadcast),
+                             [&] { return with_native_code(program_of(formula), broadcast); });
+}
+
+namespace {
+
+const Program& fastest_program_of(const ir::Formula& formula, int64_t capacity, Rows rows,
+                                  uint32_t single_outputs) {
+  const Program& plain = program_of(formula, rows, single_outputs);
+  if (capacity < kFewestNativeElements || plain.whole_steps < 2) return plain;
+  return formula.derived.get(MemoKey("native", rows, single_outputs),
+                             [&] { return with_native_code(plain, std::nullopt); });
+}
+
+}  // namespace
+
 Evaluator::Evaluator(const ir::Formula& formula, int64_t capacity, Rows rows,
                      uint32_t single_outputs)
-    : program_(program_of(formula, rows, single_outputs)),
+    : Evaluator(fastest_program_of(formula, capacity, rows, single_outputs), capacity, rows) {}
+
+Evaluator::Evaluator(const Program& program, int64_t capacity, Rows rows)
+    : program_(program),
       rows_(rows),
       capacity_(capacity),
       memory_(all_block_bytes(program_, capacity, rows) +
@@ -360,9 +392,34 @@ bool Evaluator::run_stacked(int64_t rows, int64_t length) const {
   return true;
 }
 
+// What it cannot take where it lies goes through its block.
+void Evaluator::bind_directly(int operand, const Access& access, const Tiling& tiling,
+                              const Tile& tile) {
+  Slot& slot = slots_[operand];
+  if (access.kind == Access::Kind::kScalar) return;
+  const int size = itemsize(access.dtype);
+  if (access.in_memory()) {
+    const Grid grid = tiling.grid_of(operand, tile);
+    const bool is_broadcast = has_axis(program_.broadcast, operand);
+    if (is_broadcast || grid.column_stride == 1) {
+      slot.bound = grid.data;
+      slot.pitch = grid.row_stride * size;
+      if (grid.row_stride != (is_broadcast ? 0 : tile.columns)) native_rows_ = tile.rows;
+      return;
+    }
+  }
+  slot.bound = operand < program_.input_count ? tiling.read(operand, tile, slot.own) : slot.own;
+  slot.pitch = tile.columns * size;
+}
+
 bool Evaluator::evaluate(const Accesses& operands, const Tiling& tiling, const Tile& tile) {
+  native_rows_ = 1;
   bind_inputs(operands, tiling, tile);
   for (int i = program_.input_count; i < operands.size(); ++i) {
+    if (has_axis(program_.direct, i)) {
+      bind_directly(i, operands[i], tiling, tile);
+      continue;
+    }
     std::byte* in_place = tiling.in_place(i, tile);
     bind(i, in_place != nullptr ? in_place : block(i));
   }
@@ -378,13 +435,18 @@ bool Evaluator::evaluate(const Accesses& operands, const Tiling& tiling, const T
 void Evaluator::fill_scalars(const Accesses& operands) const {
   for (int i = 0; i < program_.input_count; ++i) {
     if (operands[i].kind != Access::Kind::kScalar) continue;
-    fill_elements(block(i), &operands[i].scalar, capacity_, itemsize(operands[i].dtype));
+    fill_elements(block(i), &operands[i].scalar, has_axis(program_.broadcast, i) ? 1 : capacity_,
+                  itemsize(operands[i].dtype));
   }
 }
 
 void Evaluator::bind_inputs(const Accesses& operands, const Tiling& tiling, const Tile& tile) {
   for (const int i : program_.read_inputs) {
     if (operands[i].kind == Access::Kind::kScalar) continue;
+    if (has_axis(program_.direct, i)) {
+      bind_directly(i, operands[i], tiling, tile);
+      continue;
+    }
     // The parameters of a layer are the same from one tile to the next, and are spread out once.
     const std::array place{tile.offsets[i], tile.rows, tile.columns};
     if (std::exchange(slots_[i].held, place) != place || !operands[i].in_memory())

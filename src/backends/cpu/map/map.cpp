@@ -2,6 +2,7 @@
 
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/map/evaluator.h"
+#include "backends/cpu/map/native_code.h"
 #include "backends/cpu/map/seams.h"
 #include "backends/cpu/map/tiling.h"
 #include "backends/cpu/runtime/thread_pool.h"
@@ -44,8 +45,8 @@ void copy_tiles(const MapTask& task, const Tiling& tiling, int64_t begin, int64_
   }
 }
 
-void evaluate_tiles(const MapTask& task, const Tiling& tiling, int64_t begin, int64_t end) {
-  Evaluator evaluator(*task.formula, tiling.largest_tile());
+void evaluate_tiles(const MapTask& task, Evaluator&& evaluator, const Tiling& tiling, int64_t begin,
+                    int64_t end) {
   evaluator.fill_scalars(task.operands);
   const Offsets base = first_offsets(task.operands);
   Tile tile;
@@ -65,10 +66,28 @@ void map(const MapTask& task) {
   const bool is_copy = task.operands.size() == 2 && task.formula->is_identity() &&
                        task.operands[0].kind != Access::Kind::kIndex &&
                        !task.operands[0].is_lookup();
-  const Tiling tiling(task.shape, task.operands, 0, task.shape.size(), kBlockSize);
-  const int64_t grain = ceil_div(kGrainSize, tiling.largest_tile() * std::ssize(program.steps));
+  // With short rows, it is better to lay them end to end in blocks.
+  const bool has_native_rows =
+      !is_copy && task.shape.back() >= 6 && element_count(task.shape) >= kFewestNativeElements;
+  const Program& chosen = has_native_rows ? tile_program_of(*task.formula, task.operands) : program;
+  const auto is_direct = [](const Access& x) {
+    return x.kind == Access::Kind::kScalar ||
+           (x.in_memory() && (x.strides.back() == 0 || x.strides.back() == 1));
+  };
+  // One loop of machine code needs no blocks, so the caches do not limit its tiles.
+  const bool needs_blocks = chosen.steps.size() != 1 || chosen.steps[0].native == nullptr ||
+                            !std::ranges::all_of(task.operands, is_direct);
+  const Tiling tiling(
+      task.shape, task.operands, 0, task.shape.size(), needs_blocks ? kBlockSize : 4 * kBlockSize,
+      /*joins_long_rows=*/chosen.code && std::ranges::all_of(task.operands, is_direct));
+  const int64_t steps =
+      chosen.code ? ceil_div(std::ssize(program.steps), 3) : std::ssize(program.steps);
+  const int64_t grain = ceil_div(kGrainSize, tiling.largest_tile() * steps);
   parallel_ranges(tiling.count(), grain, [&](int64_t begin, int64_t end) {
-    (is_copy ? copy_tiles : evaluate_tiles)(task, tiling, begin, end);
+    if (is_copy) return copy_tiles(task, tiling, begin, end);
+    has_native_rows
+        ? evaluate_tiles(task, Evaluator(chosen, tiling.largest_tile()), tiling, begin, end)
+        : evaluate_tiles(task, Evaluator(*task.formula, tiling.largest_tile()), tiling, begin, end);
   });
 }
 

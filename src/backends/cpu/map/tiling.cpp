@@ -37,7 +37,8 @@ Offsets first_offsets(const Accesses& operands) {
   return offsets;
 }
 
-Tiling::Tiling(const Dims& shape, const Accesses& operands, int first, int last, int64_t capacity)
+Tiling::Tiling(const Dims& shape, const Accesses& operands, int first, int last, int64_t capacity,
+               bool joins_long_rows)
     : shape_(shape),
       operands_(operands),
       first_(first),
@@ -51,7 +52,8 @@ Tiling::Tiling(const Dims& shape, const Accesses& operands, int first, int last,
       const int64_t rows = std::min({shape[transposed], kSquareSide, capacity});
       tile_columns_ = std::min(tile_columns_, capacity / rows);
     }
-    if (transposed >= 0 || tile_columns_ < kLongRow || rows_need_no_gathering()) {
+    if (transposed >= 0 || tile_columns_ < kLongRow || joins_long_rows ||
+        rows_need_no_gathering()) {
       tile_rows_ = std::min(shape[row_dimension_], capacity / tile_columns_);
     }
     tiles_along_[row_dimension_ - first] = ceil_div(shape[row_dimension_], tile_rows_);

@@ -25,7 +25,9 @@ struct Tile {
 /// are short. The cut depends on the shape and strides alone.
 class Tiling {
  public:
-  Tiling(const Dims& shape, const Accesses& operands, int first, int last, int64_t capacity);
+  /// With `joins_long_rows`, a tile takes as many rows as fit, however long they are.
+  Tiling(const Dims& shape, const Accesses& operands, int first, int last, int64_t capacity,
+         bool joins_long_rows = false);
 
   int64_t count() const { return count_; }
   int64_t largest_tile() const { return tile_rows_ * tile_columns_; }

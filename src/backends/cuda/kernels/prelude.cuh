@@ -133,16 +133,19 @@ NUMWEFT_DEVICE float divide_in_line(float a, float b) {
   return fabsf(correction) < fabsf(rough) ? rough + correction : rough;
 }
 
-/// The correctly rounded quotient, where many elements share a divisor. Its reciprocal is then
-/// computed once, and one correction is enough (Markstein, 1990) unless a term nears the ends of
-/// the range.
+__device__ __noinline__ inline float divide_out_of_line(float a, float b) { return a / b; }
+
+/// The correctly rounded quotient, where many elements share a divisor. These are the steps of `/`
+/// for operands far from the ends of the range, but the compiler can share the reciprocal.
 NUMWEFT_DEVICE float divide_by_argument(float a, float b) {
-  const bool is_moderate = fabsf(b) > 0x1p-30F && fabsf(b) < 0x1p30F;
-  const float reciprocal = is_moderate ? __frcp_rn(b) : 0;
+  float reciprocal;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(reciprocal) : "f"(b));
+  const bool is_moderate = (fabsf(b) > 0x1p-30F) & (fabsf(b) < 0x1p30F);
+  reciprocal = is_moderate ? fmaf(reciprocal, fmaf(-b, reciprocal, 1), reciprocal) : 0;
   const float rough = a * reciprocal;
-  if (fabsf(rough) > 0x1p-60F && fabsf(rough) < 0x1p60F)
-    return fmaf(fmaf(-rough, b, a), reciprocal, rough);
-  return a / b;
+  const bool is_usual = __float_as_uint(rough) * 2 - (67U << 24) < (120U << 24);
+  const float quotient = fmaf(fmaf(-rough, b, a), reciprocal, rough);
+  return __builtin_expect(is_usual, true) ? quotient : divide_out_of_line(a, b);
 }
 
 NUMWEFT_DEVICE float invert_in_line(float x) {
