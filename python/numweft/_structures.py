@@ -9,6 +9,7 @@ import dataclasses
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from numweft._core import _transforms
 from numweft._module import Module, buffer_identities, open_module
 from numweft._quantization import QuantizedTensor
 from numweft.sparse._arrays import sparray
@@ -17,58 +18,69 @@ type _IsLeaf = Callable[[Any], bool] | None
 type _Builder = Callable[[list[Any]], Any]
 
 
-@dataclasses.dataclass(frozen=True, slots=True)
 class Structure:
     """A tree without its leaves. Two are equal if they have the same containers and keys."""
 
-    # None for a leaf.
-    _kind: type | None = None
-    _keys: tuple[Any, ...] = ()
-    _children: tuple["Structure", ...] = ()
-    _build: _Builder = dataclasses.field(default=list, compare=False)
-    # What a rebuilt container takes from the first one, and so must be the same in both.
-    _shared: tuple[Any, ...] = ()
+    __slots__ = ("_builders", "_nodes")
+
+    def __init__(self, nodes: list[Any], builders: list[Any]) -> None:
+        # Each container comes before its children. A leaf is None, and a container is its type, its
+        # keys or just their number, and what else two such containers must share.
+        self._nodes = nodes
+        # For each container: a function of its children, a dict's keys in their order, or None.
+        self._builders = builders
 
     @property
     def num_leaves(self) -> int:
         """How many leaves it has places for."""
-        return 1 if self._kind is None else sum(child.num_leaves for child in self._children)
+        return len(self._nodes) - len(self._builders)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Structure) and self._nodes == other._nodes
+
+    def __hash__(self) -> int:
+        return hash(tuple(self._nodes))
 
     def __repr__(self) -> str:
-        if self._kind is None or self._kind is type(None):
-            return "*" if self._kind is None else "None"
-        names = [""] * len(self._keys) if self._is_numbered() else [f"{k!r}: " for k in self._keys]
-        items = (f"{name}{child}" for name, child in zip(names, self._children, strict=True))
-        return f"{self._kind.__name__}({', '.join(items)})"
+        return _describe(iter(self._nodes))
 
-    def _is_numbered(self) -> bool:
-        kind = self._kind or object
-        return issubclass(kind, list | tuple) and not hasattr(kind, "_fields")
-
-    def _steps(self) -> list[str]:
-        """How Python code reaches each child."""
-        is_indexed = self._is_numbered() or issubclass(self._kind or object, dict)
-        return [f"[{key!r}]" if is_indexed else f".{key}" for key in self._keys]
+    def _node_paths(self, root: str) -> Iterator[str]:
+        """How Python code reaches each node from a tree that is named `root`."""
+        waiting = [root]
+        for node in self._nodes:
+            yield (path := waiting.pop())
+            if node is not None:
+                is_indexed = _is_numbered(node[0]) or issubclass(node[0], dict)
+                steps = [f"[{key!r}]" if is_indexed else f".{key}" for key in _keys_of(node)]
+                waiting += [path + step for step in reversed(steps)]
 
     def _paths(self, root: str) -> list[str]:
-        """How Python code reaches each leaf from a tree that is named `root`."""
-        if self._kind is None:
-            return [root]
-        pairs = zip(self._steps(), self._children, strict=True)
-        return [path for step, child in pairs for path in child._paths(root + step)]
+        """The same for each leaf."""
+        pairs = zip(self._node_paths(root), self._nodes, strict=True)
+        return [path for path, node in pairs if node is None]
 
-    def _difference(self, other: "Structure", root: str) -> tuple[str, "Structure", "Structure"]:
+    def _difference(self, other: "Structure", root: str) -> tuple[str, str, str]:
         """The path to the first place where two unequal structures differ, and what each has."""
-        if (self._kind, self._keys) == (other._kind, other._keys):
-            for step, mine, its in zip(self._steps(), self._children, other._children, strict=True):
-                if mine != its:
-                    return mine._difference(its, root + step)
-        return root, self, other
+        places = enumerate(zip(self._node_paths(root), self._nodes, other._nodes, strict=False))
+        first, path = next((i, path) for i, (path, mine, its) in places if mine != its)
+        return path, _describe(iter(self._nodes[first:])), _describe(iter(other._nodes[first:]))
 
-    def _filled(self, items: Iterator[Any]) -> Any:
-        if self._kind is None:
-            return next(items)
-        return self._build([child._filled(items) for child in self._children])
+
+def _is_numbered(kind: type) -> bool:
+    return issubclass(kind, list | tuple) and not hasattr(kind, "_fields")
+
+
+def _keys_of(node: Any) -> Iterable[Any]:
+    return range(node[1]) if isinstance(node[1], int) else node[1]
+
+
+def _describe(nodes: Iterator[Any]) -> str:
+    """The tree that starts with the next node."""
+    node = next(nodes)
+    if node is None or node[0] is type(None):
+        return "*" if node is None else "None"
+    names = ["" if _is_numbered(node[0]) else f"{key!r}: " for key in _keys_of(node)]
+    return f"{node[0].__name__}({', '.join([name + _describe(nodes) for name in names])})"
 
 
 def _open_dict(tree: dict[Any, Any]) -> tuple[dict[Any, Any], _Builder]:
@@ -131,14 +143,13 @@ def _shared_by(tree: Any) -> tuple[Any, ...]:
     return buffer_identities(tree) if isinstance(tree, Module) else ()
 
 
-def _walk(tree: Any, is_leaf: _IsLeaf, found: list[Any]) -> Structure:
-    opened = None if is_leaf is not None and is_leaf(tree) else open_node(tree)
+def _open(tree: Any) -> tuple[Any, ...] | None:
+    """For the bindings: a container's keys, its children, what it shares, and its builder."""
+    opened = open_node(tree)
     if opened is None:
-        found.append(tree)
-        return Structure()
+        return None
     children, build = opened
-    structures = tuple([_walk(child, is_leaf, found) for child in children.values()])
-    return Structure(type(tree), tuple(children), structures, build, _shared_by(tree))
+    return tuple(children), list(children.values()), _shared_by(tree), build
 
 
 def flatten(tree: Any, is_leaf: _IsLeaf = None) -> tuple[list[Any], Structure]:
@@ -155,8 +166,8 @@ def flatten(tree: Any, is_leaf: _IsLeaf = None) -> tuple[list[Any], Structure]:
         >>> nw.tree.flatten({"w": [1, 2], "b": 3})
         ([3, 1, 2], dict('b': *, 'w': list(*, *)))
     """
-    found: list[Any] = []
-    return found, _walk(tree, is_leaf, found)
+    found, nodes, builders = _transforms.flatten(tree, is_leaf, _open)
+    return found, Structure(nodes, builders)
 
 
 def unflatten(treedef: Structure, leaves: Iterable[Any]) -> Any:
@@ -166,7 +177,7 @@ def unflatten(treedef: Structure, leaves: Iterable[Any]) -> Any:
     items = list(leaves)
     if len(items) != treedef.num_leaves:
         raise ValueError(f"unflatten: {len(items)} leaves were given for {treedef.num_leaves}")
-    return treedef._filled(iter(items))
+    return _transforms.unflatten(treedef._nodes, treedef._builders, items)
 
 
 def leaves(tree: Any, is_leaf: _IsLeaf = None) -> list[Any]:

@@ -168,13 +168,13 @@ void GraphReplay::pass_checks_on(const Bindings& bindings) const {
   for (const int buffer : lifetimes_.written) bindings[buffer].storage->set_checks(all);
 }
 
-bool GraphReplay::run(Bindings& bindings, const Tensor* repeats_while) {
+bool GraphReplay::run(Bindings& bindings, Repetition* repetition) {
   Addresses now;
   now.reserve(bindings.size());
   for (const Binding& binding : bindings)
     now.emplace_back(binding.storage ? binding.storage->data() : nullptr, binding.offset);
   const std::lock_guard lock(scratch_->mutex);
-  if (repeats_while == nullptr && !is_worth_updating(now)) return false;
+  if (repetition == nullptr && !is_worth_updating(now)) return false;
   const ToolRange range("graph");
   const std::vector<std::shared_ptr<Storage>> blocks = claim_blocks();
   const size_t inherited = workspaces().size();
@@ -195,8 +195,15 @@ bool GraphReplay::run(Bindings& bindings, const Tensor* repeats_while) {
   for (const GraphCapture::Workspace& workspace : workspaces())
     written.push_back(workspace.storage.get());
   bad_indices_.list_storages(written);
-  if (repeats_while != nullptr) graph_->repeat_while(*repeats_while, bad_indices_.used_slots());
+  if (repetition != nullptr && repetition->goes_on != nullptr)
+    graph_->repeat_while(*repetition->goes_on, bad_indices_.used_slots());
   graph_->launch(read, written);
+  // The caller gets its turn now and then, to allow an interruption.
+  constexpr int kMostTurns = 256;
+  const bool repeats = repetition != nullptr && bad_indices_.keeps_reports();
+  for (int turn = 1; repeats && turn < kMostTurns && repetition->turns > 1;
+       ++turn, --repetition->turns)
+    graph_->launch(read, written);
   pass_checks_on(bindings);
   return true;
 }

@@ -267,10 +267,10 @@ Tensors Plan::fixed_outputs() const {
   return outputs;
 }
 
-Tensors Plan::run(const Tensors& arguments, const Tensor* repeats_while) {
+Tensors Plan::run(const Tensors& arguments, Repetition* repetition) {
   Bindings bindings = bind(arguments);
   if (!has_run_ && !has_run_.exchange(true)) precompile(program_, bindings);
-  if (!graph_ || is_profiled() || !graph_->run(bindings, repeats_while)) run_steps(bindings);
+  if (!graph_ || is_profiled() || !graph_->run(bindings, repetition)) run_steps(bindings);
   Tensors outputs = outputs_at(bindings);
   for (auto use = program_.slots.rbegin(); use != program_.slots.rend(); ++use) {
     use->slot->set(use->is_filled ? std::optional(outputs.back()) : std::nullopt);

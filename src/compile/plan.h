@@ -56,6 +56,14 @@ struct Scratch {
   uint64_t replacements = 0;
 };
 
+/// Lets one replay take many turns of a loop, whose carries are arguments that it updates in place.
+struct Repetition {
+  /// A bool among the arguments, without which the loop ends. Null for a counted loop.
+  const Tensor* goes_on = nullptr;
+  /// For a counted loop: the turns that are left. A replay takes off those that it adds to its own.
+  int64_t turns = 0;
+};
+
 /// Replays a program as one launch. Its locals share blocks of scratch memory by turns.
 /// The steps that touch the caller's arrays are captured again when those have moved.
 class GraphReplay {
@@ -64,7 +72,7 @@ class GraphReplay {
               std::unique_ptr<LaunchGraph> graph, std::shared_ptr<Scratch> scratch);
   /// `bindings` has all but the inner locals.
   /// It is false, and has done nothing, if launching the steps one by one would be quicker.
-  bool run(Bindings& bindings, const Tensor* repeats_while = nullptr);
+  bool run(Bindings& bindings, Repetition* repetition = nullptr);
 
  private:
   using Addresses = std::vector<std::pair<const std::byte*, int64_t>>;
@@ -116,9 +124,7 @@ class Plan {
   const char* obstacle_for(const Tensors& arguments) const;
   /// A line for each step, with its name and its results.
   std::vector<std::string> kernels() const;
-  /// `repeats_while` is a bool among the arguments. For as long as the plan leaves it true, the
-  /// device may run the plan again by itself.
-  Tensors run(const Tensors& arguments, const Tensor* repeats_while = nullptr);
+  Tensors run(const Tensors& arguments, Repetition* repetition = nullptr);
   /// For a plan without arguments that fixes its outputs.
   Tensors fixed_outputs() const;
 

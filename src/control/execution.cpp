@@ -87,6 +87,19 @@ class MergedChecks {
   std::vector<std::pair<std::shared_ptr<const IndexCheck::Rules>, Tensor>> merged_;
 };
 
+/// Whether the loop's plan should write each next carry over the last. Nothing then moves from turn
+/// to turn, so a GPU can take many with little help from the host.
+bool keeps_carries_in_place(const Control& loop, std::span<const Tensor> results) {
+  if (!capabilities_of(results[0]).queues_work) return false;
+  if (!loop.turns.length) return true;
+  // A large carry that the body makes anew may cost a copy, which outweighs the host's work.
+  int64_t copied_bytes = 0;
+  for (size_t i = 0; i < loop.carry_count; ++i)
+    copied_bytes += loop.bodies[0].returns_argument(i, i) ? 0 : results[i].nbytes();
+  return loop.item_count == 0 && results.size() == loop.carry_count &&
+         copied_bytes <= 8 * capabilities_of(results[0]).bytes_per_launch;
+}
+
 /// Replays the body's plan for each turn. The carries start in `results`.
 void replay_turns(const Call& call, std::span<const Tensor> results) {
   const Control& loop = Control::of(call);
@@ -104,8 +117,7 @@ void replay_turns(const Call& call, std::span<const Tensor> results) {
       arguments[input_count + k - carries] = item_at(results[k], turn);
   };
   const std::optional<int64_t> length = loop.turns.length;
-  // If its carries stay in their places, a GPU can go on to the next turn without the host.
-  const bool stays_on_device = !length && capabilities_of(results[0]).queues_work;
+  const bool stays_on_device = keeps_carries_in_place(loop, results);
   const auto one_turn = [&](const Tensors& given) {
     const Tensors outputs = take_turn(loop, part_of(given, 0, input_count));
     for (size_t k = carries; k < outputs.size(); ++k)
@@ -118,12 +130,13 @@ void replay_turns(const Call& call, std::span<const Tensor> results) {
   const std::shared_ptr<tracing::Plan> plan = plan_for(loop, loop.bodies[0], one_turn, arguments);
 
   MergedChecks checks(call.inputs);
-  for (int64_t turn = 0; length ? turn < *length : arguments[0].item<bool>(); ++turn) {
+  tracing::Repetition left{length ? nullptr : arguments.data(), length.value_or(0)};
+  for (; length ? left.turns > 0 : arguments[0].item<bool>(); --left.turns) {
     allow_interruption();
-    if (length) turn_to(loop.turns.reverse ? *length - 1 - turn : turn);
-    Tensors written = plan->run(arguments, stays_on_device ? arguments.data() : nullptr);
-    std::ranges::copy(written, arguments.begin());
+    if (length) turn_to(loop.turns.reverse ? left.turns - 1 : *length - left.turns);
+    std::ranges::copy(plan->run(arguments, stays_on_device ? &left : nullptr), arguments.begin());
     if (!length) continue;
+    Tensors written = part_of(arguments, 0, carries);
     append(written, results.subspan(carries));
     checks.take_from(written);
   }

@@ -54,6 +54,13 @@ void BadIndexTable::list_storages(std::vector<Storage*>& storages) const {
   for (const Page& page : pages_) storages.push_back(page.bad_indices.internal().storage.get());
 }
 
+bool BadIndexTable::keeps_reports() const {
+  return std::ranges::all_of(pages_, [](const Page& page) {
+    return std::ranges::all_of(
+        *page.rules, [](const IndexCheck::Rule& rule) { return rule.refusal == nullptr; });
+  });
+}
+
 Tensors BadIndexTable::used_slots() const {
   Tensors used;
   for (const auto& [bad_indices, rules] : pages_)

@@ -26,6 +26,9 @@ class BadIndexTable {
   /// next replay.
   IndexChecks snapshot(FunctionRef<void(const Tensor& page, const Tensor& copy)> move) const;
 
+  /// Whether a later replay leaves a bad index in its slot. Checks of other things clear their own.
+  bool keeps_reports() const;
+
   /// Whether a step would wait for one of these checks, outside a graph.
   bool spares_a_wait = false;
 

@@ -6,6 +6,7 @@
 #include "define.h"
 #include "stand_ins.h"
 #include "survey.h"
+#include "trees.h"
 
 namespace numweft::python {
 namespace {
@@ -155,6 +156,7 @@ void bind_transforms(nb::module_& module, TensorClass& tensor) {
   bind_differentiation(scope);
   bind_control(scope);
   bind_compilation(scope);
+  bind_trees(scope);
 }
 
 }  // namespace numweft::python

@@ -128,8 +128,6 @@ class Printer {
     const std::string_view suffix = node.type == float32 ? "f" : "";
     if (node.op == Op::kDivide && node.type == float32 && epilogue_of_)
       return quotient_in_epilogue(node);
-    if (node.op == Op::kDivide && node.type == float32 && nodes_[node.args[1]].op == Op::kInput)
-      return fmt::format("divide_by_argument({}, {})", a, b);
     switch (node.op) {
       case Op::kConstant: return constant(node);
       case Op::kCast:

@@ -100,11 +100,12 @@ def test_a_bad_index_ends_a_while_loop(device):
         )[1].tolist()
 
 
-def test_a_quotient_by_a_number_is_rounded_correctly(device):
-    bits = np.random.default_rng(0).integers(0, 2**32, 100_000, dtype=np.uint32)
-    a = np.concatenate([bits.view(np.float32), normal(1, 100_000), np.float32([0, -0.0, np.inf])])
-    if device.startswith("webgpu"):
-        pytest.skip("WGSL's division is within 2.5 units")
-    for divisor in np.float32([3, -7, 0.1, 16777215, 1.9999999, 1e-20, 3e30]):
-        with np.errstate(all="ignore"):
-            assert_same(put(a, device) / float(divisor), a / divisor)
+def test_a_counted_loop_keeps_a_bad_index_of_any_turn(device):
+    table = nw.arange(40.0, device=device)
+
+    def total(shift):
+        return nw.fori_loop(0, 30, lambda i, s: nw.roll(s, 1) + table[(i == 7) * shift + i], table)
+
+    assert_same(total(0), np.roll(np.arange(40, dtype=np.float32), 30) + sum(range(30)))
+    with pytest.raises(IndexError, match="57 is out of range"):
+        total(50).tolist()

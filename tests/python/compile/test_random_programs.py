@@ -74,6 +74,7 @@ MOVING = [
     lambda a, b, c: nw.max(nw.sliding_window_view(nw.pad(a, 1), (3, 3)), axis=(2, 3)),
     lambda a, b, c: nw.concat([a[:, :4] + 1, b[:, :0], c[:, 4:].astype(nw.int8)], axis=1),
     lambda a, b, c: nw.concat([a[1::2], -b[:1], c[2::2]]),
+    lambda a, b, c: nw.concat([a[:, ::2] - b[:, 1::2], a[:, 1::2] + b[:, ::2]], axis=1),
     lambda a, b, c: nw.concat([a, b], axis=1)[:, ::-2],
     lambda a, b, c: nw.stack([a[:, ::2], b[:, 1::2]], axis=-1).reshape(a.shape),
     lambda a, b, c: a[positions(b[0])] + c,
@@ -100,6 +101,8 @@ WRITES = [
     lambda a, b: a.__setitem__(slice(1, None), b[:-1]),
     lambda a, b: a.__setitem__(..., b),
     lambda a, b: a.__imul__(-1),
+    lambda a, b: a.__setitem__(b > 0, nw.minimum(a[b > 0], 2) - b[b > 0]),
+    lambda a, b: a.__setitem__(positions(b[0]), b[::-1]),
 ]
 SMOOTH = [
     lambda a, b, c: a * nw.tanh(b) + c,
@@ -174,5 +177,11 @@ def test_smooth_programs_and_their_gradients_agree(device, seed):
     arrays = [normal(i, SIDE, SIDE) for i in range(3)]
     value, gradients = nw.compile(eager)([put(a, device) for a in arrays])
     expected, of_eager = eager([nw.asarray(a.astype(np.float64)) for a in arrays])
-    for actual, wanted in zip([value, *gradients], [expected, *of_eager], strict=True):
+    leaves = [put(a, device) for a in arrays]
+    for leaf in leaves:
+        leaf.requires_grad = True
+    results = nw.compile(lambda *x: [nw.sin(y) for y in run(*x)], strict=True)(*leaves)
+    sum(nw.mean(y) for y in results).backward()
+    gradients += [nw.zeros_like(x) if x.grad is None else x.grad for x in leaves]
+    for actual, wanted in zip([value, *gradients], [expected, *of_eager * 2], strict=True):
         assert_close(actual, wanted.numpy(), rtol=1e-4, atol=1e-6)

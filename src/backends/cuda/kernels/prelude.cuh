@@ -133,21 +133,6 @@ NUMWEFT_DEVICE float divide_in_line(float a, float b) {
   return fabsf(correction) < fabsf(rough) ? rough + correction : rough;
 }
 
-__device__ __noinline__ inline float divide_out_of_line(float a, float b) { return a / b; }
-
-/// The correctly rounded quotient, where many elements share a divisor. These are the steps of `/`
-/// for operands far from the ends of the range, but the compiler can share the reciprocal.
-NUMWEFT_DEVICE float divide_by_argument(float a, float b) {
-  float reciprocal;
-  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(reciprocal) : "f"(b));
-  const bool is_moderate = (fabsf(b) > 0x1p-30F) & (fabsf(b) < 0x1p30F);
-  reciprocal = is_moderate ? fmaf(reciprocal, fmaf(-b, reciprocal, 1), reciprocal) : 0;
-  const float rough = a * reciprocal;
-  const bool is_usual = __float_as_uint(rough) * 2 - (67U << 24) < (120U << 24);
-  const float quotient = fmaf(fmaf(-rough, b, a), reciprocal, rough);
-  return __builtin_expect(is_usual, true) ? quotient : divide_out_of_line(a, b);
-}
-
 NUMWEFT_DEVICE float invert_in_line(float x) {
   float rough;
   asm("rcp.approx.f32 %0, %1;" : "=f"(rough) : "f"(x));
