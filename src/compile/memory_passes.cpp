@@ -4,8 +4,8 @@
 #include <numeric>
 
 #include "compile/fusion_parts.h"
+#include "core/backend.h"
 #include "ir/repeat.h"
-#include "nn/conv_operation.h"
 #include "ops/elementwise/map_operation.h"
 
 namespace numweft::tracing {
@@ -43,8 +43,6 @@ int late_reader(const Program& program, const Uses& uses, int index) {
       readers, [](int first, int next) { return next - first > kLongWait; });
   if (early == readers.end()) return -1;
   const int late = early[1];
-  // A convolutional network would pay a fifth of its memory traffic for this.
-  if (program.steps[late].operation == &nn::kConv) return -1;
   const auto is_still_there = [&](const Place& x) {
     return !uses.is_written_between(x.buffer, index, late) &&
            (!program.buffers[x.buffer].is_local() || uses.readers[x.buffer].back() >= late);
@@ -52,10 +50,30 @@ int late_reader(const Program& program, const Uses& uses, int index) {
   return std::ranges::all_of(step.inputs, is_still_there) ? late : -1;
 }
 
+/// Whether the locals never take more than a quarter of a GPU's memory. Computing values again
+/// would then only cost time: a twentieth of a training step.
+bool has_memory_to_spare(const Program& program, const Uses& uses) {
+  std::vector<int64_t> growth(program.steps.size() + 1);
+  Backend* backend = nullptr;
+  for (size_t i = 0; i < program.buffers.size(); ++i) {
+    const Buffer& buffer = program.buffers[i];
+    if (!buffer.is_local() || buffer.bytes < kLargeBytes || uses.writers[i].empty()) continue;
+    if (backend != nullptr && backend != buffer.backend) return false;
+    backend = buffer.backend;
+    growth[uses.writers[i][0]] += buffer.bytes;
+    if (!uses.is_output[i] && !uses.readers[i].empty())
+      growth[uses.readers[i].back() + 1] -= buffer.bytes;
+  }
+  std::partial_sum(growth.begin(), growth.end(), growth.begin());
+  return backend != nullptr && backend->capabilities().queues_work &&
+         std::ranges::max(growth) < backend->describe().memory_bytes / 4;
+}
+
 }  // namespace
 
 void rematerialize_late_values(Program& program) {
   const Uses uses(program);
+  if (has_memory_to_spare(program, uses)) return;
   std::vector<std::vector<int>> remade_before(program.steps.size());
   std::vector<bool> is_remade(program.buffers.size());
   for (int i = 0; i < std::ssize(program.steps); ++i) {

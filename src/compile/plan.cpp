@@ -43,6 +43,7 @@ Program optimized(Program program) {
   fuse_epilogues(program);
   drop_dead_steps(program);
   rematerialize_late_values(program);
+  store_in_reductions(program);
   reuse_input_buffers(program);
   batch_like_steps(program);
   free_unused_formulas();

@@ -1,8 +1,8 @@
 // A GPU's compiler takes a tenth of a second or so over each new kernel, on one core. A plan knows
-// its fused kernels beforehand, so it compiles them on all cores at once.
+// its kernels beforehand, so it compiles them on all cores at once.
 
 #include <algorithm>
-#include <set>
+#include <map>
 
 #include "base/errors.h"
 #include "base/host_threads.h"
@@ -10,38 +10,50 @@
 #include "compile/symbolic_storage.h"
 #include "core/dry_run.h"
 #include "nn/conv_operation.h"
+#include "nn/norms/moments.h"
+#include "nn/resample/resample_operation.h"
 #include "ops/elementwise/map_operation.h"
 #include "ops/reduce/reduce_operation.h"
 
 namespace numweft::tracing {
 namespace {
 
-bool is_same_convolution(const Step& a, const Step& b) {
+/// What a step's kernels depend on, besides the layouts of its operands.
+const void* formula_of(const Step& step) {
+  if (step.operation == &kMap || step.operation == &kRows)
+    return step.attributes.as<MapAttributes>().formula;
+  return step.operation == &kReduce ? step.attributes.as<ReduceAttributes>().reduction
+                                    : static_cast<const void*>(step.name.data());
+}
+
+/// The steps on a GPU that may each need other kernels. Their operations heed a dry run.
+std::vector<const Step*> distinct_steps(const Program& program) {
+  // One formula on many shapes needs few kernels.
+  constexpr size_t kMostOfAFormula = 32;
+  const std::array operations{&kMap,      &kRows,        &kReduce,      &kStoringReduce,
+                              &nn::kConv, &nn::kMoments, &nn::kResample};
+  const auto is_empty = [](const Place& x) { return element_count(x.layout.shape) == 0; };
   const auto lie_alike = [](const Place& x, const Place& y) {
     return x.dtype == y.dtype && x.layout.shape == y.layout.shape &&
            x.layout.strides == y.layout.strides;
   };
-  return a.operation == b.operation && a.attributes.equals(b.attributes) &&
-         std::ranges::equal(a.inputs, b.inputs, lie_alike);
-}
-
-/// The first step of each fused formula and of each convolution on a GPU. These heed a dry run.
-std::vector<const Step*> fused_steps(const Program& program) {
-  std::set<const ir::Formula*> seen;
+  std::map<const void*, std::vector<const Step*>> seen;
   std::vector<const Step*> steps;
   for (const Step& step : program.steps) {
-    const bool is_portable =
-        step.operation == &kMap || step.operation == &kRows || step.operation == &kReduce;
-    const auto is_empty = [](const Place& x) { return element_count(x.layout.shape) == 0; };
-    const auto is_new = [&] {
-      if (is_portable) return step.fused && seen.insert(step.fused.get()).second;
-      return step.operation == &nn::kConv && std::ranges::none_of(steps, [&](const Step* other) {
-               return is_same_convolution(step, *other);
-             });
+    if (std::ranges::count(operations, step.operation) == 0 || step.results.empty() ||
+        std::ranges::any_of(step.results, is_empty) ||
+        !program.buffers[step.results[0].buffer].backend->capabilities().queues_work)
+      continue;
+    const bool convolves = step.operation == &nn::kConv;
+    std::vector<const Step*>& others = seen[formula_of(step)];
+    const auto is_same = [&](const Step* other) {
+      return std::ranges::equal(step.inputs, other->inputs, lie_alike) &&
+             (!convolves || step.attributes.equals(other->attributes));
     };
-    if (!step.results.empty() && std::ranges::none_of(step.results, is_empty) &&
-        program.buffers[step.results[0].buffer].backend->capabilities().queues_work && is_new())
-      steps.push_back(&step);
+    if ((!convolves && others.size() == kMostOfAFormula) || std::ranges::any_of(others, is_same))
+      continue;
+    others.push_back(&step);
+    steps.push_back(&step);
   }
   return steps;
 }
@@ -60,7 +72,7 @@ Bindings stand_ins_for(Bindings bindings) {
 }  // namespace
 
 void precompile(const Program& program, const Bindings& bindings) {
-  const std::vector<const Step*> steps = fused_steps(program);
+  const std::vector<const Step*> steps = distinct_steps(program);
   if (steps.size() < 2) return;
   const Bindings stand_ins = stand_ins_for(bindings);
   run_on_host_threads(std::ssize(steps), 1, [&](int64_t first, int64_t last) {

@@ -131,6 +131,9 @@ void fuse_formulas(Program& program);
 void fuse_epilogues(Program& program);
 /// A cheap result that would wait long for a reader, as in a backward pass, is computed again.
 void rematerialize_late_values(Program& program);
+/// A reduction computes the large map that it reads, and stores it too, as a `kStoringReduce`.
+void store_in_reductions(Program& program);
+extern const Operation kStoringReduce;
 /// A formula's result takes the memory of an input that nothing else will read.
 void reuse_input_buffers(Program& program);
 /// Like steps that do not depend on each other, as in an optimiser, come together in batches.

@@ -23,7 +23,10 @@ inline Value gated(Value x, Value gate) { return ir::select(gate == 0, -0.0, x *
 
 inline Value silu(Value x) {
   const ElementPartials slope = [](Value z) {
-    return sigmoid(z) + gated(z, sigmoid(z) * sigmoid(-z));
+    // This is sigmoid(-z), from the exponential that the gate already has.
+    const Value gate = sigmoid(z);
+    const Value rest = ir::select(gate < 0.5, 1 - gate, ir::exp(-z) * gate);
+    return gate + gated(z, gate * ir::differentiated_as(rest, sigmoid(-z)));
   };
   // The bound keeps -infinity from being divided by infinity.
   return slope.attach(ir::maximum(x, -1e30) / (ir::exp(-x) + 1), {x});

@@ -23,8 +23,9 @@ bool interleaves_outputs(const ReduceTask& task) {
   const Access& input = task.operands[0];
   const int64_t run = task.shape.back();
   const int kept = task.kept_rank - 1;
-  return input.in_memory() && input.strides.back() == 1 && run <= 64 && task.shape[kept] > 1 &&
-         input.strides[kept] == run && task.length() >= 32 * run && !task.reduction->locates &&
+  return task.stored == nullptr && input.in_memory() && input.strides.back() == 1 && run <= 64 &&
+         task.shape[kept] > 1 && input.strides[kept] == run && task.length() >= 32 * run &&
+         !task.reduction->locates &&
          task.reduction->start.input_count() + std::ssize(task.reduction->identity) <=
              kMaxMemoryOperands;
 }

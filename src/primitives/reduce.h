@@ -33,6 +33,9 @@ struct ReduceTask {
   ElementBits parameter{};
   /// A back end may use it in place of `start`.
   const RunFold* run_fold = nullptr;
+  /// A formula of the same inputs as `start`. Neither reads the last of those, which is where its
+  /// value at each position is stored. Only a back end that queues its work is given one.
+  const ir::Formula* stored = nullptr;
 
   int64_t outputs() const { return element_count(shape.slice(0, kept_rank)); }
   int64_t length() const { return element_count(shape.slice(kept_rank, shape.size())); }

@@ -221,6 +221,14 @@ class ReversePlan {
         by_axes[reduces ? problem.summed_axes(i) : 0].push_back(i);
       }
     }
+    // A cotangent that is only summed, as that of a bias is, joins a reduction that reads it
+    // anyway.
+    std::erase_if(passes_, [&](const std::pair<int, int>& pass) {
+      const uint32_t axes = problem.summed_axes(pass.first);
+      if (axes == 0 || !by_axes.contains(axes)) return false;
+      by_axes[axes].push_back(pass.first);
+      return true;
+    });
     full_targets_ = std::move(by_axes[0]);
     by_axes.erase(0);
     for (auto& [axes, targets] : by_axes) add_sum(problem, axes, std::move(targets));

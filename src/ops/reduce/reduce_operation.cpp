@@ -42,34 +42,7 @@ void finish_identity(const ReduceAttributes& reduce, std::span<const Tensor> res
 }
 
 void evaluate_reduce(const Call& call, std::span<const Tensor> results) {
-  const auto& reduce = call.attributes.as<ReduceAttributes>();
-  const Dims shape = reduce.shape_for(call.inputs[0].shape());
-  if (element_count(shape) == 0) return finish_identity(reduce, results);
-
-  const Dims order = axes_last(shape.size(), reduce.axes);
-  ReduceTask task{reduce.reduction,
-                  permuted(shape, order),
-                  shape.size() - std::popcount(reduce.axes),
-                  {},
-                  reduce.parameter};
-  const IndexChecks checks =
-      add_accesses(task.operands, reduce.reduction->start, reduce.arguments_for(call.inputs.size()),
-                   call.inputs, shape);
-  for (Access& operand : task.operands) operand.strides = permuted(operand.strides, order);
-  if (reduce.takes_position) {
-    task.operands.push_back(Access::position_in(task.shape, int64));
-    std::fill_n(task.operands.back().strides.begin(), task.kept_rank, 0);
-  }
-  Dims strides = contiguous_strides(task.shape.slice(0, task.kept_rank));
-  while (strides.size() < shape.size()) strides.push_back(0);
-  for (const Tensor& result : results) {
-    task.operands.push_back(Access::of(result, result.shape()));
-    task.operands.back().strides = strides;
-  }
-  reduce.fold == Fold::kSum&& results.size() == 1
-      ? run_guarded_sum(task, reduce.averages, results[0])
-      : run_reduce(backend_of(call.inputs[0]), task);
-  defer_checks(results, checks);
+  run_reduction(call.attributes.as<ReduceAttributes>(), call.inputs, results);
 }
 
 Tensors batch_reduce(const Call& call, const Flags& batched, int64_t size) {
@@ -89,6 +62,37 @@ const Operation kReduce{.name = "reduce",
                         .evaluate = evaluate_reduce,
                         .derivatives = &kReduceDerivatives,
                         .batching_rule = batch_reduce};
+
+void run_reduction(const ReduceAttributes& reduce, std::span<const Tensor> inputs,
+                   std::span<const Tensor> results, const ir::Formula* stored) {
+  const Dims shape = reduce.shape_for(inputs[0].shape());
+  if (element_count(shape) == 0) return finish_identity(reduce, results);
+
+  const Dims order = axes_last(shape.size(), reduce.axes);
+  ReduceTask task{reduce.reduction,
+                  permuted(shape, order),
+                  shape.size() - std::popcount(reduce.axes),
+                  {},
+                  reduce.parameter};
+  task.stored = stored;
+  const IndexChecks checks = add_accesses(task.operands, reduce.reduction->start,
+                                          reduce.arguments_for(inputs.size()), inputs, shape);
+  for (Access& operand : task.operands) operand.strides = permuted(operand.strides, order);
+  if (reduce.takes_position) {
+    task.operands.push_back(Access::position_in(task.shape, int64));
+    std::fill_n(task.operands.back().strides.begin(), task.kept_rank, 0);
+  }
+  Dims strides = contiguous_strides(task.shape.slice(0, task.kept_rank));
+  while (strides.size() < shape.size()) strides.push_back(0);
+  for (const Tensor& result : results) {
+    task.operands.push_back(Access::of(result, result.shape()));
+    task.operands.back().strides = strides;
+  }
+  reduce.fold == Fold::kSum&& results.size() == 1
+      ? run_guarded_sum(task, reduce.averages, results[0])
+      : run_reduce(backend_of(inputs[0]), task);
+  defer_checks(results, checks);
+}
 
 Tensor apply_reduce(std::string_view name, std::span<const Tensor> inputs,
                     const ReduceAttributes& attributes) {

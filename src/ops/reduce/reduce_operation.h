@@ -49,6 +49,10 @@ struct ReduceAttributes {
 extern const Operation kReduce;
 extern const Derivatives kReduceDerivatives;
 
+/// What `kReduce` evaluates. For `stored`, see `ReduceTask`.
+void run_reduction(const ReduceAttributes& reduce, std::span<const Tensor> inputs,
+                   std::span<const Tensor> results, const ir::Formula* stored = nullptr);
+
 /// Applies a reduction with one result. The inputs broadcast to the shape of the first. Over an
 /// empty axis, the result is `finish` applied to the identity.
 Tensor apply_reduce(std::string_view name, std::span<const Tensor> inputs,

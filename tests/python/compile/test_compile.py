@@ -202,12 +202,21 @@ def test_cheap_values_are_made_again_and_not_kept(device):
             x = nn.rms_norm(x) @ w
         return (x * x).mean()
 
-    arrays = [put(w, device), put(x, device)]
+    arrays, compiled = [put(w, device), put(x, device)], nw.compile(nw.grad(loss))
     nw.empty_cache(device)
     before = nw.memory_stats(device).allocated_bytes
-    gradient = nw.compile(nw.grad(loss))(*arrays)
-    # The backward pass reads two arrays of each layer.
-    assert nw.memory_stats(device).peak_bytes - before < 1.6 * layers * x.nbytes
+    gradient = compiled(*arrays)
+    if nw.Device(device).kind == "cuda":
+        # A card has memory to spare for these, but not for rows that take a quarter of it in all.
+        rows = nw.describe_device(device).memory_bytes // (4 * layers * x[0].nbytes)
+        tall = nw.broadcast_to(arrays[1][0], (rows, 64))
+        norms = [
+            str(compiled.explain(arrays[0], y)).count("rms_norm ->") for y in (arrays[1], tall)
+        ]
+        assert norms[0] == layers < norms[1]
+    else:
+        # The backward pass reads two arrays of each layer.
+        assert nw.memory_stats(device).peak_bytes - before < 1.6 * layers * x.nbytes
     assert_close(gradient, nw.grad(loss)(*arrays).numpy(), rtol=1e-3, atol=1e-4)
 
 

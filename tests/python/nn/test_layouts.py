@@ -3,7 +3,7 @@
 import numweft as nw
 import pytest
 from numweft import nn
-from support import assert_close, kernels, normal, put
+from support import assert_close, assert_same, kernels, normal, put, whole
 
 import numpy as np
 
@@ -112,7 +112,8 @@ def test_compiled_networks_give_the_values_and_strides_of_plain_calls(device, se
 
     x, weight = put(normal(seed, 2, 8, 4, 6), device), put(normal(9, 8, 8, 3, 3) / 12, device)
     x = channels_last(x) if seed % 4 == 3 else x
-    for found, expected in zip(nw.compile(both_passes)(x, weight), both_passes(x, weight)):
+    compiled = nw.compile(both_passes)
+    for found, expected in zip(compiled(x, weight), both_passes(x, weight), strict=True):
         assert found.strides == expected.strides
         assert_close(found, expected.numpy(), atol=1e-4 * float(abs(expected).max()))
 
@@ -130,3 +131,18 @@ def test_a_residual_network_transposes_once_and_fuses_its_norms(gpu):
     assert calls["copy"] == 1
     assert calls["moments"] == 3
     assert sum(n for name, n in calls.items() if name.startswith("batch_norm_add_relu")) >= 2
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((1031, 264), 0), ((1031, 263), 0), ((263, 1031), 1)])
+def test_a_reduction_stores_the_large_map_that_it_reads(gpu, shape, axis):
+    def work(x, y):
+        masked = nw.where(y > 0, x, 0)
+        return masked, masked.sum(axis=axis)
+
+    a, b = whole(0, *shape), whole(1, *shape)
+    compiled, x, y = nw.compile(work), put(a, gpu), put(b, gpu)
+    masked, sums = compiled(x, y)
+    assert_same(masked, np.where(b > 0, a, 0))
+    assert_same(sums, np.where(b > 0, a, 0).sum(axis))
+    if axis == 0:
+        assert len(kernels(lambda: compiled(x, y))) == 1

@@ -266,7 +266,8 @@ class Resampler {
     }
   }
 
-  /// For each vector of the strip: one entry with its initial codes and divisors, then its taps.
+  /// For each vector of the strip: one entry with its initial codes, its divisors and the range of
+  /// all its taps, and then those taps.
   void tabulate(int64_t first, int64_t last) {
     const Axis& across = axes_[2];
     const int64_t taps = task_.axes.back().taps;
@@ -289,6 +290,9 @@ class Resampler {
         entry->offset = lowest;
         entry->reach = highest - lowest + 1;
       }
+      LaneTap& head = entry[-1 - taps];
+      for (const LaneTap& tap : std::span(&head + 1, taps))
+        head.reach = std::max(head.reach, tap.offset + tap.reach - head.offset);
     }
   }
 
@@ -301,9 +305,70 @@ class Resampler {
                                     hn::IndicesFromVec(tag, indices));
   }
 
+  /// The last offset in a plane from which two vectors may be read.
+  int64_t last_safe() const { return source_size_ - sources_.back() - 2 * kLanes; }
+
+  HWY_INLINE static hn::Mask<Tag> inside_of(const LaneTap& tap) {
+    return hn::RebindMask(Tag(), hn::MaskFromVec(hn::LoadU(CodeTag(), tap.is_inside.data())));
+  }
+
+  HWY_INLINE void fold_each_line(std::array<Fold, kPlanes>& folds,
+                                 std::span<const LaneTap> taps) const {
+    for (const Line& line : lines_) {
+      for (const LaneTap& tap : taps) {
+        const bool is_near = tap.reach <= 2 * kLanes && line.offset + tap.offset <= last_safe();
+        const Codes indices = hn::LoadU(CodeTag(), tap.indices.data());
+        const Codes codes =
+            hn::Or(hn::LoadU(CodeTag(), tap.codes.data()), hn::Set(CodeTag(), line.code));
+        const auto is_inside = inside_of(tap);
+        Vector weights = hn::LoadU(Tag(), tap.weights.data());
+        if constexpr (kKind == kWeighted) weights = hn::Mul(weights, hn::Set(Tag(), line.weight));
+#pragma GCC unroll 4
+        for (int i = 0; i < kPlanes; ++i) {
+          const int64_t at = sources_[i] + line.offset + tap.offset;
+          folds[i].add(
+              load_tap(Tag(), source_ + at, indices, is_near), weights,
+              kKind == kSpread ? load_tap(CodeTag(), choices_ + at, indices, is_near) : codes,
+              is_inside);
+        }
+      }
+    }
+  }
+
+  /// Where no choices tell the lines apart, they are folded as they lie, and permuted once.
+  template <int kVectors>
+  HWY_INLINE void fold_lines_first(std::array<Fold, kPlanes>& folds, int64_t first,
+                                   std::span<const LaneTap> taps) const {
+    const Codes unused = hn::Zero(CodeTag());
+    std::array<Fold, kPlanes> low = folds;
+    std::array<Fold, kPlanes> high = folds;
+    for (const Line& line : lines_) {
+      const Vector weight = hn::Set(Tag(), line.weight);
+      const auto all = hn::FirstN(Tag(), kLanes);
+#pragma GCC unroll 4
+      for (int i = 0; i < kPlanes; ++i) {
+        const T* const from = source_ + sources_[i] + line.offset + first;
+        low[i].add(hn::LoadU(Tag(), from), weight, unused, all);
+        if constexpr (kVectors > 1)
+          high[i].add(hn::LoadU(Tag(), from + kLanes), weight, unused, all);
+      }
+    }
+    for (const LaneTap& tap : taps) {
+      const auto indices =
+          hn::IndicesFromVec(Tag(), hn::Add(hn::LoadU(CodeTag(), tap.indices.data()),
+                                            hn::Set(CodeTag(), tap.offset - first)));
+#pragma GCC unroll 4
+      for (int i = 0; i < kPlanes; ++i) {
+        folds[i].add(kVectors > 1
+                         ? hn::TwoTablesLookupLanes(Tag(), low[i].total, high[i].total, indices)
+                         : hn::TableLookupLanes(low[i].total, indices),
+                     hn::LoadU(Tag(), tap.weights.data()), unused, inside_of(tap));
+      }
+    }
+  }
+
   void along_line(int64_t offset, int64_t first, int64_t last) const {
     const int64_t taps = task_.axes.back().taps;
-    const int64_t last_safe = source_size_ - sources_.back() - 2 * kLanes;
     const LaneTap* head = table_.data();
     for (int64_t x = first; x < last; x += kLanes, head += taps + 1) {
       const int64_t count = std::min(kLanes, last - x);
@@ -311,25 +376,14 @@ class Resampler {
 #pragma GCC unroll 4
       for (int i = 0; i < kPlanes; ++i)
         folds[i] = begin(results_[i] + offset + x, count, hn::LoadU(CodeTag(), head->codes.data()));
-      for (const Line& line : lines_) {
-        for (const LaneTap& tap : std::span(head + 1, taps)) {
-          const bool is_near = tap.reach <= 2 * kLanes && line.offset + tap.offset <= last_safe;
-          const Codes indices = hn::LoadU(CodeTag(), tap.indices.data());
-          const Codes codes =
-              hn::Or(hn::LoadU(CodeTag(), tap.codes.data()), hn::Set(CodeTag(), line.code));
-          const auto is_inside =
-              hn::RebindMask(Tag(), hn::MaskFromVec(hn::LoadU(CodeTag(), tap.is_inside.data())));
-          Vector weights = hn::LoadU(Tag(), tap.weights.data());
-          if constexpr (kKind == kWeighted) weights = hn::Mul(weights, hn::Set(Tag(), line.weight));
-#pragma GCC unroll 4
-          for (int i = 0; i < kPlanes; ++i) {
-            const int64_t at = sources_[i] + line.offset + tap.offset;
-            folds[i].add(
-                load_tap(Tag(), source_ + at, indices, is_near), weights,
-                kKind == kSpread ? load_tap(CodeTag(), choices_ + at, indices, is_near) : codes,
-                is_inside);
-          }
-        }
+      const std::span<const LaneTap> all(head + 1, taps);
+      if (kHasCodes || lines_.size() < 2 || head->reach > 2 * kLanes ||
+          lines_.back().offset + head->offset > last_safe()) {
+        fold_each_line(folds, all);
+      } else if (head->reach > kLanes) {
+        fold_lines_first<2>(folds, head->offset, all);
+      } else {
+        fold_lines_first<1>(folds, head->offset, all);
       }
 #pragma GCC unroll 4
       for (int i = 0; i < kPlanes; ++i)

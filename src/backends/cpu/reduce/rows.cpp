@@ -53,11 +53,11 @@ class RowEvaluators {
 bool stacked(const RowsTask& task) {
   // Shorter rows are better side by side, and longer ones leave room for too few.
   const int64_t length = task.row_length();
-  if (length < 16 || length > 160 || task.row_rank != 1 || task.shape[task.outer_rank() - 1] < 8 ||
+  if (length < 16 || length > 384 || task.row_rank != 1 || task.shape[task.outer_rank() - 1] < 8 ||
       transposed_dimension(task.operands, 0, task.shape.size()) >= 0 || ir::has_loop(*task.formula))
     return false;
   const Tiling tiling(task.shape, task.operands, 0, task.shape.size(),
-                      std::min<int64_t>(1024, kMostStackedRows * length));
+                      std::min(2 * kBlockSize, kMostStackedRows * length));
   const int64_t capacity = tiling.largest_tile();
   parallel_ranges(tiling.count(), ceil_div(kGrainSize / 4, capacity),
                   [&](int64_t begin, int64_t end) {

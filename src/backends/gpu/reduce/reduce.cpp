@@ -11,6 +11,7 @@
 #include "backends/gpu/addressing.h"
 #include "backends/gpu/team.h"
 #include "ir/formula.h"
+#include "ir/repeat.h"
 #include "primitives/reduce.h"
 
 namespace numweft::gpu {
@@ -25,6 +26,7 @@ constexpr int64_t kWarp = 32;
 struct ReduceForm {
   const ir::Reduction* reduction;
   const RunFold* run_fold;
+  const ir::Formula* stored;
   int rank;
   int kept_rank;
   DType index_type;
@@ -34,6 +36,8 @@ struct ReduceForm {
   /// Whether the last chunk of a row is cut short.
   bool ragged;
   int team;
+  /// How many chunks a thread loads before it folds any.
+  int ahead;
   /// Whether the outputs are accumulators, for a second pass.
   bool partial;
   /// A bit for each input that is the same for all the elements of an output.
@@ -59,7 +63,7 @@ class ReduceKernel {
         unravel_group_(builder_, 2, form.index_type),
         unravel_kept_(builder_, form.kept_rank, form.index_type),
         unravel_reduced_(builder_, form.rank - form.kept_rank, form.index_type),
-        operands_(declare_operands(builder_, form.operands, inputs_, form.rank,
+        operands_(declare_operands(builder_, form.operands, read_inputs(), form.rank,
                                    form.chunked_dimension(), form.index_type)) {}
 
   ir::Kernel build() {
@@ -93,6 +97,7 @@ class ReduceKernel {
 
  private:
   Value index_parameter() { return builder_.scalar(form_.index_type); }
+  int read_inputs() const { return inputs_ - (form_.stored != nullptr ? 1 : 0); }
   Value index(Value small) const { return ir::cast(small, form_.index_type); }
 
   /// The coordinates of a chunk of outputs, or of the last if it is past the end.
@@ -137,39 +142,71 @@ class ReduceKernel {
     return form_.run_fold->step(builder_, state);
   }
 
+  struct Chunk {
+    Values place;
+    std::vector<Values> inputs;
+  };
+
+  /// `inputs` has those that need no loading.
+  Chunk read_chunk(Values place, Value number, std::vector<Values> inputs) const {
+    for (const Value coordinate : unravel_reduced_(number)) place.push_back(coordinate);
+    if (!form_.across) place.back() = place.back() * form_.width;
+    const auto offset_in = [&](const Operand& x) { return x.offset(place); };
+    for (int i = 0; i < inputs_; ++i) {
+      if (inputs[i].empty()) inputs[i] = load_chunk(i, offset_in, place[form_.chunked_dimension()]);
+    }
+    return {place, inputs};
+  }
+
+  void fold_chunk(const Chunk& chunk, const std::vector<ir::Variables>& states) {
+    const Value column = chunk.place[form_.chunked_dimension()];
+    Values stored;
+    for (int lane = 0; lane < form_.width; ++lane) {
+      const Values inputs = lane_of(chunk.inputs, lane);
+      const ir::Variables& state = states[lane % states.size()];
+      const Values before = ir::get(state);
+      Values after = next_state(before, inputs);
+      if (form_.ragged && !form_.across && lane > 0)
+        after = select_each(column + lane < row_length_, after, before);
+      ir::set(state, after);
+      if (form_.stored != nullptr) stored.push_back((*form_.stored)(builder_, inputs)[0]);
+    }
+    if (stored.empty()) return;
+    const Operand& to = operands_[inputs_ - 1];
+    if (!form_.ragged) return to.store_chunk(to.offset(chunk.place), stored);
+    for (int lane = 0; lane < form_.width; ++lane) {
+      builder_.when(column + lane < row_length_,
+                    [&] { to.store(to.further(to.offset(chunk.place), lane), stored[lane]); });
+    }
+  }
+
   /// An accumulator for each lane of a chunk. Lanes of one output share the state of a `RunFold`,
   /// whose accumulators are costly to merge.
   std::vector<Values> fold_run(const Values& kept, Value segment, Value member) {
     std::vector<ir::Variables> states(form_.run_fold != nullptr && !form_.across ? 1 : form_.width);
     for (ir::Variables& state : states) state = ir::make_variables(initial_state());
 
-    std::vector<Values> chunks(inputs_);
+    std::vector<Values> invariants(inputs_);
     const auto offset_of_output = [&](const Operand& x) { return x.offset(kept); };
-    for (int i = 0; i < inputs_; ++i) {
-      if (has_axis(form_.invariant, i)) chunks[i] = load_chunk(i, offset_of_output, kept.back());
+    for (int i = 0; i < read_inputs(); ++i) {
+      if (has_axis(form_.invariant, i))
+        invariants[i] = load_chunk(i, offset_of_output, kept.back());
     }
-    const auto fold_chunk = [&](Value chunk) {
-      Values reduced = unravel_reduced_(chunk);
-      if (!form_.across) reduced.back() = reduced.back() * form_.width;
-      const Value column = form_.across ? kept.back() : reduced.back();
-      const auto offset_in = [&](const Operand& x) {
-        return x.offset(kept) + x.offset(reduced, form_.kept_rank);
-      };
-      for (int i = 0; i < inputs_; ++i) {
-        if (!has_axis(form_.invariant, i)) chunks[i] = load_chunk(i, offset_in, column);
-      }
-      for (int lane = 0; lane < form_.width; ++lane) {
-        const ir::Variables& state = states[lane % states.size()];
-        const Values before = ir::get(state);
-        const Values after = next_state(before, lane_of(chunks, lane));
-        const bool may_be_outside = form_.ragged && !form_.across && lane > 0;
-        ir::set(state,
-                may_be_outside ? select_each(column + lane < row_length_, after, before) : after);
-      }
-    };
+    if (form_.stored != nullptr)
+      invariants.back().assign(form_.width, builder_.constant(form_.stored->inputs.back(), 0));
+
+    // A compiler moves no load above a store or a branch, so the loop is unrolled by hand.
     const Value begin = segment * segment_length_;
-    builder_.loop(begin + member, ir::minimum(begin + segment_length_, reduced_chunks_), form_.team,
-                  fold_chunk, /*unroll=*/4);
+    const Value end = ir::minimum(begin + segment_length_, reduced_chunks_);
+    builder_.loop(begin + member, end, form_.team * form_.ahead, [&](Value first) {
+      std::vector<Chunk> chunks;
+      for (int i = 0; i < form_.ahead; ++i)
+        chunks.push_back(
+            read_chunk(kept, ir::minimum(first + i * form_.team, end - 1), invariants));
+      fold_chunk(chunks[0], states);
+      for (int i = 1; i < form_.ahead; ++i)
+        builder_.when(first + i * form_.team < end, [&] { fold_chunk(chunks[i], states); });
+    });
     std::vector<Values> sums;
     for (const ir::Variables& state : states) {
       sums.push_back(form_.run_fold != nullptr ? form_.run_fold->end(builder_, ir::get(state))
@@ -297,8 +334,24 @@ int chunk_width(const ReduceTask& task, const ReduceForm& form, const Hardware& 
   const int64_t length = task.shape[form.chunked_dimension()];
   int width = kVectorBytes / largest_itemsize(streamed, task.reduction->start.input_count(), 2);
   while (width > 1 && (width > length || width * accumulator_bytes > most_bytes)) width /= 2;
+  // Each lane of such a chunk has registers of its own, and more threads hide more latency.
+  if (form.across && (form.run_fold != nullptr || form.invariant != 0)) width = std::min(width, 4);
   // Narrower vectors are better than none.
   return width >= 4 && length % width == width / 2 ? width / 2 : width;
+}
+
+/// Enough to keep 64 bytes in flight, unless that would make the kernel too long.
+int chunks_ahead(const ReduceTask& task, const ReduceForm& form, int64_t run,
+                 const Hardware& hardware) {
+  const ir::Formula& start = task.reduction->start;
+  if (hardware.is_software || ir::has_loop(start)) return 2;
+  int bytes = 0;
+  for (int i = 0; i < start.input_count(); ++i) {
+    if (task.operands[i].storage != nullptr && !has_axis(form.invariant, i))
+      bytes += form.width * itemsize(task.operands[i].dtype);
+  }
+  if (run <= 2 || bytes >= 64) return 2;
+  return run >= 16 && bytes <= 8 && start.nodes.size() <= 32 ? 8 : 4;
 }
 
 /// How the work is shared out.
@@ -315,10 +368,9 @@ struct Division {
                                 ? std::min(kLongestRun, RunFold::kLongest / form.width)
                                 : kLongestRun;
     const int64_t enough_threads = int64_t{across ? 1024 : 2048} * hardware.processors;
-    // A warp reads whole cache lines, or whole sectors of a brief task, and no team of a workgroup
-    // is left without an output.
-    const int64_t side_by_side =
-        is_brief(task) ? (length > 512 ? 4 : 8) : std::max<int64_t>(kWarp / form.width, 8);
+    // A warp reads whole cache lines, unless the task is brief, and no team of a workgroup is left
+    // without an output.
+    const int64_t side_by_side = is_brief(task) ? 1 : 64 / std::max(form.width, 2);
     const int64_t useful = std::min<int64_t>(power_of_two_above(length), ir::kGroupSize);
     const int64_t most =
         across
@@ -347,6 +399,7 @@ struct Division {
 void GpuBackend::reduce(const ReduceTask& task) {
   ReduceForm form{.reduction = task.reduction,
                   .run_fold = task.run_fold,
+                  .stored = task.stored,
                   .rank = task.shape.size(),
                   .kept_rank = task.kept_rank,
                   .index_type = index_type_for(task.shape, task.operands),
@@ -362,6 +415,9 @@ void GpuBackend::reduce(const ReduceTask& task) {
   const Division division(task, form, element_count(kept), element_count(reduced), hardware());
   form.team = static_cast<int>(division.team);
   form.partial = division.segments > 1;
+  const int64_t run =
+      ceil_div(std::min(division.segment_length, element_count(reduced)), form.team);
+  form.ahead = chunks_ahead(task, form, run, hardware());
 
   Accesses operands = task.operands;
   std::optional<PartialResults> partials;
@@ -374,7 +430,8 @@ void GpuBackend::reduce(const ReduceTask& task) {
     }
   }
   MemoKey key("reduce", form.rank, form.kept_rank, form.index_type, form.across, form.width,
-              form.ragged, form.team, form.partial, form.invariant, form.run_fold);
+              form.ragged, form.team, form.partial, form.invariant, form.run_fold, form.stored,
+              form.ahead);
   for (const Access& operand : operands) {
     form.operands.push_back(OperandForm::of(operand, chunked, form.ragged ? 1 : form.width));
     key.add(form.operands.back().code());
@@ -390,8 +447,7 @@ void GpuBackend::reduce(const ReduceTask& task) {
   for (const Dims* shape : {&groups, &kept, &reduced})
     Unravel::pass(arguments, *shape, form.index_type);
   for (const Access& operand : operands) Operand::pass(arguments, operand);
-  arguments.expect_rounds(
-      {ceil_div(std::min(division.segment_length, element_count(reduced)), form.team)});
+  arguments.expect_rounds({ceil_div(run, form.ahead)});
   kernel(form.reduction->start, key, [&] {
     return ReduceKernel(form, hardware().subgroup).build();
   }).launch(element_count(groups), arguments);

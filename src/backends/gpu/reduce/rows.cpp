@@ -290,7 +290,8 @@ bool GpuBackend::rows(const RowsTask& task) {
   // Each of a row's totals costs a thread some shuffles, so it should have many elements to show
   // for them, unless that leaves too few threads.
   const bool fills_device = element_count(task.shape) >= int64_t{16384} * hardware().processors;
-  const int elements = fills_device && !hardware().is_software ? 16 : std::min(16, 4 * width);
+  const int elements =
+      fills_device && !hardware().is_software ? 16 * (width == 1 ? 2 : 1) : std::min(16, 4 * width);
   const int64_t team = std::clamp<int64_t>(
       power_of_two_above(ceil_div(count, std::max(elements / width, 1))),
       std::min<int64_t>(power_of_two_above(count), fills_device ? 8 : 32), ir::kGroupSize);
