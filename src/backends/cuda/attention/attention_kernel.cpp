@@ -91,13 +91,15 @@ bool fit_wgmma(AttentionKernel& kernel, const AttentionTask& task, const gpu::Ha
   kernel = *best;
   kernel.takes_turns =
       kernel.pass == kForward && kernel.warpgroups > 1 && task.keys() > kShortSequence;
-  // Shared memory that is left goes to a third stage, a second resident buffer, and more stages.
+  // Shared memory that is left goes to a third stage, a second resident buffer, the results, and more stages.
   const auto try_one_more = [&](int& count) {
     ++count;
     if (kernel.shared_bytes() > hardware.shared_bytes) --count;
   };
   try_one_more(kernel.stages);
   try_one_more(kernel.resident_buffers);
+  kernel.stores_lines =
+      kernel.parts() == 1 && kernel.shared_bytes() + 128 * kernel.rows() <= hardware.shared_bytes;
   for (int stages = 3; stages < kMostStages; ++stages) try_one_more(kernel.stages);
   return true;
 }
@@ -170,8 +172,8 @@ int AttentionKernel::shared_bytes() const {
     return 2 * parts() * static_cast<int>(round_up(widths[which], 64));
   };
   const int pair = row_bytes(0) + row_bytes(1);
-  // Room to align the ring, and the barriers.
-  const int fixed = is_wgmma ? 1024 + 128 : 0;
+  // Room to align the ring, the barriers, and the results on their way out.
+  const int fixed = (is_wgmma ? 1024 + 128 : 0) + (stores_lines ? 128 * rows() : 0);
   return resident_buffers * rows() * (pass == kForward ? row_bytes(0) : pair) +
          stages * step * (pair + (pass == kKeys ? 12 : 0)) + fixed;
 }
@@ -190,6 +192,7 @@ KernelConstants AttentionKernel::constants() const {
            {"kMakesFirst", makes[0]},
            {"kMakesSecond", makes[1]},
            {"kStoresRuns", stores_runs},
+{"kStoresLines", stores_lines},
            {"kIsFloat32", scores.dtype == float32},
            {"kIsBfloat16", scores.dtype != float16},
            {"kHasMask", scores.mask.has_value()},

@@ -57,6 +57,8 @@ struct AttentionKernel {
   /// Whether every eight bytes of a result are adjacent and aligned, and so can be stored at
   /// once.
   bool stores_runs = true;
+  /// Whether results pass through shared memory, to be stored in runs of 16 bytes.
+  bool stores_lines = false;
 
   /// float32 is multiplied as three parts of bfloat16.
   int parts() const { return scores.dtype == float32 ? 3 : 1; }

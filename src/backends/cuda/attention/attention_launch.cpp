@@ -156,8 +156,9 @@ bool CudaBackend::attend_on_tensor_cores(const AttentionTask& task, const Tensor
       if (!kernel.makes[i]) continue;
       const Matrices to = matrices_of(*results[i]);
       problem.results[i] = use(context_, to, true);
-      if (to.column_stride != 1 || alignment_of(to, problem.widths[i]) < 8)
-        kernel.stores_runs = false;
+      const int alignment = to.column_stride == 1 ? alignment_of(to, problem.widths[i]) : 0;
+      if (alignment < 8) kernel.stores_runs = false;
+      if (alignment < 16) kernel.stores_lines = false;
     }
     if (!is_forward) problem.statistics[2] = use(context_, matrices_of(gradients->deltas), false);
 

@@ -80,7 +80,7 @@ NUMWEFT_DEVICE void attend(auto& engine, const AttentionProblem& problem, const 
   }
   values.finish(engine);
   engine.release_stage();
-  store_result<1>(sums, factors, problem, tile);
+  engine.template store<1>(sums, factors, problem, tile);
 }
 
 /// The statistics of the query of each of a thread's scores. Those of resident queries are in
@@ -195,8 +195,8 @@ NUMWEFT_DEVICE void attend_backward(auto& engine, const AttentionProblem& proble
   engine.release_resident();
   const float kept = kHasDropout ? problem.kept_factor : 1;
   if constexpr (kMakesFirst)
-    store_result<0>(first_sums, {problem.scale, problem.scale}, problem, tile);
-  if constexpr (kMakesSecond) store_result<1>(second_sums, {kept, kept}, problem, tile);
+    engine.template store<0>(first_sums, {problem.scale, problem.scale}, problem, tile);
+  if constexpr (kMakesSecond) engine.template store<1>(second_sums, {kept, kept}, problem, tile);
 }
 
 NUMWEFT_DEVICE void run_pass(auto& engine, const AttentionProblem& problem, const Tile& tile) {

@@ -126,16 +126,23 @@ NUMWEFT_DEVICE void mask_scores(Scores& scores, const AttentionProblem& problem,
           tile.masked(problem, scores[i], kKeysAreResident ? step.head : tile.head, query, key);
     });
   }
-  if (step.row >= tile.open.begin && step.row + kStep <= tile.open.end) return;
+  const auto is_open = [&](int first, int count) {
+    return step.row + first >= tile.open.begin && step.row + first + count <= tile.open.end;
+  };
+  if (is_open(0, kStep)) return;
+  Range seen[2];
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
-    const Range seen = tile.seen_by(problem, tile.row + row_of(2 * half));
-    const int begin = seen.begin - step.row - column_of(0);
-    const int end = seen.end - step.row - column_of(0);
+    const Range rows = tile.seen_by(problem, tile.row + row_of(2 * half));
+    seen[half] = {rows.begin - step.row - column_of(0), rows.end - step.row - column_of(0)};
+  }
 #pragma unroll
-    for (int i = 0; i < kStep / 4; ++i) {
-      const int column = i / 2 * 8 + i % 2;
-      if (column < begin || column >= end) scores[i / 2 * 4 + 2 * half + i % 2] = kHidden;
+  for (int first = 0; first < kStep; first += 32) {
+    if (is_open(first, min(kStep - first, 32))) continue;
+#pragma unroll
+    for (int i = first / 2; i < min(first + 32, kStep) / 2; ++i) {
+      const int column = i / 4 * 8 + i % 2;
+      if (column < seen[i / 2 % 2].begin || column >= seen[i / 2 % 2].end) scores[i] = kHidden;
     }
   }
 }

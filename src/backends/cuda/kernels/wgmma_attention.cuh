@@ -15,6 +15,7 @@ constexpr int kConsumerWarps = 4 * kWarpgroups;
 /// Threads read the statistics themselves. racecheck does not see that a warp's first lane speaks
 /// for the others, so each of them then releases a stage.
 constexpr int kReleasingLanes = kKeysAreResident ? 32 : 1;
+constexpr u32 kBarrierBytes = 128;
 template <int kColumns>
 using Wgmma =
     hopper::Wgmma<kIsBfloat16 ? hopper::Input::kBfloat16 : hopper::Input::kFloat16, kColumns>;
@@ -227,6 +228,45 @@ struct Engine {
   NUMWEFT_DEVICE void finish(float (&sums)[kCount]) const {
     hopper::wgmma_wait<kLater>();
     hopper::acquire(sums);
+  }
+
+  /// Like `store_result`. With `kStoresLines`, each warp turns 64 columns at a time around in its own
+  /// 2 KB of shared memory, and then writes whole cache lines.
+  template <int kWhich>
+  NUMWEFT_DEVICE void store(float (&sums)[width_of(kWhich) / 2], const float (&factors)[2],
+                            const AttentionProblem& problem, const Tile& tile) const {
+    if constexpr (!kStoresLines) return store_result<kWhich>(sums, factors, problem, tile);
+    const int lane = threadIdx.x % 32;
+    const u32 own = statistics_offset(kStages) + kBarrierBytes + threadIdx.x / 32 * 2048;
+    const int first_row = tile.row + threadIdx.x / 32 * 16 + lane / 8;
+    const StridedMatrices& to = problem.results[kWhich];
+    u16* const corner = tile.at<u16>(to, tile.head, first_row) + lane % 8 * 8;
+#pragma unroll
+    for (int block = 0; block < blocks_of(kWhich); ++block) {
+      __syncwarp();
+#pragma unroll
+      for (int i = 32 * block; i < min(32 * block + 32, width_of(kWhich) / 2); i += 8) {
+        const auto pair = [&](int n) {
+          return pack_pair<kIsBfloat16>(sums[i + 2 * n] * factors[n % 2],
+                                        sums[i + 2 * n + 1] * factors[n % 2]);
+        };
+        asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
+                         ring.at(own + chunk_offset(16, lane % 16, i % 32 / 4 + lane / 16))),
+                     "r"(pair(0)), "r"(pair(1)), "r"(pair(2)), "r"(pair(3))
+                     : "memory");
+      }
+      __syncwarp();
+#pragma unroll
+      for (int row = 0; row < 16; row += 4) {
+        uint4 chunk{};
+        if (first_row + row < tile.resident_length())
+          chunk = *reinterpret_cast<const uint4*>(ring.memory + own +
+                                                  chunk_offset(16, row + lane / 8, lane % 8));
+        if (first_row + row < (kKeysAreResident ? problem.keys : problem.queries.value) &&
+            64 * block + lane % 8 * 8 < problem.widths[kWhich])
+          *reinterpret_cast<uint4*>(corner + row * to.row + 64 * block) = chunk;
+      }
+    }
   }
 
   /// Keeps the arithmetic behind `scores` ahead of the next `finish`, so that it runs beside the

@@ -91,6 +91,12 @@ struct Engine {
   NUMWEFT_DEVICE void finish(auto&) const {}
   NUMWEFT_DEVICE void compute_now(Scores&) const {}
 
+  template <int kWhich>
+  NUMWEFT_DEVICE void store(float (&sums)[width_of(kWhich) / 2], const float (&factors)[2],
+                            const AttentionProblem&, const Tile& tile) const {
+    store_result<kWhich>(sums, factors, problem, tile);
+  }
+
   NUMWEFT_DEVICE const float* statistics() const {
     return reinterpret_cast<const float*>(memory + statistics_offset(stage));
   }
