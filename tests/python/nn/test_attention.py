@@ -16,6 +16,8 @@ def test_lengths_and_shared_heads(device, causal):
         check_attention(shapes(1, 2, 1, queries, keys, 16), device, causal=causal)
     check_attention(shapes(2, 6, 3, 100, 100, 16, 24), device, causal=causal, scale=0.7)
     check_attention(shapes(1, 1, 1, 200, 9000, 16), device, causal=causal)
+    for batch in (3, 8):
+        check_attention(shapes(batch, 6, 1, 10, 10, 16), device, causal=causal)
 
 
 @pytest.mark.parametrize(("width", "value_width"), [(1, 1), (67, 5), (256, 256), (8, 300)])

@@ -57,11 +57,38 @@ Matrices rows_as_matrices(const Matrices& x, int64_t width) {
           x.column_stride};
 }
 
-Tensor as_dtype(const Tensor& x, DType dtype) {
+/// Rows past their item's length are left unset, so the empty part of a cache costs nothing.
+Tensor as_dtype(const Tensor& x, DType dtype, const std::optional<Tensor>& lengths = {}) {
   if (x.dtype() == dtype) return x;
   Tensor result = allocate_tensor("attention", x.shape(), dtype, backend());
-  run_copy(x, result);
+  if (!lengths) run_copy(x, result);
+  for (int64_t item = 0; lengths && item < x.shape()[0]; ++item) {
+    const Dims shape{1, x.shape()[1], length_of(lengths, item, x.shape()[2]), x.shape()[3]};
+    if (shape[2] > 0)
+      run_copy(backend(), shape, matrix_of(x, item).access(), matrix_of(result, item).access());
+  }
   return result;
+}
+
+/// Sets each head of `total` to the sum of as many neighbouring heads of `parts`, in order.
+void sum_heads(const Tensor& parts, const Tensor& total) {
+  static MemoTable<ir::Formula> formulas;
+  const DType work = parts.dtype();
+  const ir::Formula& add = formulas.get(MemoKey(work), [&] {
+    return ir::make_plain_formula("attention", {work, work},
+                                  [](const Values& x) { return Values{x[0] + x[1]}; });
+  });
+  const int64_t count = parts.shape()[1] / total.shape()[1];
+  const auto part = [&](int64_t number) {
+    Matrices heads = matrix_of(parts, 0, number);
+    heads.batch_strides[1] *= count;
+    return heads.access();
+  };
+  for (int64_t number = 1; number < count; ++number) {
+    MapTask map{&add, total.shape(), {part(0), part(number), part(0)}};
+    run_map(backend(), map);
+  }
+  run_copy(backend(), total.shape(), part(0), Access::of(total, total.shape()));
 }
 
 /// From the spans' row maxima and inverse sums, gives those of the whole row, and each span's share
@@ -84,8 +111,8 @@ class Attention {
       : task_(task),
         work_(task.row_maxima.dtype()),
         q_(as_dtype(task.q, work_)),
-        k_(as_dtype(task.k, work_)),
-        v_(as_dtype(task.v, work_)),
+        k_(as_dtype(task.k, work_, task.key_lengths)),
+        v_(as_dtype(task.v, work_, task.key_lengths)),
         rows_(std::min(task.queries(), kMostRows)),
         span_(kSpanBytes / itemsize(work_) * std::min(kMostRows / rows_, kMostStretch)) {}
 
@@ -191,7 +218,7 @@ class Attention {
     return matrix_of(x, block.item, block.head, block.row);
   }
   Matrices of_keys(const Tensor& x, const Block& block) const {
-    return matrix_of(x, block.item, block.head / task_.gqa_group_size(), block.key);
+    return matrix_of(x, block.item, block.head / (task_.heads() / x.shape()[1]), block.key);
   }
 
   /// Zeros the rows of a block's queries that are padding, or all if they see no key.
@@ -235,29 +262,37 @@ void attend(const AttentionTask& task, const Tensor& result) {
   });
 }
 
-// One thread takes all the query heads of a GQA group, so the gradients of its keys and values are
-// summed in a fixed order.
+// One thread takes several query heads of a GQA group, so the gradients of their keys and values
+// are summed in a fixed order. Where the groups are too few to occupy the threads, each is cut into
+// parts, which have sums of their own.
 void attend_backward(const AttentionTask& task, const AttentionGradients& gradients) {
+  constexpr int64_t kWantedParts = 8;
+  int64_t together = task.gqa_group_size();
+  while (together > 1 && (task.batch() * task.heads() < kWantedParts * together ||
+                          task.gqa_group_size() % together != 0))
+    --together;
   const Attention attention(task);
   const DType work = task.row_maxima.dtype();
+  const bool sums_in_place = gradients.k.dtype() == work && together == task.gqa_group_size();
   AttentionGradients found = gradients;
   found.cotangent = as_dtype(gradients.cotangent, work);
   for (Tensor* sums : {&found.k, &found.v}) {
-    const Dims shape = sums->shape();
-    if (sums->dtype() != work) *sums = allocate_tensor("attention", shape, work, backend());
+    Dims shape = sums->shape();
+    shape[1] = task.heads() / together;
+    if (!sums_in_place) *sums = allocate_tensor("attention", shape, work, backend());
     run_copy(backend(), shape, Access::of(ElementBits(), work, shape), Access::of(*sums, shape));
   }
-  parallel_ranges(task.batch() * task.k.shape()[1], 1, [&](int64_t begin, int64_t end) {
+  parallel_ranges(task.batch() * task.heads() / together, 1, [&](int64_t begin, int64_t end) {
     const Workspace space = attention.new_workspace(true);
-    for (int64_t head = begin * task.gqa_group_size(); head < end * task.gqa_group_size(); ++head) {
+    for (int64_t head = begin * together; head < end * together; ++head) {
       for (int64_t number = 0; number < attention.blocks_per_head(); ++number)
         attention.backward(attention.block(head / task.heads(), head % task.heads(), number), found,
                            space);
     }
   });
-  if (gradients.k.dtype() == work) return;
-  run_copy(found.k, gradients.k);
-  run_copy(found.v, gradients.v);
+  if (sums_in_place) return;
+  sum_heads(found.k, gradients.k);
+  sum_heads(found.v, gradients.v);
 }
 
 }  // namespace numweft::cpu

@@ -13,12 +13,6 @@ namespace {
 using ir::Value;
 using ir::Values;
 
-int64_t length_of(const std::optional<Tensor>& lengths, int64_t item, int64_t most) {
-  if (!lengths) return most;
-  const auto* const given = reinterpret_cast<const int64_t*>(matrix_of(*lengths, item).address());
-  return std::clamp<int64_t>(*given, 0, most);
-}
-
 /// Which of the optional inputs a formula has.
 struct Form {
   bool hides_later;
@@ -128,6 +122,12 @@ void for_each_row(const AttentionTask& task, const AttentionBlock& block, const 
 }
 
 }  // namespace
+
+int64_t length_of(const std::optional<Tensor>& lengths, int64_t item, int64_t most) {
+  if (!lengths) return most;
+  const auto* const given = reinterpret_cast<const int64_t*>(matrix_of(*lengths, item).address());
+  return std::clamp<int64_t>(*given, 0, most);
+}
 
 AttentionBlock::AttentionBlock(const AttentionTask& task, int64_t item, int64_t head, int64_t heads,
                                int64_t row, int64_t most_rows)

@@ -8,6 +8,9 @@
 
 namespace numweft::cpu {
 
+/// An item's length, within `most`, which it is if there are no lengths.
+int64_t length_of(const std::optional<Tensor>& lengths, int64_t item, int64_t most);
+
 /// Some queries of one head, or of neighbouring heads that share their keys, and some of the keys
 /// that they see.
 struct AttentionBlock {

@@ -91,7 +91,8 @@ bool fit_wgmma(AttentionKernel& kernel, const AttentionTask& task, const gpu::Ha
   kernel = *best;
   kernel.takes_turns =
       kernel.pass == kForward && kernel.warpgroups > 1 && task.keys() > kShortSequence;
-  // Shared memory that is left goes to a third stage, a second resident buffer, the results, and more stages.
+  // Shared memory that is left goes to a third stage, a second resident buffer, the results, and
+  // more stages.
   const auto try_one_more = [&](int& count) {
     ++count;
     if (kernel.shared_bytes() > hardware.shared_bytes) --count;
@@ -192,7 +193,7 @@ KernelConstants AttentionKernel::constants() const {
            {"kMakesFirst", makes[0]},
            {"kMakesSecond", makes[1]},
            {"kStoresRuns", stores_runs},
-{"kStoresLines", stores_lines},
+           {"kStoresLines", stores_lines},
            {"kIsFloat32", scores.dtype == float32},
            {"kIsBfloat16", scores.dtype != float16},
            {"kHasMask", scores.mask.has_value()},

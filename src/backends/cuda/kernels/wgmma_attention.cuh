@@ -230,8 +230,8 @@ struct Engine {
     hopper::acquire(sums);
   }
 
-  /// Like `store_result`. With `kStoresLines`, each warp turns 64 columns at a time around in its own
-  /// 2 KB of shared memory, and then writes whole cache lines.
+  /// Like `store_result`. With `kStoresLines`, each warp turns 64 columns at a time around in its
+  /// own 2 KB of shared memory, and then writes whole cache lines.
   template <int kWhich>
   NUMWEFT_DEVICE void store(float (&sums)[width_of(kWhich) / 2], const float (&factors)[2],
                             const AttentionProblem& problem, const Tile& tile) const {
