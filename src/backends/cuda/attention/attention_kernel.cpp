@@ -91,17 +91,17 @@ bool fit_wgmma(AttentionKernel& kernel, const AttentionTask& task, const gpu::Ha
   kernel = *best;
   kernel.takes_turns =
       kernel.pass == kForward && kernel.warpgroups > 1 && task.keys() > kShortSequence;
-  // Shared memory that is left goes to a third stage, a second resident buffer, the results, and
-  // more stages.
+  // Shared memory that is left goes to a second resident buffer, the results, and more stages. The
+  // backward pass holds each stage until its last product, so it wants a third stage first.
   const auto try_one_more = [&](int& count) {
     ++count;
     if (kernel.shared_bytes() > hardware.shared_bytes) --count;
   };
-  try_one_more(kernel.stages);
+  if (kernel.pass != kForward) try_one_more(kernel.stages);
   try_one_more(kernel.resident_buffers);
   kernel.stores_lines =
       kernel.parts() == 1 && kernel.shared_bytes() + 128 * kernel.rows() <= hardware.shared_bytes;
-  for (int stages = 3; stages < kMostStages; ++stages) try_one_more(kernel.stages);
+  for (int stages = kernel.stages; stages < kMostStages; ++stages) try_one_more(kernel.stages);
   return true;
 }
 
