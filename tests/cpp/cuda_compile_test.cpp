@@ -6,8 +6,8 @@
 #include <atomic>
 #include <bit>
 
-#include "backends/cuda/conv/conv_plan.h"
 #include "backends/cuda/attention/decoding_kernel.h"
+#include "backends/cuda/conv/halo_plan.h"
 #include "backends/cuda/gemm/tensor_cores.h"
 #include "backends/cuda/printer.h"
 #include "backends/cuda/runtime/cards.h"
@@ -62,11 +62,17 @@ class ImaginaryCard final : public gpu::GpuBackend {
     gpu::launch_fma_kernel_if(array({1}, int32), *this, task, config.split_depth);
   }
 
+  bool convolve_few_channels(const ConvTask& task) override {
+    const std::optional<HaloPlan> plan = HaloPlan::of(task, hardware_);
+    if (plan) build(conv_source(plan->constants, task));
+    EXPECT_LE(plan ? plan->shared_bytes : 0, hardware_.shared_bytes);
+    return plan.has_value();
+  }
   bool convolve_on_tensor_cores(const ConvTask& task) override {
     const std::optional<ConvPlan> plan = ConvPlan::of(task, hardware_);
     if (!plan) return false;
     EXPECT_LE(plan->tiling.shared_bytes, hardware_.shared_bytes);
-    build(plan->source());
+    build(conv_source(plan->constants(), plan->seen));
     if (plan->source_packing || plan->dense_packing) build(plan->packing_constants().source());
     if (plan->parts > 1) gpu::convolve_in_tiles_if(array({1}, int32), *this, task, {});
     return true;
@@ -324,6 +330,7 @@ TEST_P(OnArchitecture, ConvolutionsCompile) {
   };
   both_passes({8, 128, 30, 30}, {128, 128, 3, 3}, float16);
   EXPECT_EQ(card.compiled(), 6);
+  nn::conv2d(card.array({2, 3, 32, 32}, float16), card.array({16, 3, 3, 3}, float16));
   if (!is_hopper()) return;
   both_passes({2, 8, 9, 9}, {8, 1, 2, 2}, float16);
   nn::conv3d(card.array({2, 64, 8, 8, 8}, float32), card.array({64, 64, 3, 3, 3}, float32),

@@ -12,6 +12,7 @@
 
 namespace numweft::cuda {
 
+class KernelConstants;
 struct ConvPlan;
 struct DecodingKernel;
 struct PreparedOperand;
@@ -56,6 +57,7 @@ class CudaBackend final : public gpu::GpuBackend {
   void offer_tensor_cores(gpu::GemmChooser& chooser) const override;
   void launch_tensor_cores(const MatmulTask& task, const gpu::GemmConfig& config) override;
 
+  bool convolve_few_channels(const ConvTask& task) override;
   bool convolve_on_tensor_cores(const ConvTask& task) override;
 
   bool attend_on_tensor_cores(const AttentionTask& task, const Tensor* result,
@@ -76,6 +78,8 @@ class CudaBackend final : public gpu::GpuBackend {
   /// Launches the split of both operands into narrower parts. It sets `ranges`, and returns the
   /// tensor behind them, which starts with the flag `needs_fma`.
   Tensor split_into_parts(Repacking a, Repacking b, ExponentRanges& ranges);
+  FunctionHandle conv_kernel(const KernelConstants& constants, const ConvTask& task,
+                             const char* name, int shared_bytes);
   /// Launches the plan's packings, if it has any. For a plan with a fallback, it sets `ranges` and
   /// returns what `split_into_parts` does.
   Tensor pack_conv_operands(const ConvPlan& plan, ExponentRanges& ranges);

@@ -105,7 +105,9 @@ class GpuBackend : public Backend {
   virtual void offer_tensor_cores(GemmChooser& chooser) const = 0;
   virtual void launch_tensor_cores(const MatmulTask& task, const GemmConfig& config) = 0;
 
-  /// Runs the convolution if the back end has a kernel of its own for it, and says so.
+  /// These run the convolution if the back end has a kernel of its own for it, and say so. The
+  /// first is preferred to every portable kernel, and the second is an implicit GEMM.
+  virtual bool convolve_few_channels(const ConvTask& /*task*/) { return false; }
   virtual bool convolve_on_tensor_cores(const ConvTask& /*task*/) { return false; }
 
   /// Runs attention if the back end has kernels for it, and says so. If it may decline one pass of

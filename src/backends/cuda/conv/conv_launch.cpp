@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "backends/cuda/backend.h"
-#include "backends/cuda/conv/conv_plan.h"
+#include "backends/cuda/conv/halo_plan.h"
 #include "backends/cuda/gemm/operands.h"
 #include "core/dry_run.h"
 
@@ -117,6 +117,34 @@ Tensor CudaBackend::pack_conv_operands(const ConvPlan& plan, ExponentRanges& ran
   return words;
 }
 
+FunctionHandle CudaBackend::conv_kernel(const KernelConstants& constants, const ConvTask& task,
+                                        const char* name, int shared_bytes) {
+  const auto load = [&] { return build(conv_source(constants, task), name, shared_bytes); };
+  const auto load_owned = [&] { return OwnedFunction(context_, load()); };
+  MemoKey key = constants.key();
+  key.add(this);
+  return task.epilogue != nullptr ? task.epilogue->derived.get(key, load_owned).get()
+                                  : tensor_core_kernels_.get(key, load);
+}
+
+bool CudaBackend::convolve_few_channels(const ConvTask& task) {
+  std::optional<HaloPlan> plan = HaloPlan::of(task, hardware_);
+  if (!plan) return false;
+  FunctionHandle function =
+      conv_kernel(plan->constants, task, HaloPlan::kEntryName,
+                  std::min(HaloPlan::kMostSharedBytes, hardware_.shared_bytes));
+  if (DryRun::is_active()) return true;
+  const Context::Scope scope(context_);
+  for (const Access* array : {&task.images, &task.filters, &task.outputs})
+    context_.use(DeviceStorage::of(*array->storage).usage, array == &task.result());
+  if (task.bias) context_.use(DeviceStorage::of(*task.bias->storage).usage, false);
+  std::array<void*, 1> arguments{&plan->problem};
+  static constexpr std::array kSizes{sizeof(HaloProblem)};
+  context_.launch(function, {plan->blocks, HaloPlan::kThreads, plan->shared_bytes},
+                  {arguments, kSizes});
+  return true;
+}
+
 bool CudaBackend::convolve_on_tensor_cores(const ConvTask& task) {
   std::optional<ConvPlan> planned = ConvPlan::of(task, hardware_);
   if (!planned) return false;
@@ -145,15 +173,8 @@ bool CudaBackend::convolve_on_tensor_cores(const ConvTask& task) {
   use(seen.result(), true);
   if (seen.bias) use(*seen.bias, false);
 
-  const auto load = [&] {
-    return build(plan.source(), plan.entry_name(), plan.tiling.shared_bytes);
-  };
-  const auto load_owned = [&] { return OwnedFunction(context_, load()); };
-  MemoKey key = plan.constants().key();
-  key.add(this);
-  FunctionHandle function = seen.epilogue != nullptr
-                                ? seen.epilogue->derived.get(key, load_owned).get()
-                                : tensor_core_kernels_.get(key, load);
+  FunctionHandle function =
+      conv_kernel(plan.constants(), seen, plan.entry_name(), plan.tiling.shared_bytes);
   ConvProblem problem = plan.problem();
   problem.rows_in_flight = divisor_of(
       ceil_div(hardware_.processors, int64_t{problem.tile_columns.value} * problem.phases.value));

@@ -16,19 +16,6 @@ constexpr int64_t kLimit = int64_t{1} << 30;
 
 const Dims kAxisDims{kFirstAxisDim, kFirstAxisDim + 1, kFirstAxisDim + 2};
 
-/// Whether the array's channels are adjacent, in whole chunks that are aligned.
-bool has_aligned_chunks(const Access& array, const Dims& shape) {
-  if (array.strides[kChannelDim] != 1 || shape[kChannelDim] % kChunk != 0 ||
-      reinterpret_cast<uintptr_t>(array.address()) % 16 != 0)
-    return false;
-  for (int d = 0; d < kConvRank; ++d) {
-    if (d != kChannelDim && shape[d] > 1 &&
-        (array.strides[d] <= 0 || array.strides[d] % kChunk != 0))
-      return false;
-  }
-  return true;
-}
-
 PackedAxis packed_axis(const ConvAxis& axis, int64_t step) {
   return {divisor_of(axis.outputs),
           divisor_of(axis.taps),
@@ -233,6 +220,18 @@ std::optional<ConvPlan> plan_for(const ConvTask& task, const gpu::Hardware& hard
 }
 
 }  // namespace
+
+bool has_aligned_chunks(const Access& array, const Dims& shape) {
+  if (array.strides[kChannelDim] != 1 || shape[kChannelDim] % kChunk != 0 ||
+      reinterpret_cast<uintptr_t>(array.address()) % 16 != 0)
+    return false;
+  for (int d = 0; d < kConvRank; ++d) {
+    if (d != kChannelDim && shape[d] > 1 &&
+        (array.strides[d] <= 0 || array.strides[d] % kChunk != 0))
+      return false;
+  }
+  return true;
+}
 
 Divisor divisor_of(int64_t value) {
   const int shift = static_cast<int>(std::bit_width(static_cast<uint64_t>(value - 1)));

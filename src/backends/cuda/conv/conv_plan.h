@@ -12,6 +12,21 @@
 namespace numweft::cuda {
 
 Divisor divisor_of(int64_t value);
+ConvArray describe_array(const Access& array);
+
+/// Whether the array's channels are adjacent, in whole chunks of eight that are aligned.
+bool has_aligned_chunks(const Access& array, const Dims& shape);
+
+/// How many elements of the result one store can move, and whether they are neighbouring columns.
+struct StoreRun {
+  explicit StoreRun(const ConvTask& task);
+
+  int length = 1;
+  bool has_columns = false;
+};
+
+/// The source of a kernel with these constants, and the task's epilogue.
+std::string conv_source(const KernelConstants& constants, const ConvTask& task);
 
 /// How far the last place's corner lies past the source's last element.
 inline int far_corner(const ConvSweep& axis) {
@@ -65,7 +80,6 @@ struct ConvPlan {
 
   /// These read where the result lies, so they are called once `seen` has its workspace.
   KernelConstants constants() const;
-  std::string source() const;
   const char* entry_name() const { return uses_wgmma ? "conv_wgmma" : "conv_wmma"; }
   ConvProblem problem() const;
 

@@ -10,40 +10,6 @@
 namespace numweft::cuda {
 namespace {
 
-/// How many elements of the result one store can move, and whether they are neighbouring columns.
-struct StoreRun {
-  int length = 1;
-  bool has_columns = false;
-
-  explicit StoreRun(const ConvTask& task) {
-    const Access& result = task.result();
-    const Dims shape = task.result_shape();
-    const int size = itemsize(result.dtype);
-    // Whether runs are aligned, if they lie along the dimensions from `first` up to `last`.
-    const auto is_aligned = [&](int run, int first, int last) {
-      int64_t bits = element_count(shape.slice(first, last));
-      for (int d = 0; d < kConvRank; ++d)
-        bits |= shape[d] > 1 && (d < first || d >= last) ? result.strides[d] : 0;
-      return bits % run == 0 && reinterpret_cast<uintptr_t>(result.address()) % (run * size) == 0;
-    };
-    if (result.strides[kChannelDim] == 1 && is_aligned(16 / size, kChannelDim, kFirstAxisDim)) {
-      length = 16 / size;
-      has_columns = true;
-    } else if (size == 2 && task.computes != ConvRole::kFilters &&
-               ImplicitProduct(task).phases == 1 &&
-               even_step(shape, result.strides,
-                         {kFirstAxisDim, kFirstAxisDim + 1, kFirstAxisDim + 2}) == 1) {
-      for (const int run : {4, 8})
-        length = is_aligned(run, kFirstAxisDim, kConvRank) ? run : length;
-    }
-  }
-};
-
-ConvArray describe(const Access& array) {
-  return {reinterpret_cast<char*>(array.address()), array.strides[kOuterDim],
-          array.strides[kGroupDim], array.strides[kChannelDim]};
-}
-
 /// `later_taps` are those of the axes after this one.
 ConvSweep describe(const ConvTask& task, int d, int64_t later_taps) {
   const Sweep sweep = task.sweep(d);
@@ -68,6 +34,33 @@ ConvSweep describe(const ConvTask& task, int d, int64_t later_taps) {
 }
 
 }  // namespace
+
+StoreRun::StoreRun(const ConvTask& task) {
+  const Access& result = task.result();
+  const Dims shape = task.result_shape();
+  const int size = itemsize(result.dtype);
+  // Whether runs are aligned, if they lie along the dimensions from `first` up to `last`.
+  const auto is_aligned = [&](int run, int first, int last) {
+    int64_t bits = element_count(shape.slice(first, last));
+    for (int d = 0; d < kConvRank; ++d)
+      bits |= shape[d] > 1 && (d < first || d >= last) ? result.strides[d] : 0;
+    return bits % run == 0 && reinterpret_cast<uintptr_t>(result.address()) % (run * size) == 0;
+  };
+  if (result.strides[kChannelDim] == 1 && is_aligned(16 / size, kChannelDim, kFirstAxisDim)) {
+    length = 16 / size;
+    has_columns = true;
+  } else if (size == 2 && task.computes != ConvRole::kFilters &&
+             ImplicitProduct(task).phases == 1 &&
+             even_step(shape, result.strides,
+                       {kFirstAxisDim, kFirstAxisDim + 1, kFirstAxisDim + 2}) == 1) {
+    for (const int run : {4, 8}) length = is_aligned(run, kFirstAxisDim, kConvRank) ? run : length;
+  }
+}
+
+ConvArray describe_array(const Access& array) {
+  return {reinterpret_cast<char*>(array.address()), array.strides[kOuterDim],
+          array.strides[kGroupDim], array.strides[kChannelDim]};
+}
 
 KernelConstants ConvPlan::constants() const {
   const bool is_bfloat16 = seen.dtype() != float16;
@@ -99,13 +92,13 @@ KernelConstants ConvPlan::constants() const {
            {"Bias", seen.bias ? seen.bias->dtype : float32}}};
 }
 
-std::string ConvPlan::source() const {
-  const bool has_formula = seen.epilogue != nullptr;
-  return constants().source() +
-         (has_formula ? print_epilogue("formula", *seen.epilogue, seen.result().dtype) : "") +
+std::string conv_source(const KernelConstants& constants, const ConvTask& task) {
+  const bool has_formula = task.epilogue != nullptr;
+  return constants.source() +
+         (has_formula ? print_epilogue("formula", *task.epilogue, task.result().dtype) : "") +
          fmt::format("NUMWEFT_DEVICE float epilogue(float sum, Bias bias) {{ return {}; }}\n",
                      !has_formula ? "sum"
-                     : seen.bias  ? "formula(sum, bias)"
+                     : task.bias  ? "formula(sum, bias)"
                                   : "formula(sum)");
 }
 
@@ -133,11 +126,11 @@ ConvProblem ConvPlan::problem() const {
       .filter_lines = narrow(std::min<int64_t>(tiling.columns, seen.filter_count)),
       .split_steps = narrow(ceil_div(product.steps, tiling.splits)),
       .split_stride = split_stride,
-      .source = describe(seen.source()),
-      .dense = describe(dense),
+      .source = describe_array(seen.source()),
+      .dense = describe_array(dense),
       .dense_step = even_step(seen.shape_of(dense_role()), dense.strides, even).value_or(0),
-      .result = describe(seen.result())};
-  if (seen.bias) problem.bias = describe(*seen.bias);
+      .result = describe_array(seen.result())};
+  if (seen.bias) problem.bias = describe_array(*seen.bias);
   int64_t later_taps = 1;
   for (int d = kConvAxes - 1; d >= 0; later_taps *= seen.axes[d--].taps)
     problem.axes[d] = describe(seen, d, later_taps);

@@ -12,7 +12,9 @@ namespace {
 /// The pointwise filters' gradient of channels-first images is a product for each image, or for
 /// each piece of one. Says whether those shares were small enough to be worth storing.
 bool sum_products_of_images(GpuBackend& backend, const ConvTask& task) {
-  if (task.computes != ConvRole::kFilters || !task.is_pointwise() || task.groups > 1) return false;
+  if (task.computes != ConvRole::kFilters || !task.is_pointwise() || task.groups > 1 ||
+      !is_half(task.dtype()) || backend.hardware().capability == 0)
+    return false;
   const auto is_planar = [&](ConvRole role) {
     return even_step(task.shape_of(role), task.array(role).strides,
                      {kFirstAxisDim, kFirstAxisDim + 1, kFirstAxisDim + 2}) == 1;
@@ -94,10 +96,32 @@ Value Finisher::operator()(Value sum, const Values& place) const {
 
 Values load_or_zeros(const Operand& array, Value offset, int width, Value is_inside, DType dtype) {
   auto& builder = static_cast<KernelBuilder&>(*offset.builder);
-  Values chunk = builder.guarded(
-      is_inside, [&] { return array.load_chunk(offset, width); },
-      Values(width, builder.constant(array.form().dtype, 0)));
-  for (Value& value : chunk) value = ir::cast(value, dtype);
+  const DType stored = array.form().dtype;
+  if (!is_half(stored) || array.form().step != OperandForm::Step::kAligned) {
+    Values chunk = builder.guarded(
+        is_inside, [&] { return array.load_chunk(offset, width); },
+        Values(width, builder.constant(stored, 0)));
+    for (Value& value : chunk) value = ir::cast(value, dtype);
+    return chunk;
+  }
+  // The halves stay in their words until the branch has ended. Otherwise they would be unpacked
+  // inside it, and the next load would wait for this one.
+  const auto load_words = [&] {
+    const Values halves = array.load_chunk(offset, width);
+    const auto bits = [&](int i) { return ir::cast(ir::bitcast(halves[i], uint16), uint32); };
+    Values words;
+    for (int i = 0; i < width; i += 2) words.push_back(bits(i) | bits(i + 1) << 16);
+    return words;
+  };
+  Values chunk;
+  for (const Value word :
+       builder.guarded(is_inside, load_words, Values(width / 2, builder.constant(uint32, 0)))) {
+    for (const bool is_high : {false, true}) {
+      const Value half = ir::bitcast(ir::cast(is_high ? word >> 16 : word, uint16), stored);
+      const Value in_place = is_high ? word & 0xFFFF0000 : word << 16;
+      chunk.push_back(ir::cast(stored == bfloat16 ? ir::bitcast(in_place, float32) : half, dtype));
+    }
+  }
   return chunk;
 }
 
@@ -108,6 +132,7 @@ bool has_small_groups(const ConvTask& task) {
 }
 
 void GpuBackend::convolve(const ConvTask& task) {
+  if (convolve_few_channels(task)) return;
   if (has_small_groups(task)) {
     // Tensor cores take several groups at once, as one dense group. That costs more launches.
     const double products = static_cast<double>(task.output_pixels()) *
@@ -123,7 +148,12 @@ void GpuBackend::convolve(const ConvTask& task) {
       !task.is_channels_last(task.source_role()) && task.output_pixels() / task.batch % 8 == 0;
   if (prefers_product && (convolve_as_product(*this, task) || sum_products_of_images(*this, task)))
     return;
-  if (convolve_on_tensor_cores(task) || convolve_as_product(*this, task)) return;
+  // With few channels, a tile's depth is mostly padding, and so are the columns of the gradient's.
+  const bool has_few_channels = task.channels <= 4 && !task.is_transposed();
+  const bool has_short_patches = has_few_channels && task.channels * task.taps() <= 32;
+  if (!has_short_patches && convolve_on_tensor_cores(task)) return;
+  if (has_few_channels && convolve_directly(*this, task)) return;
+  if (convolve_as_product(*this, task)) return;
   convolve_in_tiles(*this, task);
 }
 

@@ -290,7 +290,7 @@ bool convolve_directly(GpuBackend& backend, const ConvTask& given) {
                along.phases));
 
   const int64_t strips = element_count(strip_digits(task, form));
-  const int64_t of_a_group = std::max<int64_t>(task.result_channels() / form.width, 1);
+  const int64_t of_a_group = std::clamp<int64_t>(task.result_channels() / form.width, 1, 4);
   const int64_t wanted = form.lanes_are_adjacent
                              ? (form.chunks(task) % 16 == 0 ? 16 : 8)
                              : std::max(of_a_group, ir::kGroupSize / power_of_two_above(strips));

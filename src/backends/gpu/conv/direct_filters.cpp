@@ -24,8 +24,8 @@ struct FiltersForm : DirectForm {
     source = OperandForm::of(task.images, chunked_dimension, source_width);
     if (task.axes[1].taps * sums() <= most) down = static_cast<int>(task.axes[1].taps);
     strip = strip_for(task.axes[2].outputs, sums() > most / 2 || task.axes[2].stride > 1 ? 4 : 8);
-    const int64_t wanted =
-        lanes_are_adjacent ? (all_lanes(task) % 16 == 0 ? 16 : 8) : all_lanes(task) / task.groups;
+    const int64_t wanted = lanes_are_adjacent ? (all_lanes(task) % 16 == 0 ? 16 : 8)
+                                              : std::min<int64_t>(all_lanes(task) / task.groups, 8);
     lanes = static_cast<int>(
         power_of_two_above(std::clamp<int64_t>(std::min(wanted, all_lanes(task)), 1, kSharers)));
   }

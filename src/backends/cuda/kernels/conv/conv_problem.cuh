@@ -90,6 +90,36 @@ struct ConvProblem {
   ExponentRanges ranges;
 };
 
+struct HaloAxis {
+  /// The positions of a tile, the tiles of an image, and the pixels of a tile with its halo.
+  Divisor tile;
+  Divisor tiles;
+  Divisor patch;
+  int length;
+  int source_length;
+  /// Where the first position's first tap falls in the source.
+  int start;
+  long long source_step;
+  long long result_step;
+  long long filter_step;
+};
+
+struct HaloProblem {
+  HaloAxis axes[2];  // NOLINT(modernize-avoid-c-arrays)
+  Divisor patch_pixels;
+  /// How many blocks share out the groups, and how many share out the tiles of each of those.
+  Divisor slices;
+  int tiles_in_flight;
+  int tile_images;
+  int tiles;
+  int batch;
+  ConvArray source;
+  /// Their outer stride counts channels of the result, and their channels are the source's.
+  ConvArray filters;
+  ConvArray result;
+  ConvArray bias;
+};
+
 /// Tap t of place p reads element `p * stride + t * dilation - padding`, or a zero outside `size`.
 struct PackedAxis {
   Divisor places;

@@ -152,10 +152,8 @@ NUMWEFT_DEVICE void consume(Ring ring, char* boxes, const ConvProblem& problem, 
 #pragma unroll
         for (float& sum : sums[block]) sum = 0;
       }
-      const RowWriter writer(problem, tile, tile.row + (first_block + block) * 64 + warp % 4 * 16);
-#pragma unroll
-      for (int first = 0; first < kColumns; first += 64)
-        writer.store(sums[block] + first / 2, tile.column + first, boxes, turn);
+      store_rows<kColumns>(sums[block], problem, tile, (first_block + block) * 64 + warp % 4 * 16,
+                           0, boxes, turn);
     }
   }
 }
