@@ -7,6 +7,8 @@
 #include "core/backend.h"
 #include "ir/arithmetic.h"
 #include "ir/repeat.h"
+#include "nn/norms/conv_moments.h"
+#include "nn/norms/moments.h"
 #include "ops/elementwise/map_operation.h"
 #include "ops/matmul/matmul_operation.h"
 
@@ -104,9 +106,48 @@ std::optional<Step> with_epilogue(const Step& product, const Step& step) {
   return merged;
 }
 
+/// Whether `moments` folds all of the convolution's result but its channels.
+bool has_moments_of_channels(const Step& conv, const Step& moments) {
+  const auto& attributes = conv.attributes.as<nn::ConvAttributes>();
+  const Layout& written = conv.results[0].layout;
+  const Layout& read = moments.inputs[0].layout;
+  const int channel = nn::conv_result_channel_axis(attributes, written.shape.size());
+  const uint32_t folded = moments.attributes.as<nn::MomentsAttributes>().axes;
+  const int kept = std::countr_one(folded);
+  return attributes.computes == ConvRole::kOutputs && moments.inputs[0].dtype == attributes.out_dtype &&
+         std::popcount(folded) == read.shape.size() - 1 && read.offset == written.offset &&
+         element_count(read.shape) == element_count(written.shape) &&
+         !may_overlap_itself(read.shape, read.strides) && read.shape[kept] == written.shape[channel] &&
+         read.strides[kept] == written.strides[channel];
+}
+
+/// A GPU takes batch norm's statistics as it stores the convolution before it.
+void fuse_moments(Program& program) {
+  const Uses uses(program);
+  const auto can_move = [&](const Place& x) {
+    return uses.is_value(x.buffer) && x.layout.strides == contiguous_strides(x.layout.shape);
+  };
+  for (Step& step : program.steps) {
+    if (step.operation != &nn::kMoments || !uses.is_value(step.inputs[0].buffer)) continue;
+    const int buffer = step.inputs[0].buffer;
+    Step& conv = program.steps[uses.writers[buffer][0]];
+    if (conv.operation != &nn::kConv || !program.buffers[buffer].backend->capabilities().queues_work ||
+        !has_moments_of_channels(conv, step) || !std::ranges::all_of(step.results, can_move))
+      continue;
+    conv.operation = &nn::kConvMoments;
+    conv.name = nn::kConvMoments.name;
+    conv.set_attributes(nn::ConvMomentsAttributes{conv.attributes.as<nn::ConvAttributes>(),
+                                                  step.attributes.as<nn::MomentsAttributes>().eps});
+    conv.results.insert(conv.results.end(), step.results.begin(), step.results.end());
+    step.operation = nullptr;
+  }
+  std::erase_if(program.steps, [](const Step& step) { return step.operation == nullptr; });
+}
+
 }  // namespace
 
 void fuse_epilogues(Program& program) {
+  fuse_moments(program);
   const Uses uses(program);
   for (int i = 0; i < std::ssize(program.steps); ++i) {
     const Step& step = program.steps[i];

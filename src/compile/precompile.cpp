@@ -9,7 +9,7 @@
 #include "compile/plan.h"
 #include "compile/symbolic_storage.h"
 #include "core/dry_run.h"
-#include "nn/conv_operation.h"
+#include "nn/norms/conv_moments.h"
 #include "nn/norms/moments.h"
 #include "nn/resample/resample_operation.h"
 #include "ops/elementwise/map_operation.h"
@@ -31,7 +31,7 @@ std::vector<const Step*> distinct_steps(const Program& program) {
   // One formula on many shapes needs few kernels.
   constexpr size_t kMostOfAFormula = 32;
   const std::array operations{&kMap,      &kRows,        &kReduce,      &kStoringReduce,
-                              &nn::kConv, &nn::kMoments, &nn::kResample};
+                              &nn::kConv, &nn::kConvMoments, &nn::kMoments, &nn::kResample};
   const auto is_empty = [](const Place& x) { return element_count(x.layout.shape) == 0; };
   const auto lie_alike = [](const Place& x, const Place& y) {
     return x.dtype == y.dtype && x.layout.shape == y.layout.shape &&
@@ -44,7 +44,7 @@ std::vector<const Step*> distinct_steps(const Program& program) {
         std::ranges::any_of(step.results, is_empty) ||
         !program.buffers[step.results[0].buffer].backend->capabilities().queues_work)
       continue;
-    const bool convolves = step.operation == &nn::kConv;
+    const bool convolves = step.operation == &nn::kConv || step.operation == &nn::kConvMoments;
     std::vector<const Step*>& others = seen[formula_of(step)];
     const auto is_same = [&](const Step* other) {
       return std::ranges::equal(step.inputs, other->inputs, lie_alike) &&

@@ -70,23 +70,6 @@ Access grouped_access(const ConvTask& task, ConvRole role, const Tensor& x, int 
   return access;
 }
 
-void evaluate_conv(const Call& call, std::span<const Tensor> results) {
-  const auto& conv = call.attributes.as<ConvAttributes>();
-  ConvTask task = sizes_of(shapes_of(call.inputs), conv);
-  for (int i = 0; i < 2; ++i) {
-    const ConvRole role = role_of_input(conv.computes, i);
-    task.array(role) = grouped_access(task, role, call.inputs[i], 1);
-  }
-  task.array(conv.computes) = grouped_access(task, conv.computes, results[0],
-                                             conv_result_channel_axis(conv, results[0].ndim()));
-  for (const Tensor& bias : call.inputs.subspan(2)) {
-    task.bias = Access::of(bias, bias.shape());
-    const int64_t step = task.bias->strides[0];
-    task.bias->strides = {0, task.result_channels() * step, step, 0, 0, 0};
-  }
-  backend_of(results[0]).convolve(task);
-}
-
 /// The epilogue and the last cast, as a map of the sums.
 Tensor finished(std::string_view name, const Tensor& sums, std::span<const Tensor> biases,
                 const ConvAttributes& conv) {
@@ -193,7 +176,9 @@ const Operation kConv{
           const auto& conv = call.attributes.as<ConvAttributes>();
           results.push_back({result_shape(shapes_of(call.inputs), conv), conv.out_dtype});
         },
-    .evaluate = evaluate_conv,
+    .evaluate = [](const Call& call, std::span<const Tensor> results) {
+ backend_of(results[0]).convolve(conv_task(call.inputs, call.attributes.as<ConvAttributes>(), results[0]));
+},
     .derivatives = &kConvDerivatives,
     .batching_rule = batch_conv,
     .work =
@@ -202,6 +187,22 @@ const Operation kConv{
           work.flops = 2 * static_cast<double>(task.output_pixels()) *
                        static_cast<double>(element_count(task.shape_of(ConvRole::kFilters)));
         }};
+
+ConvTask conv_task(std::span<const Tensor> inputs, const ConvAttributes& conv, const Tensor& result) {
+  ConvTask task = sizes_of(shapes_of(inputs), conv);
+  for (int i = 0; i < 2; ++i) {
+    const ConvRole role = role_of_input(conv.computes, i);
+    task.array(role) = grouped_access(task, role, inputs[i], 1);
+  }
+  task.array(conv.computes) = grouped_access(task, conv.computes, result,
+                                             conv_result_channel_axis(conv, result.ndim()));
+  for (const Tensor& bias : inputs.subspan(2)) {
+    task.bias = Access::of(bias, bias.shape());
+    const int64_t step = task.bias->strides[0];
+    task.bias->strides = {0, task.result_channels() * step, step, 0, 0, 0};
+  }
+  return task;
+}
 
 Tensor apply_conv(std::string_view name, const Tensors& inputs, const ConvAttributes& attributes) {
   const Tensor result = dispatch(name, inputs, attributes);

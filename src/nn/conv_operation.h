@@ -37,6 +37,9 @@ inline int conv_result_channel_axis(const ConvAttributes& conv, int ndim) {
   return conv.channels_last[static_cast<size_t>(conv.computes)] ? ndim - 1 : 1;
 }
 
+/// What evaluating `kConv` asks of the back end.
+ConvTask conv_task(std::span<const Tensor> inputs, const ConvAttributes& conv, const Tensor& result);
+
 /// The first two inputs have one real floating dtype. The result has its channels as axis 1.
 Tensor apply_conv(std::string_view name, const Tensors& inputs, const ConvAttributes& attributes);
 

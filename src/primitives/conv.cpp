@@ -71,6 +71,7 @@ ConvTask ConvTask::summing_into(const Access& sums) const {
   bare.array(computes) = sums;
   bare.epilogue = nullptr;
   bare.bias.reset();
+  bare.shares_of_moments = nullptr;
   return bare;
 }
 

@@ -26,13 +26,6 @@ using ir::select;
 using ir::Value;
 using ir::Values;
 
-struct MomentsAttributes {
-  uint32_t axes;
-  double eps;
-
-  friend bool operator==(const MomentsAttributes&, const MomentsAttributes&) = default;
-};
-
 /// A power of two that makes numbers safe to square, and its reciprocal.
 struct Rescaling {
   static constexpr int kExponent = 72;
@@ -202,6 +195,20 @@ const Operation kMoments{.name = "moments",
                                const MomentsAttributes shifted{axes << 1, eps};
                                return apply_many({kMoments, call.inputs, Attributes(shifted)});
                              }};
+
+void merge_moments(const Tensor& shares, double eps, std::span<const Tensor> results) {
+  static MemoTable<OnePass> reductions;
+  const DType work = shares.dtype();
+  const OnePass& pass = reductions.get(MemoKey(work), [&] { return one_pass(work, work); });
+  const Dims shape{shares.shape()[2], shares.shape()[0]};
+  ReduceTask task{&ir::merge_of(pass.reduction), shape, 1, {}, encode("moments", std::sqrt(eps), work)};
+  for (int i = 0; i < 3; ++i) task.operands.push_back(Access::of(shares[{Slice{}, i}].mT(), shape));
+  for (const Tensor& result : results) {
+    task.operands.push_back(Access::of(result, result.shape()));
+    task.operands.back().strides = {1, 0};
+  }
+  run_reduce(backend_of(shares), task);
+}
 
 Moments moments(const Tensor& x, uint32_t axes, double eps) {
   if (x.size() == 0) {

@@ -15,8 +15,19 @@ struct Moments {
   Tensor variance;
 };
 
+struct MomentsAttributes {
+  uint32_t axes;
+  double eps;
+
+  friend bool operator==(const MomentsAttributes&, const MomentsAttributes&) = default;
+};
+
 /// It takes an input of any strides.
 extern const Operation kMoments;
+
+/// Fills the contiguous results of `kMoments` from `shares`, which is [shares, 3, channels]: the
+/// count, the mean and the standard deviation of some of each channel's elements.
+void merge_moments(const Tensor& shares, double eps, std::span<const Tensor> results);
 
 /// For real values of any magnitude, and at any distance from zero. A GPU reads `x` once.
 Moments moments(const Tensor& x, uint32_t axes, double eps);

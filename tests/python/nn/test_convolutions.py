@@ -1,9 +1,9 @@
 import numweft as nw
 import pytest
 import torch
-from against_pytorch import check
+from against_pytorch import assert_near, check
 from numweft import nn
-from support import FLOATS, assert_same, kernels, numpy_dtype, put, whole
+from support import FLOATS, assert_same, kernels, numpy_dtype, put, whole, wide
 from torch.nn import functional
 
 import numpy as np
@@ -180,6 +180,25 @@ def test_an_infinity_stays_in_its_group(cuda, dtype):
         expected = functional.conv2d(*exact, **options).numpy().astype(numpy_dtype(dtype))
         found = nn.conv2d(laid_out(x, cuda, "last"), put(weight, cuda), **options)
         assert_same(found, expected)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "scale", "shift"),
+    [("bfloat16", 1, 0), ("bfloat16", 2.0**100, 0), ("float16", 1, 900), ("float32", 1, 0)],
+)
+def test_batch_norm_takes_its_moments_in_the_convolution(gpu, dtype, scale, shift):
+    is_cuda = gpu.startswith("cuda")
+    x = put(whole(0, *((7, 64, 37, 41) if is_cuda else (2, 8, 5, 5)), dtype=dtype), gpu) * scale
+    weight = put(whole(1, 168 if is_cuda else 8, x.shape[1], 1, 1, dtype=dtype), gpu)
+    bias = nw.full(len(weight), shift, dtype=x.dtype, device=gpu)
+
+    def layer(x):
+        return nn.batch_norm(nn.conv2d(x, weight, bias), None, None, None, None, True)
+
+    y = torch.tensor(wide(nn.conv2d(x, weight, bias).numpy()))
+    compiled = nw.compile(layer)
+    assert_near(compiled(x), functional.batch_norm(y, None, None, training=True), dtype)
+    assert "conv_moments" in [row.name for row in kernels(lambda: compiled(x))]
 
 
 def test_transposed_convolutions(device):

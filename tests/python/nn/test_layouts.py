@@ -129,7 +129,7 @@ def test_a_residual_network_transposes_once_and_fuses_its_norms(gpu):
     step, x = nw.compile(nw.grad(loss)), put(normal(5, 2, 8, 6, 6), gpu)
     calls = {row.name: row.calls for row in kernels(lambda: step(weights, x))}
     assert calls["copy"] == 1
-    assert calls["moments"] == 3
+    assert calls["conv_moments"] == 3
     assert sum(n for name, n in calls.items() if name.startswith("batch_norm_add_relu")) >= 2
 
 

@@ -178,14 +178,21 @@ bool CudaBackend::convolve_on_tensor_cores(const ConvTask& task) {
   ConvProblem problem = plan.problem();
   problem.rows_in_flight = divisor_of(
       ceil_div(hardware_.processors, int64_t{problem.tile_columns.value} * problem.phases.value));
+  int blocks = plan.uses_wgmma ? std::min(problem.tiles, hardware_.processors) : problem.tiles;
+  if (plan.takes_moments) {
+    const int rows = blocks / narrow(problem.tile_columns.value);
+    blocks = rows * narrow(problem.tile_columns.value);
+    const Tensor& shares = task.shares_of_moments->emplace(
+        allocate_tensor("conv", {int64_t{rows} * kConsumerWarps, 3, task.filter_count}, float32, *this));
+    problem.moments = reinterpret_cast<float*>(address_of(shares));
+    use(Access::of(shares, shares.shape()), true);
+  }
   const Tensor needs_fma = pack_conv_operands(plan, problem.ranges);
   if (!DryRun::is_active()) {
     std::array<RawTensorMap, 2> maps{};
     if (plan.uses_wgmma) maps = {patch_map(plan, problem), dense_map(plan, problem)};
     std::array<void*, 3> arguments{&problem, maps.data(), &maps[1]};
     static constexpr std::array kSizes{sizeof problem, sizeof(RawTensorMap), sizeof(RawTensorMap)};
-    const int blocks =
-        plan.uses_wgmma ? std::min(problem.tiles, hardware_.processors) : problem.tiles;
     context_.launch(function, {blocks, plan.tiling.threads, plan.tiling.shared_bytes},
                     {arguments, kSizes});
   }

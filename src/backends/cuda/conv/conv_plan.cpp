@@ -207,7 +207,13 @@ std::optional<ConvPlan> plan_for(const ConvTask& task, const gpu::Hardware& hard
 
   // Filters whose taps are adjacent would be stored one element to a sector.
   const bool scatters = sums_pixels && task.filters.strides[kChannelDim] != 1;
-  if (plan.tiling.splits == 1 && !plan.workspace_strides && !scatters) return plan;
+  if (plan.tiling.splits == 1 && !plan.workspace_strides && !scatters) {
+    constexpr int64_t kMostTileColumns = 16;
+    plan.takes_moments = task.shares_of_moments != nullptr && uses_wgmma && !plan.has_fallback() &&
+                         task.groups == 1 && is_half(task.outputs.dtype) && StoreRun(seen).has_columns &&
+                         product.columns <= kMostTileColumns * plan.tiling.columns;
+    return plan;
+  }
   Access sums = seen.result();
   sums.dtype = float32;
   if (plan.split_stride == 0) {

@@ -88,6 +88,7 @@ KernelConstants ConvPlan::constants() const {
            {"kStoreRun", run.length},
            {"kStoresColumns", run.has_columns},
            {"kMergesGroups", has_diagonal_filters},
+           {"kTakesMoments", takes_moments},
            {"kHasBias", seen.bias.has_value()},
            {"Bias", seen.bias ? seen.bias->dtype : float32}}};
 }

@@ -13,6 +13,7 @@
 //
 //   kRank                     the axes that may be longer than 1, which are the last ones
 //   kSumsPixels               whether the result is the filters' gradient
+//   kTakesMoments             whether the kernel takes the moments of the result's channels
 //   kMergesGroups             whether small groups have become one, with block-diagonal filters
 
 #include "conv/conv_division.cuh"
@@ -171,10 +172,10 @@ NUMWEFT_DEVICE void report_nan(const float* sums, const ConvProblem& problem) {
 }
 
 /// Stores a warp's 16 rows of a tile from `first_row` on, and `kWidth` columns from `first_column`.
-/// The warp's two boxes are used in turn.
+/// The warp's two boxes are used in turn. `inspect` is told of each block of 64 columns.
 template <int kWidth>
 NUMWEFT_DEVICE void store_rows(float* sums, const ConvProblem& problem, const Tile& tile,
-                               int first_row, int first_column, char* boxes, u32& turn) {
+                               int first_row, int first_column, char* boxes, u32& turn, auto inspect) {
   const RowWriter writer(row_address(problem, tile, tile.row + first_row + threadIdx.x % 16),
                          problem.result.channel);
   const Bias* const biases =
@@ -187,5 +188,6 @@ NUMWEFT_DEVICE void store_rows(float* sums, const ConvProblem& problem, const Ti
     if constexpr (kMergesGroups) report_nan(sums, problem);
     writer.store(sums, block, biases + column * problem.bias.channel, problem.bias.channel,
                  [&] { return boxes + (turn ^= kBoxBytes); });
+    inspect(first / 64);
   }
 }

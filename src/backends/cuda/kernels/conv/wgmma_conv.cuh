@@ -3,6 +3,7 @@
 // Convolutions on Hopper, with the persistent, warp-specialised schedule of wgmma_gemm.cuh. TMA's
 // im2col mode reads patches straight from the channels-last source, with zeros for its padding.
 
+#include "conv/column_moments.cuh"
 #include "conv/conv_tile.cuh"
 #include "exponent_ranges.cuh"
 #include "wgmma_pipeline.cuh"
@@ -126,6 +127,9 @@ NUMWEFT_DEVICE void consume(Ring ring, char* boxes, const ConvProblem& problem, 
   const int first_block = kPingPong ? 0 : group * kRowBlocks;
   wait_for_earlier_kernels();
   u32 turn = 0;
+  // With moments, all of a block's tiles have the same columns.
+  ColumnMoments moments[kColumns / 64];
+  int rows_before = 0;
 #pragma unroll 1
   for (u32 index = blockIdx.x, owner = 0; index < problem.tiles; index += gridDim.x, owner ^= 1) {
     const Tile tile(problem, index);
@@ -152,8 +156,22 @@ NUMWEFT_DEVICE void consume(Ring ring, char* boxes, const ConvProblem& problem, 
 #pragma unroll
         for (float& sum : sums[block]) sum = 0;
       }
-      store_rows<kColumns>(sums[block], problem, tile, (first_block + block) * 64 + warp % 4 * 16,
-                           0, boxes, turn);
+      const int first_row = (first_block + block) * 64 + warp % 4 * 16;
+      const int rows = min(max(problem.pixels - tile.row - first_row, 0), kBoxRows);
+      store_rows<kColumns>(sums[block], problem, tile, first_row, 0, boxes, turn, [&](int i) {
+        if (kTakesMoments && rows > 0) moments[i].add(boxes + turn, rows, rows_before);
+      });
+      rows_before += rows;
+    }
+  }
+  if constexpr (kTakesMoments) {
+    u32 share = blockIdx.x;
+    const int first = take_digit(share, problem.tile_columns) * kColumns + threadIdx.x % 32 * 2;
+    const int channels = problem.result_channels;
+    float* const to = problem.moments + (share * kConsumerWarps + warp) * 3 * channels;
+#pragma unroll
+    for (int i = 0; i < kColumns / 64; ++i) {
+      if (first + 64 * i < channels) moments[i].store(to + first + 64 * i, channels, rows_before);
     }
   }
 }
