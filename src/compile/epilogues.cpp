@@ -114,10 +114,12 @@ bool has_moments_of_channels(const Step& conv, const Step& moments) {
   const int channel = nn::conv_result_channel_axis(attributes, written.shape.size());
   const uint32_t folded = moments.attributes.as<nn::MomentsAttributes>().axes;
   const int kept = std::countr_one(folded);
-  return attributes.computes == ConvRole::kOutputs && moments.inputs[0].dtype == attributes.out_dtype &&
+  return attributes.computes == ConvRole::kOutputs &&
+         moments.inputs[0].dtype == attributes.out_dtype &&
          std::popcount(folded) == read.shape.size() - 1 && read.offset == written.offset &&
          element_count(read.shape) == element_count(written.shape) &&
-         !may_overlap_itself(read.shape, read.strides) && read.shape[kept] == written.shape[channel] &&
+         !may_overlap_itself(read.shape, read.strides) &&
+         read.shape[kept] == written.shape[channel] &&
          read.strides[kept] == written.strides[channel];
 }
 
@@ -131,7 +133,8 @@ void fuse_moments(Program& program) {
     if (step.operation != &nn::kMoments || !uses.is_value(step.inputs[0].buffer)) continue;
     const int buffer = step.inputs[0].buffer;
     Step& conv = program.steps[uses.writers[buffer][0]];
-    if (conv.operation != &nn::kConv || !program.buffers[buffer].backend->capabilities().queues_work ||
+    if (conv.operation != &nn::kConv ||
+        !program.buffers[buffer].backend->capabilities().queues_work ||
         !has_moments_of_channels(conv, step) || !std::ranges::all_of(step.results, can_move))
       continue;
     conv.operation = &nn::kConvMoments;

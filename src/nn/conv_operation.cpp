@@ -58,9 +58,9 @@ Access grouped_access(const ConvTask& task, ConvRole role, const Tensor& x, int 
   const Dims& given = x.strides();
   const Dims shape = task.shape_of(role);
   const int64_t channel = given[channel_axis];
-  access.strides = {
-      given[0], role == ConvRole::kFilters ? shape[0] * given[0] : shape[kChannelDim] * channel,
-      channel};
+  access.strides = {given[0],
+                    role == ConvRole::kFilters ? shape[0] * given[0] : shape[kChannelDim] * channel,
+                    channel};
   while (access.strides.size() + x.ndim() - 2 < kConvRank) access.strides.push_back(0);
   for (int d = 1; d < x.ndim(); ++d) {
     if (d != channel_axis) access.strides.push_back(given[d]);
@@ -89,8 +89,8 @@ Tensor finished(std::string_view name, const Tensor& sums, std::span<const Tenso
 Tensor dispatch(std::string_view name, const Tensors& inputs, const ConvAttributes& conv) {
   if (inputs[0].size() > 0 && inputs[1].size() > 0)
     return apply({kConv, inputs, Attributes(conv), name});
-  const Tensor sums =
-      zeros(result_shape(shapes_of(inputs), conv), {compute_dtype(inputs[0].dtype()), inputs[0].device()});
+  const Tensor sums = zeros(result_shape(shapes_of(inputs), conv),
+                            {compute_dtype(inputs[0].dtype()), inputs[0].device()});
   return finished(name, sums, std::span(inputs).subspan(2), conv);
 }
 
@@ -176,26 +176,30 @@ const Operation kConv{
           const auto& conv = call.attributes.as<ConvAttributes>();
           results.push_back({result_shape(shapes_of(call.inputs), conv), conv.out_dtype});
         },
-    .evaluate = [](const Call& call, std::span<const Tensor> results) {
- backend_of(results[0]).convolve(conv_task(call.inputs, call.attributes.as<ConvAttributes>(), results[0]));
-},
+    .evaluate =
+        [](const Call& call, std::span<const Tensor> results) {
+          backend_of(results[0])
+              .convolve(conv_task(call.inputs, call.attributes.as<ConvAttributes>(), results[0]));
+        },
     .derivatives = &kConvDerivatives,
     .batching_rule = batch_conv,
     .work =
         [](const Call& call, std::span<const Tensor> /*results*/, Work& work) {
-          const ConvTask task = sizes_of(shapes_of(call.inputs), call.attributes.as<ConvAttributes>());
+          const ConvTask task =
+              sizes_of(shapes_of(call.inputs), call.attributes.as<ConvAttributes>());
           work.flops = 2 * static_cast<double>(task.output_pixels()) *
                        static_cast<double>(element_count(task.shape_of(ConvRole::kFilters)));
         }};
 
-ConvTask conv_task(std::span<const Tensor> inputs, const ConvAttributes& conv, const Tensor& result) {
+ConvTask conv_task(std::span<const Tensor> inputs, const ConvAttributes& conv,
+                   const Tensor& result) {
   ConvTask task = sizes_of(shapes_of(inputs), conv);
   for (int i = 0; i < 2; ++i) {
     const ConvRole role = role_of_input(conv.computes, i);
     task.array(role) = grouped_access(task, role, inputs[i], 1);
   }
-  task.array(conv.computes) = grouped_access(task, conv.computes, result,
-                                             conv_result_channel_axis(conv, result.ndim()));
+  task.array(conv.computes) =
+      grouped_access(task, conv.computes, result, conv_result_channel_axis(conv, result.ndim()));
   for (const Tensor& bias : inputs.subspan(2)) {
     task.bias = Access::of(bias, bias.shape());
     const int64_t step = task.bias->strides[0];

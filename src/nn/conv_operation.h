@@ -20,7 +20,8 @@ struct ConvAttributes {
   /// It may take a bias, which is a third input with an element for each channel of the result.
   const ir::Formula* epilogue = nullptr;
   /// For each role, whether that array is channels-last. A gradient is laid out like its array. The
-  /// operation's own result is contiguous, so a channels-last one has its channels as its last axis.
+  /// operation's own result is contiguous, so a channels-last one has its channels as its last
+  /// axis.
   std::array<bool, 3> channels_last{};
 
   friend bool operator==(const ConvAttributes&, const ConvAttributes&) = default;
@@ -38,7 +39,8 @@ inline int conv_result_channel_axis(const ConvAttributes& conv, int ndim) {
 }
 
 /// What evaluating `kConv` asks of the back end.
-ConvTask conv_task(std::span<const Tensor> inputs, const ConvAttributes& conv, const Tensor& result);
+ConvTask conv_task(std::span<const Tensor> inputs, const ConvAttributes& conv,
+                   const Tensor& result);
 
 /// The first two inputs have one real floating dtype. The result has its channels as axis 1.
 Tensor apply_conv(std::string_view name, const Tensors& inputs, const ConvAttributes& attributes);

@@ -330,7 +330,8 @@ TEST_P(OnArchitecture, ConvolutionsCompile) {
   };
   both_passes({8, 128, 30, 30}, {128, 128, 3, 3}, float16);
   EXPECT_EQ(card.compiled(), 6);
-  nn::conv2d(card.array({2, 3, 32, 32}, float16), card.array({16, 3, 3, 3}, float16));
+  if (GetParam() != 80 && !is_hopper()) return;
+  both_passes({2, 3, 32, 32}, {16, 3, 3, 3}, float16);
   if (!is_hopper()) return;
   both_passes({2, 8, 9, 9}, {8, 1, 2, 2}, float16);
   nn::conv3d(card.array({2, 64, 8, 8, 8}, float32), card.array({64, 64, 3, 3, 3}, float32),

@@ -21,7 +21,8 @@ void evaluate_conv_moments(const Call& call, std::span<const Tensor> results) {
   const Dims shape = collapsed(y.shape(), moments.axes);
   Tensors kept;
   for (const Tensor& result : results.subspan(1))
-    kept.push_back(raw_view(result, {shape, contiguous_strides(shape), result.internal().layout.offset}));
+    kept.push_back(
+        raw_view(result, {shape, contiguous_strides(shape), result.internal().layout.offset}));
   kMoments.evaluate({kMoments, {&y, 1}, Attributes(moments)}, kept);
 }
 

@@ -201,7 +201,8 @@ void merge_moments(const Tensor& shares, double eps, std::span<const Tensor> res
   const DType work = shares.dtype();
   const OnePass& pass = reductions.get(MemoKey(work), [&] { return one_pass(work, work); });
   const Dims shape{shares.shape()[2], shares.shape()[0]};
-  ReduceTask task{&ir::merge_of(pass.reduction), shape, 1, {}, encode("moments", std::sqrt(eps), work)};
+  ReduceTask task{
+      &ir::merge_of(pass.reduction), shape, 1, {}, encode("moments", std::sqrt(eps), work)};
   for (int i = 0; i < 3; ++i) task.operands.push_back(Access::of(shares[{Slice{}, i}].mT(), shape));
   for (const Tensor& result : results) {
     task.operands.push_back(Access::of(result, result.shape()));

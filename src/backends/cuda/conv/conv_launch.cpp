@@ -131,17 +131,29 @@ bool CudaBackend::convolve_few_channels(const ConvTask& task) {
   std::optional<HaloPlan> plan = HaloPlan::of(task, hardware_);
   if (!plan) return false;
   FunctionHandle function =
-      conv_kernel(plan->constants, task, HaloPlan::kEntryName,
+      conv_kernel(plan->constants, task,
+                  task.computes == ConvRole::kFilters ? "conv_halo_filters" : "conv_halo",
                   std::min(HaloPlan::kMostSharedBytes, hardware_.shared_bytes));
-  if (DryRun::is_active()) return true;
-  const Context::Scope scope(context_);
-  for (const Access* array : {&task.images, &task.filters, &task.outputs})
-    context_.use(DeviceStorage::of(*array->storage).usage, array == &task.result());
-  if (task.bias) context_.use(DeviceStorage::of(*task.bias->storage).usage, false);
-  std::array<void*, 1> arguments{&plan->problem};
-  static constexpr std::array kSizes{sizeof(HaloProblem)};
-  context_.launch(function, {plan->blocks, HaloPlan::kThreads, plan->shared_bytes},
-                  {arguments, kSizes});
+  const auto launch = [&](const ConvTask& seen) {
+    if (DryRun::is_active()) return;
+    const Context::Scope scope(context_);
+    for (const Access* array : {&seen.images, &seen.filters, &seen.outputs})
+      context_.use(DeviceStorage::of(*array->storage).usage, array == &seen.result());
+    if (seen.bias) context_.use(DeviceStorage::of(*seen.bias->storage).usage, false);
+    std::array<void*, 1> arguments{&plan->problem};
+    static constexpr std::array kSizes{sizeof(HaloProblem)};
+    context_.launch(function, {plan->blocks, HaloPlan::kThreads, plan->shared_bytes},
+                    {arguments, kSizes});
+  };
+  if (task.computes != ConvRole::kFilters) {
+    launch(task);
+    return true;
+  }
+  const gpu::PartialSums partial(*this, task, plan->blocks);
+  plan->problem.filters = describe_array(partial.sums);
+  plan->problem.split_stride = partial.splits.stride;
+  launch(task.summing_into(partial.sums));
+  gpu::join_partial_sums(*this, task, partial.sums, partial.splits);
   return true;
 }
 
@@ -182,8 +194,8 @@ bool CudaBackend::convolve_on_tensor_cores(const ConvTask& task) {
   if (plan.takes_moments) {
     const int rows = blocks / narrow(problem.tile_columns.value);
     blocks = rows * narrow(problem.tile_columns.value);
-    const Tensor& shares = task.shares_of_moments->emplace(
-        allocate_tensor("conv", {int64_t{rows} * kConsumerWarps, 3, task.filter_count}, float32, *this));
+    const Tensor& shares = task.shares_of_moments->emplace(allocate_tensor(
+        "conv", {int64_t{rows} * kConsumerWarps, 3, task.filter_count}, float32, *this));
     problem.moments = reinterpret_cast<float*>(address_of(shares));
     use(Access::of(shares, shares.shape()), true);
   }

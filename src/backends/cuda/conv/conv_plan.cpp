@@ -210,7 +210,8 @@ std::optional<ConvPlan> plan_for(const ConvTask& task, const gpu::Hardware& hard
   if (plan.tiling.splits == 1 && !plan.workspace_strides && !scatters) {
     constexpr int64_t kMostTileColumns = 16;
     plan.takes_moments = task.shares_of_moments != nullptr && uses_wgmma && !plan.has_fallback() &&
-                         task.groups == 1 && is_half(task.outputs.dtype) && StoreRun(seen).has_columns &&
+                         task.groups == 1 && is_half(task.outputs.dtype) &&
+                         StoreRun(seen).has_columns &&
                          product.columns <= kMostTileColumns * plan.tiling.columns;
     return plan;
   }

@@ -97,8 +97,8 @@ struct ConvPlan {
   bool has_diagonal_filters = false;
   std::optional<Packing> source_packing{};
   std::optional<Packing> dense_packing{};
-  /// Whether the kernel takes the moments of the result's channels. Its blocks are then a multiple of
-  /// the columns of tiles.
+  /// Whether the kernel takes the moments of the result's channels. Its blocks are then a multiple
+  /// of the columns of tiles.
   bool takes_moments = false;
   ConvTiling tiling{64, 64, false};
   /// If the sums go through a workspace: its strides over the result of the task that was given,

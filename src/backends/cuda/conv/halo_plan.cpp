@@ -22,15 +22,8 @@ class HaloShape {
  public:
   HaloShape(const ConvTask& task, int64_t groups_of_a_block, int64_t shared_bytes)
       : down(task.sweep(1)), across(task.sweep(2)), groups(groups_of_a_block), batch_(task.batch) {
-    const int64_t quads = ceil_div(task.source_channels(), 4);
-    weight_bytes =
-        groups * ceil_div(task.taps() * quads, 4) * ceil_div(task.result_channels(), 8) * 256;
-    // The pixels that are read together should start in different banks: eight runs of 16 bytes for
-    // ldmatrix, and otherwise four runs of 32.
-    pitch = groups * quads * 8;
-    const int64_t run = task.source_channels() % 8 == 0 || across.stride % 2 == 0 ? 16 : 32;
-    if (pitch % (2 * run) == 0) pitch += run;
-    most_patch_pixels_ = (shared_bytes - kBoxesBytes - weight_bytes) / pitch;
+    task.computes == ConvRole::kFilters ? lay_out_gradient(task) : lay_out_filters(task);
+    most_patch_pixels_ = (shared_bytes - fixed_bytes) / pitch;
     for (const int64_t most : {kTilePixels, int64_t{64}, int64_t{32}, int64_t{16}}) {
       const int64_t tiles = ceil_div(across.length, most);
       consider(tiles == 1 ? across.length : round_up(ceil_div(across.length, tiles), 8));
@@ -51,12 +44,55 @@ class HaloShape {
   Sweep down;
   Sweep across;
   int64_t groups;
-  int64_t weight_bytes;
-  int64_t pitch;
+  /// The shared memory beside the patch, and the bytes of one of the patch's pixels.
+  int64_t fixed_bytes = 0;
+  int64_t pitch = 0;
+  /// Whether the filters fit in shared memory, or their gradient in registers.
+  bool fits = false;
+  /// For the filters' gradient.
+  int64_t warps_down = 1;
+  int64_t cotangent_pitch = 0;
   /// Empty if no tile of a useful size fits.
   std::optional<HaloTile> tile;
 
  private:
+  /// The pixels that are read together should start in different banks: eight runs of 16 bytes for
+  /// ldmatrix, and otherwise four runs of 32.
+  static int64_t spread(int64_t bytes, int64_t run) {
+    return bytes % (2 * run) == 0 ? bytes + run : bytes;
+  }
+
+  void lay_out_filters(const ConvTask& task) {
+    const int64_t quads = ceil_div(task.source_channels(), 4);
+    const int64_t weight_bytes =
+        groups * ceil_div(task.taps() * quads, 4) * ceil_div(task.result_channels(), 8) * 256;
+    fits = weight_bytes <= kMostWeightBytes;
+    fixed_bytes = kBoxesBytes + weight_bytes;
+    pitch = spread(groups * quads * 8,
+                   task.source_channels() % 8 == 0 || across.stride % 2 == 0 ? 16 : 32);
+  }
+
+  void lay_out_gradient(const ConvTask& task) {
+    constexpr int64_t kMostProducts = 21;
+    const int64_t octets =
+        task.axes[1].taps * (task.channels <= 4 ? ceil_div(task.axes[2].taps, 2)
+                                                : task.axes[2].taps * ceil_div(task.channels, 8));
+    int64_t least = 0;
+    for (const int64_t warps : {1, 2, 4, 8}) {
+      const int64_t fragments = ceil_div(task.filter_count, 16 * warps);
+      const int64_t own_octets = ceil_div(octets, 8 / warps);
+      // In cycles of shared memory, and of the tensor cores.
+      const int64_t cost = 2 * fragments + round_up(own_octets, 2) + fragments * own_octets;
+      if (fragments * own_octets > kMostProducts || (fits && cost >= least)) continue;
+      fits = true;
+      least = cost;
+      warps_down = warps;
+      cotangent_pitch = spread(32 * fragments * warps, 16);
+    }
+    fixed_bytes = kTilePixels * (4 + cotangent_pitch);
+    pitch = spread(2 * round_up(task.channels, 8), 16);
+  }
+
   void consider(int64_t width) {
     const int64_t lines = most_patch_pixels_ / extent(across, width);
     if (lines < extent(down, 1)) return;
@@ -87,8 +123,8 @@ bool suits(const ConvTask& task, const gpu::Hardware& hardware) {
   const bool has_whole_quads =
       task.source_channels() % 4 == 0 && (filters % 8 == 0 || filters == 4) && filters <= 64;
   return is_half(task.dtype()) && hardware.capability >= 80 &&
-         task.computes != ConvRole::kFilters && task.first_axis() > 0 && task.taps() > 1 &&
-         task.sweep(1).phases * task.sweep(2).phases == 1 &&
+         (task.computes != ConvRole::kFilters || task.groups == 1) && task.first_axis() > 0 &&
+         task.taps() > 1 && task.sweep(1).phases * task.sweep(2).phases == 1 &&
          (task.groups == 1 ? filters <= 128 : has_whole_quads) && lies_evenly(ConvRole::kImages) &&
          lies_evenly(ConvRole::kOutputs) && gpu::index_type_of(task) == int32;
 }
@@ -106,8 +142,9 @@ KernelConstants constants_of(const ConvTask& task, const HaloShape& shape) {
   const int64_t pixels =
       width == shape.across.length ? height * width : width | shape.across.length;
   while (!run.has_columns && pixels % run.length != 0) run.length = run.length == 8 ? 4 : 1;
+  const bool is_gradient = task.computes == ConvRole::kFilters;
   const DType output = task.result().dtype;
-  return {"conv/halo_conv.cuh",
+  return {is_gradient ? "conv/halo_filters.cuh" : "conv/halo_conv.cuh",
           {{"kGroups", narrow(shape.groups)},
            {"kChannels", narrow(task.source_channels())},
            {"kFilters", narrow(task.result_channels())},
@@ -119,6 +156,10 @@ KernelConstants constants_of(const ConvTask& task, const HaloShape& shape) {
            {"kDilationAcross", narrow(shape.across.dilation)},
            {"kPitch", narrow(shape.pitch)},
            {"kCopiesVectors", has_aligned_chunks(wide.source(), wide.shape_of(wide.source_role()))},
+           {"kWarpsDown", narrow(shape.warps_down)},
+           {"kCotangentPitch", narrow(shape.cotangent_pitch)},
+           {"kCotangentHasVectors",
+            is_gradient && has_aligned_chunks(task.outputs, task.shape_of(ConvRole::kOutputs))},
            {"kInputIsBfloat16", task.dtype() == bfloat16},
            {"Sum", float32},
            {"kOutputBytes", itemsize(output)},
@@ -131,6 +172,7 @@ KernelConstants constants_of(const ConvTask& task, const HaloShape& shape) {
 
 HaloProblem problem_of(const ConvTask& task, const HaloShape& shape) {
   const HaloTile& tile = *shape.tile;
+  const Access& result = task.is_transposed() ? task.images : task.outputs;
   Access filters = task.filters;
   if (task.is_transposed()) std::swap(filters.strides[kOuterDim], filters.strides[kChannelDim]);
   HaloProblem problem{.patch_pixels = divisor_of(shape.patch_pixels(tile)),
@@ -139,7 +181,7 @@ HaloProblem problem_of(const ConvTask& task, const HaloShape& shape) {
                       .tiles = narrow(shape.tiles(tile)),
                       .batch = narrow(task.batch),
                       .source = describe_array(task.source()),
-                      .result = describe_array(task.result())};
+                      .result = describe_array(result)};
   for (const int d : {0, 1}) {
     const Sweep& sweep = d == 0 ? shape.down : shape.across;
     const Sweep::Phase phase = sweep.phase(0);
@@ -153,7 +195,7 @@ HaloProblem problem_of(const ConvTask& task, const HaloShape& shape) {
                        narrow(sweep.source_length),
                        narrow(phase.start),
                        task.source().strides[dim],
-                       task.result().strides[dim],
+                       result.strides[dim],
                        filters.strides[dim] * sweep.tap_step};
   }
   problem.filters = describe_array(filters);
@@ -175,15 +217,14 @@ std::optional<HaloPlan> HaloPlan::of(const ConvTask& task, const gpu::Hardware& 
   while (groups > 1 && (task.groups % groups != 0 || is_too_many())) --groups;
   const int most_bytes = std::min(kMostSharedBytes, hardware.shared_bytes);
   const HaloShape shape(task, groups, most_bytes);
-  if (shape.weight_bytes > kMostWeightBytes || !shape.tile) return std::nullopt;
+  if (!shape.fits || !shape.tile) return std::nullopt;
 
   HaloProblem problem = problem_of(task, shape);
   const int64_t slices = problem.slices.value;
   const int64_t most = std::max<int64_t>(2 * int64_t{hardware.processors} / slices, 1);
   problem.tiles_in_flight = narrow(ceil_div(problem.tiles, ceil_div(problem.tiles, most)));
-  return HaloPlan{
-      constants_of(task, shape), problem, narrow(slices * problem.tiles_in_flight),
-      narrow(kBoxesBytes + shape.weight_bytes + problem.patch_pixels.value * shape.pitch)};
+  return HaloPlan{constants_of(task, shape), problem, narrow(slices * problem.tiles_in_flight),
+                  narrow(shape.fixed_bytes + problem.patch_pixels.value * shape.pitch)};
 }
 
 }  // namespace numweft::cuda

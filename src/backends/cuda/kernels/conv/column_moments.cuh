@@ -84,7 +84,8 @@ class ColumnMoments {
   };
 
   NUMWEFT_DEVICE static float widen(u32 pair, int i) {
-    if constexpr (kOutputIsBfloat16) return __uint_as_float(i == 0 ? pair << 16 : pair & 0xFFFF0000);
+    if constexpr (kOutputIsBfloat16)
+      return __uint_as_float(i == 0 ? pair << 16 : pair & 0xFFFF0000);
     return widen_float16(pair >> 16 * i);
   }
 

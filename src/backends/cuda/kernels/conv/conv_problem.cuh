@@ -118,8 +118,11 @@ struct HaloProblem {
   ConvArray source;
   /// Their outer stride counts channels of the result, and their channels are the source's.
   ConvArray filters;
+  /// For the filters' gradient, this is the outputs' cotangent. `filters` is then the channels-last
+  /// first share of split-K, and the next one is `split_stride` further.
   ConvArray result;
   ConvArray bias;
+  long long split_stride;
 };
 
 /// Tap t of place p reads element `p * stride + t * dilation - padding`, or a zero outside `size`.

@@ -175,7 +175,8 @@ NUMWEFT_DEVICE void report_nan(const float* sums, const ConvProblem& problem) {
 /// The warp's two boxes are used in turn. `inspect` is told of each block of 64 columns.
 template <int kWidth>
 NUMWEFT_DEVICE void store_rows(float* sums, const ConvProblem& problem, const Tile& tile,
-                               int first_row, int first_column, char* boxes, u32& turn, auto inspect) {
+                               int first_row, int first_column, char* boxes, u32& turn,
+                               auto inspect) {
   const RowWriter writer(row_address(problem, tile, tile.row + first_row + threadIdx.x % 16),
                          problem.result.channel);
   const Bias* const biases =

@@ -13,16 +13,15 @@
 //   kPitch                    the bytes from one pixel to the next in shared memory
 //   kCopiesVectors            whether the source has aligned chunks of eight channels
 
-#include "conv/conv_division.cuh"
 #include "conv/conv_writer.cuh"
+#include "conv/halo_patch.cuh"
 
-using numweft::cuda::HaloProblem;
-
-constexpr int kThreads = 256;
 /// A *quad* is four channels of a tap, and a product takes four quads. Where those pair up,
-/// ldmatrix reads them. Otherwise each thread of a fragment reads one whole quad, as the order of a
-/// product's terms is free.
+/// ldmatrix reads them.
 constexpr bool kHasPairs = kChannels % 8 == 0;
+/// The order of a product's terms is free, so each thread of a fragment may read one whole quad.
+/// That halves the reads, but costs moves between registers for each product.
+constexpr bool kReadsQuads = !kHasPairs && kFilters <= 8;
 constexpr int kQuadsOfTap = (kChannels + 3) / 4;
 constexpr int kQuads = kTapsDown * kTapsAcross * kQuadsOfTap;
 constexpr int kSteps = (kQuads + 3) / 4;
@@ -56,7 +55,7 @@ NUMWEFT_DEVICE void stage_filters(uint2* weights, const HaloProblem& problem, in
     uint2* const fragment =
         weights + ((group * kSteps + quad / 4) * kProducts + column / 8) * 32 + column % 8 * 4;
     const uint2 words = bit_cast<uint2>(own);
-    if constexpr (kHasPairs) {
+    if constexpr (!kReadsQuads) {
       u32* const to = reinterpret_cast<u32*>(fragment + quad % 2 * 2) + quad / 2 % 2;
       to[0] = words.x;
       to[2] = words.y;
@@ -66,117 +65,45 @@ NUMWEFT_DEVICE void stage_filters(uint2* weights, const HaloProblem& problem, in
   }
 }
 
-/// The first image of a tile, and its first position in the result.
-struct Corner {
-  u32 image;
-  int y;
-  int x;
-
-  NUMWEFT_DEVICE Corner(const HaloProblem& problem, u32 tile) : image(tile) {
-    x = take_digit(image, problem.axes[1].tiles) * problem.axes[1].tile.value;
-    y = take_digit(image, problem.axes[0].tiles) * problem.axes[0].tile.value;
-    image *= problem.tile_images;
-  }
-};
-
-/// Copies the tile's pixels and its halo, with zeros outside the image.
-NUMWEFT_DEVICE void stage_patch(char* patch, const HaloProblem& problem, const Corner& corner,
-                                int first_group) {
-  constexpr int kLength = kGroups * kQuadsOfTap * 4;
-  // A thread copies this many channels of a pixel. With vectors, neighbouring threads take the same
-  // pixel. Otherwise they take neighbouring pixels, which are adjacent in a channels-first image.
-  constexpr int kRun = kCopiesVectors ? 8 : kLength % 16 == 0 ? 16 : 4;
-  const auto& [down, across] = problem.axes;
-#pragma unroll 2
-  for (u32 i = threadIdx.x; i < problem.patch_pixels.value * (kLength / kRun); i += kThreads) {
-    u32 run = kCopiesVectors ? i % (kLength / kRun) : i;
-    const u32 pixel = kCopiesVectors ? i / (kLength / kRun) : take_digit(run, problem.patch_pixels);
-    u32 image = pixel;
-    const int x = take_digit(image, across.patch) + corner.x * kStrideAcross + across.start;
-    const int y = take_digit(image, down.patch) + corner.y * kStrideDown + down.start;
-    image += corner.image;
-    const bool exists = image < problem.batch && u32(y) < u32(down.source_length) &&
-                        u32(x) < u32(across.source_length);
-    const i64 channel_step = kCopiesVectors ? 1 : problem.source.channel;
-    const u16* const from = reinterpret_cast<const u16*>(problem.source.data) +
-                            first_group * problem.source.group + image * problem.source.outer +
-                            y * down.source_step + x * across.source_step +
-                            run * kRun * channel_step;
-    char* const to = patch + pixel * kPitch + run * kRun * 2;
-    if constexpr (kCopiesVectors) {
-      asm volatile(
-          "{.reg .pred outside; setp.eq.s32 outside, %2, 0;"
-          " cp.async.cg.shared.global [%0], [%1], 16, outside;}" ::"r"(
-              u32(__cvta_generic_to_shared(to))),
-          "l"(from), "r"(int{exists})
-          : "memory");
-    } else {
-      u32 lanes[kRun];
-#pragma unroll
-      for (int j = 0; j < kRun; ++j) {
-        const bool is_channel = kChannels % 4 == 0 || run * kRun + j < kChannels;
-        lanes[j] = exists && is_channel ? from[j * channel_step] : 0;
-      }
-#pragma unroll
-      for (int j = 0; j < kRun; j += 4) {
-        *reinterpret_cast<uint2*>(to + 2 * j) = {lanes[j] | lanes[j + 1] << 16,
-                                                 lanes[j + 2] | lanes[j + 3] << 16};
-      }
-    }
-  }
-}
-
-/// A pixel's place in its tile.
-struct TilePixel {
-  u32 image;
-  int y;
-  int x;
-
-  NUMWEFT_DEVICE TilePixel(const HaloProblem& problem, u32 index) : image(index) {
-    x = take_digit(image, problem.axes[1].tile);
-    y = take_digit(image, problem.axes[0].tile);
-  }
-
-  /// Where its first tap is in the patch, in bytes. A pixel past the tile gets the first one's.
-  NUMWEFT_DEVICE int in_patch(const HaloProblem& problem) const {
-    const auto& [down, across] = problem.axes;
-    if (image >= problem.tile_images) return 0;
-    return ((image * down.patch.value + y * kStrideDown) * across.patch.value + x * kStrideAcross) *
-           kPitch;
-  }
-
-  NUMWEFT_DEVICE char* in_result(const HaloProblem& problem, const Corner& corner) const {
-    const auto& [down, across] = problem.axes;
-    const bool exists = image < problem.tile_images && corner.image + image < problem.batch &&
-                        corner.y + y < down.length && corner.x + x < across.length;
-    const i64 offset = (corner.image + image) * problem.result.outer +
-                       (corner.y + y) * down.result_step + (corner.x + x) * across.result_step;
-    return exists ? problem.result.data + offset * kOutputBytes : nullptr;
-  }
-};
-
 /// The rows of the warp's 32 whose addresses this thread gives.
 constexpr int kOwnRows = kHasPairs ? 2 : 4;
 
 /// Reads the two fragments of a for a step. `rows` are where the own rows start in the patch.
 NUMWEFT_DEVICE void read_pixels(u32 (&a)[2][4], int group, int step,
                                 const char* const (&rows)[kOwnRows], int line_bytes) {
-  const int lane = threadIdx.x % 32;
-  const u32 wanted = 4 * step + (kHasPairs ? lane / 16 * 2 : lane % 4);
-  const u32 quad = 4 * step + 3 < kQuads ? wanted : min(wanted, kQuads - (kHasPairs ? 2 : 1));
-  const u32 tap = kQuadsOfTap % 4 == 0 ? 4 * step / kQuadsOfTap : quad / kQuadsOfTap;
-  const int offset = tap / kTapsAcross * kDilationDown * line_bytes +
-                     tap % kTapsAcross * kDilationAcross * kPitch + (quad - tap * kQuadsOfTap) * 8;
+  const u32 lane = threadIdx.x % 32;
+  // Its arguments are constants, so lanes select among its results and divide nothing.
+  const auto offset_of = [&](int wanted) {
+    const int quad = min(wanted, kQuads - (kHasPairs ? 2 : 1));
+    const int tap = quad / kQuadsOfTap;
+    return tap / kTapsAcross * kDilationDown * line_bytes +
+           tap % kTapsAcross * kDilationAcross * kPitch +
+           (quad % kQuadsOfTap + group * kQuadsOfTap) * 8;
+  };
+  const auto of_pair = [&](int first, bool is_second) {
+    return is_second ? offset_of(first + 1) : offset_of(first);
+  };
 #pragma unroll
   for (int i = 0; i < kOwnRows; ++i) {
-    const char* const from = rows[i] + offset + group * kQuadsOfTap * 8;
     if constexpr (kHasPairs) {
-      read_fragment<false>(a[i], __cvta_generic_to_shared(from));
+      const int offset = lane < 16 ? offset_of(4 * step) : offset_of(4 * step + 2);
+      read_fragment<false>(a[i], __cvta_generic_to_shared(rows[i] + offset));
       if (4 * step + 2 >= kQuads) a[i][2] = a[i][3] = 0;
-    } else {
-      const uint2 words = wanted < kQuads ? *reinterpret_cast<const uint2*>(from) : uint2{};
+    } else if constexpr (kReadsQuads) {
+      const u32 quad = 4 * step + lane % 4;
+      const int offset =
+          lane % 4 < 2 ? of_pair(4 * step, lane % 2) : of_pair(4 * step + 2, lane % 2);
+      const uint2 words =
+          quad < kQuads ? *reinterpret_cast<const uint2*>(rows[i] + offset) : uint2{};
       a[i / 2][i % 2] = words.x;
       a[i / 2][i % 2 + 2] = words.y;
+    } else {
+#pragma unroll
+      for (int half = 0; half < 4; half += 2) {
+        const u32 quad = 4 * step + half + lane % 4 / 2;
+        const char* const from = rows[i] + of_pair(4 * step + half, lane % 4 / 2) + lane % 2 * 4;
+        a[i / 2][i % 2 + half] = quad < kQuads ? *reinterpret_cast<const u32*>(from) : 0;
+      }
     }
   }
 }
@@ -238,7 +165,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, 2)
 #pragma unroll 1
   for (u32 tile = first_tile; tile < problem.tiles; tile += problem.tiles_in_flight) {
     const Corner corner(problem, tile);
-    stage_patch(patch, problem, corner, first_group);
+    stage_patch<0>(patch, problem, corner, first_group);
     if (tile == first_tile) stage_filters(weights, problem, first_group);
     if constexpr (kCopiesVectors) asm volatile("cp.async.wait_all;" ::: "memory");
     __syncthreads();
@@ -254,7 +181,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, 2)
 #pragma unroll
       for (int i = 0; i < 2 && has_pixels; ++i) {
         const TilePixel pixel(problem, 32 * warp + 16 * i + lane % 16);
-        RowWriter(pixel.in_result(problem, corner), problem.result.channel)
+        RowWriter(pixel.in_result(problem, corner, kOutputBytes), problem.result.channel)
             .store(
                 sums[i], {channel * problem.result.channel * kOutputBytes, kColumns - first},
                 reinterpret_cast<const Bias*>(problem.bias.data) + channel * problem.bias.channel,

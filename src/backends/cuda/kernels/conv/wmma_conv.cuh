@@ -205,5 +205,6 @@ extern "C" __global__ void __launch_bounds__(kThreads)
   u32 turn = 0;
 #pragma unroll
   for (int i = 0; i < 2; ++i)
-    store_rows<64>(sums[i], problem, tile, row + 16 * i, column, ring + 2 * warp * kBoxBytes, turn, [](int) {});
+    store_rows<64>(sums[i], problem, tile, row + 16 * i, column, ring + 2 * warp * kBoxBytes, turn,
+                   [](int) {});
 }

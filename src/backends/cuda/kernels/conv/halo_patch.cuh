@@ -1,0 +1,116 @@
+#pragma once
+
+// Where a tile of halo_conv.cuh or halo_filters.cuh lies, and how its pixels get to shared memory.
+// The host sends only arrays whose offsets fit an int.
+
+#include "conv/conv_division.cuh"
+
+using numweft::cuda::HaloProblem;
+
+/// A tile has at most one pixel for each thread.
+constexpr int kThreads = 256;
+
+/// The first image of a tile, and its first position in the result.
+struct Corner {
+  u32 image;
+  int y;
+  int x;
+
+  NUMWEFT_DEVICE Corner(const HaloProblem& problem, u32 tile) : image(tile) {
+    x = take_digit(image, problem.axes[1].tiles) * problem.axes[1].tile.value;
+    y = take_digit(image, problem.axes[0].tiles) * problem.axes[0].tile.value;
+    image *= problem.tile_images;
+  }
+};
+
+/// A pixel's place in its tile.
+struct TilePixel {
+  u32 image;
+  int y;
+  int x;
+
+  NUMWEFT_DEVICE TilePixel(const HaloProblem& problem, u32 index) : image(index) {
+    x = take_digit(image, problem.axes[1].tile);
+    y = take_digit(image, problem.axes[0].tile);
+  }
+
+  /// Where its first tap is in the patch, in bytes. A pixel past the tile gets the first one's.
+  NUMWEFT_DEVICE int in_patch(const HaloProblem& problem) const {
+    const auto& [down, across] = problem.axes;
+    if (image >= problem.tile_images) return 0;
+    return ((image * down.patch.value + y * kStrideDown) * across.patch.value + x * kStrideAcross) *
+           kPitch;
+  }
+
+  NUMWEFT_DEVICE char* in_result(const HaloProblem& problem, const Corner& corner,
+                                 int item_bytes) const {
+    const auto& [down, across] = problem.axes;
+    const bool exists = image < problem.tile_images && corner.image + image < problem.batch &&
+                        corner.y + y < down.length && corner.x + x < across.length;
+    const int offset = (corner.image + image) * int(problem.result.outer) +
+                       (corner.y + y) * int(down.result_step) +
+                       (corner.x + x) * int(across.result_step);
+    return exists ? problem.result.data + i64{offset} * item_bytes : nullptr;
+  }
+};
+
+/// Copies the channels of `count` pixels, padded to a multiple of four. `source_of` gives a pixel's
+/// first channel, or null for zeros. With a `kPartner`, each pixel also goes into the second half
+/// of the one that many before it.
+template <int kLength, int kBytes, bool kHasVectors, int kPartner>
+NUMWEFT_DEVICE void stage_pixels(char* memory, const Divisor& count, i64 channel_step,
+                                 auto source_of) {
+  // A thread copies a run of a pixel's channels. With vectors, neighbouring threads take the same
+  // pixel. Otherwise they take neighbouring pixels, which are adjacent in a channels-first image.
+  constexpr int kRun = kHasVectors ? 8 : kLength % 16 == 0 ? 16 : 4;
+  constexpr int kRuns = (kLength + kRun - 1) / kRun;
+#pragma unroll 2
+  for (u32 i = threadIdx.x; i < count.value * kRuns; i += kThreads) {
+    u32 run = kHasVectors ? i % kRuns : i;
+    const u32 pixel = kHasVectors ? i / kRuns : take_digit(run, count);
+    const u16* const first = source_of(pixel);
+    char* const to = memory + pixel * kBytes + run * kRun * 2;
+    if constexpr (kHasVectors) {
+      asm volatile(
+          "{.reg .pred outside; setp.eq.s32 outside, %2, 0;"
+          " cp.async.cg.shared.global [%0], [%1], 16, outside;}" ::"r"(
+              u32(__cvta_generic_to_shared(to))),
+          "l"(first + run * kRun), "r"(int{first != nullptr})
+          : "memory");
+    } else {
+      const u16* const from = first + run * kRun * channel_step;
+      u32 lanes[kRun];
+#pragma unroll
+      for (int j = 0; j < kRun; ++j) {
+        const bool is_channel = kLength % 4 == 0 || run * kRun + j < kLength;
+        lanes[j] = first != nullptr && is_channel ? from[j * channel_step] : 0;
+      }
+#pragma unroll
+      for (int j = 0; j < kRun; j += 4) {
+        const uint2 quad{lanes[j] | lanes[j + 1] << 16, lanes[j + 2] | lanes[j + 3] << 16};
+        *reinterpret_cast<uint2*>(to + 2 * j) = quad;
+        if (kPartner > 0 && pixel >= kPartner)
+          *reinterpret_cast<uint2*>(to + 8 - kPartner * kBytes) = quad;
+      }
+    }
+  }
+}
+
+/// Copies the tile's pixels of the source and their halo, with zeros outside the image.
+template <int kPartner>
+NUMWEFT_DEVICE void stage_patch(char* patch, const HaloProblem& problem, const Corner& corner,
+                                int first_group) {
+  const auto source_of = [&](u32 image) {
+    const auto& [down, across] = problem.axes;
+    const int x = take_digit(image, across.patch) + corner.x * kStrideAcross + across.start;
+    const int y = take_digit(image, down.patch) + corner.y * kStrideDown + down.start;
+    image += corner.image;
+    const bool exists = image < problem.batch && u32(y) < u32(down.source_length) &&
+                        u32(x) < u32(across.source_length);
+    const int offset = first_group * int(problem.source.group) + image * int(problem.source.outer) +
+                       y * int(down.source_step) + x * int(across.source_step);
+    return exists ? reinterpret_cast<const u16*>(problem.source.data) + offset : nullptr;
+  };
+  stage_pixels<kGroups * kChannels, kPitch, kCopiesVectors, kPartner>(
+      patch, problem.patch_pixels, problem.source.channel, source_of);
+}
