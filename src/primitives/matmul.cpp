@@ -38,7 +38,7 @@ MatmulTask MatmulTask::without_epilogue(const Matrices& sums) const {
 }
 
 std::optional<MatmulTask> MatmulTask::transposed() const {
-  if (!a.is<Strided>() || !b.is<Strided>()) return std::nullopt;
+  if (!a.is<Strided>()) return std::nullopt;
   MatmulTask turned = *this;
   turned.m = n;
   turned.n = m;

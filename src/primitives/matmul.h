@@ -1,6 +1,6 @@
 #pragma once
 
-// The primitive behind matrix products and convolutions.
+// The primitive behind matrix products.
 
 #include <array>
 #include <optional>
@@ -105,36 +105,6 @@ struct BlockScaled {
   Matrices b_scales;
 };
 
-/// The right operand of a convolution as an implicit GEMM: the im2col matrix of images of real
-/// floats, which is never stored. A row is a channel and a tap of the filter, and a column is an
-/// image and a place in the output. The stored row and column strides are those of channels and
-/// images. Outside an image, elements are zeros.
-struct Patches {
-  /// Along an axis, tap `t` of output `o` reads element `o * stride + t * dilation - padding`.
-  struct Axis {
-    int64_t taps;
-    int64_t dilation;
-    int64_t outputs;
-    int64_t stride;
-    int64_t padding;
-    /// The length of the image along this axis, and the stride between its elements in memory.
-    int64_t size;
-    int64_t step;
-  };
-  Axis down;
-  Axis across;
-
-  /// The patches of the transposed matrix, in which taps and outputs change places.
-  Patches transposed() const {
-    const auto turned = [](const Axis& a) {
-      return Axis{a.outputs, a.stride, a.taps, a.dilation, a.padding, a.size, a.step};
-    };
-    return {turned(down), turned(across)};
-  }
-  /// Whether neighbours along an image's rows make longer runs along k than along n.
-  bool is_k_major() const { return across.taps > across.outputs; }
-};
-
 /// What a caller gives for an operand that is not strided.
 template <class Format>
 struct Formatted {
@@ -220,9 +190,6 @@ struct MatmulTask : MatmulSizes {
   MatmulTask(const MatmulSizes& sizes, const Matrices& left, const Matrices& right,
              const Matrices& result, Update update)
       : MatmulSizes(sizes), a(left), b(right), c(result), update_(update) {}
-  MatmulTask(const MatmulSizes& sizes, const Matrices& filters, const Formatted<Patches>& images,
-             const Matrices& result, const MatmulEpilogue& epilogue)
-      : MatmulSizes(sizes), a(filters), b(images), c(result), epilogue_(epilogue) {}
   MatmulTask(const MatmulSizes& sizes, const Formatted<RowGroups>& left, const Matrices& right,
              const Matrices& result)
       : MatmulSizes(sizes), a(left), b(right), c(result) {}
@@ -255,7 +222,7 @@ struct MatmulTask : MatmulSizes {
 
   /// The two have one dtype.
   MatmulOperand<RowGroups, DepthGroups, BlockScaled, TwoOfFour> a;
-  MatmulOperand<Patches> b;
+  MatmulOperand<> b;
   /// Its dtype is that of the operands or of the accumulator, or a 16-bit float for a float32 one.
   /// Its columns are adjacent, and its other strides are not negative.
   Matrices c;

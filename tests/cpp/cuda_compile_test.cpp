@@ -271,11 +271,11 @@ TEST(KernelConstants, EveryFieldReachesBothTheSourceAndTheKey) {
   }
 }
 
-// No kernel multiplies a 2:4 matrix by patches, or gives groups an epilogue or a semiring.
+// No kernel multiplies two 2:4 matrices, or gives groups an epilogue or a semiring.
 static_assert(
     std::is_constructible_v<MatmulTask, MatmulSizes, Formatted<RowGroups>, Matrices, Matrices>);
 static_assert(!std::is_constructible_v<MatmulTask, MatmulSizes, Formatted<TwoOfFour>,
-                                       Formatted<Patches>, Matrices, MatmulEpilogue>);
+                                       Formatted<TwoOfFour>, Matrices>);
 static_assert(!std::is_constructible_v<MatmulTask, MatmulSizes, Formatted<RowGroups>, Matrices,
                                        Matrices, MatmulEpilogue>);
 

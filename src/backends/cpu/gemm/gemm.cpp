@@ -7,7 +7,6 @@
 
 #include "backends/cpu/gemm/gemm_plan.h"
 #include "backends/cpu/gemm/interleaving.h"
-#include "backends/cpu/gemm/patches.h"
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/map/evaluator.h"
 #include "backends/cpu/runtime/thread_pool.h"
@@ -72,9 +71,6 @@ class Multiplier {
     if (task_.a.dtype() != plan.term_dtype) {
       converter_.emplace(ir::cast_formula(task_.a.dtype(), plan.term_dtype), kConverterCapacity);
     }
-    if (task_.b.is<Patches>() && !plan.b_in_place)
-      gathered_.emplace(std::max(kPackedRows * plan.columns, plan.depth * plan.panel_columns()) *
-                        size_);
   }
 
   void multiply(const Region& region) {
@@ -83,19 +79,12 @@ class Multiplier {
         plan_.c_in_place ? from(task_.c, region, region.row, region.column)
                          : Matrices{&memory_, plan_.work_dtype, (a_bytes_ + b_bytes_) / sum_size_,
                                     {},       plan_.columns,    1};
-    plan_.path == GemmPlan::Path::kSliding ? slide_filter(region, sums) : add_blocks(region, sums);
+    add_blocks(region, sums);
     if (!plan_.c_in_place) run_epilogue(region, sums);
   }
 
  private:
   static constexpr int64_t kConverterCapacity = 2048;
-
-  void slide_filter(const Region& region, const Matrices& sums) const {
-    const Patches& patches = task_.b.as<Patches>();
-    slide({from(task_.a.stored, region, 0, 0), from(task_.b.stored, region, 0, 0), patches,
-           task_.k / (patches.down.taps * patches.across.taps), region.column, region.columns,
-           sums.address()});
-  }
 
   void add_blocks(const Region& region, const Matrices& sums) {
     for (int64_t k = 0; k < task_.k; k += plan_.depth) {
@@ -169,19 +158,6 @@ class Multiplier {
     block.a_stride = (plan_.a_in_place ? a.row_stride : a_stride_) * plan_.parts();
   }
 
-  /// A view of b that starts at the part's first element. Patches are gathered into a buffer first.
-  Matrices part_of_b(const Region& region, const Rectangle& part) {
-    if (!gathered_) return from(task_.b.stored, region, part.row, part.column);
-    const Matrices images = from(task_.b.stored, region, 0, 0);
-    const Patches& patches = task_.b.as<Patches>();
-    if (!patches.is_k_major()) {
-      gather_patches(gathered_->data(), images, patches, part);
-      return {&*gathered_, images.dtype, 0, {}, part.columns, 1};
-    }
-    gather_patches(gathered_->data(), images.transposed(), patches.transposed(), part.transposed());
-    return {&*gathered_, images.dtype, 0, {}, 1, part.rows};
-  }
-
   void prepare_panels(GemmBlock& block, const Region& region, int64_t first_k, int64_t depth) {
     const int64_t width = plan_.kernels.panel_width;
     std::byte* const panels = memory_.data() + a_bytes_;
@@ -192,7 +168,7 @@ class Multiplier {
     if (plan_.b_in_place) return;
 
     const auto pack = [&](int64_t k, int64_t rows, int64_t first, int64_t columns) {
-      const Matrices b = part_of_b(region, {first_k + k, region.column + first, rows, columns});
+      const Matrices b = from(task_.b.stored, region, first_k + k, region.column + first);
       for (int64_t column = 0; column < columns; column += plan_.panel_columns()) {
         const int64_t count = std::min(plan_.panel_columns(), columns - column);
         std::byte* to = panels + ((first + column) * block.depth + k * width) * size_;
@@ -202,8 +178,7 @@ class Multiplier {
         if (plan_.work_dtype == complex128) add_rotated_rows<double>(to, rows, count, width);
       }
     };
-    const bool by_rows =
-        gathered_ ? !task_.b.as<Patches>().is_k_major() : task_.b.stored.column_stride == 1;
+    const bool by_rows = task_.b.stored.column_stride == 1;
     for (int64_t k = 0; by_rows && k < depth; k += kPackedRows)
       pack(k, std::min(kPackedRows, depth - k), 0, region.columns);
     for (int64_t column = 0; !by_rows && column < region.columns; column += plan_.panel_columns())
@@ -258,7 +233,6 @@ class Multiplier {
   /// Converted rows of a, then packed b, then the sums that wait for the epilogue.
   Scratch memory_;
   std::optional<Evaluator> converter_;
-  std::optional<Scratch> gathered_;
 };
 
 void multiply_groups(const MatmulTask& task) {

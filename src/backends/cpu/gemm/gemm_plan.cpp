@@ -51,17 +51,6 @@ bool is_worth_dots(const MatmulTask& task) {
   return task.m <= 16 && task.k * itemsize(task.b.dtype()) >= 128 * task.m;
 }
 
-/// Whether to convolve directly. Wide strides would leave most of the copied window unread, and
-/// short lines most of a vector empty.
-bool is_worth_sliding(const MatmulTask& task) {
-  if (task.b.is<Strided>() || task.m > 1 ||
-      (task.b.dtype() != float32 && task.b.dtype() != float64))
-    return false;
-  const auto& [down, across] = task.b.as<Patches>();
-  return task.n == down.outputs * across.outputs && across.outputs >= 4 &&
-         std::max(down.stride, across.stride) <= 4 && std::max(down.dilation, across.dilation) <= 8;
-}
-
 /// The length of equal blocks that cover `size`, none longer than `most`.
 int64_t even_block(int64_t size, int64_t most, int64_t multiple) {
   return round_up(ceil_div(size, ceil_div(size, most)), multiple);
@@ -83,30 +72,24 @@ GemmPlan::GemmPlan(const MatmulTask& given)
   choose_copies();
   // Further rows of a find the columns of b in L1, if they are short enough.
   const int64_t dot_depth = task.m <= kMostDotRows ? kDotDepth : kDotDepth / itemsize(term_dtype);
-  depth = path == Path::kSliding ? task.k
-          : path == Path::kDot   ? std::min(task.k, dot_depth)
+  depth = path == Path::kDot ? std::min(task.k, dot_depth)
           : path == Path::kAxpy
               ? kAxpyDepth
               : even_block(task.k, kPackedDepthBytes / itemsize(term_dtype), group());
   choose_blocks();
 }
 
-bool GemmPlan::is_plain() const {
-  return task.semiring() == Semiring::kPlusTimes && parts() == 1 && task.b.is<Strided>();
-}
+bool GemmPlan::is_plain() const { return task.semiring() == Semiring::kPlusTimes && parts() == 1; }
 
 bool GemmPlan::b_is_tiny() const { return task.k * task.n <= kTinyBytes / itemsize(work_dtype); }
 
 void GemmPlan::choose_path() {
   const Matrices& b = task.b.stored;
   const bool is_k_major = task.n == 1 || std::abs(b.row_stride) < std::abs(b.column_stride);
-  if (b.dtype == work_dtype && is_worth_sliding(task)) {
-    path = Path::kSliding;
-  } else if (is_plain() && is_k_major && is_worth_dots(task)) {
+  if (is_plain() && is_k_major && is_worth_dots(task)) {
     path = Path::kDot;
   } else {
-    const bool streams =
-        task.b.is<Strided>() && task.m <= kTileRows && !is_k_major && !b_is_tiny() && task.n >= 256;
+    const bool streams = task.m <= kTileRows && !is_k_major && !b_is_tiny() && task.n >= 256;
     path = streams ? Path::kAxpy : Path::kPacked;
   }
 }
@@ -135,9 +118,7 @@ void GemmPlan::choose_copies() {
   a_in_place = task.a.dtype() == term_dtype && (task.a.stored.column_stride == 1 || task.k == 1) &&
                (path == Path::kDot || task.k % group() == 0);
   const bool usable_as_it_is = b.dtype == term_dtype && is_plain();
-  if (path == Path::kSliding) {
-    a_in_place = b_in_place = true;
-  } else if (path == Path::kDot) {
+  if (path == Path::kDot) {
     b_in_place = usable_as_it_is && b.row_stride == 1;
   } else {
     b_in_place = usable_as_it_is && group() == 1 && (b.column_stride == 1 || task.n == 1) &&
@@ -163,11 +144,11 @@ void GemmPlan::share_among_threads() {
 
   // Each block packs its columns of b and fetches its rows of a, which costs as much as this many
   // more rows and columns would.
-  const int64_t more_rows = task.b.is<Patches>() ? 48 : 24;
+  constexpr int64_t kMoreRows = 24;
   constexpr int64_t kMoreColumns = 16;
   const auto time_for = [&](int64_t height, int64_t width) {
     const int64_t blocks = task.batch_count() * ceil_div(task.m, height) * ceil_div(task.n, width);
-    return ceil_div(blocks, threads) * (height + more_rows) * (width + kMoreColumns);
+    return ceil_div(blocks, threads) * (height + kMoreRows) * (width + kMoreColumns);
   };
   const int64_t fewest_down = row_blocks();
   const int64_t fewest_across = column_blocks();
@@ -203,7 +184,7 @@ int64_t split_k_depth(const MatmulTask& task) {
   // Adding up the pieces then takes a few hundredths of the time.
   constexpr int64_t kShortestPiece = 2048;
   const bool is_plain = task.semiring() == Semiring::kPlusTimes && task.update() == Update::kSet &&
-                        task.a.is<Strided>() && task.b.is<Strided>() && task.a.dtype() != bool_ &&
+                        task.a.is<Strided>() && task.a.dtype() != bool_ &&
                         task.kernel == MatmulKernel::kAutomatic;
   const bool is_small = task.batch[0] == 1 && std::max(task.m, task.n) <= kLongestSide &&
                         task.m * task.n <= kMostElements;
@@ -221,7 +202,7 @@ MatmulPlan explain(const MatmulTask& task) {
   MatmulTask part = task;
   if (piece > 0) part.k = piece;
   const GemmPlan plan(part);
-  constexpr std::array kPathNames{"packed", "dot", "axpy", "sliding"};
+  constexpr std::array kPathNames{"packed", "dot", "axpy"};
   return {kPathNames[static_cast<size_t>(plan.path)],
           fmt::format("{} sums{} on {}, blocks of {}x{}x{}{}", plan.work_dtype,
                       plan.group() > 1 ? fmt::format(" of {} terms at once", plan.group()) : "",

@@ -18,8 +18,6 @@ struct GemmPlan {
     kDot,
     /// Few rows, and the rows of b are contiguous.
     kAxpy,
-    /// One filter, which slides over the image.
-    kSliding,
   };
 
   /// The task, transposed if that makes its thin side the rows.

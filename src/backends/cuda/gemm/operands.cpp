@@ -66,25 +66,4 @@ RawTensorMap tensor_map(const OperandLayout& layout, int box_lines, int parts, i
   return map;
 }
 
-RawTensorMap pixel_map(const OperandLayout& images, const Patches& patches, int pixels, int parts) {
-  const auto& [down, across] = patches;
-  const int64_t pixel_bytes = 2 * images.matrices.row_stride;
-  const std::array<int64_t, 4> sizes{images.length, across.size, down.size,
-                                     images.batch[0] * images.batch[1] * parts};
-  const std::array<int64_t, 3> strides{pixel_bytes, across.size * pixel_bytes,
-                                       images.count * pixel_bytes};
-  const std::array first{narrow(-across.padding), narrow(-down.padding)};
-  const std::array last{narrow(overhang(across)), narrow(overhang(down))};
-  const std::array<unsigned, 4> steps{1, static_cast<unsigned>(across.stride),
-                                      static_cast<unsigned>(down.stride), 1};
-  RawTensorMap map{};
-  check(driver().encode_pixel_map(&map, RawTensorMap::kUint16, 4, images.matrices.address(),
-                                  reinterpret_cast<const uint64_t*>(sizes.data()),
-                                  reinterpret_cast<const uint64_t*>(strides.data()), first.data(),
-                                  last.data(), kSwizzleBytes / 2, pixels, steps.data(), 0,
-                                  RawTensorMap::kSwizzle128, RawTensorMap::kPromoteTo128, 0),
-        "describing images to TMA");
-  return map;
-}
-
 }  // namespace numweft::cuda

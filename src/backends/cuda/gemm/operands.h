@@ -41,8 +41,4 @@ struct PreparedOperand {
 RawTensorMap tensor_map(const OperandLayout& layout, int box_lines, int parts, int type,
                         int line_bytes = kSwizzleBytes, bool is_ragged = false);
 
-/// A TMA im2col descriptor for runs of `pixels` places of a filter over repacked images. The last
-/// coordinate counts matrices.
-RawTensorMap pixel_map(const OperandLayout& images, const Patches& patches, int pixels, int parts);
-
 }  // namespace numweft::cuda

@@ -6,7 +6,6 @@
 #include <numeric>
 
 #include "backends/cuda/gemm/tensor_cores.h"
-#include "backends/gpu/gemm/patch_reader.h"
 #include "base/errors.h"
 #include "ir/formula.h"
 
@@ -128,25 +127,6 @@ std::string_view obstacle(MatmulKernel kernel, const MatmulTask& task, int capab
   return "";
 }
 
-bool reads_patches(MatmulKernel kernel, const MatmulTask& task) {
-  if (gpu::PatchReader::index_type(task) != int32) return false;
-  if (kernel == MatmulKernel::kWmma) return is_half(task.a.dtype());
-  const auto& [down, across] = task.b.as<Patches>();
-  // An im2col map has few bits for each of these.
-  const auto fits = [](const Patches::Axis& axis) {
-    return std::max({std::abs(axis.padding), std::abs(overhang(axis)),
-                     (axis.taps - 1) * axis.dilation / 2}) < 128 &&
-           axis.stride <= 8;
-  };
-  // Some drivers describe smaller arrays wrongly.
-  constexpr int64_t kFewestElements = 1 << 16;
-  const OperandLayout images = OperandLayout::of_b(task, {task, kernel});
-  return itemsize(task.a.dtype()) > 1 && fits(down) && fits(across) &&
-         task.n == down.outputs * across.outputs &&
-         (down.size == 1 || across.size == 1 || down.step == across.size * across.step) &&
-         images.all_lines() * images.length >= kFewestElements && depth_by_taps(task) < (1 << 30);
-}
-
 bool can_run(const GemmChooser& chooser, MatmulKernel kernel) {
   const int capability = chooser.hardware().capability;
   const MatmulTask& task = chooser.task();
@@ -155,8 +135,7 @@ bool can_run(const GemmChooser& chooser, MatmulKernel kernel) {
   constexpr int64_t kShortestOfParts = 64;
   if (task.kernel != kernel && InputForm(task, kernel).parts > 1 && task.k < kShortestOfParts)
     return false;
-  if (why.empty())
-    return chooser.wants(kernel) && (task.b.is<Strided>() || reads_patches(kernel, task));
+  if (why.empty()) return chooser.wants(kernel);
   chooser.refuse(kernel, [&] {
     return fmt::format("{}, but this product is {} on sm_{}", why, task.a.dtype(), capability);
   });
@@ -179,11 +158,9 @@ double repacking_us(const GemmChooser& chooser, const InputForm& form) {
 }
 
 bool suits(const GemmConfig& config, const MatmulTask& task, const InputForm& form) {
-  if (config.cluster > 1 && (task.a.is<RowGroups>() || task.b.is<Patches>())) return false;
+  if (config.cluster > 1 && task.a.is<RowGroups>()) return false;
   // A tile has one scale of b for each step.
   if (task.a.is<BlockScaled>() && BlockScaled::kSide % config.columns != 0) return false;
-  // Gathered patches wait in registers, which limits the tile.
-  if (task.b.is<Patches>() && !form.by_taps) return config.columns * config.depth <= 4096;
   // With promotion, a step's partial sums need registers beside the totals, and the pipeline must
   // hold two steps.
   const int row_blocks = config.rows / (config.ping_pong ? 64 : 128);
@@ -238,16 +215,15 @@ gpu::TileCost wgmma_cost(const GemmConfig& config, const MatmulTask& task, const
           .fix_up = config.ping_pong || task.a.is<RowGroups>() ? 0 : 1000 + area / 12};
 }
 
-gpu::TileCost wmma_cost(const GemmConfig& config, const gpu::Hardware& hardware, bool gathers) {
+gpu::TileCost wmma_cost(const GemmConfig& config, const gpu::Hardware& hardware) {
   const double multiply_adds_per_cycle = has_full_tensor_cores(hardware.capability) ? 1024 : 512;
   constexpr double kLoadedBytesPerCycle = 36;
   const double area = config.rows * config.columns;
   const double products = area * config.depth / multiply_adds_per_cycle;
-  const double loads =
-      2 * config.depth * (config.rows + config.columns * (gathers ? 3 : 1)) / kLoadedBytesPerCycle;
+  const double loads = 2 * config.depth * (config.rows + config.columns) / kLoadedBytesPerCycle;
   const int by_registers = area >= 128 * 256 ? 1 : area >= 128 * 128 ? 2 : 3;
   return {.step = std::max(products, loads) + 0.1 * std::min(products, loads) + 40,
-          .step_latency = products + 700.0 / (gathers ? 1 : config.stages - 1),
+          .step_latency = products + 700.0 / (config.stages - 1),
           .overhead = 1500 + area / 16,
           .resident = std::clamp(hardware.shared_bytes / config.shared_bytes, 1, by_registers)};
 }
@@ -275,12 +251,10 @@ void offer_all(GemmChooser& chooser, std::span<const GemmConfig> configs) {
   for (GemmConfig config : configs) {
     if (config.shared_bytes > hardware.shared_bytes || !suits(config, task, form)) continue;
     if (is_wgmma) config.depth = 128 / itemsize(form.dtype);
-    gpu::TileCost cost = is_wgmma ? wgmma_cost(config, task, form, straddlings)
-                         : form.dtype == float64
-                             ? float64_cost(config, hardware)
-                             : wmma_cost(config, hardware, task.b.is<Patches>());
+    gpu::TileCost cost = is_wgmma                ? wgmma_cost(config, task, form, straddlings)
+                         : form.dtype == float64 ? float64_cost(config, hardware)
+                                                 : wmma_cost(config, hardware);
     cost.preparation_us += preparation_us;
-    if (form.by_taps) cost.whole_depth = depth_by_taps(task);
     chooser.offer(config, cost);
   }
 }
@@ -294,8 +268,7 @@ void offer_tensor_cores(GemmChooser& chooser) {
     return wgmma_runs ? offer_all(chooser, kSparseWgmmaConfigs)
                       : offer_all(chooser, kSparseWmmaConfigs);
   if (wgmma_runs) offer_all(chooser, kWgmmaConfigs);
-  // On Hopper, warp-level products win only convolutions of few channels.
-  if (!wmma_runs || (wgmma_runs && chooser.task().b.is<Strided>())) return;
+  if (wgmma_runs || !wmma_runs) return;
   if (chooser.task().a.dtype() == float64) return offer_all(chooser, kFloat64Configs);
   chooser.hardware().capability < 80 ? offer_all(chooser, kTuringConfigs)
                                      : offer_all(chooser, kWmmaConfigs);

@@ -13,11 +13,6 @@ static_assert(std::size(GemmProblem{}.epilogue_scalars) == kMaxEpilogueScalars);
 
 constexpr int kResultBoxRows = 16;
 
-PatchAxis describe_axis(const Patches::Axis& axis) {
-  return {narrow(axis.taps),    narrow(axis.dilation), narrow(axis.outputs), narrow(axis.stride),
-          narrow(axis.padding), narrow(axis.size),     narrow(axis.step)};
-}
-
 /// The bytes that one row of a takes in a step of k. A 2:4 operand stores half of its elements.
 int a_line_bytes(const MatmulTask& task) {
   return task.a.is<TwoOfFour>() ? kSwizzleBytes / 2 : kSwizzleBytes;
@@ -59,13 +54,6 @@ GemmProblem describe_problem(const MatmulTask& task, const gpu::GemmConfig& conf
                       groups.ends->strides()[0], narrow(task.batch[1]), groups.follows_zero,
                       reinterpret_cast<long long*>(address_of(*groups.bad_offset))};
   }
-  if (task.b.is<Strided>()) return problem;
-  problem.patches[0] = describe_axis(task.b.as<Patches>().down);
-  problem.patches[1] = describe_axis(task.b.as<Patches>().across);
-  if (b.is_gathered) return problem;
-  problem.k = problem.split_length = narrow(depth_by_taps(task));
-  for (long long* stride : {&problem.b.outer_batch, &problem.b.inner_batch})
-    *stride /= b.count * b.matrices.row_stride;
   return problem;
 }
 
@@ -82,10 +70,8 @@ std::array<RawTensorMap, 3> tensor_maps(const MatmulTask& task, const TensorCore
   std::array<RawTensorMap, 3> maps{
       tensor_map(a, a.is_k_major ? a_rows : config.depth, parts, type, a_line_bytes(task),
                  is_ragged),
-      task.b.is<Patches>()
-          ? pixel_map(b, task.b.as<Patches>(), config.columns, parts)
-          : tensor_map(b, (b.is_k_major ? config.columns : config.depth) / config.cluster, parts,
-                       type, kSwizzleBytes, is_ragged)};
+      tensor_map(b, (b.is_k_major ? config.columns : config.depth) / config.cluster, parts, type,
+                 kSwizzleBytes, is_ragged)};
   if (kernel.store_bytes == 16)
     maps[2] = tensor_map({task.c, task.batch, task.m, task.n, true}, kResultBoxRows, 1,
                          RawTensorMap::type_of_size(itemsize(task.c.dtype)));

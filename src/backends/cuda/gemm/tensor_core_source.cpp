@@ -10,10 +10,7 @@ namespace {
 
 constexpr int64_t kAlignment = 16;
 
-int64_t taps_of(const Patches& patches) { return patches.down.taps * patches.across.taps; }
-
 bool has_whole_chunks(const OperandLayout& layout, const InputForm& form) {
-  if (layout.is_gathered) return true;
   return layout.length * itemsize(form.dtype) % kAlignment == 0 &&
          (layout.is_aligned() || layout.needs_repacking(form));
 }
@@ -73,7 +70,6 @@ KernelConstants constants_of(const MatmulTask& task, const gpu::GemmConfig& conf
            {"GroupEnd", task.groups() != nullptr ? task.groups()->ends->dtype() : bool_},
            {"kScalesBlocks", task.a.is<BlockScaled>()},
            {"kIsSparse", task.a.is<TwoOfFour>()},
-           {"kHasPatches", task.b.is<Patches>()},
            {"Sum", is_float64                ? float64
                    : is_integer(input.dtype) ? int32
                                              : float32},
@@ -112,11 +108,6 @@ int alignment_of(const Matrices& matrices, int64_t also_elements) {
   return 1 << std::countr_zero(bits);
 }
 
-int64_t depth_by_taps(const MatmulTask& task) {
-  const int64_t taps = taps_of(task.b.as<Patches>());
-  return taps * round_up(task.k / taps, 64);
-}
-
 std::string_view wgmma_input_name(DType dtype) {
   switch (dtype) {
     case float16: return "kFloat16";
@@ -130,8 +121,7 @@ std::string_view wgmma_input_name(DType dtype) {
   }
 }
 
-InputForm::InputForm(const MatmulTask& task, MatmulKernel kernel)
-    : dtype(task.a.dtype()), by_taps(task.b.is<Patches>() && kernel == MatmulKernel::kWgmma) {
+InputForm::InputForm(const MatmulTask& task, MatmulKernel kernel) : dtype(task.a.dtype()) {
   if (task.precision == Precision::kReduced && kernel == MatmulKernel::kWgmma) return;
   if (dtype == float32) {
     dtype = bfloat16;
@@ -161,30 +151,13 @@ OperandLayout OperandLayout::of_a(const MatmulTask& task, const InputForm& form)
   if (task.a.is<TwoOfFour>()) return {task.a.stored, task.batch, task.m, task.k / 2, true};
   if (task.a.is<DepthGroups>()) return across_depth(task.a.stored.transposed(), task, task.m);
   // A group may start on any row, but a copy must start on 16 bytes, so grouped rows are K-major.
-  if (!form.by_taps)
-    return {task.a.stored, task.batch, task.m, task.k,
-            form.needs_k_major() || task.a.is<RowGroups>()};
-  const int64_t taps = taps_of(task.b.as<Patches>());
-  Matrices filters = task.a.stored;
-  filters.batch_strides = {task.a.stored.batch_strides[1], task.a.stored.column_stride};
-  filters.column_stride *= taps;
-  OperandLayout layout(filters, {}, task.m, task.k / taps, true);
-  layout.batch = {task.batch[1], taps};
-  return layout;
+  return {task.a.stored, task.batch, task.m, task.k,
+          form.needs_k_major() || task.a.is<RowGroups>()};
 }
 
 OperandLayout OperandLayout::of_b(const MatmulTask& task, const InputForm& form) {
   if (task.a.is<DepthGroups>()) return across_depth(task.b.stored, task, task.n);
-  if (task.b.is<Strided>())
-    return {task.b.stored.transposed(), task.batch, task.n, task.k, form.needs_k_major()};
-  const auto& [down, across] = task.b.as<Patches>();
-  Matrices images = task.b.stored.transposed();
-  images.row_stride = across.size > 1 ? across.step : down.step;
-  OperandLayout layout(images, task.batch, down.size * across.size,
-                       task.k / taps_of(task.b.as<Patches>()), true);
-  layout.is_gathered = !form.by_taps;
-  if (layout.is_gathered) layout.matrices = task.b.stored;
-  return layout;
+  return {task.b.stored.transposed(), task.batch, task.n, task.k, form.needs_k_major()};
 }
 
 bool OperandLayout::is_aligned() const {
@@ -194,8 +167,8 @@ bool OperandLayout::is_aligned() const {
 }
 
 bool OperandLayout::needs_repacking(const InputForm& form) const {
-  if (is_gathered || form.dtype == float64) return false;
-  return form.by_taps || matrices.dtype != form.dtype || !is_aligned();
+  if (form.dtype == float64) return false;
+  return matrices.dtype != form.dtype || !is_aligned();
 }
 
 TensorCoreKernel::TensorCoreKernel(const MatmulTask& task, const gpu::GemmConfig& chosen)

@@ -19,9 +19,6 @@ struct InputForm {
   /// Into how many numbers each element is cut: float32 becomes three bfloat16 parts that add up to
   /// it.
   int parts = 1;
-  /// Whether this is an implicit GEMM by TMA's im2col mode, for which filters and images are
-  /// repacked with their channels last, and k runs over one tap after another.
-  bool by_taps = false;
 
   explicit InputForm(DType as_given) : dtype(as_given) {}
   InputForm(const MatmulTask& task, MatmulKernel kernel);
@@ -43,8 +40,6 @@ struct OperandLayout {
   int64_t count;
   int64_t length;
   bool is_k_major;
-  /// Whether the operand is patches that the kernel gathers element by element.
-  bool is_gathered = false;
 
   OperandLayout(const Matrices& operand, std::array<int64_t, 2> whole_batch, int64_t outer,
                 int64_t k, bool must_be_k_major);
@@ -60,14 +55,6 @@ struct OperandLayout {
 /// The largest power of two, up to 16, that divides the address, the strides and `also_elements`,
 /// in bytes.
 int alignment_of(const Matrices& matrices, int64_t also_elements);
-
-/// How far the last output's first tap lies past the image's last element.
-inline int64_t overhang(const Patches::Axis& axis) {
-  return (axis.outputs - 1) * axis.stride - axis.padding - (axis.size - 1);
-}
-
-/// The k of a convolution once each tap's channels are padded to whole steps.
-int64_t depth_by_taps(const MatmulTask& task);
 
 /// One instance of a tensor-core kernel. Its code depends on its constants and its epilogue alone.
 class TensorCoreKernel {

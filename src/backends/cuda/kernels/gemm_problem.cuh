@@ -45,17 +45,6 @@ struct Repacking {
   unsigned chunks;
 };
 
-/// One axis of a convolution, as `Patches::Axis` describes it.
-struct PatchAxis {
-  int taps;
-  int dilation;
-  int outputs;
-  int stride;
-  int padding;
-  int size;
-  int step;
-};
-
 /// The warps of a Hopper block that multiply.
 inline constexpr int kConsumerWarps = 8;
 
@@ -103,7 +92,6 @@ struct GemmProblem {
   StreamK stream_k;
   Groups groups;
   ExponentRanges ranges;
-  PatchAxis patches[2];  // NOLINT(modernize-avoid-c-arrays)
   /// Each is in the low bytes of its word.
   unsigned long long epilogue_scalars[12];  // NOLINT(modernize-avoid-c-arrays)
 };

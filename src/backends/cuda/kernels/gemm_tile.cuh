@@ -15,7 +15,7 @@
 //   kIsGrouped, GroupEnd      a grouped GEMM, and the type of its offsets
 //   kGroupsDepth              whether such offsets cut k instead, as in its weight gradient
 //   kScalesBlocks             whether each step's partial sums are scaled as they are promoted
-//   kIsSparse, kHasPatches    whether a is in the 2:4 format, and whether b is an im2col matrix
+//   kIsSparse                 whether a is in the 2:4 format
 //   Sum, Output               the types of the accumulator and of c; likewise kOutputBytes and
 //                             kOutputIsBfloat16
 //   kStoreBytes               the widest store that is aligned everywhere in c

@@ -44,24 +44,6 @@ NUMWEFT_DEVICE void load_operand(SharedAddress to, const TensorMap& map,
   }
 }
 
-/// Implicit GEMM: a step of a convolution is 64 channels of one tap. The filters have a matrix for
-/// each tap, and the strides of the images count matrices.
-NUMWEFT_DEVICE void load_tap(const Ring& ring, const GemmProblem& problem, const TensorMap& filters,
-                             const TensorMap& images, const Tile& tile, u32 k, int part) {
-  const auto& [down, across] = problem.patches;
-  const u32 channels = u32(problem.k) / (down.taps * across.taps);
-  const u32 tap = k / channels;
-  const int channel = k % channels;
-  hopper::load_box(ring.a(), filters,
-                   {channel, tile.row, int(tap) * kParts + part, tile.inner_batch}, ring.full());
-  hopper::load_pixels(
-      ring.b(), images,
-      {channel, int(u32(tile.column) % across.outputs) * across.stride - across.padding,
-       int(u32(tile.column) / across.outputs) * down.stride - down.padding,
-       int(tile.offset_in(problem.b)) + part},
-      tap % across.taps * across.dilation, tap / across.taps * down.dilation, ring.full());
-}
-
 NUMWEFT_DEVICE void produce(Ring ring, const GemmProblem& problem, const TensorMap& a,
                             const TensorMap& b, int rank) {
   const u32 first = WorkUnit::first();
@@ -75,10 +57,6 @@ NUMWEFT_DEVICE void produce(Ring ring, const GemmProblem& problem, const TensorM
       for (int part = 0; part < kParts; ++part, ring.advance()) {
         ring.empty().wait(ring.phase ^ 1);
         ring.full().arrive_expecting(problem.a_step_bytes + kColumns * 128);
-        if constexpr (kHasPatches) {
-          load_tap(ring, problem, a, b, tile, k, part);
-          continue;
-        }
         const int line = kGroupsDepth ? problem.k - tile.depth_end + k : k;
         load_operand<kRows, kAIsKMajor, 1>(ring.a(), a, problem.a, tile, tile.row,
                                            kIsSparse ? k / 2 : line, part, 0, ring.full());

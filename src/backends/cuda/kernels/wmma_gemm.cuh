@@ -4,7 +4,6 @@
 // shared memory is filled ahead, and each warp reads its next fragments while it multiplies the
 // last.
 
-#include "patch_loader.cuh"
 #include "result_boxes.cuh"
 #include "sparse_instructions.cuh"
 
@@ -131,20 +130,14 @@ extern "C" __global__ void __launch_bounds__(kThreads)
   const int warp_row = warp / kWarpsAcross * kWarpRows;
   const int warp_column = warp % kWarpsAcross * kWarpColumns;
   A a(problem.a, tile, tile.row, problem.m);
-  auto b = [&] {
-    if constexpr (kHasPatches) {
-      return PatchLoader<B>(problem, tile);
-    } else {
-      return B(problem.b, tile, tile.column, problem.n);
-    }
-  }();
+  B b(problem.b, tile, tile.column, problem.n);
 
   // A step's copies are spread over `parts` calls, between the products.
   const auto copy_part = [&](char* stage, int part, int parts) {
 #pragma unroll
     for (int i = part; i < A::kCopies; i += parts) a.copy(i, stage);
 #pragma unroll
-    for (int i = part; i < b.kCopies; i += parts) b.copy(i, stage + kABytes);
+    for (int i = part; i < B::kCopies; i += parts) b.copy(i, stage + kABytes);
   };
   const auto end_step = [&](char* stage, bool wait) {
     a.advance(stage);

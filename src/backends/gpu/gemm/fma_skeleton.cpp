@@ -25,9 +25,7 @@ DType index_type_of(const MatmulTask& task) {
   Accesses results{task.c.access()};
   for (const Matrices& operand : task.epilogue().operands) results.push_back(operand.access());
   return std::max({index_type_for({result[0], result[1], task.m, task.k}, {task.a.stored.access()}),
-                   task.b.is<Patches>() ? PatchReader::index_type(task)
-                                        : index_type_for({result[0], result[1], task.k, task.n},
-                                                         {task.b.stored.access()}),
+                   index_type_for({result[0], result[1], task.k, task.n}, {task.b.stored.access()}),
                    index_type_for(result, results)});
 }
 
@@ -48,11 +46,7 @@ FmaForm::FmaForm(const MatmulTask& task, const GemmConfig& chosen, bool conditio
       semiring(task.semiring()),
       group_end(task.groups() != nullptr ? task.groups()->ends->dtype() : bool_),
       groups_depth(task.a.is<DepthGroups>()),
-      is_conditional(conditional),
-      has_patches(task.b.is<Patches>()) {
-  if (has_patches)
-    b = {{Access::Kind::kMemory, task.b.dtype(), OperandForm::Step::kStrided},
-         task.b.as<Patches>().is_k_major()};
+      is_conditional(conditional) {
   // A group may start on any row.
   if (task.a.is<RowGroups>() && !a.is_k_major)
     a.form = OperandForm::of(task.a.stored.access(), 2, 1);
@@ -68,13 +62,12 @@ FmaForm::FmaForm(const MatmulTask& task, const GemmConfig& chosen, bool conditio
 MemoKey FmaForm::key() const {
   // The bindings name every field, so this stops compiling when one is added.
   const auto& [tiling, index, left, right, result, formula, inputs, ring, offsets, cuts_depth,
-               conditional, patches] = *this;
+               conditional] = *this;
   const auto& [kernel, rows, columns, depth] = tiling;
   const auto& [a_form, a_is_k_major] = left;
   const auto& [b_form, b_is_k_major] = right;
   MemoKey key("fma gemm", kernel, rows, columns, depth, index, a_form.code(), a_is_k_major,
-              b_form.code(), b_is_k_major, result.code(), ring, offsets, cuts_depth, conditional,
-              patches);
+              b_form.code(), b_is_k_major, result.code(), ring, offsets, cuts_depth, conditional);
   for (const OperandForm& input : inputs) key.add(input.code());
   return key;
 }
@@ -94,7 +87,6 @@ FmaSkeleton::FmaSkeleton(const FmaForm& given)
       split_length_(builder.scalar(form.index_type)),
       split_step_(builder.scalar(form.index_type)),
       unravel_(builder, kRank, form.index_type) {
-  if (form.has_patches) patches_.emplace(builder, form.index_type);
   if (form.group_end == bool_) return;
   groups_ = {builder.read_buffer(form.group_end), builder.scalar(form.index_type),
              builder.scalar(form.index_type),     builder.scalar(form.index_type),
@@ -111,7 +103,6 @@ void FmaSkeleton::pass(Arguments& arguments, const FmaForm& form, const MatmulTa
   for (const int64_t number : {task.k, split_depth > 0 ? split_depth : task.k, split_depth})
     arguments.integer(number);
   Unravel::pass(arguments, tiles, form.index_type);
-  if (task.b.is<Patches>()) PatchReader::pass(arguments, task.b.as<Patches>(), form.index_type);
   if (task.groups() == nullptr) return;
   const Tensor& ends = *task.groups()->ends;
   arguments.buffer(*ends.internal().storage, 0, ends.dtype());
@@ -188,12 +179,7 @@ void FmaSkeleton::move_to_group(Tile& tile, Value tile_row) {
 
 Values FmaSkeleton::load(bool from_a, const Tile& tile, Value outer, Value k, int width) {
   const Operand& operand = from_a ? a_ : b_;
-  if (from_a || !patches_) return operand.load_chunk(operand.offset(tile.at(outer, k)), width);
-  const PatchReader::Place place = patches_->locate(k, outer);
-  const auto inside = [&] {
-    return Values{b_.load(b_.offset(tile.at(place.image, place.channel)) + place.offset)};
-  };
-  return builder.guarded(place.is_inside, inside, {builder.constant(form.b.form.dtype, 0)});
+  return operand.load_chunk(operand.offset(tile.at(outer, k)), width);
 }
 
 std::vector<ir::Variables> FmaSkeleton::new_sums(int rows, int columns) {

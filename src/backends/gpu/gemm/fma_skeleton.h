@@ -5,7 +5,6 @@
 
 #include "backends/gpu/addressing.h"
 #include "backends/gpu/gemm/gemm_choice.h"
-#include "backends/gpu/gemm/patch_reader.h"
 
 namespace numweft::gpu {
 
@@ -46,7 +45,6 @@ struct FmaForm {
   bool groups_depth;
   /// Whether the last parameter is an int32 that must be set for anything to happen.
   bool is_conditional;
-  bool has_patches;
 
   FmaForm(const MatmulTask& task, const GemmConfig& chosen, bool conditional);
   /// Covers all but the epilogue's formula, which keeps a cache of its own kernels.
@@ -122,7 +120,6 @@ class FmaSkeleton {
       return ir::cast(offsets.load(first + group * stride), int64);
     }
   } groups_;
-  std::optional<PatchReader> patches_;
 };
 
 /// "simple" and "tiled": each thread has a tile of its own, and reads straight from memory.

@@ -121,8 +121,7 @@ void GemmChooser::offer(GemmConfig config, const TileCost& cost) {
   // A group of average depth stands for all. Its last step is half empty.
   if (task_.a.is<DepthGroups>())
     return offer_splits(1, task_.k / task_.batch[1] + config.depth / 2, 0);
-  offer_splits(1, std::max(task_.k, cost.whole_depth), 0);
-  if (cost.whole_depth != 0) return;
+  offer_splits(1, task_.k, 0);
   if (cost.fix_up > 0) offer_stream_k(config, cost, tiles);
 
   const int64_t room = int64_t{hardware_.processors} * cost.resident / tiles;

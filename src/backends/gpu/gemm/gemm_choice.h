@@ -64,8 +64,6 @@ struct TileCost {
   int resident = 1;
   /// Work for the whole product before the kernel starts, in microseconds.
   double preparation_us = 0;
-  /// If not 0, the kernel pads k to this, and cannot split it.
-  int64_t whole_depth = 0;
   /// Stream-K's fix-up: writing a tile's partial sums for another group, or reading them. 0 if the
   /// kernel has no stream-K.
   double fix_up = 0;

@@ -34,7 +34,7 @@ GemmConfig choose(const GpuBackend& backend, const MatmulTask& task) {
 
   // Only tensor cores read the 2:4 format, and scale blocks.
   if (!task.a.is<TwoOfFour>() && !task.a.is<BlockScaled>()) {
-    if (task.b.is<Strided>()) offer_dot_products(chooser);
+    offer_dot_products(chooser);
     offer_fma_kernels(chooser);
   }
   backend.offer_tensor_cores(chooser);
