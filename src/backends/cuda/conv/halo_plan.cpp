@@ -33,8 +33,11 @@ class HaloShape {
   static int64_t extent(const Sweep& axis, int64_t places) {
     return (places - 1) * axis.stride + (axis.axis.taps - 1) * axis.dilation + 1;
   }
+  int64_t patch_width(int64_t places) const {
+    return round_up(extent(across, places), width_unit_);
+  }
   int64_t patch_pixels(const HaloTile& of) const {
-    return of.images * extent(down, of.height) * extent(across, of.width);
+    return of.images * extent(down, of.height) * patch_width(of.width);
   }
   int64_t tiles(const HaloTile& of) const {
     return ceil_div(batch_, of.images) * ceil_div(down.length, of.height) *
@@ -90,11 +93,14 @@ class HaloShape {
       cotangent_pitch = spread(32 * fragments * warps, 16);
     }
     fixed_bytes = kTilePixels * (4 + cotangent_pitch);
-    pitch = spread(2 * round_up(task.channels, 8), 16);
+    const bool has_aligned_pairs =
+        task.channels <= 4 && across.stride % 2 == 0 && across.dilation == 1;
+    pitch = has_aligned_pairs ? 8 : spread(2 * round_up(task.channels, 8), 16);
+    width_unit_ = has_aligned_pairs ? 2 : 1;
   }
 
   void consider(int64_t width) {
-    const int64_t lines = most_patch_pixels_ / extent(across, width);
+    const int64_t lines = most_patch_pixels_ / patch_width(width);
     if (lines < extent(down, 1)) return;
     const int64_t most = std::min(kTilePixels / width, (lines - extent(down, 1)) / down.stride + 1);
     HaloTile own{1, ceil_div(down.length, ceil_div(down.length, most)), width};
@@ -111,6 +117,7 @@ class HaloShape {
   }
 
   int64_t batch_;
+  int64_t width_unit_ = 1;
   int64_t most_patch_pixels_;
 };
 
@@ -188,15 +195,16 @@ HaloProblem problem_of(const ConvTask& task, const HaloShape& shape) {
     const int64_t places = d == 0 ? tile.height : tile.width;
     const int dim = kFirstAxisDim + 1 + d;
     filters.offset += phase.first_tap * filters.strides[dim];
-    problem.axes[d] = {divisor_of(places),
-                       divisor_of(ceil_div(sweep.length, places)),
-                       divisor_of(HaloShape::extent(sweep, places)),
-                       narrow(sweep.length),
-                       narrow(sweep.source_length),
-                       narrow(phase.start),
-                       task.source().strides[dim],
-                       result.strides[dim],
-                       filters.strides[dim] * sweep.tap_step};
+    problem.axes[d] = {
+        divisor_of(places),
+        divisor_of(ceil_div(sweep.length, places)),
+        divisor_of(d == 0 ? HaloShape::extent(sweep, places) : shape.patch_width(places)),
+        narrow(sweep.length),
+        narrow(sweep.source_length),
+        narrow(phase.start),
+        task.source().strides[dim],
+        result.strides[dim],
+        filters.strides[dim] * sweep.tap_step};
   }
   problem.filters = describe_array(filters);
   if (task.bias) problem.bias = describe_array(*task.bias);

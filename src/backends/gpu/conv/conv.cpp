@@ -104,18 +104,13 @@ Values load_or_zeros(const Operand& array, Value offset, int width, Value is_ins
     for (Value& value : chunk) value = ir::cast(value, dtype);
     return chunk;
   }
-  // The halves stay in their words until the branch has ended. Otherwise they would be unpacked
-  // inside it, and the next load would wait for this one.
-  const auto load_words = [&] {
-    const Values halves = array.load_chunk(offset, width);
-    const auto bits = [&](int i) { return ir::cast(ir::bitcast(halves[i], uint16), uint32); };
-    Values words;
-    for (int i = 0; i < width; i += 2) words.push_back(bits(i) | bits(i + 1) << 16);
-    return words;
-  };
+  // Halves would be unpacked inside a branch, and the next load would wait for that. So a thread
+  // that is outside reads the array's first chunk, and drops it a word at a time.
+  const Values halves = array.load_chunk(ir::select(is_inside, offset, 0), width);
+  const auto bits = [&](int i) { return ir::cast(ir::bitcast(halves[i], uint16), uint32); };
   Values chunk;
-  for (const Value word :
-       builder.guarded(is_inside, load_words, Values(width / 2, builder.constant(uint32, 0)))) {
+  for (int i = 0; i < width; i += 2) {
+    const Value word = ir::select(is_inside, bits(i) | bits(i + 1) << 16, 0);
     for (const bool is_high : {false, true}) {
       const Value half = ir::bitcast(ir::cast(is_high ? word >> 16 : word, uint16), stored);
       const Value in_place = is_high ? word & 0xFFFF0000 : word << 16;

@@ -12,6 +12,8 @@ struct JoinForm {
   int width;
   /// The threads that share a chunk.
   int sharers;
+  /// The chunks of a thread. With short chunks, it takes several to have enough loads in flight.
+  int rounds;
   OperandForm sums;
   OperandForm result;
 };
@@ -30,36 +32,49 @@ ir::Kernel build_join(const ConvTask& task, const JoinForm& form) {
 
   const int lanes = ir::kGroupSize / form.sharers;
   const Value thread = builder.thread();
-  const Value chunk = ir::cast(builder.group(), index) * lanes + ir::cast(thread % lanes, index);
-  Values place = unravel(ir::minimum(chunk, chunks - 1));
-  place.back() = place.back() * form.width;
-  const Value first = sums.offset(place);
+  const int count = form.rounds * form.width;
+  Values own_chunks;
+  std::vector<Values> places;
+  for (int round = 0; round < form.rounds; ++round) {
+    own_chunks.push_back((ir::cast(builder.group(), index) * form.rounds + round) * lanes +
+                         ir::cast(thread % lanes, index));
+    Values& place = places.emplace_back(unravel(ir::minimum(own_chunks.back(), chunks - 1)));
+    place.back() = place.back() * form.width;
+  }
   const ir::Variables totals =
-      ir::make_variables(Values(form.width, builder.constant(form.sums.dtype, 0)));
+      ir::make_variables(Values(count, builder.constant(form.sums.dtype, 0)));
   const auto add = [&](Value split) {
-    const Values share = sums.load_chunk(first + split * split_stride, form.width);
-    for (int i = 0; i < form.width; ++i) totals[i].set(totals[i].get() + share[i]);
+    auto total = totals.begin();
+    for (const Values& place : places) {
+      for (const Value share :
+           sums.load_chunk(sums.offset(place) + split * split_stride, form.width)) {
+        total->set(total->get() + share);
+        ++total;
+      }
+    }
   };
   builder.loop(ir::cast(thread / lanes, index), splits, form.sharers, add, /*unroll=*/4);
 
   ir::Memory shared;
   if (form.sharers > 1) {
-    shared = builder.shared(form.sums.dtype, form.width * ir::kGroupSize);
-    for (int i = 0; i < form.width; ++i) shared.store(thread + i * ir::kGroupSize, totals[i].get());
+    shared = builder.shared(form.sums.dtype, count * ir::kGroupSize);
+    for (int i = 0; i < count; ++i) shared.store(thread + i * ir::kGroupSize, totals[i].get());
     builder.barrier();
   }
-  builder.when((thread < lanes) & (chunk < chunks), [&] {
-    Values results;
-    for (int i = 0; i < form.width; ++i) {
-      Value total = totals[i].get();
-      for (int other = 1; other < form.sharers; ++other)
-        total = total + shared.load(thread + (i * ir::kGroupSize + other * lanes));
-      Values own = place;
-      own.back() = own.back() + i;
-      results.push_back(finish(total, own));
-    }
-    result.store_chunk(result.offset(place), results);
-  });
+  for (int round = 0; round < form.rounds; ++round) {
+    builder.when((thread < lanes) & (own_chunks[round] < chunks), [&] {
+      Values results;
+      Values place = places[round];
+      for (int i = round * form.width; i < (round + 1) * form.width; ++i) {
+        Value total = totals[i].get();
+        for (int other = 1; other < form.sharers; ++other)
+          total = total + shared.load(thread + (i * ir::kGroupSize + other * lanes));
+        results.push_back(finish(total, place));
+        place.back() = place.back() + 1;
+      }
+      result.store_chunk(result.offset(places[round]), results);
+    });
+  }
   return builder.finish("conv_join");
 }
 
@@ -86,10 +101,12 @@ void join_partial_sums(GpuBackend& backend, const ConvTask& task, const Access& 
   const int sharers = splits.count >= 128 && 8 * chunks < enough ? 32
                       : splits.count >= 12 && chunks < enough    ? 8
                                                                  : 1;
+  const int rounds = width == 1 && chunks >= 4 * enough ? 8 : 1;
   const JoinForm form{rank,
                       index_type_of(task, splits),
                       width,
                       sharers,
+                      rounds,
                       OperandForm::of(operands[0], rank - 1, width),
                       OperandForm::of(operands[1], rank - 1, width)};
   Arguments arguments;
@@ -97,11 +114,11 @@ void join_partial_sums(GpuBackend& backend, const ConvTask& task, const Access& 
   Unravel::pass(arguments, shape, form.index_type);
   for (const Access& operand : operands) Operand::pass(arguments, operand);
   arguments.expect_rounds({ceil_div(splits.count, sharers)});
-  const MemoKey key("conv join", rank, form.index_type, width, sharers, form.sums.code(),
+  const MemoKey key("conv join", rank, form.index_type, width, sharers, rounds, form.sums.code(),
                     form.result.code());
   Finisher::kernel(backend, task, key, [&] {
     return build_join(task, form);
-  }).launch(ceil_div(chunks, ir::kGroupSize / sharers), arguments);
+  }).launch(ceil_div(chunks, int64_t{rounds} * ir::kGroupSize / sharers), arguments);
 }
 
 }  // namespace numweft::gpu

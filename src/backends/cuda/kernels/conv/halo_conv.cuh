@@ -165,7 +165,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, 2)
 #pragma unroll 1
   for (u32 tile = first_tile; tile < problem.tiles; tile += problem.tiles_in_flight) {
     const Corner corner(problem, tile);
-    stage_patch<0>(patch, problem, corner, first_group);
+    if (!kCopiesVectors || tile == first_tile) stage_patch<0>(patch, problem, corner, first_group);
     if (tile == first_tile) stage_filters(weights, problem, first_group);
     if constexpr (kCopiesVectors) asm volatile("cp.async.wait_all;" ::: "memory");
     __syncthreads();
@@ -175,8 +175,13 @@ extern "C" __global__ void __launch_bounds__(kThreads, 2)
       const bool has_pixels = 32 * warp < tile_pixels;
       if (has_pixels)
         multiply_columns(sums, first, rows, problem.axes[1].patch.value * kPitch, weights);
-      // The next patch may come while slower warps still store.
-      if (first + 64 >= kColumns) __syncthreads();
+      if (first + 64 >= kColumns) {
+        __syncthreads();
+        // Asynchronous copies bring the next patch while this tile is stored.
+        const u32 next = tile + problem.tiles_in_flight;
+        if (kCopiesVectors && next < problem.tiles)
+          stage_patch<0>(patch, problem, {problem, next}, first_group);
+      }
       const int channel = first_group * kFilters + first;
 #pragma unroll
       for (int i = 0; i < 2 && has_pixels; ++i) {

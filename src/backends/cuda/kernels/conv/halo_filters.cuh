@@ -14,7 +14,8 @@
 #include "warp_instructions.cuh"
 
 /// A product's eight columns are an *octet*: eight channels of a tap or, if there are at most four
-/// channels, those of two neighbouring taps. The patch then holds both in each of its pixels.
+/// channels, those of two neighbouring taps. With an even stride, those are aligned as they lie in
+/// the patch. Otherwise each of its pixels holds both.
 constexpr bool kPairsTaps = kChannels <= 4;
 constexpr int kOctetsOfTap = (kChannels + 7) / 8;
 constexpr int kOctetsOfLine = kPairsTaps ? (kTapsAcross + 1) / 2 : kTapsAcross * kOctetsOfTap;
@@ -96,7 +97,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, 2)
           return reinterpret_cast<const u16*>(
               TilePixel(problem, pixel).in_result(problem, corner, 2));
         });
-    stage_patch<kPairsTaps ? kDilationAcross : 0>(patch, problem, corner, 0);
+    stage_patch<kPairsTaps && kPitch == 16 ? kDilationAcross : 0>(patch, problem, corner, 0);
     asm volatile("cp.async.wait_all;" ::: "memory");
     __syncthreads();
 #pragma unroll 2

@@ -60,37 +60,53 @@ struct TilePixel {
 template <int kLength, int kBytes, bool kHasVectors, int kPartner>
 NUMWEFT_DEVICE void stage_pixels(char* memory, const Divisor& count, i64 channel_step,
                                  auto source_of) {
-  // A thread copies a run of a pixel's channels. With vectors, neighbouring threads take the same
-  // pixel. Otherwise they take neighbouring pixels, which are adjacent in a channels-first image.
-  constexpr int kRun = kHasVectors ? 8 : kLength % 16 == 0 ? 16 : 4;
-  constexpr int kRuns = (kLength + kRun - 1) / kRun;
+  if constexpr (kHasVectors) {
+    // Neighbouring threads take the same pixel.
+    constexpr int kChunks = kLength / 8;
 #pragma unroll 2
-  for (u32 i = threadIdx.x; i < count.value * kRuns; i += kThreads) {
-    u32 run = kHasVectors ? i % kRuns : i;
-    const u32 pixel = kHasVectors ? i / kRuns : take_digit(run, count);
-    const u16* const first = source_of(pixel);
-    char* const to = memory + pixel * kBytes + run * kRun * 2;
-    if constexpr (kHasVectors) {
+    for (u32 i = threadIdx.x; i < count.value * kChunks; i += kThreads) {
+      const u16* const first = source_of(i / kChunks);
       asm volatile(
           "{.reg .pred outside; setp.eq.s32 outside, %2, 0;"
           " cp.async.cg.shared.global [%0], [%1], 16, outside;}" ::"r"(
-              u32(__cvta_generic_to_shared(to))),
-          "l"(first + run * kRun), "r"(int{first != nullptr})
+              u32(__cvta_generic_to_shared(memory)) + i / kChunks * kBytes + i % kChunks * 16),
+          "l"(first + i % kChunks * 8), "r"(int{first != nullptr})
           : "memory");
-    } else {
-      const u16* const from = first + run * kRun * channel_step;
-      u32 lanes[kRun];
+    }
+  } else {
+    // Neighbouring threads take neighbouring pixels, which are adjacent in a channels-first image.
+    // Each has a batch of runs of channels in flight.
+    constexpr int kRun = kLength % 16 == 0 ? 16 : 4;
+    constexpr int kBatch = kRun == 4 ? 6 : 2;
+    const u32 items = count.value * ((kLength + kRun - 1) / kRun);
+#pragma unroll 1
+    for (u32 start = threadIdx.x; start < items; start += kBatch * kThreads) {
+      u32 lanes[kBatch][kRun];
 #pragma unroll
-      for (int j = 0; j < kRun; ++j) {
-        const bool is_channel = kLength % 4 == 0 || run * kRun + j < kLength;
-        lanes[j] = first != nullptr && is_channel ? from[j * channel_step] : 0;
+      for (int i = 0; i < kBatch; ++i) {
+        u32 run = kLength <= kRun ? 0 : start + i * kThreads;
+        const u16* const first =
+            source_of(kLength <= kRun ? start + i * kThreads : take_digit(run, count));
+        const bool exists = start + i * kThreads < items && first != nullptr;
+        const u16* from = first + run * kRun * channel_step;
+#pragma unroll
+        for (int j = 0; j < kRun; ++j, from += channel_step)
+          lanes[i][j] = exists && (kLength % 4 == 0 || run * kRun + j < kLength) ? *from : 0;
       }
 #pragma unroll
-      for (int j = 0; j < kRun; j += 4) {
-        const uint2 quad{lanes[j] | lanes[j + 1] << 16, lanes[j + 2] | lanes[j + 3] << 16};
-        *reinterpret_cast<uint2*>(to + 2 * j) = quad;
-        if (kPartner > 0 && pixel >= kPartner)
-          *reinterpret_cast<uint2*>(to + 8 - kPartner * kBytes) = quad;
+      for (int i = 0; i < kBatch; ++i) {
+        if (start + i * kThreads >= items) break;
+        u32 run = kLength <= kRun ? 0 : start + i * kThreads;
+        const u32 pixel = kLength <= kRun ? start + i * kThreads : take_digit(run, count);
+        char* const to = memory + pixel * kBytes + run * kRun * 2;
+#pragma unroll
+        for (int j = 0; j < kRun; j += 4) {
+          const uint2 quad{lanes[i][j] | lanes[i][j + 1] << 16,
+                           lanes[i][j + 2] | lanes[i][j + 3] << 16};
+          *reinterpret_cast<uint2*>(to + 2 * j) = quad;
+          if (kPartner > 0 && pixel >= kPartner)
+            *reinterpret_cast<uint2*>(to + 8 - kPartner * kBytes) = quad;
+        }
       }
     }
   }
