@@ -30,8 +30,9 @@ const void* formula_of(const Step& step) {
 std::vector<const Step*> distinct_steps(const Program& program) {
   // One formula on many shapes needs few kernels.
   constexpr size_t kMostOfAFormula = 32;
-  const std::array operations{&kMap,      &kRows,        &kReduce,      &kStoringReduce,
-                              &nn::kConv, &nn::kConvMoments, &nn::kMoments, &nn::kResample};
+  const std::array operations{&kMap,           &kRows,        &kReduce,
+                              &kStoringReduce, &nn::kConv,    &nn::kConvMoments,
+                              &nn::kMoments,   &nn::kResample};
   const auto is_empty = [](const Place& x) { return element_count(x.layout.shape) == 0; };
   const auto lie_alike = [](const Place& x, const Place& y) {
     return x.dtype == y.dtype && x.layout.shape == y.layout.shape &&
