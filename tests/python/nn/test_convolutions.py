@@ -1,3 +1,5 @@
+import itertools
+
 import numweft as nw
 import pytest
 import torch
@@ -160,6 +162,15 @@ def test_convolutions(device, case):
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_convolution_dtypes(device, dtype):
     check_layer("conv2d", [(2, 8, 9, 9), (8, 8, 3, 3), (8,)], device, dtype, stride=2)
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
+@pytest.mark.parametrize("layout", ["first", "last"])
+def test_depthwise_filters_that_keep_the_size_are_exact(layout, dtype):
+    for taps, sides in itertools.product((3, 5, 7), [(7, 7), (2, 8), (9, 1), (5, 37), (16, 16)]):
+        shapes = [(2, 20, *sides), (20, 1, taps, taps)]
+        options = {"padding": taps // 2, "groups": 20}
+        check_exactly("conv2d", shapes, options, "cpu", dtype, [layout] * 3)
 
 
 def test_a_float32_convolution_keeps_an_infinity(cuda):

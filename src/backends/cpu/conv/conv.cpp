@@ -30,6 +30,7 @@ Lanes choose_lanes(const ConvTask& task) {
 void convolve(const ConvTask& task) {
   const bool has_small_groups = task.groups > 1 && task.channels * task.filter_count < 1024;
   if (!has_small_groups && convolve_as_product(backend(), task)) return;
+  if (slide_depthwise(task)) return;
   const Lanes lanes = choose_lanes(task);
   task.computes == ConvRole::kFilters ? sum_filters(task, lanes) : slide_filters(task, lanes);
 }

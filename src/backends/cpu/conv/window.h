@@ -126,6 +126,8 @@ inline PairKernel pair_kernel_for(const ConvTask& task, Lanes lanes) {
 
 /// The outputs, or the images' gradient.
 void slide_filters(const ConvTask& task, Lanes lanes);
+/// The same with no windows, for some depthwise tasks. Says whether this was one.
+bool slide_depthwise(const ConvTask& task);
 /// The filters' gradient.
 void sum_filters(const ConvTask& task, Lanes lanes);
 
