@@ -28,6 +28,10 @@ void Memory::atomic_add(Value index, Value amount) const {
   handle_.builder->emit(Op::kAtomicAdd, type(), {handle_, index, amount});
 }
 
+void Memory::atomic_max(Value index, Value value) const {
+  handle_.builder->emit(Op::kAtomicAdd, type(), {handle_, index, value}, kAtomicMaximum);
+}
+
 Variable::Variable(Value initial)
     : handle_(initial.builder->emit(Op::kVariable, initial.type(), {initial})) {}
 

@@ -16,6 +16,9 @@ namespace numweft::ir {
 /// The number of threads in every workgroup (a thread block, in CUDA's terms).
 inline constexpr int kGroupSize = 256;
 
+/// As the immediate of a kAtomicAdd, this makes it take the maximum.
+inline constexpr uint64_t kAtomicMaximum = 1;
+
 struct Parameter {
   enum class Kind : uint8_t { kScalar, kReadBuffer, kWriteBuffer };
   Kind kind;
@@ -48,8 +51,10 @@ class Memory {
   Values load(Value index, int count) const;
   void store(Value index, const Values& values) const;
 
-  /// The memory must be a shared array of int32.
+  // Atomics are for integers, whose results do not depend on the order. Both take int32, and a sum
+  // in a buffer may be int64.
   void atomic_add(Value index, Value amount) const;
+  void atomic_max(Value index, Value value) const;
 
  private:
   Value handle_;

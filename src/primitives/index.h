@@ -25,9 +25,13 @@ struct IndexTask {
   /// Whether a scatter may write one element twice. If so, the last write in row-major order wins.
   /// Points that differ only in dimensions along which the offsets are broadcast never collide.
   bool may_repeat = false;
-  /// Whether a scatter adds its values, in row-major order, in place of storing them. It adds int64
-  /// to int64, or floats of 32 or 64 bits to float64. It needs `Capabilities::scatter_adds`.
+  /// Whether a scatter adds its values in place of storing them, with the same bits on every run.
+  /// The indexed array is then contiguous, and has `offset_limit` elements. It adds int64 to int64,
+  /// and floats of 32 or 64 bits to their own dtype, or with `Capabilities::scatter_adds` to
+  /// float64.
   bool adds = false;
+  /// Whether the indexed array has no negative stride.
+  bool runs_forward = false;
 };
 
 /// Merges the task's dimensions, and runs it unless it is empty.

@@ -3,6 +3,7 @@
 #include "base/errors.h"
 #include "core/transform.h"
 #include "numweft/autograd.h"
+#include "numweft/creation.h"
 #include "numweft/elementwise.h"
 #include "numweft/indexing.h"
 #include "numweft/manipulation.h"
@@ -12,7 +13,6 @@
 #include "ops/checks.h"
 #include "ops/reduce/integer_statistics.h"
 #include "ops/rule_helpers.h"
-#include "ops/sort/sort_operation.h"
 
 namespace numweft {
 namespace {
@@ -20,10 +20,7 @@ namespace {
 Tensor totals_of(std::string_view name, const Tensor& bins, int64_t count,
                  const std::optional<Tensor>& weights, const Dims& shape) {
   check_shape(name, {count}, int64);
-  if (!weights) {
-    const Tensor keys = as_sort_keys(bins, count);
-    return diff(searchsorted(sort(keys), arange(count + 1, same_kind(keys))));
-  }
+  if (!weights) return scatter_reduce(zeros({count}, {int64, bins.device()}), bins, 1);
   if (weights->shape() != shape)
     fail<ValueError>("{}: weights of shape {} do not fit shape {}", name, weights->shape(), shape);
   const DType dtype = total_dtype(compute_dtype(weights->dtype()));

@@ -81,7 +81,11 @@ class Printer {
       case Op::kStore:
         return line("store<{}>({}, {{{{{}}}}});", node.args.size() - 2, address(node),
                     list(node.args, 2));
-      case Op::kAtomicAdd: return line("atomicAdd({}, {});", address(node), arg(2));
+      case Op::kAtomicAdd:
+        if (node.type == int64)
+          return line("atomicAdd((u64*)({}), u64({}));", address(node), arg(2));
+        return line("atomic{}({}, {});", node.immediate == ir::kAtomicMaximum ? "Max" : "Add",
+                    address(node), arg(2));
       case Op::kVariable: return line("{} v{} = {};", type, id, arg(0));
       case Op::kAssign: return line("{} = {};", arg(0), arg(1));
       case Op::kBarrier: return line("__syncthreads();");

@@ -121,10 +121,13 @@ Operand::Operand(KernelBuilder& builder, OperandForm form, Role role, int rank,
                     bad = bad_index_.emplace(builder.constant(int64, 0))] {
       const Value index = bad.get();
       builder.when(index != 0, [&] {
-        // WGSL stores an int64 as two words, and racing reports can mix. A bad index is marked as
-        // `IndexCheck` expects, so that no mixture is 0.
-        report.store(builder.constant(int32, 0),
-                     ir::select((index & 0xFFFFFFFF) == 0, index | kEmptyLowWord, index));
+        // The turns of a loop share a report, and the earliest fault is the one to tell of.
+        const Value slot = builder.constant(int32, 0);
+        builder.when(report.load(slot) == 0, [&] {
+          // WGSL stores an int64 as two words, and racing reports can mix. A bad index is marked as
+          // `IndexCheck` expects, so that no mixture is 0.
+          report.store(slot, ir::select((index & 0xFFFFFFFF) == 0, index | kEmptyLowWord, index));
+        });
       });
     });
   }

@@ -118,8 +118,19 @@ std::string Array::store(const std::string& index, std::span<const std::string> 
   return text;
 }
 
-std::string Array::atomic_add(const std::string& index, const std::string& amount) const {
-  return fmt::format("atomicAdd(&{}, {});\n", unit_at(index, 0), amount);
+std::string Array::atomic(const std::string& index, const std::string& value,
+                          bool takes_maximum) const {
+  const std::string first = first_unit(index);
+  if (dtype_ == int32) {
+    // Outside shared memory the words are unsigned, so there a maximum's values are not negative.
+    return fmt::format("atomic{}(&{}, {}({}));\n", takes_maximum ? "Max" : "Add", unit_at(first, 0),
+                       holds_values() ? "i32" : "u32", value);
+  }
+  // The low word's old value says whether this very addition carried.
+  return fmt::format(
+      "{{\nlet low = u32({0});\nlet high = u32({0} >> 32u) + u32(atomicAdd(&{1}, low) > ~low);\n"
+      "if (high != 0u) {{ atomicAdd(&{2}, high); }}\n}}\n",
+      value, unit_at(first, 0), unit_at(first, 1));
 }
 
 }  // namespace numweft::webgpu

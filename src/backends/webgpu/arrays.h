@@ -27,7 +27,8 @@ class Array {
   /// Statements that define `result`_0, `result`_1 and so on. `index` names a u32.
   std::string load(const std::string& result, const std::string& index, int count) const;
   std::string store(const std::string& index, std::span<const std::string> values) const;
-  std::string atomic_add(const std::string& index, const std::string& amount) const;
+  /// Adds the value to an element, or takes the larger of the two.
+  std::string atomic(const std::string& index, const std::string& value, bool takes_maximum) const;
 
  private:
   /// Whether elements are stored in their own WGSL type. Bools in workgroup memory are stored as

@@ -147,8 +147,9 @@ class Printer {
                     memory.op == Op::kShared ? "" : fmt::format(" + start{}", node.args[0]));
     if (node.op == Op::kLoad)
       return text + array.load(name(id), index, static_cast<int>(node.immediate));
-    return text + (node.op == Op::kStore ? array.store(index, std::span(args).subspan(2))
-                                         : array.atomic_add(index, args[2]));
+    return text + (node.op == Op::kStore
+                       ? array.store(index, std::span(args).subspan(2))
+                       : array.atomic(index, args[2], node.immediate == ir::kAtomicMaximum));
   }
 
   std::string statement(int id) const {

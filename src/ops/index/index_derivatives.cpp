@@ -96,7 +96,7 @@ Tensor added_at(const Tensor& x, Selection selection, const Tensor& values) {
   }
   const Tensor terms = widened(values);
   const Tensor nothing = broadcast_to(zeros({}, same_kind(x)), x.shape());
-  if (const std::optional<Tensor> totals = added_in_order(kName, nothing, selection, terms))
+  if (const std::optional<Tensor> totals = scatter_added(kName, nothing, selection, terms))
     return *totals;
   const Runs runs(kName, x, selection);
   const Tensor table = zeros(runs.table_shape(), same_kind(x));

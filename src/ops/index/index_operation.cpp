@@ -268,7 +268,8 @@ void evaluate_scatter(const Call& call, std::span<const Tensor> results) {
                  offsets.unit(),
                  extent.highest - extent.lowest + 1,
                  may_repeat,
-                 selection.adds};
+                 selection.adds,
+                 extent.lowest == 0};
   run_scatter(backend_of(result), task);
   if (selection.defers_check || GraphCapture::active() != nullptr)
     defer_checks(results, offsets.checks);
@@ -388,18 +389,33 @@ Tensor scattered(std::string_view name, const Tensor& x, const Selection& select
   return apply_indexed(kScatter, name, {x, values}, selection, nullptr);
 }
 
-std::optional<Tensor> added_in_order(std::string_view name, const Tensor& x, Selection selection,
-                                     const Tensor& values) {
-  // Totals are kept in 64 bits to limit rounding error, which means converting all of `x` there and
-  // back. That does not pay if `x` has many more elements than there are values.
-  constexpr int64_t kMostPlacesForAValue = 4;
+std::optional<Tensor> scatter_added(std::string_view name, const Tensor& x, Selection selection,
+                                    const Tensor& values) {
   const DType dtype = values.dtype();
-  if (!capabilities_of(x).scatter_adds ||
-      (dtype != float32 && dtype != float64 && dtype != int64) ||
-      x.size() / kMostPlacesForAValue > element_count(selection.shape))
+  const int64_t count = element_count(selection.shape);
+  const bool adds_in_order = capabilities_of(x).scatter_adds;
+  // Totals are kept in 64 bits or more, which takes several passes over all of `x`. That does not
+  // pay if it has many more elements than there are values, unless sorting those costs more still.
+  constexpr int64_t kMostPlacesForAValue = 4;
+  constexpr int64_t kFewPlaces = 1 << 18;
+  if ((dtype != float32 && dtype != float64 && dtype != int64) ||
+      (x.size() > kFewPlaces && x.size() / kMostPlacesForAValue > count))
+    return std::nullopt;
+  // Where long rows move together, a GPU has few keys to sort, and sums without atomics.
+  constexpr int64_t kLongRow = 32;
+  const auto distinct_indices = [](const Tensor& indices) {
+    int64_t elements = 1;
+    for (int d = 0; d < indices.ndim(); ++d)
+      elements *= indices.strides()[d] != 0 ? indices.shape()[d] : 1;
+    return elements;
+  };
+  if (!adds_in_order && x.size() > kFewPlaces &&
+      std::ranges::all_of(selection.indices, [&](const Tensor& indices) {
+        return distinct_indices(indices) * kLongRow <= count;
+      }))
     return std::nullopt;
   selection.adds = selection.defers_check = true;
-  const Tensor totals = converted(x, dtype == int64 ? int64 : float64);
+  const Tensor totals = converted(x, dtype != int64 && adds_in_order ? float64 : dtype);
   return converted(scattered(name, totals, selection, values), x.dtype());
 }
 

@@ -82,11 +82,10 @@ void scatter(std::string_view name, const Tensor& x, const Selection& selection,
 Tensor scattered(std::string_view name, const Tensor& x, const Selection& selection,
                  const Tensor& values);
 
-/// Scatter-add: returns a copy of `x` to which the values have been added one after another. It
-/// returns nothing if sorting them into `Runs` is faster, or is the device's only way. `x` and
-/// `values` have dtypes of one kind, and are not empty.
-std::optional<Tensor> added_in_order(std::string_view name, const Tensor& x, Selection selection,
-                                     const Tensor& values);
+/// Scatter-add: returns a copy of `x` to which the values have been added. It returns nothing if
+/// sorting them into `Runs` is faster. `x` and `values` have dtypes of one kind, and are not empty.
+std::optional<Tensor> scatter_added(std::string_view name, const Tensor& x, Selection selection,
+                                    const Tensor& values);
 
 /// The selection of a gather or a scatter, with its indices.
 Selection selection_of(const Call& call);

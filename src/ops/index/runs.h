@@ -9,10 +9,10 @@ namespace numweft {
 
 using ir::Fold;
 
-/// A deterministic scatter-reduce. Atomics would combine values in a different order each time, so
-/// the values are sorted by destination, each run of equal destinations gets a segmented scan, and
-/// its last total is written. The array is treated as a 2-d *table*, in which the elements that
-/// share their indices form one row and move together.
+/// A deterministic scatter-reduce, for any fold and dtype. The values are sorted by destination,
+/// each run of equal destinations gets a segmented scan, and its last total is written. The array
+/// is treated as a 2-d *table*, in which the elements that share their indices form one row and
+/// move together.
 class Runs {
  public:
   /// `selection` selects from `x`, and is not empty.

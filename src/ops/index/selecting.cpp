@@ -42,16 +42,10 @@ const Combiner& find_combiner(const std::string& name, DType dtype) {
 
 Tensor set_positions(const Tensor& is_set) {
   if (is_set.size() == 0) return empty({0}, {int64, is_set.device()});
-  if (capabilities_of(is_set).selects_in_one_pass) {
-    // Bools in memory that another library shares may be bytes other than 0 and 1. Clamp the count,
-    // so that `select_first` cannot read past the end.
-    const int64_t count = std::min(count_nonzero(is_set).item<int64_t>(), is_set.size());
-    return select_first(is_set, count, true).indices;
-  }
-  // The n-th position is where the running count first passes n.
-  const DType counter = is_set.size() > INT32_MAX ? int64 : int32;
-  const Tensor seen = cumulative_sum(is_set, {.dtype = counter});
-  return search(seen, arange(seen[-1].item<int64_t>(), {counter, is_set.device()}), true);
+  // Bools in memory that another library shares may be bytes other than 0 and 1. Clamp the count,
+  // so that `select_first` cannot read past the end.
+  const int64_t count = std::min(count_nonzero(is_set).item<int64_t>(), is_set.size());
+  return select_first(is_set, count, true).indices;
 }
 
 }  // namespace
@@ -96,7 +90,7 @@ Tensor scatter_reduce(const Tensor& x, const Tensor& indices, const Operand& val
     return converted(scattered(kName, start, selection, spread), dtype);
   }
   if (options.op == "sum") {
-    if (const std::optional<Tensor> totals = added_in_order(kName, start, selection, spread))
+    if (const std::optional<Tensor> totals = scatter_added(kName, start, selection, spread))
       return ascontiguousarray(converted(*totals, dtype));
   }
   const Runs runs(kName, x, selection);

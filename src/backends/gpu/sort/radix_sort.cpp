@@ -1,11 +1,16 @@
 // A stable LSD radix sort, with a pass for every four bits of the key. One kernel makes each tile's
 // digit histogram, a scan turns those into offsets, and another kernel sorts each tile in shared
 // memory and scatters it in coalesced runs. No workgroup waits for another.
+//
+// Wide integers seldom use all their bytes. The two passes of a byte in which no keys differ return
+// at once. The last two must run, as they write the results, so they take the highest byte that
+// varies.
 
 #include <array>
 
 #include "backends/gpu/sort/sorts.h"
 #include "backends/gpu/team.h"
+#include "primitives/reduce.h"
 #include "primitives/scan.h"
 
 namespace numweft::gpu {
@@ -34,6 +39,7 @@ struct RadixForm {
   /// and odd where it indexes shared memory, to avoid bank conflicts.
   int per_thread;
 
+  bool skips_bytes() const { return is_integer(dtype) && itemsize(dtype) >= 4; }
   int tile() const { return per_thread * ir::kGroupSize; }
 };
 
@@ -51,13 +57,21 @@ class RadixKernel {
         row_(index(builder_.group()) / tiles_),
         tile_(index(builder_.group()) - row_ * tiles_),
         size_(ir::cast(ir::minimum(length_ - tile_ * form.tile(), form.tile()), int32)),
-        first_(row_ * length_ + tile_ * form.tile()) {}
+        first_(row_ * length_ + tile_ * form.tile()) {
+    if (form.skips_bytes())
+      choose_byte(builder_.read_buffer(shift_.type()).load(ir::like(size_, 0)));
+  }
 
   /// The histogram kernel. Its tile covers `parts` of the scatter kernel's tiles, each of which is
   /// counted by its own part of the workgroup.
   ir::Kernel build_histogram(int parts) {
     const Value all_parts = builder_.scalar(form_.index_type);
     const ir::Memory counts = builder_.write_buffer(form_.index_type);
+    builder_.when(runs_, [&] { count_digits(parts, all_parts, counts); });
+    return builder_.finish("radix_count");
+  }
+
+  void count_digits(int parts, Value all_parts, const ir::Memory& counts) {
     const int threads = ir::kGroupSize / parts;
     const Value start =
         builder_.thread() / threads * (form_.tile() / parts) + (builder_.thread() & (threads - 1));
@@ -71,7 +85,6 @@ class RadixKernel {
     const Value part = tile_ * parts + index(of_part.index() & (parts - 1));
     builder_.when((of_part.member() == 0) & (part < all_parts),
                   [&] { counts.store(count_place(part, all_parts), index(total)); });
-    return builder_.finish("radix_count");
   }
 
   ir::Kernel build_scatter(const Payload& payload) {
@@ -81,6 +94,12 @@ class RadixKernel {
         payload.reads ? builder_.read_buffer(form_.index_type) : ir::Memory();
     const ir::Memory new_indices =
         payload.writes ? builder_.write_buffer(payload.written) : ir::Memory();
+    builder_.when(runs_, [&] { move_tile(payload, places, output, old_indices, new_indices); });
+    return builder_.finish("radix_move", 3);
+  }
+
+  void move_tile(const Payload& payload, const ir::Memory& places, const ir::Memory& output,
+                 const ir::Memory& old_indices, const ir::Memory& new_indices) {
     const ir::Memory elements = builder_.shared(form_.dtype, form_.tile());
     const ir::Memory sources = payload.writes ? builder_.shared(int32, form_.tile()) : ir::Memory();
     // For each digit, the offset from a position in the sorted tile to one in the output.
@@ -108,10 +127,20 @@ class RadixKernel {
                                           payload.written));
       });
     }
-    return builder_.finish("radix_move", 3);
   }
 
  private:
+  /// `varying` has the bits in which some keys differ.
+  void choose_byte(Value varying) {
+    const int last = 8 * (itemsize(form_.dtype) - 1);
+    Value highest = ir::like(shift_, 0);
+    for (int bit = 8; bit <= last; bit += 8)
+      highest = ir::select((varying >> bit) != 0, bit, highest);
+    const Value byte = shift_ & 56;
+    runs_ = (byte == 0) | (byte == last) | ((byte < highest) & ((varying >> byte & 255) != 0));
+    shift_ = ir::select(byte == last, highest + (shift_ & 7), shift_);
+  }
+
   Value index(Value small) const { return ir::cast(small, form_.index_type); }
   Value striped(int i) { return builder_.thread() + i * ir::kGroupSize; }
   Value blocked(int i) { return builder_.thread() * form_.per_thread + i; }
@@ -213,7 +242,33 @@ class RadixKernel {
   Value tile_;
   Value size_;
   Value first_;
+  Value runs_ = builder_.constant(bool_, true);
 };
+
+/// One word, with the bits in which some of the elements' keys differ.
+Tensor varying_bits(GpuBackend& backend, const Tensor& x) {
+  static MemoTable<ir::Reduction> reductions;
+  const DType type = itemsize(x.dtype()) == 8 ? uint64 : uint32;
+  // It gathers the bits that some element has, and those that some lacks.
+  const ir::Reduction& reduction = reductions.get(MemoKey(x.dtype()), [&] {
+    const auto start = [&](const Values& v) {
+      const Value bits = ir::cast(v[0], type);
+      return Values{bits, bits ^ (ir::like(bits, 0) - 1)};
+    };
+    return ir::Reduction{
+        ir::make_plain_formula("varying_bits", {x.dtype()}, start),
+        ir::make_plain_formula("combine", {type, type, type, type},
+                               [](const Values& v) { return Values{v[0] | v[2], v[1] | v[3]}; }),
+        {0, 0},
+        ir::make_plain_formula("finish", {type, type, type},
+                               [](const Values& v) { return Values{v[0] & v[1]}; })};
+  });
+  Tensor bits = allocate_tensor("sort", {}, type, backend);
+  ReduceTask task{
+      &reduction, x.shape(), 0, {Access::of(x, x.shape()), Access::of(bits, x.shape())}};
+  run_reduce(backend, task);
+  return bits;
+}
 
 }  // namespace
 
@@ -245,6 +300,7 @@ void radix_sort(GpuBackend& backend, const SortTask& task) {
   std::array<Tensor, 2> indices;
   if (task.indices) indices = {allocate(shape, index_type), allocate(shape, index_type)};
 
+  const Tensor varying = form.skips_bytes() ? varying_bits(backend, task.input) : Tensor();
   const int passes = bit_width(dtype) / kDigitBits;
   for (int pass = 0; pass < passes; ++pass) {
     const auto arguments_for = [&](int64_t tiles_of_a_row) {
@@ -252,6 +308,7 @@ void radix_sort(GpuBackend& backend, const SortTask& task) {
       for (const int64_t number : {task.length(), tiles_of_a_row, int64_t{pass} * kDigitBits})
         arguments.integer(number);
       arguments.buffer(pass == 0 ? task.input : values[1 - pass % 2]);
+      if (form.skips_bytes()) arguments.buffer(varying);
       return arguments;
     };
     MemoKey key("radix", dtype, form.descending, index_type, form.per_thread);

@@ -1,0 +1,17 @@
+#pragma once
+
+// Scatters in which many values may meet in one place. Threads write in no order, yet each run must
+// give the same bits.
+
+#include "backends/gpu/gpu_backend.h"
+#include "primitives/index.h"
+
+namespace numweft::gpu {
+
+/// Makes the last write win: all others get the offset `kSkip`. The task's new offsets, which are
+/// returned, include the strides of the dimensions along which they vary.
+Tensor drop_overwritten(GpuBackend& backend, IndexTask& task);
+
+void scatter_add(GpuBackend& backend, const IndexTask& task);
+
+}  // namespace numweft::gpu

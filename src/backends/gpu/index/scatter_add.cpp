@@ -1,0 +1,292 @@
+// Sums by atomic additions of integers, whose order does not matter. Floats are added in fixed
+// point: a first pass finds the largest exponent that each place receives, and the second scales
+// that place's terms by it. So a small sum beside a large one keeps its digits. Two words hold at
+// least 62 bits below the largest term, and the total is rounded once.
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "backends/gpu/addressing.h"
+#include "backends/gpu/index/collisions.h"
+#include "primitives/map.h"
+
+namespace numweft::gpu {
+namespace {
+
+constexpr int kTermsPerThread = 4;
+/// A workgroup counts into this many bins of its own at most.
+constexpr int kMostSharedBins = 4096;
+
+/// The fields of a float.
+struct Format {
+  explicit Format(DType dtype) : is_wide(dtype == float64) {}
+
+  bool is_wide;
+  int fraction_bits = is_wide ? 52 : 23;
+  /// The exponent of the infinities and NaN. A place that receives one keeps only which there were.
+  int special = is_wide ? 0x7FF : 0xFF;
+
+  /// As in its bits, but 1 for a subnormal number.
+  Value exponent_of(Value x) const {
+    return ir::maximum(ir::cast(bits_of(x) >> fraction_bits, int32) & special, 1);
+  }
+  Value significand_of(Value x) const {
+    const int64_t hidden = int64_t{1} << fraction_bits;
+    const Value bits = bits_of(x);
+    return (bits & (hidden - 1)) |
+           ir::select((bits >> fraction_bits & special) != 0, hidden, ir::like(bits, 0));
+  }
+  Value bits_of(Value x) const { return ir::cast(ir::bitcast(x, is_wide ? int64 : int32), int64); }
+  /// `x` times 2 to a power, in steps that stay within the range.
+  Value scaled(Value x, Value power) const {
+    const int bias = special / 2;
+    for (int step = 0; step < 2; ++step) {
+      const Value part = step == 0 ? power / 2 : power - power / 2;
+      x = x *
+          ir::bitcast(ir::cast(part + bias, is_wide ? int64 : int32) << fraction_bits, x.type());
+    }
+    return x;
+  }
+};
+
+enum class Pass : uint8_t { kIntegers, kSharedCounts, kExponents, kFloats };
+
+/// The two words of a term, whose magnitude is `significand` times 2 to the power `shift`, in units
+/// of the high word. A unit of the low word is `word_bits` bits smaller.
+std::array<Value, 2> words_of(Value significand, Value shift, Value word_bits) {
+  const auto shifted = [](Value x, Value by) {
+    return ir::select(by >= 0, x << ir::cast(ir::minimum(ir::maximum(by, 0), 63), int64),
+                      x >> ir::cast(ir::minimum(ir::maximum(0 - by, 0), 63), int64));
+  };
+  const Value high = shifted(significand, shift);
+  return {high, shifted(significand - shifted(high, 0 - shift), shift + word_bits)};
+}
+
+class AddKernel {
+ public:
+  AddKernel(Pass pass, const OperandForms& forms, int rank, DType index_type)
+      : pass_(pass),
+        index_type_(index_type),
+        count_(builder_.scalar(index_type)),
+        stride_(builder_.scalar(index_type)),
+        size_(builder_.scalar(index_type)),
+        copies_(builder_.scalar(int32)),
+        word_bits_(builder_.scalar(int32)),
+        unravel_(builder_, rank, index_type),
+        operands_(declare_operands(builder_, forms, 3, rank, rank - 1, index_type)),
+        sums_(builder_.write_buffer(int64)),
+        exponents_(builder_.write_buffer(int32)) {}
+
+  ir::Kernel build() {
+    if (pass_ == Pass::kSharedCounts) {
+      bins_ = builder_.shared(int32, kMostSharedBins);
+      for_each_bin([&](Value bin) { bins_.store(bin, ir::like(bin, 0)); });
+      builder_.barrier();
+    }
+    const Value first = index(builder_.group()) * (kTermsPerThread * ir::kGroupSize);
+    builder_.loop(first + index(builder_.thread()), count_, stride_,
+                  [&](Value start) { add_terms(start); });
+    if (pass_ == Pass::kSharedCounts) {
+      builder_.barrier();
+      const Value amount = operands_[IndexTask::kDense].load(ir::like(count_, 0));
+      for_each_bin([&](Value bin) {
+        const Value count = bins_.load(bin);
+        builder_.when(count != 0, [&] { sums_.atomic_add(bin, ir::cast(count, int64) * amount); });
+      });
+    }
+    return builder_.finish(pass_ == Pass::kExponents ? "scatter_exponents" : "scatter_add");
+  }
+
+ private:
+  Value index(Value x) const { return ir::cast(x, index_type_); }
+  void for_each_bin(FunctionRef<void(Value)> visit) {
+    builder_.loop(builder_.thread(), ir::cast(size_, int32), ir::kGroupSize, visit);
+  }
+
+  void add_terms(Value start) {
+    struct Term {
+      Value is_wanted;
+      Value place;
+      Value value;
+    };
+    std::vector<Term> terms;
+    for (int i = 0; i < kTermsPerThread; ++i) {
+      const Value position = start + i * ir::kGroupSize;
+      const Values point = unravel_(ir::minimum(position, count_ - 1));
+      const Operand& offsets = operands_[IndexTask::kOffsets];
+      const Operand& dense = operands_[IndexTask::kDense];
+      const Value offset = offsets.load_displacement(offsets.offset(point));
+      terms.push_back({(position < count_) & (offset != IndexTask::kSkip),
+                       operands_[IndexTask::kIndexed].offset(point) + index(offset),
+                       dense.load(dense.offset(point))});
+    }
+    for (const Term& term : terms)
+      builder_.when(term.is_wanted, [&] { add_term(term.place, term.value); });
+  }
+
+  void add_term(Value place, Value x) {
+    if (pass_ == Pass::kSharedCounts)
+      return bins_.atomic_add(ir::cast(place, int32), builder_.constant(int32, 1));
+    // Workgroups take turns at the copies of a small table, so that fewer additions meet.
+    const Value slot = index(builder_.group() & (copies_ - 1)) * size_ + place;
+    if (pass_ == Pass::kIntegers) return sums_.atomic_add(slot, x);
+    const Format format(x.type());
+    const Value exponent = format.exponent_of(x);
+    const Value largest = exponents_.load(place);
+    if (pass_ == Pass::kExponents)
+      return builder_.when(exponent > largest, [&] { exponents_.atomic_max(place, exponent); });
+    const Value significand = format.significand_of(x);
+    const Value is_negative = format.bits_of(x) < 0;
+    const std::array words = words_of(
+        significand, word_bits_ - 1 - format.fraction_bits - (largest - exponent), word_bits_);
+    // Among special values, the high word counts those that may be positive, and the low one those
+    // that may be negative. NaN is both.
+    const Value is_nan = significand != (int64_t{1} << format.fraction_bits);
+    for (int word = 0; word < 2; ++word) {
+      const Value is_counted =
+          (exponent == format.special) & (is_nan | (word == 0 ? !is_negative : is_negative));
+      const Value amount = ir::select(largest == format.special, ir::cast(is_counted, int64),
+                                      ir::select(is_negative, 0 - words[word], words[word]));
+      builder_.when(amount != 0,
+                    [&] { sums_.atomic_add(slot + index(copies_) * size_ * word, amount); });
+    }
+  }
+
+  Pass pass_;
+  DType index_type_;
+  KernelBuilder builder_;
+  Value count_;
+  Value stride_;
+  Value size_;
+  Value copies_;
+  Value word_bits_;
+  Unravel unravel_;
+  std::vector<Operand> operands_;
+  ir::Memory sums_;
+  ir::Memory exponents_;
+  ir::Memory bins_;
+};
+
+/// The float that two words stand for.
+Value total_of(DType dtype, Value high, Value low, Value exponent, Value word_bits) {
+  const Format format(dtype);
+  const Value bits = ir::cast(word_bits, int64);
+  // The words may cancel, so they are joined as integers if one word has room for both.
+  const Value carried = high + (low >> bits);
+  const Value rest = low & ((1 << bits) - 1);
+  const Value is_small = ir::abs(carried) < (1 << (62 - bits));
+  const Value units =
+      ir::select(is_small, format.scaled(ir::cast((carried << bits) + rest, dtype), 0 - word_bits),
+                 ir::cast(carried, dtype) + format.scaled(ir::cast(rest, dtype), 0 - word_bits));
+  const Value finite = format.scaled(units, exponent - format.special / 2 + 1 - word_bits);
+  const Value infinite = ir::select(low == 0, ir::like(finite, INFINITY),
+                                    ir::select(high == 0, ir::like(finite, -INFINITY), NAN));
+  return ir::select(exponent == format.special, infinite, finite);
+}
+
+/// Adds each place's total to the array.
+ir::Kernel build_finish(DType dtype, DType index_type) {
+  KernelBuilder builder;
+  const Value size = builder.scalar(index_type);
+  const Value copies = builder.scalar(index_type);
+  const Value word_bits = builder.scalar(int32);
+  const ir::Memory sums = builder.read_buffer(int64);
+  const ir::Memory exponents = builder.read_buffer(int32);
+  const ir::Memory array = builder.write_buffer(dtype);
+  const Value place = ir::cast(builder.group(), index_type) * ir::kGroupSize +
+                      ir::cast(builder.thread(), index_type);
+  builder.when(place < size, [&] {
+    const ir::Variables words =
+        ir::make_variables(Values(dtype == int64 ? 1 : 2, builder.constant(int64, 0)));
+    const auto add_copy = [&](Value copy) {
+      for (int word = 0; word < std::ssize(words); ++word)
+        words[word].set(words[word].get() + sums.load((copies * word + copy) * size + place));
+    };
+    builder.loop(0, copies, 1, add_copy, /*unroll=*/8);
+    if (dtype == int64) return array.store(place, array.load(place) + words[0].get());
+    const Value exponent = exponents.load(place);
+    builder.when(exponent != 0, [&] {
+      array.store(place, array.load(place) +
+                             total_of(dtype, words[0].get(), words[1].get(), exponent, word_bits));
+    });
+  });
+  return builder.finish("scatter_totals");
+}
+
+Tensor cleared(GpuBackend& backend, int64_t count, DType dtype) {
+  Tensor x = allocate_tensor("scatter", {count}, dtype, backend);
+  run_copy(backend, {count}, Access::of(ElementBits(), dtype, {count}), Access::of(x, {count}));
+  return x;
+}
+
+}  // namespace
+
+void scatter_add(GpuBackend& backend, const IndexTask& task) {
+  const Access& array = task.operands[IndexTask::kIndexed];
+  const Dims& value_strides = task.operands[IndexTask::kDense].strides;
+  const int64_t size = task.offset_limit;
+  const int64_t count = element_count(task.shape);
+  const bool has_floats = array.dtype != int64;
+  const bool counts = !has_floats && size <= kMostSharedBins &&
+                      std::ranges::count(value_strides, 0) == value_strides.size();
+  constexpr int64_t kSlotsWithoutCrowding = 1 << 16;
+  constexpr int64_t kTermsForASlot = 256;
+  const auto copies =
+      counts ? 1
+             : static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(std::clamp<int64_t>(
+                   std::min(kSlotsWithoutCrowding, count / kTermsForASlot) / size, 1, 128))));
+  // This leaves room in an int64 for the sum of all terms.
+  const int word_bits =
+      std::min(62 - static_cast<int>(std::bit_width(static_cast<uint64_t>(count))), 44);
+  const DType index_type = size < (1 << 29) ? index_type_for(task.shape, task.operands) : int64;
+  const bool adds_directly = !has_floats && copies == 1;
+  const Tensor sums =
+      adds_directly ? Tensor() : cleared(backend, copies * size * (has_floats ? 2 : 1), int64);
+  const Tensor exponents =
+      has_floats ? cleared(backend, size, int32) : allocate_tensor("scatter", {1}, int32, backend);
+
+  const int64_t per_group = int64_t{kTermsPerThread} * ir::kGroupSize;
+  const int64_t groups = std::min(ceil_div(count, per_group),
+                                  int64_t{counts ? 8 : 64} * backend.hardware().processors);
+  Arguments arguments;
+  for (const int64_t number : {count, groups * per_group, size, copies, int64_t{word_bits}})
+    arguments.integer(number);
+  Unravel::pass(arguments, task.shape, index_type);
+  // Of the array, the kernels take only the strides.
+  Accesses operands = task.operands;
+  operands[IndexTask::kIndexed] = {Access::Kind::kIndex, index_type, nullptr, 0, array.strides};
+  OperandForms forms;
+  MemoKey key("scatter add", task.shape.size(), index_type);
+  for (const Access& operand : operands) {
+    forms.push_back(OperandForm::of(operand, task.shape.size() - 1, 1));
+    key.add(forms.back().code());
+    Operand::pass(arguments, operand);
+  }
+  adds_directly ? arguments.buffer(*array.storage, array.offset, int64) : arguments.buffer(sums);
+  arguments.buffer(exponents);
+  arguments.expect_rounds({ceil_div(count, groups * per_group)});
+  const auto run = [&](Pass pass) {
+    MemoKey of_pass = key;
+    of_pass.add(pass);
+    backend
+        .kernel(of_pass,
+                [&] { return AddKernel(pass, forms, task.shape.size(), index_type).build(); })
+        .launch(groups, arguments);
+  };
+  if (has_floats) run(Pass::kExponents);
+  run(has_floats ? Pass::kFloats : counts ? Pass::kSharedCounts : Pass::kIntegers);
+  if (adds_directly) return;
+
+  Arguments last;
+  for (const int64_t number : {size, copies, int64_t{word_bits}}) last.integer(number);
+  last.buffer(sums);
+  last.buffer(exponents);
+  last.buffer(*array.storage, array.offset, array.dtype);
+  backend
+      .kernel(MemoKey("scatter totals", array.dtype, index_type),
+              [&] { return build_finish(array.dtype, index_type); })
+      .launch(ceil_div(size, ir::kGroupSize), last);
+}
+
+}  // namespace numweft::gpu
