@@ -70,6 +70,26 @@ def test_a_formula_gives_the_same_bits_on_long_and_short_arrays(seed):
             assert_same(result[row], np.asarray(expected))
 
 
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+@pytest.mark.parametrize("other", ["float32", "float64"])
+@pytest.mark.parametrize("columns", [5, 16, 43])
+def test_complex_numbers_give_the_same_bits_on_long_and_short_arrays(dtype, other, columns):
+    def function(z, of_row, of_column, x):
+        z *= of_column
+        made = nw.astype(x, dtype)
+        x += 1
+        return z, x, made, abs(z) * x, nw.exp(z / of_row) - 2j * nw.conj(z), z.imag == made.real
+
+    shapes = [(20, columns), (20, 1), (20, columns)]
+    arrays = [normal(i, *shape, dtype=dtype) for i, shape in enumerate(shapes)]
+    arrays.append(normal(3, 20, columns, dtype=other))
+    results = nw.compile(function)(*[put(a.copy(), "cpu") for a in arrays])
+    for row in range(20):
+        plain = function(*[put(a[row].copy(), "cpu") for a in arrays])
+        for result, expected in zip(results, plain, strict=True):
+            assert_same(result[row], np.asarray(expected))
+
+
 @pytest.mark.parametrize("seed", range(20))
 def test_a_long_loop_gives_the_bits_of_a_map(seed):
     rng = np.random.default_rng(seed)

@@ -67,6 +67,25 @@ struct Sleef {
   }
 };
 
+/// The plain formula is several times as fast as SLEEF's, which only the lanes need whose squares
+/// overflow or lose digits.
+template <auto kCareful>
+struct Hypot {
+  template <class Tag>
+  auto operator()(Tag tag, auto x, auto y) const {
+    using Limits = std::numeric_limits<hn::TFromD<Tag>>;
+    const auto larger = hn::Max(hn::Abs(x), hn::Abs(y));
+    const auto smaller = hn::Min(hn::Abs(x), hn::Abs(y));
+    const auto sum = hn::MulAdd(larger, larger, hn::Mul(smaller, smaller));
+    const auto is_zero = hn::And(hn::Eq(x, hn::Zero(tag)), hn::Eq(y, hn::Zero(tag)));
+    const auto is_in_range = hn::And(hn::Gt(sum, hn::Set(tag, Limits::min() / Limits::epsilon())),
+                                     hn::Lt(sum, hn::Set(tag, Limits::max())));
+    const auto is_plain = hn::Or(is_zero, hn::AndNot(hn::IsEitherNaN(x, y), is_in_range));
+    if (hn::AllTrue(tag, is_plain)) return hn::Sqrt(sum);
+    return hn::IfThenElse(is_plain, hn::Sqrt(sum), Sleef<kCareful>()(tag, x, y));
+  }
+};
+
 template <class ForFloats, class ForDoubles, int kArity>
 Loop loop_for(DType type) {
   if (type == float32) return vector_loop<ForFloats, hn::ScalableTag<float>, float, float, kArity>;
@@ -100,6 +119,10 @@ Loop own_float_loop(ir::Function function) {
 
 Loop find_function(ir::Function function, DType type) {
   if (const Loop own = own_float_loop(function); own != nullptr && type == float32) return own;
+  if (function == ir::Function::hypot) {
+    return loop_for<Hypot<NUMWEFT_SLEEF_F32(hypot, u05)>, Hypot<NUMWEFT_SLEEF_F64(hypot, u05)>, 2>(
+        type);
+  }
   switch (function) {
     NUMWEFT_EXACT_FUNCTIONS(NUMWEFT_EXACT_CASE)
     NUMWEFT_UNARY_FUNCTIONS(NUMWEFT_UNARY_CASE)

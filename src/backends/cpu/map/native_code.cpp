@@ -40,6 +40,23 @@ bool is_live(const Program& program, size_t first, int slot) {
   return is_output(program, slot);
 }
 
+/// Complex numbers have no registers: their parts are loaded, or kept until the stores. So a part
+/// of a number that the loop makes is a copy, and so is an input that an earlier store could
+/// overwrite.
+void copy_parts(VectorLoop& loop, VectorLoop::Value& value) {
+  static const ir::Node kCopy{.op = ir::Op::kBitcast};
+  if (is_complex(value.type)) {
+    for (int& part : value.operands) {
+      if (loop.values[part].node != nullptr) continue;
+      loop.values.push_back({loop.values[part].type, &kCopy, {part}});
+      part = static_cast<int>(loop.values.size()) - 1;
+    }
+  } else if (const VectorLoop::Value& whole = loop.values[value.operands[0]];
+             is_complex(whole.type) && whole.node != nullptr) {
+    value = {value.type, &kCopy, {whole.operands[value.node->op == ir::Op::kImag ? 1 : 0]}};
+  }
+}
+
 /// The steps from `first` up to `end`, with each value numbered once.
 VectorLoop loop_of(const Program& program, const Program& native, size_t first, size_t end) {
   VectorLoop loop;
@@ -61,6 +78,7 @@ VectorLoop loop_of(const Program& program, const Program& native, size_t first, 
                          (is_operand && has_axis(native.broadcast, slot));
       if (constant != program.constants.end()) input.bits = constant->bits;
     }
+    copy_parts(loop, result);
     written[step.result] = values[step.result] = static_cast<int>(loop.values.size());
     loop.values.push_back(result);
   }

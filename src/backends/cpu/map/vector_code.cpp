@@ -24,9 +24,8 @@ class LoopPrinter {
  public:
   LoopPrinter(VectorInstructions& code, const VectorLoop& loop)
       : code_(code), loop_(loop), uses_(loop.values.size()), cursor_of_(loop.values.size(), -1) {
-    code.lanes =
-        std::ranges::any_of(loop.values, [](const auto& x) { return itemsize(x.type) == 8; }) ? 8
-                                                                                              : 16;
+    const auto is_wide = [](const auto& x) { return itemsize(x.type) == 8 && !is_complex(x.type); };
+    code.lanes = std::ranges::any_of(loop.values, is_wide) ? 8 : 16;
     for (const VectorLoop::Store& store : loop.stores)
       cursors_.push_back({store.place, loop.values[store.value].type});
     for (const bool is_uniform : {false, true}) {
@@ -41,7 +40,13 @@ class LoopPrinter {
     for (; time < std::ssize(loop.values); ++time) {
       for (const int operand : loop.values[time].operands) uses_[operand].push_back(time);
     }
-    for (const VectorLoop::Store& store : loop.stores) uses_[store.value].push_back(time++);
+    for (const VectorLoop::Store& store : loop.stores) {
+      // A complex number is only ever in memory, so its store uses its parts.
+      const VectorLoop::Value& value = loop.values[store.value];
+      for (const int used : is_complex(value.type) ? value.operands : std::vector{store.value})
+        uses_[used].push_back(time);
+      ++time;
+    }
   }
 
   void print() {
@@ -90,7 +95,13 @@ class LoopPrinter {
     with_cursor(i, [&](const Xbyak::Operand& cursor) { code_.mov(rcx, cursor); });
     return rcx;
   }
-  Xbyak::RegExp element(size_t i) { return cursor_register(i) + rax * itemsize(cursors_[i].type); }
+  Xbyak::RegExp element(size_t i) {
+    const Xbyak::Reg64 row = cursor_register(i);
+    const int size = itemsize(cursors_[i].type);
+    if (size <= 8) return row + rax * size;
+    code_.lea(rcx, ptr[row + rax * 8]);
+    return rcx + rax * 8;
+  }
 
   void advance(size_t i) {
     const Cursor& cursor = cursors_[i];
@@ -120,7 +131,8 @@ class LoopPrinter {
   void print_row() {
     constexpr auto kNear = Xbyak::CodeGenerator::T_NEAR;
     for (int i = 0; i < std::ssize(loop_.values); ++i) {
-      if (cursor_of_[i] >= 0 && loop_.values[i].is_uniform) keep_uniform(i);
+      const VectorLoop::Value& value = loop_.values[i];
+      if (cursor_of_[i] >= 0 && value.is_uniform && !is_complex(value.type)) keep_uniform(i);
     }
     Xbyak::Label whole;
     Xbyak::Label test;
@@ -156,15 +168,33 @@ class LoopPrinter {
     registers_.assign(loop_.values.size(), -1);
     for (time_ = 0; time_ < std::ssize(loop_.values); ++time_) {
       const VectorLoop::Value& value = loop_.values[time_];
-      if (value.node == nullptr) continue;
+      if (value.node == nullptr || is_complex(value.type)) continue;
+      if (is_complex(loop_.values[value.operands[0]].type)) {
+        load_part(take_register(time_), value.operands[0], value.node->op == ir::Op::kImag);
+        continue;
+      }
       std::vector<Register> operands;
       for (const int operand : value.operands) operands.push_back(fetch(operand));
       code_.compute(*value.node, take_register(time_), operands);
     }
     for (size_t i = 0; i < loop_.stores.size(); ++i, ++time_) {
-      const Register value = fetch(loop_.stores[i].value);
-      code_.store(element(i), value, is_partial);
+      const VectorLoop::Value& value = loop_.values[loop_.stores[i].value];
+      if (is_complex(value.type)) {
+        const Register real = fetch(value.operands[0]);
+        const Register imaginary = fetch(value.operands[1]);
+        code_.store_complex(element(i), real, imaginary, is_partial);
+      } else {
+        const Register stored = fetch(loop_.stores[i].value);
+        code_.store(element(i), stored, is_partial);
+      }
     }
+  }
+
+  void load_part(Register to, int input, bool is_imaginary) {
+    const int cursor = cursor_of_[input];
+    if (!loop_.values[input].is_uniform)
+      return code_.load_parts(to, element(cursor), is_imaginary, is_partial_);
+    code_.broadcast(to, ptr[cursor_register(cursor) + (is_imaginary ? itemsize(to.type) : 0)]);
   }
 
   int next_use(int value) const {

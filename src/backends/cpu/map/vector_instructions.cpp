@@ -38,6 +38,9 @@ bool VectorCode::has_instruction(const ir::Node& node, const std::array<DType, 3
       return is_whole(to) && (is_whole(from) || is_integer(from));
     case Op::kBitcast: return is_whole(to) && is_whole(from) && to != bool_ && from != bool_;
     case Op::kSelect: return is_whole(to);
+    case Op::kComplex:
+    case Op::kReal:
+    case Op::kImag: return true;
     case Op::kAnd:
     case Op::kOr:
     case Op::kXor:
@@ -75,6 +78,10 @@ void VectorInstructions::print_constants() {
     L(label);
     dq(bits);
   }
+  for (auto& [choices, label] : permutations_) {
+    L(label);
+    db(choices.data(), choices.size());
+  }
 }
 
 void VectorInstructions::broadcast(Register to, const Xbyak::Address& word) {
@@ -111,6 +118,47 @@ void VectorInstructions::store(const Xbyak::RegExp& to, Register from, bool is_p
   const bool is_wide = itemsize(from.type) == 8;
   is_half(from.type) ? vpmovdw(place, vector(from))
                      : NUMWEFT_BY_WIDTH(vmovdqu32, vmovdqu64, place, vector(from));
+}
+
+void VectorInstructions::permute(Register to, Register first, Register second,
+                                 FunctionRef<int(int)> choose) {
+  std::array<uint8_t, 16> choices{};
+  for (int lane = 0; lane < lanes; ++lane) choices[lane] = choose(lane);
+  const bool is_wide = itemsize(to.type) == 8;
+  NUMWEFT_BY_WIDTH(vpmovzxbd, vpmovzxbq, vector(to), ptr[rip + permutations_[choices]]);
+  NUMWEFT_BY_WIDTH(vpermi2ps, vpermi2pd, vector(to), vector(first), vector(second));
+}
+
+Opmask VectorInstructions::tail_of_parts(int half) {
+  // Read as bytes, a lane of 16 bits gives its bit of the mask twice.
+  vpmovm2w(ymm1, tail);
+  vpmovb2m(k2, ymm1);
+  kshiftrd(k2, k2, half * lanes);
+  return k2;
+}
+
+void VectorInstructions::load_parts(Register to, const Xbyak::RegExp& from, bool is_imaginary,
+                                    bool is_partial) {
+  const bool is_wide = itemsize(to.type) == 8;
+  for (const int half : {0, 1}) {
+    const Xmm x = vector({half, to.type});
+    NUMWEFT_BY_WIDTH(vmovups, vmovupd, is_partial ? x | tail_of_parts(half) | T_z : x,
+                     ptr[from + half * x.getBit() / 8]);
+  }
+  permute(to, {0, to.type}, {1, to.type}, [&](int lane) { return 2 * lane + int{is_imaginary}; });
+}
+
+void VectorInstructions::store_complex(const Xbyak::RegExp& to, Register real, Register imaginary,
+                                       bool is_partial) {
+  const bool is_wide = itemsize(real.type) == 8;
+  const Register mixed{0, real.type};
+  for (const int half : {0, 1}) {
+    permute(mixed, real, imaginary,
+            [&](int lane) { return (half * lanes + lane) / 2 + lane % 2 * lanes; });
+    const Xbyak::Address place = ptr[to + half * vector(mixed).getBit() / 8];
+    NUMWEFT_BY_WIDTH(vmovups, vmovupd, is_partial ? place | tail_of_parts(half) : place,
+                     vector(mixed));
+  }
 }
 
 void VectorInstructions::compute(const ir::Node& node, Register result,

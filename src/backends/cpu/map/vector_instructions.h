@@ -7,6 +7,7 @@
 
 #include <map>
 
+#include "base/function_ref.h"
 #include "core/dtypes.h"
 #include "ir/node.h"
 
@@ -28,6 +29,9 @@ class VectorInstructions : public Xbyak::CodeGenerator {
   /// With `is_partial`, these touch only the lanes in `tail`.
   void load(Register to, const Xbyak::RegExp& from, bool is_partial);
   void store(const Xbyak::RegExp& to, Register from, bool is_partial);
+  /// The real or the imaginary parts of complex numbers.
+  void load_parts(Register to, const Xbyak::RegExp& from, bool is_imaginary, bool is_partial);
+  void store_complex(const Xbyak::RegExp& to, Register real, Register imaginary, bool is_partial);
   /// Fills the lanes from a word of 32 bits, or of 64 for such a type. A bool is all ones or zero.
   void broadcast(Register to, const Xbyak::Address& word);
   /// A word among the constants, which `print_constants` puts after the code.
@@ -53,7 +57,13 @@ class VectorInstructions : public Xbyak::CodeGenerator {
   void cast(Register to, Register from);
   void narrow_to_bfloat16(Register to, Register from);
 
+  /// Sets `to` to the lanes that `choose` names, among those of `first` and then `second`.
+  void permute(Register to, Register first, Register second, FunctionRef<int(int)> choose);
+  /// The mask for the first or the second vector of the complex numbers in `tail`.
+  Xbyak::Opmask tail_of_parts(int half);
+
   std::map<uint64_t, Xbyak::Label> constants_;
+  std::map<std::array<uint8_t, 16>, Xbyak::Label> permutations_;
 };
 
 }  // namespace numweft::cpu
