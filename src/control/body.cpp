@@ -52,12 +52,14 @@ class Interpreter {
       return call_custom(instruction.attributes.as<CustomCall>(), inputs);
     const Call call{*instruction.operation, inputs, instruction.attributes, instruction.name};
     const bool is_write = instruction.operation == &kWrite;
+    if (holds_bodies(call.operation) &&
+        (instruction.is_in_place || transform_for(inputs) == nullptr))
+      return apply_in_place(call);
     if (!instruction.is_in_place) {
       if (!is_write) return apply_many(call);
       const Variable& made = body_.variables[instruction.results[0].variable];
       return {broadcast_to(inputs[0], made.layout.shape).astype(made.dtype)};
     }
-    if (holds_bodies(call.operation)) return apply_in_place(call);
     const Tensor destination = at(instruction.results)[0];
     is_write ? write_in_place(call.name(), destination, inputs[0])
              : static_cast<void>(apply(call, &destination));

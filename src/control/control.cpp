@@ -6,6 +6,7 @@
 
 #include "base/errors.h"
 #include "core/backend.h"
+#include "numweft/elementwise.h"
 #include "ops/rule_helpers.h"
 
 namespace numweft::control {
@@ -67,6 +68,32 @@ Tensors dispatch(const Operation& operation, std::string_view name, Control cont
   if (control.results.empty()) return {};
   const std::shared_ptr<const HeldBodies> held = std::make_shared<Control>(std::move(control));
   return apply_in_place({operation, inputs, Attributes(held), name});
+}
+
+/// Whether a plan should compute both sides of a branch and select, which costs a GPU less than the
+/// host's wait for the predicate. No transform sees that, so the side not taken adds no derivative.
+bool is_cheaper_as_selection(const Call& call) {
+  if (&call.operation != &kBranch || Tracer::active() == nullptr || BodyTracer::active() != nullptr)
+    return false;
+  Backend& backend = backend_of(call.inputs[0]);
+  int64_t bytes = 0;
+  for (const Body& body : Control::of(call).bodies) {
+    if (body.may_fail()) return false;
+    for (const Variable& variable : body.variables) {
+      if (variable.backend != &backend) return false;
+      bytes += element_count(variable.layout.shape) * itemsize(variable.dtype);
+    }
+  }
+  return backend.capabilities().queues_work && bytes <= 8 * backend.capabilities().bytes_per_launch;
+}
+
+Tensors selected(const Call& call) {
+  const std::vector<Body>& bodies = Control::of(call).bodies;
+  Tensors results = bodies[0].call(part_of(call.inputs, 0));
+  const Tensors others = bodies[1].call(part_of(call.inputs, 0));
+  for (size_t k = 0; k < results.size(); ++k)
+    results[k] = where(call.inputs[0], results[k], others[k]);
+  return results;
 }
 
 /// Gives the two bodies of a branch the same arguments, and the same outputs.
@@ -216,13 +243,19 @@ Tensors apply_in_place(const Call& call) {
   for (size_t k = 0; k < overwrites.size(); ++k) {
     if (overwrites[k]) destinations[k] = call.inputs[*overwrites[k]];
   }
-  if (transform_for(call.inputs) == nullptr) return apply_bodies(call, destinations);
-  // A transform sees a call that changes nothing, and then writes. It may keep that call's inputs.
-  Tensors inputs(call.inputs.begin(), call.inputs.end());
-  for (const std::optional<size_t>& i : overwrites) {
-    if (i) inputs[*i] = inputs[*i].copy();
+  Tensors results;
+  if (transform_for(call.inputs) != nullptr) {
+    // A transform sees a call that changes nothing, and then writes. It may keep the call's inputs.
+    Tensors inputs(call.inputs.begin(), call.inputs.end());
+    for (const std::optional<size_t>& i : overwrites) {
+      if (i) inputs[*i] = inputs[*i].copy();
+    }
+    results = apply_many(call.with_inputs(inputs));
+  } else if (is_cheaper_as_selection(call)) {
+    results = selected(call);
+  } else {
+    return apply_bodies(call, destinations);
   }
-  Tensors results = apply_many(call.with_inputs(inputs));
   for (size_t k = 0; k < results.size(); ++k) {
     if (!destinations[k]) continue;
     write_in_place(call.name(), *destinations[k], results[k]);

@@ -139,6 +139,22 @@ def test_bounds_and_conditions_are_read_at_each_replay(device):
     assert f.traces == 1
 
 
+def test_a_gpu_selects_between_small_branches(device):
+    def double(x):
+        x *= 2
+
+    def f(x):
+        nw.cond(x[0] > 0, double, lambda x: None, x)
+        return nw.cond(nw.sum(x) > 0, nw.sqrt, lambda x: -x, x)
+
+    compiled, slope = nw.compile(f), nw.compile(nw.grad(lambda x: nw.sum(f(x.copy()))))
+    for start, after, result, gradient in [(2.0, 4, 2, 0.5), (-3.0, -3, 3, -1)]:
+        x = nw.full(5, start, device=device)
+        assert slope(x).tolist() == [gradient] * 5
+        assert (compiled(x).tolist(), x.tolist()) == ([result] * 5, [after] * 5)
+    assert ("sqrt_negative_where" in compiled.explain(x)) == (device != "cpu")
+
+
 @pytest.mark.parametrize("width", [2, 40])
 def test_writes_in_place_reach_the_callers_arrays(device, mode, width):
     def fill(loop, a, counts, xp):
