@@ -65,7 +65,48 @@ void reflect(const Tensor& packed, const Tensor& tau, const Tensor& x, bool is_a
   subtract_product(x, v, weights);
 }
 
+void householder(const Tensor& a, const Tensor& tau);
+
+/// The height of the blocks in which a tall panel is factored, or 0 if it is factored whole. A
+/// panel step is the work of one workgroup or thread, so it cannot keep a device busy alone.
+int64_t block_height_for(const Tensor& a) {
+  const int64_t width = columns_of(a);
+  if (width > kReflectorBlock) return 0;
+  if (capabilities_of(a).queues_work) {
+    const int64_t height = width <= 64 ? 512 : 1024;
+    return rows_of(a) > 4 * height ? height : 0;
+  }
+  // A block stays in a core's cache, which must repay twice the arithmetic.
+  constexpr int64_t kBlockBytes = 1 << 18;
+  const int64_t height = std::max(kBlockBytes / (width * itemsize(a.dtype())), 16 * width);
+  return rows_of(a) >= 32 * height ? height : 0;
+}
+
+// Tall and skinny QR. The reflectors depend on the lower rows only through their inner products, so
+// a block of those rows may be replaced by its own R. The blocks are factored as a batch, and then
+// the short stack of the top rows and the triangles. Each block's Q turns its part of the stack's
+// reflectors into those of the whole panel.
+void householder_by_blocks(const Tensor& a, const Tensor& tau, int64_t height) {
+  const int64_t width = columns_of(a);
+  const int64_t blocks = (rows_of(a) - width) / height;
+  const int64_t top = rows_of(a) - blocks * height;
+  const Tensor lower = rows(a, top);
+  const Reflectors each = Reflectors::of(column_major(lower.reshape({-1, height, width})));
+  const Tensor triangles = triu(rows(each.packed, 0, width));
+  const Tensor stack =
+      column_major(concat({rows(a, 0, top), triangles.reshape({-1, blocks * width, width})}, 1));
+  householder(stack, tau);
+  copyto(rows(a, 0, top), rows(stack, 0, top));
+  const Tensor vectors = zeros({count_of(each.packed), width, height}, same_kind(a)).mT();
+  copyto(rows(vectors, 0, width), rows(stack, top).reshape({-1, width, width}));
+  each.apply(vectors);
+  const Dims in_blocks{count_of(a), blocks, height, width};
+  copyto(lower.reshape(in_blocks), vectors.reshape(in_blocks));
+}
+
 void householder(const Tensor& a, const Tensor& tau) {
+  if (const int64_t height = a.size() > 0 ? block_height_for(a) : 0)
+    return householder_by_blocks(a, tau, height);
   const int64_t leaf = leaf_of(PanelStep::kHouseholder, a);
   if (columns_of(a) <= leaf || rows_of(a) == 0) return step({PanelStep::kHouseholder, a, tau});
   const int64_t half = std::min(half_of(shorter_side(a), leaf), kReflectorBlock);

@@ -9,10 +9,12 @@
 #include "backends/cuda/attention/decoding_kernel.h"
 #include "backends/cuda/conv/halo_plan.h"
 #include "backends/cuda/gemm/tensor_cores.h"
+#include "backends/cuda/linalg/cluster_lu.h"
 #include "backends/cuda/printer.h"
 #include "backends/cuda/runtime/cards.h"
 #include "backends/cuda/user_kernel.h"
 #include "backends/gpu/gemm/fma_gemm.h"
+#include "ir/builder.h"
 #include "numweft/numweft.h"
 #include "primitives/fft.h"
 #include "primitives/panel.h"
@@ -89,6 +91,20 @@ class ImaginaryCard final : public gpu::GpuBackend {
     return !kernels.empty();
   }
 
+  void build(const std::string& source) {
+    static const Compiler kCompiler;
+    const Target target{hardware_.capability};
+    if (source.find("wgmma") == std::string::npos) {
+      EXPECT_TRUE(kCompiler.compile(source, target).starts_with("\177ELF"));
+    } else {
+      const Build built = kCompiler.build(source, target);
+      EXPECT_TRUE(built.binary.starts_with("\177ELF"));
+      // These notes say that the assembler has serialised wgmma, or has added waits of its own.
+      EXPECT_EQ(built.log.find("(C75"), std::string::npos) << built.log << source;
+    }
+    ++compiled_;
+  }
+
  private:
   struct Nowhere final : Storage {
     Nowhere() : Storage(std::bit_cast<std::byte*>(uintptr_t{4096})) {}
@@ -107,20 +123,6 @@ class ImaginaryCard final : public gpu::GpuBackend {
     auto result = std::make_unique<Counted>();
     result->parameters = kernel.parameters.size();
     return result;
-  }
-
-  void build(const std::string& source) {
-    static const Compiler kCompiler;
-    const Target target{hardware_.capability};
-    if (source.find("wgmma") == std::string::npos) {
-      EXPECT_TRUE(kCompiler.compile(source, target).starts_with("\177ELF"));
-    } else {
-      const Build built = kCompiler.build(source, target);
-      EXPECT_TRUE(built.binary.starts_with("\177ELF"));
-      // These notes say that the assembler has serialised wgmma, or has added waits of its own.
-      EXPECT_EQ(built.log.find("(C75"), std::string::npos) << built.log << source;
-    }
-    ++compiled_;
   }
 
   gpu::Hardware hardware_;
@@ -368,6 +370,24 @@ TEST_P(OnArchitecture, PanelStepsCompile) {
                 card.array({2, 8, 8}, step <= PanelStep::kExchange ? int32 : dtype)});
   }
   EXPECT_EQ(card.compiled(), last + 1);
+}
+
+TEST(OnHopper, TheLuOfAClusterCompiles) {
+  ImaginaryCard card(90);
+  for (const DType dtype : {float32, float64}) {
+    const auto kernel =
+        ClusterLu::of(PanelStep::kLu, card.array({1, 9000, 4}, dtype), card.hardware());
+    ASSERT_TRUE(kernel.has_value());
+    card.build(kernel->constants().source());
+  }
+}
+
+TEST_P(OnArchitecture, TheKernelsOfGraphsCompile) {
+  card.build("#include \"next_turn.cuh\"\n");
+  ir::KernelBuilder builder;
+  const ir::Memory out = builder.write_buffer(float32);
+  out.store(builder.group(), builder.scalar(float32));
+  card.build(print_batched_kernel(builder.finish("fill"), {true, false}, 4));
 }
 
 TEST_P(OnArchitecture, TransformsCompile) {

@@ -58,6 +58,9 @@ class CudaBackend final : public gpu::GpuBackend {
   void launch_tensor_cores(const MatmulTask& task, const gpu::GemmConfig& config) override;
 
   bool convolve_few_channels(const ConvTask& task) override;
+  void panel(const PanelTask& task) override;
+  int64_t widest_panel(PanelStep step, const Tensor& matrices) const override;
+
   bool convolve_on_tensor_cores(const ConvTask& task) override;
 
   bool attend_on_tensor_cores(const AttentionTask& task, const Tensor* result,

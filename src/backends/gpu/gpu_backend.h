@@ -135,8 +135,8 @@ class GpuBackend : public Backend {
   void attend(const AttentionTask& task, const Tensor& result) final;
   void attend_backward(const AttentionTask& task, const AttentionGradients& gradients) final;
   void fft(const FftTask& task) final;
-  void panel(const PanelTask& task) final;
-  int64_t widest_panel(PanelStep step, const Tensor& matrices) const final;
+  void panel(const PanelTask& task) override;
+  int64_t widest_panel(PanelStep step, const Tensor& matrices) const override;
   void sparse_product(const SparseProductTask& task) final;
   void substitute(const SubstitutionTask& task) final;
 

@@ -2,6 +2,7 @@
 
 import numweft as nw
 import pytest
+import scipy.linalg
 import scipy.sparse
 from matrices import (
     FULL_PRECISION,
@@ -62,6 +63,31 @@ def test_tall_panels(device, dtype):
         q, r = linalg.qr(put(a, device))
         assert_orthonormal(q)
         assert_rebuilds(wide(q) @ wide(r), a)
+
+
+def test_tall_lu_has_the_pivots_of_lapack(device, dtype, small):
+    for m, n in (
+        [(300, 5)]
+        if small or device.startswith("webgpu")
+        else [(1100, 32), (2100, 70), (9000, 21), (33000, 9)]
+    ):
+        a = normal(m, m, n, dtype=dtype)
+        a[:, 2] = 0
+        a[[7, m // 2, m - 1], 0] = 9
+        expected = scipy.linalg.lu(wide(a), p_indices=True)[2]
+        lower, upper = map(wide, linalg.lu(put(a, device), permute_l=True))
+        assert_rebuilds(lower @ upper, a)
+        assert_small(upper - expected, size_of(expected), upper.astype(dtype))
+
+
+def test_qr_of_a_very_tall_matrix_is_that_of_lapack(device, dtype, small):
+    m, n = (2700, 5) if small or device.startswith("webgpu") else (45000, 24)
+    a = np.stack([matrix(kind, m, n, dtype) for kind in ("random", "graded", "deficient")])
+    q, r = linalg.qr(put(a, device))
+    assert_orthonormal(q)
+    assert_rebuilds(wide(q) @ wide(r), a)
+    expected = np.linalg.qr(wide(a[0]), mode="r")
+    assert_small(wide(r[0]) - expected, size_of(expected), r[0].numpy())
 
 
 def test_cholesky(device, dtype, sides):
