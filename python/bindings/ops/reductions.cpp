@@ -55,10 +55,58 @@ Tensor reduce_into(const Tensor& x, const Axes& axis, const MaybeDestination& ou
   return stored(kFunction(x, {axis, keepdims}), out);
 }
 
-template <Tensor (*kFunction)(const Tensor&, const SumOptions&)>
+/// NumPy's `where`, as bools of the array's shape.
+Tensor mask_for(const Tensor& x, const Tensor& mask) {
+  if (mask.dtype() != bool_)
+    throw TypeError("where must be bools, not " + std::string(to_string(mask.dtype())));
+  return broadcast_to(mask, x.shape());
+}
+
+/// `x`, with `filler` in place of the elements that the mask leaves out.
+Tensor masked(const Tensor& x, const MaybeTensor& mask, const Scalar& filler) {
+  return mask ? where(mask_for(x, *mask), x, full({}, filler, {x.dtype(), x.device()})) : x;
+}
+
+template <Tensor (*kFunction)(const Tensor&, const SumOptions&), int kIdentity>
 Tensor accumulate(const Tensor& x, const Axes& axis, MaybeDType dtype, const MaybeDestination& out,
-                  bool keepdims) {
-  return stored(kFunction(x, {axis, dtype, keepdims}), out);
+                  bool keepdims, const std::optional<Scalar>& initial, const MaybeTensor& mask) {
+  Tensor total = kFunction(masked(x, mask, kIdentity), {axis, dtype, keepdims});
+  if (initial) {
+    const Tensor start = full({}, *initial, {total.dtype(), total.device()});
+    total = kIdentity == 0 ? start + total : start * total;
+  }
+  return stored(total, out);
+}
+
+template <bool kIsMax>
+Tensor extreme(const Tensor& x, const Axes& axis, const MaybeDestination& out, bool keepdims,
+               const std::optional<Scalar>& initial, const MaybeTensor& mask) {
+  const ReduceOptions options{axis, keepdims};
+  if (!initial) {
+    if (mask) throw ValueError("where needs initial, the result for no elements");
+    return stored(kIsMax ? max(x, options) : min(x, options), out);
+  }
+  const Tensor start = full({}, *initial, {x.dtype(), x.device()});
+  const Tensor kept = masked(x, mask, *initial);
+  if (x.size() == 0) return stored(broadcast_to(start, any(x, options).shape()).copy(), out);
+  return stored(kIsMax ? maximum(max(kept, options), start) : minimum(min(kept, options), start),
+                out);
+}
+
+template <Tensor (*kFunction)(const Tensor&, const ReduceOptions&), bool kIdentity>
+Tensor truth(const Tensor& x, const Axes& axis, const MaybeDestination& out, bool keepdims,
+             const MaybeTensor& mask) {
+  return stored(kFunction(masked(x, mask, kIdentity), {axis, keepdims}), out);
+}
+
+Tensor masked_mean(const Tensor& x, const Axes& axis, MaybeDType dtype, const MaybeDestination& out,
+                   bool keepdims, const MaybeTensor& mask) {
+  if (!mask) return average<mean>(x, axis, dtype, out, keepdims);
+  const Tensor kept = floats_of(masked(x, mask, 0), dtype);
+  const DType type = mean(zeros({}, {kept.dtype(), x.device()})).dtype();
+  const DType wide = itemsize(type) < 4 ? float32 : type;
+  const Tensor count = sum(mask_for(x, *mask), {.axis = axis, .keepdims = keepdims});
+  return stored(astype(sum(kept, {axis, wide, keepdims}) / astype(count, wide), type), out);
 }
 
 }  // namespace
@@ -67,20 +115,26 @@ void bind_reductions(nb::module_& module, TensorClass& tensor) {
   const nb::arg_v keepdims = "keepdims"_a = false;
   const nb::arg_v dtype = optional("dtype");
   const nb::arg_v out = optional("out");
+  const nb::arg_v initial = optional("initial");
+  const nb::arg_v mask = optional("where");
   const auto define_reduction = [&](const char* name, const auto& function, const auto&... extra) {
     module.def(name, giving_out(name, function), "x"_a, optional("axis"), extra...);
     tensor.def(name, giving_out(name, function), optional("axis"), extra...);
   };
-  define_reduction("sum", accumulate<sum>, dtype, out, keepdims,
+  define_reduction("sum", accumulate<sum, 0>, dtype, out, keepdims, initial, mask,
                    "The sum, pairwise along every axis. Integers widen to 64 bits.");
-  define_reduction("prod", accumulate<prod>, dtype, out, keepdims,
+  define_reduction("prod", accumulate<prod, 1>, dtype, out, keepdims, initial, mask,
                    "The product. Integers widen to 64 bits.");
-  define_reduction("mean", average<mean>, dtype, out, keepdims,
+  define_reduction("mean", masked_mean, dtype, out, keepdims, nb::kw_only(), mask,
                    "The mean. Integers of 32 and 64 bits give float64 where the device holds it.");
-  define_reduction("max", reduce_into<max>, out, keepdims, "The largest element. NaN wins.");
-  define_reduction("min", reduce_into<min>, out, keepdims, "The smallest element. NaN wins.");
-  define_reduction("all", reduce_into<all>, out, keepdims, "Whether no element is zero.");
-  define_reduction("any", reduce_into<any>, out, keepdims, "Whether some element is not zero.");
+  define_reduction("max", extreme<true>, out, keepdims, initial, mask,
+                   "The largest element. NaN wins.");
+  define_reduction("min", extreme<false>, out, keepdims, initial, mask,
+                   "The smallest element. NaN wins.");
+  define_reduction("all", truth<all, true>, out, keepdims, nb::kw_only(), mask,
+                   "Whether no element is zero.");
+  define_reduction("any", truth<any, false>, out, keepdims, nb::kw_only(), mask,
+                   "Whether some element is not zero.");
   define_reduction("var", spread<var>, dtype, out, "ddof"_a = 0.0, keepdims, nb::kw_only(),
                    "correction"_a = 0.0,
                    "The variance. The count less `correction` divides the sum of squares.");

@@ -118,6 +118,25 @@ class UfuncMethods:
             totals = _core.stack(running)
         return _stored(_core.moveaxis(totals, 0, axis), out)
 
+    def reduceat(
+        self, array: Any, indices: Any, axis: int = 0, dtype: Any = None, out: Tensor | None = None
+    ) -> Tensor:
+        """Reduces the slices from each index to the next, and from the last to the end. Where the
+        indices do not rise, it gives the element at the index."""
+        x = _core.moveaxis(self._operand("reduceat", array, dtype), axis, 0)
+        starts = _core.asarray(indices, device=x.device)
+        if starts.ndim != 1 or _core.any((starts < 0) | (starts >= len(x))):
+            raise IndexError(f"{self.__name__}.reduceat: needs a list of indices below {len(x)}")
+        results = self.reduce(_core.take(x, starts, axis=0)[None], 0, dtype)
+        starts = starts.astype("int64")
+        ends = _core.concat([starts, _core.full_like(starts, len(x), shape=(1,))])[1:]
+        further = _core.maximum(ends - starts - 1, 0)
+        owners = _core.repeat(_core.arange(len(starts), device=x.device), further)
+        shifts = starts + 1 + further - _core.cumulative_sum(further)
+        items = x[_core.arange(len(owners), device=x.device) + shifts[owners]]
+        self.at(results, owners, items.astype(results.dtype))
+        return _stored(_core.moveaxis(results, 0, axis), out)
+
     def at(self, a: Tensor, indices: Any, b: Any = None, /) -> None:
         """Does `a[indices] = function(a[indices], b)` in place, once for each time that an element
         is named."""
