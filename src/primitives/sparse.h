@@ -2,6 +2,7 @@
 
 // The primitives of sparse matrices. All their arrays are contiguous, and their indices are int32.
 
+#include <array>
 #include <vector>
 
 #include "base/function_ref.h"
@@ -49,8 +50,18 @@ struct SparseMergeTask {
   bool multiplies;
   /// The number of columns of the result.
   int64_t width;
-  /// Called with the number of the result's entries before they are allocated. It may throw.
-  FunctionRef<void(int64_t)> check_entries;
+  /// Makes the result from the lengths of its rows, with the pointers filled in. It may throw.
+  FunctionRef<SparseRows(const Tensor&)> allocate;
+  /// The entries in the longest rows of a and b. Only a device that queues its work is told them.
+  std::array<int64_t, 2> longest_rows{};
+
+  int64_t most_terms() const {
+    return multiplies ? longest_rows[0] * longest_rows[1] : longest_rows[0] + longest_rows[1];
+  }
+  /// Whether one thread of a GPU can make any row soon, and has the registers for it.
+  bool has_short_rows() const {
+    return most_terms() <= 2048 && (!multiplies || longest_rows[0] <= 32);
+  }
 };
 
 /// The level schedule by which a GPU solves a sparse triangular system. A row's level is one more

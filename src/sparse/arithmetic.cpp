@@ -1,8 +1,9 @@
 // Operations whose results are sparse. Each expands its terms, sorts them by position and sums the
-// duplicates, unless the back end has a `sparse_merge` kernel.
+// duplicates, unless the back end's `sparse_merge` kernel takes it.
 
 #include "base/interrupts.h"
 #include "core/backend.h"
+#include "core/index_check.h"
 #include "core/transform.h"
 #include "ops/sort/sort_operation.h"
 #include "sparse/pattern.h"
@@ -25,24 +26,38 @@ Array formatted_like(const Array& result, const Array& first) {
   return first.format() == "csc" ? result.tocsc() : result.tocsr();
 }
 
-/// The sum or the product by the back end's `sparse_merge` kernel. Returns nothing if there is no
-/// such kernel, or under a transform or a trace, which it does not support.
+/// The sum or the product by the back end's `sparse_merge` kernel. Returns nothing if a GPU's rows
+/// are too long for it, or under a transform or a trace, which it does not support.
 std::optional<Array> merged(std::string_view name, const Array& a, const Array& b,
                             bool multiplies) {
   const Backend::SparseMerge merge = backend_of(a.data()).sparse_merge();
-  if (merge == nullptr || a.nnz() == 0 || b.nnz() == 0 || Tracer::active() != nullptr ||
+  if (a.nnz() == 0 || b.nnz() == 0 || Tracer::active() != nullptr ||
       innermost_transform({{a.data(), b.data()}}) != nullptr)
     return std::nullopt;
   const DType dtype = promote(name, a.dtype(), b.dtype());
-  const auto rows_of = [&](const Array& x) {
-    const Array rows = x.tocsr();
-    const Tensor values = converted(converted(rows.data(), dtype), kernel_dtype(dtype));
-    return SparseRows{rows.indptr(), rows.indices(), ascontiguousarray(values)};
-  };
+  const Array left = a.tocsr();
+  const Array right = b.tocsr();
   const Dims shape{a.shape()[0], b.shape()[1]};
-  const auto [pointers, columns, values] =
-      merge({rows_of(a), rows_of(b), multiplies, shape[1],
-             [&](int64_t entries) { check_sizes(name, shape, entries); }});
+  const auto allocate = [&](const Tensor& lengths) {
+    const Tensor starts = pointers_from(lengths);
+    const auto entries = starts[-1].item<int64_t>();
+    check_sizes(name, shape, entries);
+    return SparseRows{converted(starts, int32), empty({entries}, {int32, a.device()}),
+                      empty({entries}, {kernel_dtype(dtype), a.device()})};
+  };
+  SparseMergeTask task{{}, {}, multiplies, shape[1], allocate};
+  if (capabilities_of(a.data()).queues_work)
+    task.longest_rows = {left.pattern()->tiling().longest_row,
+                         right.pattern()->tiling().longest_row};
+  if (!task.has_short_rows()) return std::nullopt;
+  const auto rows_of = [&](const Array& x) {
+    const Tensor values = converted(converted(x.data(), dtype), kernel_dtype(dtype));
+    return SparseRows{x.indptr(), x.indices(), ascontiguousarray(values)};
+  };
+  task.a = rows_of(left);
+  task.b = rows_of(right);
+  const auto [pointers, columns, values] = merge(task);
+  for (const SparseRows* operand : {&task.a, &task.b}) inherit_checks(values, operand->values);
   return formatted_like({Pattern::of_pointers(shape, pointers, columns), converted(values, dtype)},
                         a);
 }

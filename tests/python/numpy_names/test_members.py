@@ -23,10 +23,10 @@ m.multiply.reduce(x, 1, keepdims=True); m.subtract.reduce(x, -1); m.logical_xor.
 m.bitwise_and.reduce(x.astype("i4"), 1); m.bitwise_and.reduce(x[:0].astype("u1"))
 m.hypot.reduce(x, (0, 1), keepdims=True); m.add.accumulate(x, 2); m.maximum.accumulate(x, 1)
 x.sum(1, where=x > 0, initial=2); z.prod(1, where=[True, False, True, True]); x.any(where=x > 99)
-x.max(0, where=x < 0, initial=-2); x[:0].min(0, initial=1); x.min(initial=-99); x.all(1, where=x > 0)
-x.mean((0, 2), where=x > 0, keepdims=True); x.astype("f2").mean(where=x < 0); (x > 0).sum(where=x < 3)
-m.add.reduceat(x, [0, 3, 1, 1], 2); m.maximum.reduceat(x.ravel(), [2, 9]); m.add.reduceat(x > 0, [0])
-m.subtract.reduceat(x, [0, 2], 1)
+x.max(0, where=x < 0, initial=-2); x[:0].min(0, initial=1); x.min(initial=-99)
+x.mean((0, 2), where=x > 0, keepdims=True); x.astype("f2").mean(where=x < 0); x.all(1, where=x > 0)
+m.add.reduceat(x, [0, 3, 1, 1], 2); m.maximum.reduceat(x.ravel(), [2, 9]); (x > 0).sum(where=x < 3)
+m.subtract.reduceat(x, [0, 2], 1); m.add.reduceat(x > 0, [0])
 m.minimum.accumulate(x.ravel()); m.subtract.accumulate(x, 1); m.subtract.outer(x[0], x[1, 0])
 """.replace("\n", ";").split(";")[1:-1]
 

@@ -184,7 +184,7 @@ def test_arithmetic(device, first, second):
 def test_a_product_with_too_many_terms_is_done_in_parts():
     p = with_lengths([0, 400, 3] * 20 + [400] * 340, 400)
     a = ours(p, "cpu")
-    # Where a transform follows the values, the CPU lists and sorts the terms, as a GPU does.
+    # Where a transform follows the values, the terms are listed and sorted.
     values, _ = nw.vjp(lambda data: (a.with_data(data) @ a).data, a.data)
     assert_matches((a @ a).with_data(values), p @ p)
 
@@ -199,6 +199,17 @@ def test_sums_and_products_of_uneven_and_wide_matrices(device, dtype):
     for actual, expected in [(a @ b, p @ q), (a @ a.T, p @ p.T), (a + a.T, p + p.T)]:
         assert actual.dtype.name == dtype
         found = actual.tocsr().to_scipy()
+        assert found.has_canonical_format
+        assert (found != expected).nnz == 0
+
+
+@pytest.mark.parametrize("dtype", ["int16", "float32", "complex64"])
+def test_sums_and_products_of_short_rows(device, dtype):
+    p = sp.csr_array(with_lengths([0, 7, 3, 1, 0, 5] * 50, 300).astype(dtype))
+    q = sp.csr_array(with_lengths([40, 0, 2] * 100, 300, 7).astype(dtype))
+    a, b = ours(p, device, dtype), ours(q, device, dtype)
+    for actual, expected in [(a @ b, p @ q), (a - b, p - q), (a[:1] @ b, p[:1] @ q)]:
+        found = actual.to_scipy()
         assert found.has_canonical_format
         assert (found != expected).nnz == 0
 

@@ -153,21 +153,12 @@ void for_rows(const SparseMergeTask& task, FunctionRef<void(int64_t, int64_t)> w
 
 template <class T, class Merger>
 SparseRows merge_rows(const SparseMergeTask& task) {
-  const auto vector_of = [](int64_t size, DType dtype) {
-    return allocate_tensor("sparse", {size}, dtype, backend());
-  };
-  const Tensor pointers = vector_of(task.a.pointers.size(), int32);
-  int32_t* const ends = elements<int32_t>(pointers) + 1;
-  for_rows(task, [&](int64_t begin, int64_t end) {
+  const Tensor lengths = allocate_tensor("sparse", {task.a.pointers.size() - 1}, int32, backend());
+  for_rows(task, [&, counts = elements<int32_t>(lengths)](int64_t begin, int64_t end) {
     Merger merger(task);
-    for (int64_t row = begin; row < end; ++row) ends[row] = merger.count(row);
+    for (int64_t row = begin; row < end; ++row) counts[row] = merger.count(row);
   });
-  int64_t entries = ends[-1] = 0;
-  for (int64_t row = 0; row + 1 < pointers.size(); ++row)
-    ends[row] = static_cast<int32_t>(entries += ends[row]);
-  task.check_entries(entries);
-
-  SparseRows result{pointers, vector_of(entries, int32), vector_of(entries, task.a.values.dtype())};
+  SparseRows result = task.allocate(lengths);
   const RawRows<T> to(result);
   for_rows(task, [&](int64_t begin, int64_t end) {
     Merger merger(task);
