@@ -19,7 +19,8 @@ namespace {
 
 using enum FftKind;
 
-/// The input of a 1-D transform, with its axis moved to the end and cut or padded to length.
+/// The input of a 1-D transform, with its axis moved to the end and cut or padded to length. The
+/// other axes are in the order that they have in memory, so that the lines are read in turn.
 struct Lines {
   Lines(std::string_view name, const Tensor& input, const FftOptions& options, FftKind kind,
         bool is_backward)
@@ -36,12 +37,26 @@ struct Lines {
     if (kind == kFromReal && is_complex(input.dtype()))
       fail<TypeError>("{}: takes real numbers, not {}", name, input.dtype());
     const DType dtype = float_for(input.dtype());
-    x = resized(converted(moveaxis(input, axis, -1), dtype), kind == kToReal ? n / 2 + 1 : n);
+    for (int d = 0; d < input.ndim(); ++d) order.push_back(d);
+    order.erase(axis);
+    // A transform of the last axis gives a row-major result.
+    if (axis < input.ndim() - 1) {
+      std::ranges::stable_sort(order, std::greater(), [&](int64_t d) {
+        return std::abs(input.strides()[static_cast<int>(d)]);
+      });
+    }
+    order.push_back(axis);
+    x = resized(converted(permute_dims(input, order), dtype), kind == kToReal ? n / 2 + 1 : n);
   }
 
-  Tensor in_place_of_axis(const Tensor& result) const { return moveaxis(result, -1, axis); }
+  Tensor in_place_of_axis(const Tensor& result) const {
+    Dims back = order;
+    for (int d = 0; d < order.size(); ++d) back[static_cast<int>(order[d])] = d;
+    return permute_dims(result, back);
+  }
 
   int axis;
+  Dims order;
   int64_t n;
   double scale;
   Tensor x;

@@ -51,17 +51,35 @@ Tensor roots_for(const Tensor& x, const TwiddleTable& table) {
                       [&] { return tabulate(table.size(), element); });
 }
 
+/// Whether `x` is a dense array of which one axis has been moved to the end.
+bool is_dense_but_for_last_axis(const Tensor& x) {
+  const int64_t stride = x.strides().back();
+  int64_t expected = 1;
+  bool has_met_lines = false;
+  for (int d = x.ndim() - 2;; --d) {
+    if (expected == stride && !std::exchange(has_met_lines, true)) expected *= x.shape().back();
+    if (d < 0) return has_met_lines;
+    if (x.shape()[d] != 1 && x.strides()[d] != expected) return false;
+    expected *= x.shape()[d];
+  }
+}
+
 void evaluate_fft(const Call& call, std::span<const Tensor> results) {
   const auto& fft = call.attributes.as<FftAttributes>();
   Backend& backend = backend_of(results[0]);
   Tensor input = call.inputs[0];
-  if (!input.is_contiguous()) {
+  int64_t stride = 1;
+  if (backend.capabilities().queues_work && fft.kind == FftKind::kComplex &&
+      fft.length * itemsize(input.dtype()) <= FftTask::kMostStridedBytes &&
+      is_dense_but_for_last_axis(input)) {
+    stride = input.strides().back();
+  } else if (!input.is_contiguous()) {
     input = allocate_tensor(call.name(), input.shape(), input.dtype(), backend);
     run_copy(call.inputs[0], input);
   }
   fill_contiguously(results[0], [&](const Tensor& output) {
     backend.fft({fft.kind, fft.is_inverse, fft.length, input.size() / input.shape().back(),
-                 fft.scale, input, call.inputs[1], output});
+                 fft.scale, input, call.inputs[1], output, stride});
   });
 }
 

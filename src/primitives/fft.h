@@ -54,6 +54,12 @@ struct FftTask {
   /// The twiddle factors, laid out as `TwiddleTable` describes.
   Tensor roots;
   Tensor output;
+  /// How far apart the elements of an input line are. If that is more than 1, the input is dense as
+  /// [lines / stride, length, stride]. Only a device that queues its work is given such a task, and
+  /// only of complex lines of at most `kMostStridedBytes`.
+  int64_t stride = 1;
+
+  static constexpr int64_t kMostStridedBytes = 16 << 10;
 };
 
 /// Factors a length into a count of passes for each radix. `rest` is the factor that is left over.

@@ -129,6 +129,17 @@ def test_several_axes(device, name):
         assert_transform(actual, getattr(np.fft, function)(wide(a), **options))
 
 
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+@pytest.mark.parametrize("shape", [(5, 1, 12, 7), (64, 33, 32), (2, 1024, 35), (2048, 3)])
+def test_lines_that_are_columns(device, shape, dtype):
+    if dtype == "complex128" and device.startswith("webgpu"):
+        pytest.skip("WebGPU has no float64")
+    z = normal(3, *shape, dtype=dtype)
+    assert_transform(nw.fft.fftn(put(z, device)), np.fft.fftn(wide(z)))
+    for axis in range(z.ndim - 1):
+        assert_transform(nw.fft.ifft(put(z, device), axis=axis), np.fft.ifft(wide(z), axis=axis))
+
+
 def test_walsh_hadamard(device):
     for n in [1, 8, 2048]:
         a = normal(n, n, 3)

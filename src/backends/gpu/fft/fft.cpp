@@ -63,20 +63,24 @@ std::vector<int64_t> factors_of(int64_t length, int64_t most) {
   }
 }
 
-std::vector<FftTile> tiles_for(int64_t line, const Limits& limits) {
+FftTile tile_of_columns(int64_t length, const Limits& limits) {
+  // This many adjacent columns are enough for coalesced reads.
+  constexpr int kWantedColumns = 16;
+  const int64_t slots =
+      std::clamp<int64_t>(kWantedColumns, limits.usual_tile / length, limits.largest_tile / length);
+  return {static_cast<int>(length), static_cast<int>(std::bit_floor(static_cast<uint64_t>(slots)))};
+}
+
+std::vector<FftTile> tiles_for(const FftTask& task, const Limits& limits) {
+  const int64_t line = task.length;
+  if (task.stride > 1) return {tile_of_columns(line, limits)};
   if (line <= limits.longest_line) {
     const auto length = static_cast<int>(line);
     return {{length, std::max(limits.usual_tile / length, 1)}};
   }
-  // This many adjacent columns are enough for coalesced reads.
-  constexpr int kWantedColumns = 16;
   std::vector<FftTile> tiles;
-  for (const int64_t length : factors_of(line, limits.longest_column)) {
-    const int64_t slots = std::clamp<int64_t>(kWantedColumns, limits.usual_tile / length,
-                                              limits.largest_tile / length);
-    tiles.push_back(
-        {static_cast<int>(length), static_cast<int>(std::bit_floor(static_cast<uint64_t>(slots)))});
-  }
+  for (const int64_t length : factors_of(line, limits.longest_column))
+    tiles.push_back(tile_of_columns(length, limits));
   return tiles;
 }
 
@@ -93,7 +97,8 @@ void launch(GpuBackend& backend, const FftStage& stage, bool unrolls, int shared
       .type = task.roots.dtype(),
       .index_type = index_type_for({task.lines, 2 * task.length + 2}, {}),
       .is_first = stage.span == 1,
-      .is_last = stage.span * stage.tile.length == task.length,
+      .is_last = stage.span * stage.tile.length == task.length && task.stride == 1,
+      .is_strided = task.stride > 1,
       .has_fine_roots = TwiddleTable(task.kind, task.length).fine_count > 0,
       .has_aligned_pairs = has_aligned_pairs(task.input) && has_aligned_pairs(task.output),
       .tile = unrolls ? std::optional(stage.tile) : std::nullopt};
@@ -103,7 +108,7 @@ void launch(GpuBackend& backend, const FftStage& stage, bool unrolls, int shared
     for (const int count : FftPasses(stage.tile.length).counts) arguments.integer(count);
   }
   const MemoKey key("fft", form.kind, form.is_inverse, form.type, form.index_type, form.is_first,
-                    form.is_last, form.has_fine_roots, form.has_aligned_pairs,
+                    form.is_last, form.is_strided, form.has_fine_roots, form.has_aligned_pairs,
                     unrolls ? stage.tile.length : 0, unrolls ? stage.tile.slots : 0);
   backend
       .kernel(key,
@@ -119,9 +124,8 @@ void GpuBackend::fft(const FftTask& task) {
   const DType type = task.roots.dtype();
   const bool unrolls = is_worth_unrolling(task);
   const int shared_bytes = std::min(hardware().shared_bytes, kMostSharedBytes);
-  const std::vector<FftTile> tiles =
-      tiles_for(task.length,
-                unrolls ? unrolled_limits(task, hardware(), shared_bytes) : general_limits(type));
+  const std::vector<FftTile> tiles = tiles_for(
+      task, unrolls ? unrolled_limits(task, hardware(), shared_bytes) : general_limits(type));
   if (tiles.size() == 1) return launch(*this, {task, tiles[0], 1, 0}, unrolls, shared_bytes);
 
   // The lines go through all the stages in batches, which bounds the memory for intermediate

@@ -24,8 +24,8 @@ FftSkeleton::FftSkeleton(KernelBuilder& builder, const FftForm& form)
 int64_t FftSkeleton::pass(Arguments& arguments, const FftForm& form, const FftStage& stage) {
   const FftTask& task = stage.task;
   const TwiddleTable table(task.kind, task.length);
-  const int64_t columns = task.length / stage.tile.length;
-  const int64_t work = task.lines * (form.pairs_slots() ? columns / 2 + 1 : columns);
+  const int64_t columns = task.stride * task.length / stage.tile.length;
+  const int64_t work = task.lines / task.stride * (form.pairs_slots() ? columns / 2 + 1 : columns);
   const auto pass_lines = [&](const Tensor& x, bool has_all_lines) {
     const int64_t skipped = has_all_lines ? stage.first_line * x.shape().back() : 0;
     arguments.buffer(*x.internal().storage, x.internal().layout.offset + skipped, x.dtype());
@@ -79,6 +79,7 @@ Number FftSkeleton::table_root(Value k) const {
 }
 
 Number FftSkeleton::root(Value k) const {
+  if (form_.is_strided) return table_root(index(k));
   return table_root(index(k) * (columns_ * (form_.kind == FftKind::kComplex ? 1 : 2)));
 }
 
@@ -116,7 +117,8 @@ void FftSkeleton::store(const Element& element, const Number& z) const {
   if (!form_.is_last) {
     const Value k = form_.is_first ? constant(0) : column.in_line % span_;
     const Value place = (column.overall - k) * index(length_) + k + span_ * index(element.base);
-    return output_.store(place + span_ * element.offset, joined(z));
+    return output_.store(place + span_ * element.offset,
+                         joined(form_.is_strided ? scaled(oriented(z), scale_) : z));
   }
   const Number result = scaled(oriented(z), scale_);
   const Value place = column.line * n_ + column.in_line + columns_ * index(element.base);

@@ -49,6 +49,9 @@ struct FftForm {
   DType index_type;
   bool is_first;
   bool is_last;
+  /// Whether the lines are the columns of matrices. The one stage then moves data like the first of
+  /// several, and is not `is_last`.
+  bool is_strided;
   bool has_fine_roots;
   /// Whether real data is aligned so that two numbers can be moved in one vector access.
   bool has_aligned_pairs;
