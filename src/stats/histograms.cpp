@@ -73,11 +73,16 @@ class Bins {
       x_ = converted(x_, a.dtype() == uint64 ? uint64 : int64);
       const Tensor last = edges[Slice{-1}];
       const Tensor end = maximum(floor(last) + 1, nextafter(last, INFINITY));
-      whole_edges_ = converted(concat({ceil(edges[Slice{.stop = -1}]), end}), x_.dtype())
-                         .to_device(a.device());
+      limits_ = converted(concat({ceil(edges[Slice{.stop = -1}]), end}), x_.dtype())
+                    .to_device(a.device());
       widths_ = converted(diff(edges), floats).to_device(a.device());
     }
-    edges = converted(edges, floats).to_device(a.device());
+    edges = converted(edges, floats);
+    if (!limits_ && given == nullptr) {
+      limits_ = concat({edges[Slice{.stop = -1}], nextafter(edges[Slice{-1}], INFINITY)})
+                    .to_device(a.device());
+    }
+    edges = edges.to_device(a.device());
   }
 
   int64_t count() const { return edges.size() - 1; }
@@ -85,10 +90,10 @@ class Bins {
 
   /// Counted from 1, since what lies outside goes to a bin at either end.
   Tensor of_elements() const {
-    const Tensor bins = searchsorted(whole_edges_.value_or(edges), x_, {"right"});
-    if (!whole_edges_) return where(x_ == edges[-1], count(), bins);
+    const Tensor bins = searchsorted(limits_.value_or(edges), x_, {"right"});
+    if (!limits_) return where(x_ == edges[-1], count(), bins);
     // The least and the greatest integer may lie just outside their own rounded values.
-    return holds_all_ ? clip(bins, 1, count()) : bins;
+    return holds_all_ && widths_ ? clip(bins, 1, count()) : bins;
   }
 
   DType floats;
@@ -97,7 +102,8 @@ class Bins {
  private:
   Tensor x_;
   bool holds_all_;
-  std::optional<Tensor> whole_edges_;
+  /// The least element of each bin, and then the least that is beyond them all.
+  std::optional<Tensor> limits_;
   std::optional<Tensor> widths_;
 };
 
