@@ -46,7 +46,7 @@ add_custom_command(
 add_library(numweft_objects OBJECT ${library_sources} embedded_sources.cpp)
 target_include_directories(numweft_objects PUBLIC include src)
 target_include_directories(numweft_objects SYSTEM PUBLIC
-  ${NUMWEFT_WGPU_HEADER_DIR} ${NUMWEFT_NVTX_HEADER_DIR})
+  ${NUMWEFT_WGPU_HEADER_DIR} ${NUMWEFT_NVTX_HEADER_DIR} ${NUMWEFT_XBYAK_HEADER_DIR})
 target_link_libraries(numweft_objects
   PUBLIC bundled::hwy bundled::hwy_contrib bundled::sleef bundled::fmt dlpack::dlpack
   nlohmann_json::nlohmann_json bundled::miniz Eigen3::Eigen Threads::Threads ZLIB::ZLIB

@@ -29,7 +29,7 @@ WHEEL_FLAGS := -C build-dir=build -C "cmake.define.CMAKE_PREFIX_PATH=$(CONDA_PRE
 OLD_HIGHWAY := .env/old-highway
 ifeq ($(shell uname -m),x86_64)
 # What this toolchain builds runs wherever glibc is 2.28 or later.
-BUILD_ENV += .env/compiler/.complete .env/oldest/.complete
+BUILD_ENV += .env/build/.xbyak .env/compiler/.complete .env/oldest/.complete
 CMAKE_FLAGS += "-DCMAKE_TOOLCHAIN_FILE=$(ROOT)/cmake/manylinux.cmake"
 COMPILER := "$(ROOT)/.env/compiler/bin/x86_64-conda-linux-gnu-g++"
 TIDY_TOOLCHAIN := --target=x86_64-conda-linux-gnu -ccc-install-dir "$(ROOT)/.env/compiler/bin"
@@ -154,6 +154,12 @@ build/.configured: $(BUILD_ENV)
 
 build/.configured-tests: build/.configured $(DEV_ENV)
 	cmake -S . -B build -DNUMWEFT_TESTS=ON $(TEST_FLAGS)
+	touch $@
+
+# The assembler is for x86-64 alone, so the list that Arm shares does not have it.
+.env/build/.xbyak: .env/build/.complete
+	"$(CONDA)" install --yes --quiet --prefix "$(ROOT)/.env/build" --override-channels \
+	  --channel conda-forge --no-deps xbyak
 	touch $@
 
 .PRECIOUS: .env/%/.complete

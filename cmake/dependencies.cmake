@@ -40,6 +40,13 @@ if(NOT NUMWEFT_NVTX_HEADER_DIR)
   string(APPEND missing "\n  the headers of NVTX 3 (conda-forge: cuda-nvtx-dev; PyPI: nvidia-nvtx)")
 endif()
 
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64")
+  find_path(NUMWEFT_XBYAK_HEADER_DIR xbyak/xbyak.h)
+  if(NOT NUMWEFT_XBYAK_HEADER_DIR)
+    string(APPEND missing "\n  Xbyak (conda-forge: xbyak; Debian: libxbyak-dev)")
+  endif()
+endif()
+
 if(NUMWEFT_PYTHON)
   need("Python 3.12 or later with its headers, or -DNUMWEFT_PYTHON=OFF (Debian: python3-dev)"
     Python 3.12 COMPONENTS Interpreter Development.Module Development.SABIModule)

@@ -20,7 +20,7 @@ function(install_dependencies libraries licences)
   install(FILES ${PROJECT_SOURCE_DIR}/LICENSE ${PROJECT_SOURCE_DIR}/src/stats/sobol_numbers.LICENSE
     DESTINATION ${licences} ${ARGN})
   # conda keeps them with each package.
-  foreach(package libhwy wgpu-native sleef fmt miniz eigen cli11 nlohmann_json dlpack)
+  foreach(package libhwy wgpu-native sleef fmt miniz eigen cli11 nlohmann_json dlpack xbyak)
     file(GLOB record ${hwy_DIR}/../../../conda-meta/${package}-[0-9]*.json)
     if(record)
       file(READ ${record} text)

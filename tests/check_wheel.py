@@ -27,6 +27,7 @@ LICENCES = {
     "nvtx": "SPDX-License-Identifier: Apache-2.0",
     "sleef": "Boost Software License",
     "wgpu-native": "Apache License",
+    "xbyak": "MITSUNARI Shigeo",
 }
 # The arguments are a mode of dlopen, and the libraries that another package has loaded with it.
 PROGRAM = """
