@@ -34,7 +34,8 @@ bool fits(const AttentionKernel& kernel, const gpu::Hardware& hardware) {
   // Masks, caps and hashes need registers of their own.
   const ScoreForm& scores = kernel.scores;
   const bool is_plain = !scores.mask && !scores.has_softcap && !scores.has_dropout;
-  return (is_plain || (kernel.step <= 64 && kernel.warpgroups <= 2)) &&
+  const int longest_step = !scores.mask && kernel.pass == kForward ? 128 : 64;
+  return (is_plain || (kernel.step <= longest_step && kernel.warpgroups <= 2)) &&
          registers_of(kernel) <= kBudgets[kernel.warpgroups - 1] &&
          kernel.shared_bytes() <= hardware.shared_bytes;
 }

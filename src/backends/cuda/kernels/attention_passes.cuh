@@ -24,21 +24,28 @@ struct WeightedSum {
   }
 };
 
+/// Where registers allow, a step's mask is on its way from memory while its products run.
+constexpr bool kLoadsMaskEarly =
+    !kIsFloat32 && kMakesFirst * kWidth + kMakesSecond * kValueWidth <= 128;
+
 NUMWEFT_DEVICE void attend(auto& engine, const AttentionProblem& problem, const Tile& tile) {
   float sums[kValueWidth / 2] = {};
   Weights weights;
   Softmax<2> softmax;
   Step place = tile.first_step(problem);
+  MaskElements mask;
   const auto exponentiate = [&](Scores& scores) {
+    if (!kLoadsMaskEarly) mask.load(problem, tile, place);
 #pragma unroll
     for (float& score : scores) score = score_of(problem, score);
-    mask_scores(scores, problem, tile, place);
+    mask_scores(scores, mask, problem, tile, place);
     softmax.add(scores, exponent_factor(problem));
     drop(scores, 1, problem, tile, place);
     place = tile.after(place);
   };
   {
     Scores scores;
+    if (kLoadsMaskEarly) mask.load(problem, tile, place);
     engine.take_resident(tile);
     engine.take_stage(tile, 0);
     engine.in_turn([&] { engine.template start_products<0>(scores); });
@@ -51,6 +58,7 @@ NUMWEFT_DEVICE void attend(auto& engine, const AttentionProblem& problem, const 
   for (int step = 1; step < tile.steps; ++step) {
     Scores scores;
     WeightedSum<1> values(sums);
+    if (kLoadsMaskEarly) mask.load(problem, tile, place);
     engine.take_stage(tile, step);
     engine.in_turn([&] {
       engine.template start_products<0>(scores);
@@ -147,6 +155,8 @@ NUMWEFT_DEVICE void attend_backward(auto& engine, const AttentionProblem& proble
     Weights weighted_cotangents;
     WeightedSum<0> first(first_sums);
     WeightedSum<1> second(second_sums);
+    MaskElements mask;
+    if (kLoadsMaskEarly) mask.load(problem, tile, place);
     engine.take_stage(tile, step);
     engine.in_turn([&] {
       engine.template start_products<0>(scores);
@@ -168,7 +178,8 @@ NUMWEFT_DEVICE void attend_backward(auto& engine, const AttentionProblem& proble
       }
       scores[i] = score_of(problem, scores[i]);
     }
-    mask_scores(scores, problem, tile, place);
+    if (!kLoadsMaskEarly) mask.load(problem, tile, place);
+    mask_scores(scores, mask, problem, tile, place);
     statistics.weigh(scores, exponent_factor(problem), has_bases);
 #pragma unroll
     for (int i = 0; i < (kIsInOnePass ? kStep / 2 : 0); ++i) cotangents[i] *= scores[i];

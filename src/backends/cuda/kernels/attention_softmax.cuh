@@ -59,16 +59,12 @@ struct Item {
     return {max(own - problem.lookahead, 0), min(own + problem.window, query_length)};
   }
 
-  /// The score with the task's mask applied. A place outside the mask reads the nearest inside.
-  NUMWEFT_DEVICE float masked(const AttentionProblem& problem, float score, int head, int query,
-                              int key) const {
-    const MaskElement* const row =
-        at<MaskElement>(problem.mask, head, min(u32(query), u32(problem.queries.value - 1)));
-    const float element =
-        mask_element(row[min(u32(key), u32(problem.keys - 1)) * problem.mask.column]);
-    return kMaskAdds ? score + element : element != 0 ? score : kHidden;
-  }
 };
+
+NUMWEFT_DEVICE float masked(float score, MaskElement element) {
+  const float x = mask_element(element);
+  return kMaskAdds ? score + x : x != 0 ? score : kHidden;
+}
 
 /// Whether dropout keeps a weight. It is `attention::is_kept`, bit for bit.
 NUMWEFT_DEVICE bool is_kept(const AttentionProblem& problem, u32 seed, u32 query, u32 key) {

@@ -107,25 +107,40 @@ using Scores = float[kStep / 2];
 /// Scores as the left operand of a product, 16 columns at a time.
 using Weights = u32[kParts][kStep / 16][4];
 
-/// Calls `visit(i, query, key)` for each of a thread's scores.
-NUMWEFT_DEVICE void for_each_score(const Tile& tile, Step step, auto visit) {
+/// The elements of the task's mask for a thread's scores. A place outside the mask has the nearest
+/// inside.
+struct MaskElements {
+  MaskElement elements[kStep / 2];
+
+  NUMWEFT_DEVICE void load(const AttentionProblem& problem, const Tile& tile, Step step) {
+    if constexpr (!kHasMask) return;
+    const StridedMatrices& mask = problem.mask;
+    const i64 across = kKeysAreResident ? mask.row : mask.column;
+    const MaskElement* lines[2];
 #pragma unroll
-  for (int i = 0; i < kStep / 2; ++i) {
-    const int resident = tile.row + row_of(i);
-    const int streamed = step.row + column_of(i);
-    visit(i, kKeysAreResident ? streamed : resident, kKeysAreResident ? resident : streamed);
+    for (int half = 0; half < 2; ++half) {
+      const int last = (kKeysAreResident ? problem.keys : problem.queries.value) - 1;
+      lines[half] = tile.at<MaskElement>(mask, kKeysAreResident ? step.head : tile.head, 0) +
+                    min(tile.row + row_of(2 * half), last) * (kKeysAreResident ? mask.column : mask.row);
+    }
+    // In the usual case, the offsets are constants.
+    if (!kKeysAreResident && across == 1 && step.row >= 0) {
+#pragma unroll
+      for (int i = 0; i < kStep / 2; ++i)
+        elements[i] = (lines[i / 2 % 2] + (step.row + column_of(0)))[i / 4 * 8 + i % 2];
+    } else {
+#pragma unroll
+      for (int i = 0; i < kStep / 2; ++i)
+        elements[i] = lines[i / 2 % 2][max(step.row + column_of(i), 0) * across];
+    }
   }
-}
+};
 
 /// Applies the task's mask, and hides the keys that a query does not see.
-NUMWEFT_DEVICE void mask_scores(Scores& scores, const AttentionProblem& problem, const Tile& tile,
-                                Step step) {
-  if constexpr (kHasMask) {
-    for_each_score(tile, step, [&](int i, int query, int key) {
-      scores[i] =
-          tile.masked(problem, scores[i], kKeysAreResident ? step.head : tile.head, query, key);
-    });
-  }
+NUMWEFT_DEVICE void mask_scores(Scores& scores, const MaskElements& mask,
+                                const AttentionProblem& problem, const Tile& tile, Step step) {
+#pragma unroll
+  for (int i = 0; i < (kHasMask ? kStep / 2 : 0); ++i) scores[i] = masked(scores[i], mask.elements[i]);
   const auto is_open = [&](int first, int count) {
     return step.row + first >= tile.open.begin && step.row + first + count <= tile.open.end;
   };
@@ -152,9 +167,14 @@ NUMWEFT_DEVICE void drop(Scores& x, float factor, const AttentionProblem& proble
                          Step step) {
   if constexpr (kHasDropout) {
     const u32 seed = *tile.at<u32>(problem.seeds, kKeysAreResident ? step.head : tile.head, 0);
-    for_each_score(tile, step, [&](int i, int query, int key) {
-      x[i] = is_kept(problem, seed, query, key) ? x[i] * factor : 0;
-    });
+#pragma unroll
+    for (int i = 0; i < kStep / 2; ++i) {
+      const int resident = tile.row + row_of(i);
+      const int streamed = step.row + column_of(i);
+      const bool keeps = kKeysAreResident ? is_kept(problem, seed, streamed, resident)
+                                          : is_kept(problem, seed, resident, streamed);
+      x[i] = keeps ? x[i] * factor : 0;
+    }
   }
 }
 

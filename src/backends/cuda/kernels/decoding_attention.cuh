@@ -185,7 +185,10 @@ NUMWEFT_DEVICE void attend_share(Shared& shared, const AttentionProblem& problem
     for_each_score([&](int i, int half, int key) {
       if (kIsBfloat16 && kIsNarrow) scores[i] *= shared.query_scales[8 * half + lane / 4];
       scores[i] = score_of(problem, scores[i]);
-      if (kHasMask) scores[i] = tile.masked(problem, scores[i], heads[half], queries[half], key);
+      if constexpr (kHasMask) {
+        const MaskElement* const row = tile.at<MaskElement>(problem.mask, heads[half], queries[half]);
+        scores[i] = masked(scores[i], row[min(key, problem.keys - 1) * problem.mask.column]);
+      }
       if (key < seen[half].begin || key >= seen[half].end) scores[i] = kHidden;
     });
     softmax.add(scores, exponent_factor(problem));
