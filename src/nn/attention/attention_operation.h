@@ -1,7 +1,7 @@
 #pragma once
 
 #include "core/apply.h"
-#include "primitives/attention.h"
+#include "primitives/attention/attention.h"
 
 namespace numweft::nn {
 

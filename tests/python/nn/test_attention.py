@@ -48,6 +48,11 @@ def test_tensor_cores_with_more_tiles_than_multiprocessors(cuda):
         check_attention(shapes(5, 30, 30, 300, 300, 16), cuda, dtype, causal=True)
 
 
+def test_tensor_cores_cut_few_large_groups_into_parts(cuda):
+    options = {"causal": True, "key_lengths": [420, 200], "query_lengths": [400, 90]}
+    check_attention(shapes(2, 24, 2, 400, 420, 16), cuda, "float16", **options)
+
+
 def test_tensor_cores_take_masks_and_any_scale(cuda):
     seen = np.random.default_rng(0).random((2, 1, 150, 190)) < 0.6
     seen[0, 0, 5] = False

@@ -11,6 +11,7 @@
 #include "backends/cpu/runtime/thread_pool.h"
 #include "base/memo_table.h"
 #include "ir/formula.h"
+#include "primitives/attention/group_parts.h"
 
 namespace numweft::cpu {
 namespace {
@@ -68,27 +69,6 @@ Tensor as_dtype(const Tensor& x, DType dtype, const std::optional<Tensor>& lengt
       run_copy(backend(), shape, matrix_of(x, item).access(), matrix_of(result, item).access());
   }
   return result;
-}
-
-/// Sets each head of `total` to the sum of as many neighbouring heads of `parts`, in order.
-void sum_heads(const Tensor& parts, const Tensor& total) {
-  static MemoTable<ir::Formula> formulas;
-  const DType work = parts.dtype();
-  const ir::Formula& add = formulas.get(MemoKey(work), [&] {
-    return ir::make_plain_formula("attention", {work, work},
-                                  [](const Values& x) { return Values{x[0] + x[1]}; });
-  });
-  const int64_t count = parts.shape()[1] / total.shape()[1];
-  const auto part = [&](int64_t number) {
-    Matrices heads = matrix_of(parts, 0, number);
-    heads.batch_strides[1] *= count;
-    return heads.access();
-  };
-  for (int64_t number = 1; number < count; ++number) {
-    MapTask map{&add, total.shape(), {part(0), part(number), part(0)}};
-    run_map(backend(), map);
-  }
-  run_copy(backend(), total.shape(), part(0), Access::of(total, total.shape()));
 }
 
 /// From the spans' row maxima and inverse sums, gives those of the whole row, and each span's share
@@ -262,18 +242,16 @@ void attend(const AttentionTask& task, const Tensor& result) {
   });
 }
 
-// One thread takes several query heads of a GQA group, so the gradients of their keys and values
-// are summed in a fixed order. Where the groups are too few to occupy the threads, each is cut into
-// parts, which have sums of their own.
+// One thread takes a part of a GQA group, so the gradients of its keys and values are summed in a
+// fixed order.
 void attend_backward(const AttentionTask& task, const AttentionGradients& gradients) {
   constexpr int64_t kWantedParts = 8;
-  int64_t together = task.gqa_group_size();
-  while (together > 1 && (task.batch() * task.heads() < kWantedParts * together ||
-                          task.gqa_group_size() % together != 0))
-    --together;
+  const int64_t parts = attention::group_parts(
+      task.gqa_group_size(), ceil_div(kWantedParts, task.batch() * task.k.shape()[1]));
+  const int64_t together = task.gqa_group_size() / parts;
   const Attention attention(task);
   const DType work = task.row_maxima.dtype();
-  const bool sums_in_place = gradients.k.dtype() == work && together == task.gqa_group_size();
+  const bool sums_in_place = gradients.k.dtype() == work && parts == 1;
   AttentionGradients found = gradients;
   found.cotangent = as_dtype(gradients.cotangent, work);
   for (Tensor* sums : {&found.k, &found.v}) {
@@ -291,8 +269,8 @@ void attend_backward(const AttentionTask& task, const AttentionGradients& gradie
     }
   });
   if (sums_in_place) return;
-  sum_heads(found.k, gradients.k);
-  sum_heads(found.v, gradients.v);
+  attention::sum_group_parts(found.k, gradients.k);
+  attention::sum_group_parts(found.v, gradients.v);
 }
 
 }  // namespace numweft::cpu

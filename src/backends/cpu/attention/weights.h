@@ -2,7 +2,7 @@
 
 // How the CPU turns a block of products into attention's weights, as a formula over rows.
 
-#include "primitives/attention.h"
+#include "primitives/attention/attention.h"
 #include "primitives/matmul.h"
 #include "primitives/rows.h"
 

@@ -6,6 +6,7 @@
 #include "backends/cuda/printer.h"
 #include "base/errors.h"
 #include "ir/formula.h"
+#include "primitives/attention/group_parts.h"
 
 namespace numweft::cuda {
 
@@ -64,10 +65,12 @@ double estimated_time(const AttentionKernel& kernel, const AttentionTask& task, 
     const double steps = longest > kShortSequence
                              ? static_cast<double>(streamed) / kernel.step + 0.5
                              : static_cast<double>(ceil_div(streamed, kernel.step));
-    return steps * step_time * static_cast<double>(by_keys ? task.gqa_group_size() : 1) +
+    return steps * step_time *
+               static_cast<double>(by_keys ? task.gqa_group_size() / kernel.group_parts : 1) +
            kTileOverhead;
   };
-  const int64_t tiles = resident[0] * resident[1] * ceil_div(resident[2], kernel.rows());
+  const int64_t tiles =
+      resident[0] * resident[1] * kernel.group_parts * ceil_div(resident[2], kernel.rows());
   if (shortest == longest)
     return static_cast<double>(ceil_div(tiles, processors)) * tile_time(longest);
   return std::max(tile_time(longest), (tile_time(shortest) + tile_time(longest)) / 2 *
@@ -135,6 +138,16 @@ bool is_worth_splitting(const AttentionTask& task) {
   constexpr int64_t kMostElements = int64_t{1} << 32;
   return std::min(task.queries(), task.keys()) >= 32 &&
          std::max(task.q.size(), task.k.size()) / task.q.shape()[3] * kWidest < kMostElements;
+}
+
+/// Enough parts that the keys' tiles fill the chip, and more where they differ in length. Adding
+/// the parts takes two launches, which short tiles do not repay.
+int choose_group_parts(const AttentionTask& task, int processors) {
+  constexpr int64_t kShortestTile = 3072;
+  if (task.gqa_group_size() * task.queries() < kShortestTile) return 1;
+  const int64_t tiles = task.batch() * task.k.shape()[1] * ceil_div(task.keys(), 128);
+  const int wanted = processors * (task.causal && task.window == 0 ? 15 : 9) / 10;
+  return static_cast<int>(attention::group_parts(task.gqa_group_size(), ceil_div(wanted, tiles)));
 }
 
 /// A kernel for a pass, with the smallest sizes.
@@ -223,6 +236,7 @@ AttentionKernels attention_kernels(const AttentionTask& task, bool is_forward,
   AttentionKernels kernels;
   const auto add = [&](AttentionKernel::Pass pass, bool first, bool second) {
     AttentionKernel kernel = smallest_kernel(task, hardware, pass, {first, second});
+    if (pass == kKeys) kernel.group_parts = choose_group_parts(task, hardware.processors);
     if (!(kernel.is_wgmma ? fit_wgmma : fit_wmma)(kernel, task, hardware)) return false;
     kernels.push_back(kernel);
     return true;

@@ -8,7 +8,7 @@
 
 #include "backends/cuda/kernel_constants.h"
 #include "backends/gpu/gpu_backend.h"
-#include "primitives/attention.h"
+#include "primitives/attention/attention.h"
 
 namespace numweft::cuda {
 
@@ -46,6 +46,8 @@ struct AttentionKernel {
   ScoreForm scores;
   /// The widths of a query and of a value, padded to those that have an instruction.
   std::array<int, 2> widths;
+  /// Into how many parts each GQA group is cut. It is no part of the source.
+  int group_parts = 1;
   int warpgroups = 1;
   /// How many streamed rows a pipeline stage holds.
   int step = 64;

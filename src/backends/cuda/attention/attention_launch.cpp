@@ -2,6 +2,7 @@
 #include "backends/cuda/backend.h"
 #include "backends/cuda/gemm/operands.h"
 #include "backends/cuda/kernels/attention_problem.cuh"
+#include "primitives/attention/group_parts.h"
 
 namespace numweft::cuda {
 namespace {
@@ -112,6 +113,15 @@ bool CudaBackend::attend_on_tensor_cores(const AttentionTask& task, const Tensor
   if (is_forward) of_queries[1].awaits_repack = false;
   const std::array of_keys{prepare_operand(*this, task.k, dtype),
                            prepare_operand(*this, task.v, dtype)};
+  const int parts = kernels.back().group_parts;
+  const auto for_each_part = [&](const Tensor& gradient) {
+    Dims shape = gradient.shape();
+    shape[1] *= parts;
+    return parts > 1 ? allocate_tensor("attention", shape, dtype, *this) : gradient;
+  };
+  const std::array of_parts =
+      is_forward ? std::array<Tensor, 2>{}
+                 : std::array{for_each_part(gradients->k), for_each_part(gradients->v)};
   const Context::Scope scope(context_);
   const auto fill_buffers = [&](const std::array<PreparedOperand, 2>& pair, bool has_second) {
     if (dtype != float32) return repack(pair[0], pair[1]);
@@ -127,9 +137,11 @@ bool CudaBackend::attend_on_tensor_cores(const AttentionTask& task, const Tensor
 
   for (AttentionKernel kernel : kernels) {
     const bool keys_are_resident = kernel.pass == kKeys;
-    const Dims& shape = (keys_are_resident ? task.k : task.q).shape();
+    const Dims& shape = (keys_are_resident ? of_parts[0] : task.q).shape();
     AttentionProblem problem = describe_problem(context_, task, is_forward);
     problem.heads = narrow(shape[1]);
+    problem.group_parts = kernel.group_parts;
+    problem.gqa_group_size = narrow(task.gqa_group_size()) / kernel.group_parts;
     const int in_head = narrow(ceil_div(shape[2], kernel.rows()));
     problem.tiles_in_head = in_head;
     problem.tiles = narrow(shape[0] * shape[1] * in_head);
@@ -141,7 +153,7 @@ bool CudaBackend::attend_on_tensor_cores(const AttentionTask& task, const Tensor
     problem.other_heads = std::max(problem.tiles / in_head - problem.paired_heads, 1);
     const std::array results =
         is_forward ? std::array{result, result}
-                   : std::array{keys_are_resident ? &gradients->k : &gradients->q, &gradients->v};
+                   : std::array{keys_are_resident ? of_parts.data() : &gradients->q, &of_parts[1]};
     std::array<RawTensorMap, 4> maps{};
     for (int i = 0; i < 2; ++i) {
       const OperandLayout& resident = (keys_are_resident ? of_keys : of_queries)[i].layout;
@@ -169,6 +181,10 @@ bool CudaBackend::attend_on_tensor_cores(const AttentionTask& task, const Tensor
     static constexpr std::array kSizes{sizeof problem, sizeof maps};
     context_.launch(function, {blocks, kernel.threads(), kernel.shared_bytes()},
                     {arguments, kSizes});
+  }
+  if (parts > 1) {
+    attention::sum_group_parts(of_parts[0], gradients->k);
+    attention::sum_group_parts(of_parts[1], gradients->v);
   }
   return true;
 }

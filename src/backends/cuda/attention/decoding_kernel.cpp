@@ -37,6 +37,10 @@ int choose_splits(const DecodingKernel& kernel, const AttentionTask& task,
   int64_t splits = std::max<int64_t>(places / tiles, 1);
   if (task.key_lengths && task.batch() > 1)
     splits = std::max(splits, std::min(ceil_div(4 * places, tiles), steps / 8));
+  // Multiprocessors share the bandwidth equally, so those with one long block more would finish
+  // alone.
+  const int64_t blocks = tiles * splits;
+  if (4 * round_up(blocks, hardware.processors) > 5 * blocks && steps >= 24 * splits) splits *= 4;
   splits = std::min(splits, steps);
   // A second launch costs about as much as three more steps.
   if (hardware.capability >= 90 && splits > kLargestCluster &&

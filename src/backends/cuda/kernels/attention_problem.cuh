@@ -44,6 +44,9 @@ struct AttentionProblem {
   /// How many heads the resident arrays have. In decoding, how many the keys have.
   Divisor heads;
   Divisor gqa_group_size;
+  /// For the keys' gradient, each GQA group may be cut into parts. The two numbers above, and the
+  /// results, then count a part as a head of keys.
+  Divisor group_parts;
   Divisor tiles_in_head;
   int tiles;
   /// Causal tiles differ in length. Those of this many heads are dealt to blocks in pairs of a long

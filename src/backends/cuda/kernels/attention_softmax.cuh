@@ -58,7 +58,6 @@ struct Item {
     const int own = key + query_length - key_length;
     return {max(own - problem.lookahead, 0), min(own + problem.window, query_length)};
   }
-
 };
 
 NUMWEFT_DEVICE float masked(float score, MaskElement element) {

@@ -34,7 +34,7 @@ NUMWEFT_DEVICE u32 chunk_offset(int rows, int row, int chunk) {
   return (chunk / 8 * rows + row) * 128 + (chunk % 8 ^ row % 8) * 16;
 }
 
-/// The streamed rows of one step.
+/// Where the streamed rows of one step start, or the resident rows.
 struct Step {
   int head;
   int row;
@@ -75,6 +75,9 @@ struct Tile : Item {
                             : keys_seen_by(problem, resident_row);
   }
 
+  NUMWEFT_DEVICE Step resident_rows(const AttentionProblem& problem) const {
+    return {kKeysAreResident ? int(head / problem.group_parts) : head, row};
+  }
   NUMWEFT_DEVICE Step first_step(const AttentionProblem& problem) const {
     return {
         kKeysAreResident ? head * problem.gqa_group_size.value : int(head / problem.gqa_group_size),
@@ -120,8 +123,9 @@ struct MaskElements {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const int last = (kKeysAreResident ? problem.keys : problem.queries.value) - 1;
-      lines[half] = tile.at<MaskElement>(mask, kKeysAreResident ? step.head : tile.head, 0) +
-                    min(tile.row + row_of(2 * half), last) * (kKeysAreResident ? mask.column : mask.row);
+      lines[half] =
+          tile.at<MaskElement>(mask, kKeysAreResident ? step.head : tile.head, 0) +
+          min(tile.row + row_of(2 * half), last) * (kKeysAreResident ? mask.column : mask.row);
     }
     // In the usual case, the offsets are constants.
     if (!kKeysAreResident && across == 1 && step.row >= 0) {
@@ -140,7 +144,8 @@ struct MaskElements {
 NUMWEFT_DEVICE void mask_scores(Scores& scores, const MaskElements& mask,
                                 const AttentionProblem& problem, const Tile& tile, Step step) {
 #pragma unroll
-  for (int i = 0; i < (kHasMask ? kStep / 2 : 0); ++i) scores[i] = masked(scores[i], mask.elements[i]);
+  for (int i = 0; i < (kHasMask ? kStep / 2 : 0); ++i)
+    scores[i] = masked(scores[i], mask.elements[i]);
   const auto is_open = [&](int first, int count) {
     return step.row + first >= tile.open.begin && step.row + first + count <= tile.open.end;
   };

@@ -186,7 +186,8 @@ NUMWEFT_DEVICE void attend_share(Shared& shared, const AttentionProblem& problem
       if (kIsBfloat16 && kIsNarrow) scores[i] *= shared.query_scales[8 * half + lane / 4];
       scores[i] = score_of(problem, scores[i]);
       if constexpr (kHasMask) {
-        const MaskElement* const row = tile.at<MaskElement>(problem.mask, heads[half], queries[half]);
+        const MaskElement* const row =
+            tile.at<MaskElement>(problem.mask, heads[half], queries[half]);
         scores[i] = masked(scores[i], row[min(key, problem.keys - 1) * problem.mask.column]);
       }
       if (key < seen[half].begin || key >= seen[half].end) scores[i] = kHidden;

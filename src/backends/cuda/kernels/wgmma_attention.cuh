@@ -102,7 +102,7 @@ NUMWEFT_DEVICE void produce(Ring ring, const AttentionProblem& problem, const Ma
 #pragma unroll
       for (int which = 0; which < kResidentArrays; ++which) {
         load_rows(resident_offset(ring.buffer(), which), kRows, which, maps.resident[which],
-                  problem.resident[which], {tile.head, tile.row}, arrival);
+                  problem.resident[which], tile.resident_rows(problem), arrival);
       }
     }
     ++ring.tiles;

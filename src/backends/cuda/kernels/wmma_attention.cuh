@@ -43,7 +43,7 @@ struct Engine {
   template <int kWhich>
   NUMWEFT_DEVICE void copy_resident(const Tile& tile) const {
     copy_rows<kRows, kWhich>(resident_offset(0, kWhich), problem.resident[kWhich], tile,
-                             {tile.head, tile.row}, tile.resident_length());
+                             tile.resident_rows(problem), tile.resident_length());
   }
 
   template <int kWhich>

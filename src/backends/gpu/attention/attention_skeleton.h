@@ -4,7 +4,7 @@
 // write their arrays.
 
 #include "backends/gpu/addressing.h"
-#include "primitives/attention.h"
+#include "primitives/attention/attention.h"
 
 namespace numweft::gpu {
 
