@@ -93,7 +93,7 @@ struct ConvTask {
   const ir::Formula* epilogue = nullptr;
   /// It has strides over the result's shape, and varies only with group and channel.
   std::optional<Access> bias{};
-  /// If it is given, a kernel for the outputs may set it to an array of [shares, 3, channels]: the
+  /// If it is given, a kernel for the outputs may set it to an array of [3, channels, shares]: the
   /// count, the mean and the standard deviation of each share of a channel's results.
   std::optional<Tensor>* shares_of_moments = nullptr;
 

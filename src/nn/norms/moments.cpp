@@ -200,10 +200,10 @@ void merge_moments(const Tensor& shares, double eps, std::span<const Tensor> res
   static MemoTable<OnePass> reductions;
   const DType work = shares.dtype();
   const OnePass& pass = reductions.get(MemoKey(work), [&] { return one_pass(work, work); });
-  const Dims shape{shares.shape()[2], shares.shape()[0]};
+  const Dims shape = shares.shape().slice(1, 3);
   ReduceTask task{
       &ir::merge_of(pass.reduction), shape, 1, {}, encode("moments", std::sqrt(eps), work)};
-  for (int i = 0; i < 3; ++i) task.operands.push_back(Access::of(shares[{Slice{}, i}].mT(), shape));
+  for (int i = 0; i < 3; ++i) task.operands.push_back(Access::of(shares[i], shape));
   for (const Tensor& result : results) {
     task.operands.push_back(Access::of(result, result.shape()));
     task.operands.back().strides = {1, 0};

@@ -25,7 +25,7 @@ struct MomentsAttributes {
 /// It takes an input of any strides.
 extern const Operation kMoments;
 
-/// Fills the contiguous results of `kMoments` from `shares`, which is [shares, 3, channels]: the
+/// Fills the contiguous results of `kMoments` from `shares`, which is [3, channels, shares]: the
 /// count, the mean and the standard deviation of some of each channel's elements.
 void merge_moments(const Tensor& shares, double eps, std::span<const Tensor> results);
 

@@ -199,7 +199,7 @@ def test_an_infinity_stays_in_its_group(cuda, dtype):
 )
 def test_batch_norm_takes_its_moments_in_the_convolution(gpu, dtype, scale, shift):
     is_cuda = gpu.startswith("cuda")
-    x = put(whole(0, *((7, 64, 37, 41) if is_cuda else (2, 8, 5, 5)), dtype=dtype), gpu) * scale
+    x = put(whole(0, *((23, 64, 57, 41) if is_cuda else (2, 8, 5, 5)), dtype=dtype), gpu) * scale
     weight = put(whole(1, 168 if is_cuda else 8, x.shape[1], 1, 1, dtype=dtype), gpu)
     bias = nw.full(len(weight), shift, dtype=x.dtype, device=gpu)
 

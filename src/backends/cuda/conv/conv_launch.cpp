@@ -194,8 +194,8 @@ bool CudaBackend::convolve_on_tensor_cores(const ConvTask& task) {
   if (plan.takes_moments) {
     const int rows = blocks / narrow(problem.tile_columns.value);
     blocks = rows * narrow(problem.tile_columns.value);
-    const Tensor& shares = task.shares_of_moments->emplace(allocate_tensor(
-        "conv", {int64_t{rows} * kConsumerWarps, 3, task.filter_count}, float32, *this));
+    const Tensor& shares = task.shares_of_moments->emplace(
+        allocate_tensor("conv", {3, task.filter_count, rows}, float32, *this));
     problem.moments = reinterpret_cast<float*>(address_of(shares));
     use(Access::of(shares, shares.shape()), true);
   }

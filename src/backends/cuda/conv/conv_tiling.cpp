@@ -94,7 +94,7 @@ ConvTiling choose_tiling(const ConvTask& task, const gpu::Hardware& hardware, bo
                                                  std::max<int64_t>(product.steps / 4, 1));
       tiling.splits = ceil_div(product.steps, ceil_div(product.steps, wanted));
       const double joining =
-          2.5 + 8 * results * static_cast<double>(tiling.splits) / hardware.bytes_per_us;
+          4 + 8 * results * static_cast<double>(tiling.splits) / hardware.bytes_per_us;
       const double us =
           cycles_of(task, product, tiling, hardware, uses_wgmma, parts) / hardware.cycles_per_us +
           (tiling.splits > 1 ? joining : 0);

@@ -93,3 +93,27 @@ class ColumnMoments {
   Sums plain_[2];
   Sums shrunk_[2];
 };
+
+/// Merges what `count` warps stored for one column, `between_warps` apart, and stores that in the
+/// same way. No square overflows in float64.
+NUMWEFT_DEVICE void merge_moments(const float* from, int from_step, int between_warps, int count,
+                                  float* to, int to_step) {
+  double rows = 0;
+  double total = 0;
+  for (int warp = 0; warp < count; ++warp) {
+    const float* const own = from + warp * between_warps;
+    rows += own[0];
+    total += double{own[0]} * own[from_step];
+  }
+  const double mean = total / rows;
+  double squares = 0;
+  for (int warp = 0; warp < count; ++warp) {
+    const float* const own = from + warp * between_warps;
+    const double gap = own[from_step] - mean;
+    const double deviation = own[2 * from_step];
+    squares += own[0] * (gap * gap + deviation * deviation);
+  }
+  to[0] = rows;
+  to[to_step] = mean;
+  to[2 * to_step] = sqrt(squares / rows);
+}

@@ -86,7 +86,7 @@ struct ConvProblem {
   long long dense_step;
   ConvArray result;
   ConvArray bias;
-  /// Each warp's share of the moments of the result's channels, if those are wanted.
+  /// Each block's share of the moments of the result's channels, if those are wanted.
   float* moments;
   /// Its flag `needs_fma` also serves block-diagonal filters.
   ExponentRanges ranges;

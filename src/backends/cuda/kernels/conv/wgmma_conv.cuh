@@ -122,6 +122,25 @@ NUMWEFT_DEVICE void produce(Ring ring, const ConvProblem& problem, const TensorM
   }
 }
 
+/// The warps merge their moments through their boxes, which makes the block's share.
+NUMWEFT_DEVICE void store_moments(const ColumnMoments* moments, int rows, char* boxes,
+                                  const ConvProblem& problem, int warp) {
+  constexpr int kBetweenWarps = 2 * kBoxBytes / sizeof(float);
+  static_assert(!kTakesMoments || 3 * kColumns <= kBetweenWarps);
+  float* const own = reinterpret_cast<float*>(boxes);
+  __syncwarp();
+#pragma unroll
+  for (int i = 0; i < kColumns / 64; ++i)
+    moments[i].store(own + 64 * i + threadIdx.x % 32 * 2, kColumns, rows);
+  hopper::named_sync(3, 32 * kConsumerWarps);
+  u32 share = blockIdx.x;
+  const int channel = take_digit(share, problem.tile_columns) * kColumns + threadIdx.x;
+  const int shares = gridDim.x / problem.tile_columns;
+  if (threadIdx.x >= kColumns || channel >= problem.result_channels) return;
+  merge_moments(own - warp * kBetweenWarps + threadIdx.x, kColumns, kBetweenWarps, kConsumerWarps,
+                problem.moments + channel * shares + share, problem.result_channels * shares);
+}
+
 NUMWEFT_DEVICE void consume(Ring ring, char* boxes, const ConvProblem& problem, int warp) {
   const int group = warp / 4;
   const int first_block = kPingPong ? 0 : group * kRowBlocks;
@@ -164,16 +183,7 @@ NUMWEFT_DEVICE void consume(Ring ring, char* boxes, const ConvProblem& problem, 
       rows_before += rows;
     }
   }
-  if constexpr (kTakesMoments) {
-    u32 share = blockIdx.x;
-    const int first = take_digit(share, problem.tile_columns) * kColumns + threadIdx.x % 32 * 2;
-    const int channels = problem.result_channels;
-    float* const to = problem.moments + (share * kConsumerWarps + warp) * 3 * channels;
-#pragma unroll
-    for (int i = 0; i < kColumns / 64; ++i) {
-      if (first + 64 * i < channels) moments[i].store(to + first + 64 * i, channels, rows_before);
-    }
-  }
+  if constexpr (kTakesMoments) store_moments(moments, rows_before, boxes, problem, warp);
 }
 
 extern "C" __global__ void __launch_bounds__(kThreads, 1)
