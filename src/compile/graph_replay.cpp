@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <map>
 
 #include "compile/plan.h"
 #include "core/index_check.h"
@@ -38,48 +37,12 @@ GraphReplay::GraphReplay(const Program& program, const Lifetimes& lifetimes,
     : program_(program),
       lifetimes_(lifetimes),
       scratch_(std::move(scratch)),
-      graph_(std::move(graph)) {
-  plan_memory();
-}
-
-// The largest choose first. In the order of the steps, a small local that lives long would keep a
-// large block from the next that needs it.
-void GraphReplay::plan_memory() {
-  struct Local {
-    int buffer;
-    size_t born;
-  };
-  std::vector<Local> locals;
-  std::vector<size_t> last_step(program_.buffers.size());
-  for (size_t step = 0; step < lifetimes_.batches.size(); ++step) {
-    for (const int buffer : lifetimes_.born[step]) locals.push_back({buffer, step});
-    for (const int buffer : lifetimes_.dead[step]) last_step[buffer] = step;
-  }
-  std::ranges::stable_sort(locals, std::greater(),
-                           [&](const Local& x) { return program_.buffers[x.buffer].bytes; });
-  // For each block, from the last step of each of its stays to the first.
-  std::vector<std::map<size_t, size_t>> stays;
-  for (const Local& local : locals) {
-    const size_t last = last_step[local.buffer];
-    auto block = static_cast<size_t>(
-        std::ranges::find_if(stays,
-                             [&](const auto& taken) {
-                               const auto next = taken.lower_bound(local.born);
-                               return next == taken.end() || next->second > last;
-                             }) -
-        stays.begin());
-    if (block == stays.size()) {
-      stays.emplace_back();
-      largest_locals_.push_back(local.buffer);
-    }
-    stays[block].emplace(last, local.born);
-    locals_.emplace_back(local.buffer, block);
-  }
-}
+      memory_(program, lifetimes),
+      graph_(std::move(graph)) {}
 
 std::vector<std::shared_ptr<Storage>> GraphReplay::claim_blocks() {
   std::vector<std::shared_ptr<Storage>> claimed;
-  for (const int buffer : largest_locals_) {
+  for (const int buffer : memory_.largest_locals) {
     const Buffer& local = program_.buffers[buffer];
     std::vector<Scratch::Block>& blocks = scratch_->blocks[local.backend];
     blocks.resize(std::max(blocks.size(), claimed.size() + 1));
@@ -126,7 +89,7 @@ void GraphReplay::recapture_moved_steps(const Bindings& bindings, const Addresse
   // If this fails half way, the next replay starts afresh.
   const Addresses before = std::exchange(addresses_, {});
   Bindings all = bindings;
-  for (const auto& [buffer, block] : locals_) all[buffer] = {blocks[block]};
+  for (const auto& [buffer, block, offset] : memory_.homes) all[buffer] = {blocks[block], offset};
   for (size_t i = 0; i < lifetimes_.batches.size(); ++i) {
     if (has_moved(lifetimes_.batches[i], before, now)) capture_batch(i, all);
   }

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "base/locks.h"
+#include "compile/memory_plan.h"
 #include "compile/program.h"
 #include "core/backend.h"
 #include "core/bad_index_table.h"
@@ -79,7 +80,6 @@ class GraphReplay {
 
   bool is_worth_updating(const Addresses& now);
   void capture_batch(size_t batch, const Bindings& bindings);
-  void plan_memory();
   /// The graph's blocks, which it makes large enough.
   std::vector<std::shared_ptr<Storage>> claim_blocks();
   void recapture_moved_steps(const Bindings& bindings, const Addresses& now,
@@ -92,10 +92,7 @@ class GraphReplay {
   std::shared_ptr<Scratch> scratch_;
   /// The scratch memory's count, when the graph last claimed its blocks.
   uint64_t replacements_ = 0;
-  /// For each block, its largest local.
-  std::vector<int> largest_locals_;
-  /// Each local, with its block.
-  std::vector<std::pair<int, size_t>> locals_;
+  MemoryPlan memory_;
   bool has_been_captured_ = false;
   BadIndexTable bad_indices_;
   /// For each buffer, where the graph expects it. Empty if the graph is not whole.

@@ -68,6 +68,8 @@ class Rematerializer {
 }  // namespace
 
 std::optional<Partition> partition(Program joint, const std::vector<int>& cotangents) {
+  // The saved images must have the same layout in both passes.
+  choose_layouts(joint);
   const auto [own_steps, own_outputs] = *joint.forward_part;
   const Uses uses(joint);
   const Rematerializer rematerializer(joint, uses);

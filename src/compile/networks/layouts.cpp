@@ -42,6 +42,8 @@ class Relayer {
   explicit Relayer(Program& program) : program_(program), uses_(program) {}
 
   void run() {
+    const size_t forward_steps = program_.forward_part ? program_.forward_part->first : 0;
+    size_t done = 0;
     for (Step& step : std::exchange(program_.steps, {})) {
       follow_inputs(step);
       if (step.operation == &nn::kConv) {
@@ -55,6 +57,7 @@ class Relayer {
       }
       for (const Place& result : step.results) copies_.erase(result.buffer);
       program_.steps.push_back(std::move(step));
+      if (++done == forward_steps) program_.forward_part->first = program_.steps.size();
     }
   }
 

@@ -8,12 +8,13 @@
 
 #include "compile/fusion_parts.h"
 #include "ops/elementwise/map_operation.h"
+#include "ops/matmul/matmul_operation.h"
 #include "ops/reduce/reduce_operation.h"
 
 namespace numweft::tracing {
 namespace {
 
-/// A reader so many steps after the one before it belongs to another pass.
+/// A reader so many steps after a ReLU belongs to the backward pass.
 constexpr int kLongWait = 6;
 /// In simple operations for each element.
 constexpr double kMostArithmetic = 16;
@@ -28,7 +29,7 @@ class SavedValues {
       if (!is_cheap_map(i)) continue;
       const int buffer = program_.steps[i].results[0].buffer;
       const std::vector<int>& readers = uses_.readers[buffer];
-      if (readers.size() != 2 || readers[1] - readers[0] < kLongWait ||
+      if (readers.size() != 2 || !program_.steps[readers[1]].name.ends_with("_backward") ||
           program_.steps[readers[0]].operation != &kMap || !is_formula(readers[1]))
         continue;
       const int late = readers[1];
@@ -136,8 +137,34 @@ class SavedValues {
   std::set<int> is_spared_;
 };
 
+/// The gradients of master weights are cast at the very end of a backward pass. A product moves to
+/// the map that becomes its epilogue, and would keep its large operands until then. So such a map
+/// is moved up to its product.
+void hoist_casts_of_products(Program& program) {
+  const Uses uses(program);
+  std::multimap<int, Step> ordered;
+  std::vector<bool> is_product;
+  for (Step& step : program.steps) {
+    auto place = static_cast<int>(is_product.size());
+    is_product.push_back(step.operation == &kMatmul);
+    if (step.operation == &kMap && step.inputs.size() == 1 && step.results.size() == 1) {
+      const int source = step.inputs[0].buffer;
+      if (uses.is_value(source) && uses.readers[source].size() == 1 &&
+          is_product[uses.writers[source][0]] && uses.is_value(step.results[0].buffer) &&
+          uses.is_output[step.results[0].buffer])
+        place = uses.writers[source][0];
+    }
+    ordered.emplace(place, std::move(step));
+  }
+  program.steps.clear();
+  for (auto& [place, step] : ordered) program.steps.push_back(std::move(step));
+}
+
 }  // namespace
 
-void spare_saved_values(Program& program) { SavedValues(program).run(); }
+void spare_saved_values(Program& program) {
+  SavedValues(program).run();
+  hoist_casts_of_products(program);
+}
 
 }  // namespace numweft::tracing

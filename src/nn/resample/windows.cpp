@@ -128,7 +128,7 @@ ResampleAxis tabulated(const AxisRule& rule, bool is_transposed, std::optional<D
   }
   const PausedTracer paused;
   axis.windows = asarray(rows, {.device = device});
-  if (weights) axis.weights = asarray(table.weights, {*weights, device});
+  if (weights) axis.weights = asarray(table.weights, {weights, device});
   return axis;
 }
 

@@ -3,7 +3,7 @@
 import numweft as nw
 import pytest
 from numweft import nn
-from support import assert_close, assert_same, kernels, normal, put, whole
+from support import assert_close, assert_same, kernels, normal, peak_bytes, put, whole
 
 import numpy as np
 
@@ -146,3 +146,49 @@ def test_a_reduction_stores_the_large_map_that_it_reads(gpu, shape, axis):
     assert_same(sums, np.where(b > 0, a, 0).sum(axis))
     if axis == 0:
         assert len(kernels(lambda: compiled(x, y))) == 1
+
+
+def test_a_compiled_forward_pass_saves_its_images_channels_last(gpu):
+    weights = [put(normal(i, 8, 8, 1, 1) / 3, gpu) for i in range(4)]
+    for weight in weights:
+        weight.requires_grad = True
+
+    def loss(x):
+        for weight in weights:
+            x = nn.relu(nn.batch_norm(nn.conv2d(x, weight), None, None, training=True))
+        return (x * x).sum()
+
+    x, compiled = put(normal(5, 2, 8, 6, 6), gpu), nw.compile(loss)
+    loss(x).backward()
+    expected = [weight.grad.numpy() for weight in weights]
+    for weight in weights:
+        weight.grad = None
+    rows = kernels(lambda: compiled(x).backward())
+    assert sum(row.calls for row in rows if "copy" in row.name) == 1
+    for weight, gradient in zip(weights, expected, strict=True):
+        assert_close(weight.grad, gradient, atol=1e-3)
+
+
+def test_casts_of_master_weights_do_not_delay_their_gradients(device):
+    def loss(weights, x):
+        for weight in [weight.astype(nw.float16) for weight in weights]:
+            x = nw.tanh(x @ weight)
+        return x.astype(nw.float32).sum()
+
+    weights, x = [nw.eye(32, device=device) for _ in range(3)], nw.ones((64, 32), device=device)
+    plan = str(nw.compile(nw.grad(loss)).explain(weights, x.astype(nw.float16)))
+    assert plan.index("float32 (32, 32)") < plan.rindex("float16 (64, 32)")
+
+
+def test_small_arrays_share_the_memory_that_a_large_one_has_left(cuda):
+    def work(x):
+        large = nw.cumulative_sum(nw.tile(x, (4, 1)), axis=1)
+        parts = [nw.cumulative_sum(large[-1:] % 3 + x, axis=0)]
+        for i in range(6):
+            parts.append(nw.cumulative_sum(parts[-1] % 3 + i, axis=1))
+        return sum(parts) % 7
+
+    x = put(whole(0, 1024, 2048), cuda)
+    compiled = nw.compile(work)
+    assert peak_bytes(lambda: compiled(x), cuda) < 11 * x.nbytes
+    assert_same(compiled(x), work(x).numpy())

@@ -261,6 +261,8 @@ class Resampler {
       int64_t c = 0;
       for (; c + 4 * kLanes <= channels; c += 4 * kLanes)
         fold_channels<4>(result + c, x, c, kLanes);
+      for (; c + 2 * kLanes <= channels; c += 2 * kLanes)
+        fold_channels<2>(result + c, x, c, kLanes);
       for (; c < channels; c += kLanes)
         fold_channels<1>(result + c, x, c, std::min(kLanes, channels - c));
     }

@@ -40,8 +40,10 @@ ir::Kernel build_kernel(const SharingForm& form) {
   const Unravel unravel(builder, form.rank, form.index_type);
   const std::vector<Operand> operands =
       declare_operands(builder, form.operands, inputs, form.rank, form.rank - 1, form.index_type);
-  const Value thread = ir::cast(builder.group(), form.index_type) * ir::kGroupSize +
-                       ir::cast(builder.thread(), form.index_type);
+  // The kernel before has left the ends of its arrays in the L2 cache, and the next will want the
+  // beginning of this one's result. So the groups go backwards.
+  const Value group = (threads - 1) / ir::kGroupSize - ir::cast(builder.group(), form.index_type);
+  const Value thread = group * ir::kGroupSize + ir::cast(builder.thread(), form.index_type);
   builder.when(thread < threads, [&] {
     Values first = unravel(thread);
     first.back() = first.back() * form.width;

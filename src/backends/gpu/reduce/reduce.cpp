@@ -56,7 +56,9 @@ class ReduceKernel {
         inputs_(reduction_.start.input_count()),
         kept_chunks_(index_parameter()),
         reduced_chunks_(index_parameter()),
-        segment_length_(index_parameter()),
+        segment_pitch_(index_parameter()),
+        span_(index_parameter()),
+        step_(index_parameter()),
         row_length_(index_parameter()),
         outputs_per_segment_(index_parameter()),
         parameter_(builder_.scalar(reduction_.finish.inputs.back())),
@@ -196,9 +198,9 @@ class ReduceKernel {
       invariants.back().assign(form_.width, builder_.constant(form_.stored->inputs.back(), 0));
 
     // A compiler moves no load above a store or a branch, so the loop is unrolled by hand.
-    const Value begin = segment * segment_length_;
-    const Value end = ir::minimum(begin + segment_length_, reduced_chunks_);
-    builder_.loop(begin + member, end, form_.team * form_.ahead, [&](Value first) {
+    const Value begin = segment * segment_pitch_;
+    const Value end = ir::minimum(begin + span_, reduced_chunks_);
+    builder_.loop(begin + member, end, step_, [&](Value first) {
       std::vector<Chunk> chunks;
       for (int i = 0; i < form_.ahead; ++i)
         chunks.push_back(
@@ -287,7 +289,11 @@ class ReduceKernel {
   KernelBuilder builder_;
   Value kept_chunks_;
   Value reduced_chunks_;
-  Value segment_length_;
+  /// In chunks: from one segment to the next, from the start of one to its end, and between the
+  /// rounds of a team.
+  Value segment_pitch_;
+  Value span_;
+  Value step_;
   Value row_length_;
   Value outputs_per_segment_;
   Value parameter_;
@@ -383,10 +389,11 @@ struct Division {
       team *= 2;
     }
     // Longer runs are worth it where they spare a second pass, or much of what it reads.
-    const int64_t shortest = across && is_brief(task)            ? 8 * kShortestRun
-                             : across                            ? 8
-                             : length <= 4 * kShortestRun * team ? 4 * kShortestRun
-                                                                 : kShortestRun;
+    const bool is_short = length <= 4 * kShortestRun * team;
+    const int64_t shortest = (across && is_brief(task) ? 8
+                              : across || is_short     ? 4
+                                                       : 1) *
+                             kShortestRun;
     const int64_t wanted = std::max<int64_t>(enough_threads / (outputs * team), 1);
     const int64_t run = std::min(std::max(ceil_div(length, team * wanted), shortest), longest);
     segment_length = run * team;
@@ -439,8 +446,14 @@ void GpuBackend::reduce(const ReduceTask& task) {
 
   const Dims groups{division.segments, ceil_div(element_count(kept), ir::kGroupSize / form.team)};
   Arguments arguments;
-  for (const int64_t number : {element_count(kept), element_count(reduced), division.segment_length,
-                               task.shape[chunked], task.outputs()}) {
+  // The segments of a narrow task are interleaved. It then sweeps memory once from end to end, and
+  // leaves in the L2 cache what a map that goes backwards reads first.
+  const int64_t round = int64_t{form.team} * form.ahead;
+  const Dims walk = task.outputs() <= 2048
+                        ? Dims{round, element_count(reduced), round * division.segments}
+                        : Dims{division.segment_length, division.segment_length, round};
+  for (const int64_t number : {element_count(kept), element_count(reduced), walk[0], walk[1],
+                               walk[2], task.shape[chunked], task.outputs()}) {
     arguments.integer(number);
   }
   arguments.scalar(task.parameter, task.reduction->finish.inputs.back());

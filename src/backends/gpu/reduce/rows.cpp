@@ -285,16 +285,20 @@ bool GpuBackend::rows(const RowsTask& task) {
   const int64_t count = element_count(chunks);
   // A few long rows would leave most of the device idle.
   if (sweeps && element_count(outer) * 4 < hardware().processors &&
-      task.row_length() > 2 * kLongestSwept / 4)
+      task.row_length() > kLongestSwept / 2)
     return false;
   // Each of a row's totals costs a thread some shuffles, so it should have many elements to show
   // for them, unless that leaves too few threads.
   const bool fills_device = element_count(task.shape) >= int64_t{16384} * hardware().processors;
-  const int elements =
-      fills_device && !hardware().is_software ? 16 * (width == 1 ? 2 : 1) : std::min(16, 4 * width);
-  const int64_t team = std::clamp<int64_t>(
-      power_of_two_above(ceil_div(count, std::max(elements / width, 1))),
+  const bool has_spare_threads = fills_device && !hardware().is_software;
+  const int elements = has_spare_threads ? 16 : std::min(16, kUsualChunksPerThread * width);
+  int64_t team = std::clamp<int64_t>(
+      power_of_two_above(ceil_div(count, elements / width)),
       std::min<int64_t>(power_of_two_above(count), fills_device ? 8 : 32), ir::kGroupSize);
+  // Half the team does better where it would be poorly filled, or each load is of one element.
+  if (has_spare_threads && team > 32 && count * width <= team / 2 * kMostElementsPerThread &&
+      (width == 1 || 4 * count <= 3 * team * (elements / width)))
+    team /= 2;
 
   RowsForm form{
       .formula = task.formula,
