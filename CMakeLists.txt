@@ -35,7 +35,7 @@ include(cmake/bundle.cmake)
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.cpp)
 file(GLOB kernel_sources CONFIGURE_DEPENDS
   include/numweft/cuda/*.cuh src/primitives/kernels/*.cuh src/backends/cuda/kernels/*.cuh
-  src/backends/cuda/kernels/conv/*.cuh
+  src/backends/cuda/*/kernels/*.cuh src/backends/cuda/kernels/conv/*.cuh
   src/backends/webgpu/kernels/*.wgsl)
 add_custom_command(
   OUTPUT embedded_sources.cpp

@@ -1,7 +1,7 @@
 """Low-bit weights."""
 
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from numweft._array_like import ArrayLike
 from numweft._core import Device, DType, Tensor, float32
@@ -40,8 +40,7 @@ class QuantizedTensor:
         blocks: ArrayLike, format: str, *, dtype: DType | str = float32
     ) -> "QuantizedTensor":
         """From GGUF's bytes: uint8 of shape [..., rows, bytes of a row]."""
-        made: QuantizedTensor = native.from_blocks(blocks, format, dtype)
-        return made
+        return cast("QuantizedTensor", native.from_blocks(blocks, format, dtype))
 
     def to_blocks(self) -> Tensor:
         """The bytes that `from_blocks` takes."""
@@ -96,8 +95,7 @@ class QuantizedTensor:
 
     def astype(self, dtype: DType | str) -> "QuantizedTensor":
         """The same blocks, standing for another dtype. Nothing is copied."""
-        made: QuantizedTensor = native.astype(self, dtype)
-        return made
+        return cast("QuantizedTensor", native.astype(self, dtype))
 
     def to_device(self, device: Device | str) -> Self:
         """The same weights on a device."""
@@ -148,5 +146,4 @@ def quantize(w: ArrayLike, format: str) -> QuantizedTensor:
         >>> nw.nn.linear(nw.ones((3, 64)), weight).shape
         (3, 16)
     """
-    made: QuantizedTensor = native.quantize(w, format)
-    return made
+    return cast("QuantizedTensor", native.quantize(w, format))

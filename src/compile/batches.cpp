@@ -8,7 +8,9 @@
 #include "compile/program.h"
 #include "core/backend.h"
 #include "ops/index/index_operation.h"
+#include "ops/matmul/matmul_operation.h"
 #include "ops/reduce/reduce_operation.h"
+#include "primitives/weight_product.h"
 
 namespace numweft::tracing {
 namespace {
@@ -23,6 +25,13 @@ const void* kind_of(const Program& program, const Step& step) {
   if (step.operation == &kMap || step.operation == &kRows)
     return step.attributes.as<MapAttributes>().formula;
   if (step.operation == &kReduce) return step.attributes.as<ReduceAttributes>().reduction;
+  if (takes_epilogue(step.operation)) {
+    // A product of a few rows is short, as are those for a decoder's queries, keys and values.
+    const auto& product = step.attributes.as<MatmulAttributes>();
+    if (element_count(product.shape) > kMostDecodingRows * product.shape.back()) return nullptr;
+    return product.epilogue != nullptr ? static_cast<const void*>(product.epilogue)
+                                       : step.operation;
+  }
   return step.operation == &kScatter || step.operation == &kGather ? step.operation : nullptr;
 }
 

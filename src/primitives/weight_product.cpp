@@ -22,4 +22,16 @@ bool has_aligned_rows(const Matrices& matrices, int64_t rows) {
          reinterpret_cast<uintptr_t>(matrices.storage->data()) % kWeightAlignment == 0;
 }
 
+std::optional<WeightProductTask> as_weight_product(const MatmulTask& task) {
+  const Matrices weights = task.b.stored.transposed();
+  const bool is_plain = task.a.is<Strided>() && task.b.is<Strided>() && task.batch_count() == 1 &&
+                        task.update() == Update::kSet && task.kernel == MatmulKernel::kAutomatic;
+  if (!is_plain || !is_half(task.a.dtype()) || task.k % kPlainWeightRun != 0 ||
+      std::max(task.m, task.n) > INT32_MAX / 2 || !has_aligned_rows(task.a.stored, task.m) ||
+      !has_aligned_rows(weights, task.n))
+    return std::nullopt;
+  return WeightProductTask{task.m,  task.n,       task.k, task.a.stored,
+                           weights, std::nullopt, task.c, task.epilogue()};
+}
+
 }  // namespace numweft

@@ -48,6 +48,9 @@ struct WeightProductTask {
 /// Whether rows of these matrices are contiguous, and start at multiples of `kWeightAlignment`.
 bool has_aligned_rows(const Matrices& matrices, int64_t rows);
 
+/// An ordinary product of 16-bit floats as this task, if it has the layout and no other features.
+std::optional<WeightProductTask> as_weight_product(const MatmulTask& task);
+
 /// Writes out the weights that quantised blocks stand for.
 struct DequantizeTask {
   BlockFormat format;

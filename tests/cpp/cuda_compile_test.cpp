@@ -13,6 +13,7 @@
 #include "backends/cuda/printer.h"
 #include "backends/cuda/runtime/cards.h"
 #include "backends/cuda/user_kernel.h"
+#include "backends/cuda/weights/weight_kernel.h"
 #include "backends/gpu/gemm/fma_gemm.h"
 #include "ir/builder.h"
 #include "numweft/numweft.h"
@@ -77,6 +78,14 @@ class ImaginaryCard final : public gpu::GpuBackend {
     build(conv_source(plan->constants(), plan->seen));
     if (plan->source_packing || plan->dense_packing) build(plan->packing_constants().source());
     if (plan->parts > 1) gpu::convolve_in_tiles_if(array({1}, int32), *this, task, {});
+    return true;
+  }
+
+  bool weight_product(const WeightProductTask& task) override {
+    const std::optional<WeightSchedule> schedule = schedule_weight_product(task, hardware_);
+    if (!schedule) return GpuBackend::weight_product(task);
+    EXPECT_LE(schedule->shared_bytes(task, task.m * schedule->parts), hardware_.shared_bytes);
+    build(problems_definition(2) + weight_source(task, weight_constants(task, *schedule)));
     return true;
   }
 
@@ -227,6 +236,20 @@ TEST_P(OnArchitecture, TensorCoreKernelsCompile) {
   }
   const Tensor x = card.array({1024, 1024}, wide_range);
   nn::linear(x, x, x[0], {.activation = "gelu", .residual = x});
+  EXPECT_EQ(card.compiled(), 5);
+}
+
+TEST_P(OnArchitecture, ProductsWithWeightsCompile) {
+  const auto weights = [&](const char* format) {
+    const BlockSize block = block_size(format);
+    return QuantizedTensor(card.array({256, 4096 / block.weights * block.bytes * 4}, uint32),
+                           format, 4096, bfloat16);
+  };
+  nn::linear(card.array({1, 4096}, bfloat16), weights("q4_0"), card.array({4096}, float32));
+  nn::linear(card.array({12, 4096}, float32), weights("mxfp4"));
+  nn::linear(card.array({64, 4096}, float16), weights("q6_k"));
+  nn::linear(card.array({8, 4096}, bfloat16), card.array({4096, 4096}, float8_e4m3fn));
+  weights("q5_k").dequantize();
   EXPECT_EQ(card.compiled(), 5);
 }
 

@@ -22,6 +22,9 @@ void matmul(const MatmulTask& task);
 MatmulPlan explain(const MatmulTask& task);
 void convolve(const ConvTask& task);
 void weight_product(const WeightProductTask& task);
+/// Whether a product is of so few rows with 16-bit weights that it is best run as a
+/// `weight_product`.
+bool streams_weights(const MatmulTask& task);
 void dequantize(const DequantizeTask& task);
 void attend(const AttentionTask& task, const Tensor& result);
 void attend_backward(const AttentionTask& task, const AttentionGradients& gradients);

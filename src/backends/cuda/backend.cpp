@@ -5,6 +5,7 @@
 
 #include "backends/cuda/gemm/tensor_cores.h"
 #include "backends/cuda/runtime/cards.h"
+#include "backends/cuda/weights/weight_kernel.h"
 #include "base/errors.h"
 
 namespace numweft::cuda {
@@ -167,6 +168,7 @@ std::unique_ptr<Timestamp> CudaBackend::timestamp() {
 
 void CudaBackend::offer_tensor_cores(gpu::GemmChooser& chooser) const {
   cuda::offer_tensor_cores(chooser);
+  offer_weight_kernel(chooser);
 }
 
 FunctionHandle CudaBackend::build(const std::string& source, const std::string& name,

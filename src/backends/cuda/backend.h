@@ -56,6 +56,7 @@ class CudaBackend final : public gpu::GpuBackend {
   bool supports_block_scales() const override { return hardware_.capability == 90; }
   void offer_tensor_cores(gpu::GemmChooser& chooser) const override;
   void launch_tensor_cores(const MatmulTask& task, const gpu::GemmConfig& config) override;
+  bool weight_product(const WeightProductTask& task) override;
 
   bool convolve_few_channels(const ConvTask& task) override;
   void panel(const PanelTask& task) override;

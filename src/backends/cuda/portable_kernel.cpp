@@ -8,6 +8,7 @@
 #include <map>
 
 #include "backends/cuda/backend.h"
+#include "backends/cuda/batchable_kernel.h"
 #include "backends/cuda/printer.h"
 #include "core/dry_run.h"
 
@@ -19,15 +20,7 @@ namespace {
 using Words = InlineVector<uint64_t, gpu::Arguments::kCapacity>;
 using Pointers = InlineVector<void*, gpu::Arguments::kCapacity>;
 
-class PortableKernel;
-
-struct HeldLaunch {
-  const PortableKernel* kernel;
-  int64_t groups;
-  std::vector<uint64_t> words;
-};
-
-class PortableKernel final : public gpu::CompiledKernel {
+class PortableKernel final : public gpu::CompiledKernel, public BatchableKernel {
  public:
   PortableKernel(CudaBackend& backend, const ir::Kernel& kernel)
       : backend_(backend),
@@ -36,8 +29,7 @@ class PortableKernel final : public gpu::CompiledKernel {
 
   void launch(int64_t groups, const gpu::Arguments& arguments) const override;
 
-  /// The launches are all of this kernel, and do not depend on each other.
-  void launch_together(std::span<HeldLaunch> launches) const {
+  void launch_together(std::span<HeldLaunch> launches) const override {
     // The most that every driver passes to a kernel.
     constexpr int64_t kParameterBytes = 4096;
     const size_t parameters = kernel_.parameters.size();
@@ -155,7 +147,7 @@ class Batch final : public HeldLaunches {
     const Context::Scope scope(backend_.context());
     for (std::vector<HeldLaunch>& round : std::exchange(rounds_, {})) {
       for (auto first = round.begin(); first != round.end();) {
-        const PortableKernel* const kernel = first->kernel;
+        const BatchableKernel* const kernel = first->kernel;
         const auto end = std::stable_partition(
             first, round.end(), [&](const HeldLaunch& x) { return x.kernel == kernel; });
         kernel->launch_together({std::exchange(first, end), end});
@@ -186,13 +178,18 @@ void PortableKernel::launch(int64_t groups, const gpu::Arguments& arguments) con
     }
     words.push_back(bits + (storage != nullptr ? std::bit_cast<uint64_t>(storage->data()) : 0));
   }
-  auto* const batch = static_cast<Batch*>(HeldLaunches::active);
-  if (batch != nullptr && batch->is_for(backend_))
-    return batch->hold({this, groups, {words.begin(), words.end()}});
-  launch_one(groups, {words.begin(), words.end()});
+  if (!hold(backend_, groups, words.span())) launch_one(groups, {words.begin(), words.end()});
 }
 
 }  // namespace
+
+bool BatchableKernel::hold(const CudaBackend& backend, int64_t groups,
+                           std::span<const uint64_t> words) const {
+  auto* const batch = static_cast<Batch*>(HeldLaunches::active);
+  if (batch == nullptr || !batch->is_for(backend)) return false;
+  batch->hold({this, groups, {words.begin(), words.end()}});
+  return true;
+}
 
 void CudaBackend::side_by_side(int64_t count, FunctionRef<void(int64_t)> work) {
   // Within another batch, these launches are those of one item.

@@ -38,6 +38,26 @@ def test_products_are_those_of_the_converted_weights(device, dtype, stored):
         assert_same(wide(found), wide(x) @ wide(weights[::2, 64:]).T)
 
 
+@pytest.mark.parametrize("rows", [1, 6, 29])
+def test_wide_16_bit_weights_are_streamed(device, rows):
+    weights, x = whole(0, 1030, 1088, dtype="bfloat16"), whole(1, rows, 1088, dtype="bfloat16")
+    bias = whole(2, 1030)
+    found = nw.nn.linear(put(x, device), put(weights, device), put(bias, device))
+    assert_same(wide(found), wide(x) @ wide(weights).T + bias)
+
+
+def test_a_compiled_step_sees_the_weights_that_it_has_just_written(device):
+    @nw.compile
+    def step(x, weights):
+        weights += 1
+        return nw.nn.linear(x, weights, nw.zeros(1024, device=device))
+
+    start, x = whole(0, 1024, 1024, dtype="int8"), whole(1, 6, 1024, dtype="bfloat16")
+    weights, rows = put(start, device), put(x, device)
+    for count in range(1, 5):
+        assert_same(wide(step(rows, weights)), wide(x) @ (wide(start) + count).T)
+
+
 def test_no_converted_copy_is_written(device):
     weights = put(whole(0, 1024, 1024, dtype="int8"), device)
     x = nw.ones((4, 1024), device=device)

@@ -98,11 +98,23 @@ def test_products_agree_with_the_dequantised_weights(device, format):
 
 @pytest.mark.parametrize("format", FORMATS)
 def test_tensor_cores_decode_each_format(cuda, format):
-    k = 2304 if format.endswith("_k") else 2336
-    weights, dense, _ = random_weights(1, format, 277, k, device=cuda)
-    for rows, dtype in [(5, "float16"), (27, "bfloat16"), (70, "bfloat16")]:
+    # Hopper's kernel for many rows takes only widths that are multiples of 64.
+    odd, even = (2304, 2304) if format.endswith("_k") else (2336, 2368)
+    for rows, n, k, dtype in [
+        (5, 277, odd, "float16"),
+        (11, 277, odd, "bfloat16"),
+        (70, 40, odd, "bfloat16"),
+        (27, 277, odd, "bfloat16"),
+        (90, 277, even, "float16"),
+        (150, 276, even, "bfloat16"),
+    ]:
+        weights, dense, _ = random_weights(1, format, n, k, device=cuda)
         x = normal(2, rows, k, dtype=dtype)
-        assert_product(nw.nn.linear(put(x, cuda), weights), wide(x) @ dense.T, dtype)
+        expected = wide(x) @ dense.T
+        # For more than 64 rows, the weights may be rounded to the dtype of x.
+        noise = ROUNDING[dtype] / 2 if rows > 64 and k == even else 2e-5
+        found = nw.nn.linear(put(x, cuda), weights)
+        assert_close(found, expected, ROUNDING[dtype], noise * np.abs(expected).max())
 
 
 def test_rounding_x_on_the_cpu_stays_within_its_bound():
@@ -261,3 +273,13 @@ def test_empty_weights(device, shape):
     assert weights.dequantize().shape == shape
     x = nw.ones((1, shape[-1]), device=device)
     assert_same(x @ weights.mT, np.ones(x.shape, np.float32) @ np.zeros(shape, np.float32).mT)
+
+
+@pytest.mark.parametrize("rows", [1, 12])
+def test_products_that_do_not_depend_on_each_other_run_together(device, rows):
+    made = [random_weights(n, "q4_0", n, 288, device=device) for n in (70, 5, 33, 16)]
+    layers = nw.compile(lambda x: [nw.nn.linear(x, weights) for weights, _, _ in made])
+    for seed in range(3):
+        x = exact_rows(seed, rows, 288, dtype="bfloat16")
+        for found, (_, dense, _) in zip(layers(put(x, device)), made, strict=True):
+            assert_product(found, wide(x) @ dense.T, "bfloat16")

@@ -14,6 +14,7 @@
 #include "primitives/scan.h"
 #include "primitives/sort.h"
 #include "primitives/spectrum.h"
+#include "primitives/weight_product.h"
 
 namespace numweft::cpu {
 namespace {
@@ -91,8 +92,13 @@ class CpuBackend final : public Backend {
               const Tensor& positions) override {
     cpu::search(sorted, queries, right, positions);
   }
-  void matmul(const MatmulTask& task) override { cpu::matmul(task); }
-  MatmulPlan explain(const MatmulTask& task) override { return cpu::explain(task); }
+  void matmul(const MatmulTask& task) override {
+    streams_weights(task) ? cpu::weight_product(*as_weight_product(task)) : cpu::matmul(task);
+  }
+  MatmulPlan explain(const MatmulTask& task) override {
+    if (!streams_weights(task)) return cpu::explain(task);
+    return {"dot", "float32 sums of weights that are widened in registers"};
+  }
   void convolve(const ConvTask& task) override { cpu::convolve(task); }
   bool weight_product(const WeightProductTask& task) override {
     cpu::weight_product(task);

@@ -201,7 +201,7 @@ void multiply_from(const WeightStrip& strip, int64_t row) {
     for (int column = 0; column < kWeightTileRows; column += kLanes)
       multiply_rows<kFormat, kRows>(strip, row, column);
   }
-  if constexpr (kRows > 1) multiply_from<kFormat, kRows == 8 ? 4 : 1>(strip, row);
+  if constexpr (kRows > 1) multiply_from<kFormat, kRows / 2>(strip, row);
 }
 
 template <BlockFormat kFormat>

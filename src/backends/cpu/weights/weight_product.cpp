@@ -112,6 +112,13 @@ void weight_product(const WeightProductTask& task) {
   run_map(backend(), finish);
 }
 
+bool streams_weights(const MatmulTask& task) {
+  // With more rows, or weights that stay in the cache, the packed kernels' arithmetic is faster.
+  constexpr int64_t kFewestWeights = 1 << 18;
+  return task.m <= 2 && task.n >= 256 && task.n * task.k >= kFewestWeights &&
+         as_weight_product(task);
+}
+
 void dequantize(const DequantizeTask& task) {
   const auto dequantize_row = block_kernels(task.format).dequantize_row;
   const int64_t k = task.k();

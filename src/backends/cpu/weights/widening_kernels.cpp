@@ -63,9 +63,12 @@ HWY_NOINLINE void multiply_rows(const WeightStrip& strip, int64_t row, int64_t c
   std::array<Vector, size_t{kRows} * kColumns> sums;
   sums.fill(hn::Zero(floats));
   for (int64_t k = 0; k < strip.k; k += kLanes) {
+    // The next rows are fetched in the order of their addresses, which memory serves fastest.
+#pragma GCC unroll 2
+    for (int line = 0; line < kColumns * kLanes * kSize; line += 64)
+      __builtin_prefetch(weights[0] + kColumns * (strip.weight_stride + k * kSize) + line);
 #pragma GCC unroll 4
     for (int j = 0; j < kColumns; ++j) {
-      __builtin_prefetch(weights[j] + k * kSize + kColumns * strip.weight_stride, 0, 2);
       const Vector weight = load_widened<kStored>(weights[j] + k * kSize);
 #pragma GCC unroll 4
       for (int r = 0; r < kRows; ++r) {

@@ -4,6 +4,7 @@
 #include "backends/cuda/gemm/operands.h"
 #include "backends/cuda/kernels/gemm_problem.cuh"
 #include "backends/gpu/gemm/fma_gemm.h"
+#include "primitives/weight_product.h"
 
 namespace numweft::cuda {
 namespace {
@@ -142,6 +143,10 @@ Tensor CudaBackend::split_into_parts(Repacking a, Repacking b, ExponentRanges& r
 }
 
 void CudaBackend::launch_tensor_cores(const MatmulTask& task, const gpu::GemmConfig& config) {
+  if (config.streams_weights) {
+    weight_product(*as_weight_product(task));
+    return;
+  }
   const TensorCoreKernel kernel(task, config);
   const auto load = [&] {
     return build(kernel.source(), kernel.entry_name(), config.shared_bytes);

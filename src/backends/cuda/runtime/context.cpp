@@ -31,6 +31,7 @@ uint32_t Usage::conflicts(int stream, bool writes) const {
 }
 
 void Usage::add(int stream, bool writes) {
+  if (writes && recorded_launches != nullptr) is_written_in_a_graph_ = true;
   const uint32_t own = 1U << stream;
   if (writes) {
     bits_.store(uint64_t{own} << 32 | own, std::memory_order_relaxed);

@@ -33,10 +33,14 @@ class Usage {
   uint32_t conflicts(int stream, bool writes) const;
   /// Records that `stream` uses the memory. Call it once the waits for its conflicts are queued.
   void add(int stream, bool writes);
+  /// Whether a launch that was recorded for a graph writes the array. If none does, the kernels of
+  /// a graph may read it without waiting for those before them. A copy does not inherit this.
+  bool is_written_in_a_graph() const { return is_written_in_a_graph_; }
 
  private:
   /// The low 32 bits are the mask of streams, and the high 32 have the last writer's bit.
   std::atomic<uint64_t> bits_ = 0;
+  std::atomic<bool> is_written_in_a_graph_ = false;
 };
 
 struct LaunchShape {

@@ -44,6 +44,8 @@ struct GemmConfig {
   /// matrices.
   int64_t split_depth = 0;
   StreamKPlan stream_k{};
+  /// Whether it is the kernel of `Backend::weight_product`, in which each warp streams its own b.
+  bool streams_weights = false;
 
   std::string_view kernel_name() const {
     return kernel == MatmulKernel::kAutomatic ? "dot" : name_of(kernel);

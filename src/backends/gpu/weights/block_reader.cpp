@@ -47,14 +47,19 @@ Value BlockReader::tail(int row) {
 
 Values BlockReader::codes(int row, Value group, Value half, Value quad) {
   const Value four = decode_codes(format_, Row{*this, row, quad}, group, half);
+  const BlockLayout layout = layout_of(format_);
   Values codes;
   for (int i = 0; i < 4; ++i) {
-    const Value code = (four >> (8 * i)) & 255;
-    if (layout_of(format_).has_float_codes) {
+    if (layout.has_float_codes) {
+      const Value code = (four >> (8 * i)) & 255;
       const Value magnitude = ir::bitcast((kE2m1Magnitudes >> ((code & 7) * 4)) & 15, int32);
       codes.push_back(ir::cast(ir::select(code < 8, magnitude, 0 - magnitude), float32));
     } else {
-      codes.push_back(Row::to_float(code));
+      // A code that leads the fraction of a power of two is added to it, with no slow conversion.
+      const int place = 23 - layout.code_bits;
+      const Value moved = 8 * i < place ? four << (place - 8 * i) : four >> (8 * i - place);
+      const uint32_t mask = ((1U << layout.code_bits) - 1) << place;
+      codes.push_back(Row::from_float32((moved & mask) | ((127 + layout.code_bits) << 23)));
     }
   }
   return codes;

@@ -19,8 +19,12 @@ class BlockReader {
 
   // `group`, `half` and `quad` are uint32.
 
-  /// Four weights as float32, before their zero point, scale and offset.
+  /// Four weights as float32, before their scale and offset, and with `bias()` added.
   Values codes(int row, Value group, Value half, Value quad);
+  int bias() const {
+    const BlockLayout layout = layout_of(format_);
+    return layout.has_float_codes ? 0 : layout.zero_point + (1 << layout.code_bits);
+  }
   /// The scale, and then the offset.
   std::array<Value, 2> scales(int row, Value group, Value half);
 

@@ -45,7 +45,7 @@ ir::Kernel dequantize_kernel(BlockFormat format, DType dtype, bool takes_rows, D
       Values values;
       for (int quad = 0; quad < kThreadWeights / 4; ++quad) {
         for (const Value code : block.codes(0, group, half, ((place >> 2) & 3) + quad)) {
-          const Value centred = layout.zero_point != 0 ? code - layout.zero_point : code;
+          const Value centred = block.bias() != 0 ? code - block.bias() : code;
           values.push_back(ir::cast(
               layout.has_offset ? ir::fma(centred, scale, offset) : centred * scale, dtype));
         }

@@ -29,6 +29,9 @@ struct Form {
 
   /// How much of k a thread takes at a time.
   int depth() const { return format ? kGroupWeights : kVectorBytes / itemsize(weights); }
+  /// The slices that share a group, each with some quads of both halves. Two make longer runs of
+  /// loads, and more would decode the scales too often.
+  int quad_threads() const { return format ? 2 : 1; }
   MemoKey key() const {
     return MemoKey("weight_product", format ? static_cast<int>(*format) : -1, x, weights, c, rows,
                    is_grouped, epilogue_operands, index_type);
@@ -105,26 +108,45 @@ class ProductKernel {
                       matrix + index(tile_) * weights_.row_stride +
                           index(place / layout.weights()) * layout.tile_words(),
                       first_column(), kColumns);
-    const int run = layout.scales_halves ? kGroupWeights / 2 : kGroupWeights;
-    for (int first = 0; first < kGroupWeights; first += run) {
+    const int half_terms = kGroupWeights / 2 / form_.quad_threads();
+    const int run = layout.scales_halves ? half_terms : 2 * half_terms;
+    for (int first = 0; first < 2 * half_terms; first += run) {
       for (int j = 0; j < kColumns; ++j) {
         Values codes;
         for (int i = first; i < first + run; i += 4) {
-          for (const Value code : block.codes(j, group, constant(i / 16), constant(i / 4 % 4)))
+          const Value quad = ir::cast(first_quad(), uint32) + i % half_terms / 4;
+          for (const Value code : block.codes(j, group, constant(i / half_terms), quad))
             codes.push_back(code);
         }
-        const auto [scale, offset] = block.scales(j, group, constant(first / 16));
+        const auto [scale, offset] = block.scales(j, group, constant(first / half_terms));
         for (int r = 0; r < form_.rows; ++r) {
-          // The zero point and the offset multiply the total of x, which all columns share.
+          // The bias and the offset multiply the total of x, which all columns share.
           Value total = x[r][first];
-          for (int i = 1; i < run; ++i) total = total + x[r][first + i];
-          Value dot = layout.zero_point != 0 ? total * -layout.zero_point : ir::like(total, 0);
+          for (int i = 1; i < run; ++i) total = ir::fma(x[r][first + i], 1, total);
+          Value dot = block.bias() != 0 ? total * -block.bias() : ir::like(total, 0);
           for (int i = 0; i < run; ++i) dot = ir::fma(codes[i], x[r][first + i], dot);
           Value& sum = sums[r * kColumns + j];
           sum = ir::fma(dot, scale, layout.has_offset ? ir::fma(offset, total, sum) : sum);
         }
       }
     }
+  }
+
+  Value first_quad() {
+    return (builder_.thread() / kColumnThreads & (form_.quad_threads() - 1)) *
+           (4 / form_.quad_threads());
+  }
+
+  /// This thread's terms of one row of x, from a group or a run that starts at `first`.
+  Values load_x(Value first) {
+    if (!form_.format) return load_floats(x_.memory, first, form_.depth());
+    Values terms;
+    for (int half = 0; half < 2; ++half) {
+      for (const Value term : load_floats(x_.memory, first + index(4 * first_quad() + 16 * half),
+                                          16 / form_.quad_threads()))
+        terms.push_back(term);
+    }
+    return terms;
   }
 
   void add_plain(Values& sums, const Rows& x, Value depth) {
@@ -145,19 +167,18 @@ class ProductKernel {
     const Value thread = builder_.thread();
     const ir::Variables sums = ir::make_variables(
         Values(static_cast<size_t>(form_.rows) * kColumns, builder_.constant(float32, 0)));
-    builder_.loop(
-        thread / kColumnThreads * form_.depth(), k, kSlices * form_.depth(), [&](Value depth) {
-          Rows x;
-          for (int r = 0; r < form_.rows; ++r) {
-            const Value row = ir::minimum(first_row + r, end_row - 1);
-            x.push_back(
-                load_floats(x_.memory, index(row) * x_.row_stride + index(depth), form_.depth()));
-          }
-          Values values = ir::get(sums);
-          form_.format ? add_group(values, x, index(group) * group_stride_, depth)
-                       : add_plain(values, x, depth);
-          ir::set(sums, values);
-        });
+    const auto add = [&](Value depth) {
+      Rows x;
+      for (int r = 0; r < form_.rows; ++r)
+        x.push_back(
+            load_x(index(ir::minimum(first_row + r, end_row - 1)) * x_.row_stride + index(depth)));
+      Values values = ir::get(sums);
+      form_.format ? add_group(values, x, index(group) * group_stride_, depth)
+                   : add_plain(values, x, depth);
+      ir::set(sums, values);
+    };
+    builder_.loop(thread / (kColumnThreads * form_.quad_threads()) * form_.depth(), k,
+                  kSlices / form_.quad_threads() * form_.depth(), add);
 
     // The slices are added by shuffles within a subgroup, and then through shared memory.
     Values totals = ir::get(sums);
@@ -254,7 +275,7 @@ bool GpuBackend::weight_product(const WeightProductTask& task) {
   for (const ElementBits& scalar : task.epilogue.scalars)
     arguments.scalar(scalar, finish.inputs[input++]);
   if (is_grouped) arguments.buffer(*task.group_ends);
-  const int64_t rounds = ceil_div(task.k, int64_t{kSlices} * form.depth());
+  const int64_t rounds = ceil_div(task.k, int64_t{kSlices} / form.quad_threads() * form.depth());
   arguments.expect_rounds(is_grouped ? TripCounts{ceil_div(usual_rows, form.rows), rounds}
                                      : TripCounts{rounds});
   kernel(finish, form.key(), [&] {
