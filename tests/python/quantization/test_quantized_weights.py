@@ -61,6 +61,15 @@ def test_blocks_dequantise_exactly_and_come_back(device, format):
     assert_same(weights.to_device("cpu").dequantize(), expected)
 
 
+def test_scales_that_are_not_finite_stay_so():
+    blocks = np.full((3, 18), 0x99, np.uint8)
+    blocks[:, :2] = np.array([[np.inf], [-np.inf], [np.nan]], np.float16).view(np.uint8)
+    weights = nw.QuantizedTensor.from_blocks(blocks, "q4_0")
+    expected = gguf.dequantize(blocks, kind_of("q4_0"))
+    assert_same(weights.dequantize(), expected)
+    assert_same(nw.nn.linear(nw.ones(32), weights), expected.sum(1))
+
+
 def test_every_exponent_of_mxfp4():
     blocks = np.full((256, 17), 0x91, np.uint8)
     blocks[:, 0] = np.arange(256)

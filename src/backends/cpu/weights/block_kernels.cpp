@@ -21,6 +21,7 @@ namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
+#include "backends/cpu/weights/float16-inl.h"
 #include "primitives/kernels/block_decoding.cuh"
 
 using WordTag = hn::CappedTag<uint32_t, kWeightTileRows>;
@@ -82,7 +83,7 @@ struct RowsOfBlock {
   static HWY_INLINE Floats from_float32(Words x) { return {hn::BitCast(FloatTag(), x.v)}; }
   static HWY_INLINE Floats from_float16(Words x) {
     const auto bits = hn::TruncateTo(hn::Rebind<uint16_t, WordTag>(), x.v);
-    return {hn::PromoteTo(FloatTag(), hn::BitCast(hn::Rebind<hwy::float16_t, WordTag>(), bits))};
+    return {widen_float16(FloatTag(), bits)};
   }
 };
 
@@ -104,7 +105,8 @@ struct RowOfBlock {
   static float to_float(uint32_t x) { return static_cast<float>(x); }
   static float from_float32(uint32_t x) { return std::bit_cast<float>(x); }
   static float from_float16(uint32_t x) {
-    return hwy::F32FromF16(hwy::float16_t::FromBits(static_cast<uint16_t>(x)));
+    const auto bits = hn::Set(hn::CappedTag<uint16_t, 1>(), static_cast<uint16_t>(x));
+    return hn::GetLane(widen_float16(hn::CappedTag<float, 1>(), bits));
   }
 };
 

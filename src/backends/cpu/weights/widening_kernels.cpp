@@ -13,6 +13,8 @@ namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
+#include "backends/cpu/weights/float16-inl.h"
+
 using FloatTag = hn::CappedTag<float, 16>;
 using Vector = hn::Vec<FloatTag>;
 constexpr int kLanes = hn::MaxLanes(FloatTag());
@@ -28,18 +30,15 @@ HWY_INLINE Vector load_widened(const std::byte* from) {
   const FloatTag floats;
   const hn::Rebind<uint16_t, FloatTag> halves;
   const hn::RebindToSigned<FloatTag> integers;
-  const auto from_float16 = [&](auto bits) HWY_ATTR {
-    return hn::PromoteTo(floats, hn::BitCast(hn::Rebind<hwy::float16_t, FloatTag>(), bits));
-  };
   if constexpr (kStored == int8 || kStored == uint8) {
     using Byte = std::conditional_t<kStored == int8, int8_t, uint8_t>;
     return hn::ConvertTo(floats, hn::PromoteTo(integers, load_as<Byte>(from)));
   } else if constexpr (kStored == bfloat16) {
     return hn::BitCast(floats, hn::ShiftLeft<16>(hn::PromoteTo(integers, load_as<uint16_t>(from))));
   } else if constexpr (kStored == float16) {
-    return from_float16(load_as<uint16_t>(from));
+    return widen_float16(floats, load_as<uint16_t>(from));
   } else if constexpr (kStored == float8_e5m2) {
-    return from_float16(hn::ShiftLeft<8>(hn::PromoteTo(halves, load_as<uint8_t>(from))));
+    return widen_float16(floats, hn::ShiftLeft<8>(hn::PromoteTo(halves, load_as<uint8_t>(from))));
   } else {
     // Moved into a float16, the bits of an E4M3 stand for 1/256 of its value. A magnitude of all
     // ones is NaN, and adding 1 to that carries into the top bit of the exponent.
@@ -47,7 +46,7 @@ HWY_INLINE Vector load_widened(const std::byte* from) {
     const auto moved = hn::ShiftLeft<7>(
         hn::BitCast(halves, hn::PromoteTo(hn::Rebind<int16_t, FloatTag>(), load_as<int8_t>(from))));
     const auto bits = hn::And(moved, all(0xBF80));
-    return hn::Mul(from_float16(hn::OrAnd(bits, hn::Add(bits, all(0x80)), all(0x4000))),
+    return hn::Mul(widen_float16(floats, hn::OrAnd(bits, hn::Add(bits, all(0x80)), all(0x4000))),
                    hn::Set(floats, 256));
   }
 }
