@@ -1,9 +1,8 @@
 #include "backends/cpu/map/native_code.h"
 
-#include <hwy/targets.h>
-
 #include <algorithm>
 
+#include "backends/cpu/kernels.h"
 #include "backends/cpu/map/vector_code.h"
 
 namespace numweft::cpu {
@@ -93,9 +92,9 @@ VectorLoop loop_of(const Program& program, const Program& native, size_t first, 
 }  // namespace
 
 Program with_native_code(const Program& program, std::optional<uint32_t> broadcast) {
-  if ((hwy::SupportedTargets() & HWY_AVX3) == 0 ||
-      std::ranges::none_of(program.steps, can_be_native))
-    return program;
+  // Asking Highway again would undo the choice that NUMWEFT_CPU_ISA has made.
+  static const bool kHasAvx512 = backend().describe().architecture == "AVX-512";
+  if (!kHasAvx512 || std::ranges::none_of(program.steps, can_be_native)) return program;
   std::vector<bool> needs_block(program.slot_itemsizes.size());
   for (const Step& step : program.steps) {
     if (can_be_native(step)) continue;
