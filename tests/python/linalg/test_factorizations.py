@@ -106,6 +106,15 @@ def test_solving_many_small_systems(device, dtype, n, right_sides):
     assert_solves(a, linalg.solve(put(a, device), put(b, device)), b)
 
 
+def test_large_triangles(device, dtype):
+    a = (normal(0, 299, 299, dtype=dtype) / 20 + 2 * np.eye(299)).astype(dtype)
+    for lower, right_sides in [(True, 1), (False, 3), (True, 301)]:
+        b = normal(1, 299, right_sides, dtype=dtype)
+        triangle = np.tril(a) if lower else np.triu(a)
+        given = put(np.where(triangle == 0, np.nan, a), device)
+        assert_solves(triangle, linalg.solve_triangular(given, put(b, device), lower=lower), b)
+
+
 def test_solve_and_inverse(device, dtype, sides):
     for n in sides:
         a = matrices(n, n, dtype) + (np.finfo(dtype).eps * 64 * np.eye(n)).astype(dtype)

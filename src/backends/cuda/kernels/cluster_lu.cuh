@@ -117,7 +117,9 @@ extern "C" __global__ void __launch_bounds__(kThreads)
 #pragma unroll
     for (int i = 0; i < kHeld; ++i) {
       places[i] = u32(places[i]) == best.place ? j : places[i] == j ? best.place : places[i];
-      first[i] = places[i] > j ? x[i][0] / divisor : x[i][0];
+      // Other rows divide the pivot by itself, since dividing a zero takes a slow path.
+      const Element multiplier = (places[i] > j ? x[i][0] : divisor) / divisor;
+      first[i] = places[i] > j ? multiplier : x[i][0];
     }
 #pragma unroll
     for (int c = 1; c < kWidth; ++c) {

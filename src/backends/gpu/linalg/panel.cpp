@@ -157,6 +157,8 @@ int64_t GpuBackend::widest_panel(PanelStep step, const Tensor& matrices) const {
   const int64_t rows = matrices.shape()[1];
   if (step == PanelStep::kSubstitute && are_many_small_systems(count, rows))
     return kWidestSmallTriangle;
+  if (step == PanelStep::kSubstitute && has_few_right_sides(matrices, hardware()))
+    return ir::kGroupSize;
   const int64_t widest = widest_in_registers(step, rows, matrices.dtype());
   return widest > 0 ? widest : 16;
 }
@@ -168,7 +170,8 @@ void GpuBackend::panel(const PanelTask& task) {
   const DType index_type =
       std::max(indices_for(task.panel), task.side ? indices_for(*task.side) : int32);
   if (task.step == PanelStep::kExchange) return run_exchange(*this, task, index_type);
-  if (index_type == int32 && (run_small_triangles(*this, task) || run_in_registers(*this, task)))
+  if (index_type == int32 && (run_small_triangles(*this, task) || run_in_registers(*this, task) ||
+                              run_large_triangles(*this, task)))
     return;
 
   constexpr int64_t kIndependentRows = 32;

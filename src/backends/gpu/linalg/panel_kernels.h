@@ -77,6 +77,11 @@ bool run_in_registers(GpuBackend& backend, const PanelTask& task);
 /// The same for a substitution, if its systems are many and small.
 bool run_small_triangles(GpuBackend& backend, const PanelTask& task);
 
+/// The same for a substitution that is too wide for registers, if it has no more unknowns than a
+/// workgroup has threads. That pays only if it `has_few_right_sides`.
+bool run_large_triangles(GpuBackend& backend, const PanelTask& task);
+bool has_few_right_sides(const Tensor& right_sides, const Hardware& hardware);
+
 void run_exchange(GpuBackend& backend, const PanelTask& task, DType index_type);
 
 }  // namespace numweft::gpu
