@@ -64,12 +64,28 @@ bool is_dense_but_for_last_axis(const Tensor& x) {
   }
 }
 
+/// Bluestein's algorithm as two transforms, in which its products ride. After the lines, a call's
+/// inputs are the roots of the padded length, the chirp and the filter.
+void convolve_with_chirp(const Call& call, const Tensor& input, const Tensor& output) {
+  const auto& [roots, chirp, filter] = std::tie(call.inputs[1], call.inputs[2], call.inputs[3]);
+  Backend& backend = backend_of(output);
+  const int64_t padded = filter.size();
+  const int64_t lines = input.size() / input.shape().back();
+  const Tensor spectrum = allocate_tensor(call.name(), {lines, padded}, input.dtype(), backend);
+  backend.fft(
+      {FftKind::kComplex, false, padded, lines, 1, input, roots, spectrum, 1, chirp, filter});
+  const double scale = call.attributes.as<FftAttributes>().scale / static_cast<double>(padded);
+  backend.fft(
+      {FftKind::kComplex, true, padded, lines, scale, spectrum, roots, output, 1, {}, chirp});
+}
+
 void evaluate_fft(const Call& call, std::span<const Tensor> results) {
   const auto& fft = call.attributes.as<FftAttributes>();
   Backend& backend = backend_of(results[0]);
+  const bool has_chirp = call.inputs.size() > 2;
   Tensor input = call.inputs[0];
   int64_t stride = 1;
-  if (backend.capabilities().queues_work && fft.kind == FftKind::kComplex &&
+  if (backend.capabilities().queues_work && fft.kind == FftKind::kComplex && !has_chirp &&
       fft.length * itemsize(input.dtype()) <= FftTask::kMostStridedBytes &&
       is_dense_but_for_last_axis(input)) {
     stride = input.strides().back();
@@ -78,6 +94,7 @@ void evaluate_fft(const Call& call, std::span<const Tensor> results) {
     run_copy(call.inputs[0], input);
   }
   fill_contiguously(results[0], [&](const Tensor& output) {
+    if (has_chirp) return convolve_with_chirp(call, input, output);
     backend.fft({fft.kind, fft.is_inverse, fft.length, input.size() / input.shape().back(),
                  fft.scale, input, call.inputs[1], output, stride});
   });
@@ -100,7 +117,9 @@ OptionalTensors reverse(const Call& call, std::span<const Tensor> /*results*/,
 constexpr Derivatives kFftDerivatives{
     .forward =
         [](const Call& call, std::span<const Tensor> /*results*/, const OptionalTensors& tangents) {
-          return OptionalTensors{apply(call.with_inputs({{*tangents[0], call.inputs[1]}}))};
+          Tensors inputs(call.inputs.begin(), call.inputs.end());
+          inputs[0] = *tangents[0];
+          return OptionalTensors{apply(call.with_inputs(inputs))};
         },
     .reverse = reverse};
 
@@ -149,6 +168,11 @@ Tensor bluestein(const Tensor& x, bool is_inverse, double scale) {
     };
     return transform_complex(tabulate(padded, element), false);
   });
+  if (capabilities_of(x).queues_work) {
+    return apply({kFft,
+                  {{x, roots_for(x, {FftKind::kComplex, padded}), chirp, filter}},
+                  Attributes(FftAttributes{FftKind::kComplex, is_inverse, n, scale})});
+  }
   const Tensor spectrum = transform_complex(resized(x, padded) * chirp, false);
   const Tensor whole =
       transform_complex(spectrum * filter, true, scale / static_cast<double>(padded));

@@ -6,6 +6,7 @@
 #include <bit>
 #include <cmath>
 #include <numbers>
+#include <optional>
 
 #include "primitives/access.h"
 
@@ -58,6 +59,11 @@ struct FftTask {
   /// [lines / stride, length, stride]. Only a device that queues its work is given such a task, and
   /// only of complex lines of at most `kMostStridedBytes`.
   int64_t stride = 1;
+  /// Vectors that multiply each line of the input, and of the output. Those lines may then be
+  /// shorter than `length`: the input is padded with zeros, and the output is cut. Only a device
+  /// that queues its work is given these, and only for adjacent complex numbers.
+  std::optional<Tensor> input_factors{};
+  std::optional<Tensor> output_factors{};
 
   static constexpr int64_t kMostStridedBytes = 16 << 10;
 };

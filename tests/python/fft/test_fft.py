@@ -69,6 +69,13 @@ def test_lines_that_a_gpu_takes_in_stages(device, dtype, n):
     assert_transform(nw.fft.ifft(put(z, device)), np.fft.ifft(wide(z)))
 
 
+@pytest.mark.parametrize("n", [26, 5003])
+def test_many_lines_of_a_length_with_a_large_factor(device, n):
+    z = normal(n, 2**16 // n + 3, n, dtype="complex64")
+    assert_transform(nw.fft.fft(put(z, device)), np.fft.fft(wide(z)))
+    assert_transform(nw.fft.ifft(put(z.T, device), axis=0), np.fft.ifft(wide(z.T), axis=0))
+
+
 def test_a_compiled_transform_of_long_lines(device):
     compiled = nw.compile(lambda x: nw.fft.rfft(x * 2))
     for seed in range(3):

@@ -91,14 +91,17 @@ bool has_aligned_pairs(const Tensor& x) {
 
 void launch(GpuBackend& backend, const FftStage& stage, bool unrolls, int shared_bytes) {
   const FftTask& task = stage.task;
+  const bool is_last = stage.span * stage.tile.length == task.length && task.stride == 1;
   const FftForm form{
       .kind = task.kind,
       .is_inverse = task.is_inverse,
       .type = task.roots.dtype(),
       .index_type = index_type_for({task.lines, 2 * task.length + 2}, {}),
       .is_first = stage.span == 1,
-      .is_last = stage.span * stage.tile.length == task.length && task.stride == 1,
+      .is_last = is_last,
       .is_strided = task.stride > 1,
+      .has_input_factors = stage.span == 1 && task.input_factors,
+      .has_output_factors = is_last && task.output_factors,
       .has_fine_roots = TwiddleTable(task.kind, task.length).fine_count > 0,
       .has_aligned_pairs = has_aligned_pairs(task.input) && has_aligned_pairs(task.output),
       .tile = unrolls ? std::optional(stage.tile) : std::nullopt};
@@ -108,8 +111,9 @@ void launch(GpuBackend& backend, const FftStage& stage, bool unrolls, int shared
     for (const int count : FftPasses(stage.tile.length).counts) arguments.integer(count);
   }
   const MemoKey key("fft", form.kind, form.is_inverse, form.type, form.index_type, form.is_first,
-                    form.is_last, form.is_strided, form.has_fine_roots, form.has_aligned_pairs,
-                    unrolls ? stage.tile.length : 0, unrolls ? stage.tile.slots : 0);
+                    form.is_last, form.is_strided, form.has_input_factors, form.has_output_factors,
+                    form.has_fine_roots, form.has_aligned_pairs, unrolls ? stage.tile.length : 0,
+                    unrolls ? stage.tile.slots : 0);
   backend
       .kernel(key,
               [&] {

@@ -19,7 +19,14 @@ FftSkeleton::FftSkeleton(KernelBuilder& builder, const FftForm& form)
       columns_(form.takes_whole_lines() ? constant(1) : builder.scalar(form.index_type)),
       span_(form.is_first ? constant(1) : builder.scalar(form.index_type)),
       twiddle_step_(form.is_first ? Value() : builder.scalar(form.index_type)),
-      n_(columns_ * index(length_)) {}
+      n_(columns_ * index(length_)),
+      input_factors_(declare_factors(form.has_input_factors)),
+      output_factors_(declare_factors(form.has_output_factors)) {}
+
+std::optional<FftSkeleton::Factors> FftSkeleton::declare_factors(bool is_wanted) const {
+  if (!is_wanted) return std::nullopt;
+  return Factors{builder_.read_buffer(form_.type), builder_.scalar(form_.index_type)};
+}
 
 int64_t FftSkeleton::pass(Arguments& arguments, const FftForm& form, const FftStage& stage) {
   const FftTask& task = stage.task;
@@ -45,6 +52,12 @@ int64_t FftSkeleton::pass(Arguments& arguments, const FftForm& form, const FftSt
     arguments.integer(stage.span);
     arguments.integer(table.n / stage.span / stage.tile.length);
   }
+  const auto pass_factors = [&](const Tensor& factors, const Tensor& lines) {
+    arguments.buffer(factors);
+    arguments.integer(lines.shape().back());
+  };
+  if (form.has_input_factors) pass_factors(*task.input_factors, task.input);
+  if (form.has_output_factors) pass_factors(*task.output_factors, task.output);
   return ceil_div(work, stage.tile.slots / (form.pairs_slots() ? 2 : 1));
 }
 
@@ -101,6 +114,14 @@ Number FftSkeleton::load(const Element& element) const {
   const Column column = column_of(element.slot);
   const Value k = column.in_line + columns_ * index(element.base);
   if (form_.tangles()) return oriented(tangled(column, below(k, element.offset)));
+  if (input_factors_) {
+    const auto& [factors, length] = *input_factors_;
+    const Value wanted = below(k, element.offset);
+    const Value i = ir::minimum(wanted, length - 1);
+    const Number z =
+        product(parts_of(input_.load(column.line * length + i)), parts_of(factors.load(i)));
+    return oriented({ir::select(wanted < length, z.re, 0), ir::select(wanted < length, z.im, 0)});
+  }
   const Value place = column.line * n_ + k;
   if (is_complex(input_.type())) {
     const Number z = parts_of(input_.load(below(place, element.offset)));
@@ -121,6 +142,13 @@ void FftSkeleton::store(const Element& element, const Number& z) const {
                          joined(form_.is_strided ? scaled(oriented(z), scale_) : z));
   }
   const Number result = scaled(oriented(z), scale_);
+  if (output_factors_) {
+    const Value k = below(column.in_line + columns_ * index(element.base), element.offset);
+    const Value length = output_factors_->length;
+    const Value z =
+        joined(product(result, parts_of(output_factors_->values.load(ir::minimum(k, length - 1)))));
+    return builder_.when(k < length, [&] { output_.store(column.line * length + k, z); });
+  }
   const Value place = column.line * n_ + column.in_line + columns_ * index(element.base);
   if (is_complex(output_.type()))
     return output_.store(below(place, element.offset), joined(result));

@@ -52,6 +52,8 @@ struct FftForm {
   /// Whether the lines are the columns of matrices. The one stage then moves data like the first of
   /// several, and is not `is_last`.
   bool is_strided;
+  bool has_input_factors;
+  bool has_output_factors;
   bool has_fine_roots;
   /// Whether real data is aligned so that two numbers can be moved in one vector access.
   bool has_aligned_pairs;
@@ -120,6 +122,13 @@ class FftSkeleton {
     Value is_used;
   };
 
+  /// The factors of the input or the output, and the length of its lines.
+  struct Factors {
+    ir::Memory values;
+    Value length;
+  };
+
+  std::optional<Factors> declare_factors(bool is_wanted) const;
   Column column_of(Value slot) const;
   Value index(Value small) const { return ir::cast(small, form_.index_type); }
   Value constant(int number) const { return builder_.constant(form_.index_type, number); }
@@ -149,6 +158,8 @@ class FftSkeleton {
   /// The table index of the root of unity whose powers are the twiddle factors.
   Value twiddle_step_;
   Value n_;
+  std::optional<Factors> input_factors_;
+  std::optional<Factors> output_factors_;
 };
 
 /// One kernel for all tiles of up to `general_fft_capacity` elements.
