@@ -59,7 +59,12 @@ def members_of(kind: type) -> Iterator[tuple[str, str]]:
             continue
         owner = next(base for base in kind.__mro__ if name in vars(base))
         is_listed_base = owner is not kind and owner.__name__ in LISTED_BASES
-        if owner.__module__ == "builtins" or is_listed_base:
+        # A module's `forward` is what calling it does, which its class describes.
+        if (
+            owner.__module__ == "builtins"
+            or is_listed_base
+            or (name == "forward" and not member.__doc__)
+        ):
             continue
         if callable(getattr(kind, name)):
             yield (

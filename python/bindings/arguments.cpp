@@ -4,7 +4,7 @@
 #include <map>
 
 #include "numweft/core/bindings.h"
-#include "transforms/stand_ins.h"
+#include "stand_ins.h"
 
 namespace numweft::python {
 namespace {

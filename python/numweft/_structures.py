@@ -59,6 +59,10 @@ class Structure:
         pairs = zip(self._node_paths(root), self._nodes, strict=True)
         return [path for path, node in pairs if node is None]
 
+    def _shared(self) -> list[Any]:
+        """What each container has besides its leaves, such as a module's buffers."""
+        return [node[2] for node in self._nodes if node is not None]
+
     def _difference(self, other: "Structure", root: str) -> tuple[str, str, str]:
         """The path to the first place where two unequal structures differ, and what each has."""
         places = enumerate(zip(self._node_paths(root), self._nodes, other._nodes, strict=False))
@@ -207,7 +211,7 @@ def map(f: Callable[..., Any], tree: Any, *rest: Any, is_leaf: _IsLeaf = None) -
         column, its_structure = flatten(other, is_leaf)
         if its_structure != structure:
             path, mine, its = structure._difference(its_structure, "tree")
-            if repr(mine) == repr(its) and mine._shared != its._shared:
+            if mine == its and structure._shared() != its_structure._shared():
                 raise ValueError(
                     f"map: the trees differ at {path} in what is not a leaf, such as a module's "
                     "buffers or the format of quantised weights"

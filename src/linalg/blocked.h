@@ -4,7 +4,7 @@
 // its matrix down to a panel step, so that nearly all its arithmetic is in matrix products.
 
 #include "linalg/matrices.h"
-#include "primitives/panel.h"
+#include "primitives/linalg/panel.h"
 
 namespace numweft::linalg::blocked {
 

@@ -4,7 +4,7 @@
 // Eigenvalues and singular values are returned as a row.
 
 #include "linalg/matrices.h"
-#include "primitives/spectrum.h"
+#include "primitives/linalg/spectrum.h"
 
 namespace numweft::linalg::spectral {
 

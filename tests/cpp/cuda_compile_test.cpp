@@ -18,7 +18,7 @@
 #include "ir/builder.h"
 #include "numweft/numweft.h"
 #include "primitives/fft.h"
-#include "primitives/panel.h"
+#include "primitives/linalg/panel.h"
 #include "primitives/sparse.h"
 
 namespace numweft::cuda {

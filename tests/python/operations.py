@@ -428,7 +428,7 @@ OTHERS = """
     best_device default_device default_dtype describe_device describe_devices devices holds_dtype
     empty_cache get_num_threads memory_stats set_default_device set_default_dtype set_num_threads
     synchronize profile capture checkpoint compile grad hessian hvp jacfwd jacrev jvp
-    value_and_grad vjp vmap scan fori_loop while_loop Parameter manual_seed
+    value_and_grad vjp vmap scan fori_loop while_loop Parameter manual_seed quantize
     fftfreq rfftfreq schur rsf2csf qz sqrtm logm signm funm fractional_matrix_power tucker parafac
     histogram bincount polyroots gcd lcm bitwise_count spacing idct dst dctn idctn dstn idstn
 """

@@ -6,7 +6,7 @@
 
 #include "define.h"
 #include "numweft/core/bindings.h"
-#include "transforms/stand_ins.h"
+#include "stand_ins.h"
 
 namespace numweft::python {
 namespace {

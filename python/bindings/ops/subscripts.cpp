@@ -3,8 +3,8 @@
 
 #include "define.h"
 #include "numweft/core/bindings.h"
+#include "stand_ins.h"
 #include "subscripts.h"
-#include "transforms/stand_ins.h"
 
 namespace numweft::python {
 namespace {

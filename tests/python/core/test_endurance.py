@@ -34,10 +34,12 @@ def test_a_hundred_thousand_operations_leave_memory_flat(device):
             with contextlib.suppress(ValueError):
                 y @ index
             (slope(x) + y.grad[0]).max().item()
+        del y
         return nw.memory_stats(device).allocated_bytes, resident_bytes()
 
     is_slow = nw.describe_device(device).is_software
-    before, after = rounds(4 * 24), rounds((8 if is_slow else 210) * 24)
+    # The first rounds use up the page of index checks that older arrays hold on to.
+    before, after = rounds((4 if is_slow else 24) * 24), rounds((8 if is_slow else 210) * 24)
     assert after[0] == before[0]
     assert after[1] - before[1] < 4 << 20
 

@@ -117,6 +117,8 @@ def test_a_product_in_pieces_is_exact():
 
 
 def test_attention_in_pieces_has_the_bits_of_each_head_alone():
-    q = put(np.random.default_rng(0).standard_normal((1, 24, 448, 48), np.float32), "webgpu")
-    heads = [nw.nn.attention(*[q[:, i : i + 1]] * 3) for i in range(24)]
-    assert np.array_equal(nw.nn.attention(q, q, q).numpy(), nw.concat(heads, axis=1).numpy())
+    q = put(np.random.default_rng(0).standard_normal((1, 24, 1792, 48), np.float32), "webgpu")
+    # With more keys, a lone head would split them among workgroups, and add in another order.
+    k = q[:, :, :112]
+    heads = [nw.nn.attention(*[x[:, i : i + 1] for x in (q, k, k)]) for i in range(24)]
+    assert np.array_equal(nw.nn.attention(q, k, k).numpy(), nw.concat(heads, axis=1).numpy())

@@ -39,10 +39,9 @@ def test_what_we_lack_works_on_the_host_unless_it_is_differentiated(device):
     for function in [
         np.frompyfunc(abs, 1, 1),
         np.emath.sqrt,
-        lambda x: np.add.reduceat(x, [0, 2]),
         lambda x: np.add(x, x, casting="unsafe"),
         lambda x: np.pad(x, 1, mode="mean"),
-        lambda x: np.sum(x, where=a > 0),
+        lambda x: np.var(x, where=a > 0),
     ]:
         result = function(put(a, device))
         assert not isinstance(result, nw.Tensor)

@@ -17,7 +17,7 @@
 #include "backends/cpu/linalg/step_arithmetic.h"
 #include "backends/cpu/runtime/thread_pool.h"
 #include "base/host_complex.h"
-#include "primitives/panel_steps.h"
+#include "primitives/linalg/panel_steps.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace numweft::cpu::HWY_NAMESPACE {

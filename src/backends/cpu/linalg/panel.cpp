@@ -8,7 +8,7 @@
 #include "backends/cpu/runtime/memory.h"
 #include "backends/cpu/runtime/thread_pool.h"
 #include "core/strided_copy.h"
-#include "primitives/panel_steps.h"
+#include "primitives/linalg/panel_steps.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/linalg/panel.cpp"

@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "backends/cpu/kernels.h"
-#include "primitives/spectrum.h"
+#include "primitives/linalg/spectrum.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/linalg/spectrum_kernels.cpp"

@@ -8,12 +8,12 @@
 #include "base/errors.h"
 #include "base/machine.h"
 #include "primitives/index.h"
+#include "primitives/linalg/spectrum.h"
 #include "primitives/matmul.h"
 #include "primitives/reduce.h"
 #include "primitives/rows.h"
 #include "primitives/scan.h"
 #include "primitives/sort.h"
-#include "primitives/spectrum.h"
 #include "primitives/weight_product.h"
 
 namespace numweft::cpu {

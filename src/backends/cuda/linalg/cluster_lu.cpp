@@ -3,7 +3,7 @@
 #include <array>
 
 #include "backends/cuda/backend.h"
-#include "primitives/panel.h"
+#include "primitives/linalg/panel.h"
 
 namespace numweft::cuda {
 namespace {

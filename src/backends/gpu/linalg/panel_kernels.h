@@ -5,7 +5,7 @@
 #include <limits>
 
 #include "backends/gpu/team.h"
-#include "primitives/panel.h"
+#include "primitives/linalg/panel.h"
 
 namespace numweft::gpu {
 

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "backends/gpu/linalg/panel_kernels.h"
-#include "primitives/panel_steps.h"
+#include "primitives/linalg/panel_steps.h"
 
 namespace numweft::gpu {
 namespace {

@@ -16,7 +16,7 @@
 // A machine also provides the arithmetic that is spelled differently for host numbers and for
 // kernel values.
 
-#include "primitives/panel.h"
+#include "primitives/linalg/panel.h"
 
 namespace numweft::panel_steps {
 

@@ -1,4 +1,4 @@
-#include "primitives/spectrum.h"
+#include "primitives/linalg/spectrum.h"
 
 #include "core/backend.h"
 
