@@ -86,6 +86,8 @@ def _derivatives(
     what: str, structure: Structure, tree: Tree, like: Sequence[Tensor]
 ) -> list[Tensor | None]:
     """One for each array of `structure`. Numbers become arrays, and None is zero."""
+    if structure is None and isinstance(tree, Tensor):
+        return [tree]
     found: list[Tensor | None] = []
     for leaf, array in zip(spread(structure, tree, what), like, strict=True):
         if isinstance(leaf, (int, float, complex)):
@@ -182,12 +184,14 @@ def vjp(f: Function, *primals: Tree, has_aux: bool = False) -> tuple[Tree, ...]:
         >>> pull_back(nw.asarray([1.0, 10.0]))
         (Tensor([ 2., 40.], dtype=float32),)
     """
-    flat, arrays = _choose("vjp", f, range(len(primals)), primals, {})
+    arrays: list[Tensor] = []
+    flat = _Flat(lambda given: f(*given), flatten_numbers(primals, arrays, "vjp"))
     outputs, flat_pullback = _transforms.vjp(flat, arrays)
     result = unflatten(flat.result, outputs)
     if has_aux:
         _check_pair("vjp", result)
-    _check_differentiable("vjp: the result", result[0] if has_aux else result, (Number, str))
+    if flat.result is not None:
+        _check_differentiable("vjp: the result", result[0] if has_aux else result, (Number, str))
 
     def pullback(cotangent: Tree) -> Tree:
         whole = (cotangent, None) if has_aux else cotangent

@@ -66,7 +66,9 @@ def _build(structure: Structure, items: Iterator[Tree]) -> Tree:
         return next(items)
     if isinstance(structure, Constant):
         return structure.value
-    return structure.build([_build(child, items) for child in structure.children])
+    return structure.build(
+        [next(items) if child is None else _build(child, items) for child in structure.children]
+    )
 
 
 def count_arrays(structure: Structure) -> int:
@@ -103,8 +105,11 @@ def spread(structure: Structure, tree: Tree, what: str) -> list[Tree]:
 
 def flatten_numbers(tree: Tree, arrays: list[Tensor], name: str) -> Structure:
     """`flatten` for what is differentiated: numbers become arrays, and little else is allowed."""
-    if tree is None or isinstance(tree, Tensor):
-        return flatten(tree, arrays)
+    if isinstance(tree, Tensor):
+        arrays.append(tree)
+        return None
+    if tree is None:
+        return Constant(None)
     if isinstance(tree, (float, complex, int)):
         return flatten(asarray(tree), arrays)
     opened = open_container(tree)

@@ -51,7 +51,8 @@ class PortableKernel final : public gpu::CompiledKernel, public BatchableKernel 
       size_t count = 1;
       for (int64_t groups = launches[0].groups;
            count < launches.size() && std::cmp_less(count, items); ++count) {
-        if ((groups += launches[count].groups) > INT32_MAX) break;
+        groups += launches[count].groups;
+        if (groups > INT32_MAX) break;
       }
       count == 1 ? launch_one(launches[0].groups, launches[0].words)
                  : launch_table(launches.first(count), varying, static_cast<int>(items));

@@ -33,7 +33,7 @@ enum Input : uint8_t { kX, kMean, kInverse, kWeight, kBias };
 template <class Made>
 const Made& memoized(std::string_view name, const Tensors& tensors, std::optional<DType> number,
                      int variant, FunctionRef<Values(const Values&)> body,
-                     FunctionRef<Made(ir::Formula)> make) {
+                     FunctionRef<Made(ir::Formula&&)> make) {
   static MemoTable<Made> table;
   const DType work = tensors[kMean].dtype();
   MemoKey key(name.data(), variant);
@@ -53,7 +53,7 @@ const ir::Formula& formula_of(std::string_view name, const Tensors& tensors,
                               std::optional<DType> number, int variant,
                               FunctionRef<Values(const Values&)> body) {
   return memoized<ir::Formula>(name, tensors, number, variant, body,
-                               [](ir::Formula formula) { return formula; });
+                               [](ir::Formula&& formula) { return std::move(formula); });
 }
 
 Value standardized_input(const Values& v) { return (v[kX] - v[kMean]) * v[kInverse]; }
