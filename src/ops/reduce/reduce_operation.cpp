@@ -69,11 +69,12 @@ void run_reduction(const ReduceAttributes& reduce, std::span<const Tensor> input
   if (element_count(shape) == 0) return finish_identity(reduce, results);
 
   const Dims order = axes_last(shape.size(), reduce.axes);
-  ReduceTask task{reduce.reduction,
-                  permuted(shape, order),
-                  shape.size() - std::popcount(reduce.axes),
-                  {},
-                  reduce.parameter};
+  // With braces, GCC would clear the operands' whole capacity.
+  ReduceTask task;
+  task.reduction = reduce.reduction;
+  task.shape = permuted(shape, order);
+  task.kept_rank = shape.size() - std::popcount(reduce.axes);
+  task.parameter = reduce.parameter;
   task.stored = stored;
   const IndexChecks checks = add_accesses(task.operands, reduce.reduction->start,
                                           reduce.arguments_for(inputs.size()), inputs, shape);

@@ -387,21 +387,23 @@ class Reducer {
 
 void reduce(const ReduceTask& given) {
   if (locate_extremes(given)) return;
-  std::optional<ReduceTask> moved;
+  // GCC clears the whole of an empty `optional`, and a task is many kilobytes.
+  std::unique_ptr<ReduceTask> moved;
   if (has_narrow_columns(given) && given.shape.size() < kMaxDimensions &&
       multiplier_of(given, true) == nullptr)
-    moved = with_columns_last(given);
+    moved = std::make_unique<ReduceTask>(with_columns_last(given));
   if (moved && transposed_dimension(moved->operands, moved->kept_rank, moved->shape.size()) >= 0)
     moved.reset();
   const ReduceTask& task = moved ? *moved : given;
   const Plan plan(task, moved ? task.shape.back() : 1);
-  std::optional<PartialResults> partials;
-  if (plan.segments > 1) partials.emplace(backend(), given, plan.segments);
+  std::unique_ptr<PartialResults> partials;
+  if (plan.segments > 1)
+    partials = std::make_unique<PartialResults>(backend(), given, plan.segments);
   const int64_t item_size = plan.kept.largest_tile() * plan.reduced.largest_tile() *
                             std::min(plan.blocks_per_segment, plan.reduced.count());
   parallel_ranges(plan.kept.count() * plan.segments, ceil_div(kGrainSize, item_size),
                   [&](int64_t begin, int64_t end) {
-                    Reducer reducer(task, plan, partials ? &*partials : nullptr);
+                    Reducer reducer(task, plan, partials.get());
                     for (int64_t item = begin; item < end; ++item) {
                       if ((item - begin + 1) % kRunsBetweenStops == 0) allow_stop();
                       reducer.reduce(item % plan.kept.count(), item / plan.kept.count());

@@ -427,9 +427,9 @@ void GpuBackend::reduce(const ReduceTask& task) {
   form.ahead = chunks_ahead(task, form, run, hardware());
 
   Accesses operands = task.operands;
-  std::optional<PartialResults> partials;
+  std::unique_ptr<PartialResults> partials;
   if (form.partial) {
-    partials.emplace(*this, task, division.segments);
+    partials = std::make_unique<PartialResults>(*this, task, division.segments);
     while (operands.size() > task.reduction->start.input_count()) operands.pop_back();
     for (const Tensor& buffer : partials->buffers) {
       operands.push_back(Access::of(buffer, buffer.shape()));
