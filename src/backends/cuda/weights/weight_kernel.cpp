@@ -61,6 +61,8 @@ void shape_for_few_rows(WeightSchedule& schedule, const WeightProductTask& task,
   schedule.warps_across = rows > 2 && bits <= 8 ? 2 : 1;
   schedule.warps_deep = 8 / schedule.warps_across;
   schedule.resident_blocks = rows > 2 || bits == 16 ? 2 : 3;
+  // This format is simple enough to decode in the 64 registers that a fourth block leaves.
+  if (rows == 1 && task.format == BlockFormat::kQ4_0) schedule.resident_blocks = 4;
 }
 
 /// One wide block for each multiprocessor, since every block reads all the rows of x.
