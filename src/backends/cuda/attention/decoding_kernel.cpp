@@ -105,6 +105,13 @@ std::optional<DecodingKernel> decoding_kernel(const AttentionTask& task,
                         kernel.halves * (value_bytes / size + kernel.step) / 4;
   kernel.warps = 4;
   kernel.blocks_per_processor = registers <= 120 && cache != float32 ? 3 : 2;
+  // For a large cache of wide heads, two blocks with longer steps spread more evenly over the chip.
+  const int64_t blocks = task.batch() * task.k.shape()[1] * ceil_div(task.keys(), 8 * kernel.step);
+  if (kernel.blocks_per_processor == 3 && kernel.halves == 1 && kernel.widths[0] > 64 &&
+      blocks >= 6 * int64_t{hardware.processors}) {
+    kernel.step *= 2;
+    kernel.blocks_per_processor = 2;
+  }
   if (kernel.shared_bytes(kernel.rows()) > hardware.shared_bytes) return {};
   kernel.splits = choose_splits(kernel, task, hardware);
   kernel.is_clustered = hardware.capability >= 90 && kernel.splits <= kLargestCluster;

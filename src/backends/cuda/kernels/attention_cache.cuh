@@ -63,7 +63,7 @@ NUMWEFT_DEVICE void multiply_add_float32(float* sums, const u32 (&a)[4], u32 b_l
   u32 parts[2][6];
 #pragma unroll
   for (int i = 0; i < 6; ++i) {
-    parts[1][i] = whole[i] & 0xFFFFE000;
+    parts[1][i] = (whole[i] + 0x1000) & 0xFFFFE000;
     const float rest = __uint_as_float(whole[i]) - __uint_as_float(parts[1][i]);
     asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(parts[0][i]) : "f"(rest));
   }
