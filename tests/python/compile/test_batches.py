@@ -78,6 +78,7 @@ def test_a_bad_index_spoils_only_its_own_call(device, f, bad):
             assert_same(compiled(table.copy(), i), np.asarray(f(table.copy(), i)))
 
 
+@pytest.mark.needs_plain_build
 def test_a_long_while_loop_stops_at_the_right_turn(device):
     def count(x):
         return nw.while_loop(
