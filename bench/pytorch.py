@@ -23,7 +23,10 @@ def linear(
     if isinstance(weight, Int4Weight):
         aten = torch.ops.aten
         product = aten._weight_int4pack_mm_for_cpu if x.is_cpu else aten._weight_int4pack_mm
-        y: torch.Tensor = product(x, weight.packed, 32, weight.scales_and_zeros)
+        # In float32 the CPU's kernel is over fifty times as slow.
+        y: torch.Tensor = product(x.bfloat16(), weight.packed, 32, weight.scales_and_zeros).to(
+            x.dtype
+        )
         return y if bias is None else y + bias
     # With OpenBLAS, one row is three times as fast when it is given as a vector.
     if x.is_cpu and x.shape[:-1] == (1,) and bias is None:

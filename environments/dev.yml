@@ -31,3 +31,7 @@ dependencies:
   - libblas=*=*openblas
   - threadpoolctl
   - matplotlib-base
+  # The reference for GGUF files. conda-forge's release lacks mxfp4.
+  - pip
+  - pip:
+      - gguf>=0.19

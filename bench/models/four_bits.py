@@ -41,7 +41,7 @@ class FourBits:
         else:
             packed = torch._convert_weight_to_int4pack(codes[:, ::2] << 4 | codes[:, 1::2], 8)
         scales_and_zeros = torch.cat([self.scales, torch.zeros_like(self.scales)], -1)
-        return Int4Weight(packed, scales_and_zeros.transpose(0, 1).contiguous())
+        return Int4Weight(packed, scales_and_zeros.transpose(0, 1).bfloat16().contiguous())
 
     def for_us(self, device: str) -> nw.QuantizedTensor:
         blocks = torch.cat([self.scales.half().view(torch.uint8), self.pairs], -1).flatten(1)
