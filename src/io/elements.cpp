@@ -6,6 +6,7 @@
 
 #include "base/interrupts.h"
 #include "core/backend.h"
+#include "core/dtypes.h"
 #include "io/formats.h"
 #include "numweft/manipulation.h"
 #include "ops/shape/views.h"

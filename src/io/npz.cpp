@@ -7,6 +7,7 @@
 #include <memory>
 #include <set>
 
+#include "core/shapes.h"
 #include "io/formats.h"
 
 namespace numweft::io {
