@@ -177,10 +177,8 @@ class Backend {
   /// Returns nothing if the caller should compose the decomposition of panel steps and products.
   virtual std::optional<Spectrum> spectrum(const SpectrumTask& task);
   virtual void sparse_product(const SparseProductTask& task) = 0;
-  /// The routine that adds or multiplies two sparse matrices. `sparse_merge` returns null if the
-  /// caller should compose that of sorts.
-  using SparseMerge = SparseRows (*)(const SparseMergeTask&);
-  virtual SparseMerge sparse_merge() const { return nullptr; }
+  /// Adds or multiplies two sparse matrices. The task must have short rows.
+  virtual SparseRows sparse_merge(const SparseMergeTask& task) = 0;
   virtual void substitute(const SubstitutionTask& task) = 0;
 
  private:

@@ -17,8 +17,6 @@ struct Capabilities {
   /// Adding a matrix product to an existing result, or subtracting it, costs nothing more than the
   /// product alone.
   bool product_updates_are_free = false;
-  /// `select` takes one pass over a row, however many elements it keeps.
-  bool selects_in_one_pass = false;
   /// The panel steps read a column-major panel where it lies, and a row-major one slowly.
   bool prefers_column_major_panels = true;
   /// How many elements an algorithm that works in pieces should take at once: as many as fit a

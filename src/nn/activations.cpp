@@ -10,17 +10,6 @@ namespace {
 
 using ir::Value;
 
-/// Makes a record that is not registered for automatic binding. It is for functions that have
-/// parameters besides their operands, and so are bound by hand.
-constexpr Elementwise unlisted(std::string_view name, ElementFormula value,
-                               ElementPartials derivative = {}) {
-  return {.name = name,
-          .doc = "",
-          .dtypes = Dtypes::kRealFloating,
-          .value = value,
-          .derivative = derivative};
-}
-
 constexpr auto kLeaky = [](Value x, Value slope) { return ir::select(x > 0, x, x * slope); };
 constexpr Elementwise kLeakyRelu = unlisted("leaky_relu", kLeaky);
 constexpr Elementwise kPrelu = unlisted("prelu", kLeaky);

@@ -14,15 +14,6 @@ namespace {
 
 using ir::Value;
 
-constexpr Elementwise loss_record(std::string_view name, ElementFormula value,
-                                  ElementPartials derivative = {}) {
-  return {.name = name,
-          .doc = "",
-          .dtypes = Dtypes::kRealFloating,
-          .value = value,
-          .derivative = derivative};
-}
-
 Value softplus(Value x) {
   const ElementPartials slope = [](Value z) { return formulas::sigmoid(z); };
   return slope.attach(ir::maximum(x, 0) + ir::log1p(ir::exp(-ir::abs(x))), {x});
@@ -34,10 +25,10 @@ Value share_of(Value share, Value loss) {
 }
 
 constexpr Elementwise kMse =
-    loss_record("mse_loss", [](Value x, Value target) { return (x - target) * (x - target); });
+    unlisted("mse_loss", [](Value x, Value target) { return (x - target) * (x - target); });
 constexpr Elementwise kL1 =
-    loss_record("l1_loss", [](Value x, Value target) { return ir::abs(x - target); });
-constexpr Elementwise kHuber = loss_record(
+    unlisted("l1_loss", [](Value x, Value target) { return ir::abs(x - target); });
+constexpr Elementwise kHuber = unlisted(
     "huber_loss",
     [](Value x, Value target, Value delta) {
       const Value error = ir::abs(x - target);
@@ -47,13 +38,13 @@ constexpr Elementwise kHuber = loss_record(
       const Value slope = ir::minimum(ir::maximum(x - target, -delta), delta);
       return ir::Values{slope, -slope, {}};
     });
-constexpr Elementwise kKlDiv = loss_record("kl_div", [](Value x, Value target) {
+constexpr Elementwise kKlDiv = unlisted("kl_div", [](Value x, Value target) {
   return share_of(target, ir::log(ir::select(target == 0, 1, target)) - x);
 });
-constexpr Elementwise kKlDivOfLogs = loss_record(
-    "kl_div", [](Value x, Value target) { return share_of(ir::exp(target), target - x); });
+constexpr Elementwise kKlDivOfLogs =
+    unlisted("kl_div", [](Value x, Value target) { return share_of(ir::exp(target), target - x); });
 constexpr Elementwise kBinaryCrossEntropy =
-    loss_record("binary_cross_entropy_with_logits", [](Value x, Value target, Value pos_weight) {
+    unlisted("binary_cross_entropy_with_logits", [](Value x, Value target, Value pos_weight) {
       return share_of(pos_weight * target, softplus(-x)) + share_of(1 - target, softplus(x));
     });
 

@@ -30,7 +30,6 @@ Array formatted_like(const Array& result, const Array& first) {
 /// are too long for it, or under a transform or a trace, which it does not support.
 std::optional<Array> merged(std::string_view name, const Array& a, const Array& b,
                             bool multiplies) {
-  const Backend::SparseMerge merge = backend_of(a.data()).sparse_merge();
   if (a.nnz() == 0 || b.nnz() == 0 || Tracer::active() != nullptr ||
       innermost_transform({{a.data(), b.data()}}) != nullptr)
     return std::nullopt;
@@ -56,7 +55,7 @@ std::optional<Array> merged(std::string_view name, const Array& a, const Array& 
   };
   task.a = rows_of(left);
   task.b = rows_of(right);
-  const auto [pointers, columns, values] = merge(task);
+  const auto [pointers, columns, values] = backend_of(a.data()).sparse_merge(task);
   for (const SparseRows* operand : {&task.a, &task.b}) inherit_checks(values, operand->values);
   return formatted_like({Pattern::of_pointers(shape, pointers, columns), converted(values, dtype)},
                         a);

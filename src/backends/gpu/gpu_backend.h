@@ -138,7 +138,7 @@ class GpuBackend : public Backend {
   void panel(const PanelTask& task) override;
   int64_t widest_panel(PanelStep step, const Tensor& matrices) const override;
   void sparse_product(const SparseProductTask& task) final;
-  SparseMerge sparse_merge() const final;
+  SparseRows sparse_merge(const SparseMergeTask& task) final;
   void substitute(const SubstitutionTask& task) final;
 
  protected:

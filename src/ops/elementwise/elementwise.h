@@ -113,6 +113,17 @@ struct Elementwise {
   const Elementwise* (*shortcut)(std::span<const Operand> operands) = nullptr;
 };
 
+/// Makes a record that is not registered for automatic binding. It is for functions that have
+/// parameters besides their operands, and so are bound by hand.
+constexpr Elementwise unlisted(std::string_view name, ElementFormula value,
+                               ElementPartials derivative = {}) {
+  return {.name = name,
+          .doc = "",
+          .dtypes = Dtypes::kRealFloating,
+          .value = value,
+          .derivative = derivative};
+}
+
 Tensor apply_elementwise(const Elementwise& record, std::span<const Operand> operands,
                          const Tensor* out = nullptr);
 

@@ -14,6 +14,7 @@
 #include "primitives/rows.h"
 #include "primitives/scan.h"
 #include "primitives/sort.h"
+#include "primitives/sparse.h"
 #include "primitives/weight_product.h"
 
 namespace numweft::cpu {
@@ -47,7 +48,6 @@ constexpr Capabilities kCapabilities{.uses_host_memory = true,
                                      .queues_work = false,
                                      .scatter_adds = true,
                                      .product_updates_are_free = true,
-                                     .selects_in_one_pass = true,
                                      .prefers_column_major_panels = false,
                                      .elements_per_piece = 1 << 17,
                                      .splits_at_seams = true,
@@ -123,7 +123,7 @@ class CpuBackend final : public Backend {
     return cpu::spectrum(task);
   }
   void sparse_product(const SparseProductTask& task) override { cpu::sparse_product(task); }
-  SparseMerge sparse_merge() const override { return merge_sparse; }
+  SparseRows sparse_merge(const SparseMergeTask& task) override { return merge_sparse(task); }
   void substitute(const SubstitutionTask& task) override { cpu::substitute(task); }
 
  private:

@@ -138,8 +138,9 @@ class MergeKernel {
   std::vector<List> lists_;
 };
 
-SparseRows merge(const SparseMergeTask& task) {
-  auto& backend = static_cast<GpuBackend&>(backend_of(task.a.values));
+}  // namespace
+
+SparseRows GpuBackend::sparse_merge(const SparseMergeTask& task) {
   const DType dtype = task.a.values.dtype();
   const int64_t rows = task.a.pointers.size() - 1;
   const int factors = task.multiplies ? static_cast<int>(round_up(task.longest_rows[0], 4)) : 0;
@@ -152,12 +153,11 @@ SparseRows merge(const SparseMergeTask& task) {
     }
     for (const Tensor& x : others) arguments.buffer(x);
     arguments.expect_rounds({task.most_terms()});
-    backend
-        .kernel(MemoKey(name, dtype, factors),
-                [&] { return (MergeKernel(dtype, factors).*build)(); })
-        .launch(ceil_div(rows, ir::kGroupSize), arguments);
+    kernel(MemoKey(name, dtype, factors), [&] {
+      return (MergeKernel(dtype, factors).*build)();
+    }).launch(ceil_div(rows, ir::kGroupSize), arguments);
   };
-  const Tensor lengths = allocate_tensor("sparse", {rows}, int32, backend);
+  const Tensor lengths = allocate_tensor("sparse", {rows}, int32, *this);
   launch("count merged", &MergeKernel::build_count, {lengths});
   const SparseRows result = task.allocate(lengths);
   if (result.values.size() > 0)
@@ -165,9 +165,5 @@ SparseRows merge(const SparseMergeTask& task) {
            {result.pointers, result.indices, result.values});
   return result;
 }
-
-}  // namespace
-
-Backend::SparseMerge GpuBackend::sparse_merge() const { return merge; }
 
 }  // namespace numweft::gpu
