@@ -31,7 +31,10 @@ dependencies:
   - libblas=*=*openblas
   - threadpoolctl
   - matplotlib-base
-  # The reference for GGUF files. conda-forge's release lacks mxfp4.
   - pip
   - pip:
+      # The reference for GGUF files. conda-forge's release lacks mxfp4.
       - gguf>=0.19
+      # ONNX's own operator tests, and the reference for whole models.
+      - onnx
+      - onnxruntime
