@@ -1,6 +1,6 @@
 # Checks that take too long for each run of CI, or that need a GPU.
 
-.PHONY: check-address check-threads check-cuda check-aarch64 fuzz
+.PHONY: check-address check-threads check-cuda check-aarch64 check-scipy fuzz
 
 # $(call sanitized,folder,sanitizers) builds the Python package with them.
 sanitized = cmake -S . -B build/$(1) $(CMAKE_FLAGS) "-DCMAKE_CXX_FLAGS=-fsanitize=$(2) -fno-sanitize-recover=all -g1 -w" \
@@ -30,6 +30,15 @@ check-threads: $(BUILD_ENV) $(DEV_ENV)
 check-cuda: package $(DEV_ENV)
 	for tool in memcheck racecheck; do \
 	  PATH="$(DEV_BIN):$$PATH" PYTHONPATH="$(SITE)" tests/check_cuda.sh $$tool $(PYTEST_FLAGS) || exit; done
+
+# SciPy's own tests of its array API support. Its wheel has them, and its list of libraries is closed.
+check-scipy: package $(DEV_ENV)
+	rm -rf build/scipy
+	"$(DEV_BIN)python3" -m pip install --quiet --root-user-action ignore --no-deps --target build/scipy scipy==1.18.*
+	sed -i '/^    xp_available_backend_ids = /i\    import numweft; numweft.set_default_dtype("float64"); xp_known_backends.add("numweft"); xp_available_backends = [pytest.param(numweft, id="numweft", marks=pytest.mark.array_api_backends)]' \
+	  build/scipy/scipy/conftest.py
+	cd build/scipy && $(TEST_ENV) SCIPY_ARRAY_API=1 PYTHONPATH="$(SITE):." "$(DEV_BIN)python3" -m pytest -q -c /dev/null \
+	  --rootdir . -m "array_api_backends and not slow" --tb=line $(PYTEST_FLAGS) $$(grep -rlw xp scipy --include 'test_*.py')
 
 check-aarch64: $(BUILD_ENV)
 	tests/check_aarch64.sh

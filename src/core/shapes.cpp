@@ -58,7 +58,7 @@ bool broadcasts_to(const Dims& shape, const Dims& target) {
 Dims broadcast_shapes(const Dims& a, const Dims& b) {
   Dims shape = a;
   if (!broadcast_into(shape, b)) {
-    fail<ValueError>("broadcast_shapes: {} and {} do not broadcast", a, b);
+    fail<ValueError>("broadcast_shapes: {} and {} could not be broadcast together", a, b);
   }
   return shape;
 }

@@ -6,11 +6,13 @@
 #include <numbers>
 
 #include "base/errors.h"
+#include "base/memo_table.h"
 #include "ir/double_double.h"
 #include "ir/repeat.h"
 #include "numweft/autograd.h"
 #include "ops/elementwise/elementwise.h"
 #include "ops/elementwise/formulas.h"
+#include "ops/elementwise/map_operation.h"
 #include "ops/rule_helpers.h"
 
 namespace numweft {
@@ -136,13 +138,6 @@ Value mantissa_of(Value x) {
 // clang-format off
 constexpr Elementwise kLdexp{.name = "ldexp", .doc = "", .dtypes = Dtypes::kRealFloating,
     .value = [](Value x, Value n) { return times_power_of_two(x, n); }};
-constexpr Elementwise kExponent{.name = "frexp", .doc = "", .dtypes = Dtypes::kRealFloating,
-    .value = [](Value x) { return exponent_of(x); }};
-constexpr Elementwise kMantissa{.name = "frexp", .doc = "", .dtypes = Dtypes::kRealFloating,
-    .value = [](Value x) { return mantissa_of(x); },
-    .derivative = [](Value x) {
-      return ir::held_constant(times_power_of_two(ir::like(x, 1), -exponent_of(x)));
-    }};
 constexpr Elementwise kFraction{.name = "modf", .doc = "", .dtypes = Dtypes::kRealFloating,
     .value = [](Value x) {
       return ir::differentiated_as(ir::copysign(select(ir::isinf(x), 0, x - ir::trunc(x)), x), x);
@@ -259,8 +254,21 @@ Tensor ldexp(const Tensor& x, const Tensor& exponent) {
 }
 
 std::pair<Tensor, Tensor> frexp(const Tensor& x) {
-  return {apply_elementwise(kMantissa, {{Operand(x)}}),
-          apply_elementwise(kExponent, {{Operand(stop_gradient(x))}})};
+  static MemoTable<ir::Formula> formulas;
+  const DType dtype = real_float_for("frexp", x.dtype());
+  const ir::Formula& formula = formulas.get(MemoKey(dtype), [&] {
+    return ir::make_formula("frexp", {dtype}, [&](const Values& v) {
+      const Value wide = ir::cast(v[0], compute_dtype(dtype));
+      const Value mantissa = ir::with_derivative(mantissa_of(wide), {wide}, [](const Values& at) {
+        return Values{
+            ir::held_constant(times_power_of_two(ir::like(at[0], 1), -exponent_of(at[0])))};
+      });
+      return Values{ir::cast(mantissa, dtype), exponent_of(wide)};
+    });
+  });
+  const Tensors parts = apply_formula("frexp", {&formula, x.shape(), {MapArgument::tensor()}},
+                                      {{converted(x, dtype)}});
+  return {parts[0], parts[1]};
 }
 
 std::pair<Tensor, Tensor> modf(const Tensor& x) {

@@ -26,6 +26,8 @@ using ir::Value;
 /// A shorter row is simply sorted.
 constexpr int64_t kLongRow = 2048;
 
+constexpr uint64_t kOnes = 0x0101010101010101;
+
 // clang-format off
 /// 0 for what sorts before the pivot, 1 for its equals, and 2 for what sorts after it.
 constexpr Elementwise kSide{.name = "argpartition", .doc = "", .dtypes = Dtypes::kOrdered,
@@ -34,13 +36,16 @@ constexpr Elementwise kSide{.name = "argpartition", .doc = "", .dtypes = Dtypes:
       const Value middle = ir::sort_key(pivot, false);
       return ir::cast(key >= middle, uint8) + ir::cast(key > middle, uint8);
     }};
-/// A product moves the low bit of each of eight bytes into the top byte.
+/// A carry sets the top bit of each byte that is not 0. Then a product moves the eight bits into the
+/// top byte.
 constexpr Elementwise kPacked{.name = "packbits", .doc = "", .dtypes = Dtypes::kInteger,
-    .value = [](Value word, Value shifts) { return ir::cast(word * shifts >> 56, uint8); }};
+    .value = [](Value word, Value shifts) {
+      const Value bits = (((word & kOnes * 0x7F) + kOnes * 0x7F) | word) >> 7 & kOnes;
+      return ir::cast(bits * shifts >> 56, uint8);
+    }};
 /// Eight copies of a byte each keep one bit, which a carry moves to the top of that copy.
 constexpr Elementwise kUnpacked{.name = "unpackbits", .doc = "", .dtypes = Dtypes::kInteger,
     .value = [](Value byte, Value masks) {
-      constexpr uint64_t kOnes = 0x0101010101010101;
       return ((byte * kOnes & masks) + kOnes * 0x7F) >> 7 & kOnes;
     }};
 // clang-format on
@@ -295,7 +300,10 @@ Tensor packbits(const Tensor& x, int64_t axis, bool is_little) {
   Dims shape = given.shape();
   const int64_t length = shape.back();
   shape.back() = round_up(length, 8) - length;
-  Tensor bits = given.astype(bool_);
+  const bool is_in_words = itemsize(x.dtype()) == 1 && !is_followed(x) && given.is_contiguous() &&
+                           given.internal().layout.offset % 8 == 0 && shape.back() == 0 &&
+                           reinterpret_cast<uintptr_t>(given.internal().storage->data()) % 8 == 0;
+  Tensor bits = is_in_words ? given : given.astype(bool_);
   if (shape.back() > 0) bits = concat({bits, zeros(shape, same_kind(bits))}, -1);
   if (is_followed(bits)) {
     shape.back() = 8;

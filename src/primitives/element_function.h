@@ -3,8 +3,11 @@
 // The loops that maps run on the host, for a caller that binds their operands itself. The CPU's
 // back end defines these functions.
 
+#include <cstddef>
 #include <cstdint>
+#include <span>
 
+#include "ir/formula.h"
 #include "ir/node.h"
 
 namespace numweft {
@@ -24,5 +27,16 @@ ElementFunction block_function_of_scalar(const ir::Node& node);
 // two blocks of floats.
 ElementFunction fold_function(ir::Fold fold, DType type);
 ElementFunction dot_function(DType type);
+
+/// Elements in the host's memory, `stride` elements apart.
+struct HostVector {
+  std::byte* data;
+  int64_t stride;
+};
+
+/// Evaluates a formula with one output on a few elements. `operands` are its inputs, then its
+/// output, which may overlap them unless `is_new`.
+void evaluate_on_host(const ir::Formula& formula, int64_t count,
+                      std::span<const HostVector> operands, bool is_new);
 
 }  // namespace numweft

@@ -4,6 +4,7 @@
 
 #include "base/memo_table.h"
 #include "ir/arithmetic.h"
+#include "ir/dot_product.h"
 #include "ir/formula.h"
 #include "primitives/map.h"
 #include "primitives/reduce.h"
@@ -15,6 +16,8 @@ using ir::Values;
 
 /// The sum of the products of `factors` inputs.
 const ir::Reduction& sum_of_products(int factors, DType input, DType output) {
+  if (factors == 2 && input == output && input == accumulator_dtype(input) && is_floating(input))
+    return ir::dot_product(input);
   static MemoTable<ir::Reduction> reductions;
   return reductions.get(MemoKey(factors, input, output), [&] {
     const DType sums = accumulator_dtype(input);
@@ -60,6 +63,15 @@ void reduce_into_result(Backend& backend, const MatmulTask& task, const Accesses
   for (const Access& operand : task.epilogue_inputs()) finish.operands.push_back(operand);
   finish.operands.push_back(task.c.access());
   run_map(backend, finish);
+}
+
+void run_dot_products(Backend& backend, const MatmulTask& task) {
+  Access a = task.a.stored.access();
+  Access b = task.b.stored.transposed().access();
+  a.strides.insert(3, 0);
+  b.strides.insert(2, 0);
+  // The first operand's layout decides how threads are arranged, so the larger matrix leads.
+  reduce_into_result(backend, task, task.m >= task.n ? Accesses{a, b} : Accesses{b, a}, task.k);
 }
 
 void run_split_k(Backend& backend, const MatmulTask& task, int64_t depth,

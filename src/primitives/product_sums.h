@@ -13,6 +13,9 @@ namespace numweft {
 void reduce_into_result(Backend& backend, const MatmulTask& task, const Accesses& factors,
                         int64_t length);
 
+/// Each element of the result is a reduction of its own. That suits a product with a vector.
+void run_dot_products(Backend& backend, const MatmulTask& task);
+
 /// Split-K: each run of `depth` terms of k gets partial sums of its own, which are then added in a
 /// fixed order. `task` must have no outer batch. In the task that `multiply` receives, the outer
 /// batch numbers the splits, and k is still the whole length.

@@ -270,6 +270,11 @@ Tensor Generator::noncentral_chisquare(const Operand& df, const Operand& nonc, c
                   {{df, kPositive, "df must be finite and positive"},
                    {nonc, kNotNegative, "nonc must be finite, and 0 or more"}},
                   size, options);
+  // With more than one degree of freedom, one of them can carry the whole shift.
+  if (df.tensor() == nullptr && df.scalar().real() > 1) {
+    const Tensor shifted = standard_normal(draw.shape, {draw.work}) + sqrt(draw.parameters[1]);
+    return draw.finished(fma(shifted, shifted, chisquare(draw.parameters[0] - 1, draw.shape)));
+  }
   const Tensor further = converted(poisson(draw.parameters[1] / 2, draw.shape), draw.work);
   return draw.finished(chisquare(fma(further, 2, draw.parameters[0])));
 }

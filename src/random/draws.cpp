@@ -105,8 +105,8 @@ Draw::Draw(std::string_view name, Device device, std::initializer_list<Parameter
     if (x == nullptr) continue;
     require_device(name, *x, device);
     if (const Dims before = shape; !broadcast_into(shape, x->shape()))
-      fail<ValueError>("{}: parameters of shapes {} and {} do not broadcast", name, before,
-                       x->shape());
+      fail<ValueError>("{}: parameters of shapes {} and {} could not be broadcast together", name,
+                       before, x->shape());
     if (is_floating(x->dtype())) common = promote(name, common.value_or(x->dtype()), x->dtype());
   }
   dtype = drawn_dtype(name, options.dtype.value_or(common.value_or(default_dtype())));

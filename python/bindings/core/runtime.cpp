@@ -36,6 +36,14 @@ nb::any numpy_dtype(DTypeObject self) {
   return nb::borrow<nb::any>(nb::module_::import_("numpy").attr("dtype")(to_string(self.dtype)));
 }
 
+/// To a later NumPy, an object with a `dtype` is an array.
+nb::any dtype_for_older_numpy(DTypeObject self) {
+  const nb::module_ numpy = nb::module_::import_("numpy");
+  if (numpy.attr("lib").attr("NumpyVersion")(numpy.attr("__version__")) >= nb::str("2.4.0"))
+    throw nb::attribute_error("a dtype has no attribute 'dtype'; call numpy.dtype on it");
+  return numpy_dtype(self);
+}
+
 void bind_dtypes(nb::module_& module) {
   nb::class_<DTypeObject>(
       module, "DType",
@@ -52,7 +60,8 @@ void bind_dtypes(nb::module_& module) {
             return nb::borrow<nb::any>(nb::object(numpy_dtype(self).attr("type")));
           },
           "NumPy's scalar type.")
-      .def_prop_ro("dtype", numpy_dtype, "NumPy's dtype. Before 2.4, NumPy looks for it here.")
+      .def_prop_ro("dtype", dtype_for_older_numpy,
+                   "NumPy's dtype. Before 2.4, NumPy looks for it here.")
       .def_prop_ro("__numpy_dtype__", numpy_dtype)
       .def(
           "__call__",

@@ -40,6 +40,27 @@ Tensor reshape_in_order(const Tensor& x, Dims shape, const MaybeText& order, May
   return reversed_axes(reshape(reversed_axes(x), shape, {copy}));
 }
 
+/// A shift that is an array stays on its device, so that it can be compiled.
+Tensor roll_by_array(const Tensor& x, const Tensor& shift, const Axes& axis) {
+  const Tensor source = axis.is_all() ? x.reshape({-1}) : x;
+  const int64_t along = axis.is_all() ? 0 : axis.list()[0];
+  const int64_t size = moveaxis(source, along, 0).shape()[0];
+  const Tensor steps = shift.astype(int64) % std::max<int64_t>(size, 1);
+  return take(source, arange(size, {int64, x.device()}) - steps, along).reshape(x.shape());
+}
+
+Tensor roll_by(Argument<Tensor> array, Argument<Dims> shift, Argument<Axes> axes) {
+  const Tensor x = array.get("roll");
+  const Axes axis = axes.get("roll");
+  if (nb::isinstance<Tensor>(shift.object) && (axis.is_all() || axis.list().size() == 1)) {
+    const Tensor steps = Argument<Tensor>{shift.object}.get("roll");
+    if (steps.ndim() == 0 && isdtype(steps.dtype(), "integral") && steps.device() == x.device())
+      return without_gil([&] { return roll_by_array(x, steps, axis); });
+  }
+  const Dims steps = shift.get("roll");
+  return without_gil([&] { return roll(x, steps, axis); });
+}
+
 template <bool kEqualParts>
 Tensors split_by(Argument<Tensor> x, nb::handle where, Argument<int64_t> axis) {
   const char* const name = kEqualParts ? "split" : "array_split";
@@ -56,7 +77,7 @@ void bind_rearranging(nb::module_& module) {
       [](const nb::args& arrays) {
         return to_tuple(broadcast_arrays(Argument<Tensors>{arrays}.get("broadcast_arrays")));
       },
-      "arrays"_a, "Read-only views with one shape.");
+      "arrays"_a, "The arrays with one shape. Those that had another become read-only views.");
   module.def(
       "broadcast_shapes",
       [](const nb::args& shapes) {
@@ -96,8 +117,8 @@ void bind_rearranging(nb::module_& module) {
   define(module, "stack", stack, "arrays"_a, "axis"_a = 0, "Joins arrays along a new axis.");
   define(module, "repeat", repeat, "x"_a, "repeats"_a, optional("axis"),
          "Each element, so many times in a row.");
-  define(module, "roll", roll, "x"_a, "shift"_a, optional("axis"),
-         "Moves the elements along, and around the end.");
+  module.def("roll", roll_by, "x"_a, "shift"_a, optional("axis"),
+             "Moves the elements along, and around the end.");
   define(module, "tile", tile, "x"_a, "repetitions"_a, "Copies of x, side by side.");
 }
 

@@ -22,19 +22,6 @@ Tensor floats_of(const Tensor& x, MaybeDType dtype) {
   return astype(x, *dtype, {.copy = false});
 }
 
-template <Tensor (*kFunction)(const Tensor&, const VarianceOptions&)>
-Tensor spread(const Tensor& x, const Axes& axis, MaybeDType dtype, const MaybeDestination& out,
-              double ddof, bool keepdims, double correction) {
-  if (ddof != 0 && correction != 0) throw ValueError("ddof and correction are one thing; give one");
-  return stored(kFunction(floats_of(x, dtype), {axis, ddof + correction, keepdims}), out);
-}
-
-template <Tensor (*kFunction)(const Tensor&, const ReduceOptions&)>
-Tensor average(const Tensor& x, const Axes& axis, MaybeDType dtype, const MaybeDestination& out,
-               bool keepdims) {
-  return stored(kFunction(floats_of(x, dtype), {axis, keepdims}), out);
-}
-
 template <Tensor (*kFunction)(const Tensor&, const ArgOptions&)>
 Tensor position(const Tensor& x, MaybeInteger axis, const MaybeDestination& out, bool keepdims) {
   return stored(kFunction(x, {axis, keepdims}), out);
@@ -78,19 +65,19 @@ Tensor accumulate(const Tensor& x, const Axes& axis, MaybeDType dtype, const May
   return stored(total, out);
 }
 
-template <bool kIsMax>
+/// `kJoin` is the elementwise function that `kFunction` folds with.
+template <Tensor (*kFunction)(const Tensor&, const ReduceOptions&), auto kJoin>
 Tensor extreme(const Tensor& x, const Axes& axis, const MaybeDestination& out, bool keepdims,
                const std::optional<Scalar>& initial, const MaybeTensor& mask) {
   const ReduceOptions options{axis, keepdims};
   if (!initial) {
     if (mask) throw ValueError("where needs initial, the result for no elements");
-    return stored(kIsMax ? max(x, options) : min(x, options), out);
+    return stored(kFunction(x, options), out);
   }
   const Tensor start = full({}, *initial, {x.dtype(), x.device()});
   const Tensor kept = masked(x, mask, *initial);
   if (x.size() == 0) return stored(broadcast_to(start, any(x, options).shape()).copy(), out);
-  return stored(kIsMax ? maximum(max(kept, options), start) : minimum(min(kept, options), start),
-                out);
+  return stored(kJoin(kFunction(kept, options), start, {}), out);
 }
 
 template <Tensor (*kFunction)(const Tensor&, const ReduceOptions&), bool kIdentity>
@@ -101,12 +88,34 @@ Tensor truth(const Tensor& x, const Axes& axis, const MaybeDestination& out, boo
 
 Tensor masked_mean(const Tensor& x, const Axes& axis, MaybeDType dtype, const MaybeDestination& out,
                    bool keepdims, const MaybeTensor& mask) {
-  if (!mask) return average<mean>(x, axis, dtype, out, keepdims);
+  if (!mask) return stored(mean(floats_of(x, dtype), {axis, keepdims}), out);
   const Tensor kept = floats_of(masked(x, mask, 0), dtype);
   const DType type = mean(zeros({}, {kept.dtype(), x.device()})).dtype();
   const DType wide = itemsize(type) < 4 ? float32 : type;
   const Tensor count = sum(mask_for(x, *mask), {.axis = axis, .keepdims = keepdims});
   return stored(astype(sum(kept, {axis, wide, keepdims}) / astype(count, wide), type), out);
+}
+
+Tensor masked_nanmean(const Tensor& x, const Axes& axis, MaybeDType dtype,
+                      const MaybeDestination& out, bool keepdims, const MaybeTensor& mask) {
+  if (!mask) return stored(nanmean(floats_of(x, dtype), {axis, keepdims}), out);
+  return masked_mean(x, axis, dtype, out, keepdims, mask_for(x, *mask) & ~isnan(x));
+}
+
+template <bool kTakesRoot>
+Tensor spread(const Tensor& x, const Axes& axis, MaybeDType dtype, const MaybeDestination& out,
+              double ddof, bool keepdims, const MaybeTensor& mask, double correction) {
+  if (ddof != 0 && correction != 0) throw ValueError("ddof and correction are one thing; give one");
+  const VarianceOptions options{axis, ddof + correction, keepdims};
+  const Tensor values = floats_of(x, dtype);
+  if (!mask) return stored(kTakesRoot ? std_(values, options) : var(values, options), out);
+  // NaN stands for what the mask leaves out, so a NaN that it keeps is put back afterwards.
+  const Tensor keeps = mask_for(x, *mask);
+  const DType type = mean(zeros({}, {values.dtype(), x.device()})).dtype();
+  const Tensor kept = where(keeps, astype(values, type, {.copy = false}), NAN);
+  return stored(where(any(keeps & isnan(values), {axis, keepdims}), NAN,
+                      kTakesRoot ? nanstd(kept, options) : nanvar(kept, options)),
+                out);
 }
 
 }  // namespace
@@ -127,18 +136,18 @@ void bind_reductions(nb::module_& module, TensorClass& tensor) {
                    "The product. Integers widen to 64 bits.");
   define_reduction("mean", masked_mean, dtype, out, keepdims, nb::kw_only(), mask,
                    "The mean. Integers of 32 and 64 bits give float64 where the device holds it.");
-  define_reduction("max", extreme<true>, out, keepdims, initial, mask,
+  define_reduction("max", extreme<max, maximum>, out, keepdims, initial, mask,
                    "The largest element. NaN wins.");
-  define_reduction("min", extreme<false>, out, keepdims, initial, mask,
+  define_reduction("min", extreme<min, minimum>, out, keepdims, initial, mask,
                    "The smallest element. NaN wins.");
   define_reduction("all", truth<all, true>, out, keepdims, nb::kw_only(), mask,
                    "Whether no element is zero.");
   define_reduction("any", truth<any, false>, out, keepdims, nb::kw_only(), mask,
                    "Whether some element is not zero.");
-  define_reduction("var", spread<var>, dtype, out, "ddof"_a = 0.0, keepdims, nb::kw_only(),
+  define_reduction("var", spread<false>, dtype, out, "ddof"_a = 0.0, keepdims, nb::kw_only(), mask,
                    "correction"_a = 0.0,
                    "The variance. The count less `correction` divides the sum of squares.");
-  define_reduction("std", spread<std_>, dtype, out, "ddof"_a = 0.0, keepdims, nb::kw_only(),
+  define_reduction("std", spread<true>, dtype, out, "ddof"_a = 0.0, keepdims, nb::kw_only(), mask,
                    "correction"_a = 0.0, "The square root of `var`.");
   define_reduction("argmax", position<argmax>, out, nb::kw_only(), keepdims,
                    "Where the largest element, or else NaN, is first found.");
@@ -156,18 +165,14 @@ void bind_reductions(nb::module_& module, TensorClass& tensor) {
                   "log(sum(exp(a))), without overflow.");
   define_function(module, "median", reduce_into<median>, "a"_a, out, keepdims,
                   "The middle element, or the mean of the middle two. NaN wins.");
-  define_function(module, "nanmean", average<nanmean>, "a"_a, dtype, out, keepdims,
+  define_function(module, "nanmean", masked_nanmean, "a"_a, dtype, out, keepdims, mask,
                   "The mean of the elements that are not NaN.");
-  define_function(module, "nanmin", reduce_into<nanmin>, "a"_a, out, keepdims,
+  define_function(module, "nanmin", extreme<nanmin, fmin>, "a"_a, out, keepdims, initial, mask,
                   "The least element that is not NaN.");
-  define_function(module, "nanmax", reduce_into<nanmax>, "a"_a, out, keepdims,
+  define_function(module, "nanmax", extreme<nanmax, fmax>, "a"_a, out, keepdims, initial, mask,
                   "The largest element that is not NaN.");
-  define_function(
-      module, "nansum",
-      [](const Tensor& x, const std::optional<Axes>& axis, MaybeDType type,
-         const MaybeDestination& into,
-         bool keeps) { return stored(nansum(x, {axis.value_or(Axes()), type, keeps}), into); },
-      "a"_a, dtype, out, keepdims, "The sum of the elements that are not NaN.");
+  define_function(module, "nansum", accumulate<nansum, 0>, "a"_a, dtype, out, keepdims, initial,
+                  mask, "The sum of the elements that are not NaN.");
   define_function(module, "cumulative_sum", cumulative<cumulative_sum>, "x"_a, optional("dtype"),
                   "include_initial"_a = false, "Running sums.");
   define_function(module, "cumulative_prod", cumulative<cumulative_prod>, "x"_a, optional("dtype"),

@@ -28,6 +28,9 @@ from numweft._numpy._shapes import _at_least, diagonal, trim_zeros
 
 def dot(a: ArrayLike, b: ArrayLike, out: Tensor | None = None) -> Tensor:
     """The sums of products along the last axis of a, and the last but one of b or its only one."""
+    # Loops over short vectors are common, and converting the arguments would take longest.
+    if type(a) is Tensor and type(b) is Tensor and out is None and a.ndim and 0 < b.ndim < 3:
+        return a @ b
     x, y = tensors(a, b)
     if x.ndim == 0 or y.ndim == 0:
         return into(out, nw.multiply(*operands(a, b)))
@@ -93,6 +96,8 @@ def trace(
     out: Tensor | None = None,
 ) -> Tensor:
     """The sum along a diagonal."""
+    if type(a) is Tensor and a.ndim == 2 and (axis1, axis2) == (0, 1):
+        return into(out, _linalg.trace(a, offset=offset, dtype=dtype))
     return into(out, nw.sum(diagonal(a, offset, axis1, axis2), -1, dtype=dtype))
 
 

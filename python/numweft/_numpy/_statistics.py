@@ -51,15 +51,28 @@ def nancumprod(
     return into(out, _numpy.nancumprod(*along(a, axis), dtype))
 
 
+def _mask(where: ArrayLike, x: Tensor) -> Tensor:
+    mask = beside(where, x)
+    if mask.dtype != nw.bool_:
+        raise TypeError(f"where must be bools, not {mask.dtype}")
+    return nw.broadcast_to(mask, x.shape)
+
+
 def nanprod(
     a: ArrayLike,
     axis: Axes | None = None,
     dtype: DTypeLike | None = None,
     out: Tensor | None = None,
     keepdims: bool = False,
+    initial: complex | None = None,
+    where: ArrayLike | None = None,
 ) -> Tensor:
     """The product of the elements that are not NaN."""
-    return into(out, _numpy.nanprod(tensor(a), axis, dtype, keepdims))
+    x = beside(a, where)
+    product = _numpy.nanprod(
+        x if where is None else nw.where(_mask(where, x), x, True), axis, dtype, keepdims
+    )
+    return into(out, product if initial is None else product * initial)
 
 
 def ptp(
@@ -114,10 +127,14 @@ def nanvar(
     ddof: float = 0,
     keepdims: bool = False,
     *,
+    where: ArrayLike | None = None,
     correction: float | None = None,
 ) -> Tensor:
     """The variance of the elements that are not NaN."""
     lost = _correction("nanvar", ddof, correction)
+    if where is not None:
+        x = beside(a, where)
+        return nw.var(x, axis, dtype, out, lost, keepdims, where=_mask(where, x) & ~nw.isnan(x))
     return into(out, _numpy.nanvar(cast(tensor(a), dtype), axis, lost, keepdims))
 
 
@@ -129,10 +146,14 @@ def nanstd(
     ddof: float = 0,
     keepdims: bool = False,
     *,
+    where: ArrayLike | None = None,
     correction: float | None = None,
 ) -> Tensor:
     """The square root of `nanvar`."""
     lost = _correction("nanstd", ddof, correction)
+    if where is not None:
+        x = beside(a, where)
+        return nw.std(x, axis, dtype, out, lost, keepdims, where=_mask(where, x) & ~nw.isnan(x))
     return into(out, _numpy.nanstd(cast(tensor(a), dtype), axis, lost, keepdims))
 
 

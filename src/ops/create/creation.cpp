@@ -241,6 +241,18 @@ Tensor linspace(Scalar start, Scalar stop, int64_t num, const LinspaceOptions& o
 Tensor eye(int64_t n_rows, std::optional<int64_t> n_cols, const EyeOptions& options) {
   static MemoTable<ir::Formula> formulas;
   const DType dtype = options.dtype.value_or(default_dtype());
+  // Filling is quicker than comparing indices, but only a formula fuses with what reads it.
+  if (Tracer::active() == nullptr && backend_for(options.device).capabilities().uses_host_memory) {
+    const int64_t columns = n_cols.value_or(n_rows);
+    const Tensor result = filled("eye", {n_rows, columns}, 0, dtype, backend_for(options.device));
+    if (options.k <= -n_rows || options.k >= columns) return result;
+    const int64_t length = options.k < 0 ? std::min(n_rows + options.k, columns)
+                                         : std::min(n_rows, columns - options.k);
+    copyto(raw_view(result,
+                    {{length}, {columns + 1}, options.k < 0 ? -options.k * columns : options.k}),
+           true);
+    return result;
+  }
   const ir::Formula& formula = formulas.get(MemoKey(dtype), [&] {
     return ir::make_formula("eye", {int64, int64, int64}, [&](const Values& x) {
       return Values{ir::cast(x[1] - x[0] == x[2], dtype)};

@@ -1,32 +1,14 @@
-// Reading and writing a few elements of a host array directly. A loop over elements spends far more
-// time on the dispatch of an operation than on its work.
+// Reading and writing a few elements of a host array directly.
+
+#include "ops/index/host_shortcuts.h"
 
 #include <algorithm>
 #include <cstring>
 
-#include "core/backend.h"
-#include "core/observers.h"
-#include "core/recording.h"
 #include "numweft/core/bindings.h"
 
 namespace numweft {
 namespace {
-
-constexpr int64_t kFewElements = 256;
-
-bool is_plain_on_host(const TensorData& data) {
-  const TensorData& root = data.root ? *data.root : data;
-  return !root.tag && data.backend->capabilities().uses_host_memory &&
-         !data.storage->is_symbolic() && !data.storage->has_checks();
-}
-
-bool is_watched() {
-  return Tracer::active() != nullptr || GraphCapture::active() != nullptr || is_observed();
-}
-
-std::byte* address_at(const TensorData& data, int64_t offset) {
-  return data.storage->data() + (data.layout.offset + offset) * itemsize(data.dtype);
-}
 
 /// The address of the element that `subscript` selects. It is null unless the subscript has an
 /// in-range integer for every axis, and the shortcut applies.
@@ -41,13 +23,6 @@ std::byte* element_at(const TensorData& data, std::span<const Index> subscript) 
     offset += (*position < 0 ? *position + size : *position) * layout.strides[d];
   }
   return is_plain_on_host(data) && !is_watched() ? address_at(data, offset) : nullptr;
-}
-
-/// Allocates a contiguous tensor like `data`, skipping `check_shape`. The caller knows that `shape`
-/// is small.
-Tensor small_like(const TensorData& data, const Dims& shape) {
-  return make_tensor(data.backend->allocate(element_count(shape) * itemsize(data.dtype)),
-                     *data.backend, data.dtype, {shape, contiguous_strides(shape)});
 }
 
 template <class T>
@@ -72,7 +47,7 @@ std::optional<Tensor> take_few(const Tensor& x, const TensorData& indices) {
       (!item_shape.empty() && !x.is_contiguous()))
     return std::nullopt;
 
-  Tensor result = small_like(data, joined(indices.layout.shape, item_shape));
+  Tensor result = small_beside(data, joined(indices.layout.shape, item_shape), data.dtype);
   const int64_t bytes = item_size * itemsize(data.dtype);
   const int64_t size = data.layout.shape[0];
   const int64_t step = indices.layout.shape.empty() ? 0 : indices.layout.strides[0];
@@ -97,7 +72,7 @@ std::optional<Tensor> detail::read_on_host(const Tensor& x, std::span<const Inde
   const TensorData& data = x.internal();
   const std::byte* const element = element_at(data, subscript);
   if (element == nullptr) return std::nullopt;
-  Tensor result = small_like(data, {});
+  Tensor result = small_beside(data, {}, data.dtype);
   std::memcpy(address_of(result), element, itemsize(data.dtype));
   return result;
 }

@@ -96,8 +96,8 @@ class Subscript {
     Dims common;
     for (const Tensor& array : arrays_) {
       if (const Dims before = common; !broadcast_into(common, array.shape())) {
-        fail<IndexError>("index: arrays of shapes {} and {} do not broadcast", before,
-                         array.shape());
+        fail<IndexError>("index: arrays of shapes {} and {} could not be broadcast together",
+                         before, array.shape());
       }
     }
     Selection result{.axes = axes_,

@@ -111,8 +111,9 @@ Tensor dequantized(const Factor& factor, DType dtype) {
   });
   Dims shape = inputs[0].shape();
   if (!broadcast_into(shape, inputs[1].shape()))
-    fail<ValueError>("{}: the batches of a factor of shape {} and its scales do not broadcast",
-                     kName, factor.values.shape());
+    fail<ValueError>(
+        "{}: the batches of a factor of shape {} and its scales could not be broadcast together",
+        kName, factor.values.shape());
   const Tensor blocks =
       apply_map(kName, {&formula, shape, MapArguments::filled(2, MapArgument::tensor())}, inputs);
   shape = shape.slice(0, shape.size() - 1);

@@ -8,6 +8,7 @@
 #include "core/recording.h"
 #include "core/transform.h"
 #include "ir/arithmetic.h"
+#include "ir/dot_product.h"
 #include "numweft/creation.h"
 #include "numweft/elementwise.h"
 #include "numweft/manipulation.h"
@@ -15,6 +16,7 @@
 #include "ops/matmul/matmul_names.h"
 #include "ops/matmul/matmul_operation.h"
 #include "ops/matmul/weight_operations.h"
+#include "ops/reduce/reduce_operation.h"
 #include "ops/rule_helpers.h"
 
 namespace numweft {
@@ -86,7 +88,7 @@ struct Product {
     const auto batch_of = [](const Dims& x) { return x.slice(0, std::max(x.size() - 2, 0)); };
     result_shape = batch_of(a);
     if (!broadcast_into(result_shape, batch_of(b))) {
-      fail<ValueError>("matmul: the batch sizes do not broadcast: {} @ {}", a, b);
+      fail<ValueError>("matmul: the batch sizes could not be broadcast together: {} @ {}", a, b);
     }
     attributes.shape = result_shape;
     attributes.shape.push_back(a.size() > 1 ? a[a.size() - 2] : 1);
@@ -255,6 +257,10 @@ Tensor vecdot(const Tensor& x1, const Tensor& x2, int64_t axis) {
     fail<ValueError>("vecdot: axis {} of {} and of {} differs in size", axis, x1.shape(),
                      x2.shape());
   }
+  // A product would need a conjugated copy.
+  if (is_complex(a.dtype()) && a.dtype() == b.dtype() && a.shape() == b.shape())
+    return apply_reduce("vecdot", {{a, b}},
+                        {&ir::dot_product(a.dtype(), true), 1U << (a.ndim() - 1), false});
   return squeeze(matmul(expand_dims(is_complex(a.dtype()) ? conj(a) : a, -2), expand_dims(b, -1)),
                  {-2, -1});
 }

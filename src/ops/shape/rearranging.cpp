@@ -45,7 +45,8 @@ std::vector<Tensor> broadcast_arrays(const std::vector<Tensor>& arrays) {
   Dims shape;
   for (const Tensor& array : arrays) shape = broadcast_shapes(shape, array.shape());
   Tensors views;
-  for (const Tensor& array : arrays) views.push_back(broadcast_to(array, shape));
+  for (const Tensor& array : arrays)
+    views.push_back(array.shape() == shape ? array : broadcast_to(array, shape));
   return views;
 }
 

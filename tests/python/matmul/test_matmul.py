@@ -251,7 +251,7 @@ def test_transposed_views_are_not_copied(device):
     ("left", "right", "options", "error", "message"),
     [
         ((3, 4), (5, 2), {}, ValueError, r"matmul: inner sizes differ: \(3, 4\) @ \(5, 2\)"),
-        ((2, 3, 4), (3, 4, 2), {}, ValueError, "batch sizes do not broadcast"),
+        ((2, 3, 4), (3, 4, 2), {}, ValueError, "batch sizes could not be broadcast"),
         ((), (4,), {}, ValueError, "at least one dimension"),
         ((4, 4), (4, 4), {"kernel": "fast"}, ValueError, 'unknown kernel "fast"'),
         ((4, 4), (4, 4), {"precision": "half"}, ValueError, 'unknown precision "half"'),

@@ -41,7 +41,7 @@ def test_what_we_lack_works_on_the_host_unless_it_is_differentiated(device):
         np.emath.sqrt,
         lambda x: np.add(x, x, casting="unsafe"),
         lambda x: np.pad(x, 1, mode="mean"),
-        lambda x: np.var(x, where=a > 0),
+        lambda x: np.quantile(x, 0.3, method="hazen"),
     ]:
         result = function(put(a, device))
         assert not isinstance(result, nw.Tensor)

@@ -26,6 +26,14 @@ x.sum(1, where=x > 0, initial=2); z.prod(1, where=[True, False, True, True]); x.
 x.max(0, where=x < 0, initial=-2); x[:0].min(0, initial=1); x.min(initial=-99)
 x.mean((0, 2), where=x > 0, keepdims=True); x.astype("f2").mean(where=x < 0); x.all(1, where=x > 0)
 m.add.reduceat(x, [0, 3, 1, 1], 2); m.maximum.reduceat(x.ravel(), [2, 9]); (x > 0).sum(where=x < 3)
+x.var(1, where=x > -3); z.std(ddof=1, where=z.real > -3); m.nanprod(x, 1, initial=2, where=x > 0)
+m.nansum(m.where(x < -2, m.nan, x), 1, initial=1, where=x < 2); m.nanmean(x, where=x > 0)
+m.nanmin(m.where(x > 2, m.nan, x), 0, initial=1, where=x > 0); m.nanmax(x[:0], initial=1)
+m.nanvar(m.where(x > 2, m.nan, x), where=x > -2); m.nanstd(x, (0, 2), ddof=1, where=x > -3)
+m.where(x > 2, m.nan, x).var(2, where=x > -9); m.vecdot(z, z[::-1])
+m.vecdot(z.T, z.T[::-1], axis=0)
+m.roll(x, x.argmax(), 2); m.roll(x, -x.argmin()); m.roll(x[:0], x.argmax(), 0)
+m.packbits(x.astype("i1")); m.packbits(x.astype("i1").ravel()[1:17]); m.packbits((x > 0).ravel())
 m.subtract.reduceat(x, [0, 2], 1); m.add.reduceat(x > 0, [0])
 m.minimum.accumulate(x.ravel()); m.subtract.accumulate(x, 1); m.subtract.outer(x[0], x[1, 0])
 """.replace("\n", ";").split(";")[1:-1]
@@ -127,6 +135,36 @@ def test_a_view_as_another_dtype_loses_no_gradient():
 def test_elements_that_are_left_out_spoil_no_gradient(device):
     slopes = nw.grad(lambda v: nw.divide(1, v, where=v != 0).sum())(put([0.0, 2.0], device))
     assert_same(slopes, np.float32([0, -0.25]))
+
+
+@pytest.mark.parametrize("length", [1, 7, 200, 5003])
+def test_complex_dot_products(length, device):
+    a, b = (whole(seed, 3, length, dtype="complex64") for seed in (0, 1))
+    assert_same(nw.vecdot(put(a, device), put(b, device)), np.vecdot(a, b))
+    assert_same(put(a, device) @ put(b, device)[0], a @ b[0])
+    assert_same(
+        nw.vdot(put(a, device)[:, ::2], put(b, device)[:, ::2]), np.vdot(a[:, ::2], b[:, ::2])
+    )
+
+
+def test_a_roll_by_an_array_is_compiled(device):
+    a = whole(0, 3, 5)
+    rolled = nw.compile(lambda x, shift: nw.roll(x, shift, 1), strict=True)
+    for shift in (-7, 0, 3):
+        assert_same(rolled(put(a, device), nw.asarray(shift, device=device)), np.roll(a, shift, 1))
+
+
+def test_broadcasting_leaves_an_array_of_the_right_shape_writable():
+    x = nw.zeros(3)
+    whole_one, _ = nw.broadcast_arrays(x, nw.ones(()))
+    whole_one[1] = 5
+    assert x.tolist() == [0, 5, 0]
+
+
+def test_numpy_compares_our_dtypes():
+    np.testing.assert_equal(nw.complex128, nw.zeros(1, "complex128").dtype)
+    with pytest.raises(AssertionError):
+        np.testing.assert_equal(nw.complex128, nw.complex64)
 
 
 def test_bad_calls():

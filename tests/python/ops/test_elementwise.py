@@ -212,7 +212,7 @@ def test_bad_calls_change_nothing(device):
         x += 0.5
     with pytest.raises(ValueError, match=r"add: a result of shape \(5, 3\) does not fit"):
         x += spread
-    with pytest.raises(ValueError, match=r"the shapes \(3,\) and \(4,\) do not broadcast"):
+    with pytest.raises(ValueError, match=r"the shapes \(3,\) and \(4,\) could not be broadcast"):
         x + nw.ones(4, device=device)
     with pytest.raises(TypeError, match="add: expected an array, a sequence or a number, not str"):
         nw.add(x, "1")
@@ -238,3 +238,18 @@ def test_out_is_given_back():
 def test_a_sequence_is_neither_repeated_nor_unequal(other):
     assert (nw.asarray(2) * other).tolist() == [2 * item for item in other]
     assert (nw.asarray(list(other)) == other).tolist() == [True, True]
+
+
+@pytest.mark.parametrize("length", [1, 2, 7, 256, 257])
+def test_a_few_elements_that_overlap_or_lie_apart(length):
+    def work(xp, x):
+        x[1 : length + 1] += x[:length]
+        x[: 2 * length : 2] *= x[length - 1 :: -1]
+        xp.subtract(x[3, ...], x[:length], out=x[:length])
+        xp.negative(x[-1, ...], out=x[1 : length + 1])
+        return x[::-1][:length] // 3 + (x[:length] > 2)
+
+    a = np.arange(2 * length + 4) % 11
+    x = nw.array(a)
+    assert work(nw, x).tolist() == work(np, a).tolist()
+    assert x.tolist() == a.tolist()

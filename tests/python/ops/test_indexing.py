@@ -237,7 +237,7 @@ def test_a_bad_write_changes_nothing(device):
     [
         ([0.5], "indices are integers, not float32"),
         ([True, False, True], r"a mask of shape \(3,\) does not fit"),
-        (([0, 1], [0, 1, 2]), "do not broadcast"),
+        (([0, 1], [0, 1, 2]), "could not be broadcast"),
     ],
 )
 def test_bad_subscripts(device, key, message):

@@ -312,10 +312,22 @@ void multiply_splits(const MatmulTask& split, int64_t depth) {
   });
 }
 
+/// The microkernels would pack complex vectors, and they take several rows of real ones at a time.
+bool suits_a_reduction(const MatmulTask& task) {
+  const DType dtype = task.a.dtype();
+  const bool is_long = is_complex(dtype) ? std::min(task.m, task.n) == 1 && task.k >= 256
+                                         : task.m * task.n == 1 && task.k >= 1 << 16;
+  return is_long && is_floating(dtype) && dtype == task.accumulator() &&
+         task.semiring() == Semiring::kPlusTimes && task.update() == Update::kSet &&
+         task.a.is<Strided>() && task.kernel == MatmulKernel::kAutomatic &&
+         task.a.stored.column_stride == 1 && task.b.stored.row_stride == 1;
+}
+
 }  // namespace
 
 void matmul(const MatmulTask& task) {
   if (task.groups() != nullptr) return multiply_groups(task);
+  if (suits_a_reduction(task)) return run_dot_products(backend(), task);
   const int64_t depth = split_k_depth(task);
   if (depth == 0) return multiply_blocks(task);
   run_split_k(backend(), task, depth,

@@ -1,8 +1,10 @@
 #include "primitives/element_function.h"
 
+#include "backends/cpu/map/evaluator.h"
 #include "backends/cpu/map/loops.h"
 #include "backends/cpu/map/single_steps.h"
 #include "backends/cpu/reduce/dot_loop.h"
+#include "core/strided_copy.h"
 
 namespace numweft {
 namespace {
@@ -61,5 +63,33 @@ ElementFunction block_function_of_scalar(const ir::Node& node) {
 
 ElementFunction fold_function(ir::Fold fold, DType type) { return cpu::find_fold_loop(fold, type); }
 ElementFunction dot_function(DType type) { return cpu::find_dot_loop(type); }
+
+void evaluate_on_host(const ir::Formula& formula, int64_t count,
+                      std::span<const HostVector> operands, bool is_new) {
+  const cpu::Program& program = cpu::program_of(formula);
+  const auto is_adjacent = [&](const HostVector& x) { return count == 1 || x.stride == 1; };
+  const bool writes_directly = is_new || count == 1;
+  if (program.steps.size() == 1 && program.constants.empty() && writes_directly &&
+      std::ranges::all_of(operands, is_adjacent)) {
+    const cpu::Program::Step& step = program.steps[0];
+    return step.loop(operands[step.result].data, operands[step.operands[0]].data,
+                     operands[step.operands[1]].data, operands[step.operands[2]].data, count);
+  }
+  cpu::Evaluator evaluator(program, count);
+  const int output = program.input_count;
+  for (int i = 0; i < output; ++i) {
+    if (is_adjacent(operands[i])) {
+      evaluator.bind(i, operands[i].data);
+    } else {
+      strided_copy({evaluator.block(i), 0, 1}, {operands[i].data, 0, operands[i].stride}, 1, count,
+                   program.slot_itemsizes[i]);
+    }
+  }
+  if (is_new) evaluator.bind(output, operands[output].data);
+  evaluator.run(count);
+  if (is_new) return;
+  strided_copy({operands[output].data, 0, operands[output].stride}, {evaluator.block(output), 0, 1},
+               1, count, program.slot_itemsizes[output]);
+}
 
 }  // namespace numweft

@@ -4,7 +4,8 @@
 
 namespace numweft::cpu {
 
-/// The loop that sums the products of two runs of floats, in the order of a plain sum.
-Loop find_dot_loop(DType type);
+/// The loop that sums the products of two runs of floats, in the order of a plain sum. It can
+/// conjugate the first, if that is complex.
+Loop find_dot_loop(DType type, bool conjugates = false);
 
 }  // namespace numweft::cpu

@@ -109,6 +109,28 @@ void float_fold(void* result, const void* a, const void* b, const void* /*c*/, i
                                                        : std::numeric_limits<T>::quiet_NaN();
 }
 
+/// The sum of a * b, or of conj(a) * b. Real and imaginary parts alternate along the lanes, and are
+/// told apart only at the end.
+template <class T, bool kConjugates>
+void complex_dot(void* result, const void* a, const void* b, const void* /*c*/, int64_t count) {
+  const hn::ScalableTag<T> tag;
+  const auto lanes = static_cast<int64_t>(hn::Lanes(tag));
+  const T* x = static_cast<const T*>(a);
+  const T* y = static_cast<const T*>(b);
+  T* parts = static_cast<T*>(result);
+  auto straight = hn::Zero(tag);
+  auto crossed = straight;
+  const auto add = [&](auto left, auto right) HWY_ATTR {
+    straight = hn::Add(straight, hn::Mul(left, right));
+    crossed = hn::Add(crossed, hn::Mul(left, hn::Reverse2(tag, right)));
+  };
+  int64_t i = 0;
+  for (; i + lanes <= 2 * count; i += lanes) add(hn::LoadU(tag, x + i), hn::LoadU(tag, y + i));
+  add(hn::LoadN(tag, x + i, 2 * count - i), hn::LoadN(tag, y + i, 2 * count - i));
+  parts[0] = hn::ReduceSum(tag, kConjugates ? straight : hn::OddEven(hn::Neg(straight), straight));
+  parts[1] = hn::ReduceSum(tag, kConjugates ? hn::OddEven(hn::Neg(crossed), crossed) : crossed);
+}
+
 template <Fold kFold>
 Loop fold_of(DType type) {
   return visit_real_type(type, []<class T>(T) -> Loop {
@@ -136,7 +158,10 @@ Loop find_squares(DType type) {
                          : float_fold<double, Fold::kSum, Terms::kSquares>;
 }
 
-Loop find_dot(DType type) {
+Loop find_dot(DType type, bool conjugates) {
+  if (type == complex64) return conjugates ? complex_dot<float, true> : complex_dot<float, false>;
+  if (type == complex128)
+    return conjugates ? complex_dot<double, true> : complex_dot<double, false>;
   return type == float32 ? float_fold<float, Fold::kSum, Terms::kProducts>
                          : float_fold<double, Fold::kSum, Terms::kProducts>;
 }
@@ -157,7 +182,9 @@ Loop find_fold_loop(ir::Fold fold, DType type) {
 
 Loop find_squares_loop(DType type) { return HWY_DYNAMIC_DISPATCH(find_squares)(type); }
 
-Loop find_dot_loop(DType type) { return HWY_DYNAMIC_DISPATCH(find_dot)(type); }
+Loop find_dot_loop(DType type, bool conjugates) {
+  return HWY_DYNAMIC_DISPATCH(find_dot)(type, conjugates);
+}
 
 }  // namespace numweft::cpu
 #endif

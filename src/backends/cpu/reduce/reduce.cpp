@@ -10,8 +10,10 @@
 
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/map/evaluator.h"
+#include "backends/cpu/reduce/dot_loop.h"
 #include "backends/cpu/reduce/product_loops.h"
 #include "backends/cpu/runtime/thread_pool.h"
+#include "ir/dot_product.h"
 #include "ir/scaled_product.h"
 #include "primitives/reduce.h"
 
@@ -94,6 +96,17 @@ ProductLoop multiplier_of(const ReduceTask& task, bool across) {
   return has_loop ? find_product_loop(dtype, !across) : nullptr;
 }
 
+/// For a dot product of floats. It stands for `start`, and folds the block too.
+Loop dot_loop_of(const ReduceTask& task) {
+  const DType dtype = task.operands[0].dtype;
+  if (!is_floating(dtype) || is_narrow_float(dtype) || task.reduction->start.input_count() != 2)
+    return nullptr;
+  if (task.reduction == &ir::dot_product(dtype)) return find_dot_loop(dtype);
+  return is_complex(dtype) && task.reduction == &ir::dot_product(dtype, true)
+             ? find_dot_loop(dtype, true)
+             : nullptr;
+}
+
 /// A long reduction keeps to one run of outputs, and so reads memory in order.
 int64_t outputs_per_tile(const ReduceTask& task, bool has_adder) {
   const int64_t most = (task.reduction->start.is_identity() ? 2 : 1) * kBlockSize;
@@ -146,6 +159,7 @@ struct Plan {
   Loop folder;
   RowsAdder adder;
   ProductLoop multiplier;
+  Loop dot;
   /// Whether one loop takes a block to a single accumulator.
   bool folds_blocks;
   /// Whether each output is one call of that loop on the input as it lies.
@@ -163,7 +177,8 @@ struct Plan {
         folder(across || columns > 1 ? nullptr : block_folder(task)),
         adder(across ? rows_adder(task) : nullptr),
         multiplier(columns > 1 ? nullptr : multiplier_of(task, across)),
-        folds_blocks(!across && (folder != nullptr || multiplier != nullptr)),
+        dot(across || columns > 1 ? nullptr : dot_loop_of(task)),
+        folds_blocks(!across && (folder != nullptr || multiplier != nullptr || dot != nullptr)),
         whole_rows(
             folds_blocks &&
             (multiplier != nullptr || (plain_fold(task) && task.reduction->start.is_identity())) &&
@@ -285,6 +300,12 @@ class Reducer {
       start_.bind_inputs(task_.operands, plan_.across ? plan_.kept : plan_.reduced, block);
       if (plan_.multiplier != nullptr) {
         plan_.multiplier(accumulator(level, 0), exponents(level), start_.bound(0), block.size());
+        continue;
+      }
+      if (plan_.dot != nullptr) {
+        plan_.dot(combine_.block(1), start_.bound(0), start_.bound(1), nullptr, block.size());
+        combine_.bind(1, combine_.block(1));
+        combine_into(level, 1);
         continue;
       }
       if (!start_is_identity_) start_.run(block.size());

@@ -56,15 +56,6 @@ std::optional<GemmConfig> choose_real_form(const GpuBackend& backend, const Matm
   return uses_tensor_cores(config) ? std::optional(config) : std::nullopt;
 }
 
-void run_dot_products(GpuBackend& backend, const MatmulTask& task) {
-  Access a = task.a.stored.access();
-  Access b = task.b.stored.transposed().access();
-  a.strides.insert(3, 0);
-  b.strides.insert(2, 0);
-  // The first operand's layout decides how threads are arranged, so the larger matrix leads.
-  reduce_into_result(backend, task, task.m >= task.n ? Accesses{a, b} : Accesses{b, a}, task.k);
-}
-
 void launch(GpuBackend& backend, const MatmulTask& task, const GemmConfig& config) {
   if (!uses_tensor_cores(config)) return launch_fma_kernel(backend, task, config);
   if (itemsize(task.c.dtype) > 1) return backend.launch_tensor_cores(task, config);
