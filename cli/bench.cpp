@@ -31,7 +31,8 @@ Product parse_shape(const std::string& text, DType dtype, const std::string& ker
   return {sizes[0], sizes[1], sizes[2], sizes[3], dtype, kernel};
 }
 
-/// The two products of attention, the first again with FMA, and every kernel on three squares.
+/// The two products of attention, the first again with FMA, every kernel on three squares, and on
+/// tensor cores every precision of float32.
 std::vector<Product> standard_products(Device device, const ProductFlags& flags) {
   const auto dtype_or = [&](DType usual) {
     return flags.dtype.empty() ? usual : dtype_from_string(flags.dtype);
@@ -54,6 +55,11 @@ std::vector<Product> standard_products(Device device, const ProductFlags& flags)
       if (can_run(product, device)) products.push_back(product);
     }
   }
+  for (Product& product : products) product.precision = flags.precision;
+  if (!is_free || device.kind() != DeviceKind::kCuda || dtype_or(float32) != float32)
+    return products;
+  for (const char* precision : {"fma", "full", "high", "tf32"})
+    products.push_back({1, 4096, 4096, 4096, float32, "", precision});
   return products;
 }
 
@@ -69,6 +75,7 @@ Json measure_row(const Product& product, const DeviceInfo& info) {
           {"n", product.n},
           {"k", product.k},
           {"dtype", to_string(product.dtype)},
+          {"precision", product.precision},
           {"kernel", result.plan.kernel},
           {"detail", result.plan.detail},
           {"ms", result.milliseconds},
@@ -80,10 +87,10 @@ Json measure_row(const Product& product, const DeviceInfo& info) {
 void print_row(const Product& product, const Json& row) {
   const std::string batch = product.batch > 1 ? fmt::format("{},", product.batch) : "";
   const Json& percent = row["percent_of_peak"];
-  fmt::print("{:28} {:9} {:7} {:10.4f} {:8.2f} {:>7} {:8.1e}\n",
+  fmt::print("{:28} {:9} {:9} {:7} {:10.4f} {:8.2f} {:>7} {:8.1e}\n",
              fmt::format("[{0}{1},{3}]@[{0}{3},{2}]", batch, product.m, product.n, product.k),
-             to_string(product.dtype), row["kernel"].get<std::string>(), row["ms"].get<double>(),
-             row["tflops"].get<double>(),
+             to_string(product.dtype), product.dtype == float32 ? product.precision : "-",
+             row["kernel"].get<std::string>(), row["ms"].get<double>(), row["tflops"].get<double>(),
              percent.is_null() ? "-" : fmt::format("{:.1f}", percent.get<double>()),
              row["relative_error"].get<double>());
   std::fflush(stdout);
@@ -99,6 +106,7 @@ void run_bench(const std::vector<std::string>& shapes, const ProductFlags& flags
   for (const std::string& shape : shapes) {
     products.push_back(parse_shape(
         shape, flags.dtype.empty() ? usual : dtype_from_string(flags.dtype), flags.kernel));
+    products.back().precision = flags.precision;
   }
 
   Json report{{"device", to_string(info.device)}, {"name", info.name}, {"rows", Json::array()}};
@@ -107,8 +115,9 @@ void run_bench(const std::vector<std::string>& shapes, const ProductFlags& flags
     rows.push_back(measure_row(product, info));
     if (json) continue;
     if (rows.size() == 1) {
-      fmt::print("{}: {}\n{:28} {:9} {:7} {:>10} {:>8} {:>7} {:>8}\n", to_string(info.device),
-                 info.name, "product", "dtype", "kernel", "ms", "TFLOPS", "% peak", "error");
+      fmt::print("{}: {}\n{:28} {:9} {:9} {:7} {:>10} {:>8} {:>7} {:>8}\n", to_string(info.device),
+                 info.name, "product", "dtype", "precision", "kernel", "ms", "TFLOPS", "% peak",
+                 "error");
     }
     print_row(product, rows.back());
   }

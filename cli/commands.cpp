@@ -60,7 +60,7 @@ void multiply_files(const std::string& first, const std::string& second, const s
   const Tensor right = load(second, Device());
   const Device device = flags.chosen_device(result_type(left.dtype(), right.dtype()));
   AsArrayOptions conversion{.device = device};
-  MatmulOptions options{.kernel = flags.kernel};
+  MatmulOptions options{.precision = flags.precision, .kernel = flags.kernel};
   if (!flags.dtype.empty()) conversion.dtype = dtype_from_string(flags.dtype);
   // .npy cannot hold these, so their sums are saved as they are.
   for (const DType narrow : {bfloat16, float8_e4m3fn, float8_e5m2}) {

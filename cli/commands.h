@@ -13,6 +13,7 @@ struct ProductFlags {
   std::string device;
   std::string dtype;
   std::string kernel;
+  std::string precision = "full";
 
   /// The flag, or else NUMWEFT_DEVICE, or else the best device that holds the dtype.
   Device chosen_device(DType usual_dtype) const;

@@ -13,6 +13,8 @@ void add_product_flags(CLI::App& command, ProductFlags& flags) {
   command.add_option("--dtype", flags.dtype, "Cast the inputs to this, such as float16");
   command.add_option("--kernel", flags.kernel,
                      "Force a GPU kernel: simple, tiled, shared, wmma or wgmma");
+  command.add_option("--precision", flags.precision,
+                     "The least accuracy of a float32 product: full, fma, high or tf32");
 }
 
 int run(int argc, char** argv) {

@@ -31,7 +31,7 @@ double relative_error(const Tensor& a, const Tensor& b, const Tensor& product) {
 bool can_run(const Product& product, Device device) {
   const Tensor probe = empty({64, 64}, {product.dtype, device});
   try {
-    explain_matmul(probe, probe, {.kernel = product.kernel});
+    explain_matmul(probe, probe, {.precision = product.precision, .kernel = product.kernel});
     return true;
   } catch (const ValueError&) {
     return false;
@@ -51,11 +51,11 @@ Measurement measure(const Product& product, Device device) {
          random_array(generator, {product.batch, product.k, product.n}, product.dtype)});
     bytes += inputs.back()[0].nbytes() + inputs.back()[1].nbytes();
   }
-  const MatmulOptions options{.kernel = product.kernel};
+  const MatmulOptions options{.precision = product.precision, .kernel = product.kernel};
   const auto& [a, b] = inputs[0];
   const double error = relative_error(a, b, matmul(a, b, options));
   // Far more than rounding explains, and far less than a missing or misplaced term gives.
-  if (!(error < (itemsize(product.dtype) == 2 ? 2e-2 : 1e-3))) {
+  if (!(error < (itemsize(product.dtype) == 2 || product.precision == "tf32" ? 2e-2 : 1e-3))) {
     throw Error(fmt::format("bench: the product is wrong: its relative error is {:.1e}", error));
   }
 

@@ -15,6 +15,7 @@ struct Product {
   DType dtype;
   /// Empty lets the library choose.
   std::string kernel{};
+  std::string precision = "full";
 };
 
 struct Measurement {

@@ -29,6 +29,8 @@ struct ConvOptions {
   /// In place of `padding`, pads so that the result's size is the input's divided by the stride,
   /// rounded up.
   bool same_padding = false;
+  /// As `matmul` takes it.
+  std::string precision = "full";
 };
 
 // The weight is [out, in / groups, taps...].
@@ -48,6 +50,8 @@ struct ConvTransposeOptions {
   int64_t groups = 1;
   Sizes dilation = 1;
   std::string activation{};
+  /// As `matmul` takes it.
+  std::string precision = "full";
 };
 
 // The weight is [in, out / groups, taps...].

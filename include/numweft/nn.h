@@ -14,6 +14,8 @@ struct LinearOptions {
   std::string activation{};
   /// Added after the activation.
   std::optional<Tensor> residual{};
+  /// As `matmul` takes it.
+  std::string precision = "full";
 };
 
 /// `activation(x @ weight.T + bias) + residual`, for a weight of shape [out, in]. All of it runs
@@ -131,6 +133,8 @@ struct AttentionOptions {
   /// The probability that a weight is dropped. Without a generator, the operating system seeds one.
   double dropout = 0;
   std::optional<random::Generator> generator{};
+  /// As `matmul` takes it.
+  std::string precision = "full";
 };
 
 /// Flash attention: softmax(q @ k.mT * scale) @ v for arrays of [batch, heads, length, width],

@@ -16,7 +16,8 @@ struct MatmulOptions {
   /// The dtype that the accumulator is rounded to. Unset, that of `out`, or else of the inputs.
   std::optional<DType> out_dtype{};
   /// The least accuracy that a float32 product may have: "full" is that of fused multiply-adds or
-  /// better, "fma" is those instructions themselves, and "tf32" allows 10-bit significands.
+  /// better, "fma" is those instructions themselves, "high" is as accurate on ordinary data but may
+  /// round the last bit of each factor, and "tf32" allows 10-bit significands.
   std::string precision = "full";
   /// Forces a GPU kernel: "simple", "tiled", "shared", "wmma" or "wgmma", or a registered product.
   /// Empty chooses one.

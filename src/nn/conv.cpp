@@ -4,6 +4,7 @@
 #include "nn/epilogue.h"
 #include "nn/sizes.h"
 #include "numweft/manipulation.h"
+#include "ops/matmul/matmul_names.h"
 #include "ops/rule_helpers.h"
 
 namespace numweft::nn {
@@ -58,7 +59,9 @@ class Layer {
     attributes_.axes[d + kConvAxes - rank_] = axis;
   }
 
-  Tensor run(const std::optional<Tensor>& bias, const std::string& activation) {
+  Tensor run(const std::optional<Tensor>& bias, const std::string& activation,
+             const std::string& precision) {
+    attributes_.precision = parse_precision(name_, precision);
     DType& result = attributes_.out_dtype;
     if (bias) {
       if (bias->shape() != Dims{result_channels_})
@@ -108,7 +111,7 @@ Tensor convolve(std::string_view name, int rank, const Tensor& x, const Tensor& 
     layer.set_axis(d, {size, layer.taps[d], (size + added - reach) / stride[d] + 1, stride[d],
                        dilation[d], added / 2});
   }
-  return layer.run(bias, options.activation);
+  return layer.run(bias, options.activation, options.precision);
 }
 
 Tensor convolve_transposed(std::string_view name, int rank, const Tensor& x, const Tensor& weight,
@@ -129,7 +132,7 @@ Tensor convolve_transposed(std::string_view name, int rank, const Tensor& x, con
                        padding[d], x.shape());
     layer.set_axis(d, {size, layer.taps[d], layer.size[d], stride[d], dilation[d], padding[d]});
   }
-  return layer.run(bias, options.activation);
+  return layer.run(bias, options.activation, options.precision);
 }
 
 }  // namespace

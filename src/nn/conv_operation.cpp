@@ -28,6 +28,7 @@ InputShapes shapes_of(std::span<const Tensor> inputs) {
 /// The sizes of a call, as a task that has no arrays yet.
 ConvTask sizes_of(const InputShapes& inputs, const ConvAttributes& conv) {
   ConvTask task{conv.computes, 0, conv.groups, 0, 0, conv.axes, {}, {}, {}, conv.epilogue};
+  task.precision = conv.precision;
   for (int i = 0; i < 2; ++i) {
     const Dims& shape = inputs[i];
     const ConvRole role = role_of_input(conv.computes, i);

@@ -23,6 +23,7 @@ struct ConvAttributes {
   /// operation's own result is contiguous, so a channels-last one has its channels as its last
   /// axis.
   std::array<bool, 3> channels_last{};
+  Precision precision = Precision::kFull;
 
   friend bool operator==(const ConvAttributes&, const ConvAttributes&) = default;
 };

@@ -3,6 +3,7 @@
 #include "base/errors.h"
 #include "nn/epilogue.h"
 #include "numweft/manipulation.h"
+#include "ops/matmul/matmul_names.h"
 #include "ops/matmul/weight_operations.h"
 
 namespace numweft::nn {
@@ -14,6 +15,7 @@ Layer::Layer(const Tensor& x, const Dims& weight_shape, DType common,
     fail<ValueError>("linear: x of shape {} does not fit a weight of shape {}, which is [out, in]",
                      x.shape(), weight_shape);
   }
+  attributes.precision = parse_precision("linear", options.precision);
   Dims& shape = attributes.shape;
   DType& result = attributes.out_dtype;
   shape.back() = weight_shape[0];

@@ -5,7 +5,6 @@
 #include <numeric>
 
 #include "core/dry_run.h"
-#include "primitives/matmul.h"
 
 namespace numweft {
 namespace {
@@ -16,7 +15,8 @@ Matrices matrices_of(const Access& array, std::array<int64_t, 2> batch, int64_t 
 }
 
 /// A product's result must have adjacent columns, so this one may be computed as its transpose.
-bool multiply(Backend& backend, MatmulTask product) {
+bool multiply(Backend& backend, Precision precision, MatmulTask product) {
+  product.precision = precision;
   if (product.c.column_stride != 1 && product.n > 1) product = *product.transposed();
   if (product.n == 1) product.c.column_stride = 1;
   const Matrices& c = product.c;
@@ -128,13 +128,14 @@ bool convolve_as_product(Backend& backend, const ConvTask& task) {
       matrices_of(task.filters, {0, strides[kGroupDim]}, strides[kOuterDim], strides[kChannelDim]);
   if (task.computes == ConvRole::kFilters) {
     const MatmulSizes sizes{{1, task.groups}, task.filter_count, task.channels, pixels};
-    return items == 1 && multiply(backend, {sizes, outputs.transposed(), images, filters});
+    return items == 1 &&
+           multiply(backend, task.precision, {sizes, outputs.transposed(), images, filters});
   }
   MatmulEpilogue epilogue{task.epilogue};
   if (task.bias) epilogue.operands.push_back(by_pixel(*task.bias, 0));
   const MatmulSizes sizes{
       {items, task.groups}, pixels, task.result_channels(), task.source_channels()};
-  return multiply(backend,
+  return multiply(backend, task.precision,
                   task.is_transposed()
                       ? MatmulTask(sizes, outputs, filters, images, epilogue)
                       : MatmulTask(sizes, images, filters.transposed(), outputs, epilogue));

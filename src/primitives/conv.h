@@ -14,6 +14,7 @@
 #include "core/backend.h"
 #include "ir/formula.h"
 #include "primitives/access.h"
+#include "primitives/matmul.h"
 
 namespace numweft {
 
@@ -96,6 +97,7 @@ struct ConvTask {
   /// If it is given, a kernel for the outputs may set it to an array of [3, channels, shares]: the
   /// count, the mean and the standard deviation of each share of a channel's results.
   std::optional<Tensor>* shares_of_moments = nullptr;
+  Precision precision = Precision::kFull;
 
   Dims shape_of(ConvRole role) const;
   const Access& array(ConvRole role) const;

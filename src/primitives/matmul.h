@@ -52,9 +52,12 @@ constexpr DType accumulator_dtype(DType dtype) {
   return is_floating(dtype) ? float32 : is_signed_integer(dtype) ? int32 : uint32;
 }
 
+/// The least accuracy that a float32 product may have. From `kHigh` on, each allows more error.
 enum class Precision : uint8_t {
   kFull,
   kFma,
+  /// Tensor cores may round the factors to 23 bits, if the bound on a sum's error still holds.
+  kHigh,
   /// Tensor cores may round float32 to 10 bits, and keep about 14 in short sums of 8-bit floats.
   kReduced,
 };

@@ -338,7 +338,7 @@ TEST_P(OnArchitecture, OtherProductsCompile) {
   if (is_hopper()) {
     scaled_matmul(bytes, bytes.mT(), card.array({2048, 16}, float32), card.array({16, 16}, float32),
                   {bfloat16});
-    matmul(x, x.mT(), {.precision = "tf32"});
+    for (const char* precision : {"high", "tf32"}) matmul(x, x.mT(), {.precision = precision});
     matmul(card.array({2047, 2048}, int8), card.array({2047, 2048}, int8).mT(),
            {.out_dtype = int32});
   }
@@ -361,6 +361,8 @@ TEST_P(OnArchitecture, ConvolutionsCompile) {
   both_passes({2, 8, 9, 9}, {8, 1, 2, 2}, float16);
   nn::conv3d(card.array({2, 64, 8, 8, 8}, float32), card.array({64, 64, 3, 3, 3}, float32),
              card.array({64}, float32));
+  nn::conv2d(card.array({8, 128, 30, 30}, float32), card.array({128, 128, 3, 3}, float32), {},
+             {.precision = "high"});
 }
 
 TEST_P(OnArchitecture, AttentionCompiles) {

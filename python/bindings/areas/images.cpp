@@ -42,14 +42,14 @@ void define_conv(nb::module_& scope, const char* name) {
   define(
       scope, name,
       [](const Tensor& x, const Tensor& weight, const MaybeTensor& bias, const Dims& stride,
-         const Padding& padding, const Dims& dilation, int64_t groups,
-         const MaybeText& activation) {
-        return kConvolve(
-            x, weight, bias,
-            {stride, padding.zeros, dilation, groups, activation.value_or(""), padding.is_same});
+         const Padding& padding, const Dims& dilation, int64_t groups, const MaybeText& activation,
+         const std::string& precision) {
+        return kConvolve(x, weight, bias,
+                         {stride, padding.zeros, dilation, groups, activation.value_or(""),
+                          padding.is_same, precision});
       },
       "x"_a, "weight"_a, optional("bias"), "stride"_a = 1, "padding"_a = 0, "dilation"_a = 1,
-      "groups"_a = 1, nb::kw_only(), optional("activation"),
+      "groups"_a = 1, nb::kw_only(), optional("activation"), "precision"_a = "full",
       "Slides a weight of [out, in / groups, taps...] over x. The bias and the activation run in "
       "the same kernel.");
 }
@@ -60,13 +60,14 @@ void define_transposed(nb::module_& scope, const char* name) {
       scope, name,
       [](const Tensor& x, const Tensor& weight, const MaybeTensor& bias, const Dims& stride,
          const Dims& padding, const Dims& output_padding, int64_t groups, const Dims& dilation,
-         const MaybeText& activation) {
-        return kConvolve(
-            x, weight, bias,
-            {stride, padding, output_padding, groups, dilation, activation.value_or("")});
+         const MaybeText& activation, const std::string& precision) {
+        return kConvolve(x, weight, bias,
+                         {stride, padding, output_padding, groups, dilation,
+                          activation.value_or(""), precision});
       },
       "x"_a, "weight"_a, optional("bias"), "stride"_a = 1, "padding"_a = 0, "output_padding"_a = 0,
       "groups"_a = 1, "dilation"_a = 1, nb::kw_only(), optional("activation"),
+      "precision"_a = "full",
       "The transpose of a convolution, with a weight of [in, out / groups, taps...].");
 }
 

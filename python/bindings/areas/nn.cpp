@@ -7,12 +7,13 @@ void bind_nn(nb::module_& module) {
   define(
       scope, "linear",
       [](const Tensor& x, const Weights& weight, const MaybeTensor& bias,
-         const std::optional<std::string>& activation, const MaybeTensor& residual) {
-        const nn::LinearOptions options{activation.value_or(""), residual};
+         const std::optional<std::string>& activation, const MaybeTensor& residual,
+         const std::string& precision) {
+        const nn::LinearOptions options{activation.value_or(""), residual, precision};
         return std::visit([&](const auto& w) { return nn::linear(x, w, bias, options); }, weight);
       },
       "x"_a, "weight"_a, optional("bias"), nb::kw_only(), optional("activation"),
-      optional("residual"),
+      optional("residual"), "precision"_a = "full",
       "activation(x @ weight.T + bias) + residual, in the product's own kernel.");
 
   define(scope, "leaky_relu", nn::leaky_relu, "x"_a, "negative_slope"_a = 0.01,

@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "backends/cuda/gemm/kernels/float32_parts.cuh"
 #include "backends/cuda/kernels/gemm_problem.cuh"
 #include "backends/cuda/runtime/compiler.h"
 #include "backends/cuda/runtime/context.h"
@@ -79,9 +80,12 @@ class CudaBackend final : public gpu::GpuBackend {
   void decode(const AttentionTask& task, const Tensor& result, const DecodingKernel& kernel);
   /// Repacks those of the two operands that need it, in one launch.
   void repack(const PreparedOperand& a, const PreparedOperand& b);
-  /// Launches the split of both operands into narrower parts. It sets `ranges`, and returns the
-  /// tensor behind them, which starts with the flag `needs_fma`.
-  Tensor split_into_parts(Repacking a, Repacking b, ExponentRanges& ranges);
+  /// Gives `ranges` memory for a verdict and for the words of so many blocks. The tensor that owns
+  /// it starts with the flag `needs_fma`.
+  Tensor allocate_verdict(ExponentRanges& ranges, int blocks);
+  /// Launches the split of both operands into narrower parts. It sets all of `ranges` but its
+  /// terms, and returns what `allocate_verdict` does.
+  Tensor split_into_parts(Repacking a, Repacking b, Split split, ExponentRanges& ranges);
   FunctionHandle conv_kernel(const KernelConstants& constants, const ConvTask& task,
                              const char* name, int shared_bytes);
   /// Launches the plan's packings, if it has any. For a plan with a fallback, it sets `ranges` and

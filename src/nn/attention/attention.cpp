@@ -6,6 +6,7 @@
 #include "numweft/manipulation.h"
 #include "numweft/nn.h"
 #include "ops/index/index_operation.h"
+#include "ops/matmul/matmul_names.h"
 #include "ops/rule_helpers.h"
 
 namespace numweft::nn {
@@ -49,7 +50,8 @@ AttentionRules checked_rules(const AttentionOptions& options, int64_t keys, int6
           .causal = options.causal || options.window.has_value(),
           .window = options.window.value_or(keys) < keys ? *options.window : 0,
           .softcap = options.softcap.value_or(0),
-          .dropout = options.dropout};
+          .dropout = options.dropout,
+          .precision = parse_precision(kName, options.precision)};
 }
 
 }  // namespace

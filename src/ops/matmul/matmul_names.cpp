@@ -20,6 +20,11 @@ Registry& registry() {
 
 }  // namespace
 
+Precision parse_precision(std::string_view operation, const std::string& name) {
+  return static_cast<Precision>(
+      choice_of(operation, "precision", name, {"full", "fma", "high", "tf32"}));
+}
+
 void parse_kernel(const std::string& name, MatmulAttributes& attributes) {
   const auto* own = std::ranges::find(kMatmulKernelNames, name);
   if (own != kMatmulKernelNames.end()) {

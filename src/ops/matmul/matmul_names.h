@@ -1,6 +1,7 @@
 #pragma once
 
-// The names that `kernel=` takes: the library's own, and those of registered products.
+// The names that `precision=` takes, and those that `kernel=` takes: the library's own, and those
+// of registered products.
 
 #include <string>
 
@@ -10,5 +11,7 @@ namespace numweft {
 
 /// Sets `kernel` or `outside`.
 void parse_kernel(const std::string& name, MatmulAttributes& attributes);
+
+Precision parse_precision(std::string_view operation, const std::string& name);
 
 }  // namespace numweft

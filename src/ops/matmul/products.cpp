@@ -22,11 +22,6 @@
 namespace numweft {
 namespace {
 
-Precision parse_precision(const std::string& name) {
-  choice_of("matmul", "precision", name, {"full", "fma", "tf32"});
-  return name == "full" ? Precision::kFull : name == "fma" ? Precision::kFma : Precision::kReduced;
-}
-
 Semiring parse_semiring(const std::string& name) {
   // On bools, the plain product is the first.
   return static_cast<Semiring>(
@@ -52,8 +47,9 @@ struct Product {
   Dims result_shape;
 
   Product(const Tensor& x1, const Tensor& x2, const MatmulOptions& options)
-      : attributes{
-            .shape = {}, .out_dtype = bool_, .precision = parse_precision(options.precision)} {
+      : attributes{.shape = {},
+                   .out_dtype = bool_,
+                   .precision = parse_precision("matmul", options.precision)} {
     parse_kernel(options.kernel, attributes);
     if (&backend_of(x1) != &backend_of(x2)) require_device("matmul", x1.device(), x2.device());
     find_shapes(x1.shape(), x2.shape());
@@ -132,7 +128,7 @@ std::optional<Tensor> with_narrow_weights(const Tensor& x1, const Tensor& x2,
   const DType dtype = product_dtype("matmul", x1.dtype(), x2.dtype());
   MatmulAttributes attributes{.shape = x1.shape(),
                               .out_dtype = options.out_dtype.value_or(dtype),
-                              .precision = parse_precision(options.precision)};
+                              .precision = parse_precision("matmul", options.precision)};
   if (!converts_as_it_loads(x1, x2.mT(), dtype, attributes.out_dtype)) return std::nullopt;
   attributes.shape.back() = x2.shape()[1];
   return apply_weight_product("matmul", {converted(x1, dtype), x2.mT()}, attributes);

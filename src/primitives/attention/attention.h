@@ -9,6 +9,7 @@
 
 #include "ir/arithmetic.h"
 #include "primitives/access.h"
+#include "primitives/matmul.h"
 
 namespace numweft {
 
@@ -24,6 +25,7 @@ struct AttentionRules {
   double softcap = 0;
   /// The probability that a weight is dropped.
   double dropout = 0;
+  Precision precision = Precision::kFull;
 
   /// Dropout keeps a weight whose hash is at least this, and multiplies it by `kept_factor`.
   uint32_t least_kept() const {

@@ -283,3 +283,24 @@ def test_bad_options(device):
     if device != "cpu":
         with pytest.raises(ValueError, match="the generator is on cpu"):
             nn.attention(x, x, x, dropout=0.1, generator=nw.random.default_rng(0))
+
+
+@pytest.mark.parametrize("queries", [2, 130])
+@pytest.mark.parametrize(
+    ("which", "value"), [(1, -np.inf), (2, np.inf), (2, -np.inf), (2, np.nan), (2, 3.4028e38)]
+)
+def test_float32_at_the_ends_of_its_range(device, queries, which, value):
+    """Tensor cores multiply parts of float32, which an infinity does not have."""
+    arrays = [normal(i, *shape) for i, shape in enumerate(shapes(2, 4, 2, queries, 150, 64))]
+    # With positive queries, an infinite key has a score of minus infinity.
+    arrays[0] = abs(arrays[0])
+    arrays[which][1, 0, 77, 5] = value
+    exact = [torch.tensor(wide(a), requires_grad=True) for a in arrays]
+    expected = reference(*exact)
+    result, pullback = nw.vjp(nn.attention, *(put(a, device) for a in arrays))
+    np.testing.assert_allclose(wide(result), expected.detach(), rtol=2e-5, atol=2e-6)
+    # The gradient of the values does not depend on them, nor on a key that has no weight.
+    cotangent = normal(9, *expected.shape)
+    [gradient] = torch.autograd.grad(expected, exact[2], torch.tensor(wide(cotangent)))
+    found = pullback(put(cotangent, device))[2]
+    np.testing.assert_allclose(wide(found), gradient, rtol=2e-5, atol=1e-5)

@@ -80,6 +80,14 @@ def test_bench_reports_consistent_figures(numweft, device):
     assert row["relative_error"] < 1e-3
 
 
+def test_bench_takes_a_precision(numweft):
+    flags = ["bench", "--shape", "40x50x300", "--dtype", "float32", "--precision"]
+    (row,) = json.loads(numweft(*flags, "high", "--json").stdout)["rows"]
+    assert row["precision"] == "high"
+    assert row["relative_error"] < 1e-5
+    assert "precision" in numweft(*flags, "highest").stderr
+
+
 @pytest.mark.parametrize(
     "shape", ["4x4", "4x4x", "0x4x4", "4x4x-4", "4,4,4", "1x2x3x4x5", "9" * 30 + "x1x1"]
 )

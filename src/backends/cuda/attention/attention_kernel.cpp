@@ -230,8 +230,8 @@ bool has_16_bit_kernels(const AttentionTask& task, const gpu::Hardware& hardware
 AttentionKernels attention_kernels(const AttentionTask& task, bool is_forward,
                                    const gpu::Hardware& hardware) {
   const bool splits = task.q.dtype() == float32 && task.k.dtype() == float32 &&
-                      hardware.capability == 90 && fits_tensor_cores(task) &&
-                      is_worth_splitting(task);
+                      task.precision != Precision::kFma && hardware.capability == 90 &&
+                      fits_tensor_cores(task) && is_worth_splitting(task);
   if (!splits && !has_16_bit_kernels(task, hardware)) return {};
   AttentionKernels kernels;
   const auto add = [&](AttentionKernel::Pass pass, bool first, bool second) {

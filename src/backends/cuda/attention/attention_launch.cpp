@@ -2,6 +2,7 @@
 #include "backends/cuda/backend.h"
 #include "backends/cuda/gemm/operands.h"
 #include "backends/cuda/kernels/attention_problem.cuh"
+#include "backends/gpu/attention/fma_attention.h"
 #include "primitives/attention/group_parts.h"
 
 namespace numweft::cuda {
@@ -19,8 +20,7 @@ StridedMatrices use(Context& context, const Matrices& matrices, bool writes) {
 
 PreparedOperand prepare_operand(Backend& backend, const Tensor& x, DType dtype) {
   const Dims& shape = x.shape();
-  InputForm form(dtype == float32 ? bfloat16 : dtype);
-  form.parts = dtype == float32 ? 3 : 1;
+  const InputForm form = dtype == float32 ? InputForm(bfloat16, Split::kExact) : InputForm(dtype);
   return {backend, OperandLayout(matrices_of(x), {shape[0], shape[1]}, shape[2], shape[3], true),
           form};
 }
@@ -123,14 +123,16 @@ bool CudaBackend::attend_on_tensor_cores(const AttentionTask& task, const Tensor
       is_forward ? std::array<Tensor, 2>{}
                  : std::array{for_each_part(gradients->k), for_each_part(gradients->v)};
   const Context::Scope scope(context_);
+  ExponentRanges ranges{};
+  Tensor needs_fma;
   const auto fill_buffers = [&](const std::array<PreparedOperand, 2>& pair, bool has_second) {
     if (dtype != float32) return repack(pair[0], pair[1]);
     for (const PreparedOperand& operand : pair) {
       use(context_, operand.original, false);
       use(context_, operand.layout.matrices, true);
     }
-    ExponentRanges unused{};
-    split_into_parts(pair[0].repacking(), has_second ? pair[1].repacking() : Repacking{}, unused);
+    needs_fma = split_into_parts(
+        pair[0].repacking(), has_second ? pair[1].repacking() : Repacking{}, Split::kExact, ranges);
   };
   fill_buffers(of_queries, !is_forward);
   fill_buffers(of_keys, true);
@@ -139,6 +141,7 @@ bool CudaBackend::attend_on_tensor_cores(const AttentionTask& task, const Tensor
     const bool keys_are_resident = kernel.pass == kKeys;
     const Dims& shape = (keys_are_resident ? of_parts[0] : task.q).shape();
     AttentionProblem problem = describe_problem(context_, task, is_forward);
+    problem.verdict = ranges.verdict;
     problem.heads = narrow(shape[1]);
     problem.group_parts = kernel.group_parts;
     problem.gqa_group_size = narrow(task.gqa_group_size()) / kernel.group_parts;
@@ -186,6 +189,7 @@ bool CudaBackend::attend_on_tensor_cores(const AttentionTask& task, const Tensor
     attention::sum_group_parts(of_parts[0], gradients->k);
     attention::sum_group_parts(of_parts[1], gradients->v);
   }
+  if (dtype == float32) gpu::attend_with_fma_if(needs_fma, *this, task, result, gradients);
   return true;
 }
 

@@ -18,7 +18,10 @@ bool has_whole_runs(const Tensor& x) {
   return matrices.column_stride == 1 && alignment_of(matrices, x.shape()[3]) == 16;
 }
 
-bool has_instructions(DType queries, DType cache, int capability) {
+bool has_instructions(const AttentionTask& task, int capability) {
+  const DType queries = task.q.dtype();
+  const DType cache = task.k.dtype();
+  if (queries == float32 && task.precision == Precision::kFma) return false;
   if (cache == queries)
     return queries == float16 || ((queries == bfloat16 || queries == float32) && capability >= 80);
   return is_half(queries) && itemsize(cache) == 1 &&
@@ -82,7 +85,7 @@ std::optional<DecodingKernel> decoding_kernel(const AttentionTask& task,
                                               const gpu::Hardware& hardware) {
   const DType cache = task.k.dtype();
   if (task.queries() > kMostQueries || !fits_tensor_cores(task) ||
-      !has_instructions(task.q.dtype(), cache, hardware.capability) || !has_whole_runs(task.k) ||
+      !has_instructions(task, hardware.capability) || !has_whole_runs(task.k) ||
       !has_whole_runs(task.v))
     return {};
   // The backward pass must be the one that reads this kernel's statistics.

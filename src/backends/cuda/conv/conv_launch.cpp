@@ -102,18 +102,16 @@ Tensor CudaBackend::pack_conv_operands(const ConvPlan& plan, ExponentRanges& ran
       round_up(ceil_div(int64_t{operands[0].chunks} + operands[1].chunks, most), kChunksOfARound);
   ranges.a_blocks = narrow(ceil_div(operands[0].chunks, chunks_of_a_block));
   ranges.blocks = ranges.a_blocks + narrow(ceil_div(operands[1].chunks, chunks_of_a_block));
-  Tensor words;
-  if (plan.has_fallback())
-    words = allocate_tensor("conv", {1 + (plan.parts > 1 ? ranges.blocks : 0)}, int32, *this);
+  ranges.terms = narrow(terms_of(plan.seen));
+  Tensor words =
+      plan.has_fallback() ? allocate_verdict(ranges, plan.parts > 1 ? ranges.blocks : 0) : Tensor();
   if (DryRun::is_active()) return words;
-  if (plan.has_fallback()) {
-    ranges.needs_fma = reinterpret_cast<int*>(address_of(words));
-    ranges.of_blocks = reinterpret_cast<unsigned*>(ranges.needs_fma + 1);
-    context_.use(DeviceStorage::of(*words.internal().storage).usage, true);
-  }
   std::array<void*, 3> arguments{operands.data(), &operands[1], &ranges};
   static constexpr std::array kSizes{sizeof(Packing), sizeof(Packing), sizeof ranges};
-  context_.launch(function, {ranges.blocks, kThreads}, {arguments, kSizes});
+  for (const SplitPass pass : passes_of(plan.split)) {
+    ranges.pass = pass;
+    context_.launch(function, {ranges.blocks, kThreads}, {arguments, kSizes});
+  }
   return words;
 }
 

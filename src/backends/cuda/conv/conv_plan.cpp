@@ -7,6 +7,8 @@
 
 #include "backends/cuda/gemm/operands.h"
 
+#include "backends/cuda/gemm/tensor_cores.h"
+
 namespace numweft::cuda {
 namespace {
 
@@ -190,7 +192,12 @@ bool pack_operands(ConvPlan& plan) {
 
 std::optional<ConvPlan> plan_for(const ConvTask& task, const gpu::Hardware& hardware,
                                  bool uses_wgmma) {
-  ConvPlan plan{task, uses_wgmma, task.dtype() == float32 ? 3 : 1};
+  const double multiply_adds =
+      static_cast<double>(task.output_pixels()) *
+      static_cast<double>(element_count(task.shape_of(ConvRole::kFilters)));
+  ConvPlan plan{task, uses_wgmma,
+                task.dtype() == float32 ? split_for(task.precision, terms_of(task), multiply_adds)
+                                        : Split::kNone};
   const bool sums_pixels = task.computes == ConvRole::kFilters;
   constexpr int64_t kFewChannels = 16;
   if (task.groups == 1 && task.channels < kFewChannels && task.taps() > 1 &&
@@ -203,7 +210,7 @@ std::optional<ConvPlan> plan_for(const ConvTask& task, const gpu::Hardware& hard
   if (product.pixels > kLimit || product.all_steps > kLimit / 64 ||
       product.tiles(seen, {64, 64, false}) > kLimit || (uses_wgmma && !fits_tensor_map(plan)))
     return std::nullopt;
-  plan.tiling = choose_tiling(seen, hardware, uses_wgmma, plan.parts);
+  plan.tiling = choose_tiling(seen, hardware, uses_wgmma, plan.split);
 
   // Filters whose taps are adjacent would be stored one element to a sector.
   const bool scatters = sums_pixels && task.filters.strides[kChannelDim] != 1;
@@ -258,12 +265,10 @@ std::optional<ConvPlan> ConvPlan::of(const ConvTask& task, const gpu::Hardware& 
   if (task.dtype() == float32) {
     // Over a few terms, fused multiply-adds round less than tensor cores do. And with few filters
     // they are done before the operands would be cut into parts.
-    const int64_t depth = task.computes == ConvRole::kFilters
-                              ? task.output_pixels()
-                              : task.source_channels() * task.taps();
     const int64_t weights = task.channels * task.filter_count * task.taps();
-    const bool pays = depth >= 64 && weights >= 48 * (task.channels + task.filter_count);
-    return is_hopper && pays ? plan_for(task, hardware, true) : std::nullopt;
+    const bool pays = terms_of(task) >= 64 && weights >= 48 * (task.channels + task.filter_count);
+    return is_hopper && pays && task.precision != Precision::kFma ? plan_for(task, hardware, true)
+                                                                  : std::nullopt;
   }
   if (!is_half(task.dtype()) || (task.dtype() == bfloat16 && hardware.capability < 80))
     return std::nullopt;

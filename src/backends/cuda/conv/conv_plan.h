@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 
+#include "backends/cuda/gemm/kernels/float32_parts.cuh"
 #include "backends/cuda/kernel_constants.h"
 #include "backends/cuda/kernels/conv/conv_problem.cuh"
 #include "backends/gpu/conv/conv_kernels.h"
@@ -24,6 +25,12 @@ struct StoreRun {
   int length = 1;
   bool has_columns = false;
 };
+
+/// How many terms each of the task's sums has, at most.
+inline int64_t terms_of(const ConvTask& task) {
+  return task.computes == ConvRole::kFilters ? task.output_pixels()
+                                             : task.source_channels() * task.taps();
+}
 
 /// The source of a kernel with these constants, and the task's epilogue.
 std::string conv_source(const KernelConstants& constants, const ConvTask& task);
@@ -64,7 +71,7 @@ struct ImplicitProduct {
 };
 
 ConvTiling choose_tiling(const ConvTask& task, const gpu::Hardware& hardware, bool uses_wgmma,
-                         int parts);
+                         Split split);
 
 struct ConvPlan {
   /// Nothing, if the task or the card rules tensor cores out.
@@ -89,8 +96,9 @@ struct ConvPlan {
   /// have their strides, and are given their storage at the launch.
   ConvTask seen;
   bool uses_wgmma = false;
-  /// 3 if float32 comes as three bfloat16 parts, or else 1.
-  int parts = 1;
+  /// How float32 is cut, and how many parts of each element a buffer has room for.
+  Split split = Split::kNone;
+  int parts = stored_parts(split);
   /// Whether taps have become channels, for images that have few.
   bool unfolds = false;
   /// Whether small groups have become one, whose filters are mostly zeros.

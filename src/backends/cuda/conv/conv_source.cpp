@@ -76,7 +76,7 @@ KernelConstants ConvPlan::constants() const {
            {"kIsSparse", false},
            {"NUMWEFT_INPUT", wgmma_input_name(is_bfloat16 ? bfloat16 : float16)},
            {"kInputIsBfloat16", is_bfloat16},
-           {"kParts", parts},
+           {"NUMWEFT_SPLIT", split_name(split)},
            {"kPromotes", parts > 1},
            {"kAIsKMajor", seen.computes != ConvRole::kFilters},
            {"kBIsKMajor", seen.computes == ConvRole::kOutputs},
@@ -104,7 +104,7 @@ std::string conv_source(const KernelConstants& constants, const ConvTask& task) 
 }
 
 KernelConstants ConvPlan::packing_constants() const {
-  return {"conv/conv_packing.cuh", {{"kParts", parts}, {"kUnfolds", unfolds}}};
+  return {"conv/conv_packing.cuh", {{"kSplits", parts > 1}, {"kUnfolds", unfolds}}};
 }
 
 ConvProblem ConvPlan::problem() const {

@@ -35,11 +35,12 @@ constexpr std::array kTuringTilings{wmma(128, 64, 2), wmma(64, 128, 2), wmma(64,
 
 /// The time of the slowest multiprocessor, in cycles.
 double cycles_of(const ConvTask& task, const ImplicitProduct& product, const ConvTiling& tiling,
-                 const gpu::Hardware& hardware, bool uses_wgmma, int parts) {
+                 const gpu::Hardware& hardware, bool uses_wgmma, Split split) {
   constexpr double kLoadedBytesPerCycle = 56;
   const double area = tiling.rows * tiling.columns;
-  const double products = area * 64 / (uses_wgmma ? 2048 : 768) * (parts > 1 ? 6 : 1);
-  const double loads = parts * 128 * (tiling.rows + tiling.columns) / kLoadedBytesPerCycle;
+  const double products = area * 64 / (uses_wgmma ? 2048 : 768) * form_of(split).product_count;
+  const double loads =
+      form_of(split).parts * 128 * (tiling.rows + tiling.columns) / kLoadedBytesPerCycle;
   const double step = std::max(products, loads) + 0.15 * loads;
   const int64_t tiles = product.tiles(task, tiling) * tiling.splits;
   const auto turns = static_cast<double>(ceil_div(tiles, hardware.processors));
@@ -74,11 +75,11 @@ ImplicitProduct::ImplicitProduct(const ConvTask& task) : pixels(task.batch) {
 }
 
 ConvTiling choose_tiling(const ConvTask& task, const gpu::Hardware& hardware, bool uses_wgmma,
-                         int parts) {
+                         Split split) {
   const ImplicitProduct product(task);
   const auto results = static_cast<double>(element_count(task.result_shape()));
   using Tilings = std::span<const ConvTiling>;
-  const Tilings tilings = parts > 1                  ? Tilings(kPromotingTilings)
+  const Tilings tilings = split != Split::kNone      ? Tilings(kPromotingTilings)
                           : uses_wgmma               ? Tilings(kWgmmaTilings)
                           : hardware.capability < 80 ? Tilings(kTuringTilings)
                                                      : Tilings(kWmmaTilings);
@@ -96,7 +97,7 @@ ConvTiling choose_tiling(const ConvTask& task, const gpu::Hardware& hardware, bo
       const double joining =
           4 + 8 * results * static_cast<double>(tiling.splits) / hardware.bytes_per_us;
       const double us =
-          cycles_of(task, product, tiling, hardware, uses_wgmma, parts) / hardware.cycles_per_us +
+          cycles_of(task, product, tiling, hardware, uses_wgmma, split) / hardware.cycles_per_us +
           (tiling.splits > 1 ? joining : 0);
       if (best_us > 0 && us >= best_us) continue;
       best = tiling;

@@ -15,8 +15,14 @@ inline int narrow(int64_t size) { return static_cast<int>(size); }
 
 StridedMatrices describe(const Matrices& matrices);
 
+/// The launches of the kernel that makes a split.
+inline InlineVector<SplitPass, 2> passes_of(Split split) {
+  if (split == Split::kScaled) return {SplitPass::kGuess, SplitPass::kCheck};
+  return {SplitPass::kExact};
+}
+
 /// An operand where the kernel reads it: in place, or repacked in a buffer whose lines are aligned.
-/// In the buffer, the bfloat16 parts of a float32 matrix follow one another.
+/// In the buffer, the parts of a float32 matrix follow one another.
 struct PreparedOperand {
   OperandLayout layout;
   Matrices original;

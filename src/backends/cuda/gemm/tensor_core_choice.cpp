@@ -144,14 +144,14 @@ bool can_run(const GemmChooser& chooser, MatmulKernel kernel) {
 
 double repacking_us(const GemmChooser& chooser, const InputForm& form) {
   const MatmulTask& task = chooser.task();
-  // A product of bfloat16 parts is followed by the launch of its FMA fallback.
-  double total = form.parts > 1 ? 3 : 0;
+  // A product of parts is followed by the launch of its FMA fallback, and scales are checked first.
+  double total = form.split == Split::kScaled ? 6 : form.split == Split::kExact ? 3 : 0;
   for (const OperandLayout& layout :
        {OperandLayout::of_a(task, form), OperandLayout::of_b(task, form)}) {
     if (!layout.needs_repacking(form)) continue;
     const int64_t elements = layout.all_lines() * layout.length;
     // The product reads the copy in place of the original, so only the copy's bytes are extra.
-    const int64_t bytes = 2 * elements * form.parts * itemsize(form.dtype);
+    const int64_t bytes = 2 * elements * form_of(form.split).parts * itemsize(form.dtype);
     total += 2 + static_cast<double>(bytes) / chooser.hardware().bytes_per_us;
   }
   return total;
@@ -164,6 +164,10 @@ bool suits(const GemmConfig& config, const MatmulTask& task, const InputForm& fo
   // With promotion, a step's partial sums need registers beside the totals, and the pipeline must
   // hold two steps.
   const int row_blocks = config.rows / (config.ping_pong ? 64 : 128);
+  // Products with a scaled low part have a third set of registers.
+  if (form.split == Split::kScaled && config.kernel == MatmulKernel::kWgmma &&
+      (row_blocks > 1 || config.columns > 128))
+    return false;
   return !form.promotes() ||
          ((row_blocks + 1) * config.columns <= 384 && config.stages >= 2 * form.parts);
 }
@@ -187,15 +191,13 @@ gpu::TileCost wgmma_cost(const GemmConfig& config, const MatmulTask& task, const
   // of the cluster waits for it.
   const double coupling =
       form.promotes() && form.parts == 1 && config.rows > 128 && config.cluster > 1 ? 1.03 : 1;
+  const SplitForm split = form_of(form.split);
   const double products = area * kCyclesPerElement *
-                          (form.parts > 1           ? 6
-                           : task.a.is<TwoOfFour>() ? 0.6
-                                                    : 1) *
-                          idling * coupling;
-  const double loads = form.parts * 128 * (config.rows + config.columns) / kLoadedBytesPerCycle;
+                          (task.a.is<TwoOfFour>() ? 0.6 : split.product_count) * idling * coupling;
+  const double loads = split.parts * 128 * (config.rows + config.columns) / kLoadedBytesPerCycle;
   // TMA asks for a cache line every other cycle, and the blocks of a cluster share that work.
   const double requests =
-      2.2 * form.parts *
+      2.2 * split.parts *
       (static_cast<double>(std::min<int64_t>(config.rows, task.m)) * straddlings[0] +
        config.columns * straddlings[1] / config.cluster);
   // What is loaded takes its share of the card's power, even where it is not the limit.

@@ -4,6 +4,7 @@
 #include "backends/cuda/gemm/operands.h"
 #include "backends/cuda/kernels/gemm_problem.cuh"
 #include "backends/gpu/gemm/fma_gemm.h"
+#include "core/dry_run.h"
 #include "primitives/weight_product.h"
 
 namespace numweft::cuda {
@@ -123,22 +124,34 @@ void CudaBackend::repack(const PreparedOperand& a, const PreparedOperand& b) {
                   {arguments, kSizes});
 }
 
-Tensor CudaBackend::split_into_parts(Repacking a, Repacking b, ExponentRanges& ranges) {
+Tensor CudaBackend::allocate_verdict(ExponentRanges& ranges, int blocks) {
+  constexpr int kVerdictWords = sizeof(SplitVerdict) / sizeof(int);
+  Tensor words = allocate_tensor("matmul", {kVerdictWords + blocks}, int32, *this);
+  if (DryRun::is_active()) return words;
+  ranges.verdict = reinterpret_cast<SplitVerdict*>(address_of(words));
+  ranges.of_blocks = reinterpret_cast<unsigned*>(ranges.verdict + 1);
+  context_.use(DeviceStorage::of(*words.internal().storage).usage, true);
+  return words;
+}
+
+Tensor CudaBackend::split_into_parts(Repacking a, Repacking b, Split split,
+                                     ExponentRanges& ranges) {
   constexpr int kThreads = 256;
-  const int64_t most = 8 * int64_t{hardware_.processors};
+  // Rounding up adds at most one block, and all must fit the card at once.
+  const int64_t most = kSplitBlocksPerProcessor * int64_t{hardware_.processors} - 1;
   const int64_t chunks_per_block = round_up(ceil_div(int64_t{a.chunks} + b.chunks, most), kThreads);
   ranges.a_blocks = narrow(ceil_div(a.chunks, chunks_per_block));
   ranges.blocks = ranges.a_blocks + narrow(ceil_div(b.chunks, chunks_per_block));
-  Tensor words = allocate_tensor("matmul", {1 + ranges.blocks}, int32, *this);
-  ranges.needs_fma = reinterpret_cast<int*>(address_of(words));
-  ranges.of_blocks = reinterpret_cast<unsigned*>(ranges.needs_fma + 1);
-  context_.use(DeviceStorage::of(*words.internal().storage).usage, true);
+  Tensor words = allocate_verdict(ranges, ranges.blocks);
 
   FunctionHandle function = tensor_core_kernels_.get(
       MemoKey(kSplitSource), [&] { return build(kSplitSource, "matmul_split", 0); });
   std::array<void*, 3> arguments{&a, &b, &ranges};
   static constexpr std::array kSizes{sizeof a, sizeof b, sizeof ranges};
-  context_.launch(function, {ranges.blocks, kThreads}, {arguments, kSizes});
+  for (const SplitPass pass : passes_of(split)) {
+    ranges.pass = pass;
+    context_.launch(function, {ranges.blocks, kThreads}, {arguments, kSizes});
+  }
   return words;
 }
 
@@ -182,8 +195,10 @@ void CudaBackend::launch_tensor_cores(const MatmulTask& task, const gpu::GemmCon
     use(task.groups()->ends->internal().storage.get(), false);
     use(task.groups()->bad_offset->internal().storage.get(), true);
   }
+  problem.ranges.terms = problem.k;
   const Tensor needs_fma =
-      has_parts ? split_into_parts(a.repacking(), b.repacking(), problem.ranges) : Tensor();
+      has_parts ? split_into_parts(a.repacking(), b.repacking(), kernel.input.split, problem.ranges)
+                : Tensor();
 
   const bool uses_stream_k = config.stream_k.pieces > 0;
   const Tensor partial_sums = uses_stream_k ? plan_stream_k(*this, problem, config) : Tensor();

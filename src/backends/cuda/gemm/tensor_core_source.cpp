@@ -1,4 +1,5 @@
 #include <bit>
+#include <limits>
 
 #include "backends/cuda/gemm/tensor_cores.h"
 #include "backends/cuda/printer.h"
@@ -60,7 +61,7 @@ KernelConstants constants_of(const MatmulTask& task, const gpu::GemmConfig& conf
            {"kUsesStreamK", config.stream_k.pieces > 0},
            {"NUMWEFT_INPUT", wgmma_input_name(input.dtype)},
            {"kInputIsBfloat16", input.dtype == bfloat16},
-           {"kParts", input.parts},
+           {"NUMWEFT_SPLIT", split_name(input.split)},
            {"kPromotes", input.promotes()},
            {"kAIsKMajor", a.is_k_major},
            {"kBIsKMajor", b.is_k_major},
@@ -121,11 +122,34 @@ std::string_view wgmma_input_name(DType dtype) {
   }
 }
 
+Split split_for(Precision precision, int64_t terms, double multiply_adds) {
+  // In shorter sums, the rounding of the factors would show beside that of fused multiply-adds.
+  constexpr int64_t kFewestTerms = 256;
+  // A smaller product saves less than the second launch of the split costs.
+  constexpr double kFewestMultiplyAdds = 1 << 28;
+  return precision >= Precision::kHigh && terms >= kFewestTerms &&
+                 multiply_adds >= kFewestMultiplyAdds
+             ? Split::kScaled
+             : Split::kExact;
+}
+
+std::string_view split_name(Split split) {
+  switch (split) {
+    case Split::kExact: return "kExact";
+    case Split::kScaled: return "kScaled";
+    default: return "kNone";
+  }
+}
+
 InputForm::InputForm(const MatmulTask& task, MatmulKernel kernel) : dtype(task.a.dtype()) {
   if (task.precision == Precision::kReduced && kernel == MatmulKernel::kWgmma) return;
   if (dtype == float32) {
-    dtype = bfloat16;
-    parts = 3;
+    // A caller who names the kernel gets the same method at any size.
+    const double multiply_adds = task.kernel == kernel
+                                     ? std::numeric_limits<double>::infinity()
+                                     : static_cast<double>(task.batch_count() * task.m) *
+                                           static_cast<double>(task.n * task.k);
+    *this = InputForm(bfloat16, split_for(task.precision, task.k, multiply_adds));
   } else if (itemsize(dtype) == 1 && is_floating(dtype)) {
     dtype = float16;
   }

@@ -5,6 +5,7 @@
 
 #include <string>
 
+#include "backends/cuda/gemm/kernels/float32_parts.cuh"
 #include "backends/cuda/kernel_constants.h"
 #include "backends/gpu/gemm/gemm_choice.h"
 
@@ -12,15 +13,22 @@ namespace numweft::cuda {
 
 void offer_tensor_cores(gpu::GemmChooser& chooser);
 
+/// How to cut float32 for sums of `terms` terms, and `multiply_adds` in all.
+Split split_for(Precision precision, int64_t terms, double multiply_adds);
+/// The enumerator of `Split`.
+std::string_view split_name(Split split);
+
 /// The form in which the tensor cores take a task's operands.
 struct InputForm {
   /// Operands of another dtype are converted to this one first, exactly. float32 stands for tf32.
   DType dtype;
-  /// Into how many numbers each element is cut: float32 becomes three bfloat16 parts that add up to
-  /// it.
+  /// How float32 is cut into parts. `dtype` is then that of exact ones.
+  Split split = Split::kNone;
+  /// How many parts of each element a buffer has room for.
   int parts = 1;
 
-  explicit InputForm(DType as_given) : dtype(as_given) {}
+  explicit InputForm(DType stored, Split cut = Split::kNone)
+      : dtype(stored), split(cut), parts(stored_parts(cut)) {}
   InputForm(const MatmulTask& task, MatmulKernel kernel);
 
   /// Whether the tensor cores' partial sums are promoted after each step: added to float32 totals
@@ -79,7 +87,7 @@ class TensorCoreKernel {
 
 /// The source of the kernel that copies 16-bit operands to aligned buffers.
 inline constexpr const char* kRepackSource = "#include \"repack_operands.cuh\"\n";
-/// The source of the kernel that cuts float32 operands into bfloat16 parts.
+/// The source of the kernel that cuts float32 operands into parts.
 inline constexpr const char* kSplitSource = "#include \"split_float32.cuh\"\n";
 
 /// The enumerator of `hopper::Input`. Empty if wgmma does not take the dtype.

@@ -63,13 +63,19 @@ NUMWEFT_DEVICE void multiply_add_float32(float* sums, const u32 (&a)[4], u32 b_l
   u32 parts[2][6];
 #pragma unroll
   for (int i = 0; i < 6; ++i) {
-    parts[1][i] = (whole[i] + 0x1000) & 0xFFFFE000;
+    // This adds about half of tf32's last bit, and neither overflows nor loses a NaN.
+    parts[1][i] =
+        __float_as_uint(__fmul_rz(__uint_as_float(whole[i]), 1 + 0x1.7p-12F)) & 0xFFFFE000;
     const float rest = __uint_as_float(whole[i]) - __uint_as_float(parts[1][i]);
     asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(parts[0][i]) : "f"(rest));
   }
   float product[4] = {};
 #pragma unroll
   for (int term = 0; term < 3; ++term) {
+    // The low part of an infinity is NaN. With any number in its place, the high parts give the
+    // right infinity or NaN.
+#pragma unroll
+    for (float& sum : product) sum = term == 2 ? fmaxf(sum, -3e38F) : sum;
     const u32* const x = parts[term != 0];
     const u32* const y = parts[term != 1] + 4;
     asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32"

@@ -67,6 +67,8 @@ struct AttentionProblem {
   /// the kernel that joins them. That is null if the blocks are one cluster.
   Divisor splits;
   float* pieces;
+  /// For float32, which comes as parts.
+  SplitVerdict* verdict;
   StridedMatrices resident[2];
   StridedMatrices streamed[2];
   StridedMatrices results[2];

@@ -211,16 +211,20 @@ NUMWEFT_DEVICE void store_result(float (&sums)[width_of(kWhich) / 2], const floa
     const bool is_real = row < tile.resident_length();
     if constexpr (kIsFloat32) {
       float* const line = tile.at<float>(to, tile.head, row);
+      bool is_finite = true;
 #pragma unroll
       for (int i = 2 * half; i < width_of(kWhich) / 2; i += 4) {
         const Pack<float, 2> pair{is_real ? sums[i] * factors[half] : 0,
                                   is_real ? sums[i + 1] * factors[half] : 0};
+        is_finite &= isfinite(pair.lanes[0] + pair.lanes[1]);
         if (kStoresRuns && column_of(i) < width) store<2>(line + column_of(i), pair);
 #pragma unroll
         for (int j = 0; j < (kStoresRuns ? 0 : 2); ++j) {
           if (column_of(i) + j < width) line[(column_of(i) + j) * to.column] = pair.lanes[j];
         }
       }
+      // The lower parts of an infinity are NaN, which then reaches every sum that it is a term of.
+      if (!is_finite) problem.verdict->needs_fma = 1;
     } else {
       u16* const line = tile.at<u16>(to, tile.head, row);
 #pragma unroll

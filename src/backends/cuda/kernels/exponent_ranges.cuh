@@ -1,10 +1,16 @@
 #pragma once
 
-// Cutting float32 into three bfloat16 parts, and whether operands can be multiplied as those. The
-// answer stays on the device.
+// The range of the exponents of float32 operands, and whether it lets them be multiplied as parts.
+// The answer stays on the device.
 
+#include "float32_parts.cuh"
 #include "gemm_problem.cuh"
 #include "prelude.cuh"
+
+using numweft::cuda::ExponentRanges;
+using numweft::cuda::form_of;
+using numweft::cuda::Split;
+using numweft::cuda::SplitForm;
 
 NUMWEFT_DEVICE u32 warp_maximum(u32 x) {
 #if __CUDA_ARCH__ >= 800
@@ -15,73 +21,100 @@ NUMWEFT_DEVICE u32 warp_maximum(u32 x) {
 #endif
 }
 
+/// Joins a word of `ExponentRanges::of_blocks` from each of `kThreads` threads, which are a warp or
+/// the whole block. All of them get the result.
+template <int kThreads>
+NUMWEFT_DEVICE u32 join_ranges(u32 range) {
+  range = warp_maximum(range & 0xFFFF) | warp_maximum(range >> 16) << 16;
+  if constexpr (kThreads > 32) {
+    __shared__ u32 of_warps[kThreads / 32];
+    __syncthreads();
+    if (threadIdx.x % 32 == 0) of_warps[threadIdx.x / 32] = range;
+    __syncthreads();
+    for (const u32 of_warp : of_warps) range = __vmaxu2(range, of_warp);
+  }
+  return range;
+}
+
 /// The range of the magnitudes that a thread has seen, as bits. Zero wraps around, and so is never
 /// the smallest.
 struct Magnitudes {
   u32 largest = 0;
   u32 below_smallest = 0x7F7FFFFF;
 
-  NUMWEFT_DEVICE void note(float x) {
-    const u32 magnitude = __float_as_uint(x) & 0x7FFFFFFF;
-    largest = max(largest, magnitude);
-    below_smallest = min(below_smallest, magnitude - 1);
+  NUMWEFT_DEVICE void note(const float (&numbers)[8]) {
+#pragma unroll
+    for (const float x : numbers) {
+      const u32 magnitude = __float_as_uint(x) & 0x7FFFFFFF;
+      largest = max(largest, magnitude);
+      below_smallest = min(below_smallest, magnitude - 1);
+    }
   }
 
-  /// Stores the block's word. All of its threads call this.
-  template <int kThreads>
-  NUMWEFT_DEVICE void report(const numweft::cuda::ExponentRanges& ranges) const {
-    __shared__ u32 of_warps[kThreads / 32];
-    const u32 highest = warp_maximum(largest) >> 23;
-    const u32 lowest = (~warp_maximum(~below_smallest) + 1) >> 23;
-    if (threadIdx.x % 32 == 0) of_warps[threadIdx.x / 32] = highest | (255 - lowest) << 16;
-    __syncthreads();
-    if (threadIdx.x != 0) return;
-    u32 range = 0;
-    for (const u32 of_warp : of_warps) range = __vmaxu2(range, of_warp);
-    ranges.of_blocks[blockIdx.x] = range;
+  NUMWEFT_DEVICE u32 range() const {
+    return largest >> 23 | (255 - ((below_smallest + 1) >> 23)) << 16;
   }
 };
 
-/// Rounds two numbers, and leaves in them what that lost.
-NUMWEFT_DEVICE u32 take_part(float& first, float& second) {
-  u32 pair;
-  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
-  first -= __uint_as_float(pair << 16);
-  second -= __uint_as_float(pair & 0xFFFF0000);
-  return pair;
-}
+/// For x from -126 to 127.
+NUMWEFT_DEVICE float power_of_two(int x) { return __int_as_float((x + 127) << 23); }
 
-/// Stores the low, middle and high parts of two runs of four numbers, `step` chunks apart.
-NUMWEFT_DEVICE void store_parts(float* first, float* second, uint4* to, i64 step,
-                                Magnitudes& magnitudes) {
-#pragma unroll
-  for (int i = 0; i < 8; ++i) magnitudes.note(i < 4 ? first[i] : second[i - 4]);
-#pragma unroll
-  for (int part = 2; part >= 0; --part) {
-    to[part * step] = {take_part(first[0], first[1]), take_part(first[2], first[3]),
-                       take_part(second[0], second[1]), take_part(second[2], second[3])};
-  }
-}
-
-/// Sets `needs_fma` if the operands' exponents rule out bfloat16 parts. A whole warp calls it.
-NUMWEFT_DEVICE void judge_exponents(const numweft::cuda::ExponentRanges& ranges, int k) {
-  constexpr int kBias = 127;
+/// The exponents of the largest element of a and of b, and of the smallest that is not zero.
+struct Exponents {
+  static constexpr int kBias = 127;
   int highest[2];
   int lowest[2];
+
+  template <int kThreads>
+  NUMWEFT_DEVICE static Exponents of(const ExponentRanges& ranges) {
+    u32 words[2] = {};
+#pragma unroll 5
+    for (int i = threadIdx.x % kThreads; i < ranges.blocks; i += kThreads) {
+      const u32 word = ranges.of_blocks[i];
+      words[0] = __vmaxu2(words[0], i < ranges.a_blocks ? word : 0);
+      words[1] = __vmaxu2(words[1], i < ranges.a_blocks ? 0 : word);
+    }
+    Exponents found;
 #pragma unroll
-  for (int operand = 0; operand < 2; ++operand) {
-    u32 range = 0;
-    const int end = operand == 0 ? ranges.a_blocks : ranges.blocks;
-#pragma unroll 4
-    for (int i = operand * ranges.a_blocks + threadIdx.x % 32; i < end; i += 32)
-      range = __vmaxu2(range, ranges.of_blocks[i]);
-    highest[operand] = int(warp_maximum(range & 0xFFFF)) - kBias;
-    lowest[operand] = 255 - int(warp_maximum(range >> 16)) - kBias;
+    for (int i = 0; i < 2; ++i) {
+      const u32 range = join_ranges<kThreads>(words[i]);
+      found.highest[i] = int(range & 0xFFFF) - kBias;
+      found.lowest[i] = 255 - int(range >> 16) - kBias;
+    }
+    return found;
   }
-  // No part and no sum overflows, and the last bit of every part and product is a normal number.
-  const bool parts_fit =
-      max(highest[0], highest[1]) < 127 && min(lowest[0], lowest[1]) - 23 >= -126;
-  const bool sums_fit =
-      highest[0] + highest[1] + 2 + (32 - __clz(k)) < 127 && lowest[0] + lowest[1] - 46 >= -126;
-  if (threadIdx.x % 32 == 0) *ranges.needs_fma = !(parts_fit && sums_fit);
+
+  /// No part and no sum overflows, and the last bit of every part and product is a normal number.
+  NUMWEFT_DEVICE bool allow_exact_parts(int terms) const {
+    return max(highest[0], highest[1]) < 127 && min(lowest[0], lowest[1]) - 23 >= -126 &&
+           highest[0] + highest[1] + 2 + (32 - __clz(terms)) < 127 &&
+           lowest[0] + lowest[1] - 46 >= -126;
+  }
+
+  /// The largest exponent that a scaled element may have. With one more, it might round to
+  /// infinity.
+  static constexpr int kHighestScaled = 14;
+
+  /// Whether float16 parts of the operands times 2^scales keep the bound on a sum's error.
+  NUMWEFT_DEVICE bool allow_scaled_parts(const int (&scales)[2], int terms) const {
+    float inverses[2];
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      if (highest[i] > 127 || lowest[i] < -126 || abs(scales[i]) > 126 ||
+          highest[i] + scales[i] > kHighestScaled)
+        return false;
+      inverses[i] = power_of_two(min(max(-lowest[i] - scales[i], -60), 60));
+    }
+    // Subnormal parts make an element wrong by up to 2^-36. Its low part is then up to 2^-25, and
+    // the product of low parts is left out. A term may lose half of what the bound allows.
+    const float lost =
+        0x1p-35F * (inverses[0] + inverses[1]) + 0x1p-50F * inverses[0] * inverses[1];
+    return abs(scales[0] + scales[1]) <= 126 && lost <= 0x1p-24F * float(terms);
+  }
+};
+
+/// After an exact split, sets `needs_fma`. One warp of the product's kernel calls it.
+NUMWEFT_DEVICE void judge_exponents(const ExponentRanges& ranges) {
+  const bool allows = Exponents::of<32>(ranges).allow_exact_parts(ranges.terms);
+  if (threadIdx.x % 32 == 0) ranges.verdict->needs_fma = !allows;
 }

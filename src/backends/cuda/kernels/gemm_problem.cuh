@@ -22,6 +22,22 @@ struct Groups {
   long long* bad_offset;
 };
 
+/// What the device decides about a product of parts. The host never reads it.
+struct SplitVerdict {
+  /// Whether parts cannot stand for the operands, so that fused multiply-adds must do the product
+  /// again.
+  int needs_fma;
+  /// After a scaled split: whether the parts are scaled ones, or exact ones after all.
+  int is_scaled;
+  /// What a sum of products of scaled parts must be multiplied by.
+  float unscale;
+  /// The exponents of the scales that the first launch tried for a and for b.
+  int guesses[2];  // NOLINT(modernize-avoid-c-arrays): NVRTC has no <array>
+};
+
+/// An exact split is one launch, and a scaled one is two. splitter.cuh explains them.
+enum class SplitPass { kExact, kGuess, kCheck };
+
 /// Where the kernel that splits float32 leaves the exponents that each of its blocks has seen.
 struct ExponentRanges {
   /// A word for each block: the largest exponent in the low half, and 255 less the smallest in the
@@ -29,8 +45,10 @@ struct ExponentRanges {
   unsigned* of_blocks;
   int a_blocks;
   int blocks;
-  /// Set to whether they rule out a product of parts.
-  int* needs_fma;
+  /// How many terms each of the product's sums has.
+  int terms;
+  SplitPass pass;
+  SplitVerdict* verdict;
 };
 
 /// An operand, and the aligned buffer that it is repacked to or cut into parts in. A thread takes a
@@ -44,6 +62,9 @@ struct Repacking {
   unsigned pitch;
   unsigned chunks;
 };
+
+/// How many blocks of the kernel that splits float32 a multiprocessor holds.
+inline constexpr int kSplitBlocksPerProcessor = 5;
 
 /// The warps of a Hopper block that multiply.
 inline constexpr int kConsumerWarps = 8;

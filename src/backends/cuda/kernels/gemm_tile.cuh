@@ -8,7 +8,7 @@
 //   kCluster                  the blocks, one above another, to which TMA multicasts a tile of b
 //   kPingPong, kUsesStreamK   Hopper's schedules: see wgmma_gemm.cuh and stream_k.cuh
 //   NUMWEFT_INPUT             the `hopper::Input` that is multiplied; likewise kInputIsBfloat16
-//   kParts                    3 if float32 comes as three bfloat16 parts, or else 1
+//   NUMWEFT_SPLIT             the `Split` that cuts float32 into parts: see float32_parts.cuh
 //   kPromotes                 whether partial sums leave the tensor cores after each step
 //   kAIsKMajor, kBIsKMajor    whether the operand is contiguous along k
 //   kWholeChunks              whether the operands' lines are aligned multiples of 16 bytes
@@ -24,6 +24,7 @@
 //                             how those matrices lie: see `EpilogueLayout`
 
 #include "gemm_problem.cuh"
+#include "operand_parts.cuh"
 #include "prelude.cuh"
 
 using numweft::cuda::GemmProblem;

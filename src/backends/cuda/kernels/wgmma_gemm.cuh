@@ -3,10 +3,9 @@
 // The matrix product on Hopper: a persistent, warp-specialised kernel. A block stays on its
 // multiprocessor and takes one tile after another. One producer thread keeps a ring of pipeline
 // stages full by TMA, and two consumer warpgroups multiply: half of each tile apiece, or in
-// ping-pong whole tiles in turn. A float32 operand comes as three parts in bfloat16, so that a step
-// of k has three stages. A 2:4 operand has half of its elements.
+// ping-pong whole tiles in turn. A float32 operand comes as parts, and a step
+// of k has a stage for each. A 2:4 operand has half of its elements.
 
-#include "exponent_ranges.cuh"
 #include "result_boxes.cuh"
 #include "sparse_instructions.cuh"
 #include "stream_k.cuh"
@@ -48,13 +47,17 @@ NUMWEFT_DEVICE void produce(Ring ring, const GemmProblem& problem, const TensorM
                             const TensorMap& b, int rank) {
   const u32 first = WorkUnit::first();
   if (kHasGroups) wait_for_earlier_kernels();
+  int parts = kParts;
   for (u32 index = first, end = WorkUnit::end(problem); index < end;
        index += WorkUnit::clusters()) {
     const Tile tile = WorkUnit(problem, index).tile(rank);
-    if (index == first) wait_for_earlier_kernels();
+    if (index == first) {
+      wait_for_earlier_kernels();
+      parts = parts_in_use(has_scaled_parts(problem.ranges));
+    }
     for (int k = tile.depth_begin; k < tile.depth_end; k += kDepth) {
 #pragma unroll 1
-      for (int part = 0; part < kParts; ++part, ring.advance()) {
+      for (int part = 0; part < parts; ++part, ring.advance()) {
         ring.empty().wait(ring.phase ^ 1);
         ring.full().arrive_expecting(problem.a_step_bytes + kColumns * 128);
         const int line = kGroupsDepth ? problem.k - tile.depth_end + k : k;
@@ -186,12 +189,15 @@ NUMWEFT_DEVICE void consume(Ring ring, char* boxes, const GemmProblem& problem, 
   const u32 stride = WorkUnit::clusters();
   const u32 end = WorkUnit::end(problem);
   wait_for_earlier_kernels();
+  // The shuffle shows the compiler that the whole warp has the same value.
+  const bool is_scaled =
+      kSplit == Split::kScaled && __shfl_sync(~0U, has_scaled_parts(problem.ranges), 0);
   u32 box = 0;
   for (u32 index = first, owner = 0; index < end; index += stride, owner ^= 1) {
     const WorkUnit work(problem, index);
     const Tile tile = work.tile(rank);
     if (kPingPong && owner != group) {
-      ring.skip(tile.steps() * kParts);
+      ring.skip(tile.steps() * parts_in_use(is_scaled));
       continue;
     }
     // A barrier has only two phases, so a warpgroup must not look at it a whole tile early.
@@ -207,7 +213,7 @@ NUMWEFT_DEVICE void consume(Ring ring, char* boxes, const GemmProblem& problem, 
       multiply_scaled(sums, ring, problem, tile, first_row);
       pass_on();
     } else if constexpr (kPromotes) {
-      multiply_and_promote(sums, ring, tile.steps(), first_block);
+      multiply_parts(sums, ring, tile.steps(), first_block, problem.ranges, is_scaled);
       pass_on();
     } else {
       multiply_directly(sums, ring, tile.steps(), first_block, pass_on);
@@ -245,9 +251,9 @@ extern "C" __global__ void __launch_bounds__(kThreads, 1)
   if (warp >= kConsumerWarps) {
     hopper::shrink_registers<40>();
     if (threadIdx.x == 32 * kConsumerWarps) produce(ring, problem, a, b, rank);
-    if ((kParts == 3 || kHasGroups) && blockIdx.x == 0 && warp == kConsumerWarps + 1) {
+    if ((kSplit == Split::kExact || kHasGroups) && blockIdx.x == 0 && warp == kConsumerWarps + 1) {
       wait_for_earlier_kernels();
-      if (kParts == 3) judge_exponents(problem.ranges, problem.k);
+      if (kSplit == Split::kExact) judge_exponents(problem.ranges);
       if (kHasGroups && threadIdx.x % 32 == 0) check_groups(problem);
     }
     __syncwarp();

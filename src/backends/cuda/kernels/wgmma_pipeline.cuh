@@ -5,6 +5,7 @@
 
 #include "gemm_problem.cuh"
 #include "numweft/cuda/hopper.cuh"
+#include "operand_parts.cuh"
 #include "warp_boxes.cuh"
 
 namespace hopper = numweft::hopper;
@@ -54,11 +55,12 @@ using BlockSums = Sum[kColumns / 2];
 using Sums = BlockSums[kRowBlocks];
 
 /// Starts a quarter of a step, for 64 rows.
+template <hopper::Input kInput = hopper::Input::NUMWEFT_INPUT>
 NUMWEFT_DEVICE void start_slice(BlockSums& sums, const Ring& a, const Ring& b, int block, int slice,
                                 bool accumulate) {
   constexpr auto kAMajor = kAIsKMajor ? hopper::Major::kDepth : hopper::Major::kOuter;
   constexpr auto kBMajor = kBIsKMajor ? hopper::Major::kDepth : hopper::Major::kOuter;
-  hopper::Wgmma<hopper::Input::NUMWEFT_INPUT, kColumns>::multiply<kAMajor, kBMajor>(
+  hopper::Wgmma<kInput, kColumns>::template multiply<kAMajor, kBMajor>(
       sums,
       hopper::Descriptor::at(a.a(), kBlockBytes) + block * kBlockBytes +
           slice * (kAIsKMajor ? 32 : 16 * 128),
@@ -125,19 +127,16 @@ NUMWEFT_DEVICE void multiply_run(BlockSums& sums, const Ring (&run)[kLength], in
   };
   constexpr int kEnd = kLength - 1;
   hopper::wgmma_fence();
-  if constexpr (kParts == 3) {
-    // Small products go first, as adding them to a large sum would truncate them. The three
-    // products of parts that are left out lie below the last bit of the sum.
-    constexpr int kLow = 0;
-    constexpr int kMiddle = kEnd / 2;
-    constexpr int kHigh = kEnd;
-    start(kLow, kHigh, true);
-    start(kHigh, kLow);
-    hopper::wgmma_commit();
-    start(kMiddle, kMiddle);
-    start(kMiddle, kHigh);
-    start(kHigh, kMiddle);
-    hopper::wgmma_commit();
+  if constexpr (kParts > 1) {
+    // A group of products ends where the lowest part that is left has been used for the last time.
+    constexpr SplitForm kForm = form_of(Split::kExact);
+#pragma unroll
+    for (int i = 0; i + 1 < kForm.product_count; ++i) {
+      const auto [of_a, of_b] = kForm.products[i];
+      const auto [next_a, next_b] = kForm.products[i + 1];
+      start(of_a, of_b, i == 0);
+      if (min(next_a, next_b) > min(of_a, of_b)) hopper::wgmma_commit();
+    }
   } else if constexpr (kLength == 2) {
     start(0, 0, true);
     hopper::wgmma_commit();
@@ -194,4 +193,73 @@ NUMWEFT_DEVICE void multiply_and_promote(Sums& sums, Ring& ring, int steps, int 
   // At most one step is left. Written as a branch and not as a loop, this makes the sums spill.
 #pragma unroll 1
   for (; steps > 0; --steps) add_run<kParts>(sums, of_run, ring, first_block);
+}
+
+/// The main loop for scaled parts. The products of high parts are promoted after each step, while
+/// the tensor cores work on those with a low part. These are so small that their truncation does
+/// not matter, so they are accumulated over all of k.
+template <hopper::Input kInput>
+NUMWEFT_DEVICE void multiply_scaled_parts(BlockSums& sums, Ring& ring, int steps, int block,
+                                          float unscale) {
+  constexpr SplitForm kForm = form_of(Split::kScaled);
+  constexpr int kLast = kForm.product_count - 1;
+  BlockSums of_step;
+  BlockSums of_low_parts = {};
+#pragma unroll
+  for (Sum& sum : sums) sum = 0;
+  Barrier previous[kForm.parts] = {};
+#pragma unroll 1
+  for (int step = 0; step < steps; ++step) {
+    Ring parts[kForm.parts];
+#pragma unroll
+    for (Ring& part : parts) {
+      ring.full().wait(ring.phase);
+      part = ring;
+      ring.advance();
+    }
+    const auto start = [&](BlockSums& into, numweft::cuda::PartProduct product, bool adds) {
+#pragma unroll
+      for (int slice = 0; slice < 4; ++slice) {
+        start_slice<kInput>(into, parts[product.of_a], parts[product.of_b], block, slice,
+                            adds || slice > 0);
+      }
+    };
+    hopper::wgmma_fence();
+    start(of_step, kForm.products[kLast], false);
+    hopper::wgmma_commit();
+#pragma unroll
+    for (int i = 0; i < kLast; ++i) start(of_low_parts, kForm.products[i], true);
+    hopper::wgmma_commit();
+    hopper::wgmma_wait<2>();
+#pragma unroll
+    for (int i = 0; i < kForm.parts; ++i) {
+      if (step > 0) release(previous[i]);
+      previous[i] = parts[i].empty();
+    }
+    hopper::wgmma_wait<1>();
+    hopper::acquire(of_step);
+#pragma unroll
+    for (int i = 0; i < kColumns / 2; ++i) sums[i] += of_step[i];
+  }
+  hopper::wgmma_wait<0>();
+  hopper::acquire(of_low_parts);
+#pragma unroll
+  for (const Barrier empty : previous) {
+    if (steps > 0) release(empty);
+  }
+#pragma unroll
+  for (int i = 0; i < kColumns / 2; ++i)
+    sums[i] = fmaf(of_low_parts[i], 1.0F / (1 << kForm.low_shift), sums[i]) * unscale;
+}
+
+/// The main loop of a kernel that promotes, for whichever parts its operands have.
+NUMWEFT_DEVICE void multiply_parts(auto& sums, Ring& ring, int steps, int first_block,
+                                   const ExponentRanges& ranges, bool is_scaled) {
+  if constexpr (kSplit == Split::kScaled) {
+    static_assert(kSplit != Split::kScaled || kRowBlocks == 1);
+    if (is_scaled)
+      return multiply_scaled_parts<hopper::Input::kFloat16>(sums[0], ring, steps, first_block,
+                                                            ranges.verdict->unscale);
+  }
+  multiply_and_promote(sums, ring, steps, first_block);
 }

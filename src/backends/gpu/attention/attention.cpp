@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "backends/gpu/attention/attention_skeleton.h"
+#include "backends/gpu/attention/fma_attention.h"
 
 namespace numweft::gpu {
 namespace {
@@ -15,7 +16,7 @@ constexpr int kWidest = kMostBands * kBand;
 
 bool takes_single_queries(const AttentionLaunch& launch) {
   const AttentionTask& task = launch.task;
-  return launch.is_forward() && task.queries() <= kFewQueries &&
+  return launch.is_forward() && launch.condition == nullptr && task.queries() <= kFewQueries &&
          std::max(task.q.shape()[3], task.v.shape()[3]) <= kWidest;
 }
 
@@ -54,6 +55,7 @@ void run(GpuBackend& backend, const AttentionLaunch& launch) {
   const Dims grid = grid_of(launch);
   Arguments arguments;
   AttentionSkeleton::pass(arguments, form, grid);
+  if (launch.condition != nullptr) arguments.buffer(*launch.condition);
   arguments.expect_rounds(rounds_of(launch));
   backend
       .kernel(key,
@@ -127,6 +129,21 @@ void run_split(GpuBackend& backend, const AttentionLaunch& whole, int64_t splits
       .launch(ceil_div(result.size(), ir::kGroupSize), arguments);
 }
 
+/// Each gradient has a kernel of its own, so that every sum has one owner and needs no atomics.
+void run_backward(GpuBackend& backend, const AttentionTask& task,
+                  const AttentionGradients& gradients, const Tensor* condition) {
+  const auto compute = [&](AttentionTarget target, const Tensor& gradient) {
+    run(backend, {.task = task,
+                  .target = target,
+                  .output = gradient,
+                  .gradients = &gradients,
+                  .condition = condition});
+  };
+  compute(AttentionTarget::kQueryGradient, gradients.q);
+  compute(AttentionTarget::kKeyGradient, gradients.k);
+  compute(AttentionTarget::kValueGradient, gradients.v);
+}
+
 }  // namespace
 
 void GpuBackend::attend(const AttentionTask& task, const Tensor& result) {
@@ -141,12 +158,18 @@ void GpuBackend::attend(const AttentionTask& task, const Tensor& result) {
   splits > 1 ? run_split(*this, whole, splits) : run(*this, whole);
 }
 
-// Each gradient has a kernel of its own, so that every sum has one owner and needs no atomics.
 void GpuBackend::attend_backward(const AttentionTask& task, const AttentionGradients& gradients) {
-  if (attend_on_tensor_cores(task, nullptr, &gradients)) return;
-  run(*this, {task, AttentionTarget::kQueryGradient, gradients.q, &gradients});
-  run(*this, {task, AttentionTarget::kKeyGradient, gradients.k, &gradients});
-  run(*this, {task, AttentionTarget::kValueGradient, gradients.v, &gradients});
+  if (!attend_on_tensor_cores(task, nullptr, &gradients))
+    run_backward(*this, task, gradients, nullptr);
+}
+
+void attend_with_fma_if(const Tensor& condition, GpuBackend& backend, const AttentionTask& task,
+                        const Tensor* result, const AttentionGradients* gradients) {
+  if (result == nullptr) return run_backward(backend, task, *gradients, &condition);
+  run(backend, {.task = task,
+                .target = AttentionTarget::kResult,
+                .output = *result,
+                .condition = &condition});
 }
 
 }  // namespace numweft::gpu

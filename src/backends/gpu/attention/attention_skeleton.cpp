@@ -30,7 +30,8 @@ AttentionForm::AttentionForm(const AttentionLaunch& given, const Hardware& card)
 
 MemoKey AttentionForm::key(const char* kernel) const {
   MemoKey key(kernel, launch.target, launch.task.causal, launch.task.window > 0,
-              launch.task.softcap > 0, launch.bands(), launch.heads_together, index_type);
+              launch.task.softcap > 0, launch.bands(), launch.heads_together, index_type,
+              launch.condition != nullptr);
   for (int role = 0; role < kRoles; ++role) key.add(accesses[role] ? forms[role].code() : -1);
   return key;
 }

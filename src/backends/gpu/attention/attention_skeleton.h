@@ -27,6 +27,8 @@ struct AttentionLaunch {
   int64_t splits = 1;
   /// How many query heads a group of the single-query kernel has. They share their keys.
   int heads_together = 1;
+  /// If it is given, the tiled kernel does nothing unless the first int32 of this is set.
+  const Tensor* condition = nullptr;
 
   bool is_forward() const { return target == AttentionTarget::kResult; }
   bool has_rows_of_keys() const { return target >= AttentionTarget::kKeyGradient; }

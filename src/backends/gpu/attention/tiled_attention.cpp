@@ -31,6 +31,19 @@ class TiledKernel {
         sums_(new_sums(kRun * bands_)) {}
 
   ir::Kernel build() {
+    if (skeleton_.launch.condition != nullptr) {
+      builder_.when(builder_.read_buffer(int32).load(builder_.constant(int32, 0)) != 0,
+                    [&] { compute_tile(); });
+    } else {
+      compute_tile();
+    }
+    return builder_.finish(skeleton_.launch.is_forward() ? "attention" : "attention_backward");
+  }
+
+ private:
+  using enum AttentionForm::Role;
+
+  void compute_tile() {
     const AttentionLaunch& launch = skeleton_.launch;
     launch.is_forward()         ? attend()
     : launch.has_rows_of_keys() ? sum_over_queries()
@@ -40,11 +53,7 @@ class TiledKernel {
         skeleton_.store(skeleton_.head, row(i),
                         along(first_column_, x_, j / kRun * kBand + j % kRun), sums_[i][j].get());
     }
-    return builder_.finish(launch.is_forward() ? "attention" : "attention_backward");
   }
-
- private:
-  using enum AttentionForm::Role;
 
   Value along(Value first, Value thread, int i) const {
     return first + skeleton_.index(thread * kRun + i);

@@ -3,20 +3,19 @@
 // Copies one or both operands of a convolution into the layout that its kernel reads. The generated
 // source defines:
 //
-//   kParts     3 if float32 is cut into bfloat16 parts, which then follow one another; or else 1
+//   kSplits    whether the operands are float32, whose parts then follow one another
 //   kUnfolds   whether a line may have several taps
 
 #include "conv/conv_division.cuh"
-#include "exponent_ranges.cuh"
+#include "splitter.cuh"
 
-using numweft::cuda::ExponentRanges;
 using numweft::cuda::Packing;
 
 constexpr int kThreads = 256;
 /// The chunks that a thread has in flight.
 constexpr int kUnroll = 2;
 
-using Element = Carrier<kParts == 3 ? 4 : 2>::Type;
+using Element = Carrier<kSplits ? 4 : 2>::Type;
 struct alignas(16) Chunk {
   Element lanes[8];
 };
@@ -81,6 +80,11 @@ NUMWEFT_DEVICE Chunk read_chunk(const Packing& packing, const Place& place) {
   return chunk;
 }
 
+NUMWEFT_DEVICE void as_floats(const Chunk& chunk, float (&x)[8]) {
+#pragma unroll
+  for (int i = 0; i < 8; ++i) x[i] = __uint_as_float(chunk.lanes[i]);
+}
+
 extern "C" __global__ void __launch_bounds__(kThreads)
     conv_pack(const __grid_constant__ Packing a, const __grid_constant__ Packing b,
               const __grid_constant__ ExponentRanges ranges) {
@@ -92,8 +96,15 @@ extern "C" __global__ void __launch_bounds__(kThreads)
   wait_for_earlier_kernels();
   let_next_kernel_start();
 
-  if (ranges.needs_fma != nullptr && blockIdx.x + threadIdx.x == 0) *ranges.needs_fma = 0;
-  Magnitudes magnitudes;
+  Splitter<kThreads> splitter(ranges);
+  if constexpr (kSplits) {
+    const auto read = [&](u32 index, float (&x)[8]) {
+      as_floats(read_chunk(packing, {packing, index}), x);
+    };
+    if (!splitter.begin(packing.chunks, read)) return;
+  } else if (ranges.verdict != nullptr && blockIdx.x + threadIdx.x == 0) {
+    ranges.verdict->needs_fma = 0;
+  }
   for (u32 first = block * kUnroll * kThreads + threadIdx.x; first < packing.chunks;
        first += blocks * kUnroll * kThreads) {
     Chunk chunks[kUnroll];
@@ -106,15 +117,14 @@ extern "C" __global__ void __launch_bounds__(kThreads)
       if (place.row >= packing.rows) continue;
       uint4* const to = reinterpret_cast<uint4*>(packing.to) +
                         (place.row * packing.chunks_of_row.value + place.chunk);
-      if constexpr (kParts == 1) {
+      if constexpr (!kSplits) {
         *to = bit_cast<uint4>(chunks[i]);
       } else {
         float x[8];
-#pragma unroll
-        for (int j = 0; j < 8; ++j) x[j] = __uint_as_float(chunks[i].lanes[j]);
-        store_parts(x, x + 4, to, part_chunks, magnitudes);
+        as_floats(chunks[i], x);
+        splitter.store(x, to, part_chunks);
       }
     }
   }
-  if constexpr (kParts == 3) magnitudes.report<kThreads>(ranges);
+  if constexpr (kSplits) splitter.end();
 }

@@ -168,7 +168,7 @@ NUMWEFT_DEVICE void report_nan(const float* sums, const ConvProblem& problem) {
   float probe = 0;
 #pragma unroll
   for (int i = 0; i < 32; ++i) probe += sums[i];
-  if (probe != probe) *problem.ranges.needs_fma = 1;
+  if (probe != probe) problem.ranges.verdict->needs_fma = 1;
 }
 
 /// Stores a warp's 16 rows of a tile from `first_row` on, and `kWidth` columns from `first_column`.

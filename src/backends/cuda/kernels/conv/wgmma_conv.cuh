@@ -5,7 +5,6 @@
 
 #include "conv/column_moments.cuh"
 #include "conv/conv_tile.cuh"
-#include "exponent_ranges.cuh"
 #include "wgmma_pipeline.cuh"
 
 /// Loads 64 channels of a run of pixels, each moved by `shift` from its corner.
@@ -36,7 +35,8 @@ NUMWEFT_DEVICE void open_stage(const Ring& ring, int lines) {
 
 /// The filters' tensor map has the coordinates channel, filter, tap, and then part and group.
 NUMWEFT_DEVICE void load_tile_of_pixels(Ring& ring, const ConvProblem& problem, const Tile& tile,
-                                        const TensorMap& source, const TensorMap& filters) {
+                                        const TensorMap& source, const TensorMap& filters,
+                                        int parts) {
   const Pixel pixel(problem, tile.row);
   const int corner[3]{pixel.corner(problem, 0), pixel.corner(problem, 1), pixel.corner(problem, 2)};
   const int first_channel = tile.group * int(problem.source.group);
@@ -48,7 +48,7 @@ NUMWEFT_DEVICE void load_tile_of_pixels(Ring& ring, const ConvProblem& problem, 
 #pragma unroll
     for (int d = kFirstAxis; d < 3; ++d) shift[d] = counter.shift(d);
 #pragma unroll 1
-    for (int part = 0; part < kParts; ++part, ring.advance()) {
+    for (int part = 0; part < parts; ++part, ring.advance()) {
       open_stage(ring, kRows + (kBIsKMajor ? problem.filter_lines : 64 * blocks));
       load_patches(ring.a(), source, first_channel + counter.channel, corner,
                    pixel.image + part * problem.batch, shift, ring.full());
@@ -72,7 +72,8 @@ NUMWEFT_DEVICE void load_tile_of_pixels(Ring& ring, const ConvProblem& problem, 
 /// The cotangent's tensor map has the coordinates filter, pixel, group and part. Blocks outside the
 /// result are not loaded, since their sums are never stored.
 NUMWEFT_DEVICE void load_tile_of_filters(Ring& ring, const ConvProblem& problem, const Tile& tile,
-                                         const TensorMap& source, const TensorMap& cotangent) {
+                                         const TensorMap& source, const TensorMap& cotangent,
+                                         int parts) {
   const int row_blocks = min(kRows, problem.result_channels - tile.row + 63) / 64;
   int blocks = row_blocks;
   TapBlock columns[kColumns / 64];
@@ -90,7 +91,7 @@ NUMWEFT_DEVICE void load_tile_of_filters(Ring& ring, const ConvProblem& problem,
     const int corner[3]{pixel.corner(problem, 0), pixel.corner(problem, 1),
                         pixel.corner(problem, 2)};
 #pragma unroll 1
-    for (int part = 0; part < kParts; ++part, ring.advance()) {
+    for (int part = 0; part < parts; ++part, ring.advance()) {
       open_stage(ring, 64 * blocks);
 #pragma unroll
       for (int i = 0; i < kRows / 64; ++i) {
@@ -111,13 +112,14 @@ NUMWEFT_DEVICE void load_tile_of_filters(Ring& ring, const ConvProblem& problem,
 NUMWEFT_DEVICE void produce(Ring ring, const ConvProblem& problem, const TensorMap& source,
                             const TensorMap& dense) {
   wait_for_earlier_kernels();
+  const int parts = parts_in_use(has_scaled_parts(problem.ranges));
 #pragma unroll 1
   for (u32 index = blockIdx.x; index < problem.tiles; index += gridDim.x) {
     const Tile tile(problem, index);
     if constexpr (kSumsPixels) {
-      load_tile_of_filters(ring, problem, tile, source, dense);
+      load_tile_of_filters(ring, problem, tile, source, dense, parts);
     } else {
-      load_tile_of_pixels(ring, problem, tile, source, dense);
+      load_tile_of_pixels(ring, problem, tile, source, dense, parts);
     }
   }
 }
@@ -145,6 +147,9 @@ NUMWEFT_DEVICE void consume(Ring ring, char* boxes, const ConvProblem& problem, 
   const int group = warp / 4;
   const int first_block = kPingPong ? 0 : group * kRowBlocks;
   wait_for_earlier_kernels();
+  // The shuffle shows the compiler that the whole warp has the same value.
+  const bool is_scaled =
+      kSplit == Split::kScaled && __shfl_sync(~0U, has_scaled_parts(problem.ranges), 0);
   u32 turn = 0;
   // With moments, all of a block's tiles have the same columns.
   ColumnMoments moments[kColumns / 64];
@@ -153,7 +158,7 @@ NUMWEFT_DEVICE void consume(Ring ring, char* boxes, const ConvProblem& problem, 
   for (u32 index = blockIdx.x, owner = 0; index < problem.tiles; index += gridDim.x, owner ^= 1) {
     const Tile tile(problem, index);
     if (kPingPong && owner != group) {
-      ring.skip(tile.steps * kParts);
+      ring.skip(tile.steps * parts_in_use(is_scaled));
       continue;
     }
     // A barrier has only two phases, so a warpgroup must not look at it a whole tile early.
@@ -163,7 +168,7 @@ NUMWEFT_DEVICE void consume(Ring ring, char* boxes, const ConvProblem& problem, 
     };
     Sums sums;
     if constexpr (kPromotes) {
-      multiply_and_promote(sums, ring, tile.steps, first_block);
+      multiply_parts(sums, ring, tile.steps, first_block, problem.ranges, is_scaled);
       pass_on();
     } else {
       multiply_directly(sums, ring, tile.steps, first_block, pass_on);
@@ -209,10 +214,9 @@ extern "C" __global__ void __launch_bounds__(kThreads, 1)
   if (warp >= kConsumerWarps) {
     hopper::shrink_registers<72>();
     if (threadIdx.x == 32 * kConsumerWarps) produce(ring, problem, source, dense);
-    if (kParts == 3 && blockIdx.x == 0 && warp == kConsumerWarps + 1) {
+    if (kSplit == Split::kExact && blockIdx.x == 0 && warp == kConsumerWarps + 1) {
       wait_for_earlier_kernels();
-      judge_exponents(problem.ranges,
-                      kSumsPixels ? problem.pixels : problem.taps * problem.source_channels);
+      judge_exponents(problem.ranges);
     }
     __syncwarp();
   } else {
