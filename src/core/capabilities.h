@@ -19,6 +19,9 @@ struct Capabilities {
   bool product_updates_are_free = false;
   /// The panel steps read a column-major panel where it lies, and a row-major one slowly.
   bool prefers_column_major_panels = true;
+  /// Arithmetic on float64 is at most a few times as slow as on float32. On most cards for desktops
+  /// it is 16 to 64 times as slow.
+  bool has_fast_float64 = false;
   /// How many elements an algorithm that works in pieces should take at once: as many as fit a
   /// CPU's cache, or as keep a GPU busy.
   int64_t elements_per_piece = 1 << 24;

@@ -337,8 +337,10 @@ Value hyp2f1(Value a, Value b, Value c, Value x) {
 }  // namespace
 }  // namespace formulas
 
-NUMWEFT_SPECIAL(NUMWEFT_DEFINE_TERNARY, hyp1f1, "Kummer's confluent hypergeometric function.");
-NUMWEFT_SPECIAL(NUMWEFT_RECORD, hyp2f1, "Gauss's hypergeometric function.");
+NUMWEFT_SPECIAL(NUMWEFT_DEFINE_TERNARY, hyp1f1, "Kummer's confluent hypergeometric function.",
+                Widening::kWherePossible);
+NUMWEFT_SPECIAL(NUMWEFT_RECORD, hyp2f1, "Gauss's hypergeometric function.",
+                Widening::kWherePossible);
 
 Tensor hyp2f1(const Operand& a, const Operand& b, const Operand& c, const Operand& x,
               const OutOptions& options) {

@@ -95,9 +95,11 @@ Value sph_harm_y(Value n, Value m, Value theta, Value phi) {
 }  // namespace
 }  // namespace formulas
 
-NUMWEFT_SPECIAL(NUMWEFT_DEFINE_BINARY, eval_legendre, "Legendre's function of degree n.");
+NUMWEFT_SPECIAL(NUMWEFT_DEFINE_BINARY, eval_legendre, "Legendre's function of degree n.",
+                Widening::kWherePossible);
 NUMWEFT_SPECIAL(NUMWEFT_DEFINE_TERNARY, lpmv,
-                "The associated Legendre function of whole order m and degree v.");
+                "The associated Legendre function of whole order m and degree v.",
+                Widening::kWherePossible);
 NUMWEFT_SPECIAL(NUMWEFT_RECORD, sph_harm_y,
                 "The spherical harmonic, at the polar angle theta and the azimuth phi.");
 

@@ -1,9 +1,9 @@
 #pragma once
 
-// Most special functions magnify the rounding of their steps. So on a device that has float64,
-// their narrower arguments are computed in that.
+// Most special functions magnify the rounding of their steps. So on a device that is fast at
+// float64, their narrower arguments are computed in that.
 
-#include "numweft/runtime.h"
+#include "core/backend.h"
 #include "numweft/special.h"
 #include "ops/elementwise/elementwise.h"
 #include "special/formulas.h"
@@ -21,33 +21,41 @@ struct Evaluated {
   }
 };
 
-template <const Elementwise& kWidened>
-const Elementwise* widened_if_possible(std::span<const Operand> operands) {
+enum class Widening : uint8_t {
+  kWhereFast,
+  /// For series that can cancel so much that in float32 they give up, and return NaN.
+  kWherePossible,
+};
+
+template <const Elementwise& kWidened, Widening kWhere = Widening::kWhereFast>
+const Elementwise* widened(std::span<const Operand> operands) {
   const auto array = std::ranges::find_if(operands, &Operand::tensor);
-  return array != operands.end() && holds_dtype(array->tensor()->device(), float64) ? &kWidened
-                                                                                    : nullptr;
+  if (array == operands.end()) return nullptr;
+  const Backend& backend = backend_of(*array->tensor());
+  const bool widens = kWhere == Widening::kWhereFast ? backend.capabilities().has_fast_float64
+                                                     : backend.holds(float64);
+  return widens ? &kWidened : nullptr;
 }
 
 }  // namespace numweft::special
 
-/// `define` is one of the macros that define a function from its record.
-#define NUMWEFT_SPECIAL(define, function, text)                                             \
+/// `define` is one of the macros that define a function from its record. A `Widening` may follow.
+#define NUMWEFT_SPECIAL(define, function, text, ...)                                        \
   constexpr Elementwise function##_widened{.name = #function,                               \
                                            .doc = "",                                       \
                                            .dtypes = Dtypes::kRealFloating,                 \
                                            .value = Evaluated<formulas::function, true>()}; \
   define(function, .area = "special", .doc = (text), .dtypes = Dtypes::kRealFloating,       \
          .value = Evaluated<formulas::function, false>(),                                   \
-         .shortcut = widened_if_possible<function##_widened>)
+         .shortcut = widened<function##_widened __VA_OPT__(, ) __VA_ARGS__>)
 
 /// For one of the results of the public function `whole`.
-#define NUMWEFT_SPECIAL_PART(whole, function)                                               \
-  constexpr Elementwise function##_widened{.name = #whole,                                  \
-                                           .doc = "",                                       \
-                                           .dtypes = Dtypes::kRealFloating,                 \
-                                           .value = Evaluated<formulas::function, true>()}; \
-  constexpr Elementwise function##_record {                                                 \
-    .name = #whole, .doc = "", .dtypes = Dtypes::kRealFloating,                             \
-    .value = Evaluated<formulas::function, false>(),                                        \
-    .shortcut = widened_if_possible<function##_widened>                                     \
+#define NUMWEFT_SPECIAL_PART(whole, function)                                                \
+  constexpr Elementwise function##_widened{.name = #whole,                                   \
+                                           .doc = "",                                        \
+                                           .dtypes = Dtypes::kRealFloating,                  \
+                                           .value = Evaluated<formulas::function, true>()};  \
+  constexpr Elementwise function##_record {                                                  \
+    .name = #whole, .doc = "", .dtypes = Dtypes::kRealFloating,                              \
+    .value = Evaluated<formulas::function, false>(), .shortcut = widened<function##_widened> \
   }

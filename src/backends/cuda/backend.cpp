@@ -58,6 +58,12 @@ class EventTimestamp final : public Timestamp {
 
 Usage& usage_of(const Tensor& x) { return DeviceStorage::of(*x.internal().storage).usage; }
 
+/// Only the cards for data centres are fast at float64.
+Capabilities capabilities_on(Target target) {
+  const int capability = target.capability;
+  return {.has_fast_float64 = capability == 80 || capability / 10 == 9 || capability == 100};
+}
+
 }  // namespace
 
 Discovery discover_devices() {
@@ -81,7 +87,7 @@ Discovery discover_devices() {
 }
 
 CudaBackend::CudaBackend(int index, const Compiler& compiler)
-    : GpuBackend(Device(DeviceKind::kCuda, index)),
+    : GpuBackend(Device(DeviceKind::kCuda, index), capabilities_on(target_of(index, compiler))),
       compiler_(compiler),
       target_(target_of(index, compiler)),
       hardware_(hardware_of(index, target_)),
