@@ -33,6 +33,8 @@ include(cmake/bundle.cmake)
 
 # The C++ tests link these objects directly, to reach what the shared library hides.
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.cpp)
+file(GLOB_RECURSE onnx_sources CONFIGURE_DEPENDS src/onnx/*.cpp)
+list(REMOVE_ITEM library_sources ${onnx_sources})
 file(GLOB kernel_sources CONFIGURE_DEPENDS
   include/numweft/cuda/*.cuh src/primitives/kernels/*.cuh src/backends/cuda/kernels/*.cuh
   src/backends/cuda/*/kernels/*.cuh src/backends/cuda/kernels/conv/*.cuh
@@ -74,9 +76,11 @@ set(standard_headers <algorithm> <array> <atomic> <complex> <functional> <map> <
 target_precompile_headers(numweft_objects PRIVATE ${standard_headers}
   include/numweft/tensor.h src/core/apply.h src/base/errors.h src/ir/formula.h)
 
+include(cmake/onnx.cmake)
+
 add_library(numweft SHARED)
 add_library(numweft::numweft ALIAS numweft)
-target_link_libraries(numweft PRIVATE numweft_objects)
+target_link_libraries(numweft PRIVATE numweft_objects numweft_onnx)
 # The library calls its own functions directly, and not through the dynamic linker's table.
 target_link_options(numweft PRIVATE -Wl,-Bsymbolic-functions)
 target_link_options(numweft PRIVATE -Wl,--no-undefined -Wl,--as-needed
@@ -97,7 +101,7 @@ target_link_libraries(numweft_cli PRIVATE numweft CLI11::CLI11 nlohmann_json::nl
 link_oldest_runtime(numweft_cli)
 
 if(PROJECT_IS_TOP_LEVEL)
-  foreach(example demo fit llama resnet)
+  foreach(example classify demo fit llama resnet)
     add_executable(${example} examples/${example}.cpp)
     target_link_libraries(${example} PRIVATE numweft)
   endforeach()

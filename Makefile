@@ -9,6 +9,7 @@ COMPILER := $(CXX)
 ifneq ($(CONDA),)
 BUILD_ENV := .env/build/.complete
 DEV_ENV := .env/dev/.complete
+ONNX_ENV := .env/onnx/.complete
 export PATH := $(ROOT)/.env/build/bin:$(PATH)
 # The library looks here for NVRTC.
 export CONDA_PREFIX := $(ROOT)/.env/build
@@ -148,7 +149,7 @@ clean:
 include tests/long_checks.mk
 
 # CMake keeps the compiler that it first found, unless it starts afresh.
-build/.configured: $(BUILD_ENV)
+build/.configured: $(BUILD_ENV) | $(ONNX_ENV)
 	cmake --fresh -S . -B build $(CMAKE_FLAGS)
 	touch $@
 
@@ -161,6 +162,14 @@ build/.configured-tests: build/.configured $(DEV_ENV)
 	"$(CONDA)" install --yes --quiet --prefix "$(ROOT)/.env/build" --override-channels \
 	  --channel conda-forge --no-deps xbyak
 	touch $@
+
+# The stamp is a copy of the list, so a checkout that only touches the list fetches nothing.
+.env/onnx/.complete: environments/onnx.yml
+	cmp -s $< $@ || { rm -rf .env/onnx && \
+	  "$(CONDA)" env create --yes --quiet --prefix "$(ROOT)/.env/onnx" --file $< && \
+	  "$(CONDA)" install --yes --quiet --prefix "$(ROOT)/.env/onnx" --override-channels \
+	    --channel conda-forge --no-deps "onnx>=1.16"; }
+	cp $< $@
 
 .PRECIOUS: .env/%/.complete
 .env/%/.complete: environments/%.yml

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <nlohmann/json.hpp>
 
@@ -73,6 +74,41 @@ void multiply_files(const std::string& first, const std::string& second, const s
   fmt::print(stderr, "{} @ {} = {} {}, by {} on {}\n", to_string(a.shape()), to_string(b.shape()),
              to_string(product.shape()), to_string(product.dtype()),
              explain_matmul(a, b, options).kernel, to_string(device));
+}
+
+void run_model(const std::string& path, const std::vector<std::string>& inputs,
+               const std::string& output, const ProductFlags& flags) {
+  TensorDict given;
+  for (const std::string& input : inputs) {
+    const size_t sign = input.find('=');
+    if (sign == std::string::npos)
+      throw ValueError(fmt::format("run: an input is NAME=FILE.npy, not \"{}\"", input));
+    const std::string name = input.substr(0, sign);
+    if (given.contains(name))
+      throw ValueError(fmt::format("run: the input \"{}\" is given twice", name));
+    given.emplace_back(name, load(input.substr(sign + 1), Device()));
+  }
+  const bool has_doubles =
+      std::ranges::any_of(given, [](const auto& entry) { return entry.second.dtype() == float64; });
+  onnx::Model model = onnx::load(path, flags.chosen_device(has_doubles ? float64 : float32));
+  if (!flags.dtype.empty()) model = model.astype(dtype_from_string(flags.dtype));
+  if (output.empty()) {
+    for (const onnx::ValueInfo& info : model.inputs()) fmt::print("input   {}\n", to_string(info));
+    for (const onnx::ValueInfo& info : model.outputs()) fmt::print("output  {}\n", to_string(info));
+    return;
+  }
+  TensorDict results = model.run(given);
+  for (auto& [name, x] : results) {
+    // .npz cannot hold these.
+    const bool is_narrow =
+        x.dtype() == bfloat16 || x.dtype() == float8_e4m3fn || x.dtype() == float8_e5m2;
+    if (is_narrow && !output.ends_with(".safetensors")) x = x.astype(float32);
+  }
+  save(output, results);
+  for (const auto& [name, x] : results) {
+    fmt::print(stderr, "{}: {} {}, on {}\n", name, to_string(x.dtype()), to_string(x.shape()),
+               to_string(x.device()));
+  }
 }
 
 void show_cache(bool clear) {

@@ -22,6 +22,9 @@ struct ProductFlags {
 void list_devices(bool json);
 void multiply_files(const std::string& first, const std::string& second, const std::string& output,
                     const ProductFlags& flags);
+/// Each of `inputs` is NAME=FILE. Without `output`, it only lists what the model takes and gives.
+void run_model(const std::string& path, const std::vector<std::string>& inputs,
+               const std::string& output, const ProductFlags& flags);
 void show_cache(bool clear);
 
 /// Without `shapes`, it runs the standard products.

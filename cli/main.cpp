@@ -18,7 +18,7 @@ void add_product_flags(CLI::App& command, ProductFlags& flags) {
 }
 
 int run(int argc, char** argv) {
-  CLI::App app("Matrix products on CPUs and GPUs.", "numweft");
+  CLI::App app("Matrix products and ONNX models on CPUs and GPUs.", "numweft");
   app.set_version_flag("--version", std::string(version()));
   app.require_subcommand(0, 1);
   bool json = false;
@@ -38,6 +38,18 @@ int run(int argc, char** argv) {
   matmul->add_option("-o,--output", output, "The .npy file for the product")->required();
   add_product_flags(*matmul, flags);
   matmul->callback([&] { multiply_files(first, second, output, flags); });
+
+  std::vector<std::string> inputs;
+  CLI::App* model = app.add_subcommand("run", "Run an ONNX model on the arrays in .npy files");
+  model->add_option("MODEL", first, "The .onnx file. Alone, it lists its inputs and outputs")
+      ->required();
+  CLI::Option* target =
+      model->add_option("-o,--output", output, "The .npz or .safetensors file for the outputs");
+  model->add_option("INPUTS", inputs, "NAME=FILE.npy, for each input")->needs(target);
+  model->add_option("--device", flags.device,
+                    "cpu, cuda, cuda:1 or webgpu; the default is the fastest");
+  model->add_option("--dtype", flags.dtype, "Compute in float16 or bfloat16, in place of float32");
+  model->callback([&] { run_model(first, inputs, output, flags); });
 
   std::vector<std::string> shapes;
   CLI::App* bench = app.add_subcommand("bench", "Time matrix products");

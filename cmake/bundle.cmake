@@ -7,7 +7,10 @@ set(renamings "")
 
 # A library must come after those that it needs. Further arguments are for patchelf.
 function(bundle original name)
-  set(copy ${PROJECT_BINARY_DIR}/bundled/libnumweft-${name}.so)
+  if(NOT name MATCHES "\\.so")
+    string(APPEND name .so)
+  endif()
+  set(copy ${PROJECT_BINARY_DIR}/bundled/libnumweft-${name})
   cmake_path(GET copy FILENAME new_name)
   cmake_path(GET original PARENT_PATH folder)
   execute_process(COMMAND ${NUMWEFT_PATCHELF} --print-soname ${original}
@@ -22,6 +25,11 @@ function(bundle original name)
     # count it among what the system must have.
     execute_process(COMMAND python3 ${PROJECT_SOURCE_DIR}/cmake/rename_version.py
       ${copy}.new GCC_12.0.0 NUMWEFT_12 COMMAND_ERROR_IS_FATAL ANY)
+  endif()
+  if(--clear-symbol-version IN_LIST ARGN)
+    # No symbol has this version now, but the loader would still ask libstdc++ for it.
+    execute_process(COMMAND python3 ${PROJECT_SOURCE_DIR}/cmake/rename_version.py
+      ${copy}.new GLIBCXX_3.4.29 GLIBCXX_3.4.19 COMMAND_ERROR_IS_FATAL ANY)
   endif()
   # A copy that keeps its time causes no new link.
   file(COPY_FILE ${copy}.new ${copy} ONLY_IF_DIFFERENT)

@@ -22,6 +22,22 @@ need("Eigen 3.4 or later (conda-forge: eigen; Debian: libeigen3-dev)" Eigen3 CON
 need("miniz 3 (conda-forge: miniz; Debian: libminiz-dev)" miniz 3 CONFIG)
 need("zlib (conda-forge: zlib; Debian: zlib1g-dev)" ZLIB)
 
+# conda-forge's and Debian's builds of these releases have no CMake package. The Makefile fetches
+# them into the folder that is hinted at.
+set(onnx_prefix ${PROJECT_SOURCE_DIR}/.env/onnx)
+find_program(NUMWEFT_PROTOC protoc HINTS ${onnx_prefix}/bin)
+find_library(NUMWEFT_PROTOBUF_LIBRARY protobuf-lite HINTS ${onnx_prefix}/lib)
+find_path(NUMWEFT_PROTOBUF_HEADER_DIR google/protobuf/stubs/logging.h HINTS ${onnx_prefix}/include)
+if(NOT NUMWEFT_PROTOC OR NOT NUMWEFT_PROTOBUF_LIBRARY OR NOT NUMWEFT_PROTOBUF_HEADER_DIR)
+  string(APPEND missing
+    "\n  Protocol Buffers 3.21 (conda-forge: libprotobuf; Debian: libprotobuf-dev, protobuf-compiler)")
+endif()
+file(GLOB python_packages ${NUMWEFT_PROTOBUF_HEADER_DIR}/../lib/python3*/site-packages)
+find_file(NUMWEFT_ONNX_SCHEMA onnx/onnx.proto HINTS ${python_packages})
+if(NOT NUMWEFT_ONNX_SCHEMA)
+  string(APPEND missing "\n  onnx.proto of ONNX 1.16 or later (conda-forge and PyPI: onnx; Debian: libonnx-dev)")
+endif()
+
 find_program(NUMWEFT_PATCHELF patchelf)
 if(NOT NUMWEFT_PATCHELF)
   string(APPEND missing "\n  patchelf (conda-forge, Debian and PyPI: patchelf)")

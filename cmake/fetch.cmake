@@ -1,4 +1,4 @@
-# Gets the libraries that environments/build.yml lists from conda-forge, into the build's own folder.
+# Gets the libraries that environments/build.yml and onnx.yml list from conda-forge, into the build's own folder.
 
 find_program(NUMWEFT_CONDA NAMES micromamba mamba conda $ENV{MAMBA_EXE} $ENV{CONDA_EXE})
 set(fetched ${PROJECT_BINARY_DIR}/dependencies)
@@ -16,4 +16,13 @@ if(NUMWEFT_CONDA AND NOT EXISTS ${fetched}/.complete)
     --override-channels --channel conda-forge ${packages} COMMAND_ERROR_IS_FATAL ANY)
   file(TOUCH ${fetched}/.complete)
 endif()
-list(PREPEND CMAKE_PREFIX_PATH ${fetched})
+set(fetched_onnx ${PROJECT_BINARY_DIR}/onnx-dependencies)
+if(NUMWEFT_CONDA AND NOT EXISTS ${fetched_onnx}/.complete)
+  file(REMOVE_RECURSE ${fetched_onnx})
+  execute_process(COMMAND ${NUMWEFT_CONDA} env create --yes --quiet --prefix ${fetched_onnx}
+    --file ${PROJECT_SOURCE_DIR}/environments/onnx.yml COMMAND_ERROR_IS_FATAL ANY)
+  execute_process(COMMAND ${NUMWEFT_CONDA} install --yes --quiet --prefix ${fetched_onnx}
+    --override-channels --channel conda-forge --no-deps "onnx>=1.16" COMMAND_ERROR_IS_FATAL ANY)
+  file(TOUCH ${fetched_onnx}/.complete)
+endif()
+list(PREPEND CMAKE_PREFIX_PATH ${fetched} ${fetched_onnx})

@@ -20,9 +20,11 @@ function(install_dependencies libraries licences)
   install(FILES ${PROJECT_SOURCE_DIR}/LICENSE ${PROJECT_SOURCE_DIR}/src/stats/sobol_numbers.LICENSE
     DESTINATION ${licences} ${ARGN})
   # conda keeps them with each package.
-  foreach(package libhwy wgpu-native sleef fmt miniz eigen cli11 nlohmann_json dlpack xbyak)
-    file(GLOB record ${hwy_DIR}/../../../conda-meta/${package}-[0-9]*.json)
+  foreach(package libhwy wgpu-native sleef fmt miniz eigen cli11 nlohmann_json dlpack xbyak libprotobuf onnx)
+    file(GLOB record ${hwy_DIR}/../../../conda-meta/${package}-[0-9]*.json
+      ${NUMWEFT_PROTOBUF_HEADER_DIR}/../conda-meta/${package}-[0-9]*.json)
     if(record)
+      list(GET record 0 record)
       file(READ ${record} text)
       string(JSON folder GET "${text}" extracted_package_dir)
       install(DIRECTORY ${folder}/info/licenses/ DESTINATION ${licences}/${package} OPTIONAL ${ARGN})

@@ -28,7 +28,7 @@ AREAS = (
 )
 MODULES = [nw] + [
     sys.modules[f"numweft.{area}"]
-    for area in [*AREAS.split(), "sparse.linalg", "tree", "distributed", "cuda", "webgpu"]
+    for area in [*AREAS.split(), "sparse.linalg", "onnx", "tree", "distributed", "cuda", "webgpu"]
 ]
 
 

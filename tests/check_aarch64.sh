@@ -12,7 +12,7 @@ export CC=aarch64-linux-gnu-gcc CXX=aarch64-linux-gnu-g++
 if [ ! -e "$root/.complete" ]; then
   rm -rf "$root"
   mmdebstrap --quiet --variant=extract --arch=arm64 \
-    --include=libhwy-dev,libsleef-dev,libfmt-dev,zlib1g-dev,python3,libstdc++6 trixie "$root"
+    --include=libhwy-dev,libsleef-dev,libfmt-dev,zlib1g-dev,libprotobuf-dev,python3,libstdc++6 trixie "$root"
   ln -s usr/lib "$root/lib"
   python3 -m pip install --quiet --target "$root/packages" --python-version 3.13 --only-binary :all: \
     --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 \
@@ -38,6 +38,7 @@ cmake -S "$source" -B "$build" $cross -DCMAKE_PREFIX_PATH="$root/opt;$CONDA_PREF
   -DCMAKE_EXE_LINKER_FLAGS=$flags -DCMAKE_SHARED_LINKER_FLAGS=$flags \
   -DPython_EXECUTABLE="$(command -v python3)" -Dhwy_DIR="$libraries/cmake/hwy" \
   -Dsleef_DIR="$libraries/cmake/sleef" -Dfmt_DIR="$libraries/cmake/fmt" \
+  -DNUMWEFT_PROTOBUF_LIBRARY="$libraries/libprotobuf-lite.so" \
   -DZLIB_LIBRARY="$libraries/libz.so.1" -DZLIB_INCLUDE_DIR="$root/opt/include" >/dev/null
 cmake --build "$build" --target _core --parallel "$(nproc)"
 mkdir -p "$build/site"

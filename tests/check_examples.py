@@ -17,6 +17,7 @@ from check_wheel import ROOT, install
 from matplotlib import cbook, image
 
 import numpy as np
+import onnx
 
 EXAMPLES = ROOT / "examples"
 (LOOPBACK,) = ROOT.glob("tests/**/loopback.py")
@@ -24,6 +25,7 @@ PRINTS = {
     "convnet": r"accuracy on \S+: (9[7-9]|100)\.\d%",
     "data_parallel": r"step 150: loss 0\.0",
     "digits": r"accuracy on \S+: 9[5-9]\.\d%",
+    "embed": r"^ 0\.[3-9]\d  Knead the dough",
     # The model's own code in transformers continues the text so.
     "gpt2": r"Once upon a time of war, the United States was the only country in the world",
     "llama": r"The capital of France is Paris",
@@ -86,3 +88,16 @@ def test_resnet(tmp_path):
     command = [ROOT / "build/resnet", "model.safetensors", "picture.npy"]
     # This is ImageNet's class of military uniforms.
     assert "class 652:" in subprocess.check_output(command, cwd=tmp_path, text=True)
+
+
+def test_classify(tmp_path):
+    # Class k of this model is the mean of one colour, plus k / 10.
+    text = """<ir_version: 10, opset_import: ["": 18]> g (float[1,3,224,224] x) => (float[1,6] y)
+      <float[3,6] w = {1,0,0,0,0,0, 0,1,0,0,0,0, 0,0,1,0,0,0},
+       float[6] b = {0,0.1,0.2,0.3,0.4,0.5}> {
+      m = GlobalAveragePool(x) f = Flatten(m) y = Gemm(f, w, b) }"""
+    onnx.save(onnx.parser.parse_model(text), tmp_path / "model.onnx")
+    np.save(tmp_path / "picture.npy", np.full((30, 40, 3), [0, 255, 0], "uint8"))
+    command = [ROOT / "build/classify", "model.onnx", "picture.npy"]
+    printed = subprocess.check_output(command, cwd=tmp_path, text=True)
+    assert re.findall(r"class (\d)", printed) == list("15432")

@@ -15,14 +15,14 @@ sanitized_pytest = $(TEST_ENV) PYTHONPATH="$(ROOT)/build/$(1)/site" \
   LD_PRELOAD="$(foreach name,$(2),$(call runtime,$(name))) $(if $(CONDA),$(ROOT)/.env/dev/lib/)libstdc++.so.6" \
   "$(DEV_BIN)python3" -m pytest -q -n logical --maxprocesses 8 --capture=sys $(PYTEST_FLAGS)
 
-check-address: $(BUILD_ENV) $(DEV_ENV)
+check-address: $(BUILD_ENV) $(ONNX_ENV) $(DEV_ENV)
 	$(call sanitized,address,address -fsanitize=undefined)
 	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 $(call sanitized_pytest,address,asan ubsan) \
 	  -m "not needs_plain_build"
 
 # GCC 12's runtime takes the bytes before some blocks of thread-local storage for their size, and
 # may then die.
-check-threads: $(BUILD_ENV) $(DEV_ENV)
+check-threads: $(BUILD_ENV) $(ONNX_ENV) $(DEV_ENV)
 	$(call sanitized,threads,thread)
 	TSAN_OPTIONS="halt_on_error=1 ignore_noninstrumented_modules=1 intercept_tls_get_addr=0" \
 	  $(call sanitized_pytest,threads,tsan) -k "thread and not webgpu and not cuda"
@@ -40,7 +40,7 @@ check-scipy: package $(DEV_ENV)
 	cd build/scipy && $(TEST_ENV) SCIPY_ARRAY_API=1 PYTHONPATH="$(SITE):." "$(DEV_BIN)python3" -m pytest -q -c /dev/null \
 	  --rootdir . -m "array_api_backends and not slow" --tb=line $(PYTEST_FLAGS) $$(grep -rlw xp scipy --include 'test_*.py')
 
-check-aarch64: $(BUILD_ENV)
+check-aarch64: $(BUILD_ENV) $(ONNX_ENV)
 	tests/check_aarch64.sh
 
 # The parsers are compiled again, by clang, and the rest is linked as it is.

@@ -20,6 +20,7 @@
 #include "numweft/kernels.h"
 #include "numweft/linalg.h"
 #include "numweft/manipulation.h"
+#include "numweft/models/onnx.h"
 #include "numweft/nn.h"
 #include "numweft/numpy/elementwise.h"
 #include "numweft/numpy/positions.h"

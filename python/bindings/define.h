@@ -121,6 +121,7 @@ void bind_profile(nb::module_& module);
 void bind_sparse(nb::module_& module);
 void bind_training(nb::module_& module);
 void bind_distributed(nb::module_& module);
+void bind_onnx(nb::module_& module);
 void bind_cuda_array_interface(TensorClass& tensor);
 
 /// The submodule of an area, or `module` itself for the empty name. It is private, so that it does

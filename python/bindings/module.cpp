@@ -101,6 +101,7 @@ NB_MODULE(_core, module) {
   bind_sparse(module);
   bind_training(module);
   bind_distributed(module);
+  bind_onnx(module);
   bind_cuda_array_interface(tensor);
   watch_signals_and_exit();
 }

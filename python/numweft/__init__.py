@@ -12,6 +12,7 @@ from numweft import distributed as distributed
 from numweft import fft as fft
 from numweft import linalg as linalg
 from numweft import nn as nn
+from numweft import onnx as onnx
 from numweft import optim as optim
 from numweft import polynomial as polynomial
 from numweft import random as random

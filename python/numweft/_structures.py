@@ -11,6 +11,7 @@ from typing import Any
 
 from numweft._core import _transforms
 from numweft._module import Module, buffer_identities, open_module
+from numweft._onnx import Model
 from numweft._quantization import QuantizedTensor
 from numweft.sparse._arrays import sparray
 
@@ -136,6 +137,9 @@ def open_node(tree: Any) -> tuple[dict[Any, Any], _Builder] | None:
         return _open_dataclass(tree)
     if isinstance(tree, QuantizedTensor):
         return {"_words": tree._words}, lambda values: tree._with_words(values[0])
+    if isinstance(tree, Model):
+        weights, build = _open_dict(tree.weights)
+        return weights, lambda values: tree._of(tree._graph, build(values))
     if isinstance(tree, sparray):
         return {"data": tree.data}, lambda values: tree.with_data(values[0])
     return None

@@ -13,7 +13,7 @@ import support_table
 import numpy as np
 
 ROOT = Path(__file__).parents[3]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 PACKAGE = Path(nw.__file__).parent
 
 
@@ -41,10 +41,13 @@ def test_python_snippets_run(page, tmp_path, monkeypatch):
 
 @pytest.mark.needs_plain_build
 @each_with("cpp")
-def test_cpp_snippets_run_or_are_excerpts(page, tmp_path):
+def test_cpp_snippets_run_or_are_excerpts(page, tmp_path, monkeypatch):
     sources = "".join(
         path.read_text() for path in [*ROOT.glob("src/ops/**/*.*"), *ROOT.glob("include/**/*.h")]
     )
+    # A page's Python may write the files that its C++ reads.
+    if page.name == "onnx.md":
+        test_python_snippets_run(page, tmp_path, monkeypatch)
     for _, code in snippets(page, "cpp"):
         if "int main()" not in code:
             assert "".join(code.split()) in "".join(sources.split())
