@@ -45,13 +45,14 @@ check-aarch64: $(BUILD_ENV) $(ONNX_ENV)
 
 # The parsers are compiled again, by clang, and the rest is linked as it is.
 FUZZED = $(addprefix src/,io/io io/gguf io/npy io/npy_header io/npz io/safetensors io/text_lines io/shard_index \
-  io/elements io/members sparse/io/mmread sparse/io/npz ops/matmul/einsum backends/gpu/runtime/kernel_cache)
+  io/elements io/members sparse/io/mmread sparse/io/npz ops/matmul/einsum backends/gpu/runtime/kernel_cache) \
+  $(basename $(filter src/onnx/%.cpp,$(CPP_FILES)))
 UNFUZZED = embedded_sources.cpp $(filter-out $(FUZZED:=.cpp),$(filter src/%.cpp,$(CPP_FILES)))
 FUZZ_SECONDS ?= 300
-FUZZ_TARGETS ?= npy npz safetensors gguf json sparse mtx einsum cache
+FUZZ_TARGETS ?= npy npz safetensors gguf json sparse mtx einsum cache onnx graph
 CLANG = .env/fuzz/bin/clang-22 --driver-mode=g++ -std=c++20 -O1 -g1 -w -fsanitize=fuzzer,address,undefined \
   -fno-sanitize=vptr -fno-sanitize-recover=all -DFMT_SHARED -Iinclude -Isrc -isystem "$(CONDA_PREFIX)/include" \
-  -isystem "$(CONDA_PREFIX)/include/miniz"
+  -isystem "$(CONDA_PREFIX)/include/miniz" -isystem build/onnx -isystem .env/onnx/include -Dgoogle=numweft_google
 
 build/fuzz/%.o: %.cpp build/libnumweft.so .env/fuzz/.complete
 	mkdir -p $(@D) && $(CLANG) -c $< -o $@
@@ -59,7 +60,8 @@ build/fuzz/%.o: %.cpp build/libnumweft.so .env/fuzz/.complete
 fuzz: package $(DEV_ENV)
 	$(MAKE) -j $$(nproc) $(FUZZED:%=build/fuzz/%.o) build/fuzz/tests/fuzz/fuzz.o
 	$(CLANG) $(FUZZED:%=build/fuzz/%.o) build/fuzz/tests/fuzz/fuzz.o -o build/fuzz/fuzz \
-	  $(UNFUZZED:%=build/CMakeFiles/numweft_objects.dir/%.o) \
+	  $(UNFUZZED:%=build/CMakeFiles/numweft_objects.dir/%.o) build/CMakeFiles/numweft_onnx.dir/onnx/onnx.pb.cc.o \
+	  build/bundled/libnumweft-protobuf.so* -Wl,-rpath,"$(ROOT)/build/bundled" \
 	  -L"$(CONDA_PREFIX)/lib" -Wl,-rpath,"$(CONDA_PREFIX)/lib" -lhwy -lhwy_contrib -lsleef -lfmt -lminiz -lz
 	$(PYTHON) tests/fuzz/seeds.py build/fuzz/corpus
 	printf '%s\n' $(FUZZ_TARGETS) | xargs -P $$(nproc) -I NAME sh -c 'FUZZ_TARGET=NAME build/fuzz/fuzz \

@@ -11,6 +11,7 @@ import gc
 import multiprocessing
 import runpy
 import statistics
+import sys
 import tempfile
 import time
 import warnings
@@ -141,7 +142,9 @@ def work(arguments: argparse.Namespace, folder: str, shared: Any) -> None:
         with memory:
             memory.wait_for(lambda needed=needed: free.value >= needed)
             free.value -= needed
+        start = time.perf_counter()
         program.attempt(program.prepare)
+        print(f"{program.name[:34]} took {time.perf_counter() - start:.0f} s", file=sys.stderr)
         programs.append(program)
         with memory:
             free.value += needed + 1e-9

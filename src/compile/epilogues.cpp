@@ -1,4 +1,4 @@
-// Moves a map into the kernel of the product that only it reads.
+// Moves a map into the kernel of the product or the convolution that only it reads.
 
 #include <algorithm>
 
@@ -31,6 +31,16 @@ bool slows_product(const Step& step, const Capabilities& device) {
          element_count(map.shape) * itemsize(step.results[0].dtype) > device.bytes_per_launch;
 }
 
+/// Whether a kernel that has its sums in this dtype can compute the map, and store its result.
+bool suits_epilogue(const Step& step, DType sums) {
+  const auto& map = step.attributes.as<MapAttributes>();
+  const DType stored = step.results[0].dtype;
+  return is_real_float(sums) && (stored == sums || (sums == float32 && is_half(stored))) &&
+         element_count(map.shape) > 0 && map.formula->nodes.size() <= kMostNodes &&
+         !ir::has_loop(*map.formula) &&
+         std::ranges::count(map.arguments, Access::Kind::kIndex, &MapArgument::kind) == 0;
+}
+
 /// The map as a product, if it can be one. It reads the result of `product` and nothing else does.
 std::optional<Step> with_epilogue(const Step& product, const Step& step) {
   const auto& map = step.attributes.as<MapAttributes>();
@@ -38,13 +48,8 @@ std::optional<Step> with_epilogue(const Step& product, const Step& step) {
   const DType sums = accumulator_dtype(product.inputs[0].dtype);
   const int64_t count = element_count(attributes.shape);
   const Place& result = step.results[0];
-  const bool can_store = result.dtype == sums || (sums == float32 && is_half(result.dtype));
-  if (!is_real_float(sums) || !can_store || count == 0 ||
-      !is_in_order({map.shape, result.layout.strides}, count) ||
-      map.formula->nodes.size() > kMostNodes || ir::has_loop(*map.formula) ||
-      std::ranges::count(map.arguments, Access::Kind::kIndex, &MapArgument::kind) > 0) {
+  if (!suits_epilogue(step, sums) || !is_in_order({map.shape, result.layout.strides}, count))
     return std::nullopt;
-  }
 
   Step merged = product;
   const Layout view{attributes.shape, contiguous_strides(attributes.shape)};
@@ -106,6 +111,63 @@ std::optional<Step> with_epilogue(const Step& product, const Step& step) {
   return merged;
 }
 
+/// Where the convolution must store its results, so that they land where the map would put them.
+std::optional<Layout> destination_of(const Layout& written, const Layout& read,
+                                     const Layout& result) {
+  if (read == broadcast_layout(written, written.shape)) return result;
+  const int64_t count = element_count(written.shape);
+  if (!is_in_order(read, count) || !is_in_order({read.shape, result.strides}, count))
+    return std::nullopt;
+  return Layout{written.shape, written.strides, result.offset};
+}
+
+/// The map as a convolution, if it can be one. A convolution's epilogue takes no scalars, so the
+/// map's become constants of the formula. Nor does it take any array but its bias.
+std::optional<Step> with_conv_epilogue(const Step& conv, const Step& step,
+                                       const Capabilities& device) {
+  const auto& map = step.attributes.as<MapAttributes>();
+  nn::ConvAttributes attributes = conv.attributes.as<nn::ConvAttributes>();
+  const DType sums = compute_dtype(conv.inputs[0].dtype);
+  const Place& result = step.results[0];
+  const auto is_same_read = [&](const Place& x) { return x == step.inputs[0]; };
+  // Without any epilogue, the CPU sums straight into the result.
+  if (attributes.computes == ConvRole::kFilters || !suits_epilogue(step, sums) ||
+      (!device.queues_work && attributes.epilogue == nullptr) ||
+      !std::ranges::all_of(step.inputs, is_same_read) ||
+      step.inputs[0].dtype != attributes.out_dtype ||
+      std::ranges::any_of(map.formula->inputs, is_complex) || result.layout.shape != map.shape ||
+      std::ranges::count(conv.inputs, result.buffer, &Place::buffer) > 0)
+    return std::nullopt;
+  const std::optional<Layout> destination = destination_of(
+      conv.results[0].layout, broadcast_layout(step.inputs[0].layout, map.shape), result.layout);
+  if (!destination) return std::nullopt;
+
+  Step merged = conv;
+  merged.results = {{result.buffer, result.dtype, *destination}};
+  std::vector<DType> types{sums};
+  if (conv.inputs.size() > 2) types.push_back(conv.inputs[2].dtype);
+  merged.fused = interned(
+      ir::make_plain_formula(fused_name({conv.name, step.name}), types, [&](const ir::Values& x) {
+        ir::Builder& builder = *x[0].builder;
+        const ir::Value own =
+            attributes.epilogue != nullptr ? (*attributes.epilogue)(builder, x)[0] : x[0];
+        ir::Values arguments;
+        for (const MapArgument& argument : map.arguments) {
+          arguments.push_back(argument.is_tensor()
+                                  ? ir::cast(own, attributes.out_dtype)
+                                  : builder.emit(ir::Op::kConstant,
+                                                 map.formula->inputs[arguments.size()], {},
+                                                 argument.scalar.words[0]));
+        }
+        return ir::Values{ir::cast((*map.formula)(builder, arguments)[0], sums)};
+      }));
+  attributes.epilogue = merged.fused.get();
+  attributes.out_dtype = result.dtype;
+  merged.set_attributes(attributes);
+  merged.name = merged.fused->name;
+  return merged;
+}
+
 /// Whether `moments` folds all of the convolution's result but its channels.
 bool has_moments_of_channels(const Step& conv, const Step& moments) {
   const auto& attributes = conv.attributes.as<nn::ConvAttributes>();
@@ -154,9 +216,9 @@ void fuse_epilogues(Program& program) {
   const Uses uses(program);
   for (int i = 0; i < std::ssize(program.steps); ++i) {
     const Step& step = program.steps[i];
-    if (step.operation != &kMap || step.results.size() != 1 || step.placements ||
-        slows_product(step, program.buffers[step.results[0].buffer].backend->capabilities()))
-      continue;
+    if (step.operation != &kMap || step.results.size() != 1 || step.placements) continue;
+    const Capabilities& device = backend_of(program, step).capabilities();
+    if (slows_product(step, device)) continue;
     for (const Place& input : step.inputs) {
       if (!uses.is_value(input.buffer) || uses.is_output[input.buffer] ||
           uses.readers[input.buffer].size() != 1)
@@ -166,9 +228,12 @@ void fuse_epilogues(Program& program) {
       const auto has_changed = [&](const Place& x) {
         return uses.is_written_between(x.buffer, writer, i);
       };
-      if (!takes_epilogue(product.operation) || std::ranges::any_of(product.inputs, has_changed))
+      const bool convolves = product.operation == &nn::kConv;
+      if ((!convolves && !takes_epilogue(product.operation)) ||
+          std::ranges::any_of(product.inputs, has_changed))
         continue;
-      if (std::optional<Step> merged = with_epilogue(product, step)) {
+      if (std::optional<Step> merged = convolves ? with_conv_epilogue(product, step, device)
+                                                 : with_epilogue(product, step)) {
         program.steps[i] = std::move(*merged);
         break;
       }

@@ -2,6 +2,7 @@
 
 #include "onnx/interpreter.h"
 #include "onnx/operators/operators.h"
+#include "ops/elementwise/memory_order.h"
 
 namespace numweft::onnx {
 namespace {
@@ -130,11 +131,9 @@ Model Model::astype(DType dtype) const {
   TensorDict cast = weights;
   for (auto& [name, x] : cast) {
     if (x.dtype() != session.float_dtype) continue;
-    const Tensor like = x;
-    // The copy keeps the layout of channels-last filters.
-    const bool is_channels_last = x.ndim() > 2 && !x.is_contiguous() && x.strides()[1] == 1;
-    x = is_channels_last ? moveaxis(moveaxis(like, 1, -1).astype(dtype), -1, 1)
-                         : like.astype(dtype);
+    // The copy keeps the order in memory that the reader chose.
+    const Dims order = memory_order(x.internal().layout);
+    x = permute_dims(permute_dims(x, order).astype(dtype), inverse_of(order));
   }
   return {std::make_shared<State>(session.program, session.device, dtype), std::move(cast)};
 }

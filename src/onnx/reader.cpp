@@ -312,8 +312,15 @@ class Reader {
     for (const Node& node : graph.nodes) {
       const std::string_view type = node.op->type;
       used_.insert(node.inputs.begin(), node.inputs.end());
+      const auto transposes = node.attributes.find("transB");
+      const bool is_transposed = transposes != node.attributes.end() &&
+                                 std::holds_alternative<int64_t>(transposes->second) &&
+                                 std::get<int64_t>(transposes->second) != 0;
       if (node.inputs.size() > 1 && (type == "Conv" || type == "ConvTranspose"))
-        filters_.insert(node.inputs[1]);
+        inner_axes_[node.inputs[1]] = 1;
+      if (node.inputs.size() > 1 &&
+          (type == "MatMul" || type == "MatMulInteger" || (type == "Gemm" && !is_transposed)))
+        inner_axes_[node.inputs[1]] = -2;
       if (!node.inputs.empty() && (type == "Resize" || type == "Upsample" || type == "OneHot" ||
                                    type == "NonMaxSuppression"))
         settings_.insert(node.inputs.begin() + 1, node.inputs.end());
@@ -333,9 +340,9 @@ class Reader {
         continue;
       }
       Tensor x = tensor.read(device);
-      // Convolutions are fastest with channels-last filters, and would otherwise repack them.
-      if (filters_.contains(id) && x.ndim() > 2 && x.shape()[1] >= 8)
-        x = moveaxis(ascontiguousarray(moveaxis(x, 1, -1)), -1, 1);
+      const auto inner = inner_axes_.find(id);
+      if (inner != inner_axes_.end() && x.ndim() > 1 && extent(x, inner->second) >= 8)
+        x = moveaxis(ascontiguousarray(moveaxis(x, inner->second, -1)), -1, inner->second);
       if (is_weight) {
         program_.weights.push_back({*name, id, tensor.shape});
         weights.emplace_back(*name, x);
@@ -352,7 +359,9 @@ class Reader {
   std::set<std::string> lacking_;
   std::vector<Stored> stored_;
   std::set<ValueId> used_;
-  std::set<ValueId> filters_;
+  /// The axis of a weight that should be innermost in memory. Convolutions are fastest with
+  /// channels-last filters, and products with K-major ones.
+  std::map<ValueId, int> inner_axes_;
   /// Floats that operators read on the host, such as the scales of a `Resize`.
   std::set<ValueId> settings_;
   int64_t node_count_ = 0;

@@ -70,6 +70,22 @@ void read_cache(const fs::path& folder, std::string_view entry) {
   if (cached() != kFirst && !has_right_checksum(entry)) std::abort();
 }
 
+/// Reads a model, and traces it on small inputs. It is not run, as a sound model may take any time.
+void trace_model(const fs::path& file) {
+  const nw::onnx::Model model = nw::onnx::load(file);
+  nw::TensorDict inputs;
+  for (const auto& [name, dtype, declared] : model.inputs()) {
+    nw::Dims shape;
+    for (const nw::onnx::Dimension& size : declared.value_or(std::vector<nw::onnx::Dimension>()))
+      shape.push_back(size.index() == 0 ? std::get<int64_t>(size) : 2);
+    inputs.emplace_back(name, nw::broadcast_to(nw::ones({}, {dtype}), shape));
+  }
+  nw::compile([&](const nw::Tensors& /*none*/) {
+    model.run(inputs);
+    return nw::Tensors();
+  })({});
+}
+
 }  // namespace
 
 extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
@@ -87,6 +103,8 @@ extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
     if (kTarget == "mtx") nw::sparse::mmread(file);
     const bool has_metadata = kTarget == "safetensors" || kTarget == "json" || kTarget == "gguf";
     if (kTarget == "npy" || kTarget == "npz" || has_metadata) nw::detail::load_any(file, {});
+    if (kTarget == "onnx") nw::onnx::load(file);
+    if (kTarget == "graph") trace_model(file);
     if (kTarget == "sparse") nw::sparse::load_npz(file);
     if (has_metadata) nw::load_metadata(file);
   } catch (const nw::Error&) {  // NOLINT(bugprone-empty-catch): a refusal is a right answer
