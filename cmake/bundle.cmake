@@ -16,8 +16,11 @@ function(bundle original name)
   execute_process(COMMAND ${NUMWEFT_PATCHELF} --print-soname ${original}
     OUTPUT_VARIABLE old_name OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
   file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/bundled)
+  # Stripping saves half a megabyte of the wheel. It comes first, as it may damage a patched file.
+  execute_process(COMMAND ${CMAKE_STRIP} --strip-unneeded -o ${copy}.new ${original}
+    COMMAND_ERROR_IS_FATAL ANY)
   execute_process(COMMAND ${NUMWEFT_PATCHELF} --set-soname ${new_name} ${renamings} ${ARGN}
-    --output ${copy}.new ${original} COMMAND_ERROR_IS_FATAL ANY)
+    ${copy}.new COMMAND_ERROR_IS_FATAL ANY)
   execute_process(COMMAND ${NUMWEFT_PATCHELF} --force-rpath --set-rpath $ORIGIN ${copy}.new
     COMMAND_ERROR_IS_FATAL ANY)
   if(libnumweft-gcc.so IN_LIST ARGN)

@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 
+#include "numweft/core/error.h"
 #include "numweft/creation.h"
 #include "numweft/random.h"
 #include "onnx/graph.h"
