@@ -1,16 +1,17 @@
 #include "linalg/blocked.h"
 
-#include "base/memo_table.h"
 #include "core/backend.h"
-#include "ir/arithmetic.h"
-#include "ir/formula.h"
+#include "linalg/formulas.h"
 #include "primitives/matmul.h"
 
 namespace numweft::linalg::blocked {
 namespace {
 
 /// The most reflectors that are applied at once. More would add work faster than speed.
-constexpr int64_t kReflectorBlock = 128;
+int64_t reflector_block_for(const Tensor& x) { return capabilities_of(x).queues_work ? 256 : 128; }
+
+/// The widest triangle that is updated as a whole square.
+int64_t diagonal_block_for(const Tensor& x) { return capabilities_of(x).queues_work ? 1024 : 128; }
 
 int64_t leaf_of(PanelStep step, const Tensor& x) { return backend_of(x).widest_panel(step, x); }
 
@@ -34,8 +35,7 @@ struct Quarters {
 
 /// c -= a @ b on and below the diagonal, and perhaps above it.
 void subtract_lower_product(const Tensor& c, const Tensor& a, const Tensor& b) {
-  if (columns_of(c) <= (capabilities_of(c).queues_work ? 1024 : 128))
-    return subtract_product(c, a, b);
+  if (columns_of(c) <= diagonal_block_for(c)) return subtract_product(c, a, b);
   const int64_t half = half_of(columns_of(c), 64);
   subtract_lower_product(columns(c, 0, half), a, columns(b, 0, half));
   subtract_lower_product(Quarters(c, half).bottom_right, rows(a, half), columns(b, half));
@@ -57,7 +57,11 @@ void subtract_in_place(const Tensor& c, const Tensor& a, const Tensor& b) {
 // recurrence for T.
 void reflect(const Tensor& packed, const Tensor& tau, const Tensor& x, bool is_adjoint) {
   if (x.size() == 0) return;
-  const Tensor v = unit_lower(packed);
+  const Tensor v = empty_column_major(packed);
+  fill("reflectors", v, {packed}, [](const Element& e) {
+    return ir::select(e.row > e.column, e.inputs[0],
+                      ir::cast(e.row == e.column, e.inputs[0].type()));
+  });
   const Tensor vh = adjoint(v);
   const Tensor factors = is_adjoint ? conjugated(tau) : tau;
   const Tensor weights = matmul(vh, x) * factors;
@@ -71,10 +75,10 @@ void householder(const Tensor& a, const Tensor& tau);
 /// panel step is the work of one workgroup or thread, so it cannot keep a device busy alone.
 int64_t block_height_for(const Tensor& a) {
   const int64_t width = columns_of(a);
-  if (width > kReflectorBlock) return 0;
+  if (width > 128) return 0;
   if (capabilities_of(a).queues_work) {
-    const int64_t height = width <= 64 ? 512 : 1024;
-    return rows_of(a) > 4 * height ? height : 0;
+    // A sweep takes the whole panel, if a workgroup can hold its columns.
+    return leaf_of(PanelStep::kReflect, a) > 0 ? 0 : width <= 64 ? 512 : 1024;
   }
   // A block stays in a core's cache, which must repay twice the arithmetic.
   constexpr int64_t kBlockBytes = 1 << 18;
@@ -92,7 +96,8 @@ void householder_by_blocks(const Tensor& a, const Tensor& tau, int64_t height) {
   const int64_t top = rows_of(a) - blocks * height;
   const Tensor lower = rows(a, top);
   const Reflectors each = Reflectors::of(column_major(lower.reshape({-1, height, width})));
-  const Tensor triangles = triu(rows(each.packed, 0, width));
+  const Tensor triangles = empty({count_of(each.packed), width, width}, same_kind(a));
+  copy_upper(triangles, rows(each.packed, 0, width));
   const Tensor stack =
       column_major(concat({rows(a, 0, top), triangles.reshape({-1, blocks * width, width})}, 1));
   householder(stack, tau);
@@ -109,16 +114,20 @@ void householder(const Tensor& a, const Tensor& tau) {
     return householder_by_blocks(a, tau, height);
   const int64_t leaf = leaf_of(PanelStep::kHouseholder, a);
   if (columns_of(a) <= leaf || rows_of(a) == 0) return step({PanelStep::kHouseholder, a, tau});
-  const int64_t half = std::min(half_of(shorter_side(a), leaf), kReflectorBlock);
+  const int64_t half =
+      std::min(half_of(shorter_side(a), leaf), std::max(leaf, reflector_block_for(a)));
   householder(columns(a, 0, half), rows(tau, 0, half));
   reflect(columns(a, 0, half), rows(tau, 0, half), columns(a, half), true);
   householder(Quarters(a, half).bottom_right, rows(tau, half));
 }
 
 void apply_blocks(const Reflectors& q, const Tensor& x, bool is_identity) {
-  for (int64_t block = ceil_div(rows_of(q.tau), kReflectorBlock) - 1; block >= 0; --block) {
-    const int64_t first = block * kReflectorBlock;
-    const int64_t end = std::min(first + kReflectorBlock, rows_of(q.tau));
+  const int64_t count = rows_of(q.tau);
+  if (capabilities_of(x).queues_work && count > 0 && count <= leaf_of(PanelStep::kReflect, x))
+    return step({.step = PanelStep::kReflect, .panel = x, .side = q.tau, .reflectors = q.packed});
+  const int64_t width = reflector_block_for(x);
+  for (int64_t first = round_up(count, width) - width; first >= 0; first -= width) {
+    const int64_t end = std::min(first + width, count);
     reflect(columns(rows(q.packed, first), first, end), rows(q.tau, first, end),
             columns(rows(x, first), is_identity ? first : 0), false);
   }
@@ -134,14 +143,15 @@ void subtract_product(const Tensor& c, const Tensor& a, const Tensor& b) {
   if (c.size() == 0 || columns_of(a) == 0) return;
   if (std::abs(c.strides()[1]) < std::abs(c.strides()[2]))
     return subtract_product(c.mT(), b.mT(), a.mT());
-  // A product that exceeds both limits gains more from tensor cores than a separate subtraction
-  // costs.
+  // A float32 product that exceeds both limits gains more from tensor cores than a separate
+  // subtraction costs.
   constexpr int64_t kShallow = 128;
   constexpr int64_t kFewTerms = 1 << 29;
   const bool is_plain = c.strides()[2] == 1 && c.strides()[1] >= 0 && c.strides()[0] >= 0;
   const bool gains = capabilities_of(c).product_updates_are_free
                          ? columns_of(c) > kMostDotRows
-                         : columns_of(a) <= kShallow || c.size() * columns_of(a) <= kFewTerms;
+                         : c.dtype() == float64 || columns_of(a) <= kShallow ||
+                               c.size() * columns_of(a) <= kFewTerms;
   if (is_plain && gains) return subtract_in_place(c, a, b);
   c -= matmul(a, b);
 }
@@ -167,6 +177,7 @@ void cholesky(const Tensor& a) {
   const int64_t width = columns_of(a);
   const int64_t leaf = leaf_of(PanelStep::kCholesky, a);
   if (width <= leaf) {
+    if (capabilities_of(a).queues_work) return step({PanelStep::kCholesky, a});
     step({PanelStep::kCholesky, rows(a, 0, width)});
     if (rows_of(a) > width)
       step({PanelStep::kSubstitute, rows(a, width), conjugated(rows(a, 0, width))});
@@ -178,6 +189,15 @@ void cholesky(const Tensor& a) {
   subtract_lower_product(parts.bottom_right, parts.bottom_left,
                          adjoint(rows(parts.bottom_left, 0, width - half)));
   cholesky(parts.bottom_right);
+}
+
+void clear_above_cholesky(const Tensor& a) {
+  if (a.size() == 0 || columns_of(a) <= leaf_of(PanelStep::kCholesky, a)) return;
+  const int64_t reach = diagonal_block_for(a);
+  for (int64_t first = 0; first < rows_of(a); first += reach) {
+    const Tensor strip = columns(rows(a, first, first + reach), first, first + 2 * reach);
+    copy_lower(strip, strip);
+  }
 }
 
 void exchange_rows(const Tensor& x, const Tensor& pivots, int64_t origin) {
@@ -206,7 +226,7 @@ Reflectors Reflectors::of(const Tensor& a) {
 void Reflectors::apply(const Tensor& x) const { apply_blocks(*this, x, false); }
 
 void Reflectors::form(const Tensor& q) const {
-  copyto(q, identity(q, rows_of(q), columns_of(q)));
+  fill("identity", q, {}, [](const Element& e) { return e.row == e.column; });
   apply_blocks(*this, q, true);
 }
 

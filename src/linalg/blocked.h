@@ -20,6 +20,8 @@ void substitute(const Tensor& a, const Tensor& x, bool is_lower, bool is_unit);
 /// Replaces the lower triangle of `a` with its Cholesky factor, and may overwrite the upper one.
 /// `a` may be just the first columns of a matrix. Column-major storage is faster.
 void cholesky(const Tensor& a);
+/// Zeroes all that `cholesky` may have overwritten above the diagonal of a square matrix.
+void clear_above_cholesky(const Tensor& a);
 
 /// LU with partial pivoting. `pivots` is a column of int32 row numbers, in which the first row of
 /// `a` has the number `origin`.

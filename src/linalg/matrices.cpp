@@ -46,10 +46,14 @@ Tensor diagonal_row(const Tensor& x) {
   return view_walk(x, {{count_of(x), 1, shorter_side(x)}, {0b001, 0, 0b110}, x.is_writable()});
 }
 
-Tensor row_major(const Tensor& x) {
+Tensor empty_row_major(const Tensor& x) {
   // Such rows are padded, or the elements of a column would all map to the same cache set.
   const int64_t pitch = columns_of(x) + (columns_of(x) % 128 == 0 ? 16 : 0);
-  Tensor copy = columns(empty({count_of(x), rows_of(x), pitch}, same_kind(x)), 0, columns_of(x));
+  return columns(empty({count_of(x), rows_of(x), pitch}, same_kind(x)), 0, columns_of(x));
+}
+
+Tensor row_major(const Tensor& x) {
+  Tensor copy = empty_row_major(x);
   copyto(copy, x);
   return copy;
 }

@@ -31,7 +31,11 @@ Tensor diagonal_row(const Tensor& x);
 inline Tensor adjoint(const Tensor& x) { return conjugated(x.mT()); }
 inline Tensor real_part(const Tensor& x) { return is_complex(x.dtype()) ? real(x) : x; }
 Tensor hermitian_part(const Tensor& x);
-/// A working copy with contiguous rows, padded to avoid cache conflicts.
+/// Room for a working copy of `x`, with contiguous rows or columns that are padded to avoid cache
+/// conflicts.
+Tensor empty_row_major(const Tensor& x);
+inline Tensor empty_column_major(const Tensor& x) { return empty_row_major(x.mT()).mT(); }
+/// Such working copies.
 Tensor row_major(const Tensor& x);
 inline Tensor column_major(const Tensor& x) { return row_major(x.mT()).mT(); }
 /// An identity matrix, broadcast to the batch of `like`, with its dtype and device.

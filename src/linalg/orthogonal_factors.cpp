@@ -2,7 +2,8 @@
 
 #include "linalg/blocked.h"
 #include "linalg/factors.h"
-#include "linalg/spectral.h"
+#include "linalg/formulas.h"
+#include "linalg/spectral/spectral.h"
 
 namespace numweft::linalg {
 namespace {
@@ -30,7 +31,7 @@ constexpr Routine kQr{
         [](const RoutineCall& call) {
           const auto reflectors = blocked::Reflectors::of(column_major(call.in[0]));
           reflectors.form(call.out[0]);
-          copyto(call.out[1], triu(rows(reflectors.packed, 0, columns_of(call.in[0]))));
+          copy_upper(call.out[1], rows(reflectors.packed, 0, columns_of(call.in[0])));
         },
     .tangents = qr_tangents};
 
@@ -39,10 +40,7 @@ bool has_vectors(const RoutineCall& call) { return call.out.size() > 1; }
 constexpr Routine kEigh{
     .run =
         [](const RoutineCall& call) {
-          const Tensor below = tril(call.in[0], -1);
-          const EigResult found = spectral::eigh(
-              where(on_diagonal(below), real_part(call.in[0]), below + adjoint(below)),
-              has_vectors(call));
+          const EigResult found = spectral::eigh(call.in[0], has_vectors(call));
           copyto(call.out[0], found.eigenvalues);
           if (has_vectors(call)) copyto(call.out[1], found.eigenvectors);
         },

@@ -3,6 +3,7 @@
 #include "core/backend.h"
 #include "linalg/blocked.h"
 #include "linalg/factors.h"
+#include "linalg/formulas.h"
 #include "numweft/autograd.h"
 
 namespace numweft::linalg {
@@ -64,26 +65,28 @@ Tensor apply_solve(const Tensors& inputs, uint32_t flags) {
   return apply_routine(kSolve, "solve", inputs, {MatrixSpec::of(inputs[1])}, flags)[0];
 }
 
-Tensor is_lower(const Tensor& square) {
-  const Tensor places = arange(rows_of(square), {int32, square.device()});
-  return places <= expand_dims(places, 1);
+void run_cholesky(const RoutineCall& call) {
+  const Tensor& l = call.out[0];
+  if (capabilities_of(l).queues_work) {
+    // The panel step reads rows as fast as columns, so the work is done in the result.
+    copy_lower(l, call.in[0]);
+    blocked::cholesky(l);
+    blocked::clear_above_cholesky(l);
+  } else {
+    const Tensor work = column_major(call.in[0]);
+    blocked::cholesky(work);
+    copy_lower(l, work);
+  }
+  refuse_faulty(call.name, diagonal_row(l), Fault::kIndefinite);
 }
 
 constexpr Routine kCholesky{
-    .run =
-        [](const RoutineCall& call) {
-          const Tensor work = column_major(call.in[0]);
-          blocked::cholesky(work);
-          where(is_lower(work), work, 0, {call.out[0]});
-          refuse_faulty(call.name, diagonal_row(work), Fault::kIndefinite);
-        },
-    .tangents =
-        [](const RoutineCall& call, const OptionalTensors& given) {
-          const Tensor& l = call.out[0];
-          const Tensor inner = solve_triangle(
-              l, adjoint(solve_triangle(l, hermitian_part(*given[0]), kLower)), kLower);
-          return OptionalTensors{matmul(l, where(on_diagonal(l), inner * 0.5, tril(inner)))};
-        }};
+    .run = run_cholesky, .tangents = [](const RoutineCall& call, const OptionalTensors& given) {
+      const Tensor& l = call.out[0];
+      const Tensor inner =
+          solve_triangle(l, adjoint(solve_triangle(l, hermitian_part(*given[0]), kLower)), kLower);
+      return OptionalTensors{matmul(l, where(on_diagonal(l), inner * 0.5, tril(inner)))};
+    }};
 
 /// In the leading square, L⁻¹ P dA U⁻¹ is L⁻¹ dL + dU U⁻¹. The rest of a tall L or of a wide U
 /// follows from that.

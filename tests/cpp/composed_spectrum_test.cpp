@@ -3,7 +3,7 @@
 
 #include <gtest/gtest.h>
 
-#include "linalg/spectral.h"
+#include "linalg/spectral/spectral.h"
 #include "numweft/numweft.h"
 
 namespace numweft::linalg {

@@ -388,13 +388,17 @@ TEST_P(OnArchitecture, AttentionCompiles) {
 
 TEST_P(OnArchitecture, PanelStepsCompile) {
   const DType dtype = is_hopper() ? complex128 : float32;
-  const int last = static_cast<int>(is_hopper() ? PanelStep::kDiagonalize : PanelStep::kLu);
+  const int last = static_cast<int>(is_hopper() ? PanelStep::kTridiagonalize : PanelStep::kLu);
   for (int i = 0; i <= last; ++i) {
     const auto step = static_cast<PanelStep>(i);
-    card.panel({step, card.array({2, step == PanelStep::kCholesky ? 8 : 64, 8}, dtype),
-                card.array({2, 8, 8}, step <= PanelStep::kExchange ? int32 : dtype)});
+    const DType own = step == PanelStep::kRankOneUpdate ? float64 : dtype;
+    const Tensor panel = card.array({2, 64, 64}, own);
+    card.panel({step, panel, card.array({2, 64, 64}, step <= PanelStep::kExchange ? int32 : own), 0,
+                panel});
   }
-  EXPECT_EQ(card.compiled(), last + 1);
+  EXPECT_GT(card.compiled(), last);
+  for (const bool is_hermitian : {false, true})
+    EXPECT_TRUE(card.spectrum({card.array({2, 32, 32}, dtype), is_hermitian, true}).has_value());
 }
 
 TEST(OnHopper, TheLuOfAClusterCompiles) {

@@ -30,6 +30,7 @@ void attend(const AttentionTask& task, const Tensor& result);
 void attend_backward(const AttentionTask& task, const AttentionGradients& gradients);
 void fft(const FftTask& task);
 void panel(const PanelTask& task);
+void rank_one_update(const PanelTask& task);
 std::optional<Spectrum> spectrum(const SpectrumTask& task);
 void sparse_product(const SparseProductTask& task);
 SparseRows merge_sparse(const SparseMergeTask& task);

@@ -137,6 +137,7 @@ class GpuBackend : public Backend {
   void fft(const FftTask& task) final;
   void panel(const PanelTask& task) override;
   int64_t widest_panel(PanelStep step, const Tensor& matrices) const override;
+  std::optional<Spectrum> spectrum(const SpectrumTask& task) final;
   void sparse_product(const SparseProductTask& task) final;
   SparseRows sparse_merge(const SparseMergeTask& task) final;
   void substitute(const SubstitutionTask& task) final;

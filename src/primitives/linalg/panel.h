@@ -3,7 +3,6 @@
 // The steps of dense factorisations that are not matrix products. Each works in place on every
 // matrix of a stack, which is narrow or small.
 
-#include <algorithm>
 #include <optional>
 
 #include "core/shapes.h"
@@ -17,7 +16,7 @@ enum class PanelStep : uint8_t {
   /// For each j in turn, exchanges column j with column `side[j] - origin`.
   kExchange,
   /// Cholesky factorisation, of the lower triangle. A matrix that is not positive definite gets NaN
-  /// on its diagonal.
+  /// on its diagonal. The panel may be taller than it is wide.
   kCholesky,
   /// Each row x becomes the solution of `side @ y = x`, where `side` is lower triangular.
   kSubstitute,
@@ -41,12 +40,17 @@ enum class PanelStep : uint8_t {
   /// Back substitution with an upper triangular band, whose main diagonal is the last row. `side`
   /// has a row for each diagonal above that, which it only updates, and then one for each column.
   kSubstituteBand,
-  /// One-sided Jacobi, for the SVD: rotates columns until those of the square at the top of the
-  /// panel are orthogonal.
-  kOrthogonalize,
-  /// Two-sided Jacobi, for eigenvalues: rotates columns and rows until the Hermitian square at the
-  /// top of the panel is diagonal.
-  kDiagonalize,
+  /// The eigenvalues of diag(d) + z zᵀ, as rank_one_update.h describes. The eigenvectors become the
+  /// panel's rows, unless it has none. Both arrays are real and contiguous.
+  kRankOneUpdate,
+
+  // Only a back end that queues its work is given these two, which save it launches.
+
+  /// Multiplies the panel from the left by the Q of `reflectors`, whose factors are in `side`.
+  kReflect,
+  /// Reduces a Hermitian matrix, with both its triangles, to tridiagonal form. It leaves that and
+  /// the reflectors in the lower triangle, and their factors in `side`, as LAPACK's hetd2 does.
+  kTridiagonalize,
 };
 
 struct PanelTask {
@@ -57,6 +61,8 @@ struct PanelTask {
   /// each.
   std::optional<Tensor> side{};
   int64_t origin = 0;
+  /// For kReflect, the vectors, as kHouseholder leaves them.
+  std::optional<Tensor> reflectors{};
 
   bool has_independent_rows() const {
     return step == PanelStep::kExchange || step == PanelStep::kSubstitute ||
@@ -67,30 +73,9 @@ struct PanelTask {
   }
   bool writes_side() const {
     return step == PanelStep::kLu || step == PanelStep::kHouseholder ||
-           step == PanelStep::kReduceColumn || is_banded();
+           step == PanelStep::kReduceColumn || step == PanelStep::kRankOneUpdate ||
+           step == PanelStep::kTridiagonalize || is_banded();
   }
 };
-
-/// Whether there are so many triangular systems, with so few right sides, that a GPU would be
-/// mostly idle with one workgroup for each system and one thread for each right side.
-inline bool are_many_small_systems(int64_t count, int64_t right_sides) {
-  return count > 512 && right_sides <= 32;
-}
-/// The most unknowns that one step solves for in such a batch of small systems.
-inline constexpr int kWidestSmallTriangle = 32;
-
-/// The most columns of a panel that a GPU's workgroup can hold in registers, where the step is many
-/// times faster. It is 0 if the step cannot run in registers.
-inline int widest_in_registers(PanelStep step, int64_t rows, DType dtype) {
-  constexpr int kThreads = 256;
-  constexpr int kBytesOfAThread = 512;
-  if (step == PanelStep::kExchange || step > PanelStep::kHouseholder) return 0;
-  if (step != PanelStep::kLu && step != PanelStep::kHouseholder) return dtype == float32 ? 64 : 32;
-  // A thread holds its share of the rows, but budgets for at least two: the row that is subtracted
-  // from them needs registers too.
-  const int64_t held = std::max<int64_t>(power_of_two_above(ceil_div(rows, kThreads)), 2);
-  const auto width = static_cast<int>(kBytesOfAThread / itemsize(dtype) / held);
-  return width >= 4 ? std::min(width, 32) : 0;
-}
 
 }  // namespace numweft

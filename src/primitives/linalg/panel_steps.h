@@ -11,7 +11,6 @@
 //   subtract_sum(r0, c, c0, c1, f)   element (r, c) -= the sum of element (r, j) * f(j), from r0 on
 //   exchange()              all of PanelStep::kExchange
 //   sync()                  a barrier between earlier reads and later writes
-//   until_converged(most, f)    repeats f, up to `most` times, while it calls note_change(true)
 //
 // A machine also provides the arithmetic that is spelled differently for host numbers and for
 // kernel values.
@@ -190,76 +189,6 @@ void substitute_band(M& m) {
   });
 }
 
-/// The rotation that makes the Hermitian [alpha, gamma; gamma*, beta] diagonal.
-template <class M, class Real, class Number>
-struct Rotation {
-  Rotation(M& m, Real alpha, Real beta, Number gamma) {
-    const Real size = m.abs(gamma);
-    const auto is_needed =
-        size > m.sqrt(m.abs(alpha)) * m.sqrt(m.abs(beta)) * m.epsilon() + m.tiny();
-    m.note_change(is_needed);
-    const Real divisor = m.choose(is_needed, size, m.real(m.number(1)));
-    const Real ratio = (beta - alpha) / (divisor + divisor);
-    const Real steepness = 1 / (m.abs(ratio) + m.hypot(ratio, m.real(m.number(1))));
-    const Real tangent =
-        m.choose(is_needed, m.choose(ratio < 0, -steepness, steepness), m.real(m.number(0)));
-    const Real cosine = 1 / m.sqrt(1 + tangent * tangent);
-    sine = m.times(m.over(gamma, divisor), m.widen(cosine * tangent));
-    drop = m.widen(cosine * tangent * cosine * tangent / (1 + cosine));
-    shift = tangent * size;
-  }
-
-  // The rotation is applied as a correction to x and y, because multiplying by a cosine that has
-  // been rounded to 1 would lengthen the columns.
-  Number first(M& m, Number x, Number y) const {
-    return x - (m.times(m.conj(sine), y) + m.times(drop, x));
-  }
-  Number second(M& m, Number x, Number y) const {
-    return y + (m.times(sine, x) - m.times(drop, y));
-  }
-
-  Number sine;
-  /// 1 - cosine.
-  Number drop;
-  /// The amount by which the rotation lowers alpha and raises beta.
-  Real shift;
-};
-
-/// Cyclic Jacobi sweeps. The caller has scaled the matrix so that its elements are at most about 1.
-template <class M>
-void jacobi(M& m, bool is_hermitian) {
-  constexpr int kMostSweeps = 30;
-  const auto rotate = [&](auto p, auto q) {
-    const auto product = [&](auto a, auto b) {
-      return is_hermitian ? m.at(a, b) : m.sum(m.zero, m.columns, [&](auto r) {
-        return m.times(m.conj(m.at(r, a)), m.at(r, b));
-      });
-    };
-    const auto alpha = m.real(product(p, p));
-    const auto beta = m.real(product(q, q));
-    const Rotation rotation(m, alpha, beta, product(p, q));
-    m.sync();
-    m.each(m.zero, m.rows, [&](auto r) {
-      auto x = rotation.first(m, m.at(r, p), m.at(r, q));
-      auto y = rotation.second(m, m.at(r, p), m.at(r, q));
-      if (is_hermitian) {
-        x = m.choose(r == p, m.widen(alpha - rotation.shift), m.choose(r == q, m.number(0), x));
-        y = m.choose(r == q, m.widen(beta + rotation.shift), m.choose(r == p, m.number(0), y));
-        m.when((r < m.columns) & (r != p) & (r != q), [&] {
-          m.set(p, r, m.conj(x));
-          m.set(q, r, m.conj(y));
-        });
-      }
-      m.set(r, p, x);
-      m.set(r, q, y);
-    });
-  };
-  m.until_converged(kMostSweeps, [&] {
-    m.loop(m.zero, m.columns,
-           [&](auto p) { m.loop(p + 1, m.columns, [&](auto q) { rotate(p, q); }); });
-  });
-}
-
 template <class M>
 void run(M& m, PanelStep step) {
   switch (step) {
@@ -272,8 +201,10 @@ void run(M& m, PanelStep step) {
     case PanelStep::kReduceColumn: return reduce_column(m);
     case PanelStep::kEliminateBand: return eliminate_band(m);
     case PanelStep::kSubstituteBand: return substitute_band(m);
-    case PanelStep::kOrthogonalize:
-    case PanelStep::kDiagonalize: return jacobi(m, step == PanelStep::kDiagonalize);
+    // These have kernels of their own.
+    case PanelStep::kRankOneUpdate:
+    case PanelStep::kReflect:
+    case PanelStep::kTridiagonalize: return;
   }
 }
 

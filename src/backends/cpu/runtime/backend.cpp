@@ -8,6 +8,7 @@
 #include "base/errors.h"
 #include "base/machine.h"
 #include "primitives/index.h"
+#include "primitives/linalg/panel.h"
 #include "primitives/linalg/spectrum.h"
 #include "primitives/matmul.h"
 #include "primitives/reduce.h"
@@ -116,7 +117,9 @@ class CpuBackend final : public Backend {
     cpu::attend_backward(task, gradients);
   }
   void fft(const FftTask& task) override { cpu::fft(task); }
-  void panel(const PanelTask& task) override { cpu::panel(task); }
+  void panel(const PanelTask& task) override {
+    task.step == PanelStep::kRankOneUpdate ? rank_one_update(task) : cpu::panel(task);
+  }
   int64_t widest_panel(PanelStep /*step*/, const Tensor& matrices) const override {
     return matrices.shape()[1] > 32 ? 16 : 32;
   }

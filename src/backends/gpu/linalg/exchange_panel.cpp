@@ -15,8 +15,9 @@ class ExchangeKernel : public PanelKernel {
  public:
   using PanelKernel::PanelKernel;
 
-  ir::Kernel build() {
-    const auto next = [&] { return builder_.scalar(index_type_); };
+  /// `index_type` holds the number of every thread in the launch.
+  ir::Kernel build(DType index_type) {
+    const auto next = [&] { return builder_.scalar(index_type); };
     const Value teams = next();
     const Value pieces = next();
     const Value rows = next();
@@ -24,17 +25,17 @@ class ExchangeKernel : public PanelKernel {
     const Value count = next();
     const Value origin = next();
     const Value team_size = next();
-    const Value thread = ir::cast(builder_.thread(), index_type_);
+    const Value thread = ir::cast(builder_.thread(), index_type);
     const Value member = thread % team_size;
     const Value own =
-        (ir::cast(builder_.group(), index_type_) * ir::kGroupSize + thread) / team_size;
+        (ir::cast(builder_.group(), index_type) * ir::kGroupSize + thread) / team_size;
     const Value item = ir::minimum(own, teams - 1) / pieces;
     const Value first_row = own % pieces * kRowsOfATeam;
-    const ir::Memory partners = builder_.shared(index_type_, ir::kGroupSize);
+    const ir::Memory partners = builder_.shared(index_type, ir::kGroupSize);
 
     builder_.loop(0, count, team_size, [&](Value first) {
       const Value column = ir::minimum(first + member, count - 1);
-      const Value given = ir::cast(side_->load(side_->offset({item, column})), index_type_);
+      const Value given = ir::cast(side_->load(item, column), index_type);
       const Values targets{column, ir::minimum(ir::maximum(given - origin, 0), columns - 1)};
       partners.store(builder_.thread(), targets[1]);
       builder_.barrier();
@@ -50,17 +51,16 @@ class ExchangeKernel : public PanelKernel {
       };
       builder_.loop(0, last + 1, 1, undo, /*unroll=*/8);
 
-      const auto offset = [&](int row, Value at) {
-        return panel_.offset({item, ir::minimum(first_row + row, rows - 1), at});
-      };
       Values moved;
       for (int i = 0; i < 2 * kRowsOfATeam; ++i)
-        moved.push_back(panel_.load(offset(i / 2, sources[i % 2].get())));
+        moved.push_back(
+            panel_.load(item, least(first_row + i / 2, rows - 1), sources[i % 2].get()));
       builder_.buffer_barrier();
       // Threads that share a target write the same element.
       for (int row = 0; row < kRowsOfATeam; ++row) {
         builder_.when((own < teams) & (first_row + row < rows), [&] {
-          for (int i = 0; i < 2; ++i) panel_.store(offset(row, targets[i]), moved[2 * row + i]);
+          for (int i = 0; i < 2; ++i)
+            panel_.store(item, first_row + row, targets[i], moved[2 * row + i]);
         });
       }
       builder_.buffer_barrier();
@@ -71,20 +71,20 @@ class ExchangeKernel : public PanelKernel {
 
 }  // namespace
 
-void run_exchange(GpuBackend& backend, const PanelTask& task, DType index_type) {
+void run_exchange(GpuBackend& backend, const PanelTask& task) {
   const Dims& shape = task.panel.shape();
   const int64_t count = task.side->shape()[1];
   const int64_t team_size = std::min<int64_t>(power_of_two_above(count), ir::kGroupSize);
   const int64_t pieces = ceil_div(shape[1], kRowsOfATeam);
   const int64_t teams = shape[0] * pieces;
-  index_type = std::max(index_type, index_type_for({teams, team_size}, {}));
-  Arguments arguments = PanelKernel::pass(task);
-  for (const int64_t number : {teams, pieces, shape[1], shape[2], count, task.origin, team_size})
-    arguments.integer(number);
+  const DType index_type =
+      std::max(PanelKernel::index_type_of(task), index_type_for({teams, team_size}, {}));
+  Arguments arguments =
+      PanelKernel::pass(task, {teams, pieces, shape[1], shape[2], count, task.origin, team_size});
   arguments.expect_rounds({ceil_div(count, team_size), team_size});
   backend
-      .kernel(MemoKey("exchange", task.panel.dtype(), index_type),
-              [&] { return ExchangeKernel(task, index_type).build(); })
+      .kernel(MemoKey("exchange", task.panel.dtype(), PanelKernel::index_type_of(task), index_type),
+              [&] { return ExchangeKernel(task).build(index_type); })
       .launch(ceil_div(teams * team_size, ir::kGroupSize), arguments);
 }
 

@@ -1,5 +1,5 @@
-// Builds the panel steps as kernels, for panels of any size. A team of threads works on each
-// matrix, in global memory.
+// Chooses the kernel of a panel step. Where no other kernel takes it, a team of threads runs the
+// step's general algorithm on each matrix, in global memory.
 
 #include <algorithm>
 
@@ -16,27 +16,22 @@ class Machine : public PanelKernel {
   using Visit = FunctionRef<void(Value)>;
   using Term = FunctionRef<Value(Value)>;
 
-  Machine(const PanelTask& task, DType index_type, int team_size, int subgroup)
-      : PanelKernel(task, index_type),
+  Machine(const PanelTask& task, int team_size, int subgroup)
+      : PanelKernel(task),
         team_size_(team_size),
         subgroup_(subgroup),
         team_(builder_, team_size, subgroup) {
-    const auto next = [&] { return builder_.scalar(index_type); };
-    const Value teams = next();
-    const Value pieces = next();
-    const Value height = next();
-    const Value all_rows = next();
+    const auto next = [&] { return builder_.scalar(index_type_); };
+    const Value count = next();
+    rows = next();
     columns = next();
     origin = next();
     side_columns = next();
-    zero = ir::like(teams, 0);
+    zero = ir::like(count, 0);
     // A team past the end of the batch must still reach every barrier, but writes nothing.
     const Value own = index(builder_.group()) * (ir::kGroupSize / team_size) + index(team_.index());
-    is_active_ = own < teams;
-    item_ = ir::minimum(own, teams - 1) / pieces;
-    first_row_ = ir::minimum(own, teams - 1) % pieces * height;
-    rows = ir::minimum(height, all_rows - first_row_);
-    has_changed_.emplace(builder_.constant(int32, 1));
+    is_active_ = own < count;
+    item_ = ir::minimum(own, count - 1);
   }
 
   ir::Kernel build(PanelStep step) {
@@ -44,17 +39,11 @@ class Machine : public PanelKernel {
     return builder_.finish("panel");
   }
 
-  Value at(Value r, Value c) const {
-    return panel_.load(panel_.offset({item_, first_row_ + r, c}));
-  }
-  void set(Value r, Value c, Value value) const {
-    panel_.store(panel_.offset({item_, first_row_ + r, c}), value);
-  }
-  Value side(Value r, Value c) const { return side_->load(side_->offset({item_, r, c})); }
-  void set_side(Value j, Value value) const { side_->store(side_->offset({item_, j}), value); }
-  void set_side(Value r, Value c, Value value) const {
-    side_->store(side_->offset({item_, r, c}), value);
-  }
+  Value at(Value r, Value c) const { return panel_.load(item_, r, c); }
+  void set(Value r, Value c, Value value) const { panel_.store(item_, r, c, value); }
+  Value side(Value r, Value c) const { return side_->load(item_, r, c); }
+  void set_side(Value j, Value value) const { side_->store(item_, j, 0, value); }
+  void set_side(Value r, Value c, Value value) const { side_->store(item_, r, c, value); }
   static void exchange() { ir::require(false, "exchanges have a kernel of their own"); }
   void set_pivot(Value j, Value row) const { set_side(j, ir::cast(row + origin, int32)); }
 
@@ -107,23 +96,6 @@ class Machine : public PanelKernel {
     });
   }
 
-  void note_change(Value changes) {
-    has_changed_->set(has_changed_->get() | ir::cast(changes & is_active_, int32));
-  }
-  /// Repeats `body` until no team of the workgroup changes its matrix. An extra round leaves a
-  /// converged matrix as it is.
-  void until_converged(int most, FunctionRef<void()> body) {
-    loop(zero, zero + most, [&](Value /*round*/) {
-      builder_.barrier();
-      when(
-          Team(builder_, ir::kGroupSize, subgroup_).total({has_changed_->get()}, &add_each)[0] != 0,
-          [&] {
-            has_changed_->set(builder_.constant(int32, 0));
-            body();
-          });
-    });
-  }
-
   Value zero;
   Value rows;
   Value columns;
@@ -145,55 +117,55 @@ class Machine : public PanelKernel {
   Team team_;
   Value is_active_;
   Value item_;
-  Value first_row_;
-  std::optional<ir::Variable> has_changed_;
 };
+
+void run_in_memory(GpuBackend& backend, const PanelTask& task) {
+  const Dims& shape = task.panel.shape();
+  const bool is_small = shape[1] <= 2 * kSmallTeam && shape[0] > 4 * backend.hardware().processors;
+  const int team = is_small ? kSmallTeam : ir::kGroupSize;
+  const int64_t side_columns = task.side ? task.side->shape()[2] : 0;
+  Arguments arguments =
+      PanelKernel::pass(task, {shape[0], shape[1], shape[2], task.origin, side_columns});
+  // For each column, a step goes over the rest of the panel, or of the band and the right sides.
+  const int64_t width = task.is_banded() ? shape[1] + side_columns : shape[2];
+  arguments.expect_rounds(
+      {task.step == PanelStep::kReduceColumn ? 1 : shape[2], ceil_div(shape[1] * width, team)});
+  backend
+      .kernel(
+          MemoKey("panel", task.step, task.panel.dtype(), PanelKernel::index_type_of(task), team),
+          [&] { return Machine(task, team, backend.hardware().subgroup).build(task.step); })
+      .launch(ceil_div(shape[0], ir::kGroupSize / team), arguments);
+}
 
 }  // namespace
 
-/// Each level of the blocked recursion costs launches, so a panel is as wide as registers allow.
 int64_t GpuBackend::widest_panel(PanelStep step, const Tensor& matrices) const {
-  const int64_t count = matrices.shape()[0];
-  const int64_t rows = matrices.shape()[1];
-  if (step == PanelStep::kSubstitute && are_many_small_systems(count, rows))
-    return kWidestSmallTriangle;
-  if (step == PanelStep::kSubstitute && has_few_right_sides(matrices, hardware()))
-    return ir::kGroupSize;
-  const int64_t widest = widest_in_registers(step, rows, matrices.dtype());
-  return widest > 0 ? widest : 16;
+  const auto or_in_memory = [](int64_t widest) { return widest > 0 ? widest : 16; };
+  switch (step) {
+    case PanelStep::kLu: return or_in_memory(widest_lu(matrices, hardware()));
+    case PanelStep::kCholesky: return or_in_memory(widest_cholesky(matrices, hardware()));
+    case PanelStep::kHouseholder: return or_in_memory(widest_householder(matrices, hardware()));
+    case PanelStep::kReflect: return most_reflectors(matrices, hardware());
+    case PanelStep::kTridiagonalize: return widest_tridiagonalization(matrices);
+    default: return widest_triangle(matrices, hardware());
+  }
 }
 
 void GpuBackend::panel(const PanelTask& task) {
-  const auto indices_for = [](const Tensor& x) {
-    return index_type_for(x.shape(), {Access::of(x, x.shape())});
-  };
-  const DType index_type =
-      std::max(indices_for(task.panel), task.side ? indices_for(*task.side) : int32);
-  if (task.step == PanelStep::kExchange) return run_exchange(*this, task, index_type);
-  if (index_type == int32 && (run_small_triangles(*this, task) || run_in_registers(*this, task) ||
-                              run_large_triangles(*this, task)))
-    return;
-
-  constexpr int64_t kIndependentRows = 32;
-  const Dims& shape = task.panel.shape();
-  const int64_t height =
-      task.has_independent_rows() ? std::min(shape[1], kIndependentRows) : shape[1];
-  const int64_t pieces = ceil_div(shape[1], height);
-  const int64_t teams = shape[0] * pieces;
-  const bool is_small = task.step >= PanelStep::kOrthogonalize ||
-                        (height <= 2 * kSmallTeam && teams > 4 * hardware().processors);
-  const int team = is_small ? kSmallTeam : ir::kGroupSize;
-  Arguments arguments = PanelKernel::pass(task);
-  for (const int64_t number : {teams, pieces, height, shape[1], shape[2], task.origin,
-                               task.side ? task.side->shape()[2] : 0})
-    arguments.integer(number);
-  // For each column, a step goes over the rest of the panel, or of the band and the right sides.
-  const int64_t width = task.is_banded() ? height + task.side->shape()[2] : shape[2];
-  arguments.expect_rounds(
-      {task.step == PanelStep::kReduceColumn ? 1 : shape[2], ceil_div(height * width, team)});
-  kernel(MemoKey("panel", task.step, task.panel.dtype(), index_type, team), [&] {
-    return Machine(task, index_type, team, hardware().subgroup).build(task.step);
-  }).launch(ceil_div(teams, ir::kGroupSize / team), arguments);
+  bool is_done = false;
+  switch (task.step) {
+    case PanelStep::kExchange: return run_exchange(*this, task);
+    case PanelStep::kSubstitute:
+    case PanelStep::kSubstituteUnit: return run_substitution(*this, task);
+    case PanelStep::kRankOneUpdate: return run_rank_one_update(*this, task);
+    case PanelStep::kReflect: return run_reflect(*this, task);
+    case PanelStep::kTridiagonalize: return run_tridiagonalization(*this, task);
+    case PanelStep::kLu: is_done = run_lu(*this, task); break;
+    case PanelStep::kCholesky: is_done = run_cholesky(*this, task); break;
+    case PanelStep::kHouseholder: is_done = run_householder(*this, task); break;
+    default: break;
+  }
+  if (!is_done) run_in_memory(*this, task);
 }
 
 }  // namespace numweft::gpu

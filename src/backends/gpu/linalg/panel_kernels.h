@@ -1,87 +1,85 @@
 #pragma once
 
-// What the kernels of the panel steps share.
+// The kernels of the panel steps.
+//
+// LU, Cholesky and QR take a wide panel in a *sweep*, which is one launch for each block of its
+// columns. In a launch, every later block is updated by the block that was factored last, and the
+// first of them is then factored at once. That is a look-ahead: the other updates run beside it.
 
-#include <limits>
-
-#include "backends/gpu/team.h"
+#include "backends/gpu/linalg/kernel_arithmetic.h"
 #include "primitives/linalg/panel.h"
 
 namespace numweft::gpu {
 
-/// The arithmetic that the steps ask of their machine, for real and complex numbers alike.
-class PanelKernel {
+/// A kernel whose first parameters are the arrays of a panel step.
+class PanelKernel : public KernelArithmetic {
  public:
-  PanelKernel(const PanelTask& task, DType index_type)
-      : dtype_(task.panel.dtype()), index_type_(index_type), panel_(declare(dtype_, true)) {
+  explicit PanelKernel(const PanelTask& task)
+      : KernelArithmetic(task.panel.dtype()),
+        index_type_(index_type_of(task)),
+        panel_(declare(dtype_, true)) {
     if (task.side) side_.emplace(declare(task.side->dtype(), task.writes_side()));
   }
 
-  static Arguments pass(const PanelTask& task) {
+  static DType index_type_of(const PanelTask& task) {
+    DType widest = MatrixOperand::index_type_of(task.panel);
+    for (const std::optional<Tensor>* x : {&task.side, &task.reflectors}) {
+      if (*x) widest = std::max(widest, MatrixOperand::index_type_of(**x));
+    }
+    return widest;
+  }
+
+  /// The task's panel and side, and then some integers.
+  static Arguments pass(const PanelTask& task, std::initializer_list<int64_t> integers) {
     Arguments arguments;
-    Operand::pass(arguments, Access::of(task.panel, task.panel.shape()));
-    if (task.side) Operand::pass(arguments, Access::of(*task.side, task.side->shape()));
+    MatrixOperand::pass(arguments, task.panel);
+    if (task.side) MatrixOperand::pass(arguments, *task.side);
+    for (const int64_t integer : integers) arguments.integer(integer);
     return arguments;
   }
 
-  static Value least(Value a, Value b) { return ir::minimum(a, b); }
-  static Value choose(Value condition, Value a, Value b) { return ir::select(condition, a, b); }
-  Value number(int value) { return builder_.constant(dtype_, value); }
-  Value widen(Value x) const { return ir::cast(x, dtype_); }
-  static Value real(Value x) { return ir::real(x); }
-  static Value imag(Value x) { return ir::imag(x); }
-  static Value abs(Value x) { return ir::abs(x); }
-  static Value sqrt(Value x) { return ir::sqrt(x); }
-  static Value hypot(Value x, Value y) { return ir::hypot(x, y); }
-  static Value times(Value a, Value b) { return a * b; }
-  static Value over(Value x, Value divisor) {
-    return is_complex(x.type()) ? ir::complex(real(x) / divisor, imag(x) / divisor) : x / divisor;
-  }
-  static Value conj(Value x) { return is_complex(x.type()) ? ir::complex(real(x), -imag(x)) : x; }
-  static Value size(Value x) {
-    return is_complex(x.type()) ? abs(real(x)) * 0.5 + abs(imag(x)) * 0.5 : abs(x);
-  }
-  static Value square(Value x) { return real(conj(x) * x); }
-  Value nan() {
-    return builder_.constant(real_dtype(dtype_), std::numeric_limits<double>::quiet_NaN());
-  }
-  double epsilon() const { return finfo(dtype_).eps; }
-  double tiny() const { return finfo(dtype_).smallest_normal / epsilon(); }
-
  protected:
-  /// The argmax of two (magnitude, position) pairs. A tie goes to the earlier position.
-  static Values better(const Values& a, const Values& b) {
-    return select_each((b[0] > a[0]) | ((b[0] == a[0]) & (b[1] < a[1])), b, a);
-  }
-
-  Operand declare(DType dtype, bool is_written) {
-    return {builder_,
-            {Access::Kind::kMemory, dtype, OperandForm::Step::kStrided},
-            is_written ? Operand::Role::kOutput : Operand::Role::kInput,
-            3,
-            2,
+  MatrixOperand declare(DType dtype, bool is_written) {
+    return {builder_, dtype, is_written ? Operand::Role::kOutput : Operand::Role::kInput,
             index_type_};
   }
 
-  DType dtype_;
   DType index_type_;
-  KernelBuilder builder_;
-  Operand panel_;
-  std::optional<Operand> side_;
+  MatrixOperand panel_;
+  std::optional<MatrixOperand> side_;
 };
 
-/// Runs a step with its rows in registers, and returns false if they do not fit. All offsets must
-/// fit int32.
-bool run_in_registers(GpuBackend& backend, const PanelTask& task);
+/// The most blocks in a sweep whose workgroups hold whole columns. The updates of one launch should
+/// all run at once, and not outlast its factorisation.
+inline int64_t blocks_in_sweep(const Tensor& matrices, const Hardware& hardware) {
+  const int64_t count = std::max<int64_t>(matrices.shape()[0], 1);
+  return power_of_two_above(std::max<int64_t>(hardware.processors / 3 / count, 8));
+}
 
-/// The same for a substitution, if its systems are many and small.
-bool run_small_triangles(GpuBackend& backend, const PanelTask& task);
+// Each `widest_` function gives the most columns that its step should get, or 0 if the kernel
+// cannot take matrices of that height. Each `run_` function that returns a bool says whether it
+// could.
 
-/// The same for a substitution that is too wide for registers, if it has no more unknowns than a
-/// workgroup has threads. That pays only if it `has_few_right_sides`.
-bool run_large_triangles(GpuBackend& backend, const PanelTask& task);
-bool has_few_right_sides(const Tensor& right_sides, const Hardware& hardware);
+int64_t widest_lu(const Tensor& matrices, const Hardware& hardware);
+bool run_lu(GpuBackend& backend, const PanelTask& task);
+/// The columns in a block of an LU sweep over so many rows, or 0 if they do not fit in registers.
+int lu_block_width(int64_t rows, DType dtype);
 
-void run_exchange(GpuBackend& backend, const PanelTask& task, DType index_type);
+int64_t widest_cholesky(const Tensor& matrices, const Hardware& hardware);
+bool run_cholesky(GpuBackend& backend, const PanelTask& task);
+
+int64_t widest_householder(const Tensor& matrices, const Hardware& hardware);
+bool run_householder(GpuBackend& backend, const PanelTask& task);
+int64_t most_reflectors(const Tensor& matrices, const Hardware& hardware);
+void run_reflect(GpuBackend& backend, const PanelTask& task);
+
+int64_t widest_triangle(const Tensor& right_sides, const Hardware& hardware);
+void run_substitution(GpuBackend& backend, const PanelTask& task);
+
+int64_t widest_tridiagonalization(const Tensor& matrices);
+void run_tridiagonalization(GpuBackend& backend, const PanelTask& task);
+
+void run_rank_one_update(GpuBackend& backend, const PanelTask& task);
+void run_exchange(GpuBackend& backend, const PanelTask& task);
 
 }  // namespace numweft::gpu

@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "linalg/blocked.h"
-#include "linalg/spectral.h"
+#include "linalg/spectral/spectral.h"
 #include "numweft/random.h"
 #include "numweft/sorting.h"
 
@@ -63,17 +63,8 @@ Tensor unitary_factor(const Tensor& a) {
   return x;
 }
 
-// One-sided Jacobi, for small matrices. Like `polar_svd`, it returns columns that are
-// parallel to those of U only where the singular value is above rounding level.
-SvdResult jacobi_svd(const Tensor& a) {
-  const int64_t n = rows_of(a);
-  const Tensor work = concat({a.mT(), identity(a, n)}, 2).mT();
-  blocked::step({PanelStep::kOrthogonalize, work});
-  const Tensor lengths = vector_norm(rows(work, 0, n), {1, true});
-  const Tensor ordered = take_along_axis(work, argsort(lengths, {.descending = true}), 2);
-  return {rows(ordered, 0, n), lengths, rows(ordered, n)};
-}
-
+/// The columns of its `u` are parallel to those of U only where the singular value is above
+/// rounding level.
 SvdResult polar_svd(const Tensor& a, bool wants_vectors) {
   const Tensor unitary = unitary_factor(a);
   const EigResult found = eigh(hermitian_part(matmul(adjoint(unitary), a)), wants_vectors);
@@ -85,8 +76,7 @@ SvdResult polar_svd(const Tensor& a, bool wants_vectors) {
 }  // namespace
 
 Spectrum composed_svd(const Tensor& a, bool wants_vectors) {
-  const auto [directions, lengths, v] =
-      columns_of(a) <= kJacobiSide ? jacobi_svd(a) : polar_svd(a, wants_vectors);
+  const auto [directions, lengths, v] = polar_svd(a, wants_vectors);
   const Tensor values = sort(lengths, {.descending = true});
   if (!wants_vectors) return {values};
   // QR keeps the directions of the accurate columns, and replaces the others so that U is
