@@ -28,6 +28,8 @@ struct FftAttributes {
   bool is_inverse;
   int64_t length;
   double scale;
+  /// For kComplex: the lines are real, and only the first half of each spectrum is kept.
+  bool keeps_half = false;
 
   friend bool operator==(const FftAttributes&, const FftAttributes&) = default;
 };
@@ -64,19 +66,14 @@ bool is_dense_but_for_last_axis(const Tensor& x) {
   }
 }
 
-/// Bluestein's algorithm as two transforms, in which its products ride. After the lines, a call's
-/// inputs are the roots of the padded length, the chirp and the filter.
+/// Bluestein's algorithm as one task. After the lines, a call's inputs are the roots of the padded
+/// length, the chirp and the filter.
 void convolve_with_chirp(const Call& call, const Tensor& input, const Tensor& output) {
   const auto& [roots, chirp, filter] = std::tie(call.inputs[1], call.inputs[2], call.inputs[3]);
-  Backend& backend = backend_of(output);
   const int64_t padded = filter.size();
-  const int64_t lines = input.size() / input.shape().back();
-  const Tensor spectrum = allocate_tensor(call.name(), {lines, padded}, input.dtype(), backend);
-  backend.fft(
-      {FftKind::kComplex, false, padded, lines, 1, input, roots, spectrum, 1, chirp, filter});
   const double scale = call.attributes.as<FftAttributes>().scale / static_cast<double>(padded);
-  backend.fft(
-      {FftKind::kComplex, true, padded, lines, scale, spectrum, roots, output, 1, {}, chirp});
+  backend_of(output).fft({FftKind::kComplex, false, padded, input.size() / input.shape().back(),
+                          scale, input, roots, output, 1, chirp, chirp, filter});
 }
 
 void evaluate_fft(const Call& call, std::span<const Tensor> results) {
@@ -86,7 +83,7 @@ void evaluate_fft(const Call& call, std::span<const Tensor> results) {
   Tensor input = call.inputs[0];
   int64_t stride = 1;
   if (backend.capabilities().queues_work && fft.kind == FftKind::kComplex && !has_chirp &&
-      fft.length * itemsize(input.dtype()) <= FftTask::kMostStridedBytes &&
+      !fft.keeps_half && fft.length * itemsize(input.dtype()) <= FftTask::kMostStridedBytes &&
       is_dense_but_for_last_axis(input)) {
     stride = input.strides().back();
   } else if (!input.is_contiguous()) {
@@ -104,6 +101,8 @@ OptionalTensors reverse(const Call& call, std::span<const Tensor> /*results*/,
                         const OptionalTensors& cotangents, const Flags& /*wanted*/) {
   const auto& fft = call.attributes.as<FftAttributes>();
   const Tensor& cotangent = *cotangents[0];
+  if (fft.keeps_half)
+    return {real(transform_complex(resized(cotangent, fft.length), true, fft.scale))};
   if (fft.kind == FftKind::kComplex)
     return {transform_complex(cotangent, !fft.is_inverse, fft.scale)};
   // Each term of a half spectrum, except the first and the last, also stands for its conjugate.
@@ -131,9 +130,11 @@ constexpr Operation kFft{
           const DType complex = call.inputs[1].dtype();
           const bool to_real = fft.kind == FftKind::kToReal;
           results.push_back(
-              {with_last(call.inputs[0],
-                         {to_real ? 2 * fft.length
-                                  : fft.length + (fft.kind == FftKind::kFromReal ? 1 : 0)}),
+              {with_last(
+                   call.inputs[0],
+                   {to_real          ? 2 * fft.length
+                    : fft.keeps_half ? fft.length / 2 + 1
+                                     : fft.length + (fft.kind == FftKind::kFromReal ? 1 : 0)}),
                to_real ? real_dtype(complex) : complex});
         },
     .evaluate = evaluate_fft,
@@ -145,38 +146,53 @@ Tensor apply_fft(const Tensor& x, const FftAttributes& fft) {
   return apply({kFft, {{x, roots_for(x, {fft.kind, fft.length})}}, Attributes(fft)});
 }
 
-bool is_smooth(int64_t n) { return FftPasses(n).rest == 1; }
+/// Whether the primitive should take the lines of `x` as complex ones of length `n`.
+bool is_direct(const Tensor& x, int64_t n) {
+  // A kernel for one length takes a few tenths of a second to compile.
+  constexpr int64_t kWorthAKernel = 1 << 19;
+  int64_t rest = FftPasses(n).rest;
+  if (capabilities_of(x).queues_work && x.size() >= kWorthAKernel) {
+    for (int prime = 11; prime <= FftTask::kLargestPrime; prime += 2) {
+      while (rest % prime == 0) rest /= prime;
+    }
+  }
+  return rest == 1;
+}
 
 /// Bluestein's algorithm: the transform is a convolution with a chirp, which may be padded to a
-/// smooth length.
+/// smooth length. Only a device that queues its work is given real lines, and keeps half of their
+/// spectra, which needs less padding.
 Tensor bluestein(const Tensor& x, bool is_inverse, double scale) {
   const int64_t n = x.shape().back();
-  int64_t padded = power_of_two_above(2 * n - 1);
+  const bool keeps_half = !is_complex(x.dtype());
+  const int64_t kept = keeps_half ? n / 2 + 1 : n;
+  int64_t padded = power_of_two_above(n + kept - 1);
   for (const int64_t odd : {3, 5, 9, 15, 25, 27})
-    padded = std::min(padded, odd * power_of_two_above(ceil_div(2 * n - 1, odd)));
-  const auto chirp_at = [&](int64_t k) {
-    // k² is reduced modulo 2n as an integer, so that the phase loses no digits.
-    const Complex root =
-        root_of_unity(static_cast<int64_t>(static_cast<__int128>(k) * k % (2 * n)), 2 * n);
-    return is_inverse ? std::conj(root) : root;
-  };
-  const Tensor chirp = cached_table(is_inverse ? "inverse chirp" : "chirp", n, x,
-                                    [&] { return resized(tabulate(n, chirp_at), padded); });
-  const Tensor filter = cached_table(is_inverse ? "inverse filter" : "filter", n, x, [&] {
-    const auto element = [&](int64_t k) {
-      return std::min(k, padded - k) < n ? std::conj(chirp_at(std::min(k, padded - k))) : 0;
-    };
-    return transform_complex(tabulate(padded, element), false);
+    padded = std::min(padded, odd * power_of_two_above(ceil_div(n + kept - 1, odd)));
+  const char* const name = keeps_half ? "half chirp" : is_inverse ? "inverse chirp" : "chirp";
+  // The filter and the chirp are one table, so that the cache keeps both or neither.
+  const Tensor table = cached_table(name, n, x, [&] {
+    const Tensor chirp = tabulate(n, [&](int64_t k) {
+      // k² is reduced modulo 2n as an integer, so that the phase loses no digits.
+      const Complex root =
+          root_of_unity(static_cast<int64_t>(static_cast<__int128>(k) * k % (2 * n)), 2 * n);
+      return is_inverse ? std::conj(root) : root;
+    });
+    const Tensor lags =
+        concat({resized(part(chirp, 0, kept), padded - n + 1), flip(part(chirp, 1, n))});
+    return concat({transform_complex(conj(lags), false), chirp});
   });
+  const Tensor filter = part(table, 0, padded);
+  const Tensor chirp = part(table, padded, padded + n);
   if (capabilities_of(x).queues_work) {
     return apply({kFft,
                   {{x, roots_for(x, {FftKind::kComplex, padded}), chirp, filter}},
-                  Attributes(FftAttributes{FftKind::kComplex, is_inverse, n, scale})});
+                  Attributes(FftAttributes{FftKind::kComplex, is_inverse, n, scale, keeps_half})});
   }
-  const Tensor spectrum = transform_complex(resized(x, padded) * chirp, false);
+  const Tensor spectrum = transform_complex(resized(x * chirp, padded), false);
   const Tensor whole =
       transform_complex(spectrum * filter, true, scale / static_cast<double>(padded));
-  return part(whole, 0, n) * part(chirp, 0, n);
+  return part(whole, 0, n) * chirp;
 }
 
 Tensor make_complex(const Tensor& re, const Tensor& im) {
@@ -216,16 +232,21 @@ Tensor resized(const Tensor& x, int64_t n) {
 
 Tensor transform_complex(const Tensor& x, bool is_inverse, double scale) {
   const int64_t n = x.shape().back();
-  return is_smooth(n) ? apply_fft(x, {FftKind::kComplex, is_inverse, n, scale})
-                      : bluestein(x, is_inverse, scale);
+  return is_direct(x, n) ? apply_fft(x, {FftKind::kComplex, is_inverse, n, scale})
+                         : bluestein(x, is_inverse, scale);
 }
 
 Tensor transform_from_real(const Tensor& x, double scale) {
   const int64_t n = x.shape().back();
+  if (n % 2 == 0 && is_direct(x, n / 2))
+    return apply_fft(x, {FftKind::kFromReal, false, n / 2, scale});
+  if (capabilities_of(x).queues_work) {
+    return is_direct(x, n) ? apply_fft(x, {FftKind::kComplex, false, n, scale, true})
+                           : bluestein(x, false, scale);
+  }
   if (n % 2 != 0)
     return part(transform_complex(converted(x, complex_dtype(x.dtype())), false, scale), 0,
                 n / 2 + 1);
-  if (is_smooth(n / 2)) return apply_fft(x, {FftKind::kFromReal, false, n / 2, scale});
   const Tensor z = transform_complex(
       make_complex(x[{ellipsis, Slice{0, {}, 2}}], x[{ellipsis, Slice{1, {}, 2}}]), false,
       scale / 2);
@@ -237,7 +258,7 @@ Tensor transform_to_real(const Tensor& x, int64_t n, double scale) {
   if (n % 2 != 0)
     return real(
         transform_complex(concat({x, conj(flip(part(x, 1, half + 1), -1))}, -1), true, scale));
-  if (is_smooth(half)) return apply_fft(x, {FftKind::kToReal, true, half, scale});
+  if (is_direct(x, half)) return apply_fft(x, {FftKind::kToReal, true, half, scale});
   const Tensor spectrum =
       concat({real(part(x, 0, 1)), part(x, 1, half), real(part(x, half, half + 1))}, -1);
   const Tensor pairs = transform_complex(part(untangled(spectrum, true), 0, half), true, scale);

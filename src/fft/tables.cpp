@@ -15,6 +15,8 @@ namespace {
 
 constexpr size_t kMostTables = 64;
 constexpr int64_t kMostBytes = 256 << 20;
+/// So many are kept whatever their size, or a very long transform would make its own in every call.
+constexpr size_t kFewestTables = 4;
 
 struct Entry {
   MemoKey key;
@@ -61,7 +63,8 @@ Tensor cached_table(const char* kind, int64_t n, const Tensor& like, FunctionRef
     int64_t bytes = 0;
     size_t count = 1;
     entries.remove_if([&](const Entry& entry) {
-      return (bytes += entry.table.nbytes()) > kMostBytes || ++count > kMostTables;
+      bytes += entry.table.nbytes();
+      return ++count > (bytes > kMostBytes ? kFewestTables : kMostTables);
     });
     entries.push_front({key, table});
   }

@@ -47,7 +47,9 @@ struct FftTask {
   FftKind kind;
   /// kFromReal is always forward, and kToReal always inverse.
   bool is_inverse;
-  /// The length of the complex transform. It is a product of the radices.
+  /// The length of the complex transform. It is a product of the radices. A device that queues
+  /// its work also takes prime factors up to `kLargestPrime`, but compiles a kernel for each such
+  /// length.
   int64_t length;
   int64_t lines;
   double scale;
@@ -59,12 +61,19 @@ struct FftTask {
   /// [lines / stride, length, stride]. Only a device that queues its work is given such a task, and
   /// only of complex lines of at most `kMostStridedBytes`.
   int64_t stride = 1;
-  /// Vectors that multiply each line of the input, and of the output. Those lines may then be
-  /// shorter than `length`: the input is padded with zeros, and the output is cut. Only a device
-  /// that queues its work is given these, and only for adjacent complex numbers.
+
+  // The rest is only for a device that queues its work, and a kComplex task of adjacent numbers.
+  // There the input may also be real, and the output's lines may be cut short.
+
+  /// Vectors that multiply each line of the input, and of the output. With the first, the input's
+  /// lines may be shorter than `length`, and are padded with zeros.
   std::optional<Tensor> input_factors{};
   std::optional<Tensor> output_factors{};
+  /// Makes the task a circular convolution: a forward transform, a product with this vector, and an
+  /// inverse transform.
+  std::optional<Tensor> filter{};
 
+  static constexpr int kLargestPrime = 127;
   static constexpr int64_t kMostStridedBytes = 16 << 10;
 };
 

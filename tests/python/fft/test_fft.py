@@ -69,11 +69,31 @@ def test_lines_that_a_gpu_takes_in_stages(device, dtype, n):
     assert_transform(nw.fft.ifft(put(z, device)), np.fft.ifft(wide(z)))
 
 
-@pytest.mark.parametrize("n", [26, 5003])
+@pytest.mark.parametrize("n", [26, 131, 5003])
 def test_many_lines_of_a_length_with_a_large_factor(device, n):
     z = normal(n, 2**16 // n + 3, n, dtype="complex64")
     assert_transform(nw.fft.fft(put(z, device)), np.fft.fft(wide(z)))
+    assert_transform(nw.fft.rfft(put(z.real, device)), np.fft.rfft(wide(z.real)))
     assert_transform(nw.fft.ifft(put(z.T, device), axis=0), np.fft.ifft(wide(z.T), axis=0))
+
+
+@pytest.mark.parametrize(
+    ("n", "dtype"),
+    [
+        (26, "complex64"),
+        (127, "complex64"),
+        (3 * 11 * 37, "complex64"),
+        (4 * 59 * 61, "complex64"),
+        (24 * 43, "complex128"),
+    ],
+)
+def test_enough_lines_for_the_butterflies_of_large_primes(device, dtype, n):
+    z = normal(n, 2**19 // n + 3, n, dtype=dtype)
+    assert_all_kinds(z, device)
+    columns = np.ascontiguousarray(z.T)
+    assert_transform(nw.fft.ifft(put(columns, device), axis=0), np.fft.ifft(wide(columns), axis=0))
+    if n % 2 != 0:
+        assert_transform(nw.fft.rfft(put(z.real, device)), np.fft.rfft(wide(z.real)))
 
 
 def test_a_compiled_transform_of_long_lines(device):

@@ -11,6 +11,8 @@ namespace {
 /// CUDA's limit on statically declared shared memory.
 constexpr int kMostSharedBytes = 48 << 10;
 
+bool has_large_prime(const FftTask& task) { return FftPasses(task.length).rest > 1; }
+
 /// The size limits of one kind of FFT kernel, in complex numbers.
 struct Limits {
   int usual_tile;
@@ -31,10 +33,12 @@ Limits unrolled_limits(const FftTask& task, const Hardware& hardware, int shared
   // Longer lines would take a second to compile, and sooner for a complex-to-real transform, which
   // loads two numbers for each element. Shared memory need hold only half a line at a time, plus
   // padding.
-  const int line_bytes =
+  int line_bytes =
       task.kind == FftKind::kToReal ? 32 << 10 : std::min(64 << 10, shared_bytes * 3 / 2);
+  // The pass of a large prime needs the whole tile there, beside its roots.
+  if (has_large_prime(task)) line_bytes = std::min(line_bytes, (shared_bytes - (2 << 10)) * 7 / 8);
   // On WebGPU, tiles of half the size start in half the time, and run as fast or faster.
-  const int usual_bytes = hardware.keeps_kernels ? 32 << 10 : 16 << 10;
+  const int usual_bytes = std::min(hardware.keeps_kernels ? 32 << 10 : 16 << 10, line_bytes);
   const int longest_column = std::min(2 * usual_bytes, line_bytes) / size / 8;
   // A tile of long columns may be as large as a line, which on an H100 is an eighth faster than
   // half that size.
@@ -45,7 +49,8 @@ Limits unrolled_limits(const FftTask& task, const Hardware& hardware, int shared
 /// repay that. Lengths with a small odd part need less, since they are few, and programs and
 /// Bluestein's padding reuse them.
 bool is_worth_unrolling(const FftTask& task) {
-  constexpr int64_t kShortest = 32;
+  constexpr int64_t kShortest = 8;
+  if (has_large_prime(task)) return true;
   const bool is_usual = task.length >> std::countr_zero(static_cast<uint64_t>(task.length)) <= 27;
   return task.length >= kShortest && task.lines * task.length >= (is_usual ? 1 << 16 : 1 << 20);
 }
@@ -54,10 +59,7 @@ bool is_worth_unrolling(const FftTask& task) {
 std::vector<int64_t> factors_of(int64_t length, int64_t most) {
   for (size_t count = 2;; ++count) {
     std::vector<int64_t> factors(count, 1);
-    int64_t rest = length;
-    for (const int prime : {7, 5, 3, 2}) {
-      for (; rest % prime == 0; rest /= prime) *std::ranges::min_element(factors) *= prime;
-    }
+    for (const int prime : prime_factors(length)) *std::ranges::min_element(factors) *= prime;
     std::ranges::sort(factors, std::greater());
     if (std::ranges::max(factors) <= most) return factors;
   }
@@ -100,8 +102,12 @@ void launch(GpuBackend& backend, const FftStage& stage, bool unrolls, int shared
       .is_first = stage.span == 1,
       .is_last = is_last,
       .is_strided = task.stride > 1,
+      .reads_reals = !is_complex(task.input.dtype()),
       .has_input_factors = stage.span == 1 && task.input_factors,
       .has_output_factors = is_last && task.output_factors,
+      .cuts_output = is_last && task.kind == FftKind::kComplex &&
+                     (task.output_factors || task.output.shape().back() < task.length),
+      .has_filter = task.filter.has_value(),
       .has_fine_roots = TwiddleTable(task.kind, task.length).fine_count > 0,
       .has_aligned_pairs = has_aligned_pairs(task.input) && has_aligned_pairs(task.output),
       .tile = unrolls ? std::optional(stage.tile) : std::nullopt};
@@ -111,8 +117,9 @@ void launch(GpuBackend& backend, const FftStage& stage, bool unrolls, int shared
     for (const int count : FftPasses(stage.tile.length).counts) arguments.integer(count);
   }
   const MemoKey key("fft", form.kind, form.is_inverse, form.type, form.index_type, form.is_first,
-                    form.is_last, form.is_strided, form.has_input_factors, form.has_output_factors,
-                    form.has_fine_roots, form.has_aligned_pairs, unrolls ? stage.tile.length : 0,
+                    form.is_last, form.is_strided, form.reads_reals, form.has_input_factors,
+                    form.has_output_factors, form.cuts_output, form.has_filter, form.has_fine_roots,
+                    form.has_aligned_pairs, unrolls ? stage.tile.length : 0,
                     unrolls ? stage.tile.slots : 0);
   backend
       .kernel(key,
@@ -120,6 +127,25 @@ void launch(GpuBackend& backend, const FftStage& stage, bool unrolls, int shared
                 return unrolls ? build_unrolled_fft(form, shared_bytes) : build_general_fft(form);
               })
       .launch(groups, arguments);
+}
+
+/// A task with a filter, as two transforms with the spectrum in memory between them.
+void convolve_in_two(GpuBackend& backend, const FftTask& task) {
+  const Tensor spectrum =
+      allocate_tensor("fft", {task.lines, task.length}, task.roots.dtype(), backend);
+  backend.fft({FftKind::kComplex, false, task.length, task.lines, 1, task.input, task.roots,
+               spectrum, 1, task.input_factors, task.filter});
+  backend.fft({FftKind::kComplex,
+               true,
+               task.length,
+               task.lines,
+               task.scale,
+               spectrum,
+               task.roots,
+               task.output,
+               1,
+               {},
+               task.output_factors});
 }
 
 }  // namespace
@@ -130,6 +156,7 @@ void GpuBackend::fft(const FftTask& task) {
   const int shared_bytes = std::min(hardware().shared_bytes, kMostSharedBytes);
   const std::vector<FftTile> tiles = tiles_for(
       task, unrolls ? unrolled_limits(task, hardware(), shared_bytes) : general_limits(type));
+  if (task.filter && (!unrolls || tiles.size() > 1)) return convolve_in_two(*this, task);
   if (tiles.size() == 1) return launch(*this, {task, tiles[0], 1, 0}, unrolls, shared_bytes);
 
   // The lines go through all the stages in batches, which bounds the memory for intermediate

@@ -2,11 +2,18 @@
 
 namespace numweft::gpu {
 
+std::vector<int> prime_factors(int64_t length) {
+  std::vector<int> primes;
+  for (int prime = 2; length > 1; ++prime) {
+    for (; length % prime == 0; length /= prime) primes.insert(primes.begin(), prime);
+  }
+  return primes;
+}
+
 FftSkeleton::FftSkeleton(KernelBuilder& builder, const FftForm& form)
     : builder_(builder),
       form_(form),
-      input_(builder.read_buffer(
-          form.is_first && form.kind == FftKind::kFromReal ? real_dtype(form.type) : form.type)),
+      input_(builder.read_buffer(form.reads_reals ? real_dtype(form.type) : form.type)),
       roots_(builder.read_buffer(form.type)),
       output_(builder.write_buffer(
           form.is_last && form.kind == FftKind::kToReal ? real_dtype(form.type) : form.type)),
@@ -20,13 +27,11 @@ FftSkeleton::FftSkeleton(KernelBuilder& builder, const FftForm& form)
       span_(form.is_first ? constant(1) : builder.scalar(form.index_type)),
       twiddle_step_(form.is_first ? Value() : builder.scalar(form.index_type)),
       n_(columns_ * index(length_)),
-      input_factors_(declare_factors(form.has_input_factors)),
-      output_factors_(declare_factors(form.has_output_factors)) {}
-
-std::optional<FftSkeleton::Factors> FftSkeleton::declare_factors(bool is_wanted) const {
-  if (!is_wanted) return std::nullopt;
-  return Factors{builder_.read_buffer(form_.type), builder_.scalar(form_.index_type)};
-}
+      input_factors_(form.has_input_factors ? builder.read_buffer(form.type) : ir::Memory()),
+      output_factors_(form.has_output_factors ? builder.read_buffer(form.type) : ir::Memory()),
+      filter_(form.has_filter ? builder.read_buffer(form.type) : ir::Memory()),
+      input_length_(form.has_input_factors ? builder.scalar(form.index_type) : Value()),
+      output_length_(form.cuts_output ? builder.scalar(form.index_type) : Value()) {}
 
 int64_t FftSkeleton::pass(Arguments& arguments, const FftForm& form, const FftStage& stage) {
   const FftTask& task = stage.task;
@@ -52,12 +57,11 @@ int64_t FftSkeleton::pass(Arguments& arguments, const FftForm& form, const FftSt
     arguments.integer(stage.span);
     arguments.integer(table.n / stage.span / stage.tile.length);
   }
-  const auto pass_factors = [&](const Tensor& factors, const Tensor& lines) {
-    arguments.buffer(factors);
-    arguments.integer(lines.shape().back());
-  };
-  if (form.has_input_factors) pass_factors(*task.input_factors, task.input);
-  if (form.has_output_factors) pass_factors(*task.output_factors, task.output);
+  if (form.has_input_factors) arguments.buffer(*task.input_factors);
+  if (form.has_output_factors) arguments.buffer(*task.output_factors);
+  if (form.has_filter) arguments.buffer(*task.filter);
+  if (form.has_input_factors) arguments.integer(task.input.shape().back());
+  if (form.cuts_output) arguments.integer(task.output.shape().back());
   return ceil_div(work, stage.tile.slots / (form.pairs_slots() ? 2 : 1));
 }
 
@@ -114,17 +118,19 @@ Number FftSkeleton::load(const Element& element) const {
   const Column column = column_of(element.slot);
   const Value k = column.in_line + columns_ * index(element.base);
   if (form_.tangles()) return oriented(tangled(column, below(k, element.offset)));
-  if (input_factors_) {
-    const auto& [factors, length] = *input_factors_;
+  if (form_.has_input_factors) {
     const Value wanted = below(k, element.offset);
-    const Value i = ir::minimum(wanted, length - 1);
-    const Number z =
-        product(parts_of(input_.load(column.line * length + i)), parts_of(factors.load(i)));
-    return oriented({ir::select(wanted < length, z.re, 0), ir::select(wanted < length, z.im, 0)});
+    const Value i = ir::minimum(wanted, input_length_ - 1);
+    const Value x = input_.load(column.line * input_length_ + i);
+    const Number factor = parts_of(input_factors_.load(i));
+    const Number z = form_.reads_reals ? scaled(factor, x) : product(parts_of(x), factor);
+    const Value is_inside = wanted < input_length_;
+    return oriented({ir::select(is_inside, z.re, 0), ir::select(is_inside, z.im, 0)});
   }
   const Value place = column.line * n_ + k;
-  if (is_complex(input_.type())) {
-    const Number z = parts_of(input_.load(below(place, element.offset)));
+  if (!form_.reads_reals || form_.kind == FftKind::kComplex) {
+    const Value x = input_.load(below(place, element.offset));
+    const Number z = form_.reads_reals ? Number{x, ir::like(x, 0)} : parts_of(x);
     return form_.is_first ? oriented(z) : z;
   }
   const Value first = below(place, element.offset, 2);
@@ -142,12 +148,15 @@ void FftSkeleton::store(const Element& element, const Number& z) const {
                          joined(form_.is_strided ? scaled(oriented(z), scale_) : z));
   }
   const Number result = scaled(oriented(z), scale_);
-  if (output_factors_) {
+  const auto weighted = [&](Value k) {
+    return joined(form_.has_output_factors ? product(result, parts_of(output_factors_.load(k)))
+                                           : result);
+  };
+  if (form_.cuts_output) {
     const Value k = below(column.in_line + columns_ * index(element.base), element.offset);
-    const Value length = output_factors_->length;
-    const Value z =
-        joined(product(result, parts_of(output_factors_->values.load(ir::minimum(k, length - 1)))));
-    return builder_.when(k < length, [&] { output_.store(column.line * length + k, z); });
+    const Value kept = weighted(ir::minimum(k, output_length_ - 1));
+    return builder_.when(k < output_length_,
+                         [&] { output_.store(column.line * output_length_ + k, kept); });
   }
   const Value place = column.line * n_ + column.in_line + columns_ * index(element.base);
   if (is_complex(output_.type()))

@@ -27,11 +27,20 @@ struct Part : Value {
 };
 
 using Number = stockham::Complex<Part>;
+using Numbers = std::vector<Number>;
 
 inline Number parts_of(Value z) { return {ir::real(z), ir::imag(z)}; }
 inline Value joined(const Number& z) { return ir::complex(z.re, z.im); }
 inline Number product(const Number& a, const Number& b) {
   return {ir::fma(a.re, b.re, -Part(a.im * b.im)), ir::fma(a.re, b.im, a.im * b.re)};
+}
+
+// Unsigned division by a constant takes fewer instructions than signed.
+inline Value quotient(Value x, int divisor) {
+  return ir::bitcast(ir::bitcast(x, uint32) / divisor, int32);
+}
+inline Value remainder(Value x, int divisor) {
+  return ir::bitcast(ir::bitcast(x, uint32) % divisor, int32);
 }
 
 struct FftTile {
@@ -52,8 +61,13 @@ struct FftForm {
   /// Whether the lines are the columns of matrices. The one stage then moves data like the first of
   /// several, and is not `is_last`.
   bool is_strided;
+  /// Whether the stage reads real numbers: in pairs for kFromReal, and otherwise one for each
+  /// element.
+  bool reads_reals;
   bool has_input_factors;
   bool has_output_factors;
+  bool cuts_output;
+  bool has_filter;
   bool has_fine_roots;
   /// Whether real data is aligned so that two numbers can be moved in one vector access.
   bool has_aligned_pairs;
@@ -105,6 +119,9 @@ class FftSkeleton {
   /// exp(-2 pi i k / length).
   Number root(Value k) const;
 
+  /// The filter's element at this place of a whole line.
+  Number filter(const Element& element) const { return parts_of(filter_.load(element.position())); }
+
   /// Whether the slot is in range. If not, it loads the last valid slot's data, and must not store.
   Value is_used(Value slot) const { return column_of(slot).is_used; }
   void store(const Element& element, const Number& z) const;
@@ -122,13 +139,6 @@ class FftSkeleton {
     Value is_used;
   };
 
-  /// The factors of the input or the output, and the length of its lines.
-  struct Factors {
-    ir::Memory values;
-    Value length;
-  };
-
-  std::optional<Factors> declare_factors(bool is_wanted) const;
   Column column_of(Value slot) const;
   Value index(Value small) const { return ir::cast(small, form_.index_type); }
   Value constant(int number) const { return builder_.constant(form_.index_type, number); }
@@ -158,8 +168,12 @@ class FftSkeleton {
   /// The table index of the root of unity whose powers are the twiddle factors.
   Value twiddle_step_;
   Value n_;
-  std::optional<Factors> input_factors_;
-  std::optional<Factors> output_factors_;
+  ir::Memory input_factors_;
+  ir::Memory output_factors_;
+  ir::Memory filter_;
+  // The lengths of the input's and the output's lines, where those may differ from `n_`.
+  Value input_length_;
+  Value output_length_;
 };
 
 /// One kernel for all tiles of up to `general_fft_capacity` elements.
@@ -167,7 +181,11 @@ ir::Kernel build_general_fft(const FftForm& form);
 /// Two copies of such a tile fit in the 32 KiB of shared memory that every GPU has.
 constexpr int general_fft_capacity(DType type) { return (16 << 10) / itemsize(type); }
 
-/// A kernel for the form's tile, whose numbers are in registers.
+/// The prime factors of `length`, from the largest down.
+std::vector<int> prime_factors(int64_t length);
+
+/// A kernel for the form's tile, whose numbers are in registers. Only this one takes a filter, or a
+/// prime factor that is not a radix. For the latter, the whole tile must fit in shared memory.
 ir::Kernel build_unrolled_fft(const FftForm& form, int shared_bytes);
 
 }  // namespace numweft::gpu

@@ -5,12 +5,12 @@
 #include <bit>
 
 #include "backends/gpu/fft/fft_skeleton.h"
+#include "backends/gpu/fft/prime_butterfly.h"
 
 namespace numweft::gpu {
 namespace {
 
 using Element = FftSkeleton::Element;
-using Numbers = std::vector<Number>;
 
 constexpr int kLargestRadix = 32;
 
@@ -97,32 +97,39 @@ std::optional<Radices> best_radices(const FftTile& tile, int rest, int largest) 
   return best;
 }
 
+/// The radices of a tile's passes, in order. Large primes come first.
+std::vector<int> radices_of(const FftTile& tile) {
+  std::vector<int> radices = prime_factors(FftPasses(tile.length).rest);
+  int rest = tile.length;
+  for (const int prime : radices) rest /= prime;
+  const std::vector<int> small = best_radices(tile, rest, kLargestRadix).value().list;
+  radices.insert(radices.end(), small.begin(), small.end());
+  // A large prime's pass leaves its results scattered, so a pass of radix 1 puts them in order.
+  if (small.empty()) radices.push_back(1);
+  return radices;
+}
+
 class UnrolledKernel {
  public:
   UnrolledKernel(const FftForm& form, int shared_bytes)
-      : form_(form),
-        tile_(*form.tile),
-        skeleton_(builder_, form),
-        radices_(best_radices(tile_, tile_.length, kLargestRadix).value().list) {
-    const auto fits = [&](DType type) {
-      return tile_.slots * pitch() * itemsize(type) <= shared_bytes;
+      : form_(form), tile_(*form.tile), skeleton_(builder_, form), radices_(radices_of(tile_)) {
+    const auto elements = [&] {
+      padding_period_ = period_for(radices_.back());
+      const int of_inverse = form.has_filter ? pitch() : 0;
+      padding_period_ = period_for(radices_[0]);
+      return tile_.slots * std::max(pitch(), of_inverse);
     };
-    padding_period_ = radices_[0] % 2 == 0 ? radices_[0] : 0;
+    const auto fits = [&](DType type) { return elements() * itemsize(type) <= shared_bytes; };
     const DType type = fits(form.type) ? form.type : real_dtype(form.type);
-    if (!fits(type)) padding_period_ = 0;
-    shared_ = builder_.shared(type, tile_.slots * pitch());
+    may_pad_ = fits(type);
+    shared_ = builder_.shared(type, elements());
   }
 
   ir::Kernel build() {
-    int span = 1;
-    int most_held = 0;
-    for (const int radix : radices_) {
-      run_pass(radix, span);
-      span *= radix;
-      most_held = std::max(most_held, held_in_pass(tile_, radix));
-    }
+    run_passes();
+    if (form_.has_filter) filter_and_invert();
     form_.untangles() ? untangle() : store();
-    const int words = most_held * itemsize(form_.type) / 4;
+    const size_t words = most_held_ * itemsize(form_.type) / 4;
     ir::Kernel kernel = builder_.finish("fft", /*resident_groups=*/words <= 40 ? 3 : 2);
     kernel.is_hand_unrolled = true;
     return kernel;
@@ -156,14 +163,6 @@ class UnrolledKernel {
     return shares;
   }
 
-  // Unsigned division by a constant takes fewer instructions than signed.
-  static Value quotient(Value x, int divisor) {
-    return ir::bitcast(ir::bitcast(x, uint32) / divisor, int32);
-  }
-  static Value remainder(Value x, int divisor) {
-    return ir::bitcast(ir::bitcast(x, uint32) % divisor, int32);
-  }
-
   /// Calls `visit` with each index below `count`, which the shares divide equally, under the
   /// condition that its share is in range. With `results`, its slot must be in range too.
   void for_each(const std::vector<WorkItem>& shares, size_t count, bool results,
@@ -182,6 +181,10 @@ class UnrolledKernel {
     }
   }
 
+  int period_for(int first_radix) const {
+    return may_pad_ && first_radix % 2 == 0 ? first_radix : 0;
+  }
+
   int pitch() const {
     const int padded = tile_.length + (padding_period_ == 0 ? 0 : tile_.length / padding_period_);
     return form_.takes_whole_lines() ? padded : padded | 1;
@@ -197,20 +200,26 @@ class UnrolledKernel {
            (element.offset + element.offset / padding_period_);
   }
 
+  /// Stores `give` of each number that the thread holds in shared memory, for all threads to read.
+  void share_held(FunctionRef<Value(const Number&)> give) {
+    if (std::exchange(has_exchanged_, true)) builder_.barrier();
+    for_each(shares_, x_.size(), /*results=*/false,
+             [&](size_t i) { shared_.store(shared_place(held_[i]), give(x_[i])); });
+    builder_.barrier();
+  }
+
   /// Exchanges the numbers that the thread holds for the `wanted` ones, through shared memory. If
   /// the tile is too large for that, the real parts go first, and then the imaginary ones.
   Numbers exchange(const std::vector<Element>& wanted) {
     Numbers taken(wanted.size());
     const auto pass_on = [&](const auto& give, const auto& take) {
-      if (std::exchange(has_exchanged_, true)) builder_.barrier();
-      for_each(shares_, x_.size(), /*results=*/false,
-               [&](size_t i) { shared_.store(shared_place(held_[i]), give(x_[i])); });
-      builder_.barrier();
+      share_held(give);
       for (size_t i = 0; i < wanted.size(); ++i)
         take(taken[i], shared_.load(shared_place(wanted[i])));
     };
     if (is_complex(shared_.type())) {
-      pass_on(joined, [](Number& z, Value value) { z = parts_of(value); });
+      pass_on([](const Number& z) { return joined(z); },
+              [](Number& z, Value value) { z = parts_of(value); });
       return taken;
     }
     for (const auto part : {&Number::re, &Number::im}) {
@@ -218,6 +227,73 @@ class UnrolledKernel {
               [&](Number& z, Value value) { z.*part = value; });
     }
     return taken;
+  }
+
+  void run_passes() {
+    int span = 1;
+    for (const int radix : radices_) {
+      FftPasses(radix).rest > 1 ? run_prime_pass(radix, span) : run_pass(radix, span);
+      span *= radix;
+      most_held_ = std::max(most_held_, x_.size());
+    }
+  }
+
+  /// With the radices in reverse order, the inverse starts from the very numbers that a thread
+  /// holds. Swapping the parts before and after makes it an inverse.
+  void filter_and_invert() {
+    for (size_t i = 0; i < x_.size(); ++i) x_[i] = product(x_[i], skeleton_.filter(held_[i]));
+    for (Number& z : x_) std::swap(z.re, z.im);
+    std::ranges::reverse(radices_);
+    padding_period_ = period_for(radices_[0]);
+    run_passes();
+    for (Number& z : x_) std::swap(z.re, z.im);
+  }
+
+  /// Puts the tile in shared memory, times the twiddle factors of a pass.
+  void share_twiddled(int radix, int span) {
+    const int part = tile_.length / radix;
+    const std::vector<WorkItem> shares =
+        deal(tile_.slots, tile_.length, !form_.takes_whole_lines());
+    std::vector<Element> wanted;
+    for (const WorkItem& share : shares) wanted.push_back({share.slot, share.j});
+    x_ = span > 1 ? exchange(wanted) : Numbers(wanted.size());
+    for (size_t i = 0; i < wanted.size(); ++i) {
+      const auto& [slot, position, offset] = wanted[i];
+      if (span > 1) {
+        x_[i] = product(x_[i], skeleton_.root(remainder(position, span) * (part / span) *
+                                              quotient(position, part)));
+        continue;
+      }
+      x_[i] = skeleton_.load(wanted[i]);
+      if (!form_.is_first) x_[i] = product(x_[i], skeleton_.twiddle(slot, position));
+    }
+    shares_ = shares;
+    held_ = wanted;
+    share_held([](const Number& z) { return joined(z); });
+  }
+
+  /// A pass whose butterflies are too large for a thread, which takes some outputs of one.
+  void run_prime_pass(int prime, int span) {
+    const int part = tile_.length / prime;
+    const int butterflies = tile_.slots * part;
+    const PrimeButterfly butterfly(builder_, form_.type, prime, butterflies,
+                                   [&](Value k) { return skeleton_.root(k * part); });
+    share_twiddled(prime, span);
+    shares_ = deal(butterfly.blocks(), butterflies, false);
+    x_.clear();
+    held_.clear();
+    for (const WorkItem& share : shares_) {
+      const Value slot = quotient(share.j, part);
+      const Value j = remainder(share.j, part);
+      const Value k = remainder(j, span);
+      const auto input = [&](Value r) {
+        return parts_of(shared_.load(shared_place({slot, j + r * part})));
+      };
+      for (const auto& [r, z] : butterfly.outputs(share.slot, input)) {
+        x_.push_back(z);
+        held_.push_back({slot, (j - k) * prime + k + r * span});
+      }
+    }
   }
 
   /// `span` is the length of the transforms made so far.
@@ -230,9 +306,8 @@ class UnrolledKernel {
     for (const WorkItem& share : shares) {
       for (int r = 0; r < radix; ++r) wanted.push_back({share.slot, share.j, r * part});
     }
-    Numbers given;
-    if (span > 1) given = exchange(wanted);
-    for (size_t i = 0; span == 1 && i < wanted.size(); ++i)
+    Numbers given = span > 1 ? exchange(wanted) : x_;
+    for (size_t i = given.size(); i < wanted.size(); ++i)
       given.push_back(skeleton_.load(wanted[i]));
 
     shares_ = shares;
@@ -286,7 +361,9 @@ class UnrolledKernel {
   std::vector<int> radices_;
   /// Shared memory has one element of padding after every so many, or none if this is zero.
   int padding_period_ = 0;
+  bool may_pad_ = true;
   ir::Memory shared_;
+  size_t most_held_ = 0;
   bool has_exchanged_ = false;
   // What the thread holds after a pass: its work items, their values, and each value's place in the
   // tile.
