@@ -11,7 +11,8 @@ namespace numweft {
 /// Moves elements from a dense array to an indexed one, of one dtype.
 struct IndexTask {
   // Positions among the operands. The offsets, which are int64 or have an `IndexRule`, are added to
-  // those of the indexed array.
+  // those of the indexed array. The CPU takes a rule too, for int32 and int64, and clears its
+  // report.
   static constexpr int kIndexed = 0;
   static constexpr int kOffsets = 1;
   static constexpr int kDense = 2;
@@ -26,13 +27,28 @@ struct IndexTask {
   /// Points that differ only in dimensions along which the offsets are broadcast never collide.
   bool may_repeat = false;
   /// Whether a scatter adds its values in place of storing them, with the same bits on every run.
-  /// The indexed array is then contiguous, and has `offset_limit` elements. It adds int64 to int64,
-  /// and floats of 32 or 64 bits to their own dtype, or with `Capabilities::scatter_adds` to
-  /// float64.
+  /// The indexed array is then contiguous, and has `offset_limit` elements. Its dtype is int64,
+  /// float32 or float64.
   bool adds = false;
   /// Whether the indexed array has no negative stride.
   bool runs_forward = false;
+  /// Whether nothing is written if the offsets' rule meets a bad index. Only a task that
+  /// `may_repeat`, and takes its values from memory, can ask for this.
+  bool is_all_or_nothing = false;
+  /// Makes the task a histogram. In place of offsets it has a contiguous vector of the dtype of
+  /// these sorted limits. Each of those adds 1 to the element that is numbered by how many limits
+  /// do not sort after it. There are fewer than 2^30 limits, of float32, float64, int64 or uint64,
+  /// and none is NaN.
+  const Tensor* limits = nullptr;
 };
+
+/// Whether a GPU that adds `rows` rows of `length` values to a matrix of `size` elements sorts the
+/// rows by destination. That takes a dozen launches, and pays where atomics would be many, or would
+/// need a large table of totals.
+inline bool sorts_rows(int64_t rows, int64_t length, int64_t size) {
+  return length >= 8 && rows < (1 << 30) && size / length < (1 << 30) &&
+         rows * length + 4 * size >= 6 << 20;
+}
 
 /// Merges the task's dimensions, and runs it unless it is empty.
 void run_scatter(Backend& backend, IndexTask& task);

@@ -3,16 +3,19 @@
 #include "base/errors.h"
 #include "core/transform.h"
 #include "numweft/autograd.h"
+#include "numweft/core/bindings.h"
 #include "numweft/creation.h"
 #include "numweft/elementwise.h"
 #include "numweft/indexing.h"
 #include "numweft/manipulation.h"
 #include "numweft/numpy/statistics.h"
+#include "numweft/reductions.h"
 #include "numweft/sorting.h"
 #include "numweft/statistics.h"
 #include "ops/checks.h"
 #include "ops/reduce/integer_statistics.h"
 #include "ops/rule_helpers.h"
+#include "ops/sort/sort_operation.h"
 
 namespace numweft {
 namespace {
@@ -26,6 +29,17 @@ Tensor totals_of(std::string_view name, const Tensor& bins, int64_t count,
   const DType dtype = total_dtype(compute_dtype(weights->dtype()));
   return scatter_reduce(zeros({count}, {dtype, bins.device()}), bins,
                         converted(*weights, dtype).reshape({-1}));
+}
+
+/// One more than the greatest of `bins`, which are int32 or int64. Read as unsigned, a negative one
+/// is greater than any other, so one pass finds both.
+int64_t bins_needed(const Tensor& bins) {
+  const bool is_wide = bins.dtype() == int64;
+  const auto greatest = detail::view_as(bins, is_wide ? uint64 : uint32).max().item<uint64_t>();
+  if (greatest < (is_wide ? INT64_MAX : uint64_t{1} << 31))
+    return static_cast<int64_t>(greatest) + 1;
+  fail<ValueError>("bincount: x holds {}, which has no bin",
+                   greatest == INT64_MAX ? INT64_MAX : bins.min().item<int64_t>());
 }
 
 Tensor equal_edges(const Tensor& x, int64_t bins, const HistogramOptions& options) {
@@ -79,8 +93,12 @@ class Bins {
     }
     edges = converted(edges, floats);
     if (!limits_ && given == nullptr) {
-      limits_ = concat({edges[Slice{.stop = -1}], nextafter(edges[Slice{-1}], INFINITY)})
-                    .to_device(a.device());
+      // The edges and the limits go to the device in one copy.
+      const Tensor both =
+          concat({edges, edges[Slice{.stop = -1}], nextafter(edges[Slice{-1}], INFINITY)})
+              .to_device(a.device());
+      limits_ = both[Slice{edges.size()}];
+      edges = both[Slice{.stop = edges.size()}];
     }
     edges = edges.to_device(a.device());
   }
@@ -94,6 +112,22 @@ class Bins {
     if (!limits_) return where(x_ == edges[-1], count(), bins);
     // The least and the greatest integer may lie just outside their own rounded values.
     return holds_all_ && widths_ ? clip(bins, 1, count()) : bins;
+  }
+
+  /// How many elements each bin has.
+  Tensor counts() const {
+    const Tensor limits = limits_.value_or(edges);
+    const bool are_floats = is_floating(x_.dtype()) && is_floating(limits.dtype());
+    if ((!are_floats && x_.dtype() != limits.dtype()) || x_.size() == 0 || (holds_all_ && widths_))
+      return totals_of("histogram", of_elements(), count() + 2, {}, {})[Slice{1, -1}];
+    const DType common = are_floats
+                             ? compute_dtype(promote("histogram", x_.dtype(), limits.dtype()))
+                         : x_.dtype() == uint64 ? uint64
+                                                : int64;
+    Tensor inside = count_positions(converted(limits, common), converted(x_, common))[Slice{1, -1}];
+    if (limits_) return inside;
+    // The last bin includes its right edge.
+    return concat({inside[Slice{.stop = -1}], inside[Slice{-1}] + count_nonzero(x_ == edges[-1])});
   }
 
   DType floats;
@@ -117,14 +151,9 @@ Tensor bincount(const Tensor& x, const BincountOptions& options) {
     fail<ValueError>("bincount: minlength is {}, but must be 0 or more", options.minlength);
   if (x.size() > 0)
     require_readable("bincount", x, "scatter_reduce counts into an array of a fixed length");
-  const Tensor bins = converted(x, int64);
-  const std::vector<int64_t> ends = x.size() == 0
-                                        ? std::vector<int64_t>{0, -1}
-                                        : stack({bins.min(), bins.max()}).to_vector<int64_t>();
-  if (ends[0] < 0 || ends[1] == INT64_MAX)
-    fail<ValueError>("bincount: x holds {}, which has no bin", ends[0] < 0 ? ends[0] : ends[1]);
-  return totals_of("bincount", bins, std::max(options.minlength, ends[1] + 1), options.weights,
-                   x.shape());
+  const Tensor bins = x.dtype() == int32 ? x : converted(x, int64);
+  const int64_t count = std::max(options.minlength, x.size() == 0 ? 0 : bins_needed(bins));
+  return totals_of("bincount", bins, count, options.weights, x.shape());
 }
 
 Tensor histogram_bin_edges(const Tensor& a, const HistogramOptions& options) {
@@ -133,8 +162,10 @@ Tensor histogram_bin_edges(const Tensor& a, const HistogramOptions& options) {
 
 HistogramResult histogram(const Tensor& a, const HistogramOptions& options) {
   const Bins bins(a, options);
-  const Tensor totals = totals_of("histogram", bins.of_elements(), bins.count() + 2,
-                                  options.weights, a.shape())[Slice{1, -1}];
+  const Tensor totals = !options.weights
+                            ? bins.counts()
+                            : totals_of("histogram", bins.of_elements(), bins.count() + 2,
+                                        options.weights, a.shape())[Slice{1, -1}];
   if (!options.density) return {totals, bins.edges};
   const Tensor shares = is_floating(totals.dtype()) ? totals : converted(totals, bins.floats);
   return {shares / shares.sum() / bins.widths(), bins.edges};

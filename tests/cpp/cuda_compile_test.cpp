@@ -12,6 +12,7 @@
 #include "backends/cuda/linalg/cluster_lu.h"
 #include "backends/cuda/printer.h"
 #include "backends/cuda/runtime/cards.h"
+#include "backends/cuda/sort/onesweep.h"
 #include "backends/cuda/user_kernel.h"
 #include "backends/cuda/weights/weight_kernel.h"
 #include "backends/gpu/gemm/fma_gemm.h"
@@ -19,6 +20,7 @@
 #include "numweft/numweft.h"
 #include "primitives/fft.h"
 #include "primitives/linalg/panel.h"
+#include "primitives/sort.h"
 #include "primitives/sparse.h"
 
 namespace numweft::cuda {
@@ -186,6 +188,13 @@ TEST_P(OnArchitecture, TheOtherPrimitivesCompile) {
   topk(x, 5);
   searchsorted(x[0], x);
   EXPECT_GE(card.compiled(), 11);
+}
+
+TEST_P(OnArchitecture, OnesweepCompiles) {
+  const Tensor x = card.array({1 << 24}, is_hopper() ? float64 : int8);
+  const auto kernel = Onesweep::of({x, false, x, card.array(x.shape(), int64)}, card.hardware());
+  ASSERT_TRUE(kernel.has_value());
+  card.build(kernel->constants().source());
 }
 
 TEST(OnHopper, ExactIntegersAndScaledProductsCompile) {

@@ -58,6 +58,7 @@ class CudaBackend final : public gpu::GpuBackend {
   void offer_tensor_cores(gpu::GemmChooser& chooser) const override;
   void launch_tensor_cores(const MatmulTask& task, const gpu::GemmConfig& config) override;
   bool weight_product(const WeightProductTask& task) override;
+  void sort(const SortTask& task) override;
 
   bool convolve_few_channels(const ConvTask& task) override;
   void panel(const PanelTask& task) override;

@@ -123,7 +123,7 @@ class GpuBackend : public Backend {
   void resample(const ResampleTask& task) final;
   void scan(const ScanTask& task) final;
   void scatter(const IndexTask& task) final;
-  void sort(const SortTask& task) final;
+  void sort(const SortTask& task) override;
   void select(const SortTask& task) final;
   void search(const Tensor& sorted, const Tensor& queries, bool right,
               const Tensor& positions) final;

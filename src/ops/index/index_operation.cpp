@@ -11,6 +11,7 @@
 #include "ir/arithmetic.h"
 #include "ir/formula.h"
 #include "numweft/creation.h"
+#include "numweft/manipulation.h"
 #include "ops/copies.h"
 #include "ops/elementwise/map_operation.h"
 #include "ops/rule_helpers.h"
@@ -105,6 +106,14 @@ bool checks_in_kernel(const Call& call) {
          call.attributes.as<Selection>().bounds != Bounds::kTrusted;
 }
 
+/// Whether a scatter's kernel reads the call's one index array itself, in place of offsets.
+bool scatters_by_rule(const Call& call) {
+  const auto& selection = call.attributes.as<Selection>();
+  const DType dtype = call.inputs.back().dtype();
+  return selection.axes.size() == 1 && selection.bounds != Bounds::kTrusted &&
+         (checks_in_kernel(call) || dtype == int64 || dtype == int32);
+}
+
 IndexChecks start_checks(const Call& call) {
   const auto& selection = call.attributes.as<Selection>();
   IndexChecks checks;
@@ -149,6 +158,9 @@ class Offsets {
   Access access() {
     const bool are_offsets = selection_.bounds == Bounds::kTrusted && selection_.axes.size() == 1 &&
                              rule_of(0).stride == 1 && call_.inputs.back().dtype() == int64;
+    if (scatters_ && scatters_by_rule(call_))
+      return checked_indices(call_.name(), call_.inputs.back(), selection_.shape, rule_of(0),
+                             checks);
     if (are_offsets || (selection_.axes.size() == 1 && checks_in_kernel(call_)))
       return indices_over(0, selection_.shape);
     written_ = allocate_tensor(call_.name(), shape_of_indices(call_), int64, backend_of(indexed_));
@@ -251,27 +263,36 @@ void evaluate_scatter(const Call& call, std::span<const Tensor> results) {
   if (!same_elements(result, call.inputs[0])) run_copy(call.inputs[0], result);
   const auto& selection = call.attributes.as<Selection>();
   if (element_count(selection.shape) == 0) return;
-  // Unless the check is deferred, wait for it before writing, so that a bad index leaves the array
-  // unchanged.
-  if (!selection.defers_check) {
-    std::ranges::for_each(start_checks(call), wait_for_check);
-  } else if (!checks_in_kernel(call)) {
+  // If all writes store the same value, their order does not matter.
+  const bool may_repeat = selection.bounds != Bounds::kTrusted && !selection.is_distinct &&
+                          element_count(shape_of_indices(call)) > 1 && call.inputs[1].size() > 1;
+  // Unless the check is deferred, a bad index must leave the array unchanged. A GPU reads all the
+  // indices of repeated writes first, and so can see to that. Otherwise the host waits for a check.
+  const bool is_all_or_nothing = may_repeat && !selection.defers_check && checks_in_kernel(call) &&
+                                 selection.axes.size() == 1 && GraphCapture::active() == nullptr;
+  const bool is_checked_after =
+      is_all_or_nothing ||
+      (selection.defers_check && !checks_in_kernel(call) && scatters_by_rule(call));
+  const auto check_now = [&] { std::ranges::for_each(start_checks(call), wait_for_check); };
+  if (!is_checked_after && !selection.defers_check) {
+    check_now();
+  } else if (!is_checked_after && !checks_in_kernel(call)) {
     defer_checks(results, start_checks(call));
   }
   Offsets offsets(call, result, true);
   const Extent extent = extent_of(result.shape(), result.strides());
-  // If all writes store the same value, their order does not matter.
-  const bool may_repeat = selection.bounds != Bounds::kTrusted && !selection.is_distinct &&
-                          element_count(shape_of_indices(call)) > 1 && call.inputs[1].size() > 1;
   IndexTask task{selection.shape,
                  {offsets.walked(), offsets.access(), Access::of(call.inputs[1], selection.shape)},
                  offsets.unit(),
                  extent.highest - extent.lowest + 1,
                  may_repeat,
                  selection.adds,
-                 extent.lowest == 0};
+                 extent.lowest == 0,
+                 is_all_or_nothing};
   run_scatter(backend_of(result), task);
-  if (selection.defers_check || GraphCapture::active() != nullptr)
+  // Reports from racing threads can mix, so the error comes from a check of its own.
+  if (is_checked_after && !offsets.checks[0]->passes()) check_now();
+  if (checks_in_kernel(call) && (selection.defers_check || GraphCapture::active() != nullptr))
     defer_checks(results, offsets.checks);
 }
 
@@ -308,6 +329,19 @@ void count_selected(const Call& call, std::span<const Tensor> /*results*/, Work&
   work.bytes = 2 * count * itemsize(call.inputs[0].dtype());
   for (const Tensor& indices : indices_of(call))
     work.bytes += static_cast<double>(indices.nbytes());
+}
+
+/// Whether the selection is of whole rows of the matrix `x`, by indices that form one vector.
+bool takes_rows(const Tensor& x, const Selection& selection) {
+  const int last = selection.shape.size() - 1;
+  if (x.ndim() != 2 || selection.axes != Dims{0} || selection.walked[last] != 1 ||
+      selection.shape[last] != x.shape()[1])
+    return false;
+  const Tensor& indices = selection.indices[0];
+  if (indices.ndim() == 0 || (indices.shape().back() > 1 && indices.strides().back() != 0))
+    return false;
+  return last == 1 || (indices.is_contiguous() &&
+                       indices.size() * x.shape()[1] == element_count(selection.shape));
 }
 
 Tensor apply_indexed(const Operation& operation, std::string_view name, Tensors inputs,
@@ -398,9 +432,16 @@ std::optional<Tensor> scatter_added(std::string_view name, const Tensor& x, Sele
   // pay if it has many more elements than there are values, unless sorting those costs more still.
   constexpr int64_t kMostPlacesForAValue = 4;
   constexpr int64_t kFewPlaces = 1 << 18;
-  if ((dtype != float32 && dtype != float64 && dtype != int64) ||
-      (x.size() > kFewPlaces && x.size() / kMostPlacesForAValue > count))
-    return std::nullopt;
+  if (dtype != float32 && dtype != float64 && dtype != int64) return std::nullopt;
+  selection.adds = selection.defers_check = true;
+  const bool is_sparse = x.size() > kFewPlaces && x.size() / kMostPlacesForAValue > count;
+  // A GPU adds long rows in place, with no such totals.
+  if (!adds_in_order && (!is_sparse || x.dtype() == dtype) && takes_rows(x, selection) &&
+      sorts_rows(count / x.shape()[1], x.shape()[1], x.size())) {
+    const Tensor rows = ascontiguousarray(broadcast_to(values, selection.shape));
+    return converted(scattered(name, converted(x, dtype), selection, rows), x.dtype());
+  }
+  if (is_sparse) return std::nullopt;
   // Where long rows move together, a GPU has few keys to sort, and sums without atomics.
   constexpr int64_t kLongRow = 32;
   const auto distinct_indices = [](const Tensor& indices) {
@@ -414,9 +455,7 @@ std::optional<Tensor> scatter_added(std::string_view name, const Tensor& x, Sele
         return distinct_indices(indices) * kLongRow <= count;
       }))
     return std::nullopt;
-  selection.adds = selection.defers_check = true;
-  const Tensor totals = converted(x, dtype != int64 && adds_in_order ? float64 : dtype);
-  return converted(scattered(name, totals, selection, values), x.dtype());
+  return converted(scattered(name, converted(x, dtype), selection, values), x.dtype());
 }
 
 Selection selection_of(const Call& call) {

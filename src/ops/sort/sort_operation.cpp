@@ -7,10 +7,13 @@
 #include "ir/formula.h"
 #include "numweft/creation.h"
 #include "numweft/elementwise.h"
+#include "numweft/indexing.h"
 #include "numweft/manipulation.h"
 #include "ops/elementwise/map_operation.h"
 #include "ops/index/index_operation.h"
 #include "ops/rule_helpers.h"
+#include "primitives/index.h"
+#include "primitives/map.h"
 #include "primitives/sort.h"
 
 namespace numweft {
@@ -94,6 +97,30 @@ Tensors batch_search(const Call& call, const Flags& batched, int64_t size) {
   return {binary_search(call.inputs[0], queries.reshape(rows), right).reshape(queries.shape())};
 }
 
+void evaluate_counts(const Call& call, std::span<const Tensor> results) {
+  const Tensor& counts = results[0];
+  Backend& backend = backend_of(counts);
+  run_copy(backend, counts.shape(), Access::of(ElementBits(), int64, counts.shape()),
+           Access::of(counts, counts.shape()));
+  const Dims shape = call.inputs[1].shape();
+  IndexTask task{.shape = shape,
+                 .operands = {Access::of(counts, counts.shape()), Access::of(call.inputs[1], shape),
+                              Access::of(ElementBits::of(int64_t{1}), int64, shape)},
+                 .offset_unit = 1,
+                 .offset_limit = counts.size(),
+                 .adds = true,
+                 .limits = call.inputs.data()};
+  task.operands[IndexTask::kIndexed].strides = {0};
+  run_scatter(backend, task);
+}
+
+/// Counts each of the `length` + 1 positions along the last axis.
+Tensor counts_of(const Tensor& positions, int64_t length) {
+  Dims shape = positions.shape();
+  shape.back() = length + 1;
+  return scatter_reduce(zeros(shape, same_kind(positions)), positions, 1, {.axis = -1});
+}
+
 constexpr Derivatives kSortDerivatives{.composition = sort_by_gathering};
 constexpr Operation kSort{
     .name = "sort",
@@ -113,6 +140,18 @@ constexpr Operation kSearch{
               .search(call.inputs[0], call.inputs[1], call.attributes.as<bool>(), results[0]);
         },
     .batching_rule = batch_search};
+constexpr Operation kCountPositions{
+    .name = "histogram",
+    .shape_rule =
+        [](const Call& call, ResultSpecs& results) {
+          results.push_back({{call.inputs[0].size() + 1}, int64});
+        },
+    .evaluate = evaluate_counts,
+    .batching_rule =
+        [](const Call& call, const Flags& batched, int64_t size) {
+          return Tensors{
+              counts_of(batch_search(call, batched, size)[0], call.inputs[0].shape().back())};
+        }};
 
 Tensors apply_sort_to(const Tensor& x, const SortAttributes& attributes) {
   return apply_many({kSort, {{ascontiguousarray(x)}}, Attributes(attributes)});
@@ -141,6 +180,12 @@ TopKResult select_first(const Tensor& x, int64_t count, bool descending) {
 Tensor search(const Tensor& sorted, const Tensor& queries, bool right) {
   return apply(
       {kSearch, {{ascontiguousarray(sorted), ascontiguousarray(queries)}}, Attributes(right)});
+}
+
+Tensor count_positions(const Tensor& sorted, const Tensor& queries) {
+  const Tensor flat = ascontiguousarray(queries.reshape({-1}));
+  if (sorted.size() >= (1 << 30)) return counts_of(search(sorted, flat, true), sorted.size());
+  return apply({kCountPositions, {{ascontiguousarray(sorted), flat}}, Attributes(true)});
 }
 
 Tensor as_sort_keys(const Tensor& x, int64_t most) {

@@ -16,6 +16,9 @@ TopKResult select_first(const Tensor& x, int64_t count, bool descending);
 /// `searchsorted`, for a sorted vector that is not empty, and queries of its dtype.
 Tensor search(const Tensor& sorted, const Tensor& queries, bool right);
 
+/// A histogram: element i is the number of queries for which `search` on the right gives i.
+Tensor count_positions(const Tensor& sorted, const Tensor& queries);
+
 /// Casts integers from 0 to `most` to the narrowest of int16, int32 and int64 that holds them,
 /// since narrow keys sort faster.
 Tensor as_sort_keys(const Tensor& x, int64_t most);

@@ -2,9 +2,11 @@
 
 #include "numweft/sorting.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "base/errors.h"
+#include "core/backend.h"
 #include "core/transform.h"
 #include "numweft/autograd.h"
 #include "numweft/creation.h"
@@ -40,29 +42,50 @@ Tensor swap_with_last(std::string_view name, const Tensor& x, int64_t axis) {
   return position == x.ndim() - 1 ? x : swapaxes(x, position, -1).copy();
 }
 
-struct Narrowed {
-  Tensor keys;
-  /// The minimum that was subtracted from every key, if the keys were narrowed.
-  std::optional<Tensor> least{};
+/// The integers of an array lie from `least` to `least + width`.
+struct Range {
+  int64_t least;
+  int64_t width;
 };
 
-/// Shifts wide integers with a small range, as labels often are, into a narrower dtype, which sorts
-/// several times as fast.
-Narrowed narrowed(const Tensor& x) {
-  constexpr int64_t kWorthAWait = 1 << 16;
-  if (!is_signed_integer(x.dtype()) || itemsize(x.dtype()) < 4 || x.size() < kWorthAWait)
-    return {x};
-  const Tensor least = x.min();
-  // A range that is too large for the dtype wraps to a negative number.
-  const auto range = (x.max() - least).item<int64_t>();
-  if (range < 0 || range > (x.dtype() == int32 ? INT16_MAX : INT32_MAX)) return {x};
-  return {as_sort_keys(x - least, range), least};
+/// The range of integers, if there are enough of them to repay finding it, and it is below 2^31.
+/// Labels often have a small one.
+std::optional<Range> small_range(const Tensor& x) {
+  const int64_t fewest = capabilities_of(x).queues_work ? 1 << 15 : 1 << 10;
+  if (!is_integer(x.dtype()) || x.dtype() == uint64 || x.size() < fewest) return std::nullopt;
+  const std::vector<int64_t> ends = stack({x.min(), x.max()}).to_vector<int64_t>();
+  if (static_cast<uint64_t>(ends[1]) - static_cast<uint64_t>(ends[0]) > INT32_MAX)
+    return std::nullopt;
+  return Range{ends[0], ends[1] - ends[0]};
+}
+
+/// Counts each integer of the range, which takes no sort.
+UniqueResult unique_by_counting(const Tensor& x, Range range, bool wants_inverse,
+                                bool wants_counts) {
+  // Bins that start at 0 save a pass over the integers.
+  if (range.least >= 0 && range.least <= range.width) range = {0, range.least + range.width};
+  const Tensor bins = range.least == 0 ? x : converted(x, int64) - range.least;
+  const Tensor counts =
+      scatter_reduce(zeros({range.width + 1}, {int64, x.device()}), bins.reshape({-1}), 1);
+  const Tensor is_present = counts != 0;
+  const Tensor present = nonzero(is_present)[0];
+  UniqueResult result{converted(range.least == 0 ? present : present + range.least, x.dtype())};
+  if (wants_counts) result.counts = gather_vector(counts, present);
+  if (wants_inverse) result.inverse_indices = gather_vector(cumulative_sum(is_present) - 1, bins);
+  return result;
 }
 
 UniqueResult find_unique(std::string_view name, const Tensor& x, bool wants_indices,
                          bool wants_inverse, bool wants_counts) {
   require_readable(name, x, "sort keeps the shape");
-  const auto [flat, least] = narrowed(x.reshape({-1}));
+  const std::optional<Range> range = small_range(x);
+  // Counting wins while its table is no larger than the array, and stays in a cache.
+  constexpr int64_t kMostBins = 1 << 21;
+  if (range && !wants_indices && range->width < std::min(x.size(), kMostBins))
+    return unique_by_counting(x, *range, wants_inverse, wants_counts);
+  // Narrower keys sort several times as fast.
+  const bool narrows = range && itemsize(x.dtype()) > (range->width <= INT16_MAX ? 2 : 4);
+  const Tensor flat = (narrows ? as_sort_keys(x - range->least, range->width) : x).reshape({-1});
   const CreationOptions integers{int64, x.device()};
   if (x.size() == 0)
     return {flat.copy(), empty({0}, integers), empty(x.shape(), integers), empty({0}, integers)};
@@ -72,7 +95,7 @@ UniqueResult find_unique(std::string_view name, const Tensor& x, bool wants_indi
   const Tensor heads = starts_of_runs(sorted);
   const Tensor starts = nonzero(heads)[0];
   UniqueResult result{gather_vector(sorted, starts)};
-  if (least) result.values = result.values.astype(x.dtype()) + *least;
+  if (narrows) result.values = result.values.astype(x.dtype()) + range->least;
   if (wants_indices) result.indices = gather_vector(order, starts);
   if (wants_counts) result.counts = diff(starts, {.append = full({1}, x.size(), integers)});
   if (wants_inverse) {

@@ -96,3 +96,117 @@ def test_sorting_keys_that_use_few_of_their_bytes(device, dtype, mask):
     a = (np.random.default_rng(0).integers(-(2**62), 2**62, 5000) & mask).astype(dtype)
     assert_same(nw.argsort(put(a, device), stable=True), np.argsort(a, kind="stable"))
     assert_same(nw.sort(put(a, device), descending=True), np.sort(a)[::-1])
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float16", "float32", "int64", "float64"])
+@pytest.mark.parametrize("shape", [(3, 2049), (2, 20_011), (2_000_003,)])
+def test_long_rows_sort_stably(device, dtype, shape):
+    if len(shape) == 1 and not device.startswith("cuda"):
+        pytest.skip("only CUDA has larger tiles for many elements")
+    rng = np.random.default_rng(0)
+    a = rng.integers(-999, 999, shape) << (30 if dtype == "int64" else 0)
+    a = (a / 7 if "float" in dtype else a).astype(dtype)
+    if "float" in dtype:
+        a[..., ::97], a[..., 1::101], a[..., 2::89] = np.nan, -0.0, -np.inf
+    if len(shape) > 1:
+        a[0] = 5
+    assert_same(nw.argsort(put(a, device), stable=True), np.argsort(a, kind="stable"))
+    assert_same(nw.sort(put(a, device)), np.sort(a, kind="stable"))
+
+
+@pytest.mark.parametrize("shape", [(5000,), (700_000,), (5000, 3)])
+def test_a_bad_index_among_many_writes_changes_nothing(device, shape):
+    places = np.random.default_rng(0).integers(5000, size=4000)
+    places[1234] = -(2**32) * 3
+    x = nw.zeros(shape, device=device)
+    with pytest.raises(IndexError, match=str(places[1234])):
+        x[put(places, device)] = nw.ones((4000, *shape[1:]), device=device)
+    assert not nw.any(x)
+
+
+@pytest.mark.parametrize("width", [1, 16])
+@pytest.mark.parametrize("groups", [50, 300_000])
+def test_threads_change_no_bit_of_a_scatter(groups, width, restore_threads):
+    rng = np.random.default_rng(0)
+    keys = rng.integers(groups // width, size=400_000 // width, dtype=np.int32)
+    values = rng.standard_normal((len(keys), width))
+    written, added = np.zeros((2, groups // width, width))
+    written[keys] = values
+    np.add.at(added, keys, values)
+    sums = []
+    for threads in (1, 5):
+        nw.set_num_threads(threads)
+        x = nw.zeros(added.shape, dtype=nw.float64)
+        sums.append(nw.scatter_reduce(x, nw.asarray(keys[:, None]), nw.asarray(values)))
+        x[nw.asarray(keys)] = nw.asarray(values)
+        assert_same(x, written)
+    assert_same(sums[0], sums[1].numpy())
+    np.testing.assert_allclose(sums[0], added, atol=1e-11)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int32"])
+@pytest.mark.parametrize("bins", [7, 1000, 5000])
+def test_histograms_place_values_on_and_beside_each_edge(device, dtype, bins):
+    rng = np.random.default_rng(bins)
+    even = np.asarray(nw.histogram_bin_edges(nw.zeros(1, dtype=dtype), bins, (-300, 700)))
+    uneven = np.sort(rng.standard_normal(bins + 1) * 200).astype(dtype)
+    for edges, arguments in [(even, (bins, (-300, 700))), (uneven, (put(uneven, device),))]:
+        near = [edges, np.nextafter(edges, -np.inf), np.nextafter(edges, np.inf)]
+        a = np.concatenate([*near, rng.standard_normal(40_000) * 300]).astype(dtype)
+        special = np.asarray([] if dtype == "int32" else [np.nan, np.inf, -np.inf], dtype)
+        counts = nw.histogram(put(np.concatenate([a, special]), device), *arguments)[0]
+        exact = np.linspace(-300, 700, bins + 1) if dtype == "int32" and edges is even else edges
+        assert_same(counts, np.histogram(a, exact)[0])
+
+
+@pytest.mark.parametrize("length", [1, 100, 4095, 4096, 70_001])
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_many_searches_in_one_vector(device, length, side):
+    rng = np.random.default_rng(length)
+    edges = np.sort(rng.integers(-3000, 3000, length)).astype(np.float32)
+    queries = np.append(rng.integers(-3100, 3100, 30_000), np.nan).astype(np.float32)
+    found = nw.searchsorted(put(edges, device), put(queries, device), side=side)
+    assert_same(found, np.searchsorted(edges, queries, side))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "low", "high"),
+    [
+        ("int8", -128, 127),
+        ("uint32", 2**32 - 900, 2**32 - 1),
+        ("int64", 3, 500),
+        ("int64", -9, 10**6),
+    ],
+)
+def test_unique_integers_of_a_small_range(device, dtype, low, high):
+    a = np.random.default_rng(0).integers(low, high, (200, 200), dtype, endpoint=True)
+    for name in ("unique_counts", "unique_inverse", "unique_all"):
+        found, expected = getattr(nw, name)(put(a, device)), getattr(np, name)(a)
+        for part, wanted in zip(found, expected, strict=True):
+            assert_same(part, wanted)
+
+
+@pytest.mark.parametrize(("dtype", "length"), [("float16", 7), ("int64", 30), ("float32", 600)])
+def test_many_short_rows_sort_stably(device, dtype, length):
+    a = np.random.default_rng(0).integers(-99, 99, (2**19 // length + 3, length)).astype(dtype)
+    a[::3, 2], a[::2, 5] = (np.nan, -0.0) if "float" in dtype else (2**63 - 1, -(2**63))
+    assert_same(nw.argsort(put(a, device), stable=True), np.argsort(a, kind="stable"))
+    assert_same(nw.sort(put(a, device)), np.sort(a, kind="stable"))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int64"])
+@pytest.mark.parametrize(("groups", "rows", "width"), [(50_000, 5000, 32), (3000, 700, 515)])
+def test_whole_rows_are_summed_by_group(device, dtype, groups, rows, width):
+    rng = np.random.default_rng(0)
+    # A few groups span many rows, and most have one or none.
+    keys = np.minimum(rng.zipf(1.3, rows), groups) - 2
+    values = rng.integers(-99, 99, (rows, width)).astype(dtype)
+    start = rng.integers(9, size=(groups, width)).astype(dtype)
+    expected = start.copy()
+    np.add.at(expected, keys, values)
+    x, places = put(start, device), put(keys[:, None], device)
+    for indices in (places, nw.broadcast_to(places, values.shape)):
+        assert_same(nw.scatter_reduce(x, indices, put(values, device)), expected)
+    places[7] = groups
+    with pytest.raises(IndexError, match=str(groups)):
+        nw.scatter_reduce(x, places, put(values, device)).numpy()

@@ -1,165 +1,193 @@
 // Scatter.
 
-#include <algorithm>
-#include <array>
 #include <bit>
 #include <cstring>
+#include <numeric>
+#include <vector>
 
-#include "backends/cpu/kernels.h"
-#include "backends/cpu/runtime/cache.h"
-#include "backends/cpu/runtime/thread_pool.h"
-#include "primitives/index.h"
+#include "backends/cpu/index/lines.h"
+#include "backends/cpu/runtime/memory.h"
 
 namespace numweft::cpu {
 namespace {
 
-/// A run of elements along the last dimension. The steps are strides, in elements.
-struct Line {
-  std::byte* indexed;
-  std::byte* dense;
-  const int64_t* offsets;
-  int64_t indexed_step;
-  int64_t dense_step;
-  int64_t offset_step;
-  int64_t count;
+template <size_t kBytes>
+struct Move {
+  using Total = std::array<std::byte, kBytes>;
+  using Term = Total;
 
-  bool is_one_run() const { return offset_step == 0 && indexed_step == 1 && dense_step == 1; }
+  static void run(Total* to, const Term* from, int64_t count) {
+    std::memcpy(to, from, count * kBytes);
+  }
 };
 
-/// Calls `work` with each `Line` that covers the elements from `begin` to `end`, in row-major
-/// order.
-void for_each_line(const IndexTask& task, int64_t begin, int64_t end, const auto& work) {
-  const Accesses& operands = task.operands;
-  const auto step_of = [&](int operand) { return operands[operand].strides.back(); };
-  // Within the last two dimensions, lines are a fixed stride apart, which saves unravelling the
-  // position of each.
-  const int rank = task.shape.size();
-  const int64_t length = task.shape.back();
-  const int64_t plane = rank > 1 ? task.shape[rank - 2] * length : length;
-  const auto bytes_between_lines = [&](int operand) -> int64_t {
-    const Access& access = operands[operand];
-    return rank > 1 && access.in_memory() ? access.strides[rank - 2] * itemsize(access.dtype) : 0;
+template <class TotalType, class TermType>
+struct Add {
+  using Total = TotalType;
+  using Term = TermType;
+
+  static void run(Total* to, const Term* from, int64_t count) {
+    for (int64_t i = 0; i < count; ++i) to[i] += from[i];
+  }
+};
+
+/// Threads first sort chunks of the updates into buckets, by the page that each goes to. Then each
+/// applies whole buckets, chunk after chunk, which keeps the order at every element.
+template <class Update>
+void update_by_buckets(const IndexTask& task, const auto& offsets, std::byte* array) {
+  using Total = typename Update::Total;
+  using Term = typename Update::Term;
+  struct Entry {
+    Total* to;
+    Term value;
   };
-  const int64_t indexed_gap = bytes_between_lines(IndexTask::kIndexed);
-  const int64_t dense_gap = bytes_between_lines(IndexTask::kDense);
-  const int64_t offsets_gap = bytes_between_lines(IndexTask::kOffsets) / itemsize(int64);
-  while (begin < end) {
-    const auto at = [&](int operand) {
-      const Access& access = operands[operand];
-      // Only a scatter's source can be a scalar, so it is never written.
-      if (!access.in_memory())
-        return reinterpret_cast<std::byte*>(const_cast<ElementBits*>(&access.scalar));
-      return access.address() +
-             offset_at(begin, task.shape, access.strides) * itemsize(access.dtype);
-    };
-    Line line{at(IndexTask::kIndexed),
-              at(IndexTask::kDense),
-              reinterpret_cast<const int64_t*>(at(IndexTask::kOffsets)),
-              step_of(IndexTask::kIndexed),
-              step_of(IndexTask::kDense),
-              step_of(IndexTask::kOffsets),
-              std::min(length - begin % length, end - begin)};
-    const int64_t lines =
-        line.count < length ? 1 : std::min(plane - begin % plane, end - begin) / length;
-    work(line);
-    for (int64_t i = 1; i < lines; ++i) {
-      line.indexed += indexed_gap;
-      line.dense += dense_gap;
-      line.offsets += offsets_gap;
-      work(line);
-    }
-    begin += lines * line.count;
-  }
-}
-
-template <int64_t kBytes>
-void move_elements(const Line line) {
-  const auto move = [&](int64_t offset, int64_t i, int64_t count) {
-    if (offset == IndexTask::kSkip) return;
-    std::memcpy(line.indexed + (offset + i * line.indexed_step) * kBytes,
-                line.dense + i * line.dense_step * kBytes, count * kBytes);
+  constexpr int kBuckets = 32;
+  constexpr int64_t kChunk = 8192;
+  constexpr int64_t kRound = 128 * kChunk;
+  constexpr int kAhead = 16;
+  const auto bucket_of = [](const Total* to) {
+    return std::bit_cast<uintptr_t>(to) / 4096 % kBuckets;
   };
-  if (line.is_one_run()) return move(*line.offsets, 0, line.count);
-  for (int64_t i = 0; i < line.count; ++i) move(line.offsets[i * line.offset_step], i, 1);
-}
-
-template <class Total, class Term>
-void add_elements(const Line line) {
-  auto* const totals = reinterpret_cast<Total*>(line.indexed);
-  const auto* const terms = reinterpret_cast<const Term*>(line.dense);
-  if (const int64_t offset = *line.offsets; line.is_one_run() && offset != IndexTask::kSkip) {
-    for (int64_t i = 0; i < line.count; ++i) totals[offset + i] += terms[i];
-    return;
-  }
-  for (int64_t i = 0; i < line.count; ++i) {
-    const int64_t offset = line.offsets[i * line.offset_step];
-    if (offset != IndexTask::kSkip)
-      totals[offset + i * line.indexed_step] += terms[i * line.dense_step];
-  }
-}
-
-/// Adds, in order, the lines whose first offset `is_own` accepts. Each line is prefetched, and
-/// waits in a short queue while its memory arrives.
-template <class Total, class Term>
-void add_lines(const IndexTask& task, const auto& is_own) {
-  constexpr size_t kWaiting = 8;
-  constexpr int64_t kMostFetched = 8 * kCacheLine;
-  std::array<Line, kWaiting> waiting;
-  size_t seen = 0;
-  for_each_line(task, 0, element_count(task.shape), [&](const Line& line) {
-    const int64_t offset = *line.offsets;
-    if (!is_own(offset)) return;
-    if (line.is_one_run() && offset != IndexTask::kSkip) {
-      prefetch(line.indexed + offset * int64_t{sizeof(Total)},
-               std::min<int64_t>(line.count * sizeof(Total), kMostFetched));
-      prefetch(line.dense, std::min<int64_t>(line.count * sizeof(Term), kMostFetched));
-    }
-    if (seen >= kWaiting) add_elements<Total, Term>(waiting[seen % kWaiting]);
-    waiting[seen++ % kWaiting] = line;
-  });
-  for (size_t i = seen - std::min(seen, kWaiting); i < seen; ++i)
-    add_elements<Total, Term>(waiting[i % kWaiting]);
-}
-
-void add_all(const IndexTask& task) {
-  // If each line has a single offset, the destinations are partitioned among the threads, so no two
-  // threads add to the same element.
-  constexpr int64_t kShortestLine = 16;
   const int64_t count = element_count(task.shape);
-  const int64_t shares =
-      task.operands[IndexTask::kOffsets].strides.back() != 0
-          ? 1
-          : std::clamp<int64_t>(std::min(task.shape.back() / kShortestLine, count / kGrainSize), 1,
-                                get_num_threads());
-  parallel_ranges(shares, 1, [&](int64_t first, int64_t end) {
-    const auto is_own = [=](int64_t offset) {
-      // A hash spreads offsets that are all multiples of a row's length.
-      const uint64_t hash = static_cast<uint64_t>(offset) * 0x9E3779B97F4A7C15 >> 32;
-      const auto share = static_cast<int64_t>(hash) * shares >> 32;
-      return share >= first && share < end;
-    };
-    switch (task.operands[IndexTask::kDense].dtype) {
-      case float32: return add_lines<double, float>(task, is_own);
-      case float64: return add_lines<double, double>(task, is_own);
-      // Unsigned sums wrap, and have the bits of signed ones.
-      default: return add_lines<uint64_t, uint64_t>(task, is_own);
-    }
+  const Scratch scratch(std::min(count, kRound) * int64_t{sizeof(Entry)});
+  auto* const entries = reinterpret_cast<Entry*>(scratch.data());
+  std::vector<std::array<int32_t, kBuckets + 1>> starts(kRound / kChunk);
+  for (int64_t round = 0; round < count; round += kRound) {
+    const int64_t chunks = ceil_div(std::min(kRound, count - round), kChunk);
+    parallel_ranges(chunks, 1, [&](int64_t begin, int64_t end) {
+      const Scratch memory(kChunk * sizeof(Entry));
+      auto* const listed = reinterpret_cast<Entry*>(memory.data());
+      for (int64_t chunk = begin; chunk < end; ++chunk) {
+        const int64_t first = round + chunk * kChunk;
+        std::array<int32_t, kBuckets + 1> next{};
+        Entry* last = listed;
+        for_each_element<Total, Term>(task, offsets, array, first, std::min(first + kChunk, count),
+                                      [&](Total* to, const Term* from) {
+                                        *last++ = {to, *from};
+                                        ++next[bucket_of(to) + 1];
+                                      });
+        std::partial_sum(next.begin(), next.end(), next.begin());
+        starts[chunk] = next;
+        for (const Entry* entry = listed; entry != last; ++entry)
+          entries[chunk * kChunk + next[bucket_of(entry->to)]++] = *entry;
+      }
+    });
+    parallel_ranges(kBuckets, 1, [&](int64_t begin, int64_t end) {
+      for (int64_t chunk = 0; chunk < chunks; ++chunk) {
+        const Entry* const last = entries + chunk * kChunk + starts[chunk][end];
+        for (const Entry* entry = entries + chunk * kChunk + starts[chunk][begin]; entry != last;
+             ++entry) {
+          if (last - entry > kAhead) __builtin_prefetch(entry[kAhead].to, 1);
+          Update::run(entry->to, &entry->value, 1);
+        }
+      }
+    });
+  }
+}
+
+/// Updates `array` in the order of the task, on as many threads as can share the destinations.
+template <class Update>
+void update_in_order(const IndexTask& task, const auto& offsets, std::byte* array) {
+  constexpr int64_t kRunForAThread = 4;
+  const int64_t count = element_count(task.shape);
+  const int64_t threads = std::clamp<int64_t>(count / kGrainSize, 1, get_num_threads());
+  if (!moves_runs(task)) {
+    // Buckets take about three times the work, and pay only where one thread would miss its cache.
+    constexpr int64_t kFewestThreads = 4;
+    constexpr int64_t kCachedBytes = 2 << 20;
+    const bool misses = task.offset_limit * int64_t{sizeof(typename Update::Total)} > kCachedBytes;
+    return threads >= kFewestThreads && misses ? update_by_buckets<Update>(task, offsets, array)
+                                               : update_all<Update>(task, offsets, array, 0, count);
+  }
+  const int64_t shares = std::clamp<int64_t>(task.shape.back() / kRunForAThread, 1, threads);
+  parallel_ranges(shares, 1, [&](int64_t begin, int64_t end) {
+    // A thread that is left to do all the work reads the offsets only once.
+    if (end - begin == shares) return update_all<Update>(task, offsets, array, 0, count);
+    for (int64_t share = begin; share < end; ++share)
+      update_all<Update>(task, offsets, array, 0, count, {shares, share});
   });
 }
 
-void move_all(const IndexTask& task) {
-  constexpr std::array kMoves{move_elements<1>, move_elements<2>, move_elements<4>,
-                              move_elements<8>, move_elements<16>};
-  const auto move =
-      kMoves[std::countr_zero(static_cast<unsigned>(itemsize(task.operands[0].dtype)))];
+template <size_t kBytes>
+void move_all(const IndexTask& task, const auto& offsets) {
+  std::byte* const array = task.operands[IndexTask::kIndexed].address();
+  if (task.may_repeat) return update_in_order<Move<kBytes>>(task, offsets, array);
+  parallel_ranges(element_count(task.shape), kGrainSize / 2, [&](int64_t begin, int64_t end) {
+    update_all<Move<kBytes>>(task, offsets, array, begin, end);
+  });
+}
+
+/// Many terms for a small array are cut into parts, each with a table of its own. The shapes alone
+/// decide the parts, so the result does not depend on the number of threads.
+template <class Total, class Term>
+void add_all(const IndexTask& task, const auto& offsets) {
+  constexpr int64_t kMostParts = 16;
+  constexpr int64_t kTermsForAPlace = 4;
   const int64_t count = element_count(task.shape);
-  // A scatter whose indices may repeat runs on one thread, so that the last write wins.
-  parallel_ranges(count, task.may_repeat ? count : kGrainSize / 2,
-                  [&](int64_t begin, int64_t end) { for_each_line(task, begin, end, move); });
+  const int64_t size = task.offset_limit;
+  // Doubles have no wider sum to hide the order in, and stay in that of `numpy.add.at`.
+  const int64_t most = std::is_same_v<Term, double> ? 1 : kMostParts;
+  const auto parts = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(
+      std::clamp<int64_t>(count / std::max(kTermsForAPlace * size, kGrainSize / 2), 1, most))));
+  std::byte* const array = task.operands[IndexTask::kIndexed].address();
+  if (parts == 1 && std::is_same_v<Total, Term>)
+    return update_in_order<Add<Total, Term>>(task, offsets, array);
+  const int64_t pitch = round_up(size, 2 * kCacheLine / int64_t{sizeof(Total)});
+  const Scratch scratch(parts * pitch * int64_t{sizeof(Total)});
+  auto* const tables = reinterpret_cast<Total*>(scratch.data());
+  auto* const elements = reinterpret_cast<Term*>(array);
+  if (parts == 1) {
+    parallel_ranges(size, kGrainSize, [&](int64_t begin, int64_t end) {
+      std::copy(elements + begin, elements + end, tables + begin);
+    });
+    update_in_order<Add<Total, Term>>(task, offsets, scratch.data());
+  } else {
+    parallel_ranges(parts, 1, [&](int64_t begin, int64_t end) {
+      for (int64_t part = begin; part < end; ++part) {
+        Total* const table = tables + part * pitch;
+        // Adding -0 changes no value.
+        part == 0 ? std::copy_n(elements, size, table) : std::fill_n(table, size, -Total{0});
+        update_all<Add<Total, Term>>(task, offsets, reinterpret_cast<std::byte*>(table),
+                                     count * part / parts, count * (part + 1) / parts);
+      }
+    });
+  }
+  parallel_ranges(size, kGrainSize / parts, [&](int64_t begin, int64_t end) {
+    for (int64_t part = 1; part < parts; ++part)
+      Add<Total, Total>::run(tables + begin, tables + part * pitch + begin, end - begin);
+    std::transform(tables + begin, tables + end, elements + begin,
+                   [](Total total) { return static_cast<Term>(total); });
+  });
+}
+
+void scatter_at(const IndexTask& task, const auto& offsets) {
+  const DType dtype = task.operands[IndexTask::kIndexed].dtype;
+  if (task.adds) {
+    if (dtype == float32) return add_all<double, float>(task, offsets);
+    if (dtype == float64) return add_all<double, double>(task, offsets);
+    // Unsigned sums wrap, and have the bits of signed ones.
+    return add_all<uint64_t, uint64_t>(task, offsets);
+  }
+  switch (itemsize(dtype)) {
+    case 1: return move_all<1>(task, offsets);
+    case 2: return move_all<2>(task, offsets);
+    case 4: return move_all<4>(task, offsets);
+    case 8: return move_all<8>(task, offsets);
+    default: return move_all<16>(task, offsets);
+  }
 }
 
 }  // namespace
 
-void scatter(const IndexTask& task) { task.adds ? add_all(task) : move_all(task); }
+void scatter(const IndexTask& task) {
+  if (task.limits != nullptr) return count_in_bins(task);
+  const Access& offsets = task.operands[IndexTask::kOffsets];
+  if (!offsets.has_rule()) return scatter_at(task, PlainOffsets{});
+  int64_t* const report =
+      reinterpret_cast<int64_t*>(offsets.report->data()) + offsets.report_offset;
+  *report = 0;
+  offsets.dtype == int32 ? scatter_at(task, CheckedOffsets<int32_t>{offsets.rule, report})
+                         : scatter_at(task, CheckedOffsets<int64_t>{offsets.rule, report});
+}
 
 }  // namespace numweft::cpu

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <bit>
 #include <limits>
+#include <mutex>
 #include <numeric>
 #include <vector>
 
@@ -82,6 +83,24 @@ void sort_values(const Bits* from, Bits* to, int64_t length, const Keys<Bits> ke
   }
 }
 
+/// The least and the greatest key.
+template <class Bits>
+std::pair<Bits, Bits> range_of(const Bits* from, int64_t length, const Keys<Bits> keys) {
+  std::pair range(keys(from[0]), keys(from[0]));
+  std::mutex mutex;
+  parallel_ranges(length, kGrainSize, [&](int64_t begin, int64_t end) {
+    Bits least = keys(from[begin]);
+    Bits most = least;
+    for (int64_t i = begin; i < end; ++i) {
+      least = std::min(least, keys(from[i]));
+      most = std::max(most, keys(from[i]));
+    }
+    const std::lock_guard lock(mutex);
+    range = {std::min(range.first, least), std::max(range.second, most)};
+  });
+  return range;
+}
+
 /// An argsort. Each key is packed above its index, so no two are equal, and any sort is stable.
 template <class Bits>
 void sort_indices(const Bits* from, int64_t* indices, int64_t length, const Keys<Bits> keys,
@@ -90,11 +109,18 @@ void sort_indices(const Bits* from, int64_t* indices, int64_t length, const Keys
     for (int64_t i = 0; i < length; ++i) indices[next[keys(from[i])]++] = i;
     return;
   }
-  if (sizeof(Bits) <= 4 && length <= UINT32_MAX) {
+  // Wide integers seldom need all their bits, and then they too fit a word with their index.
+  const auto index_bits = static_cast<int>(std::bit_width(static_cast<uint64_t>(length)));
+  const auto [least, most] = sizeof(Bits) <= 4 || keys.is_float()
+                                 ? std::pair(Bits{0}, std::numeric_limits<Bits>::max())
+                                 : range_of(from, length, keys);
+  if (uint64_t{static_cast<Bits>(most - least)} >> (64 - index_bits) == 0) {
     auto* const pairs = reinterpret_cast<uint64_t*>(indices);
-    for_each_index(length, [=](int64_t i) { pairs[i] = uint64_t{keys(from[i])} << 32 | i; });
+    for_each_index(length, [=, least = uint64_t{least}](int64_t i) {
+      pairs[i] = (keys(from[i]) - least) << index_bits | i;
+    });
     sort_keys(pairs, length, threads);
-    for_each_index(length, [=](int64_t i) { pairs[i] &= UINT32_MAX; });
+    for_each_index(length, [=](int64_t i) { pairs[i] &= (uint64_t{1} << index_bits) - 1; });
     return;
   }
   auto* const pairs = static_cast<hwy::uint128_t*>(scratch);

@@ -12,6 +12,12 @@ namespace numweft::gpu {
 /// returned, include the strides of the dimensions along which they vary.
 Tensor drop_overwritten(GpuBackend& backend, IndexTask& task);
 
+/// Runs the task, and says so, if it writes single elements to a good part of a vector.
+bool gather_last_writes(GpuBackend& backend, const IndexTask& task);
+
+/// Runs a sum, and says so, if it adds rows to a matrix, and `sorts_rows` holds.
+bool add_rows(GpuBackend& backend, const IndexTask& task);
+
 void scatter_add(GpuBackend& backend, const IndexTask& task);
 
 }  // namespace numweft::gpu

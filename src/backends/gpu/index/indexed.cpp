@@ -4,13 +4,17 @@
 
 #include "backends/gpu/addressing.h"
 #include "backends/gpu/index/collisions.h"
+#include "backends/gpu/sort/sorts.h"
 
 namespace numweft::gpu {
 namespace {
 
 constexpr int kChunksPerThread = 2;
 
-ir::Kernel build_scatter(const OperandForms& forms, int rank, DType index_type, int width) {
+/// With `has_veto`, the last argument is a report of bad indices, and nothing is written unless it
+/// is empty.
+ir::Kernel build_scatter(const OperandForms& forms, int rank, DType index_type, int width,
+                         bool has_veto) {
   KernelBuilder builder;
   const Value count = builder.scalar(index_type);
   const Unravel unravel(builder, rank, index_type);
@@ -22,6 +26,9 @@ ir::Kernel build_scatter(const OperandForms& forms, int rank, DType index_type, 
   const Operand indexed = declare(IndexTask::kIndexed, true);
   const Operand offsets = declare(IndexTask::kOffsets, false);
   const Operand dense = declare(IndexTask::kDense, false);
+  const Value may_write = has_veto
+                              ? builder.read_buffer(int64).load(builder.constant(int32, 0)) == 0
+                              : builder.constant(bool_, true);
 
   struct Move {
     Value wanted;
@@ -36,7 +43,7 @@ ir::Kernel build_scatter(const OperandForms& forms, int rank, DType index_type, 
     Values place = unravel(ir::minimum(chunk, count - 1));
     place.back() = place.back() * width;
     const Value offset = offsets.load_displacement(offsets.offset(place));
-    moves.push_back({(chunk < count) & (offset != IndexTask::kSkip),
+    moves.push_back({may_write & (chunk < count) & (offset != IndexTask::kSkip),
                      indexed.offset(place) + ir::cast(offset, index_type),
                      dense.load_chunk(dense.offset(place), width)});
   }
@@ -45,7 +52,7 @@ ir::Kernel build_scatter(const OperandForms& forms, int rank, DType index_type, 
   return builder.finish("scatter");
 }
 
-void launch_scatter(GpuBackend& backend, const IndexTask& task) {
+void launch_scatter(GpuBackend& backend, const IndexTask& task, const Access* checked = nullptr) {
   const int last = task.shape.size() - 1;
   const bool moves_runs = task.operands[IndexTask::kOffsets].strides[last] == 0;
   int width = moves_runs ? std::min(kVectorBytes / itemsize(task.operands[0].dtype), 8) : 1;
@@ -55,7 +62,7 @@ void launch_scatter(GpuBackend& backend, const IndexTask& task) {
 
   Dims chunks = task.shape;
   chunks[last] /= width;
-  MemoKey key("scatter", last, index_type, width);
+  MemoKey key("scatter", last, index_type, width, checked != nullptr);
   OperandForms forms;
   Arguments arguments;
   arguments.integer(element_count(chunks));
@@ -65,7 +72,10 @@ void launch_scatter(GpuBackend& backend, const IndexTask& task) {
     key.add(forms.back().code());
     Operand::pass(arguments, operand);
   }
-  backend.kernel(key, [&] { return build_scatter(forms, last + 1, index_type, width); })
+  if (checked != nullptr) arguments.buffer(*checked->report, checked->report_offset, int64);
+  backend
+      .kernel(key,
+              [&] { return build_scatter(forms, last + 1, index_type, width, checked != nullptr); })
       .launch(ceil_div(element_count(chunks), int64_t{kChunksPerThread} * ir::kGroupSize),
               arguments);
 }
@@ -73,12 +83,16 @@ void launch_scatter(GpuBackend& backend, const IndexTask& task) {
 }  // namespace
 
 void GpuBackend::scatter(const IndexTask& task) {
+  if (task.limits != nullptr) return count_in_bins(*this, task);
+  if (task.adds && add_rows(*this, task)) return;
   if (task.adds) return scatter_add(*this, task);
   if (!task.may_repeat || !task.operands[IndexTask::kDense].in_memory())
     return launch_scatter(*this, task);
+  if (gather_last_writes(*this, task)) return;
   IndexTask unique = task;
   const Tensor offsets = drop_overwritten(*this, unique);
-  launch_scatter(*this, unique);
+  launch_scatter(*this, unique,
+                 task.is_all_or_nothing ? &task.operands[IndexTask::kOffsets] : nullptr);
 }
 
 }  // namespace numweft::gpu

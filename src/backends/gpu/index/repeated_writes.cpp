@@ -6,8 +6,7 @@
 
 #include "backends/gpu/addressing.h"
 #include "backends/gpu/index/collisions.h"
-#include "primitives/map.h"
-#include "primitives/sort.h"
+#include "backends/gpu/sort/sorts.h"
 
 namespace numweft::gpu {
 namespace {
@@ -67,9 +66,7 @@ ir::Kernel build_claims(bool checks) {
 /// The `places` are multiples of `unit`, and fewer than `slots` times that.
 void keep_highest_positions(GpuBackend& backend, const Tensor& places, int64_t slots,
                             int64_t unit) {
-  const Tensor claims = allocate_tensor("scatter", {slots}, int32, backend);
-  run_copy(backend, {slots}, Access::of(ElementBits(), int32, {slots}),
-           Access::of(claims, {slots}));
+  const Tensor claims = cleared(backend, slots, int32);
   Arguments arguments;
   arguments.integer(places.size());
   arguments.integer(unit);
@@ -81,7 +78,101 @@ void keep_highest_positions(GpuBackend& backend, const Tensor& places, int64_t s
   }
 }
 
+constexpr int kPerThread = 4;
+
+Value position_of(KernelBuilder& builder, int item) {
+  return (builder.group() * kPerThread + item) * ir::kGroupSize + builder.thread();
+}
+
+/// The positions of a thread, in a launch that covers `count` of them. One past the end repeats the
+/// last.
+Values own_positions(KernelBuilder& builder, Value count) {
+  Values positions;
+  for (int i = 0; i < kPerThread; ++i)
+    positions.push_back(ir::minimum(position_of(builder, i), count - 1));
+  return positions;
+}
+
+/// Leaves in each slot 1 more than the position of its last write.
+ir::Kernel build_last_positions(OperandForm form) {
+  KernelBuilder builder;
+  const Values positions = own_positions(builder, builder.scalar(int32));
+  const Value unit = builder.scalar(int32);
+  const ir::Memory claims = builder.write_buffer(int32);
+  const Operand offsets(builder, form, Operand::Role::kInput, 1, 0, int32);
+  Values places;
+  for (const Value position : positions)
+    places.push_back(offsets.load_displacement(offsets.offset({position})));
+  for (int i = 0; i < kPerThread; ++i) {
+    builder.when(places[i] != IndexTask::kSkip,
+                 [&] { claims.atomic_max(ir::cast(places[i], int32) / unit, positions[i] + 1); });
+  }
+  return builder.finish("scatter_claim");
+}
+
+ir::Kernel build_gather(OperandForm form, bool has_veto) {
+  KernelBuilder builder;
+  const Value count = builder.scalar(int32);
+  const Values slots = own_positions(builder, count);
+  const Value unit = builder.scalar(int32);
+  const ir::Memory claims = builder.read_buffer(int32);
+  const Operand dense(builder, form, Operand::Role::kInput, 1, 0, int32);
+  const ir::Memory vector = builder.write_buffer(form.dtype);
+  const Value may_write = has_veto ? builder.read_buffer(int64).load(ir::like(unit, 0)) == 0
+                                   : builder.constant(bool_, true);
+  Values winners;
+  Values values;
+  for (const Value slot : slots) winners.push_back(claims.load(slot));
+  for (const Value winner : winners)
+    values.push_back(dense.load(dense.offset({ir::maximum(winner - 1, 0)})));
+  for (int i = 0; i < kPerThread; ++i) {
+    builder.when(may_write & (position_of(builder, i) < count) & (winners[i] > 0),
+                 [&] { vector.store(slots[i] * unit, values[i]); });
+  }
+  return builder.finish("scatter_winners");
+}
+
 }  // namespace
+
+// Each place fetches the value that wins it. Scattered reads cost less than scattered writes, which
+// must read the rest of each sector first.
+bool gather_last_writes(GpuBackend& backend, const IndexTask& task) {
+  constexpr int64_t kMostPlacesForAWrite = 8;
+  const Access& vector = task.operands[IndexTask::kIndexed];
+  const Access& offsets = task.operands[IndexTask::kOffsets];
+  const Access& dense = task.operands[IndexTask::kDense];
+  const int64_t count = element_count(task.shape);
+  const int64_t unit = std::max<int64_t>(task.offset_unit, 1);
+  const int64_t slots = ceil_div(task.offset_limit, unit);
+  if (task.shape.size() != 1 || vector.strides[0] != 0 || !task.runs_forward ||
+      slots > kMostPlacesForAWrite * count || task.offset_limit >= (1 << 30) ||
+      index_type_for(task.shape, task.operands) != int32)
+    return false;
+  const Tensor claims = cleared(backend, slots, int32);
+  const auto arguments_for = [&](int64_t items, const Access& operand) {
+    Arguments arguments;
+    arguments.integer(items);
+    arguments.integer(unit);
+    arguments.buffer(claims);
+    Operand::pass(arguments, operand);
+    return arguments;
+  };
+  constexpr int64_t kTile = int64_t{kPerThread} * ir::kGroupSize;
+  const OperandForm of_offsets = OperandForm::of(offsets, 0, 1);
+  backend
+      .kernel(MemoKey("last positions", of_offsets.code()),
+              [&] { return build_last_positions(of_offsets); })
+      .launch(ceil_div(count, kTile), arguments_for(count, offsets));
+  Arguments arguments = arguments_for(slots, dense);
+  arguments.buffer(*vector.storage, vector.offset, vector.dtype);
+  if (task.is_all_or_nothing) arguments.buffer(*offsets.report, offsets.report_offset, int64);
+  const OperandForm of_dense = OperandForm::of(dense, 0, 1);
+  backend
+      .kernel(MemoKey("winners", of_dense.code(), task.is_all_or_nothing),
+              [&] { return build_gather(of_dense, task.is_all_or_nothing); })
+      .launch(ceil_div(slots, kTile), arguments);
+  return true;
+}
 
 Tensor drop_overwritten(GpuBackend& backend, IndexTask& task) {
   // They are never destroyed, as the devices that hold their kernels may be gone by then.

@@ -9,7 +9,7 @@
 
 #include "backends/gpu/addressing.h"
 #include "backends/gpu/index/collisions.h"
-#include "primitives/map.h"
+#include "backends/gpu/sort/sorts.h"
 
 namespace numweft::gpu {
 namespace {
@@ -85,8 +85,10 @@ class AddKernel {
       builder_.barrier();
     }
     const Value first = index(builder_.group()) * (kTermsPerThread * ir::kGroupSize);
-    builder_.loop(first + index(builder_.thread()), count_, stride_,
-                  [&](Value start) { add_terms(start); });
+    builder_.loop(first + index(builder_.thread()) / lanes(), count_, stride_, [&](Value start) {
+      for (int part = 0; part < lanes(); ++part)
+        add_terms(start + part * kTermsPerThread * ir::kGroupSize / lanes());
+    });
     if (pass_ == Pass::kSharedCounts) {
       builder_.barrier();
       const Value amount = operands_[IndexTask::kDense].load(ir::like(count_, 0));
@@ -100,6 +102,11 @@ class AddKernel {
 
  private:
   Value index(Value x) const { return ir::cast(x, index_type_); }
+  /// A double fills both words. Neighbouring threads then take one each, so that their additions
+  /// reach the cache as one request.
+  int lanes() const {
+    return pass_ == Pass::kFloats && operands_[IndexTask::kDense].form().dtype == float64 ? 2 : 1;
+  }
   void for_each_bin(FunctionRef<void(Value)> visit) {
     builder_.loop(builder_.thread(), ir::cast(size_, int32), ir::kGroupSize, visit);
   }
@@ -112,7 +119,7 @@ class AddKernel {
     };
     std::vector<Term> terms;
     for (int i = 0; i < kTermsPerThread; ++i) {
-      const Value position = start + i * ir::kGroupSize;
+      const Value position = start + i * ir::kGroupSize / lanes();
       const Values point = unravel_(ir::minimum(position, count_ - 1));
       const Operand& offsets = operands_[IndexTask::kOffsets];
       const Operand& dense = operands_[IndexTask::kDense];
@@ -143,13 +150,14 @@ class AddKernel {
     // Among special values, the high word counts those that may be positive, and the low one those
     // that may be negative. NaN is both.
     const Value is_nan = significand != (int64_t{1} << format.fraction_bits);
-    for (int word = 0; word < 2; ++word) {
+    for (int turn = 0; turn < 2 / lanes(); ++turn) {
+      const Value word = lanes() == 2 ? builder_.thread() & 1 : builder_.constant(int32, turn);
       const Value is_counted =
-          (exponent == format.special) & (is_nan | (word == 0 ? !is_negative : is_negative));
+          (exponent == format.special) & (is_nan | (is_negative == (word != 0)));
+      const Value magnitude = ir::select(word == 0, words[0], words[1]);
       const Value amount = ir::select(largest == format.special, ir::cast(is_counted, int64),
-                                      ir::select(is_negative, 0 - words[word], words[word]));
-      builder_.when(amount != 0,
-                    [&] { sums_.atomic_add(slot + index(copies_) * size_ * word, amount); });
+                                      ir::select(is_negative, 0 - magnitude, magnitude));
+      builder_.when(amount != 0, [&] { sums_.atomic_add(slot * 2 + index(word), amount); });
     }
   }
 
@@ -201,7 +209,8 @@ ir::Kernel build_finish(DType dtype, DType index_type) {
         ir::make_variables(Values(dtype == int64 ? 1 : 2, builder.constant(int64, 0)));
     const auto add_copy = [&](Value copy) {
       for (int word = 0; word < std::ssize(words); ++word)
-        words[word].set(words[word].get() + sums.load((copies * word + copy) * size + place));
+        words[word].set(words[word].get() +
+                        sums.load((copy * size + place) * std::ssize(words) + word));
     };
     builder.loop(0, copies, 1, add_copy, /*unroll=*/8);
     if (dtype == int64) return array.store(place, array.load(place) + words[0].get());
@@ -212,12 +221,6 @@ ir::Kernel build_finish(DType dtype, DType index_type) {
     });
   });
   return builder.finish("scatter_totals");
-}
-
-Tensor cleared(GpuBackend& backend, int64_t count, DType dtype) {
-  Tensor x = allocate_tensor("scatter", {count}, dtype, backend);
-  run_copy(backend, {count}, Access::of(ElementBits(), dtype, {count}), Access::of(x, {count}));
-  return x;
 }
 
 }  // namespace
@@ -239,12 +242,15 @@ void scatter_add(GpuBackend& backend, const IndexTask& task) {
   // This leaves room in an int64 for the sum of all terms.
   const int word_bits =
       std::min(62 - static_cast<int>(std::bit_width(static_cast<uint64_t>(count))), 44);
-  const DType index_type = size < (1 << 29) ? index_type_for(task.shape, task.operands) : int64;
+  const DType index_type = size < (1 << 28) ? index_type_for(task.shape, task.operands) : int64;
   const bool adds_directly = !has_floats && copies == 1;
-  const Tensor sums =
-      adds_directly ? Tensor() : cleared(backend, copies * size * (has_floats ? 2 : 1), int64);
-  const Tensor exponents =
-      has_floats ? cleared(backend, size, int32) : allocate_tensor("scatter", {1}, int32, backend);
+  // One launch clears the sums, and the exponents behind them.
+  const int64_t words = copies * size * (has_floats ? 2 : 1);
+  const Tensor sums = adds_directly ? allocate_tensor("scatter", {1}, int64, backend)
+                                    : cleared(backend, words + ceil_div(size, 2), int64);
+  const auto pass_exponents = [&](Arguments& arguments) {
+    arguments.buffer(*sums.internal().storage, adds_directly ? 0 : words, int64);
+  };
 
   const int64_t per_group = int64_t{kTermsPerThread} * ir::kGroupSize;
   const int64_t groups = std::min(ceil_div(count, per_group),
@@ -264,7 +270,7 @@ void scatter_add(GpuBackend& backend, const IndexTask& task) {
     Operand::pass(arguments, operand);
   }
   adds_directly ? arguments.buffer(*array.storage, array.offset, int64) : arguments.buffer(sums);
-  arguments.buffer(exponents);
+  pass_exponents(arguments);
   arguments.expect_rounds({ceil_div(count, groups * per_group)});
   const auto run = [&](Pass pass) {
     MemoKey of_pass = key;
@@ -281,7 +287,7 @@ void scatter_add(GpuBackend& backend, const IndexTask& task) {
   Arguments last;
   for (const int64_t number : {size, copies, int64_t{word_bits}}) last.integer(number);
   last.buffer(sums);
-  last.buffer(exponents);
+  pass_exponents(last);
   last.buffer(*array.storage, array.offset, array.dtype);
   backend
       .kernel(MemoKey("scatter totals", array.dtype, index_type),

@@ -1,9 +1,11 @@
-// Short rows are padded to a power of two and sorted by a bitonic network in shared memory, as many
-// to a workgroup as fit. Positions break ties, which makes it stable.
+// Short rows are padded to a power of two and sorted by a bitonic network, as many to a workgroup
+// as fit. Positions break ties, which makes it stable. Much work gets a network in registers, which
+// is compiled for its length. The rest shares a slower one in shared memory.
 
 #include <bit>
 
 #include "backends/gpu/addressing.h"
+#include "backends/gpu/sort/bitonic_network.h"
 #include "backends/gpu/sort/sorts.h"
 
 namespace numweft::gpu {
@@ -78,23 +80,85 @@ ir::Kernel build_bitonic(const SortTask& task, DType index_type, int capacity) {
   return builder.finish("bitonic_sort");
 }
 
+ir::Kernel build_unrolled(const SortTask& task, DType index_type, int padded, int subgroup) {
+  constexpr int kHeld = kLongestShortRow / ir::kGroupSize;
+  const DType dtype = task.input.dtype();
+  const int team = padded / kHeld;
+  KernelBuilder builder;
+  const Value rows = builder.scalar(index_type);
+  const Value length = builder.scalar(int32);
+  const ir::Memory input = builder.read_buffer(dtype);
+  const ir::Memory values = task.values ? builder.write_buffer(dtype) : ir::Memory();
+  const ir::Memory indices = task.indices ? builder.write_buffer(int64) : ir::Memory();
+  // A key shares a word with its position, if there is room.
+  const DType word = itemsize(dtype) <= 2 ? uint32 : uint64;
+  const bool packs = itemsize(dtype) < 8;
+  std::vector scratch{builder.shared(word, kLongestShortRow)};
+  const ir::Memory sources = builder.shared(uint32, kLongestShortRow);
+  if (!packs) scratch.push_back(sources);
+
+  const Value member = builder.thread() & (team - 1);
+  const Value row = ir::cast(builder.group(), index_type) * (ir::kGroupSize / team) +
+                    ir::cast(builder.thread() / team, index_type);
+  const auto place = [&](Value column) {
+    return ir::minimum(row, rows - 1) * ir::cast(length, index_type) + ir::cast(column, index_type);
+  };
+  std::vector<Values> keys;
+  for (int i = 0; i < kHeld; ++i) {
+    const Value column = member + i * team;
+    const Value own =
+        ir::sort_key(input.load(place(ir::minimum(column, length - 1))), task.descending);
+    const Value key = ir::select(column < length, ir::cast(own, word), highest_of(word));
+    keys.push_back(packs ? Values{key << 4 * itemsize(word) | ir::cast(column, word)}
+                         : Values{key, ir::cast(column, uint32)});
+  }
+  keys = sorted_in_team(builder, keys, team, subgroup, scratch);
+
+  // The positions pass through shared memory, so that the stores are coalesced. The runs are
+  // rotated there, so that they do not meet in one bank.
+  const auto slot = [](Value position) { return position ^ (position >> 5 & (kHeld - 1)); };
+  builder.barrier();
+  for (int i = 0; i < kHeld; ++i)
+    sources.store(slot(builder.thread() * kHeld + i),
+                  ir::cast(keys[i].back(), uint32) & (padded - 1));
+  builder.barrier();
+  for (int i = 0; i < kHeld; ++i) {
+    const Value column = member + i * team;
+    builder.when((row < rows) & (column < length), [&] {
+      const Value source = sources.load(slot((builder.thread() - member) * kHeld + column));
+      if (task.values) values.store(place(column), input.load(place(source)));
+      if (task.indices) indices.store(place(column), ir::cast(source, int64));
+    });
+  }
+  return builder.finish("bitonic_sort");
+}
+
 }  // namespace
 
 void sort_short_rows(GpuBackend& backend, const SortTask& task) {
-  const int64_t padded = power_of_two_above(task.length());
-  const int capacity = padded <= 2 * ir::kGroupSize ? 2 * ir::kGroupSize : kLongestShortRow;
+  constexpr int64_t kWorthAKernel = 1 << 19;
+  constexpr int64_t kShortestUnrolled = kLongestShortRow / ir::kGroupSize;
+  const auto padded = static_cast<int>(power_of_two_above(task.length()));
+  // A software rasteriser takes many seconds to compile a large network.
+  const bool unrolls = task.input.size() >= kWorthAKernel && padded >= kShortestUnrolled &&
+                       (!backend.hardware().is_software || padded <= 32);
+  const int capacity =
+      padded <= 2 * ir::kGroupSize && !unrolls ? 2 * ir::kGroupSize : kLongestShortRow;
   const DType index_type = index_type_for(task.input);
   Arguments arguments;
   arguments.integer(task.rows());
   arguments.integer(task.length());
-  arguments.integer(std::countr_zero(static_cast<uint64_t>(padded)));
+  if (!unrolls) arguments.integer(std::countr_zero(static_cast<unsigned>(padded)));
   arguments.buffer(task.input);
   if (task.values) arguments.buffer(*task.values);
   if (task.indices) arguments.buffer(*task.indices);
   const MemoKey key("bitonic", task.input.dtype(), task.descending, task.values.has_value(),
-                    task.indices.has_value(), index_type, capacity);
-  backend.kernel(key, [&] { return build_bitonic(task, index_type, capacity); })
-      .launch(ceil_div(task.rows(), capacity / padded), arguments);
+                    task.indices.has_value(), index_type, capacity, unrolls ? padded : 0);
+  const auto build = [&] {
+    return unrolls ? build_unrolled(task, index_type, padded, backend.hardware().subgroup)
+                   : build_bitonic(task, index_type, capacity);
+  };
+  backend.kernel(key, build).launch(ceil_div(task.rows(), capacity / padded), arguments);
 }
 
 void GpuBackend::sort(const SortTask& task) {

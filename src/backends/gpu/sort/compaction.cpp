@@ -13,8 +13,9 @@ constexpr int kTile = kPerThread * ir::kGroupSize;
 
 class CompactionKernel {
  public:
-  CompactionKernel(DType index_type, int subgroup)
+  CompactionKernel(DType index_type, bool is_aligned, int subgroup)
       : index_type_(index_type),
+        is_aligned_(is_aligned),
         group_(builder_, ir::kGroupSize, subgroup),
         length_(builder_.scalar(index_type)),
         span_(builder_.scalar(index_type)),
@@ -26,8 +27,8 @@ class CompactionKernel {
   ir::Kernel build_count() {
     const ir::Variable count(zero());
     builder_.loop(
-        begin_ + index(builder_.thread()), end_, ir::kGroupSize,
-        [&](Value i) { count.set(count.get() + index(flags_.load(i))); }, /*unroll=*/16);
+        begin_ + index(builder_.thread()) * kPerThread, end_, kTile,
+        [&](Value first) { count.set(count.get() + count_of(flags_from(first))); }, /*unroll=*/2);
     const Value total = group_.total({count.get()}, &add_each)[0];
     builder_.when(builder_.thread() == 0, [&] { counts_.store(builder_.group(), total); });
     return builder_.finish("count_flags");
@@ -53,12 +54,8 @@ class CompactionKernel {
     const ir::Variable earlier(totals[0]);
     builder_.loop(begin_, end_, kTile, [&](Value tile) {
       const Value first = tile + index(builder_.thread()) * kPerThread;
-      Values flags;
-      Value count = zero();
-      for (int i = 0; i < kPerThread; ++i) {
-        flags.push_back(flags_.load(ir::minimum(first + i, end_ - 1)) & (first + i < end_));
-        count = count + index(flags.back());
-      }
+      const Values flags = flags_from(first);
+      const Value count = count_of(flags);
       builder_.barrier();
       const Team::Scan scan = group_.scan({count}, {zero()}, &add_each);
       const Value start = kept_before(tile, earlier.get());
@@ -88,9 +85,30 @@ class CompactionKernel {
 
  private:
   Value index(Value x) const { return ir::cast(x, index_type_); }
+  /// A thread's bools, which are false past the end.
+  Values flags_from(Value first) {
+    const auto one_by_one = [&] {
+      Values flags;
+      for (int i = 0; i < kPerThread; ++i)
+        flags.push_back(flags_.load(ir::minimum(first + i, end_ - 1)) & (first + i < end_));
+      return flags;
+    };
+    if (!is_aligned_) return one_by_one();
+    const ir::Variables flags = ir::make_variables(Values(kPerThread, builder_.constant(bool_, 0)));
+    builder_.when(
+        first + kPerThread <= end_, [&] { ir::set(flags, flags_.load(first, kPerThread)); },
+        [&] { ir::set(flags, one_by_one()); });
+    return ir::get(flags);
+  }
+  Value count_of(const Values& flags) {
+    Value count = zero();
+    for (const Value flag : flags) count = count + index(flag);
+    return count;
+  }
   Value zero() { return builder_.constant(index_type_, 0); }
 
   DType index_type_;
+  bool is_aligned_;
   KernelBuilder builder_;
   Team group_;
   Value length_;
@@ -110,6 +128,7 @@ void select_true(GpuBackend& backend, const SortTask& task) {
   const int64_t spans = ceil_div(task.length(), span);
   const Tensor counts = allocate_tensor("select", {spans}, index_type, backend);
   const int subgroup = backend.hardware().subgroup;
+  const bool is_aligned = reinterpret_cast<uintptr_t>(address_of(task.input)) % kPerThread == 0;
   Arguments arguments;
   arguments.integer(task.length());
   arguments.integer(span);
@@ -117,16 +136,16 @@ void select_true(GpuBackend& backend, const SortTask& task) {
   arguments.buffer(counts);
   arguments.expect_rounds({span / ir::kGroupSize, kPerThread});
   backend
-      .kernel(MemoKey("count flags", index_type),
-              [&] { return CompactionKernel(index_type, subgroup).build_count(); })
+      .kernel(MemoKey("count flags", index_type, is_aligned),
+              [&] { return CompactionKernel(index_type, is_aligned, subgroup).build_count(); })
       .launch(spans, arguments);
   arguments.integer(spans);
   arguments.integer(task.indices->size());
   arguments.buffer(*task.values);
   arguments.buffer(*task.indices);
   backend
-      .kernel(MemoKey("write positions", index_type),
-              [&] { return CompactionKernel(index_type, subgroup).build_write(); })
+      .kernel(MemoKey("write positions", index_type, is_aligned),
+              [&] { return CompactionKernel(index_type, is_aligned, subgroup).build_write(); })
       .launch(spans, arguments);
 }
 
