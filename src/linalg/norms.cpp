@@ -1,10 +1,14 @@
 #include <cmath>
 
 #include "base/memo_table.h"
+#include "core/backend.h"
+#include "core/recording.h"
+#include "core/transform.h"
 #include "ir/arithmetic.h"
 #include "linalg/factors.h"
 #include "numweft/autograd.h"
 #include "ops/elementwise/map_operation.h"
+#include "ops/reduce/reduce_operation.h"
 
 namespace numweft::linalg {
 namespace {
@@ -50,7 +54,58 @@ ir::Value length_of_row(ir::Value element) {
   return ir::select(is_scaled, ir::sqrt(total) * unit, peak);
 }
 
+/// The 2-norm in one pass. Beside the squares, it sums those of the elements scaled down and up,
+/// and uses one of these if the plain sum has overflowed, or is so small that underflow matters.
+/// Without `is_guarded`, it gives NaN then.
+ir::Reduction length_reduction(DType dtype, bool is_guarded) {
+  const DType real = real_dtype(float_for(dtype));
+  const double scale = real == float32 ? 0x1p90 : 0x1p600;
+  const double least = real == float32 ? 0x1p-60 : 0x1p-900;
+  const auto start = [&](const ir::Values& v) {
+    const ir::Value x = ir::cast(v[0], float_for(dtype));
+    const auto square = [&](double factor) {
+      const auto of_part = [&](ir::Value part) {
+        const ir::Value scaled = factor == 1 ? part : part * factor;
+        return scaled * scaled;
+      };
+      return is_complex(dtype) ? of_part(ir::real(x)) + of_part(ir::imag(x)) : of_part(x);
+    };
+    return is_guarded ? ir::Values{square(1), square(1 / scale), square(scale)}
+                      : ir::Values{square(1)};
+  };
+  const auto finish = [&](const ir::Values& sums) {
+    const ir::Value is_tiny = sums[0] < least;
+    const ir::Value rescaled =
+        is_guarded ? ir::select(is_tiny, ir::sqrt(sums[2]) * (1 / scale), ir::sqrt(sums[1]) * scale)
+                   : ir::like(sums[0], NAN);
+    return ir::Values{ir::select(is_tiny | !ir::isfinite(sums[0]), rescaled, ir::sqrt(sums[0]))};
+  };
+  std::vector<DType> totals(is_guarded ? 3 : 1, real);
+  totals.push_back(int32);
+  return sum_reduction(ir::make_formula("length", {dtype}, start),
+                       ir::make_formula("finish", totals, finish));
+}
+
+/// The 2-norms of rows that are too long to stay in a cache, read once. Returns nothing if they
+/// need the two passes of `length_of_row`, whose derivatives are the safe ones too.
+std::optional<Tensor> long_lengths(std::string_view name, const Tensor& x, uint32_t axes) {
+  constexpr int64_t kLongRow = 1 << 15;
+  // A GPU has arithmetic to spare for the guard. The CPU looks at the result instead.
+  const bool is_guarded = capabilities_of(x).queues_work;
+  if (reduced_count(x.shape(), axes) <= kLongRow || innermost_transform({&x, 1}) != nullptr ||
+      (!is_guarded && Tracer::active() != nullptr))
+    return std::nullopt;
+  static MemoTable<ir::Reduction> reductions;
+  const ir::Reduction& reduction =
+      reductions.get(MemoKey(x.dtype(), float_for(x.dtype()), is_guarded),
+                     [&] { return length_reduction(x.dtype(), is_guarded); });
+  Tensor lengths = apply_reduce(name, {&x, 1}, {&reduction, axes, true});
+  if (!is_guarded && any(isnan(lengths)).item<bool>()) return std::nullopt;
+  return lengths;
+}
+
 Tensor kept_length(std::string_view name, const Tensor& x, uint32_t axes) {
+  if (const std::optional<Tensor> lengths = long_lengths(name, x, axes)) return *lengths;
   static MemoTable<ir::Formula> formulas;
   const ir::Formula& formula = formulas.get(MemoKey(x.dtype(), float_for(x.dtype())), [&] {
     return ir::make_formula("length", {x.dtype()},

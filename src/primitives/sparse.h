@@ -42,6 +42,17 @@ struct SparseProductTask {
   bool has_carries() const { return longest_row > kLongRow; }
 };
 
+/// The rows of a product in order of size, which is the larger of their numbers of terms and of
+/// entries in the left factor.
+struct RowsBySize {
+  static constexpr int kSmallest = 32;
+
+  Tensor order;
+  /// How many have no terms, then how many of the rest have a size of at most `kSmallest`, and then
+  /// of at most twice that, and so on.
+  std::vector<int64_t> counts;
+};
+
 /// a + b or a @ b. Both have entries, of one of the dtypes of SparseProductTask. Columns rise along
 /// each row, in the result too.
 struct SparseMergeTask {
@@ -52,6 +63,9 @@ struct SparseMergeTask {
   int64_t width;
   /// Makes the result from the lengths of its rows, with the pointers filled in. It may throw.
   FunctionRef<SparseRows(const Tensor&)> allocate;
+  /// For a product: lists the rows whose size is at most the given power of two. The back end gives
+  /// the others a length of 0 and writes nothing to them, and the caller then makes them.
+  FunctionRef<RowsBySize(int)> list_by_size;
   /// The entries in the longest rows of a and b. Only a device that queues its work is told them.
   std::array<int64_t, 2> longest_rows{};
 
@@ -60,7 +74,7 @@ struct SparseMergeTask {
   }
   /// Whether one thread of a GPU can make any row soon, and has the registers for it.
   bool has_short_rows() const {
-    return most_terms() <= 2048 && (!multiplies || longest_rows[0] <= 32);
+    return multiplies ? most_terms() < 64 && longest_rows[0] <= 32 : most_terms() <= 2048;
   }
 };
 

@@ -26,8 +26,72 @@ Array formatted_like(const Array& result, const Array& first) {
   return first.format() == "csc" ? result.tocsc() : result.tocsr();
 }
 
-/// The sum or the product by the back end's `sparse_merge` kernel. Returns nothing if a GPU's rows
-/// are too long for it, or under a transform or a trace, which it does not support.
+/// For each row of the product of two CSR matrices, and then for its end, how many terms come
+/// before.
+Tensor terms_before(const Array& a, const Array& b) {
+  return gather_vector(pointers_from(gather_vector(diff(b.indptr()), a.indices())), a.indptr());
+}
+
+/// Where to cut the entries of `a`, between its rows, so that each part of its product with `b` has
+/// about as many terms as the device should take at once.
+std::vector<int64_t> cuts_of(const Array& a, const Array& b) {
+  const int64_t most = backend_of(a.device()).capabilities().elements_per_piece;
+  const Tensor before = terms_before(a, b);
+  require_readable("matmul", before);
+  const Tensor marks = arange(0, before[-1].item<int64_t>() + 1, most, same_kind(before));
+  std::vector<int64_t> cuts =
+      gather_vector(a.indptr(), search(before, marks, false)).to_vector<int64_t>();
+  cuts.push_back(a.nnz());
+  return cuts;
+}
+
+/// The rows of the product of two CSR matrices that these entries of `a` make.
+Array partial_product(const Array& a, const Array& b, const Slice& own) {
+  const auto [left, right] = RowSelection(*b.pattern(), a.indices()[own]).entries();
+  return from_entries(
+      "matmul", {a.shape()[0], b.shape()[1]}, gather_vector(a.row()[own], left),
+      gather_vector(b.indices(), right),
+      gather_vector(widened(a.data()[own]), left) * widened(gather_vector(b.data(), right)));
+}
+
+/// The product of two CSR matrices, by sorting all its terms.
+Array sorted_product(const Array& a, const Array& b) {
+  const std::vector<int64_t> cuts = cuts_of(a, b);
+  Tensors rows;
+  Tensors columns;
+  Tensors parts;
+  for (size_t i = 1; i < cuts.size(); ++i) {
+    allow_interruption();
+    const Array part = partial_product(a, b, {cuts[i - 1], cuts[i]});
+    rows.push_back(part.row());
+    columns.push_back(part.col());
+    parts.push_back(part.data());
+  }
+  const Dims shape{a.shape()[0], b.shape()[1]};
+  const Tensor values = converted(concat(parts), promote("matmul", a.dtype(), b.dtype()));
+  check_sizes("matmul", shape, values.size());
+  return {Pattern::of_rows(shape, concat(rows), concat(columns)), values};
+}
+
+/// Lists the rows of a product whose size is at most `most`. If there are others, `rest` is set to
+/// the matrix that has only those.
+RowsBySize rows_by_size(const Array& a, const Array& b, int most, std::optional<Array>& rest) {
+  std::vector<int64_t> limits{0};
+  for (int64_t limit = RowsBySize::kSmallest; limit <= most; limit *= 2) limits.push_back(limit);
+  const Tensor terms = diff(terms_before(a, b));
+  const Tensor sizes = search(asarray(limits, same_kind(terms)),
+                              where(terms == 0, 0, maximum(terms, diff(a.indptr()))), false);
+  RowsBySize rows{sort_indices(converted(sizes, uint8), false),
+                  scatter_reduce(zeros({std::ssize(limits) + 1}, same_kind(sizes)), sizes, 1)
+                      .to_vector<int64_t>()};
+  if (rows.counts.back() > 0)
+    rest = sorted_product(filtered(a, gather_vector(sizes == std::ssize(limits), a.row())), b);
+  rows.counts.pop_back();
+  return rows;
+}
+
+/// The sum or the product by the back end's `sparse_merge` kernel. Returns nothing if the rows of a
+/// sum are too long for a GPU, or under a transform or a trace, which it does not support.
 std::optional<Array> merged(std::string_view name, const Array& a, const Array& b,
                             bool multiplies) {
   if (a.nnz() == 0 || b.nnz() == 0 || Tracer::active() != nullptr ||
@@ -37,18 +101,21 @@ std::optional<Array> merged(std::string_view name, const Array& a, const Array& 
   const Array left = a.tocsr();
   const Array right = b.tocsr();
   const Dims shape{a.shape()[0], b.shape()[1]};
+  // The rows of the result that the kernel leaves out.
+  std::optional<Array> rest;
   const auto allocate = [&](const Tensor& lengths) {
-    const Tensor starts = pointers_from(lengths);
+    const Tensor starts = pointers_from(rest ? lengths + diff(rest->indptr()) : lengths);
     const auto entries = starts[-1].item<int64_t>();
     check_sizes(name, shape, entries);
     return SparseRows{converted(starts, int32), empty({entries}, {int32, a.device()}),
                       empty({entries}, {kernel_dtype(dtype), a.device()})};
   };
-  SparseMergeTask task{{}, {}, multiplies, shape[1], allocate};
+  const auto list_by_size = [&](int most) { return rows_by_size(left, right, most, rest); };
+  SparseMergeTask task{{}, {}, multiplies, shape[1], allocate, list_by_size};
   if (capabilities_of(a.data()).queues_work)
     task.longest_rows = {left.pattern()->tiling().longest_row,
                          right.pattern()->tiling().longest_row};
-  if (!task.has_short_rows()) return std::nullopt;
+  if (!multiplies && !task.has_short_rows()) return std::nullopt;
   const auto rows_of = [&](const Array& x) {
     const Tensor values = converted(converted(x.data(), dtype), kernel_dtype(dtype));
     return SparseRows{x.indptr(), x.indices(), ascontiguousarray(values)};
@@ -56,6 +123,12 @@ std::optional<Array> merged(std::string_view name, const Array& a, const Array& 
   task.a = rows_of(left);
   task.b = rows_of(right);
   const auto [pointers, columns, values] = backend_of(a.data()).sparse_merge(task);
+  if (rest) {
+    const Tensor places = gather_vector(pointers - rest->indptr(), rest->row()) +
+                          arange(rest->nnz(), {int64, a.device()});
+    scatter_vector(columns, places, rest->col());
+    scatter_vector(values, places, converted(rest->data(), values.dtype()));
+  }
   for (const SparseRows* operand : {&task.a, &task.b}) inherit_checks(values, operand->values);
   return formatted_like({Pattern::of_pointers(shape, pointers, columns), converted(values, dtype)},
                         a);
@@ -78,29 +151,6 @@ Tensor beside_entries(std::string_view name, const Array& a, const Tensor& dense
     return gather_vector(dense.reshape({-1}), a.col());
   if (dense.shape()[1] == 1) return gather_vector(dense.reshape({-1}), a.row());
   return dense[{a.row(), a.col()}];
-}
-
-/// Where to cut the entries of `a`, between its rows, so that each part of its product with `b` has
-/// about as many terms as the device should take at once.
-std::vector<int64_t> cuts_of(const Array& a, const Array& b) {
-  const int64_t most = backend_of(a.device()).capabilities().elements_per_piece;
-  const Tensor before =
-      gather_vector(pointers_from(gather_vector(diff(b.indptr()), a.indices())), a.indptr());
-  require_readable("matmul", before);
-  const Tensor marks = arange(0, before[-1].item<int64_t>() + 1, most, same_kind(before));
-  std::vector<int64_t> cuts =
-      gather_vector(a.indptr(), search(before, marks, false)).to_vector<int64_t>();
-  cuts.push_back(a.nnz());
-  return cuts;
-}
-
-/// The rows of the product of two CSR matrices that these entries of `a` make.
-Array partial_product(const Array& a, const Array& b, const Slice& own) {
-  const auto [left, right] = RowSelection(*b.pattern(), a.indices()[own]).entries();
-  return from_entries(
-      "matmul", {a.shape()[0], b.shape()[1]}, gather_vector(a.row()[own], left),
-      gather_vector(b.indices(), right),
-      gather_vector(widened(a.data()[own]), left) * widened(gather_vector(b.data(), right)));
 }
 
 }  // namespace
@@ -146,24 +196,7 @@ Array matmul(const Array& a, const Array& b) {
   if (a.shape()[1] != b.shape()[0])
     fail<ValueError>("matmul: inner sizes differ: {} @ {}", a.shape(), b.shape());
   if (const std::optional<Array> product = merged("matmul", a, b, true)) return *product;
-  const DType dtype = promote("matmul", a.dtype(), b.dtype());
-  const Array left = a.tocsr();
-  const Array right = b.tocsr();
-  const std::vector<int64_t> cuts = cuts_of(left, right);
-  Tensors rows;
-  Tensors columns;
-  Tensors parts;
-  for (size_t i = 1; i < cuts.size(); ++i) {
-    allow_interruption();
-    const Array part = partial_product(left, right, {cuts[i - 1], cuts[i]});
-    rows.push_back(part.row());
-    columns.push_back(part.col());
-    parts.push_back(part.data());
-  }
-  const Dims shape{a.shape()[0], b.shape()[1]};
-  const Tensor values = converted(concat(parts), dtype);
-  check_sizes("matmul", shape, values.size());
-  return formatted_like({Pattern::of_rows(shape, concat(rows), concat(columns)), values}, a);
+  return formatted_like(sorted_product(a.tocsr(), b.tocsr()), a);
 }
 
 Array kron(const Array& a, const Array& b) {

@@ -61,7 +61,7 @@ HOST_PARTS = [
     ("linalg", "sqrtm logm signm funm fractional_matrix_power", "The Schur form, and its function"),
     ("polynomial", "polyroots", "The QR iteration"),
     ("sparse.linalg", "splu spsolve spilu ichol", "Ordering and factoring"),
-    ("sparse.linalg", "qr", "Ordering and factoring, and in each `solve` the product with Q"),
+    ("sparse.linalg", "qr", "Ordering and factoring"),
     ("sparse.linalg", "spsolve_triangular sor", "Sorting the rows into levels"),
     ("sparse.linalg", "amg", "Choosing the aggregates, and inverting the coarsest matrix"),
     ("sparse.linalg", "eigsh eigs svds", "The small eigenproblem of each restart"),

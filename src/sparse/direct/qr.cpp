@@ -1,6 +1,8 @@
 // QR factors, for least squares.
 
+#include "core/backend.h"
 #include "sparse/direct/factors.h"
+#include "sparse/direct/reflections.h"
 
 namespace numweft::sparse::linalg {
 
@@ -10,7 +12,7 @@ struct QrParts {
   host::Indices host_order;
   Tensor order;
   Tensor perm_c;
-  std::variant<host::Reflectors<double>, host::Reflectors<host::Complex>> q;
+  std::variant<host::Reflectors<double>, host::Reflectors<host::Complex>, Reflections> q;
 };
 
 namespace {
@@ -21,13 +23,21 @@ SparseQR factored_qr(std::string_view name, const Array& given, const host::Indi
   return on_host(name, a, [&](const auto& columns) {
     const host::Indices order = known_order != nullptr ? *known_order : host::column_order(columns);
     auto [q, diagonal, upper] = host::factor_qr(name, columns, order);
-    return SparseQR(std::make_shared<QrParts>(
-        given.shape(), triangle_like(name, a, upper, diagonal, false), order, beside(a, order),
-        beside(a, host::inverse_order(order)), std::move(q)));
+    const auto with = [&](auto kept) {
+      return SparseQR(std::make_shared<QrParts>(
+          given.shape(), triangle_like(name, a, upper, diagonal, false), order, beside(a, order),
+          beside(a, host::inverse_order(order)), std::move(kept)));
+    };
+    return capabilities_of(a.data()).uses_host_memory ? with(std::move(q))
+                                                      : with(Reflections::of(name, a, q));
   });
 }
 
-/// Q or its conjugate transpose times a matrix, which goes to the host and back.
+Tensor times_q(const Reflections& q, const Tensor& b, bool is_adjoint) {
+  return q.times(b, is_adjoint);
+}
+
+/// Q or its conjugate transpose times a matrix on the host.
 template <class T>
 Tensor times_q(const host::Reflectors<T>& q, const Tensor& b, bool is_adjoint) {
   if (is_complex(b.dtype()) && std::same_as<T, double>) {
@@ -35,7 +45,7 @@ Tensor times_q(const host::Reflectors<T>& q, const Tensor& b, bool is_adjoint) {
   }
   const int64_t all_rows = q.vectors.width;
   const int64_t rank = q.vectors.count();
-  const std::vector<T> given = b.to_device(Device()).T().to_vector<T>();
+  const std::vector<T> given = b.T().to_vector<T>();
   std::vector<T> found;
   for (int64_t c = 0; c < b.shape()[1]; ++c) {
     std::vector<T> column(all_rows);
@@ -50,8 +60,7 @@ Tensor times_q(const host::Reflectors<T>& q, const Tensor& b, bool is_adjoint) {
   }
   return asarray(found, {b.dtype(), Device()})
       .reshape({b.shape()[1], is_adjoint ? rank : all_rows})
-      .T()
-      .to_device(b.device());
+      .T();
 }
 
 }  // namespace

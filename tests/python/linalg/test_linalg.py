@@ -114,6 +114,21 @@ def test_full_svd_completes_both_bases(device):
         assert_orthonormal(vh)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64", "complex64"])
+def test_norms_of_long_vectors_at_every_scale(device, dtype):
+    info, a = np.finfo(dtype), normal(0, 40_000, dtype=dtype)
+    powers = np.linspace(info.minexp + 30, info.maxexp - 10, 23).astype(int)
+    scales = np.append(2.0**powers, 0).astype(info.dtype)
+    rows = a * scales[:, None]
+    expected = (np.linalg.norm(wide(a)) * scales).astype(info.dtype)
+    for part in (np.s_[:], np.s_[11:12]):
+        found = nw.linalg.vector_norm(put(rows[part], device), axis=1)
+        np.testing.assert_allclose(found.numpy(), expected[part], rtol=4 * info.eps)
+    rows[0, 5], rows[1, 7] = np.inf, np.nan
+    found = nw.linalg.vector_norm(put(rows[:2], device), axis=1)
+    np.testing.assert_array_equal(found.numpy(), [np.inf, np.nan])
+
+
 def test_norms_neither_overflow_nor_vanish(device):
     for unit in [6e37, 1e30, 1e-30, 1e-38]:
         assert_close(linalg.vector_norm(put([3 * unit, 4 * unit], device)), 5 * unit)

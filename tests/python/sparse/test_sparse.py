@@ -214,6 +214,20 @@ def test_sums_and_products_of_short_rows(device, dtype):
         assert (found != expected).nnz == 0
 
 
+@pytest.mark.parametrize(("dtype", "shift"), [("float32", 0), ("float64", 0), ("complex64", 21)])
+def test_a_product_whose_rows_have_all_sizes(device, dtype, shift):
+    p = with_lengths([0, 1, 3, 7, 14, 29, 60, 115, 230, 400] * 7, 400).astype(dtype)
+    narrow = with_lengths([16, 0, 33, 15] * 100, 500, 7).astype(dtype)
+    q = sp.csr_array(
+        (narrow.data, narrow.indices << shift, narrow.indptr), shape=(400, 500 << shift)
+    )
+    found = (ours(p, device, dtype) @ ours(q, device, dtype)).to_scipy()
+    assert found.has_canonical_format
+    assert not np.any(found.indices % (1 << shift))
+    found = sp.csr_array((found.data, found.indices >> shift, found.indptr), shape=(70, 500))
+    np.testing.assert_array_equal(found.toarray(), p.toarray() @ narrow.toarray())
+
+
 def test_a_long_sum_in_a_product_is_accurate(device):
     row = sparse.csr_array(np.full((1, 1_000_000), 0.1, "float32"), device=device)
     assert_close((row @ row.T).toarray(), [[1e6 * float(np.float32(0.1)) ** 2]], 1e-5)

@@ -1,6 +1,8 @@
 // Sums and products of two sparse matrices, a row at a time. One pass counts each row's entries,
 // and the next fills them in.
 
+#include <hwy/contrib/sort/vqsort.h>
+
 #include <algorithm>
 #include <bit>
 
@@ -70,7 +72,10 @@ class RowProduct {
 
   void fill(int64_t row, int32_t* columns, T* values) {
     gather<true>(row);
-    std::sort(found_.data(), found_.data() + used_);
+    // Short rows often come nearly in order, which suits the insertion sort that this ends in.
+    constexpr size_t kShortRow = 16;
+    used_ <= kShortRow ? std::sort(found_.data(), found_.data() + used_)
+                       : hwy::VQSort(found_.data(), used_, hwy::SortAscending());
     for (size_t i = 0; i < used_; ++i) {
       const auto slot = static_cast<uint32_t>(found_[i]);
       columns[i] = std::exchange(columns_[slot], kFree);
@@ -88,10 +93,13 @@ class RowProduct {
 
   /// Sizes the table so that the row fills at most half of it, and returns log2 of that size.
   int make_room(int64_t row) {
+    // While the table stays in a cache, more room saves mispredicted probes.
+    constexpr int64_t kSparseTable = 4096;
     int64_t terms = 1;
     for (int32_t i = a_.pointers[row]; i < a_.pointers[row + 1]; ++i)
       terms += b_.pointers[a_.indices[i] + 1] - b_.pointers[a_.indices[i]];
-    const size_t slots = std::max<size_t>(256, 2 * std::bit_ceil<size_t>(std::min(terms, width_)));
+    const size_t slots = std::max<size_t>(
+        256, (terms < kSparseTable ? 8 : 2) * std::bit_ceil<size_t>(std::min(terms, width_)));
     if (slots > columns_.size()) {
       columns_.resize(slots, kFree);
       sums_.resize(slots);

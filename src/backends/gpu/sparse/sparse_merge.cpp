@@ -3,7 +3,7 @@
 // row, with the head of each list in its registers. One pass counts, and the next fills in.
 
 #include "backends/gpu/addressing.h"
-#include "primitives/sparse.h"
+#include "backends/gpu/sparse/sorted_product.h"
 
 namespace numweft::gpu {
 namespace {
@@ -141,6 +141,7 @@ class MergeKernel {
 }  // namespace
 
 SparseRows GpuBackend::sparse_merge(const SparseMergeTask& task) {
+  if (!task.has_short_rows()) return multiply_by_sorting(*this, task);
   const DType dtype = task.a.values.dtype();
   const int64_t rows = task.a.pointers.size() - 1;
   const int factors = task.multiplies ? static_cast<int>(round_up(task.longest_rows[0], 4)) : 0;
