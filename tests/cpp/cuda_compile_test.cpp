@@ -9,7 +9,7 @@
 #include "backends/cuda/attention/decoding_kernel.h"
 #include "backends/cuda/conv/halo_plan.h"
 #include "backends/cuda/gemm/tensor_cores.h"
-#include "backends/cuda/linalg/cluster_lu.h"
+#include "backends/cuda/linalg/panel_plan.h"
 #include "backends/cuda/printer.h"
 #include "backends/cuda/runtime/cards.h"
 #include "backends/cuda/sort/onesweep.h"
@@ -410,13 +410,18 @@ TEST_P(OnArchitecture, PanelStepsCompile) {
     EXPECT_TRUE(card.spectrum({card.array({2, 32, 32}, dtype), is_hermitian, true}).has_value());
 }
 
-TEST(OnHopper, TheLuOfAClusterCompiles) {
+TEST(OnHopper, ItsOwnPanelStepsCompile) {
   ImaginaryCard card(90);
-  for (const DType dtype : {float32, float64}) {
-    const auto kernel =
-        ClusterLu::of(PanelStep::kLu, card.array({1, 9000, 4}, dtype), card.hardware());
-    ASSERT_TRUE(kernel.has_value());
-    card.build(kernel->constants().source());
+  DType dtype = float32;
+  for (const auto& [step, rows] : {std::pair{PanelStep::kLu, 9000},
+                                   {PanelStep::kLu, 500},
+                                   {PanelStep::kHouseholder, 500},
+                                   {PanelStep::kCholesky, 500},
+                                   {PanelStep::kTridiagonalize, 500}}) {
+    dtype = dtype == float32 ? float64 : float32;
+    const auto plan = PanelPlan::of(step, card.array({1, rows, rows}, dtype), card.hardware());
+    ASSERT_TRUE(plan.has_value());
+    card.build(plan->constants().source());
   }
 }
 

@@ -173,7 +173,11 @@ void Context::launch(FunctionHandle function, const LaunchShape& shape,
   ++launch_count;
   std::array<LaunchAttribute, 2> attributes{};
   unsigned count = 0;
-  if (overlaps_kernels_) attributes[count++] = {LaunchAttribute::kOverlapEarlierKernel, {1}};
+  if (shape.is_cooperative) {
+    attributes[count++] = {LaunchAttribute::kCooperative, {1}};
+  } else if (overlaps_kernels_) {
+    attributes[count++] = {LaunchAttribute::kOverlapEarlierKernel, {1}};
+  }
   if (shape.cluster > 1) {
     attributes[count++] = {LaunchAttribute::kClusterShape,
                            {static_cast<unsigned>(shape.cluster), 1, 1}};

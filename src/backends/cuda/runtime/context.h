@@ -48,6 +48,8 @@ struct LaunchShape {
   int threads;
   int shared_bytes = 0;
   int cluster = 1;
+  /// Whether the blocks wait for each other, so that all must be on the card at once.
+  bool is_cooperative = false;
 
   friend bool operator==(const LaunchShape&, const LaunchShape&) = default;
 };

@@ -46,6 +46,7 @@ enum class PointerAttribute : int {  // NOLINT(performance-enum-size): the drive
 };
 
 struct LaunchAttribute {
+  static constexpr int kCooperative = 2;
   static constexpr int kClusterShape = 4;
   static constexpr int kOverlapEarlierKernel = 6;
 

@@ -128,6 +128,7 @@ class Graph final : public LaunchGraph {
 
   static GraphNodeHandle add_kernel(GraphHandle graph, Launch& launch, GraphNodeHandle before,
                                     bool overlaps) {
+    overlaps = overlaps && !launch.shape.is_cooperative;
     GraphNodeHandle node = nullptr;
     const size_t waits_for = before != nullptr && !overlaps ? 1 : 0;
     check(driver().add_kernel_node(&node, graph, waits_for > 0 ? &before : nullptr, waits_for,
@@ -138,6 +139,11 @@ class Graph final : public LaunchGraph {
                                     {static_cast<unsigned>(launch.shape.cluster), 1, 1}};
       check(driver().set_node_attribute(node, cluster.id, &cluster.value),
             "setting the cluster of a kernel");
+    }
+    if (launch.shape.is_cooperative) {
+      const LaunchAttribute cooperative{LaunchAttribute::kCooperative, {1}};
+      check(driver().set_node_attribute(node, cooperative.id, &cooperative.value),
+            "making a kernel cooperative");
     }
     if (const ProgrammaticEdge edge; before != nullptr && overlaps)
       check(driver().add_edges(graph, &before, &node, &edge, 1), "ordering a graph's kernels");

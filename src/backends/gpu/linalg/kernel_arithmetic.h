@@ -108,6 +108,14 @@ class KernelArithmetic {
     return {to_float(clamped), to_float(twice_one - clamped)};
   }
 
+  /// `x / divisor`, given the reciprocal. A step of Newton's method makes the product as accurate as
+  /// a division, which is much slower.
+  static Value quotient(Value x, Value divisor, Value reciprocal) {
+    const Value rough = x * reciprocal;
+    const Value refined = ir::fma(ir::fma(-rough, divisor, x), reciprocal, rough);
+    return choose(ir::isfinite(rough) & (size(reciprocal) != 0), refined, rough);
+  }
+
   /// Loads adjacent elements of shared memory, as vectors. `start` is a multiple of a vector.
   Values load_line(const ir::Memory& from, Value start, int count) const {
     const int vector = std::min(count, kVectorBytes / itemsize(dtype_));

@@ -64,8 +64,8 @@ class LuKernel : public PanelKernel {
     builder_.when(left_ >= done_, [&] {
       for (const Values& row : load_rows()) x_.push_back(ir::make_variables(row));
       if (sizes_.sweeps()) builder_.when(done_ > 0, [&] { update(); });
-      const Value steps =
-          ir::select((left_ == done_) & (done_ < rows_), ir::minimum(least(rows_, columns_) - done_, width_), 0);
+      const Value steps = ir::select((left_ == done_) & (done_ < rows_),
+                                     ir::minimum(least(rows_, columns_) - done_, width_), 0);
       store_rows(factor(steps), steps);
     });
     return builder_.finish("lu_sweep");
@@ -189,13 +189,6 @@ class LuKernel : public PanelKernel {
       }
     });
     return ir::get(places);
-  }
-
-  /// A step of Newton's method makes the product as accurate as a division, which is much slower.
-  static Value quotient(Value x, Value divisor, Value reciprocal) {
-    const Value rough = x * reciprocal;
-    return choose(size(reciprocal) == 0, rough,
-                  ir::fma(ir::fma(-rough, divisor, x), reciprocal, rough));
   }
 
   Value find_pivot(const Values& places, Value j) {

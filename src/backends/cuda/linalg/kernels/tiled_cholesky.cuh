@@ -1,0 +1,222 @@
+#pragma once
+
+// Cholesky factorisation of a wide panel in one launch, as a dataflow of tiles. A block holds one
+// tile in registers. It subtracts the products of the tiles to its left as they arrive by mail, and
+// then factors or solves its own. All of that goes by strips of 16 columns, so that a tile is only
+// a strip behind those that it depends on.
+//
+// The mail is L by columns, with whole tiles, and with the reciprocals of its diagonal.
+
+#include "mailbox.cuh"
+
+constexpr int kThreads = 256;
+constexpr int kTile = 64;
+constexpr int kStrip = 16;
+/// A thread has one column in each strip, and this many rows. It also loads so many elements.
+constexpr int kOwn = kTile / kStrip;
+constexpr int kVector = 16 / sizeof(Element);
+
+using Strip = Element[kStrip][kTile + kVector];
+using Sums = Element[kOwn][kOwn];
+
+/// The operands of an update: the strips in the rows of this tile, and in the rows of the diagonal
+/// tile. The second is stored in the order in which threads need its rows.
+struct Operands {
+  alignas(16) Strip own;
+  alignas(16) Strip diagonal;
+
+  NUMWEFT_DEVICE static int place(int row) { return row % kStrip * kOwn + row / kStrip; }
+};
+
+NUMWEFT_DEVICE int own_row(int i) {
+  const int down = threadIdx.x % 8 + threadIdx.x / 128 * 8;
+  return (i / kVector * kStrip + down) * kVector + i % kVector;
+}
+NUMWEFT_DEVICE int own_column() { return threadIdx.x / 8 % kStrip; }
+
+/// Subtracts the product of the operands from the strips from `kFirst` on.
+template <int kFirst>
+NUMWEFT_DEVICE void subtract(const Operands& operands, Sums& x) {
+#pragma unroll 8
+  for (int k = 0; k < kStrip; ++k) {
+    Pack<Element, kVector> left[kOwn / kVector];
+    Pack<Element, kVector> right[kOwn / kVector];
+#pragma unroll
+    for (int i = 0; i < kOwn; i += kVector) {
+      left[i / kVector] = load<kVector>(&operands.own[k][own_row(i)]);
+      right[i / kVector] = load<kVector>(&operands.diagonal[k][own_column() * kOwn + i]);
+    }
+#pragma unroll
+    for (int c = kFirst; c < kOwn; ++c) {
+#pragma unroll
+      for (int i = 0; i < kOwn; ++i) {
+        x[i][c] = fma(-left[i / kVector].lanes[i % kVector], right[c / kVector].lanes[c % kVector],
+                      x[i][c]);
+      }
+    }
+  }
+}
+
+class TileOfL {
+ public:
+  NUMWEFT_DEVICE TileOfL(const PanelProblem& problem, int ticket)
+      : problem_(problem),
+        a_(problem, ticket % problem.count),
+        mail_(mail_of(problem, ticket % problem.count)),
+        pitch_((problem.rows + kTile - 1) / kTile * kTile) {
+    // Tickets go down each column of tiles in turn.
+    top_ = ticket / problem.count * kTile;
+    for (left_ = 0; top_ >= pitch_; top_ += left_ - pitch_) left_ += kTile;
+    // Beyond the matrix there is an identity, which needs no special care.
+    for_each_element([&](int row, int column, Element& x) {
+      x = is_in_triangle(row, column) ? a_(row, column) : row == column;
+    });
+  }
+
+  NUMWEFT_DEVICE void subtract_earlier(Operands (&operands)[2]) {
+    const auto places_from = [&](int first) {
+      return [=, this](int i) { return loaded(first, i % kOwn, i < kOwn ? left_ : top_); };
+    };
+    Letter<2 * kOwn> letter;
+    if (left_ > 0) letter.request(places_from(0));
+#pragma unroll 1
+    for (int first = 0; first < left_; first += kStrip) {
+      letter.wait(is_urgent(), places_from(first));
+      Operands& current = operands[first / kStrip % 2];
+#pragma unroll
+      for (int i = 0; i < kOwn; ++i) {
+        current.diagonal[loaded_column(i)][Operands::place(threadIdx.x % kTile)] = letter[i];
+        current.own[loaded_column(i)][threadIdx.x % kTile] = letter[kOwn + i];
+      }
+      letter.request(places_from(min(first + kStrip, left_ - kStrip)));
+      __syncthreads();
+      subtract<0>(current, x_);
+    }
+  }
+
+  /// Each round shifts the strips left by one, so that the current one is always the first.
+  NUMWEFT_DEVICE void finish(Strip& given, Operands& operands) {
+#pragma unroll 1
+    for (int first = left_; first < min(left_ + kTile, problem_.columns); first += kStrip) {
+      __syncthreads();
+#pragma unroll
+      for (int i = 0; i < kOwn; ++i) given[own_column()][own_row(i)] = x_[i][0];
+      top_ == left_ ? factor_strip(first, given, operands) : solve_strip(first, given, operands);
+      __syncthreads();
+#pragma unroll
+      for (int i = 0; i < kOwn; ++i) {
+        const int row = top_ + own_row(i);
+        const int column = first + own_column();
+        if (is_in_triangle(row, column)) a_(row, column) = operands.own[own_column()][own_row(i)];
+      }
+      if (first + kStrip == left_ + kTile) break;
+      subtract<1>(operands, x_);
+#pragma unroll
+      for (int c = 1; c < kOwn; ++c) {
+#pragma unroll
+        for (int i = 0; i < kOwn; ++i) x_[i][c - 1] = x_[i][c];
+      }
+    }
+  }
+
+ private:
+  NUMWEFT_DEVICE bool is_in_triangle(int row, int column) const {
+    return row >= column && row < problem_.rows && column < problem_.columns;
+  }
+  /// The tiles on and just under the diagonal are the critical path.
+  NUMWEFT_DEVICE bool is_urgent() const { return top_ - left_ <= kTile; }
+  NUMWEFT_DEVICE Bits* mail(int row, int column) const {
+    return mail_ + (i64{column} * pitch_ + row);
+  }
+  NUMWEFT_DEVICE static int loaded_column(int i) { return threadIdx.x / kTile + i * kOwn; }
+  /// Element i of what this thread loads of the strip at column `first`, from row `top` down.
+  NUMWEFT_DEVICE const Bits* loaded(int first, int i, int top) const {
+    return mail(top + threadIdx.x % kTile, first + loaded_column(i));
+  }
+  NUMWEFT_DEVICE void for_each_element(const auto& visit) {
+#pragma unroll
+    for (int c = 0; c < kOwn; ++c) {
+#pragma unroll
+      for (int i = 0; i < kOwn; ++i)
+        visit(top_ + own_row(i), left_ + c * kStrip + own_column(), x_[i][c]);
+    }
+  }
+
+  // A lane has a row. Half of each warp has a copy of the strip's triangle, and factors it by
+  // shuffles. The other half has rows below that.
+  NUMWEFT_DEVICE void factor_strip(int first, const Strip& given, Operands& operands) const {
+    __syncthreads();
+    const int lane = threadIdx.x % 32;
+    const int warp = threadIdx.x / 32;
+    const int start = first - left_;
+    if (warp > 0 && start + (warp + 1) * kStrip >= kTile) return;
+    const int down = lane < kStrip ? lane : warp * kStrip + lane;
+    const bool owns_row = start + down < kTile && (warp == 0 || lane >= kStrip);
+    const int row = (start + down) % kTile;
+    Element x[kStrip];
+#pragma unroll
+    for (int c = 0; c < kStrip; ++c) x[c] = given[c][row];
+    Element pivot = __shfl_sync(kAllLanes, x[0], 0);
+#pragma unroll
+    for (int j = 0; j < kStrip; ++j) {
+      // A tiny pivot is magnified, since the quick inverse root takes no subnormal number.
+      const Element scale = pivot < Element(0x1p-100) ? 0x1p32 : 1;
+      const Element scaled = pivot > 0 ? pivot * (scale * scale) : bit_cast<Element>(kEmpty);
+      const Element inverse = quick_inverse_root(scaled);
+      const Element l = x[j] * (inverse * scale);
+      if (j + 1 < kStrip) pivot = __shfl_sync(kAllLanes, fma(-l, l, x[j + 1]), j + 1);
+#pragma unroll
+      for (int c = j + 1; c < kStrip; ++c) x[c] = fma(-l, __shfl_sync(kAllLanes, l, c), x[c]);
+      if (!owns_row) continue;
+      post(mail(top_ + row, first + j), lane == j ? inverse * scale : l);
+      operands.own[j][row] =
+          lane == j ? root_from(scaled, inverse) * (scale == 1 ? 1 : Element(0x1p-32)) : l;
+      operands.diagonal[j][Operands::place(down)] = l;
+    }
+  }
+
+  NUMWEFT_DEVICE void solve_strip(int first, const Strip& given, Operands& operands) const {
+    const int down = threadIdx.x % kTile;
+    if (first + down < left_ + kTile) {
+      const auto places = [&](int i) { return loaded(first, i, first); };
+      Letter<kOwn> letter;
+      letter.request(places);
+      letter.wait(is_urgent(), places);
+#pragma unroll
+      for (int i = 0; i < kOwn; ++i)
+        operands.diagonal[loaded_column(i)][Operands::place(down)] = letter[i];
+    }
+    __syncthreads();
+    if (threadIdx.x >= kTile) return;
+    Element x[kStrip];
+#pragma unroll
+    for (int c = 0; c < kStrip; ++c) x[c] = given[c][down];
+#pragma unroll
+    for (int j = 0; j < kStrip; ++j) {
+      x[j] *= operands.diagonal[j][Operands::place(j)];
+#pragma unroll
+      for (int c = j + 1; c < kStrip; ++c)
+        x[c] = fma(-x[j], operands.diagonal[j][Operands::place(c)], x[c]);
+      post(mail(top_ + down, first + j), x[j]);
+    }
+#pragma unroll
+    for (int j = 0; j < kStrip; ++j) operands.own[j][down] = x[j];
+  }
+
+  const PanelProblem& problem_;
+  Panel a_;
+  Bits* mail_;
+  int pitch_;
+  int top_;
+  int left_;
+  Sums x_;
+};
+
+extern "C" __global__ void __launch_bounds__(kThreads, 2)
+    tiled_cholesky(const __grid_constant__ PanelProblem problem) {
+  __shared__ Operands operands[2];
+  wait_for_earlier_kernels();
+  TileOfL tile(problem, take_ticket(problem));
+  tile.subtract_earlier(operands);
+  tile.finish(operands[1].own, operands[0]);
+}
