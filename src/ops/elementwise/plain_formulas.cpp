@@ -133,7 +133,8 @@ Value log(Value z) {
 }
 
 Value log1p(Value z) {
-  if (is_real(z)) return select(z > kLarge, ir::log(z), ir::log1p(z));
+  // From here on 1 + z rounds to z, even in float64.
+  if (is_real(z)) return select(z > 0x1p54, ir::log(z), ir::log1p(z));
   const Value x = real(z);
   const Value y = imag(z);
   const Value is_small = (ir::abs(x) < 0.5) & (ir::abs(y) < 0.5);
