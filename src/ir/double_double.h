@@ -4,6 +4,7 @@
 // `high` and its rounding error `low`, which gives about twice the precision.
 
 #include "ir/arithmetic.h"
+#include "ir/fma_kinds.h"
 
 namespace numweft::ir {
 
@@ -53,7 +54,8 @@ inline DoubleDouble two_sum(Value a, Value b) {
 
 inline DoubleDouble two_product(Value a, Value b) {
   const Value product = rounded(a * b);
-  if (a.type() == float64) return {product, fma(a, b, -product)};
+  if (a.type() == float64)
+    return {product, a.builder->emit(Op::kFma, float64, {a, b, -product}, kProductError)};
   // WebGPU need not fuse an fma, so use Dekker's product: split each factor into halves, whose
   // products are exact.
   const auto upper = [](Value x) { return bitcast(bitcast(x, uint32) & 0xFFFFF000U, float32); };

@@ -20,7 +20,8 @@ KINDS = {
 HEAD = """# Support
 
 `tests/python/support_table.py` writes this page, and finds the dtypes by calling the functions.
-Every function runs on the CPU, on CUDA and on WebGPU, which lacks `float64` and `complex128`.
+Every function runs on the CPU, on CUDA and on WebGPU. Some WebGPU adapters lack `float64` and
+`complex128`.
 
 ## Dtypes
 

@@ -125,7 +125,7 @@ void bind_devices(nb::module_& module) {
          "An entry for each device, and for each back end that has none.");
   define(module, "describe_device", describe_device, "device"_a, "The entry of one device.");
   define(module, "holds_dtype", holds_dtype, "device"_a, "dtype"_a,
-         "False for float64 and complex128 on WebGPU.");
+         "False for float64 and complex128 on some WebGPU adapters.");
   define(module, "best_device", best_device, "The fastest device that works.");
   define(module, "default_device", default_device, "Where new arrays go.");
   define(module, "set_default_device", set_default_device, "device"_a,

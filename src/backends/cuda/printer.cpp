@@ -10,6 +10,7 @@
 #include <fmt/ranges.h>
 
 #include "base/errors.h"
+#include "ir/fma_kinds.h"
 
 namespace numweft::cuda {
 namespace {
@@ -146,7 +147,9 @@ class Printer {
       case Op::kReal: return a + ".real";
       case Op::kImag: return a + ".imag";
       case Op::kMultiplyHigh: return fmt::format("__umulhi({}, {})", a, b);
-      case Op::kFma: return fmt::format("fma{}({})", suffix, list(node.args));
+      case Op::kFma:
+        if (node.immediate == ir::kDotOfBytes) return fmt::format("__dp4a({})", list(node.args));
+        return fmt::format("fma{}({})", suffix, list(node.args));
       case Op::kNegate: return "-" + a;
       case Op::kMinimum:
       case Op::kMaximum:

@@ -1,6 +1,7 @@
 #include "backends/webgpu/adapters.h"
 
 #include <algorithm>
+#include <cstdlib>
 
 #include "base/errors.h"
 #include "base/process.h"
@@ -19,6 +20,9 @@ int least_subgroup(uint32_t vendor) {
   return vendor == kAmd || vendor == kNvidia ? 32 : vendor == kIntel ? 8 : 4;
 }
 
+/// WebGPU does not report a card's size, so this is that of each maker's larger ones.
+int usual_processors(uint32_t vendor) { return vendor == kAmd ? 64 : vendor == kIntel ? 32 : 128; }
+
 Adapter describe(WGPUAdapter handle) {
   const auto has = [&](WGPUNativeFeature feature) {
     return api().AdapterHasFeature(handle, static_cast<WGPUFeatureName>(feature)) != 0;
@@ -35,7 +39,7 @@ Adapter describe(WGPUAdapter handle) {
   const bool is_discrete = info.adapterType == WGPUAdapterType_DiscreteGPU;
   const bool is_software = info.adapterType == WGPUAdapterType_CPU;
   adapter.hardware = {
-      .processors = is_discrete   ? 128
+      .processors = is_discrete   ? usual_processors(info.vendorID)
                     : is_software ? 4
                                   : 16,
       .capability = 0,
@@ -45,6 +49,9 @@ Adapter describe(WGPUAdapter handle) {
       .subgroup = has(WGPUNativeFeature_Subgroup) ? least_subgroup(info.vendorID) : 1,
       .is_software = is_software,
       .keeps_kernels = false};
+  const char* const wants_float64 = std::getenv("NUMWEFT_WEBGPU_FLOAT64");
+  adapter.has_float64 = has(WGPUNativeFeature_ShaderF64) &&
+                        (wants_float64 == nullptr || std::string_view(wants_float64) != "0");
   adapter.most_work = is_discrete ? 0x1p38 : is_software ? 0x1p30 : 0x1p34;
   adapter.info = {.name = from_view(info.device),
                   .architecture = from_view(info.description),

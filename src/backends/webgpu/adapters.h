@@ -13,6 +13,7 @@ struct Adapter {
   WGPULimits limits;
   WGPUAdapterType type;
   gpu::Hardware hardware;
+  bool has_float64;
   /// The multiply-adds that one submission may hold. A driver resets a card whose job runs for
   /// seconds, and a slow card of this adapter's type needs under a second for these.
   double most_work;

@@ -10,7 +10,9 @@
 #include "backends/webgpu/adapters.h"
 #include "backends/webgpu/kernel_cost.h"
 #include "backends/webgpu/printer.h"
+#include "backends/webgpu/probes.h"
 #include "backends/webgpu/queue.h"
+#include "backends/webgpu/runtime_checks.h"
 #include "base/errors.h"
 #include "core/block_pool.h"
 #include "core/dry_run.h"
@@ -58,18 +60,21 @@ class BufferStorage final : public Storage {
 
 class Shader final : public gpu::CompiledKernel {
  public:
-  Shader(Queue& queue, const ir::Kernel& kernel, const Adapter& adapter)
+  Shader(Queue& queue, const ir::Kernel& kernel, const Adapter& adapter, const Dialect& dialect)
       : queue_(queue), adapter_(adapter), parameters_(kernel.parameters), cost_(kernel) {
     const auto is_buffer = [](const ir::Parameter& parameter) {
       return parameter.kind != ir::Parameter::Kind::kScalar;
     };
+    const Module module = print_kernel(kernel, dialect);
+    repeated_buffers_ = module.repeated_buffers;
     // Every buffer is bound as writable, since binding one both read-only and writable would make
     // the batch invalid.
-    std::vector bindings(1 + std::ranges::count_if(parameters_, is_buffer),
-                         WGPUBufferBindingType_Storage);
+    std::vector bindings(
+        1 + std::ranges::count_if(parameters_, is_buffer) + repeated_buffers_.size(),
+        WGPUBufferBindingType_Storage);
     bindings[0] = WGPUBufferBindingType_Uniform;
-    pipeline_ =
-        queue.create_pipeline(print_kernel(kernel, adapter.info.is_software), "main", bindings);
+    without_runtime_checks(
+        [&] { pipeline_ = queue.create_pipeline(module.source, "main", bindings); });
   }
   Shader(const Shader&) = delete;
   Shader& operator=(const Shader&) = delete;
@@ -93,6 +98,7 @@ class Shader final : public gpu::CompiledKernel {
           static_cast<uint32_t>(storage != nullptr ? bits / itemsize(parameter->type) : bits));
       if (words_of(*parameter++) == 2) words.push_back(bits >> 32);
     }
+    for (const int repeated : repeated_buffers_) buffers.push_back(buffers[repeated]);
     words.resize(round_up(std::ssize(words), 4));
     ++launch_count;
 
@@ -125,6 +131,7 @@ class Shader final : public gpu::CompiledKernel {
   Queue& queue_;
   const Adapter& adapter_;
   std::vector<ir::Parameter> parameters_;
+  std::vector<int> repeated_buffers_;
   KernelCost cost_;
   Pipeline pipeline_{};
 };
@@ -138,7 +145,9 @@ class WebGpuBackend final : public gpu::GpuBackend {
 
   DeviceInfo describe() override { return adapter_.info; }
   const gpu::Hardware& hardware() const override { return adapter_.hardware; }
-  bool holds(DType dtype) const override { return real_dtype(dtype) != float64; }
+  bool holds(DType dtype) const override {
+    return adapter_.has_float64 || real_dtype(dtype) != float64;
+  }
 
   std::shared_ptr<Storage> allocate(int64_t bytes) override {
     const Block block = acquire(bytes);
@@ -224,16 +233,20 @@ class WebGpuBackend final : public gpu::GpuBackend {
 
   Queue& queue() {
     api();
-    std::call_once(opened_, [&] {
-      queue_.emplace(adapter_.handle, adapter_.limits, hardware().subgroup > 1,
-                     [this] { release_cached_blocks(); });
-    });
+    std::call_once(opened_, [&] { queue_.emplace(adapter_, [this] { release_cached_blocks(); }); });
     return *queue_;
   }
 
  private:
   std::unique_ptr<gpu::CompiledKernel> compile(const ir::Kernel& kernel) override {
-    return std::make_unique<Shader>(queue(), kernel, adapter_);
+    Dialect dialect{.is_software = adapter_.info.is_software,
+                    .most_buffers = static_cast<int>(
+                        std::min(adapter_.limits.maxStorageBuffersPerShaderStage, 64U))};
+    if (std::ranges::find(kernel.nodes, float16, &ir::Node::type) != kernel.nodes.end()) {
+      std::call_once(probed_, [&] { unpacks_exactly_ = unpacks_float16_exactly(queue()); });
+      dialect.unpacks_exactly = unpacks_exactly_;
+    }
+    return std::make_unique<Shader>(queue(), kernel, adapter_, dialect);
   }
 
   Block acquire(int64_t bytes) {
@@ -270,6 +283,8 @@ class WebGpuBackend final : public gpu::GpuBackend {
   Adapter adapter_;
   std::once_flag opened_;
   std::optional<Queue> queue_;
+  std::once_flag probed_;
+  bool unpacks_exactly_ = false;
   std::mutex pool_mutex_;
   BlockPool<Block> pool_;
   MemoryMeter meter_;

@@ -1,7 +1,9 @@
 #include "backends/webgpu/printer.h"
 
 #include <algorithm>
+#include <array>
 #include <map>
+#include <set>
 
 #include "backends/webgpu/arrays.h"
 #include "backends/webgpu/library.h"
@@ -22,18 +24,17 @@ std::string word(int position) {
 /// disk cache, and every process translates it again.
 class Printer {
  public:
-  explicit Printer(const ir::Kernel& kernel)
-      : nodes_(kernel.nodes), uses_(nodes_.size()), is_factor_(nodes_.size()) {
+  Printer(const ir::Kernel& kernel, const Dialect& dialect)
+      : dialect_(dialect), nodes_(kernel.nodes), uses_(nodes_.size()), is_factor_(nodes_.size()) {
     for (const Node& node : nodes_) {
       for (const int arg : node.args) ++uses_[arg];
       if (node.op == Op::kMultiply || node.op == Op::kFma)
         is_factor_[node.args[0]] = is_factor_[node.args[1]] = true;
     }
     int next_word = kFirstArgumentWord;
-    int binding = 0;
     for (const ir::Parameter& parameter : kernel.parameters) {
       words_.push_back(next_word);
-      bindings_.push_back(parameter.kind == ir::Parameter::Kind::kScalar ? 0 : ++binding);
+      bindings_.push_back(parameter.kind == ir::Parameter::Kind::kScalar ? 0 : ++buffer_count_);
       next_word += words_of(parameter);
     }
     declarations_ =
@@ -42,18 +43,19 @@ class Printer {
     find_arrays();
   }
 
-  std::string module(bool is_software) {
+  Module module() {
     int id = 0;
     const std::string body = buffer_starts_ + block(id);
-    return fmt::format(
-        "const IS_SOFTWARE = {};\n{}{}"
+    std::string source = fmt::format(
+        "{}{}{}"
         "@compute @workgroup_size({})\n"
         "fn main(@builtin(local_invocation_index) thread: u32, @builtin(workgroup_id) place: "
         "vec3<u32>,\n"
         "        @builtin(num_workgroups) grid: vec3<u32>) {{\n"
         "let group = {} + place.x + place.y * grid.x;\nif (group >= {}) {{ return; }}\n{}}}\n",
-        is_software, declarations_, library_for(body), ir::kGroupSize, word(kFirstGroupWord),
-        word(kEndGroupWord), body);
+        constants_of(dialect_), declarations_, library_for(body), ir::kGroupSize,
+        word(kFirstGroupWord), word(kEndGroupWord), body);
+    return {std::move(source), repeated_buffers_};
   }
 
  private:
@@ -63,17 +65,53 @@ class Printer {
                                 : fmt::format("v{}", id);
   }
 
+  static bool stores_whole_words(const Node& node) {
+    return node.op == Op::kStore && (std::ssize(node.args) - 2) * itemsize(node.type) >= 4;
+  }
+
+  /// Storing part of a word makes a buffer an array of atomics, whose stores are slow. Most kernels
+  /// do that only at the end of a row, so an output gets a second binding for its whole words.
+  void add_plain_views() {
+    std::set<int> with_whole_words;
+    std::set<int> with_parts;
+    std::set<int> with_reads;
+    for (const Node& node : nodes_) {
+      if (node.op == Op::kLoad || node.op == Op::kAtomicAdd) with_reads.insert(node.args[0]);
+      if (node.op == Op::kStore)
+        (stores_whole_words(node) ? with_whole_words : with_parts).insert(node.args[0]);
+    }
+    for (const int id : with_parts) {
+      if (nodes_[id].op == Op::kInput && with_whole_words.contains(id) &&
+          !with_reads.contains(id) &&
+          buffer_count_ + std::ssize(plain_views_) < dialect_.most_buffers)
+        plain_views_.emplace(id, Array("plain_" + name(id), nodes_[id].type, false));
+    }
+  }
+
+  Array& array_of(const Node& access) {
+    const int id = access.args[0];
+    return (stores_whole_words(access) && plain_views_.contains(id) ? plain_views_ : arrays_)
+        .at(id);
+  }
+
   void find_arrays() {
     for (int id = 0; id < std::ssize(nodes_); ++id) {
       const Node& node = nodes_[id];
       if (node.op == Op::kShared || (node.op == Op::kInput && bindings_[node.immediate] != 0)) {
         arrays_.emplace(id, Array(name(id), node.type, node.op == Op::kShared));
       }
-      if (node.op == Op::kLoad)
-        arrays_.at(node.args[0]).note_access(static_cast<int>(node.immediate), false);
+    }
+    add_plain_views();
+    for (const Node& node : nodes_) {
+      if (node.op == Op::kLoad) array_of(node).note_access(static_cast<int>(node.immediate), false);
       if (node.op == Op::kStore)
-        arrays_.at(node.args[0]).note_access(static_cast<int>(node.args.size()) - 2, true);
-      if (node.op == Op::kAtomicAdd) arrays_.at(node.args[0]).note_atomic();
+        array_of(node).note_access(static_cast<int>(node.args.size()) - 2, true);
+      if (node.op == Op::kAtomicAdd) array_of(node).note_atomic();
+    }
+    int binding = buffer_count_;
+    for (const auto& [id, view] : plain_views_) {
+      declarations_ += view.declaration(++binding);
+      repeated_buffers_.push_back(bindings_[nodes_[id].immediate] - 1);
     }
     for (const auto& [id, array] : arrays_) {
       const Node& node = nodes_[id];
@@ -115,7 +153,8 @@ class Printer {
     if (id + 2 >= std::ssize(nodes_) || nodes_[id].op != Op::kRead) return false;
     const Node& sum = nodes_[id + 1];
     const Node& assignment = nodes_[id + 2];
-    return sum.op == Op::kFma && sum.args[2] == id && assignment.op == Op::kAssign &&
+    return sum.op == Op::kFma && sum.immediate == 0 && sum.args[2] == id &&
+           assignment.op == Op::kAssign &&
            assignment.args == std::vector{nodes_[id].args[0], id + 1} && uses_[id] == 1 &&
            uses_[id + 1] == 1;
   }
@@ -137,35 +176,55 @@ class Printer {
     return text + fmt::format("while (next{} < {}) {}", id, end, round);
   }
 
-  std::string access(int id, const std::vector<std::string>& args) const {
+  /// An index as a node plus a constant.
+  std::pair<int, int> split_constant(int id) const {
     const Node& node = nodes_[id];
-    const Node& memory = nodes_[node.args[0]];
-    const Array& array = arrays_.at(node.args[0]);
-    const std::string index = fmt::format("at{}", id);
-    const std::string text =
-        fmt::format("let {} = u32({}){};\n", index, args[1],
-                    memory.op == Op::kShared ? "" : fmt::format(" + start{}", node.args[0]));
-    if (node.op == Op::kLoad)
-      return text + array.load(name(id), index, static_cast<int>(node.immediate));
-    return text + (node.op == Op::kStore
-                       ? array.store(index, std::span(args).subspan(2))
-                       : array.atomic(index, args[2], node.immediate == ir::kAtomicMaximum));
+    if (node.op != Op::kAdd || node.type != int32 || nodes_[node.args[1]].op != Op::kConstant)
+      return {id, 0};
+    const auto [variable, constant] = split_constant(node.args[0]);
+    return {variable, constant + static_cast<int>(nodes_[node.args[1]].immediate)};
   }
 
-  std::string statement(int id) const {
+  std::string access(int id, const std::vector<std::string>& args) {
+    const Node& node = nodes_[id];
+    const Node& memory = nodes_[node.args[0]];
+    const Array& array = array_of(node);
+    Place place{fmt::format("at{}", id)};
+    std::string start = fmt::format("u32({}) + start{}", args[1], node.args[0]);
+    if (memory.op == Op::kShared) {
+      const auto [variable, constant] = split_constant(node.args[1]);
+      const int rest = constant % array.vector_width();
+      place.further_vectors = constant / array.vector_width();
+      start =
+          fmt::format(fmt::runtime(rest == 0 ? "u32({})" : "u32({} + {})"), name(variable), rest);
+    }
+    const std::string text = fmt::format("let {} = {};\n", place.index, start);
+    if (node.op == Op::kLoad)
+      return text + array.load(name(id), place, static_cast<int>(node.immediate));
+    return text + (node.op == Op::kStore
+                       ? array.store(place, std::span(args).subspan(2))
+                       : array.atomic(place, args[2], node.immediate == ir::kAtomicMaximum));
+  }
+
+  std::string statement(int id) {
     const Node& node = nodes_[id];
     std::vector<std::string> args(node.args.size());
     std::ranges::transform(node.args, args.begin(), [&](int arg) { return name(arg); });
     // Drivers regroup (a * b) * c as a * (b * c), which can overflow where the first does not.
-    const bool keeps_order = node.op == Op::kMultiply && node.type == float32 && is_factor_[id];
+    // NVIDIA's assumes that a float64 which it has computed is finite.
+    const bool computes = node.op == Op::kMultiply || node.op == Op::kFma ||
+                          node.op == Op::kDivide || node.op == Op::kFunction;
+    const bool is_fixed = node.type == float64
+                              ? computes
+                              : node.op == Op::kMultiply && node.type == float32 && is_factor_[id];
     const auto define = [&](const std::string& value) {
-      return fmt::format("let v{} = {};\n", id, keeps_order ? "fixed(" + value + ")" : value);
+      return fmt::format("let v{} = {};\n", id, is_fixed ? fixed(node.type, value) : value);
     };
     if (arrays_.contains(id) || node.op == Op::kLane) return "";
     switch (node.op) {
       case Op::kInput:
-        return define(
-            from_words(node.type, word(words_[node.immediate]), word(words_[node.immediate] + 1)));
+        return define(from_words(
+            node.type, std::array{word(words_[node.immediate]), word(words_[node.immediate] + 1)}));
       case Op::kThread: return define("i32(thread)");
       case Op::kGroup: return define("i32(group)");
       case Op::kShuffle:
@@ -186,21 +245,30 @@ class Printer {
     }
   }
 
+  Dialect dialect_;
   const ir::Nodes& nodes_;
   std::vector<int> uses_;
   std::vector<bool> is_factor_;
   // For each parameter: its first word, and its binding or 0.
   std::vector<int> words_;
   std::vector<int> bindings_;
+  int buffer_count_ = 0;
   std::map<int, Array> arrays_;
+  std::map<int, Array> plain_views_;
+  std::vector<int> repeated_buffers_;
   std::string declarations_;
   std::string buffer_starts_;
 };
 
 }  // namespace
 
-std::string print_kernel(const ir::Kernel& kernel, bool is_software) {
-  return Printer(kernel).module(is_software);
+Module print_kernel(const ir::Kernel& kernel, const Dialect& dialect) {
+  return Printer(kernel, dialect).module();
+}
+
+std::string constants_of(const Dialect& dialect) {
+  return fmt::format("const IS_SOFTWARE = {};\nconst UNPACKS_EXACTLY = {};\n", dialect.is_software,
+                     dialect.unpacks_exactly);
 }
 
 }  // namespace numweft::webgpu

@@ -3,6 +3,7 @@
 // The kernel language as WGSL.
 
 #include <string>
+#include <vector>
 
 #include "core/dtypes.h"
 #include "ir/kernel.h"
@@ -21,8 +22,28 @@ inline int words_of(const ir::Parameter& parameter) {
   return parameter.kind == ir::Parameter::Kind::kScalar && itemsize(parameter.type) == 8 ? 2 : 1;
 }
 
-/// A whole module, whose entry point is "main". A software adapter divides exactly, and may split
-/// fma.
-std::string print_kernel(const ir::Kernel& kernel, bool is_software);
+/// What a kernel's text may assume of its adapter.
+struct Dialect {
+  /// A software adapter divides exactly, and may split fma.
+  bool is_software = false;
+  /// Whether `unpack2x16float` keeps subnormal numbers, infinities and NaN, as WGSL does not
+  /// promise.
+  bool unpacks_exactly = false;
+  /// The storage buffers that a kernel may bind.
+  int most_buffers = 0;
+};
+
+struct Module {
+  /// Its entry point is "main".
+  std::string source;
+  /// Buffers are bound from 1 on, in the order of the parameters. These, counted from 0, are then
+  /// bound a second time.
+  std::vector<int> repeated_buffers;
+};
+
+Module print_kernel(const ir::Kernel& kernel, const Dialect& dialect);
+
+/// The constants that the .wgsl files expect of every module.
+std::string constants_of(const Dialect& dialect);
 
 }  // namespace numweft::webgpu

@@ -17,9 +17,15 @@ constexpr uint64_t kUniformBytes = 256 << 10;
 /// The largest alignment that an adapter may ask of a uniform binding.
 constexpr int64_t kUniformWords = 256 / 4;
 constexpr int64_t kMostGroupsInADimension = 65535;
-/// A batch is submitted when it reaches this weight. A dispatch weighs its number of workgroups
-/// plus 64.
-constexpr int64_t kFullBatch = 2048;
+/// A dispatch weighs its number of workgroups plus 64. The first batch after a wait goes when it
+/// has this weight, so that the device starts soon. Each batch in flight doubles the weight of the
+/// next, since a submission costs the host as much as several dispatches, and the device pauses
+/// after it.
+constexpr int64_t kFirstBatch = 2048;
+constexpr size_t kMostDoublings = 8;
+/// Beside this much work a submission costs little, so the weight is not doubled.
+constexpr double kLongBatchLoad = 1.0 / 8;
+constexpr int kMostDispatchesInABatch = 64;
 /// The host runs at most this many batches ahead, as each holds memory until it has finished.
 constexpr size_t kMostInFlight = 64;
 constexpr int64_t kMostStagedBytes = 32 << 20;
@@ -32,15 +38,19 @@ thread_local std::string last_error;
 
 }  // namespace
 
-Queue::Queue(WGPUAdapter adapter, const WGPULimits& limits, bool subgroups,
-             std::function<void()> release_cache)
+Queue::Queue(const Adapter& adapter, std::function<void()> release_cache)
     : release_cache_(std::move(release_cache)) {
-  const std::array features{static_cast<WGPUFeatureName>(WGPUNativeFeature_ShaderInt64),
-                            static_cast<WGPUFeatureName>(WGPUNativeFeature_Subgroup)};
+  std::vector<WGPUFeatureName> features;
+  const auto require = [&](WGPUNativeFeature feature) {
+    features.push_back(static_cast<WGPUFeatureName>(feature));
+  };
+  require(WGPUNativeFeature_ShaderInt64);
+  if (adapter.hardware.subgroup > 1) require(WGPUNativeFeature_Subgroup);
+  if (adapter.has_float64) require(WGPUNativeFeature_ShaderF64);
   WGPUDeviceDescriptor descriptor{};
   descriptor.requiredFeatures = features.data();
-  descriptor.requiredFeatureCount = subgroups ? 2 : 1;
-  descriptor.requiredLimits = &limits;
+  descriptor.requiredFeatureCount = features.size();
+  descriptor.requiredLimits = &adapter.limits;
   descriptor.uncapturedErrorCallbackInfo.callback = [](const WGPUDevice*, WGPUErrorType,
                                                        WGPUStringView message, void*, void*) {
     if (last_error.empty()) last_error = from_view(message);
@@ -55,7 +65,7 @@ Queue::Queue(WGPUAdapter adapter, const WGPULimits& limits, bool subgroups,
     *static_cast<WGPUDevice*>(result) = device;
     if (device == nullptr) last_error = "refused: " + from_view(message);
   };
-  api().AdapterRequestDevice(adapter, &descriptor,
+  api().AdapterRequestDevice(adapter.handle, &descriptor,
                              {.mode = WGPUCallbackMode_AllowSpontaneous,
                               .callback = receive,
                               .userdata1 = static_cast<void*>(&device_)});
@@ -187,7 +197,10 @@ void Queue::dispatch(const Pipeline& pipeline, int64_t groups, double load,
   api().ComputePassEncoderDispatchWorkgroups(pass_, ceil_div(groups, rows), rows, 1);
   batch_weight_ += groups + 64;
   batch_load_ += load;
-  if (batch_weight_ >= kFullBatch) submit();
+  const bool is_long = batch_load_ >= kLongBatchLoad;
+  const int64_t full_weight = kFirstBatch
+                              << (is_long ? 0 : std::min(in_flight_.size(), kMostDoublings));
+  if (batch_weight_ >= full_weight || ++batch_dispatches_ == kMostDispatchesInABatch) submit();
 }
 
 void Queue::end_pass() {
@@ -203,6 +216,7 @@ void Queue::submit() {
     api().QueueWriteBuffer(queue_, uniforms_, 0, arguments_.data(), arguments_.size() * 4);
   arguments_.clear();
   batch_weight_ = 0;
+  batch_dispatches_ = 0;
   batch_load_ = 0;
   unsent_bytes_ = 0;
   WGPUCommandBuffer commands = api().CommandEncoderFinish(encoder(), nullptr);

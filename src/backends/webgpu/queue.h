@@ -10,7 +10,7 @@
 #include <string>
 #include <vector>
 
-#include "backends/webgpu/api.h"
+#include "backends/webgpu/adapters.h"
 #include "base/function_ref.h"
 
 namespace numweft::webgpu {
@@ -29,8 +29,7 @@ struct Pipeline {
 class Queue {
  public:
   /// `release_cache` lets go of unused buffers, when there is no room for a new one.
-  Queue(WGPUAdapter adapter, const WGPULimits& limits, bool subgroups,
-        std::function<void()> release_cache);
+  Queue(const Adapter& adapter, std::function<void()> release_cache);
 
   /// Null if there is no room.
   WGPUBuffer create_buffer(uint64_t bytes);
@@ -88,6 +87,7 @@ class Queue {
   WGPUComputePassEncoder pass_ = nullptr;
   std::vector<uint32_t> arguments_;
   int64_t batch_weight_ = 0;
+  int batch_dispatches_ = 0;
   double batch_load_ = 0;
   int64_t unsent_bytes_ = 0;
   std::deque<WGPUSubmissionIndex> in_flight_;

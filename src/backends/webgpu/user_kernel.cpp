@@ -44,8 +44,8 @@ std::string condensed(std::string_view source) {
 std::vector<Binding> bindings_of(std::string_view source) {
   static const std::regex kDeclaration(
       R"(@binding\((\d{1,3})[iu]?\)(?:@group\(0\))?var<(uniform|storage)(,read_write)?(?:,read)?>[^:]{1,200}:(?:array<)?(?:atomic<)?(\w{0,4}))");
-  const std::map<std::string, DType> dtypes{
-      {"f32", float32}, {"i32", int32}, {"u32", uint32}, {"i64", int64}, {"u64", uint64}};
+  const std::map<std::string, DType> dtypes{{"f32", float32}, {"f64", float64}, {"i32", int32},
+                                            {"u32", uint32},  {"i64", int64},   {"u64", uint64}};
   const std::string text = condensed(source);
   std::map<int, Binding> found;
   for (std::sregex_iterator match(text.begin(), text.end(), kDeclaration);

@@ -2,16 +2,24 @@
 
 #include <fmt/ranges.h>
 
+#include <array>
 #include <bit>
 #include <cmath>
 
-#include "base/errors.h"
 #include "core/dtypes.h"
+#include "ir/fma_kinds.h"
 
 namespace numweft::webgpu {
 namespace {
 
 using ir::Op;
+
+bool is_wide_float(DType dtype) { return dtype == float32 || dtype == float64; }
+
+/// The prelude's version of a function for this float type.
+std::string helper(std::string_view name, DType dtype) {
+  return fmt::format("{}{}", name, dtype == float64 ? "_f64" : "");
+}
 
 /// Brings an integer of the holding type back into the range of a narrow dtype.
 std::string wrapped(DType dtype, const std::string& value) {
@@ -33,6 +41,11 @@ std::string constant(DType dtype, uint64_t bits) {
     return std::isnormal(value) ? fmt::format("f32({:.9e})", value)
                                 : fmt::format("opaque({}u)", bits);
   }
+  if (dtype == float64) {
+    const auto value = std::bit_cast<double>(bits);
+    return std::isnormal(value) ? fmt::format("{:.17e}lf", value)
+                                : fmt::format("opaque_f64({}lu)", bits);
+  }
   if (!is_signed_integer(dtype))
     return fmt::format("{}{}", bits, itemsize(dtype) == 8 ? "lu" : "u");
   const int unused = 64 - bit_width(dtype);
@@ -45,7 +58,8 @@ std::string cast(DType from, DType to, const std::string& x) {
   if (is_half(to)) return fmt::format("narrow_to_{}({})", to, x);
   if (is_half(from)) return fmt::format("widen_{}({})", from, x);
   // A compiler that knows a factor to be 0 or 1 turns the product into a select, which loses NaN.
-  if (to == float32) return fmt::format("fixed(f32({}))", from == bool_ ? "u32(" + x + ")" : x);
+  if (is_wide_float(to))
+    return fixed(to, fmt::format("{}({})", type_name(to), from == bool_ ? "u32(" + x + ")" : x));
   if (from == bool_) return fmt::format("{}(u32({}))", type_name(to), x);
   // Widening extends by the sign of the source.
   if (is_integer(from) && is_integer(to) && itemsize(to) == 8) {
@@ -107,53 +121,73 @@ std::string binary(Op op, DType type, const std::string& a, const std::string& b
 std::string_view type_name(DType dtype) {
   if (dtype == bool_) return "bool";
   if (dtype == float32) return "f32";
-  if (dtype == complex64) return "vec2<f32>";
-  if (is_floating(dtype) && itemsize(dtype) > 4) fail<TypeError>("webgpu has no {}", dtype);
+  if (dtype == float64) return "f64";
+  if (is_complex(dtype)) return dtype == complex64 ? "vec2<f32>" : "vec2<f64>";
   if (itemsize(dtype) == 8) return dtype == int64 ? "i64" : "u64";
   return is_signed_integer(dtype) ? "i32" : "u32";
 }
 
-std::string from_words(DType dtype, const std::string& low, const std::string& high) {
+std::string from_words(DType dtype, std::span<const std::string> words) {
+  const std::string& low = words[0];
   if (dtype == bool_) return fmt::format("(({} & 255u) != 0u)", low);
-  if (dtype == complex64) return fmt::format("bitcast<vec2<f32>>(vec2({}, {}))", low, high);
+  if (is_complex(dtype)) {
+    const DType part = real_dtype(dtype);
+    return fmt::format("vec2({}, {})", from_words(part, words),
+                       from_words(part, words.subspan(itemsize(part) / 4)));
+  }
   if (itemsize(dtype) == 8)
-    return fmt::format("bitcast<{}>(u64({}) | (u64({}) << 32u))", type_name(dtype), low, high);
+    return fmt::format("bitcast<{}>(u64({}) | (u64({}) << 32u))", type_name(dtype), low, words[1]);
   if (is_narrow_float(dtype)) return wrapped(unsigned_of_size(itemsize(dtype)), low);
   return wrapped(dtype, reinterpreted(uint32, dtype, low));
 }
 
 std::string to_word(DType dtype, const std::string& value, int word) {
   if (dtype == bool_) return fmt::format("u32({})", value);
-  if (dtype == complex64) return fmt::format("bitcast<u32>({}[{}])", value, word);
+  if (is_complex(dtype)) {
+    const int in_part = itemsize(dtype) / 8;
+    return to_word(real_dtype(dtype), fmt::format("{}[{}]", value, word / in_part), word % in_part);
+  }
   if (itemsize(dtype) == 8) return fmt::format("u32(bitcast<u64>({}) >> {}u)", value, 32 * word);
   const std::string bits = reinterpreted(dtype, uint32, value);
   return is_signed_integer(dtype) ? wrapped(unsigned_of_size(itemsize(dtype)), bits) : bits;
 }
 
+std::string fixed(DType dtype, const std::string& value) {
+  return fmt::format("{}({})", helper("fixed", dtype), value);
+}
+
 std::string print_expression(const ir::Node& node, DType operand,
                              std::span<const std::string> args) {
   if (node.op == Op::kNegate && node.immediate == ir::kEitherZero) return "-" + args[0];
-  if (operand == float32 && !careful_name(node.op).empty()) {
-    return fmt::format("{}({})", careful_name(node.op), fmt::join(args, ", "));
+  if (is_wide_float(operand) && !careful_name(node.op).empty()) {
+    return fmt::format("{}({})", helper(careful_name(node.op), operand), fmt::join(args, ", "));
   }
   switch (node.op) {
     case Op::kConstant: return constant(node.type, node.immediate);
     case Op::kCast: return cast(operand, node.type, args[0]);
     case Op::kBitcast:
-      return itemsize(node.type) == 8 ? reinterpreted(operand, node.type, args[0])
-                                      : from_words(node.type, to_word(operand, args[0]));
+      return itemsize(node.type) == 8
+                 ? reinterpreted(operand, node.type, args[0])
+                 : from_words(node.type, std::array{to_word(operand, args[0])});
     case Op::kSelect:
       // A choice between floats may be rewritten as a minimum or a product, and lose NaN or a sign.
-      return fmt::format("{}({}, {}, {})", node.type == float32 ? "choose" : "select", args[2],
+      return fmt::format("{}({}, {}, {})",
+                         is_wide_float(node.type) ? helper("choose", node.type) : "select", args[2],
                          args[1], args[0]);
     case Op::kComplex: return fmt::format("vec2({}, {})", args[0], args[1]);
     case Op::kReal: return args[0] + ".x";
     case Op::kImag: return args[0] + ".y";
     case Op::kMultiplyHigh: return fmt::format("u32((u64({}) * u64({})) >> 32u)", args[0], args[1]);
-    case Op::kFma: return fmt::format("fma({})", fmt::join(args, ", "));
-    case Op::kFunction:
-      return fmt::format("{}_f32({})", function_name(static_cast<ir::Function>(node.immediate)),
+    case Op::kFma:
+      if (node.immediate == ir::kDotOfBytes) {
+        return fmt::format("dot4{}8Packed(u32({}), u32({})) + {}", node.type == int32 ? 'I' : 'U',
+                           args[0], args[1], args[2]);
+      }
+      return fmt::format("{}({})", node.immediate == ir::kProductError ? "product_error" : "fma",
                          fmt::join(args, ", "));
+    case Op::kFunction:
+      return fmt::format("{}_{}({})", function_name(static_cast<ir::Function>(node.immediate)),
+                         type_name(node.type), fmt::join(args, ", "));
     default: return binary(node.op, operand, args[0], args[1]);
   }
 }

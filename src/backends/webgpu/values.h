@@ -13,11 +13,15 @@ namespace numweft::webgpu {
 
 std::string_view type_name(DType dtype);
 
-/// An expression that decodes a value from one word, or from two for 8 bytes. Bits above the
-/// dtype's own are ignored.
-std::string from_words(DType dtype, const std::string& low, const std::string& high = "");
-/// Word 0 or 1 of a value, with zeros above the dtype's own bits.
+/// An expression that decodes a value from its words, lowest first. Bits above the dtype's own are
+/// ignored, and so are further words.
+std::string from_words(DType dtype, std::span<const std::string> words);
+/// One word of a value, with zeros above the dtype's own bits.
 std::string to_word(DType dtype, const std::string& value, int word = 0);
+
+/// Hides a float from the compiler, which then cannot rearrange the arithmetic on either side of
+/// it.
+std::string fixed(DType dtype, const std::string& value);
 
 /// For a pure node of a formula, from the names of its arguments. `operand` is the last one's type.
 std::string print_expression(const ir::Node& node, DType operand,

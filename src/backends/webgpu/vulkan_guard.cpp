@@ -7,6 +7,7 @@
 #include <atomic>
 #include <string_view>
 
+#include "backends/webgpu/runtime_checks.h"
 #include "base/imports.h"
 #include "base/shared_library.h"
 
@@ -85,6 +86,8 @@ void* guarded_fence_status(const char* name) {
   });
 }
 
+void* find_in_loader(const char* name) { return find_in_instance.load()(vulkan_instance, name); }
+
 // wgpu waits for a timeline semaphore, which is an extension before Vulkan 1.2, or else for fences.
 void* guarded_find_in_device(Handle device, const char* text) {
   void* const function = find_in_device.load()(device, text);
@@ -98,13 +101,17 @@ void* guarded_find_in_device(Handle device, const char* text) {
   if (name == "vkGetSemaphoreCounterValueKHR") return guarded_counter<1>(text);
   if (name == "vkWaitForFences")
     return guarded<0, true, Handle, uint32_t, const void*, uint32_t, uint64_t>(text);
-  return name == "vkGetFenceStatus" ? guarded_fence_status(text) : function;
+  if (name == "vkGetFenceStatus") return guarded_fence_status(text);
+  void* const unchecked = wrapper_without_checks(text, find_in_loader);
+  return unchecked != nullptr ? unchecked : function;
 }
 
 void* guarded_find_in_instance(Handle instance, const char* name) {
   void* const function = find_in_instance.load()(instance, name);
-  if (function == nullptr || std::string_view(name) != "vkGetDeviceProcAddr") return function;
+  if (function == nullptr || instance == nullptr) return function;
   vulkan_instance = instance;
+  if (void* const unchecked = wrapper_without_checks(name, find_in_loader)) return unchecked;
+  if (std::string_view(name) != "vkGetDeviceProcAddr") return function;
   find_in_device = reinterpret_cast<Finder>(function);
   return reinterpret_cast<void*>(guarded_find_in_device);
 }

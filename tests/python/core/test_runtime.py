@@ -37,14 +37,6 @@ def test_out_of_memory_leaves_the_device_usable(device):
     assert nw.sum(nw.ones(5, device=device)).item() == 5
 
 
-@pytest.mark.parametrize("name", ["float64", "complex128"])
-def test_webgpu_refuses_double_precision_by_name(name):
-    for device in [device for device in nw.devices() if device.kind == "webgpu"]:
-        with pytest.raises(TypeError, match=f"{device} has no {name}"):
-            nw.ones(3, dtype=name).to_device(device)
-        assert nw.ones(3, dtype=name).astype(nw.complex64, device=device).tolist() == [1, 1, 1]
-
-
 def test_memory_is_counted_and_given_back(device):
     before = nw.memory_stats(device).allocated_bytes
     x = nw.empty(2**22, dtype=nw.uint8, device=device)

@@ -159,8 +159,6 @@ def test_several_axes(device, name):
 @pytest.mark.parametrize("dtype", ["complex64", "complex128"])
 @pytest.mark.parametrize("shape", [(5, 1, 12, 7), (64, 33, 32), (2, 1024, 35), (2048, 3)])
 def test_lines_that_are_columns(device, shape, dtype):
-    if dtype == "complex128" and device.startswith("webgpu"):
-        pytest.skip("WebGPU has no float64")
     z = normal(3, *shape, dtype=dtype)
     assert_transform(nw.fft.fftn(put(z, device)), np.fft.fftn(wide(z)))
     for axis in range(z.ndim - 1):

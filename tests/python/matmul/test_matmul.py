@@ -285,3 +285,19 @@ def test_tensor_cores_are_refused_for_integers(cuda, kernel):
 def test_devices_do_not_mix(gpu):
     with pytest.raises(ValueError, match=f"different devices: cpu and {gpu}"):
         nw.ones((4, 4)) @ nw.ones((4, 4), device=gpu)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+@pytest.mark.parametrize(
+    ("left", "right", "k"),
+    [("rows", "columns", 64), ("columns", "rows", 1031), ("unaligned", "reversed", 66)],
+)
+def test_bytes_that_are_packed_into_words(gpu, dtype, left, right, k):
+    limits = np.iinfo(dtype)
+    a, b = (
+        whole(seed, *shape, dtype=dtype, low=limits.min, high=limits.max)
+        for seed, shape in enumerate([(2, 37, k), (k, 50)])
+    )
+    x, y = LAYOUTS[left](a, gpu), LAYOUTS[right](b, gpu)
+    for result in [dtype, dtype.replace("8", "32")]:
+        assert_exact(nw.matmul(x, y, kernel="shared", out_dtype=result), a, b, result)

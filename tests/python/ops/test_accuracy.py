@@ -66,7 +66,37 @@ def test_error_in_the_last_place(device, dtype, name):
     count = 50_000 if dtype == "float32" else 300
     operands = [samples(seed, dtype, count) for seed in range(1 if name in UNARY else 2)]
     result = getattr(nw, name)(*(put(a, device) for a in operands)).numpy()
-    assert ulps(name, result, operands).max() <= (16 if device.startswith("webgpu") else 4)
+    is_loose = device.startswith("webgpu") and dtype == "float32"
+    assert ulps(name, result, operands).max() <= (16 if is_loose else 4)
+
+
+def hard_arguments():
+    """Where formulas change their method, and where reducing an angle cancels most."""
+    rng = np.random.default_rng(0)
+    quarter_turns = np.concatenate([np.arange(1, 40), np.round(2 ** rng.uniform(5, 60, 100))])
+    nearest_to_a_quarter_turn = 6381956970095103 * 2.0**797
+    moderate = rng.uniform(1, 2, 280) * 2.0 ** np.repeat(np.arange(-70, 70), 2)
+    return np.concatenate([moderate, quarter_turns * (np.pi / 2), [nearest_to_a_quarter_turn]])
+
+
+@pytest.mark.parametrize("name", UNARY)
+def test_hard_arguments_in_float64(device, name):
+    if not nw.holds_dtype(device, "float64"):
+        pytest.skip("the device has no float64")
+    a = hard_arguments()
+    assert ulps(name, getattr(nw, name)(put(a, device)).numpy(), [a]).max() <= 4
+
+
+@pytest.mark.parametrize("dtype", ["float64"])
+def test_results_that_a_float_holds_are_exact(device, dtype):
+    bases, exponents = np.meshgrid(np.arange(-11, 12), np.arange(15))
+    powers = nw.pow(put(bases.astype(dtype), device), put(exponents.astype(dtype), device))
+    if not device.startswith("cuda"):
+        assert powers.tolist() == (bases**exponents).tolist()
+    n = np.arange(23, dtype=dtype)
+    assert nw.log10(put(10**n, device)).tolist() == n.tolist()
+    assert nw.log2(nw.exp2(put(n - 9, device))).tolist() == (n - 9).tolist()
+    assert nw.cbrt(put(n**3, device)).tolist() == n.tolist()
 
 
 @pytest.mark.parametrize("name", ["exp", "exp2", "expm1", "log", "log1p"])

@@ -33,36 +33,72 @@ void offer_register_kernel(GemmChooser& chooser, const GemmConfig& config) {
   chooser.offer(config, 0.5 + std::max(cycles / hardware.cycles_per_us, 1.2 * chooser.memory_us()));
 }
 
+/// A tile of the shared kernel, as measured on an H100.
+struct SharedTile {
+  int rows;
+  int columns;
+  int depth;
+  /// The share of the processor's multiply-adds that its main loop reaches.
+  double efficiency;
+  /// The groups that a multiprocessor holds at once.
+  int resident;
+};
+
+constexpr SharedTile kCudaTiles[] = {
+    {128, 128, 8, 0.7, 2},  {128, 128, 16, 0.72, 2}, {64, 64, 16, 0.5, 4},  {128, 32, 16, 0.44, 4},
+    {32, 128, 16, 0.44, 4}, {256, 16, 16, 0.38, 3},  {16, 256, 16, 0.38, 3}};
+// WGSL cannot limit a thread's registers, and a deeper step takes so many that only one group fits.
+// If only one does, it may as well have the widest tile.
+constexpr SharedTile kWgslTiles[] = {
+    {128, 256, 8, 0.76, 1}, {128, 128, 8, 0.73, 2}, {128, 64, 8, 0.6, 3},
+    {64, 128, 8, 0.6, 3},   {64, 64, 16, 0.56, 3},  {128, 32, 16, 0.46, 3},
+    {32, 128, 16, 0.46, 3}, {256, 16, 16, 0.36, 2}, {16, 256, 16, 0.36, 2}};
+// Sums of 8 bytes and more.
+constexpr SharedTile kWideCudaTiles[] = {{64, 64, 8, 0.5, 2}};
+constexpr SharedTile kWideWgslTiles[] = {
+    {128, 128, 8, 0.6, 1}, {128, 64, 8, 0.46, 1}, {64, 64, 8, 0.37, 2}, {64, 64, 4, 0.3, 2}};
+
+/// The most bytes of sums that a thread holds without spilling. Intel's cards, whose subgroups have
+/// 8 to 32 threads, share 4 KiB of registers among a subgroup. AMD's and NVIDIA's give each thread
+/// about 1 KiB. A software adapter would only take longer to compile the largest tiles.
+int most_bytes_of_sums(const Hardware& hardware) {
+  return hardware.subgroup >= 32 ? 512 : hardware.is_software ? 256 : 128;
+}
+
 void offer_shared_kernel(GemmChooser& chooser) {
   if (!chooser.wants(MatmulKernel::kShared)) return;
+  constexpr double kMultiplyAddsPerCycle = 128;
+  const Hardware& hardware = chooser.hardware();
   const DType accumulator = chooser.task().accumulator();
-  const auto offer = [&](int rows, int columns, int depth, double efficiency, int resident) {
-    constexpr double kMultiplyAddsPerCycle = 128;
-    if (2 * depth * (rows + columns + 2 * kQuad) * itemsize(accumulator) >
-        chooser.hardware().shared_bytes)
-      return;
+  const int size = itemsize(accumulator);
+  const bool is_cuda = hardware.capability > 0;
+  using Tiles = std::span<const SharedTile>;
+  const Tiles tiles = size > 4 ? (is_cuda ? Tiles(kWideCudaTiles) : Tiles(kWideWgslTiles))
+                               : (is_cuda ? Tiles(kCudaTiles) : Tiles(kWgslTiles));
+  for (const auto& [rows, columns, depth, efficiency, resident] : tiles) {
+    const int sums = rows * columns / ir::kGroupSize;
+    // The smallest tiles are allowed whatever they spill.
+    if (sums > kQuad * kQuad && sums * size > most_bytes_of_sums(hardware)) continue;
+    if (2 * depth * (rows + columns + 2 * kQuad) * size > hardware.shared_bytes) continue;
     const double step = rows * columns * depth * arithmetic_weight(accumulator) /
                         (kMultiplyAddsPerCycle * efficiency);
+    // With no other group to fill its place, a multiprocessor idles while one starts or stores.
+    const double overhead =
+        is_cuda ? 8.0 * (rows + columns) : 1000 + (resident > 1 ? 0.25 : 0.6) * rows * columns;
     chooser.offer({MatmulKernel::kShared, rows, columns, depth, 2},
                   {.step = step,
-                   .step_latency = 500 + step,
-                   .overhead = 8.0 * (rows + columns),
+                   .step_latency = step + (is_cuda        ? 500
+                                           : resident > 1 ? 280
+                                                          : 0),
+                   .overhead = overhead,
                    .resident = resident});
-  };
-  // Wider sums would not fit in the registers of the larger tile.
-  if (itemsize(accumulator) > 4) return offer(64, 64, 8, 0.5, 2);
-  offer(128, 128, 8, 0.7, 2);
-  offer(128, 128, 16, 0.72, 2);
-  offer(64, 64, 16, 0.5, 4);
-  offer(128, 32, 16, 0.44, 4);
-  offer(32, 128, 16, 0.44, 4);
-  offer(256, 16, 16, 0.38, 3);
-  offer(16, 256, 16, 0.38, 3);
+  }
 }
 
 void launch(GpuBackend& backend, const MatmulTask& task, const GemmConfig& config,
-            const Tensor* condition) {
-  const FmaForm form(task, config, condition != nullptr);
+            const Tensor* condition, bool packs_bytes = false) {
+  FmaForm form(task, config, condition != nullptr);
+  form.packs_bytes = packs_bytes;
   const Dims tiles =
       task.a.is<RowGroups>()
           ? Dims{1, 1, rows_of_tiles(task, config.rows), ceil_div(task.n, config.columns)}
@@ -122,6 +158,10 @@ void offer_fma_kernels(GemmChooser& chooser) {
 
 void launch_fma_kernel(GpuBackend& backend, const MatmulTask& task, const GemmConfig& config) {
   launch(backend, task, config, nullptr);
+}
+
+void launch_packed_kernel(GpuBackend& backend, const MatmulTask& task, const GemmConfig& config) {
+  launch(backend, task, config, nullptr, /*packs_bytes=*/true);
 }
 
 void launch_fma_kernel_if(const Tensor& condition, GpuBackend& backend, const MatmulTask& task,

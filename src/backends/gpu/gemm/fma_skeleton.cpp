@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/fma_kinds.h"
 #include "ir/formula.h"
 
 namespace numweft::gpu {
@@ -62,12 +63,13 @@ FmaForm::FmaForm(const MatmulTask& task, const GemmConfig& chosen, bool conditio
 MemoKey FmaForm::key() const {
   // The bindings name every field, so this stops compiling when one is added.
   const auto& [tiling, index, left, right, result, formula, inputs, ring, offsets, cuts_depth,
-               conditional] = *this;
+               conditional, packs] = *this;
   const auto& [kernel, rows, columns, depth] = tiling;
   const auto& [a_form, a_is_k_major] = left;
   const auto& [b_form, b_is_k_major] = right;
   MemoKey key("fma gemm", kernel, rows, columns, depth, index, a_form.code(), a_is_k_major,
-              b_form.code(), b_is_k_major, result.code(), ring, offsets, cuts_depth, conditional);
+              b_form.code(), b_is_k_major, result.code(), ring, offsets, cuts_depth, conditional,
+              packs);
   for (const OperandForm& input : inputs) key.add(input.code());
   return key;
 }
@@ -178,8 +180,16 @@ void FmaSkeleton::move_to_group(Tile& tile, Value tile_row) {
 }
 
 Values FmaSkeleton::load(bool from_a, const Tile& tile, Value outer, Value k, int width) {
+  return (from_a ? a_ : b_).load_chunk(offset_of(from_a, tile, outer, k), width);
+}
+
+Value FmaSkeleton::offset_of(bool in_a, const Tile& tile, Value outer, Value k) const {
+  return (in_a ? a_ : b_).offset(tile.at(outer, k));
+}
+
+Values FmaSkeleton::load_further(bool from_a, Value offset, Value further_k, int width) {
   const Operand& operand = from_a ? a_ : b_;
-  return operand.load_chunk(operand.offset(tile.at(outer, k)), width);
+  return operand.load_chunk(offset + operand.offset({further_k}, kRank - 1), width);
 }
 
 std::vector<ir::Variables> FmaSkeleton::new_sums(int rows, int columns) {
@@ -203,7 +213,9 @@ void FmaSkeleton::accumulate(const std::vector<ir::Variables>& sums, const Value
       const Value x = from_a[i];
       const Value y = from_b[j];
       sums[i][j].set(
-          form.semiring == Semiring::kPlusTimes ? ir::fma(x, y, before)
+          form.packs_bytes
+              ? x.builder->emit(ir::Op::kFma, x.type(), {x, y, before}, ir::kDotOfBytes)
+          : form.semiring == Semiring::kPlusTimes ? ir::fma(x, y, before)
           : form.semiring == Semiring::kPlusSquaredDistance
               ? ir::fma(x - y, x - y, before)
               : fold(across, before,

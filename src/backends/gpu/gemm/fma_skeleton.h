@@ -45,6 +45,8 @@ struct FmaForm {
   bool groups_depth;
   /// Whether the last parameter is an int32 that must be set for anything to happen.
   bool is_conditional;
+  /// Whether each element of the operands is a word that packs four terms. See byte_gemm.h.
+  bool packs_bytes = false;
 
   FmaForm(const MatmulTask& task, const GemmConfig& chosen, bool conditional);
   /// Covers all but the epilogue's formula, which keeps a cache of its own kernels.
@@ -78,6 +80,9 @@ class FmaSkeleton {
 
   /// Adjacent elements of an operand, from one place in it on.
   Values load(bool from_a, const Tile& tile, Value outer, Value k, int width);
+  /// The same in two parts, so that a loop along k computes only the second.
+  Value offset_of(bool in_a, const Tile& tile, Value outer, Value k) const;
+  Values load_further(bool from_a, Value offset, Value further_k, int width);
 
   /// Rows of `columns` accumulators.
   std::vector<ir::Variables> new_sums(int rows, int columns);

@@ -16,7 +16,8 @@ constexpr double kSecondPassUs = 2.5;
 constexpr double kCacheSpeedUp = 1.5;
 /// What stream-K must save to be worth its workspace.
 constexpr double kStreamKUs = 1;
-constexpr int64_t kShortestSplit = 256;
+/// WebGPU leaves the card idle for this long between two kernels.
+constexpr double kWebGpuBarrierUs = 4.5;
 
 /// If the variable is set when the first product runs, it is read again for each one, so that a
 /// process can time or test one configuration after another.
@@ -130,12 +131,15 @@ void GemmChooser::offer(GemmConfig config, const TileCost& cost) {
     return;
   const auto sums_bytes =
       static_cast<double>(task_.batch_count() * task_.m * task_.n * itemsize(task_.accumulator()));
-  for (int64_t wanted = std::min(room, task_.k / kShortestSplit); wanted > 1; wanted /= 2) {
+  const bool is_cuda = hardware_.capability > 0;
+  const int64_t shortest_split = is_cuda ? 256 : 64;
+  const double second_pass_us = kSecondPassUs + (is_cuda ? 0 : kWebGpuBarrierUs);
+  for (int64_t wanted = std::min(room, task_.k / shortest_split); wanted > 1; wanted /= 2) {
     config.split_depth = round_up(ceil_div(task_.k, wanted), std::max(config.depth, 64));
     const int64_t pieces = ceil_div(task_.k, config.split_depth);
     offer_splits(pieces, config.split_depth,
-                 kSecondPassUs + 2 * static_cast<double>(pieces) * sums_bytes /
-                                     (kCacheSpeedUp * hardware_.bytes_per_us));
+                 second_pass_us + 2 * static_cast<double>(pieces) * sums_bytes /
+                                      (kCacheSpeedUp * hardware_.bytes_per_us));
   }
 }
 

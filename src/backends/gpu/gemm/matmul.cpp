@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backends/gpu/gemm/byte_gemm.h"
 #include "backends/gpu/gemm/complex_gemm.h"
 #include "backends/gpu/gemm/fma_gemm.h"
 #include "backends/gpu/gemm/gemm_choice.h"
@@ -43,8 +44,16 @@ GemmConfig choose(const GpuBackend& backend, const MatmulTask& task) {
 
 bool uses_tensor_cores(const GemmConfig& config) { return config.kernel >= MatmulKernel::kWmma; }
 
+/// Whether a copy of either operand, at twice its size, would still fit in one array.
+bool can_double_operands(GpuBackend& backend, const MatmulTask& task) {
+  const int64_t lines = std::max(distinct_matrices(task, task.a.stored) * task.m,
+                                 distinct_matrices(task, task.b.stored) * task.n);
+  const int64_t limit = backend.describe().largest_array_bytes;
+  return limit == 0 || 2 * lines * task.k * itemsize(task.a.dtype()) <= limit;
+}
+
 /// The choice for the real form of a complex product, if that is the one to run.
-std::optional<GemmConfig> choose_real_form(const GpuBackend& backend, const MatmulTask& task) {
+std::optional<GemmConfig> choose_real_form(GpuBackend& backend, const MatmulTask& task) {
   // With fewer rows, doubling b takes longer than the product.
   constexpr int64_t kFewestRows = 64;
   const bool may_pay = task.kernel == MatmulKernel::kAutomatic ? task.m >= kFewestRows
@@ -53,7 +62,34 @@ std::optional<GemmConfig> choose_real_form(const GpuBackend& backend, const Matm
       task.a.is<DepthGroups>())
     return std::nullopt;
   const GemmConfig config = choose(backend, real_form_of(task));
-  return uses_tensor_cores(config) ? std::optional(config) : std::nullopt;
+  // Multiply-adds gain less, from the larger tiles that real sums allow.
+  const bool is_large = task.a.dtype() == complex64 && std::min({task.m, task.n, task.k}) >= 512;
+  return uses_tensor_cores(config) || (is_large && can_double_operands(backend, task))
+             ? std::optional(config)
+             : std::nullopt;
+}
+
+/// The choice for a product of bytes that are packed into words, if that is the one to run.
+std::optional<GemmConfig> choose_packed_form(GpuBackend& backend, const MatmulTask& task,
+                                             const GemmConfig& plain) {
+  if (plain.kernel != MatmulKernel::kShared || !suits_packed_bytes(task) ||
+      !can_double_operands(backend, task))
+    return std::nullopt;
+  MatmulTask packed = packed_form_of(task);
+  packed.kernel = MatmulKernel::kShared;
+  GemmChooser chooser(packed, backend.hardware());
+  offer_fma_kernels(chooser);
+  return chooser.best();
+}
+
+void run_packed(GpuBackend& backend, const MatmulTask& task, const GemmConfig& config) {
+  const auto multiply = [&](const MatmulTask& part) {
+    launch_packed_kernel(backend, part, config);
+  };
+  with_packed_bytes(backend, task, [&](const MatmulTask& packed) {
+    config.split_depth > 0 ? run_split_k(backend, packed, config.split_depth, multiply)
+                           : multiply(packed);
+  });
 }
 
 void launch(GpuBackend& backend, const MatmulTask& task, const GemmConfig& config) {
@@ -95,6 +131,8 @@ void GpuBackend::matmul(const MatmulTask& task) {
   if (choose_real_form(*this, task)) return run_as_real(*this, task);
   const GemmConfig config = choose(*this, task);
   if (config.kernel == MatmulKernel::kAutomatic) return run_dot_products(*this, task);
+  if (const auto packed = choose_packed_form(*this, task, config))
+    return run_packed(*this, task, *packed);
   const auto multiply = [&](const MatmulTask& part) { launch(*this, part, config); };
   config.split_depth > 0 ? run_split_k(*this, task, config.split_depth, multiply) : multiply(task);
 }
@@ -102,6 +140,8 @@ void GpuBackend::matmul(const MatmulTask& task) {
 MatmulPlan GpuBackend::explain(const MatmulTask& task) {
   const std::optional<GemmConfig> real = choose_real_form(*this, task);
   const GemmConfig config = real ? *real : choose(*this, task);
+  if (const auto packed = choose_packed_form(*this, task, config))
+    return {std::string(packed->kernel_name()), packed->describe(packed_form_of(task).k)};
   return {std::string(config.kernel_name()), config.describe(real ? 2 * task.k : task.k)};
 }
 

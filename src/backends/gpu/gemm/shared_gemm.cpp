@@ -11,7 +11,7 @@ namespace {
 
 /// The threads along one side of a tile. In a thin one, each has a single block.
 int threads_along(int side, const FmaForm::Tiling& config) {
-  return config.rows == config.columns ? 16 : side / kQuad;
+  return std::min(config.rows, config.columns) >= 64 ? 16 : side / kQuad;
 }
 
 /// One operand's way from memory to registers. Shared memory holds it with k as the slow index.
@@ -33,25 +33,39 @@ class Stager {
     const Value thread = skeleton.builder.thread();
     const Value first = is_a ? tile.row : tile.column;
     const Value last = (is_a ? skeleton.m : skeleton.n) - (operand_.is_k_major ? 1 : width_);
+    // The last round fetches a step that it never uses, and k may be shorter than a step.
+    const Value last_depth = tile.depth_end - tile.depth_begin - (operand_.is_k_major ? width_ : 1);
     for (int i = 0; i < side_ * depth_ / width_ / ir::kGroupSize; ++i) {
       const Value along = (thread & (per_line - 1)) * width_;
       const Value line = thread / per_line + i * (ir::kGroupSize / per_line);
       const Value outer = operand_.is_k_major ? line : along;
+      const Value depth = operand_.is_k_major ? along : line;
       // Past an edge, a thread reads the last row or column again; its results are dropped.
-      chunks_.push_back({outer, operand_.is_k_major ? along : line,
-                         ir::minimum(first + skeleton.index(outer), last)});
+      const Value source = ir::minimum(first + skeleton.index(outer), last);
+      const Value within = ir::minimum(skeleton.index(depth), last_depth);
+      chunks_.push_back({outer, depth, source, skeleton.offset_of(is_a, tile, source, within)});
     }
   }
 
-  /// Past the end of k, both operands are padded, so no infinity meets the padding.
-  std::vector<Values> fetch(Value first_k) const {
+  /// The step that is cut short comes first, and starts before the tile's part of k. Both operands
+  /// are padded there, so no infinity meets the padding.
+  std::vector<Values> fetch_first(Value first_k) const {
     const Values padding(width_, skeleton_.builder.constant(operand_.form.dtype, padding_));
     std::vector<Values> fetched;
     for (const Chunk& chunk : chunks_) {
       const Value k = first_k + skeleton_.index(chunk.depth);
       const auto load = [&] { return skeleton_.load(is_a_, tile_, chunk.source, k, width_); };
-      fetched.push_back(skeleton_.builder.guarded(k < tile_.depth_end, load, padding));
+      fetched.push_back(skeleton_.builder.guarded((k >= tile_.depth_begin) & (k < tile_.depth_end),
+                                                  load, padding));
     }
+    return fetched;
+  }
+
+  /// Every later step is whole, so the main loop has no branch.
+  std::vector<Values> fetch(Value first_k) const {
+    std::vector<Values> fetched;
+    for (const Chunk& chunk : chunks_)
+      fetched.push_back(skeleton_.load_further(is_a_, chunk.offset, first_k, width_));
     return fetched;
   }
 
@@ -88,6 +102,8 @@ class Stager {
     Value depth;
     /// The row of a, or column of b, that it is read from.
     Value source;
+    /// Where it would be in memory for a step that starts at 0.
+    Value offset;
   };
 
   int vector_width() const {
@@ -125,23 +141,26 @@ void multiply_tile(FmaSkeleton& skeleton) {
   const std::vector<ir::Variables> sums =
       skeleton.new_sums(config.rows / down, config.columns / across);
   const ir::Variable current(builder.constant(int32, 0));
-  const auto stage_around = [&](Value k, Value half, FunctionRef<void()> work) {
-    const std::vector<Values> from_a = a.fetch(k);
-    const std::vector<Values> from_b = b.fetch(k);
-    work();
+  const Value steps = (tile.depth_end - tile.depth_begin + (config.depth - 1)) / config.depth;
+  const Value begin = tile.depth_end - steps * config.depth;
+  const Value last_step = ir::maximum(tile.depth_end - config.depth, tile.depth_begin);
+  const auto stage = [&](Value half, const auto& from_a, const auto& from_b) {
     a.stage(half, from_a);
     b.stage(half, from_b);
     builder.barrier();
   };
-  stage_around(tile.depth_begin, current.get(), [] {});
-  builder.loop(tile.depth_begin, tile.depth_end, config.depth, [&](Value first_k) {
+  const std::vector<Values> first_of_a = a.fetch_first(begin);
+  stage(current.get(), first_of_a, b.fetch_first(begin));
+  builder.loop(begin, tile.depth_end, config.depth, [&](Value first_k) {
     const Value half = current.get();
-    stage_around(first_k + config.depth, half ^ 1, [&] {
-      for (int k = 0; k < config.depth; ++k) {
-        const Values from_a = a.fragment(half, y, k);
-        skeleton.accumulate(sums, from_a, b.fragment(half, x, k));
-      }
-    });
+    const Value next_k = ir::minimum(first_k + config.depth, last_step);
+    const std::vector<Values> next_of_a = a.fetch(next_k);
+    const std::vector<Values> next_of_b = b.fetch(next_k);
+    for (int k = 0; k < config.depth; ++k) {
+      const Values from_a = a.fragment(half, y, k);
+      skeleton.accumulate(sums, from_a, b.fragment(half, x, k));
+    }
+    stage(half ^ 1, next_of_a, next_of_b);
     current.set(half ^ 1);
   });
 

@@ -68,9 +68,14 @@ fn expm1_f32(x: f32) -> f32 {
   return choose(choose(moderate, exp_f32(x), is_less(20.0, x)), x, is_nan(x) | (magnitude_bits(x) < 0x33000000u));
 }
 
+// Near zero it is a Chebyshev fit. Further out the quotient is small beside 1, which hides the errors
+// of WGSL's own exp2 and division.
 fn tanh_f32(x: f32) -> f32 {
-  let t = expm1_f32(2.0 * bounded(magnitude_f32(x), 10.0));
-  return choose(with_sign(divide(t, t + 2.0), sign_bit(x)), x, is_nan(x) | (magnitude_bits(x) < 0x39000000u));
+  let a = bounded(magnitude_f32(x), 10.0);
+  let z = a * a;
+  let p = fma(fma(fma(fma(z, -0.00609671417, 0.020997179), z, -0.0538509096), z, 0.133327697), z, -0.333333289);
+  let y = choose(fma(a * z, p, a), 1.0 - 2.0 / (exp2(a * (2 * LOG2E)) + 1.0), a > 0.625);
+  return choose(with_sign(y, sign_bit(x)), x, is_nan(x) | (magnitude_bits(x) < 0x39000000u));
 }
 
 // A positive x is mantissa * 2^exponent, with the mantissa from sqrt(1/2) to sqrt(2).

@@ -9,6 +9,9 @@ const NAN = 0x7FC00000u;
 fn opaque(bits: u32) -> f32 { return bitcast<f32>(bits | arguments[0][0]); }
 // Keeps the compiler from rearranging the arithmetic on either side of it.
 fn fixed(x: f32) -> f32 { return opaque(bitcast<u32>(x)); }
+// The same for a second operand. A compiler knows that fixed(fixed(x)) is fixed(x), and would then
+// make x - x zero even for NaN.
+fn fixed_apart(x: f32) -> f32 { return bitcast<f32>(bitcast<u32>(x) ^ arguments[0][0]); }
 
 fn magnitude_bits(x: f32) -> u32 { return bitcast<u32>(x) & ~SIGN; }
 fn sign_bit(x: f32) -> u32 { return bitcast<u32>(x) & SIGN; }
@@ -37,12 +40,12 @@ fn maximum(a: f32, b: f32) -> f32 { return choose(b, a, is_less(b, a) | is_nan(a
 // Without the barriers, Mesa would simplify x - x to 0, (x + y) - x to y, and x y + x z to x (y +
 // z).
 fn add(a: f32, b: f32) -> f32 { return fixed(a + fixed(b)); }
-fn subtract(a: f32, b: f32) -> f32 { return fixed(a - fixed(b)); }
+fn subtract(a: f32, b: f32) -> f32 { return fixed(a - fixed_apart(b)); }
 
 // A card multiplies by a rounded reciprocal, which is 0 for the largest divisors. One Newton step
 // then makes the quotient exact wherever it can be.
 fn divide(a: f32, b: f32) -> f32 {
-  if (IS_SOFTWARE) { return a / fixed(b); }
+  if (IS_SOFTWARE) { return a / fixed_apart(b); }
   let scale = select(1.0, 0.25, magnitude_bits(b) >= 0x7E000000u);
   let x = fixed(a * scale);
   let y = fixed(b * scale);
@@ -60,6 +63,7 @@ fn narrow_to_bfloat16(x: f32) -> u32 {
 }
 
 fn widen_float16(bits: u32) -> f32 {
+  if (UNPACKS_EXACTLY) { return unpack2x16float(bits).x; }
   let magnitude = bits & 0x7FFFu;
   let normal = (magnitude << 13u) + select(112u << 23u, 224u << 23u, magnitude >= 0x7C00u);
   let subnormal = bitcast<u32>(f32(magnitude) * 0x1p-24f);
