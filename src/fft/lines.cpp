@@ -149,7 +149,7 @@ Tensor apply_fft(const Tensor& x, const FftAttributes& fft) {
 /// Whether the primitive should take the lines of `x` as complex ones of length `n`.
 bool is_direct(const Tensor& x, int64_t n) {
   // A kernel for one length takes a few tenths of a second to compile.
-  constexpr int64_t kWorthAKernel = 1 << 19;
+  constexpr int64_t kWorthAKernel = 1 << 18;
   int64_t rest = FftPasses(n).rest;
   if (capabilities_of(x).queues_work && x.size() >= kWorthAKernel) {
     for (int prime = 11; prime <= FftTask::kLargestPrime; prime += 2) {

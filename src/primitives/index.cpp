@@ -1,8 +1,16 @@
 #include "primitives/index.h"
 
 #include "core/backend.h"
+#include "primitives/map.h"
 
 namespace numweft {
+
+void copy_start(Backend& backend, const IndexTask& task) {
+  if (task.start == nullptr) return;
+  Access array = task.operands[IndexTask::kIndexed];
+  array.strides = contiguous_strides(task.start->shape());
+  run_copy(backend, task.start->shape(), Access::of(*task.start, task.start->shape()), array);
+}
 
 // Merging keeps the row-major order of the points, which decides the winner among repeated writes.
 void run_scatter(Backend& backend, IndexTask& task) {

@@ -40,6 +40,8 @@ struct IndexTask {
   /// do not sort after it. There are fewer than 2^30 limits, of float32, float64, int64 or uint64,
   /// and none is NaN.
   const Tensor* limits = nullptr;
+  /// For a sum: a contiguous array that has the starting values, in place of the indexed one.
+  const Tensor* start = nullptr;
 };
 
 /// Whether a GPU that adds `rows` rows of `length` values to a matrix of `size` elements sorts the
@@ -49,6 +51,9 @@ inline bool sorts_rows(int64_t rows, int64_t length, int64_t size) {
   return length >= 8 && rows < (1 << 30) && size / length < (1 << 30) &&
          rows * length + 4 * size >= 6 << 20;
 }
+
+/// Copies a sum's starting values to its indexed array, unless they are there.
+void copy_start(Backend& backend, const IndexTask& task);
 
 /// Merges the task's dimensions, and runs it unless it is empty.
 void run_scatter(Backend& backend, IndexTask& task);

@@ -260,9 +260,14 @@ void scatter_shape_rule(const Call& call, ResultSpecs& results) {
 
 void evaluate_scatter(const Call& call, std::span<const Tensor> results) {
   const Tensor& result = results[0];
-  if (!same_elements(result, call.inputs[0])) run_copy(call.inputs[0], result);
+  const Tensor& given = call.inputs[0];
   const auto& selection = call.attributes.as<Selection>();
-  if (element_count(selection.shape) == 0) return;
+  const bool is_empty = element_count(selection.shape) == 0;
+  const bool is_in_place = same_elements(result, given);
+  // A sum ends with a pass over the array, which can read the given one.
+  const bool reads_given = selection.adds && !is_empty && !is_in_place && given.is_contiguous();
+  if (!is_in_place && !reads_given) run_copy(given, result);
+  if (is_empty) return;
   // If all writes store the same value, their order does not matter.
   const bool may_repeat = selection.bounds != Bounds::kTrusted && !selection.is_distinct &&
                           element_count(shape_of_indices(call)) > 1 && call.inputs[1].size() > 1;
@@ -289,6 +294,7 @@ void evaluate_scatter(const Call& call, std::span<const Tensor> results) {
                  selection.adds,
                  extent.lowest == 0,
                  is_all_or_nothing};
+  task.start = reads_given ? &given : nullptr;
   run_scatter(backend_of(result), task);
   // Reports from racing threads can mix, so the error comes from a check of its own.
   if (is_checked_after && !offsets.checks[0]->passes()) check_now();

@@ -57,7 +57,7 @@ def assert_all_kinds(z, device):
 @pytest.mark.parametrize("dtype", COMPLEX)
 @pytest.mark.parametrize("n", [32, 105, 1000, 2048, 4096, 3**8, 8192, 10240, 16384, 3**10, 44100])
 def test_enough_lines_for_a_kernel_of_their_length(device, dtype, n):
-    elements = 2**20 if n & (n - 1) else 2**16
+    elements = 2**18 if n & (n - 1) else 2**16
     assert_all_kinds(normal(n, elements // n + 3, n, dtype=dtype), device)
 
 
@@ -88,7 +88,7 @@ def test_many_lines_of_a_length_with_a_large_factor(device, n):
     ],
 )
 def test_enough_lines_for_the_butterflies_of_large_primes(device, dtype, n):
-    z = normal(n, 2**19 // n + 3, n, dtype=dtype)
+    z = normal(n, 2**18 // n + 3, n, dtype=dtype)
     assert_all_kinds(z, device)
     columns = np.ascontiguousarray(z.T)
     assert_transform(nw.fft.ifft(put(columns, device), axis=0), np.fft.ifft(wide(columns), axis=0))

@@ -130,15 +130,19 @@ void add_all(const IndexTask& task, const auto& offsets) {
   const auto parts = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(
       std::clamp<int64_t>(count / std::max(kTermsForAPlace * size, kGrainSize / 2), 1, most))));
   std::byte* const array = task.operands[IndexTask::kIndexed].address();
-  if (parts == 1 && std::is_same_v<Total, Term>)
+  if (parts == 1 && std::is_same_v<Total, Term>) {
+    copy_start(backend(), task);
     return update_in_order<Add<Total, Term>>(task, offsets, array);
+  }
   const int64_t pitch = round_up(size, 2 * kCacheLine / int64_t{sizeof(Total)});
   const Scratch scratch(parts * pitch * int64_t{sizeof(Total)});
   auto* const tables = reinterpret_cast<Total*>(scratch.data());
   auto* const elements = reinterpret_cast<Term*>(array);
+  const Term* const start =
+      task.start != nullptr ? static_cast<const Term*>(task.start->data()) : elements;
   if (parts == 1) {
     parallel_ranges(size, kGrainSize, [&](int64_t begin, int64_t end) {
-      std::copy(elements + begin, elements + end, tables + begin);
+      std::copy(start + begin, start + end, tables + begin);
     });
     update_in_order<Add<Total, Term>>(task, offsets, scratch.data());
   } else {
@@ -146,7 +150,7 @@ void add_all(const IndexTask& task, const auto& offsets) {
       for (int64_t part = begin; part < end; ++part) {
         Total* const table = tables + part * pitch;
         // Adding -0 changes no value.
-        part == 0 ? std::copy_n(elements, size, table) : std::fill_n(table, size, -Total{0});
+        part == 0 ? std::copy_n(start, size, table) : std::fill_n(table, size, -Total{0});
         update_all<Add<Total, Term>>(task, offsets, reinterpret_cast<std::byte*>(table),
                                      count * part / parts, count * (part + 1) / parts);
       }

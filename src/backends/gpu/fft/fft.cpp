@@ -52,7 +52,7 @@ bool is_worth_unrolling(const FftTask& task) {
   constexpr int64_t kShortest = 8;
   if (has_large_prime(task)) return true;
   const bool is_usual = task.length >> std::countr_zero(static_cast<uint64_t>(task.length)) <= 27;
-  return task.length >= kShortest && task.lines * task.length >= (is_usual ? 1 << 16 : 1 << 20);
+  return task.length >= kShortest && task.lines * task.length >= (is_usual ? 1 << 16 : 1 << 18);
 }
 
 /// Splits `length` into the fewest nearly equal factors that are each at most `most`.
@@ -108,6 +108,10 @@ void launch(GpuBackend& backend, const FftStage& stage, bool unrolls, int shared
       .cuts_output = is_last && task.kind == FftKind::kComplex &&
                      (task.output_factors || task.output.shape().back() < task.length),
       .has_filter = task.filter.has_value(),
+      .reads_half = unrolls && stage.span == 1 && task.input_factors &&
+                    2 * task.input.shape().back() <= task.length,
+      .writes_half = unrolls && is_last && task.kind == FftKind::kComplex &&
+                     2 * task.output.shape().back() <= task.length,
       .has_fine_roots = TwiddleTable(task.kind, task.length).fine_count > 0,
       .has_aligned_pairs = has_aligned_pairs(task.input) && has_aligned_pairs(task.output),
       .tile = unrolls ? std::optional(stage.tile) : std::nullopt};
@@ -118,9 +122,9 @@ void launch(GpuBackend& backend, const FftStage& stage, bool unrolls, int shared
   }
   const MemoKey key("fft", form.kind, form.is_inverse, form.type, form.index_type, form.is_first,
                     form.is_last, form.is_strided, form.reads_reals, form.has_input_factors,
-                    form.has_output_factors, form.cuts_output, form.has_filter, form.has_fine_roots,
-                    form.has_aligned_pairs, unrolls ? stage.tile.length : 0,
-                    unrolls ? stage.tile.slots : 0);
+                    form.has_output_factors, form.cuts_output, form.has_filter, form.reads_half,
+                    form.writes_half, form.has_fine_roots, form.has_aligned_pairs,
+                    unrolls ? stage.tile.length : 0, unrolls ? stage.tile.slots : 0);
   backend
       .kernel(key,
               [&] {

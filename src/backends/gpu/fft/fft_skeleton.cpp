@@ -118,6 +118,8 @@ Number FftSkeleton::load(const Element& element) const {
   const Column column = column_of(element.slot);
   const Value k = column.in_line + columns_ * index(element.base);
   if (form_.tangles()) return oriented(tangled(column, below(k, element.offset)));
+  if (form_.reads_half && is_in_second_half(element))
+    return {ir::like(scale_, 0), ir::like(scale_, 0)};
   if (form_.has_input_factors) {
     const Value wanted = below(k, element.offset);
     const Value i = ir::minimum(wanted, input_length_ - 1);
@@ -140,6 +142,7 @@ Number FftSkeleton::load(const Element& element) const {
 }
 
 void FftSkeleton::store(const Element& element, const Number& z) const {
+  if (form_.writes_half && is_in_second_half(element)) return;
   const Column column = column_of(element.slot);
   if (!form_.is_last) {
     const Value k = form_.is_first ? constant(0) : column.in_line % span_;

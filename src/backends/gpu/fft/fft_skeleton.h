@@ -19,9 +19,17 @@ namespace numweft::gpu {
 struct Part : Value {
   Part(Value value = {}) : Value(value) {}
 
-  friend Part operator+(Part a, Part b) { return ir::fma(b, 1, Value(a)); }
-  friend Part operator-(Part a, Part b) { return ir::fma(b, -1, Value(a)); }
+  /// Zeros that pad a line are constants, and take no arithmetic.
+  bool is_zero() const { return node().op == ir::Op::kConstant && node().immediate == 0; }
+
+  friend Part operator+(Part a, Part b) {
+    return b.is_zero() ? a : a.is_zero() ? b : Part(ir::fma(b, 1, Value(a)));
+  }
+  friend Part operator-(Part a, Part b) {
+    return b.is_zero() ? a : a.is_zero() ? -b : Part(ir::fma(b, -1, Value(a)));
+  }
   friend Part operator-(Part a) {
+    if (a.is_zero()) return a;
     return a.builder->emit(ir::Op::kNegate, a.type(), {a}, ir::kEitherZero);
   }
 };
@@ -68,6 +76,9 @@ struct FftForm {
   bool has_output_factors;
   bool cuts_output;
   bool has_filter;
+  /// Whether the second half of each line is known to be padding, and to be cut off.
+  bool reads_half;
+  bool writes_half;
   bool has_fine_roots;
   /// Whether real data is aligned so that two numbers can be moved in one vector access.
   bool has_aligned_pairs;
@@ -140,6 +151,9 @@ class FftSkeleton {
   };
 
   Column column_of(Value slot) const;
+  bool is_in_second_half(const Element& element) const {
+    return form_.tile && 2 * element.offset >= form_.tile->length;
+  }
   Value index(Value small) const { return ir::cast(small, form_.index_type); }
   Value constant(int number) const { return builder_.constant(form_.index_type, number); }
   /// The index that is `offset` rows below `place` in the line's matrix, times `scale`.

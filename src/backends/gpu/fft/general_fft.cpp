@@ -6,6 +6,23 @@
 namespace numweft::gpu {
 namespace {
 
+/// Divides the small numbers of a tile by way of floats, which takes a fifth of the instructions.
+class Divisor {
+ public:
+  explicit Divisor(Value divisor) : divisor_(divisor), inverse_(1 / ir::cast(divisor, float32)) {}
+
+  /// The half keeps the quotient far from a whole number, so that no rounding changes its floor.
+  Value quotient(Value x) const {
+    const Value ratio = ir::fma(ir::cast(x, float32), inverse_, inverse_ * 0.5);
+    return x.builder->emit(ir::Op::kCast, int32, {ratio});
+  }
+  Value remainder(Value x) const { return x - quotient(x) * divisor_; }
+
+ private:
+  Value divisor_;
+  Value inverse_;
+};
+
 class GeneralKernel {
  public:
   explicit GeneralKernel(const FftForm& form)
@@ -34,8 +51,9 @@ class GeneralKernel {
   /// With `across`, neighbouring threads take neighbouring slots.
   void for_each(Value slots, Value count, bool across,
                 FunctionRef<void(Value slot, Value k)> visit) {
+    const Divisor by(across ? slots : count);
     builder_.loop(builder_.thread(), slots * count, ir::kGroupSize, [&](Value i) {
-      across ? visit(i % slots, i / slots) : visit(i / count, i % count);
+      across ? visit(by.remainder(i), by.quotient(i)) : visit(by.quotient(i), by.remainder(i));
     });
     builder_.barrier();
   }
@@ -48,9 +66,10 @@ class GeneralKernel {
     builder_.loop(0, builder_.scalar(int32), 1, [&](Value /*pass*/) {
       const Value from = half.get();
       const Value span = spans.get();
-      const Value step = part / span;
+      const Divisor by_span(span);
+      const Value step = by_span.quotient(part);
       for_each(skeleton_.slots(), part, false, [&](Value slot, Value j) {
-        const Value k = j % span;
+        const Value k = by_span.remainder(j);
         std::array<Number, kRadix> a;
         for (int r = 0; r < kRadix; ++r) {
           a[r] = parts_of(shared_.load(from + slot * n_ + j + part * r));

@@ -123,6 +123,7 @@ bool add_rows(GpuBackend& backend, const IndexTask& task) {
       values.strides[1] != 1 || values.strides[0] < 0 ||
       !sorts_rows(task.shape[0], length, task.offset_limit))
     return false;
+  copy_start(backend, task);
   const Tensor unsorted = keys_of(backend, task);
   Tensor keys = allocate_tensor("scatter", unsorted.shape(), unsorted.dtype(), backend);
   const Tensor order = allocate_tensor("scatter", unsorted.shape(), int64, backend);

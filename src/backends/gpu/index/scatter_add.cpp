@@ -201,6 +201,7 @@ ir::Kernel build_finish(DType dtype, DType index_type) {
   const Value word_bits = builder.scalar(int32);
   const ir::Memory sums = builder.read_buffer(int64);
   const ir::Memory exponents = builder.read_buffer(int32);
+  const ir::Memory start = builder.read_buffer(dtype);
   const ir::Memory array = builder.write_buffer(dtype);
   const Value place = ir::cast(builder.group(), index_type) * ir::kGroupSize +
                       ir::cast(builder.thread(), index_type);
@@ -213,12 +214,12 @@ ir::Kernel build_finish(DType dtype, DType index_type) {
                         sums.load((copy * size + place) * std::ssize(words) + word));
     };
     builder.loop(0, copies, 1, add_copy, /*unroll=*/8);
-    if (dtype == int64) return array.store(place, array.load(place) + words[0].get());
+    if (dtype == int64) return array.store(place, start.load(place) + words[0].get());
     const Value exponent = exponents.load(place);
-    builder.when(exponent != 0, [&] {
-      array.store(place, array.load(place) +
-                             total_of(dtype, words[0].get(), words[1].get(), exponent, word_bits));
-    });
+    const Value given = start.load(place);
+    const Value total =
+        total_of(dtype, words[0].get(), words[1].get(), ir::maximum(exponent, 1), word_bits);
+    array.store(place, ir::select(exponent == 0, given, given + total));
   });
   return builder.finish("scatter_totals");
 }
@@ -244,6 +245,7 @@ void scatter_add(GpuBackend& backend, const IndexTask& task) {
       std::min(62 - static_cast<int>(std::bit_width(static_cast<uint64_t>(count))), 44);
   const DType index_type = size < (1 << 28) ? index_type_for(task.shape, task.operands) : int64;
   const bool adds_directly = !has_floats && copies == 1;
+  if (adds_directly) copy_start(backend, task);
   // One launch clears the sums, and the exponents behind them.
   const int64_t words = copies * size * (has_floats ? 2 : 1);
   const Tensor sums = adds_directly ? allocate_tensor("scatter", {1}, int64, backend)
@@ -288,6 +290,8 @@ void scatter_add(GpuBackend& backend, const IndexTask& task) {
   for (const int64_t number : {size, copies, int64_t{word_bits}}) last.integer(number);
   last.buffer(sums);
   pass_exponents(last);
+  task.start != nullptr ? last.buffer(*task.start)
+                        : last.buffer(*array.storage, array.offset, array.dtype);
   last.buffer(*array.storage, array.offset, array.dtype);
   backend
       .kernel(MemoKey("scatter totals", array.dtype, index_type),
