@@ -3,6 +3,7 @@
 #include "base/errors.h"
 #include "base/memo_table.h"
 #include "core/backend.h"
+#include "core/dry_run.h"
 #include "core/index_check.h"
 #include "ir/arithmetic.h"
 #include "ir/formula.h"
@@ -56,7 +57,7 @@ void inspect(std::string_view name, const Tensor& /*copy*/, const Tensor& signs,
 void refuse_faulty(std::string_view name, const Tensor& signs, Fault fault) {
   constexpr std::array<IndexCheck::Refusal, 3> kRefusals{
       refuse<Fault::kSingular>, refuse<Fault::kIndefinite>, refuse<Fault::kBadPivot>};
-  if (signs.size() == 0) return;
+  if (signs.size() == 0 || DryRun::is_active()) return;
   const Dims& shape = signs.shape();
   const Dims batch = shape.slice(0, shape.size() - 2);
   const int64_t count = element_count(batch);

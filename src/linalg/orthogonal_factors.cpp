@@ -33,7 +33,8 @@ constexpr Routine kQr{
           reflectors.form(call.out[0]);
           copy_upper(call.out[1], rows(reflectors.packed, 0, columns_of(call.in[0])));
         },
-    .tangents = qr_tangents};
+    .tangents = qr_tangents,
+    .is_surveyed = true};
 
 bool has_vectors(const RoutineCall& call) { return call.out.size() > 1; }
 
@@ -53,7 +54,8 @@ constexpr Routine kEigh{
           OptionalTensors found{real_part(diagonal_row(inner)).copy()};
           if (has_vectors(call)) found.emplace_back(matmul(v, inner * inverse_gaps(call.out[0])));
           return found;
-        }};
+        },
+    .is_surveyed = true};
 
 OptionalTensors svd_tangents(const RoutineCall& call, const OptionalTensors& given) {
   const Tensor& s = call.out[0];
@@ -83,7 +85,8 @@ constexpr Routine kSvd{.run =
                              copyto(call.out[1], found.u);
                              copyto(call.out[2], found.vh);
                            },
-                       .tangents = svd_tangents};
+                       .tangents = svd_tangents,
+                       .is_surveyed = true};
 
 }  // namespace
 

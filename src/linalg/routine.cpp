@@ -1,5 +1,11 @@
 #include "linalg/routine.h"
 
+#include <bit>
+
+#include "base/host_threads.h"
+#include "base/memo_table.h"
+#include "core/backend.h"
+#include "core/dry_run.h"
 #include "numweft/autograd.h"
 
 namespace numweft::linalg {
@@ -80,6 +86,36 @@ Tensors batch_routine(const Call& call, const Flags& batched, int64_t size) {
   return results;
 }
 
+/// A routine has dozens of kernels. Before the first call of about its size, they are compiled on
+/// all cores at once.
+void compile_ahead(const Routine& routine, const RoutineCall& call) {
+  static MemoTable<bool> surveyed;
+  MemoKey key(&routine, call.flags, call.out.size(), &backend_of(call.in[0]), call.in[0].dtype());
+  for (const Tensor* x : {&call.in[0], &call.out[0]}) {
+    for (const int64_t size : x->shape()) key.add(std::bit_width(static_cast<uint64_t>(size)));
+  }
+  surveyed.get(key, [&] {
+    const auto compilations = [&] {
+      KernelSurvey survey;
+      routine.run(call);
+      return std::move(survey.compilations);
+    }();
+    // Their times differ widely, so each thread takes the next that is left.
+    std::atomic<size_t> next = 0;
+    run_on_host_threads(std::ssize(compilations), 1, [&](int64_t /*first*/, int64_t /*last*/) {
+      for (size_t i = next++; i < compilations.size(); i = next++) compilations[i]();
+    });
+    return true;
+  });
+}
+
+void evaluate(const Call& call, Span results) {
+  const Routine& routine = *attributes_of(call).routine;
+  if (routine.is_surveyed && capabilities_of(call.inputs[0]).queues_work && !DryRun::is_active())
+    compile_ahead(routine, unpacked(call, results));
+  routine.run(unpacked(call, results));
+}
+
 constexpr Derivatives kDerivatives{
     .forward = forward, .reverse = reverse, .reads = [](const Call& call, const Flags& /*wanted*/) {
       return Flags(call.inputs.size() + attributes_of(call).results.size(), true);
@@ -92,8 +128,7 @@ constexpr Operation kRoutine{
           for (const MatrixSpec& spec : attributes_of(call).results)
             results.push_back({{count_of(call.inputs[0]), spec.rows, spec.columns}, spec.dtype});
         },
-    .evaluate = [](const Call& call,
-                   Span results) { attributes_of(call).routine->run(unpacked(call, results)); },
+    .evaluate = evaluate,
     .derivatives = &kDerivatives,
     .batching_rule = batch_routine};
 

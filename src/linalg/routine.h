@@ -33,6 +33,8 @@ struct Routine {
                                 const Flags& wanted) = nullptr;
   /// Whether each column of its one result comes from that column of the second input alone.
   bool has_right_sides = false;
+  /// Whether `run` may be tried in a `KernelSurvey`. It must read nothing back.
+  bool is_surveyed = false;
 };
 
 struct MatrixSpec {

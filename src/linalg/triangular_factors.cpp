@@ -59,7 +59,8 @@ constexpr Routine kSolve{
           if (wanted[1]) found[1] = of_b;
           return found;
         },
-    .has_right_sides = true};
+    .has_right_sides = true,
+    .is_surveyed = true};
 
 Tensor apply_solve(const Tensors& inputs, uint32_t flags) {
   return apply_routine(kSolve, "solve", inputs, {MatrixSpec::of(inputs[1])}, flags)[0];
@@ -81,12 +82,15 @@ void run_cholesky(const RoutineCall& call) {
 }
 
 constexpr Routine kCholesky{
-    .run = run_cholesky, .tangents = [](const RoutineCall& call, const OptionalTensors& given) {
-      const Tensor& l = call.out[0];
-      const Tensor inner =
-          solve_triangle(l, adjoint(solve_triangle(l, hermitian_part(*given[0]), kLower)), kLower);
-      return OptionalTensors{matmul(l, where(on_diagonal(l), inner * 0.5, tril(inner)))};
-    }};
+    .run = run_cholesky,
+    .tangents =
+        [](const RoutineCall& call, const OptionalTensors& given) {
+          const Tensor& l = call.out[0];
+          const Tensor inner = solve_triangle(
+              l, adjoint(solve_triangle(l, hermitian_part(*given[0]), kLower)), kLower);
+          return OptionalTensors{matmul(l, where(on_diagonal(l), inner * 0.5, tril(inner)))};
+        },
+    .is_surveyed = true};
 
 /// In the leading square, L⁻¹ P dA U⁻¹ is L⁻¹ dL + dU U⁻¹. The rest of a tall L or of a wide U
 /// follows from that.
@@ -120,7 +124,7 @@ void run_lu(const RoutineCall& call) {
   if (turns) copyto(call.out[0], work);
 }
 
-constexpr Routine kLu{.run = run_lu, .tangents = lu_tangents};
+constexpr Routine kLu{.run = run_lu, .tangents = lu_tangents, .is_surveyed = true};
 
 constexpr Routine kPermutation{.run = [](const RoutineCall& call) {
   // The interchange step takes only floats, but just moves their bits. The row numbers are offset

@@ -7,6 +7,7 @@
 #include "backends/cuda/runtime/cards.h"
 #include "backends/cuda/weights/weight_kernel.h"
 #include "base/errors.h"
+#include "core/dry_run.h"
 
 namespace numweft::cuda {
 namespace {
@@ -179,8 +180,16 @@ void CudaBackend::offer_tensor_cores(gpu::GemmChooser& chooser) const {
 
 FunctionHandle CudaBackend::build(const std::string& source, const std::string& name,
                                   int shared_bytes) {
-  const Context::Scope scope(context_);
-  return context_.load(compile_source(source), name, shared_bytes);
+  auto function = std::make_unique<Function>([=, this] {
+    const Context::Scope scope(context_);
+    return context_.load(compile_source(source), name, shared_bytes);
+  });
+  if (KernelSurvey* const survey = KernelSurvey::active()) {
+    survey->compilations.emplace_back([copy = *function] { copy.loaded(); });
+  } else {
+    function->loaded();
+  }
+  return function.release();
 }
 
 }  // namespace numweft::cuda

@@ -61,7 +61,7 @@ std::string with_description(const std::string& source, const std::string& name)
 struct Kernel::State {
   std::string name;
   CudaBackend& backend;
-  FunctionHandle function = nullptr;
+  LoadedFunction function = nullptr;
   std::vector<Parameter> parameters{};
   int most_shared_bytes = 0;
   bool may_store_boxes = false;
@@ -116,7 +116,7 @@ Kernel::Kernel(const std::string& source, const std::string& name, Device device
 
   const Context::Scope scope(context);
   ModuleHandle module = nullptr;
-  FunctionHandle describe = nullptr;
+  LoadedFunction describe = nullptr;
   check(driver().load_module(&module, binary.c_str()), "loading a kernel");
   if (driver().find_function(&state->function, module, name.c_str()) != 0)
     fail<ValueError>("Kernel: {} must be declared extern \"C\" __global__", name);

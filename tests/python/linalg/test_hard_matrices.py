@@ -129,7 +129,7 @@ def test_cholesky(device, dtype, choose):
 
 
 def test_a_small_spectrum_does_not_depend_on_its_neighbours(device, dtype):
-    a = hard(31, 31, dtype)
+    a = hard(15, 15, dtype)
     a[1, 3, 2] = np.inf
     for function in linalg.eigh, linalg.svd:
         together = function(put(a, device))

@@ -14,9 +14,6 @@ namespace {
 
 using Kernel = PanelPlan::Kernel;
 
-/// The shared memory that a tridiagonalisation has for its columns.
-int resident_bytes(const gpu::Hardware& hardware) { return hardware.shared_bytes - (7 << 10); }
-
 class PanelLaunch {
  public:
   PanelLaunch(CudaBackend& backend, const PanelTask& task, const PanelPlan& plan,
@@ -25,8 +22,8 @@ class PanelLaunch {
     const Tensor& panel = task.panel;
     problem_.panel = written(panel);
     problem_.matrix_stride = panel.strides()[0];
-    problem_.row_stride = panel.strides()[1];
-    problem_.column_stride = panel.strides()[2];
+    problem_.row_step = static_cast<int>(panel.strides()[1] * itemsize(plan.dtype));
+    problem_.column_step = static_cast<int>(panel.strides()[2] * itemsize(plan.dtype));
     if (task.side) {
       problem_.side = written(*task.side);
       problem_.side_matrix_stride = task.side->strides()[0];
@@ -73,10 +70,10 @@ class PanelLaunch {
   }
 
   void run_pipeline() {
-    open_mailbox(int64_t{problem_.columns + 1} * (plan_.held_rows * plan_.threads() + 32));
+    open_mailbox(int64_t{problem_.columns + 1} * (plan_.held_rows * PanelPlan::kThreads + 32));
     problem_.blocks = static_cast<int>(ceil_div(problem_.columns, plan_.width));
     launch({int64_t{problem_.blocks} * (plan_.kernel == Kernel::kPipelinedLu ? 2 : 1),
-            plan_.threads()});
+            PanelPlan::kThreads});
   }
 
   void run_sweep() {
@@ -84,8 +81,8 @@ class PanelLaunch {
     for (int turn = 0; turn < (blocks == 1 ? 1 : blocks + 1); ++turn) {
       problem_.done = turn * plan_.width;
       const int64_t clusters = turn == 0 ? 1 : blocks - turn + (turn > 1 ? 1 : 0);
-      launch(
-          {clusters * PanelPlan::kClusterMembers, plan_.threads(), 0, PanelPlan::kClusterMembers});
+      launch({clusters * PanelPlan::kClusterMembers, PanelPlan::kThreads, plan_.shared_bytes,
+              PanelPlan::kClusterMembers});
     }
   }
 
@@ -94,17 +91,17 @@ class PanelLaunch {
     const int64_t down = ceil_div(problem_.rows, kTile);
     const int64_t across = ceil_div(problem_.columns, kTile);
     open_mailbox(down * across * kTile * kTile);
-    launch({down * across - across * (across - 1) / 2, plan_.threads()});
+    launch({down * across - across * (across - 1) / 2, PanelPlan::kThreads});
   }
 
   void run_resident() {
-    open_mailbox(int64_t{4} * plan_.held_rows * plan_.threads());
+    open_mailbox(int64_t{4} * plan_.held_rows * PanelPlan::kThreads);
     const int column_bytes = problem_.rows * itemsize(plan_.dtype);
     problem_.blocks = plan_.blocks;
     problem_.resident_columns = std::min(static_cast<int>(ceil_div(problem_.rows, plan_.blocks)),
-                                         resident_bytes(backend_.hardware()) / column_bytes);
+                                         plan_.shared_bytes / column_bytes);
     launch({.blocks = plan_.blocks,
-            .threads = plan_.threads(),
+            .threads = PanelPlan::kThreads,
             .shared_bytes = problem_.resident_columns * column_bytes,
             .is_cooperative = true});
   }
@@ -131,10 +128,8 @@ void CudaBackend::panel(const PanelTask& task) {
   if (!plan || shape[2] > std::min(plan->widest, shape[1])) return GpuBackend::panel(task);
   const Context::Scope scope(context_);
   const KernelConstants constants = plan->constants();
-  FunctionHandle function = tensor_core_kernels_.get(constants.key(), [&] {
-    const bool is_resident = plan->kernel == Kernel::kResidentTridiagonal;
-    return build(constants.source(), plan->name(), is_resident ? resident_bytes(hardware_) : 0);
-  });
+  FunctionHandle function = tensor_core_kernels_.get(
+      constants.key(), [&] { return build(constants.source(), plan->name(), plan->shared_bytes); });
   if (!DryRun::is_active()) PanelLaunch(*this, task, *plan, function).run();
 }
 

@@ -10,7 +10,7 @@ namespace {
 
 using Kernel = PanelPlan::Kernel;
 
-constexpr int kThreads = 256;
+constexpr int kThreads = PanelPlan::kThreads;
 /// The registers that a thread spends on its part of a panel.
 constexpr int kBytesOfAThread = 512;
 constexpr int kNarrowest = 4;
@@ -33,7 +33,7 @@ std::optional<PanelPlan> pipeline(Kernel kernel, const Tensor& matrices,
   const int blocks = processors_of_each(matrices, hardware);
   if (rows <= 32 || width < kNarrowest || blocks < 8) return std::nullopt;
   // Every block reads every earlier column, and with long ones that would saturate the cache.
-  return PanelPlan{kernel, dtype, width * (width < 8 ? std::min(blocks, 64) : blocks), held, width};
+  return PanelPlan{kernel, dtype, width * std::min(blocks, width < 8 ? 64 : 128), held, width};
 }
 
 std::optional<PanelPlan> cluster_lu(const Tensor& matrices, const gpu::Hardware& hardware) {
@@ -46,7 +46,12 @@ std::optional<PanelPlan> cluster_lu(const Tensor& matrices, const gpu::Hardware&
   const int held = held_by(PanelPlan::kClusterMembers * kThreads, rows);
   const int width = std::min(kBytesOfAThread / itemsize(dtype) / held, 32);
   if (width < kNarrowest) return std::nullopt;
-  return PanelPlan{Kernel::kClusterLu, dtype, width * kClusters, held, width};
+  return PanelPlan{Kernel::kClusterLu,
+                   dtype,
+                   width * kClusters,
+                   held,
+                   width,
+                   held * width * kThreads * itemsize(dtype)};
 }
 
 std::optional<PanelPlan> tiled_cholesky(const Tensor& matrices, const gpu::Hardware& hardware) {
@@ -56,7 +61,7 @@ std::optional<PanelPlan> tiled_cholesky(const Tensor& matrices, const gpu::Hardw
     return std::nullopt;
   // Up to this width, the panel's arithmetic hides behind its critical path. Beyond it, matrix
   // products are the faster.
-  const int64_t widest = power_of_two_above(int64_t{hardware.processors} * 32768 / all_rows);
+  const int64_t widest = power_of_two_above(int64_t{hardware.processors} * 16384 / all_rows);
   return PanelPlan{Kernel::kTiledCholesky, matrices.dtype(), std::max<int64_t>(widest, 256)};
 }
 
@@ -73,7 +78,8 @@ std::optional<PanelPlan> resident_tridiagonal(const Tensor& matrices,
   return PanelPlan{.kernel = Kernel::kResidentTridiagonal,
                    .dtype = matrices.dtype(),
                    .widest = widest,
-                   .held_rows = std::max(held_by(2 * kThreads, n), 2),
+                   .held_rows = held_by(kThreads, n),
+                   .shared_bytes = hardware.shared_bytes - (4 << 10),
                    .blocks = std::min(held_by(8, n), blocks)};
 }
 
@@ -83,6 +89,10 @@ std::optional<PanelPlan> PanelPlan::of(PanelStep step, const Tensor& matrices,
                                        const gpu::Hardware& hardware) {
   if (hardware.capability < 80 || is_complex(matrices.dtype()) || matrices.size() == 0)
     return std::nullopt;
+  for (const int axis : {1, 2}) {
+    if (std::abs(matrices.strides()[axis]) * itemsize(matrices.dtype()) > INT32_MAX)
+      return std::nullopt;
+  }
   switch (step) {
     case PanelStep::kLu: {
       const std::optional<PanelPlan> plan = pipeline(Kernel::kPipelinedLu, matrices, hardware);

@@ -17,6 +17,7 @@ struct PanelPlan {
     kTiledCholesky,
     kResidentTridiagonal,
   };
+  static constexpr int kThreads = 256;
   static constexpr int kClusterMembers = 8;
   static constexpr int kCholeskyTile = 64;
 
@@ -26,7 +27,6 @@ struct PanelPlan {
 
   const char* name() const;
   KernelConstants constants() const;
-  int threads() const { return kernel == Kernel::kResidentTridiagonal ? 512 : 256; }
 
   Kernel kernel;
   DType dtype;
@@ -35,6 +35,8 @@ struct PanelPlan {
   int held_rows = 0;
   /// The columns of a thread block, or of a cluster.
   int width = 0;
+  /// The most dynamic shared memory that a launch takes.
+  int shared_bytes = 0;
   /// For a tridiagonalisation, the thread blocks of a matrix.
   int blocks = 0;
 };

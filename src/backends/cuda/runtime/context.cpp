@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "base/errors.h"
+#include "core/dry_run.h"
 #include "core/observers.h"
 
 namespace numweft::cuda {
@@ -131,10 +132,10 @@ OwnedEvent Context::record_all_streams() {
   return event;
 }
 
-FunctionHandle Context::load(const std::string& binary, const std::string& name,
+LoadedFunction Context::load(const std::string& binary, const std::string& name,
                              int shared_bytes) const {
   ModuleHandle module = nullptr;
-  FunctionHandle function = nullptr;
+  LoadedFunction function = nullptr;
   check(driver().load_module(&module, binary.c_str()), "loading a kernel");
   check(driver().find_function(&function, module, name.c_str()), "finding a kernel");
   if (shared_bytes > 0) {
@@ -145,23 +146,25 @@ FunctionHandle Context::load(const std::string& binary, const std::string& name,
 }
 
 OwnedFunction::~OwnedFunction() {
+  if (function_->if_loaded() == nullptr) return;
   if_driver_works(context_, [&] {
     HeldLaunches::release();
     // A launch of the kernel may still be queued, on any stream.
     check(driver().synchronize_context(), "waiting for the device");
     ModuleHandle module = nullptr;
-    check(driver().module_of(&module, function_), "finding a kernel's module");
+    check(driver().module_of(&module, function_->if_loaded()), "finding a kernel's module");
     check(driver().unload_module(module), "unloading a kernel");
   });
 }
 
 void Context::launch(FunctionHandle function, const LaunchShape& shape,
                      const LaunchArguments& arguments) const {
+  if (KernelSurvey::active() != nullptr) return;
   HeldLaunches::release();
   if (shape.blocks > INT32_MAX)
     fail<ValueError>("a launch of {} blocks is too large", shape.blocks);
   if (recorded_launches != nullptr) {
-    Launch& launch = recorded_launches->emplace_back(function, shape);
+    Launch& launch = recorded_launches->emplace_back(function->loaded(), shape);
     for (size_t i = 0; i < arguments.pointers.size(); ++i) {
       const size_t size = arguments.sizes.empty() ? 8 : arguments.sizes[i];
       launch.starts.push_back(launch.words.size());
@@ -188,11 +191,11 @@ void Context::launch(FunctionHandle function, const LaunchShape& shape,
                             stream(),
                             attributes.data(),
                             count};
-  check(driver().launch(&config, function, arguments.pointers.data(), nullptr),
+  check(driver().launch(&config, function->loaded(), arguments.pointers.data(), nullptr),
         "launching a kernel");
 }
 
-void Context::launch_without_pdl(FunctionHandle function, LaunchConfig config, unsigned cluster,
+void Context::launch_without_pdl(LoadedFunction function, LaunchConfig config, unsigned cluster,
                                  void** arguments) const {
   HeldLaunches::release();
   ++launch_count;

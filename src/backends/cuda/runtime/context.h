@@ -60,9 +60,35 @@ struct LaunchArguments {
   std::span<const size_t> sizes{};
 };
 
+/// A kernel, which may be compiled and loaded only when it is first needed. Copies share it.
+class Function {
+ public:
+  explicit Function(std::function<LoadedFunction()> load) : load_(std::move(load)) {}
+
+  LoadedFunction loaded() const {
+    const LoadedFunction known = if_loaded();
+    return known != nullptr ? known : load();
+  }
+  LoadedFunction if_loaded() const { return loaded_->load(std::memory_order_acquire); }
+
+ private:
+  /// It takes no lock, which a fork could catch held. Threads that race each load a copy.
+  LoadedFunction load() const {
+    LoadedFunction earlier = nullptr;
+    LoadedFunction own = load_();
+    return loaded_->compare_exchange_strong(earlier, own) ? own : earlier;
+  }
+
+  std::function<LoadedFunction()> load_;
+  std::shared_ptr<std::atomic<LoadedFunction>> loaded_ =
+      std::make_shared<std::atomic<LoadedFunction>>();
+};
+/// It lasts for ever, unless an `OwnedFunction` takes it.
+using FunctionHandle = const Function*;
+
 /// A recorded launch, with a copy of its arguments.
 struct Launch {
-  FunctionHandle function;
+  LoadedFunction function;
   LaunchShape shape;
   std::vector<uint64_t> words{};
   /// The word at which each argument starts.
@@ -150,12 +176,12 @@ class Context {
   /// before CUDA 12.5, which has no such events, the host waits for that work instead.
   OwnedEvent record_all_streams();
 
-  FunctionHandle load(const std::string& binary, const std::string& name, int shared_bytes) const;
+  LoadedFunction load(const std::string& binary, const std::string& name, int shared_bytes) const;
   void launch(FunctionHandle function, const LaunchShape& shape,
               const LaunchArguments& arguments) const;
   /// A launch without programmatic dependent launch, for a kernel that does not itself wait for
   /// earlier ones. Only the sizes in `config` need be set.
-  void launch_without_pdl(FunctionHandle function, LaunchConfig config, unsigned cluster,
+  void launch_without_pdl(LoadedFunction function, LaunchConfig config, unsigned cluster,
                           void** arguments) const;
 
  private:
@@ -191,7 +217,7 @@ void if_driver_works(Context& context, const Work& work) noexcept {
   }
 }
 
-/// A kernel that `Context::load` gave, which is unloaded with this object.
+/// A kernel that is unloaded with this object.
 class OwnedFunction {
  public:
   OwnedFunction(Context& context, FunctionHandle function)
@@ -200,11 +226,11 @@ class OwnedFunction {
   OwnedFunction& operator=(const OwnedFunction&) = delete;
   ~OwnedFunction();
 
-  FunctionHandle get() const { return function_; }
+  FunctionHandle get() const { return function_.get(); }
 
  private:
   Context& context_;
-  FunctionHandle function_;
+  std::unique_ptr<const Function> function_;
 };
 
 /// The most cards that one process can use.

@@ -15,7 +15,7 @@ using ContextHandle = struct OpaqueContext*;
 using StreamHandle = struct OpaqueStream*;
 using EventHandle = struct OpaqueEvent*;
 using ModuleHandle = struct OpaqueModule*;
-using FunctionHandle = struct OpaqueFunction*;
+using LoadedFunction = struct OpaqueFunction*;
 using GraphHandle = struct OpaqueGraph*;
 using GraphNodeHandle = struct OpaqueGraphNode*;
 using ExecutableHandle = struct OpaqueExecutable*;
@@ -64,7 +64,7 @@ struct LaunchConfig {
 };
 
 struct KernelNode {
-  FunctionHandle function;
+  LoadedFunction function;
   std::array<unsigned, 3> grid;
   std::array<unsigned, 3> block;
   unsigned shared_bytes;
@@ -158,12 +158,12 @@ struct alignas(64) RawTensorMap {
   X(launch_graph, cuGraphLaunch, ExecutableHandle, StreamHandle)                                   \
   X(destroy_executable, cuGraphExecDestroy, ExecutableHandle)                                      \
   X(load_module, cuModuleLoadData, ModuleHandle*, const void*)                                     \
-  X(find_function, cuModuleGetFunction, FunctionHandle*, ModuleHandle, const char*)                \
-  X(module_of, cuFuncGetModule, ModuleHandle*, FunctionHandle)                                     \
+  X(find_function, cuModuleGetFunction, LoadedFunction*, ModuleHandle, const char*)                \
+  X(module_of, cuFuncGetModule, ModuleHandle*, LoadedFunction)                                     \
   X(unload_module, cuModuleUnload, ModuleHandle)                                                   \
-  X(function_attribute, cuFuncGetAttribute, int*, int, FunctionHandle)                             \
-  X(set_function_attribute, cuFuncSetAttribute, FunctionHandle, int, int)                          \
-  X(launch, cuLaunchKernelEx, const LaunchConfig*, FunctionHandle, void**, void**)                 \
+  X(function_attribute, cuFuncGetAttribute, int*, int, LoadedFunction)                             \
+  X(set_function_attribute, cuFuncSetAttribute, LoadedFunction, int, int)                          \
+  X(launch, cuLaunchKernelEx, const LaunchConfig*, LoadedFunction, void**, void**)                 \
   X(encode_tensor_map, cuTensorMapEncodeTiled, RawTensorMap*, int, unsigned, void*,                \
     const uint64_t*, const uint64_t*, const unsigned*, const unsigned*, int, int, int, int)        \
   X(encode_pixel_map, cuTensorMapEncodeIm2col, RawTensorMap*, int, unsigned, void*,                \

@@ -119,7 +119,7 @@ class Graph final : public LaunchGraph {
         step.nodes.push_back(last = add_kernel(body, launch, last, overlaps));
     }
     if (repeats) {
-      Launch launch{next_turn_->get(), {1, 1}, {loop.condition}, {0, 1, 2, 3, 4}};
+      Launch launch{next_turn_->get()->loaded(), {1, 1}, {loop.condition}, {0, 1, 2, 3, 4}};
       std::ranges::copy(loop_words_, std::back_inserter(launch.words));
       add_kernel(body, launch, last, false);
     }

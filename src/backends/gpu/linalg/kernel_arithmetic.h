@@ -108,8 +108,8 @@ class KernelArithmetic {
     return {to_float(clamped), to_float(twice_one - clamped)};
   }
 
-  /// `x / divisor`, given the reciprocal. A step of Newton's method makes the product as accurate as
-  /// a division, which is much slower.
+  /// `x / divisor`, given the reciprocal. A step of Newton's method makes the product as accurate
+  /// as a division, which is much slower.
   static Value quotient(Value x, Value divisor, Value reciprocal) {
     const Value rough = x * reciprocal;
     const Value refined = ir::fma(ir::fma(-rough, divisor, x), reciprocal, rough);

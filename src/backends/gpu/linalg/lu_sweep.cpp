@@ -289,7 +289,9 @@ std::optional<Sizes> sizes_for(const Tensor& panel, const Hardware& hardware) {
     return Sizes{kSmallTeam, held_by(kSmallTeam), whole,
                  panel.strides()[2] == 1 && hardware.shared_bytes >= 32 << 10};
   }
-  const bool shares_group = shape[1] <= 128 && hardware.shared_bytes >= 32 << 10;
+  // Each of four teams has two squares of shared memory.
+  const bool shares_group =
+      shape[1] <= 128 && 8 * width * width * itemsize(panel.dtype()) < shared_budget(hardware);
   const int team = shares_group ? 64 : ir::kGroupSize;
   return Sizes{team, held_by(team), width};
 }

@@ -23,7 +23,9 @@ struct Sizes {
     return block() > vector ? block() + vector : block();
   }
   int unknowns() const { return teams() * 2 * block() * sides; }
-  int shared_bytes() const { return (ir::kGroupSize * (pitch() + 2) + unknowns()) * itemsize(dtype); }
+  int shared_bytes() const {
+    return (ir::kGroupSize * (pitch() + 2) + unknowns()) * itemsize(dtype);
+  }
 };
 
 class SubstitutionKernel : public PanelKernel {
@@ -85,8 +87,8 @@ class SubstitutionKernel : public PanelKernel {
   Value start_of(Value row) const { return in_group(row) * sizes_.pitch(); }
   Value loaded_row(int i) const { return member_ / block_ + i * (sizes_.team / block_); }
 
-  /// This thread's share of a block's columns. Neighbouring threads take a small rectangle, which is
-  /// few cache lines however the triangle lies. Nothing above the diagonal is read.
+  /// This thread's share of a block's columns. Neighbouring threads take a small rectangle, which
+  /// is few cache lines however the triangle lies. Nothing above the diagonal is read.
   Values share_of_columns(Value first) const {
     const Value column = least(first + member_ % block_, size_ - 1);
     Values share;

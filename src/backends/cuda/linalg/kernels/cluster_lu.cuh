@@ -82,12 +82,14 @@ struct Interchange {
 
 using Rows = Element[kHeld][kWidth];
 
+/// Columns beyond the panel repeat its last.
 NUMWEFT_DEVICE void load_block(const Panel& a, int left, int width, const int (&rows)[kHeld],
                                Rows& x) {
 #pragma unroll
-  for (int c = 0; c < kWidth; ++c) {
+  for (int i = 0; i < kHeld; ++i) {
+    const Line row = a.row(max(rows[i], 0));
 #pragma unroll
-    for (int i = 0; i < kHeld; ++i) x[i][c] = rows[i] >= 0 && c < width ? a(rows[i], left + c) : 0;
+    for (int c = 0; c < kWidth; ++c) x[i][c] = row[left + min(c, width - 1)];
   }
 }
 
@@ -100,9 +102,9 @@ NUMWEFT_DEVICE void solve_upper(const Panel& a, int top, int left, int width, in
   Element x[kOfAWarp];
   Element lower[kWidth - 1];
 #pragma unroll
-  for (int k = 0; k < kOfAWarp; ++k) x[k] = first + k < width ? a(source, left + first + k) : 0;
+  for (int k = 0; k < kOfAWarp; ++k) x[k] = a.row(source)[left + min(first + k, width - 1)];
 #pragma unroll
-  for (int c = 0; c < kWidth - 1; ++c) lower[c] = a(top + row, top + c);
+  for (int c = 0; c < kWidth - 1; ++c) lower[c] = a.row(top + row)[top + c];
 #pragma unroll
   for (int c = 0; c < kWidth - 1; ++c) {
 #pragma unroll
@@ -118,74 +120,104 @@ NUMWEFT_DEVICE void solve_upper(const Panel& a, int top, int left, int width, in
 
 NUMWEFT_DEVICE void subtract_product(const Panel& a, int top, const int (&rows)[kHeld],
                                      const Element (&upper)[kWidth][kWidth], Rows& x) {
-  constexpr int kAtOnce = kHeld <= 4 ? 4 : 1;
+  // The multipliers are loaded so many columns ahead of their use.
+  constexpr int kAhead = kHeld * sizeof(Element) <= 16 ? 4 : kHeld <= 8 ? 2 : 1;
+  Element lower[kAhead][kHeld];
+  const auto fetch = [&](int slot, int j) {
+    const Line column = a.column(top + min(j, kWidth - 1));
+#pragma unroll
+    for (int i = 0; i < kHeld; ++i) lower[slot][i] = column[max(rows[i], 0)];
+  };
+#pragma unroll
+  for (int j = 0; j < kAhead; ++j) fetch(j, j);
 #pragma unroll 1
-  for (int first = 0; first < kWidth; first += kAtOnce) {
-    Element lower[kAtOnce][kHeld];
+  for (int first = 0; first < kWidth; first += kAhead) {
 #pragma unroll
-    for (int j = 0; j < kAtOnce; ++j) {
-#pragma unroll
-      for (int i = 0; i < kHeld; ++i) lower[j][i] = rows[i] >= 0 ? a(rows[i], top + first + j) : 0;
-    }
-#pragma unroll
-    for (int j = 0; j < kAtOnce; ++j) {
+    for (int j = 0; j < kAhead; ++j) {
 #pragma unroll
       for (int c = 0; c < kWidth; ++c) {
 #pragma unroll
         for (int i = 0; i < kHeld; ++i) x[i][c] = fma(-lower[j][i], upper[first + j][c], x[i][c]);
       }
+      fetch(j, first + j + kAhead);
     }
   }
 }
 
-/// Each round rotates the rows left by one, so that the current column is always the first. Returns
-/// the pivot of column `left + threadIdx.x`.
-NUMWEFT_DEVICE int factor(int left, int width, const u64 (&barriers)[2], int (&places)[kHeld],
-                          Rows& x) {
+/// Each round shifts the rows left by one, so that the current column is always the first. A row
+/// of U is stored as it is chosen, and after that its registers hold nothing of use. The
+/// multipliers wait in shared memory until the rows' places are known.
+NUMWEFT_DEVICE void factor(const PanelProblem& problem, const Panel& a, int left, int width,
+                           const u64 (&barriers)[2], int (&places)[kHeld], Rows& x) {
   // A warp may be a column ahead of another, so odd and even columns have their own.
   __shared__ Offers of_warps[2];
   __shared__ Offers of_members[2];
+  extern __shared__ Element multipliers[][kHeld][kThreads];
   const int rank = blockIdx.x % kMembers;
   const int warp = threadIdx.x / 32;
   const int lane = threadIdx.x % 32;
-  int own_pivot = 0;
-  Candidate best = best_from(left, places, x);
 #pragma unroll 1
   for (int step = 0; step < width; ++step) {
     const int j = left + step;
+    u32 live = 0;
+#pragma unroll
+    for (int i = 0; i < kHeld; ++i) live |= places[i] >= j ? 1U << i : 0;
     Offers& near = of_warps[step % 2];
-    near.put(best, places, x);
+    near.put_best(live, x, [&](int slot) {
+      u32 place = 0;
+#pragma unroll
+      for (int i = 0; i < kHeld; ++i) place = i == slot ? places[i] : place;
+      return place;
+    });
     __syncthreads();
 
     const Offers& far = of_members[step % 2];
     const u64& barrier = barriers[step % 2];
+    Candidate best;
     const Element* const offered = near.choose(best);
     if (lane < kWidth) send(warp, far.rows[rank][lane], offered[lane], barrier);
-    if (lane == 0) {
-      send(warp, far.sizes[rank], best.size, barrier);
-      send(warp, far.places[rank], best.place, barrier);
-    }
+    if (lane == 0) send(warp, far.places[rank], best.place, barrier);
     receive_offers(barrier, step / 2 % 2);
 
     const Element* const line = far.choose(best);
-    if (threadIdx.x == step) own_pivot = best.place;
     const Divider divided(line[0]);
 #pragma unroll
     for (int i = 0; i < kHeld; ++i) {
       places[i] = exchanged(places[i], best.place, j);
-      const Element first = places[i] > j ? divided(x[i][0]) : x[i][0];
+      const Element multiplier = divided(x[i][0]);
+      multipliers[step][i][threadIdx.x] = multiplier;
 #pragma unroll
-      for (int c = 1; c < kWidth; ++c)
-        x[i][c - 1] = places[i] > j && c < kWidth - step ? fma(-first, line[c], x[i][c]) : x[i][c];
-      x[i][kWidth - 1] = first;
+      for (int c = 1; c < kWidth; ++c) x[i][c - 1] = fma(-multiplier, line[c], x[i][c]);
     }
-    best = best_from(j + 1, places, x);
+    if (rank == step % kMembers && threadIdx.x < width - step) a(j, j + lane) = line[lane];
+    if (rank == 0 && threadIdx.x == kThreads - 1) a.side<i32>(j) = best.place + problem.origin;
   }
-  return own_pivot;
+  let_next_kernel_start();
+#pragma unroll 2
+  for (int c = 0; c < width; ++c) {
+    const Line column = a.column(left + c);
+#pragma unroll
+    for (int i = 0; i < kHeld; ++i) {
+      if (places[i] > left + c) column[places[i]] = multipliers[c][i][threadIdx.x];
+    }
+  }
 }
 
-/// A matrix has a cluster for each later block, unless there are
-/// none done, and then one that makes the last block's interchanges in the earlier blocks.
+NUMWEFT_DEVICE void store_block(const Panel& a, int left, int width, const int (&rows)[kHeld],
+                                const Rows& x) {
+#pragma unroll
+  for (int i = 0; i < kHeld; ++i) {
+    if (rows[i] < 0) continue;
+    const Line row = a.row(rows[i]);
+#pragma unroll
+    for (int c = 0; c < kWidth; ++c) {
+      if (c < width) row[left + c] = x[i][c];
+    }
+  }
+}
+
+/// A matrix has a cluster for each later block, or in the first launch only for the first. Then it
+/// has one that makes the last block's interchanges in the earlier blocks.
 extern "C" __global__ void __launch_bounds__(kThreads)
     cluster_lu(const __grid_constant__ PanelProblem problem) {
   __shared__ __align__(16) Element upper[kWidth][kWidth];
@@ -204,6 +236,7 @@ extern "C" __global__ void __launch_bounds__(kThreads)
   }
 
   wait_for_earlier_kernels();
+  // A row beyond the matrix has the place -1.
   int places[kHeld];
   int sources[kHeld];
 #pragma unroll
@@ -233,22 +266,11 @@ extern "C" __global__ void __launch_bounds__(kThreads)
   // No member may store before all have loaded, or send before all have made their barriers.
   asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
 
-  const int steps = left == done ? width : 0;
-  const int pivot = factor(left, steps, barriers, places, x);
-  asm volatile("barrier.cluster.arrive.relaxed;");
-  let_next_kernel_start();
-  if (rank == 0 && threadIdx.x < steps) a.side<i32>(left + threadIdx.x) = pivot + problem.origin;
   for (int i = rank * kThreads + threadIdx.x; done > 0 && i < kWidth * width;
        i += kMembers * kThreads)
     a(top + i % kWidth, left + i / kWidth) = upper[i % kWidth][i / kWidth];
-#pragma unroll
-  for (int c = 0; c < kWidth; ++c) {
-    const int column = (c + steps) % kWidth;
-#pragma unroll
-    for (int i = 0; i < kHeld; ++i) {
-      if (places[i] >= 0 && column < width) a(places[i], left + column) = x[i][c];
-    }
-  }
+  if (left > done) return store_block(a, left, width, places, x);
+  factor(problem, a, left, width, barriers, places, x);
   // A member stays until its messages have arrived.
-  asm volatile("barrier.cluster.wait;");
+  asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;");
 }

@@ -21,22 +21,23 @@ using Rows = Element[kHeld][kWidth];
 
 NUMWEFT_DEVICE int own_row(int i) { return i * kThreads + threadIdx.x; }
 
+/// Rows and columns beyond the panel repeat its last.
 NUMWEFT_DEVICE void load_block(const PanelProblem& problem, const Panel& a, int left, Rows& x) {
 #pragma unroll
   for (int c = 0; c < kWidth; ++c) {
+    const Line column = a.column(min(left + c, problem.columns - 1));
 #pragma unroll
-    for (int i = 0; i < kHeld; ++i)
-      x[i][c] =
-          own_row(i) < problem.rows && left + c < problem.columns ? a(own_row(i), left + c) : 0;
+    for (int i = 0; i < kHeld; ++i) x[i][c] = column[min(own_row(i), problem.rows - 1)];
   }
 }
 
 /// The places of a thread's part of a column's mail, with the note last.
 struct ColumnPlaces {
   const Bits* column;
+  const Bits* own = settled(column + threadIdx.x);
 
   NUMWEFT_DEVICE const Bits* operator()(int i) const {
-    return column + (i < kHeld ? own_row(i) : kNote);
+    return i < kHeld ? own + i * kThreads : column + kNote;
   }
 };
 
@@ -54,9 +55,4 @@ NUMWEFT_DEVICE void for_earlier_columns(const Bits* mail, int left, const auto& 
     letter.request(ColumnPlaces{mail + (j + 1 < left ? kMailPitch : 0)});
     use(j, rows, note);
   }
-}
-
-NUMWEFT_DEVICE void store_row(Element* to, const Element (&row)[kWidth]) {
-#pragma unroll
-  for (int c = 0; c < kWidth; ++c) to[c] = row[c];
 }

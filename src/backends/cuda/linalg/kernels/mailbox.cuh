@@ -19,7 +19,9 @@ struct Unsigned<false> {
 };
 using Bits = Unsigned<kIsSingle>::Type;
 
-constexpr Bits kEmpty = ~Bits{0};
+/// The top 32 bits alone tell whether a place is empty.
+constexpr u32 kEmpty = ~0U;
+NUMWEFT_DEVICE u32 top_of(Bits bits) { return bits >> (kIsSingle ? 0 : 32); }
 
 NUMWEFT_DEVICE u32 peek(const u32* from) {
   u32 bits;
@@ -38,12 +40,16 @@ NUMWEFT_DEVICE void post_bits(u64* to, u64 bits) {
   asm volatile("st.relaxed.gpu.global.b64 [%0], %1;" ::"l"(to), "l"(bits));
 }
 
-/// The one NaN that would look empty becomes another.
-NUMWEFT_DEVICE void post(Bits* to, Element x) { post_bits(to, min(bit_cast<Bits>(x), kEmpty - 1)); }
+/// A NaN that would look empty becomes another.
+NUMWEFT_DEVICE void post(u32* to, float x) { post_bits(to, min(__float_as_uint(x), kEmpty - 1)); }
+NUMWEFT_DEVICE void post(u64* to, double x) {
+  post_bits(to, bit_cast<u64>(
+                    __hiloint2double(min(u32(__double2hiint(x)), kEmpty - 1), __double2loint(x))));
+}
 
 NUMWEFT_DEVICE Bits* mail_of(const PanelProblem& problem, int item) {
   char* const start = static_cast<char*>(problem.mailbox) + numweft::cuda::kMailboxHeaderBytes;
-  return reinterpret_cast<Bits*>(start) + item * problem.mail_stride;
+  return settled(reinterpret_cast<Bits*>(start) + item * problem.mail_stride);
 }
 
 /// Numbers the blocks from 0, in the order in which they get here.
@@ -68,7 +74,7 @@ class Letter {
   /// unless it is urgent, only its last number is polled at first.
   NUMWEFT_DEVICE void wait(bool is_urgent, const auto& place) {
     while (!has_come()) {
-      while (!is_urgent && peek(place(kCount - 1)) == kEmpty) __nanosleep(40);
+      while (!is_urgent && top_of(peek(place(kCount - 1))) == kEmpty) __nanosleep(40);
       request(place);
     }
   }
@@ -77,10 +83,10 @@ class Letter {
 
  private:
   NUMWEFT_DEVICE bool has_come() const {
-    bool is_whole = true;
+    u32 highest = 0;
 #pragma unroll
-    for (const Bits bits : bits_) is_whole &= bits != kEmpty;
-    return is_whole;
+    for (const Bits bits : bits_) highest = max(highest, top_of(bits));
+    return highest != kEmpty;
   }
 
   Bits bits_[kCount];

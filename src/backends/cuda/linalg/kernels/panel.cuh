@@ -10,15 +10,60 @@ using numweft::cuda::PanelProblem;
 constexpr bool kIsSingle = sizeof(Element) == 4;
 constexpr u32 kAllLanes = ~0U;
 
+/// Hides how a pointer was worked out. Otherwise the compiler works it out again at each of its
+/// conditional uses, behind a branch.
+template <class T>
+NUMWEFT_DEVICE T* settled(T* pointer) {
+  asm("" : "+l"(pointer));
+  return pointer;
+}
+
+/// Calls `visit` with a slot's number as a constant, so that it can index registers.
+template <int kEnd, int kBegin = 0>
+NUMWEFT_DEVICE void with_slot(int slot, const auto& visit) {
+  if constexpr (kEnd - kBegin == 1) {
+    visit(kBegin);
+  } else if (constexpr int kMiddle = (kBegin + kEnd) / 2; slot < kMiddle) {
+    with_slot<kMiddle, kBegin>(slot, visit);
+  } else {
+    with_slot<kEnd, kMiddle>(slot, visit);
+  }
+}
+
+template <int kCount>
+NUMWEFT_DEVICE void copy_row(Element* to, const Element (&row)[kCount]) {
+#pragma unroll
+  for (int c = 0; c < kCount; ++c) to[c] = row[c];
+}
+
+/// A row or column of a matrix.
+struct Line {
+  char* start;
+  int step;
+
+  NUMWEFT_DEVICE Element& operator[](int i) const {
+    char* const place = start + i64{i} * step;
+    __builtin_assume(__isGlobal(place));
+    return *reinterpret_cast<Element*>(place);
+  }
+};
+
 /// One matrix of the stack.
 class Panel {
  public:
-  NUMWEFT_DEVICE Panel(const PanelProblem& problem, int item) : problem_(problem), item_(item) {}
+  NUMWEFT_DEVICE Panel(const PanelProblem& problem, int item)
+      : problem_(problem),
+        item_(item),
+        start_(settled(static_cast<char*>(problem.panel) +
+                       item * problem.matrix_stride * i64{sizeof(Element)})) {}
 
-  NUMWEFT_DEVICE Element& operator()(int row, int column) const {
-    Element* const matrix = static_cast<Element*>(problem_.panel) + item_ * problem_.matrix_stride;
-    return matrix[row * problem_.row_stride + column * problem_.column_stride];
+  NUMWEFT_DEVICE Line row(int r) const {
+    return {settled(start_ + i64{r} * problem_.row_step), problem_.column_step};
   }
+  NUMWEFT_DEVICE Line column(int c) const {
+    return {settled(start_ + i64{c} * problem_.column_step), problem_.row_step};
+  }
+  NUMWEFT_DEVICE Element& operator()(int r, int c) const { return column(c)[r]; }
   template <class T>
   NUMWEFT_DEVICE T& side(int i) const {
     return static_cast<T*>(
@@ -28,6 +73,7 @@ class Panel {
  private:
   const PanelProblem& problem_;
   int item_;
+  char* start_;
 };
 
 /// The bits of the magnitude, which order like it. NaN is the largest.

@@ -4,12 +4,12 @@
 
 namespace numweft::cuda {
 
-/// Strides count elements.
+/// Strides count elements, and steps bytes. An address is then two instructions.
 struct PanelProblem {
   void* panel;
   long long matrix_stride;
-  long long row_stride;
-  long long column_stride;
+  int row_step;
+  int column_step;
   /// A vector for each matrix: pivots, or the factors of reflectors.
   void* side;
   long long side_matrix_stride;

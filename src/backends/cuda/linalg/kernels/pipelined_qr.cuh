@@ -5,6 +5,9 @@
 
 #include "column_pipeline.cuh"
 
+/// A panel is so narrow that only this many of a thread's rows can be on or above its diagonal.
+constexpr int kNearDiagonal = kWidth == 8 ? 4 : 1;
+
 /// Sums over the block. A warp may be a call ahead of another, so calls take turns with two
 /// buffers.
 class BlockSums {
@@ -36,7 +39,8 @@ NUMWEFT_DEVICE void dot(const Element (&v)[kHeld], const Rows& x, Element (&sums
   }
 }
 
-NUMWEFT_DEVICE void scale_columns(int (&peaks)[kWidth], Rows& x) {
+/// It also zeroes the rows beyond the panel.
+NUMWEFT_DEVICE void scale_columns(int rows, int (&peaks)[kWidth], Rows& x) {
   if (threadIdx.x < kWidth) peaks[threadIdx.x] = 0;
   __syncthreads();
 #pragma unroll
@@ -51,7 +55,8 @@ NUMWEFT_DEVICE void scale_columns(int (&peaks)[kWidth], Rows& x) {
 #pragma unroll
   for (int c = 0; c < kWidth; ++c) {
 #pragma unroll
-    for (int i = 0; i < kHeld; ++i) x[i][c] *= PowerOfTwo(peaks[c]).inverse();
+    for (int i = 0; i < kHeld; ++i)
+      x[i][c] = own_row(i) < rows ? x[i][c] * PowerOfTwo(peaks[c]).inverse() : 0;
   }
 }
 
@@ -64,11 +69,12 @@ NUMWEFT_DEVICE void factor_column(const PanelProblem& problem, const Panel& a, B
   constexpr Element kMagnification = kIsSingle ? 0x1p40 : 0x1p300;
   __shared__ __align__(16) Element lines[2][kWidth];
   const Element* const line = lines[j % 2];
+  const auto is_below = [&](int i) { return i >= kNearDiagonal || own_row(i) > j; };
   Element v[kHeld];
 #pragma unroll
   for (int i = 0; i < kHeld; ++i) {
-    if (own_row(i) == j) store_row(lines[j % 2], x[i]);
-    v[i] = own_row(i) > j ? x[i][0] : 0;
+    if (i < kNearDiagonal && own_row(i) == j) copy_row(lines[j % 2], x[i]);
+    v[i] = is_below(i) ? x[i][0] : 0;
   }
   Element sums[kWidth];
   Element scale = 1;
@@ -87,23 +93,26 @@ NUMWEFT_DEVICE void factor_column(const PanelProblem& problem, const Panel& a, B
     for (Element& element : v) element *= kMagnification;
   }
   const Reflector reflector(first, sums[0]);
+  Bits* const own = settled(column + threadIdx.x);
   if (threadIdx.x == 0) {
     post(column + kNote, reflector.tau);
     a.side<Element>(j) = reflector.tau;
   }
 #pragma unroll
   for (int i = 0; i < kHeld; ++i) {
-    v[i] = own_row(i) == j ? 1 : v[i] * reflector.factor;
-    post(column + own_row(i), v[i]);
+    v[i] = i < kNearDiagonal && own_row(i) == j ? 1 : v[i] * reflector.factor;
+    post(own + i * kThreads, v[i]);
   }
 #pragma unroll
   for (int c = 1; c < kWidth; ++c)
     sums[c] = reflector.tau * fma(reflector.factor, sums[c], line[c]);
+  const Line result = a.column(j);
   const Element diagonal = reflector.diagonal * PowerOfTwo(top_bits(scale)).inverse();
 #pragma unroll
   for (int i = 0; i < kHeld; ++i) {
     const int row = own_row(i);
-    if (row < problem.rows) a(row, j) = row > j ? v[i] : (row == j ? diagonal : x[i][0]) * unit;
+    const Element element = is_below(i) ? v[i] : (row == j ? diagonal : x[i][0]) * unit;
+    if (row < problem.rows) result[row] = element;
 #pragma unroll
     for (int c = 1; c < kWidth; ++c) x[i][c - 1] = fma(-v[i], sums[c], x[i][c]);
   }
@@ -119,7 +128,7 @@ extern "C" __global__ void __launch_bounds__(kThreads)
   const int left = ticket / problem.count * kWidth;
   Rows x;
   load_block(problem, a, left, x);
-  scale_columns(peaks, x);
+  scale_columns(problem.rows, peaks, x);
   BlockSums block_sums;
   for_earlier_columns(mail, left, [&](int /*j*/, const Element(&v)[kHeld], Element tau) {
     Element sums[kWidth];

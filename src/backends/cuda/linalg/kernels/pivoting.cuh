@@ -1,7 +1,7 @@
 #pragma once
 
 // What the kernels of LU share. A thread has `kHeld` rows of `kWidth` columns. Rows stay with their
-// threads, and pivoting exchanges only their places. A row beyond the matrix has the place -1.
+// threads, and pivoting exchanges only their places.
 
 #include "panel.cuh"
 
@@ -21,46 +21,61 @@ struct Candidate {
   }
 };
 
-/// The best of a warp's rows from place j on.
-NUMWEFT_DEVICE Candidate best_from(int j, const int (&places)[kHeld],
-                                   const Element (&x)[kHeld][kWidth]) {
-  Candidate best;
-#pragma unroll
-  for (int i = 0; i < kHeld; ++i) {
-    const Candidate own{size_of(x[i][0]), u32(places[i])};
-    if (places[i] >= j && own.beats(best)) best = own;
-  }
-  return best.best_of_warp();
-}
-
 /// The best rows of the eight warps of a block, or of the eight blocks of a cluster.
 struct Offers {
   static constexpr int kCount = 8;
-  static constexpr int kBytes = kCount * (kWidth * sizeof(Element) + sizeof(u64) + sizeof(u32));
+  static constexpr int kBytes = kCount * (kWidth * sizeof(Element) + sizeof(u32));
 
   alignas(16) Element rows[kCount][kWidth];
-  u64 sizes[kCount];
   u32 places[kCount];
 
-  /// Offers the row that is the best of this warp.
-  NUMWEFT_DEVICE void put(Candidate best, const int (&own_places)[kHeld],
-                          const Element (&x)[kHeld][kWidth]) {
-    const int warp = threadIdx.x / 32;
-    if (threadIdx.x % 32 == 0) {
-      sizes[warp] = best.size;
-      places[warp] = best.place;
-    }
+  /// Offers the best of this warp's rows. `live` has a bit for each that may be the pivot, and
+  /// `place_of(i)` gives its place. The top bits of the magnitudes nearly always settle it.
+  NUMWEFT_DEVICE void put_best(u32 live, const Element (&x)[kHeld][kWidth], const auto& place_of) {
+    int sizes[kHeld];
+    int peak = 0;
 #pragma unroll
     for (int i = 0; i < kHeld; ++i) {
-      if (u32(own_places[i]) != best.place || own_places[i] < 0) continue;
-#pragma unroll
-      for (int c = 0; c < kWidth; ++c) rows[warp][c] = x[i][c];
+      sizes[i] = top_bits(x[i][0]);
+      if ((live >> i & 1) != 0) peak = max(peak, sizes[i]);
     }
+    peak = __reduce_max_sync(kAllLanes, peak);
+    u32 chosen = 0;
+#pragma unroll
+    for (int i = 0; i < kHeld; ++i) {
+      if (sizes[i] == peak) chosen |= 1U << i;
+    }
+    chosen &= live;
+    const int count = __reduce_add_sync(kAllLanes, __popc(chosen));
+    if (count > 1) chosen = break_tie(chosen, x, place_of);
+    const int warp = threadIdx.x / 32;
+    if (count == 0) {
+      rows[warp][0] = 0;
+      places[warp] = Candidate{}.place;
+    } else if (chosen != 0) {
+      const int slot = 31 - __clz(chosen);
+      places[warp] = place_of(slot);
+      with_slot<kHeld>(slot, [&](int i) { copy_row(rows[warp], x[i]); });
+    }
+  }
+
+  NUMWEFT_DEVICE static u32 break_tie(u32 tied, const Element (&x)[kHeld][kWidth],
+                                      const auto& place_of) {
+    Candidate best;
+    u32 chosen = 0;
+#pragma unroll
+    for (int i = 0; i < kHeld; ++i) {
+      const Candidate own{size_of(x[i][0]), place_of(i)};
+      if ((tied >> i & 1) == 0 || !own.beats(best)) continue;
+      best = own;
+      chosen = 1U << i;
+    }
+    return best.best_of_warp().place == best.place ? chosen : 0;
   }
 
   /// Sets `best`, and returns its row. The whole warp must call this.
   NUMWEFT_DEVICE const Element* choose(Candidate& best) const {
-    const Candidate own{sizes[threadIdx.x % kCount], places[threadIdx.x % kCount]};
+    const Candidate own{size_of(rows[threadIdx.x % kCount][0]), places[threadIdx.x % kCount]};
     best = own.best_of_warp();
     return rows[__ffs(__ballot_sync(kAllLanes, own.place == best.place)) - 1];
   }

@@ -13,32 +13,51 @@
 
 #include "mailbox.cuh"
 
-constexpr int kWarps = 16;
+constexpr int kWarps = 8;
 constexpr int kThreads = 32 * kWarps;
 /// The most columns of a block.
 constexpr int kMostColumns = kThreads / kWarps;
-constexpr int kChunk = 8;
+constexpr int kChunk = 4;
+
+NUMWEFT_DEVICE int row(int i) { return i * kThreads + threadIdx.x; }
+NUMWEFT_DEVICE bool is_within(int i, int first, int end) {
+  return u32(row(i) - first) < u32(end - first);
+}
 
 /// The vectors of a step. Two buffers take turns, and a number's last bit says which turn it is of.
 class Exchange {
  public:
   NUMWEFT_DEVICE Exchange(Bits* mail, int step)
-      : q_(mail + step % 2 * 2 * kHeld * kThreads), tag_(step / 2 % 2) {}
+      : q_(settled(mail + step % 2 * 2 * kHeld * kThreads)), tag_(step / 2 % 2) {}
 
   NUMWEFT_DEVICE void post_q(int row, Element x) const { post_bits(q_ + row, tagged(x)); }
-  NUMWEFT_DEVICE void post_y(int row, Element x) const { post_q(kHeld * kThreads + row, x); }
+  /// Posts the rows of a column from `first` to `end`.
+  NUMWEFT_DEVICE void post_y(const Element* column, int first, int end) const {
+    const Element* const from = settled(column + threadIdx.x);
+    Bits* const to = settled(q_ + kHeld * kThreads + threadIdx.x);
+    Element y[kHeld];
+#pragma unroll
+    for (int i = 0; i < kHeld; ++i) y[i] = is_within(i, first, end) ? from[i * kThreads] : 0;
+#pragma unroll
+    for (int i = 0; i < kHeld; ++i) {
+      if (is_within(i, first, end)) post_bits(to + i * kThreads, tagged(y[i]));
+    }
+  }
 
-  /// Receives the rows from j on, and gives zeros for the others. It also waits for the row of q
-  /// before those, by which the owner of that column says that it has read the other buffer.
+  /// Receives the rows from j - 1 on, and gives zeros for the others. The first of those is no use,
+  /// but by its q the owner of that column says that it has read the other buffer.
   NUMWEFT_DEVICE void receive(int j, int n, Element (&q)[kHeld], Element (&y)[kHeld]) const {
+    const Bits* const own = settled(q_ + threadIdx.x);
     Bits bits[2][kHeld];
-    for (Bits wrong = 1; (wrong & 1) != 0;) {
+#pragma unroll
+    for (int i = 0; i < kHeld; ++i) bits[0][i] = bits[1][i] = tag_;
+    for (u32 wrong = 1; (wrong & 1) != 0;) {
       wrong = 0;
 #pragma unroll
       for (int i = 0; i < kHeld; ++i) {
-        const int row = i * kThreads + threadIdx.x;
-        bits[0][i] = row >= j - 1 && row < n ? peek(q_ + row) : tag_;
-        bits[1][i] = row >= j && row < n ? peek(q_ + kHeld * kThreads + row) : tag_;
+        if (!is_within(i, j - 1, n)) continue;
+        bits[0][i] = peek(own + i * kThreads);
+        bits[1][i] = peek(own + (kHeld + i) * kThreads);
       }
 #pragma unroll
       for (int i = 0; i < kHeld; ++i) wrong |= (bits[0][i] ^ tag_) | (bits[1][i] ^ tag_);
@@ -58,10 +77,10 @@ class Exchange {
   }
 
   Bits* q_;
-  Bits tag_;
+  u32 tag_;
 };
 
-/// The sum of one number from each warp. Each half of a warp may have its own.
+/// The sum of one number from each warp. Each quarter of a warp may have its own.
 NUMWEFT_DEVICE Element total(const Element (&of_warps)[kWarps]) {
   Element sum = of_warps[threadIdx.x % kWarps];
 #pragma unroll
@@ -101,17 +120,15 @@ class Reduction {
     const Exchange first(mail_, 0);
     for (int k = 0; k < columns_; ++k) {
       if (threadIdx.x == 0) first.post_q(column(k), 0);
-      for (int r = threadIdx.x; r < n_; r += kThreads) {
-        if (column(k) == 0) first.post_y(r, a_(r, 0));
-        if (is_resident(k)) storage(k)[r] = a_(r, column(k));
-      }
+      for (int r = threadIdx.x; is_resident(k) && r < n_; r += kThreads)
+        storage(k)[r] = a_(r, column(k));
     }
+    if (owns(0)) first.post_y(storage(0), 0, n_);
 #pragma unroll 1
     for (int j = 0; j <= column(columns_ - 1); ++j) step(j);
   }
 
  private:
-  NUMWEFT_DEVICE static int row(int i) { return i * kThreads + threadIdx.x; }
   NUMWEFT_DEVICE int column(int k) const { return (k << shift_) + block_; }
   NUMWEFT_DEVICE bool owns(int c) const { return (c & (problem_.blocks - 1)) == block_; }
   NUMWEFT_DEVICE int columns_before(int c) const {
@@ -137,7 +154,13 @@ class Reduction {
       w[i] = row(i) >= j ? reflector_.factor * fma(-reflector_.diagonal, x[i], w[i]) : 0;
       along = fma(v_[i], w[i], along);
       if (row(i) == j) shared_.first_product = w[i];
-      if (owns(row(i)) && row(i) < n_) store<2>(shared_.pairs[row(i) >> shift_], {{v_[i], w[i]}});
+    }
+    // The number of blocks divides that of threads, so these are all in a few threads.
+    if (owns(threadIdx.x)) {
+#pragma unroll
+      for (int i = 0; i < kHeld; ++i) {
+        if (row(i) < n_) store<2>(shared_.pairs[row(i) >> shift_], {{v_[i], w[i]}});
+      }
     }
     put_sum(shared_.along_v, along);
     __syncthreads();
@@ -149,14 +172,21 @@ class Reduction {
     for (int i = 0; i < kHeld; ++i) {
       w[i] = w_of(v_[i], w[i]);
       x[i] -= v_[i] * first_w + w[i];
-      if (row(i) == j && owns(j)) a_(j, j) = storage(j >> shift_)[j] - 2 * first_w;
       if (row(i) == j + 1) shared_.first_element = x[i];
       if (row(i) <= j) x[i] = 0;
       if (row(i) > j + 1) squares = fma(x[i], x[i], squares);
     }
     const Exchange next(mail_, j + 1);
+    const int first = columns_before(j + 1);
+    const int chunks = (columns_ - first + kChunk - 1) / kChunk;
 #pragma unroll 1
-    for (int k = columns_before(j + 1); k < columns_; k += kChunk) update_chunk(j, k, w, x, next);
+    for (int i = 0; i < chunks; ++i) {
+      // Every second step goes backwards, and so starts with the columns that are still in the
+      // cache.
+      const int k = first + (j % 2 == 0 ? i : chunks - 1 - i) * kChunk;
+      update_chunk(j, k, w, x);
+      if (k == first && owns(j + 1)) next.post_y(storage(k), j, n_);
+    }
     put_sum(shared_.squares, squares);
     __syncthreads();
 
@@ -164,40 +194,47 @@ class Reduction {
     const Element product = total(shared_.products[k]);
     if (threadIdx.x % kWarps == 0 && k < columns_ && column(k) >= j)
       next.post_q(column(k), product);
+    if (owns(j) && threadIdx.x == j % kThreads) a_(j, j) = storage(j >> shift_)[j] - 2 * first_w;
     if (j + 1 < n_) make_reflector(j, x);
   }
 
   /// Updates some columns below row j, and multiplies them by x.
   NUMWEFT_DEVICE void update_chunk(int j, int first, const Element (&w)[kHeld],
-                                   const Element (&x)[kHeld], const Exchange& next) const {
-    // So many columns are loaded before any is stored, so that their loads are in flight together.
-    constexpr int kAtOnce = kHeld <= 2 ? 4 : kHeld <= 4 || kIsSingle ? 2 : 1;
+                                   const Element (&x)[kHeld]) const {
+    // So many rows are loaded before any is stored, so that their loads are in flight together.
+    constexpr int kAtOnce = kHeld < 4 ? kHeld : 4;
+    Element* columns[kChunk];
+    Element own_v[kChunk];
+    Element own_w[kChunk];
+#pragma unroll
+    for (int c = 0; c < kChunk; ++c) {
+      columns[c] = settled(storage(min(first + c, columns_ - 1)) + threadIdx.x);
+      own_v[c] = shared_.pairs[first + c][0];
+      own_w[c] = w_of(own_v[c], shared_.pairs[first + c][1]);
+    }
     Element sums[kChunk] = {};
 #pragma unroll
-    for (int start = 0; start < kChunk; start += kAtOnce) {
-      if (first + start >= columns_) break;
+    for (int start = 0; start < kHeld; start += kAtOnce) {
+      if ((start + kAtOnce) * kThreads <= j + 1 || start * kThreads >= n_) continue;
       const auto is_live = [&](int c, int i) {
-        return first + start + c < columns_ && row(i) > j && row(i) < n_;
+        return first + c < columns_ && is_within(i, j + 1, n_);
       };
-      Element a[kAtOnce][kHeld];
+      Element a[kChunk][kAtOnce] = {};
 #pragma unroll
-      for (int c = 0; c < kAtOnce; ++c) {
+      for (int i = start; i < start + kAtOnce; ++i) {
 #pragma unroll
-        for (int i = 0; i < kHeld; ++i)
-          a[c][i] = is_live(c, i) ? storage(first + start + c)[row(i)] : 0;
+        for (int c = 0; c < kChunk; ++c) {
+          if (is_live(c, i)) a[c][i - start] = columns[c][i * kThreads];
+        }
       }
 #pragma unroll
-      for (int c = 0; c < kAtOnce; ++c) {
-        const int k = first + start + c;
-        const Pack<Element, 2> pair = load<2>(shared_.pairs[k]);
-        const Element own_w = w_of(pair.lanes[0], pair.lanes[1]);
+      for (int i = start; i < start + kAtOnce; ++i) {
 #pragma unroll
-        for (int i = 0; i < kHeld; ++i) {
+        for (int c = 0; c < kChunk; ++c) {
           // The two products are rounded alike, so that the matrix stays symmetric.
-          a[c][i] -= v_[i] * own_w + w[i] * pair.lanes[0];
-          sums[start + c] = fma(a[c][i], x[i], sums[start + c]);
-          if (is_live(c, i)) storage(k)[row(i)] = a[c][i];
-          if (start + c == 0 && column(k) == j + 1 && is_live(c, i)) next.post_y(row(i), a[c][i]);
+          const Element updated = a[c][i - start] - (v_[i] * own_w[c] + w[i] * own_v[c]);
+          sums[c] = fma(updated, x[i], sums[c]);
+          if (is_live(c, i)) columns[c][i * kThreads] = updated;
         }
       }
     }
@@ -209,12 +246,15 @@ class Reduction {
     constexpr Element kNegligible = kIsSingle ? 0x1p-103 : 0x1p-970;
     const Element squares = total(shared_.squares);
     reflector_ = Reflector(shared_.first_element, squares < kNegligible ? 0 : squares);
-    if (owns(j) && threadIdx.x == 0) a_.side<Element>(j) = reflector_.tau;
+#pragma unroll
+    for (int i = 0; i < kHeld; ++i) v_[i] = row(i) == j + 1 ? 1 : x[i] * reflector_.factor;
+    if (!owns(j)) return;
+    if (threadIdx.x == 0) a_.side<Element>(j) = reflector_.tau;
+    Element* const result = settled(&a_(threadIdx.x, j));
 #pragma unroll
     for (int i = 0; i < kHeld; ++i) {
-      v_[i] = row(i) == j + 1 ? 1 : x[i] * reflector_.factor;
-      if (owns(j) && row(i) > j && row(i) < n_)
-        a_(row(i), j) = row(i) == j + 1 ? reflector_.diagonal : v_[i];
+      if (is_within(i, j + 1, n_))
+        result[i * kThreads] = row(i) == j + 1 ? reflector_.diagonal : v_[i];
     }
   }
 

@@ -69,7 +69,9 @@ class TileOfL {
     for (left_ = 0; top_ >= pitch_; top_ += left_ - pitch_) left_ += kTile;
     // Beyond the matrix there is an identity, which needs no special care.
     for_each_element([&](int row, int column, Element& x) {
-      x = is_in_triangle(row, column) ? a_(row, column) : row == column;
+      const Element given =
+          a_(min(max(row, column), problem.rows - 1), min(column, problem.columns - 1));
+      x = is_in_triangle(row, column) ? given : row == column;
     });
   }
 
@@ -156,23 +158,44 @@ class TileOfL {
     Element x[kStrip];
 #pragma unroll
     for (int c = 0; c < kStrip; ++c) x[c] = given[c][row];
+    Element own_pivot = 0;
+    Element own_inverse = 0;
     Element pivot = __shfl_sync(kAllLanes, x[0], 0);
 #pragma unroll
     for (int j = 0; j < kStrip; ++j) {
-      // A tiny pivot is magnified, since the quick inverse root takes no subnormal number.
-      const Element scale = pivot < Element(0x1p-100) ? 0x1p32 : 1;
-      const Element scaled = pivot > 0 ? pivot * (scale * scale) : bit_cast<Element>(kEmpty);
-      const Element inverse = quick_inverse_root(scaled);
-      const Element l = x[j] * (inverse * scale);
-      if (j + 1 < kStrip) pivot = __shfl_sync(kAllLanes, fma(-l, l, x[j + 1]), j + 1);
+      const Element inverse = inverse_root_of(pivot);
+      if (lane == j) {
+        own_pivot = pivot;
+        own_inverse = inverse;
+      }
+      x[j] *= inverse;
+      if (j + 1 < kStrip) pivot = __shfl_sync(kAllLanes, fma(-x[j], x[j], x[j + 1]), j + 1);
 #pragma unroll
-      for (int c = j + 1; c < kStrip; ++c) x[c] = fma(-l, __shfl_sync(kAllLanes, l, c), x[c]);
-      if (!owns_row) continue;
-      post(mail(top_ + row, first + j), lane == j ? inverse * scale : l);
-      operands.own[j][row] =
-          lane == j ? root_from(scaled, inverse) * (scale == 1 ? 1 : Element(0x1p-32)) : l;
-      operands.diagonal[j][Operands::place(down)] = l;
+      for (int c = j + 1; c < kStrip; ++c) x[c] = fma(-x[j], __shfl_sync(kAllLanes, x[j], c), x[c]);
     }
+    if (!owns_row) return;
+#pragma unroll
+    for (int j = 0; j < kStrip; ++j) {
+      operands.own[j][row] = x[j];
+      operands.diagonal[j][Operands::place(down)] = x[j];
+      if (lane == j) x[j] = own_inverse;
+    }
+    post_row(top_ + row, first, x);
+    if (lane < kStrip) operands.own[lane][row] = root_from(own_pivot, own_inverse);
+  }
+
+  /// It is NaN unless the pivot is positive.
+  NUMWEFT_DEVICE static Element inverse_root_of(Element pivot) {
+    // A tiny pivot is magnified, since the quick inverse root takes no subnormal number. Its last
+    // step turns zero and negative numbers into NaN.
+    const Element scale = pivot < Element(0x1p-100) ? 0x1p32 : 1;
+    return quick_inverse_root(pivot * (scale * scale)) * scale;
+  }
+
+  NUMWEFT_DEVICE void post_row(int row, int first, const Element (&x)[kStrip]) const {
+    Bits* const start = settled(mail(row, first));
+#pragma unroll
+    for (int j = 0; j < kStrip; ++j) post(start + j * pitch_, x[j]);
   }
 
   NUMWEFT_DEVICE void solve_strip(int first, const Strip& given, Operands& operands) const {
@@ -197,8 +220,8 @@ class TileOfL {
 #pragma unroll
       for (int c = j + 1; c < kStrip; ++c)
         x[c] = fma(-x[j], operands.diagonal[j][Operands::place(c)], x[c]);
-      post(mail(top_ + down, first + j), x[j]);
     }
+    post_row(top_ + down, first, x);
 #pragma unroll
     for (int j = 0; j < kStrip; ++j) operands.own[j][down] = x[j];
   }
