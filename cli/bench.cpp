@@ -32,7 +32,7 @@ Product parse_shape(const std::string& text, DType dtype, const std::string& ker
 }
 
 /// The two products of attention, the first again with FMA, every kernel on three squares, and on
-/// tensor cores every precision of float32.
+/// tensor cores every precision of float32, and float64 both natively and as it is chosen.
 std::vector<Product> standard_products(Device device, const ProductFlags& flags) {
   const auto dtype_or = [&](DType usual) {
     return flags.dtype.empty() ? usual : dtype_from_string(flags.dtype);
@@ -60,6 +60,9 @@ std::vector<Product> standard_products(Device device, const ProductFlags& flags)
     return products;
   for (const char* precision : {"fma", "full", "high", "tf32"})
     products.push_back({1, 4096, 4096, 4096, float32, "", precision});
+  for (const char* precision : {"fma", "full"}) {
+    if (flags.dtype.empty()) products.push_back({1, 4096, 4096, 4096, float64, "", precision});
+  }
   return products;
 }
 
@@ -89,7 +92,7 @@ void print_row(const Product& product, const Json& row) {
   const Json& percent = row["percent_of_peak"];
   fmt::print("{:28} {:9} {:9} {:7} {:10.4f} {:8.2f} {:>7} {:8.1e}\n",
              fmt::format("[{0}{1},{3}]@[{0}{3},{2}]", batch, product.m, product.n, product.k),
-             to_string(product.dtype), product.dtype == float32 ? product.precision : "-",
+             to_string(product.dtype), itemsize(product.dtype) >= 4 ? product.precision : "-",
              row["kernel"].get<std::string>(), row["ms"].get<double>(), row["tflops"].get<double>(),
              percent.is_null() ? "-" : fmt::format("{:.1f}", percent.get<double>()),
              row["relative_error"].get<double>());

@@ -10,6 +10,7 @@
 #include "backends/cuda/conv/halo_plan.h"
 #include "backends/cuda/gemm/tensor_cores.h"
 #include "backends/cuda/linalg/panel_plan.h"
+#include "backends/cuda/ozaki/ozaki.h"
 #include "backends/cuda/printer.h"
 #include "backends/cuda/runtime/cards.h"
 #include "backends/cuda/sort/onesweep.h"
@@ -20,6 +21,7 @@
 #include "numweft/numweft.h"
 #include "primitives/fft.h"
 #include "primitives/linalg/panel.h"
+#include "primitives/linalg/spectrum.h"
 #include "primitives/sort.h"
 #include "primitives/sparse.h"
 
@@ -29,9 +31,10 @@ namespace {
 /// A card without memory, whose launches do nothing. Its kernels are compiled for real.
 class ImaginaryCard final : public gpu::GpuBackend {
  public:
-  explicit ImaginaryCard(int capability)
+  explicit ImaginaryCard(int capability, bool is_geforce = false)
       : GpuBackend(Device()),
-        hardware_{108, capability, shared_bytes_on(capability), 1500, 1.5e6} {}
+        hardware_(with_published_rates({108, capability, shared_bytes_on(capability), 1500, 1.5e6},
+                                       is_geforce)) {}
 
   Tensor array(const Dims& shape, DType dtype) {
     return allocate_tensor("test", shape, dtype, *this);
@@ -62,6 +65,16 @@ class ImaginaryCard final : public gpu::GpuBackend {
     EXPECT_LE(config.shared_bytes, hardware_.shared_bytes);
     const TensorCoreKernel kernel(task, config);
     build(kernel.source());
+    if (config.moduli > 0) {
+      const Tensor workspace = array({1}, uint8);
+      const OzakiPanel panel(task, hardware_);
+      build(TensorCoreKernel(residue_task(panel, workspace.internal().storage.get()), config)
+                .source());
+      build(kMeasureSource);
+      build(kConvertSource);
+      if (warp_rates(hardware_).float64 == 0)
+        gpu::launch_fma_kernel_if(array({1}, int32), *this, task, 0);
+    }
     if (kernel.input.parts == 1) return;
     build(kSplitSource);
     gpu::launch_fma_kernel_if(array({1}, int32), *this, task, config.split_depth);
@@ -246,6 +259,66 @@ TEST_P(OnArchitecture, TensorCoreKernelsCompile) {
   const Tensor x = card.array({1024, 1024}, wide_range);
   nn::linear(x, x, x[0], {.activation = "gelu", .residual = x});
   EXPECT_EQ(card.compiled(), 5);
+}
+
+TEST_P(OnArchitecture, WarpsTakeTheOtherInputs) {
+  const auto multiply = [&](DType dtype, const char* precision, DType result) {
+    const Tensor x = card.array({2048, 2048}, dtype);
+    matmul(x, x.mT(), {.out_dtype = result, .precision = precision, .kernel = "wmma"});
+  };
+  multiply(int8, "full", int32);
+  if (GetParam() >= 89) multiply(float8_e4m3fn, "tf32", bfloat16);
+  if (GetParam() == 80 || GetParam() == 120) {
+    multiply(float32, "high", float32);
+    multiply(float32, "tf32", float32);
+  }
+  EXPECT_GE(card.compiled(), 1);
+}
+
+TEST_P(OnArchitecture, LargeFloat64ProductsAreEmulated) {
+  const Tensor x = card.array({8192, 8192}, float64);
+  EXPECT_TRUE(explain_matmul(x, x).detail.ends_with("moduli=15"));
+  EXPECT_FALSE(explain_matmul(x, x, {.precision = "fma"}).detail.ends_with("moduli=15"));
+  if (GetParam() != 75 && !is_hopper()) return;
+  matmul(x, x);
+  EXPECT_EQ(card.compiled(), is_hopper() ? 4 : 5);
+}
+
+TEST(PublishedRates, DecideWhatReachesTensorCores) {
+  const auto chosen = [](int capability, bool is_geforce, DType dtype, const char* precision,
+                         int64_t size = 4096) {
+    ImaginaryCard card(capability, is_geforce);
+    const Tensor x = card.array({size, size}, dtype);
+    return explain_matmul(x, x.mT(), {.precision = precision});
+  };
+  EXPECT_EQ(chosen(80, false, float32, "full").kernel, "wmma");
+  EXPECT_EQ(chosen(89, false, float32, "full").kernel, "shared");
+  EXPECT_EQ(chosen(89, false, float32, "high").kernel, "wmma");
+  EXPECT_EQ(chosen(89, true, float32, "high").kernel, "shared");
+  EXPECT_EQ(chosen(89, true, float32, "tf32").kernel, "wmma");
+  EXPECT_EQ(chosen(75, true, int8, "full").kernel, "wmma");
+  EXPECT_TRUE(chosen(89, true, float64, "full", 512).detail.ends_with("moduli=15"));
+  EXPECT_FALSE(chosen(90, false, float64, "full", 512).detail.ends_with("moduli=15"));
+}
+
+TEST(OzakiPanels, KeepTheWorkspaceBounded) {
+  for (const int64_t gibibytes : {8, 24, 80}) {
+    const gpu::Hardware hardware{.processors = 108,
+                                 .capability = 80,
+                                 .shared_bytes = 0,
+                                 .cycles_per_us = 0,
+                                 .bytes_per_us = 0,
+                                 .memory_bytes = gibibytes << 30};
+    for (const int64_t m : {1, 300, 8192, 1000000}) {
+      for (const int64_t n : {1, 300, 8192, 1000000}) {
+        for (const int64_t k : {64, 5000, 65536}) {
+          const OzakiPanel panel({{1, 1}, m, n, k}, hardware);
+          EXPECT_LE(panel.workspace_bytes(), std::min(gibibytes << 26, int64_t{4} << 30))
+              << m << " " << n << " " << k;
+        }
+      }
+    }
+  }
 }
 
 TEST_P(OnArchitecture, ProductsWithWeightsCompile) {
@@ -503,8 +576,10 @@ TEST_P(OnArchitecture, TheChoiceSuitsTheProblem) {
   for (const int64_t size : {512, 2044, 2047, 8192}) {
     EXPECT_EQ(chosen(size, size, size, float16).kernel, is_hopper() ? "wgmma" : "wmma");
     if (size > 512) {
-      EXPECT_EQ(chosen(size, size, size, float32).kernel, is_hopper() ? "wgmma" : "shared");
-      EXPECT_EQ(chosen(size, size, size, complex64).kernel, is_hopper() ? "wgmma" : "shared");
+      const bool splits = GetParam() == 80 || GetParam() == 100;
+      const char* const for_float32 = is_hopper() ? "wgmma" : splits ? "wmma" : "shared";
+      EXPECT_EQ(chosen(size, size, size, float32).kernel, for_float32);
+      EXPECT_EQ(chosen(size, size, size, complex64).kernel, for_float32);
     }
     EXPECT_EQ(chosen(size, size, size, int32).kernel, "shared");
   }

@@ -20,7 +20,9 @@ def kernels_for(device, dtype):
     architecture = nw.describe_device(device).architecture
     if not device.startswith("cuda"):
         return kernels
-    if dtype in [*FLOAT8, "float16"] or (dtype == "bfloat16" and architecture != "sm_75"):
+    if dtype in [*FLOAT8, "float16", "int8", "uint8"] or (
+        dtype in ["bfloat16", "float32", "complex64"] and architecture != "sm_75"
+    ):
         kernels.append("wmma")
     if dtype in ["float64", "complex128"] and architecture in ["sm_80", "sm_90", "sm_100"]:
         kernels.append("wmma")

@@ -14,6 +14,7 @@
 namespace numweft::cuda {
 
 class KernelConstants;
+class TensorCoreKernel;
 struct ConvPlan;
 struct DecodingKernel;
 struct PreparedOperand;
@@ -70,6 +71,11 @@ class CudaBackend final : public gpu::GpuBackend {
                               const AttentionGradients* gradients) override;
 
   FunctionHandle build(const std::string& source, const std::string& name, int shared_bytes);
+  /// A kernel that has no constants, built once. Both texts must be literals.
+  FunctionHandle fixed_kernel(const char* source, const char* name);
+  /// A kernel of a product with the task's epilogue, built once.
+  FunctionHandle product_kernel(const TensorCoreKernel& kernel, const MatmulTask& task,
+                                const std::string& name, int shared_bytes);
   Context& context() { return context_; }
   std::string compile_source(const std::string& source) const {
     return compiler_.compile(source, target_);
@@ -79,6 +85,10 @@ class CudaBackend final : public gpu::GpuBackend {
   std::unique_ptr<gpu::CompiledKernel> compile(const ir::Kernel& kernel) override;
   /// Attention of a few queries.
   void decode(const AttentionTask& task, const Tensor& result, const DecodingKernel& kernel);
+  /// With `needs_native`, a float64 kernel does nothing unless the first int32 of that is set.
+  void launch_product(const MatmulTask& task, const gpu::GemmConfig& config,
+                      const Tensor* needs_native);
+  void emulate_float64(const MatmulTask& task, const gpu::GemmConfig& config);
   /// Repacks those of the two operands that need it, in one launch.
   void repack(const PreparedOperand& a, const PreparedOperand& b);
   /// Gives `ranges` memory for a verdict and for the words of so many blocks. The tensor that owns

@@ -30,6 +30,13 @@ struct Hardware {
   bool is_software = false;
   /// Whether compiled kernels are cached on disk. If not, every process compiles them again.
   bool keeps_kernels = true;
+  /// A processor's fused multiply-adds in a cycle, without tensor cores.
+  int float32_rate = 128;
+  int float64_rate = 64;
+  /// Whether its tensor cores sum floats at half their architecture's rate, as a GeForce card's do.
+  bool has_halved_tensor_cores = false;
+  /// The device's memory, where it is known.
+  int64_t memory_bytes = int64_t{8} << 30;
 };
 
 /// Rough trip counts for a kernel's loops of variable length, by nesting depth from the outermost.

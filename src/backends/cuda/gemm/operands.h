@@ -37,6 +37,9 @@ struct PreparedOperand {
   Repacking repacking() const;
 };
 
+GemmProblem describe_problem(const MatmulTask& task, const gpu::GemmConfig& config,
+                             const OperandLayout& a, const OperandLayout& b);
+
 /// A TMA descriptor for boxes of `box_lines` lines of 128 or 64 bytes. The third coordinate counts
 /// parts.
 ///

@@ -6,6 +6,8 @@
 #include <numeric>
 
 #include "backends/cuda/gemm/tensor_cores.h"
+#include "backends/cuda/gemm/warp_choice.h"
+#include "backends/cuda/ozaki/ozaki.h"
 #include "base/errors.h"
 #include "ir/formula.h"
 
@@ -40,79 +42,21 @@ constexpr std::array kSparseWgmmaConfigs{
     wgmma(128, 256, 1, false, 64), wgmma(128, 256, 2, false, 64), wgmma(256, 128, 1, false, 64),
     wgmma(256, 128, 2, false, 64), wgmma(128, 64, 1, false, 64)};
 
-constexpr GemmConfig wmma(int rows, int columns, int depth, int stages) {
-  return {MatmulKernel::kWmma,
-          rows,
-          columns,
-          depth,
-          stages,
-          1,
-          false,
-          rows * columns > 128 * 128 ? 256 : 128,
-          stages * (rows + columns) * depth * 2};
-}
-
-constexpr std::array kWmmaConfigs{wmma(128, 256, 64, 3), wmma(128, 256, 32, 4),
-                                  wmma(128, 128, 64, 3), wmma(128, 128, 32, 3),
-                                  wmma(128, 64, 32, 4),  wmma(64, 64, 64, 3)};
-/// sm_75 has no asynchronous copies. Its steps wait in registers, so two stages are all it can use.
-constexpr std::array kTuringConfigs{wmma(128, 128, 32, 2), wmma(128, 64, 32, 2),
-                                    wmma(64, 64, 64, 2)};
-
-/// With a 2:4 operand, fragments of b are twice as deep, so a warp has registers for only 32 rows.
-constexpr GemmConfig sparse_wmma(int columns) {
-  constexpr int kStages = 3;
-  return {MatmulKernel::kWmma,
-          128,
-          columns,
-          64,
-          kStages,
-          1,
-          false,
-          2 * columns,
-          kStages * (128 * 64 + columns * 128)};
-}
-
-constexpr std::array kSparseWmmaConfigs{sparse_wmma(128), sparse_wmma(64)};
-
-constexpr GemmConfig wide_wmma(int rows, int columns, int stages, int threads) {
-  constexpr int kDepth = 16;
-  constexpr int kPadding = 4;
-  return {MatmulKernel::kWmma,
-          rows,
-          columns,
-          kDepth,
-          stages,
-          1,
-          false,
-          threads,
-          stages * (rows + columns) * (kDepth + kPadding) * 8};
-}
-
-constexpr std::array kFloat64Configs{wide_wmma(128, 128, 4, 256), wide_wmma(128, 64, 3, 128),
-                                     wide_wmma(64, 64, 3, 128)};
-
-/// Whether this is a card for data centres. The others' tensor cores are half as fast, and poor at
-/// float64.
-bool has_full_tensor_cores(int capability) {
-  return capability == 80 || capability / 10 == 9 || capability == 100;
-}
-
 /// Why the problem or the card rules a kernel out. Empty if they do not.
-std::string_view obstacle(MatmulKernel kernel, const MatmulTask& task, int capability) {
+std::string_view obstacle(MatmulKernel kernel, const MatmulTask& task,
+                          const gpu::Hardware& hardware) {
   constexpr int64_t kLimit = int64_t{1} << 30;
   const DType dtype = task.a.dtype();
   if (task.semiring() != Semiring::kPlusTimes) return "only multiplies and adds";
-  if (kernel == MatmulKernel::kWgmma) {
-    if (wgmma_input_name(dtype).empty()) return "takes floats of up to 32 bits, int8 and uint8";
-    if (capability != kHopper) return "needs a Hopper card (sm_90)";
+  if (dtype == float64 || kernel == MatmulKernel::kWmma) {
+    const std::string_view why =
+        dtype == float64 ? float64_obstacle(kernel, task, hardware) : warp_obstacle(task, hardware);
+    if (!why.empty()) return why;
+  } else {
+    if (wgmma_input_name(dtype).empty()) return "takes floats, int8 and uint8";
+    if (hardware.capability != kHopper) return "needs a Hopper card (sm_90)";
     if (dtype == float32 && task.precision == Precision::kFma)
       return "does not give precision \"fma\"";
-  } else if (dtype == float64) {
-    if (!has_full_tensor_cores(capability)) return "needs sm_80, sm_90 or sm_100 for float64";
-  } else {
-    if (!is_narrow_float(dtype)) return "takes floats of 8, 16 and 64 bits";
-    if (dtype == bfloat16 && capability < 80) return "needs sm_80 or later for bfloat16";
   }
   if (std::max({task.m, task.n, task.k}) > kLimit ||
       gpu::rows_of_tiles(task, 64) * ceil_div(task.n, 64) > kLimit)
@@ -130,7 +74,7 @@ std::string_view obstacle(MatmulKernel kernel, const MatmulTask& task, int capab
 bool can_run(const GemmChooser& chooser, MatmulKernel kernel) {
   const int capability = chooser.hardware().capability;
   const MatmulTask& task = chooser.task();
-  const std::string_view why = obstacle(kernel, task, capability);
+  const std::string_view why = obstacle(kernel, task, chooser.hardware());
   // Over a few terms, fused multiply-adds round less than tensor cores do.
   constexpr int64_t kShortestOfParts = 64;
   if (task.kernel != kernel && InputForm(task, kernel).parts > 1 && task.k < kShortestOfParts)
@@ -217,45 +161,17 @@ gpu::TileCost wgmma_cost(const GemmConfig& config, const MatmulTask& task, const
           .fix_up = config.ping_pong || task.a.is<RowGroups>() ? 0 : 1000 + area / 12};
 }
 
-gpu::TileCost wmma_cost(const GemmConfig& config, const gpu::Hardware& hardware) {
-  const double multiply_adds_per_cycle = has_full_tensor_cores(hardware.capability) ? 1024 : 512;
-  constexpr double kLoadedBytesPerCycle = 36;
-  const double area = config.rows * config.columns;
-  const double products = area * config.depth / multiply_adds_per_cycle;
-  const double loads = 2 * config.depth * (config.rows + config.columns) / kLoadedBytesPerCycle;
-  const int by_registers = area >= 128 * 256 ? 1 : area >= 128 * 128 ? 2 : 3;
-  return {.step = std::max(products, loads) + 0.1 * std::min(products, loads) + 40,
-          .step_latency = products + 700.0 / (config.stages - 1),
-          .overhead = 1500 + area / 16,
-          .resident = std::clamp(hardware.shared_bytes / config.shared_bytes, 1, by_registers)};
-}
-
-gpu::TileCost float64_cost(const GemmConfig& config, const gpu::Hardware& hardware) {
-  const double area = config.rows * config.columns;
-  const double products = area * config.depth / (hardware.capability == kHopper ? 128 : 64);
-  const int by_registers = area >= 128 * 128 ? 1 : area >= 128 * 64 ? 2 : 3;
-  // The more blocks share a multiprocessor, the better they fill one another's waits.
-  const double step = products * (1.15 + 0.2 / by_registers);
-  return {.step = step,
-          .step_latency = step + 100,
-          .overhead = 1500 + area / 8,
-          .resident = std::clamp(hardware.shared_bytes / config.shared_bytes, 1, by_registers)};
-}
-
 void offer_all(GemmChooser& chooser, std::span<const GemmConfig> configs) {
   const gpu::Hardware& hardware = chooser.hardware();
   const MatmulTask& task = chooser.task();
-  const bool is_wgmma = configs[0].kernel == MatmulKernel::kWgmma;
   const InputForm form(task, configs[0].kernel);
   const double preparation_us = repacking_us(chooser, form);
   const std::array straddlings{straddling(OperandLayout::of_a(task, form), form),
                                straddling(OperandLayout::of_b(task, form), form)};
   for (GemmConfig config : configs) {
     if (config.shared_bytes > hardware.shared_bytes || !suits(config, task, form)) continue;
-    if (is_wgmma) config.depth = 128 / itemsize(form.dtype);
-    gpu::TileCost cost = is_wgmma                ? wgmma_cost(config, task, form, straddlings)
-                         : form.dtype == float64 ? float64_cost(config, hardware)
-                                                 : wmma_cost(config, hardware);
+    config.depth = 128 / itemsize(form.dtype);
+    gpu::TileCost cost = wgmma_cost(config, task, form, straddlings);
     cost.preparation_us += preparation_us;
     chooser.offer(config, cost);
   }
@@ -266,14 +182,18 @@ void offer_all(GemmChooser& chooser, std::span<const GemmConfig> configs) {
 void offer_tensor_cores(GemmChooser& chooser) {
   const bool wgmma_runs = can_run(chooser, MatmulKernel::kWgmma);
   const bool wmma_runs = can_run(chooser, MatmulKernel::kWmma);
-  if (chooser.task().a.is<TwoOfFour>())
-    return wgmma_runs ? offer_all(chooser, kSparseWgmmaConfigs)
-                      : offer_all(chooser, kSparseWmmaConfigs);
-  if (wgmma_runs) offer_all(chooser, kWgmmaConfigs);
-  if (wgmma_runs || !wmma_runs) return;
-  if (chooser.task().a.dtype() == float64) return offer_all(chooser, kFloat64Configs);
-  chooser.hardware().capability < 80 ? offer_all(chooser, kTuringConfigs)
-                                     : offer_all(chooser, kWmmaConfigs);
+  const MatmulTask& task = chooser.task();
+  if (task.a.dtype() == float64) {
+    if (wmma_runs) offer_float64_kernels(chooser);
+    if (wmma_runs) offer_emulated_float64(chooser, MatmulKernel::kWmma);
+    if (wgmma_runs) offer_emulated_float64(chooser, MatmulKernel::kWgmma);
+  } else if (wgmma_runs) {
+    task.a.is<TwoOfFour>() ? offer_all(chooser, kSparseWgmmaConfigs)
+                           : offer_all(chooser, kWgmmaConfigs);
+  } else if (wmma_runs) {
+    const InputForm form(task, MatmulKernel::kWmma, warps_take_float8(task, chooser.hardware()));
+    offer_warp_kernels(chooser, form, repacking_us(chooser, form));
+  }
 }
 
 }  // namespace numweft::cuda

@@ -20,6 +20,8 @@ int a_line_bytes(const MatmulTask& task) {
   return task.a.is<TwoOfFour>() ? kSwizzleBytes / 2 : kSwizzleBytes;
 }
 
+}  // namespace
+
 GemmProblem describe_problem(const MatmulTask& task, const gpu::GemmConfig& config,
                              const OperandLayout& a, const OperandLayout& b) {
   const int64_t all_rows = gpu::rows_of_tiles(task, int64_t{config.rows} * config.cluster);
@@ -58,6 +60,8 @@ GemmProblem describe_problem(const MatmulTask& task, const gpu::GemmConfig& conf
   }
   return problem;
 }
+
+namespace {
 
 std::array<RawTensorMap, 3> tensor_maps(const MatmulTask& task, const TensorCoreKernel& kernel,
                                         const OperandLayout& a, const OperandLayout& b,
@@ -116,8 +120,7 @@ void CudaBackend::repack(const PreparedOperand& a, const PreparedOperand& b) {
   };
   std::array operands{prepare(a), prepare(b)};
   int a_blocks = narrow(ceil_div(operands[0].chunks, kChunksOfABlock));
-  FunctionHandle function = tensor_core_kernels_.get(
-      MemoKey(kRepackSource), [&] { return build(kRepackSource, "matmul_repack", 0); });
+  FunctionHandle function = fixed_kernel(kRepackSource, "matmul_repack");
   std::array<void*, 3> arguments{operands.data(), &operands[1], &a_blocks};
   static constexpr std::array kSizes{sizeof(Repacking), sizeof(Repacking), sizeof a_blocks};
   context_.launch(function, {a_blocks + ceil_div(operands[1].chunks, kChunksOfABlock), kThreads},
@@ -155,24 +158,38 @@ Tensor CudaBackend::split_into_parts(Repacking a, Repacking b, Split split,
   return words;
 }
 
+FunctionHandle CudaBackend::fixed_kernel(const char* source, const char* name) {
+  return tensor_core_kernels_.get(MemoKey(source, name), [&] { return build(source, name, 0); });
+}
+
+FunctionHandle CudaBackend::product_kernel(const TensorCoreKernel& kernel, const MatmulTask& task,
+                                           const std::string& name, int shared_bytes) {
+  const auto load = [&] { return build(kernel.source(), name, shared_bytes); };
+  const auto load_owned = [&] { return OwnedFunction(context_, load()); };
+  MemoKey key = kernel.key();
+  key.add(this);
+  return task.epilogue().formula != nullptr
+             ? task.epilogue().formula->derived.get(key, load_owned).get()
+             : tensor_core_kernels_.get(key, load);
+}
+
 void CudaBackend::launch_tensor_cores(const MatmulTask& task, const gpu::GemmConfig& config) {
   if (config.streams_weights) {
     weight_product(*as_weight_product(task));
     return;
   }
+  config.moduli > 0 ? emulate_float64(task, config) : launch_product(task, config, nullptr);
+}
+
+void CudaBackend::launch_product(const MatmulTask& task, const gpu::GemmConfig& config,
+                                 const Tensor* needs_native) {
   const TensorCoreKernel kernel(task, config);
-  const auto load = [&] {
-    return build(kernel.source(), kernel.entry_name(), config.shared_bytes);
-  };
-  const auto load_owned = [&] { return OwnedFunction(context_, load()); };
-  MemoKey key = kernel.key();
-  key.add(this);
-  FunctionHandle function = task.epilogue().formula != nullptr
-                                ? task.epilogue().formula->derived.get(key, load_owned).get()
-                                : tensor_core_kernels_.get(key, load);
+  FunctionHandle function = product_kernel(kernel, task, kernel.entry_name(), config.shared_bytes);
   const PreparedOperand a(*this, OperandLayout::of_a(task, kernel.input), kernel.input);
   const PreparedOperand b(*this, OperandLayout::of_b(task, kernel.input), kernel.input);
   GemmProblem problem = describe_problem(task, config, a.layout, b.layout);
+  if (needs_native != nullptr)
+    problem.needs_native = reinterpret_cast<const int*>(address_of(*needs_native));
 
   const Context::Scope scope(context_);
   repack(a, b);
@@ -204,6 +221,7 @@ void CudaBackend::launch_tensor_cores(const MatmulTask& task, const gpu::GemmCon
   const Tensor partial_sums = uses_stream_k ? plan_stream_k(*this, problem, config) : Tensor();
 
   LaunchShape shape{problem.tiles, config.threads, config.shared_bytes, config.cluster};
+  if (config.is_persistent) shape.blocks = std::min(problem.tiles, hardware_.processors);
   std::array<RawTensorMap, 3> maps{};
   if (config.kernel == MatmulKernel::kWgmma) {
     const int clusters = hardware_.processors / config.cluster;

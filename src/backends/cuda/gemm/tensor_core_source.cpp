@@ -2,6 +2,7 @@
 #include <limits>
 
 #include "backends/cuda/gemm/tensor_cores.h"
+#include "backends/cuda/gemm/warp_choice.h"
 #include "backends/cuda/printer.h"
 #include "base/errors.h"
 #include "ir/formula.h"
@@ -26,8 +27,8 @@ struct EpilogueLayout {
   /// Four bits for each operand: its item size if it is the same in every row, or else 0.
   uint32_t column_operand_bytes = 0;
 
-  EpilogueLayout(const MatmulTask& task, const InputForm& form) {
-    const bool has_whole_boxes = task.n % 64 == 0 && form.dtype != float64;
+  explicit EpilogueLayout(const MatmulTask& task) {
+    const bool has_whole_boxes = task.n % 64 == 0;
     for (int i = 0; i < task.epilogue().operands.size(); ++i) {
       const Matrices& operand = task.epilogue().operands[i];
       const auto bytes = static_cast<uint32_t>(itemsize(operand.dtype) % 16);
@@ -47,10 +48,8 @@ KernelConstants constants_of(const MatmulTask& task, const gpu::GemmConfig& conf
   const bool is_grouped = task.a.is<RowGroups>();
   const OperandLayout a = OperandLayout::of_a(task, input);
   const OperandLayout b = OperandLayout::of_b(task, input);
-  const EpilogueLayout epilogue(task, input);
-  return {is_wgmma     ? "wgmma_gemm.cuh"
-          : is_float64 ? "float64_gemm.cuh"
-                       : "wmma_gemm.cuh",
+  const EpilogueLayout epilogue(task);
+  return {kernel_header(config, input.dtype),
           {{"kRows", config.rows},
            {"kColumns", config.columns},
            {"kDepth", config.depth},
@@ -141,8 +140,11 @@ std::string_view split_name(Split split) {
   }
 }
 
-InputForm::InputForm(const MatmulTask& task, MatmulKernel kernel) : dtype(task.a.dtype()) {
-  if (task.precision == Precision::kReduced && kernel == MatmulKernel::kWgmma) return;
+InputForm::InputForm(const MatmulTask& task, MatmulKernel kernel, bool warps_take_float8)
+    : dtype(task.a.dtype()) {
+  if (task.precision == Precision::kReduced &&
+      (kernel == MatmulKernel::kWgmma || dtype == float32 || warps_take_float8))
+    return;
   if (dtype == float32) {
     // A caller who names the kernel gets the same method at any size.
     const double multiply_adds = task.kernel == kernel
@@ -197,7 +199,7 @@ bool OperandLayout::needs_repacking(const InputForm& form) const {
 
 TensorCoreKernel::TensorCoreKernel(const MatmulTask& task, const gpu::GemmConfig& chosen)
     : config(chosen),
-      input(task, chosen.kernel),
+      input(task, chosen.kernel, chosen.takes_float8),
       store_bytes(alignment_of(task.c, task.n)),
       epilogue_(task.epilogue().formula),
       output_(task.c.dtype),

@@ -29,7 +29,7 @@ struct InputForm {
 
   explicit InputForm(DType stored, Split cut = Split::kNone)
       : dtype(stored), split(cut), parts(stored_parts(cut)) {}
-  InputForm(const MatmulTask& task, MatmulKernel kernel);
+  InputForm(const MatmulTask& task, MatmulKernel kernel, bool warps_take_float8 = false);
 
   /// Whether the tensor cores' partial sums are promoted after each step: added to float32 totals
   /// by ordinary additions, which round properly.

@@ -113,6 +113,8 @@ struct GemmProblem {
   StreamK stream_k;
   Groups groups;
   ExponentRanges ranges;
+  /// In an emulated float64 product, whether the operands leave it to a native kernel. Else null.
+  const int* needs_native;
   /// Each is in the low bytes of its word.
   unsigned long long epilogue_scalars[12];  // NOLINT(modernize-avoid-c-arrays)
 };

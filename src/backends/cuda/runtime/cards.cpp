@@ -17,18 +17,25 @@ constexpr int kOldestCapability = 75;
 struct Architecture {
   int capability;
   int shared_kibibytes;
-  /// Multiply-adds per cycle per multiprocessor. GeForce cards have half the float16 rate.
+  /// Multiply-adds per cycle per multiprocessor: fused ones, and then float16's on tensor cores.
   int float32_rate;
+  int float64_rate;
   int float16_rate;
+  WarpRates warp_rates;
 };
 
-constexpr std::array<Architecture, 7> kArchitectures{{{75, 64, 64, 512},
-                                                      {80, 163, 64, 1024},
-                                                      {86, 99, 128, 512},
-                                                      {89, 99, 128, 512},
-                                                      {90, 227, 128, 2048},
-                                                      {100, 227, 128, 4096},
-                                                      {120, 99, 128, 512}}};
+// These follow from NVIDIA's published peak rates, except that none are published for warp-level
+// instructions on sm_90 and sm_100. Hopper's are measured, and later data-centre cards are given
+// those of sm_80. Warps there have no instruction of their own for 8-bit floats.
+constexpr std::array<Architecture, 8> kArchitectures{
+    {{75, 64, 64, 2, 512, {0, 0, 512, 0, 1024}},
+     {80, 163, 64, 32, 1024, {64, 512, 1024, 0, 2048}},
+     {86, 99, 128, 2, 512, {0, 256, 512, 0, 1024}},
+     {89, 99, 128, 2, 512, {0, 256, 512, 1024, 1024}},
+     {90, 227, 128, 64, 2048, {128, 512, 1024, 0, 2048}},
+     {100, 227, 128, 64, 4096, {64, 512, 1024, 0, 2048}},
+     {103, 227, 128, 2, 4096, {0, 512, 1024, 0, 256}},
+     {120, 99, 128, 2, 512, {0, 256, 512, 1024, 1024}}}};
 
 /// The newest that is no newer than `capability`.
 const Architecture& architecture_of(int capability) {
@@ -47,7 +54,29 @@ int attribute(int index, Attribute which) {
   return value;
 }
 
+std::string name_of_card(int index) {
+  std::array<char, 256> name{};
+  check(driver().device_name(name.data(), name.size() - 1, handle_of(index)), "describing a card");
+  return name.data();
+}
+
 }  // namespace
+
+WarpRates warp_rates(const gpu::Hardware& hardware) {
+  WarpRates rates = architecture_of(hardware.capability).warp_rates;
+  if (hardware.has_halved_tensor_cores) {
+    for (int* rate : {&rates.tf32, &rates.float16, &rates.float8}) *rate /= 2;
+  }
+  return rates;
+}
+
+gpu::Hardware with_published_rates(gpu::Hardware hardware, bool is_geforce) {
+  const Architecture& architecture = architecture_of(hardware.capability);
+  hardware.float32_rate = architecture.float32_rate;
+  hardware.float64_rate = architecture.float64_rate;
+  hardware.has_halved_tensor_cores = is_geforce;
+  return hardware;
+}
 
 int capability_of(int index) {
   return 10 * attribute(index, Attribute::kCapabilityMajor) +
@@ -81,32 +110,32 @@ gpu::Hardware hardware_of(int index, Target target) {
   // Memory moves data on both edges of its clock, and kernels reach about nine tenths of that.
   const double bytes_per_us = 0.9 * 2 * attribute(index, Attribute::kMemoryClockKilohertz) / 1000 *
                               attribute(index, Attribute::kMemoryBusBits) / 8;
-  return {.processors = attribute(index, Attribute::kMultiprocessors),
-          .capability = target.capability,
-          .shared_bytes = std::min(attribute(index, Attribute::kSharedBytesPerBlock),
-                                   shared_bytes_on(target.capability)),
-          .cycles_per_us = attribute(index, Attribute::kClockKilohertz) / 1000.0,
-          // Cards that share the host's memory may report no clock.
-          .bytes_per_us = std::max(bytes_per_us, 5e4)};
+  size_t memory = 0;
+  check(driver().device_memory(&memory, handle_of(index)), "describing a card");
+  const gpu::Hardware hardware{
+      .processors = attribute(index, Attribute::kMultiprocessors),
+      .capability = target.capability,
+      .shared_bytes = std::min(attribute(index, Attribute::kSharedBytesPerBlock),
+                               shared_bytes_on(target.capability)),
+      .cycles_per_us = attribute(index, Attribute::kClockKilohertz) / 1000.0,
+      // Cards that share the host's memory may report no clock.
+      .bytes_per_us = std::max(bytes_per_us, 5e4),
+      .memory_bytes = static_cast<int64_t>(memory)};
+  return with_published_rates(hardware, name_of_card(index).find("GeForce") != std::string::npos);
 }
 
 DeviceInfo describe_card(int index, Target target) {
-  std::array<char, 256> name{};
-  size_t memory = 0;
-  check(driver().device_name(name.data(), name.size() - 1, handle_of(index)), "describing a card");
-  check(driver().device_memory(&memory, handle_of(index)), "describing a card");
   const int own = capability_of(index);
   const gpu::Hardware hardware = hardware_of(index, target);
   const double tflops_per_rate = 2e-6 * hardware.processors * hardware.cycles_per_us;
-  const bool is_geforce = std::string_view(name.data()).find("GeForce") != std::string_view::npos;
   return {.device = Device(DeviceKind::kCuda, index),
-          .name = name.data(),
+          .name = name_of_card(index),
           .architecture = fmt::format("sm_{}", target.capability),
           .processors = hardware.processors,
-          .memory_bytes = static_cast<int64_t>(memory),
+          .memory_bytes = hardware.memory_bytes,
           .peak_float32_tflops = tflops_per_rate * architecture_of(own).float32_rate,
-          .peak_float16_tflops =
-              tflops_per_rate * architecture_of(own).float16_rate / (is_geforce ? 2 : 1)};
+          .peak_float16_tflops = tflops_per_rate * architecture_of(own).float16_rate /
+                                 (hardware.has_halved_tensor_cores ? 2 : 1)};
 }
 
 }  // namespace numweft::cuda

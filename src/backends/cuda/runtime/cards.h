@@ -14,6 +14,20 @@ Target target_of(int index, const Compiler& compiler);
 gpu::Hardware hardware_of(int index, Target target);
 DeviceInfo describe_card(int index, Target target);
 
+/// The multiply-adds that a multiprocessor's tensor cores do in a cycle, by warp-level instructions
+/// and with sums of at least 32 bits. A rate is 0 where they do not take the dtype.
+struct WarpRates {
+  int float64;
+  int tf32;
+  int float16;
+  int float8;
+  int int8;
+};
+WarpRates warp_rates(const gpu::Hardware& hardware);
+
+/// Fills in what the hardware's architecture says about it.
+gpu::Hardware with_published_rates(gpu::Hardware hardware, bool is_geforce);
+
 /// The most shared memory that a block may have on an architecture.
 int shared_bytes_on(int capability);
 

@@ -10,9 +10,12 @@ namespace {
 constexpr GemmConfig kSimple{MatmulKernel::kSimple, 1, 1, 1};
 constexpr GemmConfig kTiled{MatmulKernel::kTiled, kQuad, kQuad, 1};
 
-/// The float32 multiply-adds that one of these sums costs as much as.
-double arithmetic_weight(DType accumulator) {
-  return (itemsize(real_dtype(accumulator)) == 8 ? 2 : 1) * (is_complex(accumulator) ? 4 : 1);
+/// The multiply-adds of such sums that a processor does in a cycle.
+double arithmetic_rate(DType accumulator, const Hardware& hardware) {
+  const int rate = real_dtype(accumulator) == float64       ? hardware.float64_rate
+                   : itemsize(real_dtype(accumulator)) == 8 ? hardware.float32_rate / 2
+                                                            : hardware.float32_rate;
+  return rate / (is_complex(accumulator) ? 4.0 : 1.0);
 }
 
 /// Without shared memory, the loads are what takes the time.
@@ -28,8 +31,11 @@ void offer_register_kernel(GemmChooser& chooser, const GemmConfig& config) {
   const int words = std::max(itemsize(task.a.dtype()) / 4, 1);
   const auto loads =
       static_cast<double>(turns * ir::kGroupSize * (config.rows + config.columns) * words);
+  const double arithmetic =
+      static_cast<double>(turns * ir::kGroupSize * config.rows * config.columns) /
+      (0.45 * arithmetic_rate(task.accumulator(), hardware));
   const double cycles =
-      static_cast<double>(task.k) * std::max(loads / kLoadsPerCycle, kStepLatency);
+      static_cast<double>(task.k) * std::max({loads / kLoadsPerCycle, arithmetic, kStepLatency});
   chooser.offer(config, 0.5 + std::max(cycles / hardware.cycles_per_us, 1.2 * chooser.memory_us()));
 }
 
@@ -67,7 +73,6 @@ int most_bytes_of_sums(const Hardware& hardware) {
 
 void offer_shared_kernel(GemmChooser& chooser) {
   if (!chooser.wants(MatmulKernel::kShared)) return;
-  constexpr double kMultiplyAddsPerCycle = 128;
   const Hardware& hardware = chooser.hardware();
   const DType accumulator = chooser.task().accumulator();
   const int size = itemsize(accumulator);
@@ -80,8 +85,8 @@ void offer_shared_kernel(GemmChooser& chooser) {
     // The smallest tiles are allowed whatever they spill.
     if (sums > kQuad * kQuad && sums * size > most_bytes_of_sums(hardware)) continue;
     if (2 * depth * (rows + columns + 2 * kQuad) * size > hardware.shared_bytes) continue;
-    const double step = rows * columns * depth * arithmetic_weight(accumulator) /
-                        (kMultiplyAddsPerCycle * efficiency);
+    const double step =
+        rows * columns * depth / (arithmetic_rate(accumulator, hardware) * efficiency);
     // With no other group to fill its place, a multiprocessor idles while one starts or stores.
     const double overhead =
         is_cuda ? 8.0 * (rows + columns) : 1000 + (resident > 1 ? 0.25 : 0.6) * rows * columns;
@@ -166,11 +171,12 @@ void launch_packed_kernel(GpuBackend& backend, const MatmulTask& task, const Gem
 
 void launch_fma_kernel_if(const Tensor& condition, GpuBackend& backend, const MatmulTask& task,
                           int64_t split_depth) {
+  const bool is_wide = itemsize(task.accumulator()) > 4;
   launch(backend, task,
          {.kernel = MatmulKernel::kShared,
-          .rows = 128,
-          .columns = 128,
-          .depth = 16,
+          .rows = is_wide ? 64 : 128,
+          .columns = is_wide ? 64 : 128,
+          .depth = is_wide ? 8 : 16,
           .split_depth = split_depth},
          &condition);
 }

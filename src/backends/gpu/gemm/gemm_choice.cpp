@@ -36,6 +36,7 @@ std::string GemmConfig::describe(int64_t k) const {
   if (stages > 1) text += fmt::format(" stages={}", stages);
   if (cluster > 1) text += fmt::format(" cluster={}", cluster);
   if (streams_weights) text += " streamed";
+  if (moduli > 0) text += fmt::format(" moduli={}", moduli);
   if (ping_pong) text += " ping-pong";
   if (stream_k.pieces > 0) text += fmt::format(" stream-k={}", stream_k.pieces);
   if (split_depth > 0) text += fmt::format(" split-k={}", ceil_div(k, split_depth));

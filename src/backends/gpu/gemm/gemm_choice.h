@@ -46,6 +46,12 @@ struct GemmConfig {
   StreamKPlan stream_k{};
   /// Whether it is the kernel of `Backend::weight_product`, in which each warp streams its own b.
   bool streams_weights = false;
+  /// Whether a group of a warp-level kernel stays on its multiprocessor for one tile after another.
+  bool is_persistent = false;
+  /// Whether a warp-level kernel multiplies 8-bit floats without widening them first.
+  bool takes_float8 = false;
+  /// If not 0, float64 is emulated by so many products of bytes, which have the tile above.
+  int moduli = 0;
 
   std::string_view kernel_name() const {
     return kernel == MatmulKernel::kAutomatic ? "dot" : name_of(kernel);

@@ -120,7 +120,7 @@ MatmulTask with_update_as_epilogue(const MatmulTask& task) {
   updating.kernel = task.kernel;
   // A float32 product of bfloat16 parts may be done again by another kernel, which would update c
   // twice.
-  updating.precision = Precision::kFma;
+  updating.precision = real_dtype(dtype) == float64 ? task.precision : Precision::kFma;
   return updating;
 }
 
