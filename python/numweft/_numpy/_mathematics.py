@@ -96,8 +96,8 @@ def trace(
     out: Tensor | None = None,
 ) -> Tensor:
     """The sum along a diagonal."""
-    if type(a) is Tensor and a.ndim == 2 and (axis1, axis2) == (0, 1):
-        return into(out, _linalg.trace(a, offset=offset, dtype=dtype))
+    if type(a) is Tensor and a.ndim == 2 and axis1 == 0 and axis2 == 1 and out is None:
+        return _linalg.trace(a, offset=offset, dtype=dtype)
     return into(out, nw.sum(diagonal(a, offset, axis1, axis2), -1, dtype=dtype))
 
 

@@ -10,6 +10,7 @@
 #include "numweft/indexing.h"
 #include "numweft/manipulation.h"
 #include "ops/copies.h"
+#include "ops/index/host_masks.h"
 #include "ops/index/index_operation.h"
 #include "ops/index/slices.h"
 #include "ops/shape/views.h"
@@ -172,6 +173,10 @@ class Subscript {
 }  // namespace
 
 Tensor getitem(const Tensor& x, std::span<const Index> subscript) {
+  if (subscript.size() == 1 && is_mask(subscript[0])) {
+    if (std::optional<Tensor> picked = read_through_mask(x, std::get<Tensor>(subscript[0])))
+      return std::move(*picked);
+  }
   const Subscript parsed(x, subscript);
   return parsed.has_arrays() ? gather("index", parsed.view, parsed.selection()) : parsed.view;
 }
@@ -186,6 +191,9 @@ void setitem(const Tensor& x, std::span<const Index> subscript, const Operand& v
     where(std::get<Tensor>(subscript[0]), as_values_for("setitem", x, value, {}), x, {x});
     return;
   }
+  if (subscript.size() == 1 && is_mask(subscript[0]) && value.tensor() != nullptr &&
+      write_through_mask(x, std::get<Tensor>(subscript[0]), *value.tensor()))
+    return;
   const Subscript parsed(x, subscript);
   parsed.has_arrays() ? scatter("setitem", parsed.view, parsed.selection(), value)
                       : assign("setitem", parsed.view, value);

@@ -255,3 +255,18 @@ def test_nonzero_of_few_and_of_many(device, share):
 def test_a_fraction_is_not_scattered_into_integers():
     with pytest.raises(TypeError, match="int64"):
         nw.scatter_reduce(nw.arange(3), nw.asarray([0]), 0.5)
+
+
+@pytest.mark.parametrize("share", [0.0, 0.3, 0.995, 1.0])
+@pytest.mark.parametrize("shape", [(70_001,), (300, 70), (9000, 3)])
+@pytest.mark.parametrize("dtype", ["int8", "float32", "float64", "complex128"])
+def test_long_masks_on_the_host(shape, dtype, share):
+    rng = np.random.default_rng(0)
+    a = rng.integers(0, 100, shape).astype(dtype)
+    x = nw.array(a)
+    for mask in (rng.random(shape) < share, rng.random(shape[0]) < share):
+        assert np.array_equal(x[nw.array(mask)].numpy(), a[mask])
+        values = a[mask][::-1].copy()
+        x[nw.array(mask)] = nw.array(values)
+        a[mask] = values
+        assert np.array_equal(x.numpy(), a)

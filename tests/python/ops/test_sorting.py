@@ -150,3 +150,12 @@ def test_bad_calls():
         nw.topk(nw.ones(3), 4)
     with pytest.raises(ValueError, match='not "middle"'):
         nw.searchsorted(nw.ones(3), 1, side="middle")
+
+
+@pytest.mark.parametrize("descending", [False, True])
+def test_argsort_of_keys_that_differ_only_in_their_last_bits(descending):
+    rng = np.random.default_rng(0)
+    a = rng.choice([-1e300, 1.0, 3.0], 40_000) * (1 + rng.integers(0, 900, 40_000) * 2.0**-52)
+    a[::7] = rng.standard_normal(a[::7].size)
+    found = nw.argsort(nw.array(a), descending=descending)
+    assert np.array_equal(found.numpy(), np.argsort(-a if descending else a, stable=True))

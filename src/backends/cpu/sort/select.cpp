@@ -4,14 +4,13 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
-#include <cstring>
 #include <numeric>
 #include <span>
 #include <vector>
 
 #include "backends/cpu/runtime/memory.h"
 #include "backends/cpu/sort/sort_keys.h"
+#include "primitives/host_mask.h"
 
 namespace numweft::cpu {
 namespace {
@@ -114,60 +113,13 @@ void select_many_indices(const Bits* from, int64_t length, int64_t* indices, int
   });
 }
 
-/// A bit for each of up to 64 bools that is true, which any byte but 0 is.
-uint64_t bits_of(const uint8_t* flags, int64_t count) {
-  constexpr uint64_t kLowBits = 0x7F7F7F7F7F7F7F7F;
-  uint64_t bits = 0;
-  if (count < 64) {
-    for (int64_t i = 0; i < count; ++i) bits |= uint64_t{flags[i] != 0} << i;
-    return bits;
-  }
-  for (int first = 0; first < 64; first += 8) {
-    uint64_t word;
-    std::memcpy(&word, flags + first, sizeof word);
-    // The top bit of each byte says whether it is set, and the product gathers those eight.
-    bits |=
-        ((((word & kLowBits) + kLowBits) | word) & ~kLowBits) * 0x0002040810204081 >> 56 << first;
-  }
-  return bits;
-}
-
 /// Selection among one row of bools, which is what `nonzero` is. It returns false, having written
 /// nothing, unless the task asks for exactly those that are true.
 bool select_true(const SortTask& task) {
-  // A block's count fits a byte for each of 16 lanes, which is how the loop is vectorised.
-  constexpr int64_t kLanes = 16;
-  constexpr int64_t kBlock = 2048;
-  const uint8_t* const flags = row_of<uint8_t>(task.input, 0);
-  const int64_t length = task.length();
-  const int64_t blocks = ceil_div(length, kBlock);
-  std::vector<int64_t> starts(blocks + 1);
-  parallel_ranges(blocks, 4 * kGrainSize / kBlock, [&](int64_t begin, int64_t end) {
-    for (int64_t block = begin; block < end; ++block) {
-      const int64_t stop = std::min((block + 1) * kBlock, length);
-      std::array<uint8_t, kLanes> counts{};
-      int64_t i = block * kBlock;
-      for (; i + kLanes <= stop; i += kLanes) {
-        for (int64_t lane = 0; lane < kLanes; ++lane) counts[lane] += flags[i + lane] != 0 ? 1 : 0;
-      }
-      starts[block + 1] = std::accumulate(counts.begin(), counts.end(), int64_t{0}) + (stop - i) -
-                          std::count(flags + i, flags + stop, 0);
-    }
-  });
-  std::partial_sum(starts.begin(), starts.end(), starts.begin());
-  if (starts.back() != task.indices->size()) return false;
-  parallel_ranges(blocks, kGrainSize / kBlock, [&](int64_t begin, int64_t end) {
-    int64_t* next = row_of<int64_t>(*task.indices, 0) + starts[begin];
-    // Another thread may be changing the bools, so there can be more than were counted.
-    const int64_t* const last = next + (starts[end] - starts[begin]);
-    for (int64_t first = begin * kBlock; first < std::min(end * kBlock, length); first += 64) {
-      for (uint64_t bits = bits_of(flags + first, length - first); bits != 0 && next != last;
-           bits &= bits - 1)
-        *next++ = first + std::countr_zero(bits);
-    }
-    std::fill_n(next, last - next, 0);
-    std::fill_n(row_of<uint8_t>(*task.values, 0) + starts[begin], starts[end] - starts[begin], 1);
-  });
+  const HostMask mask(row_of<std::byte>(task.input, 0), task.length());
+  if (mask.count() != task.indices->size()) return false;
+  mask.write_positions(row_of<int64_t>(*task.indices, 0));
+  std::fill_n(row_of<uint8_t>(*task.values, 0), mask.count(), 1);
   return true;
 }
 

@@ -7,6 +7,7 @@
 #include <limits>
 #include <mutex>
 #include <numeric>
+#include <span>
 #include <vector>
 
 #include "backends/cpu/runtime/memory.h"
@@ -101,6 +102,18 @@ std::pair<Bits, Bits> range_of(const Bits* from, int64_t length, const Keys<Bits
   return range;
 }
 
+/// Sorts the indices in the low bits of `run`, which rise, by all the bits of their keys.
+template <class Bits>
+void sort_by_whole_keys(const Bits* from, std::span<uint64_t> run, uint64_t index_mask,
+                        const Keys<Bits> keys, void* scratch, int threads) {
+  const auto key_of = [=](uint64_t pair) { return keys(from[pair & index_mask]); };
+  if (std::ranges::is_sorted(run, {}, key_of)) return;
+  auto* const wide = static_cast<hwy::uint128_t*>(scratch);
+  for_each_index(std::ssize(run), [=](int64_t i) { wide[i] = {run[i], key_of(run[i])}; });
+  sort_keys(wide, std::ssize(run), threads);
+  for_each_index(std::ssize(run), [=](int64_t i) { run[i] = wide[i].lo; });
+}
+
 /// An argsort. Each key is packed above its index, so no two are equal, and any sort is stable.
 template <class Bits>
 void sort_indices(const Bits* from, int64_t* indices, int64_t length, const Keys<Bits> keys,
@@ -109,24 +122,29 @@ void sort_indices(const Bits* from, int64_t* indices, int64_t length, const Keys
     for (int64_t i = 0; i < length; ++i) indices[next[keys(from[i])]++] = i;
     return;
   }
-  // Wide integers seldom need all their bits, and then they too fit a word with their index.
+  // Keys whose range is too wide to fit a word with their index lose their lowest bits.
   const auto index_bits = static_cast<int>(std::bit_width(static_cast<uint64_t>(length)));
-  const auto [least, most] = sizeof(Bits) <= 4 || keys.is_float()
+  const uint64_t index_mask = (uint64_t{1} << index_bits) - 1;
+  const auto [least, most] = sizeof(Bits) <= 4
                                  ? std::pair(Bits{0}, std::numeric_limits<Bits>::max())
                                  : range_of(from, length, keys);
-  if (uint64_t{static_cast<Bits>(most - least)} >> (64 - index_bits) == 0) {
-    auto* const pairs = reinterpret_cast<uint64_t*>(indices);
-    for_each_index(length, [=, least = uint64_t{least}](int64_t i) {
-      pairs[i] = (keys(from[i]) - least) << index_bits | i;
-    });
-    sort_keys(pairs, length, threads);
-    for_each_index(length, [=](int64_t i) { pairs[i] &= (uint64_t{1} << index_bits) - 1; });
-    return;
-  }
-  auto* const pairs = static_cast<hwy::uint128_t*>(scratch);
-  for_each_index(length, [=](int64_t i) { pairs[i] = {static_cast<uint64_t>(i), keys(from[i])}; });
+  const int lost_bits = std::max(index_bits - std::countl_zero(uint64_t{most} - least), 0);
+  auto* const pairs = reinterpret_cast<uint64_t*>(indices);
+  for_each_index(length, [=, least = uint64_t{least}](int64_t i) {
+    pairs[i] = (keys(from[i]) - least) >> lost_bits << index_bits | i;
+  });
   sort_keys(pairs, length, threads);
-  for_each_index(length, [=](int64_t i) { indices[i] = static_cast<int64_t>(pairs[i].lo); });
+  if (lost_bits > 0) {
+    const auto ties = [=](uint64_t a, uint64_t b) { return (a ^ b) <= index_mask; };
+    uint64_t* const end = pairs + length;
+    for (uint64_t* first = pairs; (first = std::adjacent_find(first, end, ties)) != end;) {
+      uint64_t* const last =
+          std::find_if_not(first, end, [=](uint64_t x) { return ties(x, *first); });
+      sort_by_whole_keys(from, {first, last}, index_mask, keys, scratch, threads);
+      first = last;
+    }
+  }
+  for_each_index(length, [=](int64_t i) { pairs[i] &= index_mask; });
 }
 
 }  // namespace
@@ -140,7 +158,7 @@ void sort(const SortTask& task) {
   const int threads = shares_rows ? get_num_threads() : 1;
   visit_bits(task.input.dtype(), [&]<class Bits>(Bits) {
     const Keys<Bits> keys(task.input.dtype(), task.descending);
-    const bool wide_pairs = task.indices && (sizeof(Bits) > 4 || length > UINT32_MAX);
+    const bool wide_pairs = task.indices && (sizeof(Bits) > 4 || length >= UINT32_MAX);
     parallel_ranges(
         task.rows(), shares_rows ? task.rows() : grain_of(task), [&](int64_t begin, int64_t end) {
           const Scratch scratch(wide_pairs ? 16 * length : sizeof(Bits) == 1 ? 2 * length : 0);
