@@ -30,7 +30,12 @@ Adapter describe(WGPUAdapter handle) {
   Adapter adapter{handle};
   WGPUAdapterInfo info{};
   api().AdapterGetInfo(handle, &info);
+  WGPUNativeLimits native{.chain = {.sType = static_cast<WGPUSType>(WGPUSType_NativeLimits)}};
+  adapter.limits.nextInChain = &native.chain;
   api().AdapterGetLimits(handle, &adapter.limits);
+  adapter.limits.nextInChain = nullptr;
+  adapter.push_constant_bytes =
+      has(WGPUNativeFeature_PushConstants) ? native.maxPushConstantSize : 0;
   adapter.type = info.adapterType;
   // In a forked child this driver's exit handler crashes, and the parent's device then hangs.
   if (info.vendorID == kNvidia) keep_exit_handlers_from_children();

@@ -14,6 +14,8 @@ struct Adapter {
   WGPUAdapterType type;
   gpu::Hardware hardware;
   bool has_float64;
+  /// The most bytes of arguments that can go with a dispatch itself, or 0.
+  uint32_t push_constant_bytes;
   /// The multiply-adds that one submission may hold. A driver resets a card whose job runs for
   /// seconds, and a slow card of this adapter's type needs under a second for these.
   double most_work;

@@ -24,7 +24,7 @@ namespace numweft::webgpu {
   X(ComputePassEncoderSetPipeline) X(ComputePassEncoderSetBindGroup) X(ComputePassEncoderEnd)      \
   X(ComputePassEncoderDispatchWorkgroups) X(ComputePassEncoderRelease)                             \
   X(ComputePipelineRelease) X(BindGroupLayoutRelease)                                              \
-  X(QueueWriteBuffer) X(QueueSubmitForIndex)
+  X(ComputePassEncoderSetPushConstants) X(QueueWriteBuffer) X(QueueSubmitForIndex)
 // clang-format on
 
 struct Api {

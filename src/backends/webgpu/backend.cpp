@@ -69,20 +69,17 @@ class Shader final : public gpu::CompiledKernel {
     repeated_buffers_ = module.repeated_buffers;
     // Every buffer is bound as writable, since binding one both read-only and writable would make
     // the batch invalid.
-    std::vector bindings(
-        1 + std::ranges::count_if(parameters_, is_buffer) + repeated_buffers_.size(),
-        WGPUBufferBindingType_Storage);
-    bindings[0] = WGPUBufferBindingType_Uniform;
-    without_runtime_checks(
-        [&] { pipeline_ = queue.create_pipeline(module.source, "main", bindings); });
+    std::vector bindings(std::ranges::count_if(parameters_, is_buffer) + repeated_buffers_.size(),
+                         WGPUBufferBindingType_Storage);
+    if (module.pushed_bytes == 0) bindings.insert(bindings.begin(), WGPUBufferBindingType_Uniform);
+    without_runtime_checks([&] {
+      pipeline_ = queue.create_pipeline(module.source, "main", bindings, module.pushed_bytes);
+    });
   }
   Shader(const Shader&) = delete;
   Shader& operator=(const Shader&) = delete;
-  // A batch that has yet to run holds references of its own.
   ~Shader() override {
-    if (is_forked_child()) return;
-    api().ComputePipelineRelease(pipeline_.handle);
-    api().BindGroupLayoutRelease(pipeline_.layout);
+    if (!is_forked_child()) queue_.release(pipeline_);
   }
 
   void launch(int64_t groups, const gpu::Arguments& arguments) const override {
@@ -241,7 +238,8 @@ class WebGpuBackend final : public gpu::GpuBackend {
   std::unique_ptr<gpu::CompiledKernel> compile(const ir::Kernel& kernel) override {
     Dialect dialect{.is_software = adapter_.info.is_software,
                     .most_buffers = static_cast<int>(
-                        std::min(adapter_.limits.maxStorageBuffersPerShaderStage, 64U))};
+                        std::min(adapter_.limits.maxStorageBuffersPerShaderStage, 64U)),
+                    .push_constant_bytes = adapter_.push_constant_bytes};
     if (std::ranges::find(kernel.nodes, float16, &ir::Node::type) != kernel.nodes.end()) {
       std::call_once(probed_, [&] { unpacks_exactly_ = unpacks_float16_exactly(queue()); });
       dialect.unpacks_exactly = unpacks_exactly_;
@@ -262,7 +260,7 @@ class WebGpuBackend final : public gpu::GpuBackend {
       std::optional<Block> cached = pool_.take(block.bytes);
       if (!cached) cached = pool_.take_larger_if_full(block.bytes, meter_);
       if (cached) return *cached;
-      pool_.make_room(block.bytes, meter_, release);
+      pool_.make_room(block.bytes, meter_, [this](const Block& unused) { release(unused); });
     }
     block.buffer = device_queue.create_buffer(block.bytes);
     if (block.buffer == nullptr)
@@ -271,13 +269,13 @@ class WebGpuBackend final : public gpu::GpuBackend {
   }
 
   /// wgpu keeps the memory until the work that uses it has finished.
-  static void release(const Block& block) { api().BufferRelease(block.buffer); }
+  void release(const Block& block) { queue().release(block.buffer); }
 
   void release_cached_blocks() {
     // In a forked child this throws, before a lock that the parent may have held.
     api();
     const std::lock_guard lock(pool_mutex_);
-    pool_.drain(release);
+    pool_.drain([this](const Block& unused) { release(unused); });
   }
 
   Adapter adapter_;

@@ -4,6 +4,7 @@
 #include <array>
 #include <map>
 #include <set>
+#include <utility>
 
 #include "backends/webgpu/arrays.h"
 #include "backends/webgpu/library.h"
@@ -34,12 +35,16 @@ class Printer {
     int next_word = kFirstArgumentWord;
     for (const ir::Parameter& parameter : kernel.parameters) {
       words_.push_back(next_word);
-      bindings_.push_back(parameter.kind == ir::Parameter::Kind::kScalar ? 0 : ++buffer_count_);
+      buffer_numbers_.push_back(parameter.kind == ir::Parameter::Kind::kScalar ? 0
+                                                                               : ++buffer_count_);
       next_word += words_of(parameter);
     }
-    declarations_ =
-        fmt::format("@group(0) @binding(0) var<uniform> arguments: array<vec4<u32>, {}>;\n",
-                    (next_word + 3) / 4);
+    const int vectors = (next_word + 3) / 4;
+    if (std::cmp_less_equal(16 * vectors, dialect.push_constant_bytes))
+      pushed_bytes_ = 16 * vectors;
+    declarations_ = fmt::format(
+        "{} arguments: array<vec4<u32>, {}>;\n",
+        pushed_bytes_ > 0 ? "var<push_constant>" : "@group(0) @binding(0) var<uniform>", vectors);
     find_arrays();
   }
 
@@ -55,7 +60,7 @@ class Printer {
         "let group = {} + place.x + place.y * grid.x;\nif (group >= {}) {{ return; }}\n{}}}\n",
         constants_of(dialect_), declarations_, library_for(body), ir::kGroupSize,
         word(kFirstGroupWord), word(kEndGroupWord), body);
-    return {std::move(source), repeated_buffers_};
+    return {std::move(source), pushed_bytes_, repeated_buffers_};
   }
 
  private:
@@ -64,6 +69,9 @@ class Printer {
     return node.op == Op::kLane ? fmt::format("v{}_{}", node.args[0], node.immediate)
                                 : fmt::format("v{}", id);
   }
+
+  /// For buffers counted from 1.
+  int binding_of(int buffer) const { return pushed_bytes_ > 0 ? buffer - 1 : buffer; }
 
   static bool stores_whole_words(const Node& node) {
     return node.op == Op::kStore && (std::ssize(node.args) - 2) * itemsize(node.type) >= 4;
@@ -97,7 +105,8 @@ class Printer {
   void find_arrays() {
     for (int id = 0; id < std::ssize(nodes_); ++id) {
       const Node& node = nodes_[id];
-      if (node.op == Op::kShared || (node.op == Op::kInput && bindings_[node.immediate] != 0)) {
+      if (node.op == Op::kShared ||
+          (node.op == Op::kInput && buffer_numbers_[node.immediate] != 0)) {
         arrays_.emplace(id, Array(name(id), node.type, node.op == Op::kShared));
       }
     }
@@ -108,15 +117,16 @@ class Printer {
         array_of(node).note_access(static_cast<int>(node.args.size()) - 2, true);
       if (node.op == Op::kAtomicAdd) array_of(node).note_atomic();
     }
-    int binding = buffer_count_;
+    int buffer = buffer_count_;
     for (const auto& [id, view] : plain_views_) {
-      declarations_ += view.declaration(++binding);
-      repeated_buffers_.push_back(bindings_[nodes_[id].immediate] - 1);
+      declarations_ += view.declaration(binding_of(++buffer));
+      repeated_buffers_.push_back(buffer_numbers_[nodes_[id].immediate] - 1);
     }
     for (const auto& [id, array] : arrays_) {
       const Node& node = nodes_[id];
-      declarations_ += array.declaration(node.op == Op::kShared ? static_cast<int>(node.immediate)
-                                                                : bindings_[node.immediate]);
+      declarations_ +=
+          array.declaration(node.op == Op::kShared ? static_cast<int>(node.immediate)
+                                                   : binding_of(buffer_numbers_[node.immediate]));
       if (node.op != Op::kShared)
         buffer_starts_ += fmt::format("let start{} = {};\n", id, word(words_[node.immediate]));
     }
@@ -249,10 +259,11 @@ class Printer {
   const ir::Nodes& nodes_;
   std::vector<int> uses_;
   std::vector<bool> is_factor_;
-  // For each parameter: its first word, and its binding or 0.
+  // For each parameter: its first word, and its number among the buffers, from 1, or 0.
   std::vector<int> words_;
-  std::vector<int> bindings_;
+  std::vector<int> buffer_numbers_;
   int buffer_count_ = 0;
+  uint32_t pushed_bytes_ = 0;
   std::map<int, Array> arrays_;
   std::map<int, Array> plain_views_;
   std::vector<int> repeated_buffers_;

@@ -10,8 +10,9 @@
 
 namespace numweft::webgpu {
 
-// A kernel's arguments are 32-bit words in a uniform buffer. Word 0 is zero. A buffer's word is the
-// element at which the kernel's view of it starts.
+// A kernel's arguments are 32-bit words, in push constants if they fit, and otherwise in a uniform
+// buffer at binding 0. Word 0 is zero. A buffer's word is the element at which the kernel's view of
+// it starts.
 //
 // A dispatch runs the launch's groups from a first one up to an end.
 inline constexpr int kFirstGroupWord = 1;
@@ -31,13 +32,16 @@ struct Dialect {
   bool unpacks_exactly = false;
   /// The storage buffers that a kernel may bind.
   int most_buffers = 0;
+  uint32_t push_constant_bytes = 0;
 };
 
 struct Module {
   /// Its entry point is "main".
   std::string source;
-  /// Buffers are bound from 1 on, in the order of the parameters. These, counted from 0, are then
-  /// bound a second time.
+  /// The size of its arguments if they are push constants, or 0.
+  uint32_t pushed_bytes;
+  /// Buffers are bound after the arguments, in the order of the parameters. These, counted from 0,
+  /// are then bound a second time.
   std::vector<int> repeated_buffers;
 };
 

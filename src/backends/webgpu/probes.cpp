@@ -26,8 +26,7 @@ bool unpacks_float16_exactly(Queue& queue) {
                             std::array{WGPUBufferBindingType_Storage});
   queue.dispatch_alone(pipeline, {256, 1, 1},
                        std::array{WGPUBindGroupEntry{.buffer = flag.get(), .size = 4}});
-  api().ComputePipelineRelease(pipeline.handle);
-  api().BindGroupLayoutRelease(pipeline.layout);
+  queue.release(pipeline);
   uint32_t differs = 1;
   queue.read(&differs, flag.get(), 0, 4);
   return differs == 0;

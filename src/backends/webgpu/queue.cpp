@@ -47,10 +47,16 @@ Queue::Queue(const Adapter& adapter, std::function<void()> release_cache)
   require(WGPUNativeFeature_ShaderInt64);
   if (adapter.hardware.subgroup > 1) require(WGPUNativeFeature_Subgroup);
   if (adapter.has_float64) require(WGPUNativeFeature_ShaderF64);
+  if (adapter.push_constant_bytes > 0) require(WGPUNativeFeature_PushConstants);
+  WGPUNativeLimits native{.chain = {.sType = static_cast<WGPUSType>(WGPUSType_NativeLimits)},
+                          .maxPushConstantSize = adapter.push_constant_bytes,
+                          .maxNonSamplerBindings = WGPU_LIMIT_U32_UNDEFINED};
+  WGPULimits limits = adapter.limits;
+  limits.nextInChain = &native.chain;
   WGPUDeviceDescriptor descriptor{};
   descriptor.requiredFeatures = features.data();
   descriptor.requiredFeatureCount = features.size();
-  descriptor.requiredLimits = &adapter.limits;
+  descriptor.requiredLimits = &limits;
   descriptor.uncapturedErrorCallbackInfo.callback = [](const WGPUDevice*, WGPUErrorType,
                                                        WGPUStringView message, void*, void*) {
     if (last_error.empty()) last_error = from_view(message);
@@ -125,7 +131,8 @@ WGPUBuffer Queue::create_buffer(uint64_t bytes) {
 }
 
 Pipeline Queue::create_pipeline(const std::string& source, std::string_view entry,
-                                std::span<const WGPUBufferBindingType> bindings) {
+                                std::span<const WGPUBufferBindingType> bindings,
+                                uint32_t pushed_bytes) {
   const WGPUShaderSourceWGSL text{{nullptr, WGPUSType_ShaderSourceWGSL}, to_view(source)};
   const WGPUShaderModuleDescriptor module_descriptor{.nextInChain = &text.chain};
   WGPUShaderModule module = api().DeviceCreateShaderModule(device_, &module_descriptor);
@@ -139,9 +146,14 @@ Pipeline Queue::create_pipeline(const std::string& source, std::string_view entr
   }
   const WGPUBindGroupLayoutDescriptor group{.entryCount = entries.size(),
                                             .entries = entries.data()};
-  Pipeline pipeline{nullptr, api().DeviceCreateBindGroupLayout(device_, &group)};
-  const WGPUPipelineLayoutDescriptor layout{.bindGroupLayoutCount = 1,
-                                            .bindGroupLayouts = &pipeline.layout};
+  Pipeline pipeline{nullptr, api().DeviceCreateBindGroupLayout(device_, &group), pushed_bytes};
+  const WGPUPushConstantRange range{WGPUShaderStage_Compute, 0, pushed_bytes};
+  const WGPUPipelineLayoutExtras extras{
+      {nullptr, static_cast<WGPUSType>(WGPUSType_PipelineLayoutExtras)}, 1, &range};
+  const WGPUPipelineLayoutDescriptor layout{
+      .nextInChain = pushed_bytes > 0 ? &extras.chain : nullptr,
+      .bindGroupLayoutCount = 1,
+      .bindGroupLayouts = &pipeline.layout};
   const WGPUComputePipelineDescriptor descriptor{
       .layout = api().DeviceCreatePipelineLayout(device_, &layout),
       .compute = {.module = module, .entryPoint = to_view(entry)}};
@@ -152,20 +164,67 @@ Pipeline Queue::create_pipeline(const std::string& source, std::string_view entr
   return pipeline;
 }
 
+void Queue::release(WGPUBuffer buffer) {
+  bind_groups_.clear();
+  api().BufferRelease(buffer);
+}
+
+void Queue::release(const Pipeline& pipeline) {
+  bind_groups_.clear();
+  api().ComputePipelineRelease(pipeline.handle);
+  api().BindGroupLayoutRelease(pipeline.layout);
+}
+
 WGPUCommandEncoder Queue::encoder() {
   if (encoder_ == nullptr) encoder_ = api().DeviceCreateCommandEncoder(device_, nullptr);
   return encoder_;
 }
 
-void Queue::bind(const Pipeline& pipeline, std::span<const WGPUBindGroupEntry> entries) {
+WGPUComputePassEncoder Queue::pass() {
+  if (pass_ == nullptr) pass_ = api().CommandEncoderBeginComputePass(encoder(), nullptr);
+  return pass_;
+}
+
+WGPUBindGroup Queue::create_bind_group(const Pipeline& pipeline,
+                                       std::span<const WGPUBindGroupEntry> entries) {
   const WGPUBindGroupDescriptor descriptor{
       .layout = pipeline.layout, .entryCount = entries.size(), .entries = entries.data()};
-  const std::unique_ptr<WGPUBindGroupImpl, void (*)(WGPUBindGroup)> bindings(
+  std::unique_ptr<WGPUBindGroupImpl, void (*)(WGPUBindGroup)> group(
       api().DeviceCreateBindGroup(device_, &descriptor), api().BindGroupRelease);
   check("binding a kernel's arrays");
-  if (pass_ == nullptr) pass_ = api().CommandEncoderBeginComputePass(encoder(), nullptr);
-  api().ComputePassEncoderSetPipeline(pass_, pipeline.handle);
-  api().ComputePassEncoderSetBindGroup(pass_, 0, bindings.get(), 0, nullptr);
+  return group.release();
+}
+
+void Queue::bind(const Pipeline& pipeline, std::span<const WGPUBindGroupEntry> entries) {
+  WGPUBindGroup group = create_bind_group(pipeline, entries);
+  api().ComputePassEncoderSetPipeline(pass(), pipeline.handle);
+  api().ComputePassEncoderSetBindGroup(pass_, 0, group, 0, nullptr);
+  api().BindGroupRelease(group);
+}
+
+void Queue::bind(const Pipeline& pipeline, std::span<const uint32_t> arguments,
+                 std::span<const WGPUBuffer> buffers) {
+  const auto with_buffers = [&](std::vector<WGPUBindGroupEntry> entries) {
+    for (WGPUBuffer buffer : buffers) {
+      entries.push_back({.binding = static_cast<uint32_t>(entries.size()),
+                         .buffer = buffer,
+                         .size = WGPU_WHOLE_SIZE});
+    }
+    return entries;
+  };
+  if (pipeline.pushed_bytes > 0) {
+    api().ComputePassEncoderSetPipeline(pass(), pipeline.handle);
+    bind_groups_.set(pass_, pipeline.layout, buffers,
+                     [&] { return create_bind_group(pipeline, with_buffers({})); });
+    api().ComputePassEncoderSetPushConstants(pass_, 0, pipeline.pushed_bytes, arguments.data());
+    return;
+  }
+  if ((arguments_.size() + arguments.size()) * 4 > kUniformBytes) submit();
+  const WGPUBindGroupEntry uniform{
+      .buffer = uniforms_, .offset = arguments_.size() * 4, .size = arguments.size_bytes()};
+  bind(pipeline, with_buffers({uniform}));
+  arguments_.insert(arguments_.end(), arguments.begin(), arguments.end());
+  arguments_.resize(round_up(std::ssize(arguments_), kUniformWords));
 }
 
 void Queue::dispatch_alone(const Pipeline& pipeline, const std::array<unsigned, 3>& groups,
@@ -180,18 +239,8 @@ void Queue::dispatch_alone(const Pipeline& pipeline, const std::array<unsigned, 
 void Queue::dispatch(const Pipeline& pipeline, int64_t groups, double load,
                      std::span<const uint32_t> arguments, std::span<const WGPUBuffer> buffers) {
   const auto held = lock();
-  const bool would_overflow = (arguments_.size() + arguments.size()) * 4 > kUniformBytes;
-  if (would_overflow || (batch_load_ > 0 && batch_load_ + load > 1)) submit();
-  std::vector<WGPUBindGroupEntry> entries{
-      {.buffer = uniforms_, .offset = arguments_.size() * 4, .size = arguments.size_bytes()}};
-  for (WGPUBuffer buffer : buffers) {
-    entries.push_back({.binding = static_cast<uint32_t>(entries.size()),
-                       .buffer = buffer,
-                       .size = WGPU_WHOLE_SIZE});
-  }
-  bind(pipeline, entries);
-  arguments_.insert(arguments_.end(), arguments.begin(), arguments.end());
-  arguments_.resize(round_up(std::ssize(arguments_), kUniformWords));
+  if (batch_load_ > 0 && batch_load_ + load > 1) submit();
+  bind(pipeline, arguments, buffers);
 
   const int64_t rows = ceil_div(groups, kMostGroupsInADimension);
   api().ComputePassEncoderDispatchWorkgroups(pass_, ceil_div(groups, rows), rows, 1);

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "backends/webgpu/adapters.h"
+#include "backends/webgpu/bind_groups.h"
 #include "base/function_ref.h"
 
 namespace numweft::webgpu {
@@ -18,6 +19,8 @@ namespace numweft::webgpu {
 struct Pipeline {
   WGPUComputePipeline handle;
   WGPUBindGroupLayout layout;
+  /// The size of its push constants.
+  uint32_t pushed_bytes;
 };
 
 /// An open device and its queue. A submission is dear, so dispatches gather in a batch until there
@@ -34,12 +37,16 @@ class Queue {
   /// Null if there is no room.
   WGPUBuffer create_buffer(uint64_t bytes);
   Pipeline create_pipeline(const std::string& source, std::string_view entry,
-                           std::span<const WGPUBufferBindingType> bindings);
+                           std::span<const WGPUBufferBindingType> bindings,
+                           uint32_t pushed_bytes = 0);
+  // A batch that has yet to run holds references of its own, so these may be called at any time.
+  void release(WGPUBuffer buffer);
+  void release(const Pipeline& pipeline);
   /// In a batch of its own, so that no other work is lost if it is invalid.
   void dispatch_alone(const Pipeline& pipeline, const std::array<unsigned, 3>& groups,
                       std::span<const WGPUBindGroupEntry> entries);
-  /// For a pipeline with a uniform buffer of arguments, and then storage buffers. `load` is its
-  /// work, as a fraction of the most that one submission may hold.
+  /// For a pipeline with push constants or a uniform buffer of arguments, and then storage buffers.
+  /// `load` is its work, as a fraction of the most that one submission may hold.
   void dispatch(const Pipeline& pipeline, int64_t groups, double load,
                 std::span<const uint32_t> arguments, std::span<const WGPUBuffer> buffers);
 
@@ -66,8 +73,13 @@ class Queue {
   void reserve(Staging& staging, uint64_t bytes, WGPUBufferUsage usage);
   std::byte* map(const Staging& staging, uint64_t bytes, WGPUMapMode mode);
   WGPUCommandEncoder encoder();
+  WGPUBindGroup create_bind_group(const Pipeline& pipeline,
+                                  std::span<const WGPUBindGroupEntry> entries);
+  WGPUComputePassEncoder pass();
   /// Leaves the pass ready for a dispatch.
   void bind(const Pipeline& pipeline, std::span<const WGPUBindGroupEntry> entries);
+  void bind(const Pipeline& pipeline, std::span<const uint32_t> arguments,
+            std::span<const WGPUBuffer> buffers);
   void end_pass();
   void submit();
   /// Waits for `batch`, which is the oldest in flight, or for all batches if it is null.
@@ -79,6 +91,7 @@ class Queue {
   WGPUQueue queue_ = nullptr;
   WGPUBuffer uniforms_ = nullptr;
   std::mutex mutex_;
+  BindGroupCache bind_groups_;
   Staging uploads_;
   Staging downloads_;
 

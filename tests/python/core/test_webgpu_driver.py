@@ -79,6 +79,19 @@ def test_a_copy_that_finds_no_room_frees_the_cache(copy):
         assert (host == 1).all() and nw.all(x == 1).item()""")
 
 
+def test_memory_that_kernels_have_used_goes_back_to_the_driver():
+    """Bind groups are kept for reuse, and each holds its buffers."""
+    run_on_stand_in("""
+        nw.sum(nw.ones(4) + 1).item()
+        before = variable("used_bytes").value
+        arrays = [nw.ones(2**24) + 1 for _ in range(8)]
+        assert variable("used_bytes").value >= before + 2**28
+        del arrays
+        nw.empty_cache()
+        assert variable("used_bytes").value < before + 2**27
+        assert nw.sum(nw.ones(2**24)[:4] + 1).item() == 8""")
+
+
 def test_no_submission_holds_a_long_operation_whole():
     """The stand-in counts the groups of each submission, and runs none of them."""
     run_on_stand_in("""

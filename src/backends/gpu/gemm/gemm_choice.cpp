@@ -16,8 +16,8 @@ constexpr double kSecondPassUs = 2.5;
 constexpr double kCacheSpeedUp = 1.5;
 /// What stream-K must save to be worth its workspace.
 constexpr double kStreamKUs = 1;
-/// WebGPU leaves the card idle for this long between two kernels.
-constexpr double kWebGpuBarrierUs = 4.5;
+/// What that kernel costs more on WebGPU, which leaves the card idle between two kernels.
+constexpr double kWebGpuBarrierUs = 3;
 
 /// If the variable is set when the first product runs, it is read again for each one, so that a
 /// process can time or test one configuration after another.
