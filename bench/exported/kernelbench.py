@@ -67,7 +67,12 @@ class Program:
 
     def prepare(self) -> None:
         module, inputs = self.build(self.device)
-        torch.onnx.export(module, tuple(inputs), str(self.path), dynamo=False, opset_version=20)
+        try:
+            torch.onnx.export(module, tuple(inputs), str(self.path), dynamo=False, opset_version=20)
+        except RuntimeError:
+            # This exporter cannot always fold constants that are on a GPU.
+            options = {"dynamo": False, "opset_version": 20, "do_constant_folding": False}
+            torch.onnx.export(module, tuple(inputs), str(self.path), **options)
         torch.cuda.empty_cache()
         self.loaded(inputs)()
         nw.synchronize(self.device)

@@ -165,9 +165,11 @@ Tensor resampled(std::string_view name, const Tensor& x, Resampling resampling,
   if (taps <= kMostTaps || rules.size() == 1)
     return channels_second(apply_resample(name, {x}, whole)[0], whole);
 
-  // The last axis goes first, so that the first maximum in row-major order still wins a tie.
+  // The last axis goes first, so that the first maximum in row-major order still wins a tie. An
+  // average starts with the first, since that pass, the largest, then reads whole rows.
   Tensor result = resampling == Resampling::kMaximum ? x : widened(x);
-  for (size_t d = rules.size(); d-- > 0;) {
+  for (size_t i = 0; i < rules.size(); ++i) {
+    const size_t d = resampling == Resampling::kAverage ? i : rules.size() - 1 - i;
     ResampleAttributes pass = whole;
     for (size_t other = 0; other < rules.size(); ++other) {
       if (other != d)

@@ -122,6 +122,7 @@ LARGE_CONVOLUTIONS = {
     "narrow": ((3, 32, 70, 300), (24, 32, 3, 3), {"padding": (1, 2), "dilation": (1, 2)}),
     "wide stem": ((3, 3, 50, 56), (96, 3, 3, 3), {"padding": 1}),
     "far taps": ((1, 32, 150, 9), (32, 32, 3, 3), {"padding": (140, 1), "dilation": (140, 1)}),
+    "few filters": ((2, 16, 15, 15, 15), (3, 16, 3, 3, 3), {"padding": 1, "stride": 2}),
     "1d": ((6, 64, 3000), (80, 64, 4), {"padding": 5, "dilation": 300}),
     "3d": ((2, 32, 9, 14, 16), (48, 32, 3, 3, 3), {"padding": 1, "stride": (1, 2, 1)}),
 }
@@ -136,6 +137,19 @@ def test_large_convolutions_are_exact(request, device, case, dtype, layout):
         pytest.skip("a software adapter takes minutes")
     *shapes, options = LARGE_CONVOLUTIONS[case]
     check_exactly(f"conv{len(shapes[0]) - 2}d", shapes, options, device, dtype, [layout] * 3)
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("name", ["conv2d", "conv_transpose2d"])
+def test_a_batch_of_more_than_a_billion_results(cuda, name):
+    shape = (64, 8, 3, 3) if name == "conv2d" else (8, 64, 3, 3)
+    image, w, bias = whole(0, 1, 8, 512, 512), whole(1, *shape), whole(2, 64)
+    factors = nw.arange(65.0, device=cuda).reshape(65, 1, 1, 1)
+    given = [factors * put(image, cuda), put(w, cuda), put(bias, cuda)]
+    found = getattr(nn, name)(*given, padding=1)
+    one = getattr(functional, name)(torch.tensor(image), torch.tensor(w), padding=1).numpy()
+    for item in [0, 31, 32, 64]:
+        assert_same(found[item], item * one[0] + bias[:, None, None])
 
 
 CONVOLUTIONS = {

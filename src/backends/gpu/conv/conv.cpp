@@ -54,6 +54,30 @@ bool sum_products_of_images(GpuBackend& backend, const ConvTask& task) {
   return true;
 }
 
+/// The fast kernels count in 32 bits, so a batch that is too large for that is done in halves.
+bool convolve_in_halves(GpuBackend& backend, const ConvTask& task) {
+  if (task.computes == ConvRole::kFilters || index_type_of(task) == int32) return false;
+  ConvTask half = task;
+  half.batch = 1;
+  if (index_type_of(half) != int32) return false;
+  half.shares_of_moments = nullptr;
+  half.batch = task.batch / 2;
+  backend.convolve(half);
+  for (Access* array : {&half.images, &half.outputs})
+    array->offset += half.batch * array->strides[kOuterDim];
+  half.batch = task.batch - half.batch;
+  backend.convolve(half);
+  return true;
+}
+
+/// Whether a transposed convolution's source has so few channels that each sum has few terms.
+bool spreads_few_channels(const ConvTask& task) {
+  if (!task.is_transposed() || task.filter_count > 4) return false;
+  int64_t phases = 1;
+  for (int d = 0; d < kConvAxes; ++d) phases *= task.sweep(d).phases;
+  return task.filter_count * task.taps() <= 32 * phases && !task.is_pointwise();
+}
+
 }  // namespace
 
 DType index_type_of(const ConvTask& task, const Splits& splits) {
@@ -127,7 +151,7 @@ bool has_small_groups(const ConvTask& task) {
 }
 
 void GpuBackend::convolve(const ConvTask& task) {
-  if (convolve_few_channels(task)) return;
+  if (convolve_in_halves(*this, task) || convolve_few_channels(task)) return;
   if (has_small_groups(task)) {
     // Tensor cores take several groups at once, as one dense group. That costs more launches.
     const double products = static_cast<double>(task.output_pixels()) *
@@ -144,6 +168,7 @@ void GpuBackend::convolve(const ConvTask& task) {
   if (prefers_product && (convolve_as_product(*this, task) || sum_products_of_images(*this, task)))
     return;
   // With few channels, a tile's depth is mostly padding, and so are the columns of the gradient's.
+  if (spreads_few_channels(task) && convolve_directly(*this, task)) return;
   const bool has_few_channels = task.channels <= 4 && !task.is_transposed();
   const bool has_short_patches = has_few_channels && task.channels * task.taps() <= 32;
   if (!has_short_patches && convolve_on_tensor_cores(task)) return;
