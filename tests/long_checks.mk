@@ -64,6 +64,7 @@ fuzz: package $(DEV_ENV)
 	  build/bundled/libnumweft-protobuf.so* -Wl,-rpath,"$(ROOT)/build/bundled" \
 	  -L"$(CONDA_PREFIX)/lib" -Wl,-rpath,"$(CONDA_PREFIX)/lib" -lhwy -lhwy_contrib -lsleef -lfmt -lminiz -lz
 	$(PYTHON) tests/fuzz/seeds.py build/fuzz/corpus
+	$(PYTHON) tests/fuzz/onnx_seeds.py build/fuzz/corpus
 	printf '%s\n' $(FUZZ_TARGETS) | xargs -P $$(nproc) -I NAME sh -c 'FUZZ_TARGET=NAME build/fuzz/fuzz \
 	  -max_total_time=$(FUZZ_SECONDS) -rss_limit_mb=2048 -timeout=10 -max_len=4096 -artifact_prefix=build/fuzz/NAME- \
 	  build/fuzz/corpus/NAME >build/fuzz/NAME.log 2>&1; status=$$?; tail -n 1 build/fuzz/NAME.log; exit $$status'

@@ -168,6 +168,49 @@ std::optional<Step> with_conv_epilogue(const Step& conv, const Step& step,
   return merged;
 }
 
+/// A pointwise convolution of channels-last images as the product that it is, whose epilogue can
+/// read other arrays, such as a residual.
+std::optional<Step> as_product(const Step& conv) {
+  const auto& attributes = conv.attributes.as<nn::ConvAttributes>();
+  if (attributes.computes != ConvRole::kOutputs || attributes.groups != 1 ||
+      !std::ranges::all_of(attributes.axes, &ConvAxis::is_pointwise))
+    return std::nullopt;
+  const auto is_dense_by_pixel = [](const Layout& x, int channel) {
+    const Dims order = axes_last(x.shape.size(), 1U << channel);
+    return is_in_order({permuted(x.shape, order), permuted(x.strides, order)},
+                       element_count(x.shape));
+  };
+  const Layout& images = conv.inputs[0].layout;
+  const Layout& filters = conv.inputs[1].layout;
+  const Layout& outputs = conv.results[0].layout;
+  if (!is_dense_by_pixel(images, 1) ||
+      !is_dense_by_pixel(outputs, nn::conv_result_channel_axis(attributes, outputs.shape.size())))
+    return std::nullopt;
+  const int64_t channels = images.shape[1];
+  const Dims shape{element_count(images.shape) / channels, filters.shape[0]};
+  Step product = conv;
+  product.operation = &kMatmul;
+  product.inputs[0].layout = {{shape[0], channels}, {channels, 1}, images.offset};
+  product.inputs[1].layout = {
+      {channels, shape[1]}, {filters.strides[1], filters.strides[0]}, filters.offset};
+  product.results[0].layout = {shape, contiguous_strides(shape), outputs.offset};
+  product.set_attributes(MatmulAttributes{.shape = shape,
+                                          .out_dtype = attributes.out_dtype,
+                                          .epilogue = attributes.epilogue,
+                                          .precision = attributes.precision});
+  return product;
+}
+
+/// The map, as a part of the product or the convolution `producer`.
+std::optional<Step> merged_into(const Step& producer, const Step& step,
+                                const Capabilities& device) {
+  if (takes_epilogue(producer.operation)) return with_epilogue(producer, step);
+  if (producer.operation != &nn::kConv) return std::nullopt;
+  if (std::optional<Step> merged = with_conv_epilogue(producer, step, device)) return merged;
+  const std::optional<Step> product = as_product(producer);
+  return product ? with_epilogue(*product, step) : std::nullopt;
+}
+
 /// Whether `moments` folds all of the convolution's result but its channels.
 bool has_moments_of_channels(const Step& conv, const Step& moments) {
   const auto& attributes = conv.attributes.as<nn::ConvAttributes>();
@@ -228,12 +271,8 @@ void fuse_epilogues(Program& program) {
       const auto has_changed = [&](const Place& x) {
         return uses.is_written_between(x.buffer, writer, i);
       };
-      const bool convolves = product.operation == &nn::kConv;
-      if ((!convolves && !takes_epilogue(product.operation)) ||
-          std::ranges::any_of(product.inputs, has_changed))
-        continue;
-      if (std::optional<Step> merged = convolves ? with_conv_epilogue(product, step, device)
-                                                 : with_epilogue(product, step)) {
+      if (std::ranges::any_of(product.inputs, has_changed)) continue;
+      if (std::optional<Step> merged = merged_into(product, step, device)) {
         program.steps[i] = std::move(*merged);
         break;
       }

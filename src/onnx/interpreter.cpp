@@ -79,7 +79,7 @@ template <class Exception>
 Session::Session(std::shared_ptr<const Program> given, Device where, DType floats)
     : program(std::move(given)), device(where), float_dtype(floats) {
   for (const auto& [id, x] : program->constants) fixed[id] = Value::known(x);
-  for (const auto& [id, x] : program->tables) fixed[id] = narrowed(x);
+  for (const auto& [id, x] : program->tables) fixed[id] = broadcast_to(narrowed(x), x.shape());
 }
 
 Tensor Session::narrowed(const Tensor& x) const {
@@ -99,8 +99,8 @@ Tensor Session::on_device(const Value& value) const {
   for (int d = 0; d < x.ndim(); ++d) {
     if (x.strides()[d] == 0) x = sliced(x, d, 0, 1);
   }
-  x = narrowed(x).to_device(device);
-  if (x.shape() != value.array->shape()) x = broadcast_to(x, value.array->shape());
+  // The result is read-only, so an output that is a view of it gets copied.
+  x = broadcast_to(narrowed(x).to_device(device), value.array->shape());
   const auto lock = brief_lock(&copy);
   if (!copy) copy = x;
   return *copy;

@@ -116,8 +116,7 @@ TensorDict Model::run(const TensorDict& inputs, const TensorDict& other_weights)
     };
     const bool is_shared = std::ranges::any_of(inputs, shares) ||
                            std::ranges::any_of(other_weights, shares) ||
-                           std::ranges::any_of(results, shares) ||
-                           std::ranges::any_of(session.program->tables, shares);
+                           std::ranges::any_of(results, shares);
     results.emplace_back(state_->outputs[results.size()].name,
                          is_shared || !x.is_writable() ? x.copy() : x);
   }

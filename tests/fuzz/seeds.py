@@ -1,6 +1,5 @@
 """Writes sound inputs for each fuzzer to start from, below the folder that is given."""
 
-import collections
 import gzip
 import sys
 from pathlib import Path
@@ -9,10 +8,8 @@ import gguf
 import safetensors.numpy
 import scipy.io
 import scipy.sparse
-from onnx.backend.test.case.node import collect_testcases
 
 import numpy as np
-import onnx
 
 
 def path(target, name):
@@ -54,33 +51,3 @@ path("mtx", "fortran").write_text(
 for i, subscripts in enumerate(["ij,jk->ik", "ii", "...j,j...", "ab, bc, cd -> da"]):
     path("einsum", i).write_bytes(b"\x2a\x2a\x2a" + subscripts.encode())
 path("cache", "entry").write_bytes(b"0123456789abcdef3\nkeykernel")
-
-# A few cases of each ONNX operator. The inputs that may be shapes become constants.
-seen = collections.Counter()
-for case in collect_testcases(None):
-    graph = case.model.graph
-    for value, given in zip(list(graph.input), case.data_sets[0][0], strict=False):
-        if isinstance(given, np.ndarray | np.generic) and given.size < 9 and given.ndim < 2:
-            tensor = onnx.numpy_helper.from_array(np.asarray(given))
-            graph.node.append(onnx.helper.make_node("Constant", [], [value.name], value=tensor))
-            graph.input.remove(value)
-    for imported in case.model.opset_import:
-        imported.version = max(imported.version, 11)
-    seen[graph.node[0].op_type] += 1
-    if case.model.ByteSize() < 4096 and seen[graph.node[0].op_type] % 6 in (1, 2):
-        for target in ["onnx", "graph"]:
-            path(target, case.name).write_bytes(case.model.SerializeToString())
-model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 13, "f": 1]>
-    g (float[N,4] x) => (float[N,4] y) <float[4] w = {1,2,3,4},
-       float two = {2}, int64[2] s = {2,4}> {
-      m = ReduceMean<axes=[-1]>(x) d = Sub(x, m) p = Pow(d, two) v = ReduceMean<axes=[-1]>(p)
-      e = Add(v, two) r = Sqrt(e) u = Div(d, r) n = Mul(u, w) t = Transpose(n) a = MatMul(n, t)
-      b = Div(a, two) c = Softmax(b) o = MatMul(c, x) z = Reshape(o, s) y = f.F<k = 0.5>(z) }
-    <domain: "f", opset_import: ["": 13]>
-    F <k: float = 1.0> (x) => (y) { y = Elu<alpha: float = @k>(x) }""")
-for target in ["onnx", "graph"]:
-    path(target, "block").write_bytes(model.SerializeToString())
-model.graph.initializer[0].data_location = onnx.TensorProto.EXTERNAL
-for key, value in {"location": "input.onnx", "offset": "8", "length": "16"}.items():
-    model.graph.initializer[0].external_data.add(key=key, value=value)
-path("onnx", "external").write_bytes(model.SerializeToString())

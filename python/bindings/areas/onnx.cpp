@@ -4,8 +4,11 @@ namespace numweft::python {
 
 namespace {
 
-nb::list to_python(const std::vector<onnx::ValueInfo>& infos) {
-  nb::list list;
+using Infos = nb::typed<nb::list, nb::any>;
+using Arrays = nb::typed<nb::dict, std::string, Tensor>;
+
+Infos to_python(const std::vector<onnx::ValueInfo>& infos) {
+  Infos list;
   for (const auto& [name, dtype, shape] : infos) {
     nb::list sizes;
     for (const onnx::Dimension& size : shape.value_or(std::vector<onnx::Dimension>()))
@@ -16,13 +19,13 @@ nb::list to_python(const std::vector<onnx::ValueInfo>& infos) {
   return list;
 }
 
-nb::dict to_python(const TensorDict& arrays) {
-  nb::dict dict;
+Arrays to_python(const TensorDict& arrays) {
+  Arrays dict;
   for (const auto& [name, x] : arrays) dict[nb::cast(name)] = nb::cast(x, nb::rv_policy::copy);
   return dict;
 }
 
-TensorDict to_arrays(const nb::dict& dict) {
+TensorDict to_arrays(const Arrays& dict) {
   TensorDict arrays;
   arrays.reserve(dict.size());
   for (const auto& [name, x] : dict) {
@@ -33,9 +36,9 @@ TensorDict to_arrays(const nb::dict& dict) {
 }
 
 /// Python keeps the weights in a dict of its own, so the graph must not keep them alive too.
-nb::tuple taken_apart(onnx::Model model) {
-  const nb::dict weights = to_python(std::exchange(model.weights, {}));
-  return nb::make_tuple(std::move(model), weights);
+std::pair<onnx::Model, Arrays> taken_apart(onnx::Model model) {
+  Arrays weights = to_python(std::exchange(model.weights, {}));
+  return {std::move(model), std::move(weights)};
 }
 
 }  // namespace
@@ -47,12 +50,12 @@ void bind_onnx(nb::module_& module) {
       .def("outputs", [](const onnx::Model& model) { return to_python(model.outputs()); })
       .def("device", &onnx::Model::device)
       .def("run",
-           [](const onnx::Model& model, const nb::dict& inputs, const nb::dict& weights) {
+           [](const onnx::Model& model, const Arrays& inputs, const Arrays& weights) {
              const TensorDict given = to_arrays(inputs);
              const TensorDict used = to_arrays(weights);
              return to_python(without_gil([&] { return model.run(given, used); }));
            })
-      .def("astype", [](onnx::Model model, const nb::dict& weights, Argument<DType> dtype) {
+      .def("astype", [](onnx::Model model, const Arrays& weights, Argument<DType> dtype) {
         model.weights = to_arrays(weights);
         const DType wanted = dtype.get("astype");
         return taken_apart(without_gil([&] { return model.astype(wanted); }));

@@ -124,7 +124,7 @@ Results spelled_out_attention(const Context& c) {
     return x.ndim() == rank && x.shape().slice(0, rank - 2) == q.shape().slice(0, rank - 2);
   };
   if (rank < 2 || rank > 4 || !has_batch(keys) || !has_batch(v) || !is_real_float(q.dtype()) ||
-      (axis != -1 && axis != rank - 1) || keys.size() == 0)
+      (axis != -1 && axis != rank - 1) || keys.size() == 0 || c.part("Softmax", 1) != nullptr)
     return {};
   for (const size_t i : {kScoreFactor, kScoreDivisor}) {
     if (!c.has(i)) continue;

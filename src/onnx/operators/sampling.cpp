@@ -82,8 +82,9 @@ class Resizer {
     for (int i = 0; i < chosen.size(); ++i) {
       ResizedAxis& axis = axes[axis_of(x, chosen[i])];
       if (axis.inputs == 0 && (sizes.empty() || sizes[i] == 0)) continue;
+      // A scale is a float32, so 3.3 times 10 is 33 only if the product is rounded to one too.
       const double exact = scales[i] * static_cast<double>(axis.inputs);
-      const double outputs = sizes.empty() ? std::floor(exact)
+      const double outputs = sizes.empty() ? std::floor(static_cast<float>(exact))
                              : policy == 0 ? sizes[i]
                                            : std::floor(exact + 0.5);
       require(scales[i] > 1e-6 && exact <= 1 << 24 && outputs >= 0,

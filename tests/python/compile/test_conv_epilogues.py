@@ -46,3 +46,20 @@ def test_a_formula_that_overwrites_the_image_waits_for_the_convolution(device):
     update(image, put(w, device), put(b, device))
     expected = F.conv2d(*map(torch.from_numpy, (x, w, b)), padding=1).relu().numpy()
     assert_close(image, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_a_pointwise_convolution_adds_the_residual(device, dtype):
+    shapes = [(2, 8, 5, 6), (24, 8, 3, 3), (16, 24, 1, 1), (16,), (16, 8, 3, 3), (8, 16, 3, 3)]
+    arrays = [(normal(i, *shape) / 4).astype(dtype) for i, shape in enumerate(shapes)]
+
+    def block(module, x, first, pointwise, bias, shortcut, last):
+        residual = module.conv2d(x, shortcut, padding=1)
+        y = module.conv2d(module.conv2d(x, first, padding=1), pointwise, bias)
+        return module.conv2d(module.relu(y + residual), last)
+
+    compiled = nw.compile(lambda *given: block(nn, *given))
+    given = [put(x, device) for x in arrays]
+    expected = block(F, *(torch.from_numpy(x).double() for x in arrays)).numpy()
+    assert_close(compiled(*given), expected, atol=1e-5 if dtype == "float32" else 1e-2)
+    assert "conv2d_add_relu" in [row.name for row in kernels(lambda: compiled(*given))]

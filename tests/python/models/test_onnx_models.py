@@ -299,3 +299,37 @@ def test_the_command(device, tmp_path):
     failed = run("x=x.npy", "-o", "out.npz")
     assert (failed.returncode, failed.stderr.count("\n")) == (1, 1)
     assert 'the input "mask" is missing' in failed.stderr
+
+
+def test_a_reshaped_constant_is_not_handed_out(device, tmp_path):
+    text = "g (int64[N] shape) => (int64[] y) <int64[2] c = {1, 2}> { y = Reshape(c, shape) }"
+    model = nw.onnx.load(write(parse(text), tmp_path), device)
+    model.run({"shape": [2]})["y"][...] = 0
+    assert model.run({"shape": [2]})["y"].tolist() == [1, 2]
+
+
+def test_a_compiled_function_tells_models_with_like_weights_apart(tmp_path):
+    run = nw.compile(lambda model, x: model.run({"x": x})["y"])
+    for name, expected in [("Add", 5), ("Mul", 6), ("Sub", -1)]:
+        text = f"g (float[1] x) => (float[1] y) {{ y = {name}(x, w) }}"
+        model = nw.onnx.load(write(parse(text, w=np.array([3], "float32")), tmp_path))
+        assert run(model, nw.full(1, 2.0)).item() == expected
+
+
+def test_an_optimiser_fine_tunes_a_model(device, tmp_path):
+    model, inputs = nw.onnx.load(export_block(tmp_path), device), tokens(2, 5)
+    slopes = nw.value_and_grad(lambda model: nw.mean(model.run(inputs)["y"] ** 2))
+    optimizer = nw.optim.Adam(model, lr=0.02)
+    losses = []
+    for _ in range(8):
+        loss, gradients = slopes(model)
+        optimizer.step(gradients)
+        losses.append(loss.item())
+    assert losses == sorted(losses, reverse=True)
+    assert losses[-1] < 0.95 * losses[0]
+
+
+def test_a_row_that_a_finite_mask_hides_is_still_a_mean(device, tmp_path):
+    path, inputs = export_block(tmp_path), tokens(2, 5)
+    inputs["mask"][1] = 0
+    assert_agrees(nw.onnx.load(path, device), path, inputs)

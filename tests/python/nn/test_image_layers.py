@@ -81,6 +81,19 @@ def test_integers_are_pooled_and_repeated_exactly(device, dtype):
     assert_same(nn.interpolate(put(a, device), scale_factor=2), a.repeat(2, 2).repeat(2, 3))
 
 
+@pytest.mark.parametrize("ceil_mode", [False, True])
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_averages_of_large_windows_that_tile_the_rows(device, dtype, ceil_mode):
+    options = {"stride": (9, 2), "padding": (0, 1), "ceil_mode": ceil_mode}
+    check(
+        lambda x: nn.avg_pool2d(x, (9, 5), **options),
+        lambda x: functional.avg_pool2d(x, (9, 5), **options),
+        [(2, 3, 29, 14)],
+        device,
+        dtype,
+    )
+
+
 def test_a_window_that_is_all_padding_is_lowest_and_has_no_gradient(device):
     x = nw.ones((1, 2, 1), device=device)
     y, pullback = nw.vjp(lambda x: nn.max_pool1d(x, 2, 1, 1, 2), x)

@@ -78,6 +78,17 @@ bool spreads_few_channels(const ConvTask& task) {
   return task.filter_count * task.taps() <= 32 * phases && !task.is_pointwise();
 }
 
+/// A step of the tensor cores takes 64 channels, and float32 is first cut into parts. With a
+/// fraction of that many channels, and few filters to share the cutting, multiply-adds are faster.
+/// Below 16 channels the taps are unfolded into channels, which pays for wide filters.
+bool wastes_tensor_cores(const ConvTask& task) {
+  const bool is_shallow =
+      task.channels == 16 || (task.channels >= 8 && task.channels < 16 && task.axes[2].taps <= 3);
+  return task.dtype() == float32 && task.precision == Precision::kFull &&
+         task.computes == ConvRole::kOutputs && task.groups == 1 && is_shallow &&
+         task.filter_count <= 64;
+}
+
 }  // namespace
 
 DType index_type_of(const ConvTask& task, const Splits& splits) {
@@ -171,7 +182,7 @@ void GpuBackend::convolve(const ConvTask& task) {
   if (spreads_few_channels(task) && convolve_directly(*this, task)) return;
   const bool has_few_channels = task.channels <= 4 && !task.is_transposed();
   const bool has_short_patches = has_few_channels && task.channels * task.taps() <= 32;
-  if (!has_short_patches && convolve_on_tensor_cores(task)) return;
+  if (!has_short_patches && !wastes_tensor_cores(task) && convolve_on_tensor_cores(task)) return;
   if (has_few_channels && convolve_directly(*this, task)) return;
   if (convolve_as_product(*this, task)) return;
   convolve_in_tiles(*this, task);
