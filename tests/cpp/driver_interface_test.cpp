@@ -70,6 +70,7 @@ TEST(DriverInterface, ConstantsHaveTheSameValues) {
   same(Attribute::kCapabilityMinor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
   same(Attribute::kSharedBytesPerBlock, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
   same(LaunchAttribute::kClusterShape, CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION);
+  same(LaunchAttribute::kCooperative, CU_LAUNCH_ATTRIBUTE_COOPERATIVE);
   same(LaunchAttribute::kOverlapEarlierKernel,
        CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION);
   same(RawTensorMap::kUint16, CU_TENSOR_MAP_DATA_TYPE_UINT16);

@@ -31,23 +31,30 @@ void reduce_block(const Tensor& work, const Tensor& side) {
 /// Reduces the matrices to tridiagonal form. The result holds that, and reflectors below it.
 blocked::Reflectors reduced(const Tensor& given) {
   const int64_t n = rows_of(given);
-  // A step that takes a whole matrix finishes what the blocks leave.
-  const int64_t rest = capabilities_of(given).queues_work
-                           ? backend_of(given).widest_panel(PanelStep::kTridiagonalize, given)
-                           : 1;
-  const int64_t width = n > rest ? n + 2 * kBlock : n;
+  // The columns that one step should reduce, or 0 if a block should be reduced by products.
+  const auto in_one_step = [](const Tensor& rest) {
+    return capabilities_of(rest).queues_work
+               ? backend_of(rest).widest_panel(PanelStep::kTridiagonalize, rest)
+               : 0;
+  };
+  const int64_t width = in_one_step(given) > 0 ? n : n + 2 * kBlock;
   const Tensor work =
       empty_column_major(broadcast_to(columns(given, 0, 1), {count_of(given), n, width}));
   const Tensor a = columns(work, 0, n);
   copyto(a, given);
-  if (n > rest) copyto(columns(work, n), zeros({}, same_kind(work)));
+  if (width > n) copyto(columns(work, n), zeros({}, same_kind(work)));
   const Tensor side = empty({count_of(work), width, 1}, same_kind(work));
-  int64_t first = 0;
-  for (; first < n - rest; first += kBlock)
-    reduce_block(columns(rows(work, first), first, n + 2 * std::min(kBlock, n - 1 - first)),
-                 rows(side, first));
-  if (first < n - 1)
-    blocked::step({PanelStep::kTridiagonalize, columns(rows(a, first), first), rows(side, first)});
+  for (int64_t first = 0; first < n - 1;) {
+    const Tensor rest = columns(rows(a, first), first);
+    const int64_t count = in_one_step(rest);
+    if (count > 0) {
+      blocked::step({PanelStep::kTridiagonalize, rest, rows(side, first), count});
+    } else {
+      reduce_block(columns(rows(work, first), first, n + 2 * std::min(kBlock, n - 1 - first)),
+                   rows(side, first));
+    }
+    first += count > 0 ? count : kBlock;
+  }
   return {a, rows(side, 0, n - 1)};
 }
 

@@ -48,8 +48,11 @@ enum class PanelStep : uint8_t {
 
   /// Multiplies the panel from the left by the Q of `reflectors`, whose factors are in `side`.
   kReflect,
-  /// Reduces a Hermitian matrix, with both its triangles, to tridiagonal form. It leaves that and
+  /// Reduces the first `origin` columns of a Hermitian matrix to tridiagonal form. It leaves that
+  /// and
   /// the reflectors in the lower triangle, and their factors in `side`, as LAPACK's hetd2 does.
+  /// Both
+  /// triangles are read, and both are updated in the square that is left. Columns are contiguous.
   kTridiagonalize,
 };
 

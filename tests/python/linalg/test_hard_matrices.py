@@ -67,6 +67,18 @@ def test_eigh(device, dtype, choose):
         assert (np.diff(wide(values)) >= 0).all()
 
 
+def test_eigh_that_is_reduced_in_stages(device, dtype, small):
+    if not device.startswith("cuda") or small:
+        pytest.skip("only CUDA changes kernels as the matrix shrinks")
+    # One matrix passes between cooperative launches, and the stack starts with the portable kernel.
+    for count, n in [(1, 1100), (17, 150)]:
+        root = normal(n, count, n, n, dtype=dtype)
+        a = root + adjoint(root)
+        values, vectors = linalg.eigh(put(a, device))
+        assert_orthonormal(vectors)
+        assert_rebuilds(wide(vectors) * wide(values)[:, None] @ adjoint(wide(vectors)), a)
+
+
 def test_qr(device, dtype, choose):
     for m, n in choose([(70, 37), (19, 40), (300, 300), (1100, 50), (2500, 21), (9000, 70)], 2):
         a = hard(m, n, dtype)
@@ -136,3 +148,24 @@ def test_a_small_spectrum_does_not_depend_on_its_neighbours(device, dtype):
         for part, alone in zip(together, function(put(a[:1], device)), strict=True):
             assert_same(part[:1], alone.numpy())
             assert np.isnan(part[1].numpy()).all()
+
+
+def test_factorisations_replay_with_the_same_bits(device, dtype):
+    if device.startswith("webgpu") and dtype != "float32":
+        pytest.skip("a software adapter is slow to compile")
+    root = wide(normal(0, 100, 100, dtype=dtype))
+    a = put((root @ adjoint(root) + np.eye(100)).astype(dtype), device)
+
+    def factors(x):
+        return linalg.eigh(x)[1] + linalg.qr(x)[0] + linalg.lu_factor(x)[0]
+
+    expected = factors(a).numpy()
+    compiled = nw.compile(factors)
+    for _ in range(3):
+        assert_same(compiled(a), expected)
+    start = (nw.asarray(0, device=device), nw.zeros_like(a))
+    turns, last = nw.while_loop(
+        lambda state: state[0] < 5, lambda state: (state[0] + 1, factors(a + 0 * state[1])), start
+    )
+    assert turns.item() == 5
+    assert_same(last, expected)

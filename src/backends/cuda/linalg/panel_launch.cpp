@@ -117,15 +117,20 @@ class PanelLaunch {
 
 int64_t CudaBackend::widest_panel(PanelStep step, const Tensor& matrices) const {
   const std::optional<PanelPlan> plan = PanelPlan::of(step, matrices, hardware_);
+  const int64_t rows = matrices.shape()[1];
   // These kernels take no panel that is wider than it is tall.
-  return plan ? std::min(plan->widest, matrices.shape()[1])
-              : GpuBackend::widest_panel(step, matrices);
+  if (plan) return std::min(plan->widest, rows);
+  const int64_t widest = GpuBackend::widest_panel(step, matrices);
+  if (step != PanelStep::kTridiagonalize) return widest;
+  const int64_t resident = PanelPlan::most_resident_rows(matrices, hardware_);
+  return rows > resident ? std::min(widest, rows - resident) : widest;
 }
 
 void CudaBackend::panel(const PanelTask& task) {
   const Dims& shape = task.panel.shape();
   const std::optional<PanelPlan> plan = PanelPlan::of(task.step, task.panel, hardware_);
-  if (!plan || shape[2] > std::min(plan->widest, shape[1])) return GpuBackend::panel(task);
+  const int64_t columns = task.step == PanelStep::kTridiagonalize ? task.origin : shape[2];
+  if (!plan || columns > std::min(plan->widest, shape[1])) return GpuBackend::panel(task);
   const Context::Scope scope(context_);
   const KernelConstants constants = plan->constants();
   FunctionHandle function = tensor_core_kernels_.get(

@@ -61,29 +61,33 @@ std::optional<PanelPlan> tiled_cholesky(const Tensor& matrices, const gpu::Hardw
     return std::nullopt;
   // Up to this width, the panel's arithmetic hides behind its critical path. Beyond it, matrix
   // products are the faster.
-  const int64_t widest = power_of_two_above(int64_t{hardware.processors} * 16384 / all_rows);
+  const int64_t widest = power_of_two_above(int64_t{hardware.processors} * 32768 / all_rows);
   return PanelPlan{Kernel::kTiledCholesky, matrices.dtype(), std::max<int64_t>(widest, 256)};
 }
 
 std::optional<PanelPlan> resident_tridiagonal(const Tensor& matrices,
                                               const gpu::Hardware& hardware) {
-  constexpr int kMostColumns = 32;
-  constexpr int kMostRows = 4096;
-  const int blocks = processors_of_each(matrices, hardware);
-  const int64_t widest = std::min(blocks * kMostColumns, kMostRows);
-  const int64_t n = std::min(matrices.shape()[1], widest);
-  // The blocked method, which would bring a matrix down to this size, is slower than the portable
-  // step.
-  if (n < matrices.shape()[1] && widest < kMostRows) return std::nullopt;
+  const int64_t n = matrices.shape()[1];
+  if (n > PanelPlan::most_resident_rows(matrices, hardware)) return std::nullopt;
+  // Starting again on what is left gives threads fewer rows, and fits more columns in shared
+  // memory.
+  constexpr int64_t kStage = 4 * kThreads;
+  const int64_t stages = ceil_div(n, kStage);
   return PanelPlan{.kernel = Kernel::kResidentTridiagonal,
                    .dtype = matrices.dtype(),
-                   .widest = widest,
-                   .held_rows = held_by(kThreads, n),
+                   .widest = n - (stages - 1) * kStage,
+                   .held_rows = stages > 1 ? static_cast<int>(4 * stages) : held_by(kThreads, n),
                    .shared_bytes = hardware.shared_bytes - (4 << 10),
-                   .blocks = std::min(held_by(8, n), blocks)};
+                   .blocks = std::min(held_by(8, n), processors_of_each(matrices, hardware))};
 }
 
 }  // namespace
+
+int64_t PanelPlan::most_resident_rows(const Tensor& matrices, const gpu::Hardware& hardware) {
+  constexpr int kColumnsOfABlock = 32;
+  if (hardware.capability < 80 || is_complex(matrices.dtype())) return 0;
+  return kColumnsOfABlock * std::min(processors_of_each(matrices, hardware), 128);
+}
 
 std::optional<PanelPlan> PanelPlan::of(PanelStep step, const Tensor& matrices,
                                        const gpu::Hardware& hardware) {

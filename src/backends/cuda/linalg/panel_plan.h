@@ -25,6 +25,9 @@ struct PanelPlan {
   static std::optional<PanelPlan> of(PanelStep step, const Tensor& matrices,
                                      const gpu::Hardware& hardware);
 
+  /// The largest side of these matrices that the resident tridiagonalisation would take.
+  static int64_t most_resident_rows(const Tensor& matrices, const gpu::Hardware& hardware);
+
   const char* name() const;
   KernelConstants constants() const;
 

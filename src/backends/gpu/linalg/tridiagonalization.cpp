@@ -31,12 +31,16 @@ class TridiagonalKernel : public PanelKernel {
     const Value pieces = integer();
     side_length_ = integer();
     j_ = integer();
+    goes_on_ = integer();
     notes_.emplace(declare(dtype_, true));
     const Value own = builder_.group() * (ir::kGroupSize / team_size) + team_.index();
     is_active_ = own < teams;
     item_ = least(own, teams - 1) / pieces;
-    is_leader_ = is_active_ & (own % pieces == 0);
-    left_ = j_ + 1 + own % pieces * kColumns;
+    // Every second launch goes backwards, and so starts with the columns that are still in the
+    // cache.
+    const Value piece = choose((j_ & 1) == 0, own % pieces, pieces - 1 - own % pieces);
+    is_leader_ = is_active_ & (piece == 0);
+    left_ = j_ + goes_on_ + piece * kColumns;
   }
 
   ir::Kernel build() {
@@ -72,9 +76,10 @@ class TridiagonalKernel : public PanelKernel {
       write(kProducts, own_column, ir::fma(reflector.factor, own_sum, conj(top)));
     });
     builder_.when(is_leader_ & (member == 0), [&] {
-      panel_.store(item_, j_, j_, updated(corner[0], at_j, at_j));
+      builder_.when(goes_on_ != 0,
+                    [&] { panel_.store(item_, j_, j_, updated(corner[0], at_j, at_j)); });
       builder_.when(j_ > 0, [&] { panel_.store(item_, j_, j_ - 1, read(kNumbers, 2)); });
-      builder_.when(next < side_length_, [&] {
+      builder_.when((next < side_length_) & (goes_on_ != 0), [&] {
         builder_.when(j_ > 0, [&] { panel_.store(item_, next, j_ - 1, at_next.v); });
         panel_.store(item_, next, next, top);
         side_->store(item_, j_, 0, reflector.tau);
@@ -141,7 +146,7 @@ class TridiagonalKernel : public PanelKernel {
   /// column j, and then of that column's squares.
   Values update_columns(const Pair& at_j, const std::vector<Pair>& across) {
     const ir::Variables sums = ir::make_variables(Values(kColumns + 1, number(0)));
-    for_rows_from(j_ + 2, [&](const Values& rows) {
+    for_rows_from(j_ + 2 * goes_on_, [&](const Values& rows) {
       std::vector<Pair> pairs;
       std::vector<Values> lines;
       for (const Value r : rows) {
@@ -175,6 +180,8 @@ class TridiagonalKernel : public PanelKernel {
   Team team_;
   Value side_length_;
   Value j_;
+  /// It is 1, or 0 in a last launch that only updates the whole square from row j on.
+  Value goes_on_;
   std::optional<MatrixOperand> notes_;
   Value is_active_;
   Value item_;
@@ -190,11 +197,11 @@ class TridiagonalKernel : public PanelKernel {
 }  // namespace
 
 int64_t widest_tridiagonalization(const Tensor& matrices) {
-  // This step reads and writes the matrix for each column, and the blocked one only reads it. So
-  // this one is the faster while the matrix stays in the cache.
-  constexpr int64_t kCacheBytes = 32 << 20;
-  const int64_t elements = kCacheBytes / itemsize(matrices.dtype()) / matrices.shape()[0];
-  return std::max<int64_t>(std::llround(std::sqrt(elements)), 256);
+  // This step reads and writes the matrix for each column. The blocked one only reads it, but has
+  // more work for a single workgroup, so it is the faster only for a huge matrix.
+  constexpr int64_t kMostBytes = 512 << 20;
+  const int64_t n = matrices.shape()[1];
+  return n <= 256 || matrices.nbytes() <= kMostBytes ? n : 0;
 }
 
 void run_tridiagonalization(GpuBackend& backend, const PanelTask& task) {
@@ -207,9 +214,10 @@ void run_tridiagonalization(GpuBackend& backend, const PanelTask& task) {
       [&] { return TridiagonalKernel(task, team, backend.hardware().subgroup).build(); });
   const Tensor notes =
       allocate_tensor("eigh", {shape[0], 2 * kNotes, std::max<int64_t>(n, 3)}, dtype, backend);
-  for (int64_t j = 0; j < n; ++j) {
-    const int64_t pieces = ceil_div(std::max<int64_t>(n - 1 - j, 1), kColumns);
-    Arguments arguments = PanelKernel::pass(task, {shape[0] * pieces, pieces, n, j});
+  for (int64_t j = 0; j <= std::min(task.origin, n - 1); ++j) {
+    const int64_t goes_on = j < task.origin ? 1 : 0;
+    const int64_t pieces = ceil_div(std::max<int64_t>(n - goes_on - j, 1), kColumns);
+    Arguments arguments = PanelKernel::pass(task, {shape[0] * pieces, pieces, n, j, goes_on});
     MatrixOperand::pass(arguments, notes);
     arguments.expect_rounds({ceil_div(n - j, team)});
     kernel.launch(ceil_div(shape[0] * pieces, ir::kGroupSize / team), arguments);

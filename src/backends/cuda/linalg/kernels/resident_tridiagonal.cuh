@@ -125,7 +125,7 @@ class Reduction {
     }
     if (owns(0)) first.post_y(storage(0), 0, n_);
 #pragma unroll 1
-    for (int j = 0; j <= column(columns_ - 1); ++j) step(j);
+    for (int j = 0; j <= min(column(columns_ - 1), problem_.origin); ++j) step(j);
   }
 
  private:
@@ -176,6 +176,7 @@ class Reduction {
       if (row(i) <= j) x[i] = 0;
       if (row(i) > j + 1) squares = fma(x[i], x[i], squares);
     }
+    if (j == problem_.origin) return store_rest(j, w);
     const Exchange next(mail_, j + 1);
     const int first = columns_before(j + 1);
     const int chunks = (columns_ - first + kChunk - 1) / kChunk;
@@ -239,6 +240,22 @@ class Reduction {
       }
     }
     shared_.products[first + threadIdx.x % 32 * kChunk / 32][threadIdx.x / 32] = warp_sums(sums);
+  }
+
+  /// Leaves what is not to be reduced in global memory, with the last update made.
+  NUMWEFT_DEVICE void store_rest(int j, const Element (&w)[kHeld]) const {
+#pragma unroll 1
+    for (int k = columns_before(j); k < columns_; ++k) {
+      const Element own_v = shared_.pairs[k][0];
+      const Element own_w = w_of(own_v, shared_.pairs[k][1]);
+      const Element* const from = settled(storage(k) + threadIdx.x);
+      Element* const to = settled(&a_(threadIdx.x, column(k)));
+#pragma unroll
+      for (int i = 0; i < kHeld; ++i) {
+        if (is_within(i, j, n_))
+          to[i * kThreads] = from[i * kThreads] - (v_[i] * own_w + w[i] * own_v);
+      }
+    }
   }
 
   NUMWEFT_DEVICE void make_reflector(int j, const Element (&x)[kHeld]) {

@@ -12,11 +12,10 @@
 constexpr int kThreads = 256;
 constexpr int kTile = 64;
 constexpr int kStrip = 16;
-/// A thread has one column in each strip, and this many rows. It also loads so many elements.
+/// The strips of a tile, and the elements that a thread has in each.
 constexpr int kOwn = kTile / kStrip;
-constexpr int kVector = 16 / sizeof(Element);
 
-using Strip = Element[kStrip][kTile + kVector];
+using Strip = Element[kStrip][kTile + 4];
 using Sums = Element[kOwn][kOwn];
 
 /// The operands of an update: the strips in the rows of this tile, and in the rows of the diagonal
@@ -28,31 +27,57 @@ struct Operands {
   NUMWEFT_DEVICE static int place(int row) { return row % kStrip * kOwn + row / kStrip; }
 };
 
+// Where a thread's element i of a strip is. Tensor cores decide that for doubles.
+
 NUMWEFT_DEVICE int own_row(int i) {
-  const int down = threadIdx.x % 8 + threadIdx.x / 128 * 8;
-  return (i / kVector * kStrip + down) * kVector + i % kVector;
+  if constexpr (kIsSingle) return (threadIdx.x % 8 + threadIdx.x / 128 * 8) * kOwn + i;
+  return threadIdx.x / 32 % 4 * 16 + i / 2 * 8 + threadIdx.x % 32 / 4;
 }
-NUMWEFT_DEVICE int own_column() { return threadIdx.x / 8 % kStrip; }
+NUMWEFT_DEVICE int own_column(int i) {
+  if constexpr (kIsSingle) return threadIdx.x / 8 % kStrip;
+  return threadIdx.x / 128 * 8 + threadIdx.x % 4 * 2 + i % 2;
+}
 
 /// Subtracts the product of the operands from the strips from `kFirst` on.
 template <int kFirst>
-NUMWEFT_DEVICE void subtract(const Operands& operands, Sums& x) {
+NUMWEFT_DEVICE void subtract(const Operands& operands, float (&x)[kOwn][kOwn]) {
 #pragma unroll 8
   for (int k = 0; k < kStrip; ++k) {
-    Pack<Element, kVector> left[kOwn / kVector];
-    Pack<Element, kVector> right[kOwn / kVector];
-#pragma unroll
-    for (int i = 0; i < kOwn; i += kVector) {
-      left[i / kVector] = load<kVector>(&operands.own[k][own_row(i)]);
-      right[i / kVector] = load<kVector>(&operands.diagonal[k][own_column() * kOwn + i]);
-    }
+    const auto left = load<kOwn>(&operands.own[k][own_row(0)]);
+    const auto right = load<kOwn>(&operands.diagonal[k][own_column(0) * kOwn]);
 #pragma unroll
     for (int c = kFirst; c < kOwn; ++c) {
 #pragma unroll
-      for (int i = 0; i < kOwn; ++i) {
-        x[i][c] = fma(-left[i / kVector].lanes[i % kVector], right[c / kVector].lanes[c % kVector],
-                      x[i][c]);
+      for (int i = 0; i < kOwn; ++i) x[i][c] = fma(-left.lanes[i], right.lanes[c], x[i][c]);
+    }
+  }
+}
+
+template <int kFirst>
+NUMWEFT_DEVICE void subtract(const Operands& operands, double (&x)[kOwn][kOwn]) {
+  const int column = threadIdx.x / 128 * 8 + threadIdx.x % 32 / 4;
+#pragma unroll
+  for (int first = 0; first < kStrip; first += 4) {
+    const int k = first + threadIdx.x % 4;
+    const Pack<Element, 2> right[2] = {load<2>(&operands.diagonal[k][column * kOwn]),
+                                       load<2>(&operands.diagonal[k][column * kOwn + 2])};
+    const double left[2] = {-operands.own[k][own_row(0)], -operands.own[k][own_row(2)]};
+#pragma unroll
+    for (int c = kFirst; c < kOwn; ++c) {
+      const double b = right[c / 2].lanes[c % 2];
+#if __CUDA_ARCH__ >= 900
+      asm("mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64"
+          " {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+          : "+d"(x[0][c]), "+d"(x[1][c]), "+d"(x[2][c]), "+d"(x[3][c])
+          : "d"(left[0]), "d"(left[1]), "d"(b));
+#else
+#pragma unroll
+      for (int i = 0; i < kOwn; i += 2) {
+        asm("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%2}, {%3}, {%0, %1};"
+            : "+d"(x[i][c]), "+d"(x[i + 1][c])
+            : "d"(left[i / 2]), "d"(b));
       }
+#endif
     }
   }
 }
@@ -102,14 +127,14 @@ class TileOfL {
     for (int first = left_; first < min(left_ + kTile, problem_.columns); first += kStrip) {
       __syncthreads();
 #pragma unroll
-      for (int i = 0; i < kOwn; ++i) given[own_column()][own_row(i)] = x_[i][0];
+      for (int i = 0; i < kOwn; ++i) given[own_column(i)][own_row(i)] = x_[i][0];
       top_ == left_ ? factor_strip(first, given, operands) : solve_strip(first, given, operands);
       __syncthreads();
 #pragma unroll
       for (int i = 0; i < kOwn; ++i) {
         const int row = top_ + own_row(i);
-        const int column = first + own_column();
-        if (is_in_triangle(row, column)) a_(row, column) = operands.own[own_column()][own_row(i)];
+        const int column = first + own_column(i);
+        if (is_in_triangle(row, column)) a_(row, column) = operands.own[own_column(i)][own_row(i)];
       }
       if (first + kStrip == left_ + kTile) break;
       subtract<1>(operands, x_);
@@ -140,7 +165,7 @@ class TileOfL {
     for (int c = 0; c < kOwn; ++c) {
 #pragma unroll
       for (int i = 0; i < kOwn; ++i)
-        visit(top_ + own_row(i), left_ + c * kStrip + own_column(), x_[i][c]);
+        visit(top_ + own_row(i), left_ + c * kStrip + own_column(i), x_[i][c]);
     }
   }
 
