@@ -1,6 +1,6 @@
 #pragma once
 
-// The primitive behind writes at arrays of indices. A read at them is a map with a `Lookup`.
+// The primitive behind writes at arrays of indices. A read at them is mostly a map with a `Lookup`.
 
 #include <cstdint>
 
@@ -24,7 +24,7 @@ struct IndexTask {
   int64_t offset_unit;
   int64_t offset_limit;
   /// Whether a scatter may write one element twice. If so, the last write in row-major order wins.
-  /// Points that differ only in dimensions along which the offsets are broadcast never collide.
+  /// Points that differ in a dimension along which the indexed array has a stride never collide.
   bool may_repeat = false;
   /// Whether a scatter adds its values in place of storing them, with the same bits on every run.
   /// The indexed array is then contiguous, and has `offset_limit` elements. Its dtype is int64,
@@ -42,6 +42,9 @@ struct IndexTask {
   const Tensor* limits = nullptr;
   /// For a sum: a contiguous array that has the starting values, in place of the indexed one.
   const Tensor* start = nullptr;
+  /// Moves the elements the other way, as a gather. Only the CPU is asked to, since its maps cannot
+  /// check indices as they read them.
+  bool is_reversed = false;
 };
 
 /// Whether a GPU that adds `rows` rows of `length` values to a matrix of `size` elements sorts the

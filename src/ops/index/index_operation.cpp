@@ -11,7 +11,6 @@
 #include "ir/arithmetic.h"
 #include "ir/formula.h"
 #include "numweft/creation.h"
-#include "numweft/manipulation.h"
 #include "ops/copies.h"
 #include "ops/elementwise/map_operation.h"
 #include "ops/rule_helpers.h"
@@ -118,7 +117,7 @@ IndexChecks start_checks(const Call& call) {
   const auto& selection = call.attributes.as<Selection>();
   IndexChecks checks;
   for (int i = 0; i < selection.axes.size() && selection.bounds != Bounds::kTrusted; ++i) {
-    checks.push_back(start_check(call, indices_of(call)[i],
+    checks.push_back(start_check(call, without_broadcasts(indices_of(call)[i]),
                                  call.inputs[0].shape()[static_cast<int>(selection.axes[i])],
                                  selection.bounds));
   }
@@ -163,7 +162,11 @@ class Offsets {
                              checks);
     if (are_offsets || (selection_.axes.size() == 1 && checks_in_kernel(call_)))
       return indices_over(0, selection_.shape);
-    written_ = allocate_tensor(call_.name(), shape_of_indices(call_), int64, backend_of(indexed_));
+    // An index that is broadcast along a row gets one offset, so that the row moves as a whole.
+    Dims shape;
+    for (const Tensor& indices : indices_of(call_))
+      broadcast_into(shape, without_broadcasts(indices).shape());
+    written_ = allocate_tensor(call_.name(), shape, int64, backend_of(indexed_));
     write(written_);
     return Access::of(written_, selection_.shape);
   }
@@ -196,7 +199,7 @@ class Offsets {
   }
 
   Access indices_over(int i, const Dims& shape) {
-    const Tensor& indices = indices_of(call_)[i];
+    const Tensor indices = without_broadcasts(indices_of(call_)[i]);
     return checks_in_kernel(call_)
                ? checked_indices(call_.name(), indices, shape, rule_of(i), checks)
                : Access::of(indices, shape);
@@ -230,7 +233,28 @@ void gather_shape_rule(const Call& call, ResultSpecs& results) {
   results.push_back({call.attributes.as<Selection>().shape, call.inputs[0].dtype()});
 }
 
+/// Gathers single elements or long rows in one pass on the CPU, and says whether it did. A map is
+/// faster for short rows, and any other gather.
+bool gather_on_host(const Call& call, const Tensor& result) {
+  constexpr int64_t kLongRow = 16;
+  if (capabilities_of(result).queues_work || !scatters_by_rule(call)) return false;
+  const auto& selection = call.attributes.as<Selection>();
+  const Tensor& x = call.inputs[0];
+  if (selection.shape.size() != 1 && (selection.shape.empty() || selection.shape.back() < kLongRow))
+    return false;
+  Offsets offsets(call, x, true);
+  IndexTask task{selection.shape,
+                 {offsets.walked(), offsets.access(), Access::of(result, selection.shape)},
+                 offsets.unit(),
+                 x.size()};
+  task.is_reversed = true;
+  run_scatter(backend_of(x), task);
+  if (!offsets.checks[0]->passes()) defer_checks({&result, 1}, start_checks(call));
+  return true;
+}
+
 void evaluate_gather(const Call& call, std::span<const Tensor> results) {
+  if (gather_on_host(call, results[0])) return;
   if (!checks_in_kernel(call)) defer_checks(results, start_checks(call));
   const Tensor& x = call.inputs[0];
   const Dims& shape = call.attributes.as<Selection>().shape;
@@ -337,19 +361,6 @@ void count_selected(const Call& call, std::span<const Tensor> /*results*/, Work&
     work.bytes += static_cast<double>(indices.nbytes());
 }
 
-/// Whether the selection is of whole rows of the matrix `x`, by indices that form one vector.
-bool takes_rows(const Tensor& x, const Selection& selection) {
-  const int last = selection.shape.size() - 1;
-  if (x.ndim() != 2 || selection.axes != Dims{0} || selection.walked[last] != 1 ||
-      selection.shape[last] != x.shape()[1])
-    return false;
-  const Tensor& indices = selection.indices[0];
-  if (indices.ndim() == 0 || (indices.shape().back() > 1 && indices.strides().back() != 0))
-    return false;
-  return last == 1 || (indices.is_contiguous() &&
-                       indices.size() * x.shape()[1] == element_count(selection.shape));
-}
-
 Tensor apply_indexed(const Operation& operation, std::string_view name, Tensors inputs,
                      Selection selection, const Tensor* out) {
   for (const Tensor& indices : std::exchange(selection.indices, {})) inputs.push_back(indices);
@@ -387,33 +398,6 @@ const Operation kGatherOffsets{
     .work = [](const Call& /*call*/, std::span<const Tensor> results,
                Work& work) { work.bytes = 2.0 * static_cast<double>(results[0].nbytes()); }};
 
-Selection Selection::taking(const Tensor& x, const Tensor& indices, int axis, Bounds bounds) {
-  Selection selection{.axes = {axis}, .bounds = bounds};
-  Dims aligned = indices.shape();
-  for (int d = 0; d < axis; ++d) selection.add_dimension(x.shape()[d], d);
-  for (const int64_t size : indices.shape()) selection.add_dimension(size, -1);
-  for (int d = axis + 1; d < x.ndim(); ++d) {
-    selection.add_dimension(x.shape()[d], d);
-    aligned.push_back(1);
-  }
-  selection.indices = {indices.reshape(aligned)};
-  return selection;
-}
-
-Selection Selection::along(std::string_view name, const Tensor& x, const Tensor& indices,
-                           int64_t axis, Bounds bounds) {
-  const int indexed = normalize_axis(name, axis, x.ndim());
-  Selection selection{
-      .shape = x.shape(), .axes = {indexed}, .indices = {indices}, .bounds = bounds};
-  selection.shape[indexed] = 1;
-  if (indices.ndim() != x.ndim() || !broadcast_into(selection.shape, indices.shape())) {
-    fail<ValueError>("{}: indices of shape {} do not fit shape {} along axis {}", name,
-                     indices.shape(), x.shape(), axis);
-  }
-  for (int d = 0; d < x.ndim(); ++d) selection.walked.push_back(d == indexed ? -1 : d);
-  return selection;
-}
-
 Tensor gather(std::string_view name, const Tensor& x, const Selection& selection) {
   return apply_indexed(kGather, name, {x}, selection, nullptr);
 }
@@ -427,41 +411,6 @@ void scatter(std::string_view name, const Tensor& x, const Selection& selection,
 Tensor scattered(std::string_view name, const Tensor& x, const Selection& selection,
                  const Tensor& values) {
   return apply_indexed(kScatter, name, {x, values}, selection, nullptr);
-}
-
-std::optional<Tensor> scatter_added(std::string_view name, const Tensor& x, Selection selection,
-                                    const Tensor& values) {
-  const DType dtype = values.dtype();
-  const int64_t count = element_count(selection.shape);
-  const bool adds_in_order = capabilities_of(x).scatter_adds;
-  // Totals are kept in 64 bits or more, which takes several passes over all of `x`. That does not
-  // pay if it has many more elements than there are values, unless sorting those costs more still.
-  constexpr int64_t kMostPlacesForAValue = 4;
-  constexpr int64_t kFewPlaces = 1 << 18;
-  if (dtype != float32 && dtype != float64 && dtype != int64) return std::nullopt;
-  selection.adds = selection.defers_check = true;
-  const bool is_sparse = x.size() > kFewPlaces && x.size() / kMostPlacesForAValue > count;
-  // A GPU adds long rows in place, with no such totals.
-  if (!adds_in_order && (!is_sparse || x.dtype() == dtype) && takes_rows(x, selection) &&
-      sorts_rows(count / x.shape()[1], x.shape()[1], x.size())) {
-    const Tensor rows = ascontiguousarray(broadcast_to(values, selection.shape));
-    return converted(scattered(name, converted(x, dtype), selection, rows), x.dtype());
-  }
-  if (is_sparse) return std::nullopt;
-  // Where long rows move together, a GPU has few keys to sort, and sums without atomics.
-  constexpr int64_t kLongRow = 32;
-  const auto distinct_indices = [](const Tensor& indices) {
-    int64_t elements = 1;
-    for (int d = 0; d < indices.ndim(); ++d)
-      elements *= indices.strides()[d] != 0 ? indices.shape()[d] : 1;
-    return elements;
-  };
-  if (!adds_in_order && x.size() > kFewPlaces &&
-      std::ranges::all_of(selection.indices, [&](const Tensor& indices) {
-        return distinct_indices(indices) * kLongRow <= count;
-      }))
-    return std::nullopt;
-  return converted(scattered(name, converted(x, dtype), selection, values), x.dtype());
 }
 
 Selection selection_of(const Call& call) {

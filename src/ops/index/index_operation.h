@@ -87,6 +87,9 @@ Tensor scattered(std::string_view name, const Tensor& x, const Selection& select
 std::optional<Tensor> scatter_added(std::string_view name, const Tensor& x, Selection selection,
                                     const Tensor& values);
 
+/// A view of `x` with a size of 1 in each dimension along which it is broadcast.
+Tensor without_broadcasts(const Tensor& x);
+
 /// The selection of a gather or a scatter, with its indices.
 Selection selection_of(const Call& call);
 /// The VJP of a gather: zeros like `x`, with each of `values` added at its selected position.

@@ -18,14 +18,6 @@ namespace {
 /// every row.
 constexpr int64_t kLongRun = 16;
 
-Tensor without_broadcasts(const Tensor& x) {
-  Window window(x.shape());
-  for (int d = 0; d < x.ndim(); ++d) {
-    if (x.strides()[d] == 0) window.shape[d] = 1;
-  }
-  return view_window(x, window);
-}
-
 /// A bit for each dimension of the selection that spans a whole axis of the array, and along which
 /// the indices do not vary. Those dimensions make up a row of the table.
 uint32_t row_dimensions(const Tensor& x, const Selection& selection) {

@@ -210,3 +210,28 @@ def test_whole_rows_are_summed_by_group(device, dtype, groups, rows, width):
     places[7] = groups
     with pytest.raises(IndexError, match=str(groups)):
         nw.scatter_reduce(x, places, put(values, device)).numpy()
+
+
+def test_an_index_that_is_broadcast_along_rows_needs_no_offset_for_each_element(device):
+    rng = np.random.default_rng(0)
+    a, keys = rng.standard_normal((2000, 256), np.float32), rng.integers(2000, size=(2000, 1))
+    x, y = put(a, device), nw.zeros(a.shape, device=device)
+    places = nw.broadcast_to(put(keys, device), a.shape)
+    nw.empty_cache(device)
+    before = nw.memory_stats(device).allocated_bytes
+    taken = nw.take_along_axis(x, places, axis=0)
+    nw.put_along_axis(y, places, x, axis=0)
+    assert nw.memory_stats(device).peak_bytes - before < 1.5 * a.nbytes
+    assert_same(taken, a[keys[:, 0]])
+    written = np.zeros_like(a)
+    written[keys[:, 0]] = a
+    assert_same(y, written)
+
+
+@pytest.mark.parametrize("shape", [(5,), (500_000,), (5, 8)])
+def test_the_last_write_wins_through_an_index_that_is_broadcast(device, shape):
+    values = np.random.default_rng(0).standard_normal((5000, *shape[1:]), np.float32)
+    x, expected = nw.zeros(shape, device=device), np.zeros(shape, np.float32)
+    x[nw.broadcast_to(nw.asarray([3], device=device), (5000,))] = put(values, device)
+    expected[3] = values[-1]
+    assert_same(x, expected)

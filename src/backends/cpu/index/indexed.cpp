@@ -21,6 +21,15 @@ struct Move {
   }
 };
 
+template <size_t kBytes>
+struct Fetch : Move<kBytes> {
+  using Element = typename Move<kBytes>::Total;
+
+  static void run(Element* indexed, const Element* dense, int64_t count) {
+    std::memcpy(const_cast<Element*>(dense), indexed, count * kBytes);
+  }
+};
+
 template <class TotalType, class TermType>
 struct Add {
   using Total = TotalType;
@@ -111,6 +120,12 @@ void update_in_order(const IndexTask& task, const auto& offsets, std::byte* arra
 template <size_t kBytes>
 void move_all(const IndexTask& task, const auto& offsets) {
   std::byte* const array = task.operands[IndexTask::kIndexed].address();
+  if (task.is_reversed) {
+    const int64_t grain = moves_runs(task) ? kGrainSize : kGrainSize / 4;
+    return parallel_ranges(element_count(task.shape), grain, [&](int64_t begin, int64_t end) {
+      update_all<Fetch<kBytes>>(task, offsets, array, begin, end);
+    });
+  }
   if (task.may_repeat) return update_in_order<Move<kBytes>>(task, offsets, array);
   parallel_ranges(element_count(task.shape), kGrainSize / 2, [&](int64_t begin, int64_t end) {
     update_all<Move<kBytes>>(task, offsets, array, begin, end);

@@ -189,7 +189,8 @@ Tensor drop_overwritten(GpuBackend& backend, IndexTask& task) {
   Access walked{Access::Kind::kIndex, int64, nullptr, 0, Dims::filled(task.shape.size(), 0)};
   Dims shape = task.shape;
   for (int d = 0; d < shape.size(); ++d) {
-    if (offsets.strides[d] == 0) {
+    // Writes that share an offset collide only if nothing else tells their places apart.
+    if (offsets.strides[d] == 0 && task.operands[IndexTask::kIndexed].strides[d] != 0) {
       shape[d] = 1;
     } else {
       std::swap(walked.strides[d], task.operands[IndexTask::kIndexed].strides[d]);

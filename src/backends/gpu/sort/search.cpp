@@ -145,8 +145,12 @@ ir::Kernel build_histogram(DType dtype, DType index_type, bool is_shared) {
   queries.for_each_tile([&](const std::vector<Queries::Query>& own) {
     for (const Queries::Query& query : own) {
       const Value key = ir::sort_key(query.value, false);
-      const Value rough = ir::cast((ir::cast(query.value, real) - low) * scale + 1, int32);
-      const Value guess = ir::minimum(ir::maximum(rough, 0), length);
+      // The float is clamped by its bits, which also gives NaN a place in range.
+      const Value rough = ir::cast(ir::fma(ir::cast(query.value, real) - low, scale, 1), float32);
+      const Value bits =
+          ir::minimum(ir::maximum(ir::bitcast(rough, int32), 0), std::bit_cast<int32_t>(0x1p30F));
+      const Value guess =
+          ir::minimum(builder.emit(ir::Op::kCast, int32, {ir::bitcast(bits, float32)}), length);
       const Value is_right = ((guess == 0) | (key_at(ir::maximum(guess - 1, 0)) <= key)) &
                              ((guess == length) | (key < key_at(ir::minimum(guess, length - 1))));
       const ir::Variable bin(guess);
