@@ -162,6 +162,20 @@ def test_an_epilogue_runs_once(emulated, spoiler):
     assert_same(emulated(layer, x, weight, bias, residual), expected)
 
 
+def test_a_captured_product_is_judged_at_each_replay(cuda, emulated):
+    a, b = large_whole(0, 70, 100), large_whole(1, 100, 70)
+    x, y = put(a, cuda), put(b, cuda)
+
+    def replay_with(first):
+        graph = nw.capture(nw.matmul, x, y)
+        graph.replay()
+        nw.copyto(x, first)
+        return graph.replay()
+
+    for first in [np.triu(a) * 2.0**-600, -a]:
+        assert_same(emulated(replay_with, first), first @ b)
+
+
 def test_complex_products(emulated):
     a, b = large_whole(0, 70, 90, dtype="complex128"), large_whole(1, 90, 45, dtype="complex128")
     assert_same(emulated(nw.matmul, a, b), a @ b)

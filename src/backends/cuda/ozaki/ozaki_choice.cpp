@@ -9,8 +9,6 @@
 namespace numweft::cuda {
 namespace {
 
-using gpu::GemmConfig;
-
 constexpr int kHopper = 90;
 /// measure_lines.cuh shows that the bound holds from here on.
 constexpr int64_t kShortestSum = 64;
@@ -23,11 +21,17 @@ MatmulKernel kernel_for_bytes(const gpu::Hardware& hardware) {
   return hardware.capability == kHopper ? MatmulKernel::kWgmma : MatmulKernel::kWmma;
 }
 
-std::string_view emulation_obstacle(const MatmulTask& task) {
+int64_t most_workspace_bytes(const gpu::Hardware& hardware) {
+  return std::min(hardware.memory_bytes / 16, int64_t{4} << 30);
+}
+
+std::string_view emulation_obstacle(const MatmulTask& task, const gpu::Hardware& hardware) {
   if (task.precision == Precision::kFma) return "emulates float64, which precision \"fma\" forbids";
   if (task.groups() != nullptr) return "cannot emulate a grouped float64 product";
   if (task.k < kShortestSum || task.k > kLongestSum)
     return "emulates float64 only for an inner dimension from 64 to 65536";
+  if (OzakiPanel(task, hardware).workspace_bytes() > most_workspace_bytes(hardware))
+    return "would take over 1/16 of the card's memory to emulate float64";
   return "";
 }
 
@@ -58,13 +62,13 @@ int64_t even_piece(int64_t size, int64_t longest) {
 std::string_view float64_obstacle(MatmulKernel kernel, const MatmulTask& task,
                                   const gpu::Hardware& hardware) {
   if (kernel == MatmulKernel::kWmma && warp_rates(hardware).float64 > 0) return "";
-  return kernel == kernel_for_bytes(hardware) ? emulation_obstacle(task)
+  return kernel == kernel_for_bytes(hardware) ? emulation_obstacle(task, hardware)
                                               : "needs a Hopper card (sm_90)";
 }
 
 OzakiPanel::OzakiPanel(const MatmulSizes& sizes, const gpu::Hardware& hardware)
     : rows(sizes.m), columns(sizes.n), depth(round_up(sizes.k, kResidueGroup)) {
-  const int64_t room = std::min(hardware.memory_bytes / 16, int64_t{4} << 30) / kModuli;
+  const int64_t room = most_workspace_bytes(hardware) / kModuli;
   // The columns of b are converted once, and the rows of a again for each panel of columns. So
   // those get most of the room, unless the rows need less.
   const int64_t few_rows = std::min(sizes.m, std::max(room / 8 / depth, kPanelStep));
@@ -94,7 +98,7 @@ MatmulTask residue_task(const OzakiPanel& panel, Storage* workspace) {
 void offer_emulated_float64(gpu::GemmChooser& chooser, MatmulKernel kernel) {
   const MatmulTask& task = chooser.task();
   const gpu::Hardware& hardware = chooser.hardware();
-  if (kernel != kernel_for_bytes(hardware) || !emulation_obstacle(task).empty()) return;
+  if (kernel != kernel_for_bytes(hardware) || !emulation_obstacle(task, hardware).empty()) return;
   auto [config, cost] =
       kernel == MatmulKernel::kWgmma ? hopper_byte_config() : large_byte_config(hardware);
   config.moduli = kModuli;
