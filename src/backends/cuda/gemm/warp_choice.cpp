@@ -126,7 +126,8 @@ gpu::TileCost float64_cost(const GemmConfig& config, const gpu::Hardware& hardwa
           .step_latency = step + (config.is_persistent ? 0 : 100),
           // A block that has its multiprocessor to itself leaves it idle while it stores.
           .overhead = 1500 + area / (by_registers == 1 ? 4 : 8),
-          .resident = resident_blocks(config, hardware, by_registers)};
+          .resident = resident_blocks(config, hardware, by_registers),
+          .splits_over_waves = by_registers == 1};
 }
 
 }  // namespace

@@ -135,13 +135,22 @@ void GemmChooser::offer(GemmConfig config, const TileCost& cost) {
   const bool is_cuda = hardware_.capability > 0;
   const int64_t shortest_split = is_cuda ? 256 : 64;
   const double second_pass_us = kSecondPassUs + (is_cuda ? 0 : kWebGpuBarrierUs);
-  for (int64_t wanted = std::min(room, task_.k / shortest_split); wanted > 1; wanted /= 2) {
+  const auto offer_split_k = [&](int64_t wanted) {
     config.split_depth = round_up(ceil_div(task_.k, wanted), std::max(config.depth, 64));
     const int64_t pieces = ceil_div(task_.k, config.split_depth);
     offer_splits(pieces, config.split_depth,
                  second_pass_us + 2 * static_cast<double>(pieces) * sums_bytes /
                                       (kCacheSpeedUp * hardware_.bytes_per_us));
-  }
+  };
+  for (int64_t wanted = std::min(room, task_.k / shortest_split); wanted > 1; wanted /= 2)
+    offer_split_k(wanted);
+  if (!cost.splits_over_waves) return;
+  // The limit on waves bounds the memory of the partial sums.
+  constexpr int64_t kMostWaves = 5;
+  const int64_t most =
+      std::min({kMostWaves * hardware_.processors / tiles, task_.k / shortest_split, room + 8});
+  for (int64_t wanted = std::max<int64_t>(room + 1, 2); wanted <= most; ++wanted)
+    offer_split_k(wanted);
 }
 
 void GemmChooser::offer(const GemmConfig& config, double microseconds) {

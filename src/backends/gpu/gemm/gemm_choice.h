@@ -75,6 +75,8 @@ struct TileCost {
   /// Stream-K's fix-up: writing a tile's partial sums for another group, or reading them. 0 if the
   /// kernel has no stream-K.
   double fix_up = 0;
+  /// Whether its products are so slow that split-K may pay just to fill the last of a few waves.
+  bool splits_over_waves = false;
 };
 
 class GemmChooser {

@@ -64,8 +64,8 @@ NUMWEFT_DEVICE void consume(Ring ring, const GemmProblem& problem) {
 #pragma unroll 1
     for (int left = tile.steps(); left > 0; --left) {
       sums.add_step(ring.elements(), left == 1, [&] {
-        __syncwarp();
-        if (threadIdx.x % 32 == 0) ring.empty().arrive();
+        // Every lane arrives, as compute-sanitizer takes one lane's arrival for a warp as a race.
+        ring.empty().arrive();
         ring.advance();
         if (left > 1) ring.full().wait(ring.phase);
         return ring.elements();
@@ -81,7 +81,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, 1)
   if (threadIdx.x < kStages) {
     const Ring slot{memory, threadIdx.x};
     slot.full().initialize(kProducers);
-    slot.empty().initialize(kWarps);
+    slot.empty().initialize(32 * kWarps);
   }
   __syncthreads();
   wait_for_earlier_kernels();
