@@ -112,12 +112,23 @@ def float8(draw: Draw) -> Row:
     )
 
 
+def high(draw: Draw) -> Row:
+    m, n, k = (draw.scale(2048, 10240) for _ in "mnk")
+    return Call(
+        f"{describe('float32', (m, n, k))} at high precision",
+        lambda xp, a, b: xp.matmul(a, b, precision="high"),
+        [Input((m, k)), Input((k, n))],
+        pytorch=torch.matmul,
+        flops=2 * m * n * k,
+    )
+
+
 def kinds(device_kind: str) -> list[Kind]:
     dtypes = {
         "cpu": ["float32", "float32", "float64", "bfloat16", "complex64"],
         "cuda": ["float32", "float64", "bfloat16", "float16", "complex64"],
         "webgpu": ["float32", "float32", "complex64"],
     }[device_kind]
-    narrow = {"cpu": [int8], "cuda": [int8, float8], "webgpu": []}[device_kind]
+    narrow = {"cpu": [int8], "cuda": [int8, float8, high], "webgpu": []}[device_kind]
     shaped = [aligned, few_rows, long_sums, short_sums, batched, linear, einsum]
     return [*(partial(general, dtype) for dtype in dtypes), *shaped, *narrow]

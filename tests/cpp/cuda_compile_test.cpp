@@ -358,6 +358,15 @@ TEST(OnHopper, AShortLastWaveUsesStreamK) {
   EXPECT_EQ(card.compiled(), 1);
 }
 
+TEST(OnHopper, ATileIsAsWideAsFillsTheLastWave) {
+  ImaginaryCard card(90);
+  const Tensor a = card.array({1536, 4096}, bfloat16);
+  const Tensor b = card.array({9 * 144, 4096}, bfloat16).mT();
+  EXPECT_TRUE(explain_matmul(a, b).detail.starts_with("128x144x"));
+  matmul(a, b);
+  EXPECT_EQ(card.compiled(), 1);
+}
+
 TEST(KernelConstants, EveryFieldReachesBothTheSourceAndTheKey) {
   const auto make = [](int changed) {
     return KernelConstants(changed == 0 ? "other.cuh" : "kernel.cuh",
@@ -460,7 +469,7 @@ TEST_P(OnArchitecture, AttentionCompiles) {
   const Tensor cache = card.array({2, 2, 1024, 64}, float8_e4m3fn);
   nn::attention(x[{ellipsis, Slice{0, 1}, Slice{}}], cache, cache);
   const Tensor single = card.array({2, 4, 1024, 64}, float32);
-  nn::attention(single, single, single);
+  nn::attention(single, single, single, {.precision = "high"});
   nn::attention(single[{ellipsis, Slice{0, 1}, Slice{}}], single, single);
   // The widest of the widest dtype has the most shared memory.
   const Tensor wide = card.array({2, 4, 256, 256}, float64);

@@ -97,6 +97,8 @@ class CudaBackend final : public gpu::GpuBackend {
   /// Launches the split of both operands into narrower parts. It sets all of `ranges` but its
   /// terms, and returns what `allocate_verdict` does.
   Tensor split_into_parts(Repacking a, Repacking b, Split split, ExponentRanges& ranges);
+  /// One of its launches.
+  void launch_split(Repacking a, Repacking b, ExponentRanges ranges);
   FunctionHandle conv_kernel(const KernelConstants& constants, const ConvTask& task,
                              const char* name, int shared_bytes);
   /// Launches the plan's packings, if it has any. For a plan with a fallback, it sets `ranges` and

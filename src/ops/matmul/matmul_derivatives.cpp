@@ -39,11 +39,16 @@ Flags for_epilogue(Flags flags) {
   return flags;
 }
 
-Tensor product(std::string_view name, const Tensor& a, const Tensor& b, DType dtype) {
+/// One of the products that make up the derivative of `call`. It has that call's precision, but is
+/// never rounded to tf32.
+Tensor product(std::string_view name, const Call& call, const Tensor& a, const Tensor& b,
+               DType dtype) {
   Dims shape = broadcast_shapes(a.shape().slice(0, a.ndim() - 2), b.shape().slice(0, b.ndim() - 2));
   shape.push_back(a.shape()[a.ndim() - 2]);
   shape.push_back(b.shape().back());
-  return apply_matmul(name, {{a, b}}, {shape, dtype});
+  const Precision precision =
+      std::min(call.attributes.as<MatmulAttributes>().precision, Precision::kHigh);
+  return apply_matmul(name, {{a, b}}, {.shape = shape, .out_dtype = dtype, .precision = precision});
 }
 
 /// With all of its terms in memory.
@@ -85,9 +90,9 @@ OptionalTensors forward(const Call& call, std::span<const Tensor> results,
                         const OptionalTensors& tangents) {
   const DType sums = accumulator_dtype(call.inputs[0].dtype());
   OptionalTensors given(tangents.begin() + 1, tangents.end());
-  if (tangents[1]) given[0] = product("matmul_tangent", call.inputs[0], *tangents[1], sums);
+  if (tangents[1]) given[0] = product("matmul_tangent", call, call.inputs[0], *tangents[1], sums);
   if (tangents[0]) {
-    const Tensor term = product("matmul_tangent", *tangents[0], call.inputs[1], sums);
+    const Tensor term = product("matmul_tangent", call, *tangents[0], call.inputs[1], sums);
     given[0] = given[0] ? *given[0] + term : term;
   }
   if (call.attributes.as<MatmulAttributes>().epilogue == nullptr)
@@ -96,17 +101,17 @@ OptionalTensors forward(const Call& call, std::span<const Tensor> results,
 }
 
 /// `left @ right`, summed over the batches along which `like` was broadcast, and lying as it does.
-Tensor cotangent_of(const Tensor& like, const Tensor& left, const Tensor& right) {
+Tensor cotangent_of(const Call& call, const Tensor& like, const Tensor& left, const Tensor& right) {
   const int rank = like.ndim();
   if (std::abs(like.strides()[rank - 2]) < std::abs(like.strides()[rank - 1]) &&
       like.shape()[rank - 2] > 1) {
-    return cotangent_of(like.mT(), right.mT(), left.mT()).mT();
+    return cotangent_of(call, like.mT(), right.mT(), left.mT()).mT();
   }
   const Dims batch = broadcast_shapes(left.shape().slice(0, left.ndim() - 2),
                                       right.shape().slice(0, right.ndim() - 2));
   const uint32_t summed = broadcast_axes(like.shape().slice(0, rank - 2), batch);
   if (summed == 0)
-    return product("matmul_backward", left, right, left.dtype()).reshape(like.shape());
+    return product("matmul_backward", call, left, right, left.dtype()).reshape(like.shape());
 
   // The summed batches join the inner dimension, so no matrix is made for each of them.
   const auto joined = [&](const Tensor& rows) {
@@ -120,7 +125,7 @@ Tensor cotangent_of(const Tensor& like, const Tensor& left, const Tensor& right)
     shape.push_back(whole.back());
     return moved.reshape(shape);
   };
-  return product("matmul_backward", joined(left.mT()).mT(), joined(right), left.dtype())
+  return product("matmul_backward", call, joined(left.mT()).mT(), joined(right), left.dtype())
       .reshape(like.shape());
 }
 
@@ -142,9 +147,9 @@ OptionalTensors reverse(const Call& call, std::span<const Tensor> results,
   const std::optional<Tensor> g = std::exchange(found[0], std::nullopt);
   found.insert(found.begin(), std::nullopt);
   if (wanted[0])
-    found[0] = converted(cotangent_of(a, *g, converted(conjugated(b), work).mT()), a.dtype());
+    found[0] = converted(cotangent_of(call, a, *g, converted(conjugated(b), work).mT()), a.dtype());
   if (wanted[1])
-    found[1] = converted(cotangent_of(b, converted(conjugated(a), work).mT(), *g), b.dtype());
+    found[1] = converted(cotangent_of(call, b, converted(conjugated(a), work).mT(), *g), b.dtype());
   return found;
 }
 

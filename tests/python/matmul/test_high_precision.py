@@ -119,7 +119,7 @@ def test_an_operand_of_zeros_gives_zeros(device):
 def layers(size):
     """Ours, PyTorch's and the inputs' shapes. At size 16, scaled parts are worth their launches."""
     functional = torch.nn.functional
-    images = (size // 2, 4 * size, 2 * size, 2 * size)
+    images = (size, 4 * size, 2 * size, 2 * size)
     filters = (4 * size, 4 * size, 3, 3)
     return {
         "linear": (nn.linear, functional.linear, [(64 * size, 48 * size), (40 * size, 48 * size)]),
@@ -128,7 +128,7 @@ def layers(size):
         "attention": (
             nn.attention,
             functional.scaled_dot_product_attention,
-            [(2, 4, 48 * size, 64)] * 3,
+            [(2, size // 2, 48 * size, 64)] * 3,
         ),
     }
 
@@ -172,6 +172,28 @@ def test_layers_and_their_gradients_are_as_accurate_as_with_fma(hopper, name):
 
 
 @pytest.mark.parametrize("name", ["linear", "conv2d"])
-def test_layers_on_data_of_wide_range_are_as_accurate_as_at_full_precision(hopper, name):
-    scaled, full = errors_of_layer(name, 16, ["high", "full"], hopper, lambda a: scattered(a, 50))
-    assert np.all(scaled <= 1.01 * full)
+def test_layers_on_data_of_wide_range_are_as_accurate_as_with_fma(hopper, name):
+    scaled, fma = errors_of_layer(name, 16, ["high", "fma"], hopper, lambda a: scattered(a, 50))
+    assert np.all(scaled <= fma)
+
+
+@pytest.mark.parametrize("which", range(3))
+@pytest.mark.parametrize("value", [1e-15, -np.inf])
+def test_attention_on_data_of_wide_range_comes_out_as_at_full_precision(hopper, which, value):
+    arrays = [normal(seed, 2, 8, 800, 64) for seed in range(3)]
+    arrays[which][1, 2, 3, 4] = value
+    q, k, v = (put(a, hopper) for a in arrays)
+    assert_same(nn.attention(q, k, v, precision="high"), nn.attention(q, k, v).numpy())
+
+
+@pytest.mark.parametrize("width", [40, 128])
+def test_attention_with_its_options(hopper, width):
+    q, k, v = (put(normal(i, 2, n, 1001, width), hopper) for i, n in enumerate([8, 2, 2]))
+    options = {"causal": True, "softcap": 20, "key_lengths": put(np.array([1001, 300]), hopper)}
+    v = v * 1e-20
+    exact = wide(nn.attention(*(x.astype("float64") for x in (q, k, v)), **options))
+    scaled, full, fma = (
+        np.linalg.norm(wide(nn.attention(q, k, v, precision=precision, **options)) - exact)
+        for precision in ["high", "full", "fma"]
+    )
+    assert full != scaled <= fma

@@ -9,6 +9,8 @@ import pytest
 from products import LAYOUTS, VARIABLE, assert_exact, configurations_of, exact_product, kernels_for
 from support import assert_same, put, run_python, whole, wide
 
+import numpy as np
+
 SHARDS = 8
 
 
@@ -139,3 +141,62 @@ def test_late_contributors_finish_their_tiles_with_the_same_bits(hopper, tmp_pat
     prompt = run_python(code)
     assert prompt
     assert run_python(code, NUMWEFT_KERNEL_DIR=str(tmp_path)) == prompt
+
+
+@pytest.mark.parametrize("side", [8, 16, 32])
+@pytest.mark.parametrize(
+    ("layouts", "sizes", "dtype"),
+    [
+        (("rows", "rows"), (32, 32, 32), "float32"),
+        (("aligned_columns", "columns"), (20, 36, 44), "float16"),
+        (("columns", "unaligned"), (33, 7, 19), "float32"),
+    ],
+)
+def test_batches_of_small_matrices(gpu, monkeypatch, layouts, sizes, dtype, side):
+    m, n, k = sizes
+    a, b = whole(1, 67, m, k, dtype=dtype), whole(2, 67, k, n, dtype=dtype)
+    x, y = LAYOUTS[layouts[0]](a, gpu), LAYOUTS[layouts[1]](b, gpu)
+    name = f"{side}x{side}x{side}"
+    if name not in configurations(monkeypatch, x, y, "shared"):
+        pytest.skip("the device has too little shared memory")
+    monkeypatch.setenv(VARIABLE, name)
+    assert_exact(nw.matmul(x, y, kernel="shared"), a, b)
+
+
+@pytest.mark.parametrize(
+    ("m", "n", "result"),
+    [
+        (37, 1000, "float16"),
+        (1416, 1672, "float16"),
+        (2000, 2800, "float32"),
+        (700, 1603, "float16"),
+    ],
+)
+def test_tiles_of_fitted_widths(hopper, monkeypatch, m, n, result):
+    shapes = [(m, 200), (n, 200), (n,)]
+    arrays = [whole(i, *shape, dtype="float16") for i, shape in enumerate(shapes)]
+    x, weight, bias = put(arrays[0], hopper), put(arrays[1], hopper), put(arrays[2], hopper)
+    expected = (wide(x) @ wide(weight).T + wide(bias)).astype(result)
+    names = configurations(monkeypatch, x, weight.T, "wgmma")
+    fitted = [name for name in names if int(name.split("x")[1]) % 64 != 0]
+    assert fitted
+    for name in fitted:
+        monkeypatch.setenv(VARIABLE, name)
+        assert_same(nw.nn.linear(x, weight, bias.astype(result)), expected)
+
+
+@pytest.mark.parametrize("shard", range(4))
+def test_stream_k_of_groups(hopper, monkeypatch, shard):
+    # One group is empty, and the last rows belong to none.
+    ends = [3, 3, 150, 290]
+    a, b = whole(7, 300, 4150, dtype="float16"), whole(8, 4, 4150, 530, dtype="float16")
+    expected = np.zeros((300, 530), "float16")
+    for matrix, start, end in zip(b, [0, *ends], ends, strict=False):
+        expected[start:end] = exact_product(a[start:end], matrix)
+    arrays = [put(x, hopper) for x in (a, b, np.array(ends))]
+    names = configurations_of(monkeypatch, lambda: nw.grouped_matmul(*arrays))
+    shared = [name for name in names if "stream-k" in name]
+    assert any("ping-pong" in name for name in shared)
+    for name in shared[shard::4]:
+        monkeypatch.setenv(VARIABLE, name)
+        assert_same(nw.grouped_matmul(*arrays), expected)

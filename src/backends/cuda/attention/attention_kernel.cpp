@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backends/cuda/gemm/tensor_cores.h"
 #include "backends/cuda/kernels/attention_problem.cuh"
 #include "backends/cuda/printer.h"
 #include "base/errors.h"
@@ -22,10 +23,11 @@ constexpr int64_t kShortSequence = 512;
 int registers_of(const AttentionKernel& kernel) {
   const int sums =
       ((kernel.makes[0] ? kernel.widths[0] : 0) + (kernel.makes[1] ? kernel.widths[1] : 0)) / 2;
-  const int scores = kernel.step / 2 * (kernel.makes[0] ? 2 : 1);
+  const int scores = kernel.step / 2 * (kernel.makes[0] || kernel.split == Split::kScaled ? 2 : 1);
   // The last weights take the place of the scores that they are made from.
   const bool has_weights = kernel.pass == kForward || (kernel.makes[0] && kernel.makes[1]);
-  const int weights = (has_weights || kernel.parts() > 1 ? kernel.step / 4 : 0) * kernel.parts();
+  const int weights =
+      (has_weights || kernel.parts() > 1 ? kernel.step / 4 : 0) * stored_parts(kernel.split);
   return sums * (kernel.parts() > 1 ? 2 : 1) + scores + weights;
 }
 
@@ -140,6 +142,13 @@ bool is_worth_splitting(const AttentionTask& task) {
          std::max(task.q.size(), task.k.size()) / task.q.shape()[3] * kWidest < kMostElements;
 }
 
+/// Scaled parts take four more launches, where a product takes one.
+bool is_worth_scaling(const AttentionTask& task) {
+  const double multiply_adds =
+      2 * static_cast<double>(task.q.size()) * static_cast<double>(task.keys());
+  return split_for(task.precision, task.keys(), multiply_adds / 4) == Split::kScaled;
+}
+
 /// Enough parts that the keys' tiles fill the chip, and more where they differ in length. Adding
 /// the parts takes two launches, which short tiles do not repay.
 int choose_group_parts(const AttentionTask& task, int processors) {
@@ -158,6 +167,7 @@ AttentionKernel smallest_kernel(const AttentionTask& task, const gpu::Hardware& 
           .makes = makes,
           .is_wgmma = is_wgmma,
           .scores = ScoreForm(task),
+          .split = task.q.dtype() == float32 ? Split::kExact : Split::kNone,
           .widths = {padded_width(task.q), padded_width(task.v)},
           .step = 32,
           .stages = is_wgmma ? 2 : 1};
@@ -209,7 +219,8 @@ KernelConstants AttentionKernel::constants() const {
            {"kStoresRuns", stores_runs},
            {"kStoresLines", stores_lines},
            {"kIsFloat32", scores.dtype == float32},
-           {"kIsBfloat16", scores.dtype != float16},
+           {"NUMWEFT_SPLIT", split_name(split)},
+           {"kIsBfloat16", scores.dtype == bfloat16 || split == Split::kExact},
            {"kHasMask", scores.mask.has_value()},
            {"kMaskAdds", scores.mask_adds()},
            {"MaskElement", scores.mask_element()},
@@ -241,6 +252,11 @@ AttentionKernels attention_kernels(const AttentionTask& task, bool is_forward,
     kernels.push_back(kernel);
     return true;
   };
+  if (splits && is_forward && is_worth_scaling(task)) {
+    AttentionKernel kernel = smallest_kernel(task, hardware, kForward, {false, true});
+    kernel.split = Split::kScaled;
+    if (fit_wgmma(kernel, task, hardware)) kernels.push_back(kernel);
+  }
   const bool sums_fit_together =
       padded_width(task.q) + padded_width(task.v) <= (splits ? 128 : 256);
   const bool all_fit =

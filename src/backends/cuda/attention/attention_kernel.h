@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "backends/cuda/gemm/kernels/float32_parts.cuh"
 #include "backends/cuda/kernel_constants.h"
 #include "backends/gpu/gpu_backend.h"
 #include "primitives/attention/attention.h"
@@ -44,6 +45,8 @@ struct AttentionKernel {
   std::array<bool, 2> makes;
   bool is_wgmma;
   ScoreForm scores;
+  /// How float32 is cut into parts.
+  Split split;
   /// The widths of a query and of a value, padded to those that have an instruction.
   std::array<int, 2> widths;
   /// Into how many parts each GQA group is cut. It is no part of the source.
@@ -62,8 +65,8 @@ struct AttentionKernel {
   /// Whether results pass through shared memory, to be stored in runs of 16 bytes.
   bool stores_lines = false;
 
-  /// float32 is multiplied as three parts of bfloat16.
-  int parts() const { return scores.dtype == float32 ? 3 : 1; }
+  /// How many parts of each element shared memory holds.
+  int parts() const { return form_of(split).parts; }
   int rows() const { return 64 * warpgroups; }
   int threads() const { return 128 * (warpgroups + (is_wgmma ? 1 : 0)); }
   int shared_bytes() const;
@@ -79,7 +82,8 @@ using AttentionKernels = InlineVector<AttentionKernel, 3>;
 /// these kernels keep its statistics in a form of their own.
 bool has_16_bit_kernels(const AttentionTask& task, const gpu::Hardware& hardware);
 
-/// The kernels of the forward or of the backward pass, or none if it does not suit the card.
+/// The kernels of the forward or of the backward pass, or none if it does not suit the card. A
+/// kernel for scaled parts comes first, and is followed by one for exact parts.
 AttentionKernels attention_kernels(const AttentionTask& task, bool is_forward,
                                    const gpu::Hardware& hardware);
 

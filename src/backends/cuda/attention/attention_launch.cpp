@@ -1,3 +1,5 @@
+#include <utility>
+
 #include "backends/cuda/attention/decoding_kernel.h"
 #include "backends/cuda/backend.h"
 #include "backends/cuda/gemm/operands.h"
@@ -123,25 +125,36 @@ bool CudaBackend::attend_on_tensor_cores(const AttentionTask& task, const Tensor
       is_forward ? std::array<Tensor, 2>{}
                  : std::array{for_each_part(gradients->k), for_each_part(gradients->v)};
   const Context::Scope scope(context_);
-  ExponentRanges ranges{};
-  Tensor needs_fma;
-  const auto fill_buffers = [&](const std::array<PreparedOperand, 2>& pair, bool has_second) {
-    if (dtype != float32) return repack(pair[0], pair[1]);
-    for (const PreparedOperand& operand : pair) {
-      use(context_, operand.original, false);
-      use(context_, operand.layout.matrices, true);
+  // The memory of each verdict starts with its flag `needs_fma`. The kernels set that of the last.
+  std::array<ExponentRanges, 2> ranges{};
+  std::array<Tensor, 2> verdicts;
+  if (dtype == float32) {
+    for (const PreparedOperand* operand :
+         {&q, &std::as_const(of_queries[1]), of_keys.data(), &of_keys[1]}) {
+      use(context_, operand->original, false);
+      use(context_, operand->layout.matrices, true);
     }
-    needs_fma = split_into_parts(
-        pair[0].repacking(), has_second ? pair[1].repacking() : Repacking{}, Split::kExact, ranges);
-  };
-  fill_buffers(of_queries, !is_forward);
-  fill_buffers(of_keys, true);
+    const Split split = kernels[0].split;
+    const Repacking values = of_keys[1].repacking();
+    ranges[0].terms = ranges[1].terms = narrow(task.keys());
+    verdicts[0] = split_into_parts(values, is_forward ? Repacking{} : of_queries[1].repacking(),
+                                   split, ranges[0]);
+    ranges[1].partner = ranges[0].verdict;
+    verdicts[1] = split_into_parts(q.repacking(), of_keys[0].repacking(), split, ranges[1]);
+    // If the queries and keys have turned out to need exact parts, so do the values.
+    ranges[0].partner = ranges[1].verdict;
+    if (split == Split::kScaled) launch_split(values, {}, ranges[0]);
+  } else {
+    repack(of_queries[0], of_queries[1]);
+    repack(of_keys[0], of_keys[1]);
+  }
 
   for (AttentionKernel kernel : kernels) {
     const bool keys_are_resident = kernel.pass == kKeys;
     const Dims& shape = (keys_are_resident ? of_parts[0] : task.q).shape();
     AttentionProblem problem = describe_problem(context_, task, is_forward);
-    problem.verdict = ranges.verdict;
+    problem.verdict = ranges[1].verdict;
+    problem.verdict_on_values = ranges[0].verdict;
     problem.heads = narrow(shape[1]);
     problem.group_parts = kernel.group_parts;
     problem.gqa_group_size = narrow(task.gqa_group_size()) / kernel.group_parts;
@@ -165,8 +178,10 @@ bool CudaBackend::attend_on_tensor_cores(const AttentionTask& task, const Tensor
       problem.streamed[i] = use(context_, streamed.matrices, false);
       if (kernel.is_wgmma) {
         if (i == 0 || !is_forward)
-          maps[i] = tensor_map(resident, kernel.rows(), kernel.parts(), RawTensorMap::kUint16);
-        maps[2 + i] = tensor_map(streamed, kernel.step, kernel.parts(), RawTensorMap::kUint16);
+          maps[i] = tensor_map(resident, kernel.rows(), stored_parts(kernel.split),
+                               RawTensorMap::kUint16);
+        maps[2 + i] =
+            tensor_map(streamed, kernel.step, stored_parts(kernel.split), RawTensorMap::kUint16);
       }
       if (!kernel.makes[i]) continue;
       const Matrices to = matrices_of(*results[i]);
@@ -189,7 +204,7 @@ bool CudaBackend::attend_on_tensor_cores(const AttentionTask& task, const Tensor
     attention::sum_group_parts(of_parts[0], gradients->k);
     attention::sum_group_parts(of_parts[1], gradients->v);
   }
-  if (dtype == float32) gpu::attend_with_fma_if(needs_fma, *this, task, result, gradients);
+  if (dtype == float32) gpu::attend_with_fma_if(verdicts[1], *this, task, result, gradients);
   return true;
 }
 

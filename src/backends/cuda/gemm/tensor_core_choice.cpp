@@ -26,7 +26,7 @@ constexpr GemmConfig wgmma(int rows, int columns, int cluster, bool ping_pong,
   // Room to align the ring, two boxes for each of eight warps, and the barriers.
   constexpr int kFixedBytes = 1024 + 16 * 2048 + 256;
   const int stage = rows * a_line_bytes + columns * 128;
-  const int stages = ((227 << 10) - kFixedBytes) / stage;
+  const int stages = std::min(((227 << 10) - kFixedBytes) / stage, 16);
   return {MatmulKernel::kWgmma,        rows, columns, 64, stages, cluster, ping_pong, 384,
           stages * stage + kFixedBytes};
 }
@@ -125,9 +125,10 @@ double straddling(const OperandLayout& layout, const InputForm& form) {
 
 // Fitted to `python -m bench.configs` on an H100 and an H200.
 gpu::TileCost wgmma_cost(const GemmConfig& config, const MatmulTask& task, const InputForm& form,
-                         std::array<double, 2> straddlings) {
+                         std::array<double, 2> straddlings, const gpu::Hardware& hardware) {
   constexpr double kCyclesPerElement = 64.0 / 2048;
-  constexpr double kLoadedBytesPerCycle = 64;
+  constexpr double kLoadedBytesPerCycle = 78;
+  constexpr double kShortestStep = 170;
   const double area = config.rows * config.columns;
   // One warpgroup alone leaves the tensor cores idle while it promotes.
   const double idling = form.promotes() && config.ping_pong ? (form.parts > 1 ? 1.1 : 1.6) : 1;
@@ -138,27 +139,31 @@ gpu::TileCost wgmma_cost(const GemmConfig& config, const MatmulTask& task, const
   const SplitForm split = form_of(form.split);
   const double products = area * kCyclesPerElement *
                           (task.a.is<TwoOfFour>() ? 0.6 : split.product_count) * idling * coupling;
-  const double loads = split.parts * 128 * (config.rows + config.columns) / kLoadedBytesPerCycle;
+  // Only the rows and columns that the result has are loaded.
+  const auto rows = static_cast<double>(std::min<int64_t>(config.rows, task.m));
+  const auto columns = static_cast<double>(std::min<int64_t>(config.columns, task.n));
+  const double loads = split.parts * 128 * (rows + columns) / kLoadedBytesPerCycle;
   // TMA asks for a cache line every other cycle, and the blocks of a cluster share that work.
   const double requests =
-      2.2 * split.parts *
-      (static_cast<double>(std::min<int64_t>(config.rows, task.m)) * straddlings[0] +
-       config.columns * straddlings[1] / config.cluster);
+      2.2 * split.parts * (rows * straddlings[0] + columns * straddlings[1] / config.cluster);
   // What is loaded takes its share of the card's power, even where it is not the limit.
-  const double step =
-      std::max({products, loads, requests - 0.1 * loads}) + 0.15 * (loads + requests);
+  const double step = std::max({products, loads, requests - 0.1 * loads, kShortestStep}) +
+                      0.11 * (loads + requests);
   const double terms = task.epilogue().formula != nullptr
                            ? static_cast<double>(task.epilogue().formula->nodes.size())
                            : 0;
-  const double storing = area / 12 + area * terms / 64;
-  // In ping-pong, the other warpgroup's products hide much of the epilogue, unless they are few.
+  const double storing = std::max(rows, config.rows / 2.0) * columns * (1.0 / 11 + terms / 64);
+  // In ping-pong, the other warpgroup's products hide much of every epilogue but the last, unless
+  // they are few.
   const bool hides = config.ping_pong && task.k * form.parts > 2 * config.depth;
+  const double last_us = hides ? 0.5 * storing / hardware.cycles_per_us : 0;
   return {.step = step,
           .step_latency = step,
-          .overhead = hides ? 600 + 0.4 * storing : 800 + storing,
-          // A cluster is slower to start and to end.
-          .preparation_us = config.cluster > 1 ? 1.5 : 0,
-          .fix_up = config.ping_pong || task.a.is<RowGroups>() ? 0 : 1000 + area / 12};
+          .overhead = hides ? 640 + 0.4 * storing : 1000 + storing,
+          // A cluster is slower to start.
+          .preparation_us = last_us + (config.cluster > 1 ? 0.9 : 0),
+          // A fitted width leaves stream-K little to share out.
+          .fix_up = config.columns % 64 != 0 ? 0 : 900 + area / (config.ping_pong ? 6.5 : 13)};
 }
 
 void offer_all(GemmChooser& chooser, std::span<const GemmConfig> configs) {
@@ -171,10 +176,44 @@ void offer_all(GemmChooser& chooser, std::span<const GemmConfig> configs) {
   for (GemmConfig config : configs) {
     if (config.shared_bytes > hardware.shared_bytes || !suits(config, task, form)) continue;
     config.depth = 128 / itemsize(form.dtype);
-    gpu::TileCost cost = wgmma_cost(config, task, form, straddlings);
+    gpu::TileCost cost = wgmma_cost(config, task, form, straddlings, hardware);
     cost.preparation_us += preparation_us;
     chooser.offer(config, cost);
   }
+}
+
+/// Tiles whose width is any multiple of 16, so that their last wave is nearly full. Only a K-major
+/// b can be loaded in such widths without waste.
+InlineVector<GemmConfig, 8> fitted_configs(const MatmulTask& task, int processors) {
+  struct Family {
+    int rows;
+    int cluster;
+    bool ping_pong;
+    int narrowest;
+    int widest;
+  };
+  constexpr std::array<Family, 5> kFamilies{{{64, 1, true, 16, 256},
+                                             {128, 1, false, 32, 256},
+                                             {128, 1, true, 64, 128},
+                                             {128, 2, false, 128, 256},
+                                             {256, 1, false, 64, 128}}};
+  const InputForm form(task, MatmulKernel::kWgmma);
+  InlineVector<GemmConfig, 8> configs;
+  if (!task.a.is<Strided>() || !OperandLayout::of_b(task, form).is_k_major) return configs;
+  for (Family family : kFamilies) {
+    const auto config_of = [&](int columns) {
+      return wgmma(family.rows, columns, family.cluster, family.ping_pong);
+    };
+    while (family.widest > 64 && !suits(config_of(family.widest), task, form)) family.widest -= 64;
+    const int64_t down = gpu::rows_of_tiles(task, int64_t{family.rows} * family.cluster);
+    const int64_t clusters = processors / family.cluster;
+    const int64_t waves = ceil_div(down * ceil_div(task.n, family.widest), clusters);
+    const int columns = static_cast<int>(round_up(ceil_div(task.n, waves * clusters / down), 16));
+    if (columns % 64 != 0 && columns >= family.narrowest &&
+        (waves > 1 || family.rows == 64 || !family.ping_pong))
+      configs.push_back(config_of(columns));
+  }
+  return configs;
 }
 
 }  // namespace
@@ -190,6 +229,8 @@ void offer_tensor_cores(GemmChooser& chooser) {
   } else if (wgmma_runs) {
     task.a.is<TwoOfFour>() ? offer_all(chooser, kSparseWgmmaConfigs)
                            : offer_all(chooser, kWgmmaConfigs);
+    const auto fitted = fitted_configs(task, chooser.hardware().processors);
+    if (!fitted.empty()) offer_all(chooser, fitted);
   } else if (wmma_runs) {
     const InputForm form(task, MatmulKernel::kWmma, warps_take_float8(task, chooser.hardware()));
     offer_warp_kernels(chooser, form, repacking_us(chooser, form));

@@ -14,11 +14,7 @@ static_assert(std::size(GemmProblem{}.epilogue_operands) == kMaxEpilogueOperands
 static_assert(std::size(GemmProblem{}.epilogue_scalars) == kMaxEpilogueScalars);
 
 constexpr int kResultBoxRows = 16;
-
-/// The bytes that one row of a takes in a step of k. A 2:4 operand stores half of its elements.
-int a_line_bytes(const MatmulTask& task) {
-  return task.a.is<TwoOfFour>() ? kSwizzleBytes / 2 : kSwizzleBytes;
-}
+constexpr int kSplitThreads = 256;
 
 }  // namespace
 
@@ -36,9 +32,6 @@ GemmProblem describe_problem(const MatmulTask& task, const gpu::GemmConfig& conf
       .tiles = narrow(all_rows * tile_columns),
       .split_length = narrow(config.split_depth > 0 ? config.split_depth : task.k),
       .split_step = narrow(config.split_depth),
-      .a_step_bytes =
-          a_line_bytes(task) *
-          (a.is_k_major ? std::min(config.rows, narrow(round_up(task.m, 8))) : config.rows),
       .a = describe(a.matrices),
       .b = describe(b.matrices),
       .c = describe(task.c)};
@@ -63,25 +56,42 @@ GemmProblem describe_problem(const MatmulTask& task, const gpu::GemmConfig& conf
 
 namespace {
 
-std::array<RawTensorMap, 3> tensor_maps(const MatmulTask& task, const TensorCoreKernel& kernel,
-                                        const OperandLayout& a, const OperandLayout& b,
-                                        int a_rows) {
-  const gpu::GemmConfig& config = kernel.config;
-  const DType dtype = kernel.input.dtype;
+/// The two maps of `OperandMaps`, for blocks that each load `share` rows or columns of a K-major
+/// operand, or `depth` lines of another.
+std::array<RawTensorMap, 2> operand_maps(const MatmulTask& task, const InputForm& form,
+                                         const OperandLayout& layout, int share, int depth,
+                                         int line_bytes) {
   // TMA rounds to tf32, where the tensor cores would truncate.
-  const int type =
-      dtype == float32 ? RawTensorMap::kTf32 : RawTensorMap::type_of_size(itemsize(dtype));
-  const int parts = kernel.input.parts;
-  const bool is_ragged = task.a.is<DepthGroups>();
-  std::array<RawTensorMap, 3> maps{
-      tensor_map(a, a.is_k_major ? a_rows : config.depth, parts, type, a_line_bytes(task),
-                 is_ragged),
-      tensor_map(b, (b.is_k_major ? config.columns : config.depth) / config.cluster, parts, type,
-                 kSwizzleBytes, is_ragged)};
-  if (kernel.store_bytes == 16)
-    maps[2] = tensor_map({task.c, task.batch, task.m, task.n, true}, kResultBoxRows, 1,
-                         RawTensorMap::type_of_size(itemsize(task.c.dtype)));
-  return maps;
+  const int type = form.dtype == float32 ? RawTensorMap::kTf32
+                                         : RawTensorMap::type_of_size(itemsize(form.dtype));
+  const auto map = [&](int64_t lines) {
+    return tensor_map(layout, narrow(lines), form.parts, type, line_bytes,
+                      task.a.is<DepthGroups>());
+  };
+  const RawTensorMap whole =
+      map(layout.is_k_major ? std::min<int64_t>(share, layout.count) : depth);
+  const bool has_edge = layout.is_k_major && layout.count > share && layout.count % share != 0;
+  return {whole, has_edge ? map(layout.count % share) : whole};
+}
+
+struct TensorMaps {
+  std::array<RawTensorMap, 2> a;
+  std::array<RawTensorMap, 2> b;
+  RawTensorMap c;
+};
+
+TensorMaps tensor_maps(const MatmulTask& task, const TensorCoreKernel& kernel,
+                       const OperandLayout& a, const OperandLayout& b) {
+  const gpu::GemmConfig& config = kernel.config;
+  // A 2:4 operand stores half of its elements.
+  return {operand_maps(task, kernel.input, a, config.rows, config.depth,
+                       task.a.is<TwoOfFour>() ? kSwizzleBytes / 2 : kSwizzleBytes),
+          operand_maps(task, kernel.input, b, config.columns / config.cluster,
+                       config.depth / config.cluster, kSwizzleBytes),
+          kernel.store_bytes == 16
+              ? tensor_map({task.c, task.batch, task.m, task.n, true}, kResultBoxRows, 1,
+                           RawTensorMap::type_of_size(itemsize(task.c.dtype)))
+              : RawTensorMap{}};
 }
 
 /// Fills in the problem's stream-K plan, and gives the workspace for its partial sums and ready
@@ -139,23 +149,26 @@ Tensor CudaBackend::allocate_verdict(ExponentRanges& ranges, int blocks) {
 
 Tensor CudaBackend::split_into_parts(Repacking a, Repacking b, Split split,
                                      ExponentRanges& ranges) {
-  constexpr int kThreads = 256;
   // Rounding up adds at most one block, and all must fit the card at once.
   const int64_t most = kSplitBlocksPerProcessor * int64_t{hardware_.processors} - 1;
-  const int64_t chunks_per_block = round_up(ceil_div(int64_t{a.chunks} + b.chunks, most), kThreads);
+  const int64_t chunks_per_block =
+      round_up(ceil_div(int64_t{a.chunks} + b.chunks, most), kSplitThreads);
   ranges.a_blocks = narrow(ceil_div(a.chunks, chunks_per_block));
   ranges.blocks = ranges.a_blocks + narrow(ceil_div(b.chunks, chunks_per_block));
   Tensor words = allocate_verdict(ranges, ranges.blocks);
+  for (const SplitPass pass : passes_of(split)) {
+    ranges.pass = pass;
+    launch_split(a, b, ranges);
+  }
+  return words;
+}
 
+void CudaBackend::launch_split(Repacking a, Repacking b, ExponentRanges ranges) {
   FunctionHandle function = tensor_core_kernels_.get(
       MemoKey(kSplitSource), [&] { return build(kSplitSource, "matmul_split", 0); });
   std::array<void*, 3> arguments{&a, &b, &ranges};
   static constexpr std::array kSizes{sizeof a, sizeof b, sizeof ranges};
-  for (const SplitPass pass : passes_of(split)) {
-    ranges.pass = pass;
-    context_.launch(function, {ranges.blocks, kThreads}, {arguments, kSizes});
-  }
-  return words;
+  context_.launch(function, {ranges.blocks, kSplitThreads}, {arguments, kSizes});
 }
 
 FunctionHandle CudaBackend::fixed_kernel(const char* source, const char* name) {
@@ -222,16 +235,15 @@ void CudaBackend::launch_product(const MatmulTask& task, const gpu::GemmConfig& 
 
   LaunchShape shape{problem.tiles, config.threads, config.shared_bytes, config.cluster};
   if (config.is_persistent) shape.blocks = std::min(problem.tiles, hardware_.processors);
-  std::array<RawTensorMap, 3> maps{};
+  TensorMaps maps{};
   if (config.kernel == MatmulKernel::kWgmma) {
     const int clusters = hardware_.processors / config.cluster;
     shape.blocks =
         int64_t{uses_stream_k ? clusters : std::min(problem.tiles, clusters)} * config.cluster;
-    maps = tensor_maps(task, kernel, a.layout, b.layout, problem.a_step_bytes / a_line_bytes(task));
+    maps = tensor_maps(task, kernel, a.layout, b.layout);
   }
-  std::array<void*, 4> arguments{&problem, maps.data(), &maps[1], &maps[2]};
-  static constexpr std::array kSizes{sizeof problem, sizeof(RawTensorMap), sizeof(RawTensorMap),
-                                     sizeof(RawTensorMap)};
+  std::array<void*, 4> arguments{&problem, &maps.a, &maps.b, &maps.c};
+  static constexpr std::array kSizes{sizeof problem, sizeof maps.a, sizeof maps.b, sizeof maps.c};
   context_.launch(function, shape, {arguments, kSizes});
   if (has_parts) gpu::launch_fma_kernel_if(needs_fma, *this, task, config.split_depth);
 }

@@ -27,8 +27,8 @@ struct EpilogueLayout {
   /// Four bits for each operand: its item size if it is the same in every row, or else 0.
   uint32_t column_operand_bytes = 0;
 
-  explicit EpilogueLayout(const MatmulTask& task) {
-    const bool has_whole_boxes = task.n % 64 == 0;
+  EpilogueLayout(const MatmulTask& task, int columns) {
+    const bool has_whole_boxes = task.n % 64 == 0 && columns % 64 == 0;
     for (int i = 0; i < task.epilogue().operands.size(); ++i) {
       const Matrices& operand = task.epilogue().operands[i];
       const auto bytes = static_cast<uint32_t>(itemsize(operand.dtype) % 16);
@@ -48,7 +48,7 @@ KernelConstants constants_of(const MatmulTask& task, const gpu::GemmConfig& conf
   const bool is_grouped = task.a.is<RowGroups>();
   const OperandLayout a = OperandLayout::of_a(task, input);
   const OperandLayout b = OperandLayout::of_b(task, input);
-  const EpilogueLayout epilogue(task);
+  const EpilogueLayout epilogue(task, config.columns);
   return {kernel_header(config, input.dtype),
           {{"kRows", config.rows},
            {"kColumns", config.columns},
@@ -90,6 +90,38 @@ OperandLayout across_depth(const Matrices& lines, const MatmulTask& task, int64_
   OperandLayout layout(lines, task.batch, task.k, outer, true);
   layout.is_k_major = false;
   return layout;
+}
+
+/// hopper.cuh has wgmma only for multiples of 64 columns. This defines one more with its macros.
+std::string print_wgmma(DType dtype, int columns) {
+  const int count = columns / 2;
+  const std::string_view factor = dtype == float16         ? "f16"
+                                  : dtype == bfloat16      ? "bf16"
+                                  : dtype == float32       ? "tf32"
+                                  : dtype == int8          ? "s8"
+                                  : dtype == uint8         ? "u8"
+                                  : dtype == float8_e4m3fn ? "e4m3"
+                                                           : "e5m2";
+  std::string slots = "%0";
+  std::string sums = "as(sums[0])";
+  for (int i = 1; i < count; ++i) {
+    slots += fmt::format(", %{}", i);
+    sums += fmt::format(", as(sums[{}])", i);
+  }
+  const std::string after = fmt::format(
+      R"("%{0}, %{1}", "%{2}", ", %{3}, %{4}", "{{%{0}, %{1}, %{2}, %{3}}}, %{4}", "%{5}", ", %{6}")",
+      count, count + 1, count + 2, count + 3, count + 4, count + 5, count + 6);
+  return fmt::format(R"(#include "numweft/cuda/hopper.cuh"
+#define NUMWEFT_SLOTS_OWN "{0}"
+#define NUMWEFT_SUMS_OWN(as) {1}
+#define NUMWEFT_AFTER_OWN {2}
+namespace numweft::hopper {{ NUMWEFT_WGMMA({3}, {4}, OWN, {5}, "m64n{4}k{6}.{7}.{8}.{8}"); }}
+)",
+                     slots, sums, after, wgmma_input_name(dtype), columns,
+                     is_half(dtype)      ? "16_BIT"
+                     : is_integer(dtype) ? "INTEGER"
+                                         : "FLOAT",
+                     32 / itemsize(dtype), is_integer(dtype) ? "s32" : "f32", factor);
 }
 
 std::string print_offset_rule() {
@@ -206,7 +238,12 @@ TensorCoreKernel::TensorCoreKernel(const MatmulTask& task, const gpu::GemmConfig
       constants_(constants_of(task, chosen, input, store_bytes)) {}
 
 std::string TensorCoreKernel::source() const {
-  std::string text = constants_.source() + print_offset_rule();
+  std::string text;
+  if (config.kernel == MatmulKernel::kWgmma && config.columns % 64 != 0) {
+    text += print_wgmma(input.dtype, config.columns);
+    if (input.split == Split::kScaled) text += print_wgmma(float16, config.columns);
+  }
+  text += constants_.source() + print_offset_rule();
   std::string result = "sum";
   if (epilogue_ != nullptr) {
     text += print_epilogue("formula", *epilogue_, output_);

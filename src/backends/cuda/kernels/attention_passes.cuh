@@ -36,6 +36,7 @@ NUMWEFT_DEVICE void attend(auto& engine, const AttentionProblem& problem, const 
   MaskElements mask;
   const auto exponentiate = [&](Scores& scores) {
     if (!kLoadsMaskEarly) mask.load(problem, tile, place);
+    if constexpr (kIsScaled) engine.join_products(scores);
 #pragma unroll
     for (float& score : scores) score = score_of(problem, score);
     mask_scores(scores, mask, problem, tile, place);
@@ -88,6 +89,12 @@ NUMWEFT_DEVICE void attend(auto& engine, const AttentionProblem& problem, const 
   }
   values.finish(engine);
   engine.release_stage();
+  if constexpr (kIsScaled) {
+    // Multiplied together first, the two factors might leave the range of normal numbers.
+#pragma unroll
+    for (int i = 0; i < kValueWidth / 2; ++i) sums[i] *= factors[i / 2 % 2] / kWeightScale;
+    factors[0] = factors[1] = problem.verdict_on_values->unscale;
+  }
   engine.template store<1>(sums, factors, problem, tile);
 }
 

@@ -67,8 +67,10 @@ struct AttentionProblem {
   /// the kernel that joins them. That is null if the blocks are one cluster.
   Divisor splits;
   float* pieces;
-  /// For float32, which comes as parts.
+  /// For float32, which comes as parts. With scaled ones, the first verdict is on the queries and
+  /// keys, and both agree on whether the parts are scaled.
   SplitVerdict* verdict;
+  const SplitVerdict* verdict_on_values;
   StridedMatrices resident[2];
   StridedMatrices streamed[2];
   StridedMatrices results[2];

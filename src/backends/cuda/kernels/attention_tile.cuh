@@ -4,17 +4,23 @@
 // seen.
 
 #include "attention_softmax.cuh"
+#include "operand_parts.cuh"
+#include "splitter.cuh"
 
 constexpr int kRows = 64 * kWarpgroups;
-/// float32 is cut into three bfloat16 parts that add up to it: low, middle and high.
-constexpr int kParts = kIsFloat32 ? 3 : 1;
+/// Only the forward pass has a kernel for scaled parts. Unlike a product's, it takes no others.
+constexpr bool kIsScaled = kSplit == Split::kScaled;
+constexpr int kLoadedParts = form_of(kSplit).parts;
+constexpr float kLowUnscale = 1.0F / (1 << form_of(kSplit).low_shift);
+/// Weights are at most 1, so this is the scale that suits float16.
+constexpr float kWeightScale = 1 << 15;
 
 // In shared memory an array is blocks of 64 columns, whose rows of 128 bytes are swizzled as TMA
 // does, and its parts follow one another. The buffers of the resident pair come first, then the
 // stages, then each stage's statistics.
 constexpr int width_of(int which) { return which == 0 ? kWidth : kValueWidth; }
 constexpr int blocks_of(int which) { return (width_of(which) + 63) / 64; }
-constexpr u32 row_bytes(int which) { return kParts * blocks_of(which) * 128; }
+constexpr u32 row_bytes(int which) { return kLoadedParts * blocks_of(which) * 128; }
 constexpr int kResidentArrays = kIsForward ? 1 : 2;
 constexpr u32 kResidentBytes = kRows * (row_bytes(0) + (kIsForward ? 0 : row_bytes(1)));
 constexpr u32 kStageBytes = kStep * (row_bytes(0) + row_bytes(1));
@@ -107,7 +113,9 @@ NUMWEFT_DEVICE int row_of(int i) {
 NUMWEFT_DEVICE int column_of(int i) { return i / 4 * 8 + threadIdx.x % 4 * 2 + i % 2; }
 
 using Scores = float[kStep / 2];
-/// Scores as the left operand of a product, 16 columns at a time.
+/// Scores as the left operand of a product, 16 columns at a time. Scaled weights have a low
+/// and a high part, and then the high one made smaller, to meet low parts that were made larger. So
+/// all three products can share one accumulator.
 using Weights = u32[kParts][kStep / 16][4];
 
 /// The elements of the task's mask for a thread's scores. A place outside the mask has the nearest
@@ -187,11 +195,19 @@ NUMWEFT_DEVICE void narrow(Weights& weights, const Scores& scores) {
 #pragma unroll
   for (int i = 0; i < kStep / 4; ++i) {
     float rest[2] = {scores[2 * i], scores[2 * i + 1]};
+    if constexpr (kIsScaled) {
+      const u32 high = weights[1 % kParts][i / 4][i % 4] =
+          take_scaled_part(rest[0], rest[1], kWeightScale);
+      weights[0][i / 4][i % 4] = pack_pair<false>(rest[0], rest[1]);
+      asm("mul.f16x2 %0, %1, %2;"
+          : "=r"(weights[kParts - 1][i / 4][i % 4])
+          : "r"(high), "r"(pack_pair<false>(kLowUnscale, kLowUnscale)));
+    } else if constexpr (kIsFloat32) {
 #pragma unroll
-    for (int part = kParts - 1; part >= 0; --part) {
-      const u32 pair = weights[part][i / 4][i % 4] = pack_pair<kIsBfloat16>(rest[0], rest[1]);
-      rest[0] -= __uint_as_float(pair << 16);
-      rest[1] -= __uint_as_float(pair & 0xFFFF0000);
+      for (int part = kParts - 1; part >= 0; --part)
+        weights[part][i / 4][i % 4] = take_exact_part(rest[0], rest[1]);
+    } else {
+      weights[0][i / 4][i % 4] = pack_pair<kIsBfloat16>(rest[0], rest[1]);
     }
   }
 }

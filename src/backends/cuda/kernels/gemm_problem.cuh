@@ -27,7 +27,7 @@ struct SplitVerdict {
   /// Whether parts cannot stand for the operands, so that fused multiply-adds must do the product
   /// again.
   int needs_fma;
-  /// After a scaled split: whether the parts are scaled ones, or exact ones after all.
+  /// Whether the parts are scaled ones. A scaled split may have made exact ones after all.
   int is_scaled;
   /// What a sum of products of scaled parts must be multiplied by.
   float unscale;
@@ -49,6 +49,8 @@ struct ExponentRanges {
   int terms;
   SplitPass pass;
   SplitVerdict* verdict;
+  /// If it is given, the parts are scaled only if those of this other split are.
+  const SplitVerdict* partner;
 };
 
 /// An operand, and the aligned buffer that it is repacked to or cut into parts in. A thread takes a
@@ -98,8 +100,6 @@ struct GemmProblem {
   /// Split-K: item i of the outer batch sums `split_length` of k, from i * `split_step` on.
   int split_length;
   int split_step;
-  /// The bytes of a that TMA loads in a step. Where a has few rows, only those are loaded.
-  int a_step_bytes;
   /// Each of these two is the operand or its transpose, whichever has contiguous rows.
   StridedMatrices a;
   StridedMatrices b;

@@ -7,10 +7,10 @@
 
 /// Runs the epilogue on the sums of one box, which are laid out as tensor cores leave them.
 NUMWEFT_DEVICE void finish_box(Sum* sums, const GemmProblem& problem, const Tile& tile, int row,
-                               int column) {
+                               int column, int columns = kBoxColumns) {
   const int lane = threadIdx.x % 32;
 #pragma unroll
-  for (int i = 0; i < kBoxColumns / 2; ++i) {
+  for (int i = 0; i < columns / 2; ++i) {
     sums[i] = finish(sums[i], {problem, tile, row + lane / 4 + (i & 2) * 4,
                                column + i / 4 * 8 + lane % 4 * 2 + i % 2});
   }
@@ -18,7 +18,7 @@ NUMWEFT_DEVICE void finish_box(Sum* sums, const GemmProblem& problem, const Tile
 
 /// Copies a box to the result, in the widest pieces that the result's alignment allows.
 NUMWEFT_DEVICE void drain_box(const char* box, const GemmProblem& problem, const Tile& tile,
-                              int row, int column) {
+                              int row, int column, int columns = kBoxColumns) {
   using Piece = typename Carrier<kStoreBytes>::Type;
   constexpr int kPiecesPerRow = 128 / kStoreBytes;
   char* const corner =
@@ -29,7 +29,7 @@ NUMWEFT_DEVICE void drain_box(const char* box, const GemmProblem& problem, const
     const int down = piece / kPiecesPerRow;
     const int byte = piece % kPiecesPerRow * kStoreBytes;
     const Piece value = *reinterpret_cast<const Piece*>(box + box_offset(down, byte));
-    if (row + down < tile.row_end && column + byte / kOutputBytes < problem.n) {
+    if (row + down < tile.row_end && byte / kOutputBytes < min(columns, problem.n - column)) {
       *reinterpret_cast<Piece*>(corner + down * problem.c.row * kOutputBytes + byte) = value;
     }
   }

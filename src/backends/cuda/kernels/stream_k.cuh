@@ -42,6 +42,8 @@ class WorkUnit {
   NUMWEFT_DEVICE Tile tile(int rank) const {
     Tile tile(problem_, tile_, rank);
     const auto& stream_k = problem_.stream_k;
+    // A grouped product has tiles that no group needs.
+    if (kIsGrouped && tile.depth_end == 0) return tile;
     if (is_owner) tile.depth_end = stream_k.owned_depth;
     if (is_contributor) {
       const int before = piece_ / stream_k.tiles;
@@ -115,7 +117,7 @@ class WorkUnit {
   }
 
   NUMWEFT_DEVICE static u32 slot_of(u32 piece, int rank, int warp) {
-    return (piece * kCluster + rank) * numweft::cuda::kConsumerWarps + warp;
+    return (piece * kCluster + rank) * (numweft::cuda::kConsumerWarps / (kPingPong ? 2 : 1)) + warp;
   }
   /// This thread's first four sums. The threads' fours lie side by side.
   template <int kCount>

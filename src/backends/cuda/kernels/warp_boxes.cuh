@@ -19,12 +19,13 @@ NUMWEFT_DEVICE void store_pair(char* to, const Sum* sums) {
   }
 }
 
-NUMWEFT_DEVICE void fill_box(char* box, const Sum* sums) {
+/// `columns` is a multiple of 16.
+NUMWEFT_DEVICE void fill_box(char* box, const Sum* sums, int columns = kBoxColumns) {
   const int lane = threadIdx.x % 32;
   if constexpr (__CUDA_ARCH__ >= 900 && kOutputBytes == 2) {
     const u32 address = __cvta_generic_to_shared(box);
 #pragma unroll
-    for (int i = 0; i < 4; ++i, sums += 8) {
+    for (int i = 0; i < columns / 16; ++i, sums += 8) {
       asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
                        address + box_offset(lane % 16, i * 32 + lane / 16 * 16)),
                    "r"(pack_pair<kOutputIsBfloat16>(sums[0], sums[1])),
@@ -35,7 +36,7 @@ NUMWEFT_DEVICE void fill_box(char* box, const Sum* sums) {
     }
   } else {
 #pragma unroll
-    for (int i = 0; i < kBoxColumns / 2; i += 2) {
+    for (int i = 0; i < columns / 2; i += 2) {
       store_pair(
           box + box_offset(lane / 4 + (i & 2) * 4, (i / 4 * 8 + lane % 4 * 2) * kOutputBytes),
           sums + i);

@@ -86,7 +86,7 @@ NUMWEFT_DEVICE void produce(Ring ring, const AttentionProblem& problem, const Ma
     const auto load_rows = [&](u32 offset, int rows, int which, const TensorMap& map,
                                const StridedMatrices& from, Step place, Barrier full) {
 #pragma unroll
-      for (int block = 0; block < kParts * blocks_of(which); ++block) {
+      for (int block = 0; block < kLoadedParts * blocks_of(which); ++block) {
         hopper::load_box(
             ring.at(offset + block * rows * 128), map,
             {block % blocks_of(which) * 64, place.row,
@@ -134,18 +134,21 @@ NUMWEFT_DEVICE void produce(Ring ring, const AttentionProblem& problem, const Ma
   if (kKeysAreResident) asm volatile("cp.async.wait_all;" ::: "memory");
 }
 
-/// Calls `multiply(term, of_queries, of_keys)` for the six products of parts that float32 needs,
-/// smallest first, or once for 16-bit floats.
+/// Calls `multiply(term, of_queries, of_keys)` for each product of parts, smallest first.
 NUMWEFT_DEVICE void for_each_term(auto multiply) {
-  constexpr int kTerms[6][2] = {{0, 2}, {2, 0}, {1, 1}, {1, 2}, {2, 1}, {2, 2}};
+  constexpr SplitForm kForm = form_of(kSplit);
 #pragma unroll
-  for (int term = 0; term < (kIsFloat32 ? 6 : 1); ++term)
-    multiply(term, kIsFloat32 ? kTerms[term][0] : 0, kIsFloat32 ? kTerms[term][1] : 0);
+  for (int term = 0; term < kForm.product_count; ++term)
+    multiply(term, kForm.products[term].of_a, kForm.products[term].of_b);
 }
 
 struct Engine {
   Ring ring;
   int group;
+  /// With scaled parts: what undoes the scales of a query and a key, and the sums of the products
+  /// that have a low part.
+  float unscale;
+  Scores of_low_parts;
 
   NUMWEFT_DEVICE void take_resident(const Tile&) const {
     ring.full(kStages + ring.buffer()).wait(ring.buffer_phase());
@@ -182,23 +185,34 @@ struct Engine {
   /// The resident rows are read from shared memory each time. Held in registers from step to step,
   /// they were overwritten by the assembler of CUDA 13.0.
   template <int kWhich>
-  NUMWEFT_DEVICE void start_products(Scores& products) const {
+  NUMWEFT_DEVICE void start_products(Scores& products) {
     const Descriptor resident =
         Descriptor::at(ring.at(resident_offset(ring.buffer(), kWhich) + group * 64 * 128));
     const Descriptor streamed = Descriptor::at(ring.at(streamed_offset(ring.stage, kWhich)));
     hopper::wgmma_fence();
     for_each_term([&](int term, int of_queries, int of_keys) {
+      const bool is_apart = kIsScaled && min(of_queries, of_keys) == 0;
+      const bool follows = term > 0 && (is_apart || !kIsScaled);
 #pragma unroll
       for (int slice = 0; slice < width_of(kWhich) / 16; ++slice) {
         const auto offset = [&](int part, int rows) {
           return (part * blocks_of(kWhich) + slice / 4) * rows * 128 + slice % 4 * 32;
         };
-        Wgmma<kStep>::multiply(
-            products, resident + offset(kKeysAreResident ? of_keys : of_queries, kRows),
-            streamed + offset(kKeysAreResident ? of_queries : of_keys, kStep), term + slice > 0);
+        Wgmma<kStep>::multiply(is_apart ? of_low_parts : products,
+                               resident + offset(kKeysAreResident ? of_keys : of_queries, kRows),
+                               streamed + offset(kKeysAreResident ? of_queries : of_keys, kStep),
+                               follows || slice > 0);
       }
     });
     hopper::wgmma_commit();
+  }
+
+  /// Turns finished products of high parts into whole products.
+  NUMWEFT_DEVICE void join_products(Scores& products) {
+    hopper::acquire(of_low_parts);
+#pragma unroll
+    for (int i = 0; i < kStep / 2; ++i)
+      products[i] = fmaf(of_low_parts[i], kLowUnscale, products[i]) * unscale;
   }
 
   /// It adds to `sums`, but for float32 it sets them.
@@ -215,7 +229,7 @@ struct Engine {
 #pragma unroll
       for (int slice = 0; slice < kStep / 16; ++slice) {
         Wgmma<width_of(kWhich)>::template multiply<hopper::Major::kOuter>(
-            sums, weights[of_weights][slice],
+            sums, weights[kIsScaled && of_rows == 0 ? kParts - 1 : of_weights][slice],
             streamed + (of_rows * blocks_of(kWhich) * kStep + slice * 16) * 128,
             !kIsFloat32 || term + slice > 0);
       }
@@ -294,6 +308,8 @@ extern "C" __global__ void __launch_bounds__(128 * kWarpgroups + 128, 1)
   }
   __syncthreads();
   begin_pass();
+  // After a scaled split, the kernels for both kinds of parts are launched, and one has work.
+  if (kIsFloat32 && kIsForward && (problem.verdict->is_scaled != 0) != kIsScaled) return;
 
   if (warp >= kConsumerWarps) {
     if constexpr (kWarpgroups > 1) hopper::shrink_registers<kWarpgroups == 2 ? 24 : 32>();
@@ -304,7 +320,7 @@ extern "C" __global__ void __launch_bounds__(128 * kWarpgroups + 128, 1)
   } else {
     if constexpr (kWarpgroups > 1)
       hopper::grow_registers<kWarpgroups == 2 ? 240 : kWarpgroups == 3 ? 160 : 112>();
-    Engine engine{ring, warp / 4};
+    Engine engine{ring, warp / 4, kIsScaled ? problem.verdict->unscale : 1};
     if (kTakesTurns && engine.group == kWarpgroups - 1) engine.pass_turn();
     for_each_tile(problem, [&](const Tile& tile) { run_pass(engine, problem, tile); });
     if (kTakesTurns && engine.group == 0) engine.wait_for_turn();

@@ -1,74 +1,18 @@
 #pragma once
 
 // The matrix product on Hopper: a persistent, warp-specialised kernel. A block stays on its
-// multiprocessor and takes one tile after another. One producer thread keeps a ring of pipeline
+// multiprocessor and takes one tile after another. Two producer threads keep a ring of pipeline
 // stages full by TMA, and two consumer warpgroups multiply: half of each tile apiece, or in
 // ping-pong whole tiles in turn. A float32 operand comes as parts, and a step
 // of k has a stage for each. A 2:4 operand has half of its elements.
 
+#include "gemm_producer.cuh"
 #include "result_boxes.cuh"
 #include "sparse_instructions.cuh"
 #include "stream_k.cuh"
 #include "wgmma_pipeline.cuh"
 
 constexpr bool kStoresByTma = kStoreBytes == 16 && !kIsGrouped;
-
-/// The TMA coordinates of a box. A broadcast batch has one matrix in its tensor map.
-NUMWEFT_DEVICE hopper::Corner corner(const StridedMatrices& matrices, const Tile& tile, int x,
-                                     int y, int parts = 1, int part = 0) {
-  return {x, y, (matrices.inner_batch != 0 ? tile.inner_batch * parts : 0) + part,
-          matrices.outer_batch != 0 ? tile.outer_batch : 0};
-}
-
-/// Loads one step of an operand. Each of `kSharers` blocks loads some of the lines, and multicasts
-/// them to all.
-template <int kOuter, bool kIsKMajor, int kSharers>
-NUMWEFT_DEVICE void load_operand(SharedAddress to, const TensorMap& map,
-                                 const StridedMatrices& from, const Tile& tile, int outer, int k,
-                                 int part, int rank, Barrier full) {
-  const int line = rank * ((kIsKMajor ? kOuter : kDepth) / kSharers);
-#pragma unroll
-  for (int block = 0; block < (kIsKMajor ? 1 : kOuter / 64); ++block) {
-    const SharedAddress box = to + block * kBlockBytes + line * 128;
-    // Where groups cut k the map is ragged, so that a step reads zeros past its group's end.
-    const hopper::Corner at =
-        kGroupsDepth ? hopper::Corner{outer + 64 * block, k + line, part, tile.depth_end}
-        : kIsKMajor  ? corner(from, tile, k, outer + line, kParts, part)
-                     : corner(from, tile, outer + 64 * block, k + line, kParts, part);
-    if constexpr (kSharers == 1) {
-      hopper::load_box(box, map, at, full);
-    } else {
-      hopper::multicast_box(box, map, at, full, (1 << kSharers) - 1);
-    }
-  }
-}
-
-NUMWEFT_DEVICE void produce(Ring ring, const GemmProblem& problem, const TensorMap& a,
-                            const TensorMap& b, int rank) {
-  const u32 first = WorkUnit::first();
-  if (kHasGroups) wait_for_earlier_kernels();
-  int parts = kParts;
-  for (u32 index = first, end = WorkUnit::end(problem); index < end;
-       index += WorkUnit::clusters()) {
-    const Tile tile = WorkUnit(problem, index).tile(rank);
-    if (index == first) {
-      wait_for_earlier_kernels();
-      parts = parts_in_use(has_scaled_parts(problem.ranges));
-    }
-    for (int k = tile.depth_begin; k < tile.depth_end; k += kDepth) {
-#pragma unroll 1
-      for (int part = 0; part < parts; ++part, ring.advance()) {
-        ring.empty().wait(ring.phase ^ 1);
-        ring.full().arrive_expecting(problem.a_step_bytes + kColumns * 128);
-        const int line = kGroupsDepth ? problem.k - tile.depth_end + k : k;
-        load_operand<kRows, kAIsKMajor, 1>(ring.a(), a, problem.a, tile, tile.row,
-                                           kIsSparse ? k / 2 : line, part, 0, ring.full());
-        load_operand<kColumns, kBIsKMajor, kCluster>(ring.b(), b, problem.b, tile, tile.column,
-                                                     line, part, rank, ring.full());
-      }
-    }
-  }
-}
 
 /// The main loop for a 2:4 operand. A sparse wgmma reads its metadata from a register as it runs,
 /// so each step waits for its own to end. The other warpgroup fills the gap.
@@ -153,7 +97,7 @@ NUMWEFT_DEVICE void multiply_scaled(Sums& sums, Ring& ring, const GemmProblem& p
 /// Each warp stores its own rows, through two boxes in turn, and waits for no other warp.
 NUMWEFT_DEVICE void store_tile(Sums& sums, char* boxes, u32& turn, const GemmProblem& problem,
                                const TensorMap& c, const Tile& tile, int first_row) {
-  constexpr int kBoxesAcross = kColumns / kBoxColumns;
+  constexpr int kBoxesAcross = (kColumns + kBoxColumns - 1) / kBoxColumns;
   constexpr int kBoxes = kRowBlocks * kBoxesAcross;
   constexpr int kPerBox = kBoxColumns / 2;
   const bool leads = threadIdx.x % 32 == 0;
@@ -163,16 +107,23 @@ NUMWEFT_DEVICE void store_tile(Sums& sums, char* boxes, u32& turn, const GemmPro
     const int column = tile.column + index % kBoxesAcross * kBoxColumns;
     if (row >= tile.row_end || column >= problem.n) continue;
     Sum* const own = sums[index / kBoxesAcross] + index % kBoxesAcross * kPerBox;
-    finish_box(own, problem, tile, row, column);
+    const int columns = min(kBoxColumns, kColumns - index % kBoxesAcross * kBoxColumns);
+    finish_box(own, problem, tile, row, column, columns);
     if constexpr (kStoresByTma) {
       char* const box = boxes + (turn ^= kBoxBytes);
       if (leads) hopper::wait_for_stores<1>();
       __syncwarp();
-      fill_box(box, own);
-      hopper::fence_async();
+      fill_box(box, own, columns);
+      if (columns == kBoxColumns) hopper::fence_async();
       __syncwarp();
-      if (leads)
+      if (columns < kBoxColumns) {
+        // TMA would store all of the box, over the next tile's columns. This box is free at once,
+        // so it keeps its turn.
+        drain_box(box, problem, tile, row, column, columns);
+        turn ^= kBoxBytes;
+      } else if (leads) {
         hopper::store_box(c, corner(problem.c, tile, column, row), hopper::shared_address(box));
+      }
     }
   }
 #pragma unroll
@@ -203,7 +154,7 @@ NUMWEFT_DEVICE void consume(Ring ring, char* boxes, const GemmProblem& problem, 
     // A barrier has only two phases, so a warpgroup must not look at it a whole tile early.
     if (kPingPong && index != first) hopper::named_sync(1 + group, 256);
     const auto pass_on = [&] {
-      if (kPingPong && index + stride < problem.tiles) hopper::named_signal(2 - group, 256);
+      if (kPingPong && index + stride < end) hopper::named_signal(2 - group, 256);
     };
     prefetch_operands(problem, tile);
     Sums sums;
@@ -218,17 +169,17 @@ NUMWEFT_DEVICE void consume(Ring ring, char* boxes, const GemmProblem& problem, 
     } else {
       multiply_directly(sums, ring, tile.steps(), first_block, pass_on);
     }
-    const bool has_totals =
-        !kUsesStreamK || (tile.row + first_row < tile.row_end &&
-                          work.combine<kRowBlocks * kColumns / 2>(sums[0], rank, warp));
+    const bool has_totals = !kUsesStreamK || (tile.row + first_row < tile.row_end &&
+                                              work.combine<kRowBlocks * kColumns / 2>(
+                                                  sums[0], rank, warp % (4 * kGroupsPerTile)));
     if (has_totals) store_tile(sums, boxes, box, problem, c, tile, first_row);
   }
   if (kStoresByTma && threadIdx.x % 32 == 0) hopper::wait_for_stores<0>();
 }
 
 extern "C" __global__ void __launch_bounds__(kThreads, 1)
-    matmul_wgmma(const __grid_constant__ GemmProblem problem, const __grid_constant__ TensorMap a,
-                 const __grid_constant__ TensorMap b, const __grid_constant__ TensorMap c) {
+    matmul_wgmma(const __grid_constant__ GemmProblem problem, const __grid_constant__ OperandMaps a,
+                 const __grid_constant__ OperandMaps b, const __grid_constant__ TensorMap c) {
   extern __shared__ char memory[];
   char* const aligned = memory + (-hopper::shared_address(memory) & 1023);
   const Ring ring{hopper::shared_address(aligned)};
@@ -237,20 +188,24 @@ extern "C" __global__ void __launch_bounds__(kThreads, 1)
   const int rank = kCluster == 1 ? 0 : hopper::cluster_rank();
   if (threadIdx.x < kStages) {
     const Ring slot{ring.base, threadIdx.x};
-    slot.full().initialize(1);
+    slot.full().initialize(2);
     slot.empty().initialize(4 * kGroupsPerTile * kCluster);
     hopper::publish_barriers();
   } else if (threadIdx.x == 32) {
-    hopper::prefetch(a);
-    hopper::prefetch(b);
+    hopper::prefetch(problem.m < kRows && kAIsKMajor ? a.edge : a.whole);
+    hopper::prefetch(b.whole);
     if (kStoresByTma) hopper::prefetch(c);
   }
-  kCluster == 1 ? __syncthreads() : hopper::cluster_sync();
+  // `publish_barriers` has made the only fence that is needed.
+  if (kCluster > 1) asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
+  __syncthreads();
+  if (kCluster > 1) asm volatile("barrier.cluster.wait;" ::: "memory");
   let_next_kernel_start();
 
   if (warp >= kConsumerWarps) {
     hopper::shrink_registers<40>();
-    if (threadIdx.x == 32 * kConsumerWarps) produce(ring, problem, a, b, rank);
+    if (warp == kConsumerWarps && is_elected()) produce<true>(ring, problem, a, rank);
+    if (warp == kConsumerWarps + 2 && is_elected()) produce<false>(ring, problem, b, rank);
     if ((kSplit == Split::kExact || kHasGroups) && blockIdx.x == 0 && warp == kConsumerWarps + 1) {
       wait_for_earlier_kernels();
       if (kSplit == Split::kExact) judge_exponents(problem.ranges);
@@ -261,6 +216,4 @@ extern "C" __global__ void __launch_bounds__(kThreads, 1)
     hopper::grow_registers<232>();
     consume(ring, aligned + Ring::kBoxesOffset + 2 * warp * kBoxBytes, problem, c, rank, warp);
   }
-  // A block's barriers must outlive the last arrival from its neighbour.
-  if (kCluster > 1) hopper::cluster_sync();
 }

@@ -195,14 +195,16 @@ NUMWEFT_DEVICE void multiply_and_promote(Sums& sums, Ring& ring, int steps, int 
   for (; steps > 0; --steps) add_run<kParts>(sums, of_run, ring, first_block);
 }
 
-/// The main loop for scaled parts. The products of high parts are promoted after each step, while
-/// the tensor cores work on those with a low part. These are so small that their truncation does
-/// not matter, so they are accumulated over all of k.
+/// The main loop for scaled parts. The products of high parts are promoted after each half of a
+/// step, while the tensor cores work on a product with a low part. Over a whole step, their
+/// truncation would bias a sum of positive terms by more than fused multiply-adds err. The others
+/// are so small that their truncation does not matter, so they are accumulated over all of k.
 template <hopper::Input kInput>
 NUMWEFT_DEVICE void multiply_scaled_parts(BlockSums& sums, Ring& ring, int steps, int block,
                                           float unscale) {
   constexpr SplitForm kForm = form_of(Split::kScaled);
   constexpr int kLast = kForm.product_count - 1;
+  static_assert(kLast == 2, "each half of a step hides one product with a low part");
   BlockSums of_step;
   BlockSums of_low_parts = {};
 #pragma unroll
@@ -217,29 +219,33 @@ NUMWEFT_DEVICE void multiply_scaled_parts(BlockSums& sums, Ring& ring, int steps
       part = ring;
       ring.advance();
     }
-    const auto start = [&](BlockSums& into, numweft::cuda::PartProduct product, bool adds) {
+    const auto start = [&](BlockSums& into, numweft::cuda::PartProduct product, int first,
+                           int count, bool adds) {
 #pragma unroll
-      for (int slice = 0; slice < 4; ++slice) {
-        start_slice<kInput>(into, parts[product.of_a], parts[product.of_b], block, slice,
-                            adds || slice > 0);
-      }
+      for (int i = 0; i < count; ++i)
+        start_slice<kInput>(into, parts[product.of_a], parts[product.of_b], block, first + i,
+                            adds || i > 0);
     };
-    hopper::wgmma_fence();
-    start(of_step, kForm.products[kLast], false);
-    hopper::wgmma_commit();
 #pragma unroll
-    for (int i = 0; i < kLast; ++i) start(of_low_parts, kForm.products[i], true);
-    hopper::wgmma_commit();
-    hopper::wgmma_wait<2>();
+    for (int half = 0; half < 2; ++half) {
+      hopper::wgmma_fence();
+      start(of_step, kForm.products[kLast], 2 * half, 2, false);
+      hopper::wgmma_commit();
+      start(of_low_parts, kForm.products[half], 0, 4, true);
+      hopper::wgmma_commit();
+      if (half == 0) {
+        hopper::wgmma_wait<2>();
 #pragma unroll
-    for (int i = 0; i < kForm.parts; ++i) {
-      if (step > 0) release(previous[i]);
-      previous[i] = parts[i].empty();
+        for (int i = 0; i < kForm.parts; ++i) {
+          if (step > 0) release(previous[i]);
+          previous[i] = parts[i].empty();
+        }
+      }
+      hopper::wgmma_wait<1>();
+      hopper::acquire(of_step);
+#pragma unroll
+      for (int i = 0; i < kColumns / 2; ++i) sums[i] += of_step[i];
     }
-    hopper::wgmma_wait<1>();
-    hopper::acquire(of_step);
-#pragma unroll
-    for (int i = 0; i < kColumns / 2; ++i) sums[i] += of_step[i];
   }
   hopper::wgmma_wait<0>();
   hopper::acquire(of_low_parts);

@@ -136,9 +136,10 @@ std::optional<WeightSchedule> schedule_weight_product(const WeightProductTask& t
 }
 
 void offer_weight_kernel(gpu::GemmChooser& chooser) {
-  // Fewer rows are faster as a reduction, and more in the tiles of the ordinary kernels.
+  // One row is faster as a reduction. More rows are faster in the tiles of the ordinary kernels,
+  // and so are short sums with columns enough to fill the card with those.
   const MatmulTask& task = chooser.task();
-  if (task.m <= 4 || task.m > 32 || task.k < 1024) return;
+  if (task.m == 1 || task.m > 32 || task.k < 512 || (task.k < 2048 && task.n > 4608)) return;
   const std::optional<WeightProductTask> product = as_weight_product(task);
   if (!product) return;
   const std::optional<WeightSchedule> schedule =

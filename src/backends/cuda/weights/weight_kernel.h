@@ -49,7 +49,7 @@ std::string weight_source(const WeightProductTask& task, const KernelConstants& 
 /// Makes a kernel take so many products in one launch.
 std::string problems_definition(int count);
 
-/// An ordinary product of 5 to 32 rows with 16-bit weights can use the same kernel. The
+/// An ordinary product of 2 to 32 rows with 16-bit weights can use the same kernel. The
 /// configuration that is offered has `streams_weights` set.
 void offer_weight_kernel(gpu::GemmChooser& chooser);
 

@@ -34,8 +34,11 @@ void offer_register_kernel(GemmChooser& chooser, const GemmConfig& config) {
   const double arithmetic =
       static_cast<double>(turns * ir::kGroupSize * config.rows * config.columns) /
       (0.45 * arithmetic_rate(task.accumulator(), hardware));
+  // In a narrow result, the threads of a warp read many different cache lines of a.
+  const bool scatters = config.rows > 1 && task.n < 32 * config.columns;
   const double cycles =
-      static_cast<double>(task.k) * std::max({loads / kLoadsPerCycle, arithmetic, kStepLatency});
+      static_cast<double>(task.k) * std::max({(scatters ? 1.6 : 1) * loads / kLoadsPerCycle,
+                                              arithmetic, (scatters ? 6 : 1) * kStepLatency});
   chooser.offer(config, 0.5 + std::max(cycles / hardware.cycles_per_us, 1.2 * chooser.memory_us()));
 }
 
@@ -100,6 +103,27 @@ void offer_shared_kernel(GemmChooser& chooser) {
   }
 }
 
+void offer_small_kernel(GemmChooser& chooser) {
+  const MatmulTask& task = chooser.task();
+  const Hardware& hardware = chooser.hardware();
+  if (!chooser.wants(MatmulKernel::kShared) || task.groups() != nullptr ||
+      itemsize(task.accumulator()) != 4)
+    return;
+  for (int side = kLargestSmallTile; side >= 2 * kQuad; side /= 2) {
+    const int teams = small_gemm_teams(side);
+    if (2 * teams * side * side * 4 > hardware.shared_bytes) continue;
+    constexpr double kStepLatency = 1500;
+    const int64_t tiles = task.batch_count() * ceil_div(task.m, side) * ceil_div(task.n, side);
+    const auto turns = static_cast<double>(ceil_div(ceil_div(tiles, teams), hardware.processors));
+    const auto steps = static_cast<double>(ceil_div(task.k, side));
+    const double step = 1400 + 32.0 * side;
+    const double busy_us =
+        (turns * (steps * step + 400) + steps * kStepLatency) / hardware.cycles_per_us;
+    chooser.offer({MatmulKernel::kShared, side, side, side},
+                  std::max(busy_us, 1.15 * chooser.memory_us()));
+  }
+}
+
 void launch(GpuBackend& backend, const MatmulTask& task, const GemmConfig& config,
             const Tensor* condition, bool packs_bytes = false) {
   FmaForm form(task, config, condition != nullptr);
@@ -115,11 +139,20 @@ void launch(GpuBackend& backend, const MatmulTask& task, const GemmConfig& confi
   arguments.expect_rounds(
       {ceil_div(config.split_depth > 0 ? config.split_depth : task.k, config.depth)});
   const bool shared = config.kernel == MatmulKernel::kShared;
-  const auto build = [&] { return shared ? build_shared_gemm(form) : build_register_gemm(form); };
+  const bool is_small =
+      shared && std::max(config.rows, config.columns) <= kLargestSmallTile && config.stages == 1;
+  const auto build = [&] {
+    return is_small ? build_small_gemm(form)
+           : shared ? build_shared_gemm(form)
+                    : build_register_gemm(form);
+  };
   const CompiledKernel& kernel = task.epilogue().formula != nullptr
                                      ? backend.kernel(*task.epilogue().formula, form.key(), build)
                                      : backend.kernel(form.key(), build);
-  kernel.launch(ceil_div(element_count(tiles), shared ? 1 : ir::kGroupSize), arguments);
+  const int tiles_of_a_group = is_small ? small_gemm_teams(config.rows)
+                               : shared ? 1
+                                        : ir::kGroupSize;
+  kernel.launch(ceil_div(element_count(tiles), tiles_of_a_group), arguments);
 }
 
 }  // namespace
@@ -159,6 +192,7 @@ void offer_fma_kernels(GemmChooser& chooser) {
   offer_register_kernel(chooser, kSimple);
   offer_register_kernel(chooser, kTiled);
   offer_shared_kernel(chooser);
+  offer_small_kernel(chooser);
 }
 
 void launch_fma_kernel(GpuBackend& backend, const MatmulTask& task, const GemmConfig& config) {

@@ -132,4 +132,13 @@ ir::Kernel build_register_gemm(const FmaForm& form);
 /// "shared": a group has a tile, and passes the operands through shared memory.
 ir::Kernel build_shared_gemm(const FmaForm& form);
 
+/// The largest tile of `build_small_gemm`. Its tiles are cubes.
+inline constexpr int kLargestSmallTile = 32;
+/// How many tiles a group of that kernel has.
+constexpr int small_gemm_teams(int side) {
+  return ir::kGroupSize / (side * side / (kQuad * kQuad));
+}
+/// "shared", for small matrices with sums of 32 bits: a group has several tiles.
+ir::Kernel build_small_gemm(const FmaForm& form);
+
 }  // namespace numweft::gpu

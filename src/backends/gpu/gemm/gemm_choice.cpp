@@ -19,16 +19,14 @@ constexpr double kStreamKUs = 1;
 /// What that kernel costs more on WebGPU, which leaves the card idle between two kernels.
 constexpr double kWebGpuBarrierUs = 3;
 
-/// If the variable is set when the first product runs, it is read again for each one, so that a
-/// process can time or test one configuration after another.
+}  // namespace
+
 std::string_view forced_config() {
   constexpr const char* kName = "NUMWEFT_MATMUL_CONFIG";
   static const bool is_set = std::getenv(kName) != nullptr;
   const char* text = is_set ? std::getenv(kName) : nullptr;
   return text != nullptr ? text : "";
 }
-
-}  // namespace
 
 std::string GemmConfig::describe(int64_t k) const {
   if (kernel == MatmulKernel::kAutomatic) return "a reduction of products";

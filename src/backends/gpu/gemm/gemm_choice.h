@@ -118,6 +118,10 @@ class GemmChooser {
   double best_us_ = 0;
 };
 
+/// NUMWEFT_MATMUL_CONFIG. If it is set when the first product runs, it is read again for each one,
+/// so that a process can time or test one configuration after another.
+std::string_view forced_config();
+
 /// The distinct matrices in a stack: a broadcast one counts once.
 int64_t distinct_matrices(const MatmulTask& task, const Matrices& matrices);
 

@@ -24,13 +24,21 @@ void offer_dot_products(GemmChooser& chooser) {
   const Hardware& hardware = chooser.hardware();
   const double bytes = static_cast<double>(task.batch_count() * task.m * task.n) *
                        static_cast<double>(task.k * itemsize(task.a.dtype()));
+  // A large matrix has left the cache before it is read again. Only tensor cores beat reading it
+  // twice, though.
+  constexpr double kCachedBytes = 16 << 20;
+  const bool is_cached = static_cast<double>(std::max(task.m, task.n)) *
+                                 static_cast<double>(task.k * itemsize(task.a.dtype())) <=
+                             kCachedBytes ||
+                         (std::min(task.m, task.n) <= 2 && !is_half(task.a.dtype()));
   const double cache_us =
-      bytes / (kCacheBytesPerCycle * hardware.processors * hardware.cycles_per_us);
+      bytes / (is_cached ? kCacheBytesPerCycle * hardware.processors * hardware.cycles_per_us
+                         : hardware.bytes_per_us);
   chooser.offer({}, 1 + std::max(cache_us, chooser.memory_us()) +
                         (task.epilogue().formula != nullptr ? 2 : 0));
 }
 
-GemmConfig choose(const GpuBackend& backend, const MatmulTask& task) {
+GemmConfig weigh_offers(const GpuBackend& backend, const MatmulTask& task) {
   GemmChooser chooser(task, backend.hardware());
 
   // Only tensor cores read the 2:4 format, and scale blocks.
@@ -40,6 +48,31 @@ GemmConfig choose(const GpuBackend& backend, const MatmulTask& task) {
   }
   backend.offer_tensor_cores(chooser);
   return chooser.best();
+}
+
+/// Everything that a cost model may look at.
+MemoKey choice_key(const GpuBackend& backend, const MatmulTask& task) {
+  const ir::Formula* formula = task.epilogue().formula;
+  MemoKey key(&backend, backend.hardware().capability, task.batch[0], task.batch[1], task.m, task.n,
+              task.k, task.kernel, task.precision, task.semiring(), task.a.is<RowGroups>(),
+              task.a.is<DepthGroups>(), task.a.is<BlockScaled>(), task.a.is<TwoOfFour>(),
+              formula != nullptr ? formula->nodes.size() : 0, task.epilogue().operands.size());
+  for (const Matrices* x : {&task.a.stored, &task.b.stored, &task.c}) {
+    key.add(x->dtype, x->batch_strides[0], x->batch_strides[1], x->row_stride, x->column_stride,
+            reinterpret_cast<uintptr_t>(x->address()) % 128);
+  }
+  return key;
+}
+
+/// Weighing the offers takes as long as a launch, so each thread remembers its latest choices.
+GemmConfig choose(const GpuBackend& backend, const MatmulTask& task) {
+  if (!forced_config().empty()) return weigh_offers(backend, task);
+  constexpr size_t kRemembered = 128;
+  thread_local std::vector<std::pair<MemoKey, GemmConfig>> choices(kRemembered, {MemoKey(), {}});
+  const MemoKey key = choice_key(backend, task);
+  auto& choice = choices[key.hash() % kRemembered];
+  if (choice.first != key) choice = {key, weigh_offers(backend, task)};
+  return choice.second;
 }
 
 bool uses_tensor_cores(const GemmConfig& config) { return config.kernel >= MatmulKernel::kWmma; }

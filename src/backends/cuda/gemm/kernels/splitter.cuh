@@ -40,7 +40,10 @@ class Splitter {
   /// this block's operand.
   NUMWEFT_DEVICE bool begin(u32 chunks, auto read) {
     if (ranges_.pass == SplitPass::kCheck) return check();
-    if (blockIdx.x + threadIdx.x == 0) ranges_.verdict->needs_fma = 0;
+    if (blockIdx.x + threadIdx.x == 0) {
+      ranges_.verdict->needs_fma = ranges_.verdict->is_scaled = 0;
+      if (ranges_.blocks == ranges_.a_blocks) ranges_.verdict->guesses[1] = 0;
+    }
     if (ranges_.pass == SplitPass::kExact) return true;
     // Every warp takes the same sample, which the golden ratio spreads over rows and columns.
     float sample[8];
@@ -90,11 +93,12 @@ class Splitter {
     numweft::cuda::SplitVerdict& verdict = *ranges_.verdict;
     int scales[2] = {verdict.guesses[0], verdict.guesses[1]};
     const Exponents exponents = Exponents::of<kThreads>(ranges_);
-    const bool guesses_hold = exponents.allow_scaled_parts(scales, ranges_.terms);
+    const bool may_scale = ranges_.partner == nullptr || ranges_.partner->is_scaled != 0;
+    const bool guesses_hold = may_scale && exponents.allow_scaled_parts(scales, ranges_.terms);
 #pragma unroll
     for (int i = 0; i < 2; ++i)
       scales[i] = guesses_hold ? scales[i] : scale_for(exponents.highest[i], 0);
-    const bool is_scaled = exponents.allow_scaled_parts(scales, ranges_.terms);
+    const bool is_scaled = may_scale && exponents.allow_scaled_parts(scales, ranges_.terms);
     const bool needs_fma = !is_scaled && !exponents.allow_exact_parts(ranges_.terms);
     if (blockIdx.x + threadIdx.x == 0) {
       verdict.needs_fma = needs_fma;
