@@ -218,6 +218,9 @@ void GpuBackend::resample(const ResampleTask& task) {
   merge_batch(shape, operands);
   form.channels_last = operands[1].strides[kChannels] == 1;
   form.width = form.channels_last ? std::min(kVectorBytes / itemsize(task.result.dtype()), 8) : 8;
+  // Long windows that lie side by side fill the L1 cache with the lines of even one channel.
+  const int64_t inputs = task.source.shape().back();
+  if (!form.channels_last && inputs >= 8 * task.result.shape().back()) form.width = 1;
   const auto is_too_wide = [&] {
     const bool fills_device =
         task.result.size() / form.width >= int64_t{1024} * hardware().processors;
