@@ -1,6 +1,8 @@
 #include "base/machine.h"
 
+#include <sys/auxv.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -127,6 +129,18 @@ std::string processor_name() {
 }
 
 int64_t level2_cache_bytes() { return std::max<int64_t>(sysconf(_SC_LEVEL2_CACHE_SIZE), 0); }
+
+#if defined(__x86_64__)
+bool request_amx() {
+  constexpr int kRequestPermission = 0x1023;
+  constexpr int kTileData = 18;
+  return syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
+}
+#elif defined(__aarch64__)
+// Older headers lack the names of these bits, HWCAP_ASIMDDP and HWCAP2_BF16.
+bool has_arm_dot_products() { return (getauxval(AT_HWCAP) & 1 << 20) != 0; }
+bool has_arm_bfloat16() { return (getauxval(AT_HWCAP2) & 1 << 14) != 0; }
+#endif
 
 void prefer_huge_pages(void* start, size_t bytes) { madvise(start, bytes, MADV_HUGEPAGE); }
 

@@ -33,6 +33,14 @@ std::string processor_name();
 /// The size of one L2 cache, or 0 if the system does not say.
 int64_t level2_cache_bytes();
 
+#if defined(__x86_64__)
+/// Asks for the use of AMX's tiles, which Linux saves only for processes that have asked.
+bool request_amx();
+#elif defined(__aarch64__)
+bool has_arm_dot_products();
+bool has_arm_bfloat16();
+#endif
+
 /// Asks the kernel to back a range with huge pages, which take fewer page faults to fill. `start`
 /// is aligned to a huge page.
 void prefer_huge_pages(void* start, size_t bytes);

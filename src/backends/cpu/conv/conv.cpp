@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "backends/cpu/conv/amx_conv.h"
 #include "backends/cpu/conv/window.h"
 #include "backends/cpu/kernels.h"
 
@@ -30,6 +31,8 @@ Lanes choose_lanes(const ConvTask& task) {
 void convolve(const ConvTask& task) {
   const bool has_small_groups = task.groups > 1 && task.channels * task.filter_count < 1024;
   if (!has_small_groups && convolve_as_product(backend(), task)) return;
+  if (suits_amx(task))
+    return task.computes == ConvRole::kFilters ? sum_filters_on_amx(task) : slide_on_amx(task);
   if (slide_depthwise(task)) return;
   const Lanes lanes = choose_lanes(task);
   task.computes == ConvRole::kFilters ? sum_filters(task, lanes) : slide_filters(task, lanes);

@@ -95,7 +95,8 @@ void Window::load(const Access& array, const Box& box, const Axes& axes) {
       layout[d] = layout[d] / pitch * padded;
     elements_ = elements_ / pitch * padded;
   }
-  held_ = buffer_.hold(elements_, dtype_, layout);
+  // AMX reads whole tiles of 16 pixels, whose last rows may be past the end.
+  held_ = buffer_.hold(elements_ + (dtype_ == bfloat16 ? 16 * layout.back() : 0), dtype_, layout);
   if (footprint != footprint_)
     std::memset(held_.address(), 0, elements_ * itemsize(dtype_) + kSlackBytes);
   footprint_ = std::move(footprint);

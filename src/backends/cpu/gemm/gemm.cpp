@@ -5,8 +5,10 @@
 #include <algorithm>
 #include <cstring>
 
+#include "backends/cpu/amx/amx_gemm.h"
 #include "backends/cpu/gemm/gemm_plan.h"
 #include "backends/cpu/gemm/interleaving.h"
+#include "backends/cpu/gemm/regions.h"
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/map/evaluator.h"
 #include "backends/cpu/runtime/thread_pool.h"
@@ -22,24 +24,6 @@ constexpr int64_t kConvertedColumns = 8;
 /// How many rows of a row-major b are packed at a time, across all panels, so that it is read in
 /// long runs.
 constexpr int64_t kPackedRows = 8;
-
-struct Region {
-  std::array<int64_t, 2> batch;
-  int64_t row;
-  int64_t column;
-  int64_t rows;
-  int64_t columns;
-};
-
-Matrices from(const Matrices& matrices, const Region& region, int64_t row, int64_t column) {
-  return from_element(matrices, region.batch, row, column);
-}
-
-Access access_2d(const Matrices& matrices) {
-  Access access = matrices.access();
-  access.strides = {matrices.row_stride, matrices.column_stride};
-  return access;
-}
 
 /// Under each row of complex numbers, writes that row times i. Read as real, the two rows are
 /// what the real and the imaginary part of an element of a multiply.
@@ -80,7 +64,7 @@ class Multiplier {
                          : Matrices{&memory_, plan_.work_dtype, (a_bytes_ + b_bytes_) / sum_size_,
                                     {},       plan_.columns,    1};
     add_blocks(region, sums);
-    if (!plan_.c_in_place) run_epilogue(region, sums);
+    if (!plan_.c_in_place) run_epilogue(task_, region, sums);
   }
 
  private:
@@ -99,15 +83,42 @@ class Multiplier {
       const Matrices b = from(task_.b.stored, region, k, region.column);
       if (plan_.path != GemmPlan::Path::kDot) prepare_panels(block, region, k, depth);
 
+      std::array<Prefetcher, 2> prefetchers;
+      const auto shares = [&](int64_t rows) {
+        return ceil_div(rows, kTileRows) * ceil_div(region.columns, plan_.panel_columns()) *
+               ceil_div(block.depth, kPrefetchSteps * plan_.group());
+      };
+      const int64_t next_depth = std::min(plan_.depth, task_.k - k - depth);
+      if (plan_.prefetches_a || plan_.prefetches_b) block.prefetchers = prefetchers.data();
+      if (plan_.prefetches_b && next_depth > 0) {
+        prefetchers[1] = {runs_of(from(b, {}, depth, 0), next_depth, region.columns),
+                          shares(region.rows)};
+      }
+
       const int64_t step = plan_.a_in_place ? region.rows : kConvertedRows;
       for (int64_t row = 0; row < region.rows; row += step) {
         block.rows = std::min(step, region.rows - row);
         prepare_a(block, from(task_.a.stored, region, region.row + row, k), depth);
+        if (plan_.prefetches_a)
+          prefetchers[0] = {upcoming_a(region, row, k, next_depth), shares(block.rows)};
         block.c = sums.address() + row * sums.row_stride * sum_size_;
         plan_.path == GemmPlan::Path::kDot ? dot_products(block, b)
                                            : plan_.kernels.outer_products(block);
       }
     }
+  }
+
+  /// What is read of a after the rows from `row` on have been started.
+  Upcoming upcoming_a(const Region& region, int64_t row, int64_t k, int64_t next_depth) const {
+    const bool goes_down = plan_.a_in_place && task_.a.stored.column_stride == 1;
+    const int64_t step = plan_.a_in_place ? region.rows : kConvertedRows;
+    const int64_t next = row + (goes_down ? kTileRows : step);
+    if (next >= region.rows) {
+      return runs_of(from(task_.a.stored, region, region.row, k + plan_.depth),
+                     next_depth > 0 ? std::min(step, region.rows) : 0, next_depth);
+    }
+    return runs_of(from(task_.a.stored, region, region.row + next, k),
+                   std::min(step, region.rows - next), std::min(plan_.depth, task_.k - k));
   }
 
   /// Outer products take whole groups of terms, so zeros fill up the last.
@@ -156,6 +167,7 @@ class Multiplier {
                   (padded(depth) - depth) * size_);
     block.a = plan_.a_in_place ? a.address() : memory_.data();
     block.a_stride = (plan_.a_in_place ? a.row_stride : a_stride_) * plan_.parts();
+    block.a_step = plan_.a_in_place && task_.k > 1 ? a.column_stride : 1;
   }
 
   void prepare_panels(GemmBlock& block, const Region& region, int64_t first_k, int64_t depth) {
@@ -201,21 +213,6 @@ class Multiplier {
       plan_.kernels.dot_products(block);
       block.c = static_cast<std::byte*>(block.c) + block.columns * sum_size_;
     }
-  }
-
-  void run_epilogue(const Region& region, const Matrices& sums) const {
-    MapTask epilogue{&epilogue_or_cast(task_.epilogue().formula, sums.dtype, task_.c.dtype),
-                     {region.rows, region.columns},
-                     {access_2d(sums)}};
-    for (const Matrices& operand : task_.epilogue().operands) {
-      epilogue.operands.push_back(access_2d(from(operand, region, region.row, region.column)));
-    }
-    for (const ElementBits& scalar : task_.epilogue().scalars) {
-      const DType dtype = epilogue.formula->inputs[epilogue.operands.size()];
-      epilogue.operands.push_back(Access::of(scalar, dtype, epilogue.shape));
-    }
-    epilogue.operands.push_back(access_2d(from(task_.c, region, region.row, region.column)));
-    run_map(backend(), epilogue);
   }
 
   const GemmPlan& plan_;
@@ -277,39 +274,32 @@ void multiply_groups(const MatmulTask& task) {
 }
 
 void multiply_blocks(const MatmulTask& given) {
-  const GemmPlan plan(given);
-  const MatmulTask& task = plan.task;
-  const int64_t column_blocks = plan.column_blocks();
-  const int64_t blocks_per_item = plan.row_blocks() * column_blocks;
-  parallel_ranges(task.batch_count() * blocks_per_item, plan.grain(),
-                  [&](int64_t begin, int64_t end) {
-                    Multiplier multiplier(plan);
-                    for (int64_t block = begin; block < end; ++block) {
-                      const int64_t item = block / blocks_per_item;
-                      const int64_t row = block % blocks_per_item / column_blocks * plan.rows;
-                      const int64_t column = block % column_blocks * plan.columns;
-                      multiplier.multiply({{item / task.batch[1], item % task.batch[1]},
-                                           row,
-                                           column,
-                                           std::min(plan.rows, task.m - row),
-                                           std::min(plan.columns, task.n - column)});
-                    }
-                  });
+  const int threads = threads_at_hand();
+  if (amx::multiply(given, threads)) return;
+  const GemmPlan plan(given, threads);
+  const Regions regions{plan.task, plan.rows, plan.columns};
+  parallel_ranges(regions.count(), plan.grain(), [&](int64_t begin, int64_t end) {
+    Multiplier multiplier(plan);
+    for (int64_t index = begin; index < end; ++index) multiplier.multiply(regions[index]);
+  });
 }
 
 /// The outer batch numbers the splits of k, each `depth` long.
 void multiply_splits(const MatmulTask& split, int64_t depth) {
-  parallel_ranges(split.batch_count(), 1, [&](int64_t begin, int64_t end) {
-    for (int64_t index = begin; index < end; ++index) {
-      const std::array item{index / split.batch[1], index % split.batch[1]};
-      if (index > begin) allow_stop();
-      const int64_t first = item[0] * depth;
-      multiply_blocks({{{1, 1}, split.m, split.n, std::min(depth, split.k - first)},
-                       from_element(split.a.stored, item, 0, first),
-                       from_element(split.b.stored, item, first, 0),
-                       from_element(split.c, item, 0, 0)});
-    }
-  });
+  // Pieces that are too few for the threads are taken in turn, and each is shared among them.
+  const bool in_turn = 2 * split.batch_count() <= get_num_threads() && split.m * split.n > 4096;
+  parallel_ranges(split.batch_count(), in_turn ? split.batch_count() : 1,
+                  [&](int64_t begin, int64_t end) {
+                    for (int64_t index = begin; index < end; ++index) {
+                      const std::array item{index / split.batch[1], index % split.batch[1]};
+                      if (index > begin) allow_stop();
+                      const int64_t first = item[0] * depth;
+                      multiply_blocks({{{1, 1}, split.m, split.n, std::min(depth, split.k - first)},
+                                       from_element(split.a.stored, item, 0, first),
+                                       from_element(split.b.stored, item, first, 0),
+                                       from_element(split.c, item, 0, 0)});
+                    }
+                  });
 }
 
 /// The microkernels would pack complex vectors, and they take several rows of real ones at a time.

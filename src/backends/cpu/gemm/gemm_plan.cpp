@@ -3,9 +3,10 @@
 #include <algorithm>
 #include <bit>
 #include <cstdlib>
-#include <tuple>
 
+#include "backends/cpu/amx/amx_gemm.h"
 #include "backends/cpu/gemm/interleaving.h"
+#include "backends/cpu/gemm/regions.h"
 #include "backends/cpu/kernels.h"
 #include "base/errors.h"
 #include "base/machine.h"
@@ -17,14 +18,19 @@ namespace {
 /// often c is read and written.
 constexpr int64_t kPackedDepthBytes = 2048;
 constexpr int64_t kDotDepth = 4096;
-/// The rows of b that are read side by side. The hardware prefetches only so many streams.
+/// The rows of b that are read side by side. The hardware prefetches only so many streams. With
+/// more rows of a, there is time for the microkernel to prefetch four times as many.
 constexpr int64_t kAxpyDepth = 8;
 /// A matrix b of this size stays in L1 as it is.
 constexpr int64_t kTinyBytes = 16 << 10;
+/// With no more rows than this, waiting for b to come from memory takes much of the time.
+constexpr int64_t kFewRows = 128;
+/// With no more rows than this, packing a row-major b costs more than it saves.
+constexpr int64_t kMostStreamingRows = 48;
 /// The most rows of sums that wait for an epilogue.
 constexpr int64_t kMostBufferedRows = 96 * kTileRows;
 /// The multiply-adds that are worth waking a thread for.
-constexpr int64_t kGrainWork = 1 << 19;
+constexpr int64_t kGrainWork = 1 << 17;
 
 /// How many bytes of b a thread packs at a time. The more it packs, the less often it reads a.
 int64_t packed_bytes() {
@@ -48,17 +54,12 @@ MatmulTask with_thin_side_as_rows(const MatmulTask& task) {
 /// small part of it.
 bool is_worth_dots(const MatmulTask& task) {
   if (task.m <= kMostDotRows) return task.k >= 32;
-  return task.m <= 16 && task.k * itemsize(task.b.dtype()) >= 128 * task.m;
-}
-
-/// The length of equal blocks that cover `size`, none longer than `most`.
-int64_t even_block(int64_t size, int64_t most, int64_t multiple) {
-  return round_up(ceil_div(size, ceil_div(size, most)), multiple);
+  return task.m <= 4 * kTileRows && task.k * itemsize(task.b.dtype()) >= 128 * task.m;
 }
 
 }  // namespace
 
-GemmPlan::GemmPlan(const MatmulTask& given)
+GemmPlan::GemmPlan(const MatmulTask& given, int threads)
     : task(with_thin_side_as_rows(given)),
       // A sum of zeros and ones in floats never wraps around to zero.
       work_dtype(given.a.dtype() == bool_ ? float32 : given.accumulator()),
@@ -74,9 +75,11 @@ GemmPlan::GemmPlan(const MatmulTask& given)
   const int64_t dot_depth = task.m <= kMostDotRows ? kDotDepth : kDotDepth / itemsize(term_dtype);
   depth = path == Path::kDot ? std::min(task.k, dot_depth)
           : path == Path::kAxpy
-              ? kAxpyDepth
+              ? kAxpyDepth * (task.m <= kTileRows ? 1 : 4)
               : even_block(task.k, kPackedDepthBytes / itemsize(term_dtype), group());
   choose_blocks();
+  share_among(threads);
+  choose_prefetching();
 }
 
 bool GemmPlan::is_plain() const { return task.semiring() == Semiring::kPlusTimes && parts() == 1; }
@@ -89,7 +92,9 @@ void GemmPlan::choose_path() {
   if (is_plain() && is_k_major && is_worth_dots(task)) {
     path = Path::kDot;
   } else {
-    const bool streams = task.m <= kTileRows && !is_k_major && !b_is_tiny() && task.n >= 256;
+    const bool is_usable = is_plain() && b.dtype == work_dtype && b.column_stride == 1;
+    const bool streams = task.m <= (is_usable ? kMostStreamingRows : kTileRows) && !is_k_major &&
+                         !b_is_tiny() && task.n >= 256;
     path = streams ? Path::kAxpy : Path::kPacked;
   }
 }
@@ -117,54 +122,56 @@ void GemmPlan::choose_copies() {
       task.c.dtype == work_dtype && task.c.column_stride == 1 && task.epilogue().formula == nullptr;
   a_in_place = task.a.dtype() == term_dtype && (task.a.stored.column_stride == 1 || task.k == 1) &&
                (path == Path::kDot || task.k % group() == 0);
+  // Short columns of a stay in the cache as they are, and transposing them would take as long as a
+  // few panels do.
+  const Matrices& a = task.a.stored;
+  a_in_place |= path == Path::kPacked && is_plain() && a.dtype == work_dtype && a.row_stride == 1 &&
+                std::abs(a.column_stride) * itemsize(a.dtype) < 2048 &&
+                task.n <= 4 * panel_columns();
   const bool usable_as_it_is = b.dtype == term_dtype && is_plain();
   if (path == Path::kDot) {
     b_in_place = usable_as_it_is && b.row_stride == 1;
   } else {
+    // Short rows are nearly a panel as they are, and a few strips would not repay packing them.
+    const bool has_short_rows = std::abs(b.row_stride) * itemsize(b.dtype) < 1024;
+    const bool is_seldom_read =
+        path == Path::kAxpy || task.m <= (has_short_rows ? 4 : 1) * kTileRows;
     b_in_place = usable_as_it_is && group() == 1 && (b.column_stride == 1 || task.n == 1) &&
-                 (b_is_tiny() || task.m <= kTileRows);
+                 (b_is_tiny() || is_seldom_read);
   }
 }
 
 void GemmPlan::choose_blocks() {
   const int64_t panel = panel_columns();
   const int64_t column_bytes = depth * parts() * itemsize(term_dtype);
-  int64_t most_columns = path == Path::kPacked ? packed_bytes() / column_bytes : 4096;
+  // A smaller block leaves room in L2 to prefetch the next.
+  const int64_t bytes = std::min(packed_bytes(), task.m <= kFewRows ? 256 << 10 : INT64_MAX);
+  int64_t most_columns = path == Path::kPacked ? bytes / column_bytes : 4096;
+  // Several strips of rows share each part of b, and so it must stay in the cache.
+  if (path == Path::kAxpy && task.m > kTileRows) most_columns = 512;
   if (!c_in_place && path == Path::kPacked) most_columns = std::min<int64_t>(most_columns, 512);
   columns = even_block(task.n, std::max(most_columns / panel, int64_t{1}) * panel, panel);
   rows = c_in_place ? task.m : even_block(task.m, kMostBufferedRows, 1);
-  share_among_threads();
 }
 
-void GemmPlan::share_among_threads() {
-  const int64_t whole = task.batch_count() * row_blocks() * column_blocks();
-  const double worth = static_cast<double>(whole) * static_cast<double>(block_work()) / kGrainWork;
-  const auto threads = static_cast<int64_t>(std::min<double>(get_num_threads(), worth));
-  if (threads <= 1 || 10 * round_up(whole, threads) <= 11 * whole) return;
+void GemmPlan::share_among(int threads) {
+  Regions regions{task, rows, columns};
+  const double worth =
+      static_cast<double>(regions.count()) * static_cast<double>(block_work()) / kGrainWork;
+  regions.share_among(static_cast<int64_t>(std::min<double>(threads, worth)),
+                      {kTileRows, panel_columns()}, {24, 16});
+  rows = regions.rows;
+  columns = regions.columns;
+}
 
-  // Each block packs its columns of b and fetches its rows of a, which costs as much as this many
-  // more rows and columns would.
-  constexpr int64_t kMoreRows = 24;
-  constexpr int64_t kMoreColumns = 16;
-  const auto time_for = [&](int64_t height, int64_t width) {
-    const int64_t blocks = task.batch_count() * ceil_div(task.m, height) * ceil_div(task.n, width);
-    return ceil_div(blocks, threads) * (height + kMoreRows) * (width + kMoreColumns);
-  };
-  const int64_t fewest_down = row_blocks();
-  const int64_t fewest_across = column_blocks();
-  int64_t best = time_for(rows, columns);
-  for (int64_t across = fewest_across; across < fewest_across + 2 * threads; ++across) {
-    const int64_t width = round_up(ceil_div(task.n, across), panel_columns());
-    const int64_t strips = task.batch_count() * ceil_div(task.n, width);
-    // As many blocks down as the threads' last round has room for, or one more round.
-    for (const int64_t more : {int64_t{0}, threads}) {
-      const int64_t down = (round_up(strips * fewest_down, threads) + more) / strips;
-      const int64_t height = std::min(round_up(ceil_div(task.m, down), kTileRows), task.m);
-      if (const int64_t time = time_for(height, width); time < best)
-        std::tie(best, rows, columns) = std::tuple(time, height, width);
-    }
-    if (width == panel_columns()) break;
-  }
+void GemmPlan::choose_prefetching() {
+  constexpr int64_t kCachedBytes = 256 << 10;
+  const int64_t size = itemsize(task.a.dtype());
+  if (path == Path::kDot || task.semiring() != Semiring::kPlusTimes) return;
+  // With more columns, the wait for a is a small part of the time.
+  prefetches_a = path == Path::kPacked && rows * task.k * size > kCachedBytes && columns <= 256;
+  prefetches_b = task.k * columns * size > kCachedBytes && task.k > depth && task.m > kTileRows &&
+                 depth * columns * size <= 2 * kCachedBytes && rows <= 2 * kFewRows;
 }
 
 int64_t GemmPlan::block_work() const {
@@ -178,36 +185,42 @@ int64_t GemmPlan::grain() const {
 }
 
 int64_t split_k_depth(const MatmulTask& task) {
-  constexpr int64_t kLongestSide = 128;
-  constexpr int64_t kMostElements = 2048;
+  constexpr int64_t kLongestSide = 512;
+  constexpr int64_t kMostElements = 1 << 16;
+  constexpr int64_t kMostPartialSums = 1 << 20;
   constexpr int64_t kMostPieces = 64;
   // Adding up the pieces then takes a few hundredths of the time.
-  constexpr int64_t kShortestPiece = 2048;
+  constexpr int64_t kShortestPiece = 512;
   const bool is_plain = task.semiring() == Semiring::kPlusTimes && task.update() == Update::kSet &&
                         task.a.is<Strided>() && task.a.dtype() != bool_ &&
                         task.kernel == MatmulKernel::kAutomatic;
   const bool is_small = task.batch[0] == 1 && std::max(task.m, task.n) <= kLongestSide &&
                         task.m * task.n <= kMostElements;
   if (!is_plain || !is_small) return 0;
-  const int64_t shortest =
-      std::max(kShortestPiece, kGrainWork / (std::max<int64_t>(task.m, 8) * task.n));
+  const int64_t shortest = std::max({kShortestPiece, 4 * std::min(task.m, task.n),
+                                     kGrainWork / (std::max<int64_t>(task.m, 8) * task.n)});
+  const int64_t most = std::min(task.k < (1 << 16) ? kMostPieces / 4 : kMostPieces,
+                                kMostPartialSums / (task.m * task.n));
   // A power of two is shared evenly by the usual numbers of threads.
-  const auto pieces = static_cast<int64_t>(std::bit_floor(
-      static_cast<uint64_t>(std::min(task.k / shortest, kMostPieces / task.batch[1]))));
-  return pieces < 2 ? 0 : round_up(ceil_div(task.k, pieces), 16);
+  const auto pieces = static_cast<int64_t>(
+      std::bit_floor(static_cast<uint64_t>(std::min(task.k / shortest, most / task.batch[1]))));
+  // A larger result can be shared too, so it gains only from many pieces.
+  return pieces < (task.m * task.n > 4096 ? 8 : 2) ? 0 : round_up(ceil_div(task.k, pieces), 64);
 }
 
 MatmulPlan explain(const MatmulTask& task) {
   const int64_t piece = split_k_depth(task);
   MatmulTask part = task;
   if (piece > 0) part.k = piece;
-  const GemmPlan plan(part);
+  const std::string pieces = piece > 0 ? fmt::format(", split-K in pieces of {} terms", piece) : "";
+  if (const std::optional<std::string> tiles = amx::explain(part)) return {"amx", *tiles + pieces};
+  const GemmPlan plan(part, piece > 0 ? 1 : get_num_threads());
   constexpr std::array kPathNames{"packed", "dot", "axpy"};
-  return {kPathNames[static_cast<size_t>(plan.path)],
-          fmt::format("{} sums{} on {}, blocks of {}x{}x{}{}", plan.work_dtype,
-                      plan.group() > 1 ? fmt::format(" of {} terms at once", plan.group()) : "",
-                      backend().describe().architecture, plan.rows, plan.columns, plan.depth,
-                      piece > 0 ? fmt::format(", split-K in pieces of {} terms", piece) : "")};
+  return {
+      kPathNames[static_cast<size_t>(plan.path)],
+      fmt::format("{} sums{} on {}, blocks of {}x{}x{}{}", plan.work_dtype,
+                  plan.group() > 1 ? fmt::format(" of {} terms at once", plan.group()) : "",
+                  backend().describe().architecture, plan.rows, plan.columns, plan.depth, pieces)};
 }
 
 }  // namespace numweft::cpu

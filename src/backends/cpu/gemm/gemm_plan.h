@@ -31,19 +31,20 @@ struct GemmPlan {
   bool a_in_place;
   bool b_in_place;
   bool c_in_place;
+  /// Whether the microkernel prefetches the next part of each operand.
+  bool prefetches_a = false;
+  bool prefetches_b = false;
   int64_t depth;
   /// The block of c that one thread computes at a time.
   int64_t rows;
   int64_t columns;
 
-  explicit GemmPlan(const MatmulTask& given);
+  GemmPlan(const MatmulTask& given, int threads);
 
   int parts() const { return is_complex(work_dtype) ? 2 : 1; }
   /// How many consecutive terms the microkernels multiply at once.
   int group() const { return itemsize(work_dtype) / itemsize(term_dtype); }
   int64_t panel_columns() const { return kernels.panel_width / parts(); }
-  int64_t row_blocks() const { return ceil_div(task.m, rows); }
-  int64_t column_blocks() const { return ceil_div(task.n, columns); }
   /// How many blocks are worth a thread.
   int64_t grain() const;
 
@@ -57,8 +58,9 @@ struct GemmPlan {
   void choose_kernels();
   void choose_copies();
   void choose_blocks();
+  void choose_prefetching();
   /// Cuts the blocks further, if that lets the threads finish sooner.
-  void share_among_threads();
+  void share_among(int threads);
 };
 
 /// Split-K: a small result has too few blocks for the threads, so they share out k instead. Gives

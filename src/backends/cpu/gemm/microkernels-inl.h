@@ -93,29 +93,39 @@ class Tiles {
 #pragma GCC unroll 8
       for (int v = 0; v < kVectors; ++v) {
         sums[r][v] = hn::Zero(tag);
-        __builtin_prefetch(c + r * c_stride + v * kLanes, 1);
+        prefetch_for_writing(c + r * c_stride + v * kLanes);
       }
     }
 
     const Term* a = static_cast<const Term*>(block.a);
-    const Term* const end = a + block.depth;
+    const int64_t a_step = kGroup * block.a_step;
+    int64_t left = block.depth / kGroup;
     do {
-      Vector b_row[kVectors];
-#pragma GCC unroll 8
-      for (int v = 0; v < kVectors; ++v) {
-        b_row[v] =
-            is_partial(v) ? load_first(b + v * kTerms, last_lanes * kGroup) : load(b + v * kTerms);
+      int64_t steps = left;
+      if (Prefetcher* const both = block.prefetchers; both != nullptr) {
+        both[0].fetch_share();
+        both[1].fetch_share();
+        steps = std::min(left, kPrefetchSteps);
       }
+      left -= steps;
+      do {
+        Vector b_row[kVectors];
 #pragma GCC unroll 8
-      for (int r = 0; r < kRows; ++r) {
-        const Vector group = broadcast_group(a + r * a_stride);
+        for (int v = 0; v < kVectors; ++v) {
+          b_row[v] = is_partial(v) ? load_first(b + v * kTerms, last_lanes * kGroup)
+                                   : load(b + v * kTerms);
+        }
 #pragma GCC unroll 8
-        for (int v = 0; v < kVectors; ++v)
-          sums[r][v] = Math::multiply_add(group, b_row[v], sums[r][v]);
-      }
-      a += kGroup;
-      b += b_stride;
-    } while (a != end);
+        for (int r = 0; r < kRows; ++r) {
+          const Vector group = broadcast_group(a + r * a_stride);
+#pragma GCC unroll 8
+          for (int v = 0; v < kVectors; ++v)
+            sums[r][v] = Math::multiply_add(group, b_row[v], sums[r][v]);
+        }
+        a += a_step;
+        b += b_stride;
+      } while (--steps > 0);
+    } while (left > 0);
 
     const bool accumulate = block.accumulate;
     const Vector sign = hn::Set(tag, static_cast<Sum>(block.sign));

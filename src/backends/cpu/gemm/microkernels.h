@@ -5,6 +5,7 @@
 
 #include <cstdint>
 
+#include "backends/cpu/runtime/cache.h"
 #include "primitives/access.h"
 #include "primitives/semiring.h"
 
@@ -25,7 +26,13 @@ struct GemmBlock {
   int64_t c_stride;
   bool accumulate;
   int sign;
+  /// If this is not 1, the rows of a are strided. Only plain outer products take that.
+  int64_t a_step = 1;
+  /// Null, or two that outer products advance after every `kPrefetchSteps` groups of terms.
+  Prefetcher* prefetchers = nullptr;
 };
+
+inline constexpr int64_t kPrefetchSteps = 16;
 
 /// The rows of a microkernel's register tile: MR, in BLIS's terms.
 inline constexpr int kTileRows = 6;

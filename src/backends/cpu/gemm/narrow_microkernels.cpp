@@ -2,6 +2,7 @@
 // instructions if it has them.
 
 #include "backends/cpu/gemm/microkernels.h"
+#include "base/machine.h"
 
 // Only this file gains from two more targets: AVX-512 with VNNI, and AMD's with BF16 as well.
 // Intel's BF16 instruction is no faster than widening to float32.
@@ -94,11 +95,39 @@ struct NativePairs : WidenedPairs {
 };
 #endif
 
+#if HWY_ARCH_ARM_A64 && (HWY_TARGET & HWY_ALL_NEON)
+// Highway has Arm's dot products only in a target that needs both, and many processors have just
+// the first. So they are written in assembly, and each is chosen by itself.
+#define NUMWEFT_ARM_DOT(instruction) \
+  asm(".arch armv8.6-a+fp16+sve2\n" instruction : "+w"(sums.raw) : "w"(a.raw), "w"(b.raw))
+
+struct SignedQuads : Int8Quads {
+  static HWY_INLINE Vector multiply_add(Vector a, Vector b, Vector sums) {
+    NUMWEFT_ARM_DOT("sdot %0.4s, %1.16b, %2.16b");
+    return sums;
+  }
+  static void correct(const GemmBlock& /*block*/) {}
+};
+
+/// The instruction takes subnormal factors and sums as zero, and rounds to odd.
+struct NativePairs : WidenedPairs {
+  static HWY_INLINE Vector multiply_add(Vector a, Vector b, Vector sums) {
+    NUMWEFT_ARM_DOT("bfdot %0.4s, %1.8h, %2.8h");
+    return sums;
+  }
+};
+#endif
+
 }  // namespace
 
 Microkernels find_narrow_microkernels(DType dtype) {
-  if (dtype == int8) return Tiles<Int8Quads>::kernels();
   Microkernels kernels{};
+#if HWY_ARCH_ARM_A64 && (HWY_TARGET & HWY_ALL_NEON)
+  if (dtype == int8 && has_arm_dot_products()) return Tiles<SignedQuads>::kernels();
+  if (dtype == bfloat16 && has_arm_bfloat16())
+    kernels.outer_products = Tiles<NativePairs>::outer_products;
+#endif
+  if (dtype == int8) return Tiles<Int8Quads>::kernels();
   if (dtype != bfloat16) return kernels;
 #if HWY_TARGET == HWY_AVX3_ZEN4 && HWY_NATIVE_DOT_BF16
   kernels.outer_products = Tiles<NativePairs>::outer_products;

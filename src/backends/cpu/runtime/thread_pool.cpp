@@ -194,8 +194,10 @@ void set_num_threads(int count) {
   thread_count = count;
 }
 
+int cpu::threads_at_hand() { return Job::current != nullptr ? 1 : get_num_threads(); }
+
 void cpu::parallel_ranges(int64_t count, int64_t grain, FunctionRef<void(int64_t, int64_t)> task) {
-  if (count < 2 * grain) return task(0, count);
+  if (count < 2 * grain || Job::current != nullptr) return task(0, count);
   const int64_t ranges = std::min(count / grain, int64_t{4} * get_num_threads());
   const int64_t length = ceil_div(count, ranges);
   const auto run_range = [&](int64_t i) { task(i * length, std::min((i + 1) * length, count)); };

@@ -11,6 +11,9 @@ namespace numweft::cpu {
 /// them all itself.
 void parallel_ranges(int64_t count, int64_t grain, FunctionRef<void(int64_t, int64_t)> task);
 
+/// How many threads a call of `parallel_ranges` from here would get.
+int threads_at_hand();
+
 /// For the loops within a range that may be long. It throws if the user has asked for the call to
 /// stop, or if another range of the same job has failed.
 void allow_stop();
