@@ -5,15 +5,12 @@
 
 #include <algorithm>
 
-#include "base/memo_table.h"
 #include "core/backend.h"
 #include "fft/tables.h"
-#include "ir/arithmetic.h"
 #include "numweft/creation.h"
 #include "numweft/elementwise.h"
 #include "numweft/manipulation.h"
 #include "ops/copies.h"
-#include "ops/elementwise/map_operation.h"
 #include "ops/rule_helpers.h"
 #include "ops/shape/views.h"
 #include "primitives/fft.h"
@@ -82,8 +79,11 @@ void evaluate_fft(const Call& call, std::span<const Tensor> results) {
   const bool has_chirp = call.inputs.size() > 2;
   Tensor input = call.inputs[0];
   int64_t stride = 1;
-  if (backend.capabilities().queues_work && fft.kind == FftKind::kComplex && !has_chirp &&
-      !fft.keeps_half && fft.length * itemsize(input.dtype()) <= FftTask::kMostStridedBytes &&
+  const bool takes_stride =
+      backend.capabilities().queues_work
+          ? fft.length * itemsize(input.dtype()) <= FftTask::kMostStridedBytes
+          : fft.length <= FftTask::kLongestInLanes && input.strides().back() >= FftTask::kMostLanes;
+  if (takes_stride && fft.kind == FftKind::kComplex && !has_chirp && !fft.keeps_half &&
       is_dense_but_for_last_axis(input)) {
     stride = input.strides().back();
   } else if (!input.is_contiguous()) {
@@ -148,10 +148,10 @@ Tensor apply_fft(const Tensor& x, const FftAttributes& fft) {
 
 /// Whether the primitive should take the lines of `x` as complex ones of length `n`.
 bool is_direct(const Tensor& x, int64_t n) {
-  // A kernel for one length takes a few tenths of a second to compile.
+  // A GPU's kernel for one length takes a few tenths of a second to compile.
   constexpr int64_t kWorthAKernel = 1 << 18;
   int64_t rest = FftPasses(n).rest;
-  if (capabilities_of(x).queues_work && x.size() >= kWorthAKernel) {
+  if (!capabilities_of(x).queues_work || x.size() >= kWorthAKernel) {
     for (int prime = 11; prime <= FftTask::kLargestPrime; prime += 2) {
       while (rest % prime == 0) rest /= prime;
     }
@@ -160,8 +160,7 @@ bool is_direct(const Tensor& x, int64_t n) {
 }
 
 /// Bluestein's algorithm: the transform is a convolution with a chirp, which may be padded to a
-/// smooth length. Only a device that queues its work is given real lines, and keeps half of their
-/// spectra, which needs less padding.
+/// smooth length. Of real lines it keeps half of the spectra, which needs less padding.
 Tensor bluestein(const Tensor& x, bool is_inverse, double scale) {
   const int64_t n = x.shape().back();
   const bool keeps_half = !is_complex(x.dtype());
@@ -184,36 +183,18 @@ Tensor bluestein(const Tensor& x, bool is_inverse, double scale) {
   });
   const Tensor filter = part(table, 0, padded);
   const Tensor chirp = part(table, padded, padded + n);
-  if (capabilities_of(x).queues_work) {
-    return apply({kFft,
-                  {{x, roots_for(x, {FftKind::kComplex, padded}), chirp, filter}},
-                  Attributes(FftAttributes{FftKind::kComplex, is_inverse, n, scale, keeps_half})});
-  }
-  const Tensor spectrum = transform_complex(resized(x * chirp, padded), false);
-  const Tensor whole =
-      transform_complex(spectrum * filter, true, scale / static_cast<double>(padded));
-  return part(whole, 0, n) * chirp;
+  return apply({kFft,
+                {{x, roots_for(x, {FftKind::kComplex, padded}), chirp, filter}},
+                Attributes(FftAttributes{FftKind::kComplex, is_inverse, n, scale, keeps_half})});
 }
 
-Tensor make_complex(const Tensor& re, const Tensor& im) {
-  static MemoTable<ir::Formula> formulas;
-  const ir::Formula& formula = formulas.get(MemoKey(re.dtype()), [&] {
-    return ir::make_formula("complex", {re.dtype(), re.dtype()}, [](const ir::Values& x) {
-      return ir::Values{ir::complex(x[0], x[1])};
-    });
-  });
-  return apply_map("fft", {&formula, re.shape(), MapArguments::filled(2, MapArgument::tensor())},
-                   {{re, im}});
-}
-
-/// The step between a real transform and the complex one of half its length, as in
+/// The step from a real transform's spectrum to that of the complex one of half its length, as in
 /// `stockham::untangled`, for whole lines of that half length plus 1.
-Tensor untangled(const Tensor& z, bool is_inverse) {
+Tensor tangled(const Tensor& z) {
   const int64_t count = z.shape().back();
-  const Tensor factors = cached_table(is_inverse ? "tangling" : "untangling", count, z, [&] {
+  const Tensor factors = cached_table("tangling", count, z, [&] {
     return tabulate(count, [&](int64_t k) {
-      const Complex factor = Complex(0, -1) * root_of_unity(k, 2 * (count - 1));
-      return is_inverse ? std::conj(factor) : factor;
+      return std::conj(Complex(0, -1) * root_of_unity(k, 2 * (count - 1)));
     });
   });
   const Tensor other = conj(flip(z, -1));
@@ -240,17 +221,8 @@ Tensor transform_from_real(const Tensor& x, double scale) {
   const int64_t n = x.shape().back();
   if (n % 2 == 0 && is_direct(x, n / 2))
     return apply_fft(x, {FftKind::kFromReal, false, n / 2, scale});
-  if (capabilities_of(x).queues_work) {
-    return is_direct(x, n) ? apply_fft(x, {FftKind::kComplex, false, n, scale, true})
-                           : bluestein(x, false, scale);
-  }
-  if (n % 2 != 0)
-    return part(transform_complex(converted(x, complex_dtype(x.dtype())), false, scale), 0,
-                n / 2 + 1);
-  const Tensor z = transform_complex(
-      make_complex(x[{ellipsis, Slice{0, {}, 2}}], x[{ellipsis, Slice{1, {}, 2}}]), false,
-      scale / 2);
-  return untangled(concat({z, part(z, 0, 1)}, -1), false);
+  return is_direct(x, n) ? apply_fft(x, {FftKind::kComplex, false, n, scale, true})
+                         : bluestein(x, false, scale);
 }
 
 Tensor transform_to_real(const Tensor& x, int64_t n, double scale) {
@@ -261,7 +233,7 @@ Tensor transform_to_real(const Tensor& x, int64_t n, double scale) {
   if (is_direct(x, half)) return apply_fft(x, {FftKind::kToReal, true, half, scale});
   const Tensor spectrum =
       concat({real(part(x, 0, 1)), part(x, 1, half), real(part(x, half, half + 1))}, -1);
-  const Tensor pairs = transform_complex(part(untangled(spectrum, true), 0, half), true, scale);
+  const Tensor pairs = transform_complex(part(tangled(spectrum), 0, half), true, scale);
   return stack({real(pairs), imag(pairs)}, -1).reshape(with_last(x, {n}));
 }
 

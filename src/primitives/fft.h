@@ -47,9 +47,8 @@ struct FftTask {
   FftKind kind;
   /// kFromReal is always forward, and kToReal always inverse.
   bool is_inverse;
-  /// The length of the complex transform. It is a product of the radices. A device that queues
-  /// its work also takes prime factors up to `kLargestPrime`, but compiles a kernel for each such
-  /// length.
+  /// The length of the complex transform. It is a product of the radices, and of primes up to
+  /// `kLargestPrime`. For each length with such a prime, a GPU compiles a kernel.
   int64_t length;
   int64_t lines;
   double scale;
@@ -58,11 +57,12 @@ struct FftTask {
   Tensor roots;
   Tensor output;
   /// How far apart the elements of an input line are. If that is more than 1, the input is dense as
-  /// [lines / stride, length, stride]. Only a device that queues its work is given such a task, and
-  /// only of complex lines of at most `kMostStridedBytes`.
+  /// [lines / stride, length, stride]. The lines are then complex. They have at most
+  /// `kMostStridedBytes` if the device queues its work, and else `kLongestInLanes` elements and a
+  /// stride of `kMostLanes` or more.
   int64_t stride = 1;
 
-  // The rest is only for a device that queues its work, and a kComplex task of adjacent numbers.
+  // The rest is only for a kComplex task of adjacent numbers.
   // There the input may also be real, and the output's lines may be cut short.
 
   /// Vectors that multiply each line of the input, and of the output. With the first, the input's
@@ -75,6 +75,8 @@ struct FftTask {
 
   static constexpr int kLargestPrime = 127;
   static constexpr int64_t kMostStridedBytes = 16 << 10;
+  static constexpr int64_t kLongestInLanes = 8192;
+  static constexpr int64_t kMostLanes = 16;
 };
 
 /// Factors a length into a count of passes for each radix. `rest` is the factor that is left over.

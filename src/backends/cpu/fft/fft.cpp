@@ -19,48 +19,125 @@ HWY_BEFORE_NAMESPACE();
 namespace numweft::cpu::HWY_NAMESPACE {
 namespace {
 
-/// The longest line whose two copies in each lane stay in the L2 cache.
-constexpr int64_t kLongestInLanes = 2048;
-static_assert(kLongestInLanes == TwiddleTable::kLongestListed);
+template <class T>
+void store_spectra(const FftTask& task, const FftPlan<T>& plan, const Number<T>* x,
+                   const Lines<T>& output, int64_t first, int64_t lines) {
+  using N = Number<T>;
+  const int32_t* const places = plan.places.data();
+  const auto scale = static_cast<T>(task.scale);
+  if (task.kind == FftKind::kFromReal) {
+    const Complex<T>* const roots = numbers_of<T>(task.roots);
+    return store_lines<T>(output[first].first, lines, output.length,
+                          [=, n = task.length](int64_t k) HWY_ATTR {
+                            return x[places[k == n ? 0 : k]]
+                                .untangled(x[places[k == 0 ? 0 : n - k]], N::all(roots[k]), false)
+                                .scaled(scale / 2);
+                          });
+  }
+  store_lines<T>(output[first].first, lines, output.length,
+                 [=, swaps = task.is_inverse || task.filter, factors = output.factors](int64_t k)
+                     HWY_ATTR {
+                       const N z = x[places[k]].swapped_if(swaps).scaled(scale);
+                       return factors != nullptr ? z * N::all(factors[k]) : z;
+                     });
+}
+
+/// Turns the spectra of real lines into those of complex lines of half the length.
+template <class T>
+void tangle(Number<T>* x, int64_t n, const Complex<T>* roots) {
+  x[0].im = x[n].im = hn::Zero(hn::ScalableTag<T>());
+  for (int64_t k = 0; k <= n / 2; ++k) {
+    const Number<T> own = x[k];
+    const Number<T> mirror = x[n - k];
+    const auto root = Number<T>::all(roots[k]);
+    x[n - k] = mirror.untangled(own, root.mirrored(), true).swapped_if(true);
+    x[k] = own.untangled(mirror, root, true).swapped_if(true);
+  }
+}
 
 template <class T>
 void transform_short(const FftTask& task) {
+  using N = Number<T>;
   const int64_t n = task.length;
-  const int64_t inputs = n + (task.kind == FftKind::kToReal ? 1 : 0);
-  const int64_t outputs = n + (task.kind == FftKind::kFromReal ? 1 : 0);
-  const Root<T>* const roots = numbers_of<T>(task.roots);
-  const auto scale = static_cast<T>(task.scale);
+  const auto plan = FftPlan<T>::of(n);
+  const Lines<T> input = Lines<T>::of(task, task.input, task.input_factors);
+  const Lines<T> output = Lines<T>::of(task, task.output, task.output_factors);
+  const bool swaps = task.is_inverse && task.kind == FftKind::kComplex;
   const auto transform_groups = [&](int64_t begin, int64_t end) HWY_ATTR {
-    Lanes<T> x(n, roots, task.roots.size());
+    const Scratch memory((task.filter ? 2 : 1) * (n + kLanes<T>)*sizeof(N));
+    N* const x = reinterpret_cast<N*>(memory.data());
     for (int64_t first = begin * kLanes<T>; first < end * kLanes<T>; first += kLanes<T>) {
       const int64_t lines = std::min(kLanes<T>, task.lines - first);
-      x.load(numbers_of<T>(task.input) + first * inputs, lines, inputs);
-      if (task.kind == FftKind::kToReal) {
-        x[0].im = x[n].im = InLanes<T>{}.im;
-        x.replace(n, [=, &x](int64_t k)
-                         HWY_ATTR { return untangled(x[k], x[n - k], for_tangling(roots[k])); });
+      (input.are_real ? load_lines<true, T>
+                      : load_lines<false, T>)(&input[first].first->re, lines,
+                                              (input.are_real ? 1 : 2) * input.length,
+                                              swaps && input.factors == nullptr, x);
+      for (int64_t k = 0; input.factors != nullptr && k < input.length; ++k)
+        x[k] = (x[k] * N::all(input.factors[k])).swapped_if(swaps);
+      for (int64_t k = input.length; k < n; ++k) x[k] = N::all({});
+      if (task.kind == FftKind::kToReal) tangle(x, n, numbers_of<T>(task.roots));
+      transform(*plan, x);
+      N* const result = task.filter ? x + n + kLanes<T> : x;
+      if (task.filter) {
+        const Complex<T>* const filter = numbers_of<T>(*task.filter);
+        for (int64_t k = 0; k < n; ++k)
+          result[k] = (x[plan->places[k]] * N::all(filter[k])).swapped_if(true);
+        transform(*plan, result);
       }
-      x.transform();
-      x[n] = x[0];
-      if (task.kind == FftKind::kFromReal) {
-        x.replace(n + 1, [=, &x](int64_t k) HWY_ATTR {
-          return scaled(untangled(x[k], x[n - k], roots[k]), scale / 2);
-        });
-      } else if (const bool is_inverse = task.is_inverse; is_inverse || scale != 1) {
-        // The inverse is the forward transform, read backward.
-        x.replace(n,
-                  [=, &x](int64_t k) HWY_ATTR { return scaled(x[is_inverse ? n - k : k], scale); });
-      }
-      x.store(numbers_of<T>(task.output) + first * outputs, lines, outputs);
+      store_spectra(task, *plan, result, output, first, lines);
     }
   };
-  parallel_ranges(ceil_div(task.lines, kLanes<T>), ceil_div(kGrainSize / 4, kLanes<T> * n),
+  parallel_ranges(ceil_div(task.lines, kLanes<T>), ceil_div(kFftGrain, kLanes<T> * n),
+                  transform_groups);
+}
+
+/// Lines that lie side by side go straight into the lanes.
+template <class T>
+void transform_strided(const FftTask& task) {
+  using N = Number<T>;
+  const int64_t n = task.length;
+  const int64_t stride = task.stride;
+  const auto plan = FftPlan<T>::of(n);
+  const Lines<T> output = Lines<T>::of(task, task.output, {});
+  const int64_t most = Columns<T>::groups_for(n, n * stride * sizeof(Complex<T>));
+  const auto transform_groups = [&](int64_t begin, int64_t end) HWY_ATTR {
+    const Scratch memory(most * (n + 1) * sizeof(N));
+    const int64_t last = std::min(end * kLanes<T>, task.lines);
+    for (int64_t line = begin * kLanes<T>, count = 0; line < last; line += count) {
+      // The lanes that are past the end of a matrix's rows take the first columns of the next one.
+      const int64_t own = stride - line % stride;
+      count = std::min(std::clamp<int64_t>(own / kLanes<T>, 1, most) * kLanes<T>, last - line);
+      const Columns<T> columns{reinterpret_cast<N*>(memory.data()), n, stride, count};
+      const Complex<T>* const from =
+          numbers_of<T>(task.input) + line / stride * stride * (n - 1) + line;
+      columns.each(from, [=, swaps = task.is_inverse](int64_t at, int64_t lanes, N* x,
+                                                      int64_t row) HWY_ATTR {
+        N z = N::load(from + at, lanes);
+        if (own < lanes) {
+          const N next = N::load(from + at + stride * (n - 1), lanes);
+          const auto is_own = hn::FirstN(typename N::Tag(), own);
+          z = {hn::IfThenElse(is_own, z.re, next.re), hn::IfThenElse(is_own, z.im, next.im)};
+        }
+        x[row] = z.swapped_if(swaps);
+      });
+      N* x = columns.x;
+      for (int64_t done = 0; done < count; done += kLanes<T>, x += columns.pitch()) {
+        transform(*plan, x);
+        store_spectra(task, *plan, x, output, line + done, count - done);
+      }
+    }
+  };
+  parallel_ranges(ceil_div(task.lines, kLanes<T>), ceil_div(kFftGrain, kLanes<T> * n),
                   transform_groups);
 }
 
 template <class T>
 void transform_all(const FftTask& task) {
-  task.length <= kLongestInLanes ? transform_short<T>(task) : FourStepFft<T>(task).run();
+  if (task.stride > 1) return transform_strided<T>(task);
+  // One line at a time stays in the L1 cache where many would not, if it can fill the lanes.
+  const bool fills_lanes = task.length >= 512 && task.length % (kLanes<T> * kLanes<T>) == 0;
+  task.length > TwiddleTable::kLongestListed || fills_lanes ? FourStepFft<T>(task).run()
+                                                            : transform_short<T>(task);
 }
 
 }  // namespace
