@@ -2,6 +2,7 @@
 
 #include "core/backend.h"
 #include "linalg/formulas.h"
+#include "linalg/host/column_blocks.h"
 #include "primitives/matmul.h"
 
 namespace numweft::linalg::blocked {
@@ -83,7 +84,7 @@ int64_t block_height_for(const Tensor& a) {
   // A block stays in a core's cache, which must repay twice the arithmetic.
   constexpr int64_t kBlockBytes = 1 << 18;
   const int64_t height = std::max(kBlockBytes / (width * itemsize(a.dtype())), 16 * width);
-  return rows_of(a) >= 32 * height ? height : 0;
+  return rows_of(a) >= 8 * height ? height : 0;
 }
 
 // Tall and skinny QR. The reflectors depend on the lower rows only through their inner products, so
@@ -110,6 +111,7 @@ void householder_by_blocks(const Tensor& a, const Tensor& tau, int64_t height) {
 }
 
 void householder(const Tensor& a, const Tensor& tau) {
+  if (column_blocks::householder(a, tau)) return;
   if (const int64_t height = a.size() > 0 ? block_height_for(a) : 0)
     return householder_by_blocks(a, tau, height);
   const int64_t leaf = leaf_of(PanelStep::kHouseholder, a);
@@ -122,9 +124,14 @@ void householder(const Tensor& a, const Tensor& tau) {
 }
 
 void apply_blocks(const Reflectors& q, const Tensor& x, bool is_identity) {
+  if (column_blocks::apply(q, x, is_identity)) return;
   const int64_t count = rows_of(q.tau);
-  if (capabilities_of(x).queues_work && count > 0 && count <= leaf_of(PanelStep::kReflect, x))
-    return step({.step = PanelStep::kReflect, .panel = x, .side = q.tau, .reflectors = q.packed});
+  if (count > 0 && count <= leaf_of(PanelStep::kReflect, x))
+    return step({.step = PanelStep::kReflect,
+                 .panel = x,
+                 .side = q.tau,
+                 .reflectors = q.packed,
+                 .is_identity = is_identity});
   const int64_t width = reflector_block_for(x);
   for (int64_t first = round_up(count, width) - width; first >= 0; first -= width) {
     const int64_t end = std::min(first + width, count);
@@ -157,7 +164,7 @@ void subtract_product(const Tensor& c, const Tensor& a, const Tensor& b) {
 }
 
 void substitute(const Tensor& a, const Tensor& x, bool is_lower, bool is_unit) {
-  if (x.size() == 0) return;
+  if (x.size() == 0 || column_blocks::substitute(a, x, is_lower, is_unit)) return;
   const int64_t leaf = leaf_of(PanelStep::kSubstitute, x.mT());
   if (rows_of(a) <= leaf) {
     // The panel step takes lower triangles. Reversing both axes makes an upper triangle lower.
@@ -205,6 +212,7 @@ void exchange_rows(const Tensor& x, const Tensor& pivots, int64_t origin) {
 }
 
 void lu(const Tensor& a, const Tensor& pivots, int64_t origin) {
+  if (column_blocks::lu(a, pivots, origin)) return;
   const int64_t leaf = leaf_of(PanelStep::kLu, a);
   if (columns_of(a) <= leaf || rows_of(a) == 0) return step({PanelStep::kLu, a, pivots, origin});
   const int64_t half = half_of(shorter_side(a), leaf);

@@ -4,6 +4,7 @@
 #include "linalg/blocked.h"
 #include "linalg/factors.h"
 #include "linalg/formulas.h"
+#include "linalg/host/column_blocks.h"
 #include "numweft/autograd.h"
 
 namespace numweft::linalg {
@@ -73,7 +74,7 @@ void run_cholesky(const RoutineCall& call) {
     copy_lower(l, call.in[0]);
     blocked::cholesky(l);
     blocked::clear_above_cholesky(l);
-  } else {
+  } else if (!column_blocks::cholesky(call.in[0], l)) {
     const Tensor work = column_major(call.in[0]);
     blocked::cholesky(work);
     copy_lower(l, work);

@@ -20,6 +20,13 @@ void divide_into(const Tensor& out, const Tensor& x, const Tensor& unit) {
   });
 }
 
+Tensor reflected(const Tensor& as_rows, const Spectrum::Reflectors& reflectors) {
+  const int64_t first = rows_of(as_rows) - rows_of(reflectors.tau);
+  Tensor x = as_rows.mT();
+  blocked::Reflectors{rows(reflectors.vectors.mT(), first), reflectors.tau}.apply(rows(x, first));
+  return x;
+}
+
 }  // namespace
 
 Spectrum spectrum_of(const SpectrumTask& task) {
@@ -31,7 +38,9 @@ Spectrum spectrum_of(const SpectrumTask& task) {
                       task.is_hermitian ? "eigh" : "svd",
                       describe_item(*own->unconverged, count_of(a)));
   }
-  return *own;
+  if (!own->left_reflectors) return *own;
+  return {own->values, reflected(own->left, *own->left_reflectors),
+          own->right_reflectors ? reflected(own->right, *own->right_reflectors) : Tensor()};
 }
 
 EigResult eigh(const Tensor& a, bool wants_vectors) {

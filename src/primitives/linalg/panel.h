@@ -44,15 +44,12 @@ enum class PanelStep : uint8_t {
   /// panel's rows, unless it has none. Both arrays are real and contiguous.
   kRankOneUpdate,
 
-  // Only a back end that queues its work is given these two, which save it launches.
-
   /// Multiplies the panel from the left by the Q of `reflectors`, whose factors are in `side`.
   kReflect,
   /// Reduces the first `origin` columns of a Hermitian matrix to tridiagonal form. It leaves that
-  /// and
-  /// the reflectors in the lower triangle, and their factors in `side`, as LAPACK's hetd2 does.
-  /// Both
-  /// triangles are read, and both are updated in the square that is left. Columns are contiguous.
+  /// and the reflectors in the lower triangle, and their factors in `side`, as LAPACK's hetd2 does.
+  /// Both triangles are read, and both are updated in the square that is left. Columns are
+  /// contiguous. Only a back end that queues its work is given this, which saves it launches.
   kTridiagonalize,
 };
 
@@ -66,6 +63,8 @@ struct PanelTask {
   int64_t origin = 0;
   /// For kReflect, the vectors, as kHouseholder leaves them.
   std::optional<Tensor> reflectors{};
+  /// For kReflect, whether the panel starts as columns of the identity, whose zeros may be skipped.
+  bool is_identity = false;
 
   bool has_independent_rows() const {
     return step == PanelStep::kExchange || step == PanelStep::kSubstitute ||

@@ -22,12 +22,21 @@ struct SpectrumTask {
 /// Each matrix equals left @ diag(values) @ rightᴴ. `left` and `right` hold no array unless vectors
 /// are wanted, and `right` holds none for a Hermitian matrix.
 struct Spectrum {
+  /// Householder vectors as rows, whose leading ones end on the last column, and their factors.
+  struct Reflectors {
+    Tensor vectors;
+    Tensor tau;
+  };
+
   /// A row for each matrix: eigenvalues in rising order, or singular values in falling order.
   Tensor values;
   Tensor left{};
   Tensor right{};
   /// The first matrix on which the iteration gave up.
   std::optional<int64_t> unconverged{};
+  /// If these are given, `left` and `right` hold as rows what they are still to be applied to.
+  std::optional<Reflectors> left_reflectors{};
+  std::optional<Reflectors> right_reflectors{};
 };
 
 }  // namespace numweft

@@ -6,9 +6,6 @@
 namespace numweft::cpu {
 namespace {
 
-/// Smaller elements count as zero, so that the squares of the others stay in range.
-constexpr double kTiny = 1e-140;
-
 /// An unreduced block of the band, whose off-diagonal has no zero, and room for a sweep's
 /// rotations.
 struct Block {
@@ -106,7 +103,7 @@ bool diagonalize(Band& band, bool is_symmetric, double epsilon,
     // An off-diagonal element is negligible relative to its neighbours, which keeps a graded matrix
     // accurate. If convergence is slow, the test is relaxed towards the norm of the whole matrix.
     const int delays = sweeps / kPatience;
-    const double negligible = std::max(kTiny, delays * epsilon * largest);
+    const double negligible = std::max(Band::kTiny, delays * epsilon * largest);
     const auto parts = [&](int64_t k) {
       return std::abs(e[k]) <= epsilon / 2 * (std::abs(d[k]) + std::abs(d[k + 1])) + negligible;
     };

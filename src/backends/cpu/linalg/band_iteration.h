@@ -20,6 +20,9 @@ struct Sweep {
 };
 
 struct Band {
+  /// Smaller elements count as zero, so that the squares of the others stay in range.
+  static constexpr double kTiny = 1e-140;
+
   std::vector<double> diagonal;
   /// The superdiagonal, which for a symmetric matrix is also the subdiagonal.
   std::vector<double> beside;

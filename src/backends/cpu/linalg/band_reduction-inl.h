@@ -38,23 +38,34 @@ struct Reflectors {
     const int64_t top = std::ssize(taus) + offset;
     for (int64_t i = top - top % Pack<T>::kLanes; i < top; ++i) u.set(i, 0);
     const T first = u.get(top);
-    u.set(top, 1);
-    Real peak = std::abs(std::imag(first));
-    for (int64_t i = top + 1; i < side; ++i) peak = std::max(peak, Math::size(u.get(i)));
+    u.set(top, 0);
+    const std::span<Pack<T>> packs(u.packs + top / Pack<T>::kLanes, u.packs + vectors.height());
+    const typename Pack<T>::Tag tag;
+    auto peaks = hn::Set(tag, std::abs(std::imag(first)));
+    for (const Pack<T>& pack : packs) {
+      for (const auto& part : pack.parts) peaks = hn::Max(peaks, hn::Abs(part));
+    }
+    const Real peak = hn::ReduceMax(tag, peaks);
     // A negligible column gets no reflector. The rest of a low-rank matrix would otherwise decay
     // into subnormal numbers, which are slow.
     if (peak < Math::tiny()) {
       taus.emplace_back();
+      u.set(top, 1);
       return std::real(first);
     }
     const Real unit = std::max(peak, Math::size(first));
     const Real scale = 1 / unit;
-    double below = 0;
-    for (int64_t i = top + 1; i < side; ++i) below += Math::square(u.get(i) * scale);
+    auto squares = Pack<T>::all(0);
+    for (Pack<T>& pack : packs) {
+      for (auto& part : pack.parts) part = hn::Mul(part, hn::Set(tag, scale));
+      squares.template add_product<true>(pack, pack);
+    }
     const Math math;
-    const panel_steps::Reflector reflector(math, first, unit, static_cast<Real>(below));
-    const T factor = reflector.factor * scale;
-    for (int64_t i = top + 1; i < side; ++i) u.set(i, times(u.get(i), factor));
+    const panel_steps::Reflector reflector(math, first, unit, std::real(squares.total()));
+    const auto factor = Pack<T>::all(reflector.factor);
+    for (Pack<T>& pack : packs) pack.add_product(std::exchange(pack, Pack<T>::all(0)), factor);
+    u.set(top, 1);
+    last_factor = reflector.factor * scale;
     taus.push_back(reflector.tau);
     return std::real(reflector.diagonal);
   }
@@ -63,6 +74,8 @@ struct Reflectors {
   int64_t offset;
   PackedMatrix<T> vectors;
   std::vector<T> taus;
+  /// What the last column was multiplied by below its top, unless its tau is 0.
+  T last_factor{};
 };
 
 /// The packs of a column that a step of a reduction still needs.
@@ -106,21 +119,25 @@ struct Tail {
 struct BlockCyclic {
   static constexpr int64_t kMostHands = 16;
   static constexpr int64_t kRun = 16;
+  static constexpr int64_t kElementsOfAHand = 8192;
 
-  BlockCyclic(int64_t first, int64_t end)
+  BlockCyclic(int64_t first, int64_t end, int64_t most = kMostHands)
       : first(first),
         end(end),
         hands(static_cast<int64_t>(std::bit_floor<uint64_t>(
-            std::clamp<int64_t>((end - first) * (end - first) / kGrainSize, 1, kMostHands)))) {}
+            std::clamp<int64_t>((end - first) * (end - first) / kElementsOfAHand, 1, most)))) {}
 
-  /// Calls `visit` with each column's part and index.
-  void run(const auto& visit) const {
+  /// Calls `start` with each part, and then `visit` with the part and each of its columns.
+  void run(const auto& start, const auto& visit) const {
     parallel_ranges(hands, 1, [&](int64_t begin, int64_t stop) HWY_ATTR {
-      for (int64_t run = first / kRun; run * kRun < end; ++run) {
-        const int64_t hand = run & (hands - 1);
-        if (hand < begin || hand >= stop) continue;
-        for (int64_t j = std::max(first, run * kRun); j < std::min(end, (run + 1) * kRun); ++j)
-          visit(hand, j);
+      for (int64_t hand = begin; hand < stop; ++hand) {
+        start(hand);
+        const int64_t skipped = first / kRun;
+        for (int64_t run = skipped + ((hand - skipped) & (hands - 1)); run * kRun < end;
+             run += hands) {
+          for (int64_t j = std::max(first, run * kRun); j < std::min(end, (run + 1) * kRun); ++j)
+            visit(hand, j);
+        }
       }
     });
   }
@@ -153,16 +170,18 @@ Band tridiagonalize(Reflectors<T>& q) {
     const Column<T> u = a[k];
     const Column<T> next = work[(k + 1) % 2];
     const T tau = q.taus.back();
-    tail.clear(next);
-    BlockCyclic(k + 1, q.side).run([=, &a](int64_t /*hand*/, int64_t j) HWY_ATTR {
-      const auto of_v = Pack<T>::all(conjugate(w.get(j)));
-      const auto of_w = Pack<T>::all(conjugate(v.get(j)));
-      const T product = tail.product(u, a[j], [=](Pack<T>& pack, int64_t i) HWY_ATTR {
-        pack.add_product(v.packs[i], of_v);
-        pack.add_product(w.packs[i], of_w);
-      });
-      next.set(j, times(-tau, conjugate(product)));
-    });
+    for (int64_t i = tail.first * Pack<T>::kLanes; i <= k; ++i) next.set(i, 0);
+    BlockCyclic(k + 1, q.side)
+        .run([](int64_t /*hand*/) {},
+             [=, &a](int64_t /*hand*/, int64_t j) HWY_ATTR {
+               const auto of_v = Pack<T>::all(conjugate(w.get(j)));
+               const auto of_w = Pack<T>::all(conjugate(v.get(j)));
+               const T product = tail.product(u, a[j], [=](Pack<T>& pack, int64_t i) HWY_ATTR {
+                 pack.add_product(v.packs[i], of_v);
+                 pack.add_product(w.packs[i], of_w);
+               });
+               next.set(j, times(-tau, conjugate(product)));
+             });
     const T along = tail.product(u, next, [](Pack<T>& /*pack*/, int64_t /*i*/) {});
     tail.add(next, u, -std::real(times(conjugate(tau), along)) / 2);
     v = u;
@@ -173,10 +192,13 @@ Band tridiagonalize(Reflectors<T>& q) {
 template <class T>
 Band bidiagonalize(Reflectors<T>& left, Reflectors<T>& right) {
   const PackedMatrix<T>& a = left.vectors;
-  const PackedMatrix<T> sums(left.side, BlockCyclic(0, left.side).hands);
+  // One thread adds up the parts' sums, so a small matrix has fewer parts.
+  const int64_t most_hands = left.side > 1024 ? 16 : 8;
+  const PackedMatrix<T> sums(left.side, 1 + BlockCyclic(0, left.side, most_hands).hands);
   // The deferred update is x vᴴ.
   const Column<T> x = sums[0];
   Column<T> v = right.vectors[left.side - 1];
+  const auto negligible = std::sqrt(std::numeric_limits<typename Pack<T>::Real>::min());
   Band band;
   for (int64_t k = 0;; ++k) {
     const Tail<T> tail{k / Pack<T>::kLanes, a.height()};
@@ -184,26 +206,48 @@ Band bidiagonalize(Reflectors<T>& left, Reflectors<T>& right) {
     band.diagonal.push_back(left.add());
     if (k + 1 == left.side) return band;
 
-    const BlockCyclic deal(k + 1, left.side);
+    const BlockCyclic deal(k + 1, left.side, most_hands);
     const Column<T> u = a[k];
     const Column<T> row = right.vectors[k];
     const T tau = left.taus.back();
-    deal.run([=, &a](int64_t /*hand*/, int64_t j) HWY_ATTR {
-      const auto of_x = Pack<T>::all(conjugate(v.get(j)));
-      const T product = tail.product(
-          u, a[j], [=](Pack<T>& pack, int64_t i) HWY_ATTR { pack.add_product(x.packs[i], of_x); });
-      const T of_u = times(-conjugate(tau), product);
-      row.set(j, conjugate(a[j].get(k) + of_u));
-      tail.add(a[j], u, of_u);
-    });
+    // The right reflector is a multiple of the row, but for its first element. So its product with
+    // the matrix can be summed in this pass too, while each column is in the L1 cache.
+    deal.run([=, &sums](int64_t hand) HWY_ATTR { tail.clear(sums[1 + hand]); },
+             [=, &a, &sums](int64_t hand, int64_t j) HWY_ATTR {
+               const Column<T> column = a[j];
+               const auto of_x = Pack<T>::all(conjugate(v.get(j)));
+               const T product = tail.product(u, column, [=](Pack<T>& pack, int64_t i) HWY_ATTR {
+                 pack.add_product(x.packs[i], of_x);
+               });
+               const T of_u = times(-conjugate(tau), product);
+               const T element = conjugate(column.get(k) + of_u);
+               row.set(j, element);
+               // Products of what is left of a low-rank matrix would be subnormal, and slow.
+               const bool counts = j > k + 1 && StepArithmetic<T>::size(element) > negligible;
+               const auto factors = Pack<T>::all(of_u);
+               const auto weights = Pack<T>::all(counts ? element : 0);
+               Pack<T>* const sum = sums[1 + hand].packs;
+               for (int64_t i = tail.first; i < tail.end; ++i) {
+                 Pack<T> pack = column.packs[i];
+                 pack.add_product(u.packs[i], factors);
+                 column.packs[i] = pack;
+                 sum[i].add_product(pack, weights);
+               }
+             });
     band.beside.push_back(right.add());
 
     v = row;
     const T factor = -right.taus.back();
-    for (int64_t hand = 0; hand < deal.hands; ++hand) tail.clear(sums[hand]);
-    deal.run([=, &a, &sums](int64_t hand, int64_t j)
-                 HWY_ATTR { tail.add(sums[hand], a[j], times(factor, v.get(j))); });
-    for (int64_t hand = 1; hand < deal.hands; ++hand) tail.add(x, sums[hand], 1);
+    tail.clear(x);
+    if (std::abs(band.beside.back()) < negligible / StepArithmetic<T>::epsilon()) {
+      // The row is so small that its products may have underflowed.
+      for (int64_t j = k + 2; factor != T() && j < left.side; ++j)
+        tail.add(x, a[j], times(factor, v.get(j)));
+    } else {
+      for (int64_t hand = 0; hand < deal.hands; ++hand)
+        tail.add(x, sums[1 + hand], times(factor, right.last_factor));
+    }
+    tail.add(x, a[k + 1], factor);
   }
 }
 

@@ -4,6 +4,7 @@
 #include <complex>
 
 #include "backends/cpu/kernels.h"
+#include "backends/cpu/linalg/real_panels.h"
 #include "backends/cpu/linalg/step_arithmetic.h"
 #include "backends/cpu/runtime/memory.h"
 #include "backends/cpu/runtime/thread_pool.h"
@@ -216,7 +217,9 @@ namespace numweft::cpu {
 
 HWY_EXPORT(run_panel);
 
-void panel(const PanelTask& task) { HWY_DYNAMIC_DISPATCH(run_panel)(task); }
+void panel(const PanelTask& task) {
+  if (!run_real_panel(task)) HWY_DYNAMIC_DISPATCH(run_panel)(task);
+}
 
 }  // namespace numweft::cpu
 #endif

@@ -1,9 +1,12 @@
-// Eigenvalues and singular values, by reduction to a band and the QR iteration on that.
+// Eigenvalues and singular values, by reduction to a band. The QR iteration finds the band's
+// values, and the vectors of a small one. Divide and conquer finds those of a large one.
 
 #include <algorithm>
 #include <numeric>
 
 #include "backends/cpu/kernels.h"
+#include "backends/cpu/linalg/band_merging.h"
+#include "core/strided_copy.h"
 #include "primitives/linalg/spectrum.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -128,15 +131,48 @@ bool load(const Tensor& matrices, int64_t item, const PackedMatrix<T>& to) {
   const Dims& strides = matrices.strides();
   const int64_t side = matrices.shape()[1];
   const T* const from = reinterpret_cast<const T*>(address_of(matrices)) + item * strides[0];
-  bool is_finite = true;
-  for (int64_t j = 0; j < side; ++j) {
-    for (int64_t i = 0; i < side; ++i) {
-      const T element = from[i * strides[1] + j * strides[2]];
-      is_finite &= std::isfinite(std::real(element)) && std::isfinite(std::imag(element));
-      to[j].set(i, element);
-    }
+  if constexpr (Pack<T>::kParts == 1) {
+    strided_copy({reinterpret_cast<std::byte*>(to[0].packs), to.height() * Pack<T>::kLanes, 1},
+                 {address_of(matrices) + item * strides[0] * sizeof(T), strides[2], strides[1]},
+                 side, side, sizeof(T));
   }
-  return is_finite;
+  // Zero times a finite number is zero.
+  auto zeros = Pack<T>::all(0);
+  for (int64_t j = 0; j < side; ++j) {
+    for (int64_t i = 0; Pack<T>::kParts == 2 && i < side; ++i)
+      to[j].set(i, from[i * strides[1] + j * strides[2]]);
+    auto column = Pack<T>::all(0);
+    for (int64_t i = 0; i < to.height(); ++i) column.add_product(to[j].packs[i], Pack<T>::all(0));
+    zeros.add(column);
+  }
+  return zeros.total() == T();
+}
+
+template <class T>
+T* item_of(const Tensor& x, int64_t item) {
+  return reinterpret_cast<T*>(address_of(x)) + item * x.strides()[0];
+}
+
+/// Writes one side's reflectors, and the band's vectors in that order. Both become rows.
+template <class T>
+void write_factored(const Reflectors<T>& reflectors, const Scratch& vectors,
+                    const std::vector<int64_t>& order, const Tensor& to,
+                    const Spectrum::Reflectors& packed, int64_t item) {
+  const int64_t side = reflectors.side;
+  std::copy_n(reflectors.taus.begin(), side - reflectors.offset, item_of<T>(packed.tau, item));
+  parallel_ranges(side, ceil_div(kGrainSize, side), [&](int64_t begin, int64_t end) HWY_ATTR {
+    for (int64_t j = begin; j < end; ++j) {
+      std::copy_n(reinterpret_cast<const Pack<T>::Real*>(vectors.data()) + order[j] * side, side,
+                  item_of<T>(to, item) + j * side);
+      T* const column = item_of<T>(packed.vectors, item) + j * side;
+      const Column<T> u = reflectors.vectors[j];
+      if constexpr (Pack<T>::kParts == 1) {
+        std::copy_n(reinterpret_cast<const T*>(u.packs), side, column);
+      } else {
+        for (int64_t i = 0; i < side; ++i) column[i] = u.get(i);
+      }
+    }
+  });
 }
 
 template <class T>
@@ -155,10 +191,47 @@ bool decompose(const SpectrumTask& task, const Spectrum& result, int64_t item) {
     std::fill_n(values, side, kNan);
     if (task.wants_vectors) std::fill_n(matrix_in(result.left), side * side, kNan);
     if (has_right) std::fill_n(matrix_in(result.right), side * side, kNan);
+    for (const auto& each : {result.left_reflectors, result.right_reflectors}) {
+      if (!each) continue;
+      std::fill_n(matrix_in(each->vectors), side * side, 0);
+      std::fill_n(item_of<T>(each->tau, item), each->tau.shape()[1], 0);
+    }
     return true;
   }
   Reflectors<T> on_right(task.is_hermitian ? 0 : side, 1);
   Band band = task.is_hermitian ? tridiagonalize(on_left) : bidiagonalize(on_left, on_right);
+
+  const auto sort_values = [&] {
+    const auto value = [&](int64_t j) {
+      return task.is_hermitian ? band.diagonal[j] : std::abs(band.diagonal[j]);
+    };
+    std::vector<int64_t> order(side);
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::sort(order, {}, [&](int64_t j) {
+      return std::pair(task.is_hermitian ? value(j) : -value(j), j);
+    });
+    for (int64_t j = 0; j < side; ++j) values[j] = static_cast<Real>(value(order[j]));
+    return order;
+  };
+  if (result.left_reflectors) {
+    const int64_t bytes = side * side * sizeof(Real);
+    Scratch left(bytes);
+    Scratch right(has_right ? bytes : 0);
+    parallel_ranges(bytes, 4 * kGrainSize, [&](int64_t begin, int64_t end) {
+      std::memset(left.data() + begin, 0, end - begin);
+      if (has_right) std::memset(right.data() + begin, 0, end - begin);
+    });
+    const Matrices of_right{&right, result.values.dtype(), 0, {}, side, 1};
+    if (!divide_and_conquer(band, {&left, of_right.dtype, 0, {}, side, 1},
+                            has_right ? &of_right : nullptr)) {
+      return false;
+    }
+    const std::vector<int64_t> order = sort_values();
+    write_factored(on_left, left, order, result.left, *result.left_reflectors, item);
+    if (has_right)
+      write_factored(on_right, right, order, result.right, *result.right_reflectors, item);
+    return true;
+  }
 
   std::optional<Basis<T>> left;
   std::optional<Basis<T>> right;
@@ -170,15 +243,7 @@ bool decompose(const SpectrumTask& task, const Spectrum& result, int64_t item) {
   };
   if (!diagonalize(band, task.is_hermitian, std::numeric_limits<Real>::epsilon(), follow))
     return false;
-
-  const auto value = [&](int64_t j) {
-    return task.is_hermitian ? band.diagonal[j] : std::abs(band.diagonal[j]);
-  };
-  std::vector<int64_t> order(side);
-  std::iota(order.begin(), order.end(), 0);
-  std::ranges::sort(
-      order, {}, [&](int64_t j) { return std::pair(task.is_hermitian ? value(j) : -value(j), j); });
-  for (int64_t j = 0; j < side; ++j) values[j] = static_cast<Real>(value(order[j]));
+  const std::vector<int64_t> order = sort_values();
   if (left) left->write(matrix_in(result.left), order, nullptr);
   if (right) right->write(matrix_in(result.right), order, &band.diagonal);
   return true;
@@ -207,12 +272,23 @@ std::optional<Spectrum> spectrum(const SpectrumTask& task) {
   const Dims& shape = task.matrices.shape();
   const DType dtype = task.matrices.dtype();
   // Larger matrices overflow the caches, and the blocked algorithms in linalg are then as fast.
-  if (shape[1] > (!task.is_hermitian ? 2048 : task.wants_vectors ? 512 : 1024)) return std::nullopt;
+  if (shape[1] > 2048) return std::nullopt;
+  // Up to this size, rotating the vectors is as fast as divide and conquer.
+  constexpr int64_t kMostRotated = 32;
   Spectrum result{
       allocate_tensor("spectrum", {shape[0], 1, shape[1]}, real_dtype(dtype), backend())};
   if (task.wants_vectors) result.left = allocate_tensor("spectrum", shape, dtype, backend());
   if (task.wants_vectors && !task.is_hermitian)
     result.right = allocate_tensor("spectrum", shape, dtype, backend());
+  if (task.wants_vectors && shape[1] > kMostRotated) {
+    const auto reflectors = [&](int64_t count) {
+      return Spectrum::Reflectors{
+          allocate_tensor("spectrum", shape, dtype, backend()),
+          allocate_tensor("spectrum", {shape[0], count, 1}, dtype, backend())};
+    };
+    result.left_reflectors = reflectors(shape[1] - (task.is_hermitian ? 1 : 0));
+    if (!task.is_hermitian) result.right_reflectors = reflectors(shape[1] - 1);
+  }
   std::vector<uint8_t> has_converged(shape[0]);
   parallel_ranges(
       shape[0], ceil_div(kGrainSize / 64, shape[1] * shape[1]), [&](int64_t begin, int64_t end) {

@@ -3,6 +3,7 @@
 #include <cstdlib>
 
 #include "backends/cpu/kernels.h"
+#include "backends/cpu/linalg/real_panels.h"
 #include "backends/cpu/runtime/memory.h"
 #include "backends/cpu/runtime/thread_pool.h"
 #include "base/errors.h"
@@ -120,8 +121,8 @@ class CpuBackend final : public Backend {
   void panel(const PanelTask& task) override {
     task.step == PanelStep::kRankOneUpdate ? rank_one_update(task) : cpu::panel(task);
   }
-  int64_t widest_panel(PanelStep /*step*/, const Tensor& matrices) const override {
-    return matrices.shape()[1] > 32 ? 16 : 32;
+  int64_t widest_panel(PanelStep step, const Tensor& matrices) const override {
+    return cpu::widest_panel(step, matrices);
   }
   std::optional<Spectrum> spectrum(const SpectrumTask& task) override {
     return cpu::spectrum(task);
