@@ -5,6 +5,7 @@
 // stopped. A loop cannot be differentiated, so a formula that contains one needs a custom
 // derivative.
 
+#include <algorithm>
 #include <array>
 #include <tuple>
 

@@ -60,7 +60,8 @@ void update_by_buckets(const IndexTask& task, const auto& offsets, std::byte* ar
   const int64_t count = element_count(task.shape);
   const Scratch scratch(std::min(count, kRound) * int64_t{sizeof(Entry)});
   auto* const entries = reinterpret_cast<Entry*>(scratch.data());
-  std::vector<std::array<int32_t, kBuckets + 1>> starts(kRound / kChunk);
+  using Starts = std::array<int32_t, kBuckets + 1>;
+  std::vector<Starts> starts(kRound / kChunk);
   for (int64_t round = 0; round < count; round += kRound) {
     const int64_t chunks = ceil_div(std::min(kRound, count - round), kChunk);
     parallel_ranges(chunks, 1, [&](int64_t begin, int64_t end) {
@@ -68,7 +69,7 @@ void update_by_buckets(const IndexTask& task, const auto& offsets, std::byte* ar
       auto* const listed = reinterpret_cast<Entry*>(memory.data());
       for (int64_t chunk = begin; chunk < end; ++chunk) {
         const int64_t first = round + chunk * kChunk;
-        std::array<int32_t, kBuckets + 1> next{};
+        Starts next{};
         Entry* last = listed;
         for_each_element<Total, Term>(task, offsets, array, first, std::min(first + kChunk, count),
                                       [&](Total* to, const Term* from) {

@@ -1,5 +1,7 @@
 #include "primitives/element_function.h"
 
+#include <algorithm>
+
 #include "backends/cpu/map/evaluator.h"
 #include "backends/cpu/map/loops.h"
 #include "backends/cpu/map/single_steps.h"
