@@ -18,7 +18,11 @@ def assert_near(got, want, dtype):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("n", SHORT + LONG)
 def test_lines(n, dtype):
-    parts = np.random.default_rng(n).normal(size=(2, 19 if n in SHORT else 1, n)).astype(dtype)
+    parts = (
+        np.random.default_rng(n)
+        .normal(size=(2, (67 if n % 512 == 0 else 19) if n in SHORT else 1, n))
+        .astype(dtype)
+    )
     z = parts[0] + 1j * parts[1]
     for name, x in [("fft", z), ("ifft", z), ("rfft", parts[0]), ("irfft", z)]:
         want = getattr(np.fft, name)(x.astype(np.promote_types(x.dtype, float)), n)

@@ -42,7 +42,7 @@ struct NativeUnit {
   }
   template <bool kIntegers, int kSums, int kLeft, int kRight>
   void multiply_add() {
-    if constexpr (kIntegers) {
+    if constexpr (kIntegers) {  // NOLINT(bugprone-branch-clone): the instructions differ
       asm volatile("tdpbssd %%tmm%c2, %%tmm%c1, %%tmm%c0" ::"i"(kSums), "i"(kLeft), "i"(kRight));
     } else {
       asm volatile("tdpbf16ps %%tmm%c2, %%tmm%c1, %%tmm%c0" ::"i"(kSums), "i"(kLeft), "i"(kRight));

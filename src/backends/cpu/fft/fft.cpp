@@ -134,8 +134,9 @@ void transform_strided(const FftTask& task) {
 template <class T>
 void transform_all(const FftTask& task) {
   if (task.stride > 1) return transform_strided<T>(task);
-  // One line at a time stays in the L1 cache where many would not, if it can fill the lanes.
-  const bool fills_lanes = task.length >= 512 && task.length % (kLanes<T> * kLanes<T>) == 0;
+  // Few lines would leave lanes or threads idle, where a line's own columns may fill them.
+  const bool fills_lanes = task.lines < 4 * kLanes<T> && task.length >= 512 &&
+                           task.length % (kLanes<T> * kLanes<T>) == 0;
   task.length > TwiddleTable::kLongestListed || fills_lanes ? FourStepFft<T>(task).run()
                                                             : transform_short<T>(task);
 }

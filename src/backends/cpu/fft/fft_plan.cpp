@@ -26,8 +26,13 @@ template <class Plan>
 std::shared_ptr<const Plan> recent(int64_t length, const auto& make) {
   constexpr size_t kMostKept = 12;
   constexpr int64_t kLongestKept = 1 << 25;
-  thread_local std::vector<std::pair<int64_t, std::shared_ptr<const Plan>>> kept;
-  if (length > kLongestKept) return make();
+  // A static object's destructor may still run a transform, after this thread's plans are gone.
+  thread_local bool are_gone = false;
+  if (length > kLongestKept || are_gone) return make();
+  struct Plans : std::vector<std::pair<int64_t, std::shared_ptr<const Plan>>> {
+    ~Plans() { are_gone = true; }
+  };
+  thread_local Plans kept;
   auto found = std::ranges::find_if(kept, [&](const auto& each) { return each.first == length; });
   if (found == kept.end()) {
     if (kept.size() == kMostKept) kept.pop_back();

@@ -190,7 +190,7 @@ int64_t split_k_depth(const MatmulTask& task) {
   constexpr int64_t kMostPartialSums = 1 << 20;
   constexpr int64_t kMostPieces = 64;
   // Adding up the pieces then takes a few hundredths of the time.
-  constexpr int64_t kShortestPiece = 512;
+  constexpr int64_t kShortestPiece = 256;
   const bool is_plain = task.semiring() == Semiring::kPlusTimes && task.update() == Update::kSet &&
                         task.a.is<Strided>() && task.a.dtype() != bool_ &&
                         task.kernel == MatmulKernel::kAutomatic;

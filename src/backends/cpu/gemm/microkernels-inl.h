@@ -26,7 +26,7 @@ namespace hn = hwy::HWY_NAMESPACE;
 
 /// Six rows of this many accumulators, a row of b and an element of a fill the register file.
 inline constexpr int kPanelVectors = HWY_MAX_BYTES == 64 || HWY_ARCH_ARM_A64 ? 4 : 2;
-inline constexpr int kDotTileRows = 4;
+inline constexpr int kDotTileRows = kPanelVectors == 4 ? 6 : 4;
 
 template <class Math>
 class Tiles {
@@ -170,17 +170,20 @@ class Tiles {
   /// A few columns of b stay in L1 while the rows of a pass them.
   template <int kRows, int kColumns>
   static void dot_columns(const GemmBlock& block, int64_t column) {
+    const int64_t passes = ceil_div(block.rows, kRows);
+    const int64_t height = ceil_div(block.rows, passes);
     for (; column + kColumns <= block.columns; column += kColumns) {
-      for (int64_t row = 0; row < block.rows; row += kRows)
-        dot_tile<kRows, kColumns>(block, row, column);
+      for (int64_t pass = 0, row = 0; row < block.rows; ++pass, row += height)
+        dot_tile<kRows, kColumns>(block, row, std::min(height, block.rows - row), column, pass);
     }
     if constexpr (kColumns > 1) dot_columns<kRows, 1>(block, column);
   }
 
   template <int kRows, int kColumns>
-  static HWY_NOINLINE void dot_tile(const GemmBlock& block, int64_t row, int64_t column) {
+  static HWY_NOINLINE void dot_tile(const GemmBlock& block, int64_t row, int64_t rows,
+                                    int64_t column, int64_t pass) {
     if constexpr (kRows > 1) {
-      if (block.rows - row < kRows) return dot_tile<kRows - 1, kColumns>(block, row, column);
+      if (rows < kRows) return dot_tile<kRows - 1, kColumns>(block, row, rows, column, pass);
     }
     const Tag tag;
     const Term* a = static_cast<const Term*>(block.a) + row * block.a_stride;
@@ -203,7 +206,7 @@ class Tiles {
     const bool prefetches = block.rows > 2;
     const int64_t passes = ceil_div(block.rows, kDotTileRows);
     const int64_t terms_ahead = ceil_div(kTerms, passes);
-    int64_t ahead = kColumns * block.b_stride + row / kDotTileRows * block.depth / passes;
+    int64_t ahead = kColumns * block.b_stride + pass * block.depth / passes;
     int64_t k = 0;
     for (; k + kTerms <= block.depth; k += kTerms, ahead += terms_ahead) {
       step([&](const Term* line) HWY_ATTR { return load(line + k); });
