@@ -200,3 +200,13 @@ def test_empty_batches_and_other_dtypes(device):
 def test_bad_arguments(call, error, message):
     with pytest.raises(error, match=message):
         call(nw.ones((2, 3)))
+
+
+@pytest.mark.parametrize("n", [15, 22, 23])
+def test_derivatives_of_half_spectra(device, n):
+    a, weights = normal(0, 3, n), normal(1, 3, n // 2 + 1, dtype="complex64")
+    matrix = np.fft.rfft(np.eye(n))
+    x = put(a, device)
+    (gradient,) = nw.vjp(nw.fft.rfft, x)[1](put(weights, device))
+    assert_transform(gradient, (wide(weights) @ matrix.conj().T).real)
+    assert_transform(nw.jvp(nw.vmap(nw.fft.rfft), (x,), (x,))[1], wide(a) @ matrix)

@@ -235,3 +235,16 @@ def test_the_last_write_wins_through_an_index_that_is_broadcast(device, shape):
     x[nw.broadcast_to(nw.asarray([3], device=device), (5000,))] = put(values, device)
     expected[3] = values[-1]
     assert_same(x, expected)
+
+
+def test_histograms_and_long_sorts_under_transforms(device):
+    def work(x):
+        return nw.histogram(x, 9, (-2, 2))[0], nw.argsort(x, stable=True)
+
+    compiled = nw.compile(work)
+    a = np.random.default_rng(0).standard_normal((3, 5000), np.float32)
+    batched = nw.vmap(work)(put(a, device))
+    for i, row in enumerate(a):
+        for counts, order in (compiled(put(row, device)), (batched[0][i], batched[1][i])):
+            assert_same(counts, np.histogram(row, 9, (-2, 2))[0])
+            assert_same(order, np.argsort(row, kind="stable"))
