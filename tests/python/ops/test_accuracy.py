@@ -89,10 +89,11 @@ def test_hard_arguments_in_float64(device, name):
 
 @pytest.mark.parametrize("dtype", ["float64"])
 def test_results_that_a_float_holds_are_exact(device, dtype):
+    if device.startswith("cuda"):
+        pytest.skip("CUDA's own functions promise only a bound on the error")
     bases, exponents = np.meshgrid(np.arange(-11, 12), np.arange(15))
     powers = nw.pow(put(bases.astype(dtype), device), put(exponents.astype(dtype), device))
-    if not device.startswith("cuda"):
-        assert powers.tolist() == (bases**exponents).tolist()
+    assert powers.tolist() == (bases**exponents).tolist()
     n = np.arange(23, dtype=dtype)
     assert nw.log10(put(10**n, device)).tolist() == n.tolist()
     assert nw.log2(nw.exp2(put(n - 9, device))).tolist() == (n - 9).tolist()

@@ -99,7 +99,8 @@ void offer_shared_kernel(GemmChooser& chooser) {
                                            : resident > 1 ? 280
                                                           : 0),
                    .overhead = overhead,
-                   .resident = resident});
+                   .resident = resident,
+                   .splits_over_waves = !is_cuda && !hardware.is_software});
   }
 }
 
