@@ -13,6 +13,7 @@ namespace {
 using ir::Value;
 
 constexpr int64_t kLargestLeaf = 16;
+constexpr int64_t kSmallestToFlush = 64;
 
 /// The diagonal is padded with this many units, which sorts last: it exceeds every eigenvalue of a
 /// tridiagonal matrix whose elements are under 2 units.
@@ -62,12 +63,22 @@ Spectrum solve_leaves(const Tensor& band, int64_t leaf) {
 /// Undoes the scaling of the eigenvalues. What the perturbations alone have made becomes zero.
 Tensor scaled_back(const Tensor& x, double hair, const Tensor& unit) {
   Tensor result = empty(x.shape(), same_kind(x));
-  fill("flush", result, {x, unit},
+  fill("scale_back", result, {x, unit},
        [](const Element& e) {
          return ir::select(ir::abs(e.inputs[0]) < e.inputs[2], 0, e.inputs[0] * 2) * e.inputs[1];
        },
        {hair});
   return result;
+}
+
+/// Products of small elements soon near the end of the range, where the next product is slow: a CPU
+/// meets subnormal numbers, and a GPU cannot split float32 into narrower parts.
+void flush_negligible(const Tensor& vectors) {
+  fill("flush", vectors, {vectors},
+       [](const Element& e) {
+         return ir::select(ir::abs(e.inputs[0]) < e.inputs[1], 0, e.inputs[0]);
+       },
+       {rank_one::hair_for(vectors.dtype(), columns_of(vectors))});
 }
 
 /// Merges each two neighbouring blocks, of which `links` has the elements in between. `vectors` may
@@ -111,6 +122,7 @@ EigResult tridiagonal_eigh(const Tensor& d, const Tensor& e, bool wants_vectors)
     if (!wants_vectors) found.left = found.left[{Slice{}, Slice{.step = rows_of(found.left) - 1}}];
     const Tensor links = band[{Slice{}, 1, Slice{half, whole, 2 * half}}];
     found = merged(found, links, wants_vectors || 2 * half < whole);
+    if (wants_vectors && half >= kSmallestToFlush) flush_negligible(found.left);
   }
   return {scaled_back(columns(found.values, 0, n), rank_one::hair_for(d.dtype(), whole), unit),
           wants_vectors ? columns(rows(found.left, 0, n), 0, n) : Tensor()};
