@@ -36,7 +36,6 @@ struct Machine : StepArithmetic<T> {
   int64_t side_rows;
   int64_t side_columns;
   int64_t origin;
-  bool has_changed = false;
 
   T at(int64_t r, int64_t c) const { return elements[r + c * column_stride]; }
   void set(int64_t r, int64_t c, T value) const { elements[r + c * column_stride] = value; }
@@ -131,14 +130,6 @@ struct Machine : StepArithmetic<T> {
                     const auto& factor_of) const {
     for (int64_t j = first; j < end; ++j)
       subtract(first_row, rows, c, c + 1, j, [&](int64_t /*column*/) { return factor_of(j); });
-  }
-
-  void note_change(bool changes) { has_changed = has_changed || changes; }
-  void until_converged(int most, const auto& body) {
-    do {
-      has_changed = false;
-      body();
-    } while (has_changed && --most > 0);
   }
 };
 
