@@ -6,6 +6,7 @@ import pytest
 from products import (
     LAYOUTS,
     VARIABLE,
+    assert_exact,
     assert_within_bound,
     configurations_of,
     exact_product,
@@ -55,6 +56,21 @@ def test_every_configuration(cuda, monkeypatch, dtype, options):
     for name in [*whole_sums, names[-1]]:
         monkeypatch.setenv(VARIABLE, name)
         assert_same(nw.matmul(x, y, kernel="wmma", **options), expected)
+
+
+def test_the_rows_after_whole_waves_of_float64_tiles(hopper, monkeypatch):
+    # A column of tiles that is one wave and a bit long.
+    m = 128 * nw.describe_device(hopper).processors + 150
+    arrays = [
+        whole(i, *shape, dtype="float64") for i, shape in enumerate([(m, 300), (70, 300), (m, 70)])
+    ]
+    x, weight, residual = (put(a, hopper) for a in arrays)
+    names = configurations_of(monkeypatch, lambda: nw.explain_matmul(x, weight.T))
+    [name] = [name for name in names if "tail-split-k" in name]
+    monkeypatch.setenv(VARIABLE, name)
+    assert_exact(x @ weight.T, arrays[0], arrays[1].T)
+    expected = (arrays[0] @ arrays[1].T).clip(min=0) + arrays[2]
+    assert_same(nw.nn.linear(x, weight, activation="relu", residual=residual), expected)
 
 
 @pytest.mark.parametrize("precision", ["full", "high"])

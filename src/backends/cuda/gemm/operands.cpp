@@ -8,6 +8,17 @@ StridedMatrices describe(const Matrices& matrices) {
           matrices.batch_strides[1], matrices.row_stride, matrices.column_stride};
 }
 
+MatmulTask part_of(const MatmulTask& task, std::array<int64_t, 2> item, int64_t row, int64_t column,
+                   int64_t rows, int64_t columns) {
+  MatmulEpilogue epilogue = task.epilogue();
+  for (Matrices& operand : epilogue.operands) operand = from_element(operand, item, row, column);
+  return {{{1, 1}, rows, columns, task.k},
+          from_element(task.a.stored, item, row, 0),
+          from_element(task.b.stored, item, 0, column),
+          from_element(task.c, item, row, column),
+          epilogue};
+}
+
 PreparedOperand::PreparedOperand(Backend& backend, const OperandLayout& given,
                                  const InputForm& form)
     : layout(given), original(given.matrices) {

@@ -37,6 +37,10 @@ struct PreparedOperand {
   Repacking repacking() const;
 };
 
+/// Some rows and columns of one matrix of a batch, as a product of its own.
+MatmulTask part_of(const MatmulTask& task, std::array<int64_t, 2> item, int64_t row, int64_t column,
+                   int64_t rows, int64_t columns);
+
 GemmProblem describe_problem(const MatmulTask& task, const gpu::GemmConfig& config,
                              const OperandLayout& a, const OperandLayout& b);
 

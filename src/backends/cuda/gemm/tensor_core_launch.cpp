@@ -5,6 +5,7 @@
 #include "backends/cuda/kernels/gemm_problem.cuh"
 #include "backends/gpu/gemm/fma_gemm.h"
 #include "core/dry_run.h"
+#include "primitives/product_sums.h"
 #include "primitives/weight_product.h"
 
 namespace numweft::cuda {
@@ -191,7 +192,14 @@ void CudaBackend::launch_tensor_cores(const MatmulTask& task, const gpu::GemmCon
     weight_product(*as_weight_product(task));
     return;
   }
-  config.moduli > 0 ? emulate_float64(task, config) : launch_product(task, config, nullptr);
+  if (config.moduli > 0) return emulate_float64(task, config);
+  if (config.tail_rows == 0) return launch_product(task, config, nullptr);
+  const int64_t rows = task.m - config.tail_rows;
+  launch_product(part_of(task, {}, 0, 0, rows, task.n), config, nullptr);
+  gpu::GemmConfig split = config;
+  split.split_depth = config.tail_depth;
+  run_split_k(*this, part_of(task, {}, rows, 0, config.tail_rows, task.n), split.split_depth,
+              [&](const MatmulTask& part) { launch_product(part, split, nullptr); });
 }
 
 void CudaBackend::launch_product(const MatmulTask& task, const gpu::GemmConfig& config,

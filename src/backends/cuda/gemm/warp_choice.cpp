@@ -37,7 +37,6 @@ struct Tiling {
 };
 
 constexpr auto kTilings = std::to_array<Tiling>({{128, 256, 64, 4, 256},
-                                                 {128, 256, 128, 3, 256},
                                                  {128, 128, 128, 3, 128},
                                                  {128, 128, 64, 3, 128},
                                                  {128, 64, 64, 4, 128},
@@ -130,6 +129,29 @@ gpu::TileCost float64_cost(const GemmConfig& config, const gpu::Hardware& hardwa
           .splits_over_waves = by_registers == 1};
 }
 
+/// Offers whole waves of tiles, and then split-K for the rows that are left.
+void offer_split_tail(GemmChooser& chooser, GemmConfig config, const gpu::TileCost& cost) {
+  constexpr int64_t kShortestSplit = 128;
+  // Two more launches, and the partial sums of one wave.
+  constexpr double kExtraUs = 14;
+  const MatmulTask& task = chooser.task();
+  if (task.batch_count() > 1 || task.groups() != nullptr) return;
+  const int64_t processors = chooser.hardware().processors;
+  const int64_t across = ceil_div(task.n, config.columns);
+  const int64_t waves = ceil_div(task.m, config.rows) * across / processors;
+  config.tail_rows = task.m - waves * processors / across * config.rows;
+  if (waves == 0 || config.tail_rows <= 0) return;
+  const int64_t splits = std::min(processors / (ceil_div(config.tail_rows, config.rows) * across),
+                                  task.k / kShortestSplit);
+  if (splits < 2) return;
+  config.tail_depth = round_up(ceil_div(task.k, splits), config.depth);
+  const int64_t steps = waves * ceil_div(task.k, config.depth) + config.tail_depth / config.depth;
+  chooser.offer_cycles(
+      config,
+      static_cast<double>(steps) * cost.step + static_cast<double>(waves + 1) * cost.overhead,
+      kExtraUs);
+}
+
 }  // namespace
 
 std::string_view warp_obstacle(const MatmulTask& task, const gpu::Hardware& hardware) {
@@ -166,8 +188,11 @@ void offer_warp_kernels(GemmChooser& chooser, const InputForm& form, double prep
 }
 
 void offer_float64_kernels(GemmChooser& chooser) {
-  for (const GemmConfig& config : float64_configs(chooser.hardware()))
-    chooser.offer(config, float64_cost(config, chooser.hardware()));
+  for (const GemmConfig& config : float64_configs(chooser.hardware())) {
+    const gpu::TileCost cost = float64_cost(config, chooser.hardware());
+    chooser.offer(config, cost);
+    if (cost.splits_over_waves) offer_split_tail(chooser, config, cost);
+  }
 }
 
 std::optional<GemmConfig> large_float64_config(const gpu::Hardware& hardware) {

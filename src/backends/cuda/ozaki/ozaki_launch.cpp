@@ -21,18 +21,6 @@ void launch(Context& context, FunctionHandle function, const LaunchShape& shape,
   context.launch(function, shape, {pointers, kSizes});
 }
 
-/// Some rows and columns of one matrix of a batch, as a product of its own.
-MatmulTask part_of(const MatmulTask& task, std::array<int64_t, 2> item, int64_t row, int64_t column,
-                   int64_t rows, int64_t columns) {
-  MatmulEpilogue epilogue = task.epilogue();
-  for (Matrices& operand : epilogue.operands) operand = from_element(operand, item, row, column);
-  return {{{1, 1}, rows, columns, task.k},
-          from_element(task.a.stored, item, row, 0),
-          from_element(task.b.stored, item, 0, column),
-          from_element(task.c, item, row, column),
-          epilogue};
-}
-
 Float64Lines lines_of(const Matrices& rows, int64_t count, int64_t k, int* exponents) {
   return {reinterpret_cast<const double*>(rows.address()),
           rows.row_stride,

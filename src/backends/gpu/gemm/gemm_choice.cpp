@@ -35,6 +35,7 @@ std::string GemmConfig::describe(int64_t k) const {
   if (cluster > 1) text += fmt::format(" cluster={}", cluster);
   if (streams_weights) text += " streamed";
   if (moduli > 0) text += fmt::format(" moduli={}", moduli);
+  if (tail_rows > 0) text += fmt::format(" tail-split-k={}", ceil_div(k, tail_depth));
   if (ping_pong) text += " ping-pong";
   if (stream_k.pieces > 0) text += fmt::format(" stream-k={}", stream_k.pieces);
   if (split_depth > 0) text += fmt::format(" split-k={}", ceil_div(k, split_depth));

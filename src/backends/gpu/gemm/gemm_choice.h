@@ -52,6 +52,10 @@ struct GemmConfig {
   bool takes_float8 = false;
   /// If not 0, float64 is emulated by so many products of bytes, which have the tile above.
   int moduli = 0;
+  /// If not 0, so many last rows would leave most of a wave idle. They are a product of their own,
+  /// whose k is cut into splits of `tail_depth`.
+  int64_t tail_rows = 0;
+  int64_t tail_depth = 0;
 
   std::string_view kernel_name() const {
     return kernel == MatmulKernel::kAutomatic ? "dot" : name_of(kernel);
@@ -97,12 +101,14 @@ class GemmChooser {
   void offer(GemmConfig config, const TileCost& cost);
   void offer(const GemmConfig& config, double microseconds);
 
+  /// Considers a kernel that takes so many cycles, with `extra_us` of other work.
+  void offer_cycles(const GemmConfig& config, double cycles, double extra_us);
+
   /// The time to read the inputs and write the result once.
   double memory_us() const { return memory_us_; }
   GemmConfig best() const;
 
  private:
-  void offer_cycles(const GemmConfig& config, double cycles, double extra_us);
   void offer_stream_k(GemmConfig config, const TileCost& cost, int64_t tiles);
 
   const MatmulTask& task_;
