@@ -53,9 +53,10 @@ GemmConfig weigh_offers(const GpuBackend& backend, const MatmulTask& task) {
 /// Everything that a cost model may look at.
 MemoKey choice_key(const GpuBackend& backend, const MatmulTask& task) {
   const ir::Formula* formula = task.epilogue().formula;
-  MemoKey key(&backend, backend.hardware().capability, task.batch[0], task.batch[1], task.m, task.n,
-              task.k, task.kernel, task.precision, task.semiring(), task.a.is<RowGroups>(),
-              task.a.is<DepthGroups>(), task.a.is<BlockScaled>(), task.a.is<TwoOfFour>(),
+  MemoKey key(&backend, backend.hardware().capability, backend.hardware().has_halved_tensor_cores,
+              task.batch[0], task.batch[1], task.m, task.n, task.k, task.kernel, task.precision,
+              task.semiring(), task.a.is<RowGroups>(), task.a.is<DepthGroups>(),
+              task.a.is<BlockScaled>(), task.a.is<TwoOfFour>(),
               formula != nullptr ? formula->nodes.size() : 0, task.epilogue().operands.size());
   for (const Matrices* x : {&task.a.stored, &task.b.stored, &task.c}) {
     key.add(x->dtype, x->batch_strides[0], x->batch_strides[1], x->row_stride, x->column_stride,
