@@ -127,17 +127,18 @@ double straddling(const OperandLayout& layout, const InputForm& form) {
 gpu::TileCost wgmma_cost(const GemmConfig& config, const MatmulTask& task, const InputForm& form,
                          std::array<double, 2> straddlings, const gpu::Hardware& hardware) {
   constexpr double kCyclesPerElement = 64.0 / 2048;
-  constexpr double kLoadedBytesPerCycle = 78;
+  constexpr double kLoadedBytesPerCycle = 100;
   constexpr double kShortestStep = 170;
   const double area = config.rows * config.columns;
-  // One warpgroup alone leaves the tensor cores idle while it promotes.
-  const double idling = form.promotes() && config.ping_pong ? (form.parts > 1 ? 1.1 : 1.6) : 1;
+  // One warpgroup alone leaves gaps between steps, and longer ones while it promotes.
+  const double idling = !config.ping_pong ? 1 : form.promotes() && form.parts == 1 ? 1.6 : 1.1;
   // With 8-bit floats, a stage that serves two blocks of rows is held for long, and the other block
   // of the cluster waits for it.
   const double coupling =
       form.promotes() && form.parts == 1 && config.rows > 128 && config.cluster > 1 ? 1.03 : 1;
   const SplitForm split = form_of(form.split);
-  const double products = area * kCyclesPerElement *
+  // An instruction reads its rows of a however narrow it is.
+  const double products = (area * kCyclesPerElement + 0.5 * config.rows) *
                           (task.a.is<TwoOfFour>() ? 0.6 : split.product_count) * idling * coupling;
   // Only the rows and columns that the result has are loaded.
   const auto rows = static_cast<double>(std::min<int64_t>(config.rows, task.m));
@@ -145,25 +146,25 @@ gpu::TileCost wgmma_cost(const GemmConfig& config, const MatmulTask& task, const
   const double loads = split.parts * 128 * (rows + columns) / kLoadedBytesPerCycle;
   // TMA asks for a cache line every other cycle, and the blocks of a cluster share that work.
   const double requests =
-      2.2 * split.parts * (rows * straddlings[0] + columns * straddlings[1] / config.cluster);
+      2.4 * split.parts * (rows * straddlings[0] + columns * straddlings[1] / config.cluster);
   // What is loaded takes its share of the card's power, even where it is not the limit.
   const double step = std::max({products, loads, requests - 0.1 * loads, kShortestStep}) +
-                      0.11 * (loads + requests);
+                      0.09 * (loads + requests);
   const double terms = task.epilogue().formula != nullptr
                            ? static_cast<double>(task.epilogue().formula->nodes.size())
                            : 0;
-  const double storing = std::max(rows, config.rows / 2.0) * columns * (1.0 / 11 + terms / 64);
+  const double storing = std::max(rows, config.rows / 2.0) * columns * (1.0 / 14 + terms / 64);
   // In ping-pong, the other warpgroup's products hide much of every epilogue but the last, unless
   // they are few.
   const bool hides = config.ping_pong && task.k * form.parts > 2 * config.depth;
   const double last_us = hides ? 0.5 * storing / hardware.cycles_per_us : 0;
   return {.step = step,
           .step_latency = step,
-          .overhead = hides ? 640 + 0.4 * storing : 1000 + storing,
+          .overhead = hides ? 420 + 0.3 * storing : 1600 + storing,
           // A cluster is slower to start.
           .preparation_us = last_us + (config.cluster > 1 ? 0.9 : 0),
           // A fitted width leaves stream-K little to share out.
-          .fix_up = config.columns % 64 != 0 ? 0 : 900 + area / (config.ping_pong ? 6.5 : 13)};
+          .fix_up = config.columns % 64 != 0 ? 0 : 700 + area / (config.ping_pong ? 6.5 : 13)};
 }
 
 void offer_all(GemmChooser& chooser, std::span<const GemmConfig> configs) {
@@ -199,7 +200,10 @@ InlineVector<GemmConfig, 8> fitted_configs(const MatmulTask& task, int processor
                                              {256, 1, false, 64, 128}}};
   const InputForm form(task, MatmulKernel::kWgmma);
   InlineVector<GemmConfig, 8> configs;
-  if (!task.a.is<Strided>() || !OperandLayout::of_b(task, form).is_k_major) return configs;
+  // No gain has been measured for 8-bit inputs.
+  if (itemsize(form.dtype) == 1 || !task.a.is<Strided>() ||
+      !OperandLayout::of_b(task, form).is_k_major)
+    return configs;
   for (Family family : kFamilies) {
     const auto config_of = [&](int columns) {
       return wgmma(family.rows, columns, family.cluster, family.ping_pong);

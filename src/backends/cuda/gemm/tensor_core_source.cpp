@@ -95,13 +95,7 @@ OperandLayout across_depth(const Matrices& lines, const MatmulTask& task, int64_
 /// hopper.cuh has wgmma only for multiples of 64 columns. This defines one more with its macros.
 std::string print_wgmma(DType dtype, int columns) {
   const int count = columns / 2;
-  const std::string_view factor = dtype == float16         ? "f16"
-                                  : dtype == bfloat16      ? "bf16"
-                                  : dtype == float32       ? "tf32"
-                                  : dtype == int8          ? "s8"
-                                  : dtype == uint8         ? "u8"
-                                  : dtype == float8_e4m3fn ? "e4m3"
-                                                           : "e5m2";
+  const std::string_view factor = dtype == float16 ? "f16" : dtype == bfloat16 ? "bf16" : "tf32";
   std::string slots = "%0";
   std::string sums = "as(sums[0])";
   for (int i = 1; i < count; ++i) {
@@ -115,13 +109,10 @@ std::string print_wgmma(DType dtype, int columns) {
 #define NUMWEFT_SLOTS_OWN "{0}"
 #define NUMWEFT_SUMS_OWN(as) {1}
 #define NUMWEFT_AFTER_OWN {2}
-namespace numweft::hopper {{ NUMWEFT_WGMMA({3}, {4}, OWN, {5}, "m64n{4}k{6}.{7}.{8}.{8}"); }}
+namespace numweft::hopper {{ NUMWEFT_WGMMA({3}, {4}, OWN, {5}, "m64n{4}k{6}.f32.{7}.{7}"); }}
 )",
                      slots, sums, after, wgmma_input_name(dtype), columns,
-                     is_half(dtype)      ? "16_BIT"
-                     : is_integer(dtype) ? "INTEGER"
-                                         : "FLOAT",
-                     32 / itemsize(dtype), is_integer(dtype) ? "s32" : "f32", factor);
+                     is_half(dtype) ? "16_BIT" : "FLOAT", 32 / itemsize(dtype), factor);
 }
 
 std::string print_offset_rule() {
