@@ -245,7 +245,8 @@ TEST_P(OnArchitecture, FmaKernelsCompile) {
       matmul(x, x, {.kernel = kernel});
     }
   }
-  EXPECT_EQ(card.compiled(), 9);
+  // One more kernel packs bytes into words.
+  EXPECT_EQ(card.compiled(), 10);
 }
 
 TEST_P(OnArchitecture, TensorCoreKernelsCompile) {
