@@ -18,7 +18,10 @@ constexpr int64_t kThinSide = 4;
 
 void offer_dot_products(GemmChooser& chooser) {
   const MatmulTask& task = chooser.task();
-  if (!chooser.wants(MatmulKernel::kAutomatic) || std::min(task.m, task.n) > kThinSide) return;
+  // With both operands K-major, neighbouring threads of a dot product read neighbouring elements.
+  const bool is_k_major = task.a.stored.column_stride == 1 && task.b.stored.row_stride == 1;
+  const int64_t most = is_k_major && task.a.dtype() == float32 ? 4 * kThinSide : kThinSide;
+  if (!chooser.wants(MatmulKernel::kAutomatic) || std::min(task.m, task.n) > most) return;
   if (task.groups() != nullptr || task.semiring() != Semiring::kPlusTimes) return;
   constexpr double kCacheBytesPerCycle = 32;
   const Hardware& hardware = chooser.hardware();
