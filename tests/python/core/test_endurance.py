@@ -38,7 +38,9 @@ def test_a_hundred_thousand_operations_leave_memory_flat(device):
         return nw.memory_stats(device).allocated_bytes, resident_bytes()
 
     is_slow = nw.describe_device(device).is_software
-    # The first rounds use up the page of index checks that older arrays hold on to.
+    # These use up the page of index checks that older arrays may hold on to.
+    for _ in range(512):
+        x[index]
     before, after = rounds((4 if is_slow else 24) * 24), rounds((8 if is_slow else 210) * 24)
     assert after[0] == before[0]
     assert after[1] - before[1] < 4 << 20
