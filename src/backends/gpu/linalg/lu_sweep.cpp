@@ -194,10 +194,12 @@ class LuKernel : public PanelKernel {
   Value find_pivot(const Values& places, Value j) {
     Values best;
     for (size_t i = 0; i < x_.size(); ++i) {
-      // The bits of magnitudes order like them, with NaN as the largest.
+      // The bits of magnitudes order like them, with NaN as the largest. It is tested for, since a
+      // driver need not clear its sign.
       const Value magnitude = size(x_[i][0].get());
       const DType bits = signed_of_size(itemsize(magnitude.type()));
-      const Value measure = ir::bitcast(magnitude, bits) & (bits == int32 ? INT32_MAX : INT64_MAX);
+      const Value measure = ir::select(ir::isnan(magnitude), bits == int32 ? INT32_MAX : INT64_MAX,
+                                       ir::bitcast(magnitude, bits));
       const Values own{ir::select((places[i] >= j) & (places[i] < rows_), measure, -1), places[i]};
       best = i == 0 ? own : better(best, own);
     }
