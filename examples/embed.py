@@ -2,14 +2,14 @@
 
     python examples/embed.py [QUESTION]
 
-It needs `pip install huggingface_hub tokenizers`, and downloads 90 MB.
+It needs `pip install huggingface_hub "tokenizers>=1"`, and downloads 90 MB.
 """
 
 import sys
 
 import numweft as nw
 from huggingface_hub import hf_hub_download
-from tokenizers import Tokenizer
+from tokenizers import Padding, Tokenizer
 
 MODEL = "Xenova/all-MiniLM-L6-v2"
 SENTENCES = [
@@ -21,8 +21,8 @@ SENTENCES = [
 
 def embed(model: nw.onnx.Model, tokenizer: Tokenizer, sentences: list[str]) -> nw.Tensor:
     """A unit vector for each sentence: the mean of the vectors of its tokens."""
-    tokenizer.enable_padding()
-    encoded = tokenizer.encode_batch(sentences)
+    tokenizer.padding = Padding()
+    encoded = tokenizer.compile().encode_batch(sentences)
     mask = nw.asarray([each.attention_mask for each in encoded], device=model.device)
     inputs = {
         "input_ids": [each.ids for each in encoded],

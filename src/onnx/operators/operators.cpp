@@ -1,10 +1,14 @@
 #include "onnx/operators/operators.h"
 
+#include "base/memo_table.h"
+
 namespace numweft::onnx {
 
 const Operator* find_operator(std::string_view type) {
-  static const auto kTable = [] {
-    std::map<std::string_view, const Operator*> table;
+  using Table = std::map<std::string_view, const Operator*>;
+  static MemoTable<Table> tables;
+  const Table& all = tables.get(MemoKey(), [] {
+    Table table;
     for (const Rows rows :
          {attention_operators(), control_operators(), convolution_operators(),
           elementwise_operators(), indexing_operators(), norm_operators(), product_operators(),
@@ -13,9 +17,9 @@ const Operator* find_operator(std::string_view type) {
       for (const Operator& row : rows) table[row.type] = &row;
     }
     return table;
-  }();
-  const auto found = kTable.find(type);
-  return found == kTable.end() ? nullptr : found->second;
+  });
+  const auto found = all.find(type);
+  return found == all.end() ? nullptr : found->second;
 }
 
 const Operator kModelOutput{"output",

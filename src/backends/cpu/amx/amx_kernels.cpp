@@ -14,6 +14,7 @@
 #include "backends/cpu/runtime/cache.h"
 #include "base/errors.h"
 #include "base/machine.h"
+#include "base/memo_table.h"
 
 namespace numweft::cpu::amx {
 namespace {
@@ -164,8 +165,8 @@ struct alignas(64) TileConfiguration {
 }  // namespace
 
 Mode mode() {
-  static const Mode kMode = choose_mode();
-  return kMode;
+  static MemoTable<Mode> chosen;
+  return chosen.get(MemoKey(), choose_mode);
 }
 
 Tiles::Tiles() {

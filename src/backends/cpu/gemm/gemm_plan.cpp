@@ -10,6 +10,7 @@
 #include "backends/cpu/kernels.h"
 #include "base/errors.h"
 #include "base/machine.h"
+#include "base/memo_table.h"
 
 namespace numweft::cpu {
 namespace {
@@ -34,15 +35,15 @@ constexpr int64_t kGrainWork = 1 << 17;
 
 /// How many bytes of b a thread packs at a time. The more it packs, the less often it reads a.
 int64_t packed_bytes() {
-  static const int64_t kBytes = []() -> int64_t {
+  static MemoTable<int64_t> bytes;
+  return bytes.get(MemoKey(), []() -> int64_t {
 #if defined(__x86_64__)
     // Zen's L3 cache keeps up with the kernel; elsewhere the block must stay in L2.
     if (__builtin_cpu_is("amd")) return 1 << 20;
 #endif
     const int64_t l2 = level2_cache_bytes();
     return l2 > 0 ? std::clamp<int64_t>(l2 / 2, 128 << 10, 1 << 20) : 256 << 10;
-  }();
-  return kBytes;
+  });
 }
 
 MatmulTask with_thin_side_as_rows(const MatmulTask& task) {

@@ -4,6 +4,7 @@
 
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/map/vector_code.h"
+#include "base/memo_table.h"
 
 namespace numweft::cpu {
 
@@ -93,8 +94,11 @@ VectorLoop loop_of(const Program& program, const Program& native, size_t first, 
 
 Program with_native_code(const Program& program, std::optional<uint32_t> broadcast) {
   // Asking Highway again would undo the choice that NUMWEFT_CPU_ISA has made.
-  static const bool kHasAvx512 = backend().describe().architecture == "AVX-512";
-  if (!kHasAvx512 || std::ranges::none_of(program.steps, can_be_native)) return program;
+  // A child that is forked while a plain static is being initialised would wait for it for ever.
+  static MemoTable<bool> answer;
+  const bool has_avx512 =
+      answer.get(MemoKey(), [] { return backend().describe().architecture == "AVX-512"; });
+  if (!has_avx512 || std::ranges::none_of(program.steps, can_be_native)) return program;
   std::vector<bool> needs_block(program.slot_itemsizes.size());
   for (const Step& step : program.steps) {
     if (can_be_native(step)) continue;

@@ -34,9 +34,9 @@ NUMWEFT_DEVICE void attend(auto& engine, const AttentionProblem& problem, const 
   Softmax<2> softmax;
   Step place = tile.first_step(problem);
   MaskElements mask;
+  // If this captured the engine, NVRTC 12.0 would put it in local memory, and serialise wgmma.
   const auto exponentiate = [&](Scores& scores) {
     if (!kLoadsMaskEarly) mask.load(problem, tile, place);
-    if constexpr (kIsScaled) engine.join_products(scores);
 #pragma unroll
     for (float& score : scores) score = score_of(problem, score);
     mask_scores(scores, mask, problem, tile, place);
@@ -52,6 +52,7 @@ NUMWEFT_DEVICE void attend(auto& engine, const AttentionProblem& problem, const 
     engine.in_turn([&] { engine.template start_products<0>(scores); });
     engine.template finish<0>(scores);
     engine.release_stage();
+    if constexpr (kIsScaled) engine.join_products(scores);
     exponentiate(scores);
     narrow(weights, scores);
   }
@@ -67,6 +68,7 @@ NUMWEFT_DEVICE void attend(auto& engine, const AttentionProblem& problem, const 
     });
     // This step's softmax runs beside the last step's second product.
     engine.template finish<1>(scores);
+    if constexpr (kIsScaled) engine.join_products(scores);
     exponentiate(scores);
     engine.compute_now(scores);
     values.finish(engine);

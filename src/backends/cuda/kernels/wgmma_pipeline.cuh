@@ -198,7 +198,8 @@ NUMWEFT_DEVICE void multiply_and_promote(Sums& sums, Ring& ring, int steps, int 
 /// The main loop for scaled parts. The products of high parts are promoted after each half of a
 /// step, while the tensor cores work on a product with a low part. Over a whole step, their
 /// truncation would bias a sum of positive terms by more than fused multiply-adds err. The others
-/// are so small that their truncation does not matter, so they are accumulated over all of k.
+/// are so small that their truncation does not matter, so they are accumulated over all of k. There
+/// is at least one step: given a way round the loop, the assembler of CUDA 12.0 serialises wgmma.
 template <hopper::Input kInput>
 NUMWEFT_DEVICE void multiply_scaled_parts(BlockSums& sums, Ring& ring, int steps, int block,
                                           float unscale) {
@@ -211,7 +212,7 @@ NUMWEFT_DEVICE void multiply_scaled_parts(BlockSums& sums, Ring& ring, int steps
   for (Sum& sum : sums) sum = 0;
   Barrier previous[kForm.parts] = {};
 #pragma unroll 1
-  for (int step = 0; step < steps; ++step) {
+  for (int step = 0; step == 0 || step < steps; ++step) {
     Ring parts[kForm.parts];
 #pragma unroll
     for (Ring& part : parts) {
@@ -263,7 +264,7 @@ NUMWEFT_DEVICE void multiply_parts(auto& sums, Ring& ring, int steps, int first_
                                    const ExponentRanges& ranges, bool is_scaled) {
   if constexpr (kSplit == Split::kScaled) {
     static_assert(kSplit != Split::kScaled || kRowBlocks == 1);
-    if (is_scaled)
+    if (is_scaled && steps > 0)
       return multiply_scaled_parts<hopper::Input::kFloat16>(sums[0], ring, steps, first_block,
                                                             ranges.verdict->unscale);
   }
