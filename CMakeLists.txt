@@ -54,7 +54,8 @@ target_link_libraries(numweft_objects
   nlohmann_json::nlohmann_json bundled::miniz Eigen3::Eigen Threads::Threads ZLIB::ZLIB
   ${CMAKE_DL_LIBS})
 # Only an explicit fma may fuse, or results would depend on the instruction set.
-target_compile_options(numweft_objects PRIVATE -ffp-contract=off -fno-math-errno -fno-trapping-math)
+set(arithmetic_flags -ffp-contract=off -fno-math-errno -fno-trapping-math)
+target_compile_options(numweft_objects PRIVATE ${arithmetic_flags})
 target_compile_definitions(numweft_objects PRIVATE
   NUMWEFT_VERSION="${PROJECT_VERSION}"
   # Every target is compiled once more, so only AVX-512, AVX2, NEON and the baseline are kept.

@@ -43,6 +43,6 @@ target_include_directories(numweft_onnx SYSTEM PRIVATE
 target_compile_definitions(numweft_onnx PRIVATE ${protobuf_definitions})
 target_link_libraries(numweft_onnx PUBLIC bundled::fmt ${protobuf_library} Threads::Threads)
 # This code runs while a model is read or traced, and not when its plan is replayed.
-target_compile_options(numweft_onnx PRIVATE -Os)
+target_compile_options(numweft_onnx PRIVATE -Os ${arithmetic_flags})
 target_precompile_headers(numweft_onnx PRIVATE ${standard_headers} src/onnx/operators/operators.h)
 set_source_files_properties(${schema}.pb.cc PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS -w)
