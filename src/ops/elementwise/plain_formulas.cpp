@@ -52,9 +52,10 @@ Value log_magnitude(Value x, Value y) {
 
 Value real_sinh(Value x) {
   const Value a = ir::abs(x);
-  const Value t = ir::expm1(a);
-  return copysign(select(a > exp_limit(x), exp_times(a, ir::like(x, 0.5)), 0.5 * (t + t / (t + 1))),
-                  x);
+  // Where exp(a) would overflow, it is taken as a square.
+  const Value is_large = a > exp_limit(x);
+  const Value t = ir::expm1(select(is_large, a * 0.5, a));
+  return copysign(select(is_large, 0.5 * t * t, 0.5 * (t + t / (t + 1))), x);
 }
 
 Value real_cosh(Value x) {
@@ -62,10 +63,16 @@ Value real_cosh(Value x) {
   return half + 0.25 / half;
 }
 
+/// log(2a) for a large `a`, and otherwise log1p(moderate), with one logarithm for both.
+Value log_of_twice_or(Value a, Value moderate) {
+  const Value is_large = a > kLarge;
+  return ir::log1p(select(is_large, a - 1, moderate)) + select(is_large, ln2, ir::like(a, 0));
+}
+
 Value real_asinh(Value x) {
   const Value a = ir::abs(x);
   const Value moderate = a + a * a / (1 + ir::sqrt(ir::fma(a, a, 1)));
-  return copysign(select(a > kLarge, ir::log(a) + ln2, ir::log1p(moderate)), x);
+  return copysign(log_of_twice_or(a, moderate), x);
 }
 
 /// Kahan's formulas, from "Branch cuts for complex elementary functions", 1987.
@@ -133,8 +140,7 @@ Value log(Value z) {
 }
 
 Value log1p(Value z) {
-  // From here on 1 + z rounds to z, even in float64.
-  if (is_real(z)) return select(z > 0x1p54, ir::log(z), ir::log1p(z));
+  if (is_real(z)) return ir::log1p(z);
   const Value x = real(z);
   const Value y = imag(z);
   const Value is_small = (ir::abs(x) < 0.5) & (ir::abs(y) < 0.5);
@@ -220,8 +226,7 @@ Value acosh(Value z) {
     return complex(ir::abs(arcs.imag_asin), copysign(arcs.real_acos, imag(z)));
   }
   const Value t = z - 1;
-  return select(z > kLarge, ir::log(z) + ln2,
-                ir::log1p(t + ir::sqrt(t * ir::abs(z + 1) - select(t < 0, 1, ir::like(z, 0)))));
+  return log_of_twice_or(z, t + ir::sqrt(t * ir::abs(z + 1) - select(t < 0, 1, ir::like(z, 0))));
 }
 
 }  // namespace numweft::formulas::plain

@@ -5,7 +5,7 @@
 #include "backends/cpu/map/evaluator.h"
 #include "backends/cpu/map/loops.h"
 #include "backends/cpu/map/single_steps.h"
-#include "backends/cpu/reduce/dot_loop.h"
+#include "backends/cpu/reduce/fold_loops.h"
 #include "core/strided_copy.h"
 
 namespace numweft {

@@ -4,7 +4,7 @@
 
 #include "backends/cpu/map/native_code.h"
 #include "backends/cpu/map/single_steps.h"
-#include "backends/cpu/reduce/dot_loop.h"
+#include "backends/cpu/reduce/fold_loops.h"
 #include "backends/cpu/runtime/cache.h"
 #include "core/strided_copy.h"
 #include "ir/usual_case.h"

@@ -41,9 +41,6 @@ HWY_INLINE Floats power_of_two(Integers n) {
   return hn::BitCast(FloatTag(), hn::ShiftLeft<23>(hn::Add(n, hn::Set(IntegerTag(), 127))));
 }
 
-/// Whether 1 + x rounds to 1. Powers of such a number may be subnormal, and slow.
-HWY_INLINE auto is_tiny(Floats x) { return hn::Lt(hn::Abs(x), constant(0x1p-25)); }
-
 /// exp(x) as exp(rest) times a power of two. `x` is from -110 to 89.
 struct ReducedPower {
   HWY_INLINE explicit ReducedPower(Floats x)
@@ -90,22 +87,6 @@ struct FloatExp2 {
   }
 };
 
-struct FloatExpm1 {
-  HWY_INLINE Floats operator()(FloatTag /*tag*/, Floats x) const {
-    const auto is_kept = hn::Or(is_tiny(x), hn::IsNaN(x));
-    const ReducedPower power(
-        hn::Min(hn::Max(hn::IfThenZeroElse(is_kept, x), constant(-20)), constant(89)));
-    const Floats r = power.rest;
-    const Floats curve = hn::Mul(hn::Mul(r, r), polynomial(r, 1.0 / 40320, 1.0 / 5040, 1.0 / 720,
-                                                           1.0 / 120, 1.0 / 24, 1.0 / 6, 0.5));
-    // Half of the result comes first, as the whole power of two may overflow where it does not.
-    const Floats scale = power.scaled(constant(0.5));
-    const Floats half =
-        hn::MulAdd(scale, curve, hn::MulAdd(scale, r, hn::Sub(scale, constant(0.5))));
-    return hn::IfThenElse(is_kept, x, hn::Add(half, half));
-  }
-};
-
 // The other polynomials are minimax fits, with each coefficient rounded before the next was found.
 
 /// The power of two that a positive normal number is within a factor of √2 of.
@@ -144,36 +125,6 @@ struct FloatLog {
     const Integers exponent = nearest_exponent(normal);
     return logarithm(x, hn::Sub(without_exponent(normal, exponent), constant(1)),
                      hn::Sub(exponent, lift));
-  }
-};
-
-struct FloatLog1p {
-  HWY_INLINE Floats operator()(FloatTag /*tag*/, Floats x) const {
-    const Floats a = hn::IfThenZeroElse(is_tiny(x), x);
-    const Floats sum = hn::Add(a, constant(1));
-    const Integers exponent = nearest_exponent(sum);
-    // The 1 is scaled apart from x, whose last digits the sum has lost.
-    const Floats one = power_of_two(hn::Neg(hn::Min(exponent, hn::Set(IntegerTag(), 64))));
-    const Floats f = hn::Add(without_exponent(a, exponent), hn::Sub(one, constant(1)));
-    return hn::IfThenElse(is_tiny(x), x, logarithm(sum, f, exponent));
-  }
-};
-
-struct FloatTanh {
-  HWY_INLINE Floats operator()(FloatTag /*tag*/, Floats x) const {
-    const Floats a = hn::Min(hn::Abs(x), constant(10));
-    const ReducedPower power(hn::Add(a, a));
-    const Floats far = hn::Sub(
-        constant(1), hn::Div(constant(2), hn::Add(power.scaled(power.of_rest()), constant(1))));
-    // The cube of a smaller number would be subnormal, and slow.
-    const Floats small = hn::IfThenZeroElse(hn::Lt(a, constant(1e-5)), a);
-    const Floats square = hn::Mul(small, small);
-    const Floats near = hn::MulAdd(
-        hn::Mul(square, a),
-        polynomial(square, -0.005716198F, 0.020649707F, -0.053743172F, 0.13331486F, -0.33333284F),
-        a);
-    const Floats size = hn::IfThenElse(hn::Lt(a, constant(0.625)), near, far);
-    return hn::IfThenElse(hn::IsNaN(x), x, hn::CopySignToAbs(size, x));
   }
 };
 

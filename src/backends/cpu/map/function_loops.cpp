@@ -1,5 +1,5 @@
-// The named functions. Highway's functions are wrong for NaN and out of range, so most of these are
-// SLEEF's.
+// The named functions. Highway's functions are wrong for NaN and out of range, so these are
+// our own and SLEEF's.
 
 #include "backends/cpu/map/loops.h"
 
@@ -9,6 +9,7 @@
 
 #include "backends/cpu/map/float_functions-inl.h"
 #include "backends/cpu/map/loop_shapes-inl.h"
+#include "backends/cpu/map/ordinary_functions-inl.h"
 
 // sleef.h declares only what the whole file is compiled for, so each target declares its own.
 #undef NUMWEFT_SLEEF_F32
@@ -67,22 +68,14 @@ struct Sleef {
   }
 };
 
-/// The plain formula is several times as fast as SLEEF's, which only the lanes need whose squares
-/// overflow or lose digits.
-template <auto kCareful>
-struct Hypot {
+/// A function of `Ordinary`, with a careful one for the lanes that it leaves.
+template <auto kOrdinary, auto kCareful>
+struct OrdinaryFirst {
   template <class Tag>
-  auto operator()(Tag tag, auto x, auto y) const {
-    using Limits = std::numeric_limits<hn::TFromD<Tag>>;
-    const auto larger = hn::Max(hn::Abs(x), hn::Abs(y));
-    const auto smaller = hn::Min(hn::Abs(x), hn::Abs(y));
-    const auto sum = hn::MulAdd(larger, larger, hn::Mul(smaller, smaller));
-    const auto is_zero = hn::And(hn::Eq(x, hn::Zero(tag)), hn::Eq(y, hn::Zero(tag)));
-    const auto is_in_range = hn::And(hn::Gt(sum, hn::Set(tag, Limits::min() / Limits::epsilon())),
-                                     hn::Lt(sum, hn::Set(tag, Limits::max())));
-    const auto is_plain = hn::Or(is_zero, hn::AndNot(hn::IsEitherNaN(x, y), is_in_range));
-    if (hn::AllTrue(tag, is_plain)) return hn::Sqrt(sum);
-    return hn::IfThenElse(is_plain, hn::Sqrt(sum), Sleef<kCareful>()(tag, x, y));
+  auto operator()(Tag tag, auto... x) const {
+    const auto [value, is_right] = kOrdinary(x...);
+    if (HWY_LIKELY(hn::AllTrue(tag, is_right))) return value;
+    return hn::IfThenElse(is_right, value, Sleef<kCareful>()(tag, x...));
   }
 };
 
@@ -96,10 +89,7 @@ Loop own_float_loop(ir::Function function) {
   switch (function) {
     case ir::Function::exp: return vector_loop<FloatExp, FloatTag, float, float>;
     case ir::Function::exp2: return vector_loop<FloatExp2, FloatTag, float, float>;
-    case ir::Function::expm1: return vector_loop<FloatExpm1, FloatTag, float, float>;
     case ir::Function::log: return vector_loop<FloatLog, FloatTag, float, float>;
-    case ir::Function::log1p: return vector_loop<FloatLog1p, FloatTag, float, float>;
-    case ir::Function::tanh: return vector_loop<FloatTanh, FloatTag, float, float>;
     case ir::Function::erfc: return vector_loop<FloatErfc, FloatTag, float, float>;
     default: return nullptr;
   }
@@ -114,14 +104,31 @@ Loop own_float_loop(ir::Function function) {
   case ir::Function::name:                                                                    \
     return loop_for<Sleef<NUMWEFT_SLEEF_F32(name, ulp)>, Sleef<NUMWEFT_SLEEF_F64(name, ulp)>, \
                     arity>(type);
+#define NUMWEFT_ORDINARY_CASE(name, ulp, arity)                                                   \
+  case ir::Function::name:                                                                        \
+    return loop_for<OrdinaryFirst<&Ordinary<float>::name, NUMWEFT_SLEEF_F32(name, ulp)>,          \
+                    OrdinaryFirst<&Ordinary<double>::name, NUMWEFT_SLEEF_F64(name, ulp)>, arity>( \
+        type);
 #define NUMWEFT_UNARY_CASE(name, ulp) NUMWEFT_SLEEF_CASE(name, ulp, 1)
 #define NUMWEFT_BINARY_CASE(name, ulp) NUMWEFT_SLEEF_CASE(name, ulp, 2)
 
 Loop find_function(ir::Function function, DType type) {
   if (const Loop own = own_float_loop(function); own != nullptr && type == float32) return own;
-  if (function == ir::Function::hypot) {
-    return loop_for<Hypot<NUMWEFT_SLEEF_F32(hypot, u05)>, Hypot<NUMWEFT_SLEEF_F64(hypot, u05)>, 2>(
-        type);
+  switch (function) {
+    NUMWEFT_ORDINARY_CASE(expm1, u10, 1)
+    NUMWEFT_ORDINARY_CASE(log1p, u10, 1)
+    NUMWEFT_ORDINARY_CASE(tanh, u10, 1)
+    NUMWEFT_ORDINARY_CASE(asin, u10, 1)
+    NUMWEFT_ORDINARY_CASE(acos, u10, 1)
+    NUMWEFT_ORDINARY_CASE(atan, u10, 1)
+    NUMWEFT_ORDINARY_CASE(atan2, u10, 2)
+    NUMWEFT_ORDINARY_CASE(hypot, u05, 2)
+#if HWY_NATIVE_FMA
+    // These need the exact error of a product.
+    NUMWEFT_ORDINARY_CASE(cbrt, u10, 1)
+    NUMWEFT_ORDINARY_CASE(pow, u10, 2)
+#endif
+    default: break;
   }
   switch (function) {
     NUMWEFT_EXACT_FUNCTIONS(NUMWEFT_EXACT_CASE)
