@@ -23,14 +23,6 @@ Tensor without_nan(const Tensor& x, const Scalar& value) {
   return is_floating(x.dtype()) ? where(isnan(x), value, x) : x;
 }
 
-Tensor extreme_without_nan(const Tensor& x, const ReduceOptions& options, bool is_largest) {
-  const auto reduce = is_largest ? max : min;
-  if (!is_real_float(x.dtype())) return reduce(x, options);
-  return where(
-      all(isnan(x), options), NAN,
-      reduce(without_nan(x, is_largest ? lowest_of(x.dtype()) : highest_of(x.dtype())), options));
-}
-
 /// A row for each variable, which may have been shifted.
 Tensor variables_of(std::string_view name, const Tensor& x, bool rowvar) {
   if (x.ndim() > 2)
@@ -93,13 +85,6 @@ Tensor nanmean(const Tensor& x, const ReduceOptions& options) {
   const Tensor total = without_nan(widened(x), 0).sum(options.axis, options.keepdims);
   return narrowed_like(total / converted(count_nonzero(x == x, options), real_dtype(total.dtype())),
                        x);
-}
-
-Tensor nanmin(const Tensor& x, const ReduceOptions& options) {
-  return extreme_without_nan(x, options, false);
-}
-Tensor nanmax(const Tensor& x, const ReduceOptions& options) {
-  return extreme_without_nan(x, options, true);
 }
 
 Tensor cov(const Tensor& m, const CovarianceOptions& options) {

@@ -63,9 +63,11 @@ struct Plain {
       return converted(t, others.dtype()) * (backwards ? conjugated(others) : others);
     }
     // Elements that tie for the extremum share the derivative equally.
-    const Tensor is_chosen = (x == result.reshape(kept_shape)) | isnan(x);
+    const Tensor is_equal = x == result.reshape(kept_shape);
+    const Tensor is_chosen = reduce.skips_nan ? is_equal : is_equal | isnan(x);
     const Tensor wide = widened(t);
-    return where(is_chosen, wide / sum(is_chosen, {axes_in(reduce.axes), wide.dtype(), true}), 0);
+    const Tensor ties = sum(is_chosen, {axes_in(reduce.axes), wide.dtype(), true});
+    return where(is_chosen, wide / (reduce.skips_nan ? maximum(ties, 1) : ties), 0);
   }
 };
 

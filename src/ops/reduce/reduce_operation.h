@@ -33,6 +33,8 @@ struct ReduceAttributes {
   /// one.
   std::optional<ir::Fold> fold{};
   bool averages = false;
+  /// For a maximum or a minimum: whether NaN is left out.
+  bool skips_nan = false;
   /// The shape that is reduced, if it is not that of the first input. Only `compile` sets it.
   Dims shape{};
 

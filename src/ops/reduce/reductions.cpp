@@ -1,4 +1,4 @@
-// The plain reductions: sum, prod, mean, max, min, all and any.
+// The plain reductions: sum, prod, mean, max, min, nanmax, nanmin, all and any.
 
 #include "numweft/reductions.h"
 
@@ -7,8 +7,10 @@
 #include "base/errors.h"
 #include "base/memo_table.h"
 #include "ir/arithmetic.h"
+#include "ir/nan_extreme.h"
 #include "ir/scaled_product.h"
 #include "numweft/elementwise.h"
+#include "numweft/statistics.h"
 #include "ops/reduce/integer_statistics.h"
 #include "ops/reduce/reduce_operation.h"
 
@@ -25,6 +27,7 @@ struct Rule {
   /// Whether the result is divided by the number of elements.
   bool averages = false;
   bool needs_elements = false;
+  bool skips_nan = false;
 };
 
 Scalar zero(DType /*accumulator*/) { return 0; }
@@ -37,6 +40,16 @@ constexpr Rule kMax{
     .name = "max", .fold = Fold::kMaximum, .identity = lowest_of, .needs_elements = true};
 constexpr Rule kMin{
     .name = "min", .fold = Fold::kMinimum, .identity = highest_of, .needs_elements = true};
+constexpr Rule kNanMax{.name = "nanmax",
+                       .fold = Fold::kMaximum,
+                       .identity = lowest_of,
+                       .needs_elements = true,
+                       .skips_nan = true};
+constexpr Rule kNanMin{.name = "nanmin",
+                       .fold = Fold::kMinimum,
+                       .identity = highest_of,
+                       .needs_elements = true,
+                       .skips_nan = true};
 constexpr Rule kAll{"all", Fold::kProduct, one};
 constexpr Rule kAny{"any", Fold::kSum, zero};
 
@@ -71,7 +84,9 @@ Tensor reduce(const Rule& rule, const Tensor& x, DType result, const Axes& axis,
     fail<ValueError>("{}: an axis of shape {} that is reduced is empty", rule.name, x.shape());
   }
   const auto make = [&] { return make_reduction(rule, x.dtype(), result); };
-  const ir::Reduction& reduction = rule.fold == Fold::kProduct && is_floating(result)
+  const bool skips_nan = rule.skips_nan && is_floating(result);
+  const ir::Reduction& reduction = skips_nan ? ir::nan_extreme(result, rule.fold)
+                                   : rule.fold == Fold::kProduct && is_floating(result)
                                        ? ir::scaled_product(x.dtype(), result)
                                        : reductions.get(MemoKey(&rule, x.dtype(), result), make);
   const ElementBits divisor =
@@ -82,7 +97,8 @@ Tensor reduce(const Rule& rule, const Tensor& x, DType result, const Axes& axis,
                        .keepdims = keepdims,
                        .parameter = divisor,
                        .fold = rule.fold,
-                       .averages = rule.averages});
+                       .averages = rule.averages,
+                       .skips_nan = skips_nan});
 }
 
 Tensor accumulate(const Rule& rule, const Tensor& x, const SumOptions& options) {
@@ -112,6 +128,14 @@ Tensor max(const Tensor& x, const ReduceOptions& options) {
 
 Tensor min(const Tensor& x, const ReduceOptions& options) {
   return reduce(kMin, x, x.dtype(), options.axis, options.keepdims);
+}
+
+Tensor nanmax(const Tensor& x, const ReduceOptions& options) {
+  return reduce(kNanMax, x, x.dtype(), options.axis, options.keepdims);
+}
+
+Tensor nanmin(const Tensor& x, const ReduceOptions& options) {
+  return reduce(kNanMin, x, x.dtype(), options.axis, options.keepdims);
 }
 
 Tensor all(const Tensor& x, const ReduceOptions& options) {

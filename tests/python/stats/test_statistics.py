@@ -50,6 +50,24 @@ def test_reductions_that_skip_nan(device, name):
     assert_close(getattr(nw, name)(put([3, 4], device)), getattr(np, name)([3, 4]))
 
 
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+@pytest.mark.parametrize("name", ["nanmin", "nanmax"])
+def test_extremes_of_long_rows_with_nan(device, dtype, name):
+    a = normal(1, 6, 40_001, dtype=dtype)
+    a[0, ::2], a[1], a[2, :-1], a[3, 1:], a[4], a[5] = *[np.nan] * 4, -np.inf, np.inf
+    a[4:, 3::7] = np.nan
+    for b in a, a[:, :300], a[:4], a[1]:
+        for axis in None, 0, -1:
+            assert_same(getattr(nw, name)(put(b, device), axis), getattr(np, name)(b, axis))
+
+
+def test_nan_gets_no_part_of_an_extreme_s_gradient(device):
+    x = put(np.float32([[2, np.nan, 2], [np.nan] * 3, [1, 5, np.nan]]), device)
+    slopes = nw.grad(lambda x: nw.nanmax(x, 1).sum())(x)
+    assert slopes.tolist() == [[0.5, 0, 0.5], [0, 0, 0], [0, 1, 0]]
+
+
 def test_histograms(device):
     a, weights, counts = (
         whole(1, 50, 40, low=-9, high=9) / 2,

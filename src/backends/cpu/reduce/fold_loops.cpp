@@ -2,12 +2,13 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <functional>
 #include <limits>
 #include <numeric>
 
 #include "backends/cpu/map/loops.h"
-#include "backends/cpu/reduce/dot_loop.h"
+#include "backends/cpu/reduce/fold_loops.h"
 #include "core/dtypes.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -61,9 +62,9 @@ hn::TFromD<Tag> across_lanes(Tag tag, hn::Vec<Tag> x) {
   }
 }
 
-/// What is folded: the first operand's elements, their squares, or their products with the
-/// second's.
-enum class Terms : uint8_t { kElements, kSquares, kProducts };
+/// What is folded: the first operand's elements, those of them that are not NaN, their squares, or
+/// their products with the second's.
+enum class Terms : uint8_t { kElements, kNumbers, kSquares, kProducts };
 
 template <class T, Fold kFold, Terms kTerms = Terms::kElements>
 void float_fold(void* result, const void* a, const void* b, const void* /*c*/, int64_t count) {
@@ -86,6 +87,8 @@ void float_fold(void* result, const void* a, const void* b, const void* /*c*/, i
   // SIMD maximum and minimum may drop NaN, so it is tracked separately.
   auto is_nan = hn::MaskFalse(tag);
   const auto fold = [&](auto total, auto next, auto factor) HWY_ATTR {
+    if constexpr (kTerms == Terms::kNumbers)
+      return hn::IfThenElse(hn::IsNaN(next), total, joined<kFold>(total, next));
     if constexpr (selects(kFold)) is_nan = hn::Or(is_nan, hn::IsNaN(next));
     return joined<kFold>(total, kTerms == Terms::kElements ? next : hn::Mul(next, factor));
   };
@@ -105,8 +108,12 @@ void float_fold(void* result, const void* a, const void* b, const void* /*c*/, i
                  hn::LoadNOr(identity, tag, y + i, count - i));
   }
   const auto total = joined<kFold>(joined<kFold>(first, second), joined<kFold>(third, fourth));
-  *static_cast<T*>(result) = hn::AllFalse(tag, is_nan) ? across_lanes<kFold>(tag, total)
-                                                       : std::numeric_limits<T>::quiet_NaN();
+  const bool has_no_number = kTerms == Terms::kNumbers && std::all_of(x, x + count, [](T element) {
+                               return std::isnan(element);
+                             });
+  *static_cast<T*>(result) = hn::AllFalse(tag, is_nan) && !has_no_number
+                                 ? across_lanes<kFold>(tag, total)
+                                 : std::numeric_limits<T>::quiet_NaN();
 }
 
 /// The sum of a * b, or of conj(a) * b. Real and imaginary parts alternate along the lanes, and are
@@ -158,6 +165,14 @@ Loop find_squares(DType type) {
                          : float_fold<double, Fold::kSum, Terms::kSquares>;
 }
 
+Loop find_nan_extreme(Fold fold, DType type) {
+  const auto of = [&]<class T>(T) -> Loop {
+    return fold == Fold::kMaximum ? float_fold<T, Fold::kMaximum, Terms::kNumbers>
+                                  : float_fold<T, Fold::kMinimum, Terms::kNumbers>;
+  };
+  return type == float32 ? of(float{}) : of(double{});
+}
+
 Loop find_dot(DType type, bool conjugates) {
   if (type == complex64) return conjugates ? complex_dot<float, true> : complex_dot<float, false>;
   if (type == complex128)
@@ -174,6 +189,7 @@ namespace numweft::cpu {
 
 HWY_EXPORT(find_fold);
 HWY_EXPORT(find_squares);
+HWY_EXPORT(find_nan_extreme);
 HWY_EXPORT(find_dot);
 
 Loop find_fold_loop(ir::Fold fold, DType type) {
@@ -181,6 +197,10 @@ Loop find_fold_loop(ir::Fold fold, DType type) {
 }
 
 Loop find_squares_loop(DType type) { return HWY_DYNAMIC_DISPATCH(find_squares)(type); }
+
+Loop find_nan_extreme_loop(ir::Fold fold, DType type) {
+  return HWY_DYNAMIC_DISPATCH(find_nan_extreme)(fold, type);
+}
 
 Loop find_dot_loop(DType type, bool conjugates) {
   return HWY_DYNAMIC_DISPATCH(find_dot)(type, conjugates);

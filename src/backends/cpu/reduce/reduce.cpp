@@ -10,10 +10,11 @@
 
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/map/evaluator.h"
-#include "backends/cpu/reduce/dot_loop.h"
+#include "backends/cpu/reduce/fold_loops.h"
 #include "backends/cpu/reduce/product_loops.h"
 #include "backends/cpu/runtime/thread_pool.h"
 #include "ir/dot_product.h"
+#include "ir/nan_extreme.h"
 #include "ir/scaled_product.h"
 #include "primitives/reduce.h"
 
@@ -68,11 +69,22 @@ bool is_several_sums(const ir::Formula& combine) {
   return std::ssize(combine.nodes) == 3 * parts;
 }
 
+/// The loop for nanmax or nanmin, if the task is one of those.
+Loop nan_folder(const ReduceTask& task) {
+  const DType dtype = task.operands[0].dtype;
+  if (!is_real_float(dtype)) return nullptr;
+  for (const ir::Fold fold : {ir::Fold::kMaximum, ir::Fold::kMinimum}) {
+    if (task.reduction == &ir::nan_extreme(dtype, fold))
+      return find_nan_extreme_loop(fold, compute_dtype(dtype));
+  }
+  return nullptr;
+}
+
 /// The loop that folds a whole block of each part to one element.
 Loop block_folder(const ReduceTask& task) {
   const std::optional<ir::Fold> fold =
       is_several_sums(task.reduction->combine) ? ir::Fold::kSum : plain_fold(task);
-  return fold ? find_fold_loop(*fold, task.reduction->combine.inputs[0]) : nullptr;
+  return fold ? find_fold_loop(*fold, task.reduction->combine.inputs[0]) : nan_folder(task);
 }
 
 /// The specialised loop for a plain sum over rows, which reads the input in place. Null if it does
@@ -179,11 +191,12 @@ struct Plan {
         multiplier(columns > 1 ? nullptr : multiplier_of(task, across)),
         dot(across || columns > 1 ? nullptr : dot_loop_of(task)),
         folds_blocks(!across && (folder != nullptr || multiplier != nullptr || dot != nullptr)),
-        whole_rows(
-            folds_blocks &&
-            (multiplier != nullptr || (plain_fold(task) && task.reduction->start.is_identity())) &&
-            task.shape.size() == task.kept_rank + 1 && task.operands[0].in_memory() &&
-            task.operands[0].strides.back() == 1 && task.length() <= 2 * kBlockSize),
+        whole_rows(folds_blocks &&
+                   (multiplier != nullptr ||
+                    (folder != nullptr && task.reduction->combine.output_count() == 1 &&
+                     task.reduction->start.is_identity())) &&
+                   task.shape.size() == task.kept_rank + 1 && task.operands[0].in_memory() &&
+                   task.operands[0].strides.back() == 1 && task.length() <= 2 * kBlockSize),
         kept(task.shape, task.operands, 0, task.kept_rank,
              across           ? outputs_per_tile(task, adder != nullptr)
              : whole_rows     ? kRowsPerTile
