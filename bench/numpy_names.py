@@ -1,4 +1,4 @@
-"""Times NumPy's further functions beside NumPy, at a million elements on the CPU.
+"""Times our functions of NumPy's names beside NumPy, at a million elements on the CPU.
 
 `python bench/numpy_names.py [PATTERN]` prints NumPy's time over ours for each call that matches, so
 above 1 we are faster. Functions that only make a view, or read a file, are left out.
@@ -50,7 +50,33 @@ rng.triangular(0, 1, 3, N); rng.vonmises(0, 2, N); rng.noncentral_chisquare(3, 2
 rng.noncentral_f(3, 5, 2, N); rng.geometric(0.1, N); rng.logseries(0.6, N); rng.zipf(2, N)
 rng.negative_binomial(5, 0.3, N); rng.hypergeometric(90, 70, 50, N); rng.shuffle(o)
 rng.permuted(M, axis=1)
+zeros(N); ones(N); full(N, 2.0); arange(N); linspace(0, 1, N); eye(1000); zeros_like(x)
+ones_like(x); full_like(x, 2); astype(x, float32); ascontiguousarray(M.T); clip(x, 0, 1)
+where(m, x, y); take(x, i); take_along_axis(x, i, 0); tile(v, 1000); repeat(v, 1000); roll(x, 5)
+pad(x, 3); meshgrid(v, v); concat([x, y]); stack([x, y]); tril(M); triu(M); diag(v); diagflat(v)
+nonzero(m); count_nonzero(x); all(m); any(m); sum(x); prod(s); mean(x); var(x); std(x); max(x)
+min(x); argmax(x); argmin(x); nansum(h); nanmean(h); nanmax(h); nanmin(h); cumulative_sum(x)
+cumulative_prod(s); diff(x); median(x); quantile(x, 0.3); percentile(x, 30); cov(M); corrcoef(M)
+bincount(i); bincount(k, x); histogram(x); sort(x); argsort(x); searchsorted(t, x); isin(i, j)
+isin(x, y); isin(x, y[:3]); unique_all(i); unique_counts(i); unique_inverse(i); unique_values(x)
+tensordot(M, M); einsum("ij,j", M, v); kron(M[:40, :40], M[:25, :25]); angle(z); round(x)
+round(x, 2); fix(x); nan_to_num(h); isclose(x, y); allclose(x, x); polydiv(x[:1000], v[:5])
+poly(v[:100]); roots(v[:100]); apply_along_axis(sort, 1, M); apply_over_axes(sum, M, [0])
 """
+
+
+def ufunc_calls() -> list[str]:
+    """A call of each ufunc that CALLS lacks, on floats if it takes them."""
+    found = {f.__name__: f for f in vars(np).values() if isinstance(f, np.ufunc)}
+    calls = []
+    for name, ufunc in sorted(found.items()):
+        if hasattr(nw, name) and not re.search(rf"(^|; ){name}\(", CALLS, re.MULTILINE):
+            takes_floats = any(types.startswith("d") for types in ufunc.types)
+            floats = ["M", "M"] if ufunc.signature else ["r" if name == "arccosh" else "p", "s"]
+            calls.append(
+                f"{name}({', '.join((floats if takes_floats else ['i', 'k'])[: ufunc.nin])})"
+            )
+    return calls
 
 
 def inputs() -> dict[str, Any]:
@@ -61,7 +87,7 @@ def inputs() -> dict[str, Any]:
         **{"x": x, "y": y, "o": o, "i": i, "j": j, "k": i % 3, "z": x + 1j * y, "m": x > 0},
         **{"p": rng.random(N), "s": 1 + x * 1e-4, "h": np.where(y > 1, np.nan, x), "v": x[:1000]},
         **{"t": np.sort(y[:1000]), "M": x.reshape(1000, 1000).copy(), "P": x[1:].reshape(-1, 3)},
-        **{"K": i.reshape(-1, 2) % 100, "b": i[: N // 8].astype(np.uint8)},
+        **{"K": i.reshape(-1, 2) % 100, "b": i[: N // 8].astype(np.uint8), "r": 1 + abs(x)},
     }
 
 
@@ -69,7 +95,8 @@ def seconds(call: str, names: dict[str, Any]) -> float:
     """The best of two runs, or of as many as fit in 30 ms."""
     code = compile(call, "call", "eval")
     times: list[float] = []
-    while len(times) < 2 or sum(times) < 0.03:
+    deadline = time.perf_counter() + 0.03
+    while len(times) < 2 or time.perf_counter() < deadline:
         start = time.perf_counter()
         eval(code, names)
         times.append(time.perf_counter() - start)
@@ -84,7 +111,7 @@ def main(pattern: str = "") -> None:
     theirs |= {"N": N, "rng": np.random.default_rng(0)}
     ours |= {"N": N, "rng": nw.random.default_rng(0)}
     ratios = []
-    for call in re.split(r"; |\n", CALLS.strip()):
+    for call in re.split(r"; |\n", CALLS.strip()) + ufunc_calls():
         if re.match(pattern, call):
             with np.errstate(all="ignore"):
                 reference, found = seconds(call, theirs), seconds(call, ours)

@@ -6,20 +6,18 @@
 #include "base/errors.h"
 #include "base/memo_table.h"
 #include "core/backend.h"
-#include "core/recording.h"
 #include "core/transform.h"
 #include "ir/arithmetic.h"
 #include "numweft/core/bindings.h"
 #include "numweft/manipulation.h"
 #include "ops/copies.h"
 #include "ops/elementwise/map_operation.h"
+#include "ops/followed.h"
 
 namespace numweft {
 namespace {
 
 using detail::Part;
-
-bool is_followed(const Tensor& x) { return root_of(x).tag || Tracer::active() != nullptr; }
 
 Tensor read_only(const Tensor& x) { return raw_view(x, x.internal().layout, false); }
 

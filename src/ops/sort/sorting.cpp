@@ -16,6 +16,7 @@
 #include "numweft/reductions.h"
 #include "ops/copies.h"
 #include "ops/elementwise/mixed_numbers.h"
+#include "ops/followed.h"
 #include "ops/index/index_operation.h"
 #include "ops/reduce/scans.h"
 #include "ops/rule_helpers.h"
@@ -48,11 +49,11 @@ struct Range {
   int64_t width;
 };
 
-/// The range of integers, if there are enough of them to repay finding it, and it is below 2^31.
+/// The range of integers, if there is enough `work` to repay finding it, and it is below 2^31.
 /// Labels often have a small one.
-std::optional<Range> small_range(const Tensor& x) {
+std::optional<Range> small_range(const Tensor& x, int64_t work) {
   const int64_t fewest = capabilities_of(x).queues_work ? 1 << 15 : 1 << 10;
-  if (!is_integer(x.dtype()) || x.dtype() == uint64 || x.size() < fewest) return std::nullopt;
+  if (!is_integer(x.dtype()) || x.dtype() == uint64 || work < fewest) return std::nullopt;
   const std::vector<int64_t> ends = stack({x.min(), x.max()}).to_vector<int64_t>();
   if (static_cast<uint64_t>(ends[1]) - static_cast<uint64_t>(ends[0]) > INT32_MAX)
     return std::nullopt;
@@ -78,7 +79,7 @@ UniqueResult unique_by_counting(const Tensor& x, Range range, bool wants_inverse
 UniqueResult find_unique(std::string_view name, const Tensor& x, bool wants_indices,
                          bool wants_inverse, bool wants_counts) {
   require_readable(name, x, "sort keeps the shape");
-  const std::optional<Range> range = small_range(x);
+  const std::optional<Range> range = small_range(x, x.size());
   // Counting wins while its table is no larger than the array, and stays in a cache.
   constexpr int64_t kMostBins = 1 << 21;
   if (range && !wants_indices && range->width < std::min(x.size(), kMostBins))
@@ -103,6 +104,34 @@ UniqueResult find_unique(std::string_view name, const Tensor& x, bool wants_indi
     scatter_vector(result.inverse_indices.reshape({-1}), order, cumulative_sum(heads) - 1);
   }
   return result;
+}
+
+/// `isin` by comparing with each member, if they are so few that this beats a search.
+std::optional<Tensor> isin_by_comparing(const Tensor& queries, const Tensor& members, bool invert) {
+  constexpr int64_t kQueriesForACall = 256;
+  const int64_t most = capabilities_of(members).queues_work ? 2 : 24;
+  if (members.size() > std::min(most, queries.size() / kQueriesForACall)) return std::nullopt;
+  Tensor found = queries == members[0];
+  for (int64_t i = 1; i < members.size(); ++i) found = found | (queries == members[i]);
+  return invert ? ~found : found;
+}
+
+/// `isin` by a table of the members' range, if they are integers and that is short. Finding the
+/// range would make a device that queues its work wait, so that searches instead.
+std::optional<Tensor> isin_by_table(const Tensor& queries, const Tensor& members, bool invert) {
+  if (!is_integer(queries.dtype()) || queries.dtype() == uint64 || is_followed(members) ||
+      capabilities_of(members).queues_work)
+    return std::nullopt;
+  const int64_t work = queries.size() + members.size();
+  const std::optional<Range> range = small_range(members, work);
+  // The table takes no more memory than the integers do as int64.
+  if (!range || range->width > 8 * work) return std::nullopt;
+  // Its last entry is for the integers outside the range, whose distances wrap if they are below.
+  const Tensor table = full({range->width + 2}, invert, {bool_, members.device()});
+  const auto distances = [&](const Tensor& x) { return converted(x, int64) - range->least; };
+  scatter_vector(table, distances(members), !invert);
+  return gather_vector(
+      table, converted(minimum(converted(distances(queries), uint64), range->width + 1), int64));
 }
 
 /// An exact search for integers among floats, or floats among integers. Each query is rounded to
@@ -195,7 +224,7 @@ Tensor isin(const Operand& x1, const Operand& x2, bool invert) {
   if (x2.tensor() == nullptr) return invert ? not_equal(x1, x2) : equal(x1, x2);
   if (x1.tensor() == nullptr) return invert ? all(not_equal(x1, x2)) : any(equal(x1, x2));
   const Tensor& queries = *x1.tensor();
-  const Tensor& members = *x2.tensor();
+  const Tensor members = x2.tensor()->reshape({-1});
   const DType common = promote("isin", queries.dtype(), members.dtype());
   if (members.size() == 0) return full_like(queries, invert, {bool_});
   if (is_complex(common) && loses_integers(queries.dtype(), members.dtype())) {
@@ -211,7 +240,9 @@ Tensor isin(const Operand& x1, const Operand& x2, bool invert) {
     return isin(labels[Slice{.stop = queries.size()}].reshape(queries.shape()),
                 labels[Slice{queries.size()}], invert);
   }
-  const Tensor sorted = sort(members.reshape({-1}));
+  if (std::optional<Tensor> found = isin_by_comparing(queries, members, invert)) return *found;
+  if (std::optional<Tensor> found = isin_by_table(queries, members, invert)) return *found;
+  const Tensor sorted = sort(members);
   const Tensor nearest = gather_vector(
       sorted, minimum(places_among("isin", sorted, queries, false), sorted.size() - 1));
   return invert ? nearest != queries : nearest == queries;

@@ -129,6 +129,21 @@ def test_sets(device, dtype):
     assert_same(nw.isin(x, x[0, :4], invert=True), np.isin(a, a[0, :4], invert=True))
 
 
+@pytest.mark.parametrize("count", [1, 2, 11, 3000])
+@pytest.mark.parametrize("least", [-(2**63), -70, 0, 2**63 - 5000])
+def test_membership_of_integers_in_a_short_range(device, count, least):
+    rng = np.random.default_rng(count)
+    members = least + rng.integers(0, 5000, count)
+    known = set(members.tolist())
+    ends = [-(2**63), 2**63 - 1, members.min(), members.max()]
+    queries = np.append(least + rng.integers(0, 5000, 5996), ends).reshape(2, -1)
+    for a in queries, queries.astype(np.int8):
+        expected = np.reshape([n in known for n in a[:, -300:].ravel().tolist()], (2, -1))
+        for invert in False, True:
+            found = nw.isin(put(a, device), put(members, device), invert=invert)
+            assert_same(found[:, -300:], expected != invert)
+
+
 @pytest.mark.parametrize(
     ("dtype", "least", "most"),
     [
