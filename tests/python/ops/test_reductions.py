@@ -254,3 +254,14 @@ def test_products_keep_their_exponents_in_every_layout(dtype, length):
     small = np.repeat([info.smallest_subnormal, 2.0 ** (info.maxexp - 1)], 64).astype(dtype)
     balanced = np.concatenate([small, np.full(64, 2.0 ** (info.nmant - 1), dtype)])
     assert nw.prod(nw.asarray(balanced, device="cpu")).item() == 1
+
+
+@pytest.mark.parametrize("place", [0, 4095, 4096, 2**18 - 1, 2**18, 700_000, 2**20 + 2])
+def test_one_element_decides_any_and_all(device, place):
+    a = np.zeros(2**20 + 4, bool)
+    a[place + 1] = True
+    x = put(a, device)
+    y = ~x
+    assert [x[1:].any().item(), x[1:].all().item(), x[: place + 1].any().item()] == [1, 0, 0]
+    assert [y[1:].any().item(), y[1:].all().item(), y[: place + 1].all().item()] == [1, 0, 1]
+    assert x.sum().item() == 1

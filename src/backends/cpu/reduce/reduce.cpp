@@ -12,6 +12,7 @@
 #include "backends/cpu/map/evaluator.h"
 #include "backends/cpu/reduce/fold_loops.h"
 #include "backends/cpu/reduce/product_loops.h"
+#include "backends/cpu/reduce/truth.h"
 #include "backends/cpu/runtime/thread_pool.h"
 #include "ir/dot_product.h"
 #include "ir/nan_extreme.h"
@@ -159,6 +160,22 @@ ReduceTask with_columns_last(ReduceTask task) {
   move(task.shape, 1);
   for (Access& operand : task.operands) move(operand.strides, 0);
   return task;
+}
+
+/// For `any` or `all` of a long vector, the same task on the one element that decides it.
+std::unique_ptr<ReduceTask> decided(const ReduceTask& task) {
+  constexpr int64_t kLongVector = 16384;
+  const Access& input = task.operands[0];
+  if (input.dtype != bool_ || task.shape.back() < kLongVector || !input.in_memory() ||
+      element_count(task.shape) != task.shape.back() || input.strides.back() != 1 ||
+      !task.reduction->start.is_identity() || !plain_fold(task))
+    return nullptr;
+  auto shorter = std::make_unique<ReduceTask>(task);
+  shorter->operands[0].offset += deciding_position(
+      {reinterpret_cast<const uint8_t*>(input.address()), static_cast<size_t>(task.shape.back())},
+      plain_fold(task) == ir::Fold::kMaximum);
+  shorter->shape.back() = 1;
+  return shorter;
 }
 
 struct Plan {
@@ -421,6 +438,7 @@ class Reducer {
 
 void reduce(const ReduceTask& given) {
   if (locate_extremes(given)) return;
+  if (const std::unique_ptr<ReduceTask> shorter = decided(given)) return reduce(*shorter);
   // GCC clears the whole of an empty `optional`, and a task is many kilobytes.
   std::unique_ptr<ReduceTask> moved;
   if (has_narrow_columns(given) && given.shape.size() < kMaxDimensions &&
