@@ -33,9 +33,11 @@ def tensor(x: ArrayLike) -> Tensor:
 
 def beside(x: ArrayLike, *others: object) -> Tensor:
     """`x` on the device of the arrays among `others`. Python's floats take their precision."""
+    if isinstance(x, Tensor):
+        return x
     given = [each for each in others if isinstance(each, Tensor)]
-    if isinstance(x, Tensor) or not given:
-        return tensor(x)
+    if not given:
+        return nw.asarray(x)
     floats = [nw.finfo(each.dtype).dtype for each in given if is_floating(each)]
     found = nw.asarray(x, device="cpu" if type(x) in (float, complex) else given[0].device)
     if floats and is_floating(found) and not hasattr(x, "dtype"):
@@ -45,14 +47,20 @@ def beside(x: ArrayLike, *others: object) -> Tensor:
 
 
 def tensors(*objects: ArrayLike) -> list[Tensor]:
-    return [beside(x, *objects) for x in objects]
+    found = [x for x in objects if isinstance(x, Tensor)]
+    if len(found) == len(objects):
+        return found
+    kinds = {(x.dtype, x.device): x for x in found}.values()
+    return [beside(x, *kinds) for x in objects]
 
 
 def operands(*objects: ArrayLike) -> list[Any]:
     """As `tensors`, but numbers stay weak beside an array."""
     if all(isinstance(x, (int, float, complex)) for x in objects):
         return tensors(*objects)
-    return [x if isinstance(x, (int, float, complex)) else beside(x, *objects) for x in objects]
+    return [
+        x if isinstance(x, (Tensor, int, float, complex)) else beside(x, *objects) for x in objects
+    ]
 
 
 def flat(x: ArrayLike) -> Tensor:
