@@ -5,7 +5,6 @@
 #include <cmath>
 
 #include "base/errors.h"
-#include "core/recording.h"
 #include "core/transform.h"
 #include "numweft/autograd.h"
 #include "numweft/core/bindings.h"
@@ -15,27 +14,19 @@
 #include "numweft/reductions.h"
 #include "ops/checks.h"
 #include "ops/elementwise/elementwise.h"
+#include "ops/followed.h"
 #include "ops/rule_helpers.h"
 #include "ops/shape/views.h"
+#include "ops/sort/sort_operation.h"
 
 namespace numweft {
 namespace {
 
 using ir::Value;
 
-/// A shorter row is simply sorted.
-constexpr int64_t kLongRow = 2048;
-
 constexpr uint64_t kOnes = 0x0101010101010101;
 
 // clang-format off
-/// 0 for what sorts before the pivot, 1 for its equals, and 2 for what sorts after it.
-constexpr Elementwise kSide{.name = "argpartition", .doc = "", .dtypes = Dtypes::kOrdered,
-    .value = [](Value x, Value pivot) {
-      const Value key = ir::sort_key(x, false);
-      const Value middle = ir::sort_key(pivot, false);
-      return ir::cast(key >= middle, uint8) + ir::cast(key > middle, uint8);
-    }};
 /// A carry sets the top bit of each byte that is not 0. Then a product moves the eight bits into the
 /// top byte.
 constexpr Elementwise kPacked{.name = "packbits", .doc = "", .dtypes = Dtypes::kInteger,
@@ -50,47 +41,22 @@ constexpr Elementwise kUnpacked{.name = "unpackbits", .doc = "", .dtypes = Dtype
     }};
 // clang-format on
 
-/// Checks the places of a partition, and gives its axis counted from the front.
-int partition_axis(std::string_view name, const Tensor& x, const std::vector<int64_t>& kth,
-                   int64_t axis) {
+Tensor partitioned(std::string_view name, const Tensor& x, const std::vector<int64_t>& kth,
+                   int64_t axis, bool gives_indices) {
   const int position = normalize_axis(name, axis, x.ndim());
   const int64_t n = x.shape()[position];
+  int64_t first = n;
+  int64_t stop = 0;
   for (const int64_t k : kth) {
     if (n > 0 && (k < -n || k >= n))
       fail<ValueError>("{}: kth is {}, but the axis has {} elements", name, k, n);
+    first = std::min(first, k < 0 ? k + n : k);
+    stop = std::max(stop, (k < 0 ? k + n : k) + 1);
   }
-  return position;
-}
-
-/// Whether few enough elements lie on one side of the only place, for it to pay to select them.
-bool is_near_an_end(const Tensor& x, const std::vector<int64_t>& kth, int axis) {
-  const int64_t n = x.shape()[axis];
-  if (kth.size() != 1 || n < kLongRow || is_complex(x.dtype())) return false;
-  const int64_t k = kth[0] < 0 ? kth[0] + n : kth[0];
-  return std::min(k, n - k) < n / 8;
-}
-
-/// A copy of `items` in an order that partitions `x`. The few elements up to the nearer end are
-/// selected, and change places with those that lie there.
-Tensor partitioned_near_an_end(const Tensor& x, const Tensor& items, int64_t kth, int axis) {
-  const int64_t n = x.shape()[axis];
-  const int64_t k = kth < 0 ? kth + n : kth;
-  const bool from_top = k > n / 2;
-  const int64_t count = from_top ? n - k : k + 1;
-  const auto from_end = [&](const Tensor& all) { return from_top ? flip(all, axis) : all; };
-  const Tensor best = topk(stop_gradient(x), count, {axis, from_top}).indices;
-  const Tensor sources = sort(from_top ? n - 1 - best : best, {axis});
-  // Those that lie at that end already come first in both lists, and so stay for now.
-  Dims shape = x.shape();
-  shape[axis] = count + 1;
-  const Tensor leaves = ones(shape, {uint8, x.device()});
-  put_along_axis(leaves, minimum(sources, count), 0, axis);
-  const Tensor displaced = argsort(view_range(leaves, axis, 0, count), {axis});
-  Tensor result = items.copy();
-  put_along_axis(from_end(result), sources, take_along_axis(from_end(items), displaced, axis),
-                 axis);
-  copyto(view_range(from_end(result), axis, 0, count), take_along_axis(items, best, axis));
-  return result;
+  if (is_complex(x.dtype()) || x.size() == 0 || kth.empty())
+    return gives_indices ? argsort(x, {position}) : sort(x, {position});
+  return ascontiguousarray(swapaxes(
+      partition_rows(swapaxes(x, position, -1), first, stop, gives_indices), position, -1));
 }
 
 UniqueResult unique_elements(const Tensor& x, const UniqueOptions& options) {
@@ -167,9 +133,6 @@ std::pair<Tensor, Tensor> band_indices(std::string_view name, int64_t n, int64_t
   return {summed(0, row_steps), summed(1, column_steps)};
 }
 
-/// A trace or a batch cannot follow a view of bytes as words, so there each bit is an element.
-bool is_followed(const Tensor& x) { return root_of(x).tag || Tracer::active() != nullptr; }
-
 /// The value of each bit of a byte, in the order of its elements.
 Tensor bit_values(bool is_little, Device device) {
   const Tensor places = arange(8, {uint8, device});
@@ -184,25 +147,11 @@ constexpr uint64_t powers_of_two(bool rise) {
 }  // namespace
 
 Tensor partition(const Tensor& x, const std::vector<int64_t>& kth, int64_t axis) {
-  const int position = partition_axis("partition", x, kth, axis);
-  return is_near_an_end(x, kth, position) ? partitioned_near_an_end(x, x, kth[0], position)
-                                          : sort(x, {position});
+  return partitioned("partition", x, kth, axis, false);
 }
 
 Tensor argpartition(const Tensor& x, const std::vector<int64_t>& kth, int64_t axis) {
-  const int position = partition_axis("argpartition", x, kth, axis);
-  const int64_t n = x.shape()[position];
-  if (kth.size() != 1 || n < kLongRow || is_complex(x.dtype())) return argsort(x, {position});
-  if (is_near_an_end(x, kth, position)) {
-    const Tensor places =
-        arange(n, {int64, x.device()}).reshape(collapsed(x.shape(), ~(1U << position)));
-    return partitioned_near_an_end(x, broadcast_to(places, x.shape()), kth[0], position);
-  }
-  // Values sort much faster than their positions do, and so do keys of one byte.
-  const int64_t k = kth[0] < 0 ? kth[0] + n : kth[0];
-  const Tensor values = stop_gradient(x);
-  const Tensor pivot = view_range(sort(values, {position}), position, k, k + 1);
-  return argsort(apply_elementwise(kSide, {{values, pivot}}), {position});
+  return partitioned("argpartition", x, kth, axis, true);
 }
 
 Tensor lexsort(const Tensors& keys, int64_t axis) {
@@ -300,6 +249,7 @@ Tensor packbits(const Tensor& x, int64_t axis, bool is_little) {
   Dims shape = given.shape();
   const int64_t length = shape.back();
   shape.back() = round_up(length, 8) - length;
+  // A trace or a batch cannot follow a view of bytes as words, so there each bit is an element.
   const bool is_in_words = itemsize(x.dtype()) == 1 && !is_followed(x) && given.is_contiguous() &&
                            given.internal().layout.offset % 8 == 0 && shape.back() == 0 &&
                            reinterpret_cast<uintptr_t>(given.internal().storage->data()) % 8 == 0;

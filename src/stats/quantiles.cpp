@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "base/errors.h"
+#include "core/backend.h"
 #include "core/transform.h"
 #include "numweft/elementwise.h"
 #include "numweft/indexing.h"
@@ -36,9 +37,11 @@ struct Samples {
   Dims shape;
 };
 
-/// The order statistics of ranks `lower` and `upper` in each row, by top-k selection. The ranks are
-/// equal or adjacent.
+/// The order statistics of ranks `lower` and `upper` in each row. The ranks are equal or adjacent.
 Tensor selected(const Tensor& rows, int64_t lower, int64_t upper) {
+  // A device that queues its work sorts in order to partition, so it selects the nearer end.
+  if (!capabilities_of(rows).queues_work)
+    return partition_rows(rows, lower, upper + 1, false)[{Slice{}, Slice{lower, upper + 1}}];
   const int64_t length = rows.shape()[1];
   const bool from_top = upper > length / 2;
   const Tensor part = select_first(rows, from_top ? length - lower : upper + 1, from_top).values;

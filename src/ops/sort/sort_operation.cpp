@@ -25,6 +25,7 @@ struct SortAttributes {
   bool gives_indices;
   /// For a top-k selection, how many elements to keep. It is unset for a full sort.
   std::optional<int64_t> count{};
+  std::optional<SortTask::Places> places{};
 
   friend bool operator==(const SortAttributes&, const SortAttributes&) = default;
 };
@@ -42,6 +43,7 @@ void sort_shape_rule(const Call& call, ResultSpecs& results) {
 void evaluate_sort(const Call& call, std::span<const Tensor> results) {
   const auto& sort = call.attributes.as<SortAttributes>();
   SortTask task{call.inputs[0], sort.descending, {}, {}};
+  task.places = sort.places;
   if (sort.gives_values) task.values = results.front();
   if (sort.gives_indices) task.indices = results.back();
   if (sort.count && !task.values)
@@ -172,6 +174,9 @@ Tensor sort_indices(const Tensor& x, bool descending) {
 }
 TopKResult sort_with_indices(const Tensor& x, bool descending) {
   return apply_sort(x, {descending, true, true});
+}
+Tensor partition_rows(const Tensor& x, int64_t first, int64_t stop, bool gives_indices) {
+  return apply_sort_to(x, {false, !gives_indices, gives_indices, {}, {{first, stop}}})[0];
 }
 TopKResult select_first(const Tensor& x, int64_t count, bool descending) {
   return apply_sort(x, {descending, true, true, count});

@@ -10,6 +10,10 @@ Tensor sort_values(const Tensor& x, bool descending);
 Tensor sort_indices(const Tensor& x, bool descending);
 TopKResult sort_with_indices(const Tensor& x, bool descending);
 
+/// The values or the indices of a rising sort, of which only the places from `first` to `stop` need
+/// be right. Either side of them has its elements in some order.
+Tensor partition_rows(const Tensor& x, int64_t first, int64_t stop, bool gives_indices);
+
 /// The `count` elements that would sort first, in their original order.
 TopKResult select_first(const Tensor& x, int64_t count, bool descending);
 

@@ -372,6 +372,23 @@ def test_a_partition_of_long_rows_loses_nothing(kth, device):
         assert_same(np.vstack([np.sort(part, 0) for part in parts]), np.sort(a, 0))
 
 
+@pytest.mark.parametrize("dtype", ["int16", "float16", "float32", "int64"])
+@pytest.mark.parametrize("kth", [[3], [35_000], [20_000, 21_000, -40_000], [0, -1]])
+def test_a_partition_on_the_cpu_is_one_order_for_values_positions_and_gradients(dtype, kth):
+    steps = np.arange(70_001)
+    rows = [normal(0, steps.size) * 900, steps // 3, -steps // 3, steps % 4, steps * 0]
+    for a in np.stack(rows).astype(dtype), rows[0].astype(dtype):
+        found = nw.partition(put(a, "cpu"), kth).numpy()
+        order = nw.argpartition(put(a, "cpu"), kth).numpy()
+        assert_same(found, np.take_along_axis(a, order, -1))
+        assert_same(np.sort(order), np.broadcast_to(steps, a.shape))
+        parts = np.split(found, np.sort([k % steps.size + i for k in kth for i in (0, 1)]), -1)
+        assert_same(np.hstack([np.sort(part) for part in parts]), np.sort(a))
+    if dtype == "float32":
+        slopes = nw.grad(lambda x: nw.partition(x, kth) @ put(steps.astype(dtype), "cpu"))
+        assert_same(slopes(put(a, "cpu")), np.argsort(order).astype(dtype))
+
+
 def test_lists_go_beside_the_arrays_with_their_digits(device):
     x = nw.zeros(1, device=device)
     assert nw.hstack([[1.0], x, 2]).device == device

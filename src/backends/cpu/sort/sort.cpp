@@ -12,6 +12,7 @@
 
 #include "backends/cpu/runtime/memory.h"
 #include "backends/cpu/sort/sort_keys.h"
+#include "backends/cpu/sort/split.h"
 #include "numweft/runtime.h"
 
 namespace numweft::cpu {
@@ -147,6 +148,29 @@ void sort_indices(const Bits* from, int64_t* indices, int64_t length, const Keys
   for_each_index(length, [=](int64_t i) { pairs[i] &= index_mask; });
 }
 
+/// Sorts only the part of a row that holds the task's places. False means that it has done nothing.
+template <class Bits>
+bool partition(const SortTask& task, int64_t row, const Keys<Bits> keys, void* scratch,
+               int threads) {
+  const std::optional<SortTask::Places> middle = split_around_places(task, row);
+  if (!middle) return false;
+  const int64_t count = middle->stop - middle->first;
+  if (!task.indices) {
+    Bits* const values = row_of<Bits>(*task.values, row) + middle->first;
+    sort_values(std::vector(values, values + count).data(), values, count, keys, scratch, threads);
+    return true;
+  }
+  const Bits* const from = row_of<Bits>(task.input, row);
+  int64_t* const indices = row_of<int64_t>(*task.indices, row) + middle->first;
+  const std::vector positions(indices, indices + count);
+  std::vector<Bits> elements(count);
+  std::ranges::transform(positions, elements.begin(), [=](int64_t i) { return from[i]; });
+  sort_indices(elements.data(), indices, count, keys, scratch, threads);
+  std::transform(indices, indices + count, indices, [&](int64_t i) { return positions[i]; });
+  if (task.values) fetch_values<Bits>(task, row);
+  return true;
+}
+
 }  // namespace
 
 void sort(const SortTask& task) {
@@ -163,6 +187,7 @@ void sort(const SortTask& task) {
         task.rows(), shares_rows ? task.rows() : grain_of(task), [&](int64_t begin, int64_t end) {
           const Scratch scratch(wide_pairs ? 16 * length : sizeof(Bits) == 1 ? 2 * length : 0);
           for (int64_t row = begin; row < end; ++row) {
+            if (task.places && partition(task, row, keys, scratch.data(), threads)) continue;
             const Bits* from = row_of<Bits>(task.input, row);
             if (!task.indices) {
               sort_values(from, row_of<Bits>(*task.values, row), length, keys, scratch.data(),
