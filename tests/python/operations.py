@@ -371,7 +371,7 @@ CASES += [
     ],
     real("sph_harm_y", lambda x, y: special.sph_harm_y(3, -1, x, y), (3,), (3,), **POSITIVE),
     *cases_of(nw, "median nanmin nanmax", **REAL),
-    *cases_of(nw, "nansum nanmean cov"),
+    *cases_of(nw, "nansum nanmean nanprod nanvar nanstd cov"),
     both("corrcoef", lambda x: nw.corrcoef(x)[0, 1], (2, 5)),
     real("quantile", lambda x: nw.quantile(x, 0.3, 1), M),
     real("percentile", lambda x: nw.percentile(x, [20, 90]), M),

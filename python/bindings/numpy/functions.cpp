@@ -27,11 +27,6 @@ Tensor accumulated(Array x, int64_t axis, MaybeDType dtype) {
 }
 
 template <auto kFunction>
-Tensor spread(Array x, MaybeAxes axis, double correction, bool keepdims) {
-  return kFunction(x, {axis.value_or(Axes()), correction, keepdims});
-}
-
-template <auto kFunction>
 Tensor at_levels(Array x, const std::vector<double>& q, MaybeAxes axis, bool keepdims,
                  Text method) {
   return kFunction(x, q, {axis.value_or(Axes()), keepdims, method});
@@ -73,13 +68,8 @@ void bind_numpy(nb::module_& module) {
   bind("nanargmin", located<nanargmin>);
   bind("nancumsum", accumulated<nancumsum>);
   bind("nancumprod", accumulated<nancumprod>);
-  bind("nanvar", spread<nanvar>);
-  bind("nanstd", spread<nanstd>);
   bind("nanquantile", at_levels<nanquantile>);
   bind("nanpercentile", at_levels<nanpercentile>);
-  bind("nanprod", [](Array x, MaybeAxes axis, MaybeDType dtype, bool keepdims) {
-    return nanprod(x, {axis.value_or(Axes()), dtype, keepdims});
-  });
   bind("average", [](Array x, Array weights, MaybeAxes axis, bool keepdims) {
     return average(x, weights, {axis.value_or(Axes()), keepdims});
   });

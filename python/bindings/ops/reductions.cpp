@@ -102,20 +102,21 @@ Tensor masked_nanmean(const Tensor& x, const Axes& axis, MaybeDType dtype,
   return masked_mean(x, axis, dtype, out, keepdims, mask_for(x, *mask) & ~isnan(x));
 }
 
-template <bool kTakesRoot>
+/// `kFunction` is a variance or its root, and `kWithoutNan` is the same with NaN left out.
+template <auto kFunction, auto kWithoutNan>
 Tensor spread(const Tensor& x, const Axes& axis, MaybeDType dtype, const MaybeDestination& out,
               double ddof, bool keepdims, const MaybeTensor& mask, double correction) {
   if (ddof != 0 && correction != 0) throw ValueError("ddof and correction are one thing; give one");
   const VarianceOptions options{axis, ddof + correction, keepdims};
   const Tensor values = floats_of(x, dtype);
-  if (!mask) return stored(kTakesRoot ? std_(values, options) : var(values, options), out);
+  if (!mask) return stored(kFunction(values, options), out);
   // NaN stands for what the mask leaves out, so a NaN that it keeps is put back afterwards.
   const Tensor keeps = mask_for(x, *mask);
   const DType type = mean(zeros({}, {values.dtype(), x.device()})).dtype();
-  const Tensor kept = where(keeps, astype(values, type, {.copy = false}), NAN);
-  return stored(where(any(keeps & isnan(values), {axis, keepdims}), NAN,
-                      kTakesRoot ? nanstd(kept, options) : nanvar(kept, options)),
-                out);
+  const Tensor found =
+      kWithoutNan(where(keeps, astype(values, type, {.copy = false}), NAN), options);
+  if (kFunction == kWithoutNan) return stored(found, out);
+  return stored(where(any(keeps & isnan(values), {axis, keepdims}), NAN, found), out);
 }
 
 }  // namespace
@@ -144,11 +145,11 @@ void bind_reductions(nb::module_& module, TensorClass& tensor) {
                    "Whether no element is zero.");
   define_reduction("any", truth<any, false>, out, keepdims, nb::kw_only(), mask,
                    "Whether some element is not zero.");
-  define_reduction("var", spread<false>, dtype, out, "ddof"_a = 0.0, keepdims, nb::kw_only(), mask,
-                   "correction"_a = 0.0,
+  define_reduction("var", spread<var, nanvar>, dtype, out, "ddof"_a = 0.0, keepdims, nb::kw_only(),
+                   mask, "correction"_a = 0.0,
                    "The variance. The count less `correction` divides the sum of squares.");
-  define_reduction("std", spread<true>, dtype, out, "ddof"_a = 0.0, keepdims, nb::kw_only(), mask,
-                   "correction"_a = 0.0, "The square root of `var`.");
+  define_reduction("std", spread<std_, nanstd>, dtype, out, "ddof"_a = 0.0, keepdims, nb::kw_only(),
+                   mask, "correction"_a = 0.0, "The square root of `var`.");
   define_reduction("argmax", position<argmax>, out, nb::kw_only(), keepdims,
                    "Where the largest element, or else NaN, is first found.");
   define_reduction("argmin", position<argmin>, out, nb::kw_only(), keepdims,
@@ -165,14 +166,24 @@ void bind_reductions(nb::module_& module, TensorClass& tensor) {
                   "log(sum(exp(a))), without overflow.");
   define_function(module, "median", reduce_into<median>, "a"_a, out, keepdims,
                   "The middle element, or the mean of the middle two. NaN wins.");
-  define_function(module, "nanmean", masked_nanmean, "a"_a, dtype, out, keepdims, mask,
-                  "The mean of the elements that are not NaN.");
-  define_function(module, "nanmin", extreme<nanmin, fmin>, "a"_a, out, keepdims, initial, mask,
-                  "The least element that is not NaN.");
-  define_function(module, "nanmax", extreme<nanmax, fmax>, "a"_a, out, keepdims, initial, mask,
-                  "The largest element that is not NaN.");
-  define_function(module, "nansum", accumulate<nansum, 0>, "a"_a, dtype, out, keepdims, initial,
-                  mask, "The sum of the elements that are not NaN.");
+  const auto define_positional = [&](const char* name, const auto& function, const auto&... extra) {
+    module.def(name, giving_out(name, +function), "a"_a, optional("axis"), extra...);
+  };
+  define_positional("nanmean", masked_nanmean, dtype, out, keepdims, nb::kw_only(), mask,
+                    "The mean of the elements that are not NaN.");
+  define_positional("nanmin", extreme<nanmin, fmin>, out, keepdims, initial, mask,
+                    "The least element that is not NaN.");
+  define_positional("nanmax", extreme<nanmax, fmax>, out, keepdims, initial, mask,
+                    "The largest element that is not NaN.");
+  define_positional("nansum", accumulate<nansum, 0>, dtype, out, keepdims, initial, mask,
+                    "The sum of the elements that are not NaN.");
+  define_positional("nanprod", accumulate<nanprod, 1>, dtype, out, keepdims, initial, mask,
+                    "The product of the elements that are not NaN.");
+  define_positional("nanvar", spread<nanvar, nanvar>, dtype, out, "ddof"_a = 0.0, keepdims,
+                    nb::kw_only(), mask, "correction"_a = 0.0,
+                    "The variance of the elements that are not NaN.");
+  define_positional("nanstd", spread<nanstd, nanstd>, dtype, out, "ddof"_a = 0.0, keepdims,
+                    nb::kw_only(), mask, "correction"_a = 0.0, "The square root of `nanvar`.");
   define_function(module, "cumulative_sum", cumulative<cumulative_sum>, "x"_a, optional("dtype"),
                   "include_initial"_a = false, "Running sums.");
   define_function(module, "cumulative_prod", cumulative<cumulative_prod>, "x"_a, optional("dtype"),

@@ -166,10 +166,7 @@ from numweft._numpy._statistics import nancumprod as nancumprod
 from numweft._numpy._statistics import nancumsum as nancumsum
 from numweft._numpy._statistics import nanmedian as nanmedian
 from numweft._numpy._statistics import nanpercentile as nanpercentile
-from numweft._numpy._statistics import nanprod as nanprod
 from numweft._numpy._statistics import nanquantile as nanquantile
-from numweft._numpy._statistics import nanstd as nanstd
-from numweft._numpy._statistics import nanvar as nanvar
 from numweft._numpy._statistics import ptp as ptp
 
 # Second spellings.

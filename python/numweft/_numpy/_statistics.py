@@ -11,7 +11,6 @@ from numweft._numpy._arguments import (
     Varying,
     along,
     beside,
-    cast,
     into,
     tensor,
     tensors,
@@ -51,30 +50,6 @@ def nancumprod(
     return into(out, _numpy.nancumprod(*along(a, axis), dtype))
 
 
-def _mask(where: ArrayLike, x: Tensor) -> Tensor:
-    mask = beside(where, x)
-    if mask.dtype != nw.bool_:
-        raise TypeError(f"where must be bools, not {mask.dtype}")
-    return nw.broadcast_to(mask, x.shape)
-
-
-def nanprod(
-    a: ArrayLike,
-    axis: Axes | None = None,
-    dtype: DTypeLike | None = None,
-    out: Tensor | None = None,
-    keepdims: bool = False,
-    initial: complex | None = None,
-    where: ArrayLike | None = None,
-) -> Tensor:
-    """The product of the elements that are not NaN."""
-    x = beside(a, where)
-    product = _numpy.nanprod(
-        x if where is None else nw.where(_mask(where, x), x, True), axis, dtype, keepdims
-    )
-    return into(out, product if initial is None else product * initial)
-
-
 def ptp(
     a: ArrayLike, axis: Axes | None = None, out: Tensor | None = None, keepdims: bool = False
 ) -> Tensor:
@@ -111,50 +86,6 @@ def nanargmin(
 ) -> Tensor:
     """Where the smallest element that is not NaN is first found."""
     return into(out, _numpy.nanargmin(tensor(a), axis, keepdims))
-
-
-def _correction(name: str, ddof: float, correction: float | None) -> float:
-    if correction is not None and ddof != 0:
-        raise ValueError(f"{name}: ddof and correction are one option, so give only one")
-    return ddof if correction is None else correction
-
-
-def nanvar(
-    a: ArrayLike,
-    axis: Axes | None = None,
-    dtype: DTypeLike | None = None,
-    out: Tensor | None = None,
-    ddof: float = 0,
-    keepdims: bool = False,
-    *,
-    where: ArrayLike | None = None,
-    correction: float | None = None,
-) -> Tensor:
-    """The variance of the elements that are not NaN."""
-    lost = _correction("nanvar", ddof, correction)
-    if where is not None:
-        x = beside(a, where)
-        return nw.var(x, axis, dtype, out, lost, keepdims, where=_mask(where, x) & ~nw.isnan(x))
-    return into(out, _numpy.nanvar(cast(tensor(a), dtype), axis, lost, keepdims))
-
-
-def nanstd(
-    a: ArrayLike,
-    axis: Axes | None = None,
-    dtype: DTypeLike | None = None,
-    out: Tensor | None = None,
-    ddof: float = 0,
-    keepdims: bool = False,
-    *,
-    where: ArrayLike | None = None,
-    correction: float | None = None,
-) -> Tensor:
-    """The square root of `nanvar`."""
-    lost = _correction("nanstd", ddof, correction)
-    if where is not None:
-        x = beside(a, where)
-        return nw.std(x, axis, dtype, out, lost, keepdims, where=_mask(where, x) & ~nw.isnan(x))
-    return into(out, _numpy.nanstd(cast(tensor(a), dtype), axis, lost, keepdims))
 
 
 def nanmedian(
