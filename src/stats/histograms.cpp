@@ -13,6 +13,7 @@
 #include "numweft/sorting.h"
 #include "numweft/statistics.h"
 #include "ops/checks.h"
+#include "ops/followed.h"
 #include "ops/reduce/integer_statistics.h"
 #include "ops/rule_helpers.h"
 #include "ops/sort/sort_operation.h"
@@ -42,23 +43,36 @@ int64_t bins_needed(const Tensor& bins) {
                    greatest == INT64_MAX ? INT64_MAX : bins.min().item<int64_t>());
 }
 
-Tensor equal_edges(const Tensor& x, int64_t bins, const HistogramOptions& options) {
-  if (bins < 1 || bins == INT64_MAX)
-    fail<ValueError>("histogram: bins is {}, but must be 1 or more", bins);
-  if (!options.range && x.size() > 0) require_readable("histogram", x, "give a range, or edges");
-  auto [low, high] = options.range   ? *options.range
-                     : x.size() == 0 ? std::pair(0.0, 1.0)
-                                     : std::pair(x.min().item<double>(), x.max().item<double>());
+/// The ends of the range, in float64. They are on the host, unless they are not known there.
+std::pair<Tensor, Tensor> range_of(const Tensor& x, const HistogramOptions& options) {
+  if (!options.range && x.size() > 0) {
+    if (is_followed(x) && holds_dtype(x.device(), float64)) {
+      const Tensor low = converted(x.min(), float64);
+      const Tensor high = converted(x.max(), float64);
+      return {checked_copy("histogram", low, isfinite(high - low), "the range must be finite"),
+              high};
+    }
+    require_readable("histogram", x, "give a range, or edges");
+  }
+  const auto [low, high] = options.range ? *options.range
+                           : x.size() == 0
+                               ? std::pair(0.0, 1.0)
+                               : std::pair(x.min().item<double>(), x.max().item<double>());
   if (!(low <= high) || !std::isfinite(high - low))
     fail<ValueError>("histogram: the range is from {} to {}, but must be finite, and rise", low,
                      high);
-  const double margin = low == high ? 0.5 : 0;
+  return {full({}, low, {float64, Device()}), full({}, high, {float64, Device()})};
+}
+
+Tensor equal_edges(const Tensor& x, int64_t bins, const HistogramOptions& options) {
+  if (bins < 1 || bins == INT64_MAX)
+    fail<ValueError>("histogram: bins is {}, but must be 1 or more", bins);
+  const auto [low, high] = range_of(x, options);
+  const Tensor margin = converted(low == high, float64) / 2;
   // The edges are computed in the same steps as NumPy's, so that they round alike.
-  Tensor edges = arange(bins + 1, {float64, Device()}) *
-                     ((high - low + 2 * margin) / static_cast<double>(bins)) +
-                 (low - margin);
-  copyto(edges[-1], high + margin);
-  return edges;
+  const Tensor step = (high - low + 2 * margin) / bins;
+  return concat(
+      {arange(bins, same_kind(low)) * step + (low - margin), (high + margin).reshape({1})});
 }
 
 Tensor rising_edges(const Tensor& given) {

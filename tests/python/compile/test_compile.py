@@ -274,7 +274,6 @@ def test_reading_a_value_in_a_trace_names_the_operation(device, function, name):
     [
         (print, "print", "print it outside"),
         (lambda x: nw.bincount(x.reshape(-1)), "bincount", "scatter_reduce"),
-        (nw.histogram, "histogram", "give a range"),
         (lambda x: nw.percentile(x, x.reshape(-1)), "percentile", "pass numbers"),
         (lambda x: nw.zeros(x.sum()), "zeros", "pass a Python int"),
         (lambda x: x[: x.sum()], "slicing", "arange"),

@@ -68,6 +68,25 @@ def test_nan_gets_no_part_of_an_extreme_s_gradient(device):
     assert slopes.tolist() == [[0.5, 0, 0.5], [0, 0, 0], [0, 1, 0]]
 
 
+@pytest.mark.parametrize("dtype", ["int32", "float32", "float64"])
+def test_a_histogram_finds_its_range_under_compile_and_vmap(device, dtype):
+    if not nw.holds_dtype(device, "float64"):
+        with pytest.raises(ValueError, match="give a range"):
+            nw.compile(nw.histogram)(nw.ones(3, device=device))
+        return
+    # Many elements lie on an edge, and the last row has no width.
+    rows = (whole(1, 3, 400, low=-9, high=22) * [[1], [3], [0]]).astype(dtype)
+    compiled = nw.compile(nw.histogram)
+    batched = nw.vmap(nw.histogram)(put(rows, device))
+    for i, row in enumerate(rows):
+        counts, edges = np.histogram(row.astype("float64"))
+        for found in compiled(put(row, device)), [part[i] for part in batched]:
+            assert_same(found[0], counts)
+            assert_close(found[1], edges, rtol=1e-7)
+    with pytest.raises(ValueError, match=r"histogram: .*finite"):
+        compiled(put(np.float32([0, np.inf]), device))[0].tolist()
+
+
 def test_histograms(device):
     a, weights, counts = (
         whole(1, 50, 40, low=-9, high=9) / 2,
