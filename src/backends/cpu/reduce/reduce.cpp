@@ -128,13 +128,21 @@ int64_t outputs_per_tile(const ReduceTask& task, bool has_adder) {
              : most;
 }
 
-/// Whether it folds short rows of a gather. Lanes across those would each read another cache line.
-bool folds_gathered_rows(const ReduceTask& task) {
+/// Whether it folds short rows whose terms must first be gathered or computed. One block then takes
+/// many rows. Lanes across those would each read another cache line.
+bool folds_short_rows(const ReduceTask& task) {
+  const auto inputs = task.operands.span().first(task.reduction->start.input_count());
   const auto is_gathered_row = [](const Access& x) {
     return x.lookup.is_gather() && x.strides.back() == 1;
   };
+  const auto runs_along = [](const Access& x) {
+    return x.strides.back() == 0 || x.strides.back() == 1;
+  };
   return task.shape.size() == 2 && task.length() >= 8 && task.length() <= kBlockSize / 2 &&
-         std::ranges::any_of(task.operands, is_gathered_row) && block_folder(task) != nullptr;
+         (std::ranges::any_of(inputs, is_gathered_row) ||
+          (!task.reduction->start.is_identity() && task.length() >= 16 &&
+           std::ranges::all_of(inputs, runs_along))) &&
+         block_folder(task) != nullptr;
 }
 
 /// Whether the outputs are the columns of a matrix whose rows are too short to be blocks.
@@ -201,7 +209,7 @@ struct Plan {
 
   Plan(const ReduceTask& task, int64_t row_length)
       : columns(row_length),
-        rows_in_blocks(folds_gathered_rows(task)),
+        rows_in_blocks(folds_short_rows(task)),
         across(!rows_in_blocks && columns == 1 && lanes_are_outputs(task)),
         folder(across || columns > 1 ? nullptr : block_folder(task)),
         adder(across ? rows_adder(task) : nullptr),
