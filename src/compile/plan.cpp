@@ -38,6 +38,7 @@ Program optimized(Program program) {
   drop_dead_steps(program);
   spare_saved_values(program);
   unroll_small_pools(program);
+  sum_vector_products(program);
   choose_layouts(program);
   fuse_formulas(program);
   fuse_epilogues(program);

@@ -125,6 +125,8 @@ void drop_dead_steps(Program& program);
 void spare_saved_values(Program& program);
 /// A small pool of the result of a map becomes a map too.
 void unroll_small_pools(Program& program);
+/// A product of a vector and the result of a map becomes a reduction.
+void sum_vector_products(Program& program);
 /// Images are kept channels-last around convolutions.
 void choose_layouts(Program& program);
 void fuse_formulas(Program& program);

@@ -14,7 +14,14 @@ namespace {
 
 using ir::Values;
 
-/// The sum of the products of `factors` inputs.
+bool is_dense(const MatmulTask& task) {
+  const Dims shape = task.result_shape();
+  return broadcast_strides(shape, task.c.access().strides, shape) ==
+         broadcast_strides(shape, contiguous_strides(shape), shape);
+}
+
+}  // namespace
+
 const ir::Reduction& sum_of_products(int factors, DType input, DType output) {
   if (factors == 2 && input == output && input == accumulator_dtype(input) && is_floating(input))
     return ir::dot_product(input);
@@ -33,14 +40,6 @@ const ir::Reduction& sum_of_products(int factors, DType input, DType output) {
                          [&](const Values& x) { return Values{ir::cast(x[0], output)}; })};
   });
 }
-
-bool is_dense(const MatmulTask& task) {
-  const Dims shape = task.result_shape();
-  return broadcast_strides(shape, task.c.access().strides, shape) ==
-         broadcast_strides(shape, contiguous_strides(shape), shape);
-}
-
-}  // namespace
 
 void reduce_into_result(Backend& backend, const MatmulTask& task, const Accesses& factors,
                         int64_t length) {

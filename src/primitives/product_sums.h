@@ -8,6 +8,9 @@
 
 namespace numweft {
 
+/// The sum of the products of `factors` inputs, which are one or two.
+const ir::Reduction& sum_of_products(int factors, DType input, DType output);
+
 /// Computes c = epilogue(the sum of the product of `factors` over an axis of size `length`). Each
 /// factor has strides for the result's dimensions, and then one for the summed axis.
 void reduce_into_result(Backend& backend, const MatmulTask& task, const Accesses& factors,

@@ -100,6 +100,22 @@ def test_a_dear_formula_is_stored_and_not_computed_for_each_neighbour(device):
     check(device, stencil, [normal(0, 600, 600)], 2)
 
 
+@pytest.mark.parametrize(
+    ("function", "shapes", "steps_on_cpu"),
+    [
+        (lambda xp, x, w, s: x @ (xp.floor(w * 9) * s).T, [(1, 300), (70, 300), (70, 1)], 1),
+        (lambda xp, x, a: x @ xp.tanh(a), [(130,), (130, 50)], 2),
+        (lambda xp, x, a: (a * 2).T @ x, [(130,), (130, 50)], 2),
+        (lambda xp, x, y: x[::-1] @ (y + 1), [(500,), (500,)], 1),
+        (lambda xp, a, x: (a + 1) @ x, [(5, 3, 9, 11), (3, 11, 1)], 2),
+        (lambda xp, p, x: xp.exp(-((p[:, None] - p) ** 2).sum(-1)) @ x, [(200, 3), (200,)], 1),
+    ],
+)
+def test_a_product_with_a_vector_computes_its_matrix(device, function, shapes, steps_on_cpu):
+    arrays = [normal(i, *shape) for i, shape in enumerate(shapes)]
+    check(device, function, arrays, steps_on_cpu if device == "cpu" else 1)
+
+
 def test_a_rotary_embedding_is_one_kernel(device):
     check(device, rotary, [normal(0, 3, 50, 32), normal(1, 50, 16), normal(2, 50, 16)], 1)
 
