@@ -265,3 +265,16 @@ def test_one_element_decides_any_and_all(device, place):
     assert [x[1:].any().item(), x[1:].all().item(), x[: place + 1].any().item()] == [1, 0, 0]
     assert [y[1:].any().item(), y[1:].all().item(), y[: place + 1].all().item()] == [1, 0, 1]
     assert x.sum().item() == 1
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int64", "int16"])
+@pytest.mark.parametrize("name", ["sum", "max", "min"])
+def test_short_rows_and_narrow_columns_of_every_length_on_the_cpu(dtype, name):
+    for length in [*range(1, 42), 63, 64, 65, 95, 127, 129, 300, 513]:
+        a = whole(length, 3, 141, length + 2, dtype=dtype, low=-99, high=99)
+        if "float" in dtype:
+            a[0, 5, length], a[1, 0, 1], a[2, 140, length // 2 + 1] = np.nan, np.nan, np.inf
+        x = put(a, "cpu")
+        for view in np.s_[:], np.s_[:, ::-1, 1:-1], np.s_[1, :length, 1:]:
+            for axis in -1, -2:
+                assert_same(getattr(nw, name)(x[view], axis), getattr(np, name)(a[view], axis))

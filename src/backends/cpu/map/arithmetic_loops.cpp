@@ -167,28 +167,6 @@ Loop scalar_loop_for(Op op) {
   }
 }
 
-template <class T>
-void add_rows(void* sums, const void* first, int64_t step, int64_t rows, int64_t count) {
-  T* const totals = static_cast<T*>(sums);
-  const T* x = static_cast<const T*>(first);
-  const hn::ScalableTag<T> tag;
-  if (const auto lanes = static_cast<size_t>(count); lanes < hn::Lanes(tag)) {
-    auto total = hn::LoadN(tag, totals, lanes);
-    for (; rows > 0; --rows, x += step) total = hn::Add(total, hn::LoadN(tag, x, lanes));
-    return hn::StoreN(total, tag, totals, lanes);
-  }
-  // Several streams keep the memory busier than one, and the sums are stored less often.
-  for (; rows >= 4; rows -= 4, x += 4 * step) {
-#pragma GCC ivdep
-    for (int64_t i = 0; i < count; ++i)
-      totals[i] = totals[i] + x[i] + x[step + i] + x[2 * step + i] + x[3 * step + i];
-  }
-  for (; rows > 0; --rows, x += step) {
-#pragma GCC ivdep
-    for (int64_t i = 0; i < count; ++i) totals[i] += x[i];
-  }
-}
-
 /// The grid is a copy, since a store could be to the caller's for all that the compiler knows.
 template <class T>
 void offsets_loop(T* out, OffsetGrid grid) {
@@ -211,10 +189,6 @@ Loop select_loop(DType dtype) {
 void write_offset_grid(void* result, int bytes, const OffsetGrid& grid) {
   bytes == 4 ? offsets_loop(static_cast<uint32_t*>(result), grid)
              : offsets_loop(static_cast<uint64_t*>(result), grid);
-}
-
-RowsAdder find_adder(DType dtype) {
-  return dtype == float32 ? add_rows<float> : dtype == float64 ? add_rows<double> : nullptr;
 }
 
 Loop find_scalar_arithmetic(Op op, DType dtype) {
@@ -257,7 +231,6 @@ namespace {
 
 HWY_EXPORT(find_arithmetic_loop);
 HWY_EXPORT(find_scalar_arithmetic);
-HWY_EXPORT(find_adder);
 HWY_EXPORT(write_offset_grid);
 
 template <int kBytes>
@@ -287,8 +260,6 @@ Loop copy_loop(DType dtype) {
 Loop find_scalar_loop(ir::Op op, DType dtype) {
   return HWY_DYNAMIC_DISPATCH(find_scalar_arithmetic)(op, dtype);
 }
-
-RowsAdder find_rows_adder(DType dtype) { return HWY_DYNAMIC_DISPATCH(find_adder)(dtype); }
 
 void write_offsets(void* result, int bytes, const OffsetGrid& grid) {
   HWY_DYNAMIC_DISPATCH(write_offset_grid)(result, bytes, grid);

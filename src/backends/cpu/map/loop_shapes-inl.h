@@ -70,7 +70,7 @@ HWY_FLATTEN void vector_loop(void* result, const void* a, const void* b, const v
 /// Calls `visit` with a value of the C++ type that holds `dtype`. A bool is a byte, and a narrow
 /// float its bits.
 template <class Visit>
-Loop visit_real_type(DType dtype, const Visit& visit) {
+auto visit_real_type(DType dtype, const Visit& visit) {
   switch (dtype) {
     case int8: return visit(int8_t{});
     case int16: return visit(int16_t{});

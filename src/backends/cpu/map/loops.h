@@ -24,12 +24,6 @@ Loop copy_loop(DType dtype);
 /// The loop that repeats the first element of its operand.
 Loop spread_loop(DType dtype);
 
-/// Adds to `count` sums, in order, rows that start `step` elements apart.
-using RowsAdder = void (*)(void* sums, const void* first, int64_t step, int64_t rows,
-                           int64_t count);
-/// Null if there is none.
-RowsAdder find_rows_adder(DType dtype);
-
 /// The offsets of a rectangle's elements.
 struct OffsetGrid {
   int64_t rows;

@@ -1,4 +1,4 @@
-// Loops that fold a run of elements into one.
+// Loops that fold runs of elements, or the columns of a few rows.
 
 #include <algorithm>
 #include <array>
@@ -67,20 +67,9 @@ hn::TFromD<Tag> across_lanes(Tag tag, hn::Vec<Tag> x) {
 enum class Terms : uint8_t { kElements, kNumbers, kSquares, kProducts };
 
 template <class T, Fold kFold, Terms kTerms = Terms::kElements>
-void float_fold(void* result, const void* a, const void* b, const void* /*c*/, int64_t count) {
+HWY_INLINE T fold_floats(const T* x, const T* y, int64_t count) {
   const hn::ScalableTag<T> tag;
   const auto lanes = static_cast<int64_t>(hn::Lanes(tag));
-  const T* x = static_cast<const T*>(a);
-  const T* y = kTerms == Terms::kProducts ? static_cast<const T*>(b) : x;
-  // Pairwise summation keeps the error of a long sum from growing with its length.
-  if (kFold == Fold::kSum && count > 8192) {
-    const int64_t half = count / 128 * 64;
-    std::array<T, 2> sums;
-    float_fold<T, kFold, kTerms>(sums.data(), x, y, nullptr, half);
-    float_fold<T, kFold, kTerms>(&sums[1], x + half, y + half, nullptr, count - half);
-    *static_cast<T*>(result) = sums[0] + sums[1];
-    return;
-  }
   constexpr T kInfinity = std::numeric_limits<T>::infinity();
   constexpr T kLoser = kFold == Fold::kMaximum ? -kInfinity : kInfinity;
   const auto identity = hn::Set(tag, selects(kFold) ? kLoser : T{kFold == Fold::kProduct});
@@ -93,27 +82,105 @@ void float_fold(void* result, const void* a, const void* b, const void* /*c*/, i
     return joined<kFold>(total, kTerms == Terms::kElements ? next : hn::Mul(next, factor));
   };
   auto first = identity;
-  auto second = identity;
-  auto third = identity;
-  auto fourth = identity;
   int64_t i = 0;
-  for (; i + 4 * lanes <= count; i += 4 * lanes) {
-    first = fold(first, hn::LoadU(tag, x + i), hn::LoadU(tag, y + i));
-    second = fold(second, hn::LoadU(tag, x + i + lanes), hn::LoadU(tag, y + i + lanes));
-    third = fold(third, hn::LoadU(tag, x + i + 2 * lanes), hn::LoadU(tag, y + i + 2 * lanes));
-    fourth = fold(fourth, hn::LoadU(tag, x + i + 3 * lanes), hn::LoadU(tag, y + i + 3 * lanes));
+  if (count >= 4 * lanes) {
+    auto second = identity;
+    auto third = identity;
+    auto fourth = identity;
+    for (; i + 4 * lanes <= count; i += 4 * lanes) {
+      first = fold(first, hn::LoadU(tag, x + i), hn::LoadU(tag, y + i));
+      second = fold(second, hn::LoadU(tag, x + i + lanes), hn::LoadU(tag, y + i + lanes));
+      third = fold(third, hn::LoadU(tag, x + i + 2 * lanes), hn::LoadU(tag, y + i + 2 * lanes));
+      fourth = fold(fourth, hn::LoadU(tag, x + i + 3 * lanes), hn::LoadU(tag, y + i + 3 * lanes));
+    }
+    first = joined<kFold>(joined<kFold>(first, second), joined<kFold>(third, fourth));
   }
-  for (; i < count; i += lanes) {
+  for (; i + lanes <= count; i += lanes)
+    first = fold(first, hn::LoadU(tag, x + i), hn::LoadU(tag, y + i));
+  if (i < count) {
     first = fold(first, hn::LoadNOr(identity, tag, x + i, count - i),
                  hn::LoadNOr(identity, tag, y + i, count - i));
   }
-  const auto total = joined<kFold>(joined<kFold>(first, second), joined<kFold>(third, fourth));
   const bool has_no_number = kTerms == Terms::kNumbers && std::all_of(x, x + count, [](T element) {
                                return std::isnan(element);
                              });
-  *static_cast<T*>(result) = hn::AllFalse(tag, is_nan) && !has_no_number
-                                 ? across_lanes<kFold>(tag, total)
-                                 : std::numeric_limits<T>::quiet_NaN();
+  return hn::AllFalse(tag, is_nan) && !has_no_number ? across_lanes<kFold>(tag, first)
+                                                     : std::numeric_limits<T>::quiet_NaN();
+}
+
+template <class T, Fold kFold, Terms kTerms = Terms::kElements>
+void float_fold(void* result, const void* a, const void* b, const void* /*c*/, int64_t count) {
+  const T* x = static_cast<const T*>(a);
+  const T* y = kTerms == Terms::kProducts ? static_cast<const T*>(b) : x;
+  if (kFold != Fold::kSum || count <= 8192) {
+    *static_cast<T*>(result) = fold_floats<T, kFold, kTerms>(x, y, count);
+    return;
+  }
+  // Pairwise summation keeps the error of a long sum from growing with its length.
+  const int64_t half = count / 128 * 64;
+  std::array<T, 2> sums;
+  float_fold<T, kFold, kTerms>(sums.data(), x, y, nullptr, half);
+  float_fold<T, kFold, kTerms>(&sums[1], x + half, y + half, nullptr, count - half);
+  *static_cast<T*>(result) = sums[0] + sums[1];
+}
+
+template <class T, Fold kFold, Terms kTerms = Terms::kElements>
+HWY_FLATTEN void fold_rows(void* results, const void* first, int64_t stride, int64_t rows,
+                           int64_t length) {
+  for (int64_t row = 0; row < rows; ++row) {
+    const T* const x = static_cast<const T*>(first) + row * stride;
+    // A row shorter than a vector is a masked load, which AMD's prefetchers do not follow.
+    constexpr int64_t kRowsAhead = 32;
+    __builtin_prefetch(x + kRowsAhead * stride);
+    if constexpr (std::is_floating_point_v<T>) {
+      static_cast<T*>(results)[row] = fold_floats<T, kFold, kTerms>(x, x, length);
+    } else {
+      integer_fold<T, kFold>(static_cast<T*>(results) + row, x, nullptr, nullptr, length);
+    }
+  }
+}
+
+/// The fold of `kRows` vectors, which `load` reads from pointers that are `stride` apart.
+template <Fold kFold, int kRows>
+HWY_INLINE auto fold_tree(const auto* x, int64_t stride, const auto& load, auto& is_nan) {
+  if constexpr (kRows == 1) {
+    const auto vector = load(x);
+    if constexpr (selects(kFold)) is_nan = hn::Or(is_nan, hn::IsNaN(vector));
+    return vector;
+  } else {
+    return joined<kFold>(fold_tree<kFold, kRows / 2>(x, stride, load, is_nan),
+                         fold_tree<kFold, kRows / 2>(x + kRows / 2 * stride, stride, load, is_nan));
+  }
+}
+
+template <class T, Fold kFold>
+HWY_FLATTEN void fold_columns(void* results, const void* first, int64_t stride, int64_t rows,
+                              int64_t count) {
+  const hn::ScalableTag<T> tag;
+  const auto lanes = static_cast<int64_t>(hn::Lanes(tag));
+  T* const totals = static_cast<T*>(results);
+  const T* x = static_cast<const T*>(first);
+  const int64_t whole = count / lanes * lanes;
+  const auto load_whole = [&](const T* p) HWY_ATTR { return hn::LoadU(tag, p); };
+  const auto load_rest = [&](const T* p) HWY_ATTR { return hn::LoadN(tag, p, count - whole); };
+  // A load would wait long for a masked store, so the last columns' totals stay in a register.
+  auto rest = load_rest(totals + whole);
+  const auto take_groups = [&]<int kRows>(std::integral_constant<int, kRows>) HWY_ATTR {
+    const auto folded = [&](auto total, int64_t column, const auto& load) HWY_ATTR {
+      auto is_nan = hn::IsNaN(total);
+      total = joined<kFold>(total, fold_tree<kFold, kRows>(x + column, stride, load, is_nan));
+      return selects(kFold) ? hn::IfThenElse(is_nan, hn::NaN(tag), total) : total;
+    };
+    for (; rows >= kRows; rows -= kRows, x += kRows * stride) {
+      for (int64_t i = 0; i < whole; i += lanes)
+        hn::StoreU(folded(load_whole(totals + i), i, load_whole), tag, totals + i);
+      if (whole < count) rest = folded(rest, whole, load_rest);
+    }
+  };
+  take_groups(std::integral_constant<int, 8>());
+  take_groups(std::integral_constant<int, 4>());
+  take_groups(std::integral_constant<int, 1>());
+  hn::StoreN(rest, tag, totals + whole, count - whole);
 }
 
 /// The sum of a * b, or of conj(a) * b. Real and imaginary parts alternate along the lanes, and are
@@ -149,6 +216,16 @@ Loop fold_of(DType type) {
   });
 }
 
+template <Fold kFold>
+RowsFolder rows_folder_of(DType type, bool skips_nan) {
+  return visit_real_type(type, [&]<class T>(T) -> RowsFolder {
+    if constexpr (selects(kFold) && std::is_floating_point_v<T>) {
+      if (skips_nan) return fold_rows<T, kFold, Terms::kNumbers>;
+    }
+    return fold_rows<T, kFold>;
+  });
+}
+
 }  // namespace
 
 Loop find_fold(Fold fold, DType type) {
@@ -165,12 +242,22 @@ Loop find_squares(DType type) {
                          : float_fold<double, Fold::kSum, Terms::kSquares>;
 }
 
-Loop find_nan_extreme(Fold fold, DType type) {
-  const auto of = [&]<class T>(T) -> Loop {
-    return fold == Fold::kMaximum ? float_fold<T, Fold::kMaximum, Terms::kNumbers>
-                                  : float_fold<T, Fold::kMinimum, Terms::kNumbers>;
+RowsFolder find_rows(Fold fold, DType type, bool skips_nan) {
+  switch (fold) {
+    case Fold::kSum: return rows_folder_of<Fold::kSum>(type, skips_nan);
+    case Fold::kProduct: return rows_folder_of<Fold::kProduct>(type, skips_nan);
+    case Fold::kMaximum: return rows_folder_of<Fold::kMaximum>(type, skips_nan);
+    default: return rows_folder_of<Fold::kMinimum>(type, skips_nan);
+  }
+}
+
+ColumnsFolder find_columns(Fold fold, DType type) {
+  const auto of = [&]<class T>(T) -> ColumnsFolder {
+    if (fold == Fold::kSum) return fold_columns<T, Fold::kSum>;
+    if (fold == Fold::kMaximum) return fold_columns<T, Fold::kMaximum>;
+    return fold == Fold::kMinimum ? fold_columns<T, Fold::kMinimum> : nullptr;
   };
-  return type == float32 ? of(float{}) : of(double{});
+  return type == float32 ? of(float{}) : type == float64 ? of(double{}) : nullptr;
 }
 
 Loop find_dot(DType type, bool conjugates) {
@@ -189,7 +276,8 @@ namespace numweft::cpu {
 
 HWY_EXPORT(find_fold);
 HWY_EXPORT(find_squares);
-HWY_EXPORT(find_nan_extreme);
+HWY_EXPORT(find_rows);
+HWY_EXPORT(find_columns);
 HWY_EXPORT(find_dot);
 
 Loop find_fold_loop(ir::Fold fold, DType type) {
@@ -198,8 +286,12 @@ Loop find_fold_loop(ir::Fold fold, DType type) {
 
 Loop find_squares_loop(DType type) { return HWY_DYNAMIC_DISPATCH(find_squares)(type); }
 
-Loop find_nan_extreme_loop(ir::Fold fold, DType type) {
-  return HWY_DYNAMIC_DISPATCH(find_nan_extreme)(fold, type);
+RowsFolder find_rows_folder(ir::Fold fold, DType type, bool skips_nan) {
+  return HWY_DYNAMIC_DISPATCH(find_rows)(fold, type, skips_nan);
+}
+
+ColumnsFolder find_columns_folder(ir::Fold fold, DType type) {
+  return HWY_DYNAMIC_DISPATCH(find_columns)(fold, type);
 }
 
 Loop find_dot_loop(DType type, bool conjugates) {
