@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cstdlib>
 #include <cstring>
 
@@ -111,13 +112,30 @@ void transpose(T* out, const Grid& to, const T* in, const Grid& from, int64_t ro
   kEdge(out + whole_rows * to_stride, to, in + whole_rows, from, rows - whole_rows, columns);
 }
 
+/// Copies rows of `kPiece` to 2 `kPiece` bytes as two pieces, which may overlap.
+template <int64_t kPiece>
+void copy_short_rows(const Grid to, const Grid from, int64_t rows, int64_t bytes, int itemsize) {
+  for (int64_t row = 0; row < rows; ++row) {
+    std::byte* const out = to.data + row * to.row_stride * itemsize;
+    const std::byte* const in = from.data + row * from.row_stride * itemsize;
+    std::memcpy(out, in, kPiece);
+    std::memcpy(out + bytes - kPiece, in + bytes - kPiece, kPiece);
+  }
+}
+
 void copy_rows(const Grid& to, const Grid& from, int64_t rows, int64_t bytes, int itemsize) {
+  if (bytes < 64) {
+    constexpr std::array kCopies{copy_short_rows<1>, copy_short_rows<2>,  copy_short_rows<4>,
+                                 copy_short_rows<8>, copy_short_rows<16>, copy_short_rows<32>};
+    return kCopies[std::bit_width(static_cast<uint64_t>(bytes)) - 1](to, from, rows, bytes,
+                                                                     itemsize);
+  }
   const hn::ScalableTag<uint8_t> tag;
   const auto lanes = static_cast<int64_t>(hn::Lanes(tag));
   for (int64_t row = 0; row < rows; ++row) {
     auto* out = reinterpret_cast<uint8_t*>(to.data + row * to.row_stride * itemsize);
     const auto* in = reinterpret_cast<const uint8_t*>(from.data + row * from.row_stride * itemsize);
-    if (bytes < lanes || bytes > 1024) {
+    if (bytes > 1024) {
       std::memcpy(out, in, bytes);
       continue;
     }
@@ -132,7 +150,7 @@ template <class T>
 void copy_as(const Grid& to, const Grid& from, int64_t rows, int64_t columns) {
   auto* out = reinterpret_cast<T*>(to.data);
   const auto* in = reinterpret_cast<const T*>(from.data);
-  if (to.column_stride == 1 && from.column_stride == 1 && columns >= 8) {
+  if (to.column_stride == 1 && from.column_stride == 1 && columns > 1) {
     return copy_rows(to, from, rows, columns * sizeof(T), sizeof(T));
   }
   if (to.column_stride == 1 && from.column_stride == 0) {
