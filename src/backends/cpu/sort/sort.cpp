@@ -20,6 +20,8 @@ namespace {
 
 /// The fewest keys that are worth a thread.
 constexpr int64_t kLeastPart = 16384;
+/// Up to this length, comparing all pairs costs less than a call of the vector sort.
+constexpr int64_t kShortRow = 8;
 
 /// Partitions the keys at their median, recursively, until each thread has a part to sort.
 template <class Key>
@@ -148,6 +150,26 @@ void sort_indices(const Bits* from, int64_t* indices, int64_t length, const Keys
   for_each_index(length, [=](int64_t i) { pairs[i] &= index_mask; });
 }
 
+/// Sorts a very short row without a branch: an element's place is the number of those before it.
+template <class Bits>
+void sort_by_ranks(const SortTask& task, int64_t begin, int64_t end, const Keys<Bits> keys) {
+  const int64_t length = task.length();
+  const Bits* from = row_of<Bits>(task.input, begin);
+  Bits* const values = task.values ? row_of<Bits>(*task.values, 0) : nullptr;
+  int64_t* const indices = task.indices ? row_of<int64_t>(*task.indices, 0) : nullptr;
+  std::array<Bits, kShortRow> row_keys;
+  for (int64_t row = begin; row < end; ++row, from += length) {
+    std::transform(from, from + length, row_keys.begin(), keys);
+    for (int64_t i = 0; i < length; ++i) {
+      int64_t place = row * length;
+      for (int64_t j = 0; j < length; ++j)
+        place += (j < i ? row_keys[j] <= row_keys[i] : row_keys[j] < row_keys[i]) ? 1 : 0;
+      if (values != nullptr) values[place] = from[i];
+      if (indices != nullptr) indices[place] = i;
+    }
+  }
+}
+
 /// Sorts only the part of a row that holds the task's places. False means that it has done nothing.
 template <class Bits>
 bool partition(const SortTask& task, int64_t row, const Keys<Bits> keys, void* scratch,
@@ -185,6 +207,7 @@ void sort(const SortTask& task) {
     const bool wide_pairs = task.indices && (sizeof(Bits) > 4 || length >= UINT32_MAX);
     parallel_ranges(
         task.rows(), shares_rows ? task.rows() : grain_of(task), [&](int64_t begin, int64_t end) {
+          if (length <= kShortRow) return sort_by_ranks(task, begin, end, keys);
           const Scratch scratch(wide_pairs ? 16 * length : sizeof(Bits) == 1 ? 2 * length : 0);
           for (int64_t row = begin; row < end; ++row) {
             if (task.places && partition(task, row, keys, scratch.data(), threads)) continue;
