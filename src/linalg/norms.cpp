@@ -86,14 +86,16 @@ ir::Reduction length_reduction(DType dtype, bool is_guarded) {
                        ir::make_formula("finish", totals, finish));
 }
 
-/// The 2-norms of rows that are too long to stay in a cache, read once. Returns nothing if they
-/// need the two passes of `length_of_row`, whose derivatives are the safe ones too.
-std::optional<Tensor> long_lengths(std::string_view name, const Tensor& x, uint32_t axes) {
+/// 2-norms in one pass: on a GPU of rows that are too long to stay in a cache, and on the CPU of
+/// any large array. Returns nothing if they need the two passes of `length_of_row`, whose
+/// derivatives are the safe ones too.
+std::optional<Tensor> one_pass_lengths(std::string_view name, const Tensor& x, uint32_t axes) {
   constexpr int64_t kLongRow = 1 << 15;
+  constexpr int64_t kLargeArray = 1 << 12;
   // A GPU has arithmetic to spare for the guard. The CPU looks at the result instead.
   const bool is_guarded = capabilities_of(x).queues_work;
-  if (reduced_count(x.shape(), axes) <= kLongRow || innermost_transform({&x, 1}) != nullptr ||
-      (!is_guarded && Tracer::active() != nullptr))
+  if ((is_guarded ? reduced_count(x.shape(), axes) <= kLongRow : x.size() <= kLargeArray) ||
+      innermost_transform({&x, 1}) != nullptr || (!is_guarded && Tracer::active() != nullptr))
     return std::nullopt;
   static MemoTable<ir::Reduction> reductions;
   const ir::Reduction& reduction =
@@ -105,7 +107,7 @@ std::optional<Tensor> long_lengths(std::string_view name, const Tensor& x, uint3
 }
 
 Tensor kept_length(std::string_view name, const Tensor& x, uint32_t axes) {
-  if (const std::optional<Tensor> lengths = long_lengths(name, x, axes)) return *lengths;
+  if (const std::optional<Tensor> lengths = one_pass_lengths(name, x, axes)) return *lengths;
   static MemoTable<ir::Formula> formulas;
   const ir::Formula& formula = formulas.get(MemoKey(x.dtype(), float_for(x.dtype())), [&] {
     return ir::make_formula("length", {x.dtype()},

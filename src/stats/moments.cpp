@@ -3,6 +3,8 @@
 #include <cmath>
 
 #include "base/errors.h"
+#include "base/memo_table.h"
+#include "ir/arithmetic.h"
 #include "numweft/autograd.h"
 #include "numweft/elementwise.h"
 #include "numweft/linalg.h"
@@ -77,12 +79,23 @@ double sample_size(std::string_view name, const Tensor& a, const Axes& axis) {
 }  // namespace
 
 Tensor nansum(const Tensor& x, const SumOptions& options) {
-  return sum(without_nan(x, 0), options);
+  if (!is_floating(x.dtype()) || options.dtype.value_or(x.dtype()) != x.dtype())
+    return sum(without_nan(x, 0), options);
+  static MemoTable<ir::Reduction> reductions;
+  const ir::Reduction& reduction = reductions.get(MemoKey(x.dtype()), [&] {
+    const auto start = [](const ir::Values& v) {
+      const ir::Value wide = ir::cast(v[0], compute_dtype(v[0].type()));
+      return ir::Values{ir::select(ir::isnan(wide), 0, wide)};
+    };
+    return sum_reduction(ir::make_formula("nansum", {x.dtype()}, start), {x.dtype()});
+  });
+  return apply_reduce("nansum", {&x, 1},
+                      {&reduction, axis_mask("nansum", options.axis, x.ndim()), options.keepdims});
 }
 
 Tensor nanmean(const Tensor& x, const ReduceOptions& options) {
   if (!is_floating(x.dtype())) return mean(x, options);
-  const Tensor total = without_nan(widened(x), 0).sum(options.axis, options.keepdims);
+  const Tensor total = nansum(widened(x), {options.axis, {}, options.keepdims});
   return narrowed_like(total / converted(count_nonzero(x == x, options), real_dtype(total.dtype())),
                        x);
 }

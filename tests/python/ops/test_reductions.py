@@ -278,3 +278,14 @@ def test_short_rows_and_narrow_columns_of_every_length_on_the_cpu(dtype, name):
         for view in np.s_[:], np.s_[:, ::-1, 1:-1], np.s_[1, :length, 1:]:
             for axis in -1, -2:
                 assert_same(getattr(nw, name)(x[view], axis), getattr(np, name)(a[view], axis))
+
+
+@pytest.mark.parametrize("dtype", ["complex64", "complex128", "float32", "int8"])
+@pytest.mark.parametrize("shape", [(70, 3), (40, 21), (19, 300), (2, 5000)])
+def test_sums_and_dot_products_along_either_axis(device, dtype, shape):
+    a, b = (whole(seed, *shape, dtype=dtype, high=5) for seed in (1, 2))
+    x, y = put(a, device), put(b, device)
+    for axis in 0, 1:
+        assert_same(nw.sum(x, axis), a.sum(axis))
+        assert_same(nw.cumsum(x[:, 1:], axis), a[:, 1:].cumsum(axis))
+        assert_same(nw.vecdot(x, y[::-1], axis=axis), np.vecdot(a, b[::-1], axis=axis))

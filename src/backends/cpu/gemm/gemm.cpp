@@ -313,11 +313,19 @@ bool suits_a_reduction(const MatmulTask& task) {
          task.a.stored.column_stride == 1 && task.b.stored.row_stride == 1;
 }
 
+/// Whether it is many short dot products, as `vecdot` has, or strided ones that lie side by side.
+bool is_batch_of_dots(const MatmulTask& task) {
+  return task.m * task.n == 1 && task.batch[0] * task.batch[1] >= 16 && task.k > 0 &&
+         task.a.dtype() != bool_ && task.semiring() == Semiring::kPlusTimes &&
+         task.update() == Update::kSet && task.a.is<Strided>() &&
+         task.kernel == MatmulKernel::kAutomatic;
+}
+
 }  // namespace
 
 void matmul(const MatmulTask& task) {
   if (task.groups() != nullptr) return multiply_groups(task);
-  if (suits_a_reduction(task)) return run_dot_products(backend(), task);
+  if (suits_a_reduction(task) || is_batch_of_dots(task)) return run_dot_products(backend(), task);
   const int64_t depth = split_k_depth(task);
   if (depth == 0) return multiply_blocks(task);
   run_split_k(backend(), task, depth,

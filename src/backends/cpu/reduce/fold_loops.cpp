@@ -205,6 +205,32 @@ void complex_dot(void* result, const void* a, const void* b, const void* /*c*/, 
   parts[1] = hn::ReduceSum(tag, kConjugates ? hn::OddEven(hn::Neg(crossed), crossed) : crossed);
 }
 
+/// Real and imaginary parts alternate along the lanes, and are told apart only at the end.
+template <class T>
+HWY_FLATTEN void sum_complex_rows(void* results, const void* first, int64_t stride, int64_t rows,
+                                  int64_t length) {
+  const hn::ScalableTag<T> tag;
+  const auto lanes = static_cast<int64_t>(hn::Lanes(tag));
+  for (int64_t row = 0; row < rows; ++row) {
+    const T* const x = static_cast<const T*>(first) + 2 * row * stride;
+    auto total = hn::Zero(tag);
+    auto no_nan = hn::MaskFalse(tag);
+    int64_t i = 0;
+    for (; i + 4 * lanes <= 2 * length; i += 4 * lanes)
+      total += fold_tree<Fold::kSum, 4>(
+          x + i, lanes, [&](const T* p) HWY_ATTR { return hn::LoadU(tag, p); }, no_nan);
+    for (; i < 2 * length; i += lanes) total += hn::LoadN(tag, x + i, 2 * length - i);
+    static_cast<T*>(results)[2 * row] = hn::ReduceSum(tag, hn::OddEven(hn::Zero(tag), total));
+    static_cast<T*>(results)[2 * row + 1] = hn::ReduceSum(tag, hn::OddEven(total, hn::Zero(tag)));
+  }
+}
+
+template <class T>
+void sum_complex_columns(void* totals, const void* first, int64_t stride, int64_t rows,
+                         int64_t count) {
+  fold_columns<T, Fold::kSum>(totals, first, 2 * stride, rows, 2 * count);
+}
+
 template <Fold kFold>
 Loop fold_of(DType type) {
   return visit_real_type(type, []<class T>(T) -> Loop {
@@ -243,6 +269,8 @@ Loop find_squares(DType type) {
 }
 
 RowsFolder find_rows(Fold fold, DType type, bool skips_nan) {
+  if (is_complex(type))
+    return type == complex64 ? sum_complex_rows<float> : sum_complex_rows<double>;
   switch (fold) {
     case Fold::kSum: return rows_folder_of<Fold::kSum>(type, skips_nan);
     case Fold::kProduct: return rows_folder_of<Fold::kProduct>(type, skips_nan);
@@ -252,6 +280,8 @@ RowsFolder find_rows(Fold fold, DType type, bool skips_nan) {
 }
 
 ColumnsFolder find_columns(Fold fold, DType type) {
+  if (is_complex(type))
+    return type == complex64 ? sum_complex_columns<float> : sum_complex_columns<double>;
   const auto of = [&]<class T>(T) -> ColumnsFolder {
     if (fold == Fold::kSum) return fold_columns<T, Fold::kSum>;
     if (fold == Fold::kMaximum) return fold_columns<T, Fold::kMaximum>;

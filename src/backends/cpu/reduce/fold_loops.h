@@ -12,7 +12,8 @@ Loop find_dot_loop(DType type, bool conjugates = false);
 using RowsFolder = void (*)(void* results, const void* first, int64_t stride, int64_t rows,
                             int64_t length);
 
-/// With `skips_nan`, it folds float32 or float64 as `ir::nan_extreme` does.
+/// Complex numbers are only summed. With `skips_nan`, it folds float32 or float64 as
+/// `ir::nan_extreme` does.
 RowsFolder find_rows_folder(ir::Fold fold, DType type, bool skips_nan = false);
 
 /// Folds into `count` totals the columns of rows that start `stride` elements apart. Each eight
@@ -20,7 +21,7 @@ RowsFolder find_rows_folder(ir::Fold fold, DType type, bool skips_nan = false);
 using ColumnsFolder = void (*)(void* totals, const void* first, int64_t stride, int64_t rows,
                                int64_t count);
 
-/// Null unless it is a sum, a maximum or a minimum of float32 or float64.
+/// Null unless it is a sum, a maximum or a minimum of float32 or float64, or a complex sum.
 ColumnsFolder find_columns_folder(ir::Fold fold, DType type);
 
 }  // namespace numweft::cpu

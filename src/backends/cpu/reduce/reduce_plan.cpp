@@ -34,6 +34,10 @@ bool lanes_are_outputs(const ReduceTask& task) {
 /// How the reduction combines its two accumulators, if one operation does it.
 std::optional<ir::Fold> plain_fold(const ReduceTask& task) {
   const ir::Nodes& nodes = task.reduction->combine.nodes;
+  // A complex sum is several nodes, and the same ones as in a dot product.
+  if (const DType type = task.reduction->combine.inputs[0];
+      is_complex(type) && nodes == ir::dot_product(type).combine.nodes)
+    return ir::Fold::kSum;
   if (nodes.size() != 3 || task.reduction->combine.input_count() != 2) return std::nullopt;
   const bool is_bool = nodes[2].type == bool_;
   switch (nodes[2].op) {

@@ -116,6 +116,20 @@ void scan_with(const ScanTask& task) {
 }
 
 void scan_directly(const ScanTask& task) {
+  // Sums along neighbouring complex lines are sums along twice as many real ones.
+  if (const int line = task.shape.size() - 2;
+      is_complex(task.operands[1].dtype) && task.fold == Fold::kSum && !task.has_heads() &&
+      line >= 0 && task.operands[0].strides[line] == 1 && task.operands[1].strides[line] == 1) {
+    ScanTask parts = task;
+    parts.shape[line] *= 2;
+    for (Access& x : parts.operands) {
+      x.dtype = real_dtype(x.dtype);
+      x.offset *= 2;
+      for (int64_t& stride : x.strides) stride *= 2;
+      x.strides[line] = 1;
+    }
+    return scan_with<Fold::kSum>(parts);
+  }
   constexpr std::array kScans{scan_with<Fold::kSum>, scan_with<Fold::kProduct>,
                               scan_with<Fold::kMaximum>, scan_with<Fold::kMinimum>};
   kScans[static_cast<size_t>(task.fold)](task);
