@@ -227,12 +227,15 @@ std::string type_of(const ir::Parameter& parameter) {
 }
 
 /// `opening` defines `group`, and any arguments that are not among `parameters`.
+///
+/// Only a kernel that leaves most of the card idle lets the next one start early. Blocks that
+/// arrive while a wider kernel runs made both up to a third slower on an H100.
 std::string print_function(const ir::Kernel& kernel, const std::vector<std::string>& parameters,
                            std::string_view opening) {
   return fmt::format(
       "#include \"prelude.cuh\"\n"
       "extern \"C\" __global__ void __launch_bounds__({}{}) {}({}) {{\n"
-      "{}wait_for_earlier_kernels();\nlet_next_kernel_start();\n{}}}\n",
+      "{}wait_for_earlier_kernels();\nif (gridDim.x <= 32) let_next_kernel_start();\n{}}}\n",
       ir::kGroupSize, kernel.resident_groups > 1 ? fmt::format(", {}", kernel.resident_groups) : "",
       entry_name(kernel), fmt::join(parameters, ", "), opening, Printer(kernel).text());
 }
