@@ -46,10 +46,14 @@ struct Lines {
       });
     }
     order.push_back(axis);
-    x = resized(converted(permute_dims(input, order), dtype), kind == kToReal ? n / 2 + 1 : n);
+    x = resized(converted(is_last_axis() ? input : permute_dims(input, order), dtype),
+                kind == kToReal ? n / 2 + 1 : n);
   }
 
+  bool is_last_axis() const { return axis == order.size() - 1; }
+
   Tensor in_place_of_axis(const Tensor& result) const {
+    if (is_last_axis()) return result;
     Dims back = order;
     for (int d = 0; d < order.size(); ++d) back[static_cast<int>(order[d])] = d;
     return permute_dims(result, back);

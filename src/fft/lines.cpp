@@ -80,9 +80,8 @@ void evaluate_fft(const Call& call, std::span<const Tensor> results) {
   Tensor input = call.inputs[0];
   int64_t stride = 1;
   const bool takes_stride =
-      backend.capabilities().queues_work
-          ? fft.length * itemsize(input.dtype()) <= FftTask::kMostStridedBytes
-          : fft.length <= FftTask::kLongestInLanes && input.strides().back() >= FftTask::kMostLanes;
+      backend.capabilities().queues_work ||
+      (fft.length <= FftTask::kLongestInLanes && input.strides().back() >= FftTask::kMostLanes);
   if (takes_stride && fft.kind == FftKind::kComplex && !has_chirp && !fft.keeps_half &&
       is_dense_but_for_last_axis(input)) {
     stride = input.strides().back();
@@ -205,7 +204,8 @@ Tensor tangled(const Tensor& z) {
 
 Tensor resized(const Tensor& x, int64_t n) {
   const int64_t length = x.shape().back();
-  if (n <= length) return part(x, 0, n);
+  if (n == length) return x;
+  if (n < length) return part(x, 0, n);
   std::vector<std::pair<int64_t, int64_t>> widths(x.ndim());
   widths.back().second = n - length;
   return pad(x, widths);

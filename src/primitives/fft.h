@@ -57,9 +57,8 @@ struct FftTask {
   Tensor roots;
   Tensor output;
   /// How far apart the elements of an input line are. If that is more than 1, the input is dense as
-  /// [lines / stride, length, stride]. The lines are then complex. They have at most
-  /// `kMostStridedBytes` if the device queues its work, and else `kLongestInLanes` elements and a
-  /// stride of `kMostLanes` or more.
+  /// [lines / stride, length, stride]. The lines are then complex. Unless the device queues its
+  /// work, they have at most `kLongestInLanes` elements, and a stride of `kMostLanes` or more.
   int64_t stride = 1;
 
   // The rest is only for a kComplex task of adjacent numbers.
@@ -74,7 +73,6 @@ struct FftTask {
   std::optional<Tensor> filter{};
 
   static constexpr int kLargestPrime = 127;
-  static constexpr int64_t kMostStridedBytes = 16 << 10;
   static constexpr int64_t kLongestInLanes = 8192;
   static constexpr int64_t kMostLanes = 16;
 };

@@ -157,7 +157,9 @@ def test_several_axes(device, name):
 
 
 @pytest.mark.parametrize("dtype", ["complex64", "complex128"])
-@pytest.mark.parametrize("shape", [(5, 1, 12, 7), (64, 33, 32), (2, 1024, 35), (2048, 3)])
+@pytest.mark.parametrize(
+    "shape", [(5, 1, 12, 7), (64, 33, 32), (2, 1024, 35), (2048, 3), (4096, 17), (9000, 2)]
+)
 def test_lines_that_are_columns(device, shape, dtype):
     z = normal(3, *shape, dtype=dtype)
     assert_transform(nw.fft.fftn(put(z, device)), np.fft.fftn(wide(z)))

@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "backends/gpu/fft/fft_skeleton.h"
+#include "primitives/map.h"
 
 namespace numweft::gpu {
 namespace {
@@ -45,14 +46,32 @@ Limits unrolled_limits(const FftTask& task, const Hardware& hardware, int shared
   return {usual_bytes / size, line_bytes / size, longest_column, line_bytes / size};
 }
 
+/// Little work gets smaller tiles, so that most processors have some, and each finishes sooner.
+void spread_over_processors(std::vector<FftTile>& tiles, const FftTask& task,
+                            const Hardware& hardware) {
+  constexpr int64_t kSmallTile = 1024;
+  constexpr int kSectorBytes = 32;
+  const int64_t largest =
+      std::max(task.lines * task.length * 4 / (int64_t{3} * hardware.processors), kSmallTile);
+  // Adjacent columns should still fill a sector of the cache.
+  const bool has_columns = task.stride > 1 || tiles.size() > 1;
+  const int fewest = has_columns ? kSectorBytes / itemsize(task.roots.dtype()) : 1;
+  for (FftTile& tile : tiles) {
+    while (tile.slots / 2 >= fewest && int64_t{tile.slots} * tile.length > largest) tile.slots /= 2;
+  }
+}
+
 /// The unrolled FFT compiles a kernel for each stage of each length, so it needs enough work to
 /// repay that. Lengths with a small odd part need less, since they are few, and programs and
 /// Bluestein's padding reuse them.
-bool is_worth_unrolling(const FftTask& task) {
+bool is_worth_unrolling(const FftTask& task, const Hardware& hardware) {
   constexpr int64_t kShortest = 8;
   if (has_large_prime(task)) return true;
   const bool is_usual = task.length >> std::countr_zero(static_cast<uint64_t>(task.length)) <= 27;
-  return task.length >= kShortest && task.lines * task.length >= (is_usual ? 1 << 16 : 1 << 18);
+  // A software rasteriser takes far longer to compile.
+  const int64_t least =
+      hardware.is_software ? (is_usual ? 1 << 16 : 1 << 18) : (is_usual ? 1 << 13 : 1 << 15);
+  return task.length >= kShortest && task.lines * task.length >= least;
 }
 
 /// Splits `length` into the fewest nearly equal factors that are each at most `most`.
@@ -152,14 +171,26 @@ void convolve_in_two(GpuBackend& backend, const FftTask& task) {
                task.output_factors});
 }
 
+/// Columns that are too long for a workgroup are copied to rows.
+void transpose_first(GpuBackend& backend, FftTask task) {
+  const Tensor columns = task.input;
+  task.input = allocate_tensor("fft", columns.shape(), columns.dtype(), backend);
+  task.stride = 1;
+  run_copy(columns, task.input);
+  backend.fft(task);
+}
+
 }  // namespace
 
 void GpuBackend::fft(const FftTask& task) {
   const DType type = task.roots.dtype();
-  const bool unrolls = is_worth_unrolling(task);
+  const bool unrolls = is_worth_unrolling(task, hardware());
   const int shared_bytes = std::min(hardware().shared_bytes, kMostSharedBytes);
-  const std::vector<FftTile> tiles = tiles_for(
-      task, unrolls ? unrolled_limits(task, hardware(), shared_bytes) : general_limits(type));
+  const Limits limits =
+      unrolls ? unrolled_limits(task, hardware(), shared_bytes) : general_limits(type);
+  if (task.stride > 1 && task.length > limits.longest_line) return transpose_first(*this, task);
+  std::vector<FftTile> tiles = tiles_for(task, limits);
+  spread_over_processors(tiles, task, hardware());
   if (task.filter && (!unrolls || tiles.size() > 1)) return convolve_in_two(*this, task);
   if (tiles.size() == 1) return launch(*this, {task, tiles[0], 1, 0}, unrolls, shared_bytes);
 
