@@ -12,6 +12,7 @@
 #include "ops/copies.h"
 #include "ops/index/host_masks.h"
 #include "ops/index/index_operation.h"
+#include "ops/index/packed_masks.h"
 #include "ops/index/slices.h"
 #include "ops/shape/views.h"
 
@@ -174,8 +175,9 @@ class Subscript {
 
 Tensor getitem(const Tensor& x, std::span<const Index> subscript) {
   if (subscript.size() == 1 && is_mask(subscript[0])) {
-    if (std::optional<Tensor> picked = read_through_mask(x, std::get<Tensor>(subscript[0])))
-      return std::move(*picked);
+    const Tensor& mask = std::get<Tensor>(subscript[0]);
+    if (std::optional<Tensor> picked = read_through_mask(x, mask)) return std::move(*picked);
+    if (std::optional<Tensor> picked = elements_by_packing(x, mask)) return std::move(*picked);
   }
   const Subscript parsed(x, subscript);
   return parsed.has_arrays() ? gather("index", parsed.view, parsed.selection()) : parsed.view;

@@ -13,6 +13,7 @@
 #include "numweft/reductions.h"
 #include "ops/copies.h"
 #include "ops/index/index_operation.h"
+#include "ops/index/packed_masks.h"
 #include "ops/index/runs.h"
 #include "ops/reduce/integer_statistics.h"
 #include "ops/rule_helpers.h"
@@ -42,6 +43,7 @@ const Combiner& find_combiner(const std::string& name, DType dtype) {
 
 Tensor set_positions(const Tensor& is_set) {
   if (is_set.size() == 0) return empty({0}, {int64, is_set.device()});
+  if (std::optional<Tensor> positions = positions_by_packing(is_set)) return std::move(*positions);
   // Bools in memory that another library shares may be bytes other than 0 and 1. Clamp the count,
   // so that `select_first` cannot read past the end.
   const int64_t count = std::min(count_nonzero(is_set).item<int64_t>(), is_set.size());
@@ -83,8 +85,8 @@ Tensor scatter_reduce(const Tensor& x, const Tensor& indices, const Operand& val
                   dtype);
   const Tensor start = converted(x, compute_dtype(dtype));
   const Selection selection = Selection::along(kName, x, indices, options.axis, Bounds::kWrapping);
-  const Tensor spread =
-      broadcast_to(as_values_for(kName, start, values, selection.shape), selection.shape);
+  Tensor spread = as_values_for(kName, start, values, selection.shape);
+  if (spread.shape() != selection.shape) spread = broadcast_to(spread, selection.shape);
   if (spread.size() == 0 || x.size() == 0) {
     // There is nothing to combine, but the scatter still checks the indices.
     return converted(scattered(kName, start, selection, spread), dtype);

@@ -42,6 +42,7 @@ KernelConstants Onesweep::constants() const {
 void CudaBackend::sort(const SortTask& task) {
   const auto kernel = Onesweep::of(task, hardware_);
   if (!kernel) return GpuBackend::sort(task);
+  if (gpu::sort_in_batches(*this, task)) return;
   const DType dtype = kernel->dtype;
   const int bytes = itemsize(dtype);
   const int64_t tiles = ceil_div(task.length(), int64_t{kernel->threads} * kernel->items);

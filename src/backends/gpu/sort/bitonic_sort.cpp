@@ -162,7 +162,8 @@ void sort_short_rows(GpuBackend& backend, const SortTask& task) {
 }
 
 void GpuBackend::sort(const SortTask& task) {
-  task.length() <= kLongestShortRow ? sort_short_rows(*this, task) : radix_sort(*this, task);
+  if (task.length() <= kLongestShortRow) return sort_short_rows(*this, task);
+  if (!sort_in_batches(*this, task)) radix_sort(*this, task);
 }
 
 }  // namespace numweft::gpu

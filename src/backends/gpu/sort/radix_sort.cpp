@@ -44,13 +44,6 @@ struct RadixForm {
   int tile() const { return per_thread * ir::kGroupSize; }
 };
 
-Value count_ones(Value word) {
-  Value x = ir::bitcast(word, uint32);
-  x = x - (x >> 1 & 0x55555555);
-  x = (x & 0x33333333) + (x >> 2 & 0x33333333);
-  return ir::bitcast(((x + (x >> 4)) & 0x0F0F0F0F) * 0x01010101 >> 24, int32);
-}
-
 class RadixKernel {
  public:
   RadixKernel(const RadixForm& form, int subgroup)
@@ -278,6 +271,24 @@ Tensor varying_bits(GpuBackend& backend, const Tensor& x) {
 }
 
 }  // namespace
+
+bool sort_in_batches(GpuBackend& backend, const SortTask& task) {
+  constexpr int64_t kBatchElements = 1 << 24;
+  const int64_t length = task.length();
+  const int64_t batches = ceil_div(task.rows(), std::max<int64_t>(kBatchElements / length, 1));
+  if (batches == 1) return false;
+  const int64_t rows = ceil_div(task.rows(), batches);
+  for (int64_t first = 0; first < task.rows(); first += rows) {
+    const auto part = [&](const std::optional<Tensor>& x) -> std::optional<Tensor> {
+      if (!x) return std::nullopt;
+      return raw_view(*x, {{std::min(rows, task.rows() - first), length},
+                           {length, 1},
+                           x->internal().layout.offset + first * length});
+    };
+    backend.sort({*part(task.input), task.descending, part(task.values), part(task.indices)});
+  }
+  return true;
+}
 
 void radix_sort(GpuBackend& backend, const SortTask& task) {
   const DType dtype = task.input.dtype();

@@ -285,9 +285,7 @@ void select_in_segments(GpuBackend& backend, const SortTask& task, const Tensor*
 }  // namespace
 
 void GpuBackend::select(const SortTask& task) {
-  if (task.input.dtype() == bool_ && task.descending && task.rows() == 1)
-    return select_true(*this, task);
-  select_in_segments(*this, task, nullptr);
+  task.mask != nullptr ? compact(*this, task) : select_in_segments(*this, task, nullptr);
 }
 
 }  // namespace numweft::gpu
