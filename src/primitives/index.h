@@ -17,6 +17,8 @@ struct IndexTask {
   static constexpr int kOffsets = 1;
   static constexpr int kDense = 2;
   static constexpr int64_t kSkip = kSkippedOffset;
+  /// A GPU adds up to some thousands of rows in one launch, to a table with at most so many rows.
+  static constexpr int32_t kMostGroupsOfFewRows = (1 << 23) - 1;
 
   Dims shape;
   Accesses operands;
@@ -47,12 +49,16 @@ struct IndexTask {
   bool is_reversed = false;
 };
 
-/// Whether a GPU that adds `rows` rows of `length` values to a matrix of `size` elements sorts the
-/// rows by destination. That takes a dozen launches, and pays where atomics would be many, or would
-/// need a large table of totals.
+/// Whether a GPU that adds `rows` rows of `length` values to a matrix of `size` elements can sort
+/// the rows by destination.
+inline bool can_sort_rows(int64_t rows, int64_t length, int64_t size) {
+  return length >= 8 && rows < (1 << 30) && size / length < (1 << 30);
+}
+
+/// Whether it prefers that to atomics in global memory. Sorting takes a dozen launches, and pays
+/// where atomics would be many, or would need a large table of totals.
 inline bool sorts_rows(int64_t rows, int64_t length, int64_t size) {
-  return length >= 8 && rows < (1 << 30) && size / length < (1 << 30) &&
-         rows * length + 4 * size >= 6 << 20;
+  return can_sort_rows(rows, length, size) && rows * length + 4 * size >= 6 << 20;
 }
 
 /// Copies a sum's starting values to its indexed array, unless they are there.

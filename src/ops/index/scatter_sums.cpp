@@ -38,12 +38,21 @@ std::optional<Tensor> scatter_added(std::string_view name, const Tensor& x, Sele
   if (dtype != float32 && dtype != float64 && dtype != int64) return std::nullopt;
   selection.adds = selection.defers_check = true;
   const bool is_sparse = x.size() > kFewPlaces && x.size() / kMostPlacesForAValue > count;
-  // A GPU adds long rows in place, with no such totals.
+  // A GPU adds long rows in place, with no such totals, unless the matrix is small.
   if (!adds_in_order && (!is_sparse || x.dtype() == dtype) && takes_rows(x, selection) &&
-      sorts_rows(count / x.shape()[1], x.shape()[1], x.size())) {
-    const Tensor rows = ascontiguousarray(broadcast_to(values, selection.shape));
-    return converted(scattered(name, converted(x, dtype), selection, rows), x.dtype());
+      can_sort_rows(count / x.shape()[1], x.shape()[1], x.size())) {
+    const Tensor terms = sorts_rows(count / x.shape()[1], x.shape()[1], x.size())
+                             ? ascontiguousarray(broadcast_to(values, selection.shape))
+                             : values;
+    return converted(scattered(name, converted(x, dtype), selection, terms), x.dtype());
   }
+  // It does the same for a few elements of a vector.
+  constexpr int64_t kFewValues = 1 << 15;
+  if (!adds_in_order && x.dtype() == dtype && selection.axes == Dims{0} &&
+      x.size() == x.shape()[0] && x.size() <= IndexTask::kMostGroupsOfFewRows &&
+      count <= kFewValues && selection.indices[0].is_contiguous() && values.is_contiguous() &&
+      values.size() == count && selection.indices[0].size() == count)
+    return scattered(name, x, selection, values);
   // The CPU needs no such totals for a dtype of 64 bits.
   if (is_sparse && (!adds_in_order || x.dtype() != dtype || dtype == float32)) return std::nullopt;
   // Where long rows move together, a GPU has few keys to sort, and sums without atomics.

@@ -31,13 +31,25 @@ def test_each_group_keeps_its_own_digits(device, dtype, groups):
     assert_same(put(group_sums(values, keys, groups, device), device), found)
 
 
+@pytest.mark.parametrize("rows", [1, 3000, 20_000])
+def test_a_group_that_receives_nothing_keeps_its_bits(device, rows):
+    start = np.full((50, 8), -0.0, np.float32)
+    start[1::2] = 1e-44
+    expected = start.copy()
+    expected[4] = rows
+    keys = nw.full((rows, 1), 4, device=device)
+    found = nw.scatter_reduce(put(start, device), keys, nw.ones((rows, 8), device=device))
+    assert np.asarray(found).tobytes() == expected.tobytes()
+
+
 def test_tiny_terms_add_up_beside_a_large_one(device):
     values = np.float32([1] + [2**-40] * 2**18 + [-1])
     assert group_sums(values, np.zeros(len(values), np.int64), 1, device).tolist() == [2**-22]
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_special_values_stay_in_their_groups(device, dtype):
+@pytest.mark.parametrize("gap", [0, 3000])
+def test_special_values_stay_in_their_groups(device, dtype, gap):
     most, inf, nan = np.finfo(dtype).max, np.inf, np.nan
     groups = [
         [inf, 1, inf],
@@ -50,13 +62,16 @@ def test_special_values_stay_in_their_groups(device, dtype):
         [-3],
     ]
     keys = np.repeat(np.arange(len(groups)), [len(group) for group in groups])
-    found = group_sums(np.concatenate(groups).astype(dtype), keys, len(groups), device)
+    # Zeros for a further group keep the terms apart, so that different workgroups add them.
+    keys = np.pad(keys[:, None], [(0, 0), (0, gap)], constant_values=len(groups)).ravel()
+    values = np.pad(np.concatenate(groups)[:, None], [(0, 0), (0, gap)]).ravel()
+    found = group_sums(values.astype(dtype), keys, len(groups) + 1, device)[:-1]
     assert_close(
         put(found, device), np.asarray([inf, -inf, nan, nan, 0.75 * most, 0, 0, -3], dtype)
     )
 
 
-@pytest.mark.parametrize("bins", [3, 4096, 5000])
+@pytest.mark.parametrize("bins", [3, 8192, 9000])
 def test_counts_and_sums_of_integers_are_exact(device, bins):
     rng = np.random.default_rng(bins)
     keys, values = rng.integers(bins, size=20_000), rng.integers(-(2**48), 2**48, 20_000)
@@ -90,6 +105,32 @@ def test_positions_of_what_is_true(device, size, share):
     assert_same(nw.topk(put(flags, device), len(first))[1], first)
 
 
+@pytest.mark.parametrize("dtype", ["bool", "float16", "float32", "complex64"])
+@pytest.mark.parametrize("shape", [(31,), (70, 131), (8192,)])
+def test_a_mask_picks_elements_wherever_it_starts(device, dtype, shape):
+    rng = np.random.default_rng(0)
+    a = rng.integers(-3, 3, shape).astype(dtype)
+    flags = rng.random(a.size + 5) < 0.7
+    x, all_flags = put(a, device), put(flags, device)
+    for first in (0, 5):
+        part = np.s_[first : first + a.size]
+        assert_same(x[all_flags[part].reshape(shape)], a[flags[part].reshape(shape)])
+
+
+def test_a_mask_with_several_tiles_in_each_span(device):
+    flags = np.random.default_rng(0).integers(40, size=2**23 + 77, dtype=np.uint8) == 0
+    flags[5_000_000:5_020_000] = True
+    assert_same(nw.nonzero(put(flags, device))[0], np.flatnonzero(flags))
+
+
+def test_a_mask_passes_on_a_bad_index(device):
+    x = nw.ones(9, device=device)
+    with pytest.raises(IndexError, match="12"):
+        x[nw.asarray([0, 12], device=device)][nw.asarray([True, True], device=device)].numpy()
+    with pytest.raises(IndexError, match="12"):
+        nw.nonzero(x[nw.asarray([0, 12], device=device)] > 0)
+
+
 @pytest.mark.parametrize("dtype", ["int32", "uint32", "int64"])
 @pytest.mark.parametrize("mask", [0, 0xFF, 0x7F00FF00, 0x00F000, -1])
 def test_sorting_keys_that_use_few_of_their_bytes(device, dtype, mask):
@@ -112,6 +153,19 @@ def test_long_rows_sort_stably(device, dtype, shape):
         a[0] = 5
     assert_same(nw.argsort(put(a, device), stable=True), np.argsort(a, kind="stable"))
     assert_same(nw.sort(put(a, device)), np.sort(a, kind="stable"))
+
+
+def test_many_long_rows_are_sorted_with_little_spare_memory(gpu, small):
+    if small or nw.describe_device(gpu).is_software:
+        pytest.skip("this would take a minute")
+    x = nw.random.default_rng(0, gpu).standard_normal((20_001, 3000), dtype=nw.float32)
+    nw.empty_cache(gpu)
+    before = nw.memory_stats(gpu).allocated_bytes
+    found = nw.sort(x)
+    assert nw.memory_stats(gpu).peak_bytes - before < 1.6 * x.nbytes
+    rows = np.s_[::500]
+    assert_same(found[rows], np.sort(x[rows].numpy()))
+    assert nw.all(nw.take_along_axis(x, nw.argsort(x), axis=1) == found)
 
 
 @pytest.mark.parametrize("shape", [(5000,), (700_000,), (5000, 3)])
@@ -195,7 +249,10 @@ def test_many_short_rows_sort_stably(device, dtype, length):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "int64"])
-@pytest.mark.parametrize(("groups", "rows", "width"), [(50_000, 5000, 32), (3000, 700, 515)])
+@pytest.mark.parametrize(
+    ("groups", "rows", "width"),
+    [(50_000, 5000, 32), (3000, 700, 515), (9, 9000, 11), (700, 9000, 3), (60_000, 70_000, 24)],
+)
 def test_whole_rows_are_summed_by_group(device, dtype, groups, rows, width):
     rng = np.random.default_rng(0)
     # A few groups span many rows, and most have one or none.
@@ -210,6 +267,21 @@ def test_whole_rows_are_summed_by_group(device, dtype, groups, rows, width):
     places[7] = groups
     with pytest.raises(IndexError, match=str(groups)):
         nw.scatter_reduce(x, places, put(values, device)).numpy()
+
+
+@pytest.mark.parametrize(("groups", "width"), [(3000, 16), (3000, 5), (400_000, 1)])
+def test_one_group_has_most_rows(device, groups, width):
+    rng = np.random.default_rng(width)
+    keys = np.where(rng.random(6000) < 0.6, -7, rng.integers(groups, size=6000))
+    values = rng.integers(-99, 99, (len(keys), width)).astype(np.float32)
+    expected = np.ones((groups, width), np.float32)
+    x = put(expected, device)
+    np.add.at(expected, keys, values)
+    assert_same(nw.scatter_reduce(x, put(keys[:, None], device), put(values, device)), expected)
+    # Its low word is that of the common key.
+    keys[4321] = 2**33 + groups - 7
+    with pytest.raises(IndexError, match=str(keys[4321])):
+        nw.scatter_reduce(x, put(keys[:, None], device), put(values, device)).numpy()
 
 
 def test_an_index_that_is_broadcast_along_rows_needs_no_offset_for_each_element(device):

@@ -80,12 +80,19 @@ void launch_scatter(GpuBackend& backend, const IndexTask& task, const Access* ch
               arguments);
 }
 
+/// The methods come in the order of their launches: one, a dozen for much work, two, and four.
+void add(GpuBackend& backend, const IndexTask& task) {
+  // Single elements have a key each, which is too much for every workgroup to read.
+  if (task.shape.size() == 1 && add_in_shared_memory(backend, task)) return;
+  if (add_few_rows(backend, task) || add_rows(backend, task)) return;
+  if (!add_in_shared_memory(backend, task)) scatter_add(backend, task);
+}
+
 }  // namespace
 
 void GpuBackend::scatter(const IndexTask& task) {
   if (task.limits != nullptr) return count_in_bins(*this, task);
-  if (task.adds && add_rows(*this, task)) return;
-  if (task.adds) return scatter_add(*this, task);
+  if (task.adds) return add(*this, task);
   if (!task.may_repeat || !task.operands[IndexTask::kDense].in_memory())
     return launch_scatter(*this, task);
   if (gather_last_writes(*this, task)) return;

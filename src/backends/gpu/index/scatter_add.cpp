@@ -9,6 +9,7 @@
 
 #include "backends/gpu/addressing.h"
 #include "backends/gpu/index/collisions.h"
+#include "backends/gpu/index/fixed_point.h"
 #include "backends/gpu/sort/sorts.h"
 
 namespace numweft::gpu {
@@ -16,39 +17,7 @@ namespace {
 
 constexpr int kTermsPerThread = 4;
 /// A workgroup counts into this many bins of its own at most.
-constexpr int kMostSharedBins = 4096;
-
-/// The fields of a float.
-struct Format {
-  explicit Format(DType dtype) : is_wide(dtype == float64) {}
-
-  bool is_wide;
-  int fraction_bits = is_wide ? 52 : 23;
-  /// The exponent of the infinities and NaN. A place that receives one keeps only which there were.
-  int special = is_wide ? 0x7FF : 0xFF;
-
-  /// As in its bits, but 1 for a subnormal number.
-  Value exponent_of(Value x) const {
-    return ir::maximum(ir::cast(bits_of(x) >> fraction_bits, int32) & special, 1);
-  }
-  Value significand_of(Value x) const {
-    const int64_t hidden = int64_t{1} << fraction_bits;
-    const Value bits = bits_of(x);
-    return (bits & (hidden - 1)) |
-           ir::select((bits >> fraction_bits & special) != 0, hidden, ir::like(bits, 0));
-  }
-  Value bits_of(Value x) const { return ir::cast(ir::bitcast(x, is_wide ? int64 : int32), int64); }
-  /// `x` times 2 to a power, in steps that stay within the range.
-  Value scaled(Value x, Value power) const {
-    const int bias = special / 2;
-    for (int step = 0; step < 2; ++step) {
-      const Value part = step == 0 ? power / 2 : power - power / 2;
-      x = x *
-          ir::bitcast(ir::cast(part + bias, is_wide ? int64 : int32) << fraction_bits, x.type());
-    }
-    return x;
-  }
-};
+constexpr int kMostSharedBins = 8192;
 
 enum class Pass : uint8_t { kIntegers, kSharedCounts, kExponents, kFloats };
 
@@ -112,23 +81,10 @@ class AddKernel {
   }
 
   void add_terms(Value start) {
-    struct Term {
-      Value is_wanted;
-      Value place;
-      Value value;
-    };
-    std::vector<Term> terms;
-    for (int i = 0; i < kTermsPerThread; ++i) {
-      const Value position = start + i * ir::kGroupSize / lanes();
-      const Values point = unravel_(ir::minimum(position, count_ - 1));
-      const Operand& offsets = operands_[IndexTask::kOffsets];
-      const Operand& dense = operands_[IndexTask::kDense];
-      const Value offset = offsets.load_displacement(offsets.offset(point));
-      terms.push_back({(position < count_) & (offset != IndexTask::kSkip),
-                       operands_[IndexTask::kIndexed].offset(point) + index(offset),
-                       dense.load(dense.offset(point))});
-    }
-    for (const Term& term : terms)
+    std::vector<ScatteredTerm> terms;
+    for (int i = 0; i < kTermsPerThread; ++i)
+      terms.emplace_back(operands_, unravel_, start + i * ir::kGroupSize / lanes(), count_);
+    for (const ScatteredTerm& term : terms)
       builder_.when(term.is_wanted, [&] { add_term(term.place, term.value); });
   }
 
@@ -138,7 +94,7 @@ class AddKernel {
     // Workgroups take turns at the copies of a small table, so that fewer additions meet.
     const Value slot = index(builder_.group() & (copies_ - 1)) * size_ + place;
     if (pass_ == Pass::kIntegers) return sums_.atomic_add(slot, x);
-    const Format format(x.type());
+    const FloatFormat format(x.type());
     const Value exponent = format.exponent_of(x);
     const Value largest = exponents_.load(place);
     if (pass_ == Pass::kExponents)
@@ -178,7 +134,7 @@ class AddKernel {
 
 /// The float that two words stand for.
 Value total_of(DType dtype, Value high, Value low, Value exponent, Value word_bits) {
-  const Format format(dtype);
+  const FloatFormat format(dtype);
   const Value bits = ir::cast(word_bits, int64);
   // The words may cancel, so they are joined as integers if one word has room for both.
   const Value carried = high + (low >> bits);
@@ -260,17 +216,8 @@ void scatter_add(GpuBackend& backend, const IndexTask& task) {
   Arguments arguments;
   for (const int64_t number : {count, groups * per_group, size, copies, int64_t{word_bits}})
     arguments.integer(number);
-  Unravel::pass(arguments, task.shape, index_type);
-  // Of the array, the kernels take only the strides.
-  Accesses operands = task.operands;
-  operands[IndexTask::kIndexed] = {Access::Kind::kIndex, index_type, nullptr, 0, array.strides};
-  OperandForms forms;
-  MemoKey key("scatter add", task.shape.size(), index_type);
-  for (const Access& operand : operands) {
-    forms.push_back(OperandForm::of(operand, task.shape.size() - 1, 1));
-    key.add(forms.back().code());
-    Operand::pass(arguments, operand);
-  }
+  MemoKey key("scatter add");
+  const OperandForms forms = ScatteredTerm::pass(arguments, key, task, index_type);
   adds_directly ? arguments.buffer(*array.storage, array.offset, int64) : arguments.buffer(sums);
   pass_exponents(arguments);
   arguments.expect_rounds({ceil_div(count, groups * per_group)});
