@@ -250,6 +250,7 @@ class Printer {
         return node.immediate != 0 ? "storageBarrier();\nworkgroupBarrier();\n"
                                    : "workgroupBarrier();\n";
       default:
+        if (const auto test = print_against_constant(node, nodes_, args)) return define(*test);
         return define(print_expression(
             node, node.args.empty() ? node.type : nodes_[node.args.back()].type, args));
     }

@@ -2,6 +2,7 @@
 
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <cmath>
@@ -116,7 +117,52 @@ std::string binary(Op op, DType type, const std::string& a, const std::string& b
   return is_ordering || op == Op::kEqual || op == Op::kNotEqual ? text : wrapped(type, text);
 }
 
+/// The rank of +infinity. A float32's rank is the bits of its magnitude, with its sign.
+constexpr int64_t kHighestRank = 0x7F800000;
+
+/// Whether `x` is a number whose rank is from `low` to `high`.
+std::string has_rank_between(const std::string& x, int64_t low, int64_t high) {
+  constexpr int64_t kSign = 0x80000000;
+  std::vector<std::string> tests;
+  const auto test = [&](int64_t first, int64_t last) {
+    if (first <= last) tests.push_back(fmt::format("has_bits({}, {}u, {}u)", x, first, last));
+  };
+  test(std::max<int64_t>(low, 0), high);
+  test(kSign + std::max<int64_t>(-high, 0), kSign - low);
+  return tests.empty() ? "false" : fmt::format("({})", fmt::join(tests, " | "));
+}
+
 }  // namespace
+
+std::optional<std::string> print_against_constant(const ir::Node& node, const ir::Nodes& nodes,
+                                                  std::span<const std::string> args) {
+  if (args.size() != 2 || nodes[node.args[0]].type != float32) return std::nullopt;
+  const bool is_first = nodes[node.args[0]].op == Op::kConstant;
+  const ir::Node& known = nodes[node.args[is_first ? 0 : 1]];
+  const auto magnitude = static_cast<int64_t>(known.immediate & 0x7FFFFFFF);
+  if (known.op != Op::kConstant || magnitude > kHighestRank) return std::nullopt;
+  const int64_t rank = (known.immediate >> 31 & 1) != 0 ? -magnitude : magnitude;
+  const std::string& x = args[is_first ? 1 : 0];
+  // Whether the first operand is less than the second, or greater, by at least `gap` ranks.
+  const auto ordered = [&](bool is_less, int gap) {
+    return is_less == is_first ? has_rank_between(x, rank + gap, kHighestRank)
+                               : has_rank_between(x, -kHighestRank, rank - gap);
+  };
+  // The first operand wins if it is NaN, and the second if they are equal.
+  const auto extreme = [&](bool is_minimum) {
+    return fmt::format("choose({}, {}, {}{})", args[1], args[0], is_first ? "" : "!",
+                       is_first ? ordered(is_minimum, 1) : ordered(!is_minimum, 0));
+  };
+  switch (node.op) {
+    case Op::kEqual: return has_rank_between(x, rank, rank);
+    case Op::kNotEqual: return "!" + has_rank_between(x, rank, rank);
+    case Op::kLess: return ordered(true, 1);
+    case Op::kLessEqual: return ordered(true, 0);
+    case Op::kMinimum: return extreme(true);
+    case Op::kMaximum: return extreme(false);
+    default: return std::nullopt;
+  }
+}
 
 std::string_view type_name(DType dtype) {
   if (dtype == bool_) return "bool";

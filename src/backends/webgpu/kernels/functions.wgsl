@@ -48,10 +48,20 @@ fn bounded(x: f32, limit: f32) -> f32 {
   return bitcast<f32>(min(magnitude_bits(x), bitcast<u32>(limit)) | sign_bit(x));
 }
 
+// Adding this to a small float rounds it to a whole number, which then lies in the low bits of the
+// sum. That is several times as fast as `round` and a conversion.
+const ROUNDER = 0x1.8p23f;
+fn whole_part(biased: f32) -> f32 { return fixed(biased - ROUNDER); }
+// Multiplies by 2 to the power of that whole number. The result must be normal.
+fn with_exponent(x: f32, biased: f32) -> u32 { return bitcast<u32>(x) + (bitcast<u32>(biased) << 23u); }
+
 fn exp_f32(x: f32) -> f32 {
-  let t = bounded(x, 110.0);
-  let n = round(t * LOG2E);
-  return choose(scaled(1.0 + fixed(small_expm1(less_ln2(t, n))), i32(n)), x, is_nan(x));
+  let biased = fixed(fma(x, LOG2E, ROUNDER));
+  let normal = with_exponent(1.0 + fixed(small_expm1(less_ln2(x, whole_part(biased)))), biased);
+  // The result is normal from -87.34 to 88.72.
+  let is_normal = has_bits(x, 0u, 0x42B17217u) | has_bits(x, SIGN, 0xC2AEAC4Fu);
+  let extreme = select(max(bitcast<u32>(x), INFINITY), 0u, has_bits(x, SIGN, SIGN | INFINITY));
+  return bitcast<f32>(select(extreme, normal, is_normal));
 }
 
 fn exp2_f32(x: f32) -> f32 {
@@ -204,10 +214,16 @@ struct Turn {
   quadrant: u32,
 }
 
-// Payne and Hanek's reduction: only 96 bits of 2 / pi matter to the last two bits of the quadrant
-// and to the fraction after them.
+// Up to 128 it is Cody and Waite's reduction: the first two parts of pi / 2 have so few bits that
+// their products are exact. Beyond, it is Payne and Hanek's: only 96 bits of 2 / pi matter to the last
+// two bits of the quadrant and to the fraction after them.
 fn turn_of(x: f32) -> Turn {
-  if (magnitude_bits(x) <= 0x3F490FDBu) { return Turn(magnitude_f32(x), 0u); }
+  if (magnitude_bits(x) <= 0x43000000u) {
+    let a = magnitude_f32(x);
+    let n = round(a * (2 / PI));
+    let rest = fixed(fma(n, 4.45445766672492e-06, fixed(fma(n, -1.57080078125, a))));
+    return Turn(choose(fixed(fma(n, -2.563344152e-12, rest)), a, n == 0.0), u32(n));
+  }
   var two_over_pi = array(0u, 0xA2F9836Eu, 0x4E441529u, 0xFC2757D1u, 0xF534DDC0u, 0xDB629599u, 0x3C439041u, 0xFE5163ABu);
   let start = u32(min(last_place(x), 104) + 30);
   var product = 0lu;
@@ -270,10 +286,21 @@ fn other_side(x: f32) -> f32 { return sqrt_f32(fixed(1.0 - x) * fixed(1.0 + x));
 fn asin_f32(x: f32) -> f32 { return or_nan(atan2_f32(x, magnitude_f32(other_side(x))), magnitude_bits(x) > ONE); }
 fn acos_f32(x: f32) -> f32 { return or_nan(atan2_f32(magnitude_f32(other_side(x)), x), magnitude_bits(x) > ONE); }
 
+// x / y, given roughly 1 / y, where nothing is near the ends of the range.
+fn quotient(x: f32, y: f32, reciprocal: f32) -> f32 {
+  if (IS_SOFTWARE) { return x / y; }
+  let rough = fixed(x * reciprocal);
+  return fma(fma(-rough, y, x), reciprocal, rough);
+}
+
 // erfc(a) = exp(-a * a) * p(t) / (1 + 2a), where t = (a - 2) / (a + 2) and p is a Chebyshev fit.
 fn erfc_f32(x: f32) -> f32 {
   let a = bounded(magnitude_f32(x), 10.5);
-  let t = divide(a - 2.0, a + 2.0);
+  // One reciprocal serves both quotients, and a Newton step mends each.
+  let below = fixed(a + 2.0);
+  let wide = fixed(fma(2.0, a, 1.0));
+  let reciprocal = 1.0 / fixed(below * wide);
+  let t = quotient(fixed(a - 2.0), below, fixed(reciprocal * wide));
   var p = 2.686109146e-05;
   p = fma(p, t, -3.622954947e-04);
   p = fma(p, t, -1.249958389e-03);
@@ -287,7 +314,11 @@ fn erfc_f32(x: f32) -> f32 {
   p = fma(p, t, 1.276978393e+00);
   // The square of the top twelve bits is exact.
   let top = bitcast<f32>(bitcast<u32>(a) & 0xFFFFF000u);
-  let gaussian = fixed(exp_f32(-top * top)) * exp_f32(fixed(top - a) * fixed(top + a));
-  let y = fixed(divide(p, fma(2.0, a, 1.0))) * gaussian;
+  let biased = fixed(fma(a * a, -LOG2E, ROUNDER));
+  let rest = fma(fixed(top - a), top + a, fixed(less_ln2(fixed(-top * top), whole_part(biased))));
+  let factor = fixed(quotient(p, wide, fixed(reciprocal * below)));
+  // If the exponent runs out, the bits become those of a subnormal or a negative number.
+  let bits = with_exponent(fma(factor, fixed(small_expm1(rest)), factor), biased);
+  let y = bitcast<f32>(select(bits, 0u, i32(bits) < i32(SMALLEST_NORMAL)));
   return choose(choose(y, 2.0 - y, sign_bit(x) != 0u), x, is_nan(x));
 }

@@ -30,10 +30,13 @@ fn rank(x: f32) -> i32 {
   return select(magnitude, -magnitude, sign_bit(x) != 0u);
 }
 
+fn has_bits(x: f32, first: u32, last: u32) -> bool { return bitcast<u32>(x) - first <= last - first; }
 fn are_numbers(a: f32, b: f32) -> bool { return max(magnitude_bits(a), magnitude_bits(b)) <= INFINITY; }
-fn is_equal(a: f32, b: f32) -> bool { return are_numbers(a, b) & (rank(a) == rank(b)); }
-fn is_less(a: f32, b: f32) -> bool { return are_numbers(a, b) & (rank(a) < rank(b)); }
-fn is_less_or_equal(a: f32, b: f32) -> bool { return are_numbers(a, b) & (rank(a) <= rank(b)); }
+// The rank of a NaN lies beyond that of an infinity, so only the outer ends need a check.
+fn spans_numbers(low: f32, high: f32) -> bool { return (rank(low) >= -i32(INFINITY)) & (rank(high) <= i32(INFINITY)); }
+fn is_equal(a: f32, b: f32) -> bool { return !is_nan(b) & (rank(a) == rank(b)); }
+fn is_less(a: f32, b: f32) -> bool { return spans_numbers(a, b) & (rank(a) < rank(b)); }
+fn is_less_or_equal(a: f32, b: f32) -> bool { return spans_numbers(a, b) & (rank(a) <= rank(b)); }
 fn minimum(a: f32, b: f32) -> f32 { return choose(b, a, is_less(a, b) | is_nan(a)); }
 fn maximum(a: f32, b: f32) -> f32 { return choose(b, a, is_less(b, a) | is_nan(a)); }
 
@@ -52,7 +55,8 @@ fn divide(a: f32, b: f32) -> f32 {
   let reciprocal = 1.0 / y;
   let rough = fixed(x * reciprocal);
   let better = fma(fma(-rough, y, x), reciprocal, rough);
-  return choose(rough, better, is_finite(better) & (magnitude_bits(rough) != 0u));
+  // The step would spoil an infinity, and the sign of a zero.
+  return choose(rough, better, (bitcast<u32>(better) << 1u) - 1u < (INFINITY << 1u) - 1u);
 }
 
 fn widen_bfloat16(bits: u32) -> f32 { return bitcast<f32>(bits << 16u); }
