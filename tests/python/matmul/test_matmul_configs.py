@@ -163,6 +163,16 @@ def test_batches_of_small_matrices(gpu, monkeypatch, layouts, sizes, dtype, side
     assert_exact(nw.matmul(x, y, kernel="shared"), a, b)
 
 
+@pytest.mark.parametrize("sizes", [(3, 70, 2500), (21, 37, 1303), (9, 130, 68)])
+def test_few_rows_in_every_register_kernel(gpu, monkeypatch, sizes):
+    m, n, k = sizes
+    a, b = whole(1, 2, m, k), whole(2, 2, k, n)
+    x, y = LAYOUTS["rows"](a, gpu), LAYOUTS["columns"](b, gpu)
+    for name in configurations(monkeypatch, x, y, "tiled"):
+        monkeypatch.setenv(VARIABLE, name)
+        assert_exact(nw.matmul(x, y, kernel="tiled"), a, b)
+
+
 @pytest.mark.parametrize(
     ("m", "n", "result"),
     [

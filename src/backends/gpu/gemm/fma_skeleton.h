@@ -1,6 +1,6 @@
 #pragma once
 
-// The skeleton of the three FMA kernels: their parameters, how they find a tile and load its
+// The skeleton of the FMA kernels: their parameters, how they find a tile and load its
 // operands, and how they store the result.
 
 #include "backends/gpu/addressing.h"
@@ -129,8 +129,10 @@ class FmaSkeleton {
 
 /// "simple" and "tiled": each thread has a tile of its own, and reads straight from memory.
 ir::Kernel build_register_gemm(const FmaForm& form);
+/// "tiled", for a step deeper than 1: teams of threads share out k, four values to each member.
+ir::Kernel build_thin_gemm(const FmaForm& form, int subgroup);
 /// "shared": a group has a tile, and passes the operands through shared memory.
-ir::Kernel build_shared_gemm(const FmaForm& form);
+ir::Kernel build_shared_gemm(const FmaForm& form, int subgroup);
 
 /// The largest tile of `build_small_gemm`. Its tiles are cubes.
 inline constexpr int kLargestSmallTile = 32;

@@ -17,7 +17,7 @@ constexpr double kCacheSpeedUp = 1.5;
 /// What stream-K must save to be worth its workspace.
 constexpr double kStreamKUs = 1;
 /// What that kernel costs more on WebGPU, which leaves the card idle between two kernels.
-constexpr double kWebGpuBarrierUs = 3;
+constexpr double kWebGpuBarrierUs = 1.5;
 
 }  // namespace
 

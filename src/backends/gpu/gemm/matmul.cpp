@@ -23,8 +23,8 @@ void offer_dot_products(GemmChooser& chooser) {
   const int64_t most = is_k_major && task.a.dtype() == float32 ? 4 * kThinSide : kThinSide;
   if (!chooser.wants(MatmulKernel::kAutomatic) || std::min(task.m, task.n) > most) return;
   if (task.groups() != nullptr || task.semiring() != Semiring::kPlusTimes) return;
-  constexpr double kCacheBytesPerCycle = 32;
   const Hardware& hardware = chooser.hardware();
+  const double cache_bytes_per_cycle = hardware.capability > 0 ? 32 : 22;
   const double bytes = static_cast<double>(task.batch_count() * task.m * task.n) *
                        static_cast<double>(task.k * itemsize(task.a.dtype()));
   // A large matrix has left the cache before it is read again. Only tensor cores beat reading it
@@ -35,7 +35,7 @@ void offer_dot_products(GemmChooser& chooser) {
                              kCachedBytes ||
                          (std::min(task.m, task.n) <= 2 && !is_half(task.a.dtype()));
   const double cache_us =
-      bytes / (is_cached ? kCacheBytesPerCycle * hardware.processors * hardware.cycles_per_us
+      bytes / (is_cached ? cache_bytes_per_cycle * hardware.processors * hardware.cycles_per_us
                          : hardware.bytes_per_us);
   chooser.offer({}, 1 + std::max(cache_us, chooser.memory_us()) +
                         (task.epilogue().formula != nullptr ? 2 : 0));

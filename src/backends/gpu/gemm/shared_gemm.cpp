@@ -9,9 +9,27 @@
 namespace numweft::gpu {
 namespace {
 
-/// The threads along one side of a tile. In a thin one, each has a single block.
+/// The threads along one side of a tile. A thread's share is as near to square as it can be.
 int threads_along(int side, const FmaForm::Tiling& config) {
-  return std::min(config.rows, config.columns) >= 64 ? 16 : side / kQuad;
+  const int shorter = std::min(config.rows, config.columns);
+  const int longer = std::max(config.rows, config.columns);
+  const int along_shorter = shorter % 64 == 0 && longer < 4 * shorter ? 16
+                            : shorter % 32 == 0                       ? 8
+                                                                      : 4;
+  return side == shorter ? along_shorter : ir::kGroupSize / along_shorter;
+}
+
+/// Transposes the 4 by 4 block whose rows are the `quad`s of the threads that are 8 lanes apart.
+Values transposed_across_lanes(KernelBuilder& builder, Values quad) {
+  for (const int gap : {1, 2}) {
+    const Value is_later = (builder.thread() & 8 * gap) != 0;
+    for (const int i : {0, 3 - gap}) {
+      const Value other = builder.shuffle(ir::select(is_later, quad[i], quad[i + gap]), 8 * gap);
+      quad[i] = ir::select(is_later, other, quad[i]);
+      quad[i + gap] = ir::select(is_later, quad[i + gap], other);
+    }
+  }
+  return quad;
 }
 
 /// One operand's way from memory to registers. Shared memory holds it with k as the slow index.
@@ -27,7 +45,7 @@ class Stager {
         depth_(skeleton.form.config.depth),
         // The padding spreads the stores of an operand that lies along k over the banks.
         pitch_(side_ + kQuad),
-        width_(side_ * depth_ >= operand_.width() * ir::kGroupSize ? operand_.width() : 1),
+        width_(2 * side_ * depth_ >= operand_.width() * ir::kGroupSize ? operand_.width() : 1),
         shared_(skeleton.builder.shared(skeleton.accumulator(), 2 * depth_ * pitch_)) {
     const int per_line = (operand_.is_k_major ? depth_ : side_) / width_;
     const Value thread = skeleton.builder.thread();
@@ -35,9 +53,14 @@ class Stager {
     const Value last = (is_a ? skeleton.m : skeleton.n) - (operand_.is_k_major ? 1 : width_);
     // The last round fetches a step that it never uses, and k may be shorter than a step.
     const Value last_depth = tile.depth_end - tile.depth_begin - (operand_.is_k_major ? width_ : 1);
-    for (int i = 0; i < side_ * depth_ / width_ / ir::kGroupSize; ++i) {
-      const Value along = (thread & (per_line - 1)) * width_;
-      const Value line = thread / per_line + i * (ir::kGroupSize / per_line);
+    const int count = side_ * depth_ / width_;
+    for (int first_chunk = 0; first_chunk < count; first_chunk += ir::kGroupSize) {
+      // Spare threads move the last chunk again.
+      const bool is_regular =
+          ir::kGroupSize % per_line == 0 && first_chunk + ir::kGroupSize <= count;
+      const Value chunk = ir::minimum(thread + first_chunk, count - 1);
+      const Value along = (is_regular ? thread & (per_line - 1) : chunk % per_line) * width_;
+      const Value line = is_regular ? thread / per_line + first_chunk / per_line : chunk / per_line;
       const Value outer = operand_.is_k_major ? line : along;
       const Value depth = operand_.is_k_major ? along : line;
       // Past an edge, a thread reads the last row or column again; its results are dropped.
@@ -123,7 +146,7 @@ class Stager {
   std::vector<Chunk> chunks_;
 };
 
-void multiply_tile(FmaSkeleton& skeleton) {
+void multiply_tile(FmaSkeleton& skeleton, int subgroup) {
   KernelBuilder& builder = skeleton.builder;
   const FmaForm::Tiling& config = skeleton.form.config;
   const FmaSkeleton::Tile tile = skeleton.locate(skeleton.index(builder.group()));
@@ -164,26 +187,39 @@ void multiply_tile(FmaSkeleton& skeleton) {
     current.set(half ^ 1);
   });
 
+  // Without vector stores, a warp's store would write every fourth element of four rows. After an
+  // exchange among its threads, it writes 32 neighbours in one row.
+  const bool exchanges = skeleton.form.c.step == OperandForm::Step::kAdjacent && subgroup >= 32 &&
+                         lanes_across == 8 && itemsize(skeleton.accumulator()) == 4;
   for (int i = 0; i < std::ssize(sums); ++i) {
-    const Value row = tile.row + skeleton.index(y * kQuad + (i / kQuad * kQuad * down + i % kQuad));
+    const auto row_of = [&](Value owner) {
+      return tile.row + skeleton.index(owner * kQuad + (i / kQuad * kQuad * down + i % kQuad));
+    };
     const Values values = ir::get(sums[i]);
     for (int j = 0; j < std::ssize(values); j += kQuad) {
-      skeleton.store(tile, row, tile.column + skeleton.index(x * kQuad + j * across),
-                     {values.begin() + j, values.begin() + j + kQuad});
+      const Value column = tile.column + skeleton.index(x * kQuad + j * across);
+      const Values quad(values.begin() + j, values.begin() + j + kQuad);
+      if (!exchanges) {
+        skeleton.store(tile, row_of(y), column, quad);
+        continue;
+      }
+      const Values own = transposed_across_lanes(builder, quad);
+      for (int lane = 0; lane < kQuad; ++lane)
+        skeleton.store(tile, row_of((y & -4) + lane), column + skeleton.index(y & 3), {own[lane]});
     }
   }
 }
 
 }  // namespace
 
-ir::Kernel build_shared_gemm(const FmaForm& form) {
+ir::Kernel build_shared_gemm(const FmaForm& form, int subgroup) {
   FmaSkeleton skeleton(form);
   KernelBuilder& builder = skeleton.builder;
   if (form.is_conditional) {
     builder.when(builder.read_buffer(int32).load(builder.constant(int32, 0)) != 0,
-                 [&] { multiply_tile(skeleton); });
+                 [&] { multiply_tile(skeleton, subgroup); });
   } else {
-    multiply_tile(skeleton);
+    multiply_tile(skeleton, subgroup);
   }
   return builder.finish("matmul_shared", 2);
 }
