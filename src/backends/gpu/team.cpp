@@ -54,6 +54,13 @@ Team::Scan Team::pool(const Values& values, const Values& identity, Combine comb
       for (size_t i = 0; i < totals.size(); ++i) totals[i].store(own, known.total[i]);
     });
     builder_.barrier();
+    // Several values are dear to combine, so they take another butterfly, which has fewer steps.
+    if (!scans && values.size() > 1 && spans <= subgroup_) {
+      for (size_t i = 0; i < totals.size(); ++i)
+        known.total[i] = totals[i].load((own & -spans) + (thread & (spans - 1)));
+      known.total = Team(builder_, spans, subgroup_).total(known.total, combine);
+      continue;
+    }
     Values earlier = identity;
     for (int other = 0; other < spans; ++other) {
       Values next;

@@ -382,9 +382,19 @@ struct Division {
         across
             ? std::min(useful, ir::kGroupSize / std::min(power_of_two_above(outputs), side_by_side))
             : useful;
-    team = across ? 1 : std::min(useful, kWarp);
+    // Several accumulators are dear to join, so their runs are longer.
+    const auto joins = std::ssize(task.reduction->identity);
+    const int64_t shortest_alone = across ? kShortestRun : kShortestRun * joins;
+    // With short rows of outputs, a lone thread's neighbours would read far-apart lines. A short
+    // row of elements goes to less than a warp, unless the threads also store it.
+    const bool is_scattered = across && task.kept_rank > 1;
+    team = is_scattered ? power_of_two_above(ceil_div(length, 2 * kShortestRun))
+           : across     ? 1
+           : task.stored != nullptr
+               ? kWarp
+               : std::min(power_of_two_above(ceil_div(length, shortest_alone)), kWarp);
     team = std::min(std::max(team, ir::kGroupSize / power_of_two_above(outputs)), most);
-    while (team < most && length / team > kShortestRun &&
+    while (team < most && length / team > shortest_alone &&
            (outputs * team < enough_threads || length / team > longest)) {
       team *= 2;
     }

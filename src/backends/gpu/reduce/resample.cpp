@@ -27,12 +27,20 @@ struct ResampleForm {
   /// For each axis, the taps that are unrolled, or 0 for a loop.
   Dims unrolled;
   OperandForms operands;
+  /// Whether a maximum compares integer keys, where comparing floats is slow.
+  bool compares_keys;
 
   int rank() const { return unrolled.size(); }
   bool has_weights() const {
     return kind == ResampleKind::kWeighted || kind == ResampleKind::kAverage;
   }
 };
+
+/// Maps a float32 to an int32 of the same order, and back. Negative NaNs wrap round to the top.
+constexpr int32_t kNanPatterns = 0x7FFFFF;
+Value flip_if_negative(Value bits) { return bits ^ ((bits >> 31) & INT32_MAX); }
+Value key_of(Value x) { return flip_if_negative(ir::bitcast(x, int32)) - kNanPatterns; }
+Value number_of(Value key) { return ir::bitcast(flip_if_negative(key + kNanPatterns), float32); }
 
 class ResampleKernel {
  public:
@@ -91,6 +99,7 @@ class ResampleKernel {
   Value index(Value small) const { return ir::cast(small, form_.index_type); }
   bool has_choices() const { return operands_.size() > 2; }
   bool takes_maximum() const { return form_.kind == ResampleKind::kMaximum; }
+  bool uses_keys() const { return takes_maximum() && !has_choices() && form_.compares_keys; }
 
   Values load(int operand, const Values& place, DType dtype) const {
     Values values = operands_[operand].load_chunk(operands_[operand].offset(place), form_.width);
@@ -121,7 +130,7 @@ class ResampleKernel {
         divisor = divisor * axis.weights.load(axis.window[ResampleAxis::kFirstWeight]);
     }
     const Value initial = builder_.constant(work_, takes_maximum() ? lowest_of(dtype_) : 0);
-    totals_ = ir::make_variables(Values(form_.width, initial));
+    totals_ = ir::make_variables(Values(form_.width, uses_keys() ? key_of(initial) : initial));
     codes_ =
         ir::make_variables(form_.kind == ResampleKind::kPick ? load(2, place_, int32)
                                                              : Values(form_.width, first_code));
@@ -130,6 +139,7 @@ class ResampleKernel {
     Values results = ir::get(totals_);
     Values codes = ir::get(codes_);
     for (int lane = 0; lane < form_.width; ++lane) {
+      if (uses_keys()) results[lane] = number_of(results[lane]);
       if (form_.kind == ResampleKind::kAverage) results[lane] = results[lane] / divisor;
       if (takes_maximum()) results[lane] = ir::select(is_empty, initial, results[lane]);
       codes[lane] = ir::select(is_empty, -1, codes[lane]);
@@ -168,6 +178,10 @@ class ResampleKernel {
     for (int lane = 0; lane < form_.width; ++lane) {
       const Value value = values[lane];
       const Value total = totals_[lane].get();
+      if (uses_keys()) {
+        totals_[lane].set(ir::maximum(total, key_of(value)));
+        continue;
+      }
       if (takes_maximum()) {
         const Value wins = is_floating(work_) ? (value > total) | ir::isnan(value) : value > total;
         totals_[lane].set(ir::select(wins, value, total));
@@ -208,6 +222,7 @@ void merge_batch(Dims& shape, Accesses& operands) {
 
 void GpuBackend::resample(const ResampleTask& task) {
   ResampleForm form{task.kind, int32};
+  form.compares_keys = hardware().capability == 0 && compute_dtype(task.source.dtype()) == float32;
   Accesses operands;
   for (const std::optional<Tensor>& x : {{task.source}, {task.result}, task.choices}) {
     if (!x) continue;
