@@ -32,8 +32,8 @@ class Profile;
 NUMWEFT_API Profile profile();
 
 /// Times every operation of every thread, from `profile()` until `stop` or its destruction.
-/// Meanwhile a compiled function launches its kernels one by one, and WebGPU waits after each
-/// operation.
+/// Meanwhile a compiled function launches its kernels one by one, and the kernels of different
+/// operations do not overlap.
 class NUMWEFT_API Profile {
  public:
   void stop();

@@ -4,6 +4,7 @@
 #include <dlfcn.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <cstdlib>
 #include <map>
@@ -21,6 +22,9 @@ bool skips_dispatches = false;
 int64_t all_groups = 0;
 int64_t most_groups_in_a_submission = 0;
 int64_t submissions = 0;
+int64_t barriers = 0;
+int64_t descriptor_pushes = 0;
+bool hides_push_descriptors = false;
 
 void* vkGetInstanceProcAddr(void* instance, const char* name);
 }
@@ -37,6 +41,11 @@ struct MemoryAllocateInfo {
   int32_t type;
   const void* next;
   int64_t bytes;
+};
+
+struct ExtensionProperties {
+  std::array<char, 256> name;
+  uint32_t version;
 };
 
 Handle the_device = nullptr;
@@ -99,6 +108,31 @@ void dispatch(Handle commands, uint32_t x, uint32_t y, uint32_t z) {
   if (!skips_dispatches) real<void>("vkCmdDispatch", commands, x, y, z);
 }
 
+void barrier(Handle commands, uint32_t earlier, uint32_t later, uint32_t flags, uint32_t count,
+             const void* memory, uint32_t buffer_count, const void* buffers, uint32_t image_count,
+             const void* images) {
+  ++barriers;
+  real<void>("vkCmdPipelineBarrier", commands, earlier, later, flags, count, memory, buffer_count,
+             buffers, image_count, images);
+}
+
+void push_descriptors(Handle commands, int32_t point, Handle layout, uint32_t set, uint32_t count,
+                      const void* writes) {
+  ++descriptor_pushes;
+  // The loader does not export the functions of extensions.
+  real<decltype(&push_descriptors)>("vkGetDeviceProcAddr", the_device, "vkCmdPushDescriptorSetKHR")(
+      commands, point, layout, set, count, writes);
+}
+
+Result list_extensions(Handle adapter, const char* layer, uint32_t* count,
+                       ExtensionProperties* found) {
+  const Result result = real("vkEnumerateDeviceExtensionProperties", adapter, layer, count, found);
+  for (uint32_t i = 0; hides_push_descriptors && found != nullptr && i < *count; ++i) {
+    if (std::string_view(found[i].name.data()) == "VK_KHR_push_descriptor") found[i].name[0] = '_';
+  }
+  return result;
+}
+
 void* find_in_device(Handle device, const char* name);
 
 void* replaced(std::string_view name, void* function) {
@@ -110,6 +144,10 @@ void* replaced(std::string_view name, void* function) {
   if (name == "vkCreateBuffer") return reinterpret_cast<void*>(create_buffer);
   if (name == "vkAllocateMemory") return reinterpret_cast<void*>(allocate);
   if (name == "vkFreeMemory") return reinterpret_cast<void*>(release);
+  if (name == "vkCmdPipelineBarrier") return reinterpret_cast<void*>(barrier);
+  if (name == "vkCmdPushDescriptorSetKHR") return reinterpret_cast<void*>(push_descriptors);
+  if (name == "vkEnumerateDeviceExtensionProperties")
+    return reinterpret_cast<void*>(list_extensions);
   return name == "vkCmdDispatch" ? reinterpret_cast<void*>(dispatch) : function;
 }
 

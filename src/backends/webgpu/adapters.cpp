@@ -58,6 +58,7 @@ Adapter describe(WGPUAdapter handle) {
   adapter.has_float64 = has(WGPUNativeFeature_ShaderF64) &&
                         (wants_float64 == nullptr || std::string_view(wants_float64) != "0");
   adapter.most_work = is_discrete ? 0x1p38 : is_software ? 0x1p30 : 0x1p34;
+  adapter.spare_bytes = is_discrete ? 32 << 20 : 2 << 20;
   adapter.info = {.name = from_view(info.device),
                   .architecture = from_view(info.description),
                   .memory_bytes = 0,

@@ -19,6 +19,8 @@ struct Adapter {
   /// The multiply-adds that one submission may hold. A driver resets a card whose job runs for
   /// seconds, and a slow card of this adapter's type needs under a second for these.
   double most_work;
+  /// The memory that each size of array may take in spare buffers, so that kernels can overlap.
+  int64_t spare_bytes;
   /// Its `device` is set later, by the back end.
   DeviceInfo info;
 };

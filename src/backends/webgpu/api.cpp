@@ -2,7 +2,7 @@
 
 #include <cstdlib>
 
-#include "backends/webgpu/vulkan_guard.h"
+#include "backends/webgpu/vulkan/guard.h"
 #include "base/process.h"
 #include "base/shared_library.h"
 
@@ -27,7 +27,7 @@ Api open_library() {
   if (const uint32_t major = functions.GetVersion() >> 24; major != 0 && major != kMajorVersion) {
     fail<DeviceError>("wgpu-native is version {}, but {} is needed", major, kMajorVersion);
   }
-  install_vulkan_guard(reinterpret_cast<const void*>(functions.CreateInstance));
+  vulkan::install_guard(reinterpret_cast<const void*>(functions.CreateInstance));
   call_at_fork({.in_child = [] { forked = true; }});
   return functions;
 }

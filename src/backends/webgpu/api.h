@@ -24,7 +24,8 @@ namespace numweft::webgpu {
   X(ComputePassEncoderSetPipeline) X(ComputePassEncoderSetBindGroup) X(ComputePassEncoderEnd)      \
   X(ComputePassEncoderDispatchWorkgroups) X(ComputePassEncoderRelease)                             \
   X(ComputePipelineRelease) X(BindGroupLayoutRelease)                                              \
-  X(ComputePassEncoderSetPushConstants) X(QueueWriteBuffer) X(QueueSubmitForIndex)
+  X(ComputePassEncoderSetPushConstants) X(QueueWriteBuffer) X(QueueSubmitForIndex)                  \
+  X(CommandEncoderClearBuffer) X(QueueOnSubmittedWorkDone) X(QueueGetTimestampPeriod)
 // clang-format on
 
 struct Api {

@@ -3,135 +3,23 @@
 #include <algorithm>
 #include <atomic>
 #include <bit>
-#include <functional>
 #include <optional>
 
 #include "backends/gpu/gemm/gemm_choice.h"
 #include "backends/webgpu/adapters.h"
-#include "backends/webgpu/kernel_cost.h"
-#include "backends/webgpu/printer.h"
 #include "backends/webgpu/probes.h"
-#include "backends/webgpu/queue.h"
-#include "backends/webgpu/runtime_checks.h"
+#include "backends/webgpu/shader.h"
+#include "backends/webgpu/storage.h"
 #include "base/errors.h"
 #include "core/block_pool.h"
-#include "core/dry_run.h"
-#include "core/observers.h"
 
 namespace numweft::webgpu {
 namespace {
 
-struct Block {
-  WGPUBuffer buffer;
-  int64_t bytes;
-};
-
-/// Buffers have no addresses. The made-up ones serve the checks of overlap and of alignment.
 std::byte* invent_address(int64_t bytes) {
   static std::atomic<uintptr_t> next = 4096;
   return std::bit_cast<std::byte*>(next.fetch_add(round_up(bytes + 1, 256)));
 }
-
-class BufferStorage final : public Storage {
- public:
-  using Release = std::function<void(const Block&)>;
-
-  BufferStorage(const Block& block, int64_t used_bytes, Release release)
-      : Storage(invent_address(block.bytes)),
-        block(block),
-        used_bytes(used_bytes),
-        release_(std::move(release)) {}
-  BufferStorage(const BufferStorage&) = delete;
-  BufferStorage& operator=(const BufferStorage&) = delete;
-  ~BufferStorage() override {
-    if (release_ && !is_forked_child()) release_(block);
-  }
-
-  static const BufferStorage& of(const Storage& storage) {
-    return static_cast<const BufferStorage&>(storage);
-  }
-
-  Block block;
-  int64_t used_bytes;
-
- private:
-  Release release_;
-};
-
-class Shader final : public gpu::CompiledKernel {
- public:
-  Shader(Queue& queue, const ir::Kernel& kernel, const Adapter& adapter, const Dialect& dialect)
-      : queue_(queue), adapter_(adapter), parameters_(kernel.parameters), cost_(kernel) {
-    const auto is_buffer = [](const ir::Parameter& parameter) {
-      return parameter.kind != ir::Parameter::Kind::kScalar;
-    };
-    const Module module = print_kernel(kernel, dialect);
-    repeated_buffers_ = module.repeated_buffers;
-    // Every buffer is bound as writable, since binding one both read-only and writable would make
-    // the batch invalid.
-    std::vector bindings(std::ranges::count_if(parameters_, is_buffer) + repeated_buffers_.size(),
-                         WGPUBufferBindingType_Storage);
-    if (module.pushed_bytes == 0) bindings.insert(bindings.begin(), WGPUBufferBindingType_Uniform);
-    without_runtime_checks([&] {
-      pipeline_ = queue.create_pipeline(module.source, "main", bindings, module.pushed_bytes);
-    });
-  }
-  Shader(const Shader&) = delete;
-  Shader& operator=(const Shader&) = delete;
-  ~Shader() override {
-    if (!is_forked_child()) queue_.release(pipeline_);
-  }
-
-  void launch(int64_t groups, const gpu::Arguments& arguments) const override {
-    ir::require(arguments.items().size() == parameters_.size(), "a launch gives every argument");
-    if (DryRun::is_active()) return;
-    if (groups > INT32_MAX) fail<ValueError>("a launch of {} workgroups is too large", groups);
-    std::vector<uint32_t> words(kFirstArgumentWord);
-    std::vector<WGPUBuffer> buffers;
-    const ir::Parameter* parameter = parameters_.data();
-    for (const auto& [bits, storage] : arguments.items()) {
-      if (storage != nullptr) buffers.push_back(BufferStorage::of(*storage).block.buffer);
-      words.push_back(
-          static_cast<uint32_t>(storage != nullptr ? bits / itemsize(parameter->type) : bits));
-      if (words_of(*parameter++) == 2) words.push_back(bits >> 32);
-    }
-    for (const int repeated : repeated_buffers_) buffers.push_back(buffers[repeated]);
-    words.resize(round_up(std::ssize(words), 4));
-    ++launch_count;
-
-    // Workgroups do not wait for one another, so a long launch can be split into several
-    // dispatches, which keeps each under the driver's watchdog.
-    const double share = cost_.of_group(arguments.rounds()) / adapter_.most_work;
-    const int64_t piece = groups_at_once(groups, share);
-    for (int64_t first = 0; first < groups; first += piece) {
-      const int64_t count = std::min(piece, groups - first);
-      words[kFirstGroupWord] = static_cast<uint32_t>(first);
-      words[kEndGroupWord] = static_cast<uint32_t>(first + count);
-      queue_.dispatch(pipeline_, count,
-                      share * static_cast<double>(std::max(count, side_by_side())), words, buffers);
-    }
-  }
-
- private:
-  /// Roughly how many workgroups run concurrently, and so take no longer than one.
-  int64_t side_by_side() const { return adapter_.hardware.processors / 2; }
-
-  /// How many workgroups go in one dispatch. `share` is the fraction of a submission's budget that
-  /// one takes.
-  int64_t groups_at_once(int64_t groups, double share) const {
-    if (static_cast<double>(groups) * share <= 1) return groups;
-    // A power of two leaves few processors idle in the last wave of each piece.
-    const auto fitting = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(1 / share)));
-    return std::max(fitting, side_by_side());
-  }
-
-  Queue& queue_;
-  const Adapter& adapter_;
-  std::vector<ir::Parameter> parameters_;
-  std::vector<int> repeated_buffers_;
-  KernelCost cost_;
-  Pipeline pipeline_{};
-};
 
 class WebGpuBackend final : public gpu::GpuBackend {
  public:
@@ -159,7 +47,7 @@ class WebGpuBackend final : public gpu::GpuBackend {
 
   /// Only planning asks for this, and it touches no memory.
   std::shared_ptr<Storage> borrow(void* /*data*/, std::shared_ptr<const void> /*owner*/) override {
-    return std::make_shared<BufferStorage>(Block{}, 0, nullptr);
+    return std::make_shared<BufferStorage>(Block{.address = invent_address(0)}, 0, nullptr);
   }
 
   MemoryStats memory_stats() override {
@@ -179,7 +67,7 @@ class WebGpuBackend final : public gpu::GpuBackend {
     const int64_t offset = destination.internal().layout.offset * itemsize(destination.dtype());
     const int64_t end = offset + destination.nbytes();
     if (offset % 4 == 0 && (end % 4 == 0 || end == storage.used_bytes)) {
-      return queue().write(storage.block.buffer, offset, host, destination.nbytes());
+      return queue().write(storage.block.buffer->handle, offset, host, destination.nbytes());
     }
     // Copies move whole words, and this range shares its end words with other elements, so it goes
     // through a temporary and a kernel.
@@ -190,12 +78,17 @@ class WebGpuBackend final : public gpu::GpuBackend {
   }
 
   void download(const Tensor& source, void* host) override {
-    queue().read(host, BufferStorage::of(*source.internal().storage).block.buffer,
+    queue().read(host, buffer_of(source),
                  source.internal().layout.offset * itemsize(source.dtype()), source.nbytes());
   }
 
   void synchronize() override { queue().synchronize(); }
   void synchronize_stream(int /*id*/) override { synchronize(); }
+  std::unique_ptr<Timestamp> timestamp() override {
+    std::unique_ptr<Timestamp> of_device = queue().timestamp();
+    return of_device ? std::move(of_device) : Backend::timestamp();
+  }
+  std::unique_ptr<LaunchGraph> make_graph() override { return make_dispatch_list(queue()); }
 
   void offer_tensor_cores(gpu::GemmChooser& chooser) const override {
     for (const MatmulKernel kernel : {MatmulKernel::kWmma, MatmulKernel::kWgmma}) {
@@ -244,7 +137,7 @@ class WebGpuBackend final : public gpu::GpuBackend {
       std::call_once(probed_, [&] { unpacks_exactly_ = unpacks_float16_exactly(queue()); });
       dialect.unpacks_exactly = unpacks_exactly_;
     }
-    return std::make_unique<Shader>(queue(), kernel, adapter_, dialect);
+    return compile_shader(queue(), kernel, adapter_, dialect);
   }
 
   Block acquire(int64_t bytes) {
@@ -257,12 +150,19 @@ class WebGpuBackend final : public gpu::GpuBackend {
     Queue& device_queue = queue();
     {
       const std::lock_guard lock(pool_mutex_);
-      std::optional<Block> cached = pool_.take(block.bytes);
+      // A kernel that overwrites a buffer must wait for those that have just used it. So, like a
+      // processor that renames its registers, a small array gets one that has been left alone.
+      constexpr int64_t kMostOverlapping = 16;
+      const int64_t lately = std::min(adapter_.spare_bytes / block.bytes, kMostOverlapping);
+      std::optional<Block> cached = pool_.take(block.bytes, [&](const Block& freed) {
+        return !device_queue.is_used_lately(*freed.buffer, lately);
+      });
       if (!cached) cached = pool_.take_larger_if_full(block.bytes, meter_);
       if (cached) return *cached;
       pool_.make_room(block.bytes, meter_, [this](const Block& unused) { release(unused); });
     }
     block.buffer = device_queue.create_buffer(block.bytes);
+    block.address = invent_address(block.bytes);
     if (block.buffer == nullptr)
       fail<MemoryError>("{} is out of memory: {} are needed", device(), format_bytes(bytes));
     return block;
@@ -292,7 +192,7 @@ class WebGpuBackend final : public gpu::GpuBackend {
 
 Queue& queue_of(Backend& backend) { return static_cast<WebGpuBackend&>(backend).queue(); }
 WGPUBuffer buffer_of(const Tensor& x) {
-  return BufferStorage::of(*x.internal().storage).block.buffer;
+  return BufferStorage::of(*x.internal().storage).block.buffer->handle;
 }
 
 Discovery discover_devices() {

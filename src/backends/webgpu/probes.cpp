@@ -17,18 +17,18 @@ bool unpacks_float16_exactly(Queue& queue) {
     atomicStore(&differs, 1u);
   }
 })";
-  // A new buffer holds zeros.
-  const std::unique_ptr<WGPUBufferImpl, void (*)(WGPUBuffer)> flag(queue.create_buffer(4),
-                                                                   api().BufferRelease);
+  const auto release = [&](Buffer* buffer) { queue.release(buffer); };
+  const std::unique_ptr<Buffer, decltype(release)> flag(queue.create_buffer(4), release);
   if (flag == nullptr) return false;
+  uint32_t differs = 0;
+  queue.write(flag->handle, 0, &differs, 4);
   const Pipeline pipeline =
       queue.create_pipeline(constants_of({}) + library_for(kernel) + kernel, "main",
                             std::array{WGPUBufferBindingType_Storage});
   queue.dispatch_alone(pipeline, {256, 1, 1},
-                       std::array{WGPUBindGroupEntry{.buffer = flag.get(), .size = 4}});
+                       std::array{WGPUBindGroupEntry{.buffer = flag->handle, .size = 4}});
   queue.release(pipeline);
-  uint32_t differs = 1;
-  queue.read(&differs, flag.get(), 0, 4);
+  queue.read(&differs, flag->handle, 0, 4);
   return differs == 0;
 }
 

@@ -6,8 +6,9 @@
 #include <utility>
 
 #include "backends/cpu/runtime/thread_pool.h"
-#include "backends/webgpu/vulkan_guard.h"
+#include "backends/webgpu/vulkan/guard.h"
 #include "base/errors.h"
+#include "core/observers.h"
 #include "core/shapes.h"
 
 namespace numweft::webgpu {
@@ -25,7 +26,7 @@ constexpr int64_t kFirstBatch = 2048;
 constexpr size_t kMostDoublings = 8;
 /// Beside this much work a submission costs little, so the weight is not doubled.
 constexpr double kLongBatchLoad = 1.0 / 8;
-constexpr int kMostDispatchesInABatch = 64;
+constexpr int kMostDispatchesInABatch = 128;
 /// The host runs at most this many batches ahead, as each holds memory until it has finished.
 constexpr size_t kMostInFlight = 64;
 constexpr int64_t kMostStagedBytes = 32 << 20;
@@ -39,7 +40,7 @@ thread_local std::string last_error;
 }  // namespace
 
 Queue::Queue(const Adapter& adapter, std::function<void()> release_cache)
-    : release_cache_(std::move(release_cache)) {
+    : release_cache_(std::move(release_cache)), spins_(!adapter.info.is_software) {
   std::vector<WGPUFeatureName> features;
   const auto require = [&](WGPUNativeFeature feature) {
     features.push_back(static_cast<WGPUFeatureName>(feature));
@@ -71,14 +72,21 @@ Queue::Queue(const Adapter& adapter, std::function<void()> release_cache)
     *static_cast<WGPUDevice*>(result) = device;
     if (device == nullptr) last_error = "refused: " + from_view(message);
   };
-  api().AdapterRequestDevice(adapter.handle, &descriptor,
-                             {.mode = WGPUCallbackMode_AllowSpontaneous,
-                              .callback = receive,
-                              .userdata1 = static_cast<void*>(&device_)});
+  native_device_ = vulkan::watch_device([&] {
+    api().AdapterRequestDevice(adapter.handle, &descriptor,
+                               {.mode = WGPUCallbackMode_AllowSpontaneous,
+                                .callback = receive,
+                                .userdata1 = static_cast<void*>(&device_)});
+  });
   check("opening the device");
   queue_ = api().DeviceGetQueue(device_);
   uniforms_ = try_buffer(kUniformBytes, WGPUBufferUsage_Uniform | WGPUBufferUsage_CopyDst);
-  if (uniforms_ == nullptr) fail<MemoryError>("webgpu has no memory left to start with");
+  marker_ = try_buffer(4, WGPUBufferUsage_CopyDst);
+  if (uniforms_ == nullptr || marker_ == nullptr)
+    fail<MemoryError>("webgpu has no memory left to start with");
+  if (native_device_.has_push_descriptors) recorder_.emplace(native_device_, marker_->native);
+  if (recorder_ && api().AdapterHasFeature(adapter.handle, WGPUFeatureName_TimestampQuery) != 0)
+    queries_.emplace(native_device_.handle);
 }
 
 std::unique_lock<std::mutex> Queue::lock() {
@@ -100,34 +108,41 @@ void Queue::check(const char* doing) {
 }
 
 void Queue::guard(FunctionRef<void()> call) {
-  if (const int32_t result = run_guarded(call); result != 0) {
+  if (const int32_t result = vulkan::run_guarded(call, spins_); result != 0) {
     is_lost_ = true;
     last_error = fmt::format("Vulkan's error {}", result);
   }
 }
 
-WGPUBuffer Queue::try_buffer(uint64_t bytes, WGPUBufferUsage usage) {
+std::unique_ptr<Buffer> Queue::try_buffer(uint64_t bytes, WGPUBufferUsage usage) {
   const WGPUBufferDescriptor descriptor{.usage = usage, .size = bytes};
-  WGPUBuffer buffer = api().DeviceCreateBuffer(device_, &descriptor);
+  auto buffer = std::make_unique<Buffer>();
+  buffer->native = vulkan::watch_buffer(
+      [&] { buffer->handle = api().DeviceCreateBuffer(device_, &descriptor); });
   if (std::exchange(last_error, {}).empty() && !is_lost_) return buffer;
-  api().BufferRelease(buffer);
+  api().BufferRelease(buffer->handle);
   check("allocating memory");
   return nullptr;
 }
 
-WGPUBuffer Queue::try_buffer_without_cache(uint64_t bytes, WGPUBufferUsage usage) {
+std::unique_ptr<Buffer> Queue::try_buffer_without_cache(uint64_t bytes, WGPUBufferUsage usage) {
   release_cache_();
   submit();
   wait(nullptr);
   return try_buffer(bytes, usage);
 }
 
-WGPUBuffer Queue::create_buffer(uint64_t bytes) {
+Buffer* Queue::create_buffer(uint64_t bytes) {
   const WGPUBufferUsage usage = WGPUBufferUsage_Storage | WGPUBufferUsage_Uniform |
                                 WGPUBufferUsage_CopySrc | WGPUBufferUsage_CopyDst;
-  if (WGPUBuffer buffer = try_buffer(bytes, usage)) return buffer;
+  // Released memory comes back only after a submission, which nothing else may be about to make.
+  if (has_retired()) {
+    const auto held = lock();
+    submit();
+  }
+  if (std::unique_ptr<Buffer> buffer = try_buffer(bytes, usage)) return buffer.release();
   const auto held = lock();
-  return try_buffer_without_cache(bytes, usage);
+  return try_buffer_without_cache(bytes, usage).release();
 }
 
 Pipeline Queue::create_pipeline(const std::string& source, std::string_view entry,
@@ -164,15 +179,61 @@ Pipeline Queue::create_pipeline(const std::string& source, std::string_view entr
   return pipeline;
 }
 
-void Queue::release(WGPUBuffer buffer) {
-  bind_groups_.clear();
-  api().BufferRelease(buffer);
+Pipeline Queue::create_generated_pipeline(const std::string& source, size_t buffers,
+                                          uint32_t pushed_bytes) {
+  // Every buffer is bound as writable, since binding one both read-only and writable would make a
+  // batch invalid.
+  std::vector bindings(buffers, WGPUBufferBindingType_Storage);
+  if (pushed_bytes == 0) bindings.insert(bindings.begin(), WGPUBufferBindingType_Uniform);
+  vulkan::Handle layout = recorder_ && bindings.size() <= vulkan::Recorder::kMostBindings
+                              ? recorder_->layout(bindings.size(), pushed_bytes)
+                              : nullptr;
+  Pipeline pipeline{};
+  vulkan::Handle native = vulkan::watch_pipeline(native_device_, layout, [&] {
+    pipeline = create_pipeline(source, "main", bindings, pushed_bytes);
+  });
+  if (layout != nullptr && native != nullptr) {
+    pipeline.native = native;
+    pipeline.native_layout = layout;
+  }
+  return pipeline;
+}
+
+void Queue::release(Buffer* buffer) {
+  const std::lock_guard lock(retired_mutex_);
+  retired_.buffers.emplace_back(buffer);
 }
 
 void Queue::release(const Pipeline& pipeline) {
-  bind_groups_.clear();
-  api().ComputePipelineRelease(pipeline.handle);
-  api().BindGroupLayoutRelease(pipeline.layout);
+  const std::lock_guard lock(retired_mutex_);
+  retired_.pipelines.push_back(pipeline);
+}
+
+bool Queue::has_retired() {
+  const std::lock_guard lock(retired_mutex_);
+  return !retired_.is_empty();
+}
+
+void Queue::release_retired_when_done() {
+  const auto release_all = [](WGPUQueueWorkDoneStatus, void* objects, void*) {
+    const std::unique_ptr<Retired> retired(static_cast<Retired*>(objects));
+    for (const auto& buffer : retired->buffers) api().BufferRelease(buffer->handle);
+    for (const Pipeline& pipeline : retired->pipelines) {
+      api().ComputePipelineRelease(pipeline.handle);
+      api().BindGroupLayoutRelease(pipeline.layout);
+    }
+  };
+  const std::lock_guard lock(retired_mutex_);
+  if (retired_.is_empty()) return;
+  api().QueueOnSubmittedWorkDone(queue_, {.mode = WGPUCallbackMode_AllowSpontaneous,
+                                          .callback = release_all,
+                                          .userdata1 = new Retired(std::exchange(retired_, {}))});
+}
+
+bool Queue::is_used_lately(const Buffer& buffer, int64_t count) const {
+  constexpr auto kRelaxed = std::memory_order_relaxed;
+  return buffer.last_dispatch.load(kRelaxed) >
+         std::max(dispatches_.load(kRelaxed) - count, submitted_dispatches_.load(kRelaxed));
 }
 
 WGPUCommandEncoder Queue::encoder() {
@@ -185,71 +246,98 @@ WGPUComputePassEncoder Queue::pass() {
   return pass_;
 }
 
-WGPUBindGroup Queue::create_bind_group(const Pipeline& pipeline,
-                                       std::span<const WGPUBindGroupEntry> entries) {
+void Queue::bind(const Pipeline& pipeline, std::span<const WGPUBindGroupEntry> entries) {
   const WGPUBindGroupDescriptor descriptor{
       .layout = pipeline.layout, .entryCount = entries.size(), .entries = entries.data()};
-  std::unique_ptr<WGPUBindGroupImpl, void (*)(WGPUBindGroup)> group(
+  const std::unique_ptr<WGPUBindGroupImpl, void (*)(WGPUBindGroup)> group(
       api().DeviceCreateBindGroup(device_, &descriptor), api().BindGroupRelease);
   check("binding a kernel's arrays");
-  return group.release();
-}
-
-void Queue::bind(const Pipeline& pipeline, std::span<const WGPUBindGroupEntry> entries) {
-  WGPUBindGroup group = create_bind_group(pipeline, entries);
   api().ComputePassEncoderSetPipeline(pass(), pipeline.handle);
-  api().ComputePassEncoderSetBindGroup(pass_, 0, group, 0, nullptr);
-  api().BindGroupRelease(group);
+  api().ComputePassEncoderSetBindGroup(pass_, 0, group.get(), 0, nullptr);
 }
 
-void Queue::bind(const Pipeline& pipeline, std::span<const uint32_t> arguments,
-                 std::span<const WGPUBuffer> buffers) {
-  const auto with_buffers = [&](std::vector<WGPUBindGroupEntry> entries) {
-    for (WGPUBuffer buffer : buffers) {
-      entries.push_back({.binding = static_cast<uint32_t>(entries.size()),
-                         .buffer = buffer,
-                         .size = WGPU_WHOLE_SIZE});
-    }
-    return entries;
-  };
-  if (pipeline.pushed_bytes > 0) {
-    api().ComputePassEncoderSetPipeline(pass(), pipeline.handle);
-    bind_groups_.set(pass_, pipeline.layout, buffers,
-                     [&] { return create_bind_group(pipeline, with_buffers({})); });
-    api().ComputePassEncoderSetPushConstants(pass_, 0, pipeline.pushed_bytes, arguments.data());
-    return;
-  }
+uint64_t Queue::add_uniforms(std::span<const uint32_t> arguments) {
   if ((arguments_.size() + arguments.size()) * 4 > kUniformBytes) submit();
-  const WGPUBindGroupEntry uniform{
-      .buffer = uniforms_, .offset = arguments_.size() * 4, .size = arguments.size_bytes()};
-  bind(pipeline, with_buffers({uniform}));
+  const uint64_t offset = arguments_.size() * 4;
   arguments_.insert(arguments_.end(), arguments.begin(), arguments.end());
   arguments_.resize(round_up(std::ssize(arguments_), kUniformWords));
+  return offset;
+}
+
+void Queue::dispatch_through_wgpu(const Pipeline& pipeline, const std::array<uint32_t, 2>& groups,
+                                  std::span<const uint32_t> arguments,
+                                  std::span<const BufferUse> buffers) {
+  // Recorded dispatches come last in their batch.
+  if (recorder_ && !recorder_->is_empty()) submit();
+  std::vector<WGPUBindGroupEntry> entries;
+  if (pipeline.pushed_bytes == 0) {
+    entries.push_back({.buffer = uniforms_->handle,
+                       .offset = add_uniforms(arguments),
+                       .size = arguments.size_bytes()});
+  }
+  for (const BufferUse& use : buffers) {
+    entries.push_back({.binding = static_cast<uint32_t>(entries.size()),
+                       .buffer = use.buffer->handle,
+                       .size = WGPU_WHOLE_SIZE});
+  }
+  bind(pipeline, entries);
+  if (pipeline.pushed_bytes > 0)
+    api().ComputePassEncoderSetPushConstants(pass_, 0, pipeline.pushed_bytes, arguments.data());
+  api().ComputePassEncoderDispatchWorkgroups(pass_, groups[0], groups[1], 1);
+}
+
+void Queue::dispatch_recorded(const Pipeline& pipeline, const std::array<uint32_t, 2>& groups,
+                              std::span<const uint32_t> arguments,
+                              std::span<const BufferUse> buffers) {
+  std::array<vulkan::Binding, vulkan::Recorder::kMostBindings> bindings;
+  std::ranges::transform(buffers, bindings.begin(), [](const BufferUse& use) {
+    return vulkan::Binding{use.buffer->native, &use.buffer->hazards, use.is_written};
+  });
+  vulkan::Dispatch dispatch{.pipeline = pipeline.native,
+                            .layout = pipeline.native_layout,
+                            .groups = groups,
+                            .bindings = std::span(bindings).first(buffers.size())};
+  if (pipeline.pushed_bytes > 0) {
+    dispatch.pushed = arguments;
+  } else {
+    dispatch.uniform = {uniforms_->native, add_uniforms(arguments), arguments.size_bytes()};
+  }
+  recorder_->add(dispatch);
+  const int64_t number = dispatches_.load(std::memory_order_relaxed) + 1;
+  for (const BufferUse& use : buffers)
+    use.buffer->last_dispatch.store(number, std::memory_order_relaxed);
 }
 
 void Queue::dispatch_alone(const Pipeline& pipeline, const std::array<unsigned, 3>& groups,
                            std::span<const WGPUBindGroupEntry> entries) {
   const auto held = lock();
-  if (encoder_ != nullptr) submit();
+  if (has_open_batch()) submit();
   bind(pipeline, entries);
   api().ComputePassEncoderDispatchWorkgroups(pass_, groups[0], groups[1], groups[2]);
   submit();
 }
 
 void Queue::dispatch(const Pipeline& pipeline, int64_t groups, double load,
-                     std::span<const uint32_t> arguments, std::span<const WGPUBuffer> buffers) {
+                     std::span<const uint32_t> arguments, std::span<const BufferUse> buffers) {
   const auto held = lock();
   if (batch_load_ > 0 && batch_load_ + load > 1) submit();
-  bind(pipeline, arguments, buffers);
-
   const int64_t rows = ceil_div(groups, kMostGroupsInADimension);
-  api().ComputePassEncoderDispatchWorkgroups(pass_, ceil_div(groups, rows), rows, 1);
+  const std::array grid{static_cast<uint32_t>(ceil_div(groups, rows)), static_cast<uint32_t>(rows)};
+  if (pipeline.native != nullptr) {
+    dispatch_recorded(pipeline, grid, arguments, buffers);
+  } else {
+    dispatch_through_wgpu(pipeline, grid, arguments, buffers);
+  }
+
+  const int64_t in_batch = ++dispatches_ - submitted_dispatches_;
   batch_weight_ += groups + 64;
   batch_load_ += load;
   const bool is_long = batch_load_ >= kLongBatchLoad;
   const int64_t full_weight = kFirstBatch
                               << (is_long ? 0 : std::min(in_flight_.size(), kMostDoublings));
-  if (batch_weight_ >= full_weight || ++batch_dispatches_ == kMostDispatchesInABatch) submit();
+  // A profile would count the pause between two batches as part of an operation.
+  if ((batch_weight_ >= full_weight && !is_profiled()) || in_batch >= kMostDispatchesInABatch)
+    submit();
 }
 
 void Queue::end_pass() {
@@ -258,22 +346,40 @@ void Queue::end_pass() {
   api().ComputePassEncoderRelease(std::exchange(pass_, nullptr));
 }
 
-void Queue::submit() {
+bool Queue::has_open_batch() const {
+  return encoder_ != nullptr || (recorder_ && !recorder_->is_empty());
+}
+
+void Queue::submit(FunctionRef<void()> encode_last) {
   end_pass();
   // A write runs before the next batch and after the last, so each batch can reuse the buffer.
   if (!arguments_.empty())
-    api().QueueWriteBuffer(queue_, uniforms_, 0, arguments_.data(), arguments_.size() * 4);
+    api().QueueWriteBuffer(queue_, uniforms_->handle, 0, arguments_.data(), arguments_.size() * 4);
   arguments_.clear();
   batch_weight_ = 0;
-  batch_dispatches_ = 0;
+  submitted_dispatches_ = dispatches_.load();
   batch_load_ = 0;
   unsent_bytes_ = 0;
-  WGPUCommandBuffer commands = api().CommandEncoderFinish(encoder(), nullptr);
+  WGPUCommandBuffer commands = nullptr;
+  const auto finish = [&] {
+    encode_last();
+    commands = api().CommandEncoderFinish(encoder(), nullptr);
+  };
+  const auto mark_and_finish = [&] {
+    api().CommandEncoderClearBuffer(encoder(), marker_->handle, 0, 4);
+    finish();
+  };
+  if (!recorder_ || recorder_->is_empty()) {
+    finish();
+  } else if (!recorder_->record_during(mark_and_finish) && last_error.empty()) {
+    last_error = "wgpu-native did not encode the batch";
+  }
   api().CommandEncoderRelease(std::exchange(encoder_, nullptr));
   if (last_error.empty() && !is_lost_)
     guard([&] { in_flight_.push_back(api().QueueSubmitForIndex(queue_, 1, &commands)); });
   api().CommandBufferRelease(commands);
   check("submitting work");
+  release_retired_when_done();
   if (in_flight_.size() > kMostInFlight) wait(&in_flight_.front());
 }
 
@@ -285,7 +391,7 @@ void Queue::wait(const WGPUSubmissionIndex* batch) {
 
 void Queue::synchronize() {
   const auto held = lock();
-  submit();
+  if (has_open_batch() || unsent_bytes_ > 0 || has_retired()) submit();
   wait(nullptr);
 }
 
@@ -293,11 +399,11 @@ void Queue::reserve(Staging& staging, uint64_t bytes, WGPUBufferUsage usage) {
   if (bytes <= staging.bytes) return;
   if (staging.buffer != nullptr) api().BufferRelease(std::exchange(staging, {}).buffer);
   const uint64_t size = std::bit_ceil(bytes);
-  WGPUBuffer larger = try_buffer(size, usage);
+  std::unique_ptr<Buffer> larger = try_buffer(size, usage);
   if (larger == nullptr) larger = try_buffer_without_cache(size, usage);
   if (larger == nullptr)
     fail<MemoryError>("webgpu has no room to stage a copy of {}", format_bytes(size));
-  staging = {larger, size};
+  staging = {larger->handle, size};
 }
 
 std::byte* Queue::map(const Staging& staging, uint64_t bytes, WGPUMapMode mode) {
@@ -319,7 +425,7 @@ void Queue::write(WGPUBuffer to, int64_t offset, const void* from, int64_t bytes
   const auto* source = static_cast<const std::byte*>(from);
   if (bytes <= kSmallWriteBytes) {
     // This write would overtake the open batch, which may still use the memory.
-    if (encoder_ != nullptr) submit();
+    if (has_open_batch()) submit();
     std::vector<std::byte> padded(round_up(bytes, 4));
     std::memcpy(padded.data(), source, bytes);
     api().QueueWriteBuffer(queue_, to, offset, padded.data(), padded.size());
@@ -335,9 +441,10 @@ void Queue::write(WGPUBuffer to, int64_t offset, const void* from, int64_t bytes
     reserve(uploads_, words, WGPUBufferUsage_MapWrite | WGPUBufferUsage_CopySrc);
     cpu::parallel_copy(map(uploads_, words, WGPUMapMode_Write), source + done, size);
     api().BufferUnmap(uploads_.buffer);
-    end_pass();
-    api().CommandEncoderCopyBufferToBuffer(encoder(), uploads_.buffer, 0, to, offset + done, words);
-    submit();
+    submit([&] {
+      api().CommandEncoderCopyBufferToBuffer(encoder(), uploads_.buffer, 0, to, offset + done,
+                                             words);
+    });
   }
 }
 
@@ -348,10 +455,10 @@ void Queue::read(void* to, WGPUBuffer from, int64_t offset, int64_t bytes) {
     const int64_t size = std::min(kMostStagedBytes - skipped, bytes - done);
     const int64_t words = round_up(skipped + size, 4);
     reserve(downloads_, words, WGPUBufferUsage_MapRead | WGPUBufferUsage_CopyDst);
-    end_pass();
-    api().CommandEncoderCopyBufferToBuffer(encoder(), from, offset + done - skipped,
-                                           downloads_.buffer, 0, words);
-    submit();
+    submit([&] {
+      api().CommandEncoderCopyBufferToBuffer(encoder(), from, offset + done - skipped,
+                                             downloads_.buffer, 0, words);
+    });
     cpu::parallel_copy(static_cast<std::byte*>(to) + done,
                        map(downloads_, words, WGPUMapMode_Read) + skipped, size);
     api().BufferUnmap(downloads_.buffer);

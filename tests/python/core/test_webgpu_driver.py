@@ -1,4 +1,4 @@
-"""WebGPU on a driver that loses the device or runs out of memory, and the length of its jobs."""
+"""WebGPU on a driver that loses the device or runs out of memory, and the shape of its jobs."""
 
 import os
 import textwrap
@@ -17,6 +17,7 @@ import ctypes, os, numpy as np, numweft as nw, pytest
 stand_in = ctypes.CDLL(os.environ["NUMWEFT_VULKAN_LOADER"])
 def variable(name, kind=ctypes.c_int64):
     return kind.in_dll(stand_in, name)
+variable("hides_push_descriptors", ctypes.c_bool).value = bool(os.environ["HIDES_PUSH"])
 nw.set_default_device("webgpu")
 """
 
@@ -25,7 +26,7 @@ pytestmark = pytest.mark.skipif(
 )
 
 
-def run_on_stand_in(code):
+def run_on_stand_in(code, has_push_descriptors=True):
     if not STAND_IN.exists():
         pytest.skip("the C++ tests are not built")
     nw.synchronize("webgpu")
@@ -35,6 +36,7 @@ def run_on_stand_in(code):
         PRELUDE + textwrap.dedent(code),
         NUMWEFT_VULKAN_LOADER=os.fspath(STAND_IN),
         REAL_VULKAN_LOADER=loader,
+        HIDES_PUSH="" if has_push_descriptors else "1",
     )
 
 
@@ -80,7 +82,6 @@ def test_a_copy_that_finds_no_room_frees_the_cache(copy):
 
 
 def test_memory_that_kernels_have_used_goes_back_to_the_driver():
-    """Bind groups are kept for reuse, and each holds its buffers."""
     run_on_stand_in("""
         nw.sum(nw.ones(4) + 1).item()
         before = variable("used_bytes").value
@@ -90,6 +91,50 @@ def test_memory_that_kernels_have_used_goes_back_to_the_driver():
         nw.empty_cache()
         assert variable("used_bytes").value < before + 2**27
         assert nw.sum(nw.ones(2**24)[:4] + 1).item() == 8""")
+
+
+@pytest.mark.parametrize("has_push_descriptors", [True, False])
+def test_kernels_that_overtake_one_another_keep_their_results(has_push_descriptors):
+    """Each step reads, replaces or overwrites arrays that the steps around it may use."""
+    pushes = run_on_stand_in(
+        """
+        random = np.random.default_rng(0)
+        host = list(random.integers(0, 100, (12, 500), np.int32))
+        device = [nw.asarray(x, copy=True) for x in host]
+        for step in range(3000):
+            action, (i, j, k) = random.integers(0, 200), random.integers(0, 12, 3)
+            for xp, x in ((np, host), (nw, device)):
+                if action < 100:
+                    x[i] = x[j] + x[k]
+                elif action < 197:
+                    xp.add(x[j], x[k], out=x[i])
+                elif action == 197:
+                    x[i] = xp.asarray(np.full(500, step, np.int32))
+                elif action == 198 and xp is nw:
+                    nw.empty_cache()
+            if action == 199:
+                assert np.array_equal(device[i].numpy(), host[i])
+        assert np.array_equal(nw.stack(device).numpy(), host)
+        print(variable("descriptor_pushes").value)""",
+        has_push_descriptors,
+    )
+    assert (int(pushes) > 0) == has_push_descriptors
+
+
+def test_only_kernels_that_depend_on_one_another_are_parted_by_barriers():
+    run_on_stand_in("""
+        def barriers(step):
+            nw.synchronize()
+            variable("barriers").value = 0
+            y = x
+            for _ in range(24):
+                y = step(y)
+            nw.synchronize()
+            return variable("barriers").value
+
+        x = nw.ones(100)
+        assert barriers(lambda y: x + y) >= 23
+        assert barriers(lambda y: x + x) <= 8""")
 
 
 def test_no_submission_holds_a_long_operation_whole():

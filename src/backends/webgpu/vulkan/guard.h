@@ -8,13 +8,14 @@
 
 #include "base/function_ref.h"
 
-namespace numweft::webgpu {
+namespace numweft::webgpu::vulkan {
 
 /// Call it once, with any function of wgpu-native, before that makes an instance.
-void install_vulkan_guard(const void* wgpu_function);
+void install_guard(const void* wgpu_function);
 
 /// Runs a call of wgpu-native that submits or waits. It gives 0, or the VkResult of a failure that
-/// wgpu has not seen, after which the device must not be used again.
-[[nodiscard]] int32_t run_guarded(FunctionRef<void()> call);
+/// wgpu has not seen, after which the device must not be used again. With `spins`, a wait
+/// polls for a while before it sleeps, since waking takes longer than most kernels do.
+[[nodiscard]] int32_t run_guarded(FunctionRef<void()> call, bool spins);
 
-}  // namespace numweft::webgpu
+}  // namespace numweft::webgpu::vulkan
