@@ -16,6 +16,7 @@
 #include "ops/elementwise/elementwise.h"
 #include "ops/reduce/integer_statistics.h"
 #include "ops/reduce/reduce_operation.h"
+#include "ops/reduce/scans.h"
 #include "ops/rule_helpers.h"
 
 namespace numweft {
@@ -37,6 +38,13 @@ constexpr Elementwise kSquaredDeviation{.name = "nanvar", .doc = "", .dtypes = D
 
 Tensor with_nan_as(const Tensor& x, int value) {
   return is_floating(x.dtype()) ? apply_elementwise(kNumberOr, {{x, value}}) : x;
+}
+
+Tensor running_extreme(std::string_view name, Fold fold, const Tensor& x, int64_t axis) {
+  if (is_complex(x.dtype())) fail<TypeError>("{}: {} has no order", name, x.dtype());
+  const DType dtype = x.dtype() == bool_ ? uint8 : x.dtype();
+  return converted(apply_scan({&x, 1}, {fold, normalize_axis(name, axis, x.ndim()), dtype}, name),
+                   x.dtype());
 }
 
 /// A view of weights that run along the reduced axes alone, which broadcasts against `x`.
@@ -114,6 +122,13 @@ Tensor nancumsum(const Tensor& x, const CumulativeOptions& options) {
 }
 Tensor nancumprod(const Tensor& x, const CumulativeOptions& options) {
   return cumulative_prod(with_nan_as(x, 1), options);
+}
+
+Tensor running_maximum(const Tensor& x, int64_t axis) {
+  return running_extreme("maximum.accumulate", Fold::kMaximum, x, axis);
+}
+Tensor running_minimum(const Tensor& x, int64_t axis) {
+  return running_extreme("minimum.accumulate", Fold::kMinimum, x, axis);
 }
 
 Tensor nanargmax(const Tensor& x, const ArgOptions& options) {

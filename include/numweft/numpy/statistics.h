@@ -23,6 +23,10 @@ NUMWEFT_API Tensor nanprod(const Tensor& x, const SumOptions& options = {});
 NUMWEFT_API Tensor nancumsum(const Tensor& x, const CumulativeOptions& options = {});
 NUMWEFT_API Tensor nancumprod(const Tensor& x, const CumulativeOptions& options = {});
 
+// NumPy's `maximum.accumulate` and `minimum.accumulate`. NaN wins.
+NUMWEFT_API Tensor running_maximum(const Tensor& x, int64_t axis = 0);
+NUMWEFT_API Tensor running_minimum(const Tensor& x, int64_t axis = 0);
+
 // Where all is NaN, that is a ValueError.
 NUMWEFT_API Tensor nanargmax(const Tensor& x, const ArgOptions& options = {});
 NUMWEFT_API Tensor nanargmin(const Tensor& x, const ArgOptions& options = {});

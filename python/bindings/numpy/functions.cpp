@@ -68,6 +68,8 @@ void bind_numpy(nb::module_& module) {
   bind("nanargmin", located<nanargmin>);
   bind("nancumsum", accumulated<nancumsum>);
   bind("nancumprod", accumulated<nancumprod>);
+  bind("running_maximum", running_maximum);
+  bind("running_minimum", running_minimum);
   bind("nanquantile", at_levels<nanquantile>);
   bind("nanpercentile", at_levels<nanpercentile>);
   bind("average", [](Array x, Array weights, MaybeAxes axis, bool keepdims) {

@@ -5,7 +5,7 @@ import math
 from typing import Any
 
 from numweft import _core
-from numweft._core import Tensor, _results
+from numweft._core import Tensor, _numpy, _results
 
 Axis = int | tuple[int, ...] | None
 
@@ -19,6 +19,7 @@ REDUCTIONS: dict[str, Any] = {
     "logical_or": _core.any,
 }
 RUNNING_TOTALS: dict[str, Any] = {"add": _core.cumulative_sum, "multiply": _core.cumulative_prod}
+RUNNING_EXTREMES = {"maximum": _numpy.running_maximum, "minimum": _numpy.running_minimum}
 SCATTERS = {"add": "sum", "subtract": "sum", "multiply": "prod", "maximum": "max", "minimum": "min"}
 
 # The functions whose operands may be grouped and ordered at will, and what each gives for none.
@@ -106,6 +107,8 @@ class UfuncMethods:
         x = self._operand("accumulate", array, dtype)
         if self.__name__ in RUNNING_TOTALS:
             return _stored(RUNNING_TOTALS[self.__name__](x, axis, dtype=dtype), out)
+        if self.__name__ in RUNNING_EXTREMES:
+            return _stored(RUNNING_EXTREMES[self.__name__](x, axis), out)
         totals = _core.moveaxis(x, axis, 0).copy()
         if self.__name__ in IDENTITIES:
             # Each round doubles the number of elements that a total covers.

@@ -289,3 +289,19 @@ def test_sums_and_dot_products_along_either_axis(device, dtype, shape):
         assert_same(nw.sum(x, axis), a.sum(axis))
         assert_same(nw.cumsum(x[:, 1:], axis), a[:, 1:].cumsum(axis))
         assert_same(nw.vecdot(x, y[::-1], axis=axis), np.vecdot(a, b[::-1], axis=axis))
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int8", "uint64", "float16", "float32"])
+@pytest.mark.parametrize("name", ["maximum", "minimum"])
+def test_running_extremes(device, dtype, name):
+    a = (normal(1, 5, 3000) * np.linspace(0, 25, 3000)).astype(np.int64).astype(dtype)
+    if "float" in dtype:
+        a[2, 2000] = np.nan
+    for axis in 0, 1:
+        found = getattr(nw, name).accumulate(put(a, device), axis)
+        assert_same(found, getattr(np, name).accumulate(a, axis))
+
+
+def test_the_gradient_of_a_running_maximum_counts_each_record(device):
+    x = put(np.float32([1, 0, 3, 2, 1, 5]), device)
+    assert nw.grad(lambda x: nw.maximum.accumulate(x).sum())(x).tolist() == [2, 0, 3, 0, 0, 1]
