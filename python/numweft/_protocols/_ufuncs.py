@@ -15,6 +15,8 @@ REDUCTIONS: dict[str, Any] = {
     "multiply": _core.prod,
     "maximum": _core.max,
     "minimum": _core.min,
+    "fmax": _core.nanmax,
+    "fmin": _core.nanmin,
     "logical_and": _core.all,
     "logical_or": _core.any,
 }
