@@ -96,6 +96,18 @@ def test_enough_lines_for_the_butterflies_of_large_primes(device, dtype, n):
         assert_transform(nw.fft.rfft(put(z.real, device)), np.fft.rfft(wide(z.real)))
 
 
+@pytest.mark.parametrize(("n", "dtype"), [(2 * 5625, "complex64"), (6000, "complex128")])
+def test_lines_that_two_workgroups_share(device, dtype, n):
+    z = normal(n, max(nw.describe_device(device).processors, 2**18 // n) + 1, n, dtype=dtype)
+    assert_all_kinds(z, device)
+    assert_transform(nw.fft.ifft(put(z, device)), np.fft.ifft(wide(z)))
+
+
+def test_a_prime_line_in_several_stages(device):
+    z = normal(0, 1, 600_011, dtype="complex64")
+    assert_transform(nw.fft.ifft(put(z, device)), np.fft.ifft(wide(z)))
+
+
 def test_a_compiled_transform_of_long_lines(device):
     compiled = nw.compile(lambda x: nw.fft.rfft(x * 2))
     for seed in range(3):

@@ -38,8 +38,12 @@ Limits unrolled_limits(const FftTask& task, const Hardware& hardware, int shared
       task.kind == FftKind::kToReal ? 32 << 10 : std::min(64 << 10, shared_bytes * 3 / 2);
   // The pass of a large prime needs the whole tile there, beside its roots.
   if (has_large_prime(task)) line_bytes = std::min(line_bytes, (shared_bytes - (2 << 10)) * 7 / 8);
-  // On WebGPU, tiles of half the size start in half the time, and run as fast or faster.
-  const int usual_bytes = std::min(hardware.keeps_kernels ? 32 << 10 : 16 << 10, line_bytes);
+  // On WebGPU, tiles of half the size start in half the time, and run as fast unless they hold only
+  // one or two lines.
+  const bool has_long_lines = task.stride == 1 && task.length * size >= 8 << 10 &&
+                              task.length * size <= line_bytes && !hardware.is_software;
+  const int usual_bytes =
+      std::min(hardware.keeps_kernels || has_long_lines ? 32 << 10 : 16 << 10, line_bytes);
   const int longest_column = std::min(2 * usual_bytes, line_bytes) / size / 8;
   // A tile of long columns may be as large as a line, which on an H100 is an eighth faster than
   // half that size.
@@ -112,7 +116,8 @@ bool has_aligned_pairs(const Tensor& x) {
 
 void launch(GpuBackend& backend, const FftStage& stage, bool unrolls, int shared_bytes) {
   const FftTask& task = stage.task;
-  const bool is_last = stage.span * stage.tile.length == task.length && task.stride == 1;
+  const bool is_last = stage.span * stage.tile.length == task.length && task.stride == 1 &&
+                       (!task.filter || stage.span == 1);
   const FftForm form{
       .kind = task.kind,
       .is_inverse = task.is_inverse,
@@ -120,6 +125,7 @@ void launch(GpuBackend& backend, const FftStage& stage, bool unrolls, int shared
       .index_type = index_type_for({task.lines, 2 * task.length + 2}, {}),
       .is_first = stage.span == 1,
       .is_last = is_last,
+      .folds = stage.folds,
       .is_strided = task.stride > 1,
       .reads_reals = !is_complex(task.input.dtype()),
       .has_input_factors = stage.span == 1 && task.input_factors,
@@ -140,10 +146,11 @@ void launch(GpuBackend& backend, const FftStage& stage, bool unrolls, int shared
     for (const int count : FftPasses(stage.tile.length).counts) arguments.integer(count);
   }
   const MemoKey key("fft", form.kind, form.is_inverse, form.type, form.index_type, form.is_first,
-                    form.is_last, form.is_strided, form.reads_reals, form.has_input_factors,
-                    form.has_output_factors, form.cuts_output, form.has_filter, form.reads_half,
-                    form.writes_half, form.has_fine_roots, form.has_aligned_pairs,
-                    unrolls ? stage.tile.length : 0, unrolls ? stage.tile.slots : 0);
+                    form.is_last, form.folds, form.is_strided, form.reads_reals,
+                    form.has_input_factors, form.has_output_factors, form.cuts_output,
+                    form.has_filter, form.reads_half, form.writes_half, form.has_fine_roots,
+                    form.has_aligned_pairs, unrolls ? stage.tile.length : 0,
+                    unrolls ? stage.tile.slots : 0);
   backend
       .kernel(key,
               [&] {
@@ -180,6 +187,46 @@ void transpose_first(GpuBackend& backend, FftTask task) {
   backend.fft(task);
 }
 
+/// A line of up to twice a workgroup's size still takes one pass over memory, if two workgroups
+/// read it. There must be enough lines to fill the device.
+bool is_worth_folding(const FftTask& task, const Limits& limits, const Hardware& hardware) {
+  return task.length % 2 == 0 && task.length / 2 <= limits.longest_line &&
+         task.kind != FftKind::kToReal && !task.input_factors && !task.output_factors &&
+         !task.filter && task.lines >= hardware.processors;
+}
+
+/// The lines go through all the stages in batches, which bounds the memory for intermediate
+/// results. A convolution goes through the tiles and back, and turns within the last one.
+void run_in_stages(GpuBackend& backend, const FftTask& task, const std::vector<FftTile>& tiles,
+                   FunctionRef<void(const FftStage&)> run) {
+  constexpr int64_t kBatchBytes = 64 << 20;
+  const DType type = task.roots.dtype();
+  const int64_t batches =
+      ceil_div(task.lines, std::max<int64_t>(kBatchBytes / (task.length * itemsize(type)), 1));
+  const int64_t lines = ceil_div(task.lines, batches);
+  const size_t turn = tiles.size() - 1;
+  const size_t last = task.filter ? 2 * turn : turn;
+  std::vector<Tensor> between;
+  while (between.size() < std::min<size_t>(last, 2))
+    between.push_back(allocate_tensor("fft", {lines, task.length}, type, backend));
+  for (int64_t first = 0; first < task.lines; first += lines) {
+    FftStage stage{task, {}, 1, first};
+    stage.task.lines = std::min(lines, task.lines - first);
+    for (size_t i = 0; i <= last; ++i) {
+      stage.tile = tiles[i <= turn ? i : last - i];
+      stage.task.output = i < last ? between[i % 2] : task.output;
+      stage.task.filter = i == turn ? task.filter : std::nullopt;
+      run(stage);
+      stage.task.input = stage.task.output;
+      if (stage.task.filter) {
+        stage.task.is_inverse = true;
+        stage.span = 1;
+      }
+      stage.span *= stage.tile.length;
+    }
+  }
+}
+
 }  // namespace
 
 void GpuBackend::fft(const FftTask& task) {
@@ -191,29 +238,12 @@ void GpuBackend::fft(const FftTask& task) {
   if (task.stride > 1 && task.length > limits.longest_line) return transpose_first(*this, task);
   std::vector<FftTile> tiles = tiles_for(task, limits);
   spread_over_processors(tiles, task, hardware());
-  if (task.filter && (!unrolls || tiles.size() > 1)) return convolve_in_two(*this, task);
-  if (tiles.size() == 1) return launch(*this, {task, tiles[0], 1, 0}, unrolls, shared_bytes);
-
-  // The lines go through all the stages in batches, which bounds the memory for intermediate
-  // results.
-  constexpr int64_t kBatchBytes = 64 << 20;
-  const int64_t batches =
-      ceil_div(task.lines, std::max<int64_t>(kBatchBytes / (task.length * itemsize(type)), 1));
-  const int64_t lines = ceil_div(task.lines, batches);
-  std::vector<Tensor> between;
-  while (between.size() < std::min<size_t>(tiles.size() - 1, 2))
-    between.push_back(allocate_tensor("fft", {lines, task.length}, type, *this));
-  for (int64_t first = 0; first < task.lines; first += lines) {
-    FftStage stage{task, {}, 1, first};
-    stage.task.lines = std::min(lines, task.lines - first);
-    for (size_t i = 0; i < tiles.size(); ++i) {
-      stage.tile = tiles[i];
-      stage.task.output = i + 1 < tiles.size() ? between[i % 2] : task.output;
-      launch(*this, stage, unrolls, shared_bytes);
-      stage.task.input = stage.task.output;
-      stage.span *= tiles[i].length;
-    }
-  }
+  if (task.filter && !unrolls) return convolve_in_two(*this, task);
+  const auto run = [&](const FftStage& stage) { launch(*this, stage, unrolls, shared_bytes); };
+  if (tiles.size() == 1) return run({task, tiles[0], 1, 0});
+  if (unrolls && is_worth_folding(task, limits, hardware()))
+    return run({task, {static_cast<int>(task.length / 2), 1}, 2, 0, /*folds=*/true});
+  run_in_stages(*this, task, tiles, run);
 }
 
 }  // namespace numweft::gpu

@@ -23,7 +23,9 @@ FftSkeleton::FftSkeleton(KernelBuilder& builder, const FftForm& form)
       fine_count_(builder.scalar(form.index_type)),
       length_(form.tile ? builder.constant(int32, form.tile->length) : builder.scalar(int32)),
       slots_(form.tile ? builder.constant(int32, form.tile->slots) : builder.scalar(int32)),
-      columns_(form.takes_whole_lines() ? constant(1) : builder.scalar(form.index_type)),
+      columns_(form.takes_whole_lines() ? constant(1)
+               : form.folds             ? constant(2)
+                                        : builder.scalar(form.index_type)),
       span_(form.is_first ? constant(1) : builder.scalar(form.index_type)),
       twiddle_step_(form.is_first ? Value() : builder.scalar(form.index_type)),
       n_(columns_ * index(length_)),
@@ -52,7 +54,7 @@ int64_t FftSkeleton::pass(Arguments& arguments, const FftForm& form, const FftSt
   if (!form.tile) {
     for (const int number : {stage.tile.length, stage.tile.slots}) arguments.integer(number);
   }
-  if (!form.takes_whole_lines()) arguments.integer(columns);
+  if (!form.takes_whole_lines() && !form.folds) arguments.integer(columns);
   if (!form.is_first) {
     arguments.integer(stage.span);
     arguments.integer(table.n / stage.span / stage.tile.length);
@@ -105,6 +107,22 @@ Number FftSkeleton::twiddle(Value slot, Value position) const {
   return table_root((form_.is_last ? column : column % span_) * twiddle_step_ * index(position));
 }
 
+Number FftSkeleton::filter(const Element& element) const {
+  const Value k = column_of(element.slot).in_line + columns_ * index(element.base);
+  return parts_of(filter_.load(below(k, element.offset)));
+}
+
+Number FftSkeleton::input_at(FunctionRef<Value(int)> scaled_place) const {
+  if (!form_.reads_reals || form_.kind == FftKind::kComplex) {
+    const Value x = input_.load(scaled_place(1));
+    return form_.reads_reals ? Number{x, ir::like(x, 0)} : parts_of(x);
+  }
+  const Value first = scaled_place(2);
+  if (!form_.has_aligned_pairs) return {input_.load(first), input_.load(first + 1)};
+  const Values pair = input_.load(first, 2);
+  return {pair[0], pair[1]};
+}
+
 Number FftSkeleton::tangled(const Column& column, Value k) const {
   const auto at = [&](Value i) {
     const Number z = parts_of(input_.load(column.line * (n_ + 1) + i));
@@ -129,25 +147,30 @@ Number FftSkeleton::load(const Element& element) const {
     const Value is_inside = wanted < input_length_;
     return oriented({ir::select(is_inside, z.re, 0), ir::select(is_inside, z.im, 0)});
   }
-  const Value place = column.line * n_ + k;
-  if (!form_.reads_reals || form_.kind == FftKind::kComplex) {
-    const Value x = input_.load(below(place, element.offset));
-    const Number z = form_.reads_reals ? Number{x, ir::like(x, 0)} : parts_of(x);
-    return form_.is_first ? oriented(z) : z;
+  if (form_.folds) {
+    const Value place = column.line * n_ + index(element.base);
+    const auto at = [&](int offset) {
+      return input_at([&](int scale) { return place * scale + offset * scale; });
+    };
+    const Number early = at(element.offset);
+    const Number late = at(element.offset + form_.tile->length);
+    const Value sign = ir::select(column.in_line == 0, ir::like(scale_, 1), -1);
+    return oriented({ir::fma(late.re, sign, early.re), ir::fma(late.im, sign, early.im)});
   }
-  const Value first = below(place, element.offset, 2);
-  if (!form_.has_aligned_pairs) return {input_.load(first), input_.load(first + 1)};
-  const Values pair = input_.load(first, 2);
-  return {pair[0], pair[1]};
+  const Value place = column.line * n_ + k;
+  const Number z = input_at([&](int scale) { return below(place, element.offset, scale); });
+  return form_.is_first ? oriented(z) : z;
 }
 
 void FftSkeleton::store(const Element& element, const Number& z) const {
   if (form_.writes_half && is_in_second_half(element)) return;
   const Column column = column_of(element.slot);
   if (!form_.is_last) {
-    const Value k = form_.is_first ? constant(0) : column.in_line % span_;
-    const Value place = (column.overall - k) * index(length_) + k + span_ * index(element.base);
-    return output_.store(place + span_ * element.offset,
+    const bool writes_rows = form_.is_first || form_.has_filter;
+    const Value span = writes_rows ? constant(1) : span_;
+    const Value k = writes_rows ? constant(0) : column.in_line % span;
+    const Value place = (column.overall - k) * index(length_) + k + span * index(element.base);
+    return output_.store(place + span * element.offset,
                          joined(form_.is_strided ? scaled(oriented(z), scale_) : z));
   }
   const Number result = scaled(oriented(z), scale_);
@@ -173,8 +196,8 @@ void FftSkeleton::store(const Element& element, const Number& z) const {
 FftSkeleton::Element FftSkeleton::mirror_of(const Element& element) const {
   const Value r = element.position();
   const Value in_first_column = ir::select(r == 0, 0, length_ - r);
-  if (!form_.pairs_slots()) return {element.slot, in_first_column};
-  return {slots_ - 1 - element.slot,
+  if (form_.takes_whole_lines()) return {element.slot, in_first_column};
+  return {form_.folds ? element.slot : slots_ - 1 - element.slot,
           ir::select(column_of(element.slot).in_line == 0, in_first_column, length_ - 1 - r)};
 }
 

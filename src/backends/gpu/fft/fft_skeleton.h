@@ -66,6 +66,9 @@ struct FftForm {
   DType index_type;
   bool is_first;
   bool is_last;
+  /// Whether this last stage also does a first one of radix 2, as it loads. Two workgroups then
+  /// read each line, and give the even and the odd elements of its spectrum.
+  bool folds;
   /// Whether the lines are the columns of matrices. The one stage then moves data like the first of
   /// several, and is not `is_last`.
   bool is_strided;
@@ -75,6 +78,7 @@ struct FftForm {
   bool has_input_factors;
   bool has_output_factors;
   bool cuts_output;
+  /// The stage ends a forward transform, applies a filter, and is the first of the inverse too.
   bool has_filter;
   /// Whether the second half of each line is known to be padding, and to be cut off.
   bool reads_half;
@@ -90,7 +94,7 @@ struct FftForm {
   bool untangles() const { return is_last && kind == FftKind::kFromReal; }
   /// Untangling combines elements k and n - k, so the second half of the slots holds the columns
   /// that mirror those in the first.
-  bool pairs_slots() const { return untangles() && !is_first; }
+  bool pairs_slots() const { return untangles() && !is_first && !folds; }
 };
 
 /// One launch: a single stage for a batch of lines. The task's input and output may be intermediate
@@ -102,6 +106,7 @@ struct FftStage {
   int64_t span;
   /// Where the batch starts in the first stage's input and the last stage's output.
   int64_t first_line;
+  bool folds = false;
 };
 
 class FftSkeleton {
@@ -130,8 +135,8 @@ class FftSkeleton {
   /// exp(-2 pi i k / length).
   Number root(Value k) const;
 
-  /// The filter's element at this place of a whole line.
-  Number filter(const Element& element) const { return parts_of(filter_.load(element.position())); }
+  /// The filter's value for an element of the spectrum.
+  Number filter(const Element& element) const;
 
   /// Whether the slot is in range. If not, it loads the last valid slot's data, and must not store.
   Value is_used(Value slot) const { return column_of(slot).is_used; }
@@ -160,6 +165,8 @@ class FftSkeleton {
   Value below(Value place, int offset, int scale = 1) const;
   /// Root k of the table.
   Number table_root(Value k) const;
+  /// The input's complex number whose index, times the argument, `scaled_place` gives.
+  Number input_at(FunctionRef<Value(int)> scaled_place) const;
   Number tangled(const Column& column, Value k) const;
   /// Swapping real and imaginary parts before and after a forward transform gives the inverse.
   Number oriented(const Number& z) const { return form_.is_inverse ? Number{z.im, z.re} : z; }

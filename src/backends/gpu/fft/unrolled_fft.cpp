@@ -239,13 +239,16 @@ class UnrolledKernel {
   }
 
   /// With the radices in reverse order, the inverse starts from the very numbers that a thread
-  /// holds. Swapping the parts before and after makes it an inverse.
+  /// holds. Swapping the parts before and after makes it an inverse. If more stages follow, the
+  /// last of them swaps the parts back.
   void filter_and_invert() {
     for (size_t i = 0; i < x_.size(); ++i) x_[i] = product(x_[i], skeleton_.filter(held_[i]));
     for (Number& z : x_) std::swap(z.re, z.im);
     std::ranges::reverse(radices_);
     padding_period_ = period_for(radices_[0]);
+    is_first_stage_ = true;
     run_passes();
+    if (!form_.is_last) return;
     for (Number& z : x_) std::swap(z.re, z.im);
   }
 
@@ -300,7 +303,7 @@ class UnrolledKernel {
   void run_pass(int radix, int span) {
     const int part = tile_.length / radix;
     // The first stage reads columns, and writes them as rows.
-    const bool writes_rows = form_.is_first && (part == span || form_.is_last);
+    const bool writes_rows = is_first_stage_ && (part == span || form_.is_last);
     const std::vector<WorkItem> shares = deal(tile_.slots, part, !writes_rows);
     std::vector<Element> wanted;
     for (const WorkItem& share : shares) {
@@ -322,7 +325,7 @@ class UnrolledKernel {
                                      : remainder(share.j, span);
       if (span > 1) {
         multiply_by_powers(a, [&](int r) { return skeleton_.root(k * (part / span * r)); });
-      } else if (!form_.is_first) {
+      } else if (!is_first_stage_) {
         multiply_by_powers(
             a, [&](int r) { return skeleton_.twiddle(share.slot, ir::like(k, r * part)); },
             skeleton_.twiddle(share.slot, share.j));
@@ -356,6 +359,8 @@ class UnrolledKernel {
 
   const FftForm& form_;
   FftTile tile_;
+  /// Of the transform that is being made, which after a filter is the inverse.
+  bool is_first_stage_ = form_.is_first;
   KernelBuilder builder_;
   FftSkeleton skeleton_;
   std::vector<int> radices_;
