@@ -191,12 +191,13 @@ void GpuBackend::search(const Tensor& sorted, const Tensor& queries, bool right,
   const DType dtype = sorted.dtype();
   const DType index_type = sorted.size() < (1 << 29) ? index_type_for(queries) : int64;
   Arguments arguments;
-  const int64_t groups = pass_counts(arguments, queries.size(), int64_t{8} * hardware().processors,
+  const int64_t groups = pass_counts(arguments, queries.size(), int64_t{2} * hardware().processors,
                                      bits_in(sorted.size()));
-  // A workgroup loads no more nodes of the tree than it has queries.
+  // Each workgroup loads its own tree, so they are few. A level is worth loading if it has no more
+  // nodes than the workgroup has queries.
   const int64_t levels = std::min(
       bits_in(sorted.size()),
-      bits_in(std::min<int64_t>(ceil_div(queries.size(), groups), shared_keys_of(dtype))) - 1);
+      bits_in(std::min<int64_t>(2 * ceil_div(queries.size(), groups), shared_keys_of(dtype))) - 1);
   const int64_t gap = ceil_div(sorted.size() + 1, int64_t{1} << levels);
   arguments.buffer(queries);
   for (const int64_t number : {sorted.size(), levels, gap, bits_in(gap - 1)})
