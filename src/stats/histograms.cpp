@@ -1,6 +1,9 @@
+#include <bit>
 #include <cmath>
+#include <mutex>
 
 #include "base/errors.h"
+#include "base/memo_table.h"
 #include "core/transform.h"
 #include "numweft/autograd.h"
 #include "numweft/core/bindings.h"
@@ -83,6 +86,29 @@ Tensor rising_edges(const Tensor& given) {
                       "bins must rise");
 }
 
+/// The edges of equal bins for floats, and then their limits, which go to the device in one copy.
+Tensor edges_and_limits(const Tensor& x, DType floats, const HistogramOptions& options) {
+  const Tensor edges = converted(equal_edges(x, std::get<int64_t>(options.bins), options), floats);
+  return concat({edges, edges[Slice{.stop = -1}], nextafter(edges[Slice{-1}], INFINITY)})
+      .to_device(x.device());
+}
+
+/// The same for a given range. A loop over batches asks for the same bins each time, and making
+/// them takes longer than counting a small batch, so the latest are kept.
+Tensor kept_edges_and_limits(const Tensor& x, DType floats, const HistogramOptions& options) {
+  // They are never destroyed, as their device may be gone by exit.
+  static auto& kept = *new std::optional<std::pair<MemoKey, Tensor>>;
+  static std::mutex mutex;
+  const MemoKey key(&backend_of(x), floats, std::get<int64_t>(options.bins),
+                    std::bit_cast<int64_t>(options.range->first),
+                    std::bit_cast<int64_t>(options.range->second));
+  // A child that was forked while this was locked does without.
+  const std::unique_lock lock(mutex, std::try_to_lock);
+  if (!lock) return edges_and_limits(x, floats, options);
+  if (!kept || kept->first != key) kept.emplace(key, edges_and_limits(x, floats, options));
+  return kept->second;
+}
+
 /// The edges for the elements of an array, and the bin that each element falls in.
 class Bins {
  public:
@@ -91,9 +117,19 @@ class Bins {
         x_(stop_gradient(a).reshape({-1})) {
     if (is_complex(a.dtype())) fail<TypeError>("histogram: is not defined for {}", a.dtype());
     const auto* const given = std::get_if<Tensor>(&options.bins);
+    holds_all_ = given == nullptr && !options.range;
+    if (given == nullptr && is_floating(a.dtype())) {
+      constexpr int64_t kMostKeptBins = 1 << 14;
+      const int64_t bins = std::get<int64_t>(options.bins);
+      const bool is_kept = options.range && bins <= kMostKeptBins && !is_followed(a);
+      const Tensor both = (is_kept ? kept_edges_and_limits : edges_and_limits)(x_, floats, options);
+      limits_ = both[Slice{bins + 1}];
+      edges = both[Slice{.stop = bins + 1}];
+      if (is_kept) edges = edges.copy();
+      return;
+    }
     edges = given != nullptr ? rising_edges(*given)
                              : equal_edges(x_, std::get<int64_t>(options.bins), options);
-    holds_all_ = given == nullptr && !options.range;
     // Edges in float64 may be on the host, for a device that lacks it.
     if (given != nullptr && holds_dtype(a.device(), edges.dtype())) return;
     // Integers are compared as such, since a float may not hold them.
@@ -105,16 +141,7 @@ class Bins {
                     .to_device(a.device());
       widths_ = converted(diff(edges), floats).to_device(a.device());
     }
-    edges = converted(edges, floats);
-    if (!limits_ && given == nullptr) {
-      // The edges and the limits go to the device in one copy.
-      const Tensor both =
-          concat({edges, edges[Slice{.stop = -1}], nextafter(edges[Slice{-1}], INFINITY)})
-              .to_device(a.device());
-      limits_ = both[Slice{edges.size()}];
-      edges = both[Slice{.stop = edges.size()}];
-    }
-    edges = edges.to_device(a.device());
+    edges = converted(edges, floats).to_device(a.device());
   }
 
   int64_t count() const { return edges.size() - 1; }

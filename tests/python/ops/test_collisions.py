@@ -213,6 +213,15 @@ def test_histograms_place_values_on_and_beside_each_edge(device, dtype, bins):
         assert_same(counts, np.histogram(a, exact)[0])
 
 
+def test_changing_the_edges_of_a_histogram_changes_no_later_one(device):
+    a = np.random.default_rng(0).standard_normal(100, np.float32)
+    for bins, ends in [(8, (-2, 2)), (8, (-2, 2)), (8, (-2, 6)), (4, (-2, 6))]:
+        counts, edges = nw.histogram(put(a, device), bins, ends)
+        assert_same(counts, np.histogram(a, bins, ends)[0])
+        assert_same(edges, np.linspace(*ends, bins + 1, dtype=np.float32))
+        edges[:] = 0
+
+
 @pytest.mark.parametrize("length", [1, 100, 4095, 4096, 70_001])
 @pytest.mark.parametrize("side", ["left", "right"])
 def test_many_searches_in_one_vector(device, length, side):
