@@ -120,11 +120,11 @@ Loop find_function(ir::Function function, DType type) {
     NUMWEFT_ORDINARY_CASE(tanh, u10, 1)
     NUMWEFT_ORDINARY_CASE(asin, u10, 1)
     NUMWEFT_ORDINARY_CASE(acos, u10, 1)
-    NUMWEFT_ORDINARY_CASE(atan, u10, 1)
-    NUMWEFT_ORDINARY_CASE(atan2, u10, 2)
     NUMWEFT_ORDINARY_CASE(hypot, u05, 2)
 #if HWY_NATIVE_FMA
     // These need the exact error of a product.
+    NUMWEFT_ORDINARY_CASE(atan, u10, 1)
+    NUMWEFT_ORDINARY_CASE(atan2, u10, 2)
     NUMWEFT_ORDINARY_CASE(cbrt, u10, 1)
     NUMWEFT_ORDINARY_CASE(pow, u10, 2)
 #endif

@@ -97,27 +97,30 @@ class Ordinary {
     const V smaller = hn::IfThenElse(is_steep, hn::Abs(x), hn::Abs(y));
     // From a slope of 1/2 on, the angle is measured from the diagonal. The difference is exact.
     const Mask is_diagonal = hn::Gt(smaller + smaller, larger);
-    const V t = hn::IfThenElse(is_diagonal, smaller - larger, smaller) /
-                hn::IfThenElse(is_diagonal, smaller + larger, larger);
-    const Angle angle = Angle{hn::IfThenElseZero(is_diagonal, set(1)), t}
+    const V rise = hn::IfThenElse(is_diagonal, smaller - larger, smaller);
+    const Pair run = sum(larger, hn::IfThenElseZero(is_diagonal, smaller));
+    const V inverse = set(1) / run.high;
+    const V t = rise * inverse;
+    const V z = t * t;
+    // The slope's rounding error is added back, times roughly the derivative there.
+    const V error = hn::NegMulAdd(t, run.low, hn::NegMulAdd(t, run.high, rise)) * inverse;
+    const V others = hn::MulAdd(t * z, atan_tail(z), hn::NegMulAdd(error, z * set(0.85), error));
+    const Angle angle = Angle{hn::IfThenElseZero(is_diagonal, set(1)), t, others}
                             .taken_from(2, is_steep)
                             .taken_from(4, hn::IsNegative(x));
-    return {hn::CopySign(angle.value(atan_tail(t * t) * (t * t)), y),
-            hn::And(is_moderate(larger), hn::Eq(smaller, smaller))};
+    return {hn::CopySign(angle.value(), y), hn::And(is_moderate(larger), hn::Eq(smaller, smaller))};
   }
 
   static Result asin(V x) {
-    const Arc arc(x);
-    const Angle angle = Angle{set(0), arc.first_term}.taken_from(2, arc.is_far);
-    return {hn::CopySign(angle.value(arc.excess), x), hn::Le(hn::Abs(x), set(1))};
+    const Mask is_far = hn::Gt(hn::Abs(x), set(0.5));
+    return {hn::CopySign(arc(x, is_far).taken_from(2, is_far).value(), x),
+            hn::Le(hn::Abs(x), set(1))};
   }
 
   static Result acos(V x) {
-    const Arc arc(x);
-    const Angle angle = Angle{set(0), arc.first_term}
-                            .taken_from(2, hn::Not(arc.is_far))
-                            .taken_from(4, hn::IsNegative(x));
-    return {angle.value(arc.excess), hn::Le(hn::Abs(x), set(1))};
+    const Mask is_far = hn::Gt(hn::Abs(x), set(0.5));
+    return {arc(x, is_far).taken_from(2, hn::Not(is_far)).taken_from(4, hn::IsNegative(x)).value(),
+            hn::Le(hn::Abs(x), set(1))};
   }
 
   static Result pow(V x, V y) {
@@ -163,8 +166,6 @@ class Ordinary {
   static constexpr double kRestOfLn2 = kIsFloat ? 1.4286068203094173e-06 : 7.371002565167799e-13;
 
   static V set(double value) { return hn::Set(Tag(), static_cast<T>(value)); }
-  /// What `set` rounds away from a constant, given what float64 rounds away.
-  static V rest_of(double value, double rest) { return set(value - static_cast<T>(value) + rest); }
   static Integers bits(V x) { return hn::BitCast(IntegerTag(), x); }
 
   /// Whether `a` is positive, and sums and rounding errors of its size are normal numbers.
@@ -286,7 +287,8 @@ class Ordinary {
     const V cube_low = hn::MulAdd(z.high * set(3), s_low, hn::MulAdd(z.low, s, cube.low));
     const Pair factor = sum(set(2.0 / 3), hn::MulAdd(s + s, s_low, z.high) * atanh_tail(z.high));
     const Pair tail = product(cube.high, factor.high);
-    const V tail_low = hn::MulAdd(cube.high, factor.low + rest_of(2.0 / 3, 3.700743415417188e-17),
+    constexpr double kRestOfTwoThirds = 2.0 / 3 - static_cast<T>(2.0 / 3) + 3.700743415417188e-17;
+    const V tail_low = hn::MulAdd(cube.high, factor.low + set(kRestOfTwoThirds),
                                   hn::MulAdd(cube_low, factor.high, tail.low));
     const V whole = hn::ConvertTo(Tag(), exponent);
     const Pair head = sum(whole * set(kShortLn2), s + s);
@@ -295,38 +297,34 @@ class Ordinary {
                             (head.low + total.low)};
   }
 
-  /// A whole number of eighths of a turn, and the first term of a series for the rest.
+  /// A whole number of eighths of a turn, and a series for the rest.
   struct Angle {
     V eighths;
     V first_term;
+    V other_terms;
 
     /// In the lanes of `mask`, this angle subtracted from `whole` eighths.
     Angle taken_from(double whole, Mask mask) const {
       return {hn::IfThenElse(mask, set(whole) - eighths, eighths),
-              hn::IfThenElse(mask, hn::Neg(first_term), first_term)};
+              hn::IfThenElse(mask, hn::Neg(first_term), first_term),
+              hn::IfThenElse(mask, hn::Neg(other_terms), other_terms)};
     }
 
-    /// `excess` is the series' other terms, over its first.
-    V value(V excess) const {
-      constexpr double kEighth = std::numbers::pi / 4;
-      const V small =
-          hn::MulAdd(first_term, excess, eighths * rest_of(kEighth, 3.061616997868383e-17));
-      return hn::MulAdd(eighths, set(kEighth), first_term) + small;
+    V value() const {
+      // A first part of π/4, whose small multiples are exact, and the rest.
+      constexpr double kEighth = kIsFloat ? 0x1.921fb8p-1 : std::numbers::pi / 4;
+      constexpr double kRest = std::numbers::pi / 4 - kEighth + 3.061616997868383e-17;
+      const Pair head = sum(eighths * set(kEighth), first_term);
+      return head.high + (head.low + hn::MulAdd(eighths, set(kRest), other_terms));
     }
   };
 
-  /// The series of asin|x| up to 1/2, and beyond it of acos|x|, which is 2 asin √((1 - |x|) / 2).
-  struct Arc {
-    explicit Arc(V x) : is_far(hn::Gt(hn::Abs(x), set(0.5))) {
-      const V z = hn::IfThenElse(is_far, hn::NegMulAdd(hn::Abs(x), set(0.5), set(0.5)), x * x);
-      first_term = hn::IfThenElse(is_far, hn::Sqrt(z * set(4)), hn::Abs(x));
-      excess = z * asin_tail(z);
-    }
-
-    Mask is_far;
-    V first_term;
-    V excess;
-  };
+  /// asin|x|, or where x is far from 0, acos|x|, which is 2 asin √((1 - |x|) / 2).
+  static Angle arc(V x, Mask is_far) {
+    const V z = hn::IfThenElse(is_far, hn::NegMulAdd(hn::Abs(x), set(0.5), set(0.5)), x * x);
+    const V first_term = hn::IfThenElse(is_far, hn::Sqrt(z * set(4)), hn::Abs(x));
+    return {set(0), first_term, first_term * z * asin_tail(z)};
+  }
 };
 
 }  // namespace numweft::cpu::HWY_NAMESPACE
