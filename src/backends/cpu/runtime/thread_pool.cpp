@@ -31,40 +31,27 @@ constexpr int kMostThreads = 1024;
 /// Waking a sleeping thread takes tens of microseconds, longer than many operations.
 constexpr std::chrono::microseconds kSpinTime{200};
 
-/// The range of tasks that a thread runs first. It is the same for all jobs of one size, so the
-/// thread finds the last job's data still in its cache.
-struct alignas(64) Share {
-  std::atomic<int64_t> next;
-  int64_t end;
-};
+/// A job is cut into at most this many ranges for each thread.
+constexpr int kRangesOfAThread = 4;
 
-struct Job {
-  FunctionRef<void(int64_t)> task;
+/// It lives on the caller's stack, so a worker may read it only while it holds one of its ranges.
+struct alignas(64) Job {
+  FunctionRef<void(int64_t, int64_t)> task;
   int64_t count;
-  int workers;
+  int64_t range_length;
   /// The caller's floating-point mode, which the workers adopt. Other libraries set flush-to-zero
   /// per thread, and results must not depend on which thread computes them.
   femode_t float_mode{};
   std::atomic<bool> failed = false;
   std::exception_ptr error{};
 
-  /// Runs the thread's own share, and then steals what is left of the others'.
-  void drain(Share* shares, int own) {
-    current = this;
-    attempt([&] {
-      for (int other = 0; other <= workers; ++other) {
-        Share& share = shares[(own + other) % (workers + 1)];
-        while (!failed && share.next < share.end) {
-          if (const int64_t i = share.next++; i < share.end) task(i);
-        }
-      }
-    });
-    current = nullptr;
+  void run(int64_t range) const {
+    task(range * range_length, std::min((range + 1) * range_length, count));
   }
 
   void attempt(FunctionRef<void()> work) {
     try {
-      work();
+      if (!failed) work();
     } catch (...) {
       if (!failed.exchange(true)) error = std::current_exception();
     }
@@ -72,6 +59,67 @@ struct Job {
 
   /// The job that this thread is working on.
   static inline thread_local const Job* current = nullptr;
+};
+
+/// What a thread needs to claim a job's ranges.
+struct Notice {
+  /// It grows by `kRangesOfAThread` with each job.
+  uint64_t first_ticket;
+  Job* job;
+  int ranges;
+  int threads;
+};
+
+/// The ranges that a thread runs first. They are the same for all jobs of one size, so the thread
+/// finds the last job's data still in its cache.
+///
+/// Moving a cache line between cores takes about 100 ns on a server, and those moves are the cost
+/// of a small job. So the counters only grow: the caller need not reset them, and a thread that is
+/// late for a job finds all its tickets taken.
+struct alignas(64) Share {
+  std::atomic<uint64_t> next_ticket;
+  /// How many ranges this thread has finished, of any share and any job.
+  std::atomic<uint64_t> finished;
+
+  /// Takes the next of the job's `size` ranges in this share, or returns -1.
+  int claim(uint64_t first_ticket, int size) {
+    for (uint64_t seen = next_ticket.load(std::memory_order_relaxed);;) {
+      const uint64_t ticket = std::max(seen, first_ticket);
+      if (ticket >= first_ticket + size) return -1;
+      if (next_ticket.compare_exchange_weak(seen, ticket + 1))
+        return static_cast<int>(ticket - first_ticket);
+    }
+  }
+};
+
+/// The latest notice, under a sequence lock. It is the one line that waiting workers read.
+class alignas(64) Board {
+ public:
+  void post(const Notice& notice) {
+    first_ticket_.store(0, std::memory_order_relaxed);
+    job_.store(notice.job, std::memory_order_release);
+    ranges_.store(notice.ranges, std::memory_order_release);
+    threads_.store(notice.threads, std::memory_order_release);
+    first_ticket_.store(notice.first_ticket, std::memory_order_release);
+    ++epoch;
+    epoch.notify_all();
+  }
+
+  /// There is none while the next is being posted.
+  std::optional<Notice> read() const {
+    const Notice notice{first_ticket_, job_, ranges_, threads_};
+    if (notice.first_ticket == 0 || notice.first_ticket != first_ticket_) return std::nullopt;
+    return notice;
+  }
+
+  /// It changes after each post.
+  std::atomic<uint32_t> epoch = 0;
+
+ private:
+  std::atomic<uint64_t> first_ticket_ = 0;
+  std::atomic<Job*> job_ = nullptr;
+  std::atomic<int> ranges_ = 0;
+  std::atomic<int> threads_ = 0;
 };
 
 struct Worker {
@@ -83,32 +131,52 @@ struct Worker {
 class Pool {
  public:
   /// Runs the job, or returns false if the pool is busy with another.
-  bool try_run(Job& job) {
+  bool try_run(Job& job, int ranges, int threads) {
     if (busy_.exchange(true, std::memory_order_acquire)) return false;
-    spawn(job.workers);
+    spawn(threads - 1);
     fegetmode(&job.float_mode);
-    for (int i = 0; i <= job.workers; ++i) {
-      shares_[i].next.store(job.count * i / (job.workers + 1), std::memory_order_relaxed);
-      shares_[i].end = job.count * (i + 1) / (job.workers + 1);
-    }
-    job_ = &job;
-    announce(job.workers);
-    job.drain(shares_.data(), 0);
-    // Only workers that have seen the job are waited for, not those that are still waking up.
-    job_ = nullptr;
-    for (int64_t spins = 0; active_workers_ != 0; ++spins) {
+    const Notice notice{last_ticket_ += kRangesOfAThread, &job, ranges, threads};
+    const uint64_t goal = finished(threads) + ranges;
+    announce(notice);
+    drain(notice, 0);
+    // Only ranges that were claimed are waited for, not workers that are still waking up.
+    for (int64_t spins = 0; finished(threads) != goal; ++spins) {
       spins < 1000 ? hwy::Pause() : std::this_thread::yield();
-      if (spins >= 1000 && !job.failed) job.attempt([] { allow_interruption(); });
+      if (spins >= 1000) job.attempt([] { allow_interruption(); });
     }
     busy_.store(false, std::memory_order_release);
     return true;
   }
 
  private:
+  uint64_t finished(int threads) const {
+    uint64_t total = 0;
+    for (int i = 0; i < threads; ++i) total += shares_[i].finished.load(std::memory_order_acquire);
+    return total;
+  }
+
+  /// Runs the thread's own share, and then steals what is left of the others'.
+  void drain(const Notice& notice, int own) {
+    std::atomic<uint64_t>& finished = shares_[own].finished;
+    for (int turn = 0; turn < notice.threads; ++turn) {
+      const int owner = (own + turn) % notice.threads;
+      const int first = notice.ranges * owner / notice.threads;
+      const int size = notice.ranges * (owner + 1) / notice.threads - first;
+      for (int i = 0; (i = shares_[owner].claim(notice.first_ticket, size)) >= 0;) {
+        Job& job = *notice.job;
+        if (own != 0) fesetmode(&job.float_mode);
+        Job::current = &job;
+        job.attempt([&] { job.run(first + i); });
+        Job::current = nullptr;
+        finished.store(finished.load(std::memory_order_relaxed) + 1, std::memory_order_release);
+      }
+    }
+  }
+
   void spawn(int count) {
     try {
       for (; hired_ < count; ++hired_) {
-        std::thread thread([this, rank = hired_, seen = epoch_.load()] { work(rank, seen); });
+        std::thread thread([this, rank = hired_, seen = board_.epoch.load()] { work(rank, seen); });
         workers_[hired_].thread = thread.native_handle();
         thread.detach();
       }
@@ -120,39 +188,35 @@ class Pool {
   /// where it queues for milliseconds while another processor idles. A `Detour` prevents that, but
   /// takes three system calls, and one late worker among many matters little, so only jobs with few
   /// workers use it.
-  void announce(int workers) {
+  void announce(const Notice& notice) {
+    const int workers = notice.threads - 1;
     constexpr int kMostDetours = 3;
     std::array<std::optional<Detour>, kMostDetours> detours;
     for (int rank = 0; workers <= kMostDetours && rank < workers; ++rank) {
       if (workers_[rank].is_asleep.exchange(false)) detours[rank].emplace(workers_[rank].thread);
     }
-    ++epoch_;
-    epoch_.notify_all();
+    board_.post(notice);
   }
 
   [[noreturn]] void work(int rank, uint32_t seen) {
+    const std::atomic<uint32_t>& epoch = board_.epoch;
     for (bool wanted = true;;) {
       const auto give_up = std::chrono::steady_clock::now() + kSpinTime;
-      while (wanted && epoch_ == seen && std::chrono::steady_clock::now() < give_up) hwy::Pause();
-      if (epoch_ == seen) workers_[rank].is_asleep = true;
-      epoch_.wait(seen);
-      seen = epoch_;
-      ++active_workers_;
-      if (Job* job = job_; job != nullptr && rank < job->workers) {
-        fesetmode(&job->float_mode);
-        job->drain(shares_.data(), rank + 1);
-      }
-      --active_workers_;
+      while (wanted && epoch == seen && std::chrono::steady_clock::now() < give_up) hwy::Pause();
+      if (epoch == seen) workers_[rank].is_asleep = true;
+      epoch.wait(seen);
+      seen = epoch;
+      if (const auto notice = board_.read(); notice && rank + 1 < notice->threads)
+        drain(*notice, rank + 1);
       wanted = rank + 1 < get_num_threads();
     }
   }
 
   std::atomic<bool> busy_ = false;
   int hired_ = 0;
+  uint64_t last_ticket_ = 0;
   std::array<Worker, kMostThreads> workers_{};
-  std::atomic<Job*> job_ = nullptr;
-  alignas(64) std::atomic<uint32_t> epoch_ = 0;
-  alignas(64) std::atomic<int> active_workers_ = 0;
+  Board board_;
   std::array<Share, kMostThreads> shares_{};
 };
 
@@ -198,13 +262,12 @@ int cpu::threads_at_hand() { return Job::current != nullptr ? 1 : get_num_thread
 
 void cpu::parallel_ranges(int64_t count, int64_t grain, FunctionRef<void(int64_t, int64_t)> task) {
   if (count < 2 * grain || Job::current != nullptr) return task(0, count);
-  const int64_t ranges = std::min(count / grain, int64_t{4} * get_num_threads());
-  const int64_t length = ceil_div(count, ranges);
-  const auto run_range = [&](int64_t i) { task(i * length, std::min((i + 1) * length, count)); };
-  const int64_t tasks = ceil_div(count, length);
-  Job job{run_range, tasks, static_cast<int>(std::min<int64_t>(get_num_threads(), tasks)) - 1};
-  if (job.workers <= 0 || !pool.try_run(job)) {
-    for (int64_t i = 0; i < tasks; ++i) run_range(i);
+  const int threads = get_num_threads();
+  const int64_t most = std::min(count / grain, int64_t{kRangesOfAThread} * threads);
+  Job job{task, count, ceil_div(count, most)};
+  const auto ranges = static_cast<int>(ceil_div(count, job.range_length));
+  if (threads == 1 || !pool.try_run(job, ranges, std::min(threads, ranges))) {
+    for (int i = 0; i < ranges; ++i) job.run(i);
   }
   if (job.error) std::rethrow_exception(job.error);
 }
