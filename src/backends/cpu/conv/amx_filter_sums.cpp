@@ -1,10 +1,10 @@
 // The filters' gradient on AMX. The rows of a are channels and taps, its depth is pixels, and b is
-// the outputs' cotangent. A job sums a block of the filters over one split of the boxes. The splits
-// follow from the shape alone, and are added in order.
+// the outputs' cotangent.
 
 #include <algorithm>
 
 #include "backends/cpu/conv/amx_conv.h"
+#include "backends/cpu/conv/filter_jobs.h"
 #include "backends/cpu/gemm/regions.h"
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/runtime/thread_pool.h"
@@ -19,23 +19,16 @@ using amx::kPanelLines;
 constexpr int64_t kBoxPixels = 18 * kStepTerms;
 
 /// What the threads share.
-struct FilterSums {
-  explicit FilterSums(const ConvTask& given)
-      : task(given),
-        filters{task.groups, task.filter_count, task.channels},
-        pixels(given.shape_of(ConvRole::kOutputs)) {
-    constexpr int64_t kEnoughJobs = 16;
+struct FilterSums : FilterJobs {
+  explicit FilterSums(const ConvTask& given) : FilterJobs(given) {
     constexpr int64_t kBlockTerms = 576;
     block = {std::min(groups_of_a_box(task, Lanes::kChannels), task.groups),
              std::min(even_block(task.filter_count, 256, kPanelLines), task.filter_count),
              even_block(task.channels, ceil_div(kBlockTerms, task.taps()), 1)};
-    pixels[kGroupDim] = pixels[kChannelDim] = 1;
-    box = pixels;
     // The inner dimensions stay whole for as long as they fit.
     int64_t room = kBoxPixels;
     for (int d = kConvRank - 1; d >= 0; room /= box[d--]) box[d] = even_block(pixels[d], room, 1);
-    splits = std::min(Box::count(pixels, box), ceil_div(kEnoughJobs, Box::count(filters, block)));
-    sums = allocate_tensor("conv", {splits, task.groups, task.channels * task.taps(), pitch},
+    sums = allocate_tensor("conv", {splits(), task.groups, task.channels * task.taps(), pitch},
                            float32, backend());
   }
 
@@ -47,7 +40,7 @@ struct FilterSums {
   /// Adds up the splits of some channels of a group, and stores them in the filters.
   void finish(int64_t group, int64_t channel, int64_t count) const {
     float* const total = row_of_sums(0, group, channel);
-    for (int64_t split = 1; split < splits; ++split) {
+    for (int64_t split = 1, all = splits(); split < all; ++split) {
       const float* const share = row_of_sums(split, group, channel);
       for (int64_t i = 0; i < count * task.taps() * pitch; ++i) total[i] += share[i];
     }
@@ -62,14 +55,6 @@ struct FilterSums {
     run_copy(backend(), part.shape, from, from_corner(task.filters, part));
   }
 
-  const ConvTask& task;
-  /// Groups, filters and channels: all of them, and those of a block.
-  Dims filters;
-  Dims block;
-  /// The outputs' pixels, and those of a box.
-  Dims pixels;
-  Dims box;
-  int64_t splits;
   /// From one row of the sums to the next. A power of two would use few sets of the cache.
   int64_t pitch = task.filter_count + (task.filter_count % 128 == 0 ? 16 : 0);
   Tensor sums;
@@ -80,29 +65,11 @@ class Summer {
  public:
   explicit Summer(const FilterSums& shared) : shared_(shared), task_(shared.task) {}
 
-  void run(const Box& block, int64_t split) {
-    const int64_t boxes = Box::count(shared_.pixels, shared_.box);
-    const int64_t first = boxes * split / shared_.splits;
-    for (int64_t i = first; i < boxes * (split + 1) / shared_.splits; ++i) {
-      allow_stop();
-      add_box(block, Box::numbered(i, shared_.pixels, shared_.box), split, i > first);
-    }
-  }
-
- private:
-  void add_box(const Box& block, const Box& pixels, int64_t split, bool accumulates) {
-    const auto of_block = [&](int channels) {
-      Box box = pixels;
-      box.first[kGroupDim] = block.first[0];
-      box.shape[kGroupDim] = block.shape[0];
-      box.first[kChannelDim] = block.first[channels];
-      box.shape[kChannelDim] = block.shape[channels];
-      return box;
-    };
-    const Access cotangent = with_even_pixels(of_block(1));
-    images_.load(task_.images, of_block(2), window_axes(task_, {0, 0, 0}));
+  void add(const Box& block, const FilterJobs::Step& step) {
+    const Access cotangent = with_even_pixels(step.outputs);
+    images_.load(task_.images, step.images, window_axes(task_, {0, 0, 0}));
     const auto& [z, y, x] = task_.axes;
-    pixels_.set(pixels.shape, images_.strides);
+    pixels_.set(step.pixels, images_.strides);
     terms_.set({block.shape[2], z.taps, y.taps, x.taps},
                joined({images_.strides[kChannelDim]}, images_.tap_strides));
     const amx::Tiles tiles;
@@ -112,7 +79,7 @@ class Summer {
            pixels_.count(), cotangent.strides[kChannelDim], cotangent.strides.back()},
           amx::Side::kRight, packed_.data());
       float* const sums =
-          shared_.row_of_sums(split, block.first[0] + group, block.first[2]) + block.first[1];
+          shared_.row_of_sums(step.split, block.first[0] + group, block.first[2]) + block.first[1];
       for (int64_t row = 0; row < terms_.count(); row += kPanelLines) {
         amx::Strip strip{bfloat16, std::min(kPanelLines, terms_.count() - row), block.shape[1],
                          pixels_.steps(), panel_.data()};
@@ -120,13 +87,14 @@ class Summer {
                     pixels_.segments(0, strip.steps), panel_.data());
         strip.b = packed_.data();
         strip.c = reinterpret_cast<std::byte*>(sums + row * shared_.pitch);
-        strip.prior = accumulates ? strip.c : nullptr;
+        strip.prior = step.accumulates ? strip.c : nullptr;
         strip.c_row_bytes = strip.prior_row_bytes = 4 * shared_.pitch;
         tiles.multiply(strip);
       }
     }
   }
 
+ private:
   /// A box of the cotangent, in which the last stride leads through all the pixels, and that or the
   /// channels' is 1.
   Access with_even_pixels(const Box& box) {
@@ -158,26 +126,18 @@ class Summer {
 
 void sum_filters_on_amx(const ConvTask& task) {
   const FilterSums shared(task);
-  const int64_t jobs = shared.splits * Box::count(shared.filters, shared.block);
-  const int64_t products =
-      element_count(shared.block) * task.taps() * task.output_pixels() / shared.splits;
-  parallel_ranges(jobs, ceil_div(32 * kGrainSize, products), [&](int64_t first, int64_t last) {
-    Summer summer(shared);
-    for (int64_t job = first; job < last; ++job)
-      summer.run(Box::numbered(job / shared.splits, shared.filters, shared.block),
-                 job % shared.splits);
-  });
+  shared.run<Summer>(shared, 32 * kGrainSize);
   constexpr int64_t kChannels = 16;
   const int64_t runs = ceil_div(task.channels, kChannels);
-  parallel_ranges(task.groups * runs,
-                  ceil_div(kGrainSize, shared.splits * kChannels * task.taps() * task.filter_count),
-                  [&](int64_t first, int64_t last) {
-                    for (int64_t i = first; i < last; ++i) {
-                      const int64_t channel = i % runs * kChannels;
-                      shared.finish(i / runs, channel,
-                                    std::min(kChannels, task.channels - channel));
-                    }
-                  });
+  parallel_ranges(
+      task.groups * runs,
+      ceil_div(kGrainSize, shared.splits() * kChannels * task.taps() * task.filter_count),
+      [&](int64_t first, int64_t last) {
+        for (int64_t i = first; i < last; ++i) {
+          const int64_t channel = i % runs * kChannels;
+          shared.finish(i / runs, channel, std::min(kChannels, task.channels - channel));
+        }
+      });
 }
 
 }  // namespace numweft::cpu

@@ -1,9 +1,9 @@
 // The filters' gradient. A tile's rows are the channels and taps of a patch, and its depth is
-// pixels. A job sums a block of the filters over one split of the boxes. The splits follow from the
-// shape alone, and are added in order.
+// pixels.
 
 #include <algorithm>
 
+#include "backends/cpu/conv/filter_jobs.h"
 #include "backends/cpu/conv/packed_filters.h"
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/runtime/thread_pool.h"
@@ -12,23 +12,18 @@ namespace numweft::cpu {
 namespace {
 
 /// What the threads share.
-struct FilterSums {
+struct FilterSums : FilterJobs {
   FilterSums(const ConvTask& given, Lanes chosen)
-      : task(given),
+      : FilterJobs(given),
         lanes(chosen),
         kernels(tile_kernels(given.accumulator())),
         panels(given, chosen, kernels),
-        axes(window_axes(given, {0, 0, 0})),
-        filters{task.groups, task.filter_count, task.channels},
-        pixels(given.shape_of(ConvRole::kOutputs)) {
+        axes(window_axes(given, {0, 0, 0})) {
     constexpr int64_t kBoxBytes = 128 << 10;
-    constexpr int64_t kEnoughJobs = 16;
     const int64_t groups = groups_of_a_box(task, lanes);
     block = {std::min(round_up(groups, panels.groups), task.groups),
              std::min(round_up(96, panels.channels), task.filter_count),
              ceil_div(task.channels, ceil_div(task.channels, 96))};
-    pixels[kGroupDim] = pixels[kChannelDim] = 1;
-    box = pixels;
     const auto bytes = [&] {
       int64_t window = box[kOuterDim] * block[2];
       for (int d = 0; d < kConvAxes; ++d) window *= axes[d].extent(box[kFirstAxisDim + d]);
@@ -36,22 +31,13 @@ struct FilterSums {
     };
     while (element_count(box) > (lanes == Lanes::kPixels ? 1024 : 200) && bytes() > kBoxBytes)
       halve_pixels(box);
-    splits = std::min(Box::count(pixels, box), ceil_div(kEnoughJobs, Box::count(filters, block)));
-    sums = allocate_tensor("conv", {splits * panels.elements()}, task.accumulator(), backend());
+    sums = allocate_tensor("conv", {splits() * panels.elements()}, task.accumulator(), backend());
   }
 
-  const ConvTask& task;
   Lanes lanes;
   TileKernels kernels;
   FilterPanels panels;
   Window::Axes axes;
-  /// Groups, filters and channels: all of them, and those of a block.
-  Dims filters;
-  Dims block;
-  /// The outputs' pixels, and those of a box.
-  Dims pixels;
-  Dims box;
-  int64_t splits;
   /// The panels of each split.
   Tensor sums;
 };
@@ -68,29 +54,17 @@ class Summer {
         images_(task_.accumulator(), !by_pixels_),
         cotangent_(task_.accumulator(), !by_pixels_, unit_) {}
 
-  void run(const Box& block, int64_t split) {
-    const int64_t boxes = Box::count(shared_.pixels, shared_.box);
-    const int64_t first = boxes * split / shared_.splits;
-    for (int64_t i = first; i < boxes * (split + 1) / shared_.splits; ++i) {
-      allow_stop();
-      load(block, Box::numbered(i, shared_.pixels, shared_.box));
-      multiply(block, split, i > first);
-    }
+  void add(const Box& block, const FilterJobs::Step& step) {
+    load(block, step);
+    multiply(block, step.split, step.accumulates);
   }
 
  private:
-  void load(const Box& block, Box box) {
-    Dims pixels = box.shape;
-    const auto of_block = [&](int channels) {
-      box.first[kGroupDim] = block.first[0];
-      box.shape[kGroupDim] = block.shape[0];
-      box.first[kChannelDim] = block.first[channels];
-      box.shape[kChannelDim] = block.shape[channels];
-      return box;
-    };
+  void load(const Box& block, const FilterJobs::Step& step) {
+    Dims pixels = step.pixels;
     const auto& [z, y, x] = task_.axes;
-    cotangent_.load(task_.outputs, of_block(1), {{{z.outputs}, {y.outputs}, {x.outputs}}});
-    images_.load(task_.images, of_block(2), shared_.axes);
+    cotangent_.load(task_.outputs, step.outputs, {{{z.outputs}, {y.outputs}, {x.outputs}}});
+    images_.load(task_.images, step.images, shared_.axes);
     Dims in_images = images_.strides;
     Dims in_cotangent = cotangent_.strides;
     pixels.back() = ceil_div(pixels.back(), unit_);
@@ -163,7 +137,7 @@ template <class T>
 void add_splits(const FilterSums& shared, int64_t panel) {
   const int64_t count = shared.panels.panel_elements();
   T* const total = reinterpret_cast<T*>(address_of(shared.sums)) + panel * count;
-  for (int64_t split = 1; split < shared.splits; ++split) {
+  for (int64_t split = 1, splits = shared.splits(); split < splits; ++split) {
     const T* const share = total + split * shared.panels.elements();
     for (int64_t i = 0; i < count; ++i) total[i] += share[i];
   }
@@ -173,17 +147,9 @@ void add_splits(const FilterSums& shared, int64_t panel) {
 
 void sum_filters(const ConvTask& task, Lanes lanes) {
   const FilterSums shared(task, lanes);
-  const int64_t jobs = shared.splits * Box::count(shared.filters, shared.block);
-  const int64_t products =
-      element_count(shared.block) * task.taps() * task.output_pixels() / shared.splits;
-  parallel_ranges(jobs, ceil_div(8 * kGrainSize, products), [&](int64_t first, int64_t last) {
-    Summer summer(shared);
-    for (int64_t job = first; job < last; ++job)
-      summer.run(Box::numbered(job / shared.splits, shared.filters, shared.block),
-                 job % shared.splits);
-  });
+  shared.run<Summer>(shared, 8 * kGrainSize);
   const FilterPanels& panels = shared.panels;
-  parallel_ranges(panels.count(), ceil_div(kGrainSize, shared.splits * panels.panel_elements()),
+  parallel_ranges(panels.count(), ceil_div(kGrainSize, shared.splits() * panels.panel_elements()),
                   [&](int64_t first, int64_t last) {
                     Transfer transfer;
                     for (int64_t panel = first; panel < last; ++panel) {
