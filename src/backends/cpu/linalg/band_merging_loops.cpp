@@ -12,7 +12,6 @@
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/linalg/band_merging.h"
 #include "backends/cpu/linalg/secular.h"
-#include "backends/cpu/runtime/memory.h"
 #include "backends/cpu/runtime/thread_pool.h"
 
 namespace numweft::cpu {
@@ -33,7 +32,7 @@ struct Range {
 template <class Real>
 struct Vectors {
   Real* operator[](int64_t row) const {
-    return reinterpret_cast<Real*>(all.address()) + row * all.row_stride;
+    return reinterpret_cast<Real*>(all.vectors.address()) + row * all.vectors.row_stride;
   }
   void rotate(int64_t i, int64_t j, RealRotation rotation) const {
     const auto c = static_cast<Real>(rotation.cosine);
@@ -47,7 +46,7 @@ struct Vectors {
     }
   }
 
-  Matrices all;
+  BandVectors all;
   Range span;
 };
 
@@ -128,11 +127,10 @@ class Merge : Block<Real> {
     solve();
     // Vectors that are zero in the same half come together, so the products can skip those zeros.
     std::ranges::stable_sort(poles_, {}, &Pole::support);
-    Scratch weights((is_symmetric ? 1 : 2) * count() * count() * sizeof(Real));
-    make_weights(reinterpret_cast<Real*>(weights.data()));
+    make_weights();
     const auto moves = moves_of_deflated();
-    combine(left, weights, 0, moves);
-    if (!is_symmetric) combine(right, weights, count() * count(), moves);
+    combine(left, moves);
+    if (!is_symmetric) combine(right, moves);
     std::vector<double>& values = this->band.diagonal;
     for (const auto& [from, to] : moves) values[to] = values[from];
     for (int64_t i = 0; i < count(); ++i) {
@@ -158,6 +156,17 @@ class Merge : Block<Real> {
   };
 
   int64_t count() const { return std::ssize(poles_); }
+
+  /// A matrix of `count()` rows of that length. It lies in this block's rows of the working memory,
+  /// which no other merge is using.
+  Matrices room_in(const Matrices& memory, int64_t length) const {
+    Matrices room = from_element(memory, {}, rows.first, 0);
+    room.row_stride = length;
+    return room;
+  }
+  static Real* row_of(const Matrices& x, int64_t row) {
+    return reinterpret_cast<Real*>(x.address()) + row * x.row_stride;
+  }
 
   /// Sorts the poles, and scales them so that the block's norm is near 1.
   void find_poles() {
@@ -249,8 +258,8 @@ class Merge : Block<Real> {
     for (int64_t j = 0; j < count(); ++j) poles_[j].z = z[j];
   }
 
-  /// A row for each root, with the weight of each pole's vector: the left ones, and then the right.
-  void make_weights(Real* weights) const {
+  /// On each side, a row for each root, with the weight of each pole's vector.
+  void make_weights() const {
     const std::vector<double> d = each_pole(&Pole::d);
     const std::vector<double> z = each_pole(&Pole::z);
     const int64_t n = count();
@@ -262,12 +271,13 @@ class Merge : Block<Real> {
         for (int64_t j = 0; j < n; ++j) to[j] = flushed(static_cast<Real>(x[j] * factor));
       };
       for (int64_t i = begin; i < end; ++i) {
-        store(weights + ((is_symmetric ? 0 : n) + i) * n,
+        store(row_of(room_in(right.all.weights, n), i),
               kernels_.vector({d.data(), n, !is_symmetric}, z.data(), roots_[i], x.data()));
         if (is_symmetric) continue;
         for (int64_t j = 0; j < n; ++j) x[j] *= d[j];
         x[of_middle] = -1;
-        store(weights + i * n, std::transform_reduce(x.begin(), x.end(), x.begin(), 0.0));
+        store(row_of(room_in(left.all.weights, n), i),
+              std::transform_reduce(x.begin(), x.end(), x.begin(), 0.0));
       }
     });
   }
@@ -285,16 +295,15 @@ class Merge : Block<Real> {
     return moves;
   }
 
-  void combine(const Vectors<Real>& vectors, Scratch& weights, int64_t offset,
+  void combine(const Vectors<Real>& vectors,
                const std::vector<std::pair<int64_t, int64_t>>& moves) const {
     const int64_t first = vectors.span.first;
     const int64_t length = vectors.span.size();
-    Scratch old(count() * length * sizeof(Real));
+    const Matrices old = room_in(vectors.all.halves, length);
     parallel_ranges(count(), ceil_div(kGrainSize / 2, length), [&](int64_t begin, int64_t end) {
       for (int64_t j = begin; j < end; ++j) {
         const Real* const from = vectors[poles_[j].row] + first;
-        std::transform(from, from + length, reinterpret_cast<Real*>(old.data()) + j * length,
-                       [](Real x) { return flushed(x); });
+        std::transform(from, from + length, row_of(old, j), [](Real x) { return flushed(x); });
       }
     });
     for (const auto& [from, to] : moves)
@@ -303,11 +312,10 @@ class Merge : Block<Real> {
       for (int64_t i = 0; terms.size() == 0 && i < count(); ++i)
         std::fill_n(vectors[rows.first + i] + first + columns.first, columns.size(), 0);
       if (terms.size() == 0) return;
-      const DType dtype = vectors.all.dtype;
       matmul({{{1, 1}, count(), columns.size(), terms.size()},
-              Matrices{&weights, dtype, offset + terms.first, {}, count(), 1},
-              {&old, dtype, terms.first * length + columns.first, {}, length, 1},
-              from_element(vectors.all, {}, rows.first, first + columns.first)});
+              from_element(room_in(vectors.all.weights, count()), {}, 0, terms.first),
+              from_element(old, {}, terms.first, columns.first),
+              from_element(vectors.all.vectors, {}, rows.first, first + columns.first)});
     };
     const auto after = [&](Support support) {
       return std::ranges::upper_bound(poles_, support, {}, &Pole::support) - poles_.begin();
@@ -357,15 +365,16 @@ bool solve_blocks(const std::vector<Block<Real>>& blocks) {
 }
 
 template <class Real>
-bool solve_band(Band& band, const Matrices& left, const Matrices* right) {
+bool solve_band(Band& band, const BandVectors& left, const BandVectors* right) {
   const Block<Real> whole{band, right == nullptr, {left}, {right != nullptr ? *right : left}};
   return solve_blocks<Real>({whole.part({0, std::ssize(band.diagonal)})});
 }
 
 }  // namespace
 
-bool divide_and_conquer(Band& band, const Matrices& left, const Matrices* right) {
-  return (left.dtype == float32 ? solve_band<float> : solve_band<double>)(band, left, right);
+bool divide_and_conquer(Band& band, const BandVectors& left, const BandVectors* right) {
+  return (left.vectors.dtype == float32 ? solve_band<float> : solve_band<double>)(band, left,
+                                                                                  right);
 }
 
 }  // namespace numweft::cpu

@@ -86,7 +86,7 @@ template <class T>
 class PackedMatrix {
  public:
   PackedMatrix(int64_t rows, int64_t columns)
-      : height_(ceil_div(rows, Pack<T>::kLanes)), memory_(bytes(columns)) {
+      : height_(ceil_div(rows, Pack<T>::kLanes)), memory_(Scratch::counted(bytes(columns))) {
     std::memset(memory_.data(), 0, bytes(columns));
   }
 

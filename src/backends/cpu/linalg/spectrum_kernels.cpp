@@ -215,17 +215,25 @@ bool decompose(const SpectrumTask& task, const Spectrum& result, int64_t item) {
   };
   if (result.left_reflectors) {
     const int64_t bytes = side * side * sizeof(Real);
-    Scratch left(bytes);
-    Scratch right(has_right ? bytes : 0);
+    Scratch left = Scratch::counted(bytes);
+    Scratch right = Scratch::counted(has_right ? bytes : 0);
     parallel_ranges(bytes, 4 * kGrainSize, [&](int64_t begin, int64_t end) {
       std::memset(left.data() + begin, 0, end - begin);
       if (has_right) std::memset(right.data() + begin, 0, end - begin);
     });
-    const Matrices of_right{&right, result.values.dtype(), 0, {}, side, 1};
-    if (!divide_and_conquer(band, {&left, of_right.dtype, 0, {}, side, 1},
-                            has_right ? &of_right : nullptr)) {
+    // The results are not written until the end, and so serve as working memory.
+    const auto side_of = [&](Scratch& vectors, const Tensor& result_vectors) {
+      const auto square = [&](Storage* storage, int64_t offset) {
+        return Matrices{storage, result.values.dtype(), offset, {}, side, 1};
+      };
+      const int64_t first = item * side * side * Pack<T>::kParts;
+      return BandVectors{square(&vectors, 0),
+                         square(result_vectors.internal().storage.get(), first),
+                         square(result.left_reflectors->vectors.internal().storage.get(), first)};
+    };
+    const BandVectors of_right = side_of(right, has_right ? result.right : result.left);
+    if (!divide_and_conquer(band, side_of(left, result.left), has_right ? &of_right : nullptr))
       return false;
-    }
     const std::vector<int64_t> order = sort_values();
     write_factored(on_left, left, order, result.left, *result.left_reflectors, item);
     if (has_right)

@@ -21,7 +21,6 @@
 namespace numweft::cpu {
 namespace {
 
-constexpr int64_t kHugePage = 2 << 20;
 /// Below this, malloc reuses memory well by itself.
 constexpr int64_t kSmallestPooled = 64 << 10;
 
@@ -176,7 +175,12 @@ bool may_be_spare(int64_t bytes) { return bytes >= kSmallestPooled && !Spares::a
 
 }  // namespace
 
-Scratch::Scratch(Block block) : Storage(aligned_start(block)), block_(block) {}
+Scratch::Scratch(Block block, bool is_counted)
+    : Storage(aligned_start(block)), block_(block), is_counted_(is_counted) {}
+
+Scratch Scratch::counted(int64_t bytes) {
+  return bytes >= kSmallestPooled ? Scratch(take(bytes), true) : Scratch(bytes);
+}
 
 Block Scratch::acquire(int64_t bytes) {
   if (bytes >= kHugePage) return take(bytes);
@@ -189,7 +193,7 @@ Block Scratch::acquire(int64_t bytes) {
 }
 
 Scratch::~Scratch() {
-  if (block_.bytes >= kHugePage) {
+  if (is_counted_) {
     give_back(block_);
     return;
   }

@@ -9,6 +9,8 @@
 
 namespace numweft::cpu {
 
+inline constexpr int64_t kHugePage = 2 << 20;
+
 /// What malloc gave, before it was aligned.
 struct Block {
   void* address;
@@ -19,16 +21,19 @@ struct Block {
 /// updates no shared counter, since contention for those could outlast the work.
 class Scratch final : public Storage {
  public:
-  explicit Scratch(int64_t bytes) : Scratch(acquire(bytes)) {}
+  explicit Scratch(int64_t bytes) : Scratch(acquire(bytes), bytes >= kHugePage) {}
+  /// For the working copy of a whole array, which the statistics count as they do the array.
+  static Scratch counted(int64_t bytes);
   Scratch(const Scratch&) = delete;
   Scratch& operator=(const Scratch&) = delete;
   ~Scratch() override;
 
  private:
-  explicit Scratch(Block block);
+  Scratch(Block block, bool is_counted);
   static Block acquire(int64_t bytes);
 
   Block block_;
+  bool is_counted_;
 };
 
 std::shared_ptr<Storage> allocate(int64_t bytes);
