@@ -29,7 +29,12 @@ struct Rows : RawRows<T> {
       }
       sum = (sum + other[0]) + (other[1] + other[2]);
     }
-    for (; begin < end; ++begin) sum += term(begin);
+    // A loop with no bound would be vectorised, which takes longer to set up than these terms do.
+#pragma GCC unroll 7
+    for (int i = 0; i < 7; ++i) {
+      if (begin + i >= end) break;
+      sum += term(begin + i);
+    }
     return sum;
   }
 
