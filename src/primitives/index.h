@@ -35,7 +35,7 @@ struct IndexTask {
   /// Whether the indexed array has no negative stride.
   bool runs_forward = false;
   /// Whether nothing is written if the offsets' rule meets a bad index. Only a task that
-  /// `may_repeat`, and takes its values from memory, can ask for this.
+  /// `may_repeat`, and takes its values from memory, can ask for this. The CPU needs one dimension.
   bool is_all_or_nothing = false;
   /// Makes the task a histogram. In place of offsets it has a contiguous vector of the dtype of
   /// these sorted limits. Each of those adds 1 to the element that is numbered by how many limits

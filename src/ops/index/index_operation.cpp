@@ -296,9 +296,11 @@ void evaluate_scatter(const Call& call, std::span<const Tensor> results) {
   const bool may_repeat = selection.bounds != Bounds::kTrusted && !selection.is_distinct &&
                           element_count(shape_of_indices(call)) > 1 && call.inputs[1].size() > 1;
   // Unless the check is deferred, a bad index must leave the array unchanged. A GPU reads all the
-  // indices of repeated writes first, and so can see to that. Otherwise the host waits for a check.
-  const bool is_all_or_nothing = may_repeat && !selection.defers_check && checks_in_kernel(call) &&
-                                 selection.axes.size() == 1 && GraphCapture::active() == nullptr;
+  // indices of repeated writes first, and so can see to that, as can the CPU for a vector of them.
+  // Otherwise the host waits for a check.
+  const bool is_all_or_nothing = may_repeat && !selection.defers_check && scatters_by_rule(call) &&
+                                 (checks_in_kernel(call) || selection.shape.size() == 1) &&
+                                 GraphCapture::active() == nullptr;
   const bool is_checked_after =
       is_all_or_nothing ||
       (selection.defers_check && !checks_in_kernel(call) && scatters_by_rule(call));

@@ -53,8 +53,8 @@ std::optional<Tensor> scatter_added(std::string_view name, const Tensor& x, Sele
       count <= kFewValues && selection.indices[0].is_contiguous() && values.is_contiguous() &&
       values.size() == count && selection.indices[0].size() == count)
     return scattered(name, x, selection, values);
-  // The CPU needs no such totals for a dtype of 64 bits.
-  if (is_sparse && (!adds_in_order || x.dtype() != dtype || dtype == float32)) return std::nullopt;
+  // The CPU keeps totals only for the places that get values.
+  if (is_sparse && (!adds_in_order || x.dtype() != dtype)) return std::nullopt;
   // Where long rows move together, a GPU has few keys to sort, and sums without atomics.
   constexpr int64_t kLongRow = 32;
   const auto distinct_indices = [](const Tensor& indices) {

@@ -329,3 +329,31 @@ def test_histograms_and_long_sorts_under_transforms(device):
         for counts, order in (compiled(put(row, device)), (batched[0][i], batched[1][i])):
             assert_same(counts, np.histogram(row, 9, (-2, 2))[0])
             assert_same(order, np.argsort(row, kind="stable"))
+
+
+@pytest.mark.parametrize("width", [1, 3, 4, 23, 64])
+@pytest.mark.parametrize("rows", [5, 900, 20_000])
+def test_few_terms_in_a_large_table_are_rounded_once(rows, width):
+    rng = np.random.default_rng(rows)
+    keys = rng.integers(-9000, 9000, rows)
+    keys[::3] = keys[0]
+    values = rng.standard_normal((rows, width), np.float32)
+    start = rng.standard_normal((9000, width), np.float32)
+    expected = start.astype(np.float64)
+    np.add.at(expected, keys, values)
+    arrays = [nw.asarray(x) for x in (start, keys[:, None], values)]
+    assert_same(nw.scatter_reduce(*arrays), expected.astype(np.float32))
+    # The compiled sum works in the memory of the product.
+    in_place = nw.compile(lambda x, *rest: nw.scatter_reduce(x * 2, *rest))
+    assert_same(in_place(arrays[0] / 2, *arrays[1:]), expected.astype(np.float32))
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+def test_a_write_refuses_the_indices_just_past_each_end(dtype):
+    x = nw.zeros(50)
+    for bad in (50, -51, np.iinfo(dtype).max, -np.iinfo(dtype).max):
+        with pytest.raises(IndexError, match=str(bad)):
+            x[nw.asarray(np.asarray([3, 0, 4, 0, bad], dtype))[::2]] = nw.ones(3)
+    assert not nw.any(x)
+    x[nw.asarray(np.asarray([-50, 49], dtype))] = nw.asarray([1.0, 2.0])
+    assert x[::49].tolist() == [1, 2]

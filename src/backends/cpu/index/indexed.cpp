@@ -5,6 +5,7 @@
 #include <numeric>
 #include <vector>
 
+#include "backends/cpu/index/few_terms.h"
 #include "backends/cpu/index/lines.h"
 #include "backends/cpu/runtime/memory.h"
 
@@ -15,6 +16,7 @@ template <size_t kBytes>
 struct Move {
   using Total = std::array<std::byte, kBytes>;
   using Term = Total;
+  static constexpr bool kStores = true;
 
   static void run(Total* to, const Term* from, int64_t count) {
     std::memcpy(to, from, count * kBytes);
@@ -24,6 +26,7 @@ struct Move {
 template <size_t kBytes>
 struct Fetch : Move<kBytes> {
   using Element = typename Move<kBytes>::Total;
+  static constexpr bool kStores = false;
 
   static void run(Element* indexed, const Element* dense, int64_t count) {
     std::memcpy(const_cast<Element*>(dense), indexed, count * kBytes);
@@ -34,8 +37,12 @@ template <class TotalType, class TermType>
 struct Add {
   using Total = TotalType;
   using Term = TermType;
+  static constexpr bool kStores = false;
 
   static void run(Total* to, const Term* from, int64_t count) {
+    if constexpr (!std::is_same_v<Total, Term>) {
+      if (count >= 16) return add_widened(to, from, count);
+    }
     for (int64_t i = 0; i < count; ++i) to[i] += from[i];
   }
 };
@@ -114,7 +121,7 @@ void update_in_order(const IndexTask& task, const auto& offsets, std::byte* arra
     // A thread that is left to do all the work reads the offsets only once.
     if (end - begin == shares) return update_all<Update>(task, offsets, array, 0, count);
     for (int64_t share = begin; share < end; ++share)
-      update_all<Update>(task, offsets, array, 0, count, {shares, share});
+      update_all<Update>(task, offsets, array, 0, count, Share{shares, share});
   });
 }
 
@@ -146,10 +153,15 @@ void add_all(const IndexTask& task, const auto& offsets) {
   const auto parts = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(
       std::clamp<int64_t>(count / std::max(kTermsForAPlace * size, kGrainSize / 2), 1, most))));
   std::byte* const array = task.operands[IndexTask::kIndexed].address();
+  // Sums that are no wider than their terms can be made in place, with no pass over the array.
+  const bool needs_pass = !std::is_same_v<Total, Term> || task.start != nullptr;
+  if (parts == 1 && needs_pass && suits_row_lists(task))
+    return add_by_row_lists<Term>(task, offsets);
   if (parts == 1 && std::is_same_v<Total, Term>) {
     copy_start(backend(), task);
     return update_in_order<Add<Total, Term>>(task, offsets, array);
   }
+  if (suits_hashing(task)) return add_by_hashing<Total, Term>(task, offsets);
   const int64_t pitch = round_up(size, 2 * kCacheLine / int64_t{sizeof(Total)});
   const Scratch scratch(parts * pitch * int64_t{sizeof(Total)});
   auto* const tables = reinterpret_cast<Total*>(scratch.data());
@@ -162,13 +174,28 @@ void add_all(const IndexTask& task, const auto& offsets) {
     });
     update_in_order<Add<Total, Term>>(task, offsets, scratch.data());
   } else {
-    parallel_ranges(parts, 1, [&](int64_t begin, int64_t end) {
-      for (int64_t part = begin; part < end; ++part) {
+    const auto fill = [&](int64_t part, int64_t begin, int64_t end) {
+      Total* const table = tables + part * pitch;
+      // Adding -0 changes no value.
+      if (part == 0) std::copy(start + begin, start + end, table + begin);
+      if (part != 0) std::fill(table + begin, table + end, -Total{0});
+    };
+    // Threads that have no part of their own each take a range of the rows of one.
+    const int64_t shares =
+        has_whole_rows(task) && task.shape.back() >= 16 ? ceil_div(threads_at_hand(), parts) : 1;
+    const int64_t share_size = round_up(ceil_div(size, shares), shares > 1 ? task.shape.back() : 1);
+    parallel_ranges(parts * shares, 1, [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) {
+        const int64_t part = i / shares;
+        const int64_t first = std::min(i % shares * share_size, size);
+        const int64_t last = std::min(first + share_size, size);
         Total* const table = tables + part * pitch;
-        // Adding -0 changes no value.
-        part == 0 ? std::copy_n(start, size, table) : std::fill_n(table, size, -Total{0});
+        fill(part, first, last);
         update_all<Add<Total, Term>>(task, offsets, reinterpret_cast<std::byte*>(table),
-                                     count * part / parts, count * (part + 1) / parts);
+                                     count * part / parts, count * (part + 1) / parts,
+                                     [&](const Total* to, int64_t /*offset*/) {
+                                       return to >= table + first && to < table + last;
+                                     });
       }
     });
   }
@@ -197,17 +224,37 @@ void scatter_at(const IndexTask& task, const auto& offsets) {
   }
 }
 
+/// Whether a vector of indices has one that the rule refuses.
+template <class Index>
+bool has_bad_index(const Access& indices, int64_t count) {
+  const auto* const first = reinterpret_cast<const Index*>(indices.address());
+  const int64_t step = indices.strides[0];
+  const IndexRule& rule = indices.rule;
+  std::atomic<bool> is_found = false;
+  parallel_ranges(count, 8 * kGrainSize, [&](int64_t begin, int64_t end) {
+    if (any_outside(first + begin * step, step, end - begin, rule.wraps ? rule.size : 0,
+                    rule.size - 1))
+      is_found = true;
+  });
+  return is_found;
+}
+
+template <class Index>
+void scatter_by_rule(const IndexTask& task) {
+  const Access& indices = task.operands[IndexTask::kOffsets];
+  int64_t* const report =
+      reinterpret_cast<int64_t*>(indices.report->data()) + indices.report_offset;
+  *report = task.is_all_or_nothing && has_bad_index<Index>(indices, task.shape[0]) ? 1 : 0;
+  if (*report == 0) scatter_at(task, CheckedOffsets<Index>{indices.rule, report});
+}
+
 }  // namespace
 
 void scatter(const IndexTask& task) {
   if (task.limits != nullptr) return count_in_bins(task);
   const Access& offsets = task.operands[IndexTask::kOffsets];
   if (!offsets.has_rule()) return scatter_at(task, PlainOffsets{});
-  int64_t* const report =
-      reinterpret_cast<int64_t*>(offsets.report->data()) + offsets.report_offset;
-  *report = 0;
-  offsets.dtype == int32 ? scatter_at(task, CheckedOffsets<int32_t>{offsets.rule, report})
-                         : scatter_at(task, CheckedOffsets<int64_t>{offsets.rule, report});
+  offsets.dtype == int32 ? scatter_by_rule<int32_t>(task) : scatter_by_rule<int64_t>(task);
 }
 
 }  // namespace numweft::cpu

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <bit>
 #include <tuple>
 
 #include "backends/cpu/kernels.h"
@@ -31,7 +32,14 @@ struct Line {
 
 /// Reads offsets that need no check.
 struct PlainOffsets {
-  int64_t operator()(const Line& line, int64_t i) const {
+  /// Calls `use` with the offset of element i, unless that element is skipped.
+  [[gnu::always_inline]] void read(const Line& line, int64_t i, const auto& use) const {
+    const int64_t offset = reinterpret_cast<const int64_t*>(line.offsets)[i * line.offset_step];
+    if (offset != IndexTask::kSkip) [[likely]]
+      use(offset);
+  }
+  /// The offset for a prefetch, which need not be valid.
+  uint64_t guess(const Line& line, int64_t i) const {
     return reinterpret_cast<const int64_t*>(line.offsets)[i * line.offset_step];
   }
 };
@@ -42,13 +50,16 @@ struct CheckedOffsets {
   IndexRule rule;
   int64_t* report;
 
-  int64_t operator()(const Line& line, int64_t i) const {
+  [[gnu::always_inline]] void read(const Line& line, int64_t i, const auto& use) const {
     const int64_t index = reinterpret_cast<const Index*>(line.offsets)[i * line.offset_step];
     const int64_t wrapped = index + ((index >> 63) & (rule.wraps ? rule.size : 0));
     if (static_cast<uint64_t>(wrapped) < static_cast<uint64_t>(rule.size)) [[likely]]
-      return wrapped * rule.stride;
+      return use(wrapped * rule.stride);
     std::atomic_ref(*report).store(index, std::memory_order_relaxed);
-    return IndexTask::kSkip;
+  }
+  uint64_t guess(const Line& line, int64_t i) const {
+    const Index index = reinterpret_cast<const Index*>(line.offsets)[i * line.offset_step];
+    return static_cast<uint64_t>(index) * rule.stride;
   }
 };
 
@@ -95,6 +106,9 @@ void for_each_line(const IndexTask& task, std::byte* array, int64_t item_bytes, 
   }
 }
 
+/// The multiplier of Fibonacci hashing: 2^64 over the golden ratio.
+inline constexpr uint64_t kGoldenRatio = 0x9E3779B97F4A7C15;
+
 /// A thread's part of the destinations of whole lines. Each thread reads all the offsets, and takes
 /// its own.
 struct Share {
@@ -102,8 +116,8 @@ struct Share {
   int64_t number = 0;
 
   /// A hash spreads offsets that are all multiples of a row's length.
-  bool has(int64_t offset) const {
-    const uint64_t hash = static_cast<uint64_t>(offset) * 0x9E3779B97F4A7C15 >> 32;
+  bool operator()(const void* /*to*/, int64_t offset) const {
+    const uint64_t hash = static_cast<uint64_t>(offset) * kGoldenRatio >> 32;
     return static_cast<int64_t>(hash) * count >> 32 == number;
   }
 };
@@ -115,32 +129,62 @@ inline bool moves_runs(const IndexTask& task) {
          task.operands[IndexTask::kDense].strides.back() == 1;
 }
 
-/// Calls `visit(destination, source)` in order, for the elements from `begin` to `end`.
-template <class Total, class Term>
+/// For a task that `moves_runs`: calls `work` with each line that is not skipped, and its offset.
+void for_each_run(const IndexTask& task, const auto& offsets, std::byte* array, int64_t item_bytes,
+                  int64_t begin, int64_t end, const auto& work) {
+  for_each_line(task, array, item_bytes, begin, end, [&](const Line& line) {
+    offsets.read(line, 0, [&](int64_t offset) { work(line, offset); });
+  });
+}
+
+/// Calls `visit(destination, source)` in order, for the elements from `begin` to `end`. `kStores`
+/// says that it writes the destination without reading it.
+template <class Total, class Term, bool kStores = false>
 void for_each_element(const IndexTask& task, const auto& offsets, std::byte* array, int64_t begin,
                       int64_t end, const auto& visit) {
+  // Stores reach the cache in order, so each one that misses L1 would hold up the rest.
+  constexpr int64_t kAhead = 24;
+  constexpr int64_t kL1Bytes = 48 << 10;
+  const bool prefetches = kStores && task.offset_limit * int64_t{sizeof(Total)} > kL1Bytes &&
+                          task.operands[IndexTask::kIndexed].strides.back() == 0;
   for_each_line(task, array, sizeof(Total), begin, end, [&](const Line line) {
     // Local copies tell the compiler that the loop's stores cannot change them.
     const auto own = offsets;
-    for (int64_t i = 0; i < line.count; ++i) {
-      if (const int64_t offset = own(line, i); offset != IndexTask::kSkip) {
-        visit(reinterpret_cast<Total*>(line.indexed) + (offset + i * line.indexed_step),
-              reinterpret_cast<const Term*>(line.dense) + i * line.dense_step);
+    const auto walk = [&](const Line steps) __attribute__((always_inline)) {
+      const auto step = [&](int64_t i) __attribute__((always_inline)) {
+        own.read(steps, i, [&](int64_t offset) {
+          visit(reinterpret_cast<Total*>(steps.indexed) + (offset + i * steps.indexed_step),
+                reinterpret_cast<const Term*>(steps.dense) + i * steps.dense_step);
+        });
+      };
+      int64_t i = 0;
+      for (; prefetches && i + kAhead < steps.count; ++i) {
+        __builtin_prefetch(
+            std::bit_cast<const void*>(std::bit_cast<uintptr_t>(steps.indexed) +
+                                       own.guess(steps, i + kAhead) * sizeof(Total)));
+        step(i);
       }
-    }
+#pragma GCC unroll 2
+      for (; i < steps.count; ++i) step(i);
+    };
+    // The usual steps are constants, so that their loops need few registers.
+    if (line.indexed_step != 0 || line.offset_step != 1) return walk(line);
+    line.dense_step == 1
+        ? walk({line.indexed, line.dense, line.offsets, 0, 1, 1, line.count})
+        : walk({line.indexed, line.dense, line.offsets, 0, line.dense_step, 1, line.count});
   });
 }
 
 /// Calls `Update::run(destination, source, count)` in order, for the elements from `begin` to
 /// `end`. `Update::Total` and `Update::Term` are the types on the two sides. Only runs can be
-/// shared.
-template <class Update>
+/// shared: those are skipped for whose destination and offset `takes` is false.
+template <class Update, class Takes = Share>
 void update_all(const IndexTask& task, const auto& offsets, std::byte* array, int64_t begin,
-                int64_t end, const Share share = {}) {
+                int64_t end, const Takes takes = {}) {
   using Total = typename Update::Total;
   using Term = typename Update::Term;
   if (!moves_runs(task)) {
-    return for_each_element<Total, Term>(
+    return for_each_element<Total, Term, Update::kStores>(
         task, offsets, array, begin, end,
         [](Total* to, const Term* from) { Update::run(to, from, 1); });
   }
@@ -149,16 +193,16 @@ void update_all(const IndexTask& task, const auto& offsets, std::byte* array, in
   constexpr int64_t kMostFetched = 8 * kCacheLine;
   std::array<std::tuple<Total*, const Term*, int64_t>, kWaiting> waiting;
   size_t seen = 0;
-  for_each_line(task, array, sizeof(Total), begin, end, [&](const Line& line) {
-    const int64_t offset = offsets(line, 0);
-    if (offset == IndexTask::kSkip || !share.has(offset)) return;
-    Total* const to = reinterpret_cast<Total*>(line.indexed) + offset;
-    prefetch(reinterpret_cast<const std::byte*>(to),
-             std::min<int64_t>(line.count * sizeof(Total), kMostFetched));
-    prefetch(line.dense, std::min<int64_t>(line.count * sizeof(Term), kMostFetched));
-    if (seen >= kWaiting) std::apply(Update::run, waiting[seen % kWaiting]);
-    waiting[seen++ % kWaiting] = {to, reinterpret_cast<const Term*>(line.dense), line.count};
-  });
+  for_each_run(
+      task, offsets, array, sizeof(Total), begin, end, [&](const Line& line, int64_t offset) {
+        Total* const to = reinterpret_cast<Total*>(line.indexed) + offset;
+        if (!takes(to, offset)) return;
+        prefetch(reinterpret_cast<const std::byte*>(to),
+                 std::min<int64_t>(line.count * sizeof(Total), kMostFetched));
+        prefetch(line.dense, std::min<int64_t>(line.count * sizeof(Term), kMostFetched));
+        if (seen >= kWaiting) std::apply(Update::run, waiting[seen % kWaiting]);
+        waiting[seen++ % kWaiting] = {to, reinterpret_cast<const Term*>(line.dense), line.count};
+      });
   for (size_t i = seen - std::min(seen, kWaiting); i < seen; ++i)
     std::apply(Update::run, waiting[i % kWaiting]);
 }
