@@ -4,7 +4,7 @@ import itertools
 
 import numweft as nw
 import pytest
-from products import LAYOUTS, exact_product
+from products import LAYOUTS, assert_exact, exact_product
 from support import FLOAT8, assert_same, launches, normal, numpy_dtype, put, whole, wide
 
 import numpy as np
@@ -227,3 +227,22 @@ def test_batched_offsets_are_checked(device):
     a, b = nw.ones((4, 2), device=device), nw.ones((2, 2, 2), device=device)
     with pytest.raises(ValueError, match="offsets must rise"):
         nw.vmap(lambda ends: nw.grouped_matmul(a, b, ends))(put([[1, 4], [3, 1]], device)).numpy()
+
+
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+@pytest.mark.parametrize("rows", [1, 2, 7])
+def test_complex_products_of_few_rows_or_columns(rows, dtype):
+    a, b = whole(1, 3, 1, rows, 131, dtype=dtype), whole(2, 2, 131, 301, dtype=dtype)
+    for columns_first in (False, True):
+        right = nw.asarray(b.mT.copy()).mT if columns_first else nw.asarray(b)
+        assert_exact(nw.asarray(a) @ right[..., 1:], a, b[..., 1:])
+        assert_exact(right.mT @ nw.asarray(a).mT, b.mT, a.mT)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex64"])
+def test_a_vector_times_a_large_matrix_is_split_along_its_sums(dtype):
+    a, b = whole(1, 2, 1031, dtype=dtype), whole(2, 1031, 2050, dtype=dtype)
+    left, right = nw.asarray(a), nw.asarray(b)
+    assert "split-K" in str(nw.explain_matmul(left, right))
+    assert_exact(left @ right, a, b)
+    assert_exact(right.T @ left.T, b.T, a.T)

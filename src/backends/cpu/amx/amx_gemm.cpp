@@ -54,11 +54,14 @@ struct Plan {
                        ? even_block(task.m, kBlockBytes / (4 * regions.columns), kPanelLines)
                        : task.m;
     regions.share_among(std::min<int64_t>(threads, total_work() / kGrainWork),
-                        {kPanelLines, kPanelLines}, {128, 64});
+                        {kPanelLines, kPanelLines}, {128, 64},
+                        has_whole_lines(task.c) ? 0 : kSeamWork / task.k);
   }
 
   /// The work that is worth waking a thread for, in multiply-adds.
   static constexpr int64_t kGrainWork = 1 << 22;
+  /// The work that takes as long as fetching a cache line from another core.
+  static constexpr int64_t kSeamWork = 1 << 16;
 
   int64_t region_work() const {
     const int64_t rows = round_up(regions.rows, kTileLines);

@@ -105,6 +105,8 @@ class StripKernel {
   [[NUMWEFT_AVX512, gnu::always_inline]] void begin_finishing(int64_t column) {
     row_ = 0;
     mask_ = first_lanes(s_.columns - column);
+    // Memory past the strip may be another thread's, which would have to take it back.
+    prefetches_c_ = column + 3 * kPanelLines <= s_.columns;
     prior_ = s_.prior != nullptr ? s_.prior + 4 * column : nullptr;
     c_ = s_.c + (s_.rounds_to_bfloat16 ? 2 : 4) * column;
   }
@@ -126,11 +128,11 @@ class StripKernel {
       std::byte* const to = c_ + offset;
       if (!kIntegers && s_.rounds_to_bfloat16) {
         _mm512_mask_storeu_epi16(to, mask_, (__m512i)_mm512_cvtne2ps_pbh(second, first));
-        __builtin_prefetch(to + 2 * kRowBytes, 1);
+        if (prefetches_c_) __builtin_prefetch(to + 2 * kRowBytes, 1);
       } else {
         _mm512_mask_storeu_ps(to, mask_, first);
         _mm512_mask_storeu_ps(to + kRowBytes, mask_ >> 16, second);
-        if (prior_ == nullptr) {
+        if (prior_ == nullptr && prefetches_c_) {
           __builtin_prefetch(to + 3 * kRowBytes, 0, 2);
           __builtin_prefetch(to + 4 * kRowBytes, 0, 2);
         }
@@ -145,6 +147,7 @@ class StripKernel {
   int64_t row_;
   int64_t rows_of_a_step_;
   uint32_t mask_ = 0;
+  bool prefetches_c_ = false;
   const std::byte* prior_ = nullptr;
   std::byte* c_ = nullptr;
   Prefetcher prefetcher_;

@@ -25,19 +25,6 @@ constexpr int64_t kConvertedColumns = 8;
 /// long runs.
 constexpr int64_t kPackedRows = 8;
 
-/// Under each row of complex numbers, writes that row times i. Read as real, the two rows are
-/// what the real and the imaginary part of an element of a multiply.
-template <class T>
-void add_rotated_rows(std::byte* panel, int64_t rows, int64_t columns, int64_t width) {
-  T* row = reinterpret_cast<T*>(panel);
-  for (int64_t k = 0; k < rows; ++k, row += 2 * width) {
-    for (int64_t j = 0; j < 2 * columns; j += 2) {
-      row[width + j] = -row[j + 1];
-      row[width + j + 1] = row[j];
-    }
-  }
-}
-
 /// Multiplies blocks on one thread, and owns that thread's packing buffers.
 class Multiplier {
  public:
@@ -75,9 +62,9 @@ class Multiplier {
       if (k > 0 && is_long_) allow_stop();
       const int64_t depth = std::min(plan_.depth, task_.k - k);
       GemmBlock block{};
-      block.columns = region.columns * plan_.parts();
-      block.depth = padded(depth) * plan_.parts();
-      block.c_stride = sums.row_stride * plan_.parts();
+      block.columns = region.columns;
+      block.depth = padded(depth);
+      block.c_stride = sums.row_stride;
       block.accumulate = k > 0 || task_.update() != Update::kSet;
       block.sign = task_.update() == Update::kSubtract ? -1 : 1;
       const Matrices b = from(task_.b.stored, region, k, region.column);
@@ -85,7 +72,8 @@ class Multiplier {
 
       std::array<Prefetcher, 2> prefetchers;
       const auto shares = [&](int64_t rows) {
-        return ceil_div(rows, kTileRows) * ceil_div(region.columns, plan_.panel_columns()) *
+        return ceil_div(rows * plan_.parts(), kTileRows) *
+               ceil_div(region.columns, plan_.kernels.panel_width) *
                ceil_div(block.depth, kPrefetchSteps * plan_.group());
       };
       const int64_t next_depth = std::min(plan_.depth, task_.k - k - depth);
@@ -127,8 +115,9 @@ class Multiplier {
   }
 
   int64_t packed_b_elements() const {
-    return plan_.depth *
-           (plan_.path == GemmPlan::Path::kDot ? kConvertedColumns : plan_.columns * plan_.parts());
+    return plan_.depth * (plan_.path == GemmPlan::Path::kDot
+                              ? kConvertedColumns
+                              : round_up(plan_.columns, plan_.kernels.panel_width));
   }
 
   /// Copies a rectangle into contiguous rows of the dtype that the kernels read.
@@ -166,7 +155,7 @@ class Multiplier {
       std::memset(memory_.data() + (row * a_stride_ + depth) * size_, 0,
                   (padded(depth) - depth) * size_);
     block.a = plan_.a_in_place ? a.address() : memory_.data();
-    block.a_stride = (plan_.a_in_place ? a.row_stride : a_stride_) * plan_.parts();
+    block.a_stride = plan_.a_in_place ? a.row_stride : a_stride_;
     block.a_step = plan_.a_in_place && task_.k > 1 ? a.column_stride : 1;
   }
 
@@ -181,20 +170,18 @@ class Multiplier {
 
     const auto pack = [&](int64_t k, int64_t rows, int64_t first, int64_t columns) {
       const Matrices b = from(task_.b.stored, region, first_k + k, region.column + first);
-      for (int64_t column = 0; column < columns; column += plan_.panel_columns()) {
-        const int64_t count = std::min(plan_.panel_columns(), columns - column);
+      for (int64_t column = 0; column < columns; column += width) {
+        const int64_t count = std::min(width, columns - column);
         std::byte* to = panels + ((first + column) * block.depth + k * width) * size_;
         plan_.group() > 1 ? interleave_groups(to, width, from(b, {}, 0, column), rows, count)
                           : load(to, width, from(b, {}, 0, column), rows, count);
-        if (plan_.work_dtype == complex64) add_rotated_rows<float>(to, rows, count, width);
-        if (plan_.work_dtype == complex128) add_rotated_rows<double>(to, rows, count, width);
       }
     };
     const bool by_rows = task_.b.stored.column_stride == 1;
     for (int64_t k = 0; by_rows && k < depth; k += kPackedRows)
       pack(k, std::min(kPackedRows, depth - k), 0, region.columns);
-    for (int64_t column = 0; !by_rows && column < region.columns; column += plan_.panel_columns())
-      pack(0, depth, column, std::min(plan_.panel_columns(), region.columns - column));
+    for (int64_t column = 0; !by_rows && column < region.columns; column += width)
+      pack(0, depth, column, std::min(width, region.columns - column));
   }
 
   void dot_products(GemmBlock block, const Matrices& b) {
@@ -302,15 +289,14 @@ void multiply_splits(const MatmulTask& split, int64_t depth) {
                   });
 }
 
-/// The microkernels would pack complex vectors, and they take several rows of real ones at a time.
+/// The microkernels take several rows or columns at a time, and one long dot product has neither.
 bool suits_a_reduction(const MatmulTask& task) {
   const DType dtype = task.a.dtype();
-  const bool is_long = is_complex(dtype) ? std::min(task.m, task.n) == 1 && task.k >= 256
-                                         : task.m * task.n == 1 && task.k >= 1 << 16;
-  return is_long && is_floating(dtype) && dtype == task.accumulator() &&
-         task.semiring() == Semiring::kPlusTimes && task.update() == Update::kSet &&
-         task.a.is<Strided>() && task.kernel == MatmulKernel::kAutomatic &&
-         task.a.stored.column_stride == 1 && task.b.stored.row_stride == 1;
+  return task.m * task.n == 1 && task.k >= 1 << 16 && is_floating(dtype) &&
+         dtype == task.accumulator() && task.semiring() == Semiring::kPlusTimes &&
+         task.update() == Update::kSet && task.a.is<Strided>() &&
+         task.kernel == MatmulKernel::kAutomatic && task.a.stored.column_stride == 1 &&
+         task.b.stored.row_stride == 1;
 }
 
 /// Whether it is many short dot products, as `vecdot` has, or strided ones that lie side by side.

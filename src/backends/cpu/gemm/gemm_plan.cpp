@@ -55,7 +55,23 @@ MatmulTask with_thin_side_as_rows(const MatmulTask& task) {
 /// small part of it.
 bool is_worth_dots(const MatmulTask& task) {
   if (task.m <= kMostDotRows) return task.k >= 32;
-  return task.m <= 4 * kTileRows && task.k * itemsize(task.b.dtype()) >= 128 * task.m;
+  return task.m * (is_complex(task.b.dtype()) ? 2 : 1) <= 4 * kTileRows &&
+         task.k * itemsize(task.b.dtype()) >= 128 * task.m;
+}
+
+/// A vector times a row-major matrix waits for memory, which a thread reads fastest in whole rows.
+/// Gives the number of rows in a split, or 0 if they are long enough to share.
+int64_t streamed_depth(const MatmulTask& given) {
+  constexpr int64_t kPieces = 8;
+  constexpr int64_t kLongRowBytes = 64 << 10;
+  // A smaller matrix stays in the L2 caches however it is shared.
+  constexpr int64_t kLeastBytes = 8 << 20;
+  const MatmulTask task = with_thin_side_as_rows(given);
+  const int64_t row_bytes = task.n * itemsize(task.b.dtype());
+  const bool streams = task.batch_count() == 1 && task.m <= kMostDotRows && task.n > 512 &&
+                       task.b.stored.column_stride == 1 && row_bytes < kLongRowBytes &&
+                       task.k >= 32 * kPieces * task.m && task.k * row_bytes >= kLeastBytes;
+  return streams ? round_up(ceil_div(task.k, kPieces), kAxpyDepth) : 0;
 }
 
 }  // namespace
@@ -76,16 +92,22 @@ GemmPlan::GemmPlan(const MatmulTask& given, int threads)
   const int64_t dot_depth = task.m <= kMostDotRows ? kDotDepth : kDotDepth / itemsize(term_dtype);
   depth = path == Path::kDot ? std::min(task.k, dot_depth)
           : path == Path::kAxpy
-              ? kAxpyDepth * (task.m <= kTileRows ? 1 : 4)
-              : even_block(task.k, kPackedDepthBytes / itemsize(term_dtype), group());
+              ? kAxpyDepth * (real_rows() <= kTileRows ? 1 : 4)
+              : even_block(task.k, kPackedDepthBytes * parts() / itemsize(term_dtype), group());
   choose_blocks();
   share_among(threads);
   choose_prefetching();
 }
 
-bool GemmPlan::is_plain() const { return task.semiring() == Semiring::kPlusTimes && parts() == 1; }
+bool GemmPlan::is_plain() const { return task.semiring() == Semiring::kPlusTimes; }
 
 bool GemmPlan::b_is_tiny() const { return task.k * task.n <= kTinyBytes / itemsize(work_dtype); }
+
+bool GemmPlan::b_has_rows() const {
+  const Matrices& b = task.b.stored;
+  return b.dtype == term_dtype && is_plain() && group() == 1 &&
+         (b.column_stride == 1 || task.n == 1);
+}
 
 void GemmPlan::choose_path() {
   const Matrices& b = task.b.stored;
@@ -94,8 +116,8 @@ void GemmPlan::choose_path() {
     path = Path::kDot;
   } else {
     const bool is_usable = is_plain() && b.dtype == work_dtype && b.column_stride == 1;
-    const bool streams = task.m <= (is_usable ? kMostStreamingRows : kTileRows) && !is_k_major &&
-                         !b_is_tiny() && task.n >= 256;
+    const bool streams = real_rows() <= (is_usable ? kMostStreamingRows : kTileRows) &&
+                         !is_k_major && !b_is_tiny() && task.n * parts() >= 256;
     path = streams ? Path::kAxpy : Path::kPacked;
   }
 }
@@ -114,13 +136,18 @@ void GemmPlan::choose_kernels() {
       return;
     }
   }
-  kernels = gemm_microkernels(real_dtype(work_dtype));
+  kernels = gemm_microkernels(work_dtype);
 }
 
 void GemmPlan::choose_copies() {
   const Matrices& b = task.b.stored;
   c_in_place =
       task.c.dtype == work_dtype && task.c.column_stride == 1 && task.epilogue().formula == nullptr;
+  // Streaming adds to c after every few rows of b. Threads would fight over the lines where their
+  // parts meet, so each keeps its own sums.
+  if (path == Path::kAxpy && task.update() == Update::kSet && task.k >= 16 * kAxpyDepth &&
+      task.k * task.n >= 1 << 16)
+    c_in_place = false;
   a_in_place = task.a.dtype() == term_dtype && (task.a.stored.column_stride == 1 || task.k == 1) &&
                (path == Path::kDot || task.k % group() == 0);
   // Short columns of a stay in the cache as they are, and transposing them would take as long as a
@@ -128,28 +155,26 @@ void GemmPlan::choose_copies() {
   const Matrices& a = task.a.stored;
   a_in_place |= path == Path::kPacked && is_plain() && a.dtype == work_dtype && a.row_stride == 1 &&
                 std::abs(a.column_stride) * itemsize(a.dtype) < 2048 &&
-                task.n <= 4 * panel_columns();
-  const bool usable_as_it_is = b.dtype == term_dtype && is_plain();
+                task.n <= 4 * kernels.panel_width;
   if (path == Path::kDot) {
-    b_in_place = usable_as_it_is && b.row_stride == 1;
+    b_in_place = b.dtype == term_dtype && b.row_stride == 1;
   } else {
     // Short rows are nearly a panel as they are, and a few strips would not repay packing them.
     const bool has_short_rows = std::abs(b.row_stride) * itemsize(b.dtype) < 1024;
     const bool is_seldom_read =
-        path == Path::kAxpy || task.m <= (has_short_rows ? 4 : 1) * kTileRows;
-    b_in_place = usable_as_it_is && group() == 1 && (b.column_stride == 1 || task.n == 1) &&
-                 (b_is_tiny() || is_seldom_read);
+        path == Path::kAxpy || real_rows() <= (has_short_rows ? 4 : 1) * kTileRows;
+    b_in_place = b_has_rows() && (b_is_tiny() || is_seldom_read);
   }
 }
 
 void GemmPlan::choose_blocks() {
-  const int64_t panel = panel_columns();
-  const int64_t column_bytes = depth * parts() * itemsize(term_dtype);
+  const int64_t panel = kernels.panel_width;
+  const int64_t column_bytes = depth * itemsize(term_dtype);
   // A smaller block leaves room in L2 to prefetch the next.
-  const int64_t bytes = std::min(packed_bytes(), task.m <= kFewRows ? 256 << 10 : INT64_MAX);
+  const int64_t bytes = std::min(packed_bytes(), real_rows() <= kFewRows ? 256 << 10 : INT64_MAX);
   int64_t most_columns = path == Path::kPacked ? bytes / column_bytes : 4096;
   // Several strips of rows share each part of b, and so it must stay in the cache.
-  if (path == Path::kAxpy && task.m > kTileRows) most_columns = 512;
+  if (path == Path::kAxpy && real_rows() > kTileRows) most_columns = 512;
   if (!c_in_place && path == Path::kPacked) most_columns = std::min<int64_t>(most_columns, 512);
   columns = even_block(task.n, std::max(most_columns / panel, int64_t{1}) * panel, panel);
   rows = c_in_place ? task.m : even_block(task.m, kMostBufferedRows, 1);
@@ -159,8 +184,19 @@ void GemmPlan::share_among(int threads) {
   Regions regions{task, rows, columns};
   const double worth =
       static_cast<double>(regions.count()) * static_cast<double>(block_work()) / kGrainWork;
-  regions.share_among(static_cast<int64_t>(std::min<double>(threads, worth)),
-                      {kTileRows, panel_columns()}, {24, 16});
+  const auto sharers = static_cast<int64_t>(std::min<double>(threads, worth));
+  // A small b is in each thread's L2 cache anyway, and a few strips would not repay packing it.
+  const int64_t size = itemsize(term_dtype);
+  const int64_t sharers_of_an_item = std::max<int64_t>(sharers / task.batch_count(), 1);
+  b_in_place |= path == Path::kPacked && b_has_rows() && task.k * task.n * size <= packed_bytes() &&
+                real_rows() <= kMostStreamingRows * sharers_of_an_item;
+  // A cut need not fall between panels, only between the lines of the cache.
+  const int64_t step = std::min<int64_t>(kernels.panel_width, kCacheLine / itemsize(work_dtype));
+  // Taking a line from another core costs as much as multiplying so many bytes.
+  constexpr int64_t kSeamBytes = 16384;
+  regions.share_among(sharers, {kTileRows / parts(), step},
+                      {(b_in_place ? 4 : 24) / parts(), 16 / parts()},
+                      has_whole_lines(task.c) ? 0 : kSeamBytes / (size * parts() * task.k));
   rows = regions.rows;
   columns = regions.columns;
 }
@@ -170,14 +206,15 @@ void GemmPlan::choose_prefetching() {
   const int64_t size = itemsize(task.a.dtype());
   if (path == Path::kDot || task.semiring() != Semiring::kPlusTimes) return;
   // With more columns, the wait for a is a small part of the time.
-  prefetches_a = path == Path::kPacked && rows * task.k * size > kCachedBytes && columns <= 256;
+  prefetches_a =
+      path == Path::kPacked && rows * task.k * size > kCachedBytes && columns * parts() <= 256;
   prefetches_b = task.k * columns * size > kCachedBytes && task.k > depth && task.m > kTileRows &&
                  depth * columns * size <= 2 * kCachedBytes && rows <= 2 * kFewRows;
 }
 
 int64_t GemmPlan::block_work() const {
   // A thin block costs what reading b does.
-  return std::max<int64_t>(rows, 8) * std::min(columns, task.n) * task.k;
+  return std::max<int64_t>(rows * parts(), 8) * std::min(columns, task.n) * parts() * task.k;
 }
 
 int64_t GemmPlan::grain() const {
@@ -197,7 +234,9 @@ int64_t split_k_depth(const MatmulTask& task) {
                         task.kernel == MatmulKernel::kAutomatic;
   const bool is_small = task.batch[0] == 1 && std::max(task.m, task.n) <= kLongestSide &&
                         task.m * task.n <= kMostElements;
-  if (!is_plain || !is_small) return 0;
+  if (!is_plain) return 0;
+  if (const int64_t depth = streamed_depth(task)) return depth;
+  if (!is_small) return 0;
   const int64_t shortest = std::max({kShortestPiece, 4 * std::min(task.m, task.n),
                                      kGrainWork / (std::max<int64_t>(task.m, 8) * task.n)});
   const int64_t most = std::min(task.k < (1 << 16) ? kMostPieces / 4 : kMostPieces,

@@ -23,7 +23,7 @@ struct GemmPlan {
   /// The task, transposed if that makes its thin side the rows.
   MatmulTask task;
   Path path;
-  /// What the sums are held in. A complex product runs as a real one of twice the width and depth.
+  /// What the sums are held in.
   DType work_dtype;
   /// What the microkernels read: the work dtype, or the operands' own for the narrow kernels.
   DType term_dtype;
@@ -41,25 +41,28 @@ struct GemmPlan {
 
   GemmPlan(const MatmulTask& given, int threads);
 
+  /// A complex product costs as much as a real one with twice the rows and twice the columns.
   int parts() const { return is_complex(work_dtype) ? 2 : 1; }
   /// How many consecutive terms the microkernels multiply at once.
   int group() const { return itemsize(work_dtype) / itemsize(term_dtype); }
-  int64_t panel_columns() const { return kernels.panel_width / parts(); }
   /// How many blocks are worth a thread.
   int64_t grain() const;
 
  private:
   /// The work of one block, in multiply-adds.
   int64_t block_work() const;
-  /// Whether it is an ordinary real product of two matrices in memory.
+  /// Whether it is an ordinary product of two matrices in memory.
   bool is_plain() const;
+  int64_t real_rows() const { return task.m * parts(); }
   bool b_is_tiny() const;
+  /// Whether outer products can read b where it is.
+  bool b_has_rows() const;
   void choose_path();
   void choose_kernels();
   void choose_copies();
   void choose_blocks();
   void choose_prefetching();
-  /// Cuts the blocks further, if that lets the threads finish sooner.
+  /// Cuts the blocks further, if that lets the threads finish sooner. It may then leave b unpacked.
   void share_among(int threads);
 };
 

@@ -4,6 +4,9 @@
 //   consecutive ones fills a lane, and vectors of both are held as vectors of `Sum`.
 // - `multiply_add(a, b, sums)`, which adds the products of each lane's group to that lane.
 // - `correct(block)`, which runs after a block's products are in c.
+//
+// With `kParts` of 2, the elements are complex, and `Math` is that of their parts. The real and the
+// imaginary parts of a row of a then take a row of accumulators each, which are joined at the end.
 
 #if defined(NUMWEFT_MICROKERNELS_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef NUMWEFT_MICROKERNELS_INL_H
@@ -28,30 +31,33 @@ namespace hn = hwy::HWY_NAMESPACE;
 inline constexpr int kPanelVectors = HWY_MAX_BYTES == 64 || HWY_ARCH_ARM_A64 ? 4 : 2;
 inline constexpr int kDotTileRows = kPanelVectors == 4 ? 6 : 4;
 
-template <class Math>
+template <class Math, int kParts = 1>
 class Tiles {
  public:
   static constexpr int kPanelWidth = kPanelVectors * HWY_LANES(typename Math::Sum);
 
-  static Microkernels kernels() { return {kPanelWidth, outer_products, dot_products}; }
+  static Microkernels kernels() { return {kPanelWidth / kParts, outer_products, dot_products}; }
 
   /// A strip of a stays in L1 while the panels of b stream past it from L2.
   static void outer_products(const GemmBlock& block) {
-    GemmBlock strip = block;
-    for (int64_t row = 0; row < block.rows; row += kTileRows) {
-      strip.rows = std::min<int64_t>(kTileRows, block.rows - row);
-      strip.a = static_cast<const Term*>(block.a) + row * block.a_stride;
-      strip.c = static_cast<Sum*>(block.c) + row * block.c_stride;
-      multiply_strip<kTileRows>(strip);
+    GemmBlock strip = in_parts(block);
+    strip.columns *= kParts;
+    for (int64_t row = 0; row < block.rows; row += kStripRows) {
+      strip.rows = std::min<int64_t>(kStripRows, block.rows - row);
+      strip.a = static_cast<const Term*>(block.a) + row * strip.a_stride;
+      strip.c = static_cast<Sum*>(block.c) + row * strip.c_stride;
+      multiply_strip<kStripRows>(strip);
       Math::correct(strip);
     }
   }
 
-  static void dot_products(const GemmBlock& block) {
+  static void dot_products(const GemmBlock& given) {
+    GemmBlock block = in_parts(given);
+    block.depth *= kParts;
     // Several columns at once keep several streams from memory in flight.
-    block.rows == 1   ? dot_columns<1, 8>(block, 0)
-    : block.rows == 2 ? dot_columns<2, 4>(block, 0)
-                      : dot_columns<kDotTileRows, kPanelVectors>(block, 0);
+    block.rows == 1           ? dot_columns<1, 8 / kParts>(block, 0)
+    : block.rows* kParts == 2 ? dot_columns<2 / kParts, 4>(block, 0)
+                              : dot_columns<kDotRows, kPanelVectors>(block, 0);
     Math::correct(block);
   }
 
@@ -64,6 +70,21 @@ class Tiles {
   static constexpr int kLanes = hn::MaxLanes(Tag());
   static constexpr int kTerms = hn::MaxLanes(TermTag());
   static constexpr int kGroup = kTerms / kLanes;
+  static constexpr int kStripRows = kTileRows / kParts;
+  static constexpr int kDotRows = kDotTileRows / kParts;
+
+  /// The block with strides that count real numbers.
+  static HWY_INLINE GemmBlock in_parts(GemmBlock block) {
+    for (int64_t* stride :
+         {&block.a_stride, &block.a_step, &block.b_stride, &block.panel_stride, &block.c_stride})
+      *stride *= kParts;
+    return block;
+  }
+  /// Complex numbers times i.
+  static HWY_INLINE Vector rotated(Vector x) {
+    const Vector swapped = hn::Reverse2(Tag(), x);
+    return hn::OddEven(swapped, hn::Neg(swapped));
+  }
 
   static HWY_INLINE Vector load(const Term* terms) {
     return hn::BitCast(Tag(), hn::LoadU(TermTag(), terms));
@@ -87,13 +108,13 @@ class Tiles {
     const int64_t b_stride = block.b_stride;
     const int64_t c_stride = block.c_stride;
 
-    Vector sums[kRows][kVectors];
+    Vector sums[kRows * kParts][kVectors];
 #pragma GCC unroll 8
-    for (int r = 0; r < kRows; ++r) {
+    for (int r = 0; r < kRows * kParts; ++r) {
 #pragma GCC unroll 8
       for (int v = 0; v < kVectors; ++v) {
         sums[r][v] = hn::Zero(tag);
-        prefetch_for_writing(c + r * c_stride + v * kLanes);
+        if (r < kRows) prefetch_for_writing(c + r * c_stride + v * kLanes);
       }
     }
 
@@ -116,8 +137,8 @@ class Tiles {
                                    : load(b + v * kTerms);
         }
 #pragma GCC unroll 8
-        for (int r = 0; r < kRows; ++r) {
-          const Vector group = broadcast_group(a + r * a_stride);
+        for (int r = 0; r < kRows * kParts; ++r) {
+          const Vector group = broadcast_group(a + r / kParts * a_stride + r % kParts);
 #pragma GCC unroll 8
           for (int v = 0; v < kVectors; ++v)
             sums[r][v] = Math::multiply_add(group, b_row[v], sums[r][v]);
@@ -134,7 +155,8 @@ class Tiles {
 #pragma GCC unroll 8
       for (int v = 0; v < kVectors; ++v) {
         Sum* const to = c + v * kLanes;
-        Vector result = sums[r][v];
+        Vector result = sums[r * kParts][v];
+        if constexpr (kParts == 2) result = hn::Add(result, rotated(sums[2 * r + 1][v]));
         if (accumulate) {
           result = hn::MulAdd(sign, result,
                               is_partial(v) ? hn::LoadN(tag, to, last_lanes) : hn::LoadU(tag, to));
@@ -188,7 +210,7 @@ class Tiles {
     const Tag tag;
     const Term* a = static_cast<const Term*>(block.a) + row * block.a_stride;
     const Term* b = static_cast<const Term*>(block.b) + column * block.b_stride;
-    Vector sums[kRows][kColumns];
+    Vector sums[kRows * kParts][kColumns];
     for (auto& line : sums) std::fill_n(line, kColumns, hn::Zero(tag));
 
     const auto step = [&](const auto& read) HWY_ATTR {
@@ -197,14 +219,19 @@ class Tiles {
         const Vector from_b = read(b + j * block.b_stride);
 #pragma GCC unroll 8
         for (int r = 0; r < kRows; ++r) {
-          sums[r][j] = Math::multiply_add(read(a + r * block.a_stride), from_b, sums[r][j]);
+          const Vector from_a = read(a + r * block.a_stride);
+          sums[r * kParts][j] = Math::multiply_add(from_a, from_b, sums[r * kParts][j]);
+          if constexpr (kParts == 2) {
+            sums[2 * r + 1][j] =
+                Math::multiply_add(from_a, hn::Reverse2(tag, from_b), sums[2 * r + 1][j]);
+          }
         }
       }
     };
     // With this much arithmetic between the loads, the hardware's prefetcher falls behind. So each
     // pass over these columns fetches its share of the next ones.
-    const bool prefetches = block.rows > 2;
-    const int64_t passes = ceil_div(block.rows, kDotTileRows);
+    const bool prefetches = block.rows * kParts > 2;
+    const int64_t passes = ceil_div(block.rows, kDotRows);
     const int64_t terms_ahead = ceil_div(kTerms, passes);
     int64_t ahead = kColumns * block.b_stride + pass * block.depth / passes;
     int64_t k = 0;
@@ -218,12 +245,17 @@ class Tiles {
     }
 
 #pragma GCC unroll 8
-    for (int r = 0; r < kRows; ++r) {
-      Sum* c = static_cast<Sum*>(block.c) + (row + r) * block.c_stride + column;
+    for (int r = 0; r < kRows * kParts; ++r) {
+      Sum* const c = static_cast<Sum*>(block.c) + (row + r / kParts) * block.c_stride +
+                     column * kParts + r % kParts;
 #pragma GCC unroll 8
       for (int j = 0; j < kColumns; ++j) {
-        const Sum sum = hn::ReduceSum(tag, sums[r][j]);
-        c[j] = block.accumulate ? c[j] + static_cast<Sum>(block.sign) * sum : sum;
+        Vector lanes = sums[r][j];
+        // The products of two imaginary parts count against the real part.
+        if constexpr (kParts == 2) lanes = r % 2 == 0 ? hn::OddEven(hn::Neg(lanes), lanes) : lanes;
+        const Sum sum = hn::ReduceSum(tag, lanes);
+        Sum& to = c[j * kParts];
+        to = block.accumulate ? to + static_cast<Sum>(block.sign) * sum : sum;
       }
     }
   }

@@ -27,6 +27,8 @@ struct Plain {
 Microkernels find_gemm_microkernels(DType dtype) {
   if (dtype == float32) return Tiles<Plain<float>>::kernels();
   if (dtype == float64) return Tiles<Plain<double>>::kernels();
+  if (dtype == complex64) return Tiles<Plain<float>, 2>::kernels();
+  if (dtype == complex128) return Tiles<Plain<double>, 2>::kernels();
   return itemsize(dtype) == 4 ? Tiles<Plain<uint32_t>>::kernels()
                               : Tiles<Plain<uint64_t>>::kernels();
 }

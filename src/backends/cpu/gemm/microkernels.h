@@ -46,7 +46,7 @@ struct Microkernels {
   void (*dot_products)(const GemmBlock& block);
 };
 
-/// For float32, float64, and integers of 32 and 64 bits.
+/// For float32, float64, their complex numbers, and integers of 32 and 64 bits.
 Microkernels gemm_microkernels(DType dtype);
 /// These read a dtype as it is, and sum in 32 bits. A kernel is null if converting is as fast.
 /// `outer_products` needs a depth of whole groups, and b packed by `interleave_groups`.

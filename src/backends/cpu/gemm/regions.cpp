@@ -19,11 +19,12 @@ Region Regions::operator[](int64_t index) const {
           std::min(columns, sizes.n - column)};
 }
 
-void Regions::share_among(int64_t threads, Extent tile, Extent overhead) {
+void Regions::share_among(int64_t threads, Extent tile, Extent overhead, int64_t seam) {
   if (threads <= 1 || 10 * round_up(count(), threads) <= 11 * count()) return;
   const auto time_for = [&](int64_t height, int64_t width) {
     return ceil_div(Regions{sizes, height, width}.count(), threads) *
-           (height * width + overhead.rows * width + overhead.columns * height);
+           (height * width + overhead.rows * width +
+            (overhead.columns + (width < sizes.n ? seam : 0)) * height);
   };
   const int64_t fewest_down = down();
   const int64_t fewest_across = across();

@@ -3,6 +3,7 @@
 // The blocks of c into which a product is cut. One thread computes each, over the whole depth.
 
 #include <array>
+#include <bit>
 
 #include "backends/cpu/runtime/cache.h"
 #include "primitives/matmul.h"
@@ -30,7 +31,9 @@ struct Regions {
 
   /// Cuts them further, at multiples of `tile`, if that lets the threads finish sooner. Each packs
   /// its columns of b and fetches its rows of a, which costs as much as `overhead` more would.
-  void share_among(int64_t threads, Extent tile, Extent overhead);
+  /// Regions side by side may contend for the cache lines of c where they meet, which costs as much
+  /// as `seam` more columns.
+  void share_among(int64_t threads, Extent tile, Extent overhead, int64_t seam);
 
   MatmulSizes sizes;
   int64_t rows;
@@ -50,6 +53,12 @@ inline Access access_2d(const Matrices& matrices) {
   Access access = matrices.access();
   access.strides = {matrices.row_stride, matrices.column_stride};
   return access;
+}
+
+/// Whether each row of `c` starts a cache line, so that regions side by side share none.
+inline bool has_whole_lines(const Matrices& c) {
+  return (std::bit_cast<intptr_t>(c.address()) | c.row_stride * itemsize(c.dtype)) % kCacheLine ==
+         0;
 }
 
 /// The memory of a rectangle of a matrix, if its rows or its columns are contiguous.
