@@ -15,7 +15,9 @@ inline constexpr uint32_t kUnitDiagonal = 2;
 /// A triangular solve. Neither this nor `solve_factored` checks for zeros on the diagonal.
 Tensor solve_triangle(const Tensor& a, const Tensor& b, uint32_t flags);
 /// Solves `a @ x = b`, given the LU factors of `a`. Derivatives flow through `a`, not the factors.
-Tensor solve_factored(const Tensor& a, const LuFactor& factor, const Tensor& b);
+/// It may save work to say that `b` is the identity.
+Tensor solve_factored(const Tensor& a, const LuFactor& factor, const Tensor& b,
+                      bool is_identity = false);
 
 /// The inverse. `x` may have any number of batch axes.
 Tensor inverse_of(std::string_view name, const Tensor& x);

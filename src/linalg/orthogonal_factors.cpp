@@ -3,6 +3,7 @@
 #include "linalg/blocked.h"
 #include "linalg/factors.h"
 #include "linalg/formulas.h"
+#include "linalg/host/row_blocks.h"
 #include "linalg/spectral/spectral.h"
 
 namespace numweft::linalg {
@@ -29,6 +30,11 @@ OptionalTensors qr_tangents(const RoutineCall& call, const OptionalTensors& give
 constexpr Routine kQr{
     .run =
         [](const RoutineCall& call) {
+          if (columns_of(call.out[0]) <= columns_of(call.in[0])) {
+            const ThinQr factors(call.in[0]);
+            if (call.out[0].size() > 0) factors.multiply(call.out[0]);
+            return factors.copy_r(call.out[1]);
+          }
           const auto reflectors = blocked::Reflectors::of(column_major(call.in[0]));
           reflectors.form(call.out[0]);
           copy_upper(call.out[1], rows(reflectors.packed, 0, columns_of(call.in[0])));

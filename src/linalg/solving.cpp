@@ -11,10 +11,10 @@ Tensor unless_singular(std::string_view name, const Tensor& x, const Tensor& tri
   return unless_faulty(name, x, diagonal_row(triangle), Fault::kSingular);
 }
 
-Tensor solved(std::string_view name, const Tensor& a, const Tensor& b) {
+Tensor solved(std::string_view name, const Tensor& a, const Tensor& b, bool is_identity) {
   const System system(name, a, b);
   const LuFactor factor = factor_lu(name, stop_gradient(system.a.matrices));
-  const Tensor x = solve_factored(system.a.matrices, factor, system.b);
+  const Tensor x = solve_factored(system.a.matrices, factor, system.b, is_identity);
   return system.restored(unless_singular(name, x, factor.lu));
 }
 
@@ -104,11 +104,11 @@ Tensor lu_solve(const LuFactor& factor, const Tensor& b, const std::string& tran
   return system.restored(unless_singular(kName, x, system.a.matrices));
 }
 
-Tensor solve(const Tensor& x1, const Tensor& x2) { return solved("solve", x1, x2); }
+Tensor solve(const Tensor& x1, const Tensor& x2) { return solved("solve", x1, x2, false); }
 
 Tensor inverse_of(std::string_view name, const Tensor& x) {
   require_square(name, x);
-  return solved(name, x, eye(rows_of(x), {}, {0, float_for(x.dtype()), x.device()}));
+  return solved(name, x, eye(rows_of(x), {}, {0, float_for(x.dtype()), x.device()}), true);
 }
 
 Tensor inv(const Tensor& x) { return inverse_of("inv", x); }

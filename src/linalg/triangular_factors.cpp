@@ -14,11 +14,14 @@ namespace {
 /// `kTransposed` of its transpose.
 constexpr uint32_t kFactored = 4;
 constexpr uint32_t kTransposed = 8;
+/// The right sides are the identity.
+constexpr uint32_t kInverts = 16;
 
 Tensor apply_solve(const Tensors& inputs, uint32_t flags);
 
 void run_solve(const RoutineCall& call) {
   const Tensor& x = call.out[0];
+  if (call.has(kInverts) && column_blocks::invert(call.in[2], call.in[3], x)) return;
   copyto(x, call.in[1]);
   if (!call.has(kFactored))
     return blocked::substitute(call.in[0], x, call.has(kLower), call.has(kUnitDiagonal));
@@ -46,15 +49,15 @@ constexpr Routine kSolve{
           inputs[1] = given[1] ? *given[1] : zeros_like(call.out[0]);
           if (given[0])
             inputs[1] = inputs[1] - matmul(part_that_is_read(call, *given[0]), call.out[0]);
-          return OptionalTensors{apply_solve(inputs, call.flags)};
+          return OptionalTensors{apply_solve(inputs, call.flags & ~kInverts)};
         },
     .cotangents =
         [](const RoutineCall& call, const Tensor& given, const Flags& wanted) {
           Tensors inputs(call.in.begin(), call.in.end());
           inputs[0] = inputs[0].mT();
           inputs[1] = conjugated(given);
-          const Tensor of_b = conjugated(
-              apply_solve(inputs, call.flags ^ (call.has(kFactored) ? kTransposed : kLower)));
+          const Tensor of_b = conjugated(apply_solve(
+              inputs, (call.flags & ~kInverts) ^ (call.has(kFactored) ? kTransposed : kLower)));
           OptionalTensors found(2);
           if (wanted[0]) found[0] = part_that_is_read(call, matmul(-of_b, adjoint(call.out[0])));
           if (wanted[1]) found[1] = of_b;
@@ -145,8 +148,8 @@ Tensor solve_triangle(const Tensor& a, const Tensor& b, uint32_t flags) {
   return apply_solve({a, b}, flags);
 }
 
-Tensor solve_factored(const Tensor& a, const LuFactor& factor, const Tensor& b) {
-  return apply_solve({a, b, factor.lu, factor.piv}, kFactored);
+Tensor solve_factored(const Tensor& a, const LuFactor& factor, const Tensor& b, bool is_identity) {
+  return apply_solve({a, b, factor.lu, factor.piv}, kFactored | (is_identity ? kInverts : 0));
 }
 
 Tensor factor_cholesky(std::string_view name, const Tensor& a) {

@@ -1,7 +1,6 @@
 """Hard matrices, and LAPACK's measures of a factorisation."""
 
 import numweft as nw
-import scipy.linalg
 from support import normal, numpy_dtype, wide
 
 import numpy as np
@@ -19,7 +18,7 @@ def matrix(kind, m, n, dtype, hermitian=False):
     eps, k = np.finfo(dtype).eps, min(m, n)
     a = wide(normal(m + n, m, n, dtype=dtype))
     if kind == "hilbert":
-        a = scipy.linalg.hilbert(max(m, n, 1))[:m, :n]
+        a = 1 / (np.arange(m)[:, None] + np.arange(n) + 1)
     elif kind == "graded":
         a *= np.geomspace(1, eps, m)[:, None] * np.geomspace(1, eps, n)
     elif kind != "random":

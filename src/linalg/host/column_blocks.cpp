@@ -4,6 +4,8 @@
 
 #include "base/host_threads.h"
 #include "core/backend.h"
+#include "linalg/factors.h"
+#include "numweft/sorting.h"
 
 namespace numweft::linalg::column_blocks {
 namespace {
@@ -219,7 +221,10 @@ bool lu(const Tensor& a, const Tensor& pivots, int64_t origin) {
 }
 
 bool householder(const Tensor& a, const Tensor& tau) {
-  if (!suits(a) || rows_of(a) > 16 * columns_of(a)) return false;
+  // A tall matrix would wait for its panels here. One that is just two panel steps wide is faster
+  // as those, since they share their columns among the threads.
+  const int64_t most_squares = columns_of(a) <= 3 * kWidest / 2 ? 2 : 16;
+  if (!suits(a) || rows_of(a) > most_squares * columns_of(a)) return false;
   Blocks blocks(a, panel_width(a));
   std::vector<BlockReflector> reflectors(blocks.panels());
   Schedule::run(
@@ -244,6 +249,37 @@ bool substitute(const Tensor& a, const Tensor& x, bool is_lower, bool is_unit) {
     const Tensor block = dense(blocks.own_columns(j));
     blocked::substitute(triangle, block, is_lower, is_unit);
     copyto(blocks.own_columns(j), block);
+  });
+  return true;
+}
+
+// The inverse is U⁻¹ L⁻¹ P. A column of L⁻¹ is zero above the diagonal, which saves a quarter of
+// the arithmetic if P comes last. A task has an early block and a late one, so all take about as
+// long.
+bool invert(const Tensor& lu, const Tensor& pivots, const Tensor& x) {
+  if (!suits(x)) return false;
+  const int64_t n = rows_of(x);
+  const Blocks blocks(x, round_up(even_width(x, 8) / 2, 64 / itemsize(x.dtype())));
+  each(ceil_div(blocks.count(), 2), [&](int64_t early) {
+    const int64_t late = blocks.count() - 1 - early;
+    const int64_t width = blocks.width + (late > early ? columns_of(blocks.own_columns(late)) : 0);
+    const Tensor both = zeros({count_of(x), n, width}, same_kind(x));
+    const auto each_half = [&](const auto& work) {
+      work(early, columns(both, 0, blocks.width));
+      if (late > early) work(late, columns(both, blocks.width));
+    };
+    each_half([&](int64_t j, const Tensor& half) {
+      const int64_t first = j * blocks.width;
+      copyto(diagonal_row(rows(half, first)), ones({}, same_kind(x)));
+      blocked::substitute(columns(rows(lu, first), first), rows(half, first), true, true);
+    });
+    blocked::substitute(lu, both, false, false);
+    each_half([&](int64_t j, const Tensor& half) { copyto(blocks.own_columns(j), half); });
+  });
+  const Tensor sources = argsort(permutation_of(pivots, n), {1}).mT();
+  each(blocks.count(), [&](int64_t i) {
+    const Tensor strip = blocks.own_rows(x, i);
+    copyto(strip, take_along_axis(strip, sources, 2));
   });
   return true;
 }

@@ -16,6 +16,8 @@ bool cholesky(const Tensor& a, const Tensor& l);
 bool lu(const Tensor& a, const Tensor& pivots, int64_t origin);
 bool householder(const Tensor& a, const Tensor& tau);
 bool substitute(const Tensor& a, const Tensor& x, bool is_lower, bool is_unit);
+/// Fills `x` with the inverse of the matrix that has these LU factors and pivots.
+bool invert(const Tensor& lu, const Tensor& pivots, const Tensor& x);
 /// With `is_identity`, the zeros of `x` are skipped.
 bool apply(const blocked::Reflectors& q, const Tensor& x, bool is_identity);
 

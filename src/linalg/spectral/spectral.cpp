@@ -7,6 +7,7 @@
 #include "linalg/blocked.h"
 #include "linalg/faults.h"
 #include "linalg/formulas.h"
+#include "linalg/host/row_blocks.h"
 
 namespace numweft::linalg::spectral {
 namespace {
@@ -64,20 +65,17 @@ SvdResult svd(const Tensor& a, bool wants_vectors) {
   const int64_t n = columns_of(a);
   const Tensor unit = unit_or_nan(a);
   const Tensor square = empty({count_of(a), n, n}, same_kind(a));
-  std::optional<blocked::Reflectors> tall;
+  std::optional<ThinQr> tall;
   if (rows_of(a) > n) {
-    const Tensor work = empty_column_major(a);
-    divide_into(work, a, unit);
-    tall = blocked::Reflectors::of(work);
-    copy_upper(square, rows(work, 0, n));
+    tall.emplace(a, [&](const Tensor& to, const Tensor& from) { divide_into(to, from, unit); });
+    tall->copy_r(square);
   } else {
     divide_into(square, a, unit);
   }
   Spectrum found = spectrum_of({square, false, wants_vectors});
   if (tall && wants_vectors) {
-    const Tensor u = zeros(a.shape(), same_kind(a));
-    copyto(rows(u, 0, n), found.left);
-    tall->apply(u);
+    const Tensor u = empty(a.shape(), same_kind(a));
+    tall->multiply(u, found.left);
     found.left = u;
   }
   return {found.left, found.values * unit, found.right};

@@ -87,7 +87,41 @@ def test_threads_do_not_change_the_bits(restore_threads):
     def results(threads):
         nw.set_num_threads(threads)
         factors = [*linalg.qr(a), *linalg.qr(a.reshape(-1, 60)), *linalg.svd(a)]
+        factors += linalg.qr(a[:, :150])
         return [linalg.inv(a), linalg.cholesky(definite), *linalg.eigh(definite), *factors]
 
     for one, many in zip(results(1), results(5), strict=True):
         np.testing.assert_array_equal(one, many)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("shape", [(700, 40), (1501, 33), (70_001, 7), (9001, 48)])
+def test_tall_matrices_by_blocks_of_rows(shape, dtype):
+    # The usual limit grows with the rows, and would let a tall matrix lose most of its digits.
+    limit = 100 * np.finfo(dtype).eps
+    for kind in KINDS:
+        a = matrix(kind, *shape, dtype)
+        q, r = map(wide, linalg.qr(nw.asarray(a)))
+        u, s, vh = map(wide, linalg.svd(nw.asarray(a), full_matrices=False))
+        for basis, product in ((q, q @ r), (u, u * s @ vh)):
+            assert np.abs(adjoint(basis) @ basis - np.eye(shape[1])).max() <= limit
+            assert np.linalg.norm(product - a) <= limit * np.linalg.norm(a)
+    stack = normal(3, 2, *shape, dtype=dtype)
+    r = linalg.qr(nw.asarray(stack), mode="r")
+    np.testing.assert_allclose(r, np.linalg.qr(wide(stack), mode="r"), atol=1e-3)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("n", [193, 270])
+def test_inverses_and_their_derivatives(n, dtype):
+    a = np.stack([matrix(kind, n, n, dtype) for kind in ("random", "graded", "clustered")])
+    assert_solves(a, linalg.inv(nw.asarray(a)), np.eye(n))
+    change = normal(4, n, n, dtype=dtype)
+    inverse = np.linalg.inv(wide(a[2]))
+    _, tangent = nw.jvp(linalg.inv, (nw.asarray(a[2]),), (nw.asarray(change),))
+    np.testing.assert_allclose(tangent, -inverse @ change @ inverse, atol=1e-4)
+    (cotangent,) = nw.vjp(linalg.inv, nw.asarray(a[2]))[1](nw.asarray(change))
+    np.testing.assert_allclose(cotangent, -adjoint(inverse) @ change @ adjoint(inverse), atol=1e-4)
+    a[1, 7] = 0
+    with pytest.raises(linalg.LinAlgError, match="singular"):
+        linalg.inv(nw.asarray(a))

@@ -47,18 +47,29 @@ class Quads {
     return reinterpret_cast<T*>(memory_.data()) + column * pitch_;
   }
 
-  void load(const Grid& from, int64_t height, int64_t width) {
+  void resize(int64_t height, int64_t width) {
     rows = height;
     columns = width;
     end_ = round_up(rows, kUnit);
-    for (int64_t j = 0; j < round_up(columns, kQuad); ++j) {
+  }
+  void load(const Grid& from, int64_t height, int64_t width) {
+    resize(height, width);
+    load_columns(from, 0, width);
+  }
+  void store(const Grid& to) const { store_columns(to, 0, columns); }
+
+  /// These copy the columns from `first` up to `end`, or to the last.
+  void load_columns(const Grid& from, int64_t first, int64_t end) const {
+    for (int64_t j = first; j < round_up(end, kQuad); ++j) {
       for (int64_t i = j < columns ? end_ - kUnit : 0; i < end_; i += kLanes)
         hn::Store(hn::Zero(Tag()), Tag(), (*this)[j] + i);
     }
-    strided_copy({memory_.data(), 1, pitch_}, from, rows, columns, sizeof(T));
+    strided_copy(from_column({memory_.data(), 1, pitch_}, first), from_column(from, first), rows,
+                 std::min(end, columns) - first, sizeof(T));
   }
-  void store(const Grid& to) const {
-    strided_copy(to, {memory_.data(), 1, pitch_}, rows, columns, sizeof(T));
+  void store_columns(const Grid& to, int64_t first, int64_t end) const {
+    strided_copy(from_column(to, first), from_column({memory_.data(), 1, pitch_}, first), rows,
+                 std::min(end, columns) - first, sizeof(T));
   }
 
   /// Calls `visit` with the first row of each vector that has rows from `first` on, and a function
@@ -154,6 +165,11 @@ class Quads {
 
  private:
   static constexpr int64_t kUnit = std::max<int64_t>(kLanes, kQuad);
+
+  static Grid from_column(Grid grid, int64_t column) {
+    grid.data += column * grid.column_stride * int64_t{sizeof(T)};
+    return grid;
+  }
 
   int64_t pitch_;
   int64_t end_ = 0;

@@ -1,12 +1,17 @@
 // Each step is left-looking: four columns stay in the L1 cache while the earlier ones update them,
 // four at a time. So sixteen multiply-adds share eight loads and four stores.
 
+#include <hwy/cache_control.h>
+
+#include <atomic>
 #include <cmath>
+#include <thread>
 #include <vector>
 
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/linalg/real_panels.h"
 #include "backends/cpu/linalg/step_arithmetic.h"
+#include "backends/cpu/runtime/cache.h"
 #include "backends/cpu/runtime/thread_pool.h"
 #include "primitives/linalg/panel_steps.h"
 
@@ -162,27 +167,80 @@ HWY_INLINE auto make_reflector(const Quads<T>& a, int64_t j) {
   return reflector;
 }
 
+/// Householder QR of a panel, four columns at a time.
 template <class T>
-HWY_NOINLINE void householder(const Quads<T>& a, const Grid& tau) {
-  const int64_t count = std::min(a.rows, a.columns);
-  std::vector<Block<T>> blocks(ceil_div(count, kQuad));
-  // R waits here, while zeros and ones take its place.
-  std::vector<T> triangle(count * count);
-  for (int64_t first = 0; first < a.columns; first += kQuad) {
-    for (int64_t done = 0; done < std::min(first, count); done += kQuad)
-      blocks[done / kQuad].apply(a[done], done, a, first, true);
-    if (first >= count) continue;
-    Block<T>& block = blocks[first / kQuad];
-    for (int64_t j = first; j < std::min(first + kQuad, count); ++j) {
-      std::copy_n(a[j], j, &triangle[j * count]);
-      std::fill_n(a[j], j, 0);
-      const auto reflector = make_reflector(a, j);
-      at<T>(tau, j) = block.tau[j - first] = reflector.tau;
-      triangle[j * count + j] = reflector.diagonal;
-    }
-    if (first + kQuad < a.columns) block.overlaps = a.products(first, first, a[first]);
+class Householder {
+ public:
+  Householder(const Quads<T>& a, const Grid& tau)
+      : a_(a),
+        tau_(tau),
+        count_(std::min(a.rows, a.columns)),
+        blocks_(ceil_div(count_, kQuad)),
+        triangle_(count_ * count_) {}
+
+  void run() {
+    for (int64_t first = 0; first < a_.columns; first += kQuad) factor(first, [](int64_t) {});
+    for (int64_t j = 0; j < count_; ++j) std::copy_n(&triangle_[j * count_], j + 1, a_[j]);
   }
-  for (int64_t j = 0; j < count; ++j) std::copy_n(&triangle[j * count], j + 1, a[j]);
+
+  /// The same arithmetic as a pipeline, for a tall or square panel with contiguous columns. A
+  /// thread takes the next four columns, and applies the earlier reflectors as soon as they are
+  /// ready.
+  void run_on_threads(const Grid& panel, int64_t threads) {
+    alignas(kCacheLine) std::atomic<int64_t> next = 0;
+    alignas(kCacheLine) std::atomic<int64_t> factored = 0;
+    const auto wait_for = [&](int64_t column) {
+      for (int spins = 0; factored.load(std::memory_order_acquire) <= column; ++spins)
+        spins < 1000 ? hwy::Pause() : std::this_thread::yield();
+    };
+    parallel_ranges(threads, 1, [&](int64_t /*begin*/, int64_t /*end*/) HWY_ATTR {
+      for (int64_t first = 0; (first = next.fetch_add(kQuad)) < count_;) {
+        a_.load_columns(panel, first, first + kQuad);
+        factor(first, wait_for);
+        factored.store(first + kQuad, std::memory_order_release);
+        a_.store_columns(panel, first, first + kQuad);
+        for (int64_t j = first; j < std::min(first + kQuad, count_); ++j)
+          std::copy_n(&triangle_[j * count_], j + 1, &at<T>(panel, 0, j));
+      }
+    });
+  }
+
+ private:
+  HWY_NOINLINE void factor(int64_t first, FunctionRef<void(int64_t)> wait_for) {
+    for (int64_t done = 0; done < std::min(first, count_); done += kQuad) {
+      wait_for(done);
+      blocks_[done / kQuad].apply(a_[done], done, a_, first, true);
+    }
+    if (first >= count_) return;
+    Block<T>& block = blocks_[first / kQuad];
+    for (int64_t j = first; j < std::min(first + kQuad, count_); ++j) {
+      std::copy_n(a_[j], j, &triangle_[j * count_]);
+      std::fill_n(a_[j], j, 0);
+      const auto reflector = make_reflector(a_, j);
+      at<T>(tau_, j) = block.tau[j - first] = reflector.tau;
+      triangle_[j * count_ + j] = reflector.diagonal;
+    }
+    if (first + kQuad < a_.columns) block.overlaps = a_.products(first, first, a_[first]);
+  }
+
+  const Quads<T>& a_;
+  Grid tau_;
+  int64_t count_;
+  std::vector<Block<T>> blocks_;
+  /// R waits here, while zeros and ones take its place.
+  std::vector<T> triangle_;
+};
+
+/// How many threads are worth a pipeline over one panel. Each needs several quads, since a quad's
+/// own factorisation takes as long as applying a few others does.
+int64_t pipeline_threads(const PanelTask& task) {
+  constexpr int64_t kColumnsOfAThread = 12;
+  const Dims& shape = task.panel.shape();
+  // Each quad crosses between cores, which a small panel does not repay.
+  const bool is_large = shape[1] >= 128 && (shape[2] >= 96 || shape[1] >= 1024);
+  const bool suits = task.step == PanelStep::kHouseholder && shape[0] == 1 && is_large &&
+                     task.panel.strides()[1] == 1 && shape[1] >= shape[2];
+  return suits ? std::min<int64_t>(threads_at_hand(), shape[2] / kColumnsOfAThread) : 1;
 }
 
 /// `x` starts at column `origin` of the panel. An identity's columns skip the later reflectors.
@@ -235,6 +293,12 @@ void run_as(const PanelTask& task) {
   if (task.step == PanelStep::kReflect) return reflect_all<T>(task);
   constexpr int64_t kIndependentRows = 128;
   const Dims& shape = task.panel.shape();
+  if (const int64_t threads = pipeline_threads(task); threads > 1) {
+    Quads<T> a(shape[1], shape[2]);
+    a.resize(shape[1], shape[2]);
+    return Householder<T>(a, grid_of(*task.side, 0))
+        .run_on_threads(grid_of(task.panel, 0), threads);
+  }
   const int64_t height =
       task.has_independent_rows() ? std::min(shape[1], kIndependentRows) : shape[1];
   const int64_t pieces = ceil_div(shape[1], height);
@@ -250,7 +314,7 @@ void run_as(const PanelTask& task) {
                       switch (task.step) {
                         case PanelStep::kLu: lu(a, side, task.origin); break;
                         case PanelStep::kCholesky: cholesky(a); break;
-                        case PanelStep::kHouseholder: householder(a, side); break;
+                        case PanelStep::kHouseholder: Householder<T>(a, side).run(); break;
                         default: substitute(a, side, task.step == PanelStep::kSubstituteUnit);
                       }
                       a.store(given);
@@ -285,11 +349,13 @@ int64_t widest_panel(PanelStep step, const Tensor& matrices) {
   const int64_t rows = matrices.shape()[1];
   if (is_complex(matrices.dtype())) return step == PanelStep::kReflect ? 0 : rows > 32 ? 16 : 32;
   if (step == PanelStep::kSubstitute) return 64;
-  // The panel should stay in the L2 cache.
-  constexpr int64_t kPanelBytes = 768 << 10;
-  const int64_t fitting = kPanelBytes / std::max<int64_t>(rows * itemsize(matrices.dtype()), 1);
+  // The panel should stay in the L2 cache. Reflectors do twice the arithmetic on each element, and
+  // can wait longer for it.
+  const bool reflects = step == PanelStep::kReflect || step == PanelStep::kHouseholder;
+  const int64_t bytes = (reflects ? 1536 : 768) << 10;
+  const int64_t fitting = bytes / std::max<int64_t>(rows * itemsize(matrices.dtype()), 1);
   if (step == PanelStep::kReflect) return fitting < 16 ? 0 : std::min<int64_t>(fitting, 192);
-  return std::clamp<int64_t>(fitting / 16 * 16, 16, 128);
+  return std::clamp<int64_t>(fitting / 16 * 16, 16, reflects ? 192 : 128);
 }
 
 }  // namespace numweft::cpu
