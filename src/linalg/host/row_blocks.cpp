@@ -24,7 +24,9 @@ int64_t block_count_for(const Tensor& a) {
   // A few blocks would use fewer threads than the steps on a whole wide matrix do.
   if ((width >= 48 && count < 4) || (width > 128 && count < kUsualThreads)) return 1;
   if (count < kUsualThreads) return count;
-  const int64_t cached = ceil_div(rows_of(a) * width * itemsize(a.dtype()), kCachedBytes);
+  // Rounding errors grow with the length of a block's inner products, so a narrow one is no taller.
+  const int64_t row_bytes = std::max<int64_t>(width, 16) * itemsize(a.dtype());
+  const int64_t cached = ceil_div(rows_of(a) * row_bytes, kCachedBytes);
   return round_up(std::clamp<int64_t>(squares / 16, 1, cached), kUsualThreads);
 }
 
