@@ -87,6 +87,20 @@ def test_a_histogram_finds_its_range_under_compile_and_vmap(device, dtype):
         compiled(put(np.float32([0, np.inf]), device))[0].tolist()
 
 
+def test_counts_in_many_bins_pass_a_byte(device):
+    rng = np.random.default_rng(0)
+    a = rng.permutation(
+        np.append(rng.integers(0, 200_000, 150_000), np.repeat([7, 9, 5], [256, 512, 70_000]))
+    )
+    assert_same(nw.bincount(put(a, device)), np.bincount(a))
+    start = rng.integers(-9, 9, (2, 100_000))
+    expected = start + [np.bincount(half // 2, minlength=100_000) for half in a.reshape(2, -1)]
+    assert_same(
+        nw.scatter_reduce(put(start, device), put(a.reshape(2, -1) // 2, device), 1, axis=1),
+        expected,
+    )
+
+
 def test_histograms(device):
     a, weights, counts = (
         whole(1, 50, 40, low=-9, high=9) / 2,

@@ -5,6 +5,7 @@
 #include <numeric>
 #include <vector>
 
+#include "backends/cpu/index/byte_counts.h"
 #include "backends/cpu/index/few_terms.h"
 #include "backends/cpu/index/lines.h"
 #include "backends/cpu/runtime/memory.h"
@@ -212,6 +213,7 @@ void scatter_at(const IndexTask& task, const auto& offsets) {
   if (task.adds) {
     if (dtype == float32) return add_all<double, float>(task, offsets);
     if (dtype == float64) return add_all<double, double>(task, offsets);
+    if (suits_byte_counts(task)) return count_in_bytes(task, offsets);
     // Unsigned sums wrap, and have the bits of signed ones.
     return add_all<uint64_t, uint64_t>(task, offsets);
   }

@@ -137,15 +137,20 @@ void for_each_run(const IndexTask& task, const auto& offsets, std::byte* array, 
   });
 }
 
-/// Calls `visit(destination, source)` in order, for the elements from `begin` to `end`. `kStores`
-/// says that it writes the destination without reading it.
-template <class Total, class Term, bool kStores = false>
+/// What a visit does with the element of the indexed array, which decides how that is prefetched.
+enum class Touch : uint8_t { kNothing, kLoads, kOnlyStores };
+
+/// Calls `visit(destination, source)` in order, for the elements from `begin` to `end`.
+template <class Total, class Term, Touch kTouch = Touch::kNothing>
 void for_each_element(const IndexTask& task, const auto& offsets, std::byte* array, int64_t begin,
                       int64_t end, const auto& visit) {
-  // Stores reach the cache in order, so each one that misses L1 would hold up the rest.
-  constexpr int64_t kAhead = 24;
-  constexpr int64_t kL1Bytes = 48 << 10;
-  const bool prefetches = kStores && task.offset_limit * int64_t{sizeof(Total)} > kL1Bytes &&
+  // Stores reach the cache in order, so each one that misses L1 would hold up the rest. Loads
+  // overlap, but not enough of them to hide misses of L2.
+  constexpr bool kStores = kTouch == Touch::kOnlyStores;
+  constexpr int64_t kAhead = kStores ? 24 : 64;
+  constexpr int64_t kCachedBytes = kStores ? 48 << 10 : 2 << 20;
+  const bool prefetches = kTouch != Touch::kNothing &&
+                          task.offset_limit * int64_t{sizeof(Total)} > kCachedBytes &&
                           task.operands[IndexTask::kIndexed].strides.back() == 0;
   for_each_line(task, array, sizeof(Total), begin, end, [&](const Line line) {
     // Local copies tell the compiler that the loop's stores cannot change them.
@@ -184,7 +189,7 @@ void update_all(const IndexTask& task, const auto& offsets, std::byte* array, in
   using Total = typename Update::Total;
   using Term = typename Update::Term;
   if (!moves_runs(task)) {
-    return for_each_element<Total, Term, Update::kStores>(
+    return for_each_element<Total, Term, Update::kStores ? Touch::kOnlyStores : Touch::kLoads>(
         task, offsets, array, begin, end,
         [](Total* to, const Term* from) { Update::run(to, from, 1); });
   }
