@@ -20,14 +20,24 @@ bool takes_single_queries(const AttentionLaunch& launch) {
          std::max(task.q.shape()[3], task.v.shape()[3]) <= kWidest;
 }
 
-/// The most heads that divide a GQA group, and whose queries and sums fit in registers together.
+int64_t most_splits(const AttentionTask& task) {
+  return std::max<int64_t>((task.window > 0 ? task.window : task.keys()) / kFewestKeysInASplit, 1);
+}
+
+/// The most heads that divide a GQA group, whose queries and sums fit in registers together, and
+/// which leave enough workgroups to fill the device.
 int heads_together(const AttentionLaunch& launch, const Hardware& hardware) {
   if (!takes_single_queries(launch)) return 1;
   const AttentionTask& task = launch.task;
   const int64_t bytes = (ceil_div(task.q.shape()[3], kBand) + launch.bands()) * kRun *
                         itemsize(task.row_maxima.dtype());
   auto heads = static_cast<int>(std::min<int64_t>(256 / bytes, hardware.is_software ? 3 : 8));
-  while (task.gqa_group_size() % heads != 0) --heads;
+  const Dims& shape = launch.output.shape();
+  const int64_t most_groups = shape[0] * shape[1] * shape[2] * most_splits(task);
+  const auto suits = [&] {
+    return task.gqa_group_size() % heads == 0 && most_groups / heads >= hardware.processors;
+  };
+  while (heads > 1 && !suits()) --heads;
   return heads;
 }
 
@@ -151,10 +161,9 @@ void GpuBackend::attend(const AttentionTask& task, const Tensor& result) {
   constexpr int64_t kGroupsPerProcessor = 4;
   AttentionLaunch whole{task, AttentionTarget::kResult, result};
   whole.heads_together = heads_together(whole, hardware());
-  const int64_t seen = task.window > 0 ? task.window : task.keys();
   const int64_t splits =
       std::min(kGroupsPerProcessor * hardware().processors / element_count(grid_of(whole)),
-               seen / kFewestKeysInASplit);
+               most_splits(task));
   splits > 1 ? run_split(*this, whole, splits) : run(*this, whole);
 }
 
