@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "backends/webgpu/vulkan/objects.h"
 #include "base/errors.h"
 #include "base/process.h"
 #include "primitives/access.h"
@@ -20,8 +21,11 @@ int least_subgroup(uint32_t vendor) {
   return vendor == kAmd || vendor == kNvidia ? 32 : vendor == kIntel ? 8 : 4;
 }
 
-/// WebGPU does not report a card's size, so this is that of each maker's larger ones.
-int usual_processors(uint32_t vendor) { return vendor == kAmd ? 64 : vendor == kIntel ? 32 : 128; }
+/// Only NVIDIA's drivers report a card's size. Otherwise this is that of each maker's larger ones.
+int processors_of_card(uint32_t vendor, uint32_t model) {
+  if (const int count = vulkan::count_multiprocessors(vendor, model); count > 0) return count;
+  return vendor == kAmd ? 64 : vendor == kIntel ? 32 : 128;
+}
 
 Adapter describe(WGPUAdapter handle) {
   const auto has = [&](WGPUNativeFeature feature) {
@@ -44,7 +48,7 @@ Adapter describe(WGPUAdapter handle) {
   const bool is_discrete = info.adapterType == WGPUAdapterType_DiscreteGPU;
   const bool is_software = info.adapterType == WGPUAdapterType_CPU;
   adapter.hardware = {
-      .processors = is_discrete   ? usual_processors(info.vendorID)
+      .processors = is_discrete   ? processors_of_card(info.vendorID, info.deviceID)
                     : is_software ? 4
                                   : 16,
       .capability = 0,

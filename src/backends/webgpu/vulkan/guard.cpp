@@ -153,6 +153,8 @@ void* guarded_dlsym(void* library, const char* name) {
 
 }  // namespace
 
+Handle instance() { return vulkan_instance; }
+
 void* find_in_loader(const char* name) { return find_in_instance.load()(vulkan_instance, name); }
 
 void* find_in_driver(Handle device, const char* name) {

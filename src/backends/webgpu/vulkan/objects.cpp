@@ -42,14 +42,17 @@ std::vector<ExtensionProperties> extensions_of(Handle adapter) {
   return extensions;
 }
 
+bool has_extension(const std::vector<ExtensionProperties>& present, std::string_view name) {
+  return std::ranges::any_of(
+      present, [&](const ExtensionProperties& extension) { return extension.name.data() == name; });
+}
+
 Result create_device(Handle adapter, const DeviceCreateInfo* given, const void* allocator,
                      Handle* device) {
   const std::vector<ExtensionProperties> present = extensions_of(adapter);
   std::vector enabled(given->extensions, given->extensions + given->extension_count);
   const auto enable = [&](const char* name) {
-    const bool is_present = std::ranges::any_of(present, [&](const ExtensionProperties& extension) {
-      return std::string_view(extension.name.data()) == name;
-    });
+    const bool is_present = has_extension(present, name);
     if (is_present) enabled.push_back(name);
     return is_present;
   };
@@ -110,6 +113,23 @@ Handle watch_buffer(FunctionRef<void()> create) { return watch({}, create).made;
 
 Handle watch_pipeline(const Device& device, Handle layout, FunctionRef<void()> create) {
   return watch({.device = device, .makes_generated_kernel = true, .layout = layout}, create).made;
+}
+
+int count_multiprocessors(uint32_t vendor, uint32_t model) {
+  std::array<Handle, 32> adapters{};
+  uint32_t count = adapters.size();
+  if (instance() == nullptr || find_in_loader("vkGetPhysicalDeviceProperties2") == nullptr ||
+      call_loader("vkEnumeratePhysicalDevices", instance(), &count, adapters.data()) < 0)
+    return 0;
+  for (Handle adapter : std::span(adapters).first(count)) {
+    if (!has_extension(extensions_of(adapter), "VK_NV_shader_sm_builtins")) continue;
+    MultiprocessorProperties multiprocessors;
+    AdapterProperties properties{.next = &multiprocessors};
+    call_loader<void>("vkGetPhysicalDeviceProperties2", adapter, &properties);
+    if (properties.vendor == vendor && properties.model == model)
+      return static_cast<int>(multiprocessors.count);
+  }
+  return 0;
 }
 
 void* watching_wrapper(std::string_view name) {

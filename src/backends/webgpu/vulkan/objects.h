@@ -26,6 +26,9 @@ Handle watch_buffer(FunctionRef<void()> create);
 /// and then wgpu must never run the pipeline.
 Handle watch_pipeline(const Device& device, Handle layout, FunctionRef<void()> create);
 
+/// How many multiprocessors a card of this vendor and model has, or 0 if its driver does not say.
+int count_multiprocessors(uint32_t vendor, uint32_t model);
+
 /// What wgpu should call in place of the Vulkan function `name`, or null.
 void* watching_wrapper(std::string_view name);
 

@@ -21,6 +21,23 @@ struct ExtensionProperties {
   uint32_t version;
 };
 
+struct MultiprocessorProperties {
+  int32_t type = 1000154001;
+  void* next = nullptr;
+  uint32_t count = 0;
+  uint32_t warps_in_each = 0;
+};
+
+struct AdapterProperties {
+  int32_t type = 1000059001;
+  void* next = nullptr;
+  uint32_t api_version = 0;
+  uint32_t driver_version = 0;
+  uint32_t vendor = 0;
+  uint32_t model = 0;
+  std::array<uint64_t, 101> rest{};
+};
+
 struct DeviceCreateInfo {
   int32_t type;
   const void* next;
@@ -169,6 +186,8 @@ struct QueryPoolCreateInfo {
   uint32_t statistics = 0;
 };
 
+/// The instance that wgpu has made, or null if it does not use Vulkan.
+Handle instance();
 /// The loader's own function, which passes a call to the driver of whichever device it is for.
 void* find_in_loader(const char* name);
 /// The driver's function, which saves that step.
