@@ -183,7 +183,9 @@ void GpuBackend::convolve(const ConvTask& task) {
   const bool has_few_channels = task.channels <= 4 && !task.is_transposed();
   const bool has_short_patches = has_few_channels && task.channels * task.taps() <= 32;
   if (!has_short_patches && !wastes_tensor_cores(task) && convolve_on_tensor_cores(task)) return;
-  if (has_few_channels && convolve_directly(*this, task)) return;
+  // Large patches, as a vision transformer has, fill a tile's depth well enough.
+  const bool has_large_patches = task.taps() >= 64 && task.filter_count >= 64 && task.channels > 1;
+  if (has_few_channels && !has_large_patches && convolve_directly(*this, task)) return;
   if (convolve_as_product(*this, task)) return;
   convolve_in_tiles(*this, task);
 }

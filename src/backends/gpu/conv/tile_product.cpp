@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "backends/gpu/gemm/thread_grid.h"
+
 namespace numweft::gpu {
 namespace {
 
@@ -84,10 +86,9 @@ std::vector<TileBlock> multiply_tile(KernelBuilder& builder, const TileOperand& 
   const Stager right(builder, b, begin.type(), accumulator);
   const int across = b.side < 64 ? b.side / kTileChunk : a.side < 64 ? 32 : 16;
   const int down = ir::kGroupSize / across;
-  // A warp covers 4 by 8 threads, so each of its reads is at most 128 bytes.
-  const Value thread = builder.thread();
-  const Value row = (thread / 32 / (across / 8) * 4 + thread % 32 / 8) * kTileChunk;
-  const Value column = (thread / 32 % (across / 8) * 8 + thread % 8) * kTileChunk;
+  const ThreadGrid place(builder.thread(), across);
+  const Value row = place.row * kTileChunk;
+  const Value column = place.column * kTileChunk;
   std::vector<ir::Variables> sums(a.side / down);
   for (ir::Variables& line : sums)
     line = ir::make_variables(Values(b.side / across, builder.constant(accumulator, 0)));

@@ -21,24 +21,25 @@ double arithmetic_rate(DType accumulator, const Hardware& hardware) {
   return rate / (is_complex(accumulator) ? 4.0 : 1.0);
 }
 
-/// For a kernel whose threads take `rows` by `rows` blocks, of sums of 4 bytes, through WGSL.
-double register_kernel_cycles(const MatmulTask& task, const Hardware& hardware, int rows) {
+/// For sums of 4 bytes, through WGSL.
+double register_kernel_cycles(const MatmulTask& task, const Hardware& hardware, int rows,
+                              int columns) {
   const FmaForm form(task, kTiled, false);
-  const int64_t blocks = ceil_div(task.m, rows) * ceil_div(task.n, rows);
+  const int64_t blocks = ceil_div(task.m, rows) * ceil_div(task.n, columns);
   const int64_t groups = ceil_div(task.batch_count() * blocks, ir::kGroupSize);
   const auto warps = static_cast<double>(ceil_div(groups, hardware.processors) * 8);
   // A warp's threads cover so many blocks across, and so many matrices. A load costs about a cycle
   // for every ten cache lines that it touches.
-  const double across = std::min(static_cast<double>(ceil_div(task.n, rows)), 32.0);
+  const double across = std::min(static_cast<double>(ceil_div(task.n, columns)), 32.0);
   const double matrices = std::max(32 / static_cast<double>(blocks), 1.0);
-  const auto loads = [&](const FmaOperand& x) { return std::max(rows / x.width(), 1); };
   const double lines =
-      loads(form.a) * (form.a.is_k_major ? 32 / across : matrices) +
-      loads(form.b) * matrices * (form.b.is_k_major ? across : 1 + across * rows / 32);
-  const int stores = rows * rows * (form.c.step == OperandForm::Step::kAligned ? 1 : rows);
+      std::max(rows / form.a.width(), 1) * (form.a.is_k_major ? 32 / across : matrices) +
+      std::max(columns / form.b.width(), 1) * matrices *
+          (form.b.is_k_major ? across : 1 + across * columns / 32);
+  const int stores = rows * columns * (form.c.step == OperandForm::Step::kAligned ? 1 : columns);
   constexpr double kStepLatency = 330;
   const auto k = static_cast<double>(task.k);
-  return warps * (k * (0.1 * lines + 0.66 * rows * rows) + 4 * stores + 29) + k * kStepLatency;
+  return warps * (k * (0.1 * lines + 0.67 * rows * columns) + 2 * stores + 25) + k * kStepLatency;
 }
 
 /// Without shared memory, the loads are what takes the time.
@@ -49,7 +50,8 @@ void offer_register_kernel(GemmChooser& chooser, const GemmConfig& config) {
   const MatmulTask& task = chooser.task();
   const Hardware& hardware = chooser.hardware();
   if (hardware.capability == 0 && itemsize(task.accumulator()) == 4)
-    return chooser.offer_cycles(config, register_kernel_cycles(task, hardware, config.rows), 0);
+    return chooser.offer_cycles(
+        config, register_kernel_cycles(task, hardware, config.rows, config.columns), 0);
   const int64_t threads =
       task.batch_count() * ceil_div(task.m, config.rows) * ceil_div(task.n, config.columns);
   const int64_t turns = ceil_div(ceil_div(threads, ir::kGroupSize), hardware.processors);
@@ -83,13 +85,15 @@ constexpr Tile kCudaTiles[] = {
 // WGSL cannot limit a thread's registers, and a deeper step takes so many that only one group fits.
 // If only one does, it may as well have the widest tile.
 constexpr Tile kWgslTiles[] = {
-    {128, 256, 8, 0.79, 1}, {128, 128, 8, 0.77, 2}, {64, 256, 8, 0.745, 2}, {128, 64, 8, 0.62, 3},
-    {64, 128, 8, 0.6, 3},   {96, 128, 16, 0.62, 2}, {48, 256, 16, 0.62, 2}, {64, 64, 16, 0.54, 3},
-    {128, 32, 16, 0.48, 3}, {32, 128, 16, 0.5, 4},  {256, 16, 16, 0.33, 2}, {16, 256, 16, 0.35, 2}};
+    {128, 256, 8, 0.79, 1}, {128, 128, 8, 0.76, 2}, {64, 256, 8, 0.735, 2}, {128, 64, 8, 0.62, 3},
+    {64, 128, 8, 0.6, 3},   {96, 128, 16, 0.62, 2}, {48, 256, 16, 0.62, 2}, {64, 64, 16, 0.62, 4},
+    {128, 32, 16, 0.54, 3}, {32, 128, 16, 0.55, 4}, {256, 16, 16, 0.33, 2}, {16, 256, 16, 0.35, 2}};
 // Sums of 8 bytes and more.
 constexpr Tile kWideCudaTiles[] = {{64, 64, 8, 0.5, 2}};
 constexpr Tile kWideWgslTiles[] = {
     {128, 128, 8, 0.6, 1}, {128, 64, 8, 0.46, 1}, {64, 64, 8, 0.37, 2}, {64, 64, 4, 0.3, 2}};
+constexpr Tile kComplexWgslTiles[] = {
+    {64, 64, 8, 0.77, 3}, {128, 32, 8, 0.75, 3}, {32, 128, 8, 0.7, 3}};
 
 /// The most bytes of sums that a thread holds without spilling. Intel's cards, whose subgroups have
 /// 8 to 32 threads, share 4 KiB of registers among a subgroup. AMD's and NVIDIA's give each thread
@@ -105,8 +109,9 @@ void offer_shared_kernel(GemmChooser& chooser) {
   const int size = itemsize(accumulator);
   const bool is_cuda = hardware.capability > 0;
   using Tiles = std::span<const Tile>;
-  const Tiles tiles = size > 4 ? (is_cuda ? Tiles(kWideCudaTiles) : Tiles(kWideWgslTiles))
-                               : (is_cuda ? Tiles(kCudaTiles) : Tiles(kWgslTiles));
+  const Tiles tiles = accumulator == complex64 && !is_cuda ? Tiles(kComplexWgslTiles)
+                      : size > 4 ? (is_cuda ? Tiles(kWideCudaTiles) : Tiles(kWideWgslTiles))
+                                 : (is_cuda ? Tiles(kCudaTiles) : Tiles(kWgslTiles));
   for (const auto& [rows, columns, depth, efficiency, resident] : tiles) {
     const int sums = rows * columns / ir::kGroupSize;
     // The smallest tiles are allowed whatever they spill.
@@ -116,7 +121,7 @@ void offer_shared_kernel(GemmChooser& chooser) {
         rows * columns * depth / (arithmetic_rate(accumulator, hardware) * efficiency);
     const bool is_deep = depth > 8;
     const double overhead =
-        is_cuda ? 8.0 * (rows + columns) : (is_deep ? 3400 : 1330) + 0.33 * rows * columns;
+        is_cuda ? 8.0 * (rows + columns) : (is_deep ? 3100 : 1000) + 0.33 * rows * columns;
     // The widest tile's efficiency already counts its waits, since it has a multiprocessor to
     // itself.
     const double wait = is_cuda ? 500 : resident == 1 ? 0 : is_deep ? 255 : 560;
@@ -163,7 +168,8 @@ void offer_thin_kernel(GemmChooser& chooser) {
       hardware.capability > 0 || hardware.subgroup < kQuad || task.k < 64 ||
       task.a.stored.column_stride != 1 || task.b.stored.row_stride != 1)
     return;
-  constexpr std::array<Tile, 4> kTiles{{{4, 4, 1024, 0.18, 4},
+  constexpr std::array<Tile, 5> kTiles{{{1, 4, 1024, 0.085, 6},
+                                        {4, 4, 1024, 0.18, 4},
                                         {8, 4, 1024, 0.22, 3},
                                         {4, 32, 128, 0.18, 4},
                                         {16, 32, 128, 0.245, 2}}};

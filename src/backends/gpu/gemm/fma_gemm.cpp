@@ -56,6 +56,13 @@ ir::Kernel build_register_gemm(const FmaForm& form) {
     // A step is as deep as a vector load along k.
     const int depth = std::max(form.a.is_k_major ? width_of(form.a) : 1,
                                form.b.is_k_major ? width_of(form.b) : 1);
+    // Without vector stores, a thread's columns are spread over the row, so that neighbouring
+    // threads store neighbouring elements.
+    const bool spreads = config.columns > 1 && form.c.step != OperandForm::Step::kAligned &&
+                         (form.b.is_k_major || form.b.width() == 1);
+    const Value first_column = spreads ? tile.column / config.columns : tile.column;
+    const Value gap =
+        spreads ? (skeleton.n + (config.columns - 1)) / config.columns : ir::like(tile.column, 1);
     // Gives a line for each k of a step. Past an edge, a thread reads the last row or column again,
     // and drops the result.
     const auto load = [&](bool from_a, Value first, Value size, int count, Value k) {
@@ -65,8 +72,9 @@ ir::Kernel build_register_gemm(const FmaForm& form) {
       std::vector<Values> lines(depth);
       for (int step = 0; step < depth; step += deep) {
         for (int i = 0; i < count; i += wide) {
-          const Values chunk = skeleton.load(from_a, tile, ir::minimum(first + i, size - wide),
-                                             k + step, wide * deep);
+          const Values chunk = skeleton.load(
+              from_a, tile, ir::minimum(first + (from_a ? ir::like(gap, i) : gap * i), size - wide),
+              k + step, wide * deep);
           for (int lane = 0; lane < wide * deep; ++lane)
             lines[step + lane % deep].push_back(ir::cast(chunk[lane], skeleton.accumulator()));
         }
@@ -76,12 +84,15 @@ ir::Kernel build_register_gemm(const FmaForm& form) {
     const std::vector<ir::Variables> sums = skeleton.new_sums(config.rows, config.columns);
     const auto step = [&](Value k) {
       const std::vector<Values> from_a = load(true, tile.row, skeleton.m, config.rows, k);
-      const std::vector<Values> from_b = load(false, tile.column, skeleton.n, config.columns, k);
+      const std::vector<Values> from_b = load(false, first_column, skeleton.n, config.columns, k);
       for (int i = 0; i < depth; ++i) skeleton.accumulate(sums, from_a[i], from_b[i]);
     };
     builder.loop(tile.depth_begin, tile.depth_end, depth, step, /*unroll=*/4 / depth);
     for (int i = 0; i < config.rows; ++i) {
-      skeleton.store(tile, tile.row + i, tile.column, ir::get(sums[i]));
+      const Values row = ir::get(sums[i]);
+      if (!spreads) skeleton.store(tile, tile.row + i, tile.column, row);
+      for (int j = 0; spreads && j < config.columns; ++j)
+        skeleton.store(tile, tile.row + i, first_column + gap * j, {row[j]});
     }
   });
   return builder.finish("matmul_" + std::string(name_of(config.kernel)));

@@ -30,6 +30,16 @@ DType index_type_of(const MatmulTask& task) {
                    index_type_for(result, results)});
 }
 
+/// A complex product leaves the sign of a zero open, which makes its negation free in WGSL.
+Value multiply_add(Value x, Value y, Value sum) {
+  if (!is_complex(x.type())) return ir::fma(x, y, sum);
+  const Value real = ir::real(x);
+  const Value imag = ir::imag(x);
+  const Value negated = x.builder->emit(ir::Op::kNegate, imag.type(), {imag}, ir::kEitherZero);
+  return ir::complex(ir::fma(negated, ir::imag(y), ir::fma(real, ir::real(y), ir::real(sum))),
+                     ir::fma(imag, ir::real(y), ir::fma(real, ir::imag(y), ir::imag(sum))));
+}
+
 Operand declare_operand(KernelBuilder& builder, const FmaOperand& operand, DType index_type) {
   return {builder,   operand.form, Operand::Role::kInput, kRank, operand.is_k_major ? 3 : 2,
           index_type};
@@ -215,7 +225,7 @@ void FmaSkeleton::accumulate(const std::vector<ir::Variables>& sums, const Value
       sums[i][j].set(
           form.packs_bytes
               ? x.builder->emit(ir::Op::kFma, x.type(), {x, y, before}, ir::kDotOfBytes)
-          : form.semiring == Semiring::kPlusTimes ? ir::fma(x, y, before)
+          : form.semiring == Semiring::kPlusTimes ? multiply_add(x, y, before)
           : form.semiring == Semiring::kPlusSquaredDistance
               ? ir::fma(x - y, x - y, before)
               : fold(across, before,

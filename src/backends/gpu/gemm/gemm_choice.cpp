@@ -133,7 +133,11 @@ void GemmChooser::offer(GemmConfig config, const TileCost& cost) {
       static_cast<double>(task_.batch_count() * task_.m * task_.n * itemsize(task_.accumulator()));
   const bool is_cuda = hardware_.capability > 0;
   const int64_t shortest_split = is_cuda ? 256 : 64;
-  const double second_pass_us = kSecondPassUs + (is_cuda ? 0 : kWebGpuBarrierUs);
+  // An epilogue then takes a kernel of its own.
+  const double epilogue_us = task_.epilogue().formula != nullptr
+                                 ? kSecondPassUs + 2 * sums_bytes / hardware_.bytes_per_us
+                                 : 0;
+  const double second_pass_us = kSecondPassUs + (is_cuda ? 0 : kWebGpuBarrierUs + epilogue_us);
   const auto offer_split_k = [&](int64_t wanted) {
     config.split_depth = round_up(ceil_div(task_.k, wanted), std::max(config.depth, 64));
     const int64_t pieces = ceil_div(task_.k, config.split_depth);
@@ -145,9 +149,9 @@ void GemmChooser::offer(GemmConfig config, const TileCost& cost) {
     offer_split_k(wanted);
   if (!cost.splits_over_waves) return;
   // The limit on waves bounds the memory of the partial sums.
-  constexpr int64_t kMostWaves = 5;
+  const int64_t most_waves = 4 + cost.resident;
   const int64_t most =
-      std::min({kMostWaves * hardware_.processors / tiles, task_.k / shortest_split, room + 8});
+      std::min({most_waves * hardware_.processors / tiles, task_.k / shortest_split, room + 8});
   for (int64_t wanted = std::max<int64_t>(room + 1, 2); wanted <= most; ++wanted)
     offer_split_k(wanted);
 }

@@ -99,8 +99,9 @@ std::optional<GemmConfig> choose_real_form(GpuBackend& backend, const MatmulTask
       task.a.is<DepthGroups>())
     return std::nullopt;
   const GemmConfig config = choose(backend, real_form_of(task));
-  // Multiply-adds gain less, from the larger tiles that real sums allow.
-  const bool is_large = task.a.dtype() == complex64 && std::min({task.m, task.n, task.k}) >= 512;
+  // CUDA's multiply-adds gain a little too, from the larger tiles that real sums allow.
+  const bool is_large = backend.hardware().capability > 0 && task.a.dtype() == complex64 &&
+                        std::min({task.m, task.n, task.k}) >= 512;
   return uses_tensor_cores(config) || (is_large && can_double_operands(backend, task))
              ? std::optional(config)
              : std::nullopt;

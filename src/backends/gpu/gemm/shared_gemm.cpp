@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "backends/gpu/gemm/fma_skeleton.h"
+#include "backends/gpu/gemm/thread_grid.h"
 
 namespace numweft::gpu {
 namespace {
@@ -19,18 +20,51 @@ int threads_along(int side, const FmaForm::Tiling& config) {
   return side == shorter ? along_shorter : ir::kGroupSize / along_shorter;
 }
 
-/// Transposes the 4 by 4 block whose rows are the `quad`s of the threads that are 8 lanes apart.
+/// Transposes the 4 by 4 block whose rows are the `quad`s of one column of a warp's threads.
 Values transposed_across_lanes(KernelBuilder& builder, Values quad) {
   for (const int gap : {1, 2}) {
-    const Value is_later = (builder.thread() & 8 * gap) != 0;
+    const int lanes = ThreadGrid::kRowBits[gap / 2];
+    const Value is_later = (builder.thread() & lanes) != 0;
     for (const int i : {0, 3 - gap}) {
-      const Value other = builder.shuffle(ir::select(is_later, quad[i], quad[i + gap]), 8 * gap);
+      const Value other = builder.shuffle(ir::select(is_later, quad[i], quad[i + gap]), lanes);
       quad[i] = ir::select(is_later, other, quad[i]);
       quad[i + gap] = ir::select(is_later, quad[i + gap], other);
     }
   }
   return quad;
 }
+
+/// An array in shared memory that is read and written in vectors. Complex numbers have a plane for
+/// each part, so that they move in vectors as wide as those of real ones.
+class Planes {
+ public:
+  Planes(KernelBuilder& builder, DType dtype, int length) {
+    for (int i = 0; i < (is_complex(dtype) ? 2 : 1); ++i)
+      planes_.push_back(builder.shared(real_dtype(dtype), length));
+  }
+
+  int vector_width() const { return std::min(kQuad, kVectorBytes / itemsize(planes_[0].type())); }
+
+  Values load(Value index, int count) const {
+    Values values = planes_[0].load(index, count);
+    if (planes_.size() == 1) return values;
+    const Values imaginary = planes_[1].load(index, count);
+    for (int i = 0; i < count; ++i) values[i] = ir::complex(values[i], imaginary[i]);
+    return values;
+  }
+
+  void store(Value index, const Values& values) const {
+    if (planes_.size() == 1) return planes_[0].store(index, values);
+    for (const bool is_real : {true, false}) {
+      Values parts;
+      for (const Value value : values) parts.push_back(is_real ? ir::real(value) : ir::imag(value));
+      planes_[is_real ? 0 : 1].store(index, parts);
+    }
+  }
+
+ private:
+  std::vector<ir::Memory> planes_;
+};
 
 /// One operand's way from memory to registers. Shared memory holds it with k as the slow index.
 class Stager {
@@ -46,7 +80,7 @@ class Stager {
         // The padding spreads the stores of an operand that lies along k over the banks.
         pitch_(side_ + kQuad),
         width_(2 * side_ * depth_ >= operand_.width() * ir::kGroupSize ? operand_.width() : 1),
-        shared_(skeleton.builder.shared(skeleton.accumulator(), 2 * depth_ * pitch_)) {
+        shared_(skeleton.builder, skeleton.accumulator(), 2 * depth_ * pitch_) {
     const int per_line = (operand_.is_k_major ? depth_ : side_) / width_;
     const Value thread = skeleton.builder.thread();
     const Value first = is_a ? tile.row : tile.column;
@@ -129,9 +163,7 @@ class Stager {
     Value offset;
   };
 
-  int vector_width() const {
-    return std::min(kQuad, kVectorBytes / itemsize(skeleton_.accumulator()));
-  }
+  int vector_width() const { return shared_.vector_width(); }
 
   FmaSkeleton& skeleton_;
   const FmaSkeleton::Tile& tile_;
@@ -142,7 +174,7 @@ class Stager {
   int depth_;
   int pitch_;
   int width_;
-  ir::Memory shared_;
+  Planes shared_;
   std::vector<Chunk> chunks_;
 };
 
@@ -152,14 +184,11 @@ void multiply_tile(FmaSkeleton& skeleton, int subgroup) {
   const FmaSkeleton::Tile tile = skeleton.locate(skeleton.index(builder.group()));
   const Stager a(skeleton, tile, true);
   const Stager b(skeleton, tile, false);
-  // A warp covers 4 by 8 threads, or 8 by 4, so each of its reads is at most 128 bytes.
   const int down = threads_along(config.rows, config);
   const int across = threads_along(config.columns, config);
-  const int lanes_across = std::min(across, 8);
-  const int warps_across = across / lanes_across;
-  const Value thread = builder.thread();
-  const Value y = (thread >> 5) / warps_across * (32 / lanes_across) + (thread & 31) / lanes_across;
-  const Value x = (thread >> 5 & (warps_across - 1)) * lanes_across + (thread & (lanes_across - 1));
+  const ThreadGrid place(builder.thread(), across);
+  const Value y = place.row;
+  const Value x = place.column;
 
   const std::vector<ir::Variables> sums =
       skeleton.new_sums(config.rows / down, config.columns / across);
@@ -190,7 +219,7 @@ void multiply_tile(FmaSkeleton& skeleton, int subgroup) {
   // Without vector stores, a warp's store would write every fourth element of four rows. After an
   // exchange among its threads, it writes 32 neighbours in one row.
   const bool exchanges = skeleton.form.c.step == OperandForm::Step::kAdjacent && subgroup >= 32 &&
-                         lanes_across == 8 && itemsize(skeleton.accumulator()) == 4;
+                         across >= 8 && itemsize(skeleton.accumulator()) == 4;
   for (int i = 0; i < std::ssize(sums); ++i) {
     const auto row_of = [&](Value owner) {
       return tile.row + skeleton.index(owner * kQuad + (i / kQuad * kQuad * down + i % kQuad));

@@ -66,10 +66,14 @@ ir::Kernel build_thin_gemm(const FmaForm& form, int subgroup) {
                    columns, thread & (members - 1), members);
 
   // A reduce-scatter: in each round a thread gives half of its sums to a neighbour, and adds the
-  // neighbour's to the other half.
-  const int lanes = std::min({subgroup, members, block});
+  // neighbour's to the other half. With one sum left, both keep it.
+  const int lanes = std::min(subgroup, members);
   Value first = ir::like(thread, 0);
   for (int gap = lanes / 2; gap > 0; gap /= 2) {
+    if (sums.size() == 1) {
+      sums[0] = sums[0] + builder.shuffle(sums[0], gap);
+      continue;
+    }
     const Value is_later = (thread & gap) != 0;
     const int half = static_cast<int>(sums.size()) / 2;
     for (int i = 0; i < half; ++i) {

@@ -343,7 +343,9 @@ int chunk_width(const ReduceTask& task, const ReduceForm& form, const Hardware& 
   // Each lane of such a chunk has registers of its own, and more threads hide more latency.
   if (form.across && (form.run_fold != nullptr || form.invariant != 0)) width = std::min(width, 4);
   // Narrower vectors are better than none.
-  return width >= 4 && length % width == width / 2 ? width / 2 : width;
+  if (width >= 4 && length % width == width / 2) return width / 2;
+  // Ragged chunks of outputs are stored an element at a time, which only longer sums hide.
+  return form.across && length % width != 0 && task.length() < 16 ? 1 : width;
 }
 
 /// Enough to keep 64 bytes in flight, unless that would make the kernel too long.
