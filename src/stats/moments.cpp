@@ -51,8 +51,12 @@ Tensor covariances(std::string_view name, const Tensor& m, const CovarianceOptio
   const Tensor trust = weights_from(options.aweights, "aweights must be 0 or more");
   const Tensor weights = weights_from(options.fweights, "fweights must be 0 or more") * trust;
   const Tensor total = weights.sum();
-  const Tensor centered = x - (x * weights).sum(1, true) / total;
-  return matmul(centered * weights, conjugated(centered.mT())) /
+  // Without weights it is a matrix times its own transpose, which takes less arithmetic.
+  const auto weighted = [&](const Tensor& y) {
+    return options.aweights || options.fweights ? y * weights : y;
+  };
+  const Tensor centered = x - weighted(x).sum(1, true) / total;
+  return matmul(weighted(centered), conjugated(centered.mT())) /
          maximum(total - (weights * trust).sum() * options.ddof / total, 0);
 }
 

@@ -246,3 +246,15 @@ def test_a_vector_times_a_large_matrix_is_split_along_its_sums(dtype):
     assert "split-K" in str(nw.explain_matmul(left, right))
     assert_exact(left @ right, a, b)
     assert_exact(right.T @ left.T, b.T, a.T)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "complex64", "int32"])
+def test_a_matrix_times_its_own_transpose_on_the_cpu(dtype):
+    a = whole(1, 603, 800, dtype=dtype, high=4)
+    x = put(a, "cpu")
+    exact = a.astype(np.result_type(a, float))
+    for left, right in [np.s_[:, :], np.s_[:, :]], [np.s_[::-1, 3:]] * 2, [np.s_[1:], np.s_[:-1]]:
+        assert_same(x[left] @ x[right].T, (exact[left] @ exact[right].T).astype(dtype))
+    out = nw.zeros((801, 803), dtype, device="cpu")
+    nw.matmul(x.T, x, out=out[1:, 2:-1])
+    assert_same(out, np.pad(exact.T @ exact, [(1, 0), (2, 1)]).astype(dtype))

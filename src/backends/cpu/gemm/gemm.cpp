@@ -9,6 +9,7 @@
 #include "backends/cpu/gemm/gemm_plan.h"
 #include "backends/cpu/gemm/interleaving.h"
 #include "backends/cpu/gemm/regions.h"
+#include "backends/cpu/gemm/symmetric.h"
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/map/evaluator.h"
 #include "backends/cpu/runtime/thread_pool.h"
@@ -312,6 +313,7 @@ bool is_batch_of_dots(const MatmulTask& task) {
 void matmul(const MatmulTask& task) {
   if (task.groups() != nullptr) return multiply_groups(task);
   if (suits_a_reduction(task) || is_batch_of_dots(task)) return run_dot_products(backend(), task);
+  if (multiply_symmetric(task)) return;
   const int64_t depth = split_k_depth(task);
   if (depth == 0) return multiply_blocks(task);
   run_split_k(backend(), task, depth,
