@@ -6,6 +6,7 @@
 #include "core/dtypes.h"
 #include "numweft/core/bindings.h"
 #include "numweft/manipulation.h"
+#include "ops/elementwise/elementwise.h"
 
 namespace numweft {
 namespace {
@@ -22,6 +23,18 @@ Tensor round_integers(const Tensor& x, int64_t digits) {
   return ((quotient + goes_up.astype(wide.dtype())) * unit).astype(x.dtype());
 }
 
+// clang-format off
+/// A number that overflows when it is scaled has no such decimals to lose.
+constexpr Elementwise kRoundScaled{.name = "round", .doc = "", .dtypes = Dtypes::kFloating,
+    .value = [](ir::Value x, ir::Value scale) {
+      const auto of_part = [factor = ir::real(scale)](ir::Value part) {
+        const ir::Value rounded = ir::rint(part * factor) / factor;
+        return ir::select(ir::isfinite(rounded), rounded, part);
+      };
+      return is_complex(x.type()) ? ir::complex(of_part(ir::real(x)), of_part(ir::imag(x))) : of_part(x);
+    }};
+// clang-format on
+
 Tensor round_floats(const Tensor& x, int64_t decimals) {
   const Tensor wide = astype(x, compute_dtype(x.dtype()), {.copy = false});
   const double scale = std::pow(10.0, std::abs(static_cast<double>(decimals)));
@@ -29,9 +42,7 @@ Tensor round_floats(const Tensor& x, int64_t decimals) {
     const Tensor units = round(wide / scale);
     return astype(scale > finfo(wide.dtype()).max ? units : units * scale, x.dtype(), {false});
   }
-  // A number that overflows when it is scaled has no such decimals to lose.
-  const Tensor rounded = round(wide * scale) / scale;
-  return astype(where(isfinite(rounded), rounded, wide), x.dtype(), {.copy = false});
+  return astype(apply_elementwise(kRoundScaled, {{wide, scale}}), x.dtype(), {.copy = false});
 }
 
 }  // namespace
