@@ -220,7 +220,7 @@ class Reducer {
 }  // namespace
 
 void reduce(const ReduceTask& given) {
-  if (locate_extremes(given)) return;
+  if (fold_at_once(given) || locate_extremes(given)) return;
   if (const std::unique_ptr<ReduceTask> shorter = decided(given)) return reduce(*shorter);
   const std::unique_ptr<ReduceTask> moved = with_columns_last(given);
   const ReduceTask& task = moved ? *moved : given;

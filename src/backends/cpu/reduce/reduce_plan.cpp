@@ -1,6 +1,7 @@
 #include "backends/cpu/reduce/reduce_plan.h"
 
 #include <algorithm>
+#include <array>
 #include <cstdlib>
 #include <optional>
 
@@ -171,6 +172,27 @@ bool has_plain_columns(const ReduceTask& task) {
 }
 
 }  // namespace
+
+bool fold_at_once(const ReduceTask& task) {
+  const ir::Reduction& reduction = *task.reduction;
+  const Access& input = task.operands[0];
+  const ir::Node& result = reduction.finish.nodes[reduction.finish.outputs[0]];
+  const int64_t length = task.shape.back();
+  if (length > kBlockSize || element_count(task.shape) != length || !input.in_memory() ||
+      !reduction.start.is_identity() || reduction.combine.output_count() != 1 ||
+      reduction.finish.output_count() != 1 || result.op != ir::Op::kInput || result.immediate != 0)
+    return false;
+  const RowsFolder fold = block_folder(task);
+  if (fold == nullptr) return false;
+  alignas(64) std::array<std::byte, kBlockSize * sizeof(ElementBits)> block;
+  const bool is_adjacent = input.strides.back() == 1;
+  if (!is_adjacent) {
+    strided_copy({block.data(), 0, 1}, {input.address(), 0, input.strides.back()}, 1, length,
+                 itemsize(input.dtype));
+  }
+  fold(task.operands[1].address(), is_adjacent ? input.address() : block.data(), 0, 1, length);
+  return true;
+}
 
 std::unique_ptr<ReduceTask> decided(const ReduceTask& task) {
   constexpr int64_t kLongVector = 16384;

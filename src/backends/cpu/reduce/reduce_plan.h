@@ -16,6 +16,10 @@ inline constexpr int64_t kRunLength = 16;
 /// The same for a `ColumnsFolder`, which has a tree of its own for each eight.
 inline constexpr int64_t kRunOfRows = 8 * kRunLength;
 
+/// Runs the task if it is one plain fold of one block, and says whether it did. Planning would
+/// take longer than that.
+bool fold_at_once(const ReduceTask& task);
+
 // These give null where they do not apply. They allocate, since GCC clears the whole of an empty
 // `optional`, and a task is many kilobytes.
 
