@@ -54,7 +54,7 @@ template <class Bits>
 Bits key_of_rank(const Bits* from, int64_t length, int64_t rank, const Keys<Bits> keys) {
   const Scratch scratch(length * sizeof(SortedKey<Bits>));
   auto* const parted = reinterpret_cast<SortedKey<Bits>*>(scratch.data());
-  for_each_index(length, [=](int64_t i) { parted[i] = keys(from[i]); });
+  keys.encode(from, parted, length);
   hwy::VQSelect(parted, length, rank, hwy::SortAscending());
   return static_cast<Bits>(parted[rank]);
 }

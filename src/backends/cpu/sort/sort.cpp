@@ -73,13 +73,13 @@ void sort_values(const Bits* from, Bits* to, int64_t length, const Keys<Bits> ke
     for (size_t key = 0; key + 1 < starts.size(); ++key)
       std::fill(sorted + starts[key], sorted + starts[key + 1], static_cast<Key>(key));
   } else {
-    for_each_index(length, [=](int64_t i) { sorted[i] = keys(from[i]); });
+    keys.encode(from, sorted, length);
     sort_keys(sorted, length, threads);
   }
   const std::array<Bits, 2> ambiguous{keys(0), keys(~Bits{0})};
   std::array<std::pair<Key*, Key*>, 2> runs;
   for (int i = 0; i < 2; ++i) runs[i] = std::equal_range(sorted, sorted + length, ambiguous[i]);
-  for_each_index(length, [=](int64_t i) { to[i] = keys.element(sorted[i]); });
+  keys.decode(sorted, to, length);
   for (int i = 0; i < 2 && keys.is_float(); ++i) {
     if (runs[i].first == runs[i].second) continue;
     std::copy_if(from, from + length, to + (runs[i].first - sorted),

@@ -11,6 +11,10 @@
 
 namespace numweft::cpu {
 
+/// The vector sort has no 8-bit keys.
+template <class Bits>
+using SortedKey = std::conditional_t<sizeof(Bits) == 1, uint16_t, Bits>;
+
 /// `ir::sort_key`, for elements that are held as `Bits`.
 template <class Bits>
 class Keys {
@@ -35,6 +39,10 @@ class Keys {
     return !is_float_ ? plain : plain >= kSign ? plain - kSign : kSign | (kSign - plain);
   }
 
+  /// The same two conversions for a row, which may be converted in place.
+  void encode(const Bits* from, SortedKey<Bits>* to, int64_t length) const;
+  void decode(const SortedKey<Bits>* from, Bits* to, int64_t length) const;
+
   bool is_float() const { return is_float_; }
 
  private:
@@ -46,10 +54,6 @@ class Keys {
   Bits largest_number_;
   Bits flipped_;
 };
-
-/// The vector sort has no 8-bit keys.
-template <class Bits>
-using SortedKey = std::conditional_t<sizeof(Bits) == 1, uint16_t, Bits>;
 
 template <class Visit>
 void visit_bits(DType dtype, const Visit& visit) {
