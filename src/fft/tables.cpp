@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <list>
 #include <mutex>
-#include <numbers>
 
 #include "base/memo_table.h"
 #include "core/recording.h"
@@ -24,15 +23,6 @@ struct Entry {
 };
 
 }  // namespace
-
-std::complex<double> root_of_unity(int64_t k, int64_t n) {
-  const int64_t quarters = (4 * k + n / 2) / n;
-  std::complex<double> root =
-      std::polar(1.0, std::numbers::pi / 2 * static_cast<double>(quarters * n - 4 * k) /
-                          static_cast<double>(n));
-  for (int64_t i = 0; i < quarters % 4; ++i) root = {root.imag(), -root.real()};
-  return root;
-}
 
 Tensor tabulate(int64_t count, FunctionRef<std::complex<double>(int64_t)> element) {
   Tensor table = empty({count}, {complex128, Device()});

@@ -7,11 +7,9 @@
 
 #include "base/function_ref.h"
 #include "numweft/tensor.h"
+#include "primitives/fft.h"
 
 namespace numweft::fft {
-
-/// exp(-2 pi i k / n), exact on the axes.
-std::complex<double> root_of_unity(int64_t k, int64_t n);
 
 /// The table that the literal `kind` and `n` name, with the complex dtype and the device of `like`.
 /// `make` gives it on the CPU.

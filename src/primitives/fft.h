@@ -5,6 +5,7 @@
 #include <array>
 #include <bit>
 #include <cmath>
+#include <complex>
 #include <numbers>
 #include <optional>
 
@@ -16,6 +17,16 @@ namespace numweft {
 inline constexpr std::array kFftRadices{4, 2, 3, 5, 7};
 
 enum class FftKind : uint8_t { kComplex, kFromReal, kToReal };
+
+/// exp(-2 pi i k / n), exact on the axes.
+inline std::complex<double> root_of_unity(int64_t k, int64_t n) {
+  const int64_t quarters = (4 * k + n / 2) / n;
+  std::complex<double> root =
+      std::polar(1.0, std::numbers::pi / 2 * static_cast<double>(quarters * n - 4 * k) /
+                          static_cast<double>(n));
+  for (int64_t i = 0; i < quarters % 4; ++i) root = {root.imag(), -root.real()};
+  return root;
+}
 
 /// The layout of the table of twiddle factors exp(-2 pi i k / n), for k below n. For a short
 /// transform the table lists them all. For a long one it has two levels, to stay small: the first

@@ -38,12 +38,8 @@ Limits unrolled_limits(const FftTask& task, const Hardware& hardware, int shared
       task.kind == FftKind::kToReal ? 32 << 10 : std::min(64 << 10, shared_bytes * 3 / 2);
   // The pass of a large prime needs the whole tile there, beside its roots.
   if (has_large_prime(task)) line_bytes = std::min(line_bytes, (shared_bytes - (2 << 10)) * 7 / 8);
-  // On WebGPU, tiles of half the size start in half the time, and run as fast unless they hold only
-  // one or two lines.
-  const bool has_long_lines = task.stride == 1 && task.length * size >= 8 << 10 &&
-                              task.length * size <= line_bytes && !hardware.is_software;
-  const int usual_bytes =
-      std::min(hardware.keeps_kernels || has_long_lines ? 32 << 10 : 16 << 10, line_bytes);
+  // On WebGPU, tiles of half the size start in half the time, and run about as fast.
+  const int usual_bytes = std::min(hardware.keeps_kernels ? 32 << 10 : 16 << 10, line_bytes);
   const int longest_column = std::min(2 * usual_bytes, line_bytes) / size / 8;
   // A tile of long columns may be as large as a line, which on an H100 is an eighth faster than
   // half that size.
@@ -114,6 +110,23 @@ bool has_aligned_pairs(const Tensor& x) {
          reinterpret_cast<uintptr_t>(address_of(x)) % itemsize(complex_dtype(x.dtype())) == 0;
 }
 
+/// Each unrolled kernel's table is kept as long as the kernel, and is smaller than its code.
+const Tensor& pass_twiddles_on(GpuBackend& backend, const FftForm& form) {
+  // They are never destroyed, as their devices may be gone by exit.
+  static auto& tables = *new MemoTable<Tensor>;
+  const MemoKey key(&backend, form.type, form.tile->length, form.tile->slots, form.has_filter);
+  return tables.get(key, [&] {
+    const std::vector<std::complex<double>> wide = pass_twiddles(form);
+    const std::vector<std::complex<float>> narrow(wide.begin(), wide.end());
+    // It must outlive any graph that is being captured, so it is not from `allocate_tensor`.
+    Tensor table = make_tensor(backend.allocate(std::ssize(wide) * itemsize(form.type)), backend,
+                               form.type, {{std::ssize(wide)}, {1}});
+    backend.upload(form.type == complex64 ? static_cast<const void*>(narrow.data()) : wide.data(),
+                   table);
+    return table;
+  });
+}
+
 void launch(GpuBackend& backend, const FftStage& stage, bool unrolls, int shared_bytes) {
   const FftTask& task = stage.task;
   const bool is_last = stage.span * stage.tile.length == task.length && task.stride == 1 &&
@@ -142,7 +155,9 @@ void launch(GpuBackend& backend, const FftStage& stage, bool unrolls, int shared
       .tile = unrolls ? std::optional(stage.tile) : std::nullopt};
   Arguments arguments;
   const int64_t groups = FftSkeleton::pass(arguments, form, stage);
-  if (!unrolls) {
+  if (unrolls) {
+    arguments.buffer(pass_twiddles_on(backend, form));
+  } else {
     for (const int count : FftPasses(stage.tile.length).counts) arguments.integer(count);
   }
   const MemoKey key("fft", form.kind, form.is_inverse, form.type, form.index_type, form.is_first,

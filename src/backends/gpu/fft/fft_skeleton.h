@@ -208,5 +208,9 @@ std::vector<int> prime_factors(int64_t length);
 /// A kernel for the form's tile, whose numbers are in registers. Only this one takes a filter, or a
 /// prime factor that is not a radix. For the latter, the whole tile must fit in shared memory.
 ir::Kernel build_unrolled_fft(const FftForm& form, int shared_bytes);
+/// The table that is that kernel's last argument. It has the twiddle factors of each pass in the
+/// order of the threads, since gathering them from the task's roots takes more of the cache's time
+/// than the data does.
+std::vector<std::complex<double>> pass_twiddles(const FftForm& form);
 
 }  // namespace numweft::gpu

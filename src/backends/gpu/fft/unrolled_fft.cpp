@@ -51,6 +51,8 @@ Numbers transformed(const Numbers& a) {
   return result;
 }
 
+int powers_of_two_below(int n) { return static_cast<int>(std::bit_width(n - 1U)); }
+
 /// Multiplies number r by `power(r)`, and by `common` if there is one. Only the powers of two are
 /// asked for, and the others are their products.
 void multiply_by_powers(std::span<Number> a, FunctionRef<Number(int)> power,
@@ -233,6 +235,7 @@ class UnrolledKernel {
     int span = 1;
     for (const int radix : radices_) {
       FftPasses(radix).rest > 1 ? run_prime_pass(radix, span) : run_pass(radix, span);
+      first_twiddle_ += span * powers_of_two_below(radix);
       span *= radix;
       most_held_ = std::max(most_held_, x_.size());
     }
@@ -324,7 +327,9 @@ class UnrolledKernel {
                       : span == part ? share.j
                                      : remainder(share.j, span);
       if (span > 1) {
-        multiply_by_powers(a, [&](int r) { return skeleton_.root(k * (part / span * r)); });
+        multiply_by_powers(a, [&](int r) {
+          return parts_of(twiddles_.load(k + (first_twiddle_ + span * powers_of_two_below(r))));
+        });
       } else if (!is_first_stage_) {
         multiply_by_powers(
             a, [&](int r) { return skeleton_.twiddle(share.slot, ir::like(k, r * part)); },
@@ -363,6 +368,9 @@ class UnrolledKernel {
   bool is_first_stage_ = form_.is_first;
   KernelBuilder builder_;
   FftSkeleton skeleton_;
+  /// See `pass_twiddles`. The current pass has those from `first_twiddle_` on.
+  ir::Memory twiddles_ = builder_.read_buffer(form_.type);
+  int first_twiddle_ = 0;
   std::vector<int> radices_;
   /// Shared memory has one element of padding after every so many, or none if this is zero.
   int padding_period_ = 0;
@@ -378,6 +386,23 @@ class UnrolledKernel {
 };
 
 }  // namespace
+
+std::vector<std::complex<double>> pass_twiddles(const FftForm& form) {
+  std::vector<int> radices = radices_of(*form.tile);
+  std::vector<std::complex<double>> table;
+  for (int turn = 0; turn < (form.has_filter ? 2 : 1); ++turn) {
+    int64_t span = 1;
+    for (const int radix : radices) {
+      for (int power = 1; power < radix; power *= 2) {
+        for (int k = 0; k < span; ++k)
+          table.push_back(root_of_unity(int64_t{k} * power, span * radix));
+      }
+      span *= radix;
+    }
+    std::ranges::reverse(radices);
+  }
+  return table;
+}
 
 ir::Kernel build_unrolled_fft(const FftForm& form, int shared_bytes) {
   return UnrolledKernel(form, shared_bytes).build();
