@@ -282,6 +282,7 @@ def test_whole_rows_are_summed_by_group(device, dtype, groups, rows, width):
 def test_one_group_has_most_rows(device, groups, width):
     rng = np.random.default_rng(width)
     keys = np.where(rng.random(6000) < 0.6, -7, rng.integers(groups, size=6000))
+    keys[::7] = 64
     values = rng.integers(-99, 99, (len(keys), width)).astype(np.float32)
     expected = np.ones((groups, width), np.float32)
     x = put(expected, device)
@@ -291,6 +292,17 @@ def test_one_group_has_most_rows(device, groups, width):
     keys[4321] = 2**33 + groups - 7
     with pytest.raises(IndexError, match=str(keys[4321])):
         nw.scatter_reduce(x, put(keys[:, None], device), put(values, device)).numpy()
+
+
+def test_several_common_groups_in_one_workgroup(device):
+    rng = np.random.default_rng(0)
+    # Among so many common keys, some have the same owner.
+    keys = rng.choice(rng.integers(5000, size=60), 30_000)
+    values = rng.integers(-99, 99, (len(keys), 40)).astype(np.float32)
+    expected = np.ones((5000, 40), np.float32)
+    x = put(expected, device)
+    np.add.at(expected, keys, values)
+    assert_same(nw.scatter_reduce(x, put(keys[:, None], device), put(values, device)), expected)
 
 
 def test_an_index_that_is_broadcast_along_rows_needs_no_offset_for_each_element(device):

@@ -33,49 +33,65 @@ class FewRowsKernel {
   ir::Kernel build() {
     copy_start();
     const ir::Variable noted(note_own_keys({}));
-    // A pass over all the rows costs about as much as windows for a sixteenth of them.
-    builder_.when(noted.get() > rows_ / 16 + 2 * ir::kGroupSize, [&] {
-      const Value common = checked_group(row_of(noted.get() / 2));
-      add_whole_group(common);
-      noted.set(note_own_keys(common));
+    constexpr int kMostCommonKeys = 3;
+    builder_.loop(0, zero_ + kMostCommonKeys, 1, [&](Value /*round*/) {
+      builder_.when(noted.get() > too_many_, [&] {
+        const Value common = checked_group(row_of(noted.get() / 2));
+        add_whole_group(common, noted.get());
+        noted.set(note_own_keys(common));
+      });
     });
     const Value owned = noted.get();
     builder_.loop(0, owned, ir::kGroupSize, [&](Value first) {
       sort_window(first, ir::minimum(owned - first, ir::kGroupSize));
       add_runs();
     });
-    return builder_.finish("add_few_rows");
+    return builder_.finish("add_few_rows", /*resident_groups=*/2);
   }
 
  private:
   Value place_of(Value group) const { return group * length_ + column_; }
 
+  /// Each round of the deal starts at a pseudorandom owner, or keys with a common factor would all
+  /// go to a few. `first` is the round's first group.
+  static Value rotation_of(Value first) {
+    return ir::bitcast(ir::bitcast(first, uint32) * 0x9E3779B1 >> 20, int32);
+  }
+  Value owns(Value group) const {
+    return ((group + rotation_of(group & (0 - owners_))) & (owners_ - 1)) == owner_;
+  }
+  Value own_group_from(Value first) const {
+    return first + ((owner_ - rotation_of(first)) & (owners_ - 1));
+  }
+
   Value checked_group(Value row) const {
     const Value group = keys_.load_displacement(keys_.offset({row}));
     return ir::select(group == IndexTask::kSkip, kNoGroup, ir::cast(group, int32));
   }
-  Values terms_of(Value row) const {
-    return values_.load_chunk(values_.offset({row, column_}), width_);
+  Values terms_of(Value row, Value column) const {
+    return values_.load_chunk(values_.offset({row, column}), width_);
   }
 
   void copy_start() {
     constexpr int kBatch = 4;
     const Value step = owners_ * kTeams;
-    builder_.loop(owner_ + team_ * owners_, copied_groups_, step * kBatch, [&](Value first) {
+    builder_.loop(team_ * owners_, copied_groups_, step * kBatch, [&](Value first) {
+      Values groups;
       std::vector<Values> rows;
       for (int i = 0; i < kBatch; ++i) {
-        const Value group = ir::select(first + step * i < copied_groups_, first + step * i, first);
-        rows.push_back(start_.load(place_of(group), width_));
+        groups.push_back(own_group_from(first + step * i));
+        const Value read = ir::select(groups[i] < copied_groups_, groups[i], first);
+        rows.push_back(start_.load(place_of(read), width_));
       }
       for (int i = 0; i < kBatch; ++i) {
-        builder_.when(has_column_ & (first + step * i < copied_groups_),
-                      [&] { table_.store(place_of(first + step * i), rows[i]); });
+        builder_.when(has_column_ & (groups[i] < copied_groups_),
+                      [&] { table_.store(place_of(groups[i]), rows[i]); });
       }
     });
   }
 
-  /// Returns how many keys are owned, besides those of a `finished` group. Their low bits decide,
-  /// so a bad key has an owner too, which checks it later.
+  /// Returns how many keys are owned, of which a `finished` group's are struck out. Their low bits
+  /// decide, so a bad key has an owner too, which checks it later.
   Value note_own_keys(std::optional<Value> finished) {
     const ir::Variable count(zero_);
     builder_.loop(0, turns_, 1, [&](Value turn) {
@@ -84,10 +100,10 @@ class FewRowsKernel {
         const Value row = turn * kTurn + thread_ + i * ir::kGroupSize;
         const Value key = ir::cast(keys_.load(keys_.offset({ir::minimum(row, rows_ - 1)})), int32);
         const Value group = key + (key >> 31 & groups_);
-        Value is_owned = (row < rows_) & ((group & (owners_ - 1)) == owner_);
-        if (finished) is_owned = is_owned & (group != *finished);
+        const Value is_owned = finished ? group != *finished : (row < rows_) & owns(group);
         bits = bits | ir::select(is_owned, ir::like(bits, 1 << i), 0);
       }
+      if (finished) bits = bits & notes_.load(thread_ * turns_ + turn);
       notes_.store(thread_ * turns_ + turn, bits | count.get() << kKeysInATurn);
       count.set(count.get() + count_ones(bits));
     });
@@ -119,35 +135,39 @@ class FewRowsKernel {
     return turn * kTurn + bit * ir::kGroupSize + thread;
   }
 
-  /// Adds the carries of later teams, up to the one numbered `last`.
-  void add_carries(const ir::Variables& sums, Value last) {
-    const auto add = [&](Value thread) {
-      ir::set(sums, add_each(ir::get(sums), carries_.load(thread * width_, width_)));
-    };
-    builder_.loop(thread_ + kLanes, (last + 1) * kLanes, kLanes, add, /*unroll=*/8);
-  }
-
-  /// Teams take turns at all the rows, and add up those of one group. This checks every key.
-  void add_whole_group(Value group) {
-    constexpr int kBatch = 8;
+  /// Adds up the rows of one group, among the `owned` ones, whose keys this checks. Here a thread
+  /// takes all of the workgroup's columns.
+  void add_whole_group(Value group, Value owned) {
+    constexpr int kBatch = 2;
     // Adding to -0 changes no value.
-    const Values nothing(width_, -builder_.constant(value_form_.dtype, 0));
+    const Values nothing(int64_t{kLanes} * width_, -builder_.constant(value_form_.dtype, 0));
     const ir::Variables sums = ir::make_variables(nothing);
-    builder_.loop(team_, rows_, kBatch * kTeams, [&](Value first) {
-      Values batch = nothing;
+    builder_.loop(thread_, owned, kBatch * ir::kGroupSize, [&](Value first) {
+      Values rows;
+      for (int i = 0; i < kBatch; ++i)
+        rows.push_back(row_of(ir::minimum(first + i * ir::kGroupSize, owned - 1)));
+      std::vector<Values> terms(kBatch);
       for (int i = 0; i < kBatch; ++i) {
-        const Value row = ir::minimum(first + i * kTeams, rows_ - 1);
-        const Value is_wanted = (first + i * kTeams < rows_) & (checked_group(row) == group);
-        batch = add_each(batch, select_each(is_wanted, terms_of(row), nothing));
+        for (int lane = 0; lane < kLanes; ++lane) {
+          const Value column = ir::minimum(first_column_ + lane * width_, length_ - width_);
+          std::ranges::copy(terms_of(rows[i], column), std::back_inserter(terms[i]));
+        }
       }
-      ir::set(sums, add_each(ir::get(sums), batch));
+      for (Value& row : rows) row = checked_group(row);
+      for (int i = 0; i < kBatch; ++i) {
+        const Value is_wanted = (first + i * ir::kGroupSize < owned) & (rows[i] == group);
+        ir::set(sums, add_each(ir::get(sums), select_each(is_wanted, terms[i], nothing)));
+      }
     });
-    carries_.store(thread_ * width_, ir::get(sums));
     builder_.barrier();
-    builder_.when((team_ == 0) & has_column_ & (group != kNoGroup), [&] {
-      add_carries(sums, zero_ + (kTeams - 1));
-      table_.store(place_of(group), add_each(table_.load(place_of(group), width_), ir::get(sums)));
-    });
+    const Values totals = Team(builder_, ir::kGroupSize, subgroup_).total(ir::get(sums), &add_each);
+    for (int lane = 0; lane < kLanes; ++lane) {
+      builder_.when((thread_ == lane) & has_column_ & (group != kNoGroup), [&] {
+        const auto own = totals.begin() + int64_t{lane} * width_;
+        table_.store(place_of(group),
+                     add_each(table_.load(place_of(group), width_), {own, own + width_}));
+      });
+    }
   }
 
   /// A stable sort by counting the entries that go before each.
@@ -181,7 +201,7 @@ class FewRowsKernel {
     std::vector<Values> sums;
     std::vector<Values> given;
     for (int i = 0; i < kLanes; ++i) {
-      sums.push_back(terms_of(rows[i]));
+      sums.push_back(terms_of(rows[i], column_));
       given.push_back(table_.load(
           place_of(ir::select(groups[i] == kNoGroup, owner_ % groups_, groups[i])), width_));
     }
@@ -202,7 +222,10 @@ class FewRowsKernel {
         const Value later = ir::minimum(end + step, kTeams - 1);
         end = ir::select(sorted_groups_.load(later * kLanes) <= groups.back(), later, end);
       }
-      add_carries(last, end);
+      const auto add_carry = [&](Value thread) {
+        ir::set(last, add_each(ir::get(last), carries_.load(thread * width_, width_)));
+      };
+      builder_.loop(thread_ + kLanes, (end + 1) * kLanes, kLanes, add_carry, /*unroll=*/8);
     });
     sums.back() = ir::get(last);
     for (int i = 0; i < kLanes; ++i) {
@@ -226,7 +249,9 @@ class FewRowsKernel {
   Value length_ = builder_.scalar(int32);
   /// How many workgroups share the table's rows. It is a power of two.
   Value owners_ = builder_.scalar(int32);
-  /// Which of those this is, and which columns it has.
+  /// A workgroup that owns more keys than this looks for a common one.
+  Value too_many_ = builder_.scalar(int32);
+  /// Which of the owners this is, and which columns it has.
   Values point_ = Unravel(builder_, 2, int32)(builder_.group());
   Operand keys_{builder_, key_form_, Operand::Role::kInput, 1, 0, int32};
   Operand values_{builder_, value_form_, Operand::Role::kInput, 2, 1, int32};
@@ -241,7 +266,8 @@ class FewRowsKernel {
   Value thread_ = builder_.thread();
   Value team_ = thread_ / kLanes;
   Value owner_ = point_[0];
-  Value wanted_column_ = (point_[1] * kLanes + (thread_ & (kLanes - 1))) * width_;
+  Value first_column_ = point_[1] * (kLanes * width_);
+  Value wanted_column_ = first_column_ + (thread_ & (kLanes - 1)) * width_;
   Value has_column_ = wanted_column_ < length_;
   Value column_ = ir::minimum(wanted_column_, length_ - width_);
 };
@@ -295,6 +321,7 @@ bool add_few_rows(GpuBackend& backend, const IndexTask& task) {
   for (const int64_t number :
        {rows, ceil_div(rows, kTurn), groups, copies ? groups : 0, length, owners})
     arguments.integer(number);
+  arguments.integer(rows / owners * 5 / 4 + ir::kGroupSize * 3 / 2);
   Unravel::pass(arguments, {owners, across}, int32);
   Operand::pass(arguments, keys);
   Operand::pass(arguments, values);
