@@ -61,7 +61,7 @@ class Queries {
 
 /// The first `levels` halvings use every `gap`th element. Those are in shared memory as a binary
 /// tree in breadth-first (Eytzinger) order, in which a level's nodes lie in different banks.
-ir::Kernel build_search(DType dtype, bool right, DType index_type) {
+ir::Kernel build_search(DType dtype, bool right, DType index_type, int most_nodes) {
   KernelBuilder builder;
   const Queries queries(builder, dtype, index_type);
   const Value length = builder.scalar(index_type);
@@ -70,7 +70,7 @@ ir::Kernel build_search(DType dtype, bool right, DType index_type) {
   const Value later_steps = builder.scalar(int32);
   const ir::Memory sorted = builder.read_buffer(dtype);
   const ir::Memory positions = builder.write_buffer(int64);
-  const ir::Memory tree = builder.shared(key_type_of(dtype), shared_keys_of(dtype));
+  const ir::Memory tree = builder.shared(key_type_of(dtype), most_nodes);
   const auto last_of_first = [&](Value count) {
     return ir::sort_key(sorted.load(ir::minimum(count, length) - 1), false);
   };
@@ -193,19 +193,23 @@ void GpuBackend::search(const Tensor& sorted, const Tensor& queries, bool right,
   Arguments arguments;
   const int64_t groups = pass_counts(arguments, queries.size(), int64_t{2} * hardware().processors,
                                      bits_in(sorted.size()));
+  // CUDA takes shared memory from the L1 cache, which serves a vector of this size better.
+  const bool needs_cache =
+      hardware().capability > 0 && sorted.nbytes() > 64 << 10 && sorted.nbytes() <= 1 << 20;
+  const int most_nodes = shared_keys_of(dtype) / (needs_cache ? 4 : 1);
   // Each workgroup loads its own tree, so they are few. A level is worth loading if it has no more
   // nodes than the workgroup has queries.
-  const int64_t levels = std::min(
-      bits_in(sorted.size()),
-      bits_in(std::min<int64_t>(2 * ceil_div(queries.size(), groups), shared_keys_of(dtype))) - 1);
+  const int64_t levels =
+      std::min(bits_in(sorted.size()),
+               bits_in(std::min<int64_t>(2 * ceil_div(queries.size(), groups), most_nodes)) - 1);
   const int64_t gap = ceil_div(sorted.size() + 1, int64_t{1} << levels);
   arguments.buffer(queries);
   for (const int64_t number : {sorted.size(), levels, gap, bits_in(gap - 1)})
     arguments.integer(number);
   arguments.buffer(sorted);
   arguments.buffer(positions);
-  kernel(MemoKey("search", dtype, right, index_type), [&] {
-    return build_search(dtype, right, index_type);
+  kernel(MemoKey("search", dtype, right, index_type, most_nodes), [&] {
+    return build_search(dtype, right, index_type, most_nodes);
   }).launch(groups, arguments);
 }
 
