@@ -79,6 +79,18 @@ def test_eigh_that_is_reduced_in_stages(device, dtype, small):
         assert_rebuilds(wide(vectors) * wide(values)[:, None] @ adjoint(wide(vectors)), a)
 
 
+def test_eigh_of_more_than_the_cache_holds(gpu, dtype, small):
+    if small or nw.describe_device(gpu).is_software:
+        pytest.skip("this would take a minute")
+    if gpu.startswith("webgpu") and dtype != "float32":
+        pytest.skip("each dtype takes seconds to compile")
+    root = normal(0, 3, 270, 270, dtype=dtype)
+    a = root + adjoint(root)
+    values, vectors = (part[-3:] for part in linalg.eigh(put(np.tile(a, (60, 1, 1)), gpu)))
+    assert_orthonormal(vectors)
+    assert_rebuilds(wide(vectors) * wide(values)[:, None] @ adjoint(wide(vectors)), a)
+
+
 def test_qr(device, dtype, choose):
     for m, n in choose([(70, 37), (19, 40), (300, 300), (1100, 50), (2500, 21), (9000, 70)], 2):
         a = hard(m, n, dtype)

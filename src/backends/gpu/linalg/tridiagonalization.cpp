@@ -2,6 +2,9 @@
 // over the matrix for each column. Every team works out the column and its reflector v for itself.
 // It subtracts the previous reflector's update from a few columns, and in the same pass multiplies
 // them by v. Only those products, p = A v, must wait for the next launch.
+//
+// While the matrix is larger than the cache, every second launch only reads it. That notes its
+// update, which the next launch subtracts again as it loads. The bits are the same.
 
 #include <algorithm>
 
@@ -23,10 +26,19 @@ enum Note : uint8_t {
   kNotes,
 };
 
+/// The most updates that the stored matrix lacks. Their vectors follow the notes. On an H100, the
+/// arithmetic of more costs what their stores would.
+constexpr int kMostDeferred = 1;
+
 class TridiagonalKernel : public PanelKernel {
  public:
-  TridiagonalKernel(const PanelTask& task, int team_size, int subgroup)
-      : PanelKernel(task), team_size_(team_size), team_(builder_, team_size, subgroup) {
+  /// `deferred` updates have not been stored yet. With `defers`, this launch's is one more.
+  TridiagonalKernel(const PanelTask& task, int team_size, int subgroup, int deferred, bool defers)
+      : PanelKernel(task),
+        team_size_(team_size),
+        deferred_(deferred),
+        defers_(defers),
+        team_(builder_, team_size, subgroup) {
     const Value teams = integer();
     const Value pieces = integer();
     side_length_ = integer();
@@ -81,7 +93,7 @@ class TridiagonalKernel : public PanelKernel {
       builder_.when(j_ > 0, [&] { panel_.store(item_, j_, j_ - 1, read(kNumbers, 2)); });
       builder_.when((next < side_length_) & (goes_on_ != 0), [&] {
         builder_.when(j_ > 0, [&] { panel_.store(item_, next, j_ - 1, at_next.v); });
-        panel_.store(item_, next, next, top);
+        defers_ ? defer(next, at_next) : panel_.store(item_, next, next, top);
         side_->store(item_, j_, 0, reflector.tau);
         write(kNumbers, 0, reflector.tau);
         write(kNumbers, 1, reflector.factor);
@@ -99,7 +111,26 @@ class TridiagonalKernel : public PanelKernel {
   };
 
   Value clamped(Value i) const { return least(i, side_length_ - 1); }
-  Value element(Value r, Value c) const { return panel_.load(item_, clamped(r), clamped(c)); }
+  std::vector<Pair> deferred_at(Value r) const {
+    std::vector<Pair> pairs;
+    for (int i = 0; i < deferred_; ++i) {
+      pairs.push_back({notes_->load(item_, 2 * (kNotes + i), clamped(r)),
+                       notes_->load(item_, 2 * (kNotes + i) + 1, clamped(r))});
+    }
+    return pairs;
+  }
+  void defer(Value r, const Pair& pair) const {
+    notes_->store(item_, 2 * (kNotes + deferred_), r, pair.v);
+    notes_->store(item_, 2 * (kNotes + deferred_) + 1, r, pair.w);
+  }
+  /// An element with the deferred updates, of which `row` and `column` have its part.
+  Value element(Value r, Value c, const std::vector<Pair>& row,
+                const std::vector<Pair>& column) const {
+    Value x = panel_.load(item_, clamped(r), clamped(c));
+    for (int i = 0; i < deferred_; ++i) x = updated(x, row[i], column[i]);
+    return x;
+  }
+  Value element(Value r, Value c) const { return element(r, c, deferred_at(r), deferred_at(c)); }
   Value read(Note note, const ir::Term& i) {
     const Value x = notes_->load(item_, (j_ & 1) * int{kNotes} + int{note}, i);
     return choose(j_ > 0, x, number(0));
@@ -146,14 +177,20 @@ class TridiagonalKernel : public PanelKernel {
   /// column j, and then of that column's squares.
   Values update_columns(const Pair& at_j, const std::vector<Pair>& across) {
     const ir::Variables sums = ir::make_variables(Values(kColumns + 1, number(0)));
+    Values columns;
+    for (int c = 0; c < kColumns; ++c) columns.push_back(left_ + c);
+    columns.push_back(j_);
+    std::vector<std::vector<Pair>> of_columns;
+    for (const Value column : columns) of_columns.push_back(deferred_at(column));
     for_rows_from(j_ + 2 * goes_on_, [&](const Values& rows) {
       std::vector<Pair> pairs;
       std::vector<Values> lines;
       for (const Value r : rows) {
         pairs.push_back(pair_at(r));
         Values& line = lines.emplace_back();
-        for (int c = 0; c < kColumns; ++c) line.push_back(element(r, left_ + c));
-        line.push_back(element(r, j_));
+        const std::vector<Pair> of_row = deferred_at(r);
+        for (int c = 0; c <= kColumns; ++c)
+          line.push_back(element(r, columns[c], of_row, of_columns[c]));
       }
       for (size_t i = 0; i < rows.size(); ++i) {
         builder_.when(rows[i] < side_length_, [&] {
@@ -163,11 +200,13 @@ class TridiagonalKernel : public PanelKernel {
           for (int c = 0; c < kColumns; ++c) {
             const Value a = updated(lines[i][c], pairs[i], across[c]);
             sums[c].set(ir::fma(conj(a), x, sums[c].get()));
+            if (defers_) continue;
             builder_.when(is_active_ & (left_ + c < side_length_),
                           [&] { panel_.store(item_, rows[i], left_ + c, a); });
           }
           builder_.when(is_leader_, [&] {
             write(kColumn, rows[i], x);
+            if (defers_) defer(rows[i], pairs[i]);
             builder_.when(j_ > 0, [&] { panel_.store(item_, rows[i], j_ - 1, pairs[i].v); });
           });
         });
@@ -177,6 +216,8 @@ class TridiagonalKernel : public PanelKernel {
   }
 
   int team_size_;
+  int deferred_;
+  bool defers_;
   Team team_;
   Value side_length_;
   Value j_;
@@ -209,13 +250,21 @@ void run_tridiagonalization(GpuBackend& backend, const PanelTask& task) {
   const DType dtype = task.panel.dtype();
   const int64_t n = shape[1];
   const int team = n <= 256 && shape[0] > 8 ? 32 : ir::kGroupSize;
-  const CompiledKernel& kernel = backend.kernel(
-      MemoKey("tridiagonalize", dtype, PanelKernel::index_type_of(task), team),
-      [&] { return TridiagonalKernel(task, team, backend.hardware().subgroup).build(); });
-  const Tensor notes =
-      allocate_tensor("eigh", {shape[0], 2 * kNotes, std::max<int64_t>(n, 3)}, dtype, backend);
+  const Tensor notes = allocate_tensor(
+      "eigh", {shape[0], 2 * (kNotes + kMostDeferred), std::max<int64_t>(n, 3)}, dtype, backend);
+  constexpr int64_t kCachedBytes = 32 << 20;
+  int deferred = 0;
   for (int64_t j = 0; j <= std::min(task.origin, n - 1); ++j) {
     const int64_t goes_on = j < task.origin ? 1 : 0;
+    const bool defers = deferred < kMostDeferred && j + 1 < std::min(task.origin, n - 1) &&
+                        shape[0] * (n - j) * (n - j) * itemsize(dtype) > kCachedBytes;
+    const CompiledKernel& kernel = backend.kernel(
+        MemoKey("tridiagonalize", dtype, PanelKernel::index_type_of(task), team, deferred, defers),
+        [&] {
+          return TridiagonalKernel(task, team, backend.hardware().subgroup, deferred, defers)
+              .build();
+        });
+    deferred = defers ? deferred + 1 : 0;
     const int64_t pieces = ceil_div(std::max<int64_t>(n - goes_on - j, 1), kColumns);
     Arguments arguments = PanelKernel::pass(task, {shape[0] * pieces, pieces, n, j, goes_on});
     MatrixOperand::pass(arguments, notes);
