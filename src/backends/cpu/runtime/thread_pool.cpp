@@ -38,15 +38,16 @@ constexpr int kRangesOfAThread = 4;
 struct alignas(64) Job {
   FunctionRef<void(int64_t, int64_t)> task;
   int64_t count;
-  int64_t range_length;
+  int ranges;
   /// The caller's floating-point mode, which the workers adopt. Other libraries set flush-to-zero
   /// per thread, and results must not depend on which thread computes them.
   femode_t float_mode{};
   std::atomic<bool> failed = false;
   std::exception_ptr error{};
 
-  void run(int64_t range) const {
-    task(range * range_length, std::min((range + 1) * range_length, count));
+  void run(int range) const {
+    const auto start = [&](int i) { return count / ranges * i + count % ranges * i / ranges; };
+    task(start(range), start(range + 1));
   }
 
   void attempt(FunctionRef<void()> work) {
@@ -131,12 +132,12 @@ struct Worker {
 class Pool {
  public:
   /// Runs the job, or returns false if the pool is busy with another.
-  bool try_run(Job& job, int ranges, int threads) {
+  bool try_run(Job& job, int threads) {
     if (busy_.exchange(true, std::memory_order_acquire)) return false;
     spawn(threads - 1);
     fegetmode(&job.float_mode);
-    const Notice notice{last_ticket_ += kRangesOfAThread, &job, ranges, threads};
-    const uint64_t goal = finished(threads) + ranges;
+    const Notice notice{last_ticket_ += kRangesOfAThread, &job, job.ranges, threads};
+    const uint64_t goal = finished(threads) + job.ranges;
     announce(notice);
     drain(notice, 0);
     // Only ranges that were claimed are waited for, not workers that are still waking up.
@@ -263,10 +264,11 @@ int cpu::threads_at_hand() { return Job::current != nullptr ? 1 : get_num_thread
 void cpu::parallel_ranges(int64_t count, int64_t grain, FunctionRef<void(int64_t, int64_t)> task) {
   if (count < 2 * grain || Job::current != nullptr) return task(0, count);
   const int threads = get_num_threads();
-  const int64_t most = std::min(count / grain, int64_t{kRangesOfAThread} * threads);
-  Job job{task, count, ceil_div(count, most)};
-  const auto ranges = static_cast<int>(ceil_div(count, job.range_length));
-  if (threads == 1 || !pool.try_run(job, ranges, std::min(threads, ranges))) {
+  auto ranges = static_cast<int>(std::min(count / grain, int64_t{kRangesOfAThread} * threads));
+  // With equal shares, no thread need take a range whose data is in another's cache.
+  if (ranges > threads && ranges < count) ranges -= ranges % threads;
+  Job job{task, count, ranges};
+  if (threads == 1 || !pool.try_run(job, std::min(threads, ranges))) {
     for (int i = 0; i < ranges; ++i) job.run(i);
   }
   if (job.error) std::rethrow_exception(job.error);
