@@ -224,3 +224,12 @@ def test_derivatives_of_half_spectra(device, n):
     (gradient,) = nw.vjp(nw.fft.rfft, x)[1](put(weights, device))
     assert_transform(gradient, (wide(weights) @ matrix.conj().T).real)
     assert_transform(nw.jvp(nw.vmap(nw.fft.rfft), (x,), (x,))[1], wide(a) @ matrix)
+
+
+@pytest.mark.parametrize("length", [540, 1690, 3000, 4064])
+def test_a_few_middling_lines_on_the_cpu(length):
+    x = np.random.default_rng(length).standard_normal((3, length))
+    spectrum = nw.fft.rfft(nw.asarray(x))
+    np.testing.assert_allclose(spectrum, np.fft.rfft(x), atol=1e-12)
+    np.testing.assert_allclose(nw.fft.irfft(spectrum), x, atol=1e-14)
+    np.testing.assert_allclose(nw.fft.ifft(nw.asarray(x + 1j)), np.fft.ifft(x + 1j), atol=1e-14)

@@ -67,7 +67,7 @@ void transform_short(const FftTask& task) {
     const Scratch memory((task.filter ? 2 : 1) * (n + kLanes<T>)*sizeof(N));
     N* const x = reinterpret_cast<N*>(memory.data());
     for (int64_t first = begin * kLanes<T>; first < end * kLanes<T>; first += kLanes<T>) {
-      const int64_t lines = std::min(kLanes<T>, task.lines - first);
+      const int64_t lines = std::min(end * kLanes<T>, task.lines) - first;
       (input.are_real ? load_lines<true, T>
                       : load_lines<false, T>)(&input[first].first->re, lines,
                                               (input.are_real ? 1 : 2) * input.length,
@@ -87,8 +87,8 @@ void transform_short(const FftTask& task) {
       store_spectra(task, *plan, result, output, first, lines);
     }
   };
-  parallel_ranges(ceil_div(task.lines, kLanes<T>), ceil_div(kFftGrain, kLanes<T> * n),
-                  transform_groups);
+  const int64_t groups = ceil_div(task.lines, kLanes<T>);
+  parallel_ranges(groups, grain_for(groups, plan->work()), transform_groups);
 }
 
 /// Lines that lie side by side go straight into the lanes.
@@ -123,20 +123,21 @@ void transform_strided(const FftTask& task) {
       N* x = columns.x;
       for (int64_t done = 0; done < count; done += kLanes<T>, x += columns.pitch()) {
         transform(*plan, x);
-        store_spectra(task, *plan, x, output, line + done, count - done);
+        store_spectra(task, *plan, x, output, line + done, last - line - done);
       }
     }
   };
-  parallel_ranges(ceil_div(task.lines, kLanes<T>), ceil_div(kFftGrain, kLanes<T> * n),
-                  transform_groups);
+  const int64_t groups = ceil_div(task.lines, kLanes<T>);
+  parallel_ranges(groups, grain_for(groups, plan->work()), transform_groups);
 }
 
 template <class T>
 void transform_all(const FftTask& task) {
   if (task.stride > 1) return transform_strided<T>(task);
   // Few lines would leave lanes or threads idle, where a line's own columns may fill them.
-  const bool fills_lanes = task.lines < 4 * kLanes<T> && task.length >= 512 &&
-                           task.length % (kLanes<T> * kLanes<T>) == 0;
+  const bool has_whole_vectors = task.length % (kLanes<T> * kLanes<T>) == 0;
+  const bool fills_lanes =
+      task.length >= 512 && task.lines < (has_whole_vectors ? 4 * kLanes<T> : kLanes<T>);
   task.length > TwiddleTable::kLongestListed || fills_lanes ? FourStepFft<T>(task).run()
                                                             : transform_short<T>(task);
 }

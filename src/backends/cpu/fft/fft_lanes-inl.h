@@ -14,6 +14,7 @@
 
 #include "backends/cpu/fft/fft_plan.h"
 #include "backends/cpu/runtime/cache.h"
+#include "backends/cpu/runtime/thread_pool.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace numweft::cpu::HWY_NAMESPACE {
@@ -26,8 +27,15 @@ using Complex = stockham::Complex<T>;
 template <class T>
 inline constexpr int64_t kLanes = hn::MaxLanes(hn::ScalableTag<T>());
 
-/// The numbers that are worth a thread.
-inline constexpr int64_t kFftGrain = 6144;
+/// The grain for `count` equal tasks, each of which takes as long as `vectors` of numbers do in a
+/// transform of a smooth length. The data moves between cores however few of them share it, so a
+/// job is left to one thread or else shared by all.
+inline int64_t grain_for(int64_t count, int64_t vectors) {
+  constexpr int64_t kLeastShared = 768;
+  constexpr int64_t kOfARange = 512;
+  if (count * vectors < kLeastShared) return count;
+  return std::clamp<int64_t>(count / threads_at_hand(), 1, ceil_div(kOfARange, vectors));
+}
 
 template <class T>
 Complex<T>* numbers_of(const Tensor& x) {
@@ -251,16 +259,19 @@ HWY_INLINE void transpose(typename Number<T>::Vector (&square)[kLanes<T>]) {
 
 /// Transposes `lines` consecutive lines of `length` reals into the lanes, where two of them make a
 /// number unless `kIsReal`. It may write zeros to as many numbers after those as there are lanes.
+/// `lines` counts all that this thread has left. Those after the lanes are prefetched, and no
+/// further ones, since another thread would have to take them back.
 template <bool kIsReal, class T>
 HWY_NOINLINE void load_lines(const T* first, int64_t lines, int64_t length, bool swaps,
                              Number<T>* x) {
+  const bool prefetches = lines > kLanes<T>;
   for (int64_t k = 0; k < length; k += kLanes<T>) {
     typename Number<T>::Vector square[kLanes<T>];
     const T* from = first + k;
 #pragma GCC unroll 16
     for (int i = 0; i < kLanes<T>; ++i) {
       square[i] = Number<T>::load_reals(from, length - k);
-      __builtin_prefetch(from + length * kLanes<T>, 0, 2);
+      if (prefetches) __builtin_prefetch(from + length * kLanes<T>, 0, 2);
       from += i + 1 < lines ? length : 0;
     }
     transpose<T>(square);
@@ -275,6 +286,7 @@ HWY_NOINLINE void load_lines(const T* first, int64_t lines, int64_t length, bool
 /// The reverse of that, where `element(k)` gives the numbers.
 template <class T>
 HWY_INLINE void store_lines(Complex<T>* first, int64_t lines, int64_t length, const auto& element) {
+  const bool prefetches = lines > kLanes<T>;
   for (int64_t k = 0; k < length; k += kLanes<T> / 2) {
     typename Number<T>::Vector square[kLanes<T>];
 #pragma GCC unroll 8
@@ -288,7 +300,7 @@ HWY_INLINE void store_lines(Complex<T>* first, int64_t lines, int64_t length, co
 #pragma GCC unroll 16
     for (int i = 0; i < kLanes<T>; ++i, to += 2 * length) {
       if (i < lines) Number<T>::store_reals(square[i], to, 2 * (length - k));
-      prefetch_for_writing(to + 2 * length * kLanes<T>);
+      if (prefetches) prefetch_for_writing(to + 2 * length * kLanes<T>);
     }
   }
 }

@@ -25,6 +25,13 @@ struct FftPlan {
   explicit FftPlan(int64_t given);
   static std::shared_ptr<const FftPlan> of(int64_t length);
 
+  /// The length, or more if large prime factors make the transform slower than others of it.
+  int64_t work() const {
+    int64_t slow_terms = 0;
+    for (const Pass& pass : passes) slow_terms += pass.radix > 8 ? pass.radix : 0;
+    return length + length * slow_terms / 32;
+  }
+
   int64_t length;
   std::vector<Pass> passes;
   /// Where each element of the spectrum ends up: its index with the digits reversed.

@@ -49,11 +49,12 @@ class FourStepFft {
   void run() const {
     // With fewer lines than threads, the lines are taken in turn, and each is transformed in
     // parallel.
-    const bool shares_lines = task_.lines < get_num_threads() && n_ >= kFftGrain;
+    const bool shares_lines = task_.lines < get_num_threads() && n_ >= kLeastSharedLength;
     const int rooms = task_.filter                                            ? 2
                       : task_.kind == FftKind::kToReal || output_.length < n_ ? 1
                                                                               : 0;
-    parallel_ranges(task_.lines, shares_lines ? task_.lines : ceil_div(kFftGrain, n_),
+    parallel_ranges(task_.lines,
+                    shares_lines ? task_.lines : grain_for(task_.lines, n_ / kLanes<T>),
                     [&](int64_t begin, int64_t end) {
                       const Scratch room(rooms * room_length() * sizeof(Complex<T>));
                       const Scratch lanes(shares_lines ? 0 : lane_bytes());
@@ -66,6 +67,7 @@ class FourStepFft {
 
  private:
   using N = Number<T>;
+  static constexpr int64_t kLeastSharedLength = 6144;
 
   int64_t room_length() const { return round_up(n_ + 1, kLanes<T>); }
   int64_t lane_bytes() const { return groups_ * (plan_->columns + 1) * sizeof(N); }
@@ -101,8 +103,8 @@ class FourStepFft {
     if (from_real) untangle(matrix, matrix, matrix[0], matrix[0], is_shared);
   }
 
-  /// Calls `work` with each batch of columns and the first one's number. If the caller has no
-  /// memory for the lanes, the batches are shared among threads.
+  /// Calls `work` with each batch of columns, the first one's number, and where the thread's
+  /// columns end. If the caller has no memory for the lanes, the batches are shared among threads.
   void for_columns(int64_t height, std::byte* lanes, const auto& work) const {
     const int64_t width = n_ / height;
     const auto run = [&](int64_t begin, int64_t end, std::byte* memory) HWY_ATTR {
@@ -110,20 +112,20 @@ class FourStepFft {
       for (int64_t first = begin * kLanes<T>; first < last; first += groups_ * kLanes<T>) {
         work(Columns<T>{reinterpret_cast<N*>(memory), height, width,
                         std::min(groups_ * kLanes<T>, last - first)},
-             first);
+             first, last);
       }
     };
     if (lanes != nullptr) return run(0, ceil_div(width, kLanes<T>), lanes);
-    parallel_ranges(ceil_div(width, kLanes<T>), ceil_div(kFftGrain / 2, kLanes<T> * height),
-                    [&](int64_t begin, int64_t end) {
-                      const Scratch own(lane_bytes());
-                      run(begin, end, own.data());
-                    });
+    const int64_t groups = ceil_div(width, kLanes<T>);
+    parallel_ranges(groups, grain_for(groups, height), [&](int64_t begin, int64_t end) {
+      const Scratch own(lane_bytes());
+      run(begin, end, own.data());
+    });
   }
 
   void first_step(const Lines<T>& from, Complex<T>* to, bool swaps, std::byte* lanes) const {
     const int64_t rows = plan_->rows;
-    for_columns(rows, lanes, [&](const Columns<T> columns, int64_t first) HWY_ATTR {
+    for_columns(rows, lanes, [&](const Columns<T> columns, int64_t first, int64_t last) HWY_ATTR {
       const Complex<T>* const factors = from.factors != nullptr ? from.factors + first : nullptr;
       const int64_t length = from.length - first;
       const auto load = [&](const auto* line) HWY_ATTR {
@@ -141,35 +143,35 @@ class FourStepFft {
            column += kLanes<T>, x += columns.pitch()) {
         transform(plan_->down, x);
         const Complex<T>* const of_group = &plan_->of_groups[column / kLanes<T> * rows];
-        store_lines<T>(to + column * rows, first + columns.count - column, rows,
-                       [=](int64_t k) HWY_ATTR {
-                         const T* const own = of_lanes + 2 * k * kLanes<T>;
-                         const N of_lane{N::load_reals(own, kLanes<T>),
-                                         N::load_reals(own + kLanes<T>, kLanes<T>)};
-                         return k == 0 ? x[0] : x[places[k]] * (of_lane * N::all(of_group[k]));
-                       });
+        store_lines<T>(to + column * rows, last - column, rows, [=](int64_t k) HWY_ATTR {
+          const T* const own = of_lanes + 2 * k * kLanes<T>;
+          const N of_lane{N::load_reals(own, kLanes<T>), N::load_reals(own + kLanes<T>, kLanes<T>)};
+          return k == 0 ? x[0] : x[places[k]] * (of_lane * N::all(of_group[k]));
+        });
       }
     });
   }
 
   void second_step(const Complex<T>* matrix, const Lines<T>& to, T scale, bool swaps,
                    std::byte* lanes) const {
-    for_columns(plan_->columns, lanes, [&](const Columns<T> columns, int64_t first) HWY_ATTR {
-      const Complex<T>* const from = matrix + first;
-      columns.each(from, [=](int64_t at, int64_t count, N* x, int64_t row)
-                             HWY_ATTR { x[row] = N::load(from + at, count); });
-      for (int64_t group = 0; group * kLanes<T> < columns.count; ++group)
-        transform(plan_->across, columns.x + group * columns.pitch());
-      const int32_t* const places = plan_->across.places.data();
-      Complex<T>* const line = to.first + first;
-      const Complex<T>* const factors = to.factors != nullptr ? to.factors + first : nullptr;
-      const int64_t length = to.length - first;
-      columns.each(line, [=](int64_t at, int64_t count, const N* x, int64_t row) HWY_ATTR {
-        count = std::min(count, length - at);
-        const N z = x[places[row]].swapped_if(swaps).scaled(scale);
-        (factors != nullptr ? z * N::load(factors + at, count) : z).store(line + at, count);
-      });
-    });
+    for_columns(
+        plan_->columns, lanes,
+        [&](const Columns<T> columns, int64_t first, int64_t /*last*/) HWY_ATTR {
+          const Complex<T>* const from = matrix + first;
+          columns.each(from, [=](int64_t at, int64_t count, N* x, int64_t row)
+                                 HWY_ATTR { x[row] = N::load(from + at, count); });
+          for (int64_t group = 0; group * kLanes<T> < columns.count; ++group)
+            transform(plan_->across, columns.x + group * columns.pitch());
+          const int32_t* const places = plan_->across.places.data();
+          Complex<T>* const line = to.first + first;
+          const Complex<T>* const factors = to.factors != nullptr ? to.factors + first : nullptr;
+          const int64_t length = to.length - first;
+          columns.each(line, [=](int64_t at, int64_t count, const N* x, int64_t row) HWY_ATTR {
+            count = std::min(count, length - at);
+            const N z = x[places[row]].swapped_if(swaps).scaled(scale);
+            (factors != nullptr ? z * N::load(factors + at, count) : z).store(line + at, count);
+          });
+        });
   }
 
   /// Converts between a real signal's spectrum and that of the half-length complex transform, in
@@ -195,7 +197,7 @@ class FourStepFft {
         own.untangled(mirror, roots, tangles).store(to + k, kLanes<T>);
       }
     };
-    parallel_ranges(vectors, is_shared ? kFftGrain / 2 / kLanes<T> : vectors, do_pairs);
+    parallel_ranges(vectors, is_shared ? grain_for(vectors, 2) : vectors, do_pairs);
   }
 
   const FftTask& task_;
