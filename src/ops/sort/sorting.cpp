@@ -194,7 +194,10 @@ TopKResult topk(const Tensor& x, int64_t k, const TopKOptions& options) {
     fail<ValueError>("topk: k is {}, but the axis has {} elements", k, length);
   // Selecting the top k first pays only if it leaves much less to sort.
   constexpr int64_t kShortRow = 256;
-  const bool selects = length > kShortRow && k <= length / 4;
+  const bool is_short = length <= kShortRow;
+  const bool selects = is_short
+                           ? !capabilities_of(x).queues_work && length >= 64 && k <= length / 32
+                           : k <= length / 4;
   const TopKResult chosen = selects ? select_first(rows, k, options.largest) : TopKResult{rows, {}};
   const TopKResult sorted = sort_with_indices(chosen.values, options.largest);
   const auto finish = [&](const Tensor& all) {

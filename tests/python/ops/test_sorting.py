@@ -174,3 +174,24 @@ def test_argsort_of_keys_that_differ_only_in_their_last_bits(descending):
     a[::7] = rng.standard_normal(a[::7].size)
     found = nw.argsort(nw.array(a), descending=descending)
     assert np.array_equal(found.numpy(), np.argsort(-a if descending else a, stable=True))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "uint8", "int64"])
+@pytest.mark.parametrize(
+    ("length", "k"), [(64, 2), (237, 7), (500, 1), (500, 15), (4500, 64), (9000, 20)]
+)
+def test_the_top_few_of_rows_with_ties_and_with_trends(length, k, dtype):
+    rng = np.random.default_rng(k)
+    rising = np.arange(length) * 255 // length
+    rows = [
+        *rng.integers(256, size=(3, length)),
+        rising,
+        rising[::-1],
+        rising * 0,
+        rising * 0 + 255,
+    ]
+    a = np.stack(rows).astype(dtype)
+    expected = np.argsort(-a.astype(np.float64), stable=True)[:, :k]
+    values, indices = nw.topk(nw.asarray(a), k)
+    assert_same(indices, expected)
+    assert_same(values, np.take_along_axis(a, expected, 1))

@@ -9,45 +9,12 @@
 #include <vector>
 
 #include "backends/cpu/runtime/memory.h"
+#include "backends/cpu/sort/select_few.h"
 #include "backends/cpu/sort/sort_keys.h"
 #include "primitives/host_mask.h"
 
 namespace numweft::cpu {
 namespace {
-
-/// For a small count: collects the elements that beat the current k-th best, and cuts the list back
-/// to `count` whenever it has doubled.
-template <class Bits>
-void select_indices(const Bits* from, int64_t length, int64_t* indices, int64_t count,
-                    const Keys<Bits> keys) {
-  constexpr int64_t kBlock = 32;
-  std::vector<std::pair<Bits, int64_t>> best;
-  best.reserve(2 * count + kBlock);
-  std::array<Bits, kBlock> block;
-  const auto keep_best = [&] {
-    std::ranges::nth_element(best, best.begin() + count - 1);
-    best.resize(count);
-    return best.back().first;
-  };
-  for (int64_t i = 0; i < count; ++i) best.emplace_back(keys(from[i]), i);
-  Bits bar = keep_best();
-  for (int64_t first = count; first < length; first += kBlock) {
-    const int64_t end = std::min(first + kBlock, length);
-    // Most blocks hold no candidate, which this vectorised loop finds out quickly.
-    Bits beats = 0;
-    for (int64_t i = first; i < end; ++i) {
-      block[i - first] = keys(from[i]);
-      beats |= block[i - first] < bar ? 1 : 0;
-    }
-    for (int64_t i = first; beats != 0 && i < end; ++i) {
-      if (block[i - first] < bar) best.emplace_back(block[i - first], i);
-    }
-    if (std::ssize(best) >= 2 * count) bar = keep_best();
-  }
-  keep_best();
-  std::ranges::transform(best, indices, &std::pair<Bits, int64_t>::second);
-  std::sort(indices, indices + count);
-}
 
 /// The key that would sort to the place `rank`.
 template <class Bits>
@@ -133,10 +100,10 @@ void select(const SortTask& task) {
     parallel_ranges(task.rows(), grain_of(task), [&](int64_t begin, int64_t end) {
       for (int64_t row = begin; row < end; ++row) {
         const int64_t count = task.indices->shape().back();
-        (count > task.length() / 64
+        (count > std::max(task.length() / 64, std::min<int64_t>(task.length() / 16, 64))
              ? select_many_indices<Bits>
-             : select_indices<Bits>)(row_of<Bits>(task.input, row), task.length(),
-                                     row_of<int64_t>(*task.indices, row), count, keys);
+             : select_few_indices<Bits>)(row_of<Bits>(task.input, row), task.length(),
+                                         row_of<int64_t>(*task.indices, row), count, keys);
         fetch_values<Bits>(task, row);
       }
     });

@@ -67,7 +67,7 @@ void visit_bits(DType dtype, const Visit& visit) {
 
 template <class T>
 T* row_of(const Tensor& x, int64_t row) {
-  return static_cast<T*>(x.data()) + row * x.shape().back();
+  return reinterpret_cast<T*>(address_of(x)) + row * x.shape().back();
 }
 
 /// Calls `visit` for each index of a row, on several threads if they are free and it is long.
