@@ -292,9 +292,11 @@ bool GpuBackend::rows(const RowsTask& task) {
   const bool fills_device = element_count(task.shape) >= int64_t{16384} * hardware().processors;
   const bool has_spare_threads = fills_device && !hardware().is_software;
   const int elements = has_spare_threads ? 16 : std::min(16, kUsualChunksPerThread * width);
-  int64_t team = std::clamp<int64_t>(
-      power_of_two_above(ceil_div(count, elements / width)),
-      std::min<int64_t>(power_of_two_above(count), fills_device ? 8 : 32), ir::kGroupSize);
+  // Eight threads that store single elements would leave most of their sectors partly written.
+  const int fewest = !fills_device ? 32 : width == 1 && count > 64 ? 16 : 8;
+  int64_t team =
+      std::clamp<int64_t>(power_of_two_above(ceil_div(count, elements / width)),
+                          std::min<int64_t>(power_of_two_above(count), fewest), ir::kGroupSize);
   // Half the team does better where it would be poorly filled, or each load is of one element.
   if (has_spare_threads && team > 32 && count * width <= team / 2 * kMostElementsPerThread &&
       (width == 1 || 4 * count <= 3 * team * (elements / width)))
