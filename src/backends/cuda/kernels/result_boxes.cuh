@@ -9,8 +9,11 @@
 NUMWEFT_DEVICE void finish_box(Sum* sums, const GemmProblem& problem, const Tile& tile, int row,
                                int column, int columns = kBoxColumns) {
   const int lane = threadIdx.x % 32;
+  // With `columns` as its bound, a long epilogue would keep this loop from being unrolled, and the
+  // sums would go to local memory.
 #pragma unroll
-  for (int i = 0; i < columns / 2; ++i) {
+  for (int i = 0; i < kBoxColumns / 2; ++i) {
+    if (i >= columns / 2) continue;
     sums[i] = finish(sums[i], {problem, tile, row + lane / 4 + (i & 2) * 4,
                                column + i / 4 * 8 + lane % 4 * 2 + i % 2});
   }
