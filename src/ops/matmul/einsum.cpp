@@ -72,7 +72,10 @@ struct Term {
   Tensor array;
   Dims labels;
 
-  Tensor in_order(const Dims& order) const {
+  /// The array with its axes in this order, and no new view if they are so already.
+  Tensor in_order(const Dims& order) const { return order == labels ? array : permuted(order); }
+
+  Tensor permuted(const Dims& order) const {
     Dims axes;
     for (const int64_t label : order)
       axes.push_back(std::ranges::find(labels, label) - labels.begin());
@@ -105,6 +108,7 @@ class Contraction {
   }
 
   Tensor run(const EinsumOptions& options) {
+    const bool was_one_array = terms_.size() == 1;
     for (size_t i = 0; i < terms_.size(); ++i) sum_all_but(terms_[i], needed_beside(i, i));
     if (!options.path.empty() && options.path.size() + 1 != terms_.size())
       fail<ValueError>("einsum: a path for {} arrays has {} pairs, not {}", terms_.size(),
@@ -125,7 +129,7 @@ class Contraction {
       terms_.erase(terms_.begin() + std::min(i, j));
       terms_.push_back(std::move(product));
     }
-    return terms_[0].in_order(result_);
+    return was_one_array ? terms_[0].permuted(result_) : terms_[0].in_order(result_);
   }
 
  private:
@@ -142,7 +146,7 @@ class Contraction {
                          size != own ? own : known, size);
       }
       if (size != 1) known = size;
-      ++counts_[labels[d]];
+      if (counts_[labels[d]]++ == 0) labels_.push_back(static_cast<int>(labels[d]));
     }
     terms_.push_back({x, labels});
   }
@@ -194,14 +198,14 @@ class Contraction {
 
   double volume_of(const LabelSet& set) const {
     double volume = 1;
-    for (int label = 0; label < kLabelCount; ++label)
-      volume *= set[label] ? static_cast<double>(sizes_[label]) : 1;
+    for (const int label : labels_) volume *= set[label] ? static_cast<double>(sizes_[label]) : 1;
     return volume;
   }
 
   /// Of the pairs that share a label, that which frees the most memory, and then takes the least
   /// work.
   std::pair<int64_t, int64_t> best_pair() const {
+    if (terms_.size() == 2) return {0, 1};
     std::tuple<bool, double, double, size_t, size_t> best{true, INFINITY, 0, 0, 1};
     for (size_t j = 1; j < terms_.size(); ++j) {
       for (size_t i = 0; i < j; ++i) {
@@ -234,6 +238,12 @@ class Contraction {
     const Dims summed = among(a.labels, shared & ~kept);
     const Dims rows = among(a.labels, ~shared);
     const Dims columns = among(b.labels, ~shared);
+    const Dims labels = joined_labels(joined_labels(batch, rows), columns);
+    if (rows.size() == 1 && columns.size() == 1 && summed.size() == 1) {
+      return {matmul(a.in_order(joined(batch, {rows[0], summed[0]})),
+                     b.in_order(joined(batch, {summed[0], columns[0]}))),
+              labels};
+    }
     const auto matrices = [&](const Term& term, const Dims& outer) {
       return term.in_order(joined_labels(joined_labels(batch, outer), summed))
           .reshape(joined_labels(
@@ -241,7 +251,6 @@ class Contraction {
     };
     const Tensor left = matrices(a, rows);
     const Tensor right = matrices(b, columns).mT();
-    const Dims labels = joined_labels(joined_labels(batch, rows), columns);
     return {(summed.empty() ? left * right : matmul(left, right)).reshape(shape_of(labels)),
             labels};
   }
@@ -249,6 +258,8 @@ class Contraction {
   std::vector<Term> terms_;
   std::array<int64_t, kLabelCount> sizes_{};
   std::array<int, kLabelCount> counts_{};
+  /// The labels that occur.
+  detail::InlineVector<int, kLabelCount> labels_;
   Dims result_;
 };
 
