@@ -43,6 +43,16 @@ TEST_P(OnArchitecture, WarpsTakeTheOtherInputs) {
   EXPECT_GE(card.compiled(), 1);
 }
 
+TEST_P(OnArchitecture, ProductsOfSmallMatricesAreCompact) {
+  for (const DType dtype : {float16, float32, float64}) {
+    const Tensor a = card.array({4000, 37, 7}, dtype);
+    const Tensor b = card.array({4000, 7, 45}, dtype);
+    const bool is_taken = GetParam() == 80 || is_hopper() || (GetParam() > 80 && dtype == float16);
+    EXPECT_EQ(explain_matmul(a, b).detail.find("compact=") != std::string::npos, is_taken);
+    if (is_taken) matmul(a, b);
+  }
+}
+
 TEST_P(OnArchitecture, LargeFloat64ProductsAreEmulated) {
   const Tensor x = card.array({8192, 8192}, float64);
   EXPECT_TRUE(explain_matmul(x, x).detail.ends_with("moduli=15"));
@@ -126,6 +136,15 @@ TEST(OnHopper, AShortLastWaveUsesStreamK) {
   EXPECT_EQ(card.compiled(), 1);
 }
 
+TEST(OnHopper, FourBlocksShareLinesThatStraddleCacheLines) {
+  ImaginaryCard card(90);
+  const Tensor a = card.array({2560, 3000}, bfloat16);
+  const Tensor b = card.array({3000, 200}, bfloat16);
+  EXPECT_NE(explain_matmul(a, b).detail.find("cluster=4"), std::string::npos);
+  matmul(a, b);
+  EXPECT_EQ(card.compiled(), 1);
+}
+
 TEST(OnHopper, ATileIsAsWideAsFillsTheLastWave) {
   ImaginaryCard card(90);
   const Tensor a = card.array({1536, 4096}, bfloat16);
@@ -197,6 +216,9 @@ TEST_P(OnArchitecture, OtherProductsCompile) {
   if (is_hopper()) {
     scaled_matmul(bytes, bytes.mT(), card.array({2048, 16}, float32), card.array({16, 16}, float32),
                   {bfloat16});
+    // This one has a fitted width.
+    scaled_matmul(card.array({1504, 832}, float8_e4m3fn),
+                  card.array({480, 832}, float8_e4m3fn).mT(), 1, 1, {bfloat16});
     for (const char* precision : {"high", "tf32"}) matmul(x, x.mT(), {.precision = precision});
     matmul(card.array({2047, 2048}, int8), card.array({2047, 2048}, int8).mT(),
            {.out_dtype = int32});

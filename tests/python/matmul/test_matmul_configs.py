@@ -55,7 +55,9 @@ def test_epilogues(gpu, monkeypatch, shard, n):
     arrays = [whole(i, *shape, dtype="float16") for i, shape in enumerate(shapes)]
     x, weight, bias, residual = (put(a, gpu) for a in arrays)
     expected = (wide(x) @ wide(weight).T + wide(bias)).clip(min=0) + wide(residual)
-    for name in configurations(monkeypatch, x, weight.T, None)[shard::SHARDS]:
+    # The compact kernel has many configurations, and tests of its own.
+    names = [n for n in configurations(monkeypatch, x, weight.T, None) if "compact" not in n]
+    for name in names[shard::SHARDS]:
         monkeypatch.setenv(VARIABLE, name)
         result = nw.nn.linear(x, weight, bias, activation="relu", residual=residual)
         assert_same(result, expected.astype("float16"))
@@ -193,6 +195,40 @@ def test_tiles_of_fitted_widths(hopper, monkeypatch, m, n, result):
     for name in fitted:
         monkeypatch.setenv(VARIABLE, name)
         assert_same(nw.nn.linear(x, weight, bias.astype(result)), expected)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "options"),
+    [
+        ("float8_e4m3fn", {"precision": "tf32", "out_dtype": "bfloat16"}),
+        ("float8_e5m2", {"precision": "tf32", "out_dtype": "float32"}),
+        ("int8", {"out_dtype": "int32"}),
+        ("uint8", {"out_dtype": "uint32"}),
+    ],
+)
+def test_fitted_widths_of_8_bits(hopper, monkeypatch, dtype, options):
+    a, b = whole(1, 1416, 400, dtype=dtype), whole(2, 400, 1100, dtype=dtype)
+    x, y = put(a, hopper), LAYOUTS["columns"](b, hopper)
+    expected = exact_product(a, b, options["out_dtype"])
+    names = configurations(monkeypatch, x, y, "wgmma", **options)
+    fitted = [name for name in names if int(name.split("x")[1]) % 64 != 0]
+    assert fitted
+    for name in fitted:
+        monkeypatch.setenv(VARIABLE, name)
+        assert_same(nw.matmul(x, y, kernel="wgmma", **options), expected)
+
+
+@pytest.mark.parametrize("layout", ["rows", "columns"])
+@pytest.mark.parametrize(("m", "n"), [(696, 776), (72, 40)])
+def test_clusters_of_four(hopper, monkeypatch, layout, m, n):
+    # Some blocks of the last clusters have no rows, or no columns to load.
+    a, b = whole(1, m, 1000, dtype="float16"), whole(2, 1000, n, dtype="float16")
+    x, y = LAYOUTS[layout](a, hopper), LAYOUTS[layout](b, hopper)
+    names = [name for name in configurations(monkeypatch, x, y, "wgmma") if "cluster=4" in name]
+    assert names
+    for name in names:
+        monkeypatch.setenv(VARIABLE, name)
+        assert_exact(nw.matmul(x, y, kernel="wgmma"), a, b)
 
 
 @pytest.mark.parametrize("shard", range(4))

@@ -66,7 +66,7 @@ def test_the_rows_after_whole_waves_of_float64_tiles(hopper, monkeypatch):
     ]
     x, weight, residual = (put(a, hopper) for a in arrays)
     names = configurations_of(monkeypatch, lambda: nw.explain_matmul(x, weight.T))
-    [name] = [name for name in names if "tail-split-k" in name]
+    [name] = [name for name in names if name.startswith("128x128x") and "tail-split-k" in name]
     monkeypatch.setenv(VARIABLE, name)
     assert_exact(x @ weight.T, arrays[0], arrays[1].T)
     expected = (arrays[0] @ arrays[1].T).clip(min=0) + arrays[2]

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <limits>
 #include <numeric>
 
+#include "backends/cuda/gemm/compact_choice.h"
 #include "backends/cuda/gemm/tensor_cores.h"
 #include "backends/cuda/gemm/warp_choice.h"
 #include "backends/cuda/ozaki/ozaki.h"
@@ -36,7 +38,8 @@ constexpr std::array kWgmmaConfigs{
     wgmma(256, 128, 2, false), wgmma(128, 192, 1, false), wgmma(128, 192, 2, false),
     wgmma(128, 128, 1, false), wgmma(128, 128, 2, false), wgmma(128, 128, 1, true),
     wgmma(128, 128, 2, true),  wgmma(128, 64, 1, false),  wgmma(64, 256, 1, true),
-    wgmma(64, 128, 1, true),   wgmma(64, 64, 1, true)};
+    wgmma(64, 128, 1, true),   wgmma(64, 64, 1, true),    wgmma(64, 128, 4, true),
+    wgmma(128, 128, 4, false)};
 
 constexpr std::array kSparseWgmmaConfigs{
     wgmma(128, 256, 1, false, 64), wgmma(128, 256, 2, false, 64), wgmma(256, 128, 1, false, 64),
@@ -123,6 +126,18 @@ double straddling(const OperandLayout& layout, const InputForm& form) {
   return 2 - static_cast<double>(common) / 128;
 }
 
+/// A cluster of four pays where TMA is slow to load b, since its blocks share that work. A group of
+/// multiprocessors may have two that no such cluster can use, so it is only for a single wave.
+bool suits_cluster_of_four(const GemmConfig& config, const GemmChooser& chooser,
+                           double straddling_of_b) {
+  constexpr int kUnusedProcessors = 16;
+  const MatmulTask& task = chooser.task();
+  const int64_t blocks =
+      4 * gpu::rows_of_tiles(task, int64_t{4} * config.rows) * ceil_div(task.n, config.columns);
+  return straddling_of_b > 1.5 && task.a.is<Strided>() &&
+         blocks <= chooser.hardware().processors - kUnusedProcessors;
+}
+
 // Fitted to `python -m bench.configs` on an H100 and an H200.
 gpu::TileCost wgmma_cost(const GemmConfig& config, const MatmulTask& task, const InputForm& form,
                          std::array<double, 2> straddlings, const gpu::Hardware& hardware) {
@@ -153,18 +168,23 @@ gpu::TileCost wgmma_cost(const GemmConfig& config, const MatmulTask& task, const
   const double terms = task.epilogue().formula != nullptr
                            ? static_cast<double>(task.epilogue().formula->nodes.size())
                            : 0;
-  const double storing = std::max(rows, config.rows / 2.0) * columns * (1.0 / 14 + terms / 64);
+  const double stored = std::max(rows, config.rows / 2.0) * columns;
+  const double formula = stored * terms / 64;
+  const double storing = stored / 14 + formula;
   // In ping-pong, the other warpgroup's products hide much of every epilogue but the last, unless
   // they are few.
   const bool hides = config.ping_pong && task.k * form.parts > 2 * config.depth;
-  const double last_us = hides ? 0.5 * storing / hardware.cycles_per_us : 0;
+  // One warpgroup alone is also slow at a long formula.
+  const double last_us = hides ? (0.5 * storing + 0.7 * formula) / hardware.cycles_per_us : 0;
   return {.step = step,
           .step_latency = step,
           .overhead = hides ? 420 + 0.3 * storing : 1600 + storing,
           // A cluster is slower to start.
           .preparation_us = last_us + (config.cluster > 1 ? 0.9 : 0),
-          // A fitted width leaves stream-K little to share out.
-          .fix_up = config.columns % 64 != 0 ? 0 : 700 + area / (config.ping_pong ? 6.5 : 13)};
+          // A fitted width, or a single wave, leaves stream-K little to share out.
+          .fix_up = config.columns % 64 != 0 || config.cluster > 2
+                        ? 0
+                        : 700 + area / (config.ping_pong ? 6.5 : 13)};
 }
 
 void offer_all(GemmChooser& chooser, std::span<const GemmConfig> configs) {
@@ -176,9 +196,11 @@ void offer_all(GemmChooser& chooser, std::span<const GemmConfig> configs) {
                                straddling(OperandLayout::of_b(task, form), form)};
   for (GemmConfig config : configs) {
     if (config.shared_bytes > hardware.shared_bytes || !suits(config, task, form)) continue;
+    if (config.cluster == 4 && !suits_cluster_of_four(config, chooser, straddlings[1])) continue;
     config.depth = 128 / itemsize(form.dtype);
     gpu::TileCost cost = wgmma_cost(config, task, form, straddlings, hardware);
     cost.preparation_us += preparation_us;
+    if (config.cluster == 4) cost.shortest_split = std::numeric_limits<int>::max();
     chooser.offer(config, cost);
   }
 }
@@ -200,10 +222,7 @@ InlineVector<GemmConfig, 8> fitted_configs(const MatmulTask& task, int processor
                                              {256, 1, false, 64, 128}}};
   const InputForm form(task, MatmulKernel::kWgmma);
   InlineVector<GemmConfig, 8> configs;
-  // No gain has been measured for 8-bit inputs.
-  if (itemsize(form.dtype) == 1 || !task.a.is<Strided>() ||
-      !OperandLayout::of_b(task, form).is_k_major)
-    return configs;
+  if (!task.a.is<Strided>() || !OperandLayout::of_b(task, form).is_k_major) return configs;
   for (Family family : kFamilies) {
     const auto config_of = [&](int columns) {
       return wgmma(family.rows, columns, family.cluster, family.ping_pong);
@@ -223,6 +242,7 @@ InlineVector<GemmConfig, 8> fitted_configs(const MatmulTask& task, int processor
 }  // namespace
 
 void offer_tensor_cores(GemmChooser& chooser) {
+  offer_compact_kernels(chooser);
   const bool wgmma_runs = can_run(chooser, MatmulKernel::kWgmma);
   const bool wmma_runs = can_run(chooser, MatmulKernel::kWmma);
   const MatmulTask& task = chooser.task();

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "backends/cuda/backend.h"
+#include "backends/cuda/gemm/compact_choice.h"
 #include "backends/cuda/gemm/operands.h"
 #include "backends/cuda/kernels/gemm_problem.cuh"
 #include "backends/gpu/gemm/fma_gemm.h"
@@ -16,6 +17,18 @@ static_assert(std::size(GemmProblem{}.epilogue_scalars) == kMaxEpilogueScalars);
 
 constexpr int kResultBoxRows = 16;
 constexpr int kSplitThreads = 256;
+
+const char* last_chunk_of(const OperandLayout& layout) {
+  const Matrices& matrices = layout.matrices;
+  const auto reach = [](int64_t size, int64_t stride) {
+    return std::max<int64_t>((size - 1) * stride, 0);
+  };
+  const int64_t elements = reach(layout.batch[0], matrices.batch_strides[0]) +
+                           reach(layout.batch[1], matrices.batch_strides[1]) +
+                           reach(layout.count, matrices.row_stride) + layout.length;
+  const char* const end = describe(matrices).data + elements * itemsize(matrices.dtype);
+  return end - reinterpret_cast<uintptr_t>(end) % 16;
+}
 
 }  // namespace
 
@@ -35,7 +48,8 @@ GemmProblem describe_problem(const MatmulTask& task, const gpu::GemmConfig& conf
       .split_step = narrow(config.split_depth),
       .a = describe(a.matrices),
       .b = describe(b.matrices),
-      .c = describe(task.c)};
+      .c = describe(task.c),
+      .last_chunks = {last_chunk_of(a), last_chunk_of(b)}};
   std::ranges::transform(task.epilogue().operands, problem.epilogue_operands, describe);
   std::ranges::transform(task.epilogue().scalars, problem.epilogue_scalars,
                          [](const ElementBits& scalar) { return scalar.words[0]; });
@@ -243,6 +257,7 @@ void CudaBackend::launch_product(const MatmulTask& task, const gpu::GemmConfig& 
 
   LaunchShape shape{problem.tiles, config.threads, config.shared_bytes, config.cluster};
   if (config.is_persistent) shape.blocks = std::min(problem.tiles, hardware_.processors);
+  if (config.team_down > 0) shape.blocks = ceil_div(problem.tiles, teams_of(config));
   TensorMaps maps{};
   if (config.kernel == MatmulKernel::kWgmma) {
     const int clusters = hardware_.processors / config.cluster;

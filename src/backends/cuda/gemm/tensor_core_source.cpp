@@ -1,6 +1,7 @@
 #include <bit>
 #include <limits>
 
+#include "backends/cuda/gemm/compact_choice.h"
 #include "backends/cuda/gemm/tensor_cores.h"
 #include "backends/cuda/gemm/warp_choice.h"
 #include "backends/cuda/printer.h"
@@ -58,13 +59,19 @@ KernelConstants constants_of(const MatmulTask& task, const gpu::GemmConfig& conf
            {"kThreads", config.threads},
            {"kPingPong", config.ping_pong},
            {"kUsesStreamK", config.stream_k.pieces > 0},
+           {"kTeamDown", config.team_down},
+           {"kTeamAcross", config.team_across},
+           {"kAIsOneRun", is_one_run(a, config, config.rows)},
+           {"kBIsOneRun", is_one_run(b, config, config.columns)},
+           {"Factor", input.dtype},
            {"NUMWEFT_INPUT", wgmma_input_name(input.dtype)},
            {"kInputIsBfloat16", input.dtype == bfloat16},
            {"NUMWEFT_SPLIT", split_name(input.split)},
            {"kPromotes", input.promotes()},
            {"kAIsKMajor", a.is_k_major},
            {"kBIsKMajor", b.is_k_major},
-           {"kWholeChunks", is_wgmma || (has_whole_chunks(a, input) && has_whole_chunks(b, input))},
+           {"kWholeChunks", is_wgmma || config.team_down > 0 ||
+                                (has_whole_chunks(a, input) && has_whole_chunks(b, input))},
            {"kIsGrouped", is_grouped},
            {"kGroupsDepth", task.a.is<DepthGroups>()},
            {"GroupEnd", task.groups() != nullptr ? task.groups()->ends->dtype() : bool_},
@@ -95,7 +102,13 @@ OperandLayout across_depth(const Matrices& lines, const MatmulTask& task, int64_
 /// hopper.cuh has wgmma only for multiples of 64 columns. This defines one more with its macros.
 std::string print_wgmma(DType dtype, int columns) {
   const int count = columns / 2;
-  const std::string_view factor = dtype == float16 ? "f16" : dtype == bfloat16 ? "bf16" : "tf32";
+  const std::string_view factor = dtype == float16         ? "f16"
+                                  : dtype == bfloat16      ? "bf16"
+                                  : dtype == float8_e4m3fn ? "e4m3"
+                                  : dtype == float8_e5m2   ? "e5m2"
+                                  : dtype == int8          ? "s8"
+                                  : dtype == uint8         ? "u8"
+                                                           : "tf32";
   std::string slots = "%0";
   std::string sums = "as(sums[0])";
   for (int i = 1; i < count; ++i) {
@@ -109,10 +122,13 @@ std::string print_wgmma(DType dtype, int columns) {
 #define NUMWEFT_SLOTS_OWN "{0}"
 #define NUMWEFT_SUMS_OWN(as) {1}
 #define NUMWEFT_AFTER_OWN {2}
-namespace numweft::hopper {{ NUMWEFT_WGMMA({3}, {4}, OWN, {5}, "m64n{4}k{6}.f32.{7}.{7}"); }}
+namespace numweft::hopper {{ NUMWEFT_WGMMA({3}, {4}, OWN, {5}, "m64n{4}k{6}.{8}32.{7}.{7}"); }}
 )",
                      slots, sums, after, wgmma_input_name(dtype), columns,
-                     is_half(dtype) ? "16_BIT" : "FLOAT", 32 / itemsize(dtype), factor);
+                     is_half(dtype)      ? "16_BIT"
+                     : is_integer(dtype) ? "INTEGER"
+                                         : "FLOAT",
+                     32 / itemsize(dtype), factor, is_integer(dtype) ? 's' : 'f');
 }
 
 std::string print_offset_rule() {
@@ -164,7 +180,7 @@ std::string_view split_name(Split split) {
 }
 
 InputForm::InputForm(const MatmulTask& task, MatmulKernel kernel, bool warps_take_float8)
-    : dtype(task.a.dtype()) {
+    : InputForm(task.a.dtype()) {
   if (task.precision == Precision::kReduced &&
       (kernel == MatmulKernel::kWgmma || dtype == float32 || warps_take_float8))
     return;
@@ -216,13 +232,14 @@ bool OperandLayout::is_aligned() const {
 }
 
 bool OperandLayout::needs_repacking(const InputForm& form) const {
-  if (form.dtype == float64) return false;
+  if (form.is_in_place) return false;
   return matrices.dtype != form.dtype || !is_aligned();
 }
 
 TensorCoreKernel::TensorCoreKernel(const MatmulTask& task, const gpu::GemmConfig& chosen)
     : config(chosen),
-      input(task, chosen.kernel, chosen.takes_float8),
+      input(chosen.team_down > 0 ? InputForm::in_place(task.a.dtype())
+                                 : InputForm(task, chosen.kernel, chosen.takes_float8)),
       store_bytes(alignment_of(task.c, task.n)),
       epilogue_(task.epilogue().formula),
       output_(task.c.dtype),

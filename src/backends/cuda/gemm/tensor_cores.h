@@ -26,16 +26,23 @@ struct InputForm {
   Split split = Split::kNone;
   /// How many parts of each element a buffer has room for.
   int parts = 1;
+  /// Whether the kernel reads operands where they lie, however they are aligned.
+  bool is_in_place = false;
 
+  static InputForm in_place(DType stored) {
+    InputForm form(stored);
+    form.is_in_place = true;
+    return form;
+  }
   explicit InputForm(DType stored, Split cut = Split::kNone)
-      : dtype(stored), split(cut), parts(stored_parts(cut)) {}
+      : dtype(stored), split(cut), parts(stored_parts(cut)), is_in_place(stored == float64) {}
   InputForm(const MatmulTask& task, MatmulKernel kernel, bool warps_take_float8 = false);
 
   /// Whether the tensor cores' partial sums are promoted after each step: added to float32 totals
   /// by ordinary additions, which round properly.
   bool promotes() const { return parts > 1 || (itemsize(dtype) == 1 && is_floating(dtype)); }
-  /// Only 16-bit floats and float64 can be transposed on their way to the tensor cores.
-  bool needs_k_major() const { return !is_half(dtype) && dtype != float64; }
+  /// Only 16-bit floats can be transposed by the instructions that read whole fragments.
+  bool needs_k_major() const { return !is_half(dtype) && !is_in_place; }
 };
 
 /// How an operand lies in memory: as `count` lines of `length` adjacent elements. The lines of a
@@ -72,7 +79,9 @@ class TensorCoreKernel {
   /// Covers all but the epilogue's formula, which keeps a cache of its own kernels.
   MemoKey key() const { return constants_.key(); }
   std::string source() const;
-  std::string entry_name() const { return "matmul_" + std::string(config.kernel_name()); }
+  std::string entry_name() const {
+    return config.team_down > 0 ? "matmul_compact" : "matmul_" + std::string(config.kernel_name());
+  }
 
   gpu::GemmConfig config;
   InputForm input;

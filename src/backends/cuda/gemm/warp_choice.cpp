@@ -92,8 +92,10 @@ constexpr GemmConfig float64_config(int rows, int columns, int stages, int depth
           .shared_bytes = stages * (rows + columns) * depth * 8};
 }
 
-constexpr GemmConfig persistent_float64_config() {
+constexpr GemmConfig persistent_float64_config(int columns) {
   GemmConfig config = float64_config(128, 128, 3, 32);
+  // A narrower tile has the same stages.
+  config.columns = columns;
   config.is_persistent = true;
   // It has a warpgroup of producers, and two barriers for each stage.
   config.threads += 128;
@@ -104,12 +106,14 @@ constexpr GemmConfig persistent_float64_config() {
 /// The best for large products come first.
 constexpr std::array kFloat64Configs{float64_config(128, 64, 3), float64_config(128, 128, 4),
                                      float64_config(64, 64, 3)};
-constexpr std::array kHopperFloat64Configs{persistent_float64_config(), float64_config(128, 64, 4),
-                                           float64_config(64, 64, 4)};
+constexpr std::array kHopperFloat64Configs{persistent_float64_config(128),
+                                           persistent_float64_config(96),
+                                           float64_config(128, 64, 4), float64_config(64, 64, 4)};
 
 std::span<const GemmConfig> float64_configs(const gpu::Hardware& hardware) {
   if (warp_rates(hardware).float64 == 0) return {};
-  return hardware.capability == kHopper ? kHopperFloat64Configs : kFloat64Configs;
+  return hardware.capability == kHopper ? std::span<const GemmConfig>(kHopperFloat64Configs)
+                                        : kFloat64Configs;
 }
 
 // Fitted on an H100.
@@ -120,7 +124,7 @@ gpu::TileCost float64_cost(const GemmConfig& config, const gpu::Hardware& hardwa
   // What is loaded takes its share of the card's power, even where it is not the limit.
   const double loads = 8.0 * config.depth * (config.rows + config.columns);
   const double step = std::max(products + loads / 100, loads / kLoadedBytesPerCycle);
-  const int by_registers = area >= 128 * 128 ? 1 : area >= 128 * 64 ? 2 : 3;
+  const int by_registers = area > 128 * 64 ? 1 : area == 128 * 64 ? 2 : 3;
   return {.step = step,
           .step_latency = step + (config.is_persistent ? 0 : 100),
           // A block that has its multiprocessor to itself leaves it idle while it stores.
@@ -149,7 +153,7 @@ void offer_split_tail(GemmChooser& chooser, GemmConfig config, const gpu::TileCo
   chooser.offer_cycles(
       config,
       static_cast<double>(steps) * cost.step + static_cast<double>(waves + 1) * cost.overhead,
-      kExtraUs);
+      cost.preparation_us + kExtraUs);
 }
 
 }  // namespace
@@ -188,8 +192,14 @@ void offer_warp_kernels(GemmChooser& chooser, const InputForm& form, double prep
 }
 
 void offer_float64_kernels(GemmChooser& chooser) {
+  // These kernels store a misaligned result in halves of sectors, which takes three times as long.
+  const MatmulTask& task = chooser.task();
+  const auto result_bytes = static_cast<double>(8 * task.batch_count() * task.m * task.n);
+  const double misaligned_us =
+      alignment_of(task.c, task.n) < 16 ? 2 * result_bytes / chooser.hardware().bytes_per_us : 0;
   for (const GemmConfig& config : float64_configs(chooser.hardware())) {
-    const gpu::TileCost cost = float64_cost(config, chooser.hardware());
+    gpu::TileCost cost = float64_cost(config, chooser.hardware());
+    cost.preparation_us = misaligned_us;
     chooser.offer(config, cost);
     if (cost.splits_over_waves) offer_split_tail(chooser, config, cost);
   }
@@ -213,6 +223,7 @@ const char* kernel_header(const GemmConfig& config, DType input) {
     if (input == float64) return "combine_residues.cuh";
     return is_wgmma ? "residue_wgmma.cuh" : "residue_wmma.cuh";
   }
+  if (config.team_down > 0) return "compact_gemm.cuh";
   if (is_wgmma) return "wgmma_gemm.cuh";
   if (input != float64) return "wmma_gemm.cuh";
   return config.is_persistent ? "float64_persistent.cuh" : "float64_gemm.cuh";

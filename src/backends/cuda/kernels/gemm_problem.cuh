@@ -104,6 +104,8 @@ struct GemmProblem {
   StridedMatrices a;
   StridedMatrices b;
   StridedMatrices c;
+  /// For a and b, the end of the memory that its elements lie in, rounded down to 16 bytes.
+  const char* last_chunks[2];            // NOLINT(modernize-avoid-c-arrays)
   StridedMatrices epilogue_operands[8];  // NOLINT(modernize-avoid-c-arrays): NVRTC has no <array>
   /// As `BlockScaled` describes them.
   StridedMatrices a_scales;

@@ -7,6 +7,9 @@
 //   kStages, kThreads         the steps that shared memory holds, and the threads of a block
 //   kCluster                  the blocks, one above another, to which TMA multicasts a tile of b
 //   kPingPong, kUsesStreamK   Hopper's schedules: see wgmma_gemm.cuh and stream_k.cuh
+//   kTeamDown, kTeamAcross    the warps that share a tile of the compact kernel
+//   kAIsOneRun, kBIsOneRun    whether that kernel copies a step of the operand as one run of memory
+//   Factor                    the type of the elements that the kernel reads
 //   NUMWEFT_INPUT             the `hopper::Input` that is multiplied; likewise kInputIsBfloat16
 //   NUMWEFT_SPLIT             the `Split` that cuts float32 into parts: see float32_parts.cuh
 //   kPromotes                 whether partial sums leave the tensor cores after each step
@@ -70,6 +73,8 @@ struct Tile {
   /// Whether it lies after the last group or in an empty one, where the sums are zeros.
   bool is_spare = false;
 
+  Tile() = default;
+
   /// Tiles are numbered down bands of rows, so that those in flight share their operands in L2.
   NUMWEFT_DEVICE Tile(const GemmProblem& problem, u32 index, int cluster_rank) {
     constexpr u32 kBand = 2048 / (kRows * kCluster);
@@ -93,6 +98,25 @@ struct Tile {
       depth_end = max(depth_begin, start_of_group(problem.groups, inner_batch + 1, problem.k));
       is_spare = depth_end == depth_begin;
     }
+  }
+
+  /// For a product without groups whose tiles are so small that a division would show.
+  NUMWEFT_DEVICE static Tile in_row_order(const GemmProblem& problem, u32 index) {
+    const auto take = [&](u32 count) {
+      const u32 rest = count == 1 ? index : index < count ? 0 : index / count;
+      const int digit = index - rest * count;
+      index = rest;
+      return digit;
+    };
+    Tile tile;
+    tile.column = take(problem.tile_columns) * kColumns;
+    tile.row = take(problem.tile_rows) * kRows;
+    tile.inner_batch = take(problem.inner_batch);
+    tile.outer_batch = index;
+    tile.row_end = problem.m;
+    tile.depth_begin = tile.outer_batch * problem.split_step;
+    tile.depth_end = min(tile.depth_begin + problem.split_length, problem.k);
+    return tile;
   }
 
   /// Group g owns the tile rows from (its first row / kRows + g) on. That leaves every group enough

@@ -4,23 +4,12 @@
 // chunks that hold its own, and shifts them.
 
 #include "gemm_problem.cuh"
-#include "prelude.cuh"
+#include "warp_instructions.cuh"
 
 using numweft::cuda::Repacking;
 
 constexpr int kThreads = 256;
 constexpr int kChunksOfAThread = 4;
-
-NUMWEFT_DEVICE uint4 shifted(uint4 low, uint4 high, u32 bytes) {
-  u32 words[8] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
-#pragma unroll
-  for (int i = 0; i < 6; ++i) words[i] = bytes & 8 ? words[i + 2] : words[i];
-#pragma unroll
-  for (int i = 0; i < 5; ++i) words[i] = bytes & 4 ? words[i + 1] : words[i];
-#pragma unroll
-  for (int i = 0; i < 4; ++i) words[i] = __funnelshift_r(words[i], words[i + 1], 8 * bytes);
-  return {words[0], words[1], words[2], words[3]};
-}
 
 extern "C" __global__ void __launch_bounds__(kThreads)
     matmul_repack(const __grid_constant__ Repacking a, const __grid_constant__ Repacking b,

@@ -69,3 +69,15 @@ NUMWEFT_DEVICE uint4 load_part(const char* from, int count) {
   }
   return bit_cast<uint4>(chunk);
 }
+
+/// The 16 bytes that start so many bytes into two adjacent chunks.
+NUMWEFT_DEVICE uint4 shifted(uint4 low, uint4 high, u32 bytes) {
+  u32 words[8] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
+#pragma unroll
+  for (int i = 0; i < 6; ++i) words[i] = bytes & 8 ? words[i + 2] : words[i];
+#pragma unroll
+  for (int i = 0; i < 5; ++i) words[i] = bytes & 4 ? words[i + 1] : words[i];
+#pragma unroll
+  for (int i = 0; i < 4; ++i) words[i] = __funnelshift_r(words[i], words[i + 1], 8 * bytes);
+  return {words[0], words[1], words[2], words[3]};
+}

@@ -34,6 +34,7 @@ std::string GemmConfig::describe(int64_t k) const {
   if (stages > 1) text += fmt::format(" stages={}", stages);
   if (cluster > 1) text += fmt::format(" cluster={}", cluster);
   if (streams_weights) text += " streamed";
+  if (team_down > 0) text += fmt::format(" compact={}x{}", team_down, team_across);
   if (moduli > 0) text += fmt::format(" moduli={}", moduli);
   if (tail_rows > 0) text += fmt::format(" tail-split-k={}", ceil_div(k, tail_depth));
   if (ping_pong) text += " ping-pong";
@@ -132,7 +133,7 @@ void GemmChooser::offer(GemmConfig config, const TileCost& cost) {
   const auto sums_bytes =
       static_cast<double>(task_.batch_count() * task_.m * task_.n * itemsize(task_.accumulator()));
   const bool is_cuda = hardware_.capability > 0;
-  const int64_t shortest_split = is_cuda ? 256 : 64;
+  const int64_t shortest_split = is_cuda ? cost.shortest_split : 64;
   // An epilogue then takes a kernel of its own.
   const double epilogue_us = task_.epilogue().formula != nullptr
                                  ? kSecondPassUs + 2 * sums_bytes / hardware_.bytes_per_us

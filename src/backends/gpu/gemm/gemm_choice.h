@@ -56,6 +56,9 @@ struct GemmConfig {
   /// whose k is cut into splits of `tail_depth`.
   int64_t tail_rows = 0;
   int64_t tail_depth = 0;
+  /// If not 0, it is CUDA's compact kernel, in which so many warps share a tile.
+  int team_down = 0;
+  int team_across = 0;
 
   std::string_view kernel_name() const {
     return kernel == MatmulKernel::kAutomatic ? "dot" : name_of(kernel);
@@ -81,6 +84,8 @@ struct TileCost {
   double fix_up = 0;
   /// Whether its products are so slow that split-K may pay just to fill the last of a few waves.
   bool splits_over_waves = false;
+  /// On CUDA, the least of k that a piece of split-K has.
+  int shortest_split = 256;
 };
 
 class GemmChooser {
@@ -103,6 +108,9 @@ class GemmChooser {
 
   /// Considers a kernel that takes so many cycles, with `extra_us` of other work.
   void offer_cycles(const GemmConfig& config, double cycles, double extra_us);
+
+  /// Takes the kernels that have been offered so far to be slower than they were said to be.
+  void scale_earlier_offers(double factor) { best_us_ *= factor; }
 
   /// The time to read the inputs and write the result once.
   double memory_us() const { return memory_us_; }

@@ -4,15 +4,18 @@
 // storing a tile. The products are slow enough that elements can be copied one by one, so any
 // strides will do.
 
+#include "float64_instructions.cuh"
 #include "gemm_tile.cuh"
 
 /// The warps that multiply. On Hopper a block may have a warpgroup of producers besides.
-constexpr int kWarps = kRows * kColumns >= 128 * 128 ? 8 : 4;
-constexpr int kWarpColumns = 32;
+constexpr int kWarps = kRows * kColumns > 128 * 64 ? 8 : 4;
+constexpr int kWarpColumns = kColumns == 96 ? 48 : 32;
 constexpr int kWarpsAcross = kColumns / kWarpColumns;
 constexpr int kWarpRows = kRows * kWarpsAcross / kWarps;
 constexpr int kAElements = kRows * kDepth;
-constexpr int kStageElements = (kRows + kColumns) * kDepth;
+/// The loaders share out the elements of a line by powers of two.
+constexpr int kHeldColumns = kColumns == 96 ? 128 : kColumns;
+constexpr int kStageElements = (kRows + kHeldColumns) * kDepth;
 
 /// The byte at which an element lies in a stage. The swizzle puts the four by four elements that
 /// half a warp reads in distinct banks.
@@ -80,7 +83,7 @@ class OperandLoader {
 template <int kLoaders>
 using LoaderOfA = OperandLoader<kRows, kAIsKMajor, kLoaders>;
 template <int kLoaders>
-using LoaderOfB = OperandLoader<kColumns, kBIsKMajor, kLoaders>;
+using LoaderOfB = OperandLoader<kBIsKMajor ? kColumns : kHeldColumns, kBIsKMajor, kLoaders>;
 
 /// Reads a warp's fragments of an operand from a stage.
 template <int kOuter, bool kIsKMajor>
@@ -110,32 +113,6 @@ class FragmentReader {
  private:
   u32 places_[4];
 };
-
-/// 16 by 8 sums += 16 by `kSlice` of a, times `kSlice` by 8 of b.
-template <int kSlice>
-NUMWEFT_DEVICE void multiply(double (&sums)[4], const double* a, const double* b) {
-#if __CUDA_ARCH__ >= 900
-  if constexpr (kSlice == 16) {
-    asm("mma.sync.aligned.m16n8k16.row.col.f64.f64.f64.f64 {%0, %1, %2, %3},"
-        " {%4, %5, %6, %7, %8, %9, %10, %11}, {%12, %13, %14, %15}, {%0, %1, %2, %3};"
-        : "+d"(sums[0]), "+d"(sums[1]), "+d"(sums[2]), "+d"(sums[3])
-        : "d"(a[0]), "d"(a[1]), "d"(a[2]), "d"(a[3]), "d"(a[4]), "d"(a[5]), "d"(a[6]), "d"(a[7]),
-          "d"(b[0]), "d"(b[1]), "d"(b[2]), "d"(b[3]));
-  } else {
-    asm("mma.sync.aligned.m16n8k8.row.col.f64.f64.f64.f64"
-        " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-        : "+d"(sums[0]), "+d"(sums[1]), "+d"(sums[2]), "+d"(sums[3])
-        : "d"(a[0]), "d"(a[1]), "d"(a[2]), "d"(a[3]), "d"(b[0]), "d"(b[1]));
-  }
-#else
-#pragma unroll
-  for (int i = 0; i < kSlice / 2; ++i) {
-    asm("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%2}, {%3}, {%0, %1};"
-        : "+d"(sums[i % 2 * 2]), "+d"(sums[i % 2 * 2 + 1])
-        : "d"(a[i]), "d"(b[i / 2]));
-  }
-#endif
-}
 
 /// The sums of one warp's part of a tile.
 class WarpTile {
@@ -230,7 +207,7 @@ class WarpTile {
   }
 
   FragmentReader<kRows, kAIsKMajor> a_{u32(first_row())};
-  FragmentReader<kColumns, kBIsKMajor> b_{u32(first_column())};
+  FragmentReader<kHeldColumns, kBIsKMajor> b_{u32(first_column())};
   double from_a_[2][kSlice / 2];
   double from_b_[kWarpColumns / 8][kSlice / 4];
   double sums_[kWarpRows / 16][kWarpColumns / 8][4] = {};

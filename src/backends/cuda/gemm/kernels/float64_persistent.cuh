@@ -37,7 +37,7 @@ NUMWEFT_DEVICE void produce(Ring ring, const GemmProblem& problem) {
   for (u32 index = blockIdx.x; index < problem.tiles; index += gridDim.x) {
     const Tile tile(problem, index, 0);
     LoaderOfA<kProducers> a(problem.a, tile, tile.row, problem.m);
-    LoaderOfB<kProducers> b(problem.b, tile, tile.column, problem.n);
+    LoaderOfB<kProducers> b(problem.b, tile, tile.column, min(problem.n, tile.column + kColumns));
 #pragma unroll 1
     for (int left = tile.steps(); left > 0; --left, ring.advance()) {
       ring.empty().wait(ring.phase ^ 1);
