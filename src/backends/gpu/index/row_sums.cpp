@@ -118,10 +118,12 @@ bool add_rows(GpuBackend& backend, const IndexTask& task) {
   const Access& table = task.operands[IndexTask::kIndexed];
   Access values = task.operands[IndexTask::kDense];
   const int64_t length = task.shape.back();
+  // Outside CUDA an atomic sum of 64 bits is two of 32, of which the second waits for the first.
+  const int cost_of_atomics = backend.hardware().capability > 0 ? 1 : 2;
   if (task.shape.size() != 2 || table.strides != Dims{0, 1} || task.offset_unit != length ||
       task.operands[IndexTask::kOffsets].strides[1] != 0 || !values.in_memory() ||
       values.strides[1] != 1 || values.strides[0] < 0 ||
-      !sorts_rows(task.shape[0], length, task.offset_limit))
+      !sorts_rows(task.shape[0] * cost_of_atomics, length, task.offset_limit))
     return false;
   copy_start(backend, task);
   const Tensor unsorted = keys_of(backend, task);
