@@ -19,7 +19,8 @@ def in_place(x, rate):
 
 
 ARITHMETIC = {
-    "product": lambda x, a: a * x + x / (1 + a * a),
+    # A driver may fuse a product with a sum, so these two meet in a maximum.
+    "product": lambda x, a: nw.maximum(a * x, x / (1 + a * a)),
     "in place": in_place,
     "functions": lambda x, a: nw.subtract(-a, x),
     "is a float": lambda x, a: x * a if isinstance(a, float) else x,

@@ -181,7 +181,7 @@ NUMWEFT_DEVICE void add_run(Sums& sums, BlockSums& of_run, Ring& ring, int first
 /// run, and ordinary additions add its partial sums to the totals.
 NUMWEFT_DEVICE void multiply_and_promote(Sums& sums, Ring& ring, int steps, int first_block) {
   // Tensor cores idle while partial sums are promoted to float32. For a bfloat16 result, promote
-  // only every second step: the extra truncation is smaller than the result's own rounding. A
+  // only every second step: the extra truncation is about as large as the result's own rounding. A
   // narrow tile waits for its loads anyway.
   constexpr int kStepsOfARun = kParts == 1 && kOutputIsBfloat16 && kColumns >= 64 ? 2 : 1;
 #pragma unroll
