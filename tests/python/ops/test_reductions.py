@@ -305,3 +305,13 @@ def test_running_extremes(device, dtype, name):
 def test_the_gradient_of_a_running_maximum_counts_each_record(device):
     x = put(np.float32([1, 0, 3, 2, 1, 5]), device)
     assert nw.grad(lambda x: nw.maximum.accumulate(x).sum())(x).tolist() == [2, 0, 3, 0, 0, 1]
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int8", "float16", "float32", "int64", "float64"])
+def test_the_first_extreme_of_short_rows_on_the_cpu(dtype):
+    for length in [*range(3, 36), 63, 64, 65, 255, 256, 257]:
+        a = whole(length, 450, length, dtype=dtype, high=9)
+        if "float" in dtype:
+            a[::7, length // 2 :: 2] = np.nan
+        assert_same(nw.argmax(put(a, "cpu"), 1), a.argmax(1))
+        assert_same(nw.argmin(put(a, "cpu"), 1), a.argmin(1))

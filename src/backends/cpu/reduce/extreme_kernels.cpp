@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <limits>
 #include <vector>
 
 #include "backends/cpu/sort/sort_keys.h"
@@ -21,6 +22,8 @@ namespace numweft::cpu::HWY_NAMESPACE {
 namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
+
+constexpr int64_t kShortRow = 256;
 
 /// Pairs compare by key and then by position, so the least is the first extreme element.
 template <class Bits>
@@ -51,6 +54,35 @@ struct ArgExtreme {
     return {best.first, best.second + static_cast<int64_t>(place)};
   }
 
+  /// For short rows that follow one another. The keys of many rows are made in one loop.
+  void locate_in_short_rows(const Bits* from, int64_t rows, int64_t length, int64_t* to,
+                            int64_t to_stride) const {
+    const hn::ScalableTag<Bits> tag;
+    const auto lanes = static_cast<int64_t>(hn::Lanes(tag));
+    const auto last = hn::Set(tag, std::numeric_limits<Bits>::max());
+    constexpr int64_t kBlock = 8 * kShortRow;
+    std::array<Bits, kBlock + hn::MaxLanes(tag)> block{};
+    const ArgExtreme own = *this;
+    for (int64_t done = 0; done < rows; done += kBlock / length) {
+      const int64_t count = std::min(kBlock / length, rows - done) * length;
+      for (int64_t i = 0; i < count; ++i) block[i] = own.key_of(from[done * length + i]);
+      for (const Bits* row = block.data(); row != &block[count]; row += length, to += to_stride) {
+        auto least = last;
+        for (int64_t i = 0; i < length; i += lanes)
+          least = hn::Min(least, hn::IfThenElse(hn::FirstN(tag, std::min(lanes, length - i)),
+                                                hn::LoadU(tag, row + i), last));
+        least = hn::MinOfLanes(tag, least);
+        // Going backwards leaves the first match, with no branch on the data.
+        int64_t place = 0;
+        for (int64_t i = (length - 1) / lanes * lanes; i >= 0; i -= lanes) {
+          const int64_t lane = hn::FindFirstTrue(tag, hn::Eq(hn::LoadU(tag, row + i), least));
+          place += (i + lane - place) & ~(lane >> 63);
+        }
+        *to = place;
+      }
+    }
+  }
+
   int64_t position_in(const Bits* row, int64_t length) const {
     constexpr int64_t kPart = 4 * kGrainSize;
     if (length <= kPart) return best_of(row, 0, length).second;
@@ -72,6 +104,12 @@ void locate_as(const ReduceTask& task) {
   const Dims kept = task.shape.slice(0, task.kept_rank);
   const int64_t length = task.length();
   parallel_ranges(task.outputs(), ceil_div(kGrainSize, length), [&](int64_t begin, int64_t end) {
+    if (length <= kShortRow && kept.size() == 1 && input.strides[0] == length) {
+      return seeker.locate_in_short_rows(
+          reinterpret_cast<const Bits*>(input.address()) + begin * length, end - begin, length,
+          reinterpret_cast<int64_t*>(output.address()) + begin * output.strides[0],
+          output.strides[0]);
+    }
     for (int64_t i = begin; i < end; ++i) {
       const Bits* const row =
           reinterpret_cast<const Bits*>(input.address()) + offset_at(i, kept, input.strides);
@@ -96,8 +134,9 @@ namespace numweft::cpu {
 HWY_EXPORT(locate_in_rows);
 
 bool locate_extremes(const ReduceTask& task) {
-  if (!task.reduction->locates || task.shape.size() > task.kept_rank + 1 || task.length() < 32 ||
-      task.operands[0].strides.back() != 1)
+  const bool is_dense = task.kept_rank == 1 && task.operands[0].strides[0] == task.length();
+  if (!task.reduction->locates || task.shape.size() > task.kept_rank + 1 ||
+      task.length() < (is_dense ? 5 : 32) || task.operands[0].strides.back() != 1)
     return false;
   HWY_DYNAMIC_DISPATCH(locate_in_rows)(task);
   return true;
