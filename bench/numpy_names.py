@@ -61,6 +61,7 @@ bincount(i); bincount(k, x); histogram(x); sort(x); argsort(x); searchsorted(t, 
 isin(x, y); isin(x, y[:3]); unique_all(i); unique_counts(i); unique_inverse(i); unique_values(x)
 tensordot(M, M); einsum("ij,j", M, v); kron(M[:40, :40], M[:25, :25]); angle(z); round(x)
 round(x, 2); fix(x); nan_to_num(h); isclose(x, y); allclose(x, x); polydiv(x[:1000], v[:5])
+repeat(x, k); repeat(v, i[:1000] % 2000); repeat(v, i[:1000] * 0 + 1000)
 poly(v[:100]); roots(v[:100]); apply_along_axis(sort, 1, M); apply_over_axes(sum, M, [0])
 """
 

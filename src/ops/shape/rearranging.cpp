@@ -15,6 +15,7 @@
 #include "ops/copies.h"
 #include "ops/index/index_operation.h"
 #include "ops/shape/concat_operation.h"
+#include "ops/shape/host_repeat.h"
 #include "ops/shape/views.h"
 
 namespace numweft {
@@ -177,10 +178,12 @@ Tensor repeat(const Tensor& x, const Operand& repeats, std::optional<int64_t> ax
   if (!broadcasts_to(counts->shape(), {size}))
     fail<ValueError>("repeat: counts of shape {} do not fit {} elements", counts->shape(), size);
   if (size == 0) return source.copy();
-  const Tensor each = broadcast_to(counts->astype(int64), {size});
+  const Tensor each = broadcast_to(astype(*counts, int64, {.copy = false}), {size});
   checked_product("repeat", 1, min(each).item<int64_t>());
   checked_product("repeat", size, max(each).item<int64_t>());
   const Tensor ends = cumulative_sum(each);
+  if (const std::optional<Tensor> repeated = d == 0 ? repeat_on_host(source, ends) : std::nullopt)
+    return *repeated;
   const Tensor origins =
       searchsorted(ends, arange(ends[-1].item<int64_t>(), {int64, x.device()}), {.side = "right"});
   return gather("repeat", source, Selection::taking(source, origins, d, Bounds::kTrusted));

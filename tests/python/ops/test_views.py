@@ -199,3 +199,13 @@ def test_an_element_can_be_a_loss_a_parameter_or_a_running_total(device):
     total += w.grad
     w.grad = None
     assert total.item() == 4
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int16", "float32", "int64", "complex64"])
+@pytest.mark.parametrize(
+    ("shape", "most"), [((7,), 1), ((9,), 3), ((150_000,), 4), ((300,), 2000), ((900, 3), 200)]
+)
+def test_repeat_with_a_count_for_each_item(device, dtype, shape, most):
+    rng = np.random.default_rng(0)
+    a, counts = rng.integers(0, 99, shape).astype(dtype), rng.integers(0, most, shape[0])
+    assert_same(nw.repeat(put(a, device), put(counts, device), axis=0), np.repeat(a, counts, 0))
