@@ -135,6 +135,14 @@ class UfuncMethods:
         results = self.reduce(_core.take(x, starts, axis=0)[None], 0, dtype)
         starts = starts.astype("int64")
         ends = _core.concat([starts, _core.full_like(starts, len(x), shape=(1,))])[1:]
+        if self.__name__ in SCATTERS.keys() & REDUCTIONS and len(starts) and (ends > starts).all():
+            # The slices follow one another, so they are combined where they lie.
+            owners = _core.repeat(_core.arange(len(starts), device=x.device), ends - starts)
+            items = x[len(x) - len(owners) :].astype(results.dtype, copy=False)
+            places = _core.broadcast_to(owners.reshape(-1, *[1] * (x.ndim - 1)), items.shape)
+            first = results if self.identity is None else _core.full_like(results, self.identity)
+            totals = _core.scatter_reduce(first, places, items, op=SCATTERS[self.__name__])
+            return _stored(_core.moveaxis(totals, 0, axis), out)
         further = _core.maximum(ends - starts - 1, 0)
         owners = _core.repeat(_core.arange(len(starts), device=x.device), further)
         shifts = starts + 1 + further - _core.cumulative_sum(further)

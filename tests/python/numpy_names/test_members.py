@@ -34,7 +34,9 @@ m.where(x > 2, m.nan, x).var(2, where=x > -9); m.vecdot(z, z[::-1])
 m.vecdot(z.T, z.T[::-1], axis=0)
 m.roll(x, x.argmax(), 2); m.roll(x, -x.argmin()); m.roll(x[:0], x.argmax(), 0)
 m.packbits(x.astype("i1")); m.packbits(x.astype("i1").ravel()[1:17]); m.packbits((x > 0).ravel())
-m.subtract.reduceat(x, [0, 2], 1); m.add.reduceat(x > 0, [0])
+m.subtract.reduceat(x, [0, 2], 1); m.add.reduceat(x > 0, [0]); m.add.reduceat(x, [1, 2], 2)
+m.multiply.reduceat(x, [0, 1, 3], -1); m.minimum.reduceat(x, [1], 1)
+m.maximum.reduceat(x > 1, [0, 1])
 m.minimum.accumulate(x.ravel()); m.subtract.accumulate(x, 1); m.subtract.outer(x[0], x[1, 0])
 """.replace("\n", ";").split(";")[1:-1]
 
