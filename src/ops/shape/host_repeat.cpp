@@ -28,7 +28,8 @@ void write_runs(const std::byte* from, std::byte* to, int64_t bytes, std::span<c
     int64_t i = begin;
     while (i + kGroup <= end) {
       for (int64_t j = 0; j < kGroup; ++j) std::memcpy(items + (i + j) * size, item, size);
-      if ((i += kGroup) >= stop) break;
+      i += kGroup;
+      if (i >= stop) break;
     }
     for (; i < stop; ++i) std::memcpy(items + i * size, item, size);
     begin = stop;
