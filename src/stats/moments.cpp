@@ -21,9 +21,6 @@ namespace {
 Tensor narrowed_like(const Tensor& result, const Tensor& x) {
   return is_narrow_float(x.dtype()) ? converted(result, x.dtype()) : result;
 }
-Tensor without_nan(const Tensor& x, const Scalar& value) {
-  return is_floating(x.dtype()) ? where(isnan(x), value, x) : x;
-}
 
 /// A row for each variable, which may have been shifted.
 Tensor variables_of(std::string_view name, const Tensor& x, bool rowvar) {
@@ -83,8 +80,8 @@ double sample_size(std::string_view name, const Tensor& a, const Axes& axis) {
 }  // namespace
 
 Tensor nansum(const Tensor& x, const SumOptions& options) {
-  if (!is_floating(x.dtype()) || options.dtype.value_or(x.dtype()) != x.dtype())
-    return sum(without_nan(x, 0), options);
+  if (!is_floating(x.dtype())) return sum(x, options);
+  if (options.dtype.value_or(x.dtype()) != x.dtype()) return sum(where(isnan(x), 0, x), options);
   static MemoTable<ir::Reduction> reductions;
   const ir::Reduction& reduction = reductions.get(MemoKey(x.dtype()), [&] {
     const auto start = [](const ir::Values& v) {

@@ -8,10 +8,6 @@
 namespace numweft {
 namespace {
 
-bool is_dense_on_host(const Tensor& x) {
-  return is_plain_on_host(x.internal()) && x.size() > 0 && x.is_contiguous();
-}
-
 /// Whether the mask picks whole items along the first axes of `x`.
 bool picks_items(const Tensor& x, const Tensor& mask) {
   return is_dense_on_host(x) && is_dense_on_host(mask) && !is_watched() && mask.ndim() > 0 &&

@@ -34,4 +34,9 @@ inline Tensor small_beside(const TensorData& data, const Dims& shape, DType dtyp
                      dtype, {shape, contiguous_strides(shape)});
 }
 
+/// Whether it is plain on the host, contiguous, and not empty.
+inline bool is_dense_on_host(const Tensor& x) {
+  return is_plain_on_host(x.internal()) && x.size() > 0 && x.is_contiguous();
+}
+
 }  // namespace numweft

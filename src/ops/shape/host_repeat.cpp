@@ -39,9 +39,7 @@ void write_runs(const std::byte* from, std::byte* to, int64_t bytes, std::span<c
 }  // namespace
 
 std::optional<Tensor> repeat_on_host(const Tensor& x, const Tensor& ends) {
-  if (!is_plain_on_host(x.internal()) || !is_plain_on_host(ends.internal()) || is_watched() ||
-      x.size() == 0 || !x.is_contiguous())
-    return std::nullopt;
+  if (!is_dense_on_host(x) || !is_dense_on_host(ends) || is_watched()) return std::nullopt;
   const std::span stops(reinterpret_cast<const int64_t*>(address_of(ends)), ends.size());
   const int64_t bytes = x.nbytes() / x.shape()[0];
   Dims shape = x.shape();

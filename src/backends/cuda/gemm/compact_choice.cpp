@@ -16,9 +16,6 @@ using gpu::GemmConfig;
 /// A warp copies a line of a tile in one instruction.
 constexpr int kLongestLineBytes = 512;
 
-/// The shared memory that a block takes beside what it asks for, about.
-constexpr int kReservedBytes = 1024;
-
 /// The most that a warp takes of a tile.
 struct Share {
   int rows;

@@ -12,8 +12,6 @@ using gpu::GemmChooser;
 using gpu::GemmConfig;
 
 constexpr int kHopper = 90;
-/// What the driver keeps of a multiprocessor's shared memory for each block.
-constexpr int kReservedBytes = 1024;
 
 /// A tiling for any dtype. A step takes `line_bytes` of k from each row and column.
 struct Tiling {

@@ -7,6 +7,9 @@
 
 namespace numweft::cuda {
 
+/// What the driver keeps of a multiprocessor's shared memory for each block.
+inline constexpr int kReservedBytes = 1024;
+
 /// The card's own compute capability, such as 90.
 int capability_of(int index);
 /// The card's own architecture, or the older one that NUMWEFT_CUDA_ARCH names.
