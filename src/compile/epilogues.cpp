@@ -22,12 +22,8 @@ constexpr size_t kMostNodes = 96;
 /// elementary function hides behind the next tile's loads, but more run faster in a map of their
 /// own, unless the result is so small that the launch counts for more.
 bool slows_product(const Step& step, const Capabilities& device) {
-  const auto is_elementary = [](const ir::Node& node) {
-    return node.op == ir::Op::kFunction &&
-           static_cast<ir::Function>(node.immediate) > ir::Function::rint;
-  };
   const auto& map = step.attributes.as<MapAttributes>();
-  return device.queues_work && std::ranges::count_if(map.formula->nodes, is_elementary) > 1 &&
+  return device.queues_work && ir::elementary_functions(*map.formula) > 1 &&
          element_count(map.shape) * itemsize(step.results[0].dtype) > device.bytes_per_launch;
 }
 

@@ -48,13 +48,14 @@ Value narrow_to_float8(Value x, DType type) {
   return bitcast(cast(result | (bits >> 24 & format.sign_bit()), uint8), type);
 }
 
-/// Truncates to float32 and sets the last bit if anything was lost. Rounding that again, to a
-/// narrower float, gives what rounding once would have.
+/// Truncates a float64 to 13 bits, and sets the last of them if anything was lost. Rounding that
+/// again, to at most 11 bits, gives what rounding once would have. A float32 holds it exactly,
+/// wherever a narrow float's is neither 0 nor infinite.
 Value round_to_odd_float32(Value x) {
-  const Value nearest = native_cast(x, float32);
-  const Value back = native_cast(nearest, float64);
-  const Value truncated = bitcast(nearest, uint32) - cast(abs(back) > abs(x), uint32);
-  return bitcast(truncated | cast(back != x, uint32), float32);
+  constexpr uint64_t kDropped = (uint64_t{1} << (53 - 13)) - 1;
+  const Value bits = bitcast(x, uint64);
+  return native_cast(bitcast((bits | ((bits & kDropped) + kDropped)) & ~kDropped, float64),
+                     float32);
 }
 
 /// Converts a float to an integer, saturating at the type's limits and mapping NaN to 0. The native

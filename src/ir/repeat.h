@@ -57,4 +57,7 @@ inline bool has_loop(const Formula& formula) {
 /// compute-bound, and each inlined copy of it is slow to compile.
 bool is_compute_bound(const Formula& formula);
 
+/// How many nodes are functions such as exp, which take many instructions.
+int64_t elementary_functions(const Formula& formula);
+
 }  // namespace numweft::ir

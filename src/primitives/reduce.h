@@ -2,6 +2,7 @@
 
 // The primitive behind sums, extrema and the other reductions.
 
+#include <atomic>
 #include <vector>
 
 #include "ir/formula.h"
@@ -36,6 +37,9 @@ struct ReduceTask {
   /// A formula of the same inputs as `start`. Neither reads the last of those, which is where its
   /// value at each position is stored. Only a back end that queues its work is given one.
   const ir::Formula* stored = nullptr;
+  /// For a sum of floats on the CPU. It is set if a total is not finite, and perhaps if some are
+  /// huge.
+  std::atomic<bool>* may_overflow = nullptr;
 
   int64_t outputs() const { return element_count(shape.slice(0, kept_rank)); }
   int64_t length() const { return element_count(shape.slice(kept_rank, shape.size())); }

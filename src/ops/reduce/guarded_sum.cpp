@@ -1,7 +1,5 @@
 #include "ops/reduce/guarded_sum.h"
 
-#include <cstring>
-
 #include "core/backend.h"
 #include "ir/arithmetic.h"
 #include "ops/elementwise/formulas.h"
@@ -43,27 +41,6 @@ ir::Reduction make_guarded(const ir::Reduction& plain, bool averages) {
           ir::make_plain_formula(name, {type, type, real_dtype(type)}, finish)};
 }
 
-/// Whether the contiguous floats of `x`, which is on the host, are all finite.
-bool is_all_finite(const Tensor& x) {
-  // A word holds one float or more. One more than the largest exponent carries into the sign.
-  const DType part = real_dtype(x.dtype());
-  const uint64_t ones = part == float64   ? 0x0010000000000000
-                        : part == float32 ? 0x0080000000800000
-                                          : 0x0080008000800080;
-  const uint64_t signs = ones << (part == float64 ? 11 : 8);
-  const std::byte* const bytes = address_of(x);
-  uint64_t carries = 0;
-  const auto look_at = [&](int64_t offset, size_t size) {
-    uint64_t word = 0;
-    std::memcpy(&word, bytes + offset, size);
-    carries |= (word & (signs - ones)) + ones;
-  };
-  const int64_t end = x.nbytes();
-  for (int64_t offset = 0; offset + 8 <= end; offset += 8) look_at(offset, 8);
-  look_at(end - end % 8, end % 8);
-  return (carries & signs) == 0;
-}
-
 }  // namespace
 
 void run_guarded_sum(ReduceTask& task, bool averages, const Tensor& result) {
@@ -73,8 +50,11 @@ void run_guarded_sum(ReduceTask& task, bool averages, const Tensor& result) {
   if (!is_floating(dtype) || dtype == float16 || is_float8(dtype)) return run_reduce(backend, task);
   // A GPU has the arithmetic to spare. The CPU first tries without the guard.
   if (&backend == &backend_of(Device())) {
+    std::atomic<bool> may_overflow = false;
+    task.may_overflow = &may_overflow;
     run_reduce(backend, task);
-    if (is_all_finite(result)) return;
+    task.may_overflow = nullptr;
+    if (!may_overflow) return;
   }
   const ir::Reduction& plain = *task.reduction;
   task.reduction = &plain.start.derived.get(MemoKey("guarded", averages),

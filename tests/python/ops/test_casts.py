@@ -55,10 +55,21 @@ def test_narrowing_rounds_to_nearest_even(device, dtype):
         assert_same(put(a, device).astype(dtype), a.astype(numpy_dtype(dtype)))
 
 
+@pytest.mark.parametrize("narrow", NARROW)
 @pytest.mark.parametrize("dtype", ["float64"])
-def test_float64_is_rounded_once(device, dtype):
-    just_above_a_tie = np.array([1 + 2.0**-11 + 2.0**-40], dtype)
-    assert put(just_above_a_tie, device).astype(nw.float16).item() == 1 + 2.0**-10
+def test_float64_is_rounded_once(device, dtype, narrow):
+    with np.errstate(invalid="ignore"):
+        values = np.unique(wide(every_value(narrow)))
+    values = values[np.isfinite(values)]
+    # WebGPU may flush what is subnormal in float32.
+    if device.startswith("webgpu"):
+        values = values[np.abs(values) >= 2.0**-126]
+    ties = (values[:-1] + values[1:]) / 2
+    for toward, expected in [(-np.inf, values[:-1]), (np.inf, values[1:])]:
+        beside = np.nextafter(ties, toward)[ties != 0]
+        assert np.array_equal(wide(put(beside, device).astype(narrow).numpy()), expected[ties != 0])
+    quietest = np.array([0x7FF0000000000001, 0xFFFFFFFFFFFFFFFF], "uint64").view(dtype)
+    assert np.isnan(wide(put(quietest, device).astype(narrow).numpy())).all()
 
 
 @pytest.mark.parametrize("dtype", INTEGERS)

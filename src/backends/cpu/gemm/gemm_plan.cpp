@@ -33,14 +33,20 @@ constexpr int64_t kMostBufferedRows = 96 * kTileRows;
 /// The multiply-adds that are worth waking a thread for.
 constexpr int64_t kGrainWork = 1 << 17;
 
+bool is_amd() {
+#if defined(__x86_64__)
+  return __builtin_cpu_is("amd");
+#else
+  return false;
+#endif
+}
+
 /// How many bytes of b a thread packs at a time. The more it packs, the less often it reads a.
 int64_t packed_bytes() {
   static MemoTable<int64_t> bytes;
   return bytes.get(MemoKey(), []() -> int64_t {
-#if defined(__x86_64__)
     // Zen's L3 cache keeps up with the kernel; elsewhere the block must stay in L2.
-    if (__builtin_cpu_is("amd")) return 1 << 20;
-#endif
+    if (is_amd()) return 1 << 20;
     const int64_t l2 = level2_cache_bytes();
     return l2 > 0 ? std::clamp<int64_t>(l2 / 2, 128 << 10, 1 << 20) : 256 << 10;
   });
@@ -184,7 +190,9 @@ void GemmPlan::share_among(int threads) {
   Regions regions{task, rows, columns};
   const double worth =
       static_cast<double>(regions.count()) * static_cast<double>(block_work()) / kGrainWork;
-  const auto sharers = static_cast<int64_t>(std::min<double>(threads, worth));
+  // Two of AMD's cores may share no cache, and then take microseconds to hand a product over.
+  const bool stays_whole = is_amd() && worth < 6;
+  const auto sharers = static_cast<int64_t>(std::min<double>(stays_whole ? 1 : threads, worth));
   // A small b is in each thread's L2 cache anyway, and a few strips would not repay packing it.
   const int64_t size = itemsize(term_dtype);
   const int64_t sharers_of_an_item = std::max<int64_t>(sharers / task.batch_count(), 1);

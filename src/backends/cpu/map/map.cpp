@@ -6,6 +6,7 @@
 #include "backends/cpu/map/seams.h"
 #include "backends/cpu/map/tiling.h"
 #include "backends/cpu/runtime/thread_pool.h"
+#include "ir/repeat.h"
 #include "primitives/map.h"
 
 namespace numweft::cpu {
@@ -19,11 +20,17 @@ bool is_one_contiguous_step(const MapTask& task, const Program& program) {
          std::ranges::all_of(task.operands, contiguous);
 }
 
+/// The further steps that the formula's elementary functions are worth.
+int64_t steps_of_functions(const ir::Formula& formula) {
+  return 3 * ir::elementary_functions(formula);
+}
+
 void run_one_step(const MapTask& task, const Program::Step& step) {
   // Ranges start on whole cache lines, so that threads do not share one.
   constexpr int64_t kUnit = 64;
   const int64_t count = task.shape[0];
-  parallel_ranges(ceil_div(count, kUnit), kGrainSize / kUnit, [&](int64_t begin, int64_t end) {
+  const int64_t grain = kGrainSize / kUnit / (1 + steps_of_functions(*task.formula));
+  parallel_ranges(ceil_div(count, kUnit), grain, [&](int64_t begin, int64_t end) {
     const auto at = [&](int slot) {
       return task.operands[slot].address() + begin * kUnit * itemsize(task.operands[slot].dtype);
     };
@@ -81,7 +88,7 @@ void map(const MapTask& task) {
       task.shape, task.operands, 0, task.shape.size(), needs_blocks ? kBlockSize : 4 * kBlockSize,
       /*joins_long_rows=*/chosen.code && std::ranges::all_of(task.operands, is_direct));
   const int64_t steps =
-      chosen.code ? ceil_div(std::ssize(program.steps), 3) : std::ssize(program.steps);
+      ceil_div(std::ssize(program.steps), chosen.code ? 3 : 1) + steps_of_functions(*task.formula);
   const int64_t grain = ceil_div(kGrainSize, tiling.largest_tile() * steps);
   parallel_ranges(tiling.count(), grain, [&](int64_t begin, int64_t end) {
     if (is_copy) return copy_tiles(task, tiling, begin, end);

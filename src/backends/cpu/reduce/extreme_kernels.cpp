@@ -3,9 +3,11 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <limits>
 #include <vector>
 
+#include "backends/cpu/reduce/fold_loops.h"
 #include "backends/cpu/sort/sort_keys.h"
 #include "ir/formula.h"
 #include "primitives/reduce.h"
@@ -95,6 +97,25 @@ struct ArgExtreme {
   }
 };
 
+/// For rows of floats that the L1 cache holds. Making their keys would take longer than finding
+/// each row's extreme, and then searching for it.
+template <class T>
+void search_for_extremes(ir::Fold fold, const T* row, int64_t rows, int64_t length, int64_t* to,
+                         int64_t to_stride) {
+  const RowsFolder find_extremes = find_rows_folder(fold, sizeof(T) == 4 ? float32 : float64);
+  std::array<T, kBlockSize> extremes;
+  for (const int64_t batch = ceil_div(kBlockSize, length); rows > 0; rows -= batch) {
+    const int64_t count = std::min(batch, rows);
+    find_extremes(extremes.data(), row, length, count, length);
+    for (int64_t i = 0; i < count; ++i, row += length, to += to_stride) {
+      *to =
+          std::isnan(extremes[i])
+              ? std::find_if(row, row + length - 1, [](T x) { return std::isnan(x); }) - row
+              : static_cast<int64_t>(hn::Find(hn::ScalableTag<T>(), extremes[i], row, length - 1));
+    }
+  }
+}
+
 template <class Bits>
 void locate_as(const ReduceTask& task) {
   const Access& input = task.operands[0];
@@ -104,11 +125,16 @@ void locate_as(const ReduceTask& task) {
   const Dims kept = task.shape.slice(0, task.kept_rank);
   const int64_t length = task.length();
   parallel_ranges(task.outputs(), ceil_div(kGrainSize, length), [&](int64_t begin, int64_t end) {
-    if (length <= kShortRow && kept.size() == 1 && input.strides[0] == length) {
-      return seeker.locate_in_short_rows(
-          reinterpret_cast<const Bits*>(input.address()) + begin * length, end - begin, length,
-          reinterpret_cast<int64_t*>(output.address()) + begin * output.strides[0],
-          output.strides[0]);
+    if (kept.size() == 1 && input.strides[0] == length) {
+      const Bits* const first = reinterpret_cast<const Bits*>(input.address()) + begin * length;
+      int64_t* const to = reinterpret_cast<int64_t*>(output.address()) + begin * output.strides[0];
+      using Float = std::conditional_t<sizeof(Bits) == 4, float, double>;
+      if (sizeof(Bits) >= 4 && is_floating(input.dtype) && length <= 4 * kBlockSize) {
+        return search_for_extremes(*task.reduction->locates, reinterpret_cast<const Float*>(first),
+                                   end - begin, length, to, output.strides[0]);
+      }
+      if (length <= kShortRow)
+        return seeker.locate_in_short_rows(first, end - begin, length, to, output.strides[0]);
     }
     for (int64_t i = begin; i < end; ++i) {
       const Bits* const row =

@@ -23,6 +23,11 @@ namespace {
 
 using ir::Fold;
 
+/// A longer sum of floats is cut in two.
+constexpr int64_t kLongestPlainSum = 4096;
+
+constexpr int64_t kRowsAhead = 32;
+
 constexpr bool selects(Fold fold) { return fold == Fold::kMaximum || fold == Fold::kMinimum; }
 
 /// Integer folds are associative, so the compiler vectorises this plain loop.
@@ -109,10 +114,11 @@ HWY_INLINE T fold_floats(const T* x, const T* y, int64_t count) {
 }
 
 template <class T, Fold kFold, Terms kTerms = Terms::kElements>
-void float_fold(void* result, const void* a, const void* b, const void* /*c*/, int64_t count) {
+HWY_NOINLINE void float_fold(void* result, const void* a, const void* b, const void* /*c*/,
+                             int64_t count) {
   const T* x = static_cast<const T*>(a);
   const T* y = kTerms == Terms::kProducts ? static_cast<const T*>(b) : x;
-  if (kFold != Fold::kSum || count <= 8192) {
+  if (kFold != Fold::kSum || count <= kLongestPlainSum) {
     *static_cast<T*>(result) = fold_floats<T, kFold, kTerms>(x, y, count);
     return;
   }
@@ -130,10 +136,14 @@ HWY_FLATTEN void fold_rows(void* results, const void* first, int64_t stride, int
   for (int64_t row = 0; row < rows; ++row) {
     const T* const x = static_cast<const T*>(first) + row * stride;
     // A row shorter than a vector is a masked load, which AMD's prefetchers do not follow.
-    constexpr int64_t kRowsAhead = 32;
     __builtin_prefetch(x + kRowsAhead * stride);
     if constexpr (std::is_floating_point_v<T>) {
-      static_cast<T*>(results)[row] = fold_floats<T, kFold, kTerms>(x, x, length);
+      T* const result = static_cast<T*>(results) + row;
+      if (kFold == Fold::kSum && length > kLongestPlainSum) {
+        float_fold<T, Fold::kSum>(result, x, x, nullptr, length);
+      } else {
+        *result = fold_floats<T, kFold, kTerms>(x, x, length);
+      }
     } else {
       integer_fold<T, kFold>(static_cast<T*>(results) + row, x, nullptr, nullptr, length);
     }
@@ -148,8 +158,9 @@ HWY_INLINE auto fold_tree(const auto* x, int64_t stride, const auto& load, auto&
     if constexpr (selects(kFold)) is_nan = hn::Or(is_nan, hn::IsNaN(vector));
     return vector;
   } else {
-    return joined<kFold>(fold_tree<kFold, kRows / 2>(x, stride, load, is_nan),
-                         fold_tree<kFold, kRows / 2>(x + kRows / 2 * stride, stride, load, is_nan));
+    return joined<kFold>(
+        fold_tree<kFold, kRows / 2>(x, stride, load, is_nan),
+        fold_tree<kFold, kRows - kRows / 2>(x + kRows / 2 * stride, stride, load, is_nan));
   }
 }
 
@@ -175,10 +186,17 @@ HWY_FLATTEN void fold_columns(void* results, const void* first, int64_t stride, 
       for (int64_t i = 0; i < whole; i += lanes)
         hn::StoreU(folded(load_whole(totals + i), i, load_whole), tag, totals + i);
       if (whole < count) rest = folded(rest, whole, load_rest);
+      // Nor do AMD's prefetchers follow rows of which much is such a load.
+      for (int row = 0; whole < count && count < 4 * lanes && row < kRows; ++row) {
+        __builtin_prefetch(x + (kRowsAhead + row) * stride);
+        __builtin_prefetch(x + (kRowsAhead + row) * stride + whole);
+      }
     }
   };
   take_groups(std::integral_constant<int, 8>());
   take_groups(std::integral_constant<int, 4>());
+  take_groups(std::integral_constant<int, 3>());
+  take_groups(std::integral_constant<int, 2>());
   take_groups(std::integral_constant<int, 1>());
   hn::StoreN(rest, tag, totals + whole, count - whole);
 }

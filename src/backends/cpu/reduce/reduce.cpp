@@ -26,6 +26,7 @@ class Reducer {
         reduction_(*task.reduction),
         parts_(reduction_.combine.output_count()),
         start_is_identity_(reduction_.start.is_identity()),
+        finish_is_identity_(gives_its_accumulator(reduction_)),
         start_(reduction_.start, plan.lanes),
         combine_(reduction_.combine, plan.lanes),
         finish_(reduction_.finish, plan.kept.largest_tile() * plan.columns),
@@ -180,6 +181,9 @@ class Reducer {
   }
 
   void finish(const Tile& outputs) {
+    note_overflow(task_, accumulator(0, 0), outputs.size());
+    if (finish_is_identity_)
+      return tiling_of_outputs().write(reduction_.start.input_count(), outputs, accumulator(0, 0));
     for (int part = 0; part < parts_; ++part) finish_.bind(part, accumulator(0, part));
     finish_.run(outputs.size());
     for (int i = 0; i < reduction_.finish.output_count(); ++i) {
@@ -209,6 +213,7 @@ class Reducer {
   const ir::Reduction& reduction_;
   int parts_;
   bool start_is_identity_;
+  bool finish_is_identity_;
   Evaluator start_;
   Evaluator combine_;
   Evaluator finish_;
@@ -238,7 +243,9 @@ void reduce(const ReduceTask& given) {
                       reducer.reduce(item % plan.kept.count(), item / plan.kept.count());
                     }
                   });
-  if (partials) reduce(partials->merge);
+  if (!partials) return;
+  partials->merge.may_overflow = task.may_overflow;
+  reduce(partials->merge);
 }
 
 }  // namespace numweft::cpu

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstdlib>
 #include <optional>
 
@@ -17,7 +18,10 @@ namespace numweft::cpu {
 namespace {
 
 constexpr int64_t kLanesPerOutput = 256;
-constexpr int64_t kRowsPerTile = 32;
+/// A row that is folded where it lies needs no block, so its pieces are longer. Up to
+/// `kLongestWholeRow`, sharing one among threads would cost more than it saves.
+constexpr int64_t kPieceOfRow = 16 * kBlockSize;
+constexpr int64_t kLongestWholeRow = 8 * kPieceOfRow;
 /// With fewer tiles of outputs than this, long reductions are cut so that threads can share them.
 constexpr int64_t kEnoughWork = 64;
 
@@ -121,6 +125,12 @@ int64_t outputs_per_tile(const ReduceTask& task, bool folds_columns) {
              : most;
 }
 
+/// For rows that are each folded by one call.
+int64_t rows_per_tile(int64_t length) {
+  const int64_t fewest = std::min<int64_t>(32, ceil_div(kPieceOfRow, length));
+  return std::clamp(8 * kBlockSize / length, fewest, kBlockSize);
+}
+
 /// Whether it folds short rows whose terms must first be gathered or computed. One block then takes
 /// many rows. Lanes across those would each read another cache line.
 bool folds_short_rows(const ReduceTask& task) {
@@ -173,14 +183,30 @@ bool has_plain_columns(const ReduceTask& task) {
 
 }  // namespace
 
+bool gives_its_accumulator(const ir::Reduction& reduction) {
+  const ir::Node& result = reduction.finish.nodes[reduction.finish.outputs[0]];
+  return reduction.combine.output_count() == 1 && reduction.finish.output_count() == 1 &&
+         result.op == ir::Op::kInput && result.immediate == 0;
+}
+
+void note_overflow(const ReduceTask& task, const void* totals, int64_t count) {
+  if (task.may_overflow == nullptr) return;
+  const DType type = task.reduction->combine.inputs[0];
+  const auto is_finite = [&]<class T>(T sum) {
+    const int64_t numbers = is_complex(type) ? 2 * count : count;
+    if (numbers == 1) return std::isfinite(*static_cast<const T*>(totals));
+    find_rows_folder(ir::Fold::kSum, real_dtype(type))(&sum, totals, 0, 1, numbers);
+    return std::isfinite(sum);
+  };
+  if (!(real_dtype(type) == float32 ? is_finite(0.0F) : is_finite(0.0))) *task.may_overflow = true;
+}
+
 bool fold_at_once(const ReduceTask& task) {
   const ir::Reduction& reduction = *task.reduction;
   const Access& input = task.operands[0];
-  const ir::Node& result = reduction.finish.nodes[reduction.finish.outputs[0]];
   const int64_t length = task.shape.back();
   if (length > kBlockSize || element_count(task.shape) != length || !input.in_memory() ||
-      !reduction.start.is_identity() || reduction.combine.output_count() != 1 ||
-      reduction.finish.output_count() != 1 || result.op != ir::Op::kInput || result.immediate != 0)
+      !reduction.start.is_identity() || !gives_its_accumulator(reduction))
     return false;
   const RowsFolder fold = block_folder(task);
   if (fold == nullptr) return false;
@@ -191,6 +217,7 @@ bool fold_at_once(const ReduceTask& task) {
                  itemsize(input.dtype));
   }
   fold(task.operands[1].address(), is_adjacent ? input.address() : block.data(), 0, 1, length);
+  note_overflow(task, task.operands[1].address(), 1);
   return true;
 }
 
@@ -234,22 +261,29 @@ ReducePlan::ReducePlan(const ReduceTask& task, int64_t row_length)
       multiplier(columns > 1 ? nullptr : multiplier_of(task, across)),
       dot(across || columns > 1 ? nullptr : dot_loop_of(task)),
       folds_blocks(!across && (folder != nullptr || multiplier != nullptr || dot != nullptr)),
-      whole_rows(folds_blocks && task.length() <= 2 * kBlockSize &&
+      long_pieces(folder != nullptr && has_plain_rows(task) && !is_complex(task.operands[0].dtype)),
+      whole_rows(folds_blocks &&
+                 task.length() <= (long_pieces ? kLongestWholeRow : 2 * kBlockSize) &&
                  (multiplier == nullptr ? has_plain_rows(task) : lies_in_rows(task))),
       kept(task.shape, task.operands, 0, task.kept_rank,
            across           ? outputs_per_tile(task, columns_folder != nullptr)
-           : whole_rows     ? std::clamp(8 * kBlockSize / task.length(), kRowsPerTile, kBlockSize)
+           : whole_rows     ? rows_per_tile(task.length())
            : rows_in_blocks ? 2 * kBlockSize / task.length()
                             : 1),
       reduced(task.shape, task.operands, task.kept_rank, task.shape.size(),
               across         ? 1
               : columns > 1  ? kBlockSize
+              : long_pieces  ? kPieceOfRow
               : folds_blocks ? 2 * kBlockSize
                              : kLanesPerOutput),
       lanes(rows_in_blocks ? kept.largest_tile() * task.length()
+            : long_pieces  ? kept.largest_tile()
                            : std::max(kept.largest_tile(), reduced.largest_tile())),
-      blocks_per_segment(std::max({ceil_div(reduced.count(), ceil_div(kEnoughWork, kept.count())),
-                                   kGrainSize / lanes, (columns > 1 ? 2 : 8) * kRunLength})),
+      blocks_per_segment(std::max(
+          ceil_div(reduced.count(), ceil_div(kEnoughWork, kept.count())),
+          whole_rows    ? reduced.count()
+          : long_pieces ? 1
+                        : std::max(kGrainSize / lanes, (columns > 1 ? 2 : 8) * kRunLength))),
       segments(ceil_div(reduced.count(), blocks_per_segment)) {}
 
 }  // namespace numweft::cpu

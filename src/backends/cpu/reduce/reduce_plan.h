@@ -16,6 +16,12 @@ inline constexpr int64_t kRunLength = 16;
 /// The same for a `ColumnsFolder`, which has a tree of its own for each eight.
 inline constexpr int64_t kRunOfRows = 8 * kRunLength;
 
+/// Whether the reduction has one accumulator, which is its result as it is.
+bool gives_its_accumulator(const ir::Reduction& reduction);
+
+/// Sets `ReduceTask::may_overflow` for some of the task's totals, while the cache still has them.
+void note_overflow(const ReduceTask& task, const void* totals, int64_t count);
+
 /// Runs the task if it is one plain fold of one block, and says whether it did. Planning would
 /// take longer than that.
 bool fold_at_once(const ReduceTask& task);
@@ -45,6 +51,8 @@ struct ReducePlan {
   Loop dot;
   /// Whether one loop takes a block to a single accumulator.
   bool folds_blocks;
+  /// Whether that loop reads the input as it lies, and takes runs of any length.
+  bool long_pieces;
   /// Whether each output is one call of that loop on the input as it lies.
   bool whole_rows;
   Tiling kept;
