@@ -11,6 +11,7 @@
 
 #include "base/errors.h"
 #include "ir/fma_kinds.h"
+#include "ir/rough_reciprocal.h"
 
 namespace numweft::cuda {
 namespace {
@@ -131,6 +132,8 @@ class Printer {
     const std::string a = node.args.empty() ? "" : name(node.args[0]);
     const std::string b = node.args.size() < 2 ? "" : name(node.args[1]);
     const std::string_view suffix = node.type == float32 ? "f" : "";
+    if (node.op == Op::kDivide && node.immediate == ir::kRoughReciprocal)
+      return fmt::format("rough_reciprocal({})", b);
     if (node.op == Op::kDivide && node.type == float32 && epilogue_of_)
       return quotient_in_epilogue(node);
     switch (node.op) {
@@ -226,6 +229,21 @@ std::string type_of(const ir::Parameter& parameter) {
                      type_name(parameter.type), parameter.kind == kScalar ? "" : "*");
 }
 
+/// The second argument of `__launch_bounds__`. Without one, the assembler spills registers to fit
+/// in one more block, as it does round the many constants of a float64 function. A kernel with
+/// shuffles holds much else, and needs that thrift.
+std::string resident_blocks(const ir::Kernel& kernel) {
+  const auto is_wide_function = [](const Node& node) {
+    return node.op == Op::kFunction && node.type == float64 &&
+           static_cast<ir::Function>(node.immediate) > ir::Function::rint;
+  };
+  const auto is_shuffle = [](const Node& node) { return node.op == Op::kShuffle; };
+  const bool is_stated =
+      kernel.resident_groups > 1 || (std::ranges::any_of(kernel.nodes, is_wide_function) &&
+                                     std::ranges::none_of(kernel.nodes, is_shuffle));
+  return is_stated ? fmt::format(", {}", kernel.resident_groups) : "";
+}
+
 /// `opening` defines `group`, and any arguments that are not among `parameters`.
 ///
 /// Only a kernel that leaves most of the card idle lets the next one start early. Blocks that
@@ -236,8 +254,8 @@ std::string print_function(const ir::Kernel& kernel, const std::vector<std::stri
       "#include \"prelude.cuh\"\n"
       "extern \"C\" __global__ void __launch_bounds__({}{}) {}({}) {{\n"
       "{}wait_for_earlier_kernels();\nif (gridDim.x <= 32) let_next_kernel_start();\n{}}}\n",
-      ir::kGroupSize, kernel.resident_groups > 1 ? fmt::format(", {}", kernel.resident_groups) : "",
-      entry_name(kernel), fmt::join(parameters, ", "), opening, Printer(kernel).text());
+      ir::kGroupSize, resident_blocks(kernel), entry_name(kernel), fmt::join(parameters, ", "),
+      opening, Printer(kernel).text());
 }
 
 }  // namespace

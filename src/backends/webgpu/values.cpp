@@ -9,6 +9,7 @@
 
 #include "core/dtypes.h"
 #include "ir/fma_kinds.h"
+#include "ir/rough_reciprocal.h"
 
 namespace numweft::webgpu {
 namespace {
@@ -205,6 +206,8 @@ std::string fixed(DType dtype, const std::string& value) {
 std::string print_expression(const ir::Node& node, DType operand,
                              std::span<const std::string> args) {
   if (node.op == Op::kNegate && node.immediate == ir::kEitherZero) return "-" + args[0];
+  if (node.op == Op::kDivide && node.immediate == ir::kRoughReciprocal)
+    return fixed(float32, fmt::format("1.0 / {}", args[1]));
   if (is_wide_float(operand) && !careful_name(node.op).empty()) {
     return fmt::format("{}({})", helper(careful_name(node.op), operand), fmt::join(args, ", "));
   }

@@ -75,6 +75,7 @@ void run_reduction(const ReduceAttributes& reduce, std::span<const Tensor> input
   task.shape = permuted(shape, order);
   task.kept_rank = shape.size() - std::popcount(reduce.axes);
   task.parameter = reduce.parameter;
+  task.run_fold = reduce.run_fold;
   task.stored = stored;
   const IndexChecks checks = add_accesses(task.operands, reduce.reduction->start,
                                           reduce.arguments_for(inputs.size()), inputs, shape);

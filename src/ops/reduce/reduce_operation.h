@@ -13,6 +13,7 @@
 namespace numweft {
 
 using ir::Fold;
+struct RunFold;
 
 struct ReduceAttributes {
   /// The reduction's `start` takes an element of each input, and then their position if
@@ -29,14 +30,16 @@ struct ReduceAttributes {
   /// Empty means that all are tensors.
   MapArguments arguments{};
   /// Set for a plain reduction, whose `start` and `finish` only cast, and perhaps divide by the
-  /// count. A reduction without it that gives floats must be a sum, because it is differentiated as
-  /// one.
+  /// count. A reduction without it that gives floats is differentiated as a sum, so one that is not
+  /// must be kept from transforms.
   std::optional<ir::Fold> fold{};
   bool averages = false;
   /// For a maximum or a minimum: whether NaN is left out.
   bool skips_nan = false;
   /// The shape that is reduced, if it is not that of the first input. Only `compile` sets it.
   Dims shape{};
+  /// As in `ReduceTask`.
+  const RunFold* run_fold = nullptr;
 
   Dims shape_for(const Dims& first_input) const { return shape.empty() ? first_input : shape; }
 

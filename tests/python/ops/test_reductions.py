@@ -177,6 +177,42 @@ def test_variance_far_from_zero(device):
     assert np.isnan(nw.var(x[0, :1], correction=1).item())
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("shape", [(7,), (300001,), (300, 5), (40, 1288), (3, 40, 130)], ids=str)
+def test_variance_keeps_its_digits(device, dtype, shape):
+    noise = normal(8, *shape, dtype=dtype)
+    impulse = noise.copy()
+    impulse.flat[0] = 1e4
+    eps = np.finfo(dtype).eps
+    for a in [noise, impulse, noise + np.asarray(eps**-0.25, dtype)]:
+        for axis in [None, *range(a.ndim)]:
+            expected = a.astype(np.longdouble).var(axis=axis).astype("float64")
+            # A second pass also has the square of the mean's own error.
+            assert_close(nw.var(put(a, device), axis=axis), expected, rtol=20 * eps, atol=eps)
+
+
+@pytest.mark.parametrize("length", [2, 5, 4000])
+def test_variance_at_the_ends_of_the_range(device, length):
+    a = np.ones((6, length), "float32")
+    a[0], a[1], a[2] = 2.0**127, 0.1, 3e38
+    a[2, -1], a[3, 0], a[4, -1], a[5, 1] = -3e38, np.inf, -np.inf, np.nan
+    found = nw.var(put(a, device), axis=1).numpy()
+    assert found[0] == 0
+    assert found[1] < 1e-14
+    assert np.array_equal(found[2:], [np.inf, np.nan, np.nan, np.nan], equal_nan=True)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("length", [5, 17, 100, 4096])
+def test_extremes_of_many_dense_rows(device, dtype, length):
+    a = whole(7, 20000 // length + 3, length, dtype=dtype)
+    a[1], a[2], a[3, -1] = -np.inf, 0.0, np.nan
+    a[2, ::2] = -0.0
+    a[4, [2, 4]] = np.nan
+    for name in ["argmax", "argmin"]:
+        assert_same(getattr(nw, name)(put(a, device), axis=1), getattr(np, name)(a, axis=1))
+
+
 def test_logsumexp(device):
     a = 300 * normal(9, 5, 70)
     a[0], a[1, 3], a[2, 3] = -np.inf, np.inf, np.nan

@@ -121,15 +121,18 @@ NUMWEFT_DEVICE u16 narrow_to_bfloat16(float x) {
 #endif
 }
 
+NUMWEFT_DEVICE float rough_reciprocal(float x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
 /// The quotient without the branch that `/` has, which would keep the divisions of an epilogue from
 /// overlapping. It is within 2 units at the ends of the range, and elsewhere nearly always rounded
 /// correctly: always, where it is exact.
 NUMWEFT_DEVICE float divide_in_line(float a, float b) {
   float rough;
-  float reciprocal;
   asm("div.full.f32 %0, %1, %2;" : "=f"(rough) : "f"(a), "f"(b));
-  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(reciprocal) : "f"(b));
-  const float correction = fmaf(-rough, b, a) * reciprocal;
+  const float correction = fmaf(-rough, b, a) * rough_reciprocal(b);
   return fabsf(correction) < fabsf(rough) ? rough + correction : rough;
 }
 
