@@ -161,6 +161,17 @@ NUMWEFT_HOPPER void store_box(const TensorMap& map, Corner at, SharedAddress fro
       : "memory");
 }
 
+/// Like `store_box`, for what will not soon be read. The L2 cache gives it up first.
+NUMWEFT_HOPPER void store_box_streaming(const TensorMap& map, Corner at, SharedAddress from) {
+  asm volatile(
+      "{.reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy;"
+      "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group.L2::cache_hint"
+      " [%0, {%2, %3, %4, %5}], [%1], policy;}"
+      "cp.async.bulk.commit_group;" ::"l"(&map),
+      "r"(from), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w)
+      : "memory");
+}
+
 /// Waits until all but the last `kPending` of this thread's stores have read their boxes.
 template <int kPending>
 NUMWEFT_HOPPER void wait_for_stores() {

@@ -186,7 +186,7 @@ bool CudaBackend::convolve_on_tensor_cores(const ConvTask& task) {
   FunctionHandle function =
       conv_kernel(plan.constants(), seen, plan.entry_name(), plan.tiling.shared_bytes);
   ConvProblem problem = plan.problem();
-  problem.rows_in_flight = divisor_of(
+  problem.rows_in_flight = Divisor(
       ceil_div(hardware_.processors, int64_t{problem.tile_columns.value} * problem.phases.value));
   int blocks = plan.uses_wgmma ? std::min(problem.tiles, hardware_.processors) : problem.tiles;
   if (plan.takes_moments) {

@@ -19,8 +19,8 @@ constexpr int64_t kLimit = int64_t{1} << 30;
 const Dims kAxisDims{kFirstAxisDim, kFirstAxisDim + 1, kFirstAxisDim + 2};
 
 PackedAxis packed_axis(const ConvAxis& axis, int64_t step) {
-  return {divisor_of(axis.outputs),
-          divisor_of(axis.taps),
+  return {Divisor(axis.outputs),
+          Divisor(axis.taps),
           narrow(axis.size),
           narrow(axis.stride),
           narrow(axis.dilation),
@@ -34,9 +34,9 @@ std::optional<Packing> pack(Access& array, Dims shape, bool is_filters, const Co
                             int64_t unit) {
   Packing packing{.from = {reinterpret_cast<char*>(array.address()), array.strides[kOuterDim],
                            array.strides[kGroupDim], array.strides[kChannelDim]},
-                  .channels = divisor_of(shape[kChannelDim]),
-                  .block_rows = divisor_of(1),
-                  .blocks = divisor_of(1),
+                  .channels = Divisor(shape[kChannelDim]),
+                  .block_rows = Divisor(1),
+                  .blocks = Divisor(1),
                   .has_vectors = has_aligned_chunks(array, shape)};
   const int64_t filters = shape[kOuterDim];
   if (is_filters) {
@@ -55,8 +55,8 @@ std::optional<Packing> pack(Access& array, Dims shape, bool is_filters, const Co
   shape[kChannelDim] = round_up(shape[kChannelDim], unit);
   const int64_t chunks_of_row = shape[kGroupDim] * shape[kChannelDim] / kChunk;
   if (round_up(rows, 16) * chunks_of_row > kLimit) return std::nullopt;
-  packing.chunks_of_line = divisor_of(shape[kChannelDim] / kChunk);
-  packing.chunks_of_row = divisor_of(chunks_of_row);
+  packing.chunks_of_line = Divisor(shape[kChannelDim] / kChunk);
+  packing.chunks_of_row = Divisor(chunks_of_row);
   packing.rows = narrow(rows);
   packing.chunks = narrow(round_up(rows, 16) * chunks_of_row);
   array.strides = channels_last_strides(shape);
@@ -130,8 +130,8 @@ void merge_groups(ConvPlan& plan) {
     plan.dense_packing =
         pack_plainly(task, ConvRole::kFilters, round_up(count * task.channels, kChunk));
     if (!plan.dense_packing) return;
-    plan.dense_packing->block_rows = divisor_of(task.filter_count);
-    plan.dense_packing->blocks = divisor_of(count);
+    plan.dense_packing->block_rows = Divisor(task.filter_count);
+    plan.dense_packing->blocks = Divisor(count);
     plan.dense_packing->has_vectors = false;
     plan.has_diagonal_filters = true;
   }
@@ -245,13 +245,6 @@ bool has_aligned_chunks(const Access& array, const Dims& shape) {
       return false;
   }
   return true;
-}
-
-Divisor divisor_of(int64_t value) {
-  const int shift = static_cast<int>(std::bit_width(static_cast<uint64_t>(value - 1)));
-  return {static_cast<unsigned>(value),
-          static_cast<unsigned>((((int64_t{1} << shift) - value) << 32) / value + 1),
-          static_cast<unsigned>(shift)};
 }
 
 std::optional<ConvPlan> ConvPlan::of(const ConvTask& task, const gpu::Hardware& hardware) {

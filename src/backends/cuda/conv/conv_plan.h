@@ -12,7 +12,6 @@
 
 namespace numweft::cuda {
 
-Divisor divisor_of(int64_t value);
 ConvArray describe_array(const Access& array);
 
 /// Whether the array's channels are adjacent, in whole chunks of eight that are aligned.

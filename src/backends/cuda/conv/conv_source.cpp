@@ -13,9 +13,9 @@ namespace {
 /// `later_taps` are those of the axes after this one.
 ConvSweep describe(const ConvTask& task, int d, int64_t later_taps) {
   const Sweep sweep = task.sweep(d);
-  ConvSweep axis{.places = divisor_of(sweep.places()),
-                 .phases = divisor_of(sweep.phases),
-                 .taps = divisor_of(sweep.axis.taps),
+  ConvSweep axis{.places = Divisor(sweep.places()),
+                 .phases = Divisor(sweep.phases),
+                 .taps = Divisor(sweep.axis.taps),
                  .length = narrow(sweep.length),
                  .source_length = narrow(sweep.source_length),
                  .stride = narrow(sweep.stride),
@@ -113,12 +113,12 @@ ConvProblem ConvPlan::problem() const {
   Dims even{kFirstAxisDim, kFirstAxisDim + 1, kFirstAxisDim + 2};
   if (seen.computes == ConvRole::kFilters) even.insert(0, kOuterDim);
   ConvProblem problem{
-      .tile_columns = divisor_of(ceil_div(product.columns, tiling.columns)),
-      .phases = divisor_of(product.phases),
-      .tile_rows = divisor_of(ceil_div(product.rows, tiling.rows)),
-      .groups = divisor_of(seen.groups),
+      .tile_columns = Divisor(ceil_div(product.columns, tiling.columns)),
+      .phases = Divisor(product.phases),
+      .tile_rows = Divisor(ceil_div(product.rows, tiling.rows)),
+      .groups = Divisor(seen.groups),
       .tiles = narrow(product.tiles(seen, tiling) * tiling.splits),
-      .chunks = divisor_of(ceil_div(seen.source_channels(), 64)),
+      .chunks = Divisor(ceil_div(seen.source_channels(), 64)),
       .batch = narrow(seen.batch),
       .pixels = narrow(product.pixels),
       .taps = narrow(seen.taps()),

@@ -182,8 +182,8 @@ HaloProblem problem_of(const ConvTask& task, const HaloShape& shape) {
   const Access& result = task.is_transposed() ? task.images : task.outputs;
   Access filters = task.filters;
   if (task.is_transposed()) std::swap(filters.strides[kOuterDim], filters.strides[kChannelDim]);
-  HaloProblem problem{.patch_pixels = divisor_of(shape.patch_pixels(tile)),
-                      .slices = divisor_of(task.groups / shape.groups),
+  HaloProblem problem{.patch_pixels = Divisor(shape.patch_pixels(tile)),
+                      .slices = Divisor(task.groups / shape.groups),
                       .tile_images = narrow(tile.images),
                       .tiles = narrow(shape.tiles(tile)),
                       .batch = narrow(task.batch),
@@ -196,9 +196,9 @@ HaloProblem problem_of(const ConvTask& task, const HaloShape& shape) {
     const int dim = kFirstAxisDim + 1 + d;
     filters.offset += phase.first_tap * filters.strides[dim];
     problem.axes[d] = {
-        divisor_of(places),
-        divisor_of(ceil_div(sweep.length, places)),
-        divisor_of(d == 0 ? HaloShape::extent(sweep, places) : shape.patch_width(places)),
+        Divisor(places),
+        Divisor(ceil_div(sweep.length, places)),
+        Divisor(d == 0 ? HaloShape::extent(sweep, places) : shape.patch_width(places)),
         narrow(sweep.length),
         narrow(sweep.source_length),
         narrow(phase.start),

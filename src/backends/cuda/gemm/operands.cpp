@@ -8,6 +8,18 @@ StridedMatrices describe(const Matrices& matrices) {
           matrices.batch_strides[1], matrices.row_stride, matrices.column_stride};
 }
 
+std::array<const char*, 2> memory_of(const OperandLayout& layout) {
+  const Matrices& matrices = layout.matrices;
+  const int size = itemsize(matrices.dtype);
+  std::array<const char*, 2> ends{describe(matrices).data, describe(matrices).data + size};
+  for (const int64_t reach :
+       {(layout.batch[0] - 1) * matrices.batch_strides[0],
+        (layout.batch[1] - 1) * matrices.batch_strides[1], (layout.count - 1) * matrices.row_stride,
+        (layout.length - 1) * matrices.column_stride})
+    ends[reach > 0 ? 1 : 0] += reach * size;
+  return ends;
+}
+
 MatmulTask part_of(const MatmulTask& task, std::array<int64_t, 2> item, int64_t row, int64_t column,
                    int64_t rows, int64_t columns) {
   MatmulEpilogue epilogue = task.epilogue();
@@ -40,10 +52,16 @@ PreparedOperand::PreparedOperand(Backend& backend, const OperandLayout& given,
 
 Repacking PreparedOperand::repacking() const {
   const auto word = [](int64_t size) { return static_cast<unsigned>(size); };
+  OperandLayout source = layout;
+  source.matrices = original;
+  const auto [begin, end] = memory_of(source);
   return {describe(original),
           describe(layout.matrices).data,
-          word(layout.batch[1]),
-          word(layout.count),
+          begin,
+          end,
+          layout.batch[1],
+          layout.count,
+          ceil_div(layout.length, 8),
           word(layout.length),
           word(layout.matrices.row_stride),
           word(layout.all_lines() * ceil_div(layout.length, 8))};

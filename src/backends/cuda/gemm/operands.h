@@ -15,6 +15,9 @@ inline int narrow(int64_t size) { return static_cast<int>(size); }
 
 StridedMatrices describe(const Matrices& matrices);
 
+/// The first byte of the memory that an operand's elements lie in, and the byte after the last.
+std::array<const char*, 2> memory_of(const OperandLayout& layout);
+
 /// The launches of the kernel that makes a split.
 inline InlineVector<SplitPass, 2> passes_of(Split split) {
   if (split == Split::kScaled) return {SplitPass::kGuess, SplitPass::kCheck};

@@ -17,16 +17,11 @@ static_assert(std::size(GemmProblem{}.epilogue_scalars) == kMaxEpilogueScalars);
 
 constexpr int kResultBoxRows = 16;
 constexpr int kSplitThreads = 256;
+/// What the L2 cache of a Hopper card holds.
+constexpr int64_t kCachedBytes = 50'000'000;
 
 const char* last_chunk_of(const OperandLayout& layout) {
-  const Matrices& matrices = layout.matrices;
-  const auto reach = [](int64_t size, int64_t stride) {
-    return std::max<int64_t>((size - 1) * stride, 0);
-  };
-  const int64_t elements = reach(layout.batch[0], matrices.batch_strides[0]) +
-                           reach(layout.batch[1], matrices.batch_strides[1]) +
-                           reach(layout.count, matrices.row_stride) + layout.length;
-  const char* const end = describe(matrices).data + elements * itemsize(matrices.dtype);
+  const char* const end = memory_of(layout)[1];
   return end - reinterpret_cast<uintptr_t>(end) % 16;
 }
 
@@ -36,20 +31,24 @@ GemmProblem describe_problem(const MatmulTask& task, const gpu::GemmConfig& conf
                              const OperandLayout& a, const OperandLayout& b) {
   const int64_t all_rows = gpu::rows_of_tiles(task, int64_t{config.rows} * config.cluster);
   const int tile_columns = narrow(ceil_div(task.n, config.columns));
+  const int64_t tile_rows = task.a.is<RowGroups>() ? all_rows : all_rows / task.batch_count();
   GemmProblem problem{
       .m = narrow(task.m),
       .n = narrow(task.n),
       .k = narrow(task.k),
-      .inner_batch = narrow(task.batch[1]),
-      .tile_rows = narrow(task.a.is<RowGroups>() ? all_rows : all_rows / task.batch_count()),
+      .inner_batch = task.batch[1],
+      .tile_rows = tile_rows,
       .tile_columns = tile_columns,
+      .last_band = (tile_rows - 1) % (kBandRows / (config.rows * config.cluster)) + 1,
       .tiles = narrow(all_rows * tile_columns),
       .split_length = narrow(config.split_depth > 0 ? config.split_depth : task.k),
       .split_step = narrow(config.split_depth),
       .a = describe(a.matrices),
       .b = describe(b.matrices),
       .c = describe(task.c),
-      .last_chunks = {last_chunk_of(a), last_chunk_of(b)}};
+      .last_chunks = {last_chunk_of(a), last_chunk_of(b)},
+      .streams_result =
+          task.batch_count() * task.m * task.n * itemsize(task.c.dtype) > kCachedBytes};
   std::ranges::transform(task.epilogue().operands, problem.epilogue_operands, describe);
   std::ranges::transform(task.epilogue().scalars, problem.epilogue_scalars,
                          [](const ElementBits& scalar) { return scalar.words[0]; });
@@ -134,8 +133,6 @@ Tensor plan_stream_k(CudaBackend& backend, GemmProblem& problem, const gpu::Gemm
 }  // namespace
 
 void CudaBackend::repack(const PreparedOperand& a, const PreparedOperand& b) {
-  constexpr int kThreads = 256;
-  constexpr int kChunksOfABlock = 4 * kThreads;
   if (!a.awaits_repack && !b.awaits_repack) return;
   const auto prepare = [&](const PreparedOperand& operand) {
     if (!operand.awaits_repack) return Repacking{};
@@ -144,11 +141,12 @@ void CudaBackend::repack(const PreparedOperand& a, const PreparedOperand& b) {
     return operand.repacking();
   };
   std::array operands{prepare(a), prepare(b)};
-  int a_blocks = narrow(ceil_div(operands[0].chunks, kChunksOfABlock));
+  int a_blocks = narrow(ceil_div(operands[0].chunks, kRepackThreads));
   FunctionHandle function = fixed_kernel(kRepackSource, "matmul_repack");
   std::array<void*, 3> arguments{operands.data(), &operands[1], &a_blocks};
   static constexpr std::array kSizes{sizeof(Repacking), sizeof(Repacking), sizeof a_blocks};
-  context_.launch(function, {a_blocks + ceil_div(operands[1].chunks, kChunksOfABlock), kThreads},
+  context_.launch(function,
+                  {a_blocks + ceil_div(operands[1].chunks, kRepackThreads), kRepackThreads},
                   {arguments, kSizes});
 }
 
@@ -164,12 +162,14 @@ Tensor CudaBackend::allocate_verdict(ExponentRanges& ranges, int blocks) {
 
 Tensor CudaBackend::split_into_parts(Repacking a, Repacking b, Split split,
                                      ExponentRanges& ranges) {
-  // Rounding up adds at most one block, and all must fit the card at once.
+  // Rounding up adds at most one block, and all should fit the card at once.
   const int64_t most = kSplitBlocksPerProcessor * int64_t{hardware_.processors} - 1;
-  const int64_t chunks_per_block =
-      round_up(ceil_div(int64_t{a.chunks} + b.chunks, most), kSplitThreads);
-  ranges.a_blocks = narrow(ceil_div(a.chunks, chunks_per_block));
-  ranges.blocks = ranges.a_blocks + narrow(ceil_div(b.chunks, chunks_per_block));
+  const auto blocks_for = [&](int64_t chunks) {
+    return narrow(std::min(ceil_div(chunks, kSplitThreads),
+                           ceil_div(chunks * most, int64_t{a.chunks} + b.chunks)));
+  };
+  ranges.a_blocks = blocks_for(a.chunks);
+  ranges.blocks = ranges.a_blocks + blocks_for(b.chunks);
   Tensor words = allocate_verdict(ranges, ranges.blocks);
   for (const SplitPass pass : passes_of(split)) {
     ranges.pass = pass;

@@ -9,25 +9,6 @@ namespace numweft::cuda {
 /// Lengths are at most half of this, so that adding it to a position does not overflow.
 inline constexpr int kUnlimitedKeys = 1 << 29;
 
-/// Divides numbers below 2^31 by a multiplication and a shift, where `/` would take about a hundred
-/// cycles.
-struct Divisor {
-  int value;
-  unsigned multiplier;
-  int shift;
-
-  constexpr Divisor(int by = 1) : value(by), multiplier(0), shift(0) {
-    while ((1LL << shift) < by) ++shift;
-    multiplier = static_cast<unsigned>((((1ULL << shift) - by) << 32) / by + 1);
-  }
-  friend constexpr unsigned operator/(unsigned x, const Divisor& by) {
-    return (static_cast<unsigned>(1ULL * x * by.multiplier >> 32) + x) >> by.shift;
-  }
-  friend constexpr unsigned operator%(unsigned x, const Divisor& by) {
-    return x - x / by * by.value;
-  }
-};
-
 /// Every pass has pairs of arrays, of which the first is as wide as a query, and the second as a
 /// value. Some rows of the resident pair stay with a block, while the rows of the other pair are
 /// streamed past them.

@@ -2,6 +2,8 @@
 
 // The argument of the tensor-core kernels. The host includes this file too.
 
+#include "divisor.cuh"
+
 namespace numweft::cuda {
 
 /// Strides count elements.
@@ -58,12 +60,18 @@ struct ExponentRanges {
 struct Repacking {
   StridedMatrices from;
   char* buffer;
-  unsigned inner_batch;
-  unsigned lines;
+  /// The memory that the operand's elements lie in.
+  const void* begin;
+  const void* end;
+  Divisor inner_batch;
+  Divisor lines;
+  Divisor chunks_of_line;
   unsigned length;
   unsigned pitch;
   unsigned chunks;
 };
+
+inline constexpr int kRepackThreads = 256;
 
 /// How many blocks of the kernel that splits float32 a multiprocessor holds.
 inline constexpr int kSplitBlocksPerProcessor = 5;
@@ -88,14 +96,20 @@ struct StreamK {
   unsigned long long* ready_flags;
 };
 
+/// Tiles are numbered down bands of so many rows, so that those in flight share their operands in
+/// L2.
+inline constexpr int kBandRows = 2048;
+
 struct GemmProblem {
   int m;
   int n;
   int k;
-  int inner_batch;
+  Divisor inner_batch;
   /// The tiles of a cluster count as one.
-  int tile_rows;
-  int tile_columns;
+  Divisor tile_rows;
+  Divisor tile_columns;
+  /// The rows of tiles in a matrix's last band.
+  Divisor last_band;
   int tiles;
   /// Split-K: item i of the outer batch sums `split_length` of k, from i * `split_step` on.
   int split_length;
@@ -117,6 +131,8 @@ struct GemmProblem {
   ExponentRanges ranges;
   /// In an emulated float64 product, whether the operands leave it to a native kernel. Else null.
   const int* needs_native;
+  /// Whether c is too large to stay in the L2 cache, which should then keep the operands.
+  bool streams_result;
   /// Each is in the low bytes of its word.
   unsigned long long epilogue_scalars[12];  // NOLINT(modernize-avoid-c-arrays)
 };

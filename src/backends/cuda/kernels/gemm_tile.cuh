@@ -75,20 +75,20 @@ struct Tile {
 
   Tile() = default;
 
-  /// Tiles are numbered down bands of rows, so that those in flight share their operands in L2.
   NUMWEFT_DEVICE Tile(const GemmProblem& problem, u32 index, int cluster_rank) {
-    constexpr u32 kBand = 2048 / (kRows * kCluster);
-    const u32 per_matrix = problem.tile_rows * problem.tile_columns;
-    const u32 per_band = kBand * problem.tile_columns;
-    const u32 matrix = index / per_matrix;
-    const u32 first_row = index % per_matrix / per_band * kBand;
-    const u32 in_band = index % per_matrix % per_band;
-    const u32 band_rows = min(kBand, problem.tile_rows - first_row);
-    const int tile_row = first_row + in_band % band_rows;
-    outer_batch = matrix / problem.inner_batch;
-    inner_batch = matrix % problem.inner_batch;
+    constexpr u32 kBand = numweft::cuda::kBandRows / (kRows * kCluster);
+    u32 matrix = index;
+    const u32 rest = take_digit(matrix, problem.tile_columns);
+    const u32 rows_before = take_digit(matrix, problem.tile_rows);
+    const u32 first_row = rows_before / kBand * kBand;
+    const u32 in_band = rows_before % kBand * problem.tile_columns.value + rest;
+    const bool is_last = first_row + kBand >= problem.tile_rows.value;
+    const u32 tile_column = is_last ? in_band / problem.last_band : in_band / kBand;
+    const int tile_row = first_row + (is_last ? in_band % problem.last_band : in_band % kBand);
+    inner_batch = take_digit(matrix, problem.inner_batch);
+    outer_batch = matrix;
     row = (tile_row * kCluster + cluster_rank) * kRows;
-    column = in_band / band_rows * kColumns;
+    column = tile_column * kColumns;
     row_end = problem.m;
     depth_begin = outer_batch * problem.split_step;
     depth_end = min(depth_begin + problem.split_length, problem.k);
@@ -100,18 +100,12 @@ struct Tile {
     }
   }
 
-  /// For a product without groups whose tiles are so small that a division would show.
+  /// For a product without groups whose tiles are too small for bands to matter.
   NUMWEFT_DEVICE static Tile in_row_order(const GemmProblem& problem, u32 index) {
-    const auto take = [&](u32 count) {
-      const u32 rest = count == 1 ? index : index < count ? 0 : index / count;
-      const int digit = index - rest * count;
-      index = rest;
-      return digit;
-    };
     Tile tile;
-    tile.column = take(problem.tile_columns) * kColumns;
-    tile.row = take(problem.tile_rows) * kRows;
-    tile.inner_batch = take(problem.inner_batch);
+    tile.column = take_digit(index, problem.tile_columns) * kColumns;
+    tile.row = take_digit(index, problem.tile_rows) * kRows;
+    tile.inner_batch = take_digit(index, problem.inner_batch);
     tile.outer_batch = index;
     tile.row_end = problem.m;
     tile.depth_begin = tile.outer_batch * problem.split_step;

@@ -1,63 +1,31 @@
 #pragma once
 
 // Copies the lines of two operands of 16 bits to aligned ones. A thread reads the two aligned
-// chunks that hold its own, and shifts them.
+// chunks that hold its own, and shifts them. Past a line's end, the copy has what followed it.
 
-#include "gemm_problem.cuh"
+#include "operand_chunks.cuh"
 #include "warp_instructions.cuh"
 
-using numweft::cuda::Repacking;
+using numweft::cuda::kRepackThreads;
 
-constexpr int kThreads = 256;
-constexpr int kChunksOfAThread = 4;
-
-extern "C" __global__ void __launch_bounds__(kThreads)
+extern "C" __global__ void __launch_bounds__(kRepackThreads)
     matmul_repack(const __grid_constant__ Repacking a, const __grid_constant__ Repacking b,
                   u32 a_blocks) {
   const Repacking& operand = blockIdx.x < a_blocks ? a : b;
   const u32 block = blockIdx.x < a_blocks ? blockIdx.x : blockIdx.x - a_blocks;
-  const u32 per_line = (operand.length + 7) / 8;
-  const char* from[kChunksOfAThread];
-  char* to[kChunksOfAThread];
-  u32 along[kChunksOfAThread];
-#pragma unroll
-  for (int i = 0; i < kChunksOfAThread; ++i) {
-    const u32 chunk =
-        min((block * kChunksOfAThread + i) * kThreads + threadIdx.x, operand.chunks - 1);
-    const u32 line = chunk / per_line;
-    const u32 matrix = line / operand.lines;
-    along[i] = chunk % per_line * 8;
-    from[i] = operand.from.data + 2 * (matrix / operand.inner_batch * operand.from.outer_batch +
-                                       matrix % operand.inner_batch * operand.from.inner_batch +
-                                       line % operand.lines * operand.from.row + along[i]);
-    to[i] = operand.buffer + 2 * (i64{line} * operand.pitch + along[i]);
-  }
+  const ChunkPlace place(operand, min(block * kRepackThreads + threadIdx.x, operand.chunks - 1));
+  const u16* const from = place.source<u16>(operand);
+  uint4* const to = place.destination(operand, 1);
   wait_for_earlier_kernels();
   let_next_kernel_start();
 
-  // Near the ends of a line, the aligned chunks could lie outside the array.
-  const auto is_inside = [&](int i) { return along[i] > 0 && along[i] + 16 <= operand.length; };
-  uint4 low[kChunksOfAThread];
-  uint4 high[kChunksOfAThread];
-#pragma unroll
-  for (int i = 0; i < kChunksOfAThread; ++i) {
-    if (is_inside(i)) {
-      const uint4* aligned =
-          reinterpret_cast<const uint4*>(reinterpret_cast<u64>(from[i]) & ~15ULL);
-      low[i] = aligned[0];
-      high[i] = aligned[1];
-    } else {
-      Pack<u16, 8> chunk;
-#pragma unroll
-      for (int j = 0; j < 8; ++j)
-        chunk.lanes[j] =
-            reinterpret_cast<const u16*>(from[i])[min(j, operand.length - 1 - along[i])];
-      low[i] = high[i] = bit_cast<uint4>(chunk);
-    }
-  }
-#pragma unroll
-  for (int i = 0; i < kChunksOfAThread; ++i) {
-    *reinterpret_cast<uint4*>(to[i]) =
-        shifted(low[i], high[i], is_inside(i) ? reinterpret_cast<u64>(from[i]) % 16 : 0);
+  // Near the ends of the array, the aligned chunks could lie outside it.
+  if (from - 8 >= operand.begin && from + 16 <= operand.end) {
+    const u32 shift = reinterpret_cast<u64>(from) % 16;
+    const char* const aligned = reinterpret_cast<const char*>(from) - shift;
+    *to = shifted(load_once(aligned), load_once(aligned + 16), shift);
+  } else {
+#pragma unroll 1
+    for (int i = 0; i < 8 && from + i < operand.end; ++i) reinterpret_cast<u16*>(to)[i] = from[i];
   }
 }

@@ -122,7 +122,9 @@ NUMWEFT_DEVICE void store_tile(Sums& sums, char* boxes, u32& turn, const GemmPro
         drain_box(box, problem, tile, row, column, columns);
         turn ^= kBoxBytes;
       } else if (leads) {
-        hopper::store_box(c, corner(problem.c, tile, column, row), hopper::shared_address(box));
+        const hopper::Corner at = corner(problem.c, tile, column, row);
+        problem.streams_result ? hopper::store_box_streaming(c, at, hopper::shared_address(box))
+                               : hopper::store_box(c, at, hopper::shared_address(box));
       }
     }
   }

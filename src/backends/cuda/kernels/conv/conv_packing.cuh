@@ -6,7 +6,8 @@
 //   kSplits    whether the operands are float32, whose parts then follow one another
 //   kUnfolds   whether a line may have several taps
 
-#include "conv/conv_division.cuh"
+#include "conv/conv_problem.cuh"
+#include "prelude.cuh"
 #include "splitter.cuh"
 
 using numweft::cuda::Packing;

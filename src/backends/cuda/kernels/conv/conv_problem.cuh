@@ -11,13 +11,6 @@
 
 namespace numweft::cuda {
 
-/// A number below 2^31 is divided by it with a multiplication and a shift.
-struct Divisor {
-  unsigned value;
-  unsigned multiplier;
-  unsigned shift;
-};
-
 inline constexpr int kMostPhases = 8;
 
 /// As `Sweep::Phase`, with its start counted from the axis's corner.

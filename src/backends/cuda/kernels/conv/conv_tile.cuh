@@ -16,8 +16,9 @@
 //   kTakesMoments             whether the kernel takes the moments of the result's channels
 //   kMergesGroups             whether small groups have become one, with block-diagonal filters
 
-#include "conv/conv_division.cuh"
+#include "conv/conv_problem.cuh"
 #include "conv/conv_writer.cuh"
+#include "prelude.cuh"
 
 using numweft::cuda::ConvPhase;
 using numweft::cuda::ConvProblem;

@@ -91,7 +91,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, 2)
 #pragma unroll 1
   for (u32 tile = blockIdx.x; tile < problem.tiles; tile += gridDim.x) {
     const Corner corner(problem, tile);
-    constexpr Divisor kEveryThread{kThreads, 1, 8};
+    constexpr Divisor kEveryThread(kThreads);
     stage_pixels<kFilters, kCotangentPitch, kCotangentHasVectors, 0>(
         cotangent, kEveryThread, problem.result.channel, [&](u32 pixel) {
           return reinterpret_cast<const u16*>(

@@ -3,8 +3,10 @@
 // Where a tile of halo_conv.cuh or halo_filters.cuh lies, and how its pixels get to shared memory.
 // The host sends only arrays whose offsets fit an int.
 
-#include "conv/conv_division.cuh"
+#include "conv/conv_problem.cuh"
+#include "prelude.cuh"
 
+using numweft::cuda::Divisor;
 using numweft::cuda::HaloProblem;
 
 /// A tile has at most one pixel for each thread.
