@@ -97,7 +97,7 @@ check-examples: wheel $(DEV_ENV)
 NVRTC_oldest := nvidia-cuda-nvrtc-cu12==12.0.76
 NVRTC_pytorch := nvidia-cuda-nvrtc-cu12==12.8.*
 NVRTC_newest := nvidia-cuda-nvrtc>=13,<14
-NVRTC_TESTS := *TensorCore*/75:*TensorCore*/90:*Products*/90:*Attention*/90:*UsersKernel*/90:OnHopper.*Round*:OnHopper.Sums*
+NVRTC_TESTS := *TensorCore*/75:*TensorCore*/90:*Products*/90:*Attention*/90:*UsersKernel*/90:OnHopper.*Round*:OnHopper.Sums*:OnHopper.Rows*
 
 check-nvrtc: build/.configured-tests
 	cmake --build build --target numweft_tests --parallel $$(nproc)

@@ -129,7 +129,7 @@ TEST_P(OnArchitecture, AnEpilogueTakesScalarsAsArguments) {
 
 TEST(OnHopper, AShortLastWaveUsesStreamK) {
   ImaginaryCard card(90);
-  const Tensor a = card.array({1792, 8192}, bfloat16);
+  const Tensor a = card.array({8192, 1792}, bfloat16).mT();
   const Tensor b = card.array({8192, 2304}, bfloat16);
   EXPECT_NE(explain_matmul(a, b).detail.find("stream-k="), std::string::npos);
   matmul(a, b);
@@ -140,8 +140,20 @@ TEST(OnHopper, FourBlocksShareLinesThatStraddleCacheLines) {
   ImaginaryCard card(90);
   const Tensor a = card.array({2560, 3000}, bfloat16);
   const Tensor b = card.array({3000, 200}, bfloat16);
-  EXPECT_NE(explain_matmul(a, b).detail.find("cluster=4"), std::string::npos);
+  const std::string detail = explain_matmul(a, b).detail;
+  EXPECT_NE(std::min(detail.find("cluster=4"), detail.find("cluster=1x4")), std::string::npos)
+      << detail;
   matmul(a, b);
+  EXPECT_EQ(card.compiled(), 1);
+}
+
+TEST(OnHopper, RowsAreFittedByTransposingTheResult) {
+  ImaginaryCard card(90);
+  const Tensor x = card.array({1720, 2056}, bfloat16);
+  const Tensor y = card.array({2056, 2296}, bfloat16);
+  const std::string detail = explain_matmul(x, y).detail;
+  EXPECT_TRUE(detail.starts_with("192x192x64") && detail.ends_with("swapped")) << detail;
+  matmul(x, y);
   EXPECT_EQ(card.compiled(), 1);
 }
 

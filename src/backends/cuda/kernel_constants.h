@@ -32,7 +32,7 @@ class KernelConstants {
 
  private:
   const char* header_;
-  detail::InlineVector<Field, 36> fields_;
+  detail::InlineVector<Field, 40> fields_;
 };
 
 }  // namespace numweft::cuda

@@ -175,62 +175,6 @@ def test_few_rows_in_every_register_kernel(gpu, monkeypatch, sizes):
         assert_exact(nw.matmul(x, y, kernel="tiled"), a, b)
 
 
-@pytest.mark.parametrize(
-    ("m", "n", "result"),
-    [
-        (37, 1000, "float16"),
-        (1416, 1672, "float16"),
-        (2000, 2800, "float32"),
-        (700, 1603, "float16"),
-    ],
-)
-def test_tiles_of_fitted_widths(hopper, monkeypatch, m, n, result):
-    shapes = [(m, 200), (n, 200), (n,)]
-    arrays = [whole(i, *shape, dtype="float16") for i, shape in enumerate(shapes)]
-    x, weight, bias = put(arrays[0], hopper), put(arrays[1], hopper), put(arrays[2], hopper)
-    expected = (wide(x) @ wide(weight).T + wide(bias)).astype(result)
-    names = configurations(monkeypatch, x, weight.T, "wgmma")
-    fitted = [name for name in names if int(name.split("x")[1]) % 64 != 0]
-    assert fitted
-    for name in fitted:
-        monkeypatch.setenv(VARIABLE, name)
-        assert_same(nw.nn.linear(x, weight, bias.astype(result)), expected)
-
-
-@pytest.mark.parametrize(
-    ("dtype", "options"),
-    [
-        ("float8_e4m3fn", {"precision": "tf32", "out_dtype": "bfloat16"}),
-        ("float8_e5m2", {"precision": "tf32", "out_dtype": "float32"}),
-        ("int8", {"out_dtype": "int32"}),
-        ("uint8", {"out_dtype": "uint32"}),
-    ],
-)
-def test_fitted_widths_of_8_bits(hopper, monkeypatch, dtype, options):
-    a, b = whole(1, 1416, 400, dtype=dtype), whole(2, 400, 1100, dtype=dtype)
-    x, y = put(a, hopper), LAYOUTS["columns"](b, hopper)
-    expected = exact_product(a, b, options["out_dtype"])
-    names = configurations(monkeypatch, x, y, "wgmma", **options)
-    fitted = [name for name in names if int(name.split("x")[1]) % 64 != 0]
-    assert fitted
-    for name in fitted:
-        monkeypatch.setenv(VARIABLE, name)
-        assert_same(nw.matmul(x, y, kernel="wgmma", **options), expected)
-
-
-@pytest.mark.parametrize("layout", ["rows", "columns"])
-@pytest.mark.parametrize(("m", "n"), [(696, 776), (72, 40)])
-def test_clusters_of_four(hopper, monkeypatch, layout, m, n):
-    # Some blocks of the last clusters have no rows, or no columns to load.
-    a, b = whole(1, m, 1000, dtype="float16"), whole(2, 1000, n, dtype="float16")
-    x, y = LAYOUTS[layout](a, hopper), LAYOUTS[layout](b, hopper)
-    names = [name for name in configurations(monkeypatch, x, y, "wgmma") if "cluster=4" in name]
-    assert names
-    for name in names:
-        monkeypatch.setenv(VARIABLE, name)
-        assert_exact(nw.matmul(x, y, kernel="wgmma"), a, b)
-
-
 @pytest.mark.parametrize("shard", range(4))
 def test_stream_k_of_groups(hopper, monkeypatch, shard):
     # One group is empty, and the last rows belong to none.

@@ -9,6 +9,7 @@
 #include "backends/cuda/gemm/compact_choice.h"
 #include "backends/cuda/gemm/tensor_cores.h"
 #include "backends/cuda/gemm/warp_choice.h"
+#include "backends/cuda/kernels/gemm_problem.cuh"
 #include "backends/cuda/ozaki/ozaki.h"
 #include "base/errors.h"
 #include "ir/formula.h"
@@ -106,17 +107,19 @@ double repacking_us(const GemmChooser& chooser, const InputForm& form) {
 
 bool suits(const GemmConfig& config, const MatmulTask& task, const InputForm& form) {
   if (config.cluster > 1 && task.a.is<RowGroups>()) return false;
+  if (config.cluster > 2 && !task.a.is<Strided>()) return false;
   // A tile has one scale of b for each step.
   if (task.a.is<BlockScaled>() && BlockScaled::kSide % config.columns != 0) return false;
   // With promotion, a step's partial sums need registers beside the totals, and the pipeline must
   // hold two steps.
-  const int row_blocks = config.rows / (config.ping_pong ? 64 : 128);
+  const int across = groups_across(config.rows);
+  const int row_blocks = config.rows * across / (config.ping_pong ? 64 : 128);
   // Products with a scaled low part have a third set of registers.
   if (form.split == Split::kScaled && config.kernel == MatmulKernel::kWgmma &&
       (row_blocks > 1 || config.columns > 128))
     return false;
   return !form.promotes() ||
-         ((row_blocks + 1) * config.columns <= 384 && config.stages >= 2 * form.parts);
+         ((row_blocks + 1) * config.columns / across <= 384 && config.stages >= 2 * form.parts);
 }
 
 /// The cache lines that 128 bytes of a line touch, on average.
@@ -126,45 +129,48 @@ double straddling(const OperandLayout& layout, const InputForm& form) {
   return 2 - static_cast<double>(common) / 128;
 }
 
-/// A cluster of four pays where TMA is slow to load b, since its blocks share that work. A group of
-/// multiprocessors may have two that no such cluster can use, so it is only for a single wave.
-bool suits_cluster_of_four(const GemmConfig& config, const GemmChooser& chooser,
-                           double straddling_of_b) {
-  constexpr int kUnusedProcessors = 16;
-  const MatmulTask& task = chooser.task();
-  const int64_t blocks =
-      4 * gpu::rows_of_tiles(task, int64_t{4} * config.rows) * ceil_div(task.n, config.columns);
-  return straddling_of_b > 1.5 && task.a.is<Strided>() &&
-         blocks <= chooser.hardware().processors - kUnusedProcessors;
+/// A group of multiprocessors may have two that no cluster of four can use, so such clusters are
+/// only for a single wave.
+constexpr int kUnusedProcessors = 12;
+
+/// Whether it may have split-K or stream-K. The others are fitted to fill the chip without.
+bool shares_out_k(const GemmConfig& config) {
+  return config.cluster <= 2 && config.cluster_across == 1 && !config.is_swapped &&
+         groups_across(config.rows) == 1;
 }
 
 // Fitted to `python -m bench.configs` on an H100 and an H200.
 gpu::TileCost wgmma_cost(const GemmConfig& config, const MatmulTask& task, const InputForm& form,
                          std::array<double, 2> straddlings, const gpu::Hardware& hardware) {
   constexpr double kCyclesPerElement = 64.0 / 2048;
-  constexpr double kLoadedBytesPerCycle = 100;
-  constexpr double kShortestStep = 170;
+  constexpr double kShortestStep = 245;
+  const double loaded_bytes_per_cycle = config.cluster == 4 ? 70 : 64;
   const double area = config.rows * config.columns;
-  // One warpgroup alone leaves gaps between steps, and longer ones while it promotes.
-  const double idling = !config.ping_pong ? 1 : form.promotes() && form.parts == 1 ? 1.6 : 1.1;
+  // One warpgroup alone leaves gaps between steps while it promotes.
+  const double idling = !config.ping_pong || !form.promotes() ? 1 : form.parts == 1 ? 1.6 : 1.1;
   // With 8-bit floats, a stage that serves two blocks of rows is held for long, and the other block
   // of the cluster waits for it.
   const double coupling =
       form.promotes() && form.parts == 1 && config.rows > 128 && config.cluster > 1 ? 1.03 : 1;
   const SplitForm split = form_of(form.split);
   // An instruction reads its rows of a however narrow it is.
-  const double products = (area * kCyclesPerElement + 0.5 * config.rows) *
-                          (task.a.is<TwoOfFour>() ? 0.6 : split.product_count) * idling * coupling;
+  const double products =
+      (area * kCyclesPerElement + 0.46 * config.rows * groups_across(config.rows)) *
+      (task.a.is<TwoOfFour>() ? 0.6 : split.product_count) * idling * coupling;
   // Only the rows and columns that the result has are loaded.
   const auto rows = static_cast<double>(std::min<int64_t>(config.rows, task.m));
   const auto columns = static_cast<double>(std::min<int64_t>(config.columns, task.n));
-  const double loads = split.parts * 128 * (rows + columns) / kLoadedBytesPerCycle;
-  // TMA asks for a cache line every other cycle, and the blocks of a cluster share that work.
+  const double loads = split.parts * 128 * (rows + columns) / loaded_bytes_per_cycle;
+  // TMA takes three times as long over a line that straddles two of the cache's. The blocks of a
+  // cluster share that work.
+  const auto cycles_for = [](double lines, double straddling) {
+    return lines * (1.3 + 2.7 * (straddling - 1));
+  };
   const double requests =
-      2.4 * split.parts * (rows * straddlings[0] + columns * straddlings[1] / config.cluster);
+      split.parts * (cycles_for(rows / config.cluster_across, straddlings[0]) +
+                     cycles_for(columns / config.cluster_down(), straddlings[1]));
   // What is loaded takes its share of the card's power, even where it is not the limit.
-  const double step = std::max({products, loads, requests - 0.1 * loads, kShortestStep}) +
-                      0.09 * (loads + requests);
+  const double step = std::max({products, loads, requests, kShortestStep}) + 0.05 * loads;
   const double terms = task.epilogue().formula != nullptr
                            ? static_cast<double>(task.epilogue().formula->nodes.size())
                            : 0;
@@ -174,69 +180,113 @@ gpu::TileCost wgmma_cost(const GemmConfig& config, const MatmulTask& task, const
   // In ping-pong, the other warpgroup's products hide much of every epilogue but the last, unless
   // they are few.
   const bool hides = config.ping_pong && task.k * form.parts > 2 * config.depth;
-  // One warpgroup alone is also slow at a long formula.
-  const double last_us = hides ? (0.5 * storing + 0.7 * formula) / hardware.cycles_per_us : 0;
+  // The last has one warpgroup alone.
+  const double last_us = hides ? 1.15 * storing / hardware.cycles_per_us : 0;
+  // A cluster is slower to start, and a part of a box is slower to store. A swapped tile must gain
+  // a little, to be worth compiling.
+  const double starting_us = config.cluster == 1 ? 0.6 : 1;
+  const double ending_us = config.is_swapped ? 0.05 : config.columns % 64 != 0 ? 0.2 : 0;
   return {.step = step,
           .step_latency = step,
-          .overhead = hides ? 420 + 0.3 * storing : 1600 + storing,
-          // A cluster is slower to start.
-          .preparation_us = last_us + (config.cluster > 1 ? 0.9 : 0),
+          .overhead = hides ? 200 + 0.15 * storing : 200 + storing,
+          .preparation_us = starting_us + last_us + ending_us,
           // A fitted width, or a single wave, leaves stream-K little to share out.
-          .fix_up = config.columns % 64 != 0 || config.cluster > 2
+          .fix_up = config.columns % 64 != 0 || !shares_out_k(config)
                         ? 0
-                        : 700 + area / (config.ping_pong ? 6.5 : 13)};
+                        : 700 + area / (config.ping_pong ? 6.5 : 13),
+          .idle_penalty = 0.3};
 }
 
-void offer_all(GemmChooser& chooser, std::span<const GemmConfig> configs) {
+/// `task` is the product that the kernel sees, which is swapped if the configurations are.
+void offer_all(GemmChooser& chooser, const MatmulTask& task, std::span<const GemmConfig> configs) {
   const gpu::Hardware& hardware = chooser.hardware();
-  const MatmulTask& task = chooser.task();
-  const InputForm form(task, configs[0].kernel);
+  const InputForm form(task, MatmulKernel::kWgmma);
   const double preparation_us = repacking_us(chooser, form);
   const std::array straddlings{straddling(OperandLayout::of_a(task, form), form),
                                straddling(OperandLayout::of_b(task, form), form)};
   for (GemmConfig config : configs) {
     if (config.shared_bytes > hardware.shared_bytes || !suits(config, task, form)) continue;
-    if (config.cluster == 4 && !suits_cluster_of_four(config, chooser, straddlings[1])) continue;
+    if (config.cluster == 4 &&
+        config.tiles_of(chooser.task()) > hardware.processors - kUnusedProcessors)
+      continue;
     config.depth = 128 / itemsize(form.dtype);
     gpu::TileCost cost = wgmma_cost(config, task, form, straddlings, hardware);
     cost.preparation_us += preparation_us;
-    if (config.cluster == 4) cost.shortest_split = std::numeric_limits<int>::max();
+    if (!shares_out_k(config)) cost.shortest_split = std::numeric_limits<int>::max();
     chooser.offer(config, cost);
   }
 }
 
-/// Tiles whose width is any multiple of 16, so that their last wave is nearly full. Only a K-major
-/// b can be loaded in such widths without waste.
-InlineVector<GemmConfig, 8> fitted_configs(const MatmulTask& task, int processors) {
-  struct Family {
-    int rows;
-    int cluster;
-    bool ping_pong;
-    int narrowest;
-    int widest;
-  };
-  constexpr std::array<Family, 5> kFamilies{{{64, 1, true, 16, 256},
-                                             {128, 1, false, 32, 256},
-                                             {128, 1, true, 64, 128},
-                                             {128, 2, false, 128, 256},
-                                             {256, 1, false, 64, 128}}};
+/// Tiles of one height and one shape of cluster.
+struct Family {
+  int rows;
+  int cluster_down;
+  int cluster_across;
+  bool ping_pong;
+  int narrowest;
+  int widest;
+};
+
+constexpr std::array<Family, 11> kFamilies{{{64, 1, 1, true, 16, 256},
+                                            {64, 4, 1, true, 64, 192},
+                                            {128, 1, 1, false, 32, 256},
+                                            {128, 1, 1, true, 64, 128},
+                                            {128, 1, 2, false, 32, 192},
+                                            {128, 1, 4, false, 32, 128},
+                                            {128, 2, 1, false, 96, 256},
+                                            {192, 1, 1, false, 64, 192},
+                                            {192, 1, 2, false, 64, 192},
+                                            {192, 2, 1, false, 128, 192},
+                                            {256, 1, 1, false, 64, 128}}};
+
+/// Offers each family's narrowest tile that needs no more waves than its widest, and so nearly
+/// fills the last. Only a K-major b can be loaded in widths other than multiples of 64 without
+/// waste.
+void offer_fitted_tiles(GemmChooser& chooser, const MatmulTask& task, bool is_swapped) {
   const InputForm form(task, MatmulKernel::kWgmma);
-  InlineVector<GemmConfig, 8> configs;
-  if (!task.a.is<Strided>() || !OperandLayout::of_b(task, form).is_k_major) return configs;
+  const bool is_k_major = OperandLayout::of_b(task, form).is_k_major;
+  if (!task.a.is<Strided>() || (is_swapped && !is_k_major)) return;
+  InlineVector<GemmConfig, kFamilies.size()> configs;
   for (Family family : kFamilies) {
+    if (family.rows * family.cluster_down >= 2 * round_up(task.m, 64)) continue;
+    const int cluster = family.cluster_down * family.cluster_across;
     const auto config_of = [&](int columns) {
-      return wgmma(family.rows, columns, family.cluster, family.ping_pong);
+      GemmConfig config = wgmma(family.rows, columns, cluster, family.ping_pong);
+      config.cluster_across = family.cluster_across;
+      config.is_swapped = is_swapped;
+      return config;
     };
     while (family.widest > 64 && !suits(config_of(family.widest), task, form)) family.widest -= 64;
-    const int64_t down = gpu::rows_of_tiles(task, int64_t{family.rows} * family.cluster);
-    const int64_t clusters = processors / family.cluster;
-    const int64_t waves = ceil_div(down * ceil_div(task.n, family.widest), clusters);
-    const int columns = static_cast<int>(round_up(ceil_div(task.n, waves * clusters / down), 16));
-    if (columns % 64 != 0 && columns >= family.narrowest &&
+    const int64_t down = gpu::rows_of_tiles(task, int64_t{family.rows} * family.cluster_down);
+    const int64_t clusters =
+        (chooser.hardware().processors - (cluster == 4 ? kUnusedProcessors : 0)) / cluster;
+    const int64_t waves =
+        ceil_div(down * ceil_div(task.n, int64_t{family.widest} * family.cluster_across), clusters);
+    // Each warpgroup stores 16 columns at a time, and each block loads whole swizzles of 8.
+    const int unit =
+        std::max((is_k_major ? 16 : 64) * groups_across(family.rows), 8 * family.cluster_down);
+    const int columns = static_cast<int>(
+        round_up(ceil_div(task.n, waves * clusters / down * family.cluster_across), unit));
+    const GemmConfig config = config_of(columns);
+    const auto is_same = [&](const GemmConfig& other) {
+      return std::tie(other.rows, other.columns, other.cluster, other.ping_pong) ==
+             std::tie(config.rows, config.columns, config.cluster, config.ping_pong);
+    };
+    const bool is_standard =
+        !is_swapped && family.cluster_across == 1 && std::ranges::any_of(kWgmmaConfigs, is_same);
+    if (!is_standard && columns >= family.narrowest && columns <= family.widest &&
         (waves > 1 || family.rows == 64 || !family.ping_pong))
-      configs.push_back(config_of(columns));
+      configs.push_back(config);
   }
-  return configs;
+  offer_all(chooser, task, configs);
+}
+
+/// Whether the kernel can store the product's transpose. Where a is K-major, its rows can then be
+/// the side that is fitted. A few rows gain more from fitting a K-major b.
+bool can_swap(const MatmulTask& task) {
+  if (task.m <= 128 && task.b.stored.row_stride == 1) return false;
+  return task.a.is<Strided>() && is_half(task.c.dtype) && task.a.dtype() != float32 &&
+         alignment_of(task.c, task.n) == 16;
 }
 
 }  // namespace
@@ -251,10 +301,10 @@ void offer_tensor_cores(GemmChooser& chooser) {
     if (wmma_runs) offer_emulated_float64(chooser, MatmulKernel::kWmma);
     if (wgmma_runs) offer_emulated_float64(chooser, MatmulKernel::kWgmma);
   } else if (wgmma_runs) {
-    task.a.is<TwoOfFour>() ? offer_all(chooser, kSparseWgmmaConfigs)
-                           : offer_all(chooser, kWgmmaConfigs);
-    const auto fitted = fitted_configs(task, chooser.hardware().processors);
-    if (!fitted.empty()) offer_all(chooser, fitted);
+    task.a.is<TwoOfFour>() ? offer_all(chooser, task, kSparseWgmmaConfigs)
+                           : offer_all(chooser, task, kWgmmaConfigs);
+    offer_fitted_tiles(chooser, task, false);
+    if (can_swap(task)) offer_fitted_tiles(chooser, *task.transposed(), true);
   } else if (wmma_runs) {
     const InputForm form(task, MatmulKernel::kWmma, warps_take_float8(task, chooser.hardware()));
     offer_warp_kernels(chooser, form, repacking_us(chooser, form));

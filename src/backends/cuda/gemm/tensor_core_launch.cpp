@@ -29,8 +29,9 @@ const char* last_chunk_of(const OperandLayout& layout) {
 
 GemmProblem describe_problem(const MatmulTask& task, const gpu::GemmConfig& config,
                              const OperandLayout& a, const OperandLayout& b) {
-  const int64_t all_rows = gpu::rows_of_tiles(task, int64_t{config.rows} * config.cluster);
-  const int tile_columns = narrow(ceil_div(task.n, config.columns));
+  const int64_t all_rows = gpu::rows_of_tiles(task, int64_t{config.rows} * config.cluster_down());
+  const int tile_columns =
+      narrow(ceil_div(task.n, int64_t{config.columns} * config.cluster_across));
   const int64_t tile_rows = task.a.is<RowGroups>() ? all_rows : all_rows / task.batch_count();
   GemmProblem problem{
       .m = narrow(task.m),
@@ -39,7 +40,7 @@ GemmProblem describe_problem(const MatmulTask& task, const gpu::GemmConfig& conf
       .inner_batch = task.batch[1],
       .tile_rows = tile_rows,
       .tile_columns = tile_columns,
-      .last_band = (tile_rows - 1) % (kBandRows / (config.rows * config.cluster)) + 1,
+      .last_band = (tile_rows - 1) % (kBandRows / (config.rows * config.cluster_down())) + 1,
       .tiles = narrow(all_rows * tile_columns),
       .split_length = narrow(config.split_depth > 0 ? config.split_depth : task.k),
       .split_step = narrow(config.split_depth),
@@ -97,15 +98,18 @@ struct TensorMaps {
 TensorMaps tensor_maps(const MatmulTask& task, const TensorCoreKernel& kernel,
                        const OperandLayout& a, const OperandLayout& b) {
   const gpu::GemmConfig& config = kernel.config;
+  const OperandLayout result =
+      config.is_swapped ? OperandLayout(task.c.transposed(), task.batch, task.n, task.m, true)
+                        : OperandLayout(task.c, task.batch, task.m, task.n, true);
   // A 2:4 operand stores half of its elements.
-  return {operand_maps(task, kernel.input, a, config.rows, config.depth,
+  return {operand_maps(task, kernel.input, a, config.rows / config.cluster_across,
+                       config.depth / config.cluster_across,
                        task.a.is<TwoOfFour>() ? kSwizzleBytes / 2 : kSwizzleBytes),
-          operand_maps(task, kernel.input, b, config.columns / config.cluster,
-                       config.depth / config.cluster, kSwizzleBytes),
-          kernel.store_bytes == 16
-              ? tensor_map({task.c, task.batch, task.m, task.n, true}, kResultBoxRows, 1,
-                           RawTensorMap::type_of_size(itemsize(task.c.dtype)))
-              : RawTensorMap{}};
+          operand_maps(task, kernel.input, b, config.columns / config.cluster_down(),
+                       config.depth / config.cluster_down(), kSwizzleBytes),
+          kernel.store_bytes == 16 ? tensor_map(result, kResultBoxRows, 1,
+                                                RawTensorMap::type_of_size(itemsize(task.c.dtype)))
+                                   : RawTensorMap{}};
 }
 
 /// Fills in the problem's stream-K plan, and gives the workspace for its partial sums and ready
@@ -207,6 +211,7 @@ void CudaBackend::launch_tensor_cores(const MatmulTask& task, const gpu::GemmCon
     return;
   }
   if (config.moduli > 0) return emulate_float64(task, config);
+  if (config.is_swapped) return launch_product(*task.transposed(), config, nullptr);
   if (config.tail_rows == 0) return launch_product(task, config, nullptr);
   const int64_t rows = task.m - config.tail_rows;
   launch_product(part_of(task, {}, 0, 0, rows, task.n), config, nullptr);

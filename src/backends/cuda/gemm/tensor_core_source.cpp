@@ -4,6 +4,7 @@
 #include "backends/cuda/gemm/compact_choice.h"
 #include "backends/cuda/gemm/tensor_cores.h"
 #include "backends/cuda/gemm/warp_choice.h"
+#include "backends/cuda/kernels/gemm_problem.cuh"
 #include "backends/cuda/printer.h"
 #include "base/errors.h"
 #include "ir/formula.h"
@@ -25,8 +26,9 @@ struct EpilogueLayout {
   uint32_t varies_by_column = 0;
   /// Its columns are adjacent, and no box of the result crosses the last of them.
   uint32_t is_adjacent = 0;
-  /// Four bits for each operand: its item size if it is the same in every row, or else 0.
-  uint32_t column_operand_bytes = 0;
+  /// Four bits for each operand: its item size if it is the same in every row or in every column,
+  /// or else 0.
+  uint32_t vector_operand_bytes = 0;
 
   EpilogueLayout(const MatmulTask& task, int columns) {
     const bool has_whole_boxes = task.n % 64 == 0 && columns % 64 == 0;
@@ -34,7 +36,8 @@ struct EpilogueLayout {
       const Matrices& operand = task.epilogue().operands[i];
       const auto bytes = static_cast<uint32_t>(itemsize(operand.dtype) % 16);
       if (operand.row_stride != 0) varies_by_row |= 1U << i;
-      if (operand.row_stride == 0) column_operand_bytes |= bytes << 4 * i;
+      if (operand.row_stride == 0 || operand.column_stride == 0)
+        vector_operand_bytes |= bytes << 4 * i;
       if (operand.column_stride != 0) varies_by_column |= 1U << i;
       if (operand.column_stride == 1 && has_whole_boxes) is_adjacent |= 1U << i;
     }
@@ -49,13 +52,16 @@ KernelConstants constants_of(const MatmulTask& task, const gpu::GemmConfig& conf
   const bool is_grouped = task.a.is<RowGroups>();
   const OperandLayout a = OperandLayout::of_a(task, input);
   const OperandLayout b = OperandLayout::of_b(task, input);
-  const EpilogueLayout epilogue(task, config.columns);
+  const EpilogueLayout epilogue(
+      task, is_wgmma ? config.columns / groups_across(config.rows) : config.columns);
   return {kernel_header(config, input.dtype),
           {{"kRows", config.rows},
            {"kColumns", config.columns},
            {"kDepth", config.depth},
            {"kStages", config.stages},
            {"kCluster", config.cluster},
+           {"kClusterAcross", config.cluster_across},
+           {"kIsSwapped", config.is_swapped},
            {"kThreads", config.threads},
            {"kPingPong", config.ping_pong},
            {"kUsesStreamK", config.stream_k.pieces > 0},
@@ -88,7 +94,7 @@ KernelConstants constants_of(const MatmulTask& task, const gpu::GemmConfig& conf
            {"kVariesByRow", epilogue.varies_by_row},
            {"kVariesByColumn", epilogue.varies_by_column},
            {"kIsAdjacent", epilogue.is_adjacent},
-           {"kColumnOperandBytes", epilogue.column_operand_bytes}}};
+           {"kVectorOperandBytes", epilogue.vector_operand_bytes}}};
 }
 
 /// A group may start anywhere along k, but a copy must start on 16 bytes. So where groups cut k,
@@ -240,16 +246,17 @@ TensorCoreKernel::TensorCoreKernel(const MatmulTask& task, const gpu::GemmConfig
     : config(chosen),
       input(chosen.team_down > 0 ? InputForm::in_place(task.a.dtype())
                                  : InputForm(task, chosen.kernel, chosen.takes_float8)),
-      store_bytes(alignment_of(task.c, task.n)),
+      store_bytes(chosen.is_swapped ? kAlignment : alignment_of(task.c, task.n)),
       epilogue_(task.epilogue().formula),
       output_(task.c.dtype),
       constants_(constants_of(task, chosen, input, store_bytes)) {}
 
 std::string TensorCoreKernel::source() const {
   std::string text;
-  if (config.kernel == MatmulKernel::kWgmma && config.columns % 64 != 0) {
-    text += print_wgmma(input.dtype, config.columns);
-    if (input.split == Split::kScaled) text += print_wgmma(float16, config.columns);
+  const int columns = config.columns / groups_across(config.rows);
+  if (config.kernel == MatmulKernel::kWgmma && columns % 64 != 0) {
+    text += print_wgmma(input.dtype, columns);
+    if (input.split == Split::kScaled) text += print_wgmma(float16, columns);
   }
   text += constants_.source() + print_offset_rule();
   std::string result = "sum";

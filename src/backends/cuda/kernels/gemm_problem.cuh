@@ -79,6 +79,10 @@ inline constexpr int kSplitBlocksPerProcessor = 5;
 /// The warps of a Hopper block that multiply.
 inline constexpr int kConsumerWarps = 8;
 
+/// How many of its warpgroups lie side by side in a tile. Two cannot share out three blocks of 64
+/// rows, so each then has half of the columns.
+constexpr int groups_across(int tile_rows) { return tile_rows == 192 ? 2 : 1; }
+
 /// How the last wave of tiles is shared out. stream_k.cuh explains it.
 struct StreamK {
   /// How many tiles the last wave has.

@@ -5,7 +5,9 @@
 //
 //   kRows, kColumns, kDepth   a block's tile of c, and how much of k it takes in a step
 //   kStages, kThreads         the steps that shared memory holds, and the threads of a block
-//   kCluster                  the blocks, one above another, to which TMA multicasts a tile of b
+//   kCluster, kClusterAcross  the blocks of a cluster, and how many of them lie side by side. TMA
+//                             multicasts a tile of a to those, and a tile of b down the others
+//   kIsSwapped                whether c is the transpose of the result, and so has adjacent rows
 //   kPingPong, kUsesStreamK   Hopper's schedules: see wgmma_gemm.cuh and stream_k.cuh
 //   kTeamDown, kTeamAcross    the warps that share a tile of the compact kernel
 //   kAIsOneRun, kBIsOneRun    whether that kernel copies a step of the operand as one run of memory
@@ -23,7 +25,7 @@
 //                             kOutputIsBfloat16
 //   kStoreBytes               the widest store that is aligned everywhere in c
 //   kEpilogueOperands         how many of the epilogue's inputs are matrices; the rest are scalars
-//   kVariesByRow, kVariesByColumn, kIsAdjacent, kColumnOperandBytes
+//   kVariesByRow, kVariesByColumn, kIsAdjacent, kVectorOperandBytes
 //                             how those matrices lie: see `EpilogueLayout`
 
 #include "gemm_problem.cuh"
@@ -34,6 +36,7 @@ using numweft::cuda::GemmProblem;
 using numweft::cuda::Groups;
 using numweft::cuda::StridedMatrices;
 
+constexpr int kClusterDown = kCluster / kClusterAcross;
 constexpr bool kHasGroups = kIsGrouped || kGroupsDepth;
 
 NUMWEFT_DEVICE i64 given_end(const Groups& groups, int group) {
@@ -76,7 +79,7 @@ struct Tile {
   Tile() = default;
 
   NUMWEFT_DEVICE Tile(const GemmProblem& problem, u32 index, int cluster_rank) {
-    constexpr u32 kBand = numweft::cuda::kBandRows / (kRows * kCluster);
+    constexpr u32 kBand = numweft::cuda::kBandRows / (kRows * kClusterDown);
     u32 matrix = index;
     const u32 rest = take_digit(matrix, problem.tile_columns);
     const u32 rows_before = take_digit(matrix, problem.tile_rows);
@@ -87,8 +90,8 @@ struct Tile {
     const int tile_row = first_row + (is_last ? in_band % problem.last_band : in_band % kBand);
     inner_batch = take_digit(matrix, problem.inner_batch);
     outer_batch = matrix;
-    row = (tile_row * kCluster + cluster_rank) * kRows;
-    column = tile_column * kColumns;
+    row = (tile_row * kClusterDown + cluster_rank % kClusterDown) * kRows;
+    column = (tile_column * kClusterAcross + cluster_rank / kClusterDown) * kColumns;
     row_end = problem.m;
     depth_begin = outer_batch * problem.split_step;
     depth_end = min(depth_begin + problem.split_length, problem.k);
@@ -212,15 +215,17 @@ NUMWEFT_DEVICE Sum finish(Sum sum, const Element& element) {
   return epilogue(kHasGroups && element.tile.is_spare ? 0 : sum, element);
 }
 
-/// Brings what the epilogue will read in every row into the L1 cache. A whole warp calls it.
+/// Brings what the epilogue will read in every row, or in every column, into the L1 cache. A whole
+/// warp calls it.
 NUMWEFT_DEVICE void prefetch_operands(const GemmProblem& problem, const Tile& tile) {
+  const int row = min(tile.row + int(threadIdx.x % 32) * kRows / 32, problem.m - 1);
   const int column = min(tile.column + int(threadIdx.x % 32) * kColumns / 32, problem.n - 1);
 #pragma unroll
   for (int i = 0; i < 8; ++i) {
-    const int bytes = kColumnOperandBytes >> 4 * i & 15;
+    const int bytes = kVectorOperandBytes >> 4 * i & 15;
     const StridedMatrices& from = problem.epilogue_operands[i];
     if (bytes == 0) continue;
     asm volatile("prefetch.global.L1 [%0];" ::"l"(
-        from.data + (tile.offset_in(from) + column * from.column) * bytes));
+        from.data + (tile.offset_in(from) + row * from.row + column * from.column) * bytes));
   }
 }

@@ -40,6 +40,7 @@ NUMWEFT_DEVICE void drain_box(const char* box, const GemmProblem& problem, const
 
 /// Stores a warp's 16 finished rows through two boxes, 512 bytes of eight rows at a time. Writing a
 /// part of a 32-byte sector is slow, so each store starts on one, wherever the row starts.
+template <int kWidth>
 NUMWEFT_DEVICE void store_long_rows(char* boxes, const Sum* sums, const GemmProblem& problem,
                                     const Tile& tile, int first_row) {
   using Piece = typename Carrier<kStoreBytes>::Type;
@@ -49,8 +50,8 @@ NUMWEFT_DEVICE void store_long_rows(char* boxes, const Sum* sums, const GemmProb
     return boxes + row * 512 + (byte ^ (row * 8 * kOutputBytes & 127));
   };
 #pragma unroll
-  for (int first = 0; first < kColumns; first += kSpan) {
-    const int columns = min(kSpan, kColumns - first);
+  for (int first = 0; first < kWidth; first += kSpan) {
+    const int columns = min(kSpan, kWidth - first);
     const int bytes = max(min(columns, problem.n - tile.column - first), 0) * kOutputBytes;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {

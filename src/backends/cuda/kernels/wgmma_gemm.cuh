@@ -7,17 +7,15 @@
 // of k has a stage for each. A 2:4 operand has half of its elements.
 
 #include "gemm_producer.cuh"
-#include "result_boxes.cuh"
 #include "sparse_instructions.cuh"
 #include "stream_k.cuh"
 #include "wgmma_pipeline.cuh"
-
-constexpr bool kStoresByTma = kStoreBytes == 16 && !kIsGrouped;
+#include "wgmma_stores.cuh"
 
 /// The main loop for a 2:4 operand. A sparse wgmma reads its metadata from a register as it runs,
 /// so each step waits for its own to end. The other warpgroup fills the gap.
 template <class Number>
-NUMWEFT_DEVICE void multiply_sparse(Number (&sums)[kRowBlocks][kColumns / 2], Ring& ring,
+NUMWEFT_DEVICE void multiply_sparse(Number (&sums)[kRowBlocks][kOwnColumns / 2], Ring& ring,
                                     const GemmProblem& problem, const Tile& tile, int first_row) {
   SparseMetadata metadata[kRowBlocks];
 #pragma unroll
@@ -72,8 +70,8 @@ NUMWEFT_DEVICE void multiply_scaled(Sums& sums, Ring& ring, const GemmProblem& p
     b += of_b.row;
   };
 #pragma unroll
-  for (int i = 0; i < kRowBlocks * kColumns / 2; ++i)
-    sums[i / (kColumns / 2)][i % (kColumns / 2)] = 0;
+  for (int i = 0; i < kRowBlocks * kOwnColumns / 2; ++i)
+    sums[i / (kOwnColumns / 2)][i % (kOwnColumns / 2)] = 0;
   if (tile.steps() > 0) load_scales();
   BlockSums of_run;
 #pragma unroll 1
@@ -88,55 +86,18 @@ NUMWEFT_DEVICE void multiply_scaled(Sums& sums, Ring& ring, const GemmProblem& p
     for (int block = 0; block < kRowBlocks; ++block) {
       multiply_run(of_run, run, first_row / 64 + block, block == 0, block == kRowBlocks - 1);
 #pragma unroll
-      for (int i = 0; i < kColumns / 2; ++i)
+      for (int i = 0; i < kOwnColumns / 2; ++i)
         sums[block][i] = fmaf(of_run[i], scales[2 * block + i / 2 % 2], sums[block][i]);
     }
   }
 }
 
-/// Each warp stores its own rows, through two boxes in turn, and waits for no other warp.
-NUMWEFT_DEVICE void store_tile(Sums& sums, char* boxes, u32& turn, const GemmProblem& problem,
-                               const TensorMap& c, const Tile& tile, int first_row) {
-  constexpr int kBoxesAcross = (kColumns + kBoxColumns - 1) / kBoxColumns;
-  constexpr int kBoxes = kRowBlocks * kBoxesAcross;
-  constexpr int kPerBox = kBoxColumns / 2;
-  const bool leads = threadIdx.x % 32 == 0;
-#pragma unroll
-  for (int index = 0; index < kBoxes; ++index) {
-    const int row = tile.row + first_row + index / kBoxesAcross * 64;
-    const int column = tile.column + index % kBoxesAcross * kBoxColumns;
-    if (row >= tile.row_end || column >= problem.n) continue;
-    Sum* const own = sums[index / kBoxesAcross] + index % kBoxesAcross * kPerBox;
-    const int columns = min(kBoxColumns, kColumns - index % kBoxesAcross * kBoxColumns);
-    finish_box(own, problem, tile, row, column, columns);
-    if constexpr (kStoresByTma) {
-      char* const box = boxes + (turn ^= kBoxBytes);
-      if (leads) hopper::wait_for_stores<1>();
-      __syncwarp();
-      fill_box(box, own, columns);
-      if (columns == kBoxColumns) hopper::fence_async();
-      __syncwarp();
-      if (columns < kBoxColumns) {
-        // TMA would store all of the box, over the next tile's columns. This box is free at once,
-        // so it keeps its turn.
-        drain_box(box, problem, tile, row, column, columns);
-        turn ^= kBoxBytes;
-      } else if (leads) {
-        const hopper::Corner at = corner(problem.c, tile, column, row);
-        problem.streams_result ? hopper::store_box_streaming(c, at, hopper::shared_address(box))
-                               : hopper::store_box(c, at, hopper::shared_address(box));
-      }
-    }
-  }
-#pragma unroll
-  for (int block = 0; block < (kStoresByTma ? 0 : kRowBlocks); ++block)
-    store_long_rows(boxes, sums[block], problem, tile, tile.row + first_row + 64 * block);
-}
-
 NUMWEFT_DEVICE void consume(Ring ring, char* boxes, const GemmProblem& problem, const TensorMap& c,
                             int rank, int warp) {
   const int group = warp / 4;
-  const int first_block = kPingPong ? 0 : group * kRowBlocks;
+  const int first_block = kPingPong || kGroupsAcross > 1 ? 0 : group * kRowBlocks;
+  const int first_column = group % kGroupsAcross * kOwnColumns;
+  ring.b_offset += first_column * 128;
   const int first_row = first_block * 64 + warp % 4 * 16;
   const u32 first = WorkUnit::first();
   const u32 stride = WorkUnit::clusters();
@@ -148,7 +109,7 @@ NUMWEFT_DEVICE void consume(Ring ring, char* boxes, const GemmProblem& problem, 
   u32 box = 0;
   for (u32 index = first, owner = 0; index < end; index += stride, owner ^= 1) {
     const WorkUnit work(problem, index);
-    const Tile tile = work.tile(rank);
+    Tile tile = work.tile(rank);
     if (kPingPong && owner != group) {
       ring.skip(tile.steps() * parts_in_use(is_scaled));
       continue;
@@ -159,6 +120,7 @@ NUMWEFT_DEVICE void consume(Ring ring, char* boxes, const GemmProblem& problem, 
       if (kPingPong && index + stride < end) hopper::named_signal(2 - group, 256);
     };
     prefetch_operands(problem, tile);
+    tile.column += first_column;
     Sums sums;
     if constexpr (kIsSparse) {
       multiply_sparse(sums, ring, problem, tile, first_row);
@@ -172,9 +134,13 @@ NUMWEFT_DEVICE void consume(Ring ring, char* boxes, const GemmProblem& problem, 
       multiply_directly(sums, ring, tile.steps(), first_block, pass_on);
     }
     const bool has_totals = !kUsesStreamK || (tile.row + first_row < tile.row_end &&
-                                              work.combine<kRowBlocks * kColumns / 2>(
+                                              work.combine<kRowBlocks * kOwnColumns / 2>(
                                                   sums[0], rank, warp % (4 * kGroupsPerTile)));
-    if (has_totals) store_tile(sums, boxes, box, problem, c, tile, first_row);
+    if constexpr (kIsSwapped) {
+      store_swapped_tile(sums, boxes, box, problem, c, tile, first_block, warp);
+    } else if (has_totals) {
+      store_tile(sums, boxes, box, problem, c, tile, first_row);
+    }
   }
   if (kStoresByTma && threadIdx.x % 32 == 0) hopper::wait_for_stores<0>();
 }

@@ -15,14 +15,16 @@ using hopper::TensorMap;
 using numweft::cuda::kConsumerWarps;
 
 constexpr int kGroupsPerTile = kPingPong ? 1 : 2;
-/// How many blocks of 64 rows each warpgroup multiplies.
-constexpr int kRowBlocks = kRows / kGroupsPerTile / 64;
+constexpr int kGroupsAcross = numweft::cuda::groups_across(kRows);
+/// How many blocks of 64 rows each warpgroup multiplies, and how many columns.
+constexpr int kRowBlocks = kRows * kGroupsAcross / kGroupsPerTile / 64;
+constexpr int kOwnColumns = kColumns / kGroupsAcross;
 /// The bytes that 64 rows or columns of an operand take in a stage, whether K-major or not.
 constexpr u32 kBlockBytes = 64 * 128;
 constexpr u32 kABytes = kRows * (kIsSparse ? 64 : 128);
 constexpr u32 kStageBytes = kABytes + kColumns * 128;
 
-static_assert((kRowBlocks + kPromotes) * kColumns <= (kPromotes ? 384 : 256),
+static_assert((kRowBlocks + kPromotes) * kOwnColumns <= (kPromotes ? 384 : 288),
               "the sums must fit in a thread's registers");
 
 /// A place in the ring. Shared memory holds the steps, two boxes for each warp, then the barriers.
@@ -30,12 +32,14 @@ struct Ring {
   SharedAddress base;
   u32 stage = 0;
   u32 phase = 0;
+  /// From the start of a stage to the columns of b that are meant.
+  u32 b_offset = kABytes;
 
   static constexpr u32 kBoxesOffset = kStages * kStageBytes;
   static constexpr u32 kBarriersOffset = kBoxesOffset + 2 * kConsumerWarps * kBoxBytes;
 
   NUMWEFT_DEVICE SharedAddress a() const { return base + stage * kStageBytes; }
-  NUMWEFT_DEVICE SharedAddress b() const { return a() + kABytes; }
+  NUMWEFT_DEVICE SharedAddress b() const { return a() + b_offset; }
   NUMWEFT_DEVICE Barrier full() const { return {base + kBarriersOffset + 16 * stage}; }
   NUMWEFT_DEVICE Barrier empty() const { return {full().address + 8}; }
 
@@ -51,7 +55,7 @@ struct Ring {
   }
 };
 
-using BlockSums = Sum[kColumns / 2];
+using BlockSums = Sum[kOwnColumns / 2];
 using Sums = BlockSums[kRowBlocks];
 
 /// Starts a quarter of a step, for 64 rows.
@@ -60,7 +64,7 @@ NUMWEFT_DEVICE void start_slice(BlockSums& sums, const Ring& a, const Ring& b, i
                                 bool accumulate) {
   constexpr auto kAMajor = kAIsKMajor ? hopper::Major::kDepth : hopper::Major::kOuter;
   constexpr auto kBMajor = kBIsKMajor ? hopper::Major::kDepth : hopper::Major::kOuter;
-  hopper::Wgmma<kInput, kColumns>::template multiply<kAMajor, kBMajor>(
+  hopper::Wgmma<kInput, kOwnColumns>::template multiply<kAMajor, kBMajor>(
       sums,
       hopper::Descriptor::at(a.a(), kBlockBytes) + block * kBlockBytes +
           slice * (kAIsKMajor ? 32 : 16 * 128),
@@ -109,7 +113,7 @@ NUMWEFT_DEVICE void multiply_directly(Sums& totals, Ring& ring, int steps, int f
   for (int block = 0; block < kRowBlocks; ++block) {
     hopper::acquire(sums[block]);
 #pragma unroll
-    for (int i = 0; i < kColumns / 2; ++i) totals[block][i] = sums[block][i];
+    for (int i = 0; i < kOwnColumns / 2; ++i) totals[block][i] = sums[block][i];
   }
   if (steps > 0) release(previous);
 }
@@ -173,7 +177,7 @@ NUMWEFT_DEVICE void add_run(Sums& sums, BlockSums& of_run, Ring& ring, int first
   for (int block = 0; block < kRowBlocks; ++block) {
     multiply_run(of_run, run, first_block + block, block == 0, block == kRowBlocks - 1);
 #pragma unroll
-    for (int i = 0; i < kColumns / 2; ++i) sums[block][i] += of_run[i];
+    for (int i = 0; i < kOwnColumns / 2; ++i) sums[block][i] += of_run[i];
   }
 }
 
@@ -183,10 +187,10 @@ NUMWEFT_DEVICE void multiply_and_promote(Sums& sums, Ring& ring, int steps, int 
   // Tensor cores idle while partial sums are promoted to float32. For a bfloat16 result, promote
   // only every second step: the extra truncation is about as large as the result's own rounding. A
   // narrow tile waits for its loads anyway.
-  constexpr int kStepsOfARun = kParts == 1 && kOutputIsBfloat16 && kColumns >= 64 ? 2 : 1;
+  constexpr int kStepsOfARun = kParts == 1 && kOutputIsBfloat16 && kOwnColumns >= 64 ? 2 : 1;
 #pragma unroll
-  for (int i = 0; i < kRowBlocks * kColumns / 2; ++i)
-    sums[i / (kColumns / 2)][i % (kColumns / 2)] = 0;
+  for (int i = 0; i < kRowBlocks * kOwnColumns / 2; ++i)
+    sums[i / (kOwnColumns / 2)][i % (kOwnColumns / 2)] = 0;
   BlockSums of_run;
 #pragma unroll 1
   for (; steps >= kStepsOfARun; steps -= kStepsOfARun)
@@ -246,7 +250,7 @@ NUMWEFT_DEVICE void multiply_scaled_parts(BlockSums& sums, Ring& ring, int steps
       hopper::wgmma_wait<1>();
       hopper::acquire(of_step);
 #pragma unroll
-      for (int i = 0; i < kColumns / 2; ++i) sums[i] += of_step[i];
+      for (int i = 0; i < kOwnColumns / 2; ++i) sums[i] += of_step[i];
     }
   }
   hopper::wgmma_wait<0>();
@@ -256,7 +260,7 @@ NUMWEFT_DEVICE void multiply_scaled_parts(BlockSums& sums, Ring& ring, int steps
     if (steps > 0) release(empty);
   }
 #pragma unroll
-  for (int i = 0; i < kColumns / 2; ++i)
+  for (int i = 0; i < kOwnColumns / 2; ++i)
     sums[i] = fmaf(of_low_parts[i], 1.0F / (1 << kForm.low_shift), sums[i]) * unscale;
 }
 

@@ -32,7 +32,9 @@ std::string GemmConfig::describe(int64_t k) const {
   if (kernel == MatmulKernel::kAutomatic) return "a reduction of products";
   std::string text = fmt::format("{}x{}x{}", rows, columns, depth);
   if (stages > 1) text += fmt::format(" stages={}", stages);
-  if (cluster > 1) text += fmt::format(" cluster={}", cluster);
+  if (cluster > 1) text += fmt::format(" cluster={}", cluster_down());
+  if (cluster_across > 1) text += fmt::format("x{}", cluster_across);
+  if (is_swapped) text += " swapped";
   if (streams_weights) text += " streamed";
   if (team_down > 0) text += fmt::format(" compact={}x{}", team_down, team_across);
   if (moduli > 0) text += fmt::format(" moduli={}", moduli);
@@ -41,6 +43,13 @@ std::string GemmConfig::describe(int64_t k) const {
   if (stream_k.pieces > 0) text += fmt::format(" stream-k={}", stream_k.pieces);
   if (split_depth > 0) text += fmt::format(" split-k={}", ceil_div(k, split_depth));
   return text;
+}
+
+int64_t GemmConfig::tiles_of(const MatmulTask& task) const {
+  const int64_t height = int64_t{rows} * cluster_down();
+  const int64_t width = int64_t{columns} * cluster_across;
+  return cluster * (is_swapped ? rows_of_tiles(task, width) * ceil_div(task.n, height)
+                               : rows_of_tiles(task, height) * ceil_div(task.n, width));
 }
 
 int64_t distinct_matrices(const MatmulTask& task, const Matrices& matrices) {
@@ -110,8 +119,7 @@ void GemmChooser::offer_stream_k(GemmConfig config, const TileCost& cost, int64_
 }
 
 void GemmChooser::offer(GemmConfig config, const TileCost& cost) {
-  const int64_t tiles = rows_of_tiles(task_, int64_t{config.rows} * config.cluster) *
-                        config.cluster * ceil_div(task_.n, config.columns);
+  const int64_t tiles = config.tiles_of(task_);
   const auto offer_splits = [&](int64_t pieces, int64_t depth, double extra_us) {
     const int64_t turns = ceil_div(tiles * pieces, hardware_.processors);
     const auto steps = static_cast<double>(ceil_div(depth, config.depth));
@@ -119,7 +127,10 @@ void GemmChooser::offer(GemmConfig config, const TileCost& cost) {
     const double busy = static_cast<double>(turns) * steps * cost.step;
     const auto waves = static_cast<double>(ceil_div(turns, cost.resident));
     const double cycles = std::max(busy, waves * steps * cost.step_latency) + waves * cost.overhead;
-    offer_cycles(config, cycles, cost.preparation_us + extra_us);
+    const double idle =
+        std::max(1 - static_cast<double>(tiles * pieces) / hardware_.processors, 0.0);
+    offer_cycles(config, cycles,
+                 cost.preparation_us + extra_us + cost.idle_penalty * idle * memory_us_);
   };
   // A group of average depth stands for all. Its last step is half empty.
   if (task_.a.is<DepthGroups>())

@@ -33,7 +33,7 @@ struct GemmConfig {
   int depth = 1;
   /// The pipeline stages: how many steps of k shared memory holds.
   int stages = 1;
-  /// The groups, one above another, that share their tile of b.
+  /// The groups of a cluster. Those one above another share their tile of b.
   int cluster = 1;
   /// Whether two sets of warps take tiles in turn, so that one stores while the other multiplies.
   bool ping_pong = false;
@@ -59,6 +59,15 @@ struct GemmConfig {
   /// If not 0, it is CUDA's compact kernel, in which so many warps share a tile.
   int team_down = 0;
   int team_across = 0;
+  /// How many of a cluster's groups lie side by side, and share their tile of a.
+  int cluster_across = 1;
+  /// Whether the kernel computes the transpose of c, as the product of b's and a's. The tile above
+  /// is then of that.
+  bool is_swapped = false;
+
+  int cluster_down() const { return cluster / cluster_across; }
+  /// How many groups the product has, counting those that only fill up a cluster.
+  int64_t tiles_of(const MatmulTask& task) const;
 
   std::string_view kernel_name() const {
     return kernel == MatmulKernel::kAutomatic ? "dot" : name_of(kernel);
@@ -82,6 +91,8 @@ struct TileCost {
   /// Stream-K's fix-up: writing a tile's partial sums for another group, or reading them. 0 if the
   /// kernel has no stream-K.
   double fix_up = 0;
+  /// How much longer memory takes, for the share of the multiprocessors that have no tile.
+  double idle_penalty = 0;
   /// Whether its products are so slow that split-K may pay just to fill the last of a few waves.
   bool splits_over_waves = false;
   /// On CUDA, the least of k that a piece of split-K has.

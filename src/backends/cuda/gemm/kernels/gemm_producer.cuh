@@ -21,16 +21,20 @@ struct OperandMaps {
   TensorMap edge;
 };
 
-/// Loads a tile's steps of one operand. Each of `kSharers` blocks loads some of the lines, and
-/// multicasts them to all. Rows or columns outside the result keep what the stage held before, and
-/// their sums are dropped.
-template <int kOuter, bool kIsKMajor, int kSharers>
+/// Loads a tile's steps of one operand. Each of `kSharers` blocks, whose ranks are `kApart` apart,
+/// loads some of the lines, and multicasts them to all. Rows or columns outside the result keep
+/// what the stage held before, and their sums are dropped.
+template <int kOuter, bool kIsKMajor, int kSharers, int kApart>
 class OperandLoader {
  public:
   /// The tile starts at row or column `outer`, and the matrix has `left` more from there.
   NUMWEFT_DEVICE OperandLoader(const OperandMaps& maps, const StridedMatrices& from,
                                const Tile& tile, int outer, int left, int rank)
-      : from_(from), tile_(tile), outer_(outer), line_(rank * kShare) {
+      : from_(from),
+        tile_(tile),
+        outer_(outer),
+        line_(rank / kApart % kSharers * kShare),
+        sharers_(kFirstSharers << (rank - rank / kApart % kSharers * kApart)) {
     const int inside = min(max(left, 0), kOuter);
     boxes_ = kIsKMajor ? inside > line_ : (inside + 63) / 64;
     lines = kIsKMajor ? inside : 64 * boxes_;
@@ -50,7 +54,7 @@ class OperandLoader {
       if constexpr (kSharers == 1) {
         hopper::load_box(place, *map_, at, full);
       } else {
-        hopper::multicast_box(place, *map_, at, full, (1 << kSharers) - 1);
+        hopper::multicast_box(place, *map_, at, full, sharers_);
       }
     }
   }
@@ -60,12 +64,15 @@ class OperandLoader {
 
  private:
   static constexpr int kShare = (kIsKMajor ? kOuter : kDepth) / kSharers;
+  /// A bit for block 0, and for each block that shares with it.
+  static constexpr int kFirstSharers = ((1 << kSharers * kApart) - 1) / ((1 << kApart) - 1);
 
   const StridedMatrices& from_;
   const Tile& tile_;
   const TensorMap* map_;
   int outer_;
   int line_;
+  u16 sharers_;
   int boxes_;
 };
 
@@ -80,8 +87,8 @@ NUMWEFT_DEVICE bool is_elected() {
 template <bool kIsA>
 NUMWEFT_DEVICE void produce(Ring ring, const GemmProblem& problem, const OperandMaps& maps,
                             int rank) {
-  using Loader =
-      OperandLoader<kIsA ? kRows : kColumns, kIsA ? kAIsKMajor : kBIsKMajor, kIsA ? 1 : kCluster>;
+  using Loader = OperandLoader<kIsA ? kRows : kColumns, kIsA ? kAIsKMajor : kBIsKMajor,
+                               kIsA ? kClusterAcross : kClusterDown, kIsA ? kClusterDown : 1>;
   const u32 first = WorkUnit::first();
   if (kHasGroups) wait_for_earlier_kernels();
   int parts = kParts;
@@ -91,7 +98,7 @@ NUMWEFT_DEVICE void produce(Ring ring, const GemmProblem& problem, const Operand
     // A group may start on any row, so no one box would fit all of their edges.
     const int left = kIsA ? problem.m - (kIsGrouped ? 0 : tile.row) : problem.n - tile.column;
     const Loader loader(maps, kIsA ? problem.a : problem.b, tile, kIsA ? tile.row : tile.column,
-                        left, kIsA ? 0 : rank);
+                        left, rank);
     if (index == first) {
       wait_for_earlier_kernels();
       parts = parts_in_use(has_scaled_parts(problem.ranges));
