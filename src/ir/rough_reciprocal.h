@@ -1,6 +1,7 @@
 #pragma once
 
-// A quotient that a GPU may take in one instruction, where an exact one has a dozen and a branch.
+// A quotient that a GPU may take in a few instructions, where an exact one has a dozen and a
+// branch.
 
 #include "ir/arithmetic.h"
 
@@ -11,8 +12,7 @@ inline constexpr uint64_t kRoughReciprocal = 1;
 
 /// 1 / x within 3 units, for x from 2^-126 to 2^126.
 inline Value rough_reciprocal(Value x) {
-  return x.builder->emit(Op::kDivide, x.type(), {like(x, 1), x},
-                         x.type() == float32 ? kRoughReciprocal : 0);
+  return x.builder->emit(Op::kDivide, x.type(), {like(x, 1), x}, kRoughReciprocal);
 }
 
 }  // namespace numweft::ir

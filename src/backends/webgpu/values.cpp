@@ -206,7 +206,7 @@ std::string fixed(DType dtype, const std::string& value) {
 std::string print_expression(const ir::Node& node, DType operand,
                              std::span<const std::string> args) {
   if (node.op == Op::kNegate && node.immediate == ir::kEitherZero) return "-" + args[0];
-  if (node.op == Op::kDivide && node.immediate == ir::kRoughReciprocal)
+  if (node.op == Op::kDivide && node.immediate == ir::kRoughReciprocal && operand == float32)
     return fixed(float32, fmt::format("1.0 / {}", args[1]));
   if (is_wide_float(operand) && !careful_name(node.op).empty()) {
     return fmt::format("{}({})", helper(careful_name(node.op), operand), fmt::join(args, ", "));

@@ -30,11 +30,7 @@ def test_tiles_of_fitted_widths(hopper, monkeypatch, m, n, result):
     arrays = [whole(i, *shape, dtype="float16") for i, shape in enumerate(shapes)]
     x, weight, bias = put(arrays[0], hopper), put(arrays[1], hopper), put(arrays[2], hopper)
     expected = (wide(x) @ wide(weight).T + wide(bias)).astype(result)
-    names = configurations(
-        monkeypatch,
-        x,
-        weight.T,
-    )
+    names = configurations(monkeypatch, x, weight.T, out_dtype=result)
     fitted = [name for name in names if int(name.split("x")[1]) % 64 != 0]
     assert fitted
     for name in fitted:

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
-from support import assert_same, put
+from support import assert_same, put, whole
 
 import numpy as np
 
@@ -209,3 +209,11 @@ def test_repeat_with_a_count_for_each_item(device, dtype, shape, most):
     rng = np.random.default_rng(0)
     a, counts = rng.integers(0, 99, shape).astype(dtype), rng.integers(0, most, shape[0])
     assert_same(nw.repeat(put(a, device), put(counts, device), axis=0), np.repeat(a, counts, 0))
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float32", "complex64"])
+@pytest.mark.parametrize("shape", [(2, 1301, 2), (1, 3, 2500), (3, 400, 13), (2, 16, 700)], ids=str)
+def test_thin_matrices_are_transposed(device, dtype, shape):
+    a, b = whole(1, *shape, dtype=dtype), whole(2, shape[2], shape[1], dtype=dtype)
+    assert_same(nw.ascontiguousarray(put(a, device).mT), a.swapaxes(1, 2))
+    assert_same(put(b, device) + put(a, device).mT, b + a.swapaxes(1, 2))

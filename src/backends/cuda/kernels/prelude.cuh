@@ -126,6 +126,14 @@ NUMWEFT_DEVICE float rough_reciprocal(float x) {
   return x;
 }
 
+/// The instruction gives 20 bits, and a step of the third order trebles them.
+NUMWEFT_DEVICE double rough_reciprocal(double x) {
+  double first;
+  asm("rcp.approx.ftz.f64 %0, %1;" : "=d"(first) : "d"(x));
+  const double error = fma(-x, first, 1.0);
+  return fma(fma(error, error, error), first, first);
+}
+
 /// The quotient without the branch that `/` has, which would keep the divisions of an epilogue from
 /// overlapping. It is within 2 units at the ends of the range, and elsewhere nearly always rounded
 /// correctly: always, where it is exact.

@@ -140,10 +140,10 @@ void offer_weight_kernel(gpu::GemmChooser& chooser) {
   // and so are short sums with columns enough to fill the card with those.
   const MatmulTask& task = chooser.task();
   if (task.m == 1 || task.m > 32 || task.k < 512 || (task.k < 2048 && task.n > 4608)) return;
-  // Hopper's tiles take longer to start, but then read about a tenth faster.
-  constexpr int64_t kMostWeightsOnHopper = 9'500'000;
-  if (chooser.hardware().capability == 90 &&
-      (task.m > 16 || task.n * task.k > kMostWeightsOnHopper))
+  // With over 16 rows, wgmma is about 5% faster on large weights, and more so on short sums. By
+  // itself it often is with fewer, but in a model this kernel gains more from merged launches.
+  if (chooser.hardware().capability == 90 && task.m > 16 &&
+      (task.n * task.k > 1 << 25 || task.k < 2048))
     return;
   const std::optional<WeightProductTask> product = as_weight_product(task);
   if (!product) return;
