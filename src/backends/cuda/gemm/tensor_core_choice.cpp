@@ -1,18 +1,17 @@
-// The configurations of the tensor-core kernels, and their cost model.
+// The configurations of the tensor-core kernels, and which of them a product may take.
 
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <limits>
-#include <numeric>
+#include <tuple>
 
 #include "backends/cuda/gemm/compact_choice.h"
 #include "backends/cuda/gemm/tensor_cores.h"
 #include "backends/cuda/gemm/warp_choice.h"
+#include "backends/cuda/gemm/wgmma_cost.h"
 #include "backends/cuda/kernels/gemm_problem.cuh"
 #include "backends/cuda/ozaki/ozaki.h"
 #include "base/errors.h"
-#include "ir/formula.h"
 
 namespace numweft::cuda {
 namespace {
@@ -122,97 +121,23 @@ bool suits(const GemmConfig& config, const MatmulTask& task, const InputForm& fo
          ((row_blocks + 1) * config.columns / across <= 384 && config.stages >= 2 * form.parts);
 }
 
-/// The cache lines that 128 bytes of a line touch, on average.
-double straddling(const OperandLayout& layout, const InputForm& form) {
-  if (layout.needs_repacking(form)) return 1;
-  const int64_t common = std::gcd(layout.matrices.row_stride * itemsize(form.dtype), int64_t{128});
-  return 2 - static_cast<double>(common) / 128;
-}
-
 /// A group of multiprocessors may have two that no cluster of four can use, so such clusters are
 /// only for a single wave.
 constexpr int kUnusedProcessors = 12;
-
-/// Whether it may have split-K or stream-K. The others are fitted to fill the chip without.
-bool shares_out_k(const GemmConfig& config) {
-  return config.cluster <= 2 && config.cluster_across == 1 && !config.is_swapped &&
-         groups_across(config.rows) == 1;
-}
-
-// Fitted to `python -m bench.configs` on an H100 and an H200.
-gpu::TileCost wgmma_cost(const GemmConfig& config, const MatmulTask& task, const InputForm& form,
-                         std::array<double, 2> straddlings, const gpu::Hardware& hardware) {
-  constexpr double kCyclesPerElement = 64.0 / 2048;
-  constexpr double kShortestStep = 245;
-  const double loaded_bytes_per_cycle = config.cluster == 4 ? 70 : 64;
-  const double area = config.rows * config.columns;
-  // One warpgroup alone leaves gaps between steps while it promotes.
-  const double idling = !config.ping_pong || !form.promotes() ? 1 : form.parts == 1 ? 1.6 : 1.1;
-  // With 8-bit floats, a stage that serves two blocks of rows is held for long, and the other block
-  // of the cluster waits for it.
-  const double coupling =
-      form.promotes() && form.parts == 1 && config.rows > 128 && config.cluster > 1 ? 1.03 : 1;
-  const SplitForm split = form_of(form.split);
-  // An instruction reads its rows of a however narrow it is.
-  const double products =
-      (area * kCyclesPerElement + 0.46 * config.rows * groups_across(config.rows)) *
-      (task.a.is<TwoOfFour>() ? 0.6 : split.product_count) * idling * coupling;
-  // Only the rows and columns that the result has are loaded.
-  const auto rows = static_cast<double>(std::min<int64_t>(config.rows, task.m));
-  const auto columns = static_cast<double>(std::min<int64_t>(config.columns, task.n));
-  const double loads = split.parts * 128 * (rows + columns) / loaded_bytes_per_cycle;
-  // TMA takes three times as long over a line that straddles two of the cache's. The blocks of a
-  // cluster share that work.
-  const auto cycles_for = [](double lines, double straddling) {
-    return lines * (1.3 + 2.7 * (straddling - 1));
-  };
-  const double requests =
-      split.parts * (cycles_for(rows / config.cluster_across, straddlings[0]) +
-                     cycles_for(columns / config.cluster_down(), straddlings[1]));
-  // What is loaded takes its share of the card's power, even where it is not the limit.
-  const double step = std::max({products, loads, requests, kShortestStep}) + 0.05 * loads;
-  const double terms = task.epilogue().formula != nullptr
-                           ? static_cast<double>(task.epilogue().formula->nodes.size())
-                           : 0;
-  const double stored = std::max(rows, config.rows / 2.0) * columns;
-  const double formula = stored * terms / 64;
-  const double storing = stored / 14 + formula;
-  // In ping-pong, the other warpgroup's products hide much of every epilogue but the last, unless
-  // they are few.
-  const bool hides = config.ping_pong && task.k * form.parts > 2 * config.depth;
-  // The last has one warpgroup alone.
-  const double last_us = hides ? 1.15 * storing / hardware.cycles_per_us : 0;
-  // A cluster is slower to start, and a part of a box is slower to store. A swapped tile must gain
-  // a little, to be worth compiling.
-  const double starting_us = config.cluster == 1 ? 0.6 : 1;
-  const double ending_us = config.is_swapped ? 0.05 : config.columns % 64 != 0 ? 0.2 : 0;
-  return {.step = step,
-          .step_latency = step,
-          .overhead = hides ? 200 + 0.15 * storing : 200 + storing,
-          .preparation_us = starting_us + last_us + ending_us,
-          // A fitted width, or a single wave, leaves stream-K little to share out.
-          .fix_up = config.columns % 64 != 0 || !shares_out_k(config)
-                        ? 0
-                        : 700 + area / (config.ping_pong ? 6.5 : 13),
-          .idle_penalty = 0.3};
-}
 
 /// `task` is the product that the kernel sees, which is swapped if the configurations are.
 void offer_all(GemmChooser& chooser, const MatmulTask& task, std::span<const GemmConfig> configs) {
   const gpu::Hardware& hardware = chooser.hardware();
   const InputForm form(task, MatmulKernel::kWgmma);
   const double preparation_us = repacking_us(chooser, form);
-  const std::array straddlings{straddling(OperandLayout::of_a(task, form), form),
-                               straddling(OperandLayout::of_b(task, form), form)};
   for (GemmConfig config : configs) {
     if (config.shared_bytes > hardware.shared_bytes || !suits(config, task, form)) continue;
     if (config.cluster == 4 &&
         config.tiles_of(chooser.task()) > hardware.processors - kUnusedProcessors)
       continue;
     config.depth = 128 / itemsize(form.dtype);
-    gpu::TileCost cost = wgmma_cost(config, task, form, straddlings, hardware);
+    gpu::TileCost cost = wgmma_cost(config, task, form, hardware);
     cost.preparation_us += preparation_us;
-    if (!shares_out_k(config)) cost.shortest_split = std::numeric_limits<int>::max();
     chooser.offer(config, cost);
   }
 }
