@@ -1,6 +1,15 @@
 // The named functions. Highway's functions are wrong for NaN and out of range, so these are
 // our own and SLEEF's.
 
+// Only with these does GCC weave together the vectors of `interleaved_loop`. Older versions forget
+// the command line's options here, so the one that decides results is repeated.
+#if defined(__GNUC__) && !defined(__clang__)
+#pragma GCC optimize("schedule-insns", "sched-pressure", "fp-contract=off")
+#endif
+
+#include <algorithm>
+#include <array>
+
 #include "backends/cpu/map/loops.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -79,6 +88,54 @@ struct OrdinaryFirst {
   }
 };
 
+/// A function's steps each wait for the one before, and a processor looks too short a way ahead to
+/// fill those waits from the next vectors. So this takes several at once, with `kOrdinary`. It
+/// leaves to `OneByOne` the last of them, and any that have a lane which is not ordinary.
+template <auto kOrdinary, class OneByOne, class T, int kArity>
+HWY_FLATTEN void interleaved_loop(void* result, const void* a, const void* b, const void* /*c*/,
+                                  int64_t count) {
+  constexpr int kVectors = 4;
+  using Tag = hn::ScalableTag<T>;
+  const auto lanes = static_cast<int64_t>(hn::Lanes(Tag()));
+  const auto* const x = static_cast<const T*>(a);
+  const auto* const y = kArity == 2 ? static_cast<const T*>(b) : x;
+  auto* const results = static_cast<T*>(result);
+  const auto is_done_at_once = [&](int64_t first) HWY_ATTR {
+    std::array<typename Ordinary<T>::Result, kVectors> found;
+    auto are_right = hn::Not(hn::MaskFalse(Tag()));
+#pragma GCC unroll 4
+    for (int i = 0; i < kVectors; ++i) {
+      const auto load = [&](const T* from)
+                            HWY_ATTR { return hn::LoadU(Tag(), from + first + i * lanes); };
+      if constexpr (kArity == 1) {
+        found[i] = kOrdinary(load(x));
+      } else {
+        found[i] = kOrdinary(load(x), load(y));
+      }
+      are_right = hn::And(are_right, found[i].is_right);
+    }
+    if (HWY_UNLIKELY(!hn::AllTrue(Tag(), are_right))) return false;
+#pragma GCC unroll 4
+    for (int i = 0; i < kVectors; ++i)
+      hn::StoreU(found[i].value, Tag(), results + first + i * lanes);
+    return true;
+  };
+  for (int64_t first = 0; first < count; first += kVectors * lanes) {
+    const int64_t length = std::min(count - first, kVectors * lanes);
+    if (length < kVectors * lanes || !is_done_at_once(first))
+      vector_loop<OneByOne, Tag, T, T, kArity>(results + first, x + first, y + first, nullptr,
+                                               length);
+  }
+}
+
+template <auto kOrdinary, auto kCareful, class T, int kArity>
+constexpr Loop kOrdinaryLoop =
+    interleaved_loop<kOrdinary, OrdinaryFirst<kOrdinary, kCareful>, T, kArity>;
+
+Ordinary<float>::Result erfc_of_any(Floats x) {
+  return {FloatErfc()(FloatTag(), x), hn::Not(hn::MaskFalse(FloatTag()))};
+}
+
 template <class ForFloats, class ForDoubles, int kArity>
 Loop loop_for(DType type) {
   if (type == float32) return vector_loop<ForFloats, hn::ScalableTag<float>, float, float, kArity>;
@@ -90,7 +147,7 @@ Loop own_float_loop(ir::Function function) {
     case ir::Function::exp: return vector_loop<FloatExp, FloatTag, float, float>;
     case ir::Function::exp2: return vector_loop<FloatExp2, FloatTag, float, float>;
     case ir::Function::log: return vector_loop<FloatLog, FloatTag, float, float>;
-    case ir::Function::erfc: return vector_loop<FloatErfc, FloatTag, float, float>;
+    case ir::Function::erfc: return interleaved_loop<&erfc_of_any, FloatErfc, float, 1>;
     default: return nullptr;
   }
 }
@@ -104,11 +161,12 @@ Loop own_float_loop(ir::Function function) {
   case ir::Function::name:                                                                    \
     return loop_for<Sleef<NUMWEFT_SLEEF_F32(name, ulp)>, Sleef<NUMWEFT_SLEEF_F64(name, ulp)>, \
                     arity>(type);
-#define NUMWEFT_ORDINARY_CASE(name, ulp, arity)                                                   \
-  case ir::Function::name:                                                                        \
-    return loop_for<OrdinaryFirst<&Ordinary<float>::name, NUMWEFT_SLEEF_F32(name, ulp)>,          \
-                    OrdinaryFirst<&Ordinary<double>::name, NUMWEFT_SLEEF_F64(name, ulp)>, arity>( \
-        type);
+#define NUMWEFT_ORDINARY_CASE(name, ulp, arity)                                                    \
+  case ir::Function::name:                                                                         \
+    return type == float32                                                                         \
+               ? kOrdinaryLoop<&Ordinary<float>::name, NUMWEFT_SLEEF_F32(name, ulp), float, arity> \
+               : kOrdinaryLoop<&Ordinary<double>::name, NUMWEFT_SLEEF_F64(name, ulp), double,      \
+                               arity>;
 #define NUMWEFT_UNARY_CASE(name, ulp) NUMWEFT_SLEEF_CASE(name, ulp, 1)
 #define NUMWEFT_BINARY_CASE(name, ulp) NUMWEFT_SLEEF_CASE(name, ulp, 2)
 
@@ -120,13 +178,17 @@ Loop find_function(ir::Function function, DType type) {
     NUMWEFT_ORDINARY_CASE(tanh, u10, 1)
     NUMWEFT_ORDINARY_CASE(asin, u10, 1)
     NUMWEFT_ORDINARY_CASE(acos, u10, 1)
-    NUMWEFT_ORDINARY_CASE(hypot, u05, 2)
+    // It waits for the square root's unit, which more vectors would not help.
+    case ir::Function::hypot:
+      return loop_for<OrdinaryFirst<&Ordinary<float>::hypot, NUMWEFT_SLEEF_F32(hypot, u05)>,
+                      OrdinaryFirst<&Ordinary<double>::hypot, NUMWEFT_SLEEF_F64(hypot, u05)>, 2>(
+          type);
 #if HWY_NATIVE_FMA
-    // These need the exact error of a product.
-    NUMWEFT_ORDINARY_CASE(atan, u10, 1)
-    NUMWEFT_ORDINARY_CASE(atan2, u10, 2)
-    NUMWEFT_ORDINARY_CASE(cbrt, u10, 1)
-    NUMWEFT_ORDINARY_CASE(pow, u10, 2)
+      // These need the exact error of a product.
+      NUMWEFT_ORDINARY_CASE(atan, u10, 1)
+      NUMWEFT_ORDINARY_CASE(atan2, u10, 2)
+      NUMWEFT_ORDINARY_CASE(cbrt, u10, 1)
+      NUMWEFT_ORDINARY_CASE(pow, u10, 2)
 #endif
     default: break;
   }
