@@ -10,6 +10,7 @@
 #include <limits>
 
 #include "backends/cpu/kernels.h"
+#include "backends/cpu/runtime/cache.h"
 #include "backends/cpu/runtime/thread_pool.h"
 #include "core/dtypes.h"
 
@@ -35,6 +36,8 @@ class Resampler {
   using Codes = hn::Vec<CodeTag>;
   static constexpr int64_t kLanes = hn::MaxLanes(Tag());
   static constexpr int kPlanes = 4;
+  static constexpr size_t kLargestPrefetchedGroup = 8 << 10;
+  static constexpr size_t kCachedBytes = 2 << 20;
   static constexpr bool kHasCodes = kKeeps || kKind == kPick || kKind == kSpread;
 
  public:
@@ -157,6 +160,13 @@ class Resampler {
     const auto& [deep, down, across] = axes_;
     const int64_t area = deep.size * down.size;
     const int64_t planes = task_.result.shape()[0] * (channels_last_ ? 1 : task_.result.shape()[1]);
+    // The hardware does not follow several short planes that are read side by side. So each line
+    // prefetches its share of a later group of them.
+    const int64_t group = source_size_ / planes * kPlanes;
+    const bool prefetches = !channels_last_ && group * sizeof(T) <= kLargestPrefetchedGroup &&
+                            source_size_ * sizeof(T) > kCachedBytes &&
+                            source_size_ > task_.result.size();
+    const int64_t share = prefetches ? ceil_div(group, area) : 0;
     for (const int64_t end = line + count; line < end;) {
       const int64_t plane = line / area;
       // Past the last plane, that one is computed again.
@@ -169,12 +179,19 @@ class Resampler {
       int64_t y = line % down.size;
       for (const int64_t stop = std::min(end, (plane + 1) * area); line < stop; ++line) {
         if (line % 256 == 255) allow_stop();
+        if (share > 0)
+          prefetch_share(sources_[0] + 2 * group + (line - plane * area) * share, share);
         find_lines(z, y);
         const int64_t offset = z * deep.result_stride + y * down.result_stride;
         channels_last_ ? along_channels(offset, first, last) : along_line(offset, first, last);
         if (++y == down.size) y = 0, ++z;
       }
     }
+  }
+
+  void prefetch_share(int64_t first, int64_t count) const {
+    if (first + count <= source_size_)
+      prefetch(reinterpret_cast<const std::byte*>(source_ + first), count * int64_t{sizeof(T)});
   }
 
   void find_lines(int64_t z, int64_t y) {
