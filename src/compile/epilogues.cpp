@@ -23,7 +23,7 @@ constexpr size_t kMostNodes = 96;
 /// own, unless the result is so small that the launch counts for more.
 bool slows_product(const Step& step, const Capabilities& device) {
   const auto& map = step.attributes.as<MapAttributes>();
-  return device.queues_work && ir::elementary_functions(*map.formula) > 1 &&
+  return device.queues_work && std::ranges::count_if(map.formula->nodes, ir::is_elementary) > 1 &&
          element_count(map.shape) * itemsize(step.results[0].dtype) > device.bytes_per_launch;
 }
 

@@ -33,12 +33,6 @@ double longest_path(const Formula& formula) {
 
 }  // namespace
 
-int64_t elementary_functions(const Formula& formula) {
-  return std::ranges::count_if(formula.nodes, [](const Node& node) {
-    return node.op == Op::kFunction && static_cast<Function>(node.immediate) > Function::rint;
-  });
-}
-
 bool is_compute_bound(const Formula& formula) {
   constexpr double kLongestLight = 160;
   return has_loop(formula) && longest_path(formula) > kLongestLight;

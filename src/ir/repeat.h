@@ -57,7 +57,9 @@ inline bool has_loop(const Formula& formula) {
 /// compute-bound, and each inlined copy of it is slow to compile.
 bool is_compute_bound(const Formula& formula);
 
-/// How many nodes are functions such as exp, which take many instructions.
-int64_t elementary_functions(const Formula& formula);
+/// Whether it is a function such as exp, which takes many instructions.
+inline bool is_elementary(const Node& node) {
+  return node.op == Op::kFunction && static_cast<Function>(node.immediate) > Function::rint;
+}
 
 }  // namespace numweft::ir

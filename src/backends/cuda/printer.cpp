@@ -11,6 +11,7 @@
 
 #include "base/errors.h"
 #include "ir/fma_kinds.h"
+#include "ir/repeat.h"
 #include "ir/rough_reciprocal.h"
 
 namespace numweft::cuda {
@@ -234,8 +235,7 @@ std::string type_of(const ir::Parameter& parameter) {
 /// shuffles holds much else, and needs that thrift.
 std::string resident_blocks(const ir::Kernel& kernel) {
   const auto is_wide_function = [](const Node& node) {
-    return node.op == Op::kFunction && node.type == float64 &&
-           static_cast<ir::Function>(node.immediate) > ir::Function::rint;
+    return ir::is_elementary(node) && node.type == float64;
   };
   const auto is_shuffle = [](const Node& node) { return node.op == Op::kShuffle; };
   const bool is_stated =

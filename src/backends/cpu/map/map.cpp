@@ -22,7 +22,7 @@ bool is_one_contiguous_step(const MapTask& task, const Program& program) {
 
 /// The further steps that the formula's elementary functions are worth.
 int64_t steps_of_functions(const ir::Formula& formula) {
-  return 3 * ir::elementary_functions(formula);
+  return 3 * std::ranges::count_if(formula.nodes, ir::is_elementary);
 }
 
 void run_one_step(const MapTask& task, const Program::Step& step) {

@@ -3,7 +3,6 @@
 #include "backends/cuda/conv/conv_plan.h"
 
 #include <algorithm>
-#include <bit>
 
 #include "backends/cuda/gemm/operands.h"
 
